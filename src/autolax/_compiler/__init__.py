@@ -1,0 +1,1 @@
+"""Python to Python. Never imports JAX."""

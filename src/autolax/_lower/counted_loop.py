@@ -1,0 +1,53 @@
+"""Loops whose number of trips is known before they start."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+
+from autolax._lower.while_loop import Arrays, while_loop
+
+
+def scan(
+    body: Callable[[jax.Array, Arrays], tuple[Arrays, Arrays]],
+    length: Any,
+    carry: Arrays,
+    *,
+    unroll: int | None,
+    optimize: bool,
+) -> tuple[Arrays, Arrays, str]:
+    """Run `for trip in range(length): carry, row = body(trip, carry)`.
+
+    `length` is a positive int or a symbolic dimension, and `trip` a weak integer scalar. Gives the
+    last carry, the stacked rows, and what the loop became: "scan" or "batched".
+    """
+
+    def step(state: tuple[Any, Arrays], _: None) -> tuple[tuple[Any, Arrays], Arrays]:
+        carry, row = body(*state)
+        return (state[0] + 1, carry), row
+
+    (_, carry), rows = lax.scan(step, (0, carry), length=length, unroll=unroll or 1)
+    return carry, rows, "scan"
+
+
+def fori_loop(
+    body: Callable[[jax.Array, jax.Array, Arrays], Arrays],
+    length: jax.Array,
+    carry: Arrays,
+    *,
+    checkpoints: int | None,
+    optimize: bool,
+) -> Arrays:
+    """Run `for trip in range(length): carry = body(go, trip, carry)` for a traced `length`.
+
+    `go` is false only under `vmap`, on lanes that have finished.
+    """
+
+    def step(go: jax.Array, state: Arrays) -> tuple[jax.Array, Arrays]:
+        trip = state[0]
+        return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
+
+    return while_loop(step, length > 0, [jax.numpy.asarray(0), *carry], checkpoints=checkpoints)[1:]

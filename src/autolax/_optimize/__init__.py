@@ -1,0 +1,1 @@
+"""Staged loop to faster staged loop. Knows jaxprs only."""
