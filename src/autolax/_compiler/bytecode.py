@@ -1,0 +1,134 @@
+"""Compile one definition as Python did the first time, to check it against the running code."""
+
+import __future__
+
+import ast
+import copy
+import dis
+import inspect
+import sys
+from collections.abc import Hashable, Iterator
+from types import CodeType
+from typing import Any
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_KIND = (
+    inspect.CO_VARARGS
+    | inspect.CO_VARKEYWORDS
+    | inspect.CO_GENERATOR
+    | inspect.CO_COROUTINE
+    | inspect.CO_ASYNC_GENERATOR
+)
+_AT: dict[str, Any] = {"lineno": 1, "col_offset": 0}
+
+
+def fingerprint(value: object) -> Hashable:
+    """All that decides what a code object or constant does, and nothing about where it stands."""
+    if isinstance(value, CodeType):
+        constants = value.co_consts
+        if not value.co_flags & inspect.CO_OPTIMIZED:  # A class body holds its own qualified name.
+            constants = tuple(each for each in constants if each != value.co_qualname)
+        return (
+            (value.co_code, value.co_exceptiontable, value.co_flags & _KIND, fingerprint(constants)),
+            (value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount),
+            (value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars),
+        )
+    if isinstance(value, tuple | frozenset):
+        return type(value)(map(fingerprint, value))
+    # 1 == 1.0 == True and 0.0 == -0.0, yet each is a different program.
+    return type(value), repr(value) if isinstance(value, float | complex | slice) else value
+
+
+def imported_names(code: CodeType) -> set[str]:
+    """Names to declare as imported, so that `code` compiles as it did inside its module.
+
+    `name.f()` is compiled as a method call unless the module imports `name`. So any global can be
+    declared, except those that the bytecode calls a method on.
+    """
+    method = dis.opmap["LOAD_METHOD" if sys.version_info < (3, 12) else "LOAD_ATTR"]
+    load_global, extended = dis.opmap["LOAD_GLOBAL"], dis.EXTENDED_ARG
+    names, excluded = set(), {"super"}
+    for each in _nested(code):
+        excluded.update(each.co_varnames, each.co_cellvars, each.co_freevars)
+        raw, high, receiver = each.co_code, 0, None
+        for op, low in zip(raw[::2], raw[1::2], strict=True):
+            if op == extended:
+                high = (high | low) << 8
+            elif op:  # Zero is an inline cache entry.
+                if receiver and op == method and (low & 1 or sys.version_info < (3, 12)):
+                    excluded.add(receiver)
+                receiver, high = each.co_names[(high | low) >> 1] if op == load_global else None, 0
+                if receiver:
+                    names.add(receiver)
+    return names - excluded
+
+
+def recompile(
+    node: FunctionNode, class_name: str | None, imports: set[str], like: CodeType
+) -> CodeType | None:
+    """Compile `node` alone, among the free variables and flags of `like`. None if it does not fit there."""
+    bare = _bare(node)
+    body: list[Any] = [ast.Expr(bare, **_AT) if isinstance(bare, ast.Lambda) else bare]
+    if class_name:
+        body = [_scope(f"class {class_name}: pass", body)]
+    body = [_scope(f"def _({', '.join(like.co_freevars)}): pass", body)]
+    if imports:
+        body.append(ast.Import([ast.alias(name, **_AT) for name in imports], **_AT))
+    module = ast.Module(body, [])
+    if any("@pytest_ar" in each.co_names for each in _nested(like)):
+        module = _rewrite_asserts(module)
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    optimize = 0 if like.co_filename.startswith("<frozen ") else -1  # Frozen modules ignore -O.
+    try:
+        code: CodeType = compile(
+            module, like.co_filename, "exec", flags, dont_inherit=True, optimize=optimize
+        )
+    except SyntaxError:
+        return None
+    for _ in range(3 if class_name else 2):
+        code = next(each for each in code.co_consts if isinstance(each, CodeType))
+    return code
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _nested(each)
+
+
+def _scope(header: str, body: list[ast.stmt]) -> ast.stmt:
+    scope: Any = ast.parse(header).body[0]
+    scope.body = body
+    return scope  # type: ignore[no-any-return]
+
+
+def _bare(node: FunctionNode) -> FunctionNode:
+    """A copy without the parts that the enclosing scope evaluates, which may hold code of their own."""
+
+    def plain(arg: ast.arg) -> ast.arg:
+        return ast.arg(arg.arg, **_AT)
+
+    bare, args = copy.copy(node), node.args
+    bare.args = ast.arguments(
+        posonlyargs=list(map(plain, args.posonlyargs)),
+        args=list(map(plain, args.args)),
+        vararg=args.vararg and plain(args.vararg),
+        kwonlyargs=list(map(plain, args.kwonlyargs)),
+        kw_defaults=[None] * len(args.kwonlyargs),
+        kwarg=args.kwarg and plain(args.kwarg),
+        defaults=[],
+    )
+    # Under its own name, a recursive function would find itself in the wrapper and not in its globals.
+    vars(bare).update(name="<def>", decorator_list=[], returns=None, type_params=[])
+    return bare
+
+
+def _rewrite_asserts(module: ast.Module) -> ast.Module:
+    """Do to `module` what pytest did to the test module it came from."""
+    rewrite = getattr(sys.modules.get("_pytest.assertion.rewrite"), "rewrite_asserts", None)
+    if rewrite:
+        module = copy.deepcopy(module)
+        rewrite(module, b"")
+    return module

@@ -1,0 +1,167 @@
+"""Find the syntax tree of a running function.
+
+Text is only ever a candidate. A definition is accepted when compiling it again gives the running
+bytecode, so a file edited since import, or the other lambda on the line, is never mistaken for it.
+"""
+
+import ast
+import contextlib
+import functools
+import linecache
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import decode_source
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from autolax._compiler.bytecode import FunctionNode, fingerprint, imported_names, recompile
+
+
+class NoSource(Exception):
+    """No text compiles to the running code. `edited` says that its file exists but has changed."""
+
+    def __init__(self, reason: str, fix: str, edited: bool = False) -> None:
+        super().__init__(reason, fix, edited)
+        self.reason, self.fix, self.edited = reason, fix, edited
+
+    def __str__(self) -> str:
+        return f"{self.reason}. {self.fix}"
+
+
+@dataclass(frozen=True)
+class Definition:
+    node: FunctionNode  # May be shared with other callers: do not mutate it.
+    class_name: str | None  # The innermost enclosing class, which mangles private names.
+
+
+# `catch_warnings` swaps global state, so two threads must not be inside it at once.
+_lock = threading.RLock()
+
+
+def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition:
+    """The definition that `code` was compiled from, with its true lines and columns."""
+    has_text = False
+    with _lock, warnings.catch_warnings():
+        # The user saw any warning about this text when Python first compiled it.
+        warnings.simplefilter("ignore", SyntaxWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        for lines in _texts(code, module_globals):
+            has_text = has_text or bool(lines)
+            if lines and (found := _in_place(code, lines) or _anywhere(code, lines)):
+                return found
+    name, filename = code.co_qualname, code.co_filename
+    if has_text and not filename.startswith("<"):
+        raise NoSource(
+            f"`{name}` no longer matches its source: {filename} has been edited since it was imported, "
+            "or an import hook rewrote it",
+            "Reload the module or restart Python.",
+            edited=True,
+        )
+    why = (
+        "it was made by `exec` or `eval`, or typed at a prompt that keeps no source"
+        if filename.startswith("<")
+        else f"{filename} cannot be read"
+    )
+    raise NoSource(
+        f"the source of `{name}` is not available: {why}",
+        "Define it in a .py file, a notebook, IPython or the REPL of Python 3.13 or later.",
+    )
+
+
+def _texts(code: CodeType, module_globals: dict[str, Any]) -> Iterator[list[str]]:
+    """Every text that may hold `code`, cheapest first."""
+    filename = code.co_filename
+    unreadable = contextlib.suppress(OSError, ValueError, SyntaxError, ImportError)
+    with unreadable:
+        yield linecache.getlines(filename, module_globals)  # Files, notebook cells and doctests.
+    if filename.startswith("<") and not filename.startswith("<frozen "):
+        # Since 3.13 the REPL and `python -c` file their text under the code object.
+        yield getattr(linecache, "_getlines_from_code", lambda code: [])(code)
+        return
+    # linecache may predate a reload, and it decodes zipped modules without regard to a coding line.
+    read = getattr(module_globals.get("__loader__"), "get_data", lambda path: Path(path).read_bytes())
+    for path in dict.fromkeys([filename, module_globals.get("__file__") or filename]):
+        with unreadable:
+            yield [line + "\n" for line in decode_source(read(path)).split("\n")]
+
+
+def _in_place(code: CodeType, lines: list[str]) -> Definition | None:
+    """Parse only the lines where `code` says it is, so that the size of the file costs nothing."""
+    start = code.co_firstlineno - 1
+    if code.co_name == "<lambda>" or not 0 <= start < len(lines):
+        return None
+    indent = lines[start][: -len(lines[start].lstrip(" \t"))]
+    # Dead code leaves no positions, so the body may go on after the last of them.
+    end = max((line for _, line, _, _ in code.co_positions() if line), default=start + 1)
+    while end < len(lines) and (
+        lines[end].startswith((indent + " ", indent + "\t")) or lines[end].lstrip()[:1] in ("", "#")
+    ):
+        end += 1
+    # Dedenting would shift columns and change multi-line strings.
+    padding = "\n" * (start - 1) + "if 1:\n" if indent else "\n" * start
+    try:
+        block = ast.parse(padding + "".join(lines[start:end])).body
+    except (SyntaxError, ValueError):
+        return None
+    if block and isinstance(block[0], ast.If):
+        block = block[0].body
+    node = block[0] if block else None
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) or node.name != code.co_name:
+        return None
+    class_name = _class_in(code.co_qualname)
+    again = recompile(node, class_name, imported_names(code), like=code)
+    return Definition(node, class_name) if again and fingerprint(again) == fingerprint(code) else None
+
+
+def _class_in(qualname: str) -> str | None:
+    """In `A.f.<locals>.g`, the classes are the enclosing names that `<locals>` does not follow."""
+    parts = qualname.split(".")
+    for part, following in zip(parts[-2::-1], parts[::-1], strict=False):
+        if following != "<locals>" and not part.startswith("<"):
+            return part
+    return None
+
+
+def _anywhere(code: CodeType, lines: list[str]) -> Definition | None:
+    """Try every definition of that name, nearest first: this finds lambdas and functions that moved."""
+    definitions, imports = _index("".join(lines))
+    wanted, positions = fingerprint(code), list(code.co_positions())
+    match = None
+    for found in sorted(
+        definitions.get(code.co_name, ()), key=lambda found: abs(found.node.lineno - code.co_firstlineno)
+    ):
+        if match and found.node.lineno != match.node.lineno:
+            break
+        for imported in (imported_names(code), imports):
+            again = recompile(found.node, found.class_name, imported, like=code)
+            if again and fingerprint(again) == wanted:
+                if list(again.co_positions()) == positions:  # Tells twins on one line apart.
+                    return found
+                match = match or found
+                break
+    return match
+
+
+@functools.lru_cache(maxsize=16)
+def _index(text: str) -> tuple[dict[str, list[Definition]], set[str]]:
+    """The definitions in `text` by name, and the names it imports at module level."""
+    definitions: dict[str, list[Definition]] = {}
+    imports: set[str] = set()
+    try:
+        pending: list[tuple[ast.AST, str | None, bool]] = [(ast.parse(text), None, True)]
+    except (SyntaxError, ValueError):
+        pending = []
+    while pending:
+        node, class_name, top = pending.pop()
+        if isinstance(node, ast.alias) and top:
+            imports.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, FunctionNode):
+            definitions.setdefault(getattr(node, "name", "<lambda>"), []).append(Definition(node, class_name))
+        top = top and not isinstance(node, FunctionNode | ast.ClassDef)
+        for child in ast.iter_child_nodes(node):
+            owner = node.name if isinstance(node, ast.ClassDef) and child in node.body else class_name
+            pending.append((child, owner, top))
+    return definitions, imports - {"*"}
