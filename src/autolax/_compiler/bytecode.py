@@ -70,8 +70,8 @@ def recompile(
     """Compile `node` alone, among the free variables and flags of `like`. None if it does not fit there."""
     bare = _bare(node)
     body: list[Any] = [ast.Expr(bare, **_AT) if isinstance(bare, ast.Lambda) else bare]
-    if class_name:
-        body = [_scope(f"class {class_name}: pass", body)]
+    if class_name:  # Mangling ignores the underscores, which keep the class's real name global.
+        body = [_scope(f"class _____{class_name}: pass", body)]
     body = [_scope(f"def _({', '.join(like.co_freevars)}): pass", body)]
     if imports:
         body.append(ast.Import([ast.alias(name, **_AT) for name in imports], **_AT))
