@@ -43,17 +43,20 @@ _lock = threading.RLock()
 
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition:
     """The definition that `code` was compiled from, with its true lines and columns."""
-    has_text = False
+    texts = []
     with _lock, warnings.catch_warnings():
         # The user saw any warning about this text when Python first compiled it.
         warnings.simplefilter("ignore", SyntaxWarning)
         warnings.simplefilter("ignore", DeprecationWarning)
-        for lines in _texts(code, module_globals):
-            has_text = has_text or bool(lines)
-            if lines and (found := _in_place(code, lines) or _anywhere(code, lines)):
+        for lines in filter(None, _texts(code, module_globals)):
+            if found := _in_place(code, lines):
+                return found
+            texts.append(lines)
+        for lines in reversed(texts):  # The last was read just now, so its line numbers are the true ones.
+            if found := _anywhere(code, lines):
                 return found
     name, filename = code.co_qualname, code.co_filename
-    if has_text and not filename.startswith("<"):
+    if texts and not filename.startswith("<"):
         raise NoSource(
             f"`{name}` no longer matches its source: {filename} has been edited since it was imported, "
             "or an import hook rewrote it",
