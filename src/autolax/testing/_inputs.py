@@ -1,0 +1,96 @@
+"""Strategies for a function's arguments, from examples or from annotations."""
+
+import contextlib
+import inspect
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+from autolax.testing._leaves import arrays, is_float, is_key, with_arrays
+from autolax.testing._outcome import Oracle, OutOfSteps
+
+_TRACED = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
+
+
+def traced(examples: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With no array among the arguments nothing would be compiled, so numbers stand for scalar arrays."""
+    if any(isinstance(each, st.SearchStrategy) or arrays(each) for each in examples):
+        return examples
+    return tuple(_TRACED[type(each)](each) if type(each) in _TRACED else each for each in examples)
+
+
+def like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
+    """Values with the structure, shapes and dtypes of `example`. Static leaves stay, to compile once."""
+    if isinstance(example, st.SearchStrategy):
+        return example
+    drawn = st.tuples(*(_array_like(each, thresholds) for each in arrays(example)))
+    return drawn.map(lambda new: with_arrays(example, new))
+
+
+def _array_like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
+    if is_key(example):
+        impl, data = jax.random.key_impl(example), jax.random.key_data(example)
+        bits = hnp.arrays(np.uint32, data.shape).map(jnp.asarray)
+        return bits.map(lambda each: jax.random.wrap_key_data(each, impl=impl))
+    values = np.asarray(example)
+    elements = _elements(values, thresholds)
+    # A dense draw of a large array would pass Hypothesis's size limit; its default is a sparse one.
+    drawn = hnp.arrays(
+        object, values.shape, elements=elements, fill=st.nothing() if values.size <= 32 else None
+    )
+    if isinstance(example, jax.Array):
+        return drawn.map(lambda each: jnp.asarray(each.astype(values.dtype)))
+    return drawn.map(lambda each: each.astype(values.dtype)[() if np.isscalar(example) else ...])
+
+
+def _elements(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
+    """Numbers of about the example's size, and numbers on and beside each threshold."""
+    if example.dtype == bool:
+        return st.booleans()
+    size = 4 * max(2.5, float(np.abs(example[np.isfinite(example)].astype(complex)).max(initial=0)))
+    if example.dtype.kind == "c":
+        return st.complex_numbers(max_magnitude=size, allow_subnormal=False)
+    near: list[float]
+    if is_float(example):
+        info = jnp.finfo(example.dtype)
+        size = min(size, float(info.max))
+        # Compiled code flushes subnormals to zero, so keep well clear of them.
+        spread = st.floats(-size, size).map(lambda x: x if abs(x) > size * 1e-9 else 0.0)
+        gaps = [(at, max(2 * abs(at) * float(info.eps), 1e-30)) for at in thresholds]
+        near = [x for at, gap in gaps for x in (at, at + gap, at - gap) if abs(x) <= float(info.max)]
+    else:
+        low, high = np.iinfo(example.dtype).min, np.iinfo(example.dtype).max
+        spread = st.integers(max(-int(size), low), min(int(size), high))
+        near = [x for at in thresholds for by in (0, 1, -1) if low <= (x := math.floor(at) + by) <= high]
+    return st.one_of(spread, st.sampled_from(near)) if near else spread
+
+
+def from_annotations(oracle: Oracle, bound: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An example or a strategy for each parameter that has no default."""
+    parameters = list(inspect.signature(oracle.fn, eval_str=True).parameters.values())[len(bound) :]
+    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    for parameter in required:
+        if parameter.annotation is parameter.empty:
+            raise TypeError(f"cannot draw `{parameter.name}`: annotate it, or give an example or a strategy")
+    # `Array` gives no shape, so take the lowest rank that the function runs on.
+    candidates = [tuple(_example(p.annotation, shape) for p in required) for shape in [(), (4,), (4, 4)]]
+    for examples in candidates:
+        with contextlib.suppress(OutOfSteps):
+            if oracle.run(((*bound, *examples), {})).error is None:
+                return examples
+    return candidates[0]
+
+
+def _example(annotation: Any, shape: tuple[int, ...]) -> Any:
+    if annotation in _TRACED:
+        return _TRACED[annotation](1)
+    if annotation is jax.Array:
+        return jnp.ones(shape, np.float32)
+    if getattr(annotation, "__origin__", annotation) is np.ndarray:
+        return np.ones(shape, np.float32)
+    return st.from_type(annotation)

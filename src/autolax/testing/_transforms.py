@@ -1,0 +1,121 @@
+"""Run a converted function under `jit`, `vmap` and differentiation, whatever it takes and returns."""
+
+import contextlib
+import io
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax.testing._leaves import Leaves, arrays, is_array, is_float, leaves, map_arrays, with_arrays
+from autolax.testing._outcome import Call, Oracle, Outcome, OutOfSteps, observe
+
+OnArrays = Callable[[list[Any]], Leaves]  # A function of a call's arrays alone.
+
+
+class Transforms:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = fn
+        self.compiled: dict[str, Any] = {}
+
+    def jit(self, call: Call) -> Outcome:
+        return self._run("jit", lambda f: f, call, arrays(call))
+
+    def vmap(self, calls: list[Call]) -> Outcome:
+        stack = jnp.stack if any(isinstance(each, jax.Array) for each in arrays(calls[0])) else np.stack
+        columns = [stack(column) for column in zip(*map(arrays, calls), strict=True)]
+        return self._run("vmap", jax.vmap, calls[0], columns)
+
+    def slopes(self, call: Call) -> Outcome:
+        return self._run("grad", lambda f: lambda inputs: _slopes(f, inputs, call), call, arrays(call))
+
+    def _run(self, name: str, transform: Callable[[Any], OnArrays], call: Call, inputs: list[Any]) -> Outcome:
+        key = repr((name, {path: None if is_array(x) else x for path, x in leaves(call, "").items()}))
+        key += repr([(x.shape, x.dtype) for x in inputs])
+        if key not in self.compiled:
+            static: Leaves = {}
+            self.compiled[key] = jax.jit(transform(_on_arrays(self.fn, call, static))), static
+        compiled, static = self.compiled[key]
+        found: Leaves = {}
+        outcome = observe(lambda: found.update(jax.block_until_ready(compiled(inputs))), ((), {}))
+        outcome.result = static | found
+        return outcome
+
+
+def _on_arrays(fn: Callable[..., Any], call: Call, static: Leaves) -> OnArrays:
+    """Returns the arrays in the result, and leaves what JAX cannot return in `static`."""
+
+    def run(inputs: list[Any]) -> Leaves:
+        args, kwargs = with_arrays(call, inputs)
+        result = leaves(fn(*args, **kwargs), "result")
+        static.update({path: leaf for path, leaf in result.items() if not is_array(leaf)})
+        return {path: leaf for path, leaf in result.items() if is_array(leaf)}
+
+    return run
+
+
+def _weights(array: Any) -> Any:
+    """Uneven, so that errors in two elements do not cancel."""
+    return (1 + np.cos(np.arange(np.size(array))) / 2).reshape(np.shape(array))
+
+
+def _total(result: Leaves) -> Any:
+    """One number to differentiate: a weighted sum of the floats in the result."""
+    floats = [leaf for leaf in result.values() if is_float(leaf) or isinstance(leaf, float)]
+    return sum(((_weights(leaf) * leaf).sum() for leaf in floats), 0.0)
+
+
+def _float_inputs(call: Call) -> dict[int, str]:
+    names = {id(leaf): path for path, leaf in (leaves(call[0], "args") | leaves(call[1], "kwargs")).items()}
+    return {n: names[id(each)] for n, each in enumerate(arrays(call)) if is_float(each)}
+
+
+_FORWARD, _REVERSE = "forward-mode derivative", "reverse-mode derivative for {}"
+
+
+def _slopes(fn: OnArrays, inputs: list[Any], call: Call) -> Leaves:
+    names = _float_inputs(call)
+
+    def total(floats: dict[int, Any]) -> Any:
+        return _total(fn([floats.get(n, each) for n, each in enumerate(inputs)]))
+
+    at = {n: inputs[n] for n in names}
+    along = {n: jnp.asarray(_weights(each), each.dtype) for n, each in at.items()}
+    reverse = {_REVERSE.format(names[n]): each for n, each in jax.grad(total)(at).items()}
+    return reverse | {_FORWARD: jax.jvp(total, (at,), (along,))[1]}
+
+
+def eager_slopes(oracle: Oracle, call: Call, within: float) -> tuple[Leaves, float]:
+    """The true derivatives, and how closely they can be trusted."""
+    with contextlib.suppress(Exception, OutOfSteps), contextlib.redirect_stdout(io.StringIO()):
+        return _slopes(_on_arrays(oracle, call, {}), list(map(jnp.asarray, arrays(call))), call), 10 * within
+    # JAX cannot differentiate NumPy code eagerly, so take differences in 64 bits.
+    with jax.enable_x64(True):
+        return _differences(oracle, call), max(10 * within, 2e-2)
+
+
+def _differences(oracle: Oracle, call: Call, step: float = 1e-4) -> Leaves:
+    """Nothing at a kink or a jump, where the two sides disagree."""
+    inputs = arrays(map_arrays(lambda x: np.asarray(x, float)[()] if is_float(x) else x, call))
+
+    def total(n: int, shift: Any) -> float:
+        try:
+            outcome = oracle.run(with_arrays(call, [*inputs[:n], inputs[n] + shift, *inputs[n + 1 :]]))
+        except OutOfSteps:
+            return np.nan
+        return np.nan if outcome.error else float(_total(outcome.result))
+
+    slopes, forward = {}, 0.0
+    for n, name in _float_inputs(call).items():
+        middle, shape = total(n, 0.0), inputs[n].shape
+        shifts = step * np.eye(inputs[n].size).reshape(-1, *shape)
+        up, down = (
+            np.array([total(n, sign * each) - middle for each in shifts]) * sign / step for sign in (1, -1)
+        )
+        if not np.allclose(up, down, 1e-2, 1e-2):
+            return {}
+        slope = slopes[_REVERSE.format(name)] = ((up + down) / 2).reshape(shape)
+        forward += (slope * _weights(slope)).sum()
+    return slopes | {_FORWARD: forward}

@@ -1,0 +1,164 @@
+"""`assert_equivalent` passes what is right, and says exactly what is wrong."""
+
+import math
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import autolax
+from autolax.testing import NotCompared, assert_equivalent
+
+pytestmark = pytest.mark.filterwarnings("error::autolax.testing.NotCompared")
+ALL = {"check_jit": True, "check_vmap": True, "check_grad": True}
+X = jnp.float32(3)
+
+
+@autolax.do_not_convert
+def compiled(x):
+    """Lets a test make the converted function differ from the eager one."""
+    return isinstance(x, jax.core.Tracer) and x.to_concrete_value() is None
+
+
+def test_a_right_function_passes_every_check():
+    def halve(x, *, floor):
+        trips = 0
+        while x > floor:
+            x, trips = x / 2, trips + 1
+            print("now", x)
+        return {"x": x * x, "trips": trips, "unit": "m"}
+
+    assert_equivalent(halve, X, floor=0.5, **ALL)
+    assert_equivalent(autolax.convert(halve), np.float32(3), floor=0.5)
+
+
+@pytest.mark.parametrize(
+    "fn, message",
+    [
+        (lambda x: {"a": x, "b": [x, x + compiled(x)]}, r"result\['b'\]\[1\] differs: .*4\..*eager .*3\."),
+        (lambda x: [x] if compiled(x) else (x,), "list with length 1, eager gives tuple with length 1"),
+        (lambda x: dict.fromkeys("ab" if compiled(x) else "ba"), "result differs"),
+        (lambda x: x[None] if compiled(x) else x, "result differs"),
+        (lambda x: 10**6 + compiled(x), "gives 1000001, eager gives 1000000"),
+        (lambda x: "yes" if compiled(x) else None, "gives 'yes', eager gives None"),
+        (lambda x: print("step", 1 + compiled(x)), "printed line 1 .* 'step 2', eager gives 'step 1'"),
+        (lambda x: {True: x}[compiled(x)], r"converted returns, eager raises KeyError\(False\)"),
+        (lambda x: {}[compiled(x)], r"converted raises KeyError\(True\), eager raises KeyError\(False\)"),
+    ],
+)
+def test_a_failure_names_what_differs_and_both_values(fn, message):
+    with pytest.raises(AssertionError, match=message):
+        assert_equivalent(fn, X)
+
+
+def test_mutated_arguments_are_compared_and_the_callers_are_left_alone():
+    def record(x, log):
+        log["last"] = x + compiled(x)
+
+    log = {"last": X}
+    with pytest.raises(AssertionError, match=r"after the call, args\[1\]\['last'\] differs"):
+        assert_equivalent(record, X, log)
+    assert log["last"] is X
+
+
+def test_the_same_exception_on_both_sides_passes():
+    def check(x):
+        if x > 0:
+            raise OverflowError(f"{x} is too large")
+        return x
+
+    assert_equivalent(check, X, **ALL)
+
+
+def test_a_wrong_derivative_is_found_only_on_request():
+    def frozen(x):
+        return jax.lax.stop_gradient(x) if compiled(x) else x
+
+    assert_equivalent(frozen, X)
+    with pytest.raises(AssertionError, match=r"under grad, the reverse-mode derivative for args\[0\]"):
+        assert_equivalent(frozen, X, check_grad=True)
+
+
+def test_derivatives_of_numpy_code_are_checked_by_differences():
+    def squares(xs, freeze):
+        out = np.zeros(2)
+        for i in range(2):
+            out[i] = xs[i] * xs[i]
+        return jax.lax.stop_gradient(out) if freeze and compiled(xs) else out
+
+    assert_equivalent(squares, np.float32([1, 2]), False, check_grad=True)
+    with pytest.raises(AssertionError, match="derivative"):
+        assert_equivalent(squares, np.float32([1, 2]), True, check_grad=True)
+
+
+def test_vmap_tries_lanes_that_take_other_paths():
+    def wrong_below_zero(x):
+        return x if x > 0 else x + compiled(x)
+
+    with pytest.raises(AssertionError, match="under vmap, in lane 2"):
+        assert_equivalent(wrong_below_zero, X, check_vmap=True)
+
+
+def test_stores_into_jax_arrays_are_judged_on_numpy():
+    def positive_part(xs):
+        out = jnp.zeros(3)
+        for i in range(3):
+            if xs[i] > 0:
+                out[i] = xs[i]
+        return out
+
+    assert_equivalent(positive_part, jnp.array([1.0, -2.0, 3.0]), **ALL)
+
+
+def test_methods_and_keys():
+    class Noise:
+        def __init__(self):
+            self.scale = 2.0
+
+        def add(self, key, x):
+            return key, x + self.scale * jax.random.normal(key) if x > 0 else x
+
+    assert_equivalent(Noise().add, jax.random.key(0), X, **ALL)
+
+
+def test_a_refusal_is_not_a_wrong_answer():
+    with pytest.raises(autolax.ConversionError):
+        assert_equivalent(lambda x: "up" if x > 0 else "down", X)
+
+
+def _endless(x):
+    while x > 0:
+        x = x + 1
+
+
+def _power_of_three(n):
+    total = 1
+    for _ in range(n):
+        total *= 3
+    return total
+
+
+@pytest.mark.parametrize(
+    "fn, arg, reason",
+    [
+        (_endless, np.float32(1), "did not end in 1,000 steps"),
+        (_power_of_three, np.int32(30), "32-bit overflow or rounding"),
+        (_power_of_three, np.int32(90), "agree in their low 32 bits"),
+        (lambda x: 1 if float(x) > 0.1 else 2, np.float32(0.1), "32-bit overflow or rounding"),
+        (lambda x: 1 / float(x), np.float32(0), "ZeroDivisionError"),
+        (lambda x: math.sqrt(x), np.float32(-1), "Python's arithmetic raises ValueError"),
+        (lambda i: np.arange(3)[i], np.int32(5), "out of bounds"),
+    ],
+)
+def test_accepted_differences_are_reported_as_what_they_are(fn, arg, reason):
+    with pytest.warns(NotCompared, match=reason):
+        assert_equivalent(fn, arg, step_budget=1000)
+
+
+def test_without_hypothesis_the_import_says_how_to_install_it():
+    code = "import sys; sys.modules['hypothesis'] = None; import autolax.testing"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install 'autolax[testing]'" in done.stderr

@@ -1,0 +1,126 @@
+"""`fuzz` draws inputs that reach every arm, shrinks failures and says what it did not cover."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import autolax
+from autolax.testing import assert_equivalent, fuzz
+
+LIMIT = 4321
+
+
+@autolax.do_not_convert
+def compiled(x):
+    """Lets a test make the converted function differ from the eager one."""
+    return isinstance(x, jax.core.Tracer)
+
+
+def test_examples_keep_their_shapes_and_dtypes_and_compile_once():
+    seen, traces = set(), []
+
+    @autolax.do_not_convert
+    def note(batch, mode):
+        if compiled(batch["x"]):
+            traces.append(1)
+        seen.add((mode, *[(each.shape, str(each.dtype)) for each in batch.values()]))
+
+    def fn(batch, mode):
+        note(batch, mode)
+        return batch["x"] if batch["on"] else -batch["x"]
+
+    batch = {"x": jnp.ones((40, 30), jnp.bfloat16), "k": np.uint8([1, 2]), "on": np.True_}
+    assert fuzz(fn, batch, mode="fast", max_examples=20, seed=0).agreed == 21
+    assert seen == {("fast", ((40, 30), "bfloat16"), ((2,), "uint8"), ((), "bool"))}
+    assert len(traces) == 1
+
+
+def _tier(n):
+    if n == LIMIT:
+        return 1
+    return 0
+
+
+def test_it_steers_to_the_constants_in_conditions_and_callees():
+    def fn(x, n):
+        if x == -0.731:
+            return 2
+        elif x < 1e6:
+            return _tier(n)
+        return 3
+
+    assert fuzz(fn, np.float32(1), np.int32(1), seed=0).untaken == []
+
+
+def test_it_reports_arms_that_were_never_taken():
+    def fn(x):
+        if x * x < 0:
+            x = x + 1
+        if x * x >= 0:
+            x = x + 2
+        return x
+
+    report = str(fuzz(fn, jnp.float32(1), max_examples=20, seed=0))
+    assert f"line {fn.__code__.co_firstlineno + 1}: `x * x < 0` was never true" in report
+    assert "`x * x >= 0` was never false" in report and report.count("never taken") == 2
+
+
+def test_a_failure_is_shrunk_to_a_call_that_reproduces_it():
+    def fn(xs, n):
+        return xs + compiled(n) if n > 6 else xs
+
+    with pytest.raises(AssertionError, match="result differs") as caught:
+        fuzz(fn, jnp.array([1.5, 2.5]), np.int32(0), seed=0)
+    call = caught.value.__notes__[0].removeprefix("To reproduce: ")
+    assert call == "assert_equivalent(fn, jnp.array([0., 0.], 'float32'), np.int32(7))"
+    with pytest.raises(AssertionError, match="result differs"):
+        eval(call, {"assert_equivalent": assert_equivalent, "fn": fn, "jnp": jnp, "np": np})
+
+
+def test_a_refusal_stays_a_conversion_error():
+    with pytest.raises(autolax.ConversionError):
+        fuzz(lambda x: "up" if x > 0 else "down", 1.0, seed=0)
+
+
+def test_strategies_are_used_as_given():
+    def fn(x, sign):
+        assert sign in (-1, 1)
+        return sign * x if x > 0 else x
+
+    report = fuzz(fn, st.integers(-5, 5).map(np.int32), st.sampled_from([-1, 1]), seed=0)
+    assert report.agreed >= 22 and report.raised == 0
+
+
+def test_annotations_stand_in_for_examples():
+    def fn(xs: jax.Array, n: int, scale: float = 2.0):
+        total = 0.0
+        for x in xs:
+            total += scale * x if n > 0 else x
+        return total
+
+    assert fuzz(fn, max_examples=10, seed=0).raised == 0
+    with pytest.raises(TypeError, match="cannot draw `x`"):
+        fuzz(lambda x: x)
+
+
+def _collatz(n):
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+    return n
+
+
+def test_inputs_that_do_not_end_are_dropped_and_counted():
+    report = fuzz(_collatz, 27, step_budget=1000, max_examples=30, seed=0)
+    assert report.agreed and report.not_compared["the eager run did not end in 1,000 steps"]
+
+
+def test_comparing_nothing_is_not_a_pass():
+    with pytest.raises(ValueError, match="no input could be compared"):
+        fuzz(_collatz, st.just(np.int32(0)), step_budget=100)
+
+
+def test_a_seed_fixes_the_inputs():
+    first, second = (fuzz(_collatz, 27, step_budget=40, max_examples=30, seed=5) for _ in range(2))
+    assert first == second
