@@ -7,13 +7,36 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import primitives
 
 
+def varying(of: Any) -> frozenset[str]:
+    """The axes of a `shard_map` along which a value of this type may differ between devices."""
+    return frozenset(of.manual_axis_type.varying)
+
+
+def with_varying(of: ShapedArray, axes: frozenset[str]) -> ShapedArray:
+    if axes == varying(of):
+        return of
+    # A constant made outside the `shard_map` does not know its mesh.
+    sharding = of.sharding.update(mesh=jax.sharding.get_abstract_mesh())
+    return of.update(sharding=sharding, manual_axis_type=of.manual_axis_type.update(varying=axes))
+
+
+def vary(x: Any, axes: frozenset[str]) -> Any:
+    """`x`, typed as varying along these axes too."""
+    missing = axes - varying(jax.typeof(x))
+    return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
+
+
 def join(types: Sequence[ShapedArray], dtype: Any, weak: bool, chosen_by: Sequence[Any] = ()) -> ShapedArray:
     """The type that holds each of `types`, which share a shape, when the values `chosen_by` pick one."""
-    return types[0].update(dtype=dtype, weak_type=weak)
+    # The first of the most split wins, so a loop's carry can change its sharding only finitely often.
+    widest = max(types, key=lambda each: (sum(map(bool, each.sharding.spec)), not each.sharding.mesh.empty))
+    axes = frozenset[str]().union(*map(varying, [*types, *map(jax.typeof, chosen_by)]))
+    return with_varying(widest.update(dtype=dtype, weak_type=weak), axes)
 
 
 def convert(x: Any, dtype: Any, weak: bool) -> jax.Array:
@@ -21,14 +44,20 @@ def convert(x: Any, dtype: Any, weak: bool) -> jax.Array:
     x = jnp.asarray(x)
     if x.dtype == dtype and jax.typeof(x).weak_type == weak:
         return x
-    return primitives.convert_element_type_p.bind(x, new_dtype=jnp.dtype(dtype), weak_type=weak, sharding=None)
+    return primitives.convert_element_type_p.bind(
+        x, new_dtype=jnp.dtype(dtype), weak_type=weak, sharding=None
+    )
 
 
 def cast(x: Any, to: ShapedArray) -> jax.Array:
     """`x` as exactly the type `to`, which came from a `join` that included its type."""
-    return convert(x, to.dtype, to.weak_type)
+    x = convert(x, to.dtype, to.weak_type)
+    if jax.typeof(x).sharding.spec != to.sharding.spec:
+        x = jax.reshard(x, to.sharding)
+    return vary(x, varying(to))
 
 
 def filler(of: ShapedArray) -> jax.Array:
     """Some value of this type, for a path on which it is never read."""
-    return cast(jnp.zeros(of.shape, of.dtype), of)
+    split = of.sharding if any(of.sharding.spec) else None
+    return cast(jnp.zeros(of.shape, of.dtype, out_sharding=split), of)

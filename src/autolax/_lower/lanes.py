@@ -1,0 +1,74 @@
+"""One `vmap` axis, as a batching rule sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import zero_from_primal
+from jax.extend.core import Jaxpr
+from jax.interpreters import batching
+
+from autolax._lower.jaxprs import Arrays, Mask, run
+
+
+def axes(mapped: Sequence[bool]) -> list[int | None]:
+    return [0 if each else None for each in mapped]
+
+
+def per_lane(flags: jax.Array, like: jax.Array) -> jax.Array:
+    """One flag for each lane, shaped to broadcast against the mapped array `like`."""
+    return lax.expand_dims(flags, range(1, like.ndim))
+
+
+# Unlike `lax.stop_gradient` this transposes, as it must when a custom rule branches on its tangents.
+_detach = jax.custom_jvp(lambda x: x)
+_detach.defjvp(lambda xs, _: (_detach(*xs), zero_from_primal(*xs, symbolic_zeros=True)), symbolic_zeros=True)
+
+
+def borrow(active: jax.Array, values: Arrays, mapped: Mask) -> Arrays:
+    """`values`, with each idle lane holding a copy of an active one that no derivative flows through.
+
+    An idle lane's cotangent is zero, but zero times the NaN it may compute is NaN, and a shared
+    operand sums over the lanes before anything could mask it. A copy computes only what is safe.
+    """
+
+    def fill(x: jax.Array) -> jax.Array:
+        sharding = jax.typeof(x).sharding
+        whole = sharding.update(spec=jax.P(*sharding.spec[1:])) if sharding.spec[0] else None
+        copy = _detach(x).at[jnp.argmax(active)].get(mode="promise_in_bounds", out_sharding=whole)
+        return jnp.where(per_lane(active, x), x, copy[None])
+
+    return [fill(x) if each and x.size != 0 else x for x, each in zip(values, mapped, strict=True)]
+
+
+@dataclass(frozen=True)
+class Lanes:
+    axis: Any  # The `AxisData` that JAX hands to a batching rule.
+
+    def front(self, values: Sequence[Any], dims: Sequence[int | None], mapped: Sequence[bool]) -> Arrays:
+        """`values` with the lanes on the first axis of each mapped one, broadcast if it had none."""
+        move = partial(batching.bdim_at_front, size=self.axis.size, mesh_axis=self.axis.explicit_mesh_axis)
+        return [move(x, dim) if each else x for x, dim, each in zip(values, dims, mapped, strict=True)]
+
+    def map(self, fn: Any, ins: Mask, outs: Mask) -> Any:
+        name, size, spmd = self.axis.name, self.axis.size, self.axis.spmd_name
+        return jax.vmap(fn, tuple(axes(ins)), axes(outs), name, size, spmd)
+
+    def reached(self, jaxpr: Jaxpr, args: Arrays, mapped: Mask) -> Mask:
+        """Which outputs differ between lanes when the `mapped` inputs do."""
+        found = [False] * len(jaxpr.outvars)
+        watch = jax.custom_batching.custom_vmap(lambda *_: [])
+
+        @watch.def_vmap
+        def _(size: int, batched: list[bool], *outs: Any) -> tuple[Arrays, list[bool]]:
+            found[:] = batched
+            return [], []
+
+        jax.make_jaxpr(self.map(lambda *args: watch(*run(jaxpr, *args)), mapped, ()))(*args)
+        return tuple(found)
