@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import jax
-from jax import lax
+import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
+
+from autolax._lower.conditional import conditional
+from autolax._lower.types import convert
+from autolax._optimize.arms import Arms, select, shared, sink_stores, speculate
+from autolax._optimize.cost import is_plain, total_cost
+from autolax._optimize.graph import Graph, Node, evaluate, walk
+from autolax._optimize.simplify import STORE, simplify
+
+#: The most that running every arm and selecting may cost. On a CPU a branch costs next to nothing; an
+#: accelerator has to send the condition to the host.
+_SELECT_LIMIT = {"cpu": 32}
+_ACCELERATOR_SELECT_LIMIT = 20_000
 
 
 def switch(
@@ -15,6 +30,60 @@ def switch(
 
     `index` is an int32 scalar in range, or a bool scalar if there are two arms.
     """
-    if index.dtype == bool:
-        return lax.cond(index, arms[1], arms[0]), "cond"
-    return lax.switch(index, arms), "cond"
+    if not optimize:
+        return conditional(index, arms), "cond"
+    # JAX caches a trace by the function's identity, and would keep the tracers that it closes over.
+    jaxprs = [jax.make_jaxpr(functools.partial(arm))() for arm in arms]
+    if not all(is_plain(closed.jaxpr, index, *closed.consts) for closed in jaxprs):
+        return conditional(index, [jaxpr_as_fun(closed) for closed in jaxprs]), "cond"
+
+    graph = Graph(simplify)
+    whole = [graph.inline(closed, []) for closed in jaxprs]
+    parts, finish = sink_stores(graph, whole)
+    differing = [column for column in zip(*parts, strict=True) if len(set(column)) > 1]
+    common = shared(parts)
+    waste = total_cost(walk(chain(*parts), common)) + sum(column[0].size for column in differing)
+    stores = [sum(node.op == STORE for node in walk(arm)) for arm in whole]
+
+    # XLA moves a selected value into the store that takes it. With two stores, the second would then
+    # read the array as it was before the first, and that takes a copy.
+    if waste <= _SELECT_LIMIT.get(jax.default_backend(), _ACCELERATOR_SELECT_LIMIT) and max(stores) <= 1:
+        chooser = graph.closed_over(index)
+        parts = speculate(graph, chooser, parts)
+        if _leave_to_llvm(differing):
+            merged = _branch(graph, index, parts, set(walk(chain(*parts))))
+        else:
+            merged = select(graph, chooser, parts)
+        outs, became = finish(merged), "select"
+    elif sum(map(bool, stores)) > 1:  # XLA updates an array in place in one arm, but not in two.
+        outs, became = finish(_branch(graph, index, parts, common)), "cond"
+    else:
+        outs, became = _branch(graph, index, whole, set()), "cond"
+    types = jaxprs[0].out_avals
+    return [convert(x, t.dtype, t.weak_type) for x, t in zip(evaluate(outs, {}), types, strict=True)], became
+
+
+def _leave_to_llvm(columns: Sequence[Sequence[Node]]) -> bool:
+    """Is a `cond` between finished values faster than a select? LLVM then picks a jump or a move."""
+    if jax.default_backend() != "cpu" or any(column[0].aval.shape for column in columns):
+        return False
+    floats = sum(jnp.issubdtype(column[0].aval.dtype, jnp.floating) for column in columns)
+    return floats >= (1 if jax.__version_info__ >= (0, 12) else 2)
+
+
+def _branch(graph: Graph, index: jax.Array, arms: Arms, ahead: set[Node]) -> list[Node]:
+    """A real branch. What is in `ahead`, or the same after every arm, is computed outside it."""
+    columns = list(dict.fromkeys(column for column in zip(*arms, strict=True) if len(set(column)) > 1))
+    before = [node for node in walk(chain(*arms)) if node in ahead and node.eqn]
+    env = dict(zip(before, evaluate(before, {}), strict=True))
+
+    def arm(k: int) -> list[jax.Array]:
+        nodes = [column[k] for column in columns]
+        return [
+            convert(x, node.aval.dtype, False) for x, node in zip(evaluate(nodes, env), nodes, strict=True)
+        ]
+
+    outs = conditional(index, [functools.partial(arm, k) for k in range(len(arms))]) if columns else []
+    merged = dict(zip(columns, outs, strict=True))
+    values = ((column[0], merged.get(column, env.get(column[0]))) for column in zip(*arms, strict=True))
+    return [node if value is None else graph.closed_over(value) for node, value in values]

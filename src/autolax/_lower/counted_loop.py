@@ -6,9 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
+from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
+from autolax._optimize.cost import is_plain
+from autolax._optimize.loop import run_loop
 
 
 def scan(
@@ -24,12 +28,19 @@ def scan(
     `length` is a positive int or a symbolic dimension, and `trip` a weak integer scalar. Gives the
     last carry, the stacked rows, and what the loop became: "scan" or "batched".
     """
+    if optimize and unroll is None and isinstance(length, int):
+        traced = jax.make_jaxpr(lambda trip, carry: body(trip, carry))(0, carry)
+        if is_plain(traced.jaxpr, *traced.consts):
+            outs, batched = run_loop(traced, length, carry)
+            outs = [convert(x, t.dtype, t.weak_type) for x, t in zip(outs, traced.out_avals, strict=True)]
+            return outs[: len(carry)], outs[len(carry) :], "batched" if batched else "scan"
 
-    def step(state: tuple[Any, Arrays], _: None) -> tuple[tuple[Any, Arrays], Arrays]:
+    def step(state: tuple[Any, Arrays], _: Any) -> tuple[tuple[Any, Arrays], Arrays]:
         carry, row = body(*state)
         return (state[0] + 1, carry), row
 
-    (_, carry), rows = lax.scan(step, (0, carry), length=length, unroll=unroll or 1)
+    # `length=` takes no symbolic dimension, but an empty input can have one.
+    (_, carry), rows = lax.scan(step, (0, carry), jnp.zeros((length, 0)), unroll=unroll or 1)
     return carry, rows, "scan"
 
 
@@ -50,4 +61,4 @@ def fori_loop(
         trip = state[0]
         return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
 
-    return while_loop(step, length > 0, [jax.numpy.asarray(0), *carry], checkpoints=checkpoints)[1:]
+    return while_loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]

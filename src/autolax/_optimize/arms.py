@@ -1,0 +1,140 @@
+"""Rewrite the arms of a branch: store after it instead of in it, or run them all and select."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autolax._optimize.cost import RESHAPES, total_cost
+from autolax._optimize.graph import Graph, Node, walk
+from autolax._optimize.simplify import READ, STORE, read, starts, store, window
+
+Arms = list[list[Node]]
+Finish = Callable[[Sequence[Node]], list[Node]]
+
+#: An arm that does not store writes back the old value, if that has at most this many elements.
+_WRITE_BACK = 64
+#: These turn a zero cotangent into zero whatever their operands are.
+_TAME = RESHAPES | {
+    READ,
+    STORE,
+    "gather",
+    "slice",
+    "concatenate",
+    "transpose",
+    "rev",
+    "select_n",
+    "stop_gradient",
+}
+_TAME |= {"add", "sub", "neg", "max", "min", "convert_element_type", "reduce_sum"}
+
+
+def stores_under(node: Node, outside: Collection[Node] = ()) -> tuple[Node, list[Node]]:
+    """The array that `node` is an update of, and the stores that made it, in order."""
+    chain: list[Node] = []
+    while node.op == STORE and node not in outside:
+        chain.insert(0, node)
+        node = node.args[0]
+    return node, chain
+
+
+def sink_stores(graph: Graph, arms: Arms, outside: Collection[Node] = ()) -> tuple[Arms, Finish]:
+    """Arms that give elements and indices in place of updated arrays, and how to store those."""
+    columns = [list(column) for column in zip(*arms, strict=True)]
+    used = {arg for node in walk(itertools.chain(*arms), outside) for arg in node.args[node.op == STORE :]}
+    sunk = [_elements(graph, column, outside, used) for column in columns]
+    parts = [part for _, stores in sunk for stored in stores for part in stored]
+
+    def finish(merged: Sequence[Node]) -> list[Node]:
+        values, results = iter(merged), []
+        for base, stores in sunk:
+            for stored in stores:
+                update, *at = (next(values) for _ in stored)
+                base = store(graph, base, update, at) if base else update
+            assert base
+            results.append(base)
+        return results
+
+    return [[part[k] for part in parts] for k in range(len(arms))], finish
+
+
+def _elements(
+    graph: Graph, column: list[Node], outside: Collection[Node], used: set[Node]
+) -> tuple[Node | None, list[list[list[Node]]]]:
+    """One output as a base and its stores, each a list of operands, each of those a list by arm."""
+    bases, chains = zip(*(stores_under(node, outside) for node in column), strict=True)
+    longest = max(chains, key=len)
+    whole = None, [[column]]
+    if not longest or len(set(bases)) > 1 or any(used.intersection(chain) for chain in chains):
+        return whole
+    operands = []
+    for chain in chains:
+        missing = longest[: len(longest) - len(chain)]
+        if any(node.args[1].size > _WRITE_BACK for node in missing):
+            return whole
+        if total_cost(walk([at for node in missing for at in starts(node)], outside)) > _WRITE_BACK:
+            return whole
+        # Writing back comes first, while the old values are still there.
+        idle = [(read(graph, bases[0], starts(node), window(node)), *starts(node)) for node in missing]
+        operands.append([*idle, *(node.args[1:] for node in chain)])
+    if (
+        len({tuple((part.aval.shape, part.aval.dtype) for s in stores for part in s) for stores in operands})
+        > 1
+    ):
+        return whole
+    return bases[0], [
+        [list(part) for part in zip(*stored, strict=True)] for stored in zip(*operands, strict=True)
+    ]
+
+
+def shared(arms: Arms, outside: Collection[Node] = ()) -> set[Node]:
+    """What is computed whichever arm is taken."""
+    return set(outside) | set.intersection(*(set(walk(arm, outside)) for arm in arms))
+
+
+def speculate(graph: Graph, index: Node, arms: Arms, outside: Collection[Node] = ()) -> Arms:
+    """The arms, made safe to run when they are not taken."""
+    common = shared(arms, outside)
+    return [_shielded(graph, index, k, arm, common) for k, arm in enumerate(arms)]
+
+
+def _shielded(graph: Graph, index: Node, k: int, arm: list[Node], common: set[Node]) -> list[Node]:
+    """An arm not taken gets a zero cotangent, which `sqrt` or `/` can turn into NaN. Stop that there.
+
+    The shield goes as late as it can, so that it covers `xs[i]` and not `xs`. XLA removes it from the
+    forward pass.
+    """
+    safe: set[Node] = set()
+
+    def shield(index: Any, x: Any) -> Any:
+        return lax.select(index == np.asarray(k, index.dtype), x, lax.stop_gradient(x))
+
+    def exposed(node: Node) -> bool:
+        return jnp.issubdtype(node.aval.dtype, jnp.inexact) and not node.literal and node not in safe
+
+    def rule(node: Node, args: list[Node]) -> list[Node]:
+        assert node.eqn
+        if any(map(exposed, node.siblings)) and not _tame(node):
+            args = [graph.call(shield, index, arg) if exposed(arg) else arg for arg in args]
+            outs = graph.apply(node.eqn, args)
+            safe.update(outs)
+            return outs
+        outs = graph.apply(node.eqn, args)
+        safe.update([] if any(map(exposed, args)) else outs)
+        return outs
+
+    return graph.rewrite(arm, {node: node for node in common}, rule)
+
+
+def _tame(node: Node) -> bool:
+    factors = node.args if node.op == "mul" else ()
+    return node.op in _TAME or any(arg.literal and np.isfinite(arg.value).all() for arg in factors)
+
+
+def select(graph: Graph, index: Node, arms: Arms) -> list[Node]:
+    return [graph.call(lax.select_n, index, *column) for column in zip(*arms, strict=True)]

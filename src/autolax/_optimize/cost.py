@@ -1,0 +1,118 @@
+"""What an equation costs, in units of one addition on one element.
+
+A cost is infinite where the work is unbounded or the primitive unknown. Such an equation is run
+exactly when the program runs it: never ahead of its condition, and never batched.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import JaxprEqn, jaxprs_in_params
+
+from autolax._optimize.graph import Node
+
+#: The most that the arms of a branch may cost for all of them to run in a batched loop.
+BATCHED_ARMS = 400
+#: From this many units for each element moved through memory, batching pays for the move.
+DENSE = 8
+
+RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
+_FREE = "reshape squeeze broadcast_in_dim stop_gradient random_wrap random_unwrap name copy"
+_PER_OUTPUT = {
+    0: _FREE,
+    1: """abs add add_any and bitcast_convert_type ceil clamp clz complex concatenate conj
+        convert_element_type dynamic_slice dynamic_update_slice eq floor gather ge gt imag integer_pow iota
+        is_finite le lt max min mul ne neg nextafter not or pad population_count real reduce_precision rev
+        round select_n shift_left shift_right_arithmetic shift_right_logical sign slice split square stack
+        sub tile transpose unstack xor autolax_host_value""",
+    4: "div rem rsqrt sqrt",
+    40: """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erf_inv erfc exp exp2 expm1 log log1p
+        log2 logistic pow sin sinh tan tanh""",
+    150: """bessel_i0e bessel_i1e digamma lgamma random_bits random_fold_in random_seed random_split
+        threefry2x32""",
+}
+_PER_INPUT = {
+    1: """argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_xor scatter
+        scatter-add scatter-max scatter-min scatter-mul scatter-sub""",
+    8: "cummax cummin cumprod cumsum reduce_window_max reduce_window_min reduce_window_sum",
+    100: "cholesky fft lu lu_pivots_to_permutation sort top_k triangular_solve",
+}
+_OUTPUT_RATE, _INPUT_RATE = (
+    {name: rate for rate, names in table.items() for name in names.split()}
+    for table in (_PER_OUTPUT, _PER_INPUT)
+)
+_CALLS = {"checkpoint", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "scan"}
+_BRANCHES = {"cond": "branches", "autolax_cond": "arms"}
+
+
+def _elements(atoms: Iterable[Any]) -> int:
+    return sum(math.prod(getattr(atom.aval, "shape", ())) for atom in atoms)
+
+
+def arms_of(eqn: JaxprEqn) -> Sequence[Any]:
+    """The jaxprs among which its first operand chooses, if it is a branch. They take the other operands."""
+    key = _BRANCHES.get(eqn.primitive.name)
+    return eqn.params[key] if key and eqn.params.get("branches_platforms") is None else ()
+
+
+def cost(eqn: JaxprEqn, nested: bool = False) -> float:
+    name, params = eqn.primitive.name, eqn.params
+    if name.startswith("random_") and any("rbg>" in str(atom.aval) for atom in eqn.invars):
+        return math.inf  # These generators draw other numbers under vmap.
+    if name in _OUTPUT_RATE:
+        return _OUTPUT_RATE[name] * _elements(eqn.outvars)
+    if name in _INPUT_RATE:
+        return _INPUT_RATE[name] * _elements(eqn.invars)
+    if name == "dot_general":
+        shape = eqn.invars[0].aval.shape  # type: ignore[attr-defined]
+        return float(
+            _elements(eqn.outvars) * math.prod(shape[axis] for axis in params["dimension_numbers"][0][0])
+        )
+    if name == "conv_general_dilated":
+        return _elements(eqn.outvars) * _elements(eqn.invars[1:])
+    if name not in _CALLS and name not in _BRANCHES:
+        return math.inf
+    # Only a branch that we turn into a select ourselves is spared a copy of its operands for each lane.
+    opened = not nested and (arms_of(eqn) or name == "jit")
+    total = sum(cost(inner, not opened) for jaxpr in jaxprs_in_params(params) for inner in jaxpr.eqns)
+    total = total * (params.get("length") or 1) + (0 if opened else _elements(eqn.invars))
+    return math.inf if name in _BRANCHES and total > BATCHED_ARMS else total
+
+
+def total_cost(nodes: Iterable[Node]) -> float:
+    return sum(cost(node.eqn) / len(node.siblings) for node in nodes if node.eqn)
+
+
+def memory(eqn: JaxprEqn) -> int:
+    """The bytes of all that it computes, as if nothing were fused or freed."""
+    if eqn.primitive.name in _FREE.split():
+        return 0
+    inside = sum(memory(inner) for jaxpr in jaxprs_in_params(eqn.params) for inner in jaxpr.eqns)
+    avals: list[Any] = [var.aval for var in eqn.outvars]
+    return inside + sum(int(aval.size * aval.dtype.itemsize) for aval in avals)
+
+
+def is_plain(jaxpr: Any, *operands: Any) -> bool:
+    """May it be rearranged? Not with effects, symbolic shapes or sharded types, nor while NaNs are hunted."""
+    if jaxpr.effects or jax.config.jax_debug_nans or jax.config.jax_debug_infs:
+        return False
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        return False
+    avals, pending = set(map(jax.typeof, operands)), [jaxpr]
+    for inner in pending:
+        avals.update(var.aval for var in inner.invars)
+        for eqn in inner.eqns:
+            if eqn.primitive.name == "scan" and not isinstance(eqn.params["length"], int):
+                return False
+            avals.update(var.aval for var in eqn.outvars)
+            pending += jaxprs_in_params(eqn.params)
+    return all(
+        isinstance(aval, jax.core.ShapedArray)
+        and all(isinstance(n, int) for n in aval.shape)
+        and not any(aval.sharding.spec)
+        for aval in avals
+    )

@@ -1,0 +1,183 @@
+"""Split a loop into scans over what is sequential and batched work around them, chunk by chunk."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autolax._optimize.cost import DENSE, cost, memory, total_cost
+from autolax._optimize.graph import Env, Node, evaluate, walk
+from autolax._optimize.reductions import Reduction
+from autolax._optimize.tiles import swept_by
+
+#: The most that the batched values of one chunk of trips may take, in bytes.
+CHUNK_BYTES = 32 << 20
+#: Fewer trips than this in a chunk are not worth batching.
+_FEWEST = 4
+
+
+@dataclasses.dataclass
+class Stage:
+    """One scan: what it carries, what is batched beforehand and fed to it, and what it stacks."""
+
+    carries: list[Node]
+    fed: list[Node]
+    stacked: list[Node]
+
+
+def _edge(roots: Iterable[Node], stop: Collection[Node]) -> list[Node]:
+    """The nodes of `stop` that `roots` use directly."""
+    roots = list(roots)
+    near = [*roots, *(arg for node in walk(roots, stop) for arg in node.args)]
+    return [node for node in dict.fromkeys(near) if node in stop]
+
+
+def _dense(node: Node) -> bool:
+    """Is it enough work to be worth a trip through memory? Long vectors fill the CPU as they are."""
+    return bool(node.eqn) and total_cost([node]) >= node.size * DENSE * (1 if node.size <= 256 else 8) > 0
+
+
+class Schedule:
+    def __init__(
+        self, trip: Node, trips: int, steps: dict[Node, Node], rows: list[Node], reductions: list[Reduction]
+    ) -> None:
+        self.trip, self.trips, self.steps, self.rows = trip, trips, steps, rows
+        self.nodes = walk([*steps.values(), *rows, *(term for r in reductions for term in r.terms)])
+        self.tiles = {node: tile for node in self.nodes if (tile := swept_by(node, trips))}
+        self._plan(reductions, batch=True)
+        self.chunk = CHUNK_BYTES // max(self._bytes_per_trip(), 1)
+        if self.chunk < _FEWEST:
+            self._plan([], batch=False)
+            self.chunk = trips
+
+    def _plan(self, reductions: list[Reduction], batch: bool) -> None:
+        reduced = {var for reduction in reductions for var in reduction.carries}
+        carries = [var for var in self.steps if var not in reduced]
+        self.stages: list[Stage] = []
+        known: set[Node] = set()
+
+        # A chain of keys runs ahead by itself, so that the draws from it can be batched.
+        keys = [
+            var for var in carries if batch and self.steps[var].inputs <= {var, self.trip} and _is_key(var)
+        ]
+        if keys and len(keys) < len(carries):
+            chain = {
+                node for node in walk(self.steps[var] for var in keys) if not node.inputs.isdisjoint(keys)
+            }
+            rest = [*(out for var, out in self.steps.items() if var not in keys), *self.rows]
+            rest += [term for reduction in reductions for term in reduction.terms]
+            self.stages.append(Stage(keys, [], _edge(rest, chain)))
+            known, carries = set(self.stages[0].stacked), [var for var in carries if var not in keys]
+
+        serial = set(carries)
+        fixed = [
+            node
+            for node in self.nodes
+            if node.inputs and node.eqn and (not batch or cost(node.eqn) == math.inf)
+        ]
+        fixed = [node for node in fixed if node not in known and node not in self.tiles]
+        serial.update(fixed)
+        for node in self.nodes:
+            if node not in known and not serial.isdisjoint(node.args):
+                serial.add(node)
+        core = serial.intersection(walk([*carries, *fixed, *(self.steps[var] for var in carries)], known))
+
+        def after(targets: list[Node]) -> list[Node] | None:
+            """What the scan must stack for `targets` to be batched after it, if that pays."""
+            needed = _edge(targets, core)
+            work = total_cost(node for node in walk(targets, core) if node in serial)
+            return needed if work >= DENSE * sum(node.size for node in needed) else None
+
+        stacked, self.reductions = [], []
+        for reduction in reductions:
+            if (needed := after(reduction.terms)) is None:
+                carries += reduction.carries
+            else:
+                stacked += needed
+                self.reductions.append(reduction)
+        for row in self.rows:
+            stacked += [row] if (needed := after([row])) is None else needed
+        if carries or stacked:
+            stacked = list(dict.fromkeys(stacked))
+            free = (node for node in self.nodes if node not in serial and node.inputs.isdisjoint(carries))
+            ahead = {node for node in free if node.inputs and _dense(node)}
+            fed = _edge([*stacked, *(self.steps[var] for var in carries)], ahead | known | set(self.tiles))
+            self.stages.append(Stage(carries, fed, stacked))
+
+    def _bytes_per_trip(self) -> int:
+        stacked = {node for stage in self.stages for node in stage.stacked}
+        batched = [
+            *self.rows,
+            *(n for r in self.reductions for n in r.terms),
+            *(n for s in self.stages for n in s.fed),
+        ]
+        computed = {
+            id(n.siblings): n.eqn for n in walk(batched, stacked | set(self.tiles)) if n.inputs and n.eqn
+        }
+        kept = sum(node.size * node.aval.dtype.itemsize for node in stacked.difference(self.rows))
+        return int(kept + sum(map(memory, computed.values())))
+
+    def run(self, carry: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The last carry and the stacked rows."""
+        hoisted = [node for node in self.nodes if not node.inputs and total_cost([node]) > node.size]
+        run_chunk = functools.partial(self._run_chunk, dict(zip(hoisted, evaluate(hoisted, {}), strict=True)))
+        if self.chunk >= self.trips:
+            return run_chunk(self.trips, carry, 0)
+        # A size that divides the trips saves compiling a second, shorter chunk.
+        fewest = -(-self.trips // self.chunk)
+        count = next((n for n in range(fewest, 2 * fewest) if self.trips % n == 0), self.trips // self.chunk)
+        size = min(self.trips // count, self.chunk)
+        carry, rows = lax.scan(functools.partial(run_chunk, size), carry, jnp.arange(count) * size)
+        rows = [row.reshape(count * size, *row.shape[2:]) for row in rows]
+        if left := self.trips - count * size:
+            carry, more = run_chunk(left, carry, count * size)
+            rows = [jnp.concatenate(pair) for pair in zip(rows, more, strict=True)]
+        return carry, rows
+
+    def _run_chunk(
+        self, hoisted: Env, size: int, carry: list[Any], first: Any
+    ) -> tuple[list[Any], list[Any]]:
+        state = dict(zip(self.steps, carry, strict=True))
+        known: Env = {}
+
+        def batched(nodes: Sequence[Node]) -> list[Any]:
+            for node in _edge(nodes, {*known, *self.tiles, self.trip}):
+                if node is self.trip:
+                    known[node] = lax.iota(node.aval.dtype, size) + first
+                elif node not in known:
+                    known[node] = self.tiles[node].read(first, size, hoisted)
+            if missing := [node for node in nodes if node not in known]:
+                given = _edge(missing, known)
+                each: Any = jax.vmap(
+                    lambda xs: evaluate(missing, hoisted | dict(zip(given, xs, strict=True))), axis_size=size
+                )
+                known.update(zip(missing, each([known[node] for node in given]), strict=True))
+            return [known[node] for node in nodes]
+
+        def step(stage: Stage, carry: list[Any], fed: list[Any]) -> tuple[list[Any], list[Any]]:
+            env = hoisted | dict(zip((self.trip, *stage.carries, *stage.fed), (*carry, *fed), strict=True))
+            outs = evaluate([*(self.steps[var] for var in stage.carries), *stage.stacked], env)
+            return [carry[0] + 1, *outs[: len(stage.carries)]], outs[len(stage.carries) :]
+
+        for stage in self.stages:
+            start = [jnp.asarray(first, self.trip.aval.dtype), *(state[var] for var in stage.carries)]
+            last, stacked = lax.scan(functools.partial(step, stage), start, batched(stage.fed), length=size)
+            state.update(zip(stage.carries, last[1:], strict=True))
+            known.update(zip(stage.stacked, stacked, strict=True))
+        batched([*self.rows, *(term for reduction in self.reductions for term in reduction.terms)])
+        for reduction in self.reductions:
+            values = reduction.combine([state[var] for var in reduction.carries], batched(reduction.terms))
+            state.update(zip(reduction.carries, values, strict=True))
+        return list(state.values()), batched(self.rows)
+
+
+def _is_key(var: Node) -> bool:
+    raw = var.aval.dtype == jnp.uint32 and var.aval.shape == (2,)
+    return raw or jnp.issubdtype(var.aval.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,121 @@
+"""Local rewrites that bring indices, reads and stores to one form, so that patterns can be matched.
+
+Weak types are dropped: a primitive does not look at them, and the caller restores those of its results.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autolax._optimize.graph import Graph, Node
+
+READ, STORE = "dynamic_slice", "dynamic_update_slice"
+_COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+_SCATTERS = {"scatter": lambda old, new: new, "scatter-add": lax.add, "scatter-sub": lax.sub}
+
+
+def starts(access: Node) -> tuple[Node, ...]:
+    return access.args[1 if access.op == READ else 2 :]
+
+
+def window(access: Node) -> tuple[int, ...]:
+    return tuple((access if access.op == READ else access.args[1]).aval.shape)
+
+
+def read(graph: Graph, array: Node, at: Sequence[Node], shape: Sequence[int]) -> Node:
+    return graph.call(
+        lambda a, *at: lax.dynamic_slice(a, at, shape, allow_negative_indices=False), array, *at
+    )
+
+
+def store(graph: Graph, array: Node, update: Node, at: Sequence[Node]) -> Node:
+    return graph.call(_store, array, update, *at)
+
+
+def _store(array: jax.Array, update: jax.Array, *at: jax.Array) -> jax.Array:
+    return lax.dynamic_update_slice(array, update, at, allow_negative_indices=False)
+
+
+def span(line: tuple[int, int], trips: int) -> list[int]:
+    """The least and the greatest value on a line."""
+    return sorted((line[1], line[1] + line[0] * (trips - 1)))
+
+
+def simplify(graph: Graph, node: Node) -> Node:
+    op, args, aval = node.op, node.args, node.aval
+    assert node.eqn
+    if op == "convert_element_type" and aval.dtype == args[0].aval.dtype:
+        return args[0] if node.eqn.params["sharding"] is None else node
+    if line := _line(node, graph.trips):
+        if line[0] == 0:
+            return graph.constant(line[1], aval.dtype)
+        node.line = line
+        return graph.unique((line, aval.dtype), node)
+    if op == "select_n":
+        if args[0].line in [(0, case) for case in range(len(args) - 1)]:
+            return args[1 + args[0].line[1]]
+        return args[1] if len(set(args[1:])) == 1 else node
+    if op == "and" and aval.dtype == bool and args[0].aval.shape == args[1].aval.shape:
+        return args[1] if args[0].line == (0, 1) else args[0] if args[1].line == (0, 1) else node
+    if op in (READ, STORE):
+        if window(node) == args[0].aval.shape:
+            return args[op == STORE]
+        if args[0].op == STORE and (starts(args[0]), window(args[0])) == (starts(node), window(node)):
+            return args[0].args[1] if op == READ else store(graph, args[0].args[0], args[1], starts(node))
+    return _scatter_as_store(graph, node) if op in _SCATTERS else node
+
+
+def _line(node: Node, trips: int) -> tuple[int, int] | None:
+    lines = [arg.line for arg in node.args if arg.line]
+    if not lines or len(lines) < len(node.args) or node.aval.shape:
+        return None
+    (a, b), (c, d) = lines[0], lines[-1]
+    if compare := _COMPARISONS.get(node.op):
+        first, last = (compare(gap, 0) for gap in span((a - c, b - d), trips))
+        return (0, first) if first == last else None
+    line = {
+        "add": (a + c, b + d),
+        "sub": (a - c, b - d),
+        "neg": (-a, -b),
+        "mul": None if a and c else (a * d + b * c, b * d),
+        "convert_element_type": (a, b),
+    }.get(node.op)
+    if line is None or not jnp.issubdtype(node.aval.dtype, jnp.integer):
+        return None
+    (low, high), limits = span(line, trips), jnp.iinfo(node.aval.dtype)  # type: ignore[no-untyped-call]
+    return line if limits.min <= low and high <= limits.max else None
+
+
+def _scatter_as_store(graph: Graph, node: Node) -> Node:
+    """`a.at[i, j].set(v)` as a store, which writes back the old value where the scatter would drop."""
+    assert node.eqn
+    array, index, update = node.args
+    dims, mode = node.eqn.params["dimension_numbers"], node.eqn.params["mode"]
+    parts = index.args if index.op == "concatenate" else [index]
+    if (
+        index.aval.shape != (len(parts),)
+        or index.aval.dtype not in (jnp.int32, jnp.int64)
+        or (array.aval.dtype == bool and node.op != "scatter")
+        or dims.operand_batching_dims
+        or any(part.op != "broadcast_in_dim" or part.args[0].aval.shape for part in parts)
+    ):
+        return node
+
+    def as_store(array: jax.Array, update: jax.Array, *indices: jax.Array) -> jax.Array:
+        update = lax.expand_dims(update, dims.inserted_window_dims)
+        at: list[Any] = [lax.full((), 0, index.aval.dtype)] * array.ndim
+        inside: Any = True
+        for axis, i in zip(dims.scatter_dims_to_operand_dims, indices, strict=True):
+            at[axis] = i
+            if mode != lax.GatherScatterMode.CLIP:
+                inside &= (i >= 0) & (i <= array.shape[axis] - update.shape[axis])
+        old = lax.dynamic_slice(array, at, update.shape, allow_negative_indices=False)
+        return _store(array, lax.select(inside, _SCATTERS[node.op](old, update), old), *at)
+
+    return graph.call(as_store, array, update, *(part.args[0] for part in parts))

@@ -1,0 +1,282 @@
+"""An optimised scan gives what the plain one gives, and is batched where it should be."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from autolax._lower.branch import switch
+from autolax._lower.counted_loop import scan
+from autolax._optimize import schedule
+
+N = 23
+XS = jnp.asarray(np.random.default_rng(0).standard_normal(N), jnp.float32)
+W = jnp.asarray(np.random.default_rng(1).standard_normal((N, 32)), jnp.float32) / 4
+LOOPS = {}
+
+
+class Lowering:
+    """`for` and `if` on tuples, which remembers what the outermost loop became."""
+
+    def __init__(self, optimize):
+        self.optimize = optimize
+
+    def loop(self, body, *carry, trips=N):
+        def step(i, carry):
+            outs = jax.tree.leaves(body(i, *carry))
+            return outs[: len(carry)], outs[len(carry) :]
+
+        carry, rows, self.became = scan(
+            step, trips, [jnp.asarray(x) for x in carry], unroll=None, optimize=self.optimize
+        )
+        return *carry, *rows
+
+    def when(self, test, then, otherwise):
+        arms = [lambda arm=arm: jax.tree.leaves(arm()) for arm in (otherwise, then)]
+        return switch(test, arms, optimize=self.optimize)[0]
+
+
+def becomes(what):
+    return lambda fn: LOOPS.setdefault(fn.__name__, (fn, what))[0]
+
+
+def zeros(*shape):
+    return jnp.zeros(shape)
+
+
+@becomes("batched")
+def rows(o, xs):
+    return o.loop(lambda i: jnp.tanh(xs[i] * W[i]).sum() + i)
+
+
+@becomes("batched")
+def guarded_sum_and_count(o, xs):
+    def body(i, total, count):
+        return o.when(xs[i] > 0, lambda: (total + jnp.sqrt(xs[i]), count + 1), lambda: (total - 1, count))
+
+    return o.loop(body, zeros(), 0)
+
+
+@becomes("batched")
+def stores_in_both_arms(o, xs):
+    def body(i, out):
+        return o.when(xs[i] > 0, lambda: out.at[i].set(jnp.log(xs[i])), lambda: out.at[i].set(xs[i] ** 2))
+
+    return o.loop(body, zeros(N))
+
+
+@becomes("batched")
+def store_in_one_arm(o, xs):
+    return o.loop(lambda i, out: o.when(xs[i] > 0, lambda: out.at[i].set(jnp.log(xs[i])), lambda: out), xs)
+
+
+@becomes("batched")
+def backwards_stencil(o, xs):
+    return o.loop(lambda i, out: out.at[N - 2 - i].set(xs[i] - xs[i + 2] * xs[N - 1 - i]), xs, trips=N - 2)
+
+
+@becomes("batched")
+def two_columns_of_a_row(o, xs):
+    return o.loop(lambda i, out: out.at[i, 0].set(xs[i]).at[i, 2].add(out[i, 0] * 2), W[:, :3] * xs[0])
+
+
+@becomes("batched")
+def table(o, xs):
+    def row(i, out):
+        return o.loop(lambda j, out: out.at[i, j].set(xs[i] * W[i, j]), out, trips=30)
+
+    return o.loop(row, W * xs[0])
+
+
+@becomes("batched")
+def sums_by_row_and_column(o, xs):
+    def row(i, *sums):
+        return o.loop(lambda j, a, b: (a.at[i].add(xs[j] * W[i, j]), b.at[j].add(xs[i] * W[i, j])), *sums)
+
+    return o.loop(row, xs, xs)
+
+
+@becomes("batched")
+def histogram_with_indices_out_of_range(o, xs):
+    return o.loop(lambda i, counts: counts.at[(xs[i] * 5).astype(int)].add(xs[i]), zeros(4))
+
+
+@becomes("batched")
+def extremes_with_ties(o, xs):
+    def body(i, high, low, first, at, last, where):
+        x = xs[i] - lax.stop_gradient(xs[i]) + jnp.round(lax.stop_gradient(xs[i]) / 2)
+        return (
+            jnp.maximum(high, x),
+            jnp.where(x < low, x, low),
+            o.when(x > first, lambda: (x, i), lambda: (first, at)),
+            o.when(last >= x, lambda: (x, i), lambda: (last, where)),
+        )
+
+    return o.loop(body, zeros(), zeros(), zeros(), -1, zeros(), -1)
+
+
+@becomes("batched")
+def winner_skips_nan_and_masked_trips(o, xs):
+    keys = jnp.where(xs > 1, jnp.nan, jnp.where(xs > -1, -jnp.inf, 5.0))
+
+    def body(i, best, at):
+        return o.when((xs[i] > -1) & (keys[i] >= best), lambda: (keys[i], i), lambda: (best, at))
+
+    return o.loop(body, zeros() - jnp.inf, -1)
+
+
+@becomes("batched")
+def last_values_and_flags(o, xs):
+    def body(i, dead, same, last, found, bits):
+        last = jnp.where(xs[i] > 1, xs[i], last)
+        return xs[i] * same, same, last, found | (xs[i] > 9), bits & (i + 64)
+
+    return o.loop(body, zeros(), xs[0], zeros(), False, -1)
+
+
+@becomes("scan")
+def running_sum_that_is_read(o, xs):
+    return o.loop(lambda i, total: (total + xs[i], total), zeros())
+
+
+@becomes("scan")
+def recurrence_through_an_array(o, xs):
+    return o.loop(lambda i, ys: ys.at[i].add(ys[i - 1] * jnp.sin(xs[i])), xs)
+
+
+@becomes("scan")
+def store_that_runs_off_the_end(o, xs):
+    return o.loop(lambda i, out: lax.dynamic_update_slice(out, xs[i + 3][None], (i + 5,)), xs)
+
+
+@becomes("scan")
+def later_store_wins(o, xs):
+    return o.loop(lambda i, out: out.at[i % 3].set(xs[i]), zeros(3))
+
+
+@becomes("scan")
+def rnn(o, xs):
+    def body(i, h, loss):
+        h = jnp.tanh((xs[i] * W[i]) @ W.T + h @ (W @ W.T))
+        return h, loss + ((h @ W) ** 2).mean(), h @ W
+
+    return o.loop(body, zeros(N), zeros())
+
+
+@becomes("scan")
+def chain_of_keys(o, xs):
+    def body(i, key, x):
+        key, sub = jax.random.split(key)
+        return key, 0.5 * x + xs[i] * jax.random.normal(sub)
+
+    return o.loop(body, jax.random.key(0), zeros())[1:]
+
+
+@becomes("scan")
+def generator_that_vmap_would_change(o, xs):
+    key = jax.random.key(0, impl="rbg")
+    return o.loop(lambda i: xs[i] * jax.random.uniform(jax.random.fold_in(key, i)))
+
+
+@becomes("scan")
+def heavy_arm(o, xs):
+    return o.loop(lambda i: o.when(xs[i] > 1, lambda: (xs[i] * W.T @ W).sum(), zeros))
+
+
+@becomes("scan")
+def sum_in_sixteen_bits(o, xs):
+    return o.loop(lambda i, total: total + jnp.bfloat16(1), jnp.bfloat16(250))
+
+
+def assert_agree(fn, transform=lambda f: f, xs=XS):
+    got, want = (jax.jit(transform(lambda xs: fn(Lowering(on), xs)))(xs) for on in (True, False))
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        assert jax.typeof(a) == jax.typeof(b)
+        np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), rtol=1e-4, atol=1e-4)
+    return got
+
+
+def with_gradient(fn):
+    def loss(xs):
+        outs = fn(xs)
+        return sum(jnp.sin(x).sum() for x in outs if x.dtype == xs.dtype) + 0.0, outs
+
+    return jax.grad(loss, has_aux=True)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_loop_is_batched_only_if_its_trips_are_independent(name):
+    fn, what = LOOPS[name]
+    lowering = Lowering(True)
+    jax.eval_shape(lambda xs: fn(lowering, xs), XS)
+    assert lowering.became == what
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_values_and_gradients_agree_under_vmap(name):
+    grads, _ = assert_agree(LOOPS[name][0], lambda f: jax.vmap(with_gradient(f)), jnp.stack([XS, -XS]))
+    assert np.isfinite(grads).all()
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_chunks_and_their_remainder_agree_in_64_bits(name, monkeypatch):
+    monkeypatch.setattr(schedule.Schedule, "_bytes_per_trip", lambda self: schedule.CHUNK_BYTES // 5)
+    with jax.enable_x64():
+        assert_agree(LOOPS[name][0], xs=XS.astype(float))
+
+
+def test_second_derivatives_agree():
+    assert_agree(guarded_sum_and_count, lambda f: jax.hessian(lambda xs: f(xs)[0]))
+
+
+def test_an_element_read_by_trip_is_a_scanned_input():
+    jaxpr = jax.make_jaxpr(lambda xs: running_sum_that_is_read(Lowering(True), xs))(XS)
+    assert "dynamic_slice" not in str(jaxpr)
+
+
+def test_only_the_recurrent_product_of_an_rnn_stays_in_the_scan():
+    jaxpr = jax.make_jaxpr(lambda xs: rnn(Lowering(True), xs))(XS)
+    (loop,) = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "scan")
+    assert str(loop.params["jaxpr"]).count("dot_general") == 1
+
+
+def test_memory_is_bounded_by_the_chunk_and_not_by_the_trips():
+    def energy(xs):
+        return Lowering(True).loop(lambda i, e: e + jnp.sort(xs * xs[i])[7], zeros(), trips=len(xs))
+
+    compiled = jax.jit(energy).lower(zeros(20_011)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes <= 2 * schedule.CHUNK_BYTES
+
+
+def test_effects_keep_their_order():
+    seen = []
+
+    def body(i):
+        jax.debug.callback(lambda i: seen.append(int(i)), i, ordered=True)
+        return XS[i]
+
+    jax.jit(lambda: Lowering(True).loop(body))()
+    jax.effects_barrier()
+    assert seen == list(range(N))
+
+
+def test_a_symbolic_length_exports():
+    def total(xs):
+        return Lowering(True).loop(lambda i, t: t + xs[i], zeros(), trips=xs.shape[0])[0]
+
+    exported = jax.export.export(jax.jit(total))(
+        jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), XS.dtype)
+    )
+    np.testing.assert_allclose(exported.call(XS), XS.sum(), rtol=1e-5)
+
+
+def test_a_loop_runs_inside_shard_map():
+    mesh, split = jax.sharding.Mesh(jax.devices()[:1], ("d",)), jax.P("d")
+
+    def fn(o, xs):
+        return jax.shard_map(lambda xs: store_in_one_arm(o, xs), mesh=mesh, in_specs=split, out_specs=split)(
+            xs
+        )
+
+    assert_agree(fn, with_gradient)
