@@ -1,0 +1,146 @@
+"""Short ways to write and search `gast` trees."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import gast
+
+Node = Any
+SCOPES = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
+_PLACE = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+
+
+class Names:
+    """Hands out names that the user's function does not mention."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(taken)
+        self.generated: set[str] = set()
+        self.runtime, self.exit, self.item = map(self.fresh, ("_al", "exit_", "item"))
+        self.items, self.emit = map(self.fresh, ("items", "emit"))
+
+    def fresh(self, stem: str) -> str:
+        while stem in self._taken:
+            stem += "_"
+        self._taken.add(stem)
+        self.generated.add(stem)
+        return stem
+
+    def variable(self, stem: str) -> str:
+        """A fresh name that is analysed like one of the user's variables."""
+        stem = self.fresh(stem)
+        self.generated.remove(stem)
+        return stem
+
+    def call(self, function: str, *args: Node, **keywords: Node) -> Node:
+        """A call of one of the runtime's functions."""
+        return call(gast.Attribute(load(self.runtime), function, gast.Load()), *args, **keywords)
+
+
+def load(name: str) -> Node:
+    return gast.Name(name, gast.Load(), None, None)
+
+
+def store(name: str) -> Node:
+    return gast.Name(name, gast.Store(), None, None)
+
+
+def constant(value: object) -> Node:
+    return gast.Constant(value, None)
+
+
+def row(items: Iterable[Node]) -> Node:
+    return gast.Tuple(list(items), gast.Load())
+
+
+def call(function: Node, *args: Node, **keywords: Node) -> Node:
+    return gast.Call(function, list(args), [gast.keyword(k, v) for k, v in keywords.items()])
+
+
+def assign(target: Node, value: Node) -> Node:
+    return gast.Assign([target], value, None)
+
+
+def parameters(names: Sequence[str] = ()) -> Node:
+    return gast.arguments([gast.Name(n, gast.Param(), None, None) for n in names], [], None, [], [], None, [])
+
+
+def thunk(body: Node) -> Node:
+    return gast.Lambda(parameters(), body)
+
+
+def define(name: str, params: Sequence[str], body: list[Node]) -> Node:
+    return gast.FunctionDef(name, parameters(params), body, [], None, None, [])
+
+
+def placed(new: Node, old: Node) -> Node:
+    """`new`, at the source position of `old`."""
+    for field in _PLACE:
+        setattr(new, field, getattr(old, field))
+    return new
+
+
+def placed_on_header(new: Node, old: Node) -> Node:
+    """`new`, on the first line of the compound statement `old`, so that its body does not count as run."""
+    header = getattr(old, "test", None) or getattr(old, "iter", None)
+    on_one_line = header is not None and getattr(header, "end_lineno", None) == old.lineno
+    new.lineno = new.end_lineno = old.lineno
+    new.col_offset = old.col_offset
+    new.end_col_offset = max(header.end_col_offset, old.col_offset) if on_one_line else old.col_offset
+    return new
+
+
+def children(node: Node) -> list[Node]:
+    found: list[Node] = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, gast.AST)]
+        elif field != "ctx" and isinstance(value, gast.AST):
+            found.append(value)
+    return found
+
+
+def header_of(node: Node) -> list[Node]:
+    """The expressions of a `def`, `lambda` or `class` that are evaluated where it stands."""
+    if isinstance(node, gast.ClassDef):
+        return [*node.decorator_list, *node.bases, *node.keywords]
+    found = [*getattr(node, "decorator_list", ()), *node.args.defaults, *node.args.kw_defaults]
+    found += [getattr(node, "returns", None), *(param.annotation for param in parameters_of(node))]
+    return [part for part in found if part is not None]
+
+
+def parameters_of(function: Node) -> list[Node]:
+    args = function.args
+    return [p for p in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg) if p]
+
+
+def walk_scope(*nodes: Node) -> Iterator[Node]:
+    """The nodes that run in this scope: inner functions and classes, but not their bodies."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        yield node
+        if type(node) is not gast.Name:
+            pending += header_of(node) if isinstance(node, SCOPES) else children(node)
+
+
+def replace_children(node: Node, change: Any) -> Node:
+    """Apply `change` to each child of `node`, in place."""
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            value[:] = [change(item) if isinstance(item, gast.AST) else item for item in value]
+        elif field != "ctx" and isinstance(value, gast.AST):
+            setattr(node, field, change(value))
+    return node
+
+
+def clauses(node: Node) -> tuple[list[Node], list[Node]]:
+    """An `if` and its `elif`s as a flat list, and the final `else`."""
+    chain = [node]
+    while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], gast.If):
+        chain.append(chain[-1].orelse[0])
+    return chain, chain[-1].orelse

@@ -1,0 +1,179 @@
+"""Restate comprehensions, `match` and a few smaller forms with the statements that remain.
+
+A comprehension becomes a function with a loop in it, defined just before the statement that uses it.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Container
+from typing import Any
+
+import gast
+
+from autolax._compiler import build as b
+from autolax._compiler.build import Names, Node
+from autolax._compiler.patterns import as_if_chain
+
+_COMPREHENSIONS = {gast.ListComp: "list", gast.SetComp: "set", gast.DictComp: "dict"}
+_CONSUMERS = {"sum", "min", "max", "list", "tuple", "set", "frozenset", "dict", "sorted"}
+_NEEDS_STATEMENTS = (*_COMPREHENSIONS, gast.GeneratorExp, gast.NamedExpr)
+
+
+class Desugar:
+    """Rewrites one function in place. `inline` collects the helpers that run only where they are named."""
+
+    def __init__(self, names: Names, shadowed: Container[str], inline: set[str]) -> None:
+        self.names, self.shadowed, self.inline = names, shadowed, inline
+        self.hoisted: list[Node] = []
+        self.globals: set[str] = set()
+        self.in_comprehension = False
+
+    def function(self, node: Node, *, comprehension: bool = False) -> None:
+        inner = Desugar(self.names, self.shadowed, self.inline)
+        inner.in_comprehension = comprehension
+        inner.globals = {n for s in b.walk_scope(*node.body) if type(s) is gast.Global for n in s.names}
+        node.body = inner.statements(node.body)
+
+    def statements(self, body: list[Node]) -> list[Node]:
+        outer, result = self.hoisted, []
+        for node in body:
+            self.hoisted = []
+            rewritten = self.statement(node)
+            result += [*self.hoisted, *rewritten]
+        self.hoisted = outer
+        return result
+
+    def statement(self, node: Node) -> list[Node]:
+        if isinstance(node, gast.Match):
+            return self.statements(as_if_chain(node, self.names))
+        if isinstance(node, gast.With) and len(node.items) > 1:
+            node.body = [b.placed(gast.With(node.items[1:], node.body, None), node)]
+            del node.items[1:]
+        if isinstance(node, gast.If):
+            chain, orelse = b.clauses(node)
+            for clause in chain:
+                clause.test, clause.body = self.expression(clause.test), self.statements(clause.body)
+            chain[-1].orelse = self.statements(orelse)
+        elif isinstance(node, gast.FunctionDef):
+            node.decorator_list = [self.expression(d) for d in node.decorator_list]
+            self._defaults(node.args)
+            self.function(node)
+        elif isinstance(node, gast.ClassDef):
+            for method in node.body:
+                if isinstance(method, gast.FunctionDef):
+                    self.function(method)
+        elif not isinstance(node, gast.AsyncFunctionDef):
+            self._fields(node)
+        return [node]
+
+    def _fields(self, node: Node) -> None:
+        for field in node._fields:
+            value: Any = getattr(node, field, None)
+            if field == "handlers":
+                for handler in value:
+                    self._fields(handler)
+            elif field in ("body", "orelse", "finalbody"):
+                setattr(node, field, self.statements(value))
+            elif type(value) is list:
+                value[:] = [self.expression(v) if isinstance(v, gast.AST) else v for v in value]
+            elif isinstance(value, gast.AST) and field != "annotation":
+                setattr(node, field, self.expression(value))
+
+    def _defaults(self, args: Node) -> None:
+        args.defaults = [self.expression(d) for d in args.defaults]
+        args.kw_defaults = [d and self.expression(d) for d in args.kw_defaults]
+
+    def expression(self, node: Node) -> Node:
+        kind = type(node)
+        if kind is gast.Name or kind is gast.Constant:
+            return node
+        if kind is gast.Lambda:
+            return self._lambda(node)
+        if kind in _COMPREHENSIONS:
+            name = _COMPREHENSIONS[kind]
+            element = b.row([node.key, node.value]) if kind is gast.DictComp else node.elt
+            return b.placed(self._collect(node, b.constant(name), element, f"{name}comp"), node)
+        if kind is gast.GeneratorExp:
+            return self._generator(node)
+        if kind is gast.Call and node.args and type(node.args[0]) is gast.GeneratorExp:
+            consumed = self._consumed(node)
+            if consumed is not None:
+                return b.placed(consumed, node)
+        return b.replace_children(node, self.expression)
+
+    def _lambda(self, node: Node) -> Node:
+        self._defaults(node.args)
+        if not any(isinstance(part, _NEEDS_STATEMENTS) for part in gast.walk(node.body)):
+            return node
+        params = [p.id for p in b.parameters_of(node)]
+        name = self.names.fresh(f"lambda_{node.lineno}")
+        helper = b.placed(b.define(name, params, [b.placed(gast.Return(node.body), node.body)]), node)
+        self.function(helper)
+        self.hoisted.append(helper)
+        node.body = b.placed(b.call(b.load(name), *map(b.load, params)), node.body)
+        return node
+
+    def _generator(self, node: Node) -> Node:
+        if any(clause.is_async for clause in node.generators):
+            return node
+        helper = self._helper(node, "genexpr", [], gast.Expr(gast.Yield(node.elt)))
+        return b.placed(b.call(b.load(helper), self.names.call("start", self._first_iterable(node))), node)
+
+    def _consumed(self, node: Node) -> Node | None:
+        """`sum(e for ...)` and its kin as a loop that can be staged, which a lazy generator cannot be."""
+        source, *others = node.args
+        name = getattr(node.func, "id", None)
+        if name is None or name in self.shadowed or any(c.is_async for c in source.generators):
+            return None
+        if name in _CONSUMERS:
+            result = self._collect(source, b.constant(name), source.elt, "genexpr")
+            result.args += map(self.expression, others)
+            result.keywords = [self.expression(keyword) for keyword in node.keywords]
+            return result
+        if node.keywords or any(isinstance(other, gast.Starred) for other in others):
+            return None
+        params: list[str] = []
+        if name in ("any", "all") and not others:
+            test = source.elt if name == "any" else gast.UnaryOp(gast.Not(), source.elt)
+            found = gast.If(test, [b.placed(gast.Return(b.constant(name == "any")), source)], [])
+            last = gast.Return(b.constant(name != "any"))
+        elif name == "next" and len(others) <= 1:
+            params = [self.names.variable("default") for _ in others]
+            found = gast.Return(source.elt)
+            last = gast.Return(b.load(params[0])) if params else gast.Expr(self.names.call("exhausted"))
+        else:
+            return None
+        helper = self._helper(source, name, params, found, last)
+        self.inline.add(helper)
+        return b.call(b.load(helper), self._first_iterable(source), *map(self.expression, others))
+
+    def _collect(self, node: Node, consumer: Node, element: Node, stem: str) -> Node:
+        emit = self.names.emit
+        helper = self._helper(node, stem, [emit], gast.Expr(b.call(b.load(emit), element)))
+        self.inline.add(helper)
+        return self.names.call("collect", consumer, b.load(helper), self._first_iterable(node))
+
+    def _first_iterable(self, node: Node) -> Node:
+        return self.expression(node.generators[0].iter)
+
+    def _helper(self, node: Node, stem: str, params: list[str], inner: Node, *after: Node) -> str:
+        """Define a function that runs `inner` within the comprehension's clauses, and give its name."""
+        inner = b.placed(inner, node)
+        for clause in reversed(node.generators):
+            for test in reversed(clause.ifs):
+                inner = b.placed(gast.If(test, [inner], []), test)
+            items = b.load(self.names.items) if clause is node.generators[0] else clause.iter
+            inner = b.placed(gast.For(clause.target, items, [inner], [], None), node)
+        # `:=` in a comprehension binds in the function around it.
+        escaping = sorted({n.target.id for n in b.walk_scope(inner) if isinstance(n, gast.NamedExpr)})
+        declarations = [(gast.Global if n in self.globals else gast.Nonlocal)([n]) for n in escaping]
+        if not self.in_comprehension:
+            owned = [n for n in escaping if n not in self.globals]
+            self.hoisted += [b.placed(gast.AnnAssign(b.store(n), b.load("object"), None, 1), node) for n in owned]
+        name = self.names.fresh(f"{stem}_{node.lineno}")
+        body = [b.placed(copy.copy(part), node) for part in (*declarations, inner, *after)]
+        helper = b.placed(b.define(name, [self.names.items, *params], body), node)
+        self.function(helper, comprehension=True)
+        self.hoisted.append(helper)
+        return name

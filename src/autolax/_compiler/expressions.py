@@ -1,0 +1,222 @@
+"""Route the expressions that Python does not let a value overload through the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import gast
+
+from autolax._compiler import build as b
+from autolax._compiler.build import Names, Node
+from autolax._compiler.scopes import Scope, reads_every_variable
+
+_SYMBOLS = {
+    gast.Eq: "==", gast.NotEq: "!=", gast.Lt: "<", gast.LtE: "<=", gast.Gt: ">", gast.GtE: ">=",
+    gast.Is: "is", gast.IsNot: "is not", gast.In: "in", gast.NotIn: "not in",
+}  # fmt: skip
+_NOT_OVERLOADABLE = {gast.Is: "is_", gast.IsNot: "is_not", gast.In: "in_", gast.NotIn: "not_in"}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is the same throughout one converted definition."""
+
+    names: Names
+    inline: set[str]
+    is_fixed: Callable[[str], bool]
+    """Whether a dotted global name is a library module, a function or another thing with no state."""
+
+
+class Expressions:
+    """Rewrites the expressions of one function or lambda."""
+
+    def __init__(self, context: Context, scope: Scope, enclosing: set[str]) -> None:
+        self.context, self.names, self.scope = context, context.names, scope
+        self.enclosing = enclosing
+        self.visible = (enclosing | scope.locals) - scope.globals
+        """The variables of this and the enclosing converted functions; other names are outer state."""
+        self.bound: frozenset[str] | set[str] = scope.locals
+        self._in_thunk = False
+
+    def __call__(self, node: Node) -> Node:
+        method = getattr(self, "_" + type(node).__name__, None)
+        new = method(node) if method else b.replace_children(node, self)
+        return b.placed(new, node) if new is not node and hasattr(node, "lineno") else new
+
+    def thunk(self, node: Node) -> Node:
+        outer, self._in_thunk = self._in_thunk, True
+        result = b.thunk(self(node))
+        self._in_thunk = outer
+        return b.placed(result, node) if hasattr(node, "lineno") else result
+
+    def may_be_unbound(self, name: str) -> bool:
+        return name in self.scope.locals and name not in self.bound and name not in self.names.generated
+
+    def _can_defer(self, node: Node) -> bool:
+        return not (self.scope.whole.suspends and self.scope.usage(node).suspends)
+
+    def _is_fixed(self, node: Node) -> bool:
+        path = []
+        while isinstance(node, gast.Attribute):
+            node, path = node.value, [node.attr, *path]
+        if not isinstance(node, gast.Name) or node.id in self.visible or node.id in self.scope.globals:
+            return False
+        return node.id in self.names.generated or self.context.is_fixed(".".join([node.id, *path]))
+
+    def _Constant(self, node: Node) -> Node:
+        return node
+
+    _GeneratorExp = _Constant  # Only asynchronous ones are left by now.
+
+    def _Name(self, node: Node) -> Node:
+        if not isinstance(node.ctx, gast.Load):
+            return node
+        if self.may_be_unbound(node.id):
+            return self.names.call("read", b.thunk(node))
+        if node.id in self.visible or self._is_fixed(node):
+            return node
+        return self.names.call("outer", node)
+
+    def _Attribute(self, node: Node) -> Node:
+        if not (isinstance(node.ctx, gast.Load) and self._is_fixed(node)):
+            node.value = self._at(node.value)
+        return node
+
+    def _Subscript(self, node: Node) -> Node:
+        node.value, node.slice = self._at(node.value), self(node.slice)
+        return node
+
+    def _at(self, node: Node) -> Node:
+        return self.names.call("at", self.names.call("outer", node) if self._is_fixed(node) else self(node))
+
+    def _Starred(self, node: Node) -> Node:
+        loaded = isinstance(node.ctx, gast.Load)
+        node.value = self.names.call("unpack", self(node.value)) if loaded else self(node.value)
+        return node
+
+    def _keyword(self, node: Node) -> Node:
+        node.value = self(node.value) if node.arg else self.names.call("unpack_mapping", self(node.value))
+        return node
+
+    def _Dict(self, node: Node) -> Node:
+        b.replace_children(node, self)
+        pairs = zip(node.keys, node.values, strict=True)
+        node.values = [value if key else self.names.call("unpack_mapping", value) for key, value in pairs]
+        return node
+
+    def _Call(self, node: Node) -> Node:
+        function = node.func
+        root = function.value if isinstance(function, gast.Attribute) else function
+        if getattr(root, "id", None) in self.names.generated and getattr(root, "id", None) != self.names.item:
+            node.args, node.keywords = [self(a) for a in node.args], [self(k) for k in node.keywords]
+            return node
+        builtin = function.id if isinstance(function, gast.Name) and self._is_fixed(function) else None
+        if builtin == "super" and not node.args and self.scope.params:
+            return b.call(function, b.load("__class__"), b.load(self.scope.params[0]))
+        if builtin and reads_every_variable(node):
+            variables = sorted((self.scope.locals | self.scope.free & self.visible) - self.names.generated)
+            cells = b.thunk(b.row(map(b.load, variables)))
+            return self.names.call("in_frame", function, cells, *map(self, node.args))
+        if builtin == "zip" and [type(a) for a in node.args] == [gast.Starred]:
+            transposed = self.names.call("transposed", function, self(node.args[0].value))
+            transposed.keywords = [self(k) for k in node.keywords]
+            return transposed
+        b.replace_children(node, self)
+        node.func = self.names.call("call", node.func)
+        return node
+
+    def _Lambda(self, node: Node) -> Node:
+        self.defaults(node.args)
+        scope = self.scope.inner.get(node) or Scope(node, self.context.inline)
+        node.body = Expressions(self.context, scope, self.visible)(node.body)
+        return node
+
+    def defaults(self, args: Node) -> None:
+        args.defaults = [self(d) for d in args.defaults]
+        args.kw_defaults = [d and self(d) for d in args.kw_defaults]
+
+    def _NamedExpr(self, node: Node) -> Node:
+        node.value = self(node.value)
+        if not self._in_thunk:
+            return node
+        # In a lambda, `:=` would bind a variable of the lambda's own.
+        return self.names.call("assign", b.thunk(b.load(node.target.id)), node.value)
+
+    def _IfExp(self, node: Node) -> Node:
+        if not self._can_defer(node):
+            return b.replace_children(node, self)
+        return self.names.call("if_else", self(node.test), self.thunk(node.body), self.thunk(node.orelse))
+
+    def _BoolOp(self, node: Node) -> Node:
+        if not self._can_defer(node):
+            return b.replace_children(node, self)
+        function = "and_" if isinstance(node.op, gast.And) else "or_"
+        return self.names.call(function, self(node.values[0]), *map(self.thunk, node.values[1:]))
+
+    def condition(self, node: Node, *, deferred: bool = False) -> Node:
+        """An expression of which only the truth is used, so that its operands need not agree in type."""
+        new = (self.thunk if deferred else self)(node)
+        if isinstance(node, gast.BoolOp) and self._can_defer(node):
+            (new.body if deferred else new).keywords.append(gast.keyword("test", b.constant(True)))
+        return new
+
+    def _UnaryOp(self, node: Node) -> Node:
+        if isinstance(node.op, gast.Not):
+            return self.names.call("not_", self.condition(node.operand))
+        return b.replace_children(node, self)
+
+    def _BinOp(self, node: Node) -> Node:
+        formats = isinstance(node.op, gast.Mod) and isinstance(getattr(node.left, "value", None), str)
+        of_sets = isinstance(node.op, gast.BitAnd) and _may_be_containers(node.left, node.right)
+        node.left, node.right = self(node.left), self(node.right)
+        if formats or of_sets:
+            node.left = self.names.call("at", node.left)
+        return node
+
+    def _Compare(self, node: Node) -> Node:
+        if not self._can_defer(node):
+            return b.replace_children(node, self)
+        if len(node.ops) > 1:
+            operands = [self(node.comparators[0]), *map(self.thunk, node.comparators[1:])]
+            symbols = [b.constant(_SYMBOLS[type(op)]) for op in node.ops]
+            parts = [part for pair in zip(symbols, operands, strict=True) for part in pair]
+            return self.names.call("chain", self(node.left), *parts)
+        function = _NOT_OVERLOADABLE.get(type(node.ops[0]))
+        if function:
+            return self.names.call(function, self(node.left), self(node.comparators[0]))
+        containers = _may_be_containers(node.left, node.comparators[0])
+        b.replace_children(node, self)
+        if containers:
+            node.left = self.names.call("at", node.left)
+        return node
+
+    def _JoinedStr(self, node: Node) -> Node:
+        parts = []
+        for part in node.values:
+            if isinstance(part, gast.FormattedValue):
+                conversion = b.constant(chr(part.conversion) if part.conversion >= 0 else "")
+                spec = self(part.format_spec) if part.format_spec else b.constant("")
+                parts.append(self.names.call("field", self(part.value), conversion, spec))
+            else:
+                parts.append(part)
+        if all(isinstance(part, gast.Constant) for part in parts):
+            return b.constant("".join(part.value for part in parts))
+        return self.names.call("text", *parts)
+
+    def _Interpolation(self, node: Node) -> Node:
+        node.value = self(node.value)
+        return node
+
+
+def _may_be_containers(*operands: Node) -> bool:
+    """Python compares containers by asking each pair of elements for a plain bool."""
+    return not any(map(_is_scalar, operands))
+
+
+def _is_scalar(node: Node) -> bool:
+    if isinstance(node, gast.BinOp):
+        return not isinstance(node.op, (gast.Add, gast.Mult, gast.Sub, gast.BitOr, gast.BitAnd)) or (
+            not isinstance(node.op, gast.Mult) and not _may_be_containers(node.left, node.right)
+        )
+    return isinstance(node, (gast.Constant, gast.UnaryOp, gast.Compare))

@@ -1,0 +1,144 @@
+"""Which variables may still be read: a backward dataflow analysis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import gast
+
+from autolax._compiler import build as b
+from autolax._compiler.build import Node
+from autolax._compiler.scopes import Scope, surely_bound_by, targets_of
+
+Live = frozenset[str]
+NOTHING: Live = frozenset()
+
+
+@dataclass(frozen=True)
+class _Targets:
+    """What is live where each kind of jump lands."""
+
+    on_break: Live
+    on_continue: Live
+    on_return: Live
+    on_raise: Live
+
+
+class Liveness:
+    def __init__(self, body: list[Node], scope: Scope) -> None:
+        self.scope = scope
+        self.after: dict[Node, Live] = {}
+        """For a statement, what is live once it has run; for a jump, where it lands."""
+        self.in_body: dict[Node, Live] = {}
+        """For a loop, what is live as a trip starts."""
+        self.in_else: dict[Node, Live] = {}
+        """For a loop or an `if`, what is live once a test has failed."""
+        self._steps: dict[Node, tuple[Live, Live]] = {}
+        # A closure may be called at any later time, so what it can read never dies.
+        whole = scope.whole
+        always = frozenset(scope.locals if whole.introspects else whole.captures) | scope.free
+        # Each pass pushes liveness once more round every loop at once, so depth costs passes and not powers.
+        self._changed = True
+        while self._changed:
+            self._changed = False
+            self._block(body, always, _Targets(NOTHING, NOTHING, always, always))
+
+    def _block(self, body: list[Node], live: Live, to: _Targets) -> Live:
+        for node in reversed(body):
+            self.after[node] = live = live | to.on_raise
+            live = getattr(self, "_" + type(node).__name__, self._simple)(node, live, to)
+        return live | to.on_raise
+
+    def _through(self, node: Node, live: Live) -> Live:
+        """What is live before an expression, a target or a simple statement."""
+        if node not in self._steps:
+            usage = self.scope.usage(node)
+            if isinstance(node, gast.expr):
+                kills = surely_bound_by(node) if usage.writes else set()
+                kills |= targets_of(node) & usage.writes
+            else:
+                kills = surely_bound_by_statement(node, usage.writes)
+            self._steps[node] = frozenset(kills), frozenset(usage.reads)
+        killed, read = self._steps[node]
+        return live - killed | read
+
+    def _simple(self, node: Node, live: Live, to: _Targets) -> Live:
+        return self._through(node, live)
+
+    def _jump(self, node: Node, target: Live) -> Live:
+        self.after[node] = target
+        return self._through(node, target)
+
+    def _Break(self, node: Node, live: Live, to: _Targets) -> Live:
+        return self._jump(node, to.on_break)
+
+    def _Continue(self, node: Node, live: Live, to: _Targets) -> Live:
+        return self._jump(node, to.on_continue)
+
+    def _Return(self, node: Node, live: Live, to: _Targets) -> Live:
+        return self._jump(node, to.on_return)
+
+    def _Raise(self, node: Node, live: Live, to: _Targets) -> Live:
+        return self._jump(node, to.on_raise)
+
+    def _If(self, node: Node, live: Live, to: _Targets) -> Live:
+        chain, orelse = b.clauses(node)
+        rest = self._block(orelse, live, to)
+        for clause in reversed(chain):
+            self.after[clause], self.in_else[clause] = live, rest
+            rest = self._through(clause.test, rest | self._block(clause.body, live, to))
+        return rest
+
+    def _loop(self, node: Node, live: Live, to: _Targets) -> Live:
+        test = getattr(node, "test", None)
+        self.in_else[node] = done = self._block(node.orelse, live, to)
+        if isinstance(test, gast.Constant) and test.value:
+            done = NOTHING
+
+        def head() -> Live:
+            either = self.in_body.get(node, NOTHING) | done
+            return self._through(test, either) if test else either
+
+        trip = self._block(node.body, head(), replace(to, on_break=live, on_continue=head()))
+        trip = trip if test else self._through(node.target, trip) | to.on_raise
+        self._changed |= trip != self.in_body.get(node)
+        self.in_body[node] = trip
+        return head() if test else self._through(node.iter, head())
+
+    _For = _While = _loop
+
+    def _Try(self, node: Node, live: Live, to: _Targets) -> Live:
+        if node.finalbody:
+            # One pass for all the ways in: what the clause reads is added to wherever each was going.
+            ways = (live, to.on_break, to.on_continue, to.on_return, to.on_raise)
+            self._block(node.finalbody, NOTHING.union(*ways), to)
+            usage = self.scope.usage(*node.finalbody)
+            extra = frozenset(usage.reads).union(*(ways if usage.jumps else ()))
+            live, *targets = (way | extra for way in ways)
+            to = _Targets(*targets)
+        caught = to.on_raise
+        for handler in node.handlers:
+            entry = self._block(handler.body, live, to) - targets_of(handler.name)
+            caught |= entry | (self._through(handler.type, NOTHING) if handler.type else NOTHING)
+        return self._block(node.body, self._block(node.orelse, live, to), replace(to, on_raise=caught))
+
+    _TryStar = _Try
+
+    def _With(self, node: Node, live: Live, to: _Targets) -> Live:
+        # The manager may swallow an exception from any point of the body.
+        item = node.items[0]
+        live = self._block(node.body, live, replace(to, on_raise=to.on_raise | live))
+        return self._through(item.context_expr, self._through(item.optional_vars, live) if item.optional_vars else live)
+
+
+def surely_bound_by_statement(node: Node, writes: set[str]) -> set[str]:
+    """The variables that a simple statement binds on every path through it."""
+    if isinstance(node, (gast.Import, gast.ImportFrom)):
+        return writes
+    if isinstance(node, b.SCOPES):
+        return {node.name}
+    if isinstance(node, gast.Assert) or getattr(node, "value", None) is None:
+        return set()
+    targets = getattr(node, "targets", None) or [getattr(node, "target", None) or getattr(node, "name", None)]
+    found = set().union(*map(targets_of, targets))
+    return found if found == writes else found | surely_bound_by(node.value)

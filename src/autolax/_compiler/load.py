@@ -1,0 +1,154 @@
+"""From a function to its rewritten code, under the user's own file name and lines."""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import builtins
+import re
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import gast
+
+from autolax._compiler import build as b
+from autolax._compiler.build import Names, Node
+from autolax._compiler.desugar import Desugar
+from autolax._compiler.expressions import Context
+from autolax._compiler.rewrite import Rewrite
+from autolax._compiler.scopes import Scope
+from autolax._compiler.source import find_definition
+
+BLOCK = ".<block>"
+"""Ends the qualified name of each generated block."""
+_MISSING = object()
+_DEEPEST = 20_000
+_deep = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    code: types.CodeType
+    runtime: str
+    """The free variable that must hold the runtime."""
+
+
+def rewritten_tree(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> tuple[Node, Names, str | None]:
+    """The rewritten `gast` tree of `fn`, its generated names, and its class.
+
+    `is_fixed` tells the globals that the runtime need not see, such as library modules.
+    """
+    try:
+        return _rewrite(fn, is_fixed)
+    except RecursionError:
+        with _room_to_recurse():
+            return _rewrite(fn, is_fixed)
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    """A long `elif` chain is a tree as deep as it is long."""
+    with _deep:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _DEEPEST))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def _rewrite(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> tuple[Node, Names, str | None]:
+    definition = find_definition(fn.__code__, fn.__globals__)
+    node = gast.ast_to_gast(definition.node)
+    variables, mentioned = _names_in(fn.__code__)
+    names = Names(mentioned | variables)
+    if isinstance(node, gast.Lambda):
+        args, node = node.args, b.placed(b.define("lambda_", [], [b.placed(gast.Return(node.body), node.body)]), node)
+        node.args = args
+    node.decorator_list = []
+    if isinstance(node, gast.AsyncFunctionDef):
+        return node, names, definition.class_name
+
+    def fixed(path: str) -> bool:
+        first, *rest = path.split(".")
+        value = fn.__globals__.get(first, getattr(builtins, first, _MISSING))
+        if first in fn.__code__.co_freevars or value is _MISSING:
+            return False
+        return is_fixed(value) and (not rest or isinstance(value, types.ModuleType))
+
+    inline: set[str] = set()
+    Desugar(names, variables | fn.__globals__.keys(), inline).function(node)
+    Rewrite(Context(names, inline, fixed), node, Scope(node, inline), {"__class__"}, definition.class_name)
+    return node, names, definition.class_name
+
+
+def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
+    """The variables of this code and the code inside it, and the other names that they use."""
+    variables, others = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}, set(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            more_variables, more_others = _names_in(inner)
+            variables |= more_variables
+            others |= more_others
+    return variables, others
+
+
+def source_of(tree: Node) -> str:
+    with _room_to_recurse():
+        return ast.unparse(ast.fix_missing_locations(gast.gast_to_ast(tree)))
+
+
+def compile_function(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> Rewritten:
+    node, names, class_name = rewritten_tree(fn, is_fixed)
+    original = fn.__code__
+    # The function object supplies these, so they are not evaluated again.
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    node.returns, node.type_params = None, []
+    for param in b.parameters_of(node):
+        param.annotation = None
+    # The wrappers are never run. They give the code the free variables and private names that it had.
+    inner = gast.ClassDef(class_name, [], [], [node], [], []) if class_name else node
+    declared = [] if inner.name in original.co_freevars else [gast.Global([inner.name])]
+    wrapper = b.define(names.fresh("wrapper"), [*original.co_freevars, names.runtime], [*declared, inner])
+    module = gast.Module([b.placed(wrapper, node)], [])
+    flags = original.co_flags & __future__.annotations.compiler_flag
+    try:
+        code = _compile(module, original.co_filename, flags)
+    except RecursionError:
+        with _room_to_recurse():
+            code = _compile(module, original.co_filename, flags)
+    for _ in range(3 if class_name else 2):
+        code = next(c for c in code.co_consts if isinstance(c, types.CodeType))
+    code = _renamed(code, code.co_qualname, original, names.generated, original.co_name)
+    return Rewritten(code, names.runtime)
+
+
+def _compile(module: Node, filename: str, flags: int) -> types.CodeType:
+    tree = ast.fix_missing_locations(gast.gast_to_ast(module))
+    return compile(tree, filename, "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
+
+
+def _renamed(
+    code: types.CodeType, prefix: str, original: types.CodeType, generated: set[str], owner: str
+) -> types.CodeType:
+    """Give blocks the name of their function, and everything else the qualified name that it had."""
+    is_block = code.co_name in generated
+    path = code.co_qualname.removeprefix(prefix)
+    path = re.sub(r"\.<locals>\.(\w+)", lambda part: "" if part[1] in generated else part[0], path)
+    qualname = original.co_qualname + path if code.co_qualname.startswith(prefix) else code.co_qualname
+    name = owner if is_block or code.co_qualname == prefix else code.co_name
+
+    def constant(value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            return _renamed(value, prefix, original, generated, name)
+        # A class body holds its own qualified name as a constant.
+        return qualname if type(value) is str and value == code.co_qualname and ".<locals>." in value else value
+
+    constants = tuple(map(constant, code.co_consts))
+    return code.replace(co_consts=constants, co_name=name, co_qualname=qualname + BLOCK * is_block)

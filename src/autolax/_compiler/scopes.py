@@ -1,0 +1,175 @@
+"""Which names a function binds, reads and shares with the functions inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import gast
+
+from autolax._compiler import build as b
+from autolax._compiler.build import Node
+
+_READS_EVERY_VARIABLE = {"locals": 0, "vars": 0, "dir": 0, "eval": 1, "exec": 1}
+
+
+@dataclass
+class Usage:
+    """What a piece of code does to names, not counting the bodies of functions that run later."""
+
+    reads: set[str] = field(default_factory=set)
+    writes: set[str] = field(default_factory=set)
+    deletes: set[str] = field(default_factory=set)
+    captures: set[str] = field(default_factory=set)
+    jumps: set[type] = field(default_factory=set)
+    """The kinds of jump that can leave it."""
+    suspends: bool = False
+    introspects: bool = False
+
+    def add(self, other: Usage) -> None:
+        self.reads |= other.reads
+        self.writes |= other.writes
+        self.deletes |= other.deletes
+        self.captures |= other.captures
+        self.jumps |= other.jumps
+        self.suspends |= other.suspends
+        self.introspects |= other.introspects
+
+
+def reads_every_variable(node: Node) -> bool:
+    """Whether this call looks at the frame that it is made in, as `locals()` does."""
+    name = getattr(node.func, "id", "")
+    return _READS_EVERY_VARIABLE.get(name) == len(node.args) and not node.keywords
+
+
+class Scope:
+    """The names of one function. `inline` names the inner functions that run only where they are named."""
+
+    def __init__(self, node: Node, inline: set[str]) -> None:
+        self.inline = inline
+        self.inner: dict[Node, Scope] = {}
+        self.globals: set[str] = set()
+        self.nonlocals: set[str] = set()
+        self._helpers: dict[str, Scope] = {}
+        self._known: dict[Node, Usage] = {}
+        self.params = [] if isinstance(node, gast.ClassDef) else [p.id for p in b.parameters_of(node)]
+        self.whole = self.usage(*(node.body if isinstance(node.body, list) else [node.body]))
+        self.locals = (self.whole.writes | set(self.params)) - self.globals - self.nonlocals
+        # A class body falls back on the enclosing function for any name, and hides none from its methods.
+        hidden = set() if isinstance(node, gast.ClassDef) else self.locals | self.globals
+        self.free = (self.whole.reads | self.whole.captures | self.nonlocals) - hidden
+        self.free_captures = self.whole.captures - hidden
+        self.free_writes: set[str] = self.nonlocals.union(*(s.free_writes for s in self.inner.values())) - hidden
+
+    def usage(self, *nodes: Node) -> Usage:
+        total = Usage()
+        for node in nodes:
+            if isinstance(node, gast.stmt):
+                if node not in self._known:
+                    self._known[node] = Usage()
+                    self._visit(node, self._known[node])
+                total.add(self._known[node])
+            else:
+                self._visit(node, total)
+        return total
+
+    def may_write(self, nodes: Iterable[Node]) -> set[str]:
+        """The variables that this code, or a function defined in it, may bind."""
+        usage = self.usage(*nodes)
+        shared = {name for scope in self.inner.values() for name in scope.free_writes} & usage.captures
+        return (usage.writes | shared) - self.globals
+
+    def _visit(self, node: Node, usage: Usage) -> None:
+        kind = type(node)
+        if kind is gast.Name:
+            return self._name(node, usage)
+        if kind is gast.Constant:
+            return None
+        if isinstance(node, b.SCOPES):
+            self._scope(node, usage)
+            parts = b.header_of(node)
+        elif kind is gast.If:
+            chain, orelse = b.clauses(node)
+            parts = [part for clause in chain for part in (clause.test, *clause.body)] + orelse
+        elif kind is gast.For or kind is gast.While:
+            body = self.usage(*node.body)
+            body.jumps -= {gast.Break, gast.Continue}
+            usage.add(body)
+            parts = ([node.test] if kind is gast.While else [node.target, node.iter]) + node.orelse
+        else:
+            self._other(node, usage)
+            parts = [p for p in b.children(node) if p is not getattr(node, "annotation", None)]
+        for part in parts:
+            if isinstance(part, gast.stmt):
+                usage.add(self._known.get(part) or self.usage(part))
+            else:
+                self._visit(part, usage)
+        return None
+
+    def _name(self, node: Node, usage: Usage) -> None:
+        context = type(node.ctx)
+        if context is not gast.Store:
+            usage.reads.add(node.id)
+        if context is not gast.Load:
+            usage.writes.add(node.id)
+        if context is gast.Del:
+            usage.deletes.add(node.id)
+        if node.id in self._helpers:
+            usage.reads |= self._helpers[node.id].free
+
+    def _scope(self, node: Node, usage: Usage) -> None:
+        if node not in self.inner:
+            self.inner[node] = Scope(node, self.inline)
+        scope, name = self.inner[node], getattr(node, "name", None)
+        usage.writes |= {name} if name else set()
+        if name in self.inline:
+            self._helpers[name] = scope
+            usage.writes |= scope.free_writes
+            usage.captures |= scope.free_captures
+        else:
+            usage.captures |= scope.free
+
+    def _other(self, node: Node, usage: Usage) -> None:
+        kind = type(node)
+        if kind in (gast.Return, gast.Break, gast.Continue):
+            usage.jumps.add(kind)
+        elif kind in (gast.Yield, gast.YieldFrom, gast.Await):
+            usage.suspends = True
+        elif kind is gast.Call:
+            usage.introspects |= reads_every_variable(node)
+        elif kind is gast.AugAssign and type(node.target) is gast.Name:
+            usage.reads.add(node.target.id)
+        elif kind is gast.Global:
+            self.globals.update(node.names)
+        elif kind is gast.Nonlocal:
+            self.nonlocals.update(node.names)
+        elif kind is gast.alias:
+            usage.writes.add(node.asname or node.name.partition(".")[0])
+        elif kind is gast.ExceptHandler and node.name:
+            usage.deletes.add(node.name.id)
+
+
+def surely_bound_by(expression: Node) -> set[str]:
+    """The targets of the `:=` that no short circuit in `expression` can skip."""
+    kind = type(expression)
+    if kind is gast.Name or kind is gast.Constant or kind is gast.Lambda:
+        return set()
+    if kind is gast.BoolOp:
+        parts = expression.values[:1]
+    elif kind is gast.IfExp:
+        parts = [expression.test]
+    elif kind is gast.Compare:
+        parts = [expression.left, expression.comparators[0]]
+    else:
+        parts = b.children(expression)
+    found = {expression.target.id} if kind is gast.NamedExpr else set()
+    return found.union(*map(surely_bound_by, parts))
+
+
+def targets_of(node: Node) -> set[str]:
+    """The variables that an assignment to `node` binds."""
+    if isinstance(node, (gast.Tuple, gast.List)):
+        return set().union(*map(targets_of, node.elts))
+    if isinstance(node, gast.Starred):
+        return targets_of(node.value)
+    return {node.id} if isinstance(node, gast.Name) else set()
