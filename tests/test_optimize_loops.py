@@ -226,6 +226,13 @@ def test_chunks_and_their_remainder_agree_in_64_bits(name, monkeypatch):
         assert_agree(LOOPS[name][0], xs=XS.astype(float))
 
 
+def test_a_long_maximum_keeps_its_nan():
+    def top(o, xs):
+        return o.loop(lambda i, top: jnp.maximum(top, xs[i]), zeros(), trips=len(xs))
+
+    assert np.isnan(assert_agree(top, xs=zeros(100_000).at[777].set(jnp.nan))[0])
+
+
 def test_second_derivatives_agree():
     assert_agree(guarded_sum_and_count, lambda f: jax.hessian(lambda xs: f(xs)[0]))
 

@@ -8,6 +8,7 @@ from itertools import chain
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._lower.conditional import conditional
@@ -19,7 +20,7 @@ from autolax._optimize.simplify import STORE, simplify
 
 #: The most that running every arm and selecting may cost. On a CPU a branch costs next to nothing; an
 #: accelerator has to send the condition to the host.
-_SELECT_LIMIT = {"cpu": 32}
+_CPU_SELECT_LIMIT = 32
 _ACCELERATOR_SELECT_LIMIT = 20_000
 
 
@@ -43,19 +44,20 @@ def switch(
     differing = [column for column in zip(*parts, strict=True) if len(set(column)) > 1]
     common = shared(parts)
     waste = total_cost(walk(chain(*parts), common)) + sum(column[0].size for column in differing)
-    stores = [sum(node.op == STORE for node in walk(arm)) for arm in whole]
+    storing = sum(any(node.op == STORE for node in walk(arm)) for arm in whole)
 
-    # XLA moves a selected value into the store that takes it. With two stores, the second would then
-    # read the array as it was before the first, and that takes a copy.
-    if waste <= _SELECT_LIMIT.get(jax.default_backend(), _ACCELERATOR_SELECT_LIMIT) and max(stores) <= 1:
+    # XLA moves a select into the store that takes its value. If that is not the only store, it may
+    # then need the array as it was, and copy it. A cond is a fence against that, and free on a CPU.
+    on_cpu = jax.default_backend() == "cpu"
+    if waste <= (_CPU_SELECT_LIMIT if on_cpu else _ACCELERATOR_SELECT_LIMIT) and not (on_cpu and storing):
         chooser = graph.closed_over(index)
         parts = speculate(graph, chooser, parts)
-        if _leave_to_llvm(differing):
+        if on_cpu and _leave_to_llvm(differing):
             merged = _branch(graph, index, parts, set(walk(chain(*parts))))
         else:
             merged = select(graph, chooser, parts)
         outs, became = finish(merged), "select"
-    elif sum(map(bool, stores)) > 1:  # XLA updates an array in place in one arm, but not in two.
+    elif storing > 1:  # XLA updates an array in place in one arm, but not in two.
         outs, became = finish(_branch(graph, index, parts, common)), "cond"
     else:
         outs, became = _branch(graph, index, whole, set()), "cond"
@@ -65,7 +67,7 @@ def switch(
 
 def _leave_to_llvm(columns: Sequence[Sequence[Node]]) -> bool:
     """Is a `cond` between finished values faster than a select? LLVM then picks a jump or a move."""
-    if jax.default_backend() != "cpu" or any(column[0].aval.shape for column in columns):
+    if any(column[0].aval.shape for column in columns):
         return False
     floats = sum(jnp.issubdtype(column[0].aval.dtype, jnp.floating) for column in columns)
     return floats >= (1 if jax.__version_info__ >= (0, 12) else 2)
@@ -83,7 +85,14 @@ def _branch(graph: Graph, index: jax.Array, arms: Arms, ahead: set[Node]) -> lis
             convert(x, node.aval.dtype, False) for x, node in zip(evaluate(nodes, env), nodes, strict=True)
         ]
 
-    outs = conditional(index, [functools.partial(arm, k) for k in range(len(arms))]) if columns else []
+    # JAX 0.10 copies an array that one arm passes through if an earlier arm replaces it.
+    passed = [
+        sum(c[k].size for c in columns if c[k].eqn is None and c[k].size > 64) for k in range(len(arms))
+    ]
+    order = sorted(range(len(arms)), key=lambda k: -passed[k])
+    if order != sorted(order):
+        index = ~index if index.dtype == bool else jnp.asarray(np.argsort(order), index.dtype)[index]
+    outs = conditional(index, [functools.partial(arm, k) for k in order]) if columns else []
     merged = dict(zip(columns, outs, strict=True))
     values = ((column[0], merged.get(column, env.get(column[0]))) for column in zip(*arms, strict=True))
     return [node if value is None else graph.closed_over(value) for node, value in values]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -97,18 +98,19 @@ def _fold(graph: Graph, var: Node, out: Node) -> Reduction | None:
     def fold(value: Any, terms: Any) -> Any:
         return pair(value, many(terms, (0,)))
 
+    def extreme(value: Any, terms: Any) -> Any:
+        # On long inputs the `reduce_max` of JAX 0.10 loses NaN.
+        return jnp.where(jnp.isnan(terms).any(0), jnp.nan, fold(value, terms))
+
+    def one_by_one(value: Any, terms: Any) -> Any:
+        return lax.scan(lambda a, b: (pair(a, b), None), value, terms)[0]
+
+    combine: Any = fold
     if op in ("max", "min") and jnp.issubdtype(var.aval.dtype, jnp.floating):
-        fold = _with_derivative_of(
-            lambda value, terms: lax.scan(lambda a, b: (pair(a, b), None), value, terms)[0], fold
-        )
-    return Reduction([var], [_term(graph, op, var, out)], lambda values, terms: [fold(*values, *terms)])
-
-
-def _with_derivative_of(exact: Callable[..., Any], fast: Callable[..., Any]) -> Any:
-    """`reduce_max` shares the derivative among ties in its own way, which is not the loop's."""
-    wrapped = jax.custom_jvp(fast)
-    wrapped.defjvp(functools.partial(jax.jvp, exact))
-    return wrapped
+        # `reduce_max` shares the derivative among ties in its own way, which is not the loop's.
+        combine = jax.custom_jvp(extreme)
+        combine.defjvp(functools.partial(jax.jvp, one_by_one))
+    return Reduction([var], [_term(graph, op, var, out)], lambda values, terms: [combine(*values, *terms)])
 
 
 def _histogram(graph: Graph, var: Node, out: Node) -> Reduction | None:
@@ -169,27 +171,29 @@ def _winner(var: Node, steps: dict[Node, Node]) -> Reduction | None:
 
     def combine(carried: list[Any], stacked: list[Any]) -> list[Any]:
         by_term = dict(zip(terms, stacked, strict=True))
-        entered = jnp.ones(len(stacked[0]), bool)
+        entered = jnp.ones(len(stacked[0]), bool) if key is None else by_term[key] == by_term[key]  # Not NaN.
         for mask in masks:
             entered &= by_term[mask] == tests[mask]
-        if key is None:
-            trip = _last(entered)
-        else:
-            entered &= by_term[key] == by_term[key]  # NaN never wins.
-            keys = jnp.where(entered, by_term[key], jnp.array(_identity(op, key.aval.dtype), key.aval.dtype))
-            find = jnp.argmax if op == "max" else jnp.argmin
-            if strict and len(values) == 1:  # Where the winner is does not matter, and is slow to find.
-                top = _with_derivative_of(
-                    lambda keys: keys[find(keys)], lambda keys: _FOLDS[op][1](keys, (0,))
-                )(keys)
-                return [lax.select((lax.gt if op == "max" else lax.lt)(top, carried[0]), top, carried[0])]
-            trip = find(keys) if strict else len(keys) - 1 - find(keys[::-1])
-            trip = trip if strict else jnp.where(entered[trip], trip, _last(entered))
+        trip = jnp.where(entered, jnp.arange(len(entered)), 0).max()
+        if key is not None:
+            worst = jnp.array(_identity(op, key.aval.dtype), key.aval.dtype)
+            keys = jnp.where(entered, by_term[key], worst)
+            if strict:
+                trip, by_term[key] = _first_extreme(keys, op, worst)
+            else:  # Among keys that are all `worst`, the last might not have entered.
+                last = len(keys) - 1 - _first_extreme(keys[::-1], op, worst)[0]
+                trip = jnp.where(entered[last], last, trip)
         won = {term: lax.dynamic_index_in_dim(value, trip, keepdims=False) for term, value in by_term.items()}
         return evaluate([steps[other] for other in values], won | dict(zip(values, carried, strict=True)))
 
     return Reduction(list(values), terms, combine)
 
 
-def _last(flags: Any) -> Any:
-    return jnp.where(flags, jnp.arange(len(flags)), 0).max()
+def _first_extreme(keys: Any, op: str, worst: Any) -> tuple[Any, Any]:
+    """`argmax`, and the keys padded. It takes two steps because on a CPU it is far slower than `max`."""
+    find, root = jnp.argmax if op == "max" else jnp.argmin, math.isqrt(len(keys))
+    width = next((n for n in range(root, root // 16, -1) if len(keys) % n == 0), root)  # Padding is slow too.
+    keys = lax.pad(keys, worst, [(0, -len(keys) % width, 0)])
+    rows = lax.stop_gradient(keys).reshape(-1, width)
+    row = find(_FOLDS[op][1](rows, (1,)))
+    return row * width + find(rows[row]), keys

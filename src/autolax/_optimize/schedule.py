@@ -18,7 +18,7 @@ from autolax._optimize.reductions import Reduction
 from autolax._optimize.tiles import swept_by
 
 #: The most that the batched values of one chunk of trips may take, in bytes.
-CHUNK_BYTES = 32 << 20
+CHUNK_BYTES = 64 << 20
 #: Fewer trips than this in a chunk are not worth batching.
 _FEWEST = 4
 
