@@ -31,10 +31,13 @@ class _Place:
 
 
 class Generator:
-    """Every decision is `below(n)`, and 0 is the simplest choice, so that Hypothesis can shrink it."""
+    """Every decision is `below(n)`, and 0 is the simplest choice, so that Hypothesis can shrink it.
 
-    def __init__(self, below: Callable[[int], int]) -> None:
-        self.below = below
+    `group` marks the decisions of one statement, which lets it put an inner statement in an outer's place.
+    """
+
+    def __init__(self, below: Callable[[int], int], group: Callable[[Callable[[], str]], str]) -> None:
+        self.below, self.group = below, group
         self.fresh = itertools.count(1)
         self.calls: list[str] = []  # Templates that call the functions defined so far.
 
@@ -79,9 +82,9 @@ class Generator:
         return _define(name, ["i0", *used], body)
 
     def block(self, place: _Place, more: int = 30) -> str:
-        lines = [self.rule("statement", place)]
-        while len(lines) < 5 and self.chance(more):
-            lines.append(self.rule("statement", place))
+        lines: list[str] = []
+        while not lines or (len(lines) < 5 and self.chance(more)):
+            lines.append(self.group(lambda: self.rule("statement", place)))
         return "\n".join(lines)
 
     def rule(self, name: str, place: _Place) -> str:
@@ -102,7 +105,7 @@ class Generator:
                 return self.fill(self.pick([*jumps, "raise $error"]), place)
             case "j":
                 return [each for each in place.names if each[0] == "j"][-1]
-            case "statement" if place.depth and self.chance(25 if place.in_loop else 8):
+            case "statement" if self.chance(25 if place.in_loop else 8 if place.depth else 3):
                 return self.fill("if $cond:\n    $jump", place)
             case "int" if self.calls and not place.nesting and self.chance(12):
                 return self.fill(self.pick(self.calls), replace(place, nesting=1))

@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import linecache
+import operator
 import random
 import weakref
 from collections.abc import Callable
@@ -34,7 +35,7 @@ class Program:
     @classmethod
     def from_seed(cls, seed: int) -> "Program":
         """One program with no Hypothesis run around it, for campaigns that are split or resumed."""
-        return cls(Generator(random.Random(seed).randrange).program(), seed)
+        return cls(Generator(random.Random(seed).randrange, operator.call).program(), seed)
 
     def load(self) -> Callable[..., Any]:
         """The undecorated function, in a fresh module."""
@@ -101,4 +102,11 @@ def programs(draw: st.DrawFn) -> Program:
     def test_converter(program):
         program.check("vmap")
     """
-    return Program(Generator(lambda n: draw(st.integers(0, n - 1))).program(), draw(st.integers(0, 255)))
+    generator = Generator(lambda n: draw(st.integers(0, n - 1)), lambda make: draw(_group(make)))
+    return Program(generator.program(), draw(st.integers(0, 255)))
+
+
+@st.composite
+def _group(draw: st.DrawFn, make: Callable[[], str]) -> str:
+    draw(st.none())  # Hypothesis warns of a composite that never draws for itself.
+    return make()
