@@ -106,7 +106,8 @@ def is_plain(jaxpr: Any, *operands: Any) -> bool:
     for inner in pending:
         avals.update(var.aval for var in inner.invars)
         for eqn in inner.eqns:
-            if eqn.primitive.name == "scan" and not isinstance(eqn.params["length"], int):
+            # `rng_uniform` declares no effect, yet two calls of it differ.
+            if eqn.primitive.name == "rng_uniform" or not isinstance(eqn.params.get("length", 0), int):
                 return False
             avals.update(var.aval for var in eqn.outvars)
             pending += jaxprs_in_params(eqn.params)

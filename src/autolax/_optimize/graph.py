@@ -85,9 +85,9 @@ class Graph:
 
     def constant(self, value: Any, dtype: Any) -> Node:
         array = np.asarray(value, dtype)
-        line = (0, int(array)) if array.shape == () and array.dtype.kind in "biu" else None
-        node = Node(jax.core.ShapedArray(array.shape, dtype), value=array, literal=True, line=line)
-        return self.unique((array.dtype, array.shape, array.tobytes()), node)
+        line = (0, int(array)) if array.dtype.kind in "biu" else None
+        node = Node(jax.core.ShapedArray((), dtype), value=array, literal=True, line=line)
+        return self.unique((array.dtype, array.tobytes()), node)
 
     def closed_over(self, value: Any) -> Node:
         return self.unique(id(value), Node(jax.typeof(value), value=value))
@@ -102,8 +102,7 @@ class Graph:
             isinstance(s, jax.sharding.Sharding) for s in (*params["in_shardings"], *params["out_shardings"])
         ):
             return self.inline(params["jaxpr"], args)
-        # rng_uniform has no effect to its name, yet two calls differ.
-        key = (eqn.primitive, *args, *params.items()) if name != "rng_uniform" else object()
+        key = (eqn.primitive, *args, *params.items())
         if key not in self._made:
             inputs = frozenset[Node]().union(*(arg.inputs for arg in args))
             nodes = [Node(var.aval, eqn, tuple(args), inputs=inputs) for var in eqn.outvars]
@@ -121,7 +120,10 @@ class Graph:
 
         def read(atom: Any) -> Node:
             aval = atom.aval
-            return self.constant(atom.val, aval.dtype) if isinstance(atom, Literal) else env[atom]
+            if not isinstance(atom, Literal):
+                return env[atom]
+            number = not aval.shape and isinstance(aval.dtype, np.dtype)
+            return self.constant(atom.val, aval.dtype) if number else self.closed_over(atom.val)
 
         for eqn in jaxpr.eqns:
             env.update(zip(eqn.outvars, self.apply(eqn, [read(atom) for atom in eqn.invars]), strict=True))
