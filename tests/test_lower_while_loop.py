@@ -246,3 +246,19 @@ def test_each_body_is_traced_once_however_deep():
 
     jax.make_jaxpr(lambda x: nest(8, x))(jnp.float32(1))
     assert len(traces) == 9
+
+
+def test_residual_that_reaches_zero_puts_no_nan_in_the_gradient():
+    def root(loop, a):
+        def trip(x, error):
+            new = jnp.where(error < 1e-3, 1.0, 0.9) * (a / x - x) / 2 + x
+            return [new, jnp.sqrt((new - x) ** 2)]
+
+        return loop(lambda x, error: error > 0, trip, [a, a])
+
+    def twice(a):
+        trip = lambda i, x, error: [i + 1, *root(staged, x)]
+        return staged(lambda i, *_: i < 2, trip, [0, a, a])[1]
+
+    close(grad(lambda a: jit(lambda a: root(staged, a))(a)[0])(jnp.float32(4)), 0.25)
+    close(grad(twice)(jnp.float32(16)), 1 / 32)

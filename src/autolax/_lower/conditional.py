@@ -17,13 +17,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Jaxpr, Var
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, Var
 from jax.interpreters import ad
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from autolax._lower.devices import localise
-from autolax._lower.jaxprs import Arrays, either, perturbed, pick, primitive, put, restrict, run, trace
-from autolax._lower.lanes import Lanes, axes, borrow, per_lane
-from autolax._lower.types import filler
+from autolax._lower.jaxprs import Arrays, either, inputs_of, out_types, perturbed, pick, put, run, trace
+from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
+from autolax._lower.primitives import primitive, transpose
+from autolax._lower.seal import sealed
+from autolax._lower.types import cast, filler, join
 
 Arm = Callable[[], Arrays]
 Owners = tuple[int | None, ...]
@@ -35,14 +39,21 @@ def conditional(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
     """The outputs of `arms[index]`. `index` is an int32 scalar in range, or a bool if there are two arms."""
     traced = [localise(index, *trace(arm)) for arm in arms]
     arms = [partial(run, jaxpr, *consts) for jaxpr, consts in traced]
-    # An operand shaped like an output costs no more to copy than the output does to select.
-    shapes = {var.aval.shape for var in traced[0][0].outvars}
-    sizes = [x.size for _, consts in traced for x in consts if x.shape not in shapes]
-    large = any(not isinstance(size, int) or size >= _LARGE for size in sizes)
+    large = any(_is_large(jaxpr, var) for jaxpr, _ in traced for var in jaxpr.invars)
     # An idle lane would repeat the effects of the lane that it borrows from.
     if large and not any(jaxpr.effects for jaxpr, _ in traced):
-        return _bind(index, arms)
+        return _branch(index, arms)
     return _switch(index, arms)
+
+
+def _is_large(arm: Jaxpr, operand: Any) -> bool:
+    """Would a copy for each lane cost much more than the select of the outputs does anyway?"""
+    if not isinstance(operand.aval, ShapedArray) or (
+        isinstance(operand.aval.size, int) and operand.aval.size < _LARGE
+    ):
+        return False
+    multiplied = any(eqn.primitive.name == "dot_general" and operand in eqn.invars for eqn in arm.eqns)
+    return multiplied or all(operand.aval.shape != out.shape for out in out_types(arm))
 
 
 def _switch(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
@@ -50,18 +61,17 @@ def _switch(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
     return outs
 
 
-def _bind(index: jax.Array, arms: Sequence[Arm], owners: Owners | None = None) -> Arrays:
+def _branch(index: jax.Array, arms: Sequence[Arm], owners: Owners | None = None) -> Arrays:
     traced = [trace(arm) for arm in arms]
     operands = {id(x): x for _, consts in traced for x in consts}
 
-    def widen(jaxpr: Jaxpr, consts: Arrays) -> Jaxpr:
+    def widen(jaxpr: Jaxpr, consts: Arrays) -> Any:
         own = dict(zip(map(id, consts), jaxpr.invars, strict=True))
         return jaxpr.replace(invars=[own.get(key) or Var(jax.typeof(x)) for key, x in operands.items()])
 
     jaxprs = tuple(widen(*each) for each in traced)
     owners = owners or (None,) * len(jaxprs[0].outvars)
-    outs: Arrays = _conditional_p.bind(index, *operands.values(), arms=jaxprs, owners=owners)
-    return outs
+    return _bind(index, *operands.values(), arms=jaxprs, owners=owners)
 
 
 def _apply(index: jax.Array, *operands: jax.Array, arms: tuple[Jaxpr, ...], owners: Owners) -> Arrays:
@@ -69,14 +79,14 @@ def _apply(index: jax.Array, *operands: jax.Array, arms: tuple[Jaxpr, ...], owne
 
 
 def _types(*_: Any, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
-    return [var.aval for var in arms[0].outvars], {effect for arm in arms for effect in arm.effects}
+    return out_types(arms[0]), {effect for arm in arms for effect in arm.effects}
 
 
 def _jvp(primals: Any, tangents: Any, *, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
     """One branch for the outputs and each arm's residuals, and a linear one for the tangents."""
     index, *operands = primals
     moving = tuple(type(x) is not ad.Zero for x in tangents[1:])
-    moved = either(*(perturbed(arm, operands, moving) for arm in arms))
+    moved = either(*(perturbed(arm, moving) for arm in arms))
     count, linears = len(owners), []
 
     def linearize(arm: Jaxpr, *operands: jax.Array) -> Arrays:
@@ -96,7 +106,7 @@ def _jvp(primals: Any, tangents: Any, *, arms: tuple[Jaxpr, ...], owners: Owners
         return [*outs, *pick((x is None for x in sources), residuals)]
 
     forwards = [trace(partial(linearize, arm), *operands) for arm in arms]
-    saved = [(i, var.aval) for i, (jaxpr, _) in enumerate(forwards) for var in jaxpr.outvars[count:]]
+    saved = [(i, of) for i, (jaxpr, _) in enumerate(forwards) for of in out_types(jaxpr)[count:]]
     savers = tuple(i for i, _ in saved)
 
     def forward(i: int) -> Arrays:
@@ -109,49 +119,65 @@ def _jvp(primals: Any, tangents: Any, *, arms: tuple[Jaxpr, ...], owners: Owners
         residuals = put((x is None for x in sources), sources, pick((s == i for s in savers), outs[count:]))
         return run(jaxpr, *residuals, *pick(moving, tangents[1:]))
 
-    outs = _bind(index, [partial(forward, i) for i in range(len(arms))], owners + savers)
-    pushed = _bind(index, [partial(linear, i) for i in range(len(arms))], tuple(pick(moved, owners)))
+    outs = _branch(index, [partial(forward, i) for i in range(len(arms))], owners + savers)
+    pushed = _branch(index, [partial(linear, i) for i in range(len(arms))], tuple(pick(moved, owners)))
     return outs[:count], put(moved, [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in outs[:count]], pushed)
 
 
 def _transpose(cotangents: Any, index: Any, *operands: Any, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
-    linear = [ad.is_undefined_primal(x) for x in operands]
-    live = [type(x) is not ad.Zero for x in cotangents]
-
-    def pull(arm: Jaxpr) -> Arrays:
-        examples = [filler(x.aval) for x in pick(linear, operands)]
-        return list(
-            jax.linear_transpose(restrict(arm, operands, linear, live), *examples)(pick(live, cotangents))
-        )
-
-    return [None, *put(linear, [None] * len(linear), _bind(index, [partial(pull, arm) for arm in arms]))]
+    linear = list(map(ad.is_undefined_primal, operands))
+    pulls = [lambda arm=arm: pick(linear, transpose(arm, cotangents, operands)) for arm in arms]
+    return [None, *put(linear, [None] * len(linear), _branch(index, pulls))]
 
 
 def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
-    lanes, (index, *operands), (ragged, *mapped) = Lanes(axis), values, (dim is not None for dim in dims)
-    operands = lanes.front(operands, dims[1:], mapped)
-    reached = either(*(lanes.reached(arm, operands, mapped) for arm in arms))
-    reached = either(reached, [ragged and owner is None for owner in owners])
-    wide = [lanes.map(partial(run, arm), mapped, reached) for arm in arms]
+    lanes, ragged, mapped = Lanes(axis), dims[0] is not None, tuple(dim is not None for dim in dims[1:])
+    index, operands = values[0], lanes.front(values[1:], dims[1:], mapped)
+    selected = [ragged and owner is None for owner in owners]
+    differ = either(selected, *(reached(arm, lanes, mapped) for arm in arms))
+    traced = [trace(lanes.map(partial(run, arm), mapped, differ), *operands) for arm in arms]
+    # Under explicit sharding, an output that only had to be broadcast may not have its lanes split.
+    columns = zip(*(out_types(jaxpr) for jaxpr, _ in traced), strict=True)
+    types = [join(column, column[0].dtype, column[0].weak_type) for column in columns]
+    wide = [
+        lambda *args, j=j, consts=consts: list(map(cast, run(j, *consts, *args), types))
+        for j, consts in traced
+    ]
     if not ragged:
-        return _bind(index, [partial(arm, *operands) for arm in wide], owners), axes(reached)
+        return _branch(index, [partial(arm, *operands) for arm in wide], owners), axes(differ)
 
-    def where_taken(i: int) -> Arrays:
-        """Each arm runs on all the lanes, unless none takes it."""
-        taken = index == i
-        jaxpr, consts = trace(lambda: wide[i](*borrow(taken, operands, mapped)))
-        skip = lambda: [filler(var.aval) for var in jaxpr.outvars]  # noqa: E731
-        return _bind(jnp.any(taken), [skip, partial(run, jaxpr, *consts)], (1,) * len(owners))
+    def skip() -> Arrays:
+        return list(map(filler, types))
 
-    def choose(owner: int | None, *cases: jax.Array) -> jax.Array:
-        if owner is not None:
-            return cases[owner]
-        chosen = cases[0]
-        for i, case in enumerate(cases[1:], 1):
-            chosen = jnp.where(per_lane(index == i, case), case, chosen)
-        return chosen
+    def guarded(taken: jax.Array, arm: Callable[..., Arrays], operands: Arrays) -> Arrays:
+        """The arm on all lanes, safe to differentiate. With no lane to borrow from it must not run."""
+        return _branch(
+            jnp.any(taken), [skip, lambda: arm(*borrow(taken, operands, mapped))], (1,) * len(owners)
+        )
 
-    return list(map(choose, owners, *map(where_taken, range(len(arms))))), axes(reached)
+    def select(call: Any, index: jax.Array, *operands: jax.Array) -> Arrays:
+        outs: Arrays = call(index == 0, wide[0], operands)
+        for i, arm in enumerate(wide[1:], 1):
+            taken = index == i
+            for k, new in enumerate(call(taken, arm, operands)):
+                if owners[k] in (None, i):
+                    outs[k] = jnp.where(per_lane(taken, new), new, outs[k]) if selected[k] else new
+        return outs
+
+    plain = partial(select, lambda taken, arm, operands: arm(*operands))
+    return sealed(partial(select, guarded), index, *operands, shortcut=plain), axes(differ)
 
 
-_conditional_p = primitive("autolax_cond", _apply, _types, _batch, _transpose, _jvp)
+def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
+    arms, owners = eqn.params["arms"], eqn.params["owners"]
+    read = either(*(inputs_of(arm, used) for arm in arms))
+    params = {
+        "arms": tuple(dce_jaxpr(arm, used, read)[0] for arm in arms),
+        "owners": tuple(pick(used, owners)),
+    }
+    ins = [any(used), *read]
+    pruned = eqn.replace(invars=pick(ins, eqn.invars), outvars=pick(used, eqn.outvars), params=params)
+    return ins, pruned if any(used) else None
+
+
+_bind = primitive("autolax_cond", _apply, _types, _jvp, _transpose, _batch, _prune)

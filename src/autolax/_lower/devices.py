@@ -15,7 +15,8 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
-from autolax._lower.jaxprs import Arrays, rewrite, rewrite_inside, run, trace
+from autolax._lower.edit import rewrite, rewrite_inside
+from autolax._lower.jaxprs import Arrays, run, trace
 from autolax._lower.types import vary, varying, with_varying
 
 
@@ -50,7 +51,7 @@ def localise(chosen_by: jax.Array, block: Jaxpr, args: Arrays) -> tuple[Jaxpr, A
     if not local:
         return block, args
 
-    def edit(eqn: JaxprEqn) -> JaxprEqn:
+    def edit(eqn: JaxprEqn) -> Any:
         if eqn.primitive.name != "pvary":
             return rewrite_inside(eqn, edit)
         summed = tuple(axis for axis in eqn.params["axes"] if axis not in local)

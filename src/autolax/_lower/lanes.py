@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from jax.custom_derivatives import zero_from_primal
 from jax.extend.core import Jaxpr
 from jax.interpreters import batching
 
-from autolax._lower.jaxprs import Arrays, Mask, run
+from autolax._lower.jaxprs import Arrays, Mask, examples, pick, put, remembered, run
 
 
 def axes(mapped: Sequence[bool]) -> list[int | None]:
@@ -28,7 +27,9 @@ def per_lane(flags: jax.Array, like: jax.Array) -> jax.Array:
 
 # Unlike `lax.stop_gradient` this transposes, as it must when a custom rule branches on its tangents.
 _detach = jax.custom_jvp(lambda x: x)
-_detach.defjvp(lambda xs, _: (_detach(*xs), zero_from_primal(*xs, symbolic_zeros=True)), symbolic_zeros=True)
+_detach.defjvp(
+    lambda xs, _: (_detach(xs[0]), zero_from_primal(xs[0], symbolic_zeros=True)), symbolic_zeros=True
+)
 
 
 def borrow(active: jax.Array, values: Arrays, mapped: Mask) -> Arrays:
@@ -40,9 +41,10 @@ def borrow(active: jax.Array, values: Arrays, mapped: Mask) -> Arrays:
 
     def fill(x: jax.Array) -> jax.Array:
         sharding = jax.typeof(x).sharding
-        whole = sharding.update(spec=jax.P(*sharding.spec[1:])) if sharding.spec[0] else None
-        copy = _detach(x).at[jnp.argmax(active)].get(mode="promise_in_bounds", out_sharding=whole)
-        return jnp.where(per_lane(active, x), x, copy[None])
+        whole = sharding.update(spec=jax.P(None, *sharding.spec[1:])) if sharding.spec[0] else None
+        donor = jnp.argmax(active, keepdims=True)
+        copy = _detach(x).at[donor].get(mode="promise_in_bounds", out_sharding=whole)
+        return jnp.where(per_lane(active, x), x, copy)
 
     return [fill(x) if each and x.size != 0 else x for x, each in zip(values, mapped, strict=True)]
 
@@ -53,22 +55,35 @@ class Lanes:
 
     def front(self, values: Sequence[Any], dims: Sequence[int | None], mapped: Sequence[bool]) -> Arrays:
         """`values` with the lanes on the first axis of each mapped one, broadcast if it had none."""
-        move = partial(batching.bdim_at_front, size=self.axis.size, mesh_axis=self.axis.explicit_mesh_axis)
+        split = self.axis.explicit_mesh_axis
+
+        def move(x: Any, dim: int | None) -> Any:
+            if split and jax.typeof(x).sharding.mesh.empty:  # JAX would leave its lanes on every device.
+                mesh = next(m for m in (jax.typeof(v).sharding.mesh for v in values) if not m.empty)
+                x = jax.reshard(x, jax.NamedSharding(mesh, jax.P()))
+            return batching.bdim_at_front(x, dim, self.axis.size, mesh_axis=split)
+
         return [move(x, dim) if each else x for x, dim, each in zip(values, dims, mapped, strict=True)]
 
     def map(self, fn: Any, ins: Mask, outs: Mask) -> Any:
         name, size, spmd = self.axis.name, self.axis.size, self.axis.spmd_name
         return jax.vmap(fn, tuple(axes(ins)), axes(outs), name, size, spmd)
 
-    def reached(self, jaxpr: Jaxpr, args: Arrays, mapped: Mask) -> Mask:
-        """Which outputs differ between lanes when the `mapped` inputs do."""
-        found = [False] * len(jaxpr.outvars)
-        watch = jax.custom_batching.custom_vmap(lambda *_: [])
 
-        @watch.def_vmap
-        def _(size: int, batched: list[bool], *outs: Any) -> tuple[Arrays, list[bool]]:
-            found[:] = batched
-            return [], []
+@remembered
+def reached(jaxpr: Jaxpr, lanes: Lanes, mapped: Mask) -> Mask:
+    """Which outputs differ between lanes when the `mapped` inputs do."""
+    found = [False] * len(jaxpr.outvars)
+    watch = jax.custom_batching.custom_vmap(lambda *_: [])
 
-        jax.make_jaxpr(self.map(lambda *args: watch(*run(jaxpr, *args)), mapped, ()))(*args)
-        return tuple(found)
+    @watch.def_vmap
+    def _(size: int, batched: list[bool], *outs: Any) -> tuple[Arrays, list[bool]]:
+        found[:] = batched
+        return [], []
+
+    def probe() -> None:
+        args = [lax.broadcast(x, [lanes.axis.size]) for x in pick(mapped, examples(jaxpr))]
+        lanes.map(lambda *args: watch(*run(jaxpr, *args)), mapped, ())(*put(mapped, examples(jaxpr), args))
+
+    jax.make_jaxpr(probe)()
+    return tuple(found)

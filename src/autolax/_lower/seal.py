@@ -1,8 +1,4 @@
-"""A call that partial evaluation cannot open.
-
-When JAX 0.10 differentiates a `scan` it drops the rule of every `custom_jvp` left in the body, so a
-second derivative would meet a bare `lax.while_loop`.
-"""
+"""A call that partial evaluation cannot open, and that may be compiled as something simpler."""
 
 from __future__ import annotations
 
@@ -12,26 +8,31 @@ from typing import Any
 
 from jax.extend.core import Jaxpr
 
-from autolax._lower.jaxprs import Arrays, primitive, run, trace
-from autolax._lower.lanes import Lanes, axes
+from autolax._lower.jaxprs import Arrays, out_types, run, trace
+from autolax._lower.lanes import Lanes, axes, reached
+from autolax._lower.primitives import differentiate, primitive, transpose
 
 
-def sealed(fn: Callable[[], Arrays]) -> Arrays:
-    jaxpr, consts = trace(fn)
-    outs: Arrays = _sealed_p.bind(*consts, jaxpr=jaxpr)
-    return outs
+def sealed(fn: Callable[..., Arrays], *args: Any, shortcut: Callable[..., Arrays] | None = None) -> Arrays:
+    """`fn(*args)`. If nothing transforms the call, `shortcut`, which has the same values, runs instead."""
+    jaxpr, consts = trace(fn, *args)
+    skip = len(consts)
+    impl = (lambda *operands: shortcut(*operands[skip:])) if shortcut else None
+    return _bind(*consts, *args, jaxpr=jaxpr, shortcut=impl)
 
 
-def _batch(axis: Any, args: Any, dims: Any, *, jaxpr: Jaxpr) -> Any:
+def _batch(axis: Any, args: Any, dims: Any, *, jaxpr: Jaxpr, shortcut: Any) -> Any:
     lanes, mapped = Lanes(axis), tuple(dim is not None for dim in dims)
-    args = lanes.front(args, dims, mapped)
-    reached = lanes.reached(jaxpr, args, mapped)
-    return sealed(partial(lanes.map(partial(run, jaxpr), mapped, reached), *args)), axes(reached)
+    outs = reached(jaxpr, lanes, mapped)
+    wide = lanes.map(partial(run, jaxpr), mapped, outs)
+    return sealed(wide, *lanes.front(args, dims, mapped)), axes(outs)
 
 
-_sealed_p = primitive(
+_bind = primitive(
     "autolax_sealed",
-    lambda *args, jaxpr: run(jaxpr, *args),
-    lambda *_, jaxpr: ([var.aval for var in jaxpr.outvars], jaxpr.effects),
+    lambda *args, jaxpr, shortcut: shortcut(*args) if shortcut else run(jaxpr, *args),
+    lambda *args, jaxpr, shortcut: (out_types(jaxpr), jaxpr.effects),
+    lambda args, tangents, *, jaxpr, shortcut: differentiate(partial(run, jaxpr), args, tangents),
+    lambda cotangents, *args, jaxpr, shortcut: transpose(jaxpr, cotangents, args),
     _batch,
 )

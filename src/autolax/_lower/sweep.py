@@ -7,31 +7,37 @@ they are all kept and reversed, and if not, half of the free slots split it into
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Jaxpr
-from jax.interpreters.partial_eval import dce_jaxpr
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, Var
 
-from autolax._lower.jaxprs import Arrays, Mask, pick, put, restrict, run, settle, trace
+from autolax._lower.jaxprs import Arrays, Mask, inputs_of, pick, put, restrict, run, settle, trace
 from autolax._lower.types import vary, varying
 
 
-def default_checkpoints(state: Arrays) -> int:
-    """Many where they fit in a cache, 64 as a rule, and fewer once those would fill 512 MiB."""
-    size = sum(x.size * x.dtype.itemsize for x in state)
-    if not isinstance(size, int):  # A symbolic dimension.
+def _bytes(values: Iterable[Any]) -> Any:
+    return sum(x.size * x.dtype.itemsize for x in values)
+
+
+def _default_checkpoints(step: Jaxpr, state: Arrays) -> int:
+    """As many as can be cleared in the time of a few trips, since even a short loop pays for that."""
+    touched = {var for eqn in step.eqns for var in (*eqn.invars, *eqn.outvars) if isinstance(var, Var)}
+    work, size = _bytes(var.aval for var in touched if isinstance(var.aval, ShapedArray)), _bytes(state)
+    if not isinstance(work + size, int):  # A symbolic dimension.
         return 64
-    size = max(size, 1)
-    return max(16, min(2048, max(64, 2**18 // size), 2**29 // size))
+    budget = min(max(32 * work, 2**18), 2**28)
+    return max(16, min(2048, int(budget // max(size, 1))))
 
 
 def _stride(length: jax.Array, free: jax.Array) -> jax.Array:
     """The trips between new checkpoints. The last free slot can only peel trips off, one at a time."""
-    split = lax.div(length - 1, lax.div(free, jnp.int32(2)) + 1) + 1
+    half = free >> 1
+    split = jnp.maximum(half + 1, lax.div(length - 1, half + 1) + 1)
     return jnp.where(length - 1 <= free, 1, jnp.where(free == 1, length - 1, split))
 
 
@@ -55,12 +61,12 @@ def sweep(
         return list(jax.vjp(restrict(step, args, moving, moving[split:]), *pick(moving, args))[1](cotangents))
 
     pullback, consts = trace(pull, *args, *cotangents)
-    read = dce_jaxpr(pullback, [True] * sum(moving))[1][len(consts) + split : -count]
+    read = inputs_of(pullback, [True] * sum(moving))[len(consts) + split : -count]
     # Only what the pullback reads is kept, and what computes that: not a buffer that is only filled.
-    kept = settle(tuple(read), lambda kept: dce_jaxpr(step, kept)[1][split:])
+    kept = settle(read, lambda kept: inputs_of(step, kept)[split:])
     kept = (kept[0] and args[split].ndim > 0, *kept[1:])
     first = pick(kept, args[split:])
-    slots, width = max(2, checkpoints or default_checkpoints(first)), len(first)
+    slots, width = max(2, checkpoints or _default_checkpoints(step, first)), 1 + len(first)
 
     def restore(go: jax.Array, saved: Arrays) -> Arrays:
         state = put(kept, args[split:], saved)
@@ -70,37 +76,35 @@ def sweep(
         return [lax.dynamic_index_in_dim(x, slot, 0, False, allow_negative_indices=False) for x in stack]
 
     def stretch(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
-        (top, end, starts), stack, sums = carry[:3], carry[3 : 3 + width], carry[3 + width :]
-        start = starts[top]
-        length = end - start
-        stride = _stride(length, slots - 1 - top)
-        pushed = lax.div(length - 1, stride)
+        (top, end), stack, sums = carry[:2], carry[2 : 2 + width], carry[2 + width :]
+        start, *state = load(stack, top)
+        stride = _stride(end - start, slots - 1 - top)
+        pushed = lax.div(end - start - 1, stride)
+        full, last = stride == 1, start + pushed * stride
 
         def forward(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
-            done, state, stack = carry[0], carry[1 : 1 + width], carry[1 + width :]
-            state = pick(kept, run(step, *restore(go, state)))
-            # A slot is overwritten until its own trip comes, which is cheaper than a branch.
-            slot = top + 1 + lax.div(done, stride)
+            trip, state, stack = carry[0], carry[1:width], carry[width:]
+            entry = [trip + 1, *pick(kept, run(step, *restore(go, state)))]
+            # A slot is overwritten until the trip that it is to hold, which is cheaper than a branch.
+            slot = top + 1 + lax.div(trip - start, stride)
             stack = [
                 lax.dynamic_update_index_in_dim(old, new, slot, 0, allow_negative_indices=False)
-                for old, new in zip(stack, state, strict=True)
+                for old, new in zip(stack, entry, strict=True)
             ]
-            return done + 1 < pushed * stride, [done + 1, *state, *stack]
+            return entry[0] < last, [*entry, *stack]
 
         def backward(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
             slot, totals, cotangents = carry[0], carry[1:-count], carry[-count:]
-            pulled = run(pullback, *consts, *restore(go, load(stack, slot)), *cotangents)
+            pulled = run(pullback, *consts, *restore(go, load(stack[1:], slot)), *cotangents)
             return slot > top, [slot - 1, *map(jnp.add, totals, pulled), *pulled[-count:]]
 
-        stack = loop(forward, go & (pushed > 0), [zero, *load(stack, top), *stack])[1 + width :]
-        full = pushed == length - 1
+        stack = loop(forward, go & (pushed > 0), [start, *state, *stack])[-width:]
         sums = loop(backward, go & full, [top + pushed, *sums])[1:]
-        above = jnp.arange(slots, dtype=jnp.int32) - top
-        starts = jnp.where(above > 0, start + above * stride, starts)
         top, end = jnp.where(full, top - 1, top + pushed), jnp.where(full, start, end)
-        return end > 0, [top, end, starts, *stack, *sums]
+        return end > 0, [top, end, *stack, *sums]
 
-    zero: Any = vary(jnp.int32(0), varying(jax.typeof(trips)))
+    # An entry of the stack is the number of a trip and the state before it.
+    zero = vary(jnp.int32(0), varying(jax.typeof(trips)))
     stack = [lax.broadcast(x, [slots]) for x in (zero, *first)]
     totals = [jnp.zeros_like(x) for x in pick(moving[:split], args)]
-    return loop(stretch, trips > 0, [zero, trips, *stack, *totals, *cotangents])[3 + width :]
+    return loop(stretch, trips > 0, [zero, trips, *stack, *totals, *cotangents])[2 + width :]

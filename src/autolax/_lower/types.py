@@ -17,7 +17,7 @@ def varying(of: Any) -> frozenset[str]:
     return frozenset(of.manual_axis_type.varying)
 
 
-def with_varying(of: ShapedArray, axes: frozenset[str]) -> ShapedArray:
+def with_varying(of: ShapedArray, axes: frozenset[str]) -> Any:
     if axes == varying(of):
         return of
     # A constant made outside the `shard_map` does not know its mesh.
@@ -25,7 +25,7 @@ def with_varying(of: ShapedArray, axes: frozenset[str]) -> ShapedArray:
     return of.update(sharding=sharding, manual_axis_type=of.manual_axis_type.update(varying=axes))
 
 
-def vary(x: Any, axes: frozenset[str]) -> Any:
+def vary(x: jax.Array, axes: frozenset[str]) -> jax.Array:
     """`x`, typed as varying along these axes too."""
     missing = axes - varying(jax.typeof(x))
     return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
@@ -36,17 +36,18 @@ def join(types: Sequence[ShapedArray], dtype: Any, weak: bool, chosen_by: Sequen
     # The first of the most split wins, so a loop's carry can change its sharding only finitely often.
     widest = max(types, key=lambda each: (sum(map(bool, each.sharding.spec)), not each.sharding.mesh.empty))
     axes = frozenset[str]().union(*map(varying, [*types, *map(jax.typeof, chosen_by)]))
-    return with_varying(widest.update(dtype=dtype, weak_type=weak), axes)
+    joined: ShapedArray = with_varying(widest.update(dtype=dtype, weak_type=weak), axes)
+    return joined
 
 
 def convert(x: Any, dtype: Any, weak: bool) -> jax.Array:
     """`x` with this dtype and weakness."""
-    x = jnp.asarray(x)
-    if x.dtype == dtype and jax.typeof(x).weak_type == weak:
-        return x
-    return primitives.convert_element_type_p.bind(
-        x, new_dtype=jnp.dtype(dtype), weak_type=weak, sharding=None
-    )
+    array = jnp.asarray(x)
+    if array.dtype != dtype or jax.typeof(array).weak_type != weak:
+        array = primitives.convert_element_type_p.bind(
+            array, new_dtype=jnp.dtype(dtype), weak_type=weak, sharding=None
+        )
+    return array
 
 
 def cast(x: Any, to: ShapedArray) -> jax.Array:
@@ -57,7 +58,7 @@ def cast(x: Any, to: ShapedArray) -> jax.Array:
     return vary(x, varying(to))
 
 
-def filler(of: ShapedArray) -> jax.Array:
+def filler(of: Any) -> jax.Array:
     """Some value of this type, for a path on which it is never read."""
-    split = of.sharding if any(of.sharding.spec) else None
+    split = of.sharding if of.sharding.mesh.explicit_axes else None
     return cast(jnp.zeros(of.shape, of.dtype, out_sharding=split), of)

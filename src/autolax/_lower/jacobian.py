@@ -1,0 +1,180 @@
+"""The Jacobian of a number of trips of a loop, as a linear primitive.
+
+It runs forwards as a second loop, and transposes to a reverse sweep. Throughout, `step` is a jaxpr
+from the constants and the state to the next state, `args` are its inputs on the first trip, the
+state starts with `go`, and `moving` marks the arguments that have tangents.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Jaxpr, JaxprEqn
+from jax.interpreters import ad
+
+from autolax._lower.jaxprs import (
+    Arrays,
+    Mask,
+    either,
+    inputs_of,
+    perturbed,
+    pick,
+    put,
+    restrict,
+    run,
+    settle,
+    trace,
+)
+from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
+from autolax._lower.primitives import differentiate, primitive
+from autolax._lower.sweep import sweep
+from autolax._lower.types import filler
+
+
+@dataclass(frozen=True)
+class _Jacobian:
+    """The primitive's parameter. Its operands are the number of trips, `args` and a vector."""
+
+    moving: Mask
+    feeds: tuple[frozenset[int], ...]  # For each entry of the state, the tangents it reads, from the end.
+    loop: Callable[..., Arrays]
+    checkpoints: int | None
+    transposed: bool = False
+
+    def sides(self) -> tuple[Mask, Mask]:
+        """The arguments that the vector stands for, and those that the result does."""
+        split = len(self.moving) - len(self.feeds)
+        state = (False,) * split + self.moving[split:]
+        return (state, self.moving) if self.transposed else (self.moving, state)
+
+    def only(self, used: Iterable[bool]) -> tuple[_Jacobian, list[bool], list[bool]]:
+        """The part that the used results need, and which entries of the vector and the result it has.
+
+        A residual `norm(new - old)` that only the test reads has an infinite slope once the loop has
+        converged, and a cotangent of zero would turn that into NaN.
+        """
+        places = range(-len(self.moving), 0)
+
+        def spread(live: Mask) -> list[bool]:
+            read = frozenset[int]().union(*pick(live[-len(self.feeds) :], self.feeds))
+            return [place in read for place in places]
+
+        ins, outs = self.sides()
+        live = tuple(put(outs, [False] * len(places), used))
+        part = self if self.transposed else replace(self, moving=settle(live, spread))
+        return part, pick(ins, part.moving), pick(outs, part.moving)
+
+
+def tangents_after(
+    loop: Callable[..., Arrays],
+    step: Jaxpr,
+    checkpoints: int | None,
+    trips: jax.Array,
+    args: Any,
+    tangents: Any,
+) -> list[Any]:
+    """The tangents of the state after `trips` steps. `loop` is `while_loop`, which uses this."""
+    split = len(args) - len(step.outvars)
+    given = tuple(type(x) is not SymbolicZero for x in tangents)
+    moving = settle(given, lambda moving: moving[:split] + perturbed(step, moving))
+    if not any(moving[split:]):
+        return list(tangents[split:])
+    vector = [x if has else filler(x.aval) for x, has in pick(moving, zip(tangents, given, strict=True))]
+    advance = restrict(step, args, moving, moving[split:])
+    pushed, consts = trace(lambda *vector: jax.jvp(advance, pick(moving, args), list(vector))[1], *vector)
+    places, outs = pick(moving, range(-len(args), 0)), range(len(pushed.outvars))
+    reads = (frozenset(pick(inputs_of(pushed, [i == k for i in outs])[len(consts) :], places)) for k in outs)
+    of = _Jacobian(
+        moving, tuple(put(moving[split:], [frozenset()] * len(step.outvars), reads)), loop, checkpoints
+    )
+    return put(moving[split:], tangents[split:], _bind(trips, *args, *vector, step=step, of=of))
+
+
+def _apply(trips: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -> Arrays:
+    args, vector = list(operands[: len(of.moving)]), list(operands[len(of.moving) :])
+    loop = partial(of.loop, checkpoints=of.checkpoints)
+    if of.transposed:
+        return sweep(loop, step, of.moving, of.checkpoints, trips, args, vector)
+    split = len(args) - len(step.outvars)
+    count = sum(of.moving[split:])
+
+    def push(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
+        left, now = carry[0], [*args[:split], go & carry[1], *carry[2:-count]]
+
+        def advance(*picked: jax.Array) -> tuple[Arrays, Arrays]:
+            state = run(step, *put(of.moving, now, picked))
+            return pick(of.moving[split:], state), state
+
+        _, tangents, state = jax.jvp(
+            advance, pick(of.moving, now), vector[:-count] + carry[-count:], has_aux=True
+        )
+        return left > 1, [left - 1, *state, *tangents]
+
+    return loop(push, trips > 0, [trips, *args[split:], *vector[-count:]])[-count:]
+
+
+def _types(*_: Any, step: Jaxpr, of: _Jacobian) -> Any:
+    return [var.aval.to_tangent_aval() for var in pick(of.sides()[1], step.invars)], step.effects
+
+
+def _transpose(cotangents: Any, *operands: Any, step: Jaxpr, of: _Jacobian) -> Any:
+    fixed, vector = operands[: 1 + len(of.moving)], operands[1 + len(of.moving) :]
+    needed, ins, outs = of.only(type(x) is not ad.Zero for x in cotangents)
+    if not any(outs):
+        return [None] * len(operands)
+    cotangents = map(ad.instantiate_zeros, pick(outs, cotangents))
+    pulled = _bind(*fixed, *cotangents, step=step, of=replace(needed, transposed=not of.transposed))
+    pulled = put(ins, [None] * len(vector), pulled)
+    return [None] * len(fixed) + [
+        x if ad.is_undefined_primal(v) else None for x, v in zip(pulled, vector, strict=True)
+    ]
+
+
+def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
+    if not any(used):
+        return [False] * len(eqn.invars), None
+    needed, ins, outs = eqn.params["of"].only(used)
+    ins = [True] * (1 + len(needed.moving)) + ins
+    return ins, eqn.replace(
+        invars=pick(ins, eqn.invars), outvars=pick(outs, eqn.outvars), params={**eqn.params, "of": needed}
+    )
+
+
+def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -> Any:
+    """The derivative of one wider loop, in which every lane makes the same number of trips."""
+    lanes, end, split = Lanes(axis), 1 + len(of.moving), len(step.invars) - len(step.outvars)
+    ins, outs = of.sides()
+    ragged, *given = (dim is not None for dim in dims)
+    if not (ragged or any(given) or step.effects):
+        return _bind(*operands, step=step, of=of), [None] * sum(outs)
+    mapped = either(
+        given[: end - 1],
+        put(ins, [False] * len(ins), given[end - 1 :]),
+        [ragged and i >= split for i in range(len(ins))],
+        [of.transposed and out for out in outs],  # Each lane has its own cotangent for a shared constant.
+    )
+    mapped = settle(mapped, lambda mapped: mapped[:split] + reached(step, lanes, mapped))
+    each_lane = lanes.map(partial(run, step), mapped, mapped[split:])
+
+    def where_active(*args: jax.Array) -> Arrays:
+        active = jnp.any(args[split], axis=tuple(range(1, args[split].ndim)))
+        state = each_lane(*borrow(active, list(args), mapped))
+        return [
+            jnp.where(per_lane(active, new), new, old) for new, old in zip(state, args[split:], strict=True)
+        ]
+
+    trips, *rest = lanes.front(operands, dims, [ragged, *mapped, *pick(ins, mapped)])
+    wide, consts = trace(where_active if ragged else each_lane, *rest[: len(mapped)])
+    of = replace(of, moving=(False,) * len(consts) + of.moving)
+    return _bind(jnp.max(trips, initial=0), *consts, *rest, step=wide, of=of), axes(pick(outs, mapped))
+
+
+_bind = primitive(
+    "autolax_while_derivative", _apply, _types, partial(differentiate, _apply), _transpose, _batch, _prune
+)
