@@ -20,7 +20,7 @@ def eager(index, arms):
 def guarded(branch, w, x):
     """Each arm gives NaN or infinity on the lanes that take another."""
     arms = [lambda: [jnp.sqrt(1 - x) @ w.T], lambda: [jnp.log(x) @ (w * w)], lambda: [jnp.sqrt(x - 5)]]
-    return branch((x[0] > 0).astype(jnp.int32) + (x[0] > 5), arms)[0].sum()
+    return branch(jnp.int32(x[0] > 0) + jnp.int32(x[0] > 5), arms)[0].sum()
 
 
 def staged(w, x):

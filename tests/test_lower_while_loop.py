@@ -75,7 +75,7 @@ def test_second_derivative_through_a_scan():
     close(jit(grad(grad(in_scan(lambda a: grow(staged, a)))))(jnp.float32(1.7)), grad(grad(twice))(1.7))
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="`scan` drops custom rules that it did not use")
+@pytest.mark.skipif(jax.__version_info__ < (0, 12, 1), reason="`scan` drops custom rules that it did not use")
 def test_loop_that_only_the_outer_derivative_moves():
     def slope(a):
         return grad(lambda x: lax.scan(lambda c, b: (c * grow(staged, b), None), x, a[None])[0])(1.0)

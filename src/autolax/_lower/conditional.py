@@ -156,6 +156,7 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
         )
 
     def select(call: Any, index: jax.Array, *operands: jax.Array) -> Arrays:
+        index = index.astype(jnp.int32)
         outs: Arrays = call(index == 0, wide[0], operands)
         for i, arm in enumerate(wide[1:], 1):
             taken = index == i

@@ -11,7 +11,7 @@ from jax.extend.core import DropVar, Jaxpr, JaxprEqn
 Edit = Callable[[JaxprEqn], Any]
 
 # JAX does not export these classes.
-_HOST_EFFECTS = {"DebugEffect", "OrderedDebugEffect", "IOEffect", "OrderedIOEffect"}
+_HOST_EFFECTS = {"DebugEffect", "OrderedDebugEffect", "IOEffect", "OrderedIOEffect", "ErrorEffect"}
 
 
 def rewrite(value: Any, edit: Edit) -> Any:

@@ -24,6 +24,9 @@ from autolax._lower.jaxprs import run, trace
 from autolax._lower.seal import sealed
 from autolax._lower.types import filler
 
+# Differentiating a `scan` would strip the custom rules left in its body, which a second derivative needs.
+_SCAN_DROPS_RULES = jax.__version_info__ < (0, 12, 1)
+
 
 def while_loop(
     body: Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]],
@@ -42,20 +45,20 @@ def while_loop(
     types: list[Any] = [var.aval for var in step.invars]
     # A `Ref` cannot be wound back, so a loop that closes over one is left to JAX.
     if not all(isinstance(each, ShapedArray) for each in types):
-        return _iterate(step, *args)[1:]
+        return _iterate(step, *args)
     if not any(jnp.issubdtype(each.dtype, jnp.inexact) for each in types):
-        return _iterate(step, *args)[1:]
+        return _iterate(step, *args)
     step, args = localise(go, step, args)
     loop = jax.custom_jvp(partial(_iterate, step))
     loop.defjvp(partial(_iterate_jvp, step, checkpoints), symbolic_zeros=True)
-    return loop(*args)[1:]
+    return loop(*args)
 
 
 def _iterate(step: Jaxpr, *args: jax.Array) -> Arrays:
     split = len(args) - len(step.outvars)
     return lax.while_loop(
         lambda state: state[0], lambda state: run(step, *args[:split], *state), [*args[split:]]
-    )
+    )[1:]
 
 
 def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any) -> tuple[Arrays, Arrays]:
@@ -66,9 +69,6 @@ def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any)
         return go, [carry[0] + 1, *rest]
 
     zero = filler(jax.typeof(args[split]).update(dtype=jnp.int32, weak_type=False))
-    # JAX 0.10 drops the custom rules left in a differentiated `scan`, and a second derivative needs this one.
-    trips, *last = sealed(
-        partial(while_loop, counted, args[split], [zero, *args[split + 1 :]], checkpoints=checkpoints)
-    )
-    moved = tangents_after(while_loop, silence(step), checkpoints, trips, args, tangents)
-    return [zero != 0, *last], moved
+    count = partial(while_loop, counted, args[split], [zero, *args[split + 1 :]], checkpoints=checkpoints)
+    trips, *last = sealed(count) if _SCAN_DROPS_RULES else count()
+    return last, tangents_after(while_loop, silence(step), checkpoints, trips, args, tangents)[1:]
