@@ -28,7 +28,7 @@ _PER_OUTPUT = {
         convert_element_type dynamic_slice dynamic_update_slice eq floor gather ge gt imag integer_pow iota
         is_finite le lt max min mul ne neg nextafter not or pad population_count real reduce_precision rev
         round select_n shift_left shift_right_arithmetic shift_right_logical sign slice split square stack
-        sub tile transpose unstack xor autolax_host_value""",
+        sub tile transpose unstack xor look_up""",
     4: "div rem rsqrt sqrt",
     40: """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erf_inv erfc exp exp2 expm1 log log1p
         log2 logistic pow sin sinh tan tanh""",
