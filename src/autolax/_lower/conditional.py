@@ -48,9 +48,8 @@ def conditional(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
 
 def _is_large(arm: Jaxpr, operand: Any) -> bool:
     """Would a copy for each lane cost much more than the select of the outputs does anyway?"""
-    if not isinstance(operand.aval, ShapedArray) or (
-        isinstance(operand.aval.size, int) and operand.aval.size < _LARGE
-    ):
+    size = operand.aval.size if isinstance(operand.aval, ShapedArray) else 0
+    if isinstance(size, int) and size < _LARGE:
         return False
     multiplied = any(eqn.primitive.name == "dot_general" and operand in eqn.invars for eqn in arm.eqns)
     return multiplied or all(operand.aval.shape != out.shape for out in out_types(arm))
@@ -97,11 +96,8 @@ def _jvp(primals: Any, tangents: Any, *, arms: tuple[Jaxpr, ...], owners: Owners
         _, linear, outs = jax.linearize(advance, *pick(moving, operands), has_aux=True)
         jaxpr, residuals = trace(linear, *pick(moving, tangents[1:]))
         # Operands and constants reach the linear branch directly, not as copies made by this one.
-        at = {id(x): i for i, x in enumerate(operands)}
-        sources = [
-            primals[1 + at[id(x)]] if id(x) in at else None if isinstance(x, jax.core.Tracer) else x
-            for x in residuals
-        ]
+        outer = dict(zip(map(id, operands), primals[1:], strict=True))
+        sources = [outer.get(id(x)) if isinstance(x, jax.core.Tracer) else x for x in residuals]
         linears.append((jaxpr, sources))
         return [*outs, *pick((x is None for x in sources), residuals)]
 
@@ -139,10 +135,11 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
     # Under explicit sharding, an output that only had to be broadcast may not have its lanes split.
     columns = zip(*(out_types(jaxpr) for jaxpr, _ in traced), strict=True)
     types = [join(column, column[0].dtype, column[0].weak_type) for column in columns]
-    wide = [
-        lambda *args, j=j, consts=consts: list(map(cast, run(j, *consts, *args), types))
-        for j, consts in traced
-    ]
+
+    def alike(jaxpr: Jaxpr, *args: jax.Array) -> Arrays:
+        return list(map(cast, run(jaxpr, *args), types))
+
+    wide = [partial(alike, jaxpr, *consts) for jaxpr, consts in traced]
     if not ragged:
         return _branch(index, [partial(arm, *operands) for arm in wide], owners), axes(differ)
 
@@ -151,9 +148,8 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
 
     def guarded(taken: jax.Array, arm: Callable[..., Arrays], operands: Arrays) -> Arrays:
         """The arm on all lanes, safe to differentiate. With no lane to borrow from it must not run."""
-        return _branch(
-            jnp.any(taken), [skip, lambda: arm(*borrow(taken, operands, mapped))], (1,) * len(owners)
-        )
+        arms = [skip, lambda: arm(*borrow(taken, operands, mapped))]
+        return _branch(jnp.any(taken), arms, (1,) * len(owners))
 
     def select(call: Any, index: jax.Array, *operands: jax.Array) -> Arrays:
         index = index.astype(jnp.int32)
@@ -172,10 +168,8 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
 def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
     arms, owners = eqn.params["arms"], eqn.params["owners"]
     read = either(*(inputs_of(arm, used) for arm in arms))
-    params = {
-        "arms": tuple(dce_jaxpr(arm, used, read)[0] for arm in arms),
-        "owners": tuple(pick(used, owners)),
-    }
+    arms = tuple(dce_jaxpr(arm, used, read)[0] for arm in arms)
+    params = {"arms": arms, "owners": tuple(pick(used, owners))}
     ins = [any(used), *read]
     pruned = eqn.replace(invars=pick(ins, eqn.invars), outvars=pick(used, eqn.outvars), params=params)
     return ins, pruned if any(used) else None

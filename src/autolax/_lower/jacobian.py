@@ -90,9 +90,8 @@ def tangents_after(
     pushed, consts = trace(lambda *vector: jax.jvp(advance, pick(moving, args), list(vector))[1], *vector)
     places, outs = pick(moving, range(-len(args), 0)), range(len(pushed.outvars))
     reads = (frozenset(pick(inputs_of(pushed, [i == k for i in outs])[len(consts) :], places)) for k in outs)
-    of = _Jacobian(
-        moving, tuple(put(moving[split:], [frozenset()] * len(step.outvars), reads)), loop, checkpoints
-    )
+    feeds = tuple(put(moving[split:], [frozenset()] * len(step.outvars), reads))
+    of = _Jacobian(moving, feeds, loop, checkpoints)
     return put(moving[split:], tangents[split:], _bind(trips, *args, *vector, step=step, of=of))
 
 
@@ -111,9 +110,8 @@ def _apply(trips: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -
             state = run(step, *put(of.moving, now, picked))
             return pick(of.moving[split:], state), state
 
-        _, tangents, state = jax.jvp(
-            advance, pick(of.moving, now), vector[:-count] + carry[-count:], has_aux=True
-        )
+        tangents = vector[:-count] + carry[-count:]
+        _, tangents, state = jax.jvp(advance, pick(of.moving, now), tangents, has_aux=True)
         return left > 1, [left - 1, *state, *tangents]
 
     return loop(push, trips > 0, [trips, *args[split:], *vector[-count:]])[-count:]
@@ -130,10 +128,8 @@ def _transpose(cotangents: Any, *operands: Any, step: Jaxpr, of: _Jacobian) -> A
         return [None] * len(operands)
     cotangents = map(ad.instantiate_zeros, pick(outs, cotangents))
     pulled = _bind(*fixed, *cotangents, step=step, of=replace(needed, transposed=not of.transposed))
-    pulled = put(ins, [None] * len(vector), pulled)
-    return [None] * len(fixed) + [
-        x if ad.is_undefined_primal(v) else None for x, v in zip(pulled, vector, strict=True)
-    ]
+    pairs = zip(put(ins, [None] * len(vector), pulled), vector, strict=True)
+    return [None] * len(fixed) + [x if ad.is_undefined_primal(operand) else None for x, operand in pairs]
 
 
 def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
@@ -141,9 +137,8 @@ def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
         return [False] * len(eqn.invars), None
     needed, ins, outs = eqn.params["of"].only(used)
     ins = [True] * (1 + len(needed.moving)) + ins
-    return ins, eqn.replace(
-        invars=pick(ins, eqn.invars), outvars=pick(outs, eqn.outvars), params={**eqn.params, "of": needed}
-    )
+    params = {**eqn.params, "of": needed}
+    return ins, eqn.replace(invars=pick(ins, eqn.invars), outvars=pick(outs, eqn.outvars), params=params)
 
 
 def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -> Any:
@@ -164,10 +159,8 @@ def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -
 
     def where_active(*args: jax.Array) -> Arrays:
         active = jnp.any(args[split], axis=tuple(range(1, args[split].ndim)))
-        state = each_lane(*borrow(active, list(args), mapped))
-        return [
-            jnp.where(per_lane(active, new), new, old) for new, old in zip(state, args[split:], strict=True)
-        ]
+        pairs = zip(each_lane(*borrow(active, list(args), mapped)), args[split:], strict=True)
+        return [jnp.where(per_lane(active, new), new, old) for new, old in pairs]
 
     trips, *rest = lanes.front(operands, dims, [ragged, *mapped, *pick(ins, mapped)])
     wide, consts = trace(where_active if ragged else each_lane, *rest[: len(mapped)])

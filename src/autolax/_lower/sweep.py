@@ -64,6 +64,7 @@ def sweep(
     read = inputs_of(pullback, [True] * sum(moving))[len(consts) + split : -count]
     # Only what the pullback reads is kept, and what computes that: not a buffer that is only filled.
     kept = settle(read, lambda kept: inputs_of(step, kept)[split:])
+    # `go` is always true here, unless it is an array of lanes that finish at different trips.
     kept = (kept[0] and args[split].ndim > 0, *kept[1:])
     first = pick(kept, args[split:])
     slots, width = max(2, checkpoints or _default_checkpoints(step, first)), 1 + len(first)

@@ -55,10 +55,8 @@ def while_loop(
 
 
 def _iterate(step: Jaxpr, *args: jax.Array) -> Arrays:
-    split = len(args) - len(step.outvars)
-    return lax.while_loop(
-        lambda state: state[0], lambda state: run(step, *args[:split], *state), [*args[split:]]
-    )[1:]
+    consts, state = args[: -len(step.outvars)], list(args[-len(step.outvars) :])
+    return lax.while_loop(lambda state: state[0], lambda state: run(step, *consts, *state), state)[1:]
 
 
 def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any) -> tuple[Arrays, Arrays]:
