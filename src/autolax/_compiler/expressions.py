@@ -118,8 +118,11 @@ class Expressions:
             variables = sorted((self.scope.locals | self.scope.free & self.visible) - self.names.generated)
             cells = b.thunk(b.row(map(b.load, variables)))
             return self.names.call("in_frame", function, cells, *map(self, node.args))
-        if builtin == "zip" and [type(a) for a in node.args] == [gast.Starred]:
-            transposed = self.names.call("transposed", function, self(node.args[0].value))
+        name = getattr(function, "attr", builtin) if self._is_fixed(function) else None
+        starred = [type(arg) is gast.Starred for arg in node.args]
+        if (name, starred) in (("zip", [True]), ("map", [False, True]), ("tree_map", [False, True])):
+            first = [self(arg) for arg in node.args[:-1]]
+            transposed = self.names.call("transposed", function, *first, self(node.args[-1].value))
             transposed.keywords = [self(k) for k in node.keywords]
             return transposed
         b.replace_children(node, self)

@@ -24,9 +24,10 @@ from autolax._compiler.expressions import Context
 from autolax._compiler.rewrite import Rewrite
 from autolax._compiler.scopes import Scope
 from autolax._compiler.source import find_definition
+from autolax._errors import BLOCK
 
-BLOCK = ".<block>"
-"""Ends the qualified name of each generated block."""
+MARK = "rewritten by autolax"
+"""The last constant of every rewritten code object."""
 _MISSING = object()
 _DEEPEST = 20_000
 _deep = threading.RLock()
@@ -150,5 +151,5 @@ def _renamed(
         # A class body holds its own qualified name as a constant.
         return qualname if type(value) is str and value == code.co_qualname and ".<locals>." in value else value
 
-    constants = tuple(map(constant, code.co_consts))
+    constants = (*map(constant, code.co_consts), MARK)
     return code.replace(co_consts=constants, co_name=name, co_qualname=qualname + BLOCK * is_block)

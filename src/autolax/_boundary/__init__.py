@@ -1,0 +1,1 @@
+"""Arguments in, `jax.jit` and its cache, results out."""

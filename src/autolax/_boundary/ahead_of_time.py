@@ -1,0 +1,66 @@
+"""`trace`, `lower` and `eval_shape`: a call of the converted function under a `jax.jit` of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autolax._runtime.state.values import NUMBERS, is_array
+
+
+def _is_traced(leaf: Any) -> bool:
+    return is_array(leaf) or isinstance(leaf, (np.generic, jax.ShapeDtypeStruct))
+
+
+def _jitted(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], finish: Callable[[Any], Any]) -> Any:
+    """Trace `finish(fn(...))` as a function of the arguments that hold arrays."""
+    options, names = fn._options, fn._names(len(args))
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    name = dict(enumerate(names)) | {keyword: keyword for keyword in kwargs}
+
+    def is_traced(key: Any, leaf: Any) -> bool:
+        is_dynamic = name[key] in options.dynamic_argnames and type(leaf) in NUMBERS
+        return name[key] not in options.static_argnames and (is_dynamic or _is_traced(leaf))
+
+    kept = [key for key, arg in given.items() if any(is_traced(key, leaf) for leaf in jax.tree.leaves(arg))]
+    positions = [key for key in kept if type(key) is int]
+
+    def call(*traced_args: Any, **traced_kwargs: Any) -> Any:
+        merged = dict(given)
+        for key, arg in (dict(zip(positions, traced_args, strict=True)) | traced_kwargs).items():
+            leaves, tree = jax.tree.flatten(given[key])
+            new = tree.flatten_up_to(arg)
+            merged[key] = _in_order(tree.unflatten(b if is_traced(key, a) else a for a, b in zip(leaves, new, strict=True)), given[key])
+        return finish(fn(*(merged[n] for n in range(len(args))), **{keyword: merged[keyword] for keyword in kwargs}))
+
+    def for_jit(key: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf if _is_traced(leaf) or type(leaf) in NUMBERS else None, given[key])
+
+    call.__name__ = fn.__name__
+    donated = [n for n, key in enumerate(positions) if name[key] in options.donate_argnames]
+    keywords = {key: for_jit(key) for key in kept if type(key) is str}
+    return jax.jit(call, donate_argnums=donated).trace(*map(for_jit, positions), **keywords)
+
+
+def _in_order(tree: Any, like: Any) -> Any:
+    """JAX sorts the keys of a dict."""
+    if type(tree) is dict:
+        return {key: _in_order(tree[key], part) for key, part in like.items()}
+    return type(tree)(map(_in_order, tree, like)) if type(tree) in (list, tuple) else tree
+
+
+def traced(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> jax.stages.Traced:
+    return _jitted(fn, args, kwargs, lambda result: result)  # type: ignore[no-any-return]
+
+
+def shapes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    found = []
+
+    def shape(leaf: Any) -> Any:
+        return jax.eval_shape(lambda: leaf) if is_array(leaf) else leaf
+
+    _jitted(fn, args, kwargs, lambda result: found.append(_in_order(jax.tree.map(shape, result), result)))
+    return found[0]

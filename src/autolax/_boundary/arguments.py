@@ -1,0 +1,162 @@
+"""Split arguments into their arrays and a hashable description of everything else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from autolax._runtime.state import structure
+from autolax._runtime.state.structure import ATOMS, Same, Shape
+from autolax._runtime.state.values import NUMBERS, Kind, is_array
+
+Spec = Hashable
+"""A `Kind` for an array, a class and a value for a number or string, or a `Static`, `Branch` or `Alias`."""
+
+
+class Static(NamedTuple):
+    key: Hashable
+    holder: Holder
+
+
+class Holder:
+    """Takes an object along in a key, without taking part in comparisons."""
+
+    __slots__ = ("obj",)
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    def __hash__(self) -> int:
+        return 0
+
+
+class Branch(NamedTuple):
+    shape: Shape
+    cls: type
+    layout: Hashable
+    parts: tuple[Spec, ...]
+
+
+class Alias(NamedTuple):
+    """An object or array that came earlier."""
+
+    position: int
+    of_array: bool
+
+
+_JAX_ARRAYS: set[type] = set()
+"""The classes of array and tracer seen so far, which spares a slow `isinstance` for each leaf."""
+
+
+def are_jax_arrays(classes: Any) -> bool:
+    return _JAX_ARRAYS.issuperset(classes)
+
+
+class Flattener:
+    """`shared` has the objects that the function also reaches as globals."""
+
+    __slots__ = ("donated", "leaves", "mode", "objects", "positions", "shared", "with_aliases")
+
+    def __init__(self, shared: dict[int, Any], with_aliases: bool) -> None:
+        self.leaves: list[Any] = []
+        self.donated: list[int] = []
+        self.objects: list[Any] = []
+        """The mutable objects, in the order in which `Builder` makes their copies."""
+        self.positions: dict[int, int] = {}
+        self.shared, self.with_aliases = shared, with_aliases
+        self.mode: str | None = None
+        """ "static" or "dynamic", for an argument that was named as such."""
+
+    def __call__(self, obj: Any) -> Spec:
+        cls = type(obj)
+        if cls in ATOMS:
+            if self.mode == "dynamic" and cls in NUMBERS:
+                self.leaves.append(obj)
+                return Kind.PYTHON
+            return cls, (obj.hex() if cls is float else repr(obj) if cls is complex else obj)
+        if cls in _JAX_ARRAYS or cls is jax.ShapeDtypeStruct or isinstance(obj, (np.number, np.bool_)) or is_array(obj):
+            return self._array(obj, cls)
+        if id(obj) in self.positions:
+            return Alias(self.positions[id(obj)], False)
+        shape = structure.shape_of(obj)
+        if shape is None or shape is structure.FUNCTION or isinstance(obj, BaseException):
+            return _static(obj)
+        layout, parts = shape.open(obj)
+        count = len(self.leaves), len(self.objects)
+        if shape.mutable:
+            self.positions[id(obj)] = len(self.objects)
+            self.objects.append(obj)
+        if parts and self.mode is None and not self.with_aliases and _JAX_ARRAYS.issuperset(map(type, parts)):
+            self.leaves += parts
+            return Branch(shape, cls, layout, (Kind.JAX,) * len(parts))
+        spec = Branch(shape, cls, layout, tuple(map(self, parts)))
+        if id(obj) in self.shared and count[0] == len(self.leaves):
+            for inner in self.objects[count[1] :]:
+                del self.positions[id(inner)]
+            del self.objects[count[1] :]
+            return Static((Same(obj), spec), Holder(obj))
+        return spec
+
+    def _array(self, array: Any, cls: type) -> Spec:
+        if self.mode == "static":
+            fixed = np.array(array)[()]
+            return Static((fixed.dtype, fixed.shape, fixed.tobytes()), Holder(fixed))
+        if self.with_aliases:
+            if id(array) in self.positions:
+                return Alias(self.positions[id(array)], True)
+            self.positions[id(array)] = len(self.leaves)
+        self.leaves.append(array)
+        if isinstance(array, (np.ndarray, np.generic)):
+            return Kind.NUMPY
+        if cls is not jax.ShapeDtypeStruct:
+            _JAX_ARRAYS.add(cls)
+        return Kind.JAX
+
+
+def _static(obj: Any) -> Static:
+    if isinstance(obj, np.ndarray):
+        return Static((obj.dtype, obj.shape, obj.tobytes()), Holder(obj))
+    if isinstance(obj, frozenset):
+        return Static(frozenset(map(structure.typed, obj)), Holder(obj))
+    try:
+        hash(obj)
+    except TypeError:
+        return Static((Same(obj), bytes(obj) if isinstance(obj, bytearray) else None), Holder(obj))
+    return Static((type(obj), obj), Holder(obj))
+
+
+class Builder:
+    """Makes copies of the arguments from their specs, around other arrays."""
+
+    def __init__(self, leaves: Iterator[Any], on_array: Callable[[Any, Kind], None]) -> None:
+        self._next, self._on_array = leaves.__next__, on_array
+        self.arrays: list[Any] = []
+        self.objects: list[Any] = []
+        self.statics: list[Any] = []
+        """What is passed as it is, and so outlives the call as a global does."""
+
+    def __call__(self, spec: Any) -> Any:
+        if type(spec) is Kind:
+            self.arrays.append(self._next())
+            self._on_array(self.arrays[-1], spec)
+            return self.arrays[-1]
+        if type(spec) is Alias:
+            return (self.arrays if spec.of_array else self.objects)[spec.position]
+        if type(spec) is Static:
+            self.statics.append(spec.holder.obj)
+            return spec.holder.obj
+        if type(spec) is not Branch:
+            cls, value = spec
+            return float.fromhex(value) if cls is float else complex(value) if cls is complex else value
+        self.statics.append(spec.cls)
+        if not spec.shape.mutable:
+            return spec.shape.build(spec.cls, spec.layout, [self(part) for part in spec.parts])
+        self.objects.append(obj := spec.shape.blank(spec.cls, spec.layout))
+        spec.shape.fill(obj, spec.layout, [self(part) for part in spec.parts])
+        return obj

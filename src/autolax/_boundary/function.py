@@ -1,0 +1,271 @@
+"""The object that `convert` returns."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+import jax
+
+from autolax._boundary import ahead_of_time, results
+from autolax._boundary.arguments import Builder, Flattener, are_jax_arrays
+from autolax._errors import ConversionError, without_our_frames
+from autolax._runtime.callees import adapters, calls, roots
+from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
+from autolax._runtime.state.values import Kind
+
+P, Q = ParamSpec("P"), ParamSpec("Q")
+R = TypeVar("R", covariant=True)
+MAX_CACHED = 128
+_WARN_AT = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    jit: bool | None = None
+    static_argnames: tuple[str, ...] = ()
+    dynamic_argnames: tuple[str, ...] = ()
+    donate_argnames: tuple[str, ...] = ()
+    recursive: bool = True
+    optimize: bool = True
+
+
+class _Retry(Signal):
+    """The trace has shown that the cache key must say more about the arguments."""
+
+
+class Converted(calls.Wrapper, Generic[P, R]):
+    """A converted function."""
+
+    __wrapped__: Callable[P, R]
+    __name__: str
+
+    def __init__(self, fn: Callable[P, R], options: Options) -> None:
+        functools.update_wrapper(self, fn)
+        self.__name__ = getattr(fn, "__name__", type(fn).__name__)
+        self._inner, self._options = fn, options
+        self._has_state = not isinstance(fn, types.FunctionType) and calls.holds_user_code(fn)
+        """Whether `fn` is an object that can change, and so must be treated as an argument."""
+        self._modes = dict.fromkeys(options.static_argnames, "static") | dict.fromkeys(options.dynamic_argnames, "dynamic")
+        self._cache: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+        self._on_arrays: dict[tuple[type, ...], Any] = {}
+        """A short cut for calls whose arguments are all JAX arrays."""
+        self._shared: dict[int, Any] = {}
+        self._stores_into_arguments = False
+        self._misses = 0
+        self._calling = threading.local()
+
+    @functools.cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        try:
+            return list(inspect.signature(self._inner).parameters.values())
+        except ValueError:
+            return []
+
+    def _names(self, count: int) -> list[str]:
+        """The parameter that takes each of `count` positional arguments."""
+        named = [p.name for p in self._parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        rest = next((p.name for p in self._parameters if p.kind is p.VAR_POSITIONAL), "args")
+        return (named + [rest] * count)[:count]
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            compiled = self._on_arrays.get(tuple(map(type, args)))
+            if compiled is None or kwargs or here.scope is not OUTSIDE:
+                return self._call(args, kwargs)  # type: ignore[no-any-return]
+            out = compiled(*args)
+            return out if type(out) is not results.Packed else results.unpack(out, args, ())  # type: ignore[no-any-return]
+        except _Retry:
+            pass
+        except Exception as error:
+            # A bare `raise` does not add this frame to the traceback again.
+            without_our_frames(error)
+            raise
+        return self(*args, **kwargs)
+
+    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flattener, tuple[Any, ...]]:
+        flat = Flattener(self._shared, self._stores_into_arguments)
+        state = flat(self._inner) if self._has_state else None
+        if not self._modes and not self._options.donate_argnames:
+            return flat, (state, tuple(kwargs), *map(flat, args), *map(flat, kwargs.values()))
+        specs = []
+        for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
+            flat.mode, start = self._modes.get(name), len(flat.leaves)
+            specs.append(flat(arg))
+            flat.donated += range(start, len(flat.leaves)) if name in self._options.donate_argnames else ()
+        return flat, (state, tuple(kwargs), *specs)
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        options = self._options
+        if here.scope is not OUTSIDE:
+            return roots.from_a_library(self, args, kwargs, (options.recursive, options.optimize, here.scope.root.notes))
+        if options.jit is False:
+            return roots.run(self, args, kwargs, self._root())
+        flat, key = self._flatten(args, kwargs)
+        if not flat.leaves and not options.jit:
+            return roots.run(self, args, kwargs, self._root()) if is_tracing() else self._inner(*args, **kwargs)
+        compiled = self._cache.get(key)
+        if compiled is None:
+            compiled = self._compile(key, flat)
+        elif len(self._cache) == MAX_CACHED:
+            self._cache[key] = self._cache.pop(key, compiled)
+        self._calling.flat = flat
+        try:
+            out = compiled(*flat.leaves)
+        finally:
+            self._calling.flat = None
+        if not kwargs and key[2:] == (Kind.JAX,) * len(flat.leaves):
+            if are_jax_arrays(map(type, args)) and not self._stores_into_arguments and not self._has_state:
+                self._on_arrays[tuple(map(type, args))] = compiled
+        return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
+
+    def _root(self, notes: list[Note] | None = None) -> Root:
+        return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
+
+    def _compile(self, key: tuple[Any, ...], flat: Flattener) -> Any:
+        self._warn_of_retracing(key)
+        run = functools.partial(self._trace, key, None)
+        run.__name__ = self.__name__  # type: ignore[attr-defined]
+        compiled = self._cache[key] = jax.jit(run, donate_argnums=flat.donated)
+        while len(self._cache) > MAX_CACHED:
+            self._cache.popitem(last=False)
+        return compiled
+
+    def _trace(self, key: tuple[Any, ...], notes: list[Note] | None, *leaves: Any) -> Any:
+        state, keywords, *specs = key
+        count = len(specs) - len(keywords)
+        arrays: list[tuple[Any, Kind, str]] = []
+        name = "self"
+        # Under `jax.disable_jit` these are the caller's own arrays.
+        copies = (jax.numpy.asarray(x) if not isinstance(x, jax.Array) else x for x in leaves)
+        build = Builder(copies, lambda array, kind: arrays.append((array, kind, name)))
+        fn, built = build(state) if self._has_state else self, []
+        for name, spec in zip([*self._names(count), *keywords], specs, strict=True):  # noqa: B007
+            built.append(build(spec))
+        adapters.move_to_current_trace(build.objects)
+        call = roots.Call(fn, built[:count], dict(zip(keywords, built[count:], strict=True)), arrays, build.statics, keep_runs=True)
+        root = self._root(notes)
+        with call.running(Scope(root)) as outcome:
+            self._check_aliases(call, root, outcome)
+            return results.pack(outcome, build, call.site)
+
+    def _check_aliases(self, call: roots.Call, root: Root, outcome: roots.Outcome) -> None:
+        """The copies that were traced share nothing. That matters if the originals do, and it shows."""
+        assert root.outer_state is not None
+        flat: Flattener | None = getattr(self._calling, "flat", None)
+        outer = {key: snapshot.obj for key, snapshot in root.outer_state.snapshots.items()}
+        also_global = [obj for obj in flat.objects if id(obj) in outer] if flat else []
+        is_news = any(id(obj) not in self._shared for obj in also_global)
+        is_news |= call.stores_into_arguments and not self._stores_into_arguments
+        self._shared.update(outer)
+        self._stores_into_arguments |= call.stores_into_arguments
+        if is_news and (flat is None or also_global or len(set(map(id, flat.leaves))) < len(flat.leaves)):
+            self._forget()
+            raise _Retry
+        if is_news:
+            self._on_arrays.clear()
+        changed = {id(snapshot.obj) for snapshot in root.outer_state.changed()}
+        passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, type)}
+        if changed & passed or (also_global and outcome.changed):
+            raise ConversionError(
+                "this changes an object that it reaches both as an argument and as a global",
+                "Use only the argument.",
+                call.site,
+            )
+
+    def _forget(self) -> None:
+        self._cache.clear()
+        self._on_arrays.clear()
+
+    def _warn_of_retracing(self, key: tuple[Any, ...]) -> None:
+        previous = next((k for k in reversed(list(self._cache)) if k[1] == key[1] and len(k) == len(key)), None)
+        self._misses += previous is not None
+        if self._misses != _WARN_AT or previous is None:
+            return
+        names = ["self", "", *self._names(len(key) - 2 - len(key[1])), *key[1]]
+        changing = ", ".join(f"`{name}`" for name, a, b in zip(names, previous, key, strict=True) if a != b)
+        warnings.warn(
+            f"autolax keeps compiling `{self.__name__}` again, because {changing} keeps changing and Python values "
+            "are static. Pass a number as an array, or name its argument in `dynamic_argnames`.",
+            stacklevel=5,
+        )
+
+    def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
+        """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
+        flat, key = self._flatten(args, kwargs)
+        if not flat.leaves and not self._options.jit:
+            return False
+        self._calling.flat = flat
+        try:
+            jax.eval_shape(functools.partial(self._trace, key, notes), *flat.leaves)
+        except _Retry:
+            notes.clear()
+            return self._notes(args, kwargs, notes)
+        finally:
+            self._calling.flat = None
+        return True
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> jax.stages.Traced:
+        """As `jax.jit(f).trace`. Arguments with no array in them are static."""
+        return ahead_of_time.traced(self, args, kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
+        """As `jax.jit(f).lower`. The compiled function takes only the arguments that hold arrays."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The result, with a `jax.ShapeDtypeStruct` for each array. Nothing is computed."""
+        return ahead_of_time.shapes(self, args, kwargs)
+
+    @overload
+    def __get__(self, obj: None, cls: type | None = None) -> Self: ...
+    @overload
+    def __get__(self: Converted[Concatenate[Any, Q], R], obj: object, cls: type | None = None) -> Converted[Q, R]: ...
+    def __get__(self, obj: Any, cls: Any = None) -> Any:
+        return self if obj is None or not isinstance(self._inner, types.FunctionType) else _Bound(self, obj)
+
+    def __reduce__(self) -> Any:
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        return self.__qualname__ if found is self else (_restored, (self._inner, asdict(self._options)))  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"<converted {self._inner!r}>"
+
+
+def _restored(fn: Any, options: dict[str, Any]) -> Any:
+    return Converted(fn, Options(**options))
+
+
+class _Bound(functools.partial[Any]):
+    """A converted method of one object. Python's own bound method would leave `self` out of `lower`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("lower", "trace", "eval_shape"):
+            return functools.partial(getattr(self.func, name), *self.args)
+        if name in ("__self__", "__func__"):
+            return self.args[0] if name == "__self__" else self.func
+        if name == "__wrapped__":
+            return types.MethodType(self.func.__wrapped__, *self.args)  # type: ignore[attr-defined]
+        if name in ("__name__", "__qualname__"):
+            return getattr(self.func, name)
+        raise AttributeError(name)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Bound and self.func is other.func and self.args[0] is other.args[0]
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.args[0])))

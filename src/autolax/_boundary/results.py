@@ -1,0 +1,148 @@
+"""Carry a call's outcome out of `jax.jit`: its result, what it did to its arguments, and what it raised."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax._boundary.arguments import Builder
+from autolax._errors import ConversionError, Site, raise_at
+from autolax._runtime.state import forms, structure, text, values
+from autolax._runtime.control import outer_state, printing
+from autolax._runtime.callees import roots
+from autolax._runtime.state.context import here, is_tracing, outside
+from autolax._runtime.state.stand_in import DEAD
+
+
+class _Argument(NamedTuple):
+    """Stands for one of the caller's own objects or arrays."""
+
+    position: int
+    is_array: bool
+
+
+class _Freezer(forms.Freezer):
+    def __init__(self, builder: Builder, site: Site | None) -> None:
+        super().__init__(lambda obj: type(obj) is _Argument or (type(obj) is not values.Value and outer_state.is_outer(obj)))
+        self.site = site
+        self.own = {id(obj): _Argument(n, False) for n, obj in enumerate(builder.objects)}
+        self.own |= {id(array): _Argument(n, True) for n, array in enumerate(builder.arrays)}
+        self._boxes: dict[int, values.Value] = {}
+
+    def box(self, obj: Any) -> Any:
+        if id(obj) in self.own:
+            return self.own[id(obj)]
+        if structure.has_hidden_state(obj) and not outer_state.is_outer(obj):
+            raise ConversionError(
+                f"a {type(obj).__name__} is returned, and a compiled function cannot make a new one on each call",
+                "Return a list or an array.",
+                self.site,
+            )
+        if not values.is_array(obj) or (type(obj) is np.ndarray and outer_state.is_outer(obj)):
+            return obj
+        return self._boxes.setdefault(id(obj), values.Value(obj, values.kind_of(obj)))
+
+
+@dataclass(eq=False)
+class Plan:
+    """How to act out the outcome, given the compiled function's arrays."""
+
+    result: forms.Form
+    changed: list[tuple[int, forms.Node]]
+    stored: list[tuple[int, forms.Form]]
+    errors: list[tuple[forms.Form, Site | None]]
+    prints: bool
+    site: Site | None
+
+
+@jax.tree_util.register_pytree_node_class
+class Packed(NamedTuple("_Packed", [("plan", Plan), ("arrays", Any), ("code", Any), ("details", Any)])):
+    """`code` is 0, or one more than the position of the exception raised. `details` has its traced parts."""
+
+    __slots__ = ()
+
+    def tree_flatten(self) -> tuple[Any, Plan]:
+        return self[1:], self.plan
+
+    @classmethod
+    def tree_unflatten(cls, plan: Plan, parts: Any) -> Packed:
+        return cls(plan, *parts)
+
+
+def _is_plain(form: forms.Form) -> bool:
+    """Whether `jax.jit` gives this back as it is."""
+    if type(form) is forms.Node:
+        return form.cls is tuple and all(map(_is_plain, form.parts))
+    return type(form) is forms.Leaf and type(form.source) is forms.Output or getattr(form, "obj", 0) is None
+
+
+def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
+    freeze = _Freezer(builder, site)
+    result, prints = freeze(outcome.result), bool(here.scope.root.prints)
+    if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
+        return outcome.result
+    changed = [(freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj))) for obj, _, _ in outcome.changed]  # type: ignore[arg-type]
+    stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]
+    code, errors, details = None, [], []
+    for number, (flag, error, where) in enumerate(outcome.raised, 1):
+        code = jnp.where(values.on_device(flag), number, 0 if code is None else code)
+        form, arrays = printing.shipped(error)
+        errors.append((form, where))
+        details.append(arrays)
+    return Packed(Plan(result, changed, stored, errors, prints, site), freeze.outputs, code, details)  # type: ignore[arg-type]
+
+
+def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
+    plan, arrays, code, details = packed
+
+    def leaf(form: forms.Leaf) -> Any:
+        source = form.source
+        return arrays[source.index] if type(source) is forms.Output else source.copy() if type(source) is np.ndarray else source
+
+    def keep(obj: Any) -> Any:
+        return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
+
+    thaw = text.OnHost(leaf, keep)
+    with outside():
+        for position, form in plan.stored:
+            _store(leaves, position, thaw(form), plan.site)
+        for position, contents in plan.changed:
+            thaw.fill(objects[position], contents)
+        result = thaw(plan.result)
+    if plan.prints and not is_tracing():
+        jax.effects_barrier()
+    if code is not None:
+        _raise(plan, code, details)
+    return None if result is DEAD else result
+
+
+def _store(leaves: Sequence[Any], position: int, new: Any, site: Site | None) -> None:
+    array = leaves[position]
+    if isinstance(new, jax.core.Tracer):
+        raise outer_state.refusal("a NumPy argument", site)
+    if any(other is not array and type(other) is np.ndarray and np.shares_memory(array, other) for other in leaves):
+        raise ConversionError(
+            "this stores into a NumPy argument that shares memory with another argument",
+            "Pass a `.copy()` of one of them, or pass the whole array and slice it inside.",
+            site,
+        )
+    # Elements that were not stored into keep the precision that they lost on the way in.
+    new = np.asarray(new)
+    np.copyto(array, new, casting="unsafe", where=new != array.astype(new.dtype))
+
+
+def _raise(plan: Plan, code: Any, details: Any) -> None:
+    def act(code: Any, details: Any) -> None:
+        if code:
+            form, site = plan.errors[code - 1]
+            raise_at(text.on_host(form, details[code - 1]), site)
+
+    if not any(map(values.is_abstract, jax.tree.leaves((code, details)))):
+        act(*jax.tree.map(lambda x: x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x, (int(code), details)))
+    else:
+        jax.lax.cond(code > 0, lambda: jax.debug.callback(act, code, details), lambda: None)

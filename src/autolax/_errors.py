@@ -1,0 +1,133 @@
+"""The refusal, and where in the user's code something happened."""
+
+from __future__ import annotations
+
+import dis
+import linecache
+import os
+import sys
+import textwrap
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from autolax._libraries import Owner, owner_of, package_of
+
+BLOCK = ".<block>"
+"""Ends the qualified name of each generated block."""
+_E = TypeVar("_E", bound=BaseException)
+
+
+class Site(NamedTuple):
+    filename: str
+    line: int
+    function: str
+
+
+class ConversionError(Exception):
+    """autolax cannot compile this code so that it means what it means in Python.
+
+    The message names the line, the variable and what to write instead.
+    """
+
+    __module__ = "autolax"
+
+    def __init__(self, problem: str, fix: str = "", site: Site | None = None) -> None:
+        super().__init__(problem, fix, site or current_site())
+        self._problem, self._fix, self._site = self.args
+
+    def __str__(self) -> str:
+        lines = [self._problem]
+        if self._site:
+            lines.append('  File "{}", line {}, in {}'.format(*self._site))
+            lines.append("    " + linecache.getline(self._site.filename, self._site.line).strip())
+        lines += textwrap.wrap(self._fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+        return "\n".join(line for line in lines if line.strip())
+
+
+def _is_users(frame: types.FrameType) -> bool:
+    return owner_of(frame.f_globals.get("__name__")) is Owner.USER and frame.f_code.co_filename != "<string>" or (
+        frame.f_code.co_qualname.endswith(BLOCK)
+    )
+
+
+def user_frames() -> Iterator[types.FrameType]:
+    """The user's frames on the stack, innermost first."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if _is_users(frame):
+            yield frame
+        frame = frame.f_back
+
+
+def current_site() -> Site | None:
+    frame = next(user_frames(), None)
+    return frame and Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def site_of_code(code: types.CodeType) -> Site:
+    return Site(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def _entries(error: BaseException) -> list[types.TracebackType]:
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def site_of_error(error: BaseException) -> Site | None:
+    for entry in reversed(_entries(error)):
+        if _is_users(entry.tb_frame):
+            return Site(entry.tb_frame.f_code.co_filename, entry.tb_lineno, entry.tb_frame.f_code.co_name)
+    return current_site()
+
+
+def raised_by_user(error: BaseException) -> bool:
+    """Whether `error` comes from a `raise` statement of the user's, or from one that was replayed."""
+    entries = _entries(error)
+    if not entries or not _is_users(entries[-1].tb_frame):
+        return False
+    return dis.opname[entries[-1].tb_frame.f_code.co_code[entries[-1].tb_lasti]] == "RAISE_VARARGS"
+
+
+def passed_through_user(error: BaseException) -> bool:
+    """Whether `error` has come out of the user's code, such as a function that a library called back."""
+    return any(_is_users(entry.tb_frame) for entry in _entries(error))
+
+
+def without_our_frames(error: _E) -> _E:
+    """`error` with the traceback that the undecorated function would give: one frame for each call."""
+    if os.environ.get("AUTOLAX_FULL_TRACEBACK", "0") not in ("", "0"):
+        return error
+    kept: types.TracebackType | None = None
+    inside_block = seen_user = False
+    for entry in reversed(_entries(error)):
+        frame = entry.tb_frame
+        package = package_of(frame.f_globals.get("__name__"))
+        if package == "autolax" or (seen_user and package in ("jax", "contextlib")):
+            continue
+        if not inside_block:
+            kept = types.TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
+        inside_block = frame.f_code.co_qualname.endswith(BLOCK)
+        seen_user |= _is_users(frame)
+    if type(error.__cause__).__name__ in ("SimplifiedTraceback", "UnfilteredStackTrace"):
+        error.__cause__ = error.__cause__.__cause__  # type: ignore[union-attr]
+    if hasattr(error, "__notes__"):
+        error.__notes__ = [note for note in error.__notes__ if "JAX has removed its internal" not in note]
+    return error.with_traceback(kept)
+
+
+_RAISE = compile("raise error", "", "exec")
+
+
+def raise_at(error: BaseException, site: Site | None) -> NoReturn:
+    """Raise `error` from a frame at `site`, whose own frame ended when tracing did."""
+    if site is None:
+        raise error
+    place: dict[str, Any] = {"co_filename": site.filename, "co_firstlineno": site.line, "co_name": site.function}
+    # Entries of a line table that say "this line, no columns" for eight instructions each.
+    code = _RAISE.replace(co_linetable=b"\xef\x00" * len(_RAISE.co_code), co_qualname=site.function, **place)
+    exec(code, {"error": error})
+    raise error

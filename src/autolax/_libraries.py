@@ -1,0 +1,51 @@
+"""Whose code is this: the user's, which is converted, or a library's, which is called."""
+
+from __future__ import annotations
+
+import enum
+import sys
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    """Anything not listed below. Its Python functions are converted."""
+    JAX = enum.auto()
+    """Takes tracers, and may be handed the user's functions."""
+    NUMERIC = enum.auto()
+    """Runs on the host, or as its JAX twin."""
+    REPORTING = enum.auto()
+    """Reports progress. Like any host effect under `jax.jit`, it happens once for each trace."""
+    PLUMBING = enum.auto()
+    """Moves values about without looking into them."""
+    WORLD = enum.auto()
+    """Reads or changes something outside the program."""
+
+
+_PACKAGES = {
+    Owner.JAX: """jax jaxlib equinox flax optax chex haiku diffrax lineax optimistix jaxopt jaxtyping numpyro
+        blackjax distrax einops orbax opt_einsum treescope""",
+    Owner.NUMERIC: "numpy scipy math cmath ml_dtypes",
+    Owner.REPORTING: "logging warnings _warnings tqdm rich absl pdb bdb traceback",
+    Owner.PLUMBING: """autolax builtins abc _abc array ast collections _collections _collections_abc contextlib copy
+        copyreg dataclasses decimal _decimal enum fractions functools _functools heapq _heapq bisect _bisect
+        importlib _frozen_importlib inspect itertools json _json numbers operator _operator random _random re _sre
+        string struct _struct types typing _typing typing_extensions weakref _weakref _weakrefset attr attrs
+        beartype typeguard hashlib _hashlib unicodedata _statistics _contextvars""",
+    Owner.WORLD: """os posix nt sys io _io time datetime _datetime pathlib shutil tempfile subprocess socket
+        threading _thread queue _queue uuid secrets pickle _pickle gc unittest pytest _pytest hypothesis pandas
+        matplotlib torch tensorflow""",
+}
+_OWNERS = {package: owner for owner, packages in _PACKAGES.items() for package in packages.split()}
+
+
+def package_of(module: object) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def owner_of(module: object) -> Owner:
+    """The owner of the module with this name."""
+    return _OWNERS.get(package_of(module), Owner.USER)
+
+
+def is_standard(module: object) -> bool:
+    return package_of(module) in sys.stdlib_module_names

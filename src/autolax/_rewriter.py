@@ -1,0 +1,64 @@
+"""Joins the compiler to the runtime: the converted copy of a function, compiled once for each code object."""
+
+from __future__ import annotations
+
+import types
+import weakref
+from typing import Any
+
+from autolax._compiler import load
+from autolax._compiler.source import NoSource
+from autolax._errors import ConversionError, site_of_code
+from autolax._libraries import Owner, is_standard, owner_of
+from autolax._runtime import api
+from autolax._runtime.callees import calls
+from autolax._runtime.state import structure
+
+
+def is_fixed(value: object) -> bool:
+    """Whether a global has no state that the runtime needs to watch."""
+    if isinstance(value, types.ModuleType):
+        return owner_of(value.__name__) is not Owner.USER or is_standard(value.__name__)
+    if isinstance(value, types.FunctionType):
+        return not value.__closure__ or structure.is_importable(value)
+    if isinstance(value, types.BuiltinFunctionType):
+        return value.__self__ is None or isinstance(value.__self__, types.ModuleType)
+    return isinstance(value, type)
+
+
+def no_source(fn: types.FunctionType, error: NoSource) -> ConversionError:
+    return ConversionError(f"`{fn.__qualname__}` cannot be converted: {error.reason}", error.fix, site_of_code(fn.__code__))
+
+
+class _Rewriter(calls.Rewriter):
+    def __init__(self) -> None:
+        # Code objects compare equal across files, so the key is the identity.
+        self._compiled: dict[int, tuple[Any, load.Rewritten | tuple[str, str]]] = {}
+
+    def is_rewritten(self, code: types.CodeType) -> bool:
+        return code.co_consts[-1:] == (load.MARK,)
+
+    def rewritten(self, fn: types.FunctionType) -> types.FunctionType:
+        code = fn.__code__
+        if self.is_rewritten(code):
+            return fn
+        entry = self._compiled.get(id(code))
+        if entry is None:
+            try:
+                found: Any = load.compile_function(fn, is_fixed)
+            except NoSource as error:
+                found = no_source(fn, error).args[:2]
+            forget = weakref.ref(code, lambda _, key=id(code), table=self._compiled: table.pop(key, None))  # type: ignore[misc]
+            entry = self._compiled[id(code)] = forget, found
+        if isinstance(entry[1], tuple):
+            raise calls.Unconvertible(*entry[1], site_of_code(code))
+        new = entry[1]
+        cells = dict(zip(code.co_freevars, fn.__closure__ or (), strict=True)) | {new.runtime: _RUNTIME}
+        closure = tuple(cells[name] for name in new.code.co_freevars)
+        result = types.FunctionType(new.code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
+        result.__kwdefaults__, result.__qualname__ = fn.__kwdefaults__, fn.__qualname__
+        return result
+
+
+_RUNTIME = types.CellType(api)
+calls.rewriter = rewriter = _Rewriter()

@@ -1,0 +1,150 @@
+"""Attributes and methods of boxed arrays and traced Python numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.state import arithmetic, exact, runs, values
+from autolax._runtime.callees import builtin_twins, twins
+from autolax._runtime.items import indexing
+
+_VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
+_OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
+
+
+def attribute(array: values.Value, name: str) -> Any:
+    if name.startswith("__") or name in values.Value.__slots__:
+        raise AttributeError(name)
+    data = array.data
+    example = data.example if isinstance(data, exact.Exact) else data
+    if name in _OF_THE_TYPE:
+        return getattr(np.asarray(example) if values.is_number(example) else example, name)
+    if name in ("T", "mT"):
+        return indexing.view_of(array, lambda of: _property(of, name))
+    if name in ("real", "imag"):
+        return _property(array, name)
+    if name in _SPECIAL and (array.kind is values.Kind.PYTHON or name not in _OF_PYTHON_NUMBERS):
+        return ArrayMethod(_SPECIAL[name], array)
+    if not isinstance(data, jax.Array):
+        found = getattr(example, name)
+        if not callable(found):
+            return rt.library_calls.boxed_result(getattr(array._concrete("a NumPy array"), name))
+    elif not hasattr(data, name) and array.kind is values.Kind.NUMPY and hasattr(np.ndarray, name):
+        raise ConversionError(f"`.{name}` of a NumPy array has no JAX twin", "Use a function of `jax.numpy` instead.")
+    elif name == "at":
+        return At(array)
+    elif not callable(found := getattr(data, name)):
+        return found
+    return ArrayMethod(functools.partial(_view if name in _VIEWS else _method, name), array)
+
+
+class ArrayMethod:
+    def __init__(self, function: Callable[..., Any], array: values.Value) -> None:
+        self.function, self.array = function, array
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(self.array, *args, **kwargs)
+
+
+def _property(array: values.Value, name: str) -> Any:
+    get = operator.attrgetter(name)
+    return arithmetic.compute(get, lambda data: get(jnp.asarray(data)), [array])
+
+
+def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    def on_host(data: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(data, name)(*args, **kwargs)
+
+    def on_device(data: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(jnp.asarray(data), name)(*args, **kwargs)
+
+    kind = values.Kind.JAX if array.kind is values.Kind.JAX else values.Kind.NUMPY
+    return twins.apply(on_host, on_device, (array, *args), kwargs, kind)
+
+
+def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    return twins.maybe_view(array, lambda of: _method(name, of, *args, **kwargs), copies_unless_contiguous=name in ("reshape", "ravel"))
+
+
+def _item(array: values.Value, *index: Any) -> Any:
+    if index:
+        array = array.reshape(-1)[index[0]] if len(index) == 1 else array[index]
+    if math.prod(np.shape(array)) != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return arithmetic.compute(lambda x: x.item(), lambda x: x.reshape(()), [array], values.Kind.PYTHON)
+
+
+def _tolist(array: values.Value) -> Any:
+    if not array.shape or type(array.data) is np.ndarray:
+        return array.data.tolist() if array.shape else _item(array)
+    if array.ndim > 1:
+        return [_tolist(row) for row in array]
+    data = arithmetic.as_python(array.data) if isinstance(array.data, jax.Array) else array.data
+    return runs.of_array(values.Value(data, values.Kind.PYTHON, array.origins))
+
+
+def _sort(array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    if array.kind is values.Kind.JAX and not array.base.stored:
+        return _method("sort", array, *args, **kwargs)
+    return indexing.write(array, ..., twins.call(np.sort, array, *args, **kwargs))
+
+
+def _astype(array: values.Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+    if not array.is_host and dtype is not None and not jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
+        dtype = dtype if array.kind is values.Kind.JAX else jax.dtypes.canonicalize_dtype(dtype)
+    return _method("astype", array, dtype, *args, **kwargs)
+
+
+def _bit_length(number: values.Value) -> Any:
+    return arithmetic.compute(int.bit_length, lambda n: jnp.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number])
+
+
+_OF_PYTHON_NUMBERS = {"is_integer", "bit_length", "bit_count", "conjugate"}
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "item": _item,
+    "tolist": _tolist,
+    "sort": _sort,
+    "astype": _astype,
+    "fill": lambda array, value: indexing.write(array, ..., value),
+    "block_until_ready": lambda array: array,
+    "is_integer": lambda number: builtin_twins.bool_(number % 1 == 0),
+    "bit_length": _bit_length,
+    "bit_count": lambda n: arithmetic.compute(int.bit_count, lambda x: jax.lax.population_count(abs(x)), [n]),
+    "conjugate": lambda number: arithmetic.compute(lambda x: x.conjugate(), jnp.conjugate, [number]),
+}
+
+
+class At:
+    """`array.at[index]`, which takes the same traced slices as a store does."""
+
+    def __init__(self, array: values.Value, index: Any = None) -> None:
+        self._array, self._index = array, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._array, index)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return ArrayMethod(functools.partial(_update, name, self._index), self._array)
+
+
+def _update(name: str, index: Any, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    def update(data: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(data.at[index], name)(*args, **kwargs)
+
+    window = indexing.window_of(array, index)
+    if window is None:
+        return rt.library_calls.call(update, array, index, *args, **kwargs)
+    block = rt.library_calls.call(update, window.read(), window.rest, *args, **kwargs)
+    return block if name == "get" else values.Value(window.holding(block.data), array.kind, block.origins)

@@ -1,0 +1,240 @@
+"""Python's builtins, for arguments that may be traced."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._runtime.items import access, containers
+from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, runs, text, values
+from autolax._runtime.control import branches, printing
+from autolax._runtime.looping import folds, sequences
+from autolax._runtime.state.context import Unroll
+from autolax._runtime.state.stand_in import UNBOUND, StandIn
+
+def min_(*args: Any, **options: Any) -> Any:
+    return folds.extreme(operator.lt, *args, **options)
+
+
+def max_(*args: Any, **options: Any) -> Any:
+    return folds.extreme(operator.gt, *args, **options)
+
+
+def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        x = values.boxed(args[0]) if len(args) == 1 and not kwargs else None
+        if type(x) is choices.Choice:
+            return choices.resolve(convert, x)
+        method = rt.calls.special_method(x, f"__{to.__name__}__")
+        if type(x) is not values.Value:
+            return method() if method else to(*args, **kwargs)
+        if not containers.is_late(x):
+            return to(x.data)
+        if x.shape:
+            raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
+        if x.kind is values.Kind.PYTHON and not x.is_host and arithmetic.python_type(x.dtype) is to:
+            return x
+        return arithmetic.compute(to, device, [x], values.Kind.PYTHON)
+
+    return convert
+
+
+int_ = _conversion(int, lambda x: arithmetic.as_python(x, int))
+float_ = _conversion(float, lambda x: arithmetic.as_python(x, float))
+_complex = _conversion(complex, lambda x: arithmetic.as_python(x, complex))
+
+
+def complex_(*args: Any, **kwargs: Any) -> Any:
+    parts = [*args, *kwargs.values()]
+    if len(parts) == 2 and any(map(containers.is_late, parts)):
+        return arithmetic.compute(complex, lambda a, b: jax.lax.complex(*(arithmetic.as_python(x, float) for x in (a, b))), parts, values.Kind.PYTHON)
+    return _complex(*args, **kwargs)
+
+
+def bool_(x: Any = False) -> Any:
+    return logic.truth(x)
+
+
+def index(x: Any) -> Any:
+    """`operator.index(x)`."""
+    x = values.boxed(x)
+    if type(x) is choices.Choice:
+        return choices.resolve(index, x)
+    if jax.export.is_symbolic_dim(x):
+        return x
+    if type(x) is not values.Value or not containers.is_late(x):
+        return operator.index(x)
+    if x.shape or arithmetic.python_type(values.type_of(x.data).dtype) not in (int, bool):
+        raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
+    is_python_int = x.kind is values.Kind.PYTHON and values.type_of(x.data).dtype != bool
+    return x if is_python_int else int_(x)
+
+
+def round_(number: Any, ndigits: Any = None) -> Any:
+    number = values.boxed(number)
+    if choices.is_open(number):
+        return choices.resolve(round_, number, ndigits)
+    if type(number) is not values.Value:
+        return round(number, ndigits)
+    if ndigits is None:
+        kind = values.Kind.JAX if number.kind is values.Kind.JAX else values.Kind.PYTHON
+        return arithmetic.compute(round, lambda x: jnp.round(x).astype(int), [number], kind)
+    return arithmetic.compute(round, jnp.round, [number, operator.index(ndigits)])
+
+
+def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None or not any(isinstance(x, StandIn) for x in (base, exp, mod)):
+        return base**exp if mod is None else pow(base, exp, mod)
+
+    def on_device(base: Any, exponent: Any, modulus: Any) -> Any:
+        def step(bit: Any, state: Any) -> Any:
+            result, square = state
+            return jnp.where(exponent >> bit & 1, result * square % modulus, result), square * square % modulus
+
+        start = jnp.asarray(1 % modulus + 0 * base + 0 * exponent)
+        return jax.lax.fori_loop(0, jnp.iinfo(start.dtype).bits - 1, step, (start, base % modulus + 0 * start))[0]
+
+    return arithmetic.compute(pow, on_device, [base, exp, mod])
+
+
+def len_(x: Any) -> Any:
+    x = values.boxed(x)
+    if choices.is_open(x):
+        return choices.resolve(len_, x)
+    if type(x) is values.Value and x.shape:
+        return x.shape[0]
+    if type(x) is sequences.Range:
+        return x.length
+    aliases.will_read(x)
+    method = rt.calls.special_method(x, "__len__")
+    return method() if method else markers.length(x) if type(x) is list else len(x)
+
+
+def _example(x: Any) -> Any:
+    """An object of the type that the eager run would have."""
+    if type(x) is text.Text:
+        return ""
+    if type(x) is not values.Value:
+        return range(0) if type(x) is sequences.Range else x
+    data = x.data
+    if isinstance(data, exact.Exact):
+        if data.bounds is None and not data.shape:
+            raise Unroll("it asks for the type of a Python number that depends on its index", data.axis)
+        return data.example
+    if x.kind is values.Kind.EITHER:
+        raise arithmetic.either_refusal("a test of its type")
+    if x.kind is values.Kind.PYTHON:
+        return arithmetic.python_type(data.dtype)(0)
+    return np.zeros((0,) * x.ndim, data.dtype)[()] if x.kind is values.Kind.NUMPY and not x.is_host else data
+
+
+def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
+    def twin(*args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is choices.Choice:
+            return choices.resolve(lambda x: twin(x, *args[1:]), args[0])
+        return function(*map(_example, args[:1]), *args[1:], **kwargs)
+
+    return twin
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return type(*args, **kwargs) if len(args) != 1 else _of_the_type(type)(*args)
+
+
+def getattr_(obj: Any, name: Any, *default: Any) -> Any:
+    if choices.is_open(name) or type(obj) is choices.Choice:
+        return choices.resolve(getattr_, obj, name, *default)
+    if not default:
+        return access.get_attribute(obj, name)
+    return branches.either_way(hasattr_(obj, name), lambda: access.get_attribute(obj, name), lambda: default[0], [obj, default])
+
+
+def hasattr_(obj: Any, name: str) -> Any:
+    if type(obj) is choices.Choice:
+        return choices.resolve(hasattr_, obj, name)
+    if type(obj) is values.Value:
+        return hasattr(obj.data.example if isinstance(obj.data, exact.Exact) else _example(obj), name)
+    own = getattr(obj, "__dict__", {}).get(name)
+    return access.is_not(own, UNBOUND) if type(own) is choices.Choice else hasattr(obj, name)
+
+
+def list_(items: Any = ()) -> Any:
+    items = values.boxed(items)
+    if choices.is_open(items):
+        return choices.resolve(list_, items)
+    if markers.has_stretch(items) and not markers.hidden(items):
+        return list(items)
+    if type(items) is values.Value and items.shape and len(items) > sequences.SHORT and not items.is_host:
+        return runs.of_array(items, linked=True)
+    if type(items) is sequences.Rows:
+        return folds.collect("list", folds.each, items)
+    return list(sequences.iterate(items))
+
+
+def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
+    def make(*args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1:
+            return kind(*args, **kwargs)
+        if choices.is_open(args[0]):
+            return choices.resolve(lambda items: make(items, **kwargs), args[0])
+        aliases.will_read(args[0])
+        if kind is tuple:
+            return args[0] if type(args[0]) is tuple else choices.resolve(tuple, list_(args[0]))
+        return kind(args[0] if hasattr(args[0], "keys") else sequences.iterate(args[0]), **kwargs)
+
+    return make
+
+
+def _rendered(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: text.deferred(function, *args) if not kwargs else function(*args, **kwargs)
+
+
+repr_ = _rendered(repr)
+
+
+def next_(iterator: Any, *default: Any) -> Any:
+    rt.calls.check_not_hidden(iterator)
+    aliases.will_read(iterator)
+    advance = rt.calls.special_method(iterator, "__next__")
+    return values.boxed(advance() if advance and not default else next(iterator, *default))
+
+
+def iter_(*args: Any) -> Any:
+    if len(args) != 1:
+        return iter(*args)
+    return args[0] if hasattr(type(args[0]), "__next__") else sequences.iterate(args[0])
+
+
+def filter_(function: Any, items: Any) -> Any:
+    return filter(function and rt.calls.call(function), sequences.iterate(items))
+
+
+def _id(x: Any) -> int:
+    return id(x._concrete("an argument of `id`") if type(x) is choices.Choice else values.boxed(x))
+
+
+def table() -> dict[Any, Callable[..., Any]]:
+    return {
+        int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
+        abs: lambda x: (rt.calls.special_method(x, "__abs__") or functools.partial(abs, x))(), divmod: divmod,
+        min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_, sorted: folds.in_order,
+        isinstance: _of_the_type(isinstance), callable: _of_the_type(callable), type: _type, id: _id,
+        getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
+        list: list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
+        frozenset: _container(frozenset), iter: iter_, next: next_, filter: filter_,
+        str: _rendered(str), repr: repr_, format: _rendered(format), print: printing.print_,
+        range: sequences.range_, zip: sequences.zip_, enumerate: sequences.enumerate_,
+        reversed: sequences.reversed_, map: sequences.map_, itertools.count: sequences.count,
+        itertools.pairwise: sequences.pairwise, itertools.product: sequences.product,
+        functools.reduce: folds.reduce, operator.index: index, operator.not_: branches.not_, operator.truth: bool_,
+        operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: access.is_,
+        jax.tree.map: rt.library_calls.tree_map, jax.tree_util.tree_map: rt.library_calls.tree_map,
+    }  # fmt: skip

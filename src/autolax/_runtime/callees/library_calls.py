@@ -1,0 +1,176 @@
+"""Call JAX and the libraries built on it: real arrays go in, and boxed ones come out."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._libraries import Owner, owner_of
+from autolax._runtime.items import access
+from autolax._runtime.callees import calls
+from autolax._runtime.state import choices, forcing, markers, runs, structure, values
+from autolax._runtime.control import failures
+from autolax._runtime.state.context import here
+from autolax._runtime.state.stand_in import StandIn
+
+TAKE_ARRAYS_FOR_LISTS = frozenset(
+    "array asarray stack concatenate concat vstack hstack dstack column_stack asanyarray ascontiguousarray".split()
+)
+_TRANSFORMATIONS = frozenset(
+    """vmap pmap grad value_and_grad jacfwd jacrev jacobian hessian jvp vjp linearize jit checkpoint remat scan map
+    eval_shape make_jaxpr shard_map filter_vmap filter_grad filter_value_and_grad filter_jit filter_checkpoint""".split()
+)
+
+
+class _ForLibrary(forcing.Forcer):
+    """Also hands over the user's functions, converted."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.late = getattr(function, "__name__", "") in _MAY_CACHE
+
+    def force(self, obj: Any) -> Any:
+        if isinstance(obj, (types.FunctionType, types.MethodType, functools.partial)) or calls.is_converted(obj):
+            return rt.roots.handed(obj, late=self.late) if calls.holds_user_code(obj) else obj
+        return super().force(obj)
+
+
+_MAY_CACHE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint", "defvjp", "defjvp", "custom_vjp", "custom_jvp"})
+
+
+def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`args`, with a first one that a staged loop built as the array that it really is."""
+    if not args or not _holds_run(args[0]):
+        return args
+    try:
+        return runs.as_array(args[0]), *args[1:]
+    except runs.Unlike:
+        return args
+
+
+def _holds_run(items: Any) -> bool:
+    if type(items) not in (list, tuple) or not here.scope.root.has_markers or markers.hidden(items):
+        return False
+    return any(type(part) is runs.Run or _holds_run(part) for part in structure.segments(items))
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = getattr(function, "__name__", None)
+    if name in TAKE_ARRAYS_FOR_LISTS:
+        args = stacked_lists(args)
+    if name in _TRANSFORMATIONS and args and callable(args[0]) and not isinstance(args[0], (types.FunctionType, StandIn)):
+        args = (_as_function(args[0]), *args[1:])
+    force = _ForLibrary(function)
+    try:
+        if isinstance(function, types.MethodType):
+            function, args = function.__func__, (function.__self__, *args)
+        elif structure.is_pytree(type(function)):
+            function, args = type(function).__call__, (function, *args)
+        forced_args, forced_kwargs = [force(arg) for arg in args], {k: force(v) for k, v in kwargs.items()}
+    except forcing.Undecided as undecided:
+        return for_each_alternative(undecided.value, lambda a, k: call(function, *a, **k), args, kwargs)
+    forced_args, forced_kwargs = rt.adapters.before_call(function, forced_args, forced_kwargs)
+    try:
+        with failures.tracing_errors():
+            result = with_users_functions(function)(*forced_args, **forced_kwargs)
+    except ConversionError:
+        if not isinstance(function, jax.stages.Wrapped) or not calls.wraps_user_code(function):
+            raise
+        # What is inside a jitted function cannot be replaced, but the `jit` adds nothing here.
+        return calls.call(function.__wrapped__)(*args, **kwargs)  # type: ignore[attr-defined]
+    force.write_back()
+    originals = {id(new): old for old, new in force.done.values() if structure.shape_of(new) is not None}
+    return boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
+
+
+def _as_function(obj: Any) -> Any:
+    """A transformation calls its first argument, so an object there is not data."""
+    return rt.roots.handed(obj) if calls.holds_user_code(obj) else obj
+
+
+def for_each_alternative(undecided: Any, again: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def with_option(option: Any) -> Any:
+        class Substitute(forcing.Forcer):
+            def force(self, obj: Any) -> Any:
+                return option if obj is undecided else obj if isinstance(obj, StandIn) or choices.is_open(obj) else super().force(obj)
+
+        return again(*Substitute(lambda box: box)((args, kwargs)))
+
+    return choices.resolve(with_option, undecided)
+
+
+def boxed_result(
+    result: Any,
+    kind: values.Kind | None = None,
+    origins: frozenset[str] = values.NO_ORIGIN,
+    originals: dict[int, Any] | None = None,
+) -> Any:
+    """Each array in `result` in a box of its own, since the library may have passed one straight through."""
+    if originals and id(result) in originals:
+        return originals[id(result)]
+    shape = structure.shape_of(result)
+    if shape not in (structure.TUPLE, structure.LIST, structure.DICT):
+        return values.fresh(result, kind, origins)
+    layout, parts = shape.open(result)
+    boxes = [boxed_result(part, kind, origins, originals) for part in parts]
+    return result if all(a is b for a, b in zip(parts, boxes, strict=True)) else shape.build(type(result), layout, boxes)
+
+
+def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
+    """A library's wrapper, such as the result of `jax.grad`, around converted copies of what it wraps."""
+    if not here.scope.root.recursive or depth > 4 or not calls.wraps_user_code(wrapper):
+        return wrapper
+
+    def inner(part: Any) -> Any:
+        if isinstance(part, types.FunctionType) and calls.is_users(part) or calls.is_converted(part):
+            return rt.roots.handed(part, late=True)
+        return with_users_functions(part, depth + 1) if callable(part) and not isinstance(part, type) else part
+
+    if isinstance(wrapper, types.FunctionType):
+        cells = [(cell, inner(structure.contents(cell))) for cell in wrapper.__closure__ or ()]
+        closure = tuple(cell if new is structure.contents(cell) else types.CellType(new) for cell, new in cells)
+        layout, parts = structure.FUNCTION.open(wrapper)
+        return structure.FUNCTION.build(None, layout, [closure, *parts[1:]])
+    if isinstance(wrapper, jax.stages.Wrapped) or owner_of(type(wrapper).__module__) is not Owner.JAX:
+        return wrapper
+    clone = copy.copy(wrapper)
+    vars(clone).update({name: inner(part) for name, part in vars(wrapper).items() if name != "__wrapped__"})
+    return clone
+
+
+def tree_map(function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> Any:
+    """Boxes are leaves like any other, so they keep their kinds and their aliases."""
+    if any(structure.is_pytree(type(part)) and rt.adapters.owns(part) for part in trees):
+        return call(jax.tree.map, function, *trees, is_leaf=is_leaf)
+    if any(map(choices.is_open, trees)):
+        return choices.resolve(functools.partial(tree_map, function, is_leaf=is_leaf), *trees)
+    try:
+        trees = forcing.Forcer(lambda box: box)(trees)
+    except forcing.Undecided as undecided:
+        return for_each_alternative(undecided.value, lambda a, _: tree_map(*a, is_leaf=is_leaf), (function, *trees), {})
+    apply, test = calls.call(function), is_leaf and calls.call(is_leaf)
+    return jax.tree.map(lambda *leaves: apply(*map(values.boxed, leaves)), *trees, is_leaf=test)
+
+
+def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """`zip(*rows)` or `jax.tree.map(f, *rows)`, without spelling out a list that a staged loop built."""
+    *first, rows = args
+    if markers.has_stretch(rows) and not markers.hidden(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
+        try:
+            run = runs.as_run(rows)
+        except runs.Unlike:
+            pass
+        else:
+            tree = run.template.item(run.columns.__getitem__)
+            if function is not zip:
+                return jax.tree.map(lambda column: calls.call(*first)(*runs.of_array(column)), tree, **kwargs)
+            if isinstance(tree, (list, tuple)) and not markers.has_stretch(tree):
+                return iter([tuple(runs.of_tree(part, run.count)) for part in tree])
+    return calls.call(function)(*first, *access.unpack(rows), **kwargs)

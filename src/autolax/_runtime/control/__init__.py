@@ -1,0 +1,1 @@
+"""Branches, jumps, exceptions and effects."""

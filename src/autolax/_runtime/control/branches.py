@@ -1,0 +1,188 @@
+"""`if`, and the expressions that choose: plain Python on a concrete condition, staged on a traced one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._runtime.state import choices, forms, logic, merge, structure, values
+from autolax._runtime.control import jumps, staging
+from autolax._runtime.state.context import because, here, note
+from autolax._runtime.state.journal import Journal
+from autolax._runtime.control.jumps import Exit, Variables, Way
+from autolax._runtime.state.logic import Flag, truth
+
+Block = Callable[[], Any]
+_LONGEST_NESTED_CHAIN = 4
+
+
+def branch(
+    arms: Sequence[tuple[Flag, Block]],
+    reach: Sequence[Any],
+    variables: Variables | None = None,
+    *,
+    label: Any = None,
+    earlier: Exit = None,
+    noted: bool = False,
+) -> Any:
+    """Run the arm whose flag is true, where exactly one is. `reach` leads to all that the arms can change.
+
+    With `variables`, the arms are blocks and give exits.
+    """
+    arms = [arm for arm in arms if arm[0] is not False]
+    sure = next((run for flag, run in arms if flag is True), arms[0][1] if len(arms) == 1 else None)
+    if sure is not None:
+        return sure()
+    scope, journal = here.scope, Journal(*reach)
+    paths = []
+    for flag, run in arms:
+        guard = logic.both(scope.guard if scope.guard is not None else True, flag) if flag.is_host else scope.guard
+        paths.append(staging.trace(run, scope.inner(journal, condition=flag, guard=guard, is_on_host=flag.is_host), variables or Variables()))
+    merger = merge.Merger(paths, journal, [flag for flag, _ in arms])
+    result = merger.merge_paths([path.result for path in paths], "the result" if variables else "this value")
+    merger.merge_changes()
+    raised = staging.merge_failures(merger)
+    cells = {k: (s.obj, s.parts[0]) for k, s in journal.snapshots.items() if any(k in p.changed for p in paths) and s.shape is structure.CELL}
+    cells |= {k: (cell, structure.contents(cell)) for k, (cell, _, _) in getattr(earlier, "narrowed", {}).items() if k not in cells}
+    became = staging.emit(merger)
+    if type(result) is choices.Choice:
+        if variables is not None:
+            result.narrowed = jumps.narrowing(paths, cells, earlier)
+        elif label is not None:
+            result.refusal = label
+    if noted and scope.root.notes is not None:
+        flag = arms[0][0]
+        why = "it depends on the index of a staged loop" if flag.is_host else because(flag.origins)
+        note(became, why, described(cells, journal))
+    return staging.conclude(paths, raised, result)
+
+
+def described(cells: dict[int, Any], journal: Journal) -> tuple[tuple[str, str], ...]:
+    now = {journal.snapshots[key].name: structure.contents(cell) for key, (cell, _) in cells.items() if key in journal.snapshots}
+    return tuple((name, forms.summary(value)) for name, value in now.items() if not forms.is_dead(forms.Keep(value)))
+
+
+def either_way(flag: Flag, if_true: Block, if_false: Block, reach: Sequence[Any], **options: Any) -> Any:
+    if type(flag) is bool:
+        return if_true() if flag else if_false()
+    return branch([(flag, if_true), (logic.negate(flag), if_false)], reach, **options)
+
+
+def _nothing() -> None:
+    return None
+
+
+def if_(test: Any, body: Block, *rest: Any, carry: Collection[str] = ()) -> Exit:
+    """`rest` has a (test, body) pair for each `elif`, and then the `else` block if there is one."""
+    flag = truth(test)
+    position = 0
+    while flag is False and position < len(rest) and type(rest[position]) is tuple:
+        flag, body = truth(rest[position][0]()), rest[position][1]
+        position += 1
+    rest = rest[position:]
+    if type(flag) is bool:
+        if here.scope.root.notes is not None:
+            note("Python", "the condition is static")
+        return body() if flag else rest[0]() if rest else None
+    blocks = [body, *(part[1] if type(part) is tuple else part for part in rest)]
+    if len(rest) > _LONGEST_NESTED_CHAIN:
+        return _flat_chain([(lambda: flag, body), *rest], carry)
+
+    def otherwise() -> Exit:
+        if rest and type(rest[0]) is tuple:
+            return if_(rest[0][0](), rest[0][1], *rest[1:], carry=carry)
+        return rest[0]() if rest else None
+
+    return either_way(flag, body, otherwise, [body, rest], variables=Variables(blocks, carry), noted=True)
+
+
+def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
+    """A long chain as one branch after another, each arm jumping to the end, so that nothing nests."""
+
+    def chosen(body: Block) -> Exit:
+        return then(body(), lambda: jumps.Jump(Way.CHOSEN, carry), variables=Variables())
+
+    def clause(test: Block, body: Block) -> Exit:
+        taken = functools.partial(chosen, body)
+        return either_way(truth(test()), taken, _nothing, [body], variables=Variables([body]), noted=True)
+
+    exit = None
+    for part in clauses:
+        test, body = part if type(part) is tuple else (lambda: True, part)
+        exit = then(exit, functools.partial(clause, test, body), variables=Variables([body]))
+    return jumps.land(exit, Way.CHOSEN)
+
+
+def then(exit: Exit, block: Block, carry: Collection[str] = (), variables: Variables | None = None) -> Exit:
+    """Run `block` on the paths that have not jumped."""
+    if exit is None:
+        return block()
+    flag = jumps.running(exit)
+    if flag is False:
+        return jumps.jumped(exit)
+
+    def rest() -> Exit:
+        jumps.narrow(exit)
+        return block()
+
+    variables = variables or Variables([block], carry)
+    reach = [block, variables.blocks, [cell for cell, _, _ in exit.narrowed.values()], jumps.jumped(exit)]
+    return either_way(flag, rest, lambda: jumps.jumped(exit), reach, variables=variables, earlier=exit)
+
+
+def if_else(test: Any, if_true: Block, if_false: Block) -> Any:
+    return either_way(truth(test), if_true, if_false, [if_true, if_false], noted=True)
+
+
+def _short_circuit(value: Any, operands: Sequence[Block], stop_at: bool, test: bool) -> Any:
+    for position, operand in enumerate(operands, 1):
+        flag = truth(value)
+        if flag is stop_at:
+            return flag if test else value
+        if type(flag) is bool:
+            value = operand()
+            continue
+        later = _truth_of(operand) if test else operand
+        held = functools.partial(_decided, value, stop_at, test)
+        arms = (held, later) if stop_at else (later, held)
+        value = either_way(flag, *arms, [operand, value], noted=position == 1)
+    return value
+
+
+def _truth_of(operand: Block) -> Block:
+    return lambda: truth(operand())
+
+
+def _decided(value: Any, outcome: bool, test: bool) -> Any:
+    is_flag = type(value) is values.Value and value.kind is values.Kind.PYTHON and value.dtype == bool
+    return outcome if test or is_flag else value
+
+
+def and_(first: Any, *rest: Block, test: bool = False) -> Any:
+    """With `test`, only the truth of the result is used."""
+    return _short_circuit(first, rest, False, test)
+
+
+def or_(first: Any, *rest: Block, test: bool = False) -> Any:
+    return _short_circuit(first, rest, True, test)
+
+
+def not_(value: Any) -> Flag:
+    return logic.negate(truth(value))
+
+
+def chain(left: Any, symbol: str, right: Any, *rest: Any) -> Any:
+    """`a < b < c`, as `chain(a, "<", b, "<", lambda: c)`."""
+    first = rt.access.compare(symbol, left, right)
+    return and_(first, lambda: chain(right, rest[0], rest[1](), *rest[2:])) if rest else first
+
+
+def assert_(test: Any, message: Block | None = None) -> None:
+    def fail() -> None:
+        raise AssertionError(*([message()] if message else []))
+
+    either_way(truth(test), _nothing, fail, [message], noted=True)
+
+

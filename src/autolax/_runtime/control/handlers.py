@@ -1,0 +1,181 @@
+"""`try` and `with`: Python's own where nothing traced has failed, and a branch over the failures otherwise."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError, raise_at
+from autolax._runtime.control import branches, failures, jumps
+from autolax._runtime.state import choices, logic
+from autolax._runtime.control.branches import Block
+from autolax._runtime.state.context import Halt, Signal, here
+from autolax._runtime.control.failures import Failure
+from autolax._runtime.state.journal import Journal
+from autolax._runtime.control.jumps import Exit, Variables
+from autolax._runtime.state.stand_in import DEAD
+
+_OURS = (Signal, ConversionError)
+
+
+def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
+    """The exit of `body`, and its traced failures. An exception that is certain is simply raised."""
+    scope = here.scope
+    if not scope.root.staging:
+        return body(), []
+    start = len(scope.failures)
+    scope.root.observers.append(Journal(*reach))
+    scope.root.catching += 1
+    try:
+        exit = body()
+    except Halt:
+        exit = DEAD
+    except Exception as error:
+        failures.check_is_genuine(error)
+        if isinstance(error, _OURS) or len(scope.failures) == start:
+            raise
+        exit = failures.run_to_the_end(_reraise)
+    finally:
+        scope.root.observers.pop()
+        scope.root.catching -= 1
+    caught = scope.failures[start:]
+    failures.restore_marks(caught)
+    del scope.failures[start:]
+    return exit, caught
+
+
+def _reraise() -> None:
+    raise
+
+
+def _while_handling(failure: Failure, handle: Callable[[BaseException], Exit]) -> Exit:
+    try:
+        raise_at(failure.error, failure.site)
+    except Exception as error:
+        return handle(error)
+
+
+def _dispatch(exit: Exit, caught: list[Failure], handle: Any, otherwise: Block, reach: Sequence[Any]) -> Exit:
+    arms: list[Any] = [(f.flag, functools.partial(_while_handling, f, handle)) for f in caught]
+    if exit is not DEAD:
+        arms.append((logic.negate(logic.any_of(f.flag for f in caught)), otherwise))
+    return branches.branch(arms, [*reach, exit], Variables(), noted=True)
+
+
+def _raise_again(exit: Exit, caught: Sequence[Failure], where: logic.Flag = True) -> Exit:
+    failures.add([(logic.both(where, f.flag), f.error, f.site) for f in caught])
+    if exit is DEAD:
+        raise Halt
+    return exit
+
+
+def try_(body: Block, *clauses: Any, else_: Block | None = None, finally_: Block | None = None) -> Exit:
+    """Each clause has a thunk for its exception types or None, its block, and a thunk over its variable."""
+    reach = [body, clauses, else_, finally_]
+    if finally_ is not None:
+        return _finally(functools.partial(try_, body, *clauses, else_=else_) if clauses else body, finally_, reach)
+
+    def handle(error: BaseException) -> Exit:
+        for kinds, block, *variable in clauses:
+            if kinds is None or _matches(error, kinds()):
+                try:
+                    return block(*[error] * len(variable))
+                finally:
+                    for thunk in variable:
+                        _unbind(thunk)
+        raise
+
+    def carry_on() -> Exit:
+        return branches.then(exit, else_, variables=Variables([else_])) if else_ else exit
+
+    try:
+        exit, caught = _attempt(body, reach)
+    except _OURS:
+        raise
+    except BaseException as error:
+        return handle(error)
+    return _dispatch(exit, caught, handle, carry_on, reach) if caught else carry_on()
+
+
+def _matches(error: BaseException, kinds: Any) -> bool:
+    try:
+        raise
+    except kinds:
+        return True
+    except BaseException:
+        return False
+
+
+def _unbind(thunk: Any) -> None:
+    if thunk.__closure__:
+        thunk.__closure__[0].cell_contents = None
+        del thunk.__closure__[0].cell_contents
+    else:
+        thunk.__globals__.pop(thunk.__code__.co_names[0], None)
+
+
+def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
+    try:
+        exit, caught = _attempt(body, reach)
+    except _OURS:
+        # The trace is being abandoned, but a lock or a file still has to be released.
+        with contextlib.suppress(Exception, Signal):
+            final()
+        raise
+    except BaseException:
+        last = final()
+        if last is None:
+            raise
+        return branches.then(last, _reraise, variables=Variables())
+    last = final()
+    if last is None:
+        return _raise_again(exit, caught)
+    _raise_again(None, caught, jumps.running(last))
+    if exit is DEAD:
+        return _raise_again(DEAD, ()) if jumps.running(last) is True else jumps.jumped(last)
+    return branches.then(last, lambda: exit, variables=Variables())
+
+
+def with_(manager: Any, body: Any) -> Exit:
+    if type(manager) is choices.Choice:
+        return choices.resolve(with_, manager, body)
+    enter, leave = (rt.calls.bound_special(manager, name) for name in ("__enter__", "__exit__"))
+    if enter is None or leave is None:
+        with manager:
+            raise AssertionError("Python refuses an object without both methods")
+    entered = rt.calls.call(enter)()
+    reach = [body, manager, entered]
+
+    def handle(error: BaseException) -> Exit:
+        swallowed = logic.truth(rt.calls.call(leave)(*sys.exc_info()))
+        return branches.either_way(swallowed, lambda: None, _reraise, [])
+
+    def finish() -> Exit:
+        rt.calls.call(leave)(None, None, None)
+        return exit
+
+    try:
+        exit, caught = _attempt(functools.partial(body, entered) if body.__code__.co_argcount else body, reach)
+    except _OURS:
+        with contextlib.suppress(Exception, Signal):
+            rt.calls.call(leave)(None, None, None)
+        raise
+    except BaseException as error:
+        return handle(error)
+    if caught and (rt.calls.special_method(manager, "__exit__") or type(manager) is contextlib.suppress):
+        return _dispatch(exit, caught, handle, finish, reach)
+    # Any other manager can be left only once, and so cannot be shown each exception.
+    code = getattr(getattr(manager, "gen", None), "gi_code", None)
+    may_catch = caught and code and any(i.opname == "POP_EXCEPT" for i in dis.get_instructions(code))
+    finish()
+    if may_catch:
+        raise ConversionError(
+            "a generator that handles exceptions is the context manager of code that raises on a traced condition",
+            "Write the manager as a class with `__exit__`, or use `try` here.",
+        )
+    return _raise_again(exit, caught)

@@ -1,0 +1,79 @@
+"""What compiled code does through a callback: `print`, and `raise` under an outer trace."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from autolax import _runtime as rt
+from autolax._errors import raise_at
+from autolax._runtime.state import exact, forms, logic, text, values
+from autolax._runtime.control import failures, outer_state
+from autolax._runtime.state.context import here
+
+
+class _ForCallback(forms.Freezer):
+    def source(self, data: Any) -> Any:
+        return super().source(data.on_device() if isinstance(data, exact.Exact) else data)
+
+
+def shipped(value: Any) -> tuple[forms.Form, list[Any]]:
+    """A form of `value` that `text.on_host` can thaw, and the arrays that it needs."""
+    freeze = _ForCallback(lambda _: False)
+    form = freeze(value)
+    for part in forms.walk(form):
+        if type(part) in (forms.Leaf, forms.Node):
+            part.identity = None  # type: ignore[union-attr]
+    return form, freeze.outputs
+
+
+def _when_run(action: Callable[[Any], None], value: Any, where: logic.Flag, *, ordered: bool) -> None:
+    form, arrays = shipped(value)
+
+    def callback(active: Any, *outputs: Any) -> None:
+        if active:
+            action(text.on_host(form, outputs))
+
+    jax.debug.callback(callback, values.on_device(logic.both(logic.active_lanes(), where)), *arrays, ordered=ordered)
+
+
+def _joined(sep: Any, end: Any, *args: Any) -> str:
+    return (" " if sep is None else sep).join(map(str, args)) + ("\n" if end is None else end)  # type: ignore[no-any-return]
+
+
+def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush: bool = False) -> None:
+    root = here.scope.root
+    if not root.staging:
+        return builtins.print(*args, sep=sep, end=end, file=file, flush=flush)
+    line = text.deferred(_joined, sep, end, *args)
+    stream = "stdout" if file is None or file is sys.stdout else "stderr" if file is sys.stderr else None
+    if stream is None and not outer_state.is_outer(file):
+        # The function can read this file back, so the text has to be in it now.
+        return rt.calls.call(file.write)(str(line))  # type: ignore[no-any-return]
+
+    def write(text: str) -> None:
+        builtins.print(text, end="", file=getattr(sys, stream) if stream else file, flush=flush)
+
+    for scope in here.scope.lineage():
+        scope.root.prints += 1
+    # JAX cannot order effects across devices.
+    on_one_device = jax.sharding.get_abstract_mesh().empty and not root.on_many_devices
+    return _when_run(write, line, True, ordered=on_one_device)
+
+
+def _raise_first(sites: Sequence[Any], raised: Sequence[tuple[Any, BaseException]]) -> None:
+    for (flag, error), site in zip(raised, sites, strict=True):
+        if flag:
+            raise_at(error, site)
+
+
+def raise_when_run(raised: Sequence[failures.Raised]) -> None:
+    """Under someone else's trace there is no boundary to raise at, so JAX reports the exception."""
+    action = functools.partial(_raise_first, [site for _, _, site in raised])
+    failed = logic.any_of(flag for flag, _, _ in raised)
+    _when_run(action, [(flag, error) for flag, error, _ in raised], failed, ordered=False)

@@ -1,0 +1,1 @@
+"""Subscripts, attributes and comparisons, on arrays and containers."""

@@ -1,0 +1,428 @@
+"""Lists, tuples, dicts and sets, where an index, a key or an item is traced."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, merge, runs, structure, values
+from autolax._runtime.control import branches, failures
+from autolax._runtime.items import indexing
+from autolax._runtime.state.context import Halt, Unroll, here
+from autolax._runtime.state.stand_in import StandIn
+from autolax._runtime.state.structure import Stretch
+
+_SEQUENCES = (list, tuple, collections.deque, str, range)
+
+
+def is_late(key: Any) -> bool:
+    """Whether `key`, or a part of it, is not known while tracing."""
+    if isinstance(key, tuple):
+        return any(map(is_late, key))
+    if type(key) is values.Value:
+        return isinstance(key.data, exact.Exact) or values.is_abstract(key.data)
+    return isinstance(key, StandIn)
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _fail_unless(flag: logic.Flag, error: Exception) -> None:
+    branches.either_way(flag, lambda: None, lambda: _raise(error), [])
+
+
+# Sequences
+
+
+def item(obj: Any, key: Any) -> Any:
+    key = values.boxed(key)
+    if isinstance(obj, Mapping):
+        return look_up(obj, key, lambda: _missing(key)) if is_late(key) else obj[key]
+    if not isinstance(obj, _SEQUENCES):
+        return obj[key]
+    if type(obj) is list and markers.hidden(obj):
+        return _while_growing(obj, key)
+    if type(key) is slice:
+        return _slice(obj, key)
+    if is_late(key):
+        return _at_traced_index(obj, rt.builtin_twins.index(key))
+    found = obj[key]
+    return _take_from_run(obj, operator.index(key) % len(obj)) if isinstance(found, Stretch) else found
+
+
+def _take_from_run(items: Any, index: int) -> Any:
+    start = 0
+    for run in structure.segments(items):
+        if index < start + (run.count if isinstance(run, Stretch) else 1):
+            break
+        start += run.count if isinstance(run, Stretch) else 1
+    row = run.row(index - start)
+    is_mutable = row.shape and row.kind is values.Kind.NUMPY if type(row) is values.Value else not values.is_number(row)
+    if type(items) is list and is_mutable and here.scope.journal is None:
+        # A later change to the item must show in the list.
+        items[start : start + run.count] = [*run.sliced(slice(index - start)), row, *run.sliced(slice(index - start + 1, None))]
+    else:
+        _stands_for_items(row, [run])
+    return row
+
+
+def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
+    """`copy` has the contents of one of `items`, so a change to either makes the other unreadable."""
+    originals = [aliases.identity_of(part) for part in mutable_parts(items)]
+    for part in mutable_parts([copy]):
+        aliases.link(aliases.identity_of(part), originals)
+
+
+def mutable_parts(roots: Sequence[Any]) -> list[Any]:
+    found, pending = {}, list(roots)
+    while pending:
+        obj = values.boxed(pending.pop())
+        shape = structure.shape_of(obj)
+        if id(obj) not in found and (shape or (type(obj) is values.Value and obj.shape)):
+            found[id(obj)] = obj, shape is None or shape.mutable
+            pending += shape.open(obj)[1] if shape and shape is not structure.FUNCTION else ()
+    return [obj for obj, is_mutable in found.values() if is_mutable]
+
+
+def _slice(items: Any, key: slice) -> Any:
+    if any(map(is_late, (key.start, key.stop, key.step))):
+        length = None if key.start is None or key.stop is None else arithmetic.difference(key.stop, key.start)
+        if length is None or key.step is not None or isinstance(items, str) or not 0 < length <= len(items):
+            return items[key]
+        indexing.check_window(key.start, length, len(items))
+        return type(items)(_at_traced_index(items, key.start + n) for n in range(length))
+    if not markers.has_stretch(items):
+        return items[key]
+    wanted = range(len(items))[key]
+    forwards, result, start = wanted if wanted.step > 0 else wanted[::-1], [], 0
+    for part in structure.segments(items):
+        count = part.count if isinstance(part, Stretch) else 1
+        first = max(0, -((forwards.start - start) // forwards.step))
+        inside = range(forwards.start + first * forwards.step, min(forwards.stop, start + count), forwards.step)
+        if inside and isinstance(part, Stretch):
+            result += part.sliced(slice(inside.start - start, inside.stop - start, inside.step))  # type: ignore[attr-defined]
+        elif inside:
+            result.append(part)
+        start += count
+    return type(items)(result if wanted.step > 0 else reversed_items(result))
+
+
+def reversed_items(items: Sequence[Any]) -> list[Any]:
+    flip = slice(None, None, -1)
+    return [x for part in structure.segments(items)[flip] for x in (part.sliced(flip) if type(part) is runs.Run else [part])]
+
+
+def _while_growing(items: list[Any], key: Any) -> Any:
+    """An item of a list that the enclosing staged loop appends to."""
+    marker = markers.hidden(items)
+    assert marker is not None
+    places = [n for n, part in enumerate(items) if type(part) is markers.Hidden] if len(items) < 4096 else None
+    after = next(n for n, part in enumerate(reversed(items)) if part is marker)
+    if type(key) is slice:
+        if type(key.start) is not int or key.start >= 0 or key.step is not None or (key.stop or -1) >= 0:
+            raise marker._refusal("a slice")
+        return [_while_growing(items, n) for n in range(key.start, key.stop or 0)]
+    index = arithmetic.difference(key, markers.length(items)) if is_late(key) else operator.index(key)
+    if index is None or (is_late(key) and index >= 0):
+        raise marker._refusal("a list")
+    if index >= 0:
+        if marker.owner.at_front or not places or index >= places[0]:
+            raise marker._refusal("a list")
+        return item(items[: places[0]], index)
+    if -index > after:
+        raise markers.ReadsBack(items, marker.owner.depth - index - after, marker.owner)
+    return item(items[len(items) - after :], index)
+
+
+def _checked(items: Any, index: values.Value) -> None:
+    size, scope = len(items), here.scope
+    bounds = exact.bounds_of(index.data)
+    if bounds and -size <= bounds[0] and bounds[1] < size:
+        return
+    if not index.is_host:
+        in_range = logic.both(logic.truth(index >= -size), logic.truth(index < size))
+        return _fail_unless(in_range, IndexError(f"{type(items).__name__} index out of range"))
+    may_grow = type(items) is list and scope.loop_journal and scope.loop_journal.is_old(items)
+    if may_grow and id(items) not in scope.root.fixed_lists:
+        raise markers.ReadsBack(items, 0, None)
+    exact.step(range(size).__getitem__, index.data)
+    return None
+
+
+def _at_traced_index(items: Any, index: Any) -> Any:
+    if type(index) is int:
+        return item(items, index)
+    _checked(items, index)
+    parts = structure.segments(items)
+    if index.is_host and all(map(values.is_number, parts)):
+        step = exact.step(tuple(items).__getitem__, index.data)
+        return values.Value(step, values.kind_of(step.example))
+    if len(parts) > 1 or not isinstance(parts[0], Stretch):
+        if not markers.has_stretch(items) and any(map(_has_identity, parts)):
+            return _switched(parts, index)
+    try:
+        run = runs.as_run(items)
+    except runs.Unlike:
+        return _switched(list(markers.spelled_out(items)), index)
+    row = run.row(index)
+    _stands_for_items(row, parts)
+    return row
+
+
+def _has_identity(obj: Any) -> bool:
+    if isinstance(obj, tuple):
+        return any(map(_has_identity, obj))
+    return not values.is_number(obj) and type(values.boxed(obj)) is not values.Value
+
+
+def _switched(items: Sequence[Any], index: values.Value) -> Any:
+    if index.is_host:
+        raise Unroll("it runs over unlike things", index.data.axis)
+    position = index % len(items)
+    return merge.one_of([(logic.truth(position == n), x) for n, x in enumerate(items)], "this item")
+
+
+def store(obj: Any, key: Any, value: Any) -> None:
+    key = values.boxed(key)
+    if isinstance(obj, dict) and is_late(key):
+        return _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), lambda: _missing_key(key))  # type: ignore[no-any-return]
+    if type(obj) is not list or type(key) is slice:
+        markers.spelled_out(obj)[key] = list(rt.sequences.iterate(value)) if type(key) is slice and type(obj) is list else value
+        return None
+    if markers.hidden(obj):
+        raise markers.hidden(obj)._refusal("a list")  # type: ignore[union-attr]
+    parts = structure.segments(obj)
+    is_packed = len(parts) == 1 and type(parts[0]) is runs.Run and parts[0].template == runs.PLAIN
+    if not is_late(key) and not (is_packed and _is_scalar(value) and parts[0].columns[0].ndim == 1):
+        markers.spelled_out(obj)[key] = value
+        return None
+    index = rt.builtin_twins.index(key)
+    if type(index) is int:
+        range(len(obj))[index]
+    else:
+        _checked(obj, index)
+    if _is_scalar(value) and all(_is_scalar(p) or (type(p) is runs.Run and p.template == runs.PLAIN and p.columns[0].ndim == 1) for p in parts):
+        return _store_number(obj, index, value)
+    if index.is_host:
+        raise Unroll("it stores into a list at its index", index.data.axis)
+    flags = [logic.truth(index % len(obj) == n) for n in range(len(obj))]
+    obj[:] = [merge.one_of([(f, value), (logic.negate(f), x)], "this item") for f, x in zip(flags, markers.spelled_out(obj), strict=True)]
+    return None
+
+
+def _is_scalar(x: Any) -> bool:
+    return values.is_number(x) or (type(x) is values.Value and not x.shape)
+
+
+def _store_number(items: list[Any], index: Any, value: Any) -> None:
+    """A list of numbers that is stored into at a traced index becomes one array."""
+    try:
+        (column,) = runs.as_run(items).columns
+    except runs.Unlike:
+        raise ConversionError("this list holds an int that does not fit in 32 bits", "Use `math.inf` for it.") from None
+    if all(type(x) is not values.Value or x.is_host for x in (column, index, value)):
+        raise Unroll("it fills a list with Python numbers")
+    whole = values.Value(jnp.asarray(values.on_device(column)), values.Kind.NUMPY)
+    dtype = jnp.result_type(arithmetic.as_python(whole.data) if column.kind is values.Kind.PYTHON else whole.data, values.on_device(value))
+    whole = whole.astype(dtype)
+    whole[index] = value
+    kind = arithmetic.kind_of_result([column, value])
+    items[:] = runs.of_array(arithmetic.as_kind(whole.data, kind, values.origins_of(column, index, value)))
+
+
+def delete(obj: Any, key: Any) -> None:
+    if choices.is_open(obj) or choices.is_open(key):
+        return choices.resolve(delete, obj, key)  # type: ignore[no-any-return]
+    aliases.will_change(obj)
+    del markers.spelled_out(obj)[key]
+    return None
+
+
+# Dicts and sets
+
+
+def _missing(key: Any) -> Any:
+    raise KeyError(key)
+
+
+def _missing_key(key: Any) -> None:
+    """Whether the key is new is known only at run time, so this refusal is raised then."""
+    problem = "a traced key is added to a dict"
+    failures.add([(True, ConversionError(problem, "Make the dict with all its keys first, or use an array."), None)])
+    raise Halt
+
+
+def _with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
+    if all(part.is_host for part in _scalars(key)):
+        raise Unroll("its index is needed as a key of a dict or set")
+    arms, before = [], False
+    for candidate in list(keys):
+        flag = logic.both(logic.negate(before), logic.truth(rt.access.ordered(operator.eq, key, candidate)))
+        arms.append((flag, functools.partial(found, candidate)))
+        before = logic.either(before, flag)
+    return branches.branch([*arms, (logic.negate(before), missing)], [keys, found, missing])
+
+
+def _scalars(key: Any) -> list[values.Value]:
+    if isinstance(key, tuple):
+        return [part for x in key for part in _scalars(x)]
+    if isinstance(key, StandIn) and type(key) is not values.Value:
+        raise key._refusal("a key of a dict or set")
+    return [key] if type(key) is values.Value else []
+
+
+def look_up(mapping: Any, key: Any, missing: Callable[[], Any]) -> Any:
+    if isinstance(mapping, (collections.defaultdict, collections.Counter)):
+        hash(key)
+    return _with_each_key(mapping, key, mapping.__getitem__, missing)
+
+
+def member(cls: type[enum.Enum], value: Any) -> Any:
+    """`cls(value)`."""
+    members = {member.value: member for member in cls}
+    return look_up(members, value, lambda: _raise(ValueError(text_of(value) + f" is not a valid {cls.__qualname__}")))
+
+
+def text_of(value: Any) -> Any:
+    return rt.builtin_twins.repr_(value)
+
+
+# Comparisons
+
+
+def _equal(a: Any, b: Any) -> logic.Flag:
+    return a is b or logic.truth(rt.access.ordered(operator.eq, a, b))
+
+
+def contains(container: Any, wanted: Any) -> logic.Flag:
+    container, wanted = values.boxed(container), values.boxed(wanted)
+    aliases.will_read(container)
+    method = rt.calls.special_method(container, "__contains__")
+    if method is not None:
+        return logic.truth(method(wanted))
+    if type(container) is values.Value:
+        return logic.truth((container == wanted).any())
+    if type(container) in (range, rt.sequences.Range) and (is_late(wanted) or type(container) is not range):
+        trip = (wanted - container.start) // container.step
+        tests = trip >= 0, trip < rt.sequences.indexed(container).length, container.start + trip * container.step == wanted  # type: ignore[union-attr]
+        return logic.all_of(map(logic.truth, tests))
+    is_hashed = isinstance(container, (Mapping, set, frozenset))
+    if isinstance(container, str) or (is_hashed and not is_late(wanted)):
+        return wanted in container
+    found: logic.Flag = False
+    for candidate in rt.sequences.iterate(container):
+        found = logic.either(found, _equal(candidate, wanted))
+        if found is True:
+            break
+    return found
+
+
+def _fields(obj: Any) -> tuple[Any, ...]:
+    return tuple(getattr(obj, field.name) for field in dataclasses.fields(obj) if field.compare)
+
+
+def compare(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """Python's own comparison would ask each pair of items for a plain bool."""
+    for obj in (a, b):
+        aliases.will_read(obj)
+    is_test_of_equality = op in (operator.eq, operator.ne)
+    if dataclasses.is_dataclass(a) and type(a) is type(b) and not isinstance(a, type):
+        options = a.__dataclass_params__  # type: ignore[attr-defined]
+        if (options.eq if is_test_of_equality else options.order) and not rt.calls.special_method(a, "__eq__"):
+            a, b = _fields(a), _fields(b)
+    if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
+        a, b = list(a.values()), [b[key] for key in a]
+    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple)):
+        return op(a, b)
+    pairs = list(zip(rt.sequences.iterate(a), rt.sequences.iterate(b), strict=False))
+    result, undecided = False, len(a) == len(b) or not is_test_of_equality
+    for x, y in pairs:
+        if undecided is False:
+            break
+        same = _equal(x, y)
+        if not is_test_of_equality and same is not True:
+            result = logic.either(result, logic.all_of([undecided, logic.negate(same), logic.truth(rt.access.ordered(op, x, y))]))
+        undecided = logic.both(undecided, same)
+    if is_test_of_equality:
+        return undecided if op is operator.eq else logic.negate(undecided)
+    return logic.either(result, logic.both(undecided, op(len(a), len(b))))
+
+
+# Methods
+
+
+_CHANGES = frozenset(
+    "append extend insert pop remove clear sort reverse update setdefault popitem add discard appendleft popleft "
+    "extendleft rotate move_to_end subtract difference_update intersection_update symmetric_difference_update "
+    "__setitem__ __delitem__ __iadd__".split()
+)
+
+
+def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container."""
+    adds_to_list = type(obj) is list and name in ("append", "extend")
+    if not (adds_to_list and aliases.is_log(obj)):
+        (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
+    if adds_to_list and len(args) == 1:
+        return choices.resolve(_extend, obj, args[0]) if name == "extend" and choices.is_open(args[0]) else obj.append(*args) if name == "append" else _extend(obj, *args)
+    takes_key = isinstance(obj, (dict, set)) and args
+    if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
+        return choices.resolve(lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1])
+    if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
+        return obj.insert(*args)
+    if isinstance(obj, dict) and name == "get" and is_late(args[0]):
+        return look_up(obj, args[0], lambda: args[1] if args[1:] else None)
+    if isinstance(obj, (list, tuple)) and not markers.hidden(obj) and name in _LIST_METHODS:
+        return _LIST_METHODS[name](obj, *args, **kwargs)
+    if name in ("update", "extend", "extendleft", "union", "intersection", "difference"):
+        args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
+    return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
+
+
+def _extend(items: list[Any], more: Any) -> None:
+    items.extend(more if markers.has_stretch(more) and not markers.hidden(more) else rt.builtin_twins.list_(more))
+
+
+def _pop(items: list[Any], index: Any = -1) -> Any:
+    if not markers.has_stretch(items):
+        return values.boxed(items.pop(index))
+    index = range(len(items))[index]
+    found = item(items, index)
+    items[:] = _slice(items, slice(index)) + _slice(items, slice(index + 1, None))
+    return found
+
+
+def _index(items: Any, wanted: Any, *bounds: int) -> Any:
+    positions = range(len(items))[slice(*bounds, None) if len(bounds) == 1 else slice(*bounds or (None,))]
+    options, before = [], False
+    for n in positions:
+        flag = logic.both(logic.negate(before), _equal(item(items, n), wanted))
+        options += [] if flag is False else [(flag, n)]
+        if (before := logic.either(before, flag)) is True:
+            break
+    _fail_unless(before, ValueError(text_of(wanted) + " is not in list" if type(items) is list else "tuple.index(x): x not in tuple"))
+    return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")
+
+
+def _sort(items: list[Any], **options: Any) -> None:
+    items[:] = rt.folds.in_order(items, **options)
+
+
+_LIST_METHODS: dict[str, Callable[..., Any]] = {
+    "reverse": lambda items: items.__setitem__(slice(None), reversed_items(items)),
+    "copy": list.copy,
+    "pop": _pop,
+    "index": _index,
+    "count": lambda items, wanted: sum(_equal(x, wanted) for x in rt.sequences.iterate(items)),
+    "sort": _sort,
+}

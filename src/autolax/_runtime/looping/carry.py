@@ -1,0 +1,273 @@
+"""Trace the body of a loop until what it carries has stable types.
+
+The first trace starts from the real values, so what no trip changes stays static. Each later one starts
+from the merge of the entry and of all the results so far.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable
+from dataclasses import replace
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from autolax._errors import ConversionError, user_frames
+from autolax._lower import types
+from autolax._runtime.looping import counters, growth, sequences
+from autolax._runtime.state import exact, forms, logic, markers, merge, sources, structure, values
+from autolax._runtime.control import jumps, staging
+from autolax._runtime.state.context import Unroll, here
+from autolax._runtime.state.forms import Form, Keep, Leaf, Node
+from autolax._runtime.state.journal import Journal
+from autolax._runtime.looping.loop_statement import Loop, Peel
+from autolax._runtime.looping.sequences import Indexed
+from autolax._runtime.state.values import Kind, Value
+
+MAX_TRACES = 48
+_MAX_SHAPES = 3
+LONGEST_EXACT_WITH_EXIT = 100_000
+
+
+def holding(form: Form) -> Node:
+    """The contents of a cell."""
+    return Node(structure.CELL, CellType, None, [form])
+
+
+def source_of(flag: Any) -> Any:
+    return values.data_of(flag.obj) if type(flag) is Keep else flag.source
+
+
+class Carry:
+    """A `for` over `source`, or a `while` whose test has just given `go`."""
+
+    def __init__(self, loop: Loop, source: Indexed | None, go: logic.Flag) -> None:
+        self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
+        self.length = None if source is None else source.length
+        self.journal = Journal(loop, source)
+        self.is_exact = go is True and not loop.is_endless if source is None else sequences.is_on_host(self.length)
+        """Whether the host knows the trips, so that Python numbers can stay exact."""
+        if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
+            self.is_exact = False
+        self.axis: exact.Axis | None = None
+        self.counters, self.lists = counters.Counters(), growth.Lists(self.journal)
+        self.mask = logic.active_lanes()
+        deciders = [flag for flag in (go, self.length, self.mask) if type(flag) is Value]
+        self.origins = values.origins_of(go, self.length)
+        self.go_type = types.join([values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host])
+        self.paths = [staging.Path()]
+        self.ends_on_device = self.stops_on_failure = False
+        self._again = False
+        self._key = _key_of_visit()
+
+    @property
+    def runs_at_least_once(self) -> bool:
+        return self.go is True and (self.length is None or type(self.length) is int)
+
+    @property
+    def chosen_by(self) -> list[Value]:
+        """Stands for the conditions that end the loop, whose origins and devices everything carried shares."""
+        witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
+        return [Value(witness, Kind.PYTHON, self.origins)]
+
+    def converge(self) -> tuple[merge.Merger, staging.Path]:
+        """The carry, and the trace of a trip that maps it to itself."""
+        hints = self.scope.root.hints
+        try:
+            self.paths += self._hinted(hints.get(self._key, {}))
+            merger, path = self._iterate()
+            hints[self._key] = {c.name: c for c in merger.columns if not c.on_host and c.otherwise is None}
+        finally:
+            if self.scope.visits is None:
+                hints.clear()
+        return merger, path
+
+    def _hinted(self, hint: dict[str, sources.Column]) -> list[staging.Path]:
+        """Types only widen from one trace of an outer loop to the next. Starting from the last ones saves a
+        trace, which would otherwise double the work at each level of a nest."""
+        path = staging.Path(is_partial=True)
+        for snapshot in self.journal.snapshots.values() if hint else ():
+            column = hint.get(snapshot.name) if snapshot.shape is structure.CELL else None
+            old = values.boxed(snapshot.parts[0]) if column else None
+            if column and (values.is_number(old) or type(old) is Value) and np.shape(values.type_of(values.data_of(old))) == column.type.shape:
+                leaf = Leaf(forms.Output(0), column.type, column.value.kind)
+                if column.is_store and type(old) is Value and old.window is None:
+                    path.changed[id(old)], path.contents[id(old)] = old, leaf
+                elif self.loop.variables.cells.get(snapshot.name) is snapshot.obj and not column.is_store:
+                    path.changed[id(snapshot.obj)], path.contents[id(snapshot.obj)] = snapshot.obj, holding(leaf)
+        return [path] if path.changed else []
+
+    def _iterate(self) -> tuple[merge.Merger, staging.Path]:
+        merger, notes = self._merge(), self.scope.root.notes or []
+        start = len(notes)
+        for _ in range(MAX_TRACES):
+            self._again = False
+            del notes[start:]
+            try:
+                path = self._trace(merger)
+            except markers.ReadsBack as signal:
+                self.lists.read_back(signal, can_grow=self._lists_can_grow, can_peel=self.source is not None)
+                del self.paths[1:]
+                merger = self._merge()
+                continue
+            self._examine(path, merger)
+            self.paths.append(self._for_the_next_trip(path))
+            entering, merger = merger, self._merge()
+            if merger.signature != entering.signature or self._again or not self.counters.confirm(merger.columns):
+                continue
+            if self.is_exact and self.length is None:
+                self._count_trips(path)
+                merger = self._merge()
+                continue
+            self.lists.check_aliases(entering, merger)
+            return merger, path
+        raise _never_settles(max(merger.conflicts, default=(0, "a variable changes its type"))[1])
+
+    def _merge(self) -> merge.Merger:
+        merger = merge.Merger(self.paths, self.journal, chosen_by=self.chosen_by, keep_on_host=self.is_exact)
+        merger.merge_changes()
+        merger.finish()
+        for shapes, conflict, first_differs in merger.conflicts:
+            if first_differs and self.source is not None and type(self.length) is int:
+                raise Peel
+            if shapes > _MAX_SHAPES:
+                raise _never_settles(conflict)
+        return merger
+
+    @property
+    def _lists_can_grow(self) -> bool:
+        return self.go is True and type(self.length) is int or (self.is_exact and self.length is None)
+
+    def trip_type(self) -> Any:
+        return types.with_varying(values.type_of(0), types.varying(self.go_type) if not self.is_scan else frozenset())
+
+    @property
+    def is_scan(self) -> bool:
+        has_length = self.length is not None and type(self.length) is not Value
+        return has_length and not self.ends_on_device and not self.stops_on_failure
+
+    def _trace(self, merger: merge.Merger) -> staging.Path:
+        scope = self.scope
+        inner = scope.inner(self.journal, is_on_host=self.is_exact, visits=(self._key, collections.Counter()))
+        if self.is_exact:
+            inner.axis = self.axis = exact.Axis(inner.depth, values.data_of(self.length), values.data_of(scope.guard))
+            inner.loop_journal = self.journal
+        more: list[logic.Flag] = []
+
+        def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
+            inner.condition, inner.implies_parent = Value(go, Kind.PYTHON), True
+            index, on_host = Value(trip, Kind.PYTHON, self.origins), {}
+            if self.axis is not None:
+                self.axis.trip_on_device, index = trip, Value(self.axis.trip, Kind.PYTHON)
+                on_host = self.counters.enter(merger.columns, self.axis, index)
+            on_device = iter(carried)
+            merger.fill(on_host[column] if column.on_host else next(on_device) for column in merger.columns)
+            self.lists.hide(index)
+            if self.source is not None:
+                return self.loop.trip(self.source.item(index))
+            exit, flag = self.loop.test_after(self.loop.trip())
+            more.append(flag)
+            return exit
+
+        def extra() -> Any:
+            added, changed = self.lists.take() if self._lists_can_grow else ([], False)
+            self._again |= changed
+            return more.pop() if more else self.source is not None, added
+
+        inputs = [self.go_type, self.trip_type(), *(column.type for column in merger.columns if not column.on_host)]
+        try:
+            return staging.trace(body, inner, self.loop.variables, inputs, extra)
+        finally:
+            if self.axis is not None:
+                self.axis.forget_tracers()
+
+    def _examine(self, path: staging.Path, entering: merge.Merger) -> None:
+        """Act on what one trace has shown about how the loop ends."""
+        more = source_of(path.extra.parts[0])  # type: ignore[union-attr]
+        flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
+        before = self.is_scan, self.go_type
+        self.ends_on_device = not all(map(sources.is_host, flags))
+        self.stops_on_failure = bool(path.failures) and self._is_watched(path)
+        ends_on_host = not self.ends_on_device and sources.is_host(more)
+        is_left = jumps.ways_in(path.result) != [None] or more is False
+        if ends_on_host and self.go is not True and self.go.is_host:
+            raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
+        could_run_in_python = self.go is True and (self.length is None or sequences.is_on_host(self.length))
+        if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
+            raise Unroll("the host decides when it is left")
+        is_long = type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
+        if self.is_exact and (not sources.is_host(more) or (self.ends_on_device and is_long)):
+            self._give_up_exactness()
+        if self.lists.growing and (is_left or self.stops_on_failure or not sources.is_host(more)):
+            raise _unknown_length(self.lists.names())
+        deciders = [*flags, more, *(source_of(flag) for flag, _, _ in path.failures)]
+        self.go_type = types.join([self.go_type, *map(path.type_of, deciders)], bool, False)
+        self.origins = self.origins.union(*(f.origins for f in forms.walk(path.extra) + forms.walk(path.result) if type(f) is Leaf and f.type.dtype == bool))
+        known = {id(identity) for earlier in self.paths for identity, _ in earlier.spoiled}
+        old = {peer for peers in entering.peers.values() for peer in peers if peer.born < self.journal.start}
+        self._again |= any(id(identity) not in known and identity in old for identity, _ in path.spoiled)
+        self._again |= bool(types.varying(self.go_type)) and before != (self.is_scan, self.go_type)
+
+    def _is_watched(self, path: staging.Path) -> bool:
+        """Whether a handler or the caller sees the state at a failure, so that no later trip may run."""
+        root = self.scope.root
+        return bool(root.catching) or any(o.is_old(obj) for o in root.observers for obj in path.changed.values())
+
+    def _give_up_exactness(self) -> None:
+        self.is_exact, self.axis, self._again = False, None, True
+
+    def _for_the_next_trip(self, path: staging.Path) -> staging.Path:
+        """The path as the next trip sees it: it has not jumped, and some variables are of no use to it."""
+        cells = self.loop.variables.cells
+        unread = {id(cells[name]) for name in self.loop.only_after if name in cells}
+        narrowed = {key: holding(by_way[None]) for key, by_way in path.narrowed.items() if None in by_way}
+        return replace(
+            path,
+            changed={key: obj for key, obj in path.changed.items() if key not in unread},
+            contents={key: narrowed.get(key, form) for key, form in path.contents.items() if key not in unread},
+        )
+
+    def _count_trips(self, path: staging.Path) -> None:
+        """Run a `while` with a static test on the host, after which it is a counted loop."""
+        assert self.axis is not None
+        self.axis.more = source_of(path.extra.parts[0])  # type: ignore[union-attr]
+        try:
+            if not isinstance(self.axis.more, exact.Exact):
+                raise Unroll("its test never changes")
+            self.axis.finish([])
+        except (Unroll, exact.TooLong):
+            if not self.ends_on_device:
+                raise
+            return self._give_up_exactness()
+        if self.axis.length <= sequences.SHORT and not self.loop.options.stage:
+            raise Unroll("it is short")
+        self.length = self.axis.length
+        return None
+
+
+def _key_of_visit() -> Hashable:
+    """The same for this execution of a loop in each trace of the loops outside it."""
+    if here.scope.visits is None:
+        return None
+    outer, counts = here.scope.visits
+    stack = tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames())
+    counts[stack] += 1
+    return outer, stack, counts[stack]
+
+
+def _never_settles(conflict: str) -> ConversionError:
+    return ConversionError(
+        f"{conflict.replace('on one path', 'before a trip').replace('on another', 'after it')}, and keeps changing",
+        "The number of trips is traced, so what the loop carries needs one shape and structure. Allocate an "
+        "array of the largest size before the loop, and store into it: `out[i] = value`.",
+    )
+
+
+def _unknown_length(names: str) -> ConversionError:
+    return ConversionError(
+        f"the length of the list {names} depends on when this loop is left, and that is traced",
+        "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "
+        "return the count beside it.",
+    )

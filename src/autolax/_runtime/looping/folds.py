@@ -1,0 +1,190 @@
+"""Comprehensions and the builtins that consume them, as loops that can be staged.
+
+A *producer* is a function of the items and of `emit`, which it calls with each element.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+from autolax import _runtime as rt
+from autolax._runtime.items import access, containers
+from autolax._runtime.state import arithmetic, choices, logic, markers, merge, runs, values
+from autolax._runtime.control import branches, jumps
+from autolax._runtime.looping import loops, sequences
+from autolax._runtime.state.context import here
+
+Producer = Callable[[Any, Callable[[Any], None]], Any]
+
+
+class _Nothing:
+    def __repr__(self) -> str:
+        return "nothing yet"
+
+
+_NOTHING: Any = _Nothing()
+
+
+def each(items: Any, emit: Callable[[Any], None]) -> None:
+    loops.for_(items, lambda item: emit(item), shared=True)
+
+
+def collect(consumer: str, producer: Producer, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`consumer(element for ... in items, *args, **kwargs)`, for the builtin of that name."""
+    root = here.scope.root
+    if root.staging and consumer == "sum":
+        return _sum(producer, items, *args, **kwargs)
+    if root.staging and consumer in ("min", "max"):
+        return _extreme(operator.lt if consumer == "min" else operator.gt, producer, items, *args, **kwargs)
+    elements: list[Any] = []
+    producer(items, elements.append)
+    return elements if consumer == "list" and not args and not kwargs else rt.calls.call(_BUILTINS[consumer])(elements, *args, **kwargs)
+
+
+_BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, sum, min, max)}
+
+
+def start(items: Any) -> Any:
+    """The iterator of a generator expression, which Python makes at once."""
+    return sequences.iterate(items)
+
+
+def exhausted() -> None:
+    raise StopIteration
+
+
+def _sum(producer: Producer, items: Any, start: Any = 0) -> Any:
+    scope, terms, result = here.scope, _Terms(), start
+
+    def add(term: Any) -> None:
+        nonlocal result
+        result = result + term
+        terms.add(term, is_staged=here.scope is not scope)
+
+    producer(items, add)
+    return sum(terms.all, start) if type(result) is float and terms.is_complete else result
+
+
+class _Terms:
+    """Python's `sum` compensates for rounding, so terms that are all static must go through it."""
+
+    def __init__(self) -> None:
+        self.all: list[Any] = []
+        self.is_complete = True
+
+    def add(self, term: Any, is_staged: bool) -> None:
+        self.is_complete &= not is_staged and type(term) in values.NUMBERS
+        if self.is_complete:
+            self.all.append(term)
+
+
+def total(items: Any, /, start: Any = 0) -> Any:
+    if not here.scope.root.staging:
+        return sum(sequences.iterate(items), start)
+    return _sum(each, items, start)
+
+
+def _better(op: Any, new: Any, best: Any) -> Any:
+    """`new if op(new, best) else best`."""
+    if all(values.is_number(x) or (type(x) is values.Value and x.is_host and not x.shape) for x in (new, best)):
+        return arithmetic.compute(min if op is operator.lt else max, min, [best, new])
+    flag = logic.truth(access.ordered(op, new, best))
+    return (new if flag else best) if type(flag) is bool else merge.one_of([(flag, new), (logic.negate(flag), best)], "this value")
+
+
+def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, default: Any = _NOTHING) -> Any:
+    best = _NOTHING
+
+    def consider(item: Any) -> None:
+        nonlocal best
+        new = item if key is None else (rt.calls.call(key)(item), item)
+        best = choices.resolve(lambda old: better(new, old), best) if _may_be_nothing(best) else better(new, best)
+
+    def better(new: Any, old: Any) -> Any:
+        if old is _NOTHING:
+            return new
+        if key is None:
+            return _better(op, new, old)
+        return branches.either_way(logic.truth(access.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old])
+
+    def finish(found: Any) -> Any:
+        if found is _NOTHING:
+            return (min if op is operator.lt else max)([], **({} if default is _NOTHING else {"default": default}))
+        return found if key is None else found[1]
+
+    producer(items, consider)
+    return choices.resolve(finish, best) if _may_be_nothing(best) else finish(best)
+
+
+def _may_be_nothing(x: Any) -> bool:
+    return type(x) is choices.Choice and any(option is _NOTHING for _, option in x.options)
+
+
+def extreme(op: Any, *args: Any, **options: Any) -> Any:
+    """`min` or `max`."""
+    if not here.scope.root.staging or not args or (len(args) > 1 and "default" in options):
+        key = {"key": rt.calls.call(options["key"])} if options.get("key") else {}
+        return (min if op is operator.lt else max)(*args, **options | key)
+    if len(args) > 1:
+        return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
+    return _extreme(op, each, args[0], **options)
+
+
+def _until(items: Any, stop_at: bool) -> Any:
+    items = values.boxed(items)
+    if type(items) is values.Value and items.ndim == 1:
+        return logic.truth(items.any() if stop_at else items.all())
+
+    def test(item: Any) -> jumps.Exit:
+        flag = logic.truth(item)
+        return branches.if_(flag if stop_at else logic.negate(flag), lambda: jumps.return_(stop_at))
+
+    return jumps.result(branches.then(loops.for_(items, test, shared=True), lambda: jumps.return_(not stop_at)))
+
+
+def any_(items: Any) -> Any:
+    return _until(items, True)
+
+
+def all_(items: Any) -> Any:
+    return _until(items, False)
+
+
+def reduce(function: Any, items: Any, *initial: Any) -> Any:
+    result = initial[0] if initial else _NOTHING
+
+    def step(item: Any) -> None:
+        nonlocal result
+        result = item if result is _NOTHING else rt.calls.call(function)(result, item)
+
+    each(items, step)
+    return functools.reduce(function, []) if result is _NOTHING else result
+
+
+def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """`sorted`."""
+    elements = rt.builtin_twins.list_(items)
+    if choices.is_open(elements):
+        return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
+    keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
+    if not markers.has_stretch(keys) and not any(map(containers.is_late, keys)):
+        order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+        return [containers.item(elements, n) for n in order]
+    try:
+        columns = runs.as_run(keys).columns
+    except runs.Unlike:
+        return sorted(sequences.iterate(keys))
+
+    def positions(*data: Any) -> Any:
+        # Reversing before and after keeps equal keys in their order, as Python does.
+        flip = slice(None, None, -1 if reverse else 1)
+        found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]
+        return len(found) - 1 - found if reverse else found
+
+    order = arithmetic.compute(positions, positions, [values.Value(jnp.asarray(values.on_device(c)), c.kind, c.origins) for c in columns], values.Kind.PYTHON)
+    return collect("list", lambda ns, emit: each(ns, lambda n: emit(containers.item(elements, n))), runs.of_array(order))

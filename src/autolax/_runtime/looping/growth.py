@@ -1,0 +1,182 @@
+"""Lists that a staged static loop adds to. What each trip adds is an output of the `scan`."""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autolax._runtime.items import access
+from autolax._runtime.state import aliases, arithmetic, forms, markers, merge, runs, structure, values
+from autolax._runtime.state.context import Unroll, here
+from autolax._runtime.state.journal import Journal, Snapshot
+from autolax._runtime.looping.loop_statement import Peel
+
+
+class Growth:
+    """While the body is traced, the list holds its old items, a marker, and its last `depth` items."""
+
+    def __init__(self, snapshot: Snapshot, per_trip: int, at_front: bool = False) -> None:
+        self.snapshot, self.per_trip, self.at_front = snapshot, per_trip, at_front
+        self.depth = 0
+        self.template, self.width = runs.PLAIN, 0
+        self.identities: set[aliases.Identity] = set()
+        """Those of the arrays and objects that the last trace added."""
+        self.window = types.CellType(())
+        """The last items, which the loop carries like a variable."""
+        self._placed: list[Any] = []
+
+    def last_items(self) -> tuple[Any, ...]:
+        return tuple(access.get_item(self.snapshot.obj, -n) for n in range(self.depth, 0, -1))
+
+    def hide(self, trip: Any) -> None:
+        marker = markers.Hidden(trip * self.per_trip - self.depth, self)
+        old = list(self.snapshot.parts)
+        self._placed = [marker, *old] if self.at_front else [*old, marker, *self.window.cell_contents]
+        structure.LIST.fill(self.snapshot.obj, None, self._placed)
+
+    def take(self) -> list[Any]:
+        """What this trip added. The list is left as it was before the loop."""
+        items = self.snapshot.obj
+        added = added_to(self._placed or self.snapshot.parts, structure.segments(items), self.at_front)
+        if added is None:
+            raise Unroll(f"it changes `{self.snapshot.name}` by more than adding the same number of items on each trip")
+        added = structure.spread(added)
+        if self.depth:
+            self.window.cell_contents = self.last_items()
+        structure.LIST.fill(items, None, self.snapshot.parts)
+        self._placed = []
+        return added
+
+    def extend(self, columns: Sequence[values.Value], trips: int, peers: Sequence[aliases.Identity]) -> None:
+        def in_order(column: Any) -> Any:
+            column = column[::-1] if self.at_front else column
+            return column.reshape(-1, *column.shape[2:]) if self.per_trip > 1 else column
+
+        ordered = [arithmetic.compute(in_order, in_order, [column]) for column in columns]
+        for new, column in zip(ordered, columns, strict=True):
+            new.kind = column.kind
+        run = structure.spread([runs.Run(self.template, ordered, trips * self.per_trip)])
+        for column in ordered:
+            aliases.link(aliases.identity_of(column), peers)
+        if all(type(column.data) is np.ndarray for column in ordered):
+            run = run[0].rows()
+        items = self.snapshot.obj
+        items[slice(0, 0) if self.at_front else slice(len(items), None)] = run
+
+
+def added_to(old: Sequence[Any], new: Sequence[Any], at_front: bool) -> list[Any] | None:
+    """The items that `new` has after those of `old`, or before them."""
+    extra = len(new) - len(old)
+    kept, added = (new[extra:], new[:extra]) if at_front else (new[: len(old)], new[len(old) :])
+    is_plain = not any(type(item) is markers.Unsettled for item in added)
+    return list(added) if extra >= 0 and is_plain and all(map(operator.is_, kept, old)) else None
+
+
+def discovered(snapshot: Snapshot) -> Growth | None:
+    """The growth of a list that one trip has changed, if it only added to it."""
+    if type(snapshot.obj) is not list:
+        return None
+    now = structure.segments(snapshot.obj)
+    for at_front in (False, True):
+        if added := added_to(snapshot.parts, now, at_front):
+            return Growth(snapshot, len(structure.spread(added)), at_front)
+    return None
+
+
+def columns_of(added: list[Any], journal: Journal) -> tuple[runs.Template, list[Any]]:
+    """What one trip added, as a template and a value for each column."""
+    try:
+        template, pieces = runs.packed(added, lambda obj: type(obj) is not tuple and journal.is_old(obj))
+        if len(added) > 1:
+            return template, [runs.joined(column) for column in pieces]
+    except runs.Unlike:
+        raise Unroll("it collects things that cannot be stacked") from None
+    return template, [value[0] if has_rows else value for ((value, has_rows),) in pieces]
+
+
+class _Identities(forms.Freezer):
+    """Collects the identity of each new array and object in a value."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal.is_old, in_place=True)
+        self.found: set[aliases.Identity] = set()
+
+    def box(self, obj: Any) -> Any:
+        obj = super().box(obj)
+        is_mutable = bool(obj.shape) if type(obj) is values.Value else getattr(structure.shape_of(obj), "mutable", False)
+        if is_mutable and not self.is_old(obj):
+            self.found.add(aliases.identity_of(obj))
+        return obj
+
+
+class Lists:
+    """All the lists that one loop adds to."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.growing: dict[int, Growth] = {}
+
+    def names(self) -> str:
+        return ", ".join(f"`{growth.snapshot.name}`" for growth in self.growing.values())
+
+    def hide(self, trip: Any) -> None:
+        for growth in self.growing.values():
+            growth.hide(trip)
+
+    def take(self) -> tuple[list[list[Any]], bool]:
+        """For each list the columns that this trip added, and whether the trace rested on a wrong guess."""
+        guessed_wrong = False
+        for snapshot in self.journal.changed():
+            if id(snapshot.obj) not in self.growing and (growth := discovered(snapshot)):
+                self.growing[id(snapshot.obj)], guessed_wrong = growth, True
+        taken = []
+        for key, growth in list(self.growing.items()):
+            added = growth.take()
+            guessed_wrong |= len(added) != growth.per_trip
+            growth.per_trip = len(added)
+            if not added:
+                del self.growing[key]
+                here.scope.root.fixed_lists.add(key)
+                continue
+            growth.template, columns = columns_of(added, self.journal)
+            identities = _Identities(self.journal)
+            identities(tuple(added))
+            growth.width, growth.identities = len(columns), identities.found
+            taken.append(columns)
+        return taken, guessed_wrong
+
+    def read_back(self, signal: markers.ReadsBack, *, can_grow: bool, can_peel: bool) -> None:
+        """Make ready for a trace in which the read that raised `signal` will succeed."""
+        key, growth = id(signal.items), signal.owner
+        if growth is None and can_grow and key in self.journal.snapshots:
+            self.growing[key] = Growth(self.journal.snapshots[key], 1)
+        elif growth is None:
+            here.scope.root.fixed_lists.add(key)
+        elif growth is not self.growing.get(key):
+            raise signal
+        elif growth.at_front or not markers.hidden(signal.items) and signal.depth > len(signal.items):
+            raise Peel if can_peel and not growth.at_front else Unroll("it reads a list that it is building")
+        else:
+            growth.depth = signal.depth
+            growth.window = types.CellType(growth.last_items())
+            self.journal.watch([growth.window], f"the end of {growth.snapshot.name}")
+
+    def _were_added(self, merger: merge.Merger, growth: Growth) -> list[int]:
+        """The positions of the merged copies that are, on the last trip, also in the list."""
+        identities = [[merge.identity_in(form) for _, form in originals] for _, originals in merger.copies]
+        return [n for n, each in enumerate(identities) if growth.identities.intersection(each)]
+
+    def check_aliases(self, entering: merge.Merger, leaving: merge.Merger) -> None:
+        for growth in self.growing.values():
+            if any(aliases.identity_of(entering.copies[n][0]).changed for n in self._were_added(leaving, growth)):
+                raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
+
+    def extend(self, columns: list[values.Value], trips: int, final: merge.Merger) -> None:
+        for growth in self.growing.values():
+            peers = [aliases.identity_of(final.copies[n][0]) for n in self._were_added(final, growth)]
+            growth.extend(columns[: growth.width], trips, peers)
+            columns = columns[growth.width :]

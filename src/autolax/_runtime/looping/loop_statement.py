@@ -1,0 +1,58 @@
+"""One execution of a `for` or `while` statement, however it comes to be run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from autolax._errors import ConversionError
+from autolax._runtime.control import branches, jumps
+from autolax._runtime.state import logic
+from autolax._runtime.looping import sequences
+from autolax._runtime.state.context import Signal
+from autolax._runtime.control.jumps import Exit, Variables, Way
+from autolax._runtime.state.stand_in import DEAD
+
+
+class Peel(Signal):
+    """The first trip differs from the rest, and should run in Python."""
+
+
+@dataclass(eq=False)
+class Loop:
+    body: Any
+    variables: Variables
+    only_after: frozenset[str]
+    """The variables that are read after the loop, and never by a later trip."""
+    options: sequences.Options
+    has_else: bool
+    test: Any = None
+    refusal: ConversionError | None = None
+    """Why it could not be staged, in case it cannot be unrolled either."""
+    is_endless: bool = False
+    key: object = None
+    """The same for each execution of the statement."""
+
+    def reaches(self) -> Any:
+        return self.variables.blocks, self.test
+
+    def trip(self, *item: Any) -> Exit:
+        return jumps.land(self.body(*item), Way.CONTINUE)
+
+    def after(self, exit: Exit, block: Callable[[], Exit]) -> Exit:
+        return branches.then(exit, block, variables=self.variables)
+
+    def evaluate_test(self) -> logic.Flag:
+        return logic.truth(sequences.unhinted(self.test())[0])
+
+    def test_after(self, exit: Exit) -> tuple[Exit, logic.Flag]:
+        """Evaluate the test on the paths that are still running. The flag means nothing on the others."""
+        more: Any = DEAD
+
+        def evaluate() -> None:
+            nonlocal more
+            more = self.evaluate_test()
+
+        exit = self.after(exit, evaluate)
+        return exit, False if more is DEAD else more

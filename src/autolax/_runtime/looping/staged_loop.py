@@ -1,0 +1,222 @@
+"""Hand a loop whose carry has settled to `lax`, and take up its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
+
+from autolax._errors import current_site
+from autolax._lower import counted_loop, types, while_loop
+from autolax._runtime.state import exact, forms, logic, merge, sources, values
+from autolax._runtime.control import jumps, staging
+from autolax._runtime.looping.carry import Carry, source_of
+from autolax._runtime.state.context import because, here, note
+from autolax._runtime.state.forms import Keep
+from autolax._runtime.looping.loop_statement import Loop
+from autolax._runtime.looping.sequences import Indexed
+from autolax._runtime.state.sources import Column
+from autolax._runtime.state.values import Kind, Value
+
+Arrays = list[Any]
+
+
+def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
+    """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
+    carry = Carry(loop, source, go)
+    return _Lowering(carry, *carry.converge()).run()
+
+
+class _Lowering:
+    """The state of the compiled loop is what trips carry, and then what only the code after it reads."""
+
+    def __init__(self, carry: Carry, carried: merge.Merger, path: staging.Path) -> None:
+        self.carry, self.path, self.last = carry, path, len(carried.paths) - 1
+        sure = carry.runs_at_least_once
+        self._merge_final()
+        self.state = [(column, self.last) for column in carried.columns if not column.on_host]
+        self.inputs = len(self.state)
+        shared = {_key(column, self.last, sure): n for n, (column, _) in enumerate(self.state)}
+        self.position: dict[Column, int] = {}
+        for column in self.final.columns:
+            if not column.on_host:
+                n = None if column in self.of_failures else shared.get(_key(column, 1, sure))
+                self.position[column] = len(self.state) if n is None else n
+                self.state += [(column, 1)] if n is None else []
+        self.rows = [source_of(column) for row in path.extra.parts[1].parts for column in row.parts]  # type: ignore[union-attr]
+        self.kinds = [_kind_of(column) for row in path.extra.parts[1].parts for column in row.parts]  # type: ignore[union-attr]
+
+    def _merge_final(self, solved: Sequence[Any] | None = None) -> None:
+        """The state after the loop: that after the last trip, or that before it if there may be no trip."""
+        carry, sure = self.carry, self.carry.runs_at_least_once
+        entry = staging.Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
+        on_host = carry.is_exact and not carry.ends_on_device and not carry.stops_on_failure
+        self.final = merge.Merger([entry, self.path], carry.journal, chosen_by=carry.chosen_by, keep_on_host=on_host)
+        self.final.solved = None if solved is None else iter(solved)
+        self.final.merge_changes()
+        self.final.keep_on_host = False
+        exit = self.path.result if carry.loop.has_else else _without_breaks(self.path.result)
+        self.exit = self.final.merge_paths([entry.result, exit], "the result")
+        count = len(self.final.columns)
+        self.raised = staging.merge_failures(self.final)
+        self.of_failures = set(self.final.columns[count:])
+        self.final.finish()
+
+    def _trip(self, go: Any, trip: Any, state: Arrays) -> tuple[Any, Any, Arrays, Arrays]:
+        """Whether to go on, whether nothing was raised, the next state and the rows."""
+        path, axis = self.path, self.carry.axis
+        if axis is not None:
+            axis.trip_on_device = trip
+        outputs = path.replay(go, trip, *state[: self.inputs])
+
+        def fetch(flag: forms.Form) -> Any:
+            return sources.fetch(source_of(flag), outputs)
+
+        options = getattr(path.result, "options", None) or [(Keep(True), path.result)]
+        running = _any([fetch(flag) for flag, jump in options if type(jump) is Keep and jump.obj is None])
+        more = True if self.carry.length is not None else fetch(path.extra.parts[0])  # type: ignore[union-attr]
+        healthy = jnp.logical_not(_any([fetch(flag) for flag, _, _ in path.failures])) if path.failures else True
+        following = [column.on_path(n, outputs) for column, n in self.state]
+        rows = [jnp.asarray(sources.fetch(row, outputs)) for row in self.rows if not sources.is_host(row)]
+        return _all([running, more, healthy]), healthy, following, rows
+
+    def run(self) -> jumps.Exit:
+        carry, axis = self.carry, self.carry.axis
+        state_types = [column.type for column, _ in self.state]
+        try:
+            # Tracing it here asks for every table, and the host must know them all before it runs.
+            traced, shapes = jax.make_jaxpr(self._trip, return_shape=True)(carry.go_type, carry.trip_type(), state_types)
+        finally:
+            if axis is not None:
+                axis.forget_tracers()
+        on_host, host_rows = self._run_on_host()
+        tree = jax.tree.structure(shapes)
+
+        def trip(go: Any, index: Any, state: Arrays) -> Any:
+            inputs = types.cast(go, carry.go_type), types.cast(index, carry.trip_type()), *state
+            return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
+
+        state, device_rows, became, too_long = [], [], "Python", False
+        if self.state or shapes[3] or traced.effects:
+            state = [column.on_path(0, ()) for column, _ in self.state]
+            if carry.is_scan:
+                state, device_rows, became = self._scan(trip, state)
+            else:
+                state, became, too_long = self._until_it_ends(trip, state)
+        if on_host:
+            # What the host computed goes back in as plain numbers.
+            self._merge_final(list(on_host.values()))
+        self.final.fill(state[n] for n in self.position.values())
+        rows = iter(device_rows), iter(host_rows)
+        origins = carry.origins.union(*(getattr(f, "origins", ()) for f in forms.walk(self.path.extra)))
+        columns = [Value(next(rows[sources.is_host(row)]), kind, origins) for row, kind in zip(self.rows, self.kinds, strict=True)]
+        carry.lists.extend(columns, carry.length, self.final)
+        self._note(became)
+        limit = RuntimeError(f"the loop ran past max_steps={carry.loop.options.max_steps}")
+        return staging.conclude([self.path], [*self.raised, (too_long, limit, current_site())], self.exit)
+
+    def _run_on_host(self) -> tuple[dict[Column, Any], Arrays]:
+        carry = self.carry
+        rows = [(row, True) for row in self.rows if sources.is_host(row)]
+        if carry.axis is None:
+            return {}, [exact.repeated(row, carry.length) for row, _ in rows]
+        found = {c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.columns if c.on_host}
+        pending = [column for column, (_, is_final) in found.items() if not is_final]
+        results = carry.axis.finish([(found[column][0], False) for column in pending] + rows)
+        known = {column: value for column, (value, _) in found.items()}
+        return known | dict(zip(pending, results, strict=False)), results[len(pending) :]
+
+    def _scan(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, Arrays, str]:
+        carry, count = self.carry, len(state)
+        mask = values.on_device(carry.mask)
+
+        def body(index: Any, state: Arrays) -> tuple[Arrays, Arrays]:
+            if not self.path.failures:
+                return trip(mask, index, state)[2:]  # type: ignore[no-any-return]
+            # A scan cannot stop. Later trips run masked, and leave the first exception as it is.
+            _, healthy, following, rows = trip(state[-1], index, state[:-1])
+            for n, (column, _) in enumerate(self.state):
+                if column in self.of_failures:
+                    following[n] = types.cast(jnp.where(state[-1], following[n], state[n]), column.type)
+            return [*following, types.cast(state[-1] & healthy, carry.go_type)], rows
+
+        state = state + ([types.cast(mask, carry.go_type)] if self.path.failures else [])
+        options = {"unroll": carry.loop.options.unroll, "optimize": here.scope.root.optimize}
+        state, rows, became = counted_loop.scan(body, carry.length, state, **options)  # type: ignore[arg-type]
+        return state[:count], rows, became
+
+    def _until_it_ends(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, logic.Flag]:
+        carry, options = self.carry, self.carry.loop.options
+        length = None if type(carry.length) is int and not exact.fits(carry.length) else values.on_device(carry.length)
+        go = values.on_device(logic.both(carry.mask, carry.go))
+        is_plain = not (carry.ends_on_device or self.path.failures or options.max_steps or types.varying(carry.go_type))
+        if length is not None and is_plain:
+            length = length if go is True else jnp.where(go, length, 0)
+            optimize = here.scope.root.optimize
+            return counted_loop.fori_loop(lambda *a: trip(*a)[2], length, state, checkpoints=options.checkpoints, optimize=optimize), "fori_loop", False
+        counts = length is not None or carry.source is not None or options.max_steps is not None
+
+        def body(go: Any, state: Arrays) -> tuple[Any, Arrays]:
+            index = state[len(self.state)] if counts else 0
+            go, _, following, _ = trip(go, index, state[: len(self.state)])
+            go = _all([go, True if length is None else index + 1 < length])
+            following += [index + 1] if counts else []
+            if options.max_steps is not None:
+                following.append(types.cast(_all([go, index + 1 >= options.max_steps]), carry.go_type))
+                go = _all([go, index + 1 < options.max_steps])
+            return types.cast(go, carry.go_type), following
+
+        go = _all([go, True if length is None else length > 0])
+        state = state + ([types.cast(0, carry.trip_type())] if counts else [])
+        state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
+        state = while_loop.while_loop(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
+        return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
+
+    def _note(self, became: str) -> None:
+        carry = self.carry
+        if became == "Python":
+            why = "nothing in it is traced"
+        elif carry.is_scan:
+            why = f"it has {carry.length} trips"
+        elif carry.origins or not carry.is_exact or carry.ends_on_device:
+            why = "its number of trips is traced: " + because(carry.origins)
+        else:
+            why = "its number of trips depends on the index of a staged loop"
+        note(became, why, tuple((c.name, values.describe_type(c.type)) for c, _ in self.state[: self.inputs]))
+
+
+def _kind_of(form: Any) -> Kind:
+    return values.kind_of(form.obj) if type(form) is Keep else form.kind  # type: ignore[no-any-return]
+
+
+def _without_breaks(exit: forms.Form) -> forms.Form:
+    """With no `else` clause, nothing tells a `break` from the end of the loop."""
+    if type(exit) is forms.Either:
+        return replace(exit, options=[(flag, _without_breaks(jump)) for flag, jump in exit.options])
+    return Keep(None) if jumps.ways_in(exit) == [jumps.Way.BREAK] else exit
+
+
+def _key(column: Column, last: int, ignore_entry: bool) -> Hashable:
+    """Equal for columns that hold the same thing once the loop has ended."""
+
+    def of(source: Any) -> Hashable:
+        return source if type(source) is forms.Output else forms.static_key(source)
+
+    cases = [c for c in column.cases if c.path == last or (c.path == 0 and not ignore_entry)]
+    return column.type, column.otherwise, tuple((c.path == 0, *map(of, c.guards), of(c.source)) for c in cases)
+
+
+def _all(flags: Sequence[Any]) -> Any:
+    traced = [flag for flag in flags if flag is not True]
+    return True if not traced else traced[0] if len(traced) == 1 else traced[0] & _all(traced[1:])
+
+
+def _any(flags: Sequence[Any]) -> Any:
+    result = flags[0] if flags else False
+    for flag in flags[1:]:
+        result = result | flag
+    return result

@@ -1,0 +1,220 @@
+"""Compute with boxed values: on the host while nothing is traced, and with JAX from then on."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._lower import types
+from autolax._runtime.state import exact, values
+from autolax._runtime.state.stand_in import COMPARISONS, IN_PLACE, StandIn
+from autolax._runtime.state.structure import Same
+
+_TESTS = frozenset(COMPARISONS.values())
+_LOGICAL = frozenset({operator.and_, operator.or_, operator.xor})
+
+
+def kind_of_result(args: Sequence[Any]) -> values.Kind:
+    kinds = set(map(values.kind_of, args))
+    order = (values.Kind.JAX, values.Kind.NUMPY, values.Kind.EITHER)
+    return next((kind for kind in order if kind in kinds), values.Kind.PYTHON)
+
+
+def compute(
+    host: Callable[..., Any], device: Callable[..., Any], args: Sequence[Any], kind: values.Kind | None = None
+) -> Any:
+    """`host(*args)` if no argument is traced, and otherwise `device(*args)`, boxed."""
+    data = [values.data_of(arg) for arg in args]
+    origins = values.origins_of(*args)
+    if not any(isinstance(d, jax.Array) for d in data):
+        if any(isinstance(d, exact.Exact) for d in data):
+            step = exact.step(host, *data)
+            return values.Value(step, values.kind_of(step.example))
+        return values.fresh(host(*data))
+    kind = kind or kind_of_result(args)
+    with rt.failures.tracing_errors():
+        result = device(*map(values.on_device, args))
+    if isinstance(result, tuple):
+        return tuple(as_kind(part, kind, origins) for part in result)
+    return as_kind(result, kind, origins)
+
+
+def as_kind(data: Any, kind: values.Kind, origins: frozenset[str]) -> Any:
+    if not isinstance(data, jax.Array):
+        return values.fresh(data)
+    if kind is values.Kind.PYTHON or kind is values.Kind.EITHER:
+        if data.dtype != bool:
+            data, kind = as_python(data), values.Kind.PYTHON
+    return values.Value(data, kind, origins)
+
+
+def as_python(data: Any, to: type | None = None) -> Any:
+    """`data` with the weak type that JAX gives a Python number."""
+    to = to or python_type(data.dtype)
+    return types.convert(data, jax.dtypes.canonicalize_dtype(to), to is not bool)
+
+
+def python_type(dtype: Any) -> type:
+    families = ((jnp.bool_, bool), (jnp.integer, int), (jnp.floating, float))
+    return next((python for family, python in families if jnp.issubdtype(dtype, family)), complex)
+
+
+def _operand(x: Any) -> Any:
+    if isinstance(x, enum.Enum) and isinstance(x, (int, float)):
+        return x.value
+    return values.boxed(x)
+
+
+def operate(op: Callable[..., Any], *operands: Any) -> Any:
+    """A Python operator, with at least one boxed operand."""
+    args = [_operand(x) for x in operands]
+    if op in IN_PLACE:
+        if _changes_in_place(args[0]):
+            return _in_place(op, *args)
+        op = IN_PLACE[op]
+    if not all(type(x) is values.Value or values.is_number(x) or _is_dimension(x) for x in args):
+        return _with_other(op, args)
+    kind = kind_of_result(args)
+    if op is divmod:
+        return operate(operator.floordiv, *args), operate(operator.mod, *args)
+    if kind is values.Kind.EITHER and op not in _TESTS | _LOGICAL and all(map(_is_bool, args)):
+        raise either_refusal("arithmetic")
+    if op in _TESTS and (decided := _decided(op, args)) is not None:
+        return decided
+    is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
+    result = compute(op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind)
+    if type(result) is values.Value and not result.shape:
+        result.linear = _combine(op, args)
+    return result
+
+
+def either_refusal(use: str) -> ConversionError:
+    return ConversionError(
+        f"this is a Python bool on one path and a boolean array on another, and {use} treats them differently",
+        "Make it the same on every path, with `bool(...)` or `jnp.asarray(...)`.",
+    )
+
+
+def _is_dimension(x: Any) -> bool:
+    return bool(jax.export.is_symbolic_dim(x))
+
+
+def _is_bool(x: Any) -> bool:
+    return bool(values.type_of(values.data_of(x)).dtype == bool)
+
+
+def _on_arrays(op: Callable[..., Any]) -> Callable[..., Any]:
+    # NumPy's own operators would pull a JAX array to the host.
+    return lambda *data: op(*(jnp.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else x for x in data))
+
+
+def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
+    if op not in _TESTS and op not in _LOGICAL:
+        data = [as_python(x, int) if getattr(x, "dtype", None) == bool else x for x in data]
+    if op is operator.pow and type(data[1]) is int and data[1] < 0:
+        data = [data[0] * 1.0, data[1]]
+    if any(type(x) is int and not exact.fits(x) for x in data) and any(_is_integer(x) for x in data if type(x) is not int):
+        raise ConversionError(
+            "a traced integer meets a Python int that does not fit in its width",
+            "Use smaller numbers, or turn on `jax_enable_x64`.",
+        )
+    return op(*data)
+
+
+def _is_integer(data: Any) -> bool:
+    return python_type(values.type_of(data).dtype) is int
+
+
+def _decided(op: Callable[..., Any], args: Sequence[Any]) -> bool | None:
+    """The result of a comparison that the ranges of two integers settle, such as `i < 2**63`."""
+    ranges = []
+    for arg in args:
+        data = values.data_of(arg)
+        if type(data) is int:
+            ranges.append((data, data))
+        elif isinstance(data, exact.Exact) and data.bounds:
+            ranges.append(data.bounds)
+        elif isinstance(data, jax.Array) and not data.shape and data.dtype == exact.int_dtype():
+            limits = np.iinfo(data.dtype)
+            ranges.append((limits.min, limits.max))
+        else:
+            return None
+    (low, high), (other_low, other_high) = ranges
+    return bool(op(low, other_low)) if high < other_low or other_high < low else None
+
+
+def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """An operator whose other operand is not a number: a list, a string, None."""
+    if any(isinstance(x, StandIn) and type(x) is not values.Value for x in args):
+        return NotImplemented
+    array = next(x for x in args if type(x) is values.Value)
+    if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY:
+        as_array = rt.indexing.as_array
+        return operate(op, *(as_array(x) if isinstance(x, (list, tuple)) else x for x in args))
+    if op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args) or (
+        array.is_host and any(hasattr(type(x), "__float__") and type(x) is not values.Value for x in args)
+    ):
+        return values.fresh(op(*(x._concrete("a Python int") if x is array else x for x in args)))
+    if any(hasattr(x, "__jax_array__") and type(x) is not values.Value for x in args):
+        return compute(op, op, [x if type(x) is values.Value else jnp.asarray(x.__jax_array__()) for x in args])
+    return NotImplemented
+
+
+def _changes_in_place(target: Any) -> bool:
+    if type(target) is not values.Value or not target.shape:
+        return False
+    return target.base.kind is values.Kind.NUMPY or target.base.stored
+
+
+def _in_place(op: Callable[..., Any], target: values.Value, other: Any) -> Any:
+    result = IN_PLACE[op](target, other)
+    have, want = (values.type_of(values.data_of(x)) for x in (result, target))
+    order = [bool, int, float, complex]
+    if order.index(python_type(have.dtype)) > order.index(python_type(want.dtype)):
+        raise TypeError(f"Cannot cast ufunc output from dtype('{have.dtype}') to dtype('{want.dtype}')")
+    if have.shape != want.shape:
+        raise ValueError(f"non-broadcastable output operand with shape {want.shape} doesn't match {have.shape}")
+    rt.indexing.write(target, ..., result)
+    return target
+
+
+class Linear(NamedTuple):
+    """An integer as a sum of multiples of unknowns, which shows that `x[t - 5 : t]` has five elements."""
+
+    terms: dict[Same, int]
+    constant: int
+
+
+def linear(x: Any) -> Linear | None:
+    if isinstance(x, (int, np.integer)):
+        return Linear({}, int(x))
+    if type(x) is not values.Value or x.shape or not _is_integer(x.held):
+        return None
+    return x.linear or Linear({Same(x.data): 1}, 0)
+
+
+def _combine(op: Callable[..., Any], args: Sequence[Any]) -> Linear | None:
+    if op not in (operator.add, operator.sub, operator.mul):
+        return None
+    a, b = map(linear, args)
+    if a is None or b is None:
+        return None
+    if op is operator.mul:
+        a, b = (b, a) if b.terms else (a, b)
+        return None if b.terms else Linear({k: v * b.constant for k, v in a.terms.items()}, a.constant * b.constant)
+    terms = {k: op(a.terms.get(k, 0), b.terms.get(k, 0)) for k in a.terms | b.terms}
+    return Linear({k: v for k, v in terms.items() if v}, op(a.constant, b.constant)) if len(terms) < 8 else None
+
+
+def difference(a: Any, b: Any) -> int | None:
+    """`a - b`, if that is the same whatever is traced."""
+    result = _combine(operator.sub, (a, b))
+    return None if result is None or any(result.terms.values()) else result.constant

@@ -1,0 +1,117 @@
+"""Turn stand-ins into the real values that a library or the caller needs."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+from autolax import _runtime as rt
+from autolax._runtime.state import aliases, choices, markers, structure, values
+from autolax._runtime.state.stand_in import StandIn
+
+
+class Undecided(Exception):
+    """A choice that no one value can stand for."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Forcer:
+    """Copies whatever holds a stand-in, and leaves all else as it is.
+
+    `leaf` says what a boxed array becomes. Plain objects are entered only if `into_objects` is set.
+    """
+
+    def __init__(self, leaf: Callable[[values.Value], Any] = values.on_device, *, into_objects: bool = False) -> None:
+        self.leaf, self.into_objects = leaf, into_objects
+        self.done: dict[int, tuple[Any, Any]] = {}
+        self.boxes: list[values.Value] = []
+        self.copies: list[tuple[Any, Any, Any, structure.Parts]] = []
+        """Each mutable object that was copied, its copy, and the copy's layout and parts."""
+
+    def __call__(self, obj: Any) -> Any:
+        if type(obj) in structure.ATOMS:
+            return obj
+        if id(obj) not in self.done:
+            self.done[id(obj)] = obj, obj
+            self.done[id(obj)] = obj, self.force(obj)
+        return self.done[id(obj)][1]
+
+    def force(self, obj: Any) -> Any:
+        box = obj if type(obj) is values.Value else values.existing_box(obj) if values.is_array(obj) else None
+        if box is not None:
+            self.boxes.append(box)
+            return self.leaf(box) if box is obj or box.stored else obj
+        if choices.is_open(obj):
+            return self(self.decide(obj))
+        if isinstance(obj, StandIn):
+            return self.other(obj)
+        shape = structure.shape_of(obj)
+        if shape is None or not self.enters(obj, shape):
+            return obj
+        aliases.will_read(obj)
+        layout, parts = shape.open(self.items(obj))
+        forced = [self(part) for part in parts]
+        if all(map(operator.is_, parts, forced)) and not markers.has_stretch(obj):
+            return obj
+        copy = shape.build(type(obj), layout, forced)
+        if shape.mutable:
+            self.copies.append((obj, copy, layout, forced))
+        return copy
+
+    def enters(self, obj: Any, shape: structure.Shape) -> bool:
+        if shape is structure.FUNCTION or shape is structure.METHOD:
+            return False
+        return self.into_objects or not isinstance(shape, structure.Instance) or structure.is_pytree(type(obj))
+
+    def items(self, obj: Any) -> Any:
+        return markers.spelled_out(obj[:] if markers.has_stretch(obj) else obj)
+
+    def other(self, stand_in: StandIn) -> Any:
+        raise stand_in._refusal("an argument of a library")
+
+    def decide(self, obj: Any) -> Any:
+        choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+        assert choice is not None
+        merged = collapsed(choices.possible(choice))
+        if type(merged) is choices.Choice:
+            raise Undecided(obj)
+        return merged
+
+    def write_back(self) -> None:
+        """Pass on what the callee did to the copies."""
+        originals = {id(forced): obj for obj, forced in self.done.values()}
+        for obj, copy, layout, parts in self.copies:
+            shape = structure.shape_of(copy)
+            assert shape is not None
+            new_layout, new_parts = shape.open(copy)
+            if new_layout != layout or not all(map(operator.is_, parts, new_parts)):
+                aliases.will_change(obj)
+                shape.fill(obj, new_layout, [originals.get(id(part), part) for part in new_parts])
+
+
+def collapsed(options: Any) -> Any:
+    """One value for alternatives that differ only in their identities and their numbers."""
+    plain = [(flag, x.value if isinstance(x, enum.IntEnum) else x) for flag, x in options]
+    return plain[0][1] if len(plain) == 1 else rt.merge.one_of(plain, "this value", as_one=True)
+
+
+def broadcast(options: Any) -> Any:
+    """The alternatives, with Python numbers given the shape of the arrays among them."""
+    shapes = {x.shape for _, x in options if type(x) is values.Value and x.shape}
+    if len(shapes) != 1:
+        return options
+
+    def widened(x: Any) -> Any:
+        if not (values.is_number(x) or (type(x) is values.Value and not x.shape)):
+            return x
+        return values.Value(jnp.broadcast_to(values.on_device(x), *shapes), values.Kind.JAX, values.origins_of(x))
+
+    return [(flag, widened(x)) for flag, x in options]
+
+

@@ -1,0 +1,151 @@
+"""Undo what a block did to the objects that existed before it.
+
+A journal notes the contents of everything that the block can reach, and compares afterwards. So it sees
+changes made through any alias and by any code, C functions included, and it knows which objects are new.
+Arrays are too big to copy, and report to it before they change.
+"""
+
+from __future__ import annotations
+
+import gc
+import operator
+import types
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autolax._runtime.state import aliases, structure, values
+from autolax._runtime.state.context import here, tick
+from autolax._runtime.state.structure import ATOMS, Parts, Shape
+
+
+@dataclass(eq=False, slots=True)
+class Snapshot:
+    obj: Any
+    shape: Shape
+    layout: Hashable
+    parts: Parts
+    holder: Snapshot | None
+    key: int | str
+    """Its position in `holder`, or the name of the variable."""
+
+    def has_changed(self) -> bool:
+        layout, parts = self.shape.open(self.obj)
+        return layout != self.layout or not all(map(operator.is_, parts, self.parts))
+
+    @property
+    def name(self) -> str:
+        """An expression that reaches the object."""
+        if isinstance(self.key, str) or self.holder is None:
+            return str(self.key)
+        return self.holder.name + self.holder.shape.label(self.holder.layout, self.key)
+
+
+class Journal:
+    def __init__(self, *roots: Any) -> None:
+        self.seen: dict[int, Any] = {}
+        self.snapshots: dict[int, Snapshot] = {}
+        self.arrays: dict[int, tuple[values.Value, Any, Any]] = {}
+        """The old arrays that have changed: each with its old data, and a copy if that is on the host."""
+        self.spoiled: list[aliases.Identity] = []
+        self.reaches_arrays = False
+        self.start = -1
+        self.watch(roots)
+        self.start = tick()
+
+    def watch(self, roots: Iterable[Any], name: str = "an object") -> None:
+        """Count `roots`, and all that they reach, as having existed before the block."""
+        seen = self.seen
+        pending: list[tuple[Any, Snapshot | None, int | str]] = [(root, None, name) for root in roots]
+        while pending:
+            obj, holder, key = pending.pop()
+            cls = type(obj)
+            if cls in ATOMS or id(obj) in seen:
+                continue
+            if cls is values.Value:
+                self.reaches_arrays = True
+                continue
+            seen[id(obj)] = obj
+            if cls is types.FunctionType and obj.__closure__ and not structure.is_importable(obj):
+                pending += [(c, None, n) for n, c in zip(obj.__code__.co_freevars, obj.__closure__, strict=True)]
+                pending += [(obj.__defaults__, holder, key), (obj.__kwdefaults__, holder, key)]
+                continue
+            shape = structure.CLASS if structure.is_users_class(obj) else structure.shape_of(obj)
+            if shape is None:
+                pending += [(part, holder, key) for part in self._inside(obj)]
+                continue
+            layout, parts = shape.open(obj)
+            snapshot = Snapshot(obj, shape, layout, parts, holder, key)
+            if shape.mutable:
+                self.snapshots[id(obj)] = snapshot
+            if isinstance(shape, structure.Instance):
+                pending.append((cls, None, cls.__name__))
+            elif shape is structure.CLASS:
+                pending += [(part, None, obj.__name__) for part in (*obj.__bases__, *vars(obj).values()) if _may_hold_state(part)]
+            if not ATOMS.issuperset(map(type, parts)):
+                pending += [(part, snapshot, i) for i, part in enumerate(parts)]
+
+    def _inside(self, obj: Any) -> Iterable[Any]:
+        """What an object that cannot be taken apart may still change."""
+        if values.is_array(obj):
+            box = values.boxed(obj)
+            self.reaches_arrays = True
+            if box is not obj and 0 <= self.start < box.born:
+                box.born = -1
+            return ()
+        if type(obj).__module__.startswith("autolax") and hasattr(type(obj), "reaches"):
+            return [obj.reaches()]
+        if isinstance(obj, types.GeneratorType):
+            return obj.gi_frame.f_locals.values() if obj.gi_frame else ()
+        if isinstance(obj, Iterator) or type(obj).__name__.startswith(("dict_", "odict_")):
+            return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
+        if callable(obj) and not isinstance(obj, type):
+            return [getattr(obj, "__wrapped__", None)]
+        return ()
+
+    def is_old(self, obj: Any) -> bool:
+        return obj.born < self.start if type(obj) is values.Value else id(obj) in self.seen
+
+    def save(self, array: values.Value) -> None:
+        if array.born < self.start and id(array) not in self.arrays:
+            held = array.held
+            self.arrays[id(array)] = array, held, held.copy() if type(held) is np.ndarray else None
+
+    def changed(self) -> list[Snapshot]:
+        return [snapshot for snapshot in self.snapshots.values() if snapshot.has_changed()]
+
+    def name_of(self, obj: Any) -> str:
+        if id(obj) in self.snapshots:
+            return self.snapshots[id(obj)].name
+        for snapshot in self.snapshots.values():
+            for index, part in enumerate(snapshot.parts):
+                if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
+                    return snapshot.name + snapshot.shape.label(snapshot.layout, index)
+        return "an array" if type(obj) is values.Value else "an object"
+
+    def roll_back(self) -> None:
+        for snapshot in self.changed():
+            snapshot.shape.fill(snapshot.obj, snapshot.layout, snapshot.parts)
+        for array, held, copy in self.arrays.values():
+            array.held = held
+            if copy is not None and held.flags.writeable:
+                held[...] = copy
+        for identity in self.spoiled:
+            identity.refusal = None
+        self.arrays, self.spoiled = {}, []
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        journals = here.scope.root.journals
+        journals.append(self)
+        try:
+            yield
+        finally:
+            journals.remove(self)
+
+
+def _may_hold_state(member: object) -> bool:
+    return isinstance(member, (type, types.FunctionType))

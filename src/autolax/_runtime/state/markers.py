@@ -1,0 +1,137 @@
+"""Markers that sit in a real list, dict or set in place of items that tracing cannot spell out.
+
+The container keeps its identity, so every alias sees the marker. Code that autolax does not see meets a
+stand-in that refuses every use.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._runtime.state import structure
+from autolax._runtime.state.context import Signal, Unroll, here
+from autolax._runtime.state.stand_in import StandIn
+from autolax._runtime.state.structure import Composite, Parts, Stretch
+
+
+class Unsettled(StandIn, Composite):
+    """The items of a container whose length or keys differ between paths: a choice of containers."""
+
+    __slots__ = ("choice",)
+
+    def __init__(self, choice: rt.choices.Choice) -> None:
+        self.choice = choice
+        here.scope.root.has_markers = True
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        return None, [self.choice]
+
+    def _refusal(self, use: str) -> BaseException:
+        return self.choice._refusal(use)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is Unsettled:
+            return self is other
+        raise self._refusal("a container")
+
+
+def unsettle(obj: Any, choice: rt.choices.Choice) -> None:
+    marker = Unsettled(choice)
+    if not isinstance(obj, (list, dict, set, collections.deque)):
+        raise choice._refusal("an object")
+    obj.clear()
+    if isinstance(obj, dict):
+        dict.__setitem__(obj, marker, marker)
+    else:
+        (obj.add if isinstance(obj, set) else obj.append)(marker)  # type: ignore[arg-type]
+
+
+def _marker_in(obj: Any) -> Unsettled | None:
+    if not here.scope.root.has_markers or not isinstance(obj, (list, dict, set, collections.deque)):
+        return None
+    items = structure.segments(obj) if type(obj) is list else obj
+    return next((item for item in items if type(item) is Unsettled), None)
+
+
+def is_unsettled(obj: Any) -> bool:
+    return _marker_in(obj) is not None
+
+
+def alternatives(obj: Any) -> rt.choices.Choice | None:
+    """The whole contents of `obj` as a choice of containers, if they are unsettled."""
+    marker = _marker_in(obj)
+    if marker is None or len(obj) == 1:
+        return None if marker is None else marker.choice
+    if type(obj) is not list:
+        raise marker._refusal("an operand")
+    at = next(i for i, item in enumerate(obj) if item is marker)
+    options = [(flag, obj[:at] + items + obj[at + 1 :]) for flag, items in marker.choice.options]
+    return rt.choices.Choice(options, marker.choice.refusal)
+
+
+def settle(obj: Any, option: Any) -> None:
+    shape = structure.shape_of(obj)
+    assert shape is not None
+    shape.fill(obj, *shape.open(option))
+
+
+class Hidden(StandIn):
+    """The items that earlier trips of a staged loop have added to a list, but for the last few."""
+
+    __slots__ = ("length", "owner")
+
+    def __init__(self, length: Any, owner: object) -> None:
+        self.length, self.owner = length, owner
+        here.scope.root.has_markers = True
+
+    def _refusal(self, use: str) -> BaseException:
+        return Unroll("it reads a list that it is building")
+
+
+class ReadsBack(Signal):
+    """The body of a staged loop reads the last `depth` items of a list that it appends to."""
+
+    def __init__(self, items: list[Any], depth: int, owner: Any) -> None:
+        """With no `owner`, the list is not yet known to grow, but an index runs past its end."""
+        self.items, self.depth, self.owner = items, depth, owner
+
+
+def hidden(items: Sequence[Any]) -> Hidden | None:
+    if not here.scope.root.has_markers:
+        return None
+    return next((item for item in reversed(structure.segments(items)) if type(item) is Hidden), None)
+
+
+def length(items: Sequence[Any]) -> Any:
+    total: Any = len(items)
+    for item in structure.segments(items) if here.scope.root.has_markers else ():
+        if type(item) is Hidden:
+            total = total + item.length - 1
+    return total
+
+
+def has_stretch(items: Any) -> bool:
+    if not here.scope.root.has_markers or type(items) not in (list, tuple):
+        return False
+    return any(isinstance(item, Stretch) for item in structure.segments(items))
+
+
+def spelled_out(items: Any) -> Any:
+    """`items` with a real item in every place, for code that will look at them itself."""
+    if not here.scope.root.has_markers or type(items) not in (list, tuple):
+        return items
+    if (marker := hidden(items)) is not None:
+        raise marker._refusal("a list")
+    if not has_stretch(items):
+        return items
+    whole = [row for part in structure.segments(items) for row in (part.rows() if type(part) is rt.runs.Run else [part])]
+    if type(items) is tuple:
+        return tuple(whole)
+    items[:] = whole
+    return items

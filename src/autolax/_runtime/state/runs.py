@@ -1,0 +1,270 @@
+"""Many items of a list, held as stacked arrays: what a staged loop appended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.state import aliases, arithmetic, exact, forms, sources, structure, values
+from autolax._runtime.state.context import here
+from autolax._runtime.state.forms import Form, Keep, Leaf, Node, Output
+from autolax._runtime.state.structure import Composite, Parts, Stretch
+
+
+class Template:
+    """The structure of each item. A `Leaf` in `form` refers to a column by its position."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self._key = tuple(map(_shallow_key, forms.walk(form)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Template) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def item(self, leaf: Callable[[int], Any]) -> Any:
+        return forms.Thawer(lambda form: leaf(form.source.index))(self.form)
+
+
+def _shallow_key(form: Any) -> Hashable:
+    if type(form) is Node:
+        return form.cls, form.layout
+    return form.source if type(form) is Leaf else forms.static_key(form.obj)
+
+
+def _slot(position: int) -> Leaf:
+    return Leaf(Output(position), None, None)  # type: ignore[arg-type]
+
+
+PLAIN = Template(_slot(0))
+"""Each item is one array or number."""
+
+
+class Run(Stretch, Composite):
+    """Item `i` is `template` over row `i` of each column. A column of Python numbers has their kind."""
+
+    __slots__ = ("columns", "count", "template")
+
+    def __init__(self, template: Template, columns: Parts, count: int) -> None:
+        self.template, self.columns, self.count = template, columns, count
+        here.scope.root.has_markers = True
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        return (self.template, self.count), self.columns
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
+        return cls(layout[0], parts, layout[1])
+
+    def _refusal(self, use: str) -> BaseException:
+        return ConversionError(
+            "a list that a staged loop built is read by code that is not converted",
+            "Turn it into an array with `jnp.stack` first, or write the loop as `autolax.loop(..., stage=False)`.",
+        )
+
+    def __copy__(self, memo: object = None) -> Run:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def row(self, index: Any) -> Any:
+        return self.template.item(lambda n: _element(self.columns[n], index))
+
+    def rows(self) -> list[Any]:
+        if all(type(column) is not values.Value for column in self.columns):
+            unstacked = [jnp.unstack(c) if isinstance(c, jax.Array) else list(c) for c in self.columns]
+            return [self.template.item(lambda n, i=i: unstacked[n][i]) for i in range(self.count)]  # type: ignore[misc]
+        return [self.row(i) for i in range(self.count)]
+
+    def sliced(self, part: slice) -> list[Any]:
+        count = len(range(self.count)[part])
+        return structure.spread([Run(self.template, [_rows(c, part) for c in self.columns], count)])
+
+
+def _item_of(column: Any, index: Any) -> Any:
+    return column[index].item()
+
+
+def _element(column: Any, index: Any) -> Any:
+    if column.kind is not values.Kind.PYTHON:
+        item = rt.indexing.read(column, index)
+        return values.Value(item.data, item.kind, item.origins) if getattr(item, "window", None) else item
+    if column.is_host and not isinstance(values.data_of(index), jax.Array):
+        return arithmetic.compute(_item_of, _item_of, [column, index])
+    item = rt.indexing.read(values.Value(column.data, values.Kind.JAX, column.origins), index)
+    return arithmetic.as_kind(item.data, values.Kind.PYTHON, item.origins)
+
+
+def _rows(column: Any, part: slice) -> Any:
+    return values.Value(rt.indexing.read(column, part).data, column.kind, column.origins)
+
+
+def of_array(array: values.Value, *, linked: bool = False) -> list[Any]:
+    """`list(array)`. If `linked`, the rows are views of the array."""
+    column = values.Value(array.data, array.kind, array.origins)
+    if linked and array.ndim > 1:
+        aliases.link(aliases.identity_of(column), aliases.may_be(aliases.identity_of(array)))
+    return structure.spread([Run(PLAIN, [column], len(array))])
+
+
+def of_tree(tree: Any, count: int) -> list[Any]:
+    """The list whose items are the rows of the arrays in `tree`."""
+    found: list[Any] = []
+    template = Template(_template_of(tree, found, lambda _: False, set()))
+    return structure.spread([Run(template, [column for column, _ in found], count)])
+
+
+class Unlike(Exception):
+    """These items cannot be stacked."""
+
+
+def packed(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> tuple[Template, list[Any]]:
+    """Items and runs of one structure as a template, and for each column its pieces in order.
+
+    A piece is (value, whether it already has the leading axis). What `is_old` accepts keeps its identity.
+    """
+    template, pieces = None, list[list[Any]]()
+    for item in structure.segments(items):
+        found: list[Any] = []
+        if type(item) is Run:
+            own, found = item.template, [(column, True) for column in item.columns]
+        else:
+            own = Template(_template_of(item, found, is_old, set()))
+        if template is None:
+            template, pieces = own, [[] for _ in found]
+        if own != template:
+            raise Unlike
+        for column, piece in zip(pieces, found, strict=True):
+            column.append(piece)
+    if template is None or any(len({_row_type(*piece) for piece in column}) > 1 for column in pieces):
+        raise Unlike
+    return template, pieces
+
+
+def _row_type(value: Any, has_rows: bool) -> Hashable:
+    of = values.type_of(values.data_of(value))
+    is_array = values.kind_of(value) is not values.Kind.PYTHON
+    return of.shape[has_rows:], of.dtype if is_array and len(of.shape) > has_rows else None
+
+
+def _template_of(item: Any, found: list[Any], is_old: Callable[[Any], bool], inside: set[int]) -> Form:
+    item = values.boxed(item)
+    is_value = type(item) is values.Value
+    if is_old(item) and (not is_value or item.shape):
+        return Keep(item)
+    if is_value or values.is_number(item):
+        found.append((item, False))
+        return _slot(len(found) - 1)
+    shape = structure.shape_of(item)
+    if id(item) in inside or (isinstance(item, values.StandIn) and type(item) is not Run):
+        raise Unlike
+    if shape is None:
+        return Keep(item)
+    inside.update([id(item)] if shape.mutable else [])
+    layout, parts = shape.open(item)
+    return Node(shape, type(item), layout, [_template_of(part, found, is_old, inside) for part in parts])
+
+
+def joined(pieces: Sequence[tuple[Any, bool]]) -> values.Value:
+    """One column from its pieces."""
+    parts = [value for value, _ in pieces]
+    if len(pieces) == 1 and pieces[0][1]:
+        return parts[0]  # type: ignore[no-any-return]
+
+    def on_host(*data: Any) -> Any:
+        return np.concatenate([x if has_rows else np.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)])
+
+    def on_device(*data: Any) -> Any:
+        if not any(has_rows for _, has_rows in pieces):
+            return jnp.stack(data)
+        return jnp.concatenate([x if has_rows else jnp.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)])
+
+    kind = arithmetic.kind_of_result(parts)
+    if any(type(part) is int and not exact.fits(part) for part in parts):
+        raise Unlike
+    column: values.Value = arithmetic.compute(on_host, on_device, parts, kind)
+    column.kind = kind
+    return column
+
+
+def as_run(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> Run:
+    template, pieces = packed(items, is_old)
+    return Run(template, [joined(column) for column in pieces], len(items))
+
+
+def as_array(items: Any) -> Any:
+    """Nested lists that hold runs, as one array."""
+    run = as_run(items)
+
+    def stacked(item: Any) -> Any:
+        if type(item) is values.Value:
+            return item
+        if type(item) not in (list, tuple):
+            raise Unlike
+        parts = structure.segments(item)
+        blocks = [stacked(p.template.item(p.columns.__getitem__)) if type(p) is Run else stacked(p)[:, None] for p in parts]
+        return arithmetic.compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
+
+    return stacked(run.template.item(run.columns.__getitem__))
+
+
+# The forms of lists, for the merge
+
+
+def _run_in(form: Any) -> Node | None:
+    if type(form) is Keep and type(form.obj) is Run:
+        run = form.obj
+        return Node(structure.COMPOSITE, Run, run.take_apart()[0], [Keep(values.boxed(c)) for c in run.columns])
+    return form if type(form) is Node and form.cls is Run else None
+
+
+def length_of(form: Node) -> int:
+    return sum(run.layout[1] if (run := _run_in(part)) else 1 for part in form.parts)  # type: ignore[index]
+
+
+def aligned(lists: Sequence[tuple[Any, Callable[[Form], Leaf]]]) -> list[Node]:
+    """Lists of one length with their runs in the same places. Each comes with a way to get a part's leaf."""
+    layouts = [[run and run.layout for run in map(_run_in, form.parts)] for form, _ in lists]
+    if all(layout == layouts[0] for layout in layouts):
+        return [form for form, _ in lists]
+    whole = PLAIN, length_of(lists[0][0])
+    columns = [_column_of_numbers(form, leaf, whole) for form, leaf in lists]
+    if None not in columns:
+        return [replace(f, layout=1, parts=[Node(structure.COMPOSITE, Run, whole, [c])]) for (f, _), c in zip(lists, columns, strict=True)]  # type: ignore[list-item]
+    return [replace(form, layout=whole[1], parts=_spelled_out(form, leaf)) for form, leaf in lists]
+
+
+def _column_of_numbers(form: Node, leaf: Callable[[Form], Leaf], whole: Hashable) -> Leaf | None:
+    run = _run_in(form.parts[0])
+    if run is not None and run.layout == whole:
+        return None if leaf(run.parts[0]).type.shape[1:] else leaf(run.parts[0])
+    parts = _spelled_out(form, leaf)
+    return sources.stacked([leaf(part) for part in parts]) if all(map(_is_scalar, parts)) else None
+
+
+def _spelled_out(form: Node, leaf: Callable[[Form], Leaf]) -> list[Form]:
+    return [row for part in form.parts for row in (_rows_of(_run_in(part), leaf) if _run_in(part) else [part])]
+
+
+def _is_scalar(form: Any) -> bool:
+    if type(form) is Keep:
+        return values.is_number(form.obj) or (type(form.obj) is values.Value and not form.obj.shape)
+    return type(form) is Leaf and not form.type.shape
+
+
+def _rows_of(run: Any, leaf: Callable[[Form], Leaf]) -> list[Form]:
+    def row(form: Any, index: int) -> Any:
+        if type(form) is Leaf:
+            return sources.row(leaf(run.parts[form.source.index]), index)
+        return Node(form.shape, form.cls, form.layout, [row(p, index) for p in form.parts]) if type(form) is Node else form
+
+    return [row(run.layout[0].form, index) for index in range(run.layout[1])]
