@@ -102,7 +102,7 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
     """A long chain as one branch after another, each arm jumping to the end, so that nothing nests."""
 
     def chosen(body: Block) -> Exit:
-        return then(body(), lambda: jumps.Jump(Way.CHOSEN, carry), variables=Variables())
+        return then(body(), lambda: jumps.Jump(Way.ONWARD, carry), variables=Variables())
 
     def clause(test: Block, body: Block) -> Exit:
         taken = functools.partial(chosen, body)
@@ -112,7 +112,7 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
     for part in clauses:
         test, body = part if type(part) is tuple else (lambda: True, part)
         exit = then(exit, functools.partial(clause, test, body), variables=Variables([body]))
-    return jumps.land(exit, Way.CHOSEN)
+    return jumps.land(exit, Way.ONWARD)
 
 
 def then(exit: Exit, block: Block, carry: Collection[str] = (), variables: Variables | None = None) -> Exit:

@@ -25,8 +25,8 @@ class Way(enum.Enum):
     BREAK = enum.auto()
     CONTINUE = enum.auto()
     RETURN = enum.auto()
-    CHOSEN = enum.auto()
-    """Out of a long `elif` chain, after one of its arms."""
+    ONWARD = enum.auto()
+    """Past the rest of an `elif` chain, or past the `else` of a loop."""
 
 
 class Jump(Composite):
@@ -101,6 +101,15 @@ def land(exit: Exit, way: Way) -> Exit:
         agreed = known[0] is not DEAD and len(set(map(forms.static_key, known))) == 1
         narrowed[key] = cell, merged, kept | ({None: known[0]} if agreed else {})
     return _exit_of([(logic.negate(logic.any_of(flag for flag, _ in others)), None), *others], narrowed)
+
+
+def redirected(exit: Exit, way: Way, to: Way) -> Exit:
+    kept = [(flag, Jump(to, jump.keep) if jump and jump.way is way else jump) for flag, jump in options(exit)]
+    narrowed = {
+        key: (cell, merged, {to if w is way else w: value for w, value in by_way.items()})
+        for key, (cell, merged, by_way) in getattr(exit, "narrowed", {}).items()
+    }
+    return _exit_of(kept, narrowed)
 
 
 def result(exit: Exit) -> Any:

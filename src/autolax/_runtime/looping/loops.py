@@ -64,9 +64,11 @@ def _without_progress_bar(iterable: Any) -> Any:
 
 
 def _finish(exit: Exit, orelse: Block | None, variables: Variables) -> Exit:
-    if orelse is not None:
-        exit = branches.then(exit, orelse, variables=variables)
-    return jumps.land(exit, Way.BREAK)
+    if orelse is None:
+        return jumps.land(exit, Way.BREAK)
+    # A `break` in the `else` clause belongs to the loop outside.
+    exit = branches.then(jumps.redirected(exit, Way.BREAK, Way.ONWARD), orelse, variables=variables)
+    return jumps.land(exit, Way.ONWARD)
 
 
 def _run_for(loop: Loop, iterable: Any) -> Exit:

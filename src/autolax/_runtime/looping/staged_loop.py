@@ -59,7 +59,11 @@ class _Lowering:
         self.final.solved = None if solved is None else iter(solved)
         self.final.merge_changes()
         self.final.keep_on_host = False
-        exit = self.path.result if carry.loop.has_else else _without_breaks(self.path.result)
+        exit = self.path.result
+        if carry.length is None and type(exit) is forms.Either and source_of(self.path.extra.parts[0]) is True:  # type: ignore[union-attr]
+            # Only a jump ends it.
+            exit = replace(exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]])
+        exit = exit if carry.loop.has_else else _without_breaks(exit)
         self.exit = self.final.merge_paths([entry.result, exit], "the result")
         count = len(self.final.columns)
         self.raised = staging.merge_failures(self.final)
