@@ -13,7 +13,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from autolax._lower.conditional import conditional
 from autolax._lower.types import convert
-from autolax._optimize.arms import Arms, select, shared, sink_stores, speculate
+from autolax._optimize.arms import Arms, early_reads, select, shared, sink_stores, speculate
 from autolax._optimize.cost import is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
 from autolax._optimize.simplify import STORE, simplify
@@ -60,7 +60,7 @@ def switch(
     elif storing > 1:  # XLA updates an array in place in one arm, but not in two.
         outs, became = finish(_branch(graph, index, parts, common)), "cond"
     else:
-        outs, became = _branch(graph, index, whole, set()), "cond"
+        outs, became = _branch(graph, index, whole, early_reads(whole)), "cond"
     types = jaxprs[0].out_avals
     return [convert(x, t.dtype, t.weak_type) for x, t in zip(evaluate(outs, {}), types, strict=True)], became
 

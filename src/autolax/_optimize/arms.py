@@ -92,6 +92,15 @@ def _elements(
     ]
 
 
+def early_reads(arms: Arms) -> set[Node]:
+    """The reads of a swap, to be made before the branch. Left in it, they cost a copy of the array."""
+    nodes = walk(itertools.chain(*arms))
+    stores = [node for node in nodes if node.op == STORE]
+    stored = {node.args[0] for node in stores if node.args[0].eqn is None and len(stores) > 1}
+    reads = walk(node for node in nodes if node.op == READ and node.args[0] in stored)
+    return set(reads) if total_cost(reads) <= _WRITE_BACK else set()
+
+
 def shared(arms: Arms, outside: Collection[Node] = ()) -> set[Node]:
     """What is computed whichever arm is taken."""
     return set(outside) | set.intersection(*(set(walk(arm, outside)) for arm in arms))
