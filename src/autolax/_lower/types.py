@@ -31,6 +31,13 @@ def vary(x: jax.Array, axes: frozenset[str]) -> jax.Array:
     return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
 
 
+def on_mesh(x: jax.Array) -> jax.Array:
+    """`x`, typed with the current explicit mesh. A literal has none, so `vmap` could not split it."""
+    mesh = jax.sharding.get_abstract_mesh()
+    lost = mesh.explicit_axes and jax.typeof(x).sharding.mesh.empty
+    return cast(jax.reshard(x, jax.P()), jax.typeof(x)) if lost else x
+
+
 def join(types: Sequence[ShapedArray], dtype: Any, weak: bool, chosen_by: Sequence[Any] = ()) -> ShapedArray:
     """The type that holds each of `types`, which share a shape, when the values `chosen_by` pick one."""
     # The first of the most split wins, so a loop's carry can change its sharding only finitely often.

@@ -22,7 +22,7 @@ from autolax._lower.jacobian import tangents_after
 from autolax._lower.jaxprs import Arrays as Arrays
 from autolax._lower.jaxprs import run, trace
 from autolax._lower.seal import sealed
-from autolax._lower.types import filler
+from autolax._lower.types import filler, on_mesh
 
 # Differentiating a `scan` would strip the custom rules left in its body, which a second derivative needs.
 _SCAN_DROPS_RULES = jax.__version_info__ < (0, 12, 1)
@@ -40,6 +40,7 @@ def while_loop(
     The body is handed `go` because under `vmap` it also runs on lanes that have finished. Reverse
     mode keeps at most `checkpoints` copies of the carry.
     """
+    go, *carry = map(on_mesh, [go, *carry])
     step, consts = trace(lambda go, *carry: jax.tree.leaves(body(go, list(carry))), go, *carry)
     args = [*consts, go, *carry]
     types: list[Any] = [var.aval for var in step.invars]
