@@ -1,5 +1,7 @@
 """An optimised scan gives what the plain one gives, and is batched where it should be."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,8 @@ import pytest
 from jax import lax
 
 from autolax._lower.branch import switch
-from autolax._lower.counted_loop import scan
+from autolax._lower.counted_loop import scan, search_loop
+from autolax._lower.while_loop import while_loop
 from autolax._optimize import schedule
 
 N = 23
@@ -287,3 +290,21 @@ def test_a_loop_runs_inside_shard_map():
         )
 
     assert_agree(fn, with_gradient)
+
+
+@pytest.mark.parametrize("limit", [-1.0, 0.05, 3.0, 100.0])
+def test_a_search_carries_only_what_it_reads_and_still_says_where_it_stopped(limit):
+    def search(loop, xs):
+        def body(go, carry):
+            total, _, _, trip = carry
+            total += abs(xs[trip])
+            return (total <= limit) & (trip + 1 < N), [total, total > limit, trip, trip + 1]
+
+        first = [zeros(), jnp.asarray(False), jnp.asarray(-1), jnp.asarray(0)]
+        return loop(body, jnp.asarray(limit > 0), first, checkpoints=None)
+
+    fast, plain = partial(search, partial(search_loop, length=N)), partial(search, while_loop)
+    for transform in (with_gradient, lambda f: lambda xs: jax.vmap(f)(jnp.stack([xs, 9 * xs]))):
+        jax.tree.map(np.testing.assert_array_equal, transform(fast)(XS), transform(plain)(XS))
+    (loop,) = (eqn for eqn in jax.make_jaxpr(fast)(XS).eqns if "while" in str(eqn))
+    assert len(loop.outvars) == 2

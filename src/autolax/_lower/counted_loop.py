@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
 from autolax._optimize.cost import is_plain
 from autolax._optimize.loop import run_loop
+from autolax._optimize.search import run_search
 
 
 def scan(
@@ -62,3 +64,19 @@ def fori_loop(
         return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
 
     return while_loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
+
+
+def search_loop(
+    body: Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]],
+    go: jax.Array,
+    carry: Arrays,
+    *,
+    length: int,
+    checkpoints: int | None,
+) -> Arrays:
+    """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
+    loop = functools.partial(while_loop, checkpoints=checkpoints)
+    traced = jax.make_jaxpr(lambda go, carry: body(go, carry))(go, carry)
+    if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
+        return loop(body, go, carry)
+    return run_search(traced, length, [go, *carry], loop, lambda x, t: convert(x, t.dtype, t.weak_type))
