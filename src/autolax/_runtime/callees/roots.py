@@ -144,10 +144,11 @@ class Call:
             result = failures.run_to_the_end(_reraise)
         failures.restore_marks(scope.failures)
         export = Exporter(self.site, keep_runs=self.keep_runs)
-        outcome = Outcome(None, raised=[(f.flag, f.error, f.site) for f in scope.failures])
+        outcome = Outcome(None)
         self._export_state(outcome, export, arguments, outer)
         export.use = "returned"
         outcome.result = DEAD if result is DEAD else export(result)
+        outcome.raised = [(f.flag, f.error, f.site) for f in scope.failures]
         lost = [box for box, held, _ in arguments.arrays.values() if box.kind is values.Kind.JAX and id(held) in arguments.seen]
         self.stores_into_arguments = bool(arguments.arrays)
         if lost and result is None and scope.parent is None:
@@ -179,7 +180,7 @@ class Call:
             export.done[id(obj)] = obj, obj
         for snapshot in arguments.changed() + ([] if here.scope.parent else outer.changed()):
             layout, parts = snapshot.shape.open(export.items(snapshot.obj))
-            parts = [part if values.is_array(part) else export(part) for part in parts]
+            parts = [part if values.is_array(part) else export.part(part) for part in parts]
             snapshot.shape.fill(snapshot.obj, layout, parts)
             if not outer.is_old(snapshot.obj):
                 outcome.changed.append((snapshot.obj, layout, parts))

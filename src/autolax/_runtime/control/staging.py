@@ -40,6 +40,8 @@ class Path:
     narrowed: dict[int, dict[Any, Form]] = field(default_factory=dict)
     host_effects: list[Callable[[], None]] = field(default_factory=list)
     extra: Form = field(default_factory=lambda: forms.NOTHING)
+    facts: dict[int, Any] | None = None
+    """What its condition settles."""
     is_partial: bool = False
     """Whether it says nothing about what it did not change."""
 
@@ -88,6 +90,7 @@ def trace(
             rt.adapters.move_to_current_trace(journal.seen.values())
             if scope.condition is not None:
                 logic.assume(scope, scope.condition)
+                path.facts = dict(scope.facts)
             result = failures.run_to_the_end(functools.partial(block, *args))
             failures.restore_marks(scope.failures)
             freeze = forms.Freezer(journal.is_old)

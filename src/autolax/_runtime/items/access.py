@@ -84,9 +84,9 @@ def get_attribute(obj: Any, name: str) -> Any:
         vars(obj)[name] = rt.calls.call(found.func)(obj)
     fallback = None if found is not None else rt.calls.special_method(obj, "__getattr__")
     value = getattr(obj, name) if fallback is None else _with_fallback(obj, name, fallback)
-    if type(value) is choices.Choice and any(option is UNBOUND for _, option in value.options):
+    if choices.may_be_unbound(value):
         missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
-        return _bound_part(value, missing)
+        return bound_part(value, missing)
     return values.boxed(value)
 
 
@@ -248,10 +248,10 @@ def read(thunk: Any) -> Any:
         return value
     name = thunk.__code__.co_freevars[0]
     error = UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
-    return _bound_part(value, error)
+    return bound_part(value, error)
 
 
-def _bound_part(value: Any, error: Exception) -> Any:
+def bound_part(value: Any, error: Exception) -> Any:
     """`value` where it is bound. On the other paths `error` is raised."""
     options = choices.possible(value) if type(value) is choices.Choice else [(True, value)]
     bound = [option for option in options if option[1] is not UNBOUND]

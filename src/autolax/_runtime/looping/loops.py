@@ -112,10 +112,10 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
     return source.worth_staging and not is_short and source.length > 1
 
 
-def _attempt(loop: Loop, stage: Callable[[], Exit]) -> tuple[Exit, str | None]:
+def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[Exit, str | None]:
     """Stage a loop that could also run in Python. Gives its exit, or the reason why it has to."""
     root = here.scope.root
-    key = loop.key, here.scope.depth
+    key = loop.key, here.scope.depth, occasion
     if key in root.unrolled:
         return None, root.unrolled[key]
     notes = len(root.notes or ())
@@ -172,7 +172,7 @@ class _Budget:
             self.trips += 1
             message = f"autolax is unrolling this loop, which will be slow to compile, because {self.reason}"
             warnings.warn_explicit(message, UserWarning, site.filename, site.line, registry=_WARNED)
-        is_endless = self.loop.refusal is not None and self.guarded > _MAX_PEELED and self.loop.is_endless
+        is_endless = self.loop.is_endless and self.guarded > (_MAX_PEELED if self.loop.refusal else MAX_GUARDED)
         if self.trips > MAX_UNROLLED or self.guarded > MAX_GUARDED or is_endless:
             raise self.too_long()
 
@@ -264,7 +264,7 @@ def _run_while(loop: Loop, more: logic.Flag) -> Exit:
         if more is not True:
             return stage()
         if loop.options.stage is not False and (exit is not None or trips == 0 and Journal(loop).reaches_arrays):
-            staged, why = _attempt(loop, stage)
+            staged, why = _attempt(loop, stage, min(budget.guarded, 3))
             if why is None:
                 return staged
             budget.reason = reason = why

@@ -14,7 +14,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site
 from autolax._runtime.state import markers, values
 from autolax._runtime.state.context import Unroll, because, here
-from autolax._runtime.state.stand_in import StandIn
+from autolax._runtime.state.stand_in import UNBOUND, StandIn
 from autolax._runtime.state.structure import Composite, Parts
 
 MAX_ALTERNATIVES = 512
@@ -78,11 +78,15 @@ class Choice(StandIn, Composite):
         return f"<one of {', '.join(repr(value) for _, value in self.options)}>"
 
 
-def possible(choice: Choice) -> list[tuple[rt.logic.Flag, Any]]:
+def possible(choice: Choice, facts: dict[int, Any] | None = None) -> list[tuple[rt.logic.Flag, Any]]:
     """The alternatives that the enclosing conditions leave."""
-    options = [(rt.logic.known(flag), value) for flag, value in choice.options]
+    options = [(rt.logic.known(flag, facts), value) for flag, value in choice.options]
     sure = [option for option in options if option[0] is True]
     return sure[:1] or [option for option in options if option[0] is not False] or options[:1]
+
+
+def may_be_unbound(x: Any) -> bool:
+    return type(x) is Choice and any(option is UNBOUND for _, option in x.options)
 
 
 def is_open(x: Any) -> bool:

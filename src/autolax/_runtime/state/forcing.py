@@ -10,6 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from autolax import _runtime as rt
+from autolax import _runtime as rt
 from autolax._runtime.state import aliases, choices, markers, structure, values
 from autolax._runtime.state.stand_in import StandIn
 
@@ -47,6 +48,8 @@ class Forcer:
         if box is not None:
             self.boxes.append(box)
             return self.leaf(box) if box is obj or box.stored else obj
+        if choices.may_be_unbound(obj):
+            return self(rt.access.bound_part(obj, NameError("cannot access a free variable that is not associated with a value")))
         if choices.is_open(obj):
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
@@ -56,13 +59,18 @@ class Forcer:
             return obj
         aliases.will_read(obj)
         layout, parts = shape.open(self.items(obj))
-        forced = [self(part) for part in parts]
+        forced = [self.part(part) for part in parts] if shape.mutable else [self(part) for part in parts]
         if all(map(operator.is_, parts, forced)) and not markers.has_stretch(obj):
             return obj
         copy = shape.build(type(obj), layout, forced)
         if shape.mutable:
             self.copies.append((obj, copy, layout, forced))
         return copy
+
+    def part(self, part: Any) -> Any:
+        if choices.may_be_unbound(part):
+            raise part._refusal("kept in an object")
+        return self(part)
 
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
         if shape is structure.FUNCTION or shape is structure.METHOD:

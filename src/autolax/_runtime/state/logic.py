@@ -69,14 +69,15 @@ def _truth_of_array(x: values.Value) -> Flag:
     return known(flag)
 
 
-def known(flag: Flag) -> Flag:
+def known(flag: Flag, facts: dict[int, Any] | None = None) -> Flag:
     """`flag`, as a Python bool if the enclosing conditions settle it."""
     if type(flag) is bool:
         return flag
-    fact = here.scope.facts.get(id(flag.held))
+    facts = here.scope.facts if facts is None else facts
+    fact = facts.get(id(flag.held))
     if fact is not None:
         return fact[1]
-    fact = here.scope.facts.get(id(flag.negates.held)) if flag.negates is not None else None
+    fact = facts.get(id(flag.negates.held)) if flag.negates is not None else None
     return flag if fact is None else not fact[1]
 
 

@@ -155,7 +155,8 @@ class Merger:
         for entry in entries:
             form = entry.form
             if type(form) is Keep and type(form.obj) is choices.Choice:
-                form = Either([(Keep(flag), Keep(values.boxed(v))) for flag, v in choices.possible(form.obj)])
+                options = choices.possible(form.obj, self.paths[entry.path].facts)
+                form = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
             if type(form) is not Either:
                 found.append(entry)
                 continue
