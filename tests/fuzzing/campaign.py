@@ -18,13 +18,16 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
-from shrink import shrink
+from shrink import MEANT, shrink
 
 import autolax
 from autolax.testing import Program
 
 # Each program runs only a few times, so time spent optimising it is wasted.
-FAST_COMPILE = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+FAST_COMPILE = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 MODES = ["call", "vmap", "call", "grad", "jit"]
 
 
@@ -50,15 +53,24 @@ def judge(program, modes, optimize):
         except autolax.ConversionError as refusal:
             return Verdict("refused", _kind(str(refusal)), str(refusal), mode)
         except Exception as fault:
-            cause = fault.__cause__ if isinstance(fault, AssertionError) else fault
-            detail = "".join(traceback.format_exception_only(fault))
-            if cause is None or re.fullmatch(r"bad.*|'key'|failed \d+", str(cause)):
-                kind = re.sub(r"(?s)in lane.*?\], (?=result)|\[.*| differs.*|\(.*|on .*", "", str(fault))
-            else:
-                kind = f"{type(cause).__name__}: {cause}"
-                detail += "".join(traceback.format_exception(cause, limit=-8))
-            return Verdict("wrong", _kind(kind) or "not exactly Python", detail, mode)
+            return _wrong(fault, mode)
     return Verdict(not_compared=tuple(reasons))
+
+
+def _wrong(fault, mode):
+    cause = fault.__cause__ if isinstance(fault, AssertionError) else fault
+    detail = "\n".join([str(fault)[:600], *getattr(fault, "__notes__", [])])
+    # JAX wraps what a callback raises in a whole traceback.
+    message = (
+        str(cause).partition("\n---")[0].strip().rpartition("\n")[2]
+        if "Traceback" in str(cause)
+        else str(cause)
+    )
+    if cause is None or re.search(MEANT + "$", message):
+        kind = re.sub(r"(?s)in lane.*?\], (?=result)|\[.*| differs.*|\(.*|^on .*", "", str(fault))
+        return Verdict("wrong", _kind(kind) or "not exactly Python", detail, mode)
+    frames = "".join(traceback.format_tb(cause.__traceback__, limit=-6))
+    return Verdict("wrong", _kind(message), f"{detail}\n{frames}{type(cause).__name__}: {message}", mode)
 
 
 def _kind(message):
@@ -75,8 +87,9 @@ def _serve(pipe):
 class Worker:
     """Calls `judge` in another process, which is replaced when it hangs, dies or has grown old."""
 
-    def __init__(self, timeout=120):
-        self.timeout, self.process, self.served = timeout, None, 0
+    def __init__(self, timeout=60, path=None):
+        """`path` is a directory to import the package from."""
+        self.timeout, self.path, self.process, self.served = timeout, path, None, 0
         os.environ["XLA_FLAGS"] = f"{FAST_COMPILE} {os.environ.get('XLA_FLAGS', '')}"
         os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
@@ -85,7 +98,9 @@ class Worker:
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
             self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            usual, sys.path = sys.path, [*filter(None, [self.path]), *sys.path]  # The child inherits it.
             self.process.start()
+            sys.path = usual
             theirs.close()
             self.pipe.recv()
         self.pipe.send((program, modes, optimize))

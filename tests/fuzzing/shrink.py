@@ -11,6 +11,8 @@ import re
 from autolax.testing import Program
 from autolax.testing._outcome import Oracle, OutOfSteps
 
+MEANT = r"(bad( -?\d+)?|'key'|failed \d+)"  # The messages that programs raise on purpose.
+
 
 def shrink(program, still_fails, checks):
     tried, position, progressed = {program.source}, 0, False
@@ -79,5 +81,5 @@ def _is_sound(program):
         return False
     last = ast.parse(program.source).body[-1].body[-1]
     return isinstance(last, ast.Return) and all(
-        each.error is None or re.fullmatch(r"bad.*|'key'|failed \d+", str(each.error)) for each in outcomes
+        each.error is None or re.fullmatch(MEANT, str(each.error)) for each in outcomes
     )

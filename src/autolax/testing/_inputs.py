@@ -39,9 +39,9 @@ def _array_like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]
         return bits.map(lambda each: jax.random.wrap_key_data(each, impl=impl))
     values = np.asarray(example)
     elements = _elements(values, thresholds)
-    # A dense draw of a large array would pass Hypothesis's size limit; its default is a sparse one.
+    # A dense draw of a large array would pass Hypothesis's size limit, so most of it gets one value.
     drawn = hnp.arrays(
-        object, values.shape, elements=elements, fill=st.nothing() if values.size <= 32 else None
+        object, values.shape, elements=elements, fill=st.nothing() if values.size <= 32 else elements
     )
     if isinstance(example, jax.Array):
         return drawn.map(lambda each: jnp.asarray(each.astype(values.dtype)))

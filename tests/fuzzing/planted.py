@@ -1,0 +1,107 @@
+"""Show that the campaign can fail: plant one fault at a time, and count the programs needed to find it.
+
+    python tests/fuzzing/planted.py [NAME ...]
+
+Each fault goes into a temporary copy of the package. It is found by the first program that gives a
+wrong answer (or hangs) with the fault and agrees without it. A refusal does not count.
+"""
+
+import argparse
+import contextlib
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from campaign import Worker, plan
+
+import autolax
+from autolax.testing import Program
+
+PACKAGE = Path(autolax.__file__).parent
+LIVENESS, JUMPS = "_compiler/liveness.py", "_runtime/control/jumps.py"
+MERGE, JOURNAL = "_runtime/state/merge.py", "_runtime/state/journal.py"
+
+# Name: the file, the code to replace, and what to put there.
+FAULTS = {
+    "liveness-one-pass": (LIVENESS, "self._changed |= trip != self.in_body.get(node)", "pass"),
+    "liveness-break-keeps-nothing": (LIVENESS, "on_break=live", "on_break=NOTHING"),
+    "liveness-continue-is-break": (LIVENESS, "on_continue=head()", "on_continue=live"),
+    "liveness-ignores-closures": (LIVENESS, "else whole.captures", "else ()"),
+    "liveness-ignores-handlers": (LIVENESS, "replace(to, on_raise=caught)", "to"),
+    "jumps-continue-breaks": (JUMPS, "return Jump(Way.CONTINUE, keep)", "return Jump(Way.BREAK, keep)"),
+    "jumps-landing-drops-others": (JUMPS, "if not others:", "if True:"),
+    "jumps-narrow-disagreeing": (JUMPS, "and len(set(map(_key, v))) == 1", ""),
+    "merge-drops-guards": (MERGE, "else (*entry.guards, guard)", "else entry.guards"),
+    "merge-swaps-select": (
+        MERGE,
+        "values.transferable(flag), chosen, other",
+        "values.transferable(flag), other, chosen",
+    ),
+    "merge-first-path-wins": (
+        MERGE,
+        "len(set(map(forms.static_key, kept))) == 1",
+        "all(type(x) is int for x in kept)",
+    ),
+    "merge-no-promotion": (
+        "_runtime/state/sources.py",
+        "if any((t.dtype, t.weak_type) != (dtype, weak) for t in found):",
+        "if False:",
+    ),
+    "journal-keeps-dict-writes": (
+        JOURNAL,
+        "snapshot.shape.fill(snapshot.obj, snapshot.layout, snapshot.parts)",
+        "type(snapshot.obj) is dict or snapshot.shape.fill(snapshot.obj, snapshot.layout, snapshot.parts)",
+    ),
+    "journal-keeps-host-stores": (JOURNAL, "held[...] = copy", "pass"),
+    "journal-saves-last-store": (JOURNAL, "and id(array) not in self.arrays", ""),
+    "journal-sees-first-part": (
+        JOURNAL,
+        "operator.is_, parts, self.parts",
+        "operator.is_, parts[:1], self.parts",
+    ),
+}
+
+
+def planted(name):
+    """The file, and its text with the fault in it."""
+    file, old, new = FAULTS[name]
+    text, count = re.subn(r"\s+".join(map(re.escape, old.split())), new, (PACKAGE / file).read_text())
+    assert count == 1, f"{name}: `{old}` is in {file} {count} times, so the fault needs updating"
+    return file, text
+
+
+@contextlib.contextmanager
+def faulty_copy(name):
+    with tempfile.TemporaryDirectory() as root:
+        file, text = planted(name)
+        (shutil.copytree(PACKAGE, Path(root, "autolax")) / file).write_text(text)
+        yield root
+
+
+def programs_to_find(name, sound, limit):
+    with faulty_copy(name) as root, contextlib.closing(Worker(path=root)) as faulty:
+        for seed in range(limit):
+            job = Program.from_seed(seed), *plan(seed)
+            verdict = faulty.judge(*job)
+            if verdict.status not in ("agreed", "refused") and sound.judge(*job).status == "agreed":
+                return seed + 1, f"{verdict.status}: {verdict.kind}"
+    return None, f"not found in {limit} programs"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", default=list(FAULTS), help="faults to plant; by default all")
+    parser.add_argument("--limit", type=int, default=2000, help="programs to try on each")
+    options, missed = parser.parse_args(), 0
+    with contextlib.closing(Worker()) as sound:
+        for name in options.names:
+            count, how = programs_to_find(name, sound, options.limit)
+            print(f"{name:30} {count or '-':>5}  {how}", flush=True)
+            missed += count is None
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
