@@ -74,7 +74,7 @@ def _wrong(fault, mode):
 
 
 def _kind(message):
-    return re.sub(r"`[^`]*`|'[^']*'|\[[^\]]*\]|\d+", "_", message.partition("\n")[0])[:90]
+    return re.sub(r"`[^`]*`|'[^']*'|\[[^\]]*\]|0x\w+|\d+", "_", message.partition("\n")[0])[:90]
 
 
 def _serve(pipe):

@@ -95,7 +95,8 @@ class Generator:
             case "calm":
                 return self.block(replace(inner, in_loop=False, returns=""))
             case "loop":
-                return self.block(replace(inner, in_loop=True), more=45)
+                inner = replace(inner, in_loop=True)
+                return self.block(inner, more=45) + self.fill("\n$jump" * self.chance(5), inner)
             case "else":
                 return self.fill("else:\n    $block", place) if self.chance(25) else ""
             case "jump":

@@ -33,6 +33,11 @@ VARIABLES = {
     "alias": ["buf", "buf", "buf.copy()"],
     "view": ["buf[1:]", "buf[::-1]"],
     "out": ["np.zeros(10)", "np.array(xs)"],
+    "grid": ["np.zeros((3, 4), np.int32)"],
+    "line": ["grid[1]", "grid[n % 3]"],
+    "front": ["np.arange(3)"],
+    "back": ["np.array(ks[:3])"],
+    "pair": ["(0, 1)", "(n, m)"],
     "scope": ["Scope()"],
     "peek": ["lambda: a", "lambda: b - c"],
 }
@@ -44,6 +49,9 @@ OBSERVED = {
     "obj": "(obj.k, obj.f)",
     "buf": "buf",
     "out": "out",
+    "grid": "grid",
+    "front": "front",
+    "pair": "pair",
     "arr": "arr[0] + 7 * arr[3]",
     "state": "state['k']",
     "vec": "vec + np.zeros(10)",
@@ -83,7 +91,8 @@ FLAT = {
     "float": _each("x ; $u ; $u ; $u ; 0.5 ; xs[$digit] ; obj.f ; out[$digit]"),
     "place": _each("""
         box['p'] ; same['p'] ; box['q'] ; row[0] ; twin[-1] ; row[$a % 3] ; obj.k ; state['k'] ;
-        buf[1] ; buf[$a % 4] ; alias[n % 4] ; view[0] ; view[$a % 3] ; arr[$a % 4]"""),
+        buf[1] ; buf[$a % 4] ; alias[n % 4] ; view[0] ; view[$a % 3] ; arr[$a % 4] ;
+        grid[$a % 3, $digit % 4] ; grid[1][$a % 4] ; line[2] ; front[$a % 3] ; back[0]"""),
     "cond": _each("""
         n > $digit ; m % 2 == 0 ; x > $level ; $int $compare $int ; $int $compare $int ; $a % 3 == 1 ;
         $float $less $level ; flag ; s > 1 ; $a % 2 ; mode == 'up' ; prev is None ; $int in (1, 2, 5)"""),
@@ -92,7 +101,7 @@ FLAT = {
     "span": _each("n ; 3 ; 12 ; m, n ; n, 0, -2 ; 1, n, 3"),
     "targets": _each("""
         v# in xs ; i# in ks ; j#, v# in enumerate(xs) ; i#, v# in zip(ks, xs) ; i# in reversed(ks) ;
-        v# in xs[:2] ; i# in (1, n, 3)"""),
+        v# in xs[:2] ; i# in (1, n, 3) ; i# in list(row) ; j#, i# in enumerate(ks[1:], 1)"""),
     "error": _each("ValueError('bad') ; ValueError(f'bad {$a}') ; KeyError('key')"),
     "statement": _each("""
         $a = $int % 17 ; $a = $int % 17 ; $a += 1 ; $a += $int % 5 ; $a = $digit ; $a = $a ; a, b = b, a ;
@@ -102,10 +111,11 @@ FLAT = {
         row[0], twin[1] = row[1], twin[0] ; box.update(q=$int % 7) ; prev = $int % 7 ; prev = None ;
         mode = 'down' ; op = lambda k: k % 5 + 1 ; vec = 0.5 * vec + x * np.asarray(xs) ;
         print('at', #, $int) ; print(f'{$a:3d} and {$a}') ; assert $cond or $cond, 'failed #' ;
-        row.reverse() ;
+        row.reverse() ; front, back = back, front ; pair = (pair[1], $int % 7) ; a, b = pair ;
+        buf[buf > $digit] = 1 ; grid[$a % 3] = buf ; twin = [$a % 7, 1, 2] ; front = front[::-1] % 5 + 1 ;
 
 row.append($int % 7)
-$a = twin.pop(0)
+$a = row.pop(0)
 
 scratch = $junk
 scratch = $int % 5
@@ -134,6 +144,7 @@ NESTED = {
         ($int + $int) ; ($int - $int) ; ($int * $int % 13) ; ($int // 2) ; ($int if $cond else $int) ;
         ($int and $int) ; ($int or $int) ; min($int, $int) ; abs($int) ; int($cond) ; op($int) ;
         ((not $cond) + (not $cond)) ; ks[$int % 10] ; (c := $int % 7) ; ($a if prev is None else prev) ;
+        (sum(row) % 19) ; max(twin) ; (buf.sum() % 19) ; pair[$a % 2] ; (sum(box.values()) % 19) ;
         (sum([$Int for j# in range(10)]) % 19) ; (sum($Int for i# in ks[:3] if $Cond) % 19)"""),
     "float": _each("""
         (0.5 * ($float + $float)) ; (0.5 * ($float - $float)) ; ($float * x) ; ($float * xs[$int % 10]) ;
@@ -208,6 +219,22 @@ for j# in range(10):
     $Kernel
     $Kernel
 
+v# = 4 * abs(x)
+while v# > 0.3:
+    v# /= 2
+    $Loop
+
+items# = [$float]
+for j# in range($long):
+    items#.append(0.5 * items#[-1] + xs[j#] * x)
+    $Calm
+$u = items#[-1] - items#[1] / len(items#)
+
+def inner#(i#=$int % 7):
+    return $Int % 23
+$block
+$a = inner#()
+
 items# = []
 for $targets:
     $Calm
@@ -242,12 +269,24 @@ try:
 finally:
     $calm
 
+try:
+    $block
+    assert $cond, 'failed #'
+except (AssertionError, KeyError) as error#:
+    print(type(error#).__name__)
+    $block
+finally:
+    $a += 1
+
 with scope:
     $block
 
 if $cond:
     late# = $int % 7
 $block
+if $cond:
+    late# = 3
+    del late#
 try:
     $a = late#
 except NameError:
