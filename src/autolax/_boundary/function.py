@@ -18,7 +18,7 @@ import jax
 from autolax._boundary import ahead_of_time, results
 from autolax._boundary.arguments import Builder, Flattener, are_jax_arrays
 from autolax._errors import ConversionError, without_our_frames
-from autolax._runtime.callees import adapters, calls, roots
+from autolax._runtime.callees import calls, roots
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.state.values import Kind
 
@@ -150,7 +150,6 @@ class Converted(calls.Wrapper, Generic[P, R]):
         fn, built = build(state) if self._has_state else self, []
         for name, spec in zip([*self._names(count), *keywords], specs, strict=True):  # noqa: B007
             built.append(build(spec))
-        adapters.move_to_current_trace(build.objects)
         call = roots.Call(fn, built[:count], dict(zip(keywords, built[count:], strict=True)), arrays, build.statics, keep_runs=True)
         root = self._root(notes)
         with call.running(Scope(root)) as outcome:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import sys
+import types
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from autolax import _runtime as rt
+from autolax._runtime.state import structure
 from autolax._runtime.callees import calls, library_calls
 
 
@@ -31,11 +35,41 @@ def before_call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple
     return args, kwargs
 
 
-def move_to_current_trace(objects: Any) -> None:
+class _TiedToATrace(structure.Instance):
+    """An nnx object, less its note of the trace that made it, which is no part of its value."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls)
+        del self.slots["_trace_state"]
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        obj = super().blank(cls, layout)
+        _tie_to_current_trace(obj)
+        return obj
+
+
+def _tie_to_current_trace(obj: Any) -> None:
+    object.__setattr__(obj, "_trace_state", sys.modules["flax.nnx.tracers"].TraceState())
+
+
+def _shape(cls: type) -> structure.Shape | None:
+    slot = getattr(cls, "_trace_state", None)
+    is_nnx = isinstance(slot, types.MemberDescriptorType) and slot.__objclass__.__module__.startswith("flax.nnx")
+    return _TiedToATrace(cls) if is_nnx else None
+
+
+structure.ADAPTERS.append(_shape)
+
+
+@contextmanager
+def in_current_trace(objects: Iterable[Any]) -> Iterator[None]:
     """nnx lets an object change only in the trace that made it. The journal makes that safe in any trace."""
-    if "flax.nnx" not in sys.modules:
-        return
-    for obj in objects:
-        if owns(obj) and not isinstance(obj, sys.modules["flax.nnx"].State):
-            # Unpickling a trace state is how flax itself moves one to the current trace.
-            getattr(obj, "_pytree__state", obj)._trace_state.__setstate__({})
+    tied = [obj for obj in objects if type(structure.shape_of(obj)) is _TiedToATrace] if "flax.nnx" in sys.modules else []
+    before = [obj._trace_state for obj in tied]
+    for obj in tied:
+        _tie_to_current_trace(obj)
+    try:
+        yield
+    finally:
+        for obj, state in zip(tied, before, strict=True):
+            object.__setattr__(obj, "_trace_state", state)

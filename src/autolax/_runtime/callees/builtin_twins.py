@@ -170,7 +170,7 @@ def list_(items: Any = ()) -> Any:
     items = values.boxed(items)
     if choices.is_open(items):
         return choices.resolve(list_, items)
-    if markers.has_stretch(items) and not markers.hidden(items):
+    if markers.has_stretch(items) and not markers.is_growing(items):
         return list(items)
     if type(items) is values.Value and items.shape and len(items) > sequences.SHORT and not items.is_host:
         return runs.of_array(items, linked=True)

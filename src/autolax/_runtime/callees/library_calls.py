@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import types
 from collections.abc import Callable
@@ -37,9 +36,16 @@ class _ForLibrary(forcing.Forcer):
         self.late = getattr(function, "__name__", "") in _MAY_CACHE
 
     def force(self, obj: Any) -> Any:
-        if isinstance(obj, (types.FunctionType, types.MethodType, functools.partial)) or calls.is_converted(obj):
-            return rt.roots.handed(obj, late=self.late) if calls.holds_user_code(obj) else obj
+        is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
+        if is_function or (calls.is_converted(obj) and not isinstance(obj, rt.roots.Handed)):
+            if calls.holds_user_code(obj):
+                return rt.roots.handed(obj, late=self.late)
         return super().force(obj)
+
+    def enters(self, obj: Any, shape: structure.Shape) -> bool:
+        # A library's closure holds boxes once it has been through a merge.
+        is_closure = shape is structure.FUNCTION and not calls.is_left_alone(obj) and not calls.is_users(obj)
+        return is_closure or super().enters(obj, shape)
 
 
 _MAY_CACHE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint", "defvjp", "defjvp", "custom_vjp", "custom_jvp"})
@@ -56,7 +62,7 @@ def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _holds_run(items: Any) -> bool:
-    if type(items) not in (list, tuple) or not here.scope.root.has_markers or markers.hidden(items):
+    if type(items) not in (list, tuple) or not here.scope.root.has_markers or markers.is_growing(items):
         return False
     return any(type(part) is runs.Run or _holds_run(part) for part in structure.segments(items))
 
@@ -73,12 +79,13 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             function, args = function.__func__, (function.__self__, *args)
         elif structure.is_pytree(type(function)):
             function, args = type(function).__call__, (function, *args)
+        function = force(function) if isinstance(function, types.FunctionType) and not calls.is_users(function) else function
         forced_args, forced_kwargs = [force(arg) for arg in args], {k: force(v) for k, v in kwargs.items()}
     except forcing.Undecided as undecided:
         return for_each_alternative(undecided.value, lambda a, k: call(function, *a, **k), args, kwargs)
     forced_args, forced_kwargs = rt.adapters.before_call(function, forced_args, forced_kwargs)
     try:
-        with failures.tracing_errors():
+        with failures.tracing_errors(), rt.adapters.in_current_trace(new for _, new in force.done.values()):
             result = with_users_functions(function)(*forced_args, **forced_kwargs)
     except ConversionError:
         if not isinstance(function, jax.stages.Wrapped) or not calls.wraps_user_code(function):
@@ -140,8 +147,8 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
         return structure.FUNCTION.build(None, layout, [closure, *parts[1:]])
     if isinstance(wrapper, jax.stages.Wrapped) or owner_of(type(wrapper).__module__) is not Owner.JAX:
         return wrapper
-    clone = copy.copy(wrapper)
-    vars(clone).update({name: inner(part) for name, part in vars(wrapper).items() if name != "__wrapped__"})
+    clone = object.__new__(type(wrapper))
+    vars(clone).update({name: part if name == "__wrapped__" else inner(part) for name, part in vars(wrapper).items()})
     return clone
 
 
@@ -149,8 +156,6 @@ def tree_map(function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> 
     """Boxes are leaves like any other, so they keep their kinds and their aliases."""
     if any(structure.is_pytree(type(part)) and rt.adapters.owns(part) for part in trees):
         return call(jax.tree.map, function, *trees, is_leaf=is_leaf)
-    if any(map(choices.is_open, trees)):
-        return choices.resolve(functools.partial(tree_map, function, is_leaf=is_leaf), *trees)
     try:
         trees = forcing.Forcer(lambda box: box)(trees)
     except forcing.Undecided as undecided:
@@ -162,7 +167,7 @@ def tree_map(function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> 
 def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
     """`zip(*rows)` or `jax.tree.map(f, *rows)`, without spelling out a list that a staged loop built."""
     *first, rows = args
-    if markers.has_stretch(rows) and not markers.hidden(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
+    if markers.has_stretch(rows) and not markers.is_growing(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
         try:
             run = runs.as_run(rows)
         except runs.Unlike:

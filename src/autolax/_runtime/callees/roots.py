@@ -139,7 +139,7 @@ class Call:
         except Exception as error:
             failures.check_is_genuine(error)
             is_plain = not scope.failures and not scope.root.prints and not (self.keep_runs and _has_changed(arguments))
-            if is_plain or isinstance(error, ConversionError):
+            if isinstance(error, ConversionError) or (is_plain and not outer_state.is_traced(error)):
                 raise
             result = failures.run_to_the_end(_reraise)
         failures.restore_marks(scope.failures)
@@ -264,6 +264,8 @@ class Handed(calls.Wrapper):
     """A function of the user's in a library's hands. It may be called under any trace, and late."""
 
     def __init__(self, fn: Any, late: bool, scope: Scope | None) -> None:
+        # Libraries mark functions with attributes, as `flax.linen.compact` does.
+        vars(self).update(vars(fn) if isinstance(fn, types.FunctionType) else {})
         self._inner, self._late, self._scope = fn, late, scope
         root = here.scope.root
         self._options = root.recursive, root.optimize, root.notes

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import jaxpr_as_fun
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site
 from autolax._lower import branch
 from autolax._runtime.control import failures, jumps, outer_state
@@ -87,7 +86,6 @@ def trace(
 
     def body(*args: Any) -> list[Any]:
         with entered(scope):
-            rt.adapters.move_to_current_trace(journal.seen.values())
             if scope.condition is not None:
                 logic.assume(scope, scope.condition)
                 path.facts = dict(scope.facts)
@@ -112,7 +110,6 @@ def trace(
     finally:
         scope.root.journals[:] = active
         journal.roll_back()
-        rt.adapters.move_to_current_trace(journal.seen.values())
     return path
 
 

@@ -50,7 +50,7 @@ def item(obj: Any, key: Any) -> Any:
         return look_up(obj, key, lambda: _missing(key)) if is_late(key) else obj[key]
     if not isinstance(obj, _SEQUENCES):
         return obj[key]
-    if type(obj) is list and markers.hidden(obj):
+    if type(obj) is list and markers.is_growing(obj):
         return _while_growing(obj, key)
     if type(key) is slice:
         return _slice(obj, key)
@@ -124,8 +124,7 @@ def reversed_items(items: Sequence[Any]) -> list[Any]:
 
 def _while_growing(items: list[Any], key: Any) -> Any:
     """An item of a list that the enclosing staged loop appends to."""
-    marker = markers.hidden(items)
-    assert marker is not None
+    marker = markers.last_hidden(items)
     places = [n for n, part in enumerate(items) if type(part) is markers.Hidden] if len(items) < 4096 else None
     after = next(n for n, part in enumerate(reversed(items)) if part is marker)
     if type(key) is slice:
@@ -199,8 +198,8 @@ def store(obj: Any, key: Any, value: Any) -> None:
     if type(obj) is not list or type(key) is slice:
         markers.spelled_out(obj)[key] = list(rt.sequences.iterate(value)) if type(key) is slice and type(obj) is list else value
         return None
-    if markers.hidden(obj):
-        raise markers.hidden(obj)._refusal("a list")  # type: ignore[union-attr]
+    if markers.is_growing(obj):
+        raise markers.last_hidden(obj)._refusal("a list")
     parts = structure.segments(obj)
     is_packed = len(parts) == 1 and type(parts[0]) is runs.Run and parts[0].template == runs.PLAIN
     if not is_late(key) and not (is_packed and _is_scalar(value) and parts[0].columns[0].ndim == 1):
@@ -382,7 +381,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         return obj.insert(*args)
     if isinstance(obj, dict) and name == "get" and is_late(args[0]):
         return look_up(obj, args[0], lambda: args[1] if args[1:] else None)
-    if isinstance(obj, (list, tuple)) and not markers.hidden(obj) and name in _LIST_METHODS:
+    if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
     if name in ("update", "extend", "extendleft", "union", "intersection", "difference"):
         args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
@@ -390,7 +389,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def _extend(items: list[Any], more: Any) -> None:
-    items.extend(more if markers.has_stretch(more) and not markers.hidden(more) else rt.builtin_twins.list_(more))
+    items.extend(more if markers.has_stretch(more) and not markers.is_growing(more) else rt.builtin_twins.list_(more))
 
 
 def _pop(items: list[Any], index: Any = -1) -> Any:

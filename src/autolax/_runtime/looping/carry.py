@@ -58,7 +58,7 @@ class Carry:
         self.origins = values.origins_of(go, self.length)
         self.go_type = types.join([values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host])
         self.paths = [staging.Path()]
-        self.ends_on_device = self.stops_on_failure = False
+        self.may_jump = self.ends_on_device = self.stops_on_failure = False
         self._again = False
         self._key = _key_of_visit()
 
@@ -146,7 +146,7 @@ class Carry:
     @property
     def is_scan(self) -> bool:
         has_length = self.length is not None and type(self.length) is not Value
-        return has_length and not self.ends_on_device and not self.stops_on_failure
+        return has_length and not self.may_jump and not self.stops_on_failure
 
     def _trace(self, merger: merge.Merger) -> staging.Path:
         scope = self.scope
@@ -191,6 +191,7 @@ class Carry:
         self.ends_on_device = not all(map(sources.is_host, flags))
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
         ends_on_host = not self.ends_on_device and sources.is_host(more)
+        self.may_jump = any(jumps.ways_in(path.result))
         is_left = jumps.ways_in(path.result) != [None] or more is False
         if ends_on_host and self.go is not True and self.go.is_host:
             raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)

@@ -41,7 +41,11 @@ class Growth:
     def take(self) -> list[Any]:
         """What this trip added. The list is left as it was before the loop."""
         items = self.snapshot.obj
-        added = added_to(self._placed or self.snapshot.parts, structure.segments(items), self.at_front)
+        before, now = self._placed or self.snapshot.parts, structure.segments(items)
+        if not self.snapshot.parts and not self.depth and added_to(before, now, self.at_front) is None:
+            # A trip that starts from an empty list does not show which end it adds to.
+            self.at_front = not self.at_front
+        added = added_to(before, now, self.at_front)
         if added is None:
             raise Unroll(f"it changes `{self.snapshot.name}` by more than adding the same number of items on each trip")
         added = structure.spread(added)
@@ -158,7 +162,7 @@ class Lists:
             here.scope.root.fixed_lists.add(key)
         elif growth is not self.growing.get(key):
             raise signal
-        elif growth.at_front or not markers.hidden(signal.items) and signal.depth > len(signal.items):
+        elif growth.at_front or not markers.is_growing(signal.items) and signal.depth > len(signal.items):
             raise Peel if can_peel and not growth.at_front else Unroll("it reads a list that it is building")
         else:
             growth.depth = signal.depth

@@ -172,7 +172,7 @@ def indexed(iterable: Any) -> Indexed | None:
         return Indexed(iterable.shape[0], iterable.__getitem__, (iterable,))
     if kind is Rows:
         return iterable.source.after(iterable.position)  # type: ignore[no-any-return]
-    if kind in (list, tuple) and not choices.is_open(iterable) and not markers.hidden(iterable):
+    if kind in (list, tuple) and not choices.is_open(iterable) and not markers.is_growing(iterable):
         is_long = markers.has_stretch(iterable) or (len(iterable) > _SHORT_LIST and _are_alike(iterable))
         return Indexed(len(iterable), lambda trip: access.get_item(iterable, trip), (iterable,), is_long)
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,7 @@ class _Lowering:
         """The state after the loop: that after the last trip, or that before it if there may be no trip."""
         carry, sure = self.carry, self.carry.runs_at_least_once
         entry = staging.Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
-        on_host = carry.is_exact and not carry.ends_on_device and not carry.stops_on_failure
+        on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
         self.final = merge.Merger([entry, self.path], carry.journal, chosen_by=carry.chosen_by, keep_on_host=on_host)
         self.final.solved = None if solved is None else iter(solved)
         self.final.merge_changes()
@@ -157,7 +158,7 @@ class _Lowering:
         carry, options = self.carry, self.carry.loop.options
         length = None if type(carry.length) is int and not exact.fits(carry.length) else values.on_device(carry.length)
         go = values.on_device(logic.both(carry.mask, carry.go))
-        is_plain = not (carry.ends_on_device or self.path.failures or options.max_steps or types.varying(carry.go_type))
+        is_plain = not (carry.may_jump or self.path.failures or options.max_steps or types.varying(carry.go_type))
         if length is not None and is_plain:
             length = length if go is True else jnp.where(go, length, 0)
             optimize = here.scope.root.optimize
@@ -177,7 +178,10 @@ class _Lowering:
         go = _all([go, True if length is None else length > 0])
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
-        state = while_loop.while_loop(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
+        run: Any = while_loop.while_loop
+        if here.scope.root.optimize and type(carry.length) is int and length is not None and not options.max_steps:
+            run = functools.partial(counted_loop.search_loop, length=carry.length)
+        state = run(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
         return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
 
     def _note(self, became: str) -> None:

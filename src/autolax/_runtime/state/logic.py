@@ -38,7 +38,7 @@ def truth(x: Any) -> Flag:
         return _truth_of_array(x)
     if choices.is_open(x):
         return choices.resolve(truth, x)
-    if type(x) is list and markers.hidden(x):
+    if type(x) is list and markers.is_growing(x):
         return truth(markers.length(x) > 0)
     if not isinstance(x, StandIn) or hasattr(x, "length"):
         for name in ("__bool__", "__len__"):

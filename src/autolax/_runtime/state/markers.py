@@ -102,10 +102,12 @@ class ReadsBack(Signal):
         self.items, self.depth, self.owner = items, depth, owner
 
 
-def hidden(items: Sequence[Any]) -> Hidden | None:
-    if not here.scope.root.has_markers:
-        return None
-    return next((item for item in reversed(structure.segments(items)) if type(item) is Hidden), None)
+def is_growing(items: Sequence[Any]) -> bool:
+    return here.scope.root.has_markers and any(type(item) is Hidden for item in structure.segments(items))
+
+
+def last_hidden(items: Sequence[Any]) -> Hidden:
+    return next(item for item in reversed(structure.segments(items)) if type(item) is Hidden)
 
 
 def length(items: Sequence[Any]) -> Any:
@@ -126,8 +128,8 @@ def spelled_out(items: Any) -> Any:
     """`items` with a real item in every place, for code that will look at them itself."""
     if not here.scope.root.has_markers or type(items) not in (list, tuple):
         return items
-    if (marker := hidden(items)) is not None:
-        raise marker._refusal("a list")
+    if is_growing(items):
+        raise last_hidden(items)._refusal("a list")
     if not has_stretch(items):
         return items
     whole = [row for part in structure.segments(items) for row in (part.rows() if type(part) is rt.runs.Run else [part])]

@@ -7,7 +7,9 @@ part by part. Anything else becomes a choice.
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -193,6 +195,8 @@ class Merger:
             form = self._open(entry.path, form, shape)
         if type(form) is not Node:
             return "static", forms.static_key(entry.form.obj)  # type: ignore[union-attr]
+        if isinstance(form.shape, structure.Instance):
+            return "object", form.cls, frozenset(form.layout)  # type: ignore[arg-type]
         return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
 
     def _distinctions(self, family: Any, bucket: list[Entry]) -> list[Hashable]:
@@ -255,7 +259,10 @@ class Merger:
         return self._opened[path, id(obj)][1]
 
     def _aligned(self, nodes: list[Entry]) -> list[Entry]:
-        if nodes[0].form.cls not in (list, tuple):  # type: ignore[union-attr]
+        first: Any = nodes[0].form
+        if isinstance(first.shape, structure.Instance):
+            return _with_all_attributes(nodes)
+        if first.cls not in (list, tuple):
             return nodes
         lists = runs.aligned([(entry.form, functools.partial(self._leaf, entry.path)) for entry in nodes])
         return [entry.holding(form) for entry, form in zip(nodes, lists, strict=True)]
@@ -404,14 +411,19 @@ def _as_flag(source: Any) -> logic.Flag:
     return source if type(source) in (bool, values.Value) else values.Value(source, values.Kind.PYTHON)
 
 
+def _inherited(form: Node, name: str) -> Any:
+    found = inspect.getattr_static(form.cls, name, UNBOUND)
+    return UNBOUND if hasattr(type(found), "__get__") else found
+
+
 def _with_all_attributes(entries: Sequence[Any]) -> list[Entry]:
     """An attribute that is set on only some paths is unbound on the others, as a variable would be."""
     names = tuple(dict.fromkeys(name for entry in entries for name in entry.form.layout))
     result = []
     for entry in entries:
         own = dict(zip(entry.form.layout, entry.form.parts, strict=True))
-        parts = [own.get(name, Keep(UNBOUND)) for name in names]
-        result.append(entry.holding(Node(entry.form.shape, entry.form.cls, names, parts)))
+        parts = [own.get(name) or Keep(_inherited(entry.form, name)) for name in names]
+        result.append(entry.holding(replace(entry.form, layout=names, parts=parts)))
     return result
 
 

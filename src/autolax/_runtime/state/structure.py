@@ -13,7 +13,7 @@ import io
 import random
 import sys
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -387,6 +387,10 @@ _EXACT: dict[type, Shape | None] = dict.fromkeys(ATOMS) | {
 }  # fmt: skip
 
 
+ADAPTERS: list[Callable[[type], Shape | None]] = []
+"""For libraries whose objects need a shape of their own."""
+
+
 def shape_of(obj: Any) -> Shape | None:
     """How `obj` comes apart, or None if it is taken whole."""
     cls = type(obj)
@@ -411,6 +415,9 @@ def is_importable(fn: Any) -> bool:
 def _shape_of_class(cls: type) -> Shape | None:
     if issubclass(cls, Composite):
         return COMPOSITE
+    for adapter in ADAPTERS:
+        if (shape := adapter(cls)) is not None:
+            return shape
     if issubclass(cls, (StandIn, type, enum.Enum, random.Random, jax.Array)):
         return None
     if issubclass(cls, BaseException):
