@@ -50,7 +50,7 @@ def zeros(*shape):
 
 @becomes("batched")
 def rows(o, xs):
-    return o.loop(lambda i: jnp.tanh(xs[i] * W[i]).sum() + i)
+    return o.loop(lambda i: jnp.tanh(W @ (xs[i] * W[i])) + i)
 
 
 @becomes("batched")
@@ -77,6 +77,13 @@ def store_in_one_arm(o, xs):
 @becomes("batched")
 def backwards_stencil(o, xs):
     return o.loop(lambda i, out: out.at[N - 2 - i].set(xs[i] - xs[i + 2] * xs[N - 1 - i]), xs, trips=N - 2)
+
+
+@becomes("batched")
+def windows_and_strides(o, xs):
+    return o.loop(
+        lambda i: lax.dynamic_slice(xs, (18 - 2 * i,), (5,)) * xs[2 * i + 1] * xs[i * i % N], trips=10
+    )
 
 
 @becomes("batched")

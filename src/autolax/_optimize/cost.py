@@ -25,7 +25,7 @@ _FREE = "reshape squeeze broadcast_in_dim stop_gradient random_wrap random_unwra
 _PER_OUTPUT = {
     0: _FREE,
     1: """abs add add_any and bitcast_convert_type ceil clamp clz complex concatenate conj
-        convert_element_type dynamic_slice dynamic_update_slice eq floor gather ge gt imag integer_pow iota
+        convert_element_type dynamic_slice eq floor gather ge gt imag integer_pow iota
         is_finite le lt max min mul ne neg nextafter not or pad population_count real reduce_precision rev
         round select_n shift_left shift_right_arithmetic shift_right_logical sign slice split square stack
         sub tile transpose unstack xor look_up""",
@@ -63,6 +63,8 @@ def cost(eqn: JaxprEqn, nested: bool = False) -> float:
     name, params = eqn.primitive.name, eqn.params
     if name.startswith("random_") and any("rbg>" in str(atom.aval) for atom in eqn.invars):
         return math.inf  # These generators draw other numbers under vmap.
+    if name == "dynamic_update_slice":
+        return _elements(eqn.invars[1:2])
     if name in _OUTPUT_RATE:
         return _OUTPUT_RATE[name] * _elements(eqn.outvars)
     if name in _INPUT_RATE:

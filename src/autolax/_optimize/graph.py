@@ -69,8 +69,8 @@ def evaluate(roots: Sequence[Node], given: Env) -> list[Any]:
         elif node not in env:
             names = source_info_util.current_name_stack() + eqn.source_info.name_stack
             with source_info_util.user_context(eqn.source_info.traceback, name_stack=names), eqn.ctx.manager:
-                params = eqn.primitive.get_bind_params(eqn.params)  # type: ignore[no-untyped-call]
-                out = eqn.primitive.bind(*(env[arg] for arg in node.args), **params)  # type: ignore[no-untyped-call]
+                params = eqn.primitive.get_bind_params(eqn.params)
+                out = eqn.primitive.bind(*(env[arg] for arg in node.args), **params)
             env.update(zip(node.siblings, out if eqn.primitive.multiple_results else [out], strict=True))
     return [env[root] for root in roots]
 

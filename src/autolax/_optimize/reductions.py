@@ -86,7 +86,13 @@ def _identity(op: str, dtype: Any) -> Any:
 
 def _term(graph: Graph, op: str, old: Node, new: Node) -> Node:
     identity = graph.constant(_identity(op, old.aval.dtype), old.aval.dtype)
-    return graph.rewrite([new], {old: graph.call(lambda x: lax.broadcast(x, old.aval.shape), identity)})[0]
+    identity = graph.call(lambda x: lax.broadcast(x, old.aval.shape), identity)
+
+    def drop_identity(node: Node, args: list[Node]) -> list[Node] | None:
+        others = [arg for arg in args if arg is not identity and arg.aval.shape == node.aval.shape]
+        return others if node.op == op and identity in args else None
+
+    return graph.rewrite([new], {old: identity}, drop_identity)[0]
 
 
 def _fold(graph: Graph, var: Node, out: Node) -> Reduction | None:

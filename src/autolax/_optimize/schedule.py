@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import DENSE, cost, memory, total_cost
+from autolax._optimize.cost import DENSE, memory, total_cost
 from autolax._optimize.graph import Env, Node, evaluate, walk
 from autolax._optimize.reductions import Reduction
+from autolax._optimize.simplify import READ
 from autolax._optimize.tiles import swept_by
 
 #: The most that the batched values of one chunk of trips may take, in bytes.
@@ -50,12 +51,22 @@ class Schedule:
     ) -> None:
         self.trip, self.trips, self.steps, self.rows = trip, trips, steps, rows
         self.nodes = walk([*steps.values(), *rows, *(term for r in reductions for term in r.terms)])
+        self.invariant = [node for node in self.nodes if not node.inputs]
         self.tiles = {node: tile for node in self.nodes if (tile := swept_by(node, trips))}
         self._plan(reductions, batch=True)
         self.chunk = CHUNK_BYTES // max(self._bytes_per_trip(), 1)
         if self.chunk < _FEWEST:
             self._plan([], batch=False)
             self.chunk = trips
+
+    def _must_stay(self, node: Node) -> bool:
+        """On a CPU, gathering more than a few elements for each trip is slower than slicing in a scan."""
+        is_slow = self._is_gather(node) and node.size > 4 and jax.default_backend() == "cpu"
+        return is_slow or total_cost([node]) == math.inf
+
+    def _is_gather(self, node: Node) -> bool:
+        indices = {READ: node.args[1:], "gather": node.args[1:], "look_up": node.args}.get(node.op, ())
+        return node not in self.tiles and any(index.inputs for index in indices)
 
     def _plan(self, reductions: list[Reduction], batch: bool) -> None:
         reduced = {var for reduction in reductions for var in reduction.carries}
@@ -78,9 +89,7 @@ class Schedule:
 
         serial = set(carries)
         fixed = [
-            node
-            for node in self.nodes
-            if node.inputs and node.eqn and (not batch or cost(node.eqn) == math.inf)
+            node for node in self.nodes if node.inputs and node.eqn and (not batch or self._must_stay(node))
         ]
         fixed = [node for node in fixed if node not in known and node not in self.tiles]
         serial.update(fixed)
@@ -108,7 +117,8 @@ class Schedule:
             stacked = list(dict.fromkeys(stacked))
             free = (node for node in self.nodes if node not in serial and node.inputs.isdisjoint(carries))
             ahead = {node for node in free if node.inputs and _dense(node)}
-            fed = _edge([*stacked, *(self.steps[var] for var in carries)], ahead | known | set(self.tiles))
+            whole = {node for node, tile in self.tiles.items() if tile.abuts}
+            fed = _edge([*stacked, *(self.steps[var] for var in carries)], ahead | known | whole)
             self.stages.append(Stage(carries, fed, stacked))
 
     def _bytes_per_trip(self) -> int:
@@ -121,12 +131,13 @@ class Schedule:
         computed = {
             id(n.siblings): n.eqn for n in walk(batched, stacked | set(self.tiles)) if n.inputs and n.eqn
         }
-        kept = sum(node.size * node.aval.dtype.itemsize for node in stacked.difference(self.rows))
+        copied = stacked.difference(self.rows) | {node for node, tile in self.tiles.items() if not tile.abuts}
+        kept = sum(node.size * node.aval.dtype.itemsize for node in copied)
         return int(kept + sum(map(memory, computed.values())))
 
     def run(self, carry: list[Any]) -> tuple[list[Any], list[Any]]:
         """The last carry and the stacked rows."""
-        hoisted = [node for node in self.nodes if not node.inputs and total_cost([node]) > node.size]
+        hoisted = [node for node in self.invariant if total_cost([node]) > node.size]
         run_chunk = functools.partial(self._run_chunk, dict(zip(hoisted, evaluate(hoisted, {}), strict=True)))
         if self.chunk >= self.trips:
             return run_chunk(self.trips, carry, 0)
@@ -153,10 +164,22 @@ class Schedule:
                     known[node] = lax.iota(node.aval.dtype, size) + first
                 elif node not in known:
                     known[node] = self.tiles[node].read(first, size, hoisted)
+            for node in walk(nodes, known):
+                if self._is_gather(node):
+                    # Fused into a reduction, a gather from a constant is forty times slower on JAX 0.12.
+                    known[node] = lax.optimization_barrier(*mapped([node]))
+                elif node.op == "dot_general" and not node.args[0].inputs and node.args[1].inputs:
+                    known.update(_product(node, *evaluate(node.args[:1], hoisted), *mapped(node.args[1:])))
+            return mapped(nodes)
+
+        def mapped(nodes: Sequence[Node]) -> list[Any]:
             if missing := [node for node in nodes if node not in known]:
-                given = _edge(missing, known)
+                # Under `vmap` even an unmapped slice becomes a gather, which an outer loop could not read.
+                given, fixed = _edge(missing, known), _edge(missing, {*known, *self.invariant})
+                fixed = [node for node in fixed if node not in known]
+                env = dict(zip(fixed, evaluate(fixed, hoisted), strict=True))
                 each: Any = jax.vmap(
-                    lambda xs: evaluate(missing, hoisted | dict(zip(given, xs, strict=True))), axis_size=size
+                    lambda xs: evaluate(missing, env | dict(zip(given, xs, strict=True))), axis_size=size
                 )
                 known.update(zip(missing, each([known[node] for node in given]), strict=True))
             return [known[node] for node in nodes]
@@ -176,6 +199,17 @@ class Schedule:
             values = reduction.combine([state[var] for var in reduction.carries], batched(reduction.terms))
             state.update(zip(reduction.carries, values, strict=True))
         return list(state.values()), batched(self.rows)
+
+
+def _product(node: Node, matrix: Any, vectors: Any) -> Env:
+    """`matrix @ vector` on each trip. `vmap` would put the trips last, which slows all that follows."""
+    assert node.eqn
+    params = node.eqn.params
+    (left, right), _ = params["dimension_numbers"]
+    if vectors.ndim != 2 or not right or params["precision"] is not None:
+        return {}
+    dims, dtype = (((1,), left), ((), ())), params["preferred_element_type"]
+    return {node: lax.dot_general(vectors, matrix, dims, preferred_element_type=dtype)}
 
 
 def _is_key(var: Node) -> bool:

@@ -47,5 +47,7 @@ def run_search(
     known = {steps[var]: value for var, value in last.items()} | {trip: jnp.maximum(last[trip] - 1, 0)}
     for var in variables[1:]:
         if var not in last:
-            last[var] = cast(jnp.where(last[trip] > 0, *evaluate([steps[var]], known), first[var]), var.aval)
+            last[var] = cast(
+                jnp.where(last[trip] > 0, evaluate([steps[var]], known)[0], first[var]), var.aval
+            )
     return [last[var] for var in variables[1:]]

@@ -14,43 +14,58 @@ from autolax._optimize.arms import stores_under
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
 from autolax._optimize.simplify import READ, STORE, read, span, starts, store, window
 
+_WIDEST_SLIDE = 64
+
 
 @dataclasses.dataclass
 class Tile:
-    """A window on an array. It stays put, or moves along `axis` by its own width on each trip."""
+    """A window on an array. It stays put, or moves along `axis` by a fixed step on each trip."""
 
     array: Node
     at: Sequence[Node]
     shape: tuple[int, ...]
     axis: int | None
 
+    @property
+    def line(self) -> tuple[int, int]:
+        return (self.axis is not None and self.at[self.axis].line) or (0, 0)
+
     def _block(self, first: Any, trips: int, env: Env) -> tuple[Any, list[Any], list[int]]:
         """The array, and the start and shape of what the window covers on these trips."""
         still = [start for axis, start in enumerate(self.at) if axis != self.axis]
         array, *at = evaluate([self.array, *still], env)
-        shape = list(self.shape)
+        shape, (slope, offset) = list(self.shape), self.line
         if self.axis is not None:
-            slope, offset = self.at[self.axis].line or (0, 0)
             lowest = slope * (first if slope > 0 else first + trips - 1) + offset
             at.insert(self.axis, jnp.asarray(lowest, self.at[0].aval.dtype))
-            shape[self.axis] *= trips
+            shape[self.axis] += abs(slope) * (trips - 1)
         return array, at, shape
 
     def _in_trip_order(self, stacked: Any) -> Any:
-        backwards = self.axis is not None and (self.at[self.axis].line or (0, 0))[0] < 0
-        return lax.rev(stacked, (0,)) if backwards else stacked
+        return lax.rev(stacked, (0,)) if self.line[0] < 0 else stacked
+
+    @property
+    def abuts(self) -> bool:
+        return self.axis is not None and abs(self.line[0]) == self.shape[self.axis]
 
     def read(self, first: Any, trips: int, env: Env) -> Any:
         """What a moving window shows on each trip from `first`, stacked."""
         assert self.axis is not None
         block, at, shape = self._block(first, trips, env)
+        axis, step = self.axis, abs(self.line[0])
         if tuple(shape) != block.shape:
             block = lax.dynamic_slice(block, at, shape, allow_negative_indices=False)
-        block = block.reshape(*self.shape[: self.axis], trips, *self.shape[self.axis :])
-        return self._in_trip_order(jnp.moveaxis(block, self.axis, 0))
+        if self.abuts:
+            block = block.reshape(*self.shape[:axis], trips, *self.shape[axis:])
+        else:  # Shifted slices are many times faster than a gather.
+            reach, width = step * (trips - 1) + 1, self.shape[axis]
+            block = jnp.stack(
+                [lax.slice_in_dim(block, k, k + reach, step, axis) for k in range(width)], axis + 1
+            )
+        return self._in_trip_order(jnp.moveaxis(block, axis, 0))
 
     def write(self, values: Any, trips: int) -> Any:
-        """The array after the loop, given the last value of a still window or each of a moving one."""
+        """The array after the loop, given the last value of a still window or each of one that abuts."""
         array, at, shape = self._block(0, trips, {})
         if self.axis is not None:
             values = jnp.moveaxis(self._in_trip_order(values), 0, self.axis).reshape(shape)
@@ -59,20 +74,20 @@ class Tile:
         return lax.dynamic_update_slice(array, values, at, allow_negative_indices=False)
 
 
-def _sweeps(start: Node, width: int, extent: int, trips: int) -> bool:
-    if start.line is None or abs(start.line[0]) != width or not width:
+def _sweeps(start: Node, width: int, extent: int, trips: int, widest_slide: int = 0) -> bool:
+    if start.line is None or not start.line[0] or not width or abs(start.line[0]) != width > widest_slide:
         return False
     low, high = span(start.line, trips)
     return low >= 0 and high + width <= extent  # Beyond the ends, each trip's index would be clamped.
 
 
 def swept_by(node: Node, trips: int) -> Tile | None:
-    """The tile of a read such as `xs[trip]` or `xs[j, n - trip]`, where only that index varies."""
+    """The tile of a read such as `xs[j, n - 2 * trip]` or `xs[trip : trip + 4]`, where one index varies."""
     if node.op != READ or node.args[0].inputs:
         return None
     array, at = node.args[0], starts(node)
     match [axis for axis, start in enumerate(at) if start.inputs]:
-        case [axis] if _sweeps(at[axis], window(node)[axis], array.aval.shape[axis], trips):
+        case [axis] if _sweeps(at[axis], window(node)[axis], array.aval.shape[axis], trips, _WIDEST_SLIDE):
             return Tile(array, at, window(node), axis)
     return None
 
