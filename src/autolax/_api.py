@@ -77,7 +77,9 @@ def convert(
     """
     if jit not in (None, True, False):
         raise TypeError(f"jit must be None, True or False, not {jit!r}")
-    names = (tuple([n] if isinstance(n, str) else n) for n in (static_argnames, dynamic_argnames, donate_argnames))
+    names = (
+        tuple([n] if isinstance(n, str) else n) for n in (static_argnames, dynamic_argnames, donate_argnames)
+    )
     options = Options(jit if jit is None else bool(jit), *names, recursive, optimize)  # type: ignore[call-arg, arg-type]
     return functools.partial(_convert, options=options) if fn is ... else _convert(fn, options)
 
@@ -93,14 +95,20 @@ def _convert(fn: Any, options: Options) -> Any:
         what = f"the class {fn.__name__}; decorate its methods" if isinstance(fn, type) else repr(fn)
         raise TypeError(f"convert takes a function, not {what}")
     if isinstance(fn, types.BuiltinFunctionType):
-        raise ConversionError(f"`{fn.__name__}` is built in and has no Python source", "Convert a function that calls it.")
+        raise ConversionError(
+            f"`{fn.__name__}` is built in and has no Python source", "Convert a function that calls it."
+        )
     _check_names(fn, options)
     if isinstance(fn, types.FunctionType):
         try:
             rewriter.rewritten(fn)
         except calls.Unconvertible as error:
             raise ConversionError(*error.args) from None
-        if inspect.isgeneratorfunction(fn) or inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        if (
+            inspect.isgeneratorfunction(fn)
+            or inspect.iscoroutinefunction(fn)
+            or inspect.isasyncgenfunction(fn)
+        ):
             # Its body runs after the call has returned, so there is nothing to compile.
             return Converted(fn, Options(jit=False))
     return Converted(fn, options)
@@ -113,7 +121,9 @@ def _check_names(fn: Any, options: Options) -> None:
     parameters = inspect.signature(fn).parameters
     unknown = [name for name in named if name not in parameters]
     if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        raise ValueError(f"the function has no argument {unknown[0]!r}; it has {', '.join(parameters) or 'none'}")
+        raise ValueError(
+            f"the function has no argument {unknown[0]!r}; it has {', '.join(parameters) or 'none'}"
+        )
     clash = set(options.static_argnames) & {*options.dynamic_argnames, *options.donate_argnames}
     if clash:
         raise ValueError(f"the argument {min(clash)!r} is static, so it cannot be dynamic or donated too")
@@ -122,8 +132,8 @@ def _check_names(fn: Any, options: Options) -> None:
 def do_not_convert(fn: F) -> F:
     """Mark a function to be called as it is. This is your word that it is pure.
 
-        @autolax.do_not_convert
-        def checksum(x): ...
+    @autolax.do_not_convert
+    def checksum(x): ...
     """
     if isinstance(fn, (classmethod, staticmethod)):
         return type(fn)(do_not_convert(fn.__func__))  # type: ignore[return-value]
@@ -177,11 +187,15 @@ calls.TWINS[id(loop)] = _hinted
 
 def function_inside(fn: Any) -> types.FunctionType:
     """The Python function that a call of `fn` runs."""
-    while not isinstance(fn, types.FunctionType) or not calls.is_users(fn) and hasattr(fn, "__wrapped__"):
-        inner = next((getattr(fn, n) for n in ("__wrapped__", "__func__", "func", "fget") if hasattr(fn, n)), None)
+    while not isinstance(fn, types.FunctionType) or (not calls.is_users(fn) and hasattr(fn, "__wrapped__")):
+        inner = next(
+            (getattr(fn, n) for n in ("__wrapped__", "__func__", "func", "fget") if hasattr(fn, n)), None
+        )
         inner = inner or (type(fn).__call__ if callable(fn) and not isinstance(fn, type) else None)
         if inner is None or isinstance(inner, types.WrapperDescriptorType):
-            raise ConversionError(f"{fn!r} is not a Python function, so it has no source to convert", "Pass a function.")
+            raise ConversionError(
+                f"{fn!r} is not a Python function, so it has no source to convert", "Pass a function."
+            )
         fn = inner
     return fn
 
@@ -197,6 +211,6 @@ def rewritten_tree(fn: Any) -> Any:
 def to_source(fn: Callable[..., Any]) -> str:
     """The rewritten source of a function, converted or not. `_al` in it is autolax's runtime.
 
-        print(autolax.to_source(magnitude))
+    print(autolax.to_source(magnitude))
     """
     return load.source_of(rewritten_tree(fn))

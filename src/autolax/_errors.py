@@ -41,14 +41,16 @@ class ConversionError(Exception):
         if self._site:
             lines.append('  File "{}", line {}, in {}'.format(*self._site))
             lines.append("    " + linecache.getline(self._site.filename, self._site.line).strip())
-        lines += textwrap.wrap(self._fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+        lines += textwrap.wrap(
+            self._fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+        )
         return "\n".join(line for line in lines if line.strip())
 
 
 def _is_users(frame: types.FrameType) -> bool:
-    return owner_of(frame.f_globals.get("__name__")) is Owner.USER and frame.f_code.co_filename != "<string>" or (
-        frame.f_code.co_qualname.endswith(BLOCK)
-    )
+    return (
+        owner_of(frame.f_globals.get("__name__")) is Owner.USER and frame.f_code.co_filename != "<string>"
+    ) or (frame.f_code.co_qualname.endswith(BLOCK))
 
 
 def user_frames() -> Iterator[types.FrameType]:
@@ -126,7 +128,11 @@ def raise_at(error: BaseException, site: Site | None) -> NoReturn:
     """Raise `error` from a frame at `site`, whose own frame ended when tracing did."""
     if site is None:
         raise error
-    place: dict[str, Any] = {"co_filename": site.filename, "co_firstlineno": site.line, "co_name": site.function}
+    place: dict[str, Any] = {
+        "co_filename": site.filename,
+        "co_firstlineno": site.line,
+        "co_name": site.function,
+    }
     # Entries of a line table that say "this line, no columns" for eight instructions each.
     code = _RAISE.replace(co_linetable=b"\xef\x00" * len(_RAISE.co_code), co_qualname=site.function, **place)
     exec(code, {"error": error})

@@ -27,7 +27,9 @@ def is_fixed(value: object) -> bool:
 
 
 def no_source(fn: types.FunctionType, error: NoSource) -> ConversionError:
-    return ConversionError(f"`{fn.__qualname__}` cannot be converted: {error.reason}", error.fix, site_of_code(fn.__code__))
+    return ConversionError(
+        f"`{fn.__qualname__}` cannot be converted: {error.reason}", error.fix, site_of_code(fn.__code__)
+    )
 
 
 class _Rewriter(calls.Rewriter):

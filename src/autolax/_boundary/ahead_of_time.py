@@ -33,11 +33,18 @@ def _jitted(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], finish: Callab
         for key, arg in (dict(zip(positions, traced_args, strict=True)) | traced_kwargs).items():
             leaves, tree = jax.tree.flatten(given[key])
             new = tree.flatten_up_to(arg)
-            merged[key] = _in_order(tree.unflatten(b if is_traced(key, a) else a for a, b in zip(leaves, new, strict=True)), given[key])
-        return finish(fn(*(merged[n] for n in range(len(args))), **{keyword: merged[keyword] for keyword in kwargs}))
+            merged[key] = _in_order(
+                tree.unflatten(b if is_traced(key, a) else a for a, b in zip(leaves, new, strict=True)),
+                given[key],
+            )
+        return finish(
+            fn(*(merged[n] for n in range(len(args))), **{keyword: merged[keyword] for keyword in kwargs})
+        )
 
     def for_jit(key: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf if _is_traced(leaf) or type(leaf) in NUMBERS else None, given[key])
+        return jax.tree.map(
+            lambda leaf: leaf if _is_traced(leaf) or type(leaf) in NUMBERS else None, given[key]
+        )
 
     call.__name__ = fn.__name__
     donated = [n for n, key in enumerate(positions) if name[key] in options.donate_argnames]

@@ -80,7 +80,12 @@ class Flattener:
                 self.leaves.append(obj)
                 return Kind.PYTHON
             return cls, (obj.hex() if cls is float else repr(obj) if cls is complex else obj)
-        if cls in _JAX_ARRAYS or cls is jax.ShapeDtypeStruct or isinstance(obj, (np.number, np.bool_)) or is_array(obj):
+        if (
+            cls in _JAX_ARRAYS
+            or cls is jax.ShapeDtypeStruct
+            or isinstance(obj, (np.number, np.bool_))
+            or is_array(obj)
+        ):
             return self._array(obj, cls)
         if id(obj) in self.positions:
             return Alias(self.positions[id(obj)], False)

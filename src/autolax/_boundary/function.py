@@ -54,7 +54,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
         self._inner, self._options = fn, options
         self._has_state = not isinstance(fn, types.FunctionType) and calls.holds_user_code(fn)
         """Whether `fn` is an object that can change, and so must be treated as an argument."""
-        self._modes = dict.fromkeys(options.static_argnames, "static") | dict.fromkeys(options.dynamic_argnames, "dynamic")
+        self._modes = dict.fromkeys(options.static_argnames, "static") | dict.fromkeys(
+            options.dynamic_argnames, "dynamic"
+        )
         self._cache: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
         self._on_arrays: dict[tuple[type, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
@@ -106,12 +108,16 @@ class Converted(calls.Wrapper, Generic[P, R]):
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         options = self._options
         if here.scope is not OUTSIDE:
-            return roots.from_a_library(self, args, kwargs, (options.recursive, options.optimize, here.scope.root.notes))
+            return roots.from_a_library(
+                self, args, kwargs, (options.recursive, options.optimize, here.scope.root.notes)
+            )
         if options.jit is False:
             return roots.run(self, args, kwargs, self._root())
         flat, key = self._flatten(args, kwargs)
         if not flat.leaves and not options.jit:
-            return roots.run(self, args, kwargs, self._root()) if is_tracing() else self._inner(*args, **kwargs)
+            return (
+                roots.run(self, args, kwargs, self._root()) if is_tracing() else self._inner(*args, **kwargs)
+            )
         compiled = self._cache.get(key)
         if compiled is None:
             compiled = self._compile(key, flat)
@@ -150,7 +156,14 @@ class Converted(calls.Wrapper, Generic[P, R]):
         fn, built = build(state) if self._has_state else self, []
         for name, spec in zip([*self._names(count), *keywords], specs, strict=True):  # noqa: B007
             built.append(build(spec))
-        call = roots.Call(fn, built[:count], dict(zip(keywords, built[count:], strict=True)), arrays, build.statics, keep_runs=True)
+        call = roots.Call(
+            fn,
+            built[:count],
+            dict(zip(keywords, built[count:], strict=True)),
+            arrays,
+            build.statics,
+            keep_runs=True,
+        )
         root = self._root(notes)
         with call.running(Scope(root)) as outcome:
             self._check_aliases(call, root, outcome)
@@ -185,7 +198,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
         self._on_arrays.clear()
 
     def _warn_of_retracing(self, key: tuple[Any, ...]) -> None:
-        previous = next((k for k in reversed(list(self._cache)) if k[1] == key[1] and len(k) == len(key)), None)
+        previous = next(
+            (k for k in reversed(list(self._cache)) if k[1] == key[1] and len(k) == len(key)), None
+        )
         self._misses += previous is not None
         if self._misses != _WARN_AT or previous is None:
             return
@@ -227,7 +242,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
     @overload
     def __get__(self, obj: None, cls: type | None = None) -> Self: ...
     @overload
-    def __get__(self: Converted[Concatenate[Any, Q], R], obj: object, cls: type | None = None) -> Converted[Q, R]: ...
+    def __get__(
+        self: Converted[Concatenate[Any, Q], R], obj: object, cls: type | None = None
+    ) -> Converted[Q, R]: ...
     def __get__(self, obj: Any, cls: Any = None) -> Any:
         return self if obj is None or not isinstance(self._inner, types.FunctionType) else _Bound(self, obj)
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from autolax._boundary.arguments import Builder
 from autolax._errors import ConversionError, Site, raise_at
-from autolax._runtime.state import forms, structure, text, values
-from autolax._runtime.control import outer_state, printing
 from autolax._runtime.callees import roots
+from autolax._runtime.control import outer_state, printing
+from autolax._runtime.state import forms, structure, text, values
 from autolax._runtime.state.context import here, is_tracing, outside
 from autolax._runtime.state.stand_in import DEAD
 
@@ -28,7 +28,11 @@ class _Argument(NamedTuple):
 
 class _Freezer(forms.Freezer):
     def __init__(self, builder: Builder, site: Site | None) -> None:
-        super().__init__(lambda obj: type(obj) is _Argument or (type(obj) is not values.Value and outer_state.is_outer(obj)))
+        super().__init__(
+            lambda obj: (
+                type(obj) is _Argument or (type(obj) is not values.Value and outer_state.is_outer(obj))
+            )
+        )
         self.site = site
         self.own = {id(obj): _Argument(n, False) for n, obj in enumerate(builder.objects)}
         self.own |= {id(array): _Argument(n, True) for n, array in enumerate(builder.arrays)}
@@ -78,7 +82,7 @@ def _is_plain(form: forms.Form) -> bool:
     """Whether `jax.jit` gives this back as it is."""
     if type(form) is forms.Node:
         return form.cls is tuple and all(map(_is_plain, form.parts))
-    return type(form) is forms.Leaf and type(form.source) is forms.Output or getattr(form, "obj", 0) is None
+    return (type(form) is forms.Leaf and type(form.source) is forms.Output) or getattr(form, "obj", 0) is None
 
 
 def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
@@ -86,7 +90,10 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
     result, prints = freeze(outcome.result), bool(here.scope.root.prints)
     if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
         return outcome.result
-    changed = [(freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj))) for obj, _, _ in outcome.changed]  # type: ignore[arg-type]
+    changed = [
+        (freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj)))
+        for obj, _, _ in outcome.changed
+    ]  # type: ignore[arg-type]
     stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]
     code, errors, details = None, [], []
     for number, (flag, error, where) in enumerate(outcome.raised, 1):
@@ -102,7 +109,13 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
 
     def leaf(form: forms.Leaf) -> Any:
         source = form.source
-        return arrays[source.index] if type(source) is forms.Output else source.copy() if type(source) is np.ndarray else source
+        return (
+            arrays[source.index]
+            if type(source) is forms.Output
+            else source.copy()
+            if type(source) is np.ndarray
+            else source
+        )
 
     def keep(obj: Any) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
@@ -125,7 +138,10 @@ def _store(leaves: Sequence[Any], position: int, new: Any, site: Site | None) ->
     array = leaves[position]
     if isinstance(new, jax.core.Tracer):
         raise outer_state.refusal("a NumPy argument", site)
-    if any(other is not array and type(other) is np.ndarray and np.shares_memory(array, other) for other in leaves):
+    if any(
+        other is not array and type(other) is np.ndarray and np.shares_memory(array, other)
+        for other in leaves
+    ):
         raise ConversionError(
             "this stores into a NumPy argument that shares memory with another argument",
             "Pass a `.copy()` of one of them, or pass the whole array and slice it inside.",
@@ -143,6 +159,10 @@ def _raise(plan: Plan, code: Any, details: Any) -> None:
             raise_at(text.on_host(form, details[code - 1]), site)
 
     if not any(map(values.is_abstract, jax.tree.leaves((code, details)))):
-        act(*jax.tree.map(lambda x: x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x, (int(code), details)))
+        act(
+            *jax.tree.map(
+                lambda x: x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x, (int(code), details)
+            )
+        )
     else:
         jax.lax.cond(code > 0, lambda: jax.debug.callback(act, code, details), lambda: None)

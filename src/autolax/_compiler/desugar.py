@@ -170,7 +170,9 @@ class Desugar:
         declarations = [(gast.Global if n in self.globals else gast.Nonlocal)([n]) for n in escaping]
         if not self.in_comprehension:
             owned = [n for n in escaping if n not in self.globals]
-            self.hoisted += [b.placed(gast.AnnAssign(b.store(n), b.load("object"), None, 1), node) for n in owned]
+            self.hoisted += [
+                b.placed(gast.AnnAssign(b.store(n), b.load("object"), None, 1), node) for n in owned
+            ]
         name = self.names.fresh(f"{stem}_{node.lineno}")
         body = [b.placed(copy.copy(part), node) for part in (*declarations, inner, *after)]
         helper = b.placed(b.define(name, [self.names.items, *params], body), node)

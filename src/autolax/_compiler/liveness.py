@@ -128,7 +128,9 @@ class Liveness:
         # The manager may swallow an exception from any point of the body.
         item = node.items[0]
         live = self._block(node.body, live, replace(to, on_raise=to.on_raise | live))
-        return self._through(item.context_expr, self._through(item.optional_vars, live) if item.optional_vars else live)
+        return self._through(
+            item.context_expr, self._through(item.optional_vars, live) if item.optional_vars else live
+        )
 
 
 def surely_bound_by_statement(node: Node, writes: set[str]) -> set[str]:

@@ -1,7 +1,6 @@
 """From a function to its rewritten code, under the user's own file name and lines."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -40,7 +39,9 @@ class Rewritten:
     """The free variable that must hold the runtime."""
 
 
-def rewritten_tree(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> tuple[Node, Names, str | None]:
+def rewritten_tree(
+    fn: types.FunctionType, is_fixed: Callable[[object], bool]
+) -> tuple[Node, Names, str | None]:
     """The rewritten `gast` tree of `fn`, its generated names, and its class.
 
     `is_fixed` tells the globals that the runtime need not see, such as library modules.
@@ -70,7 +71,10 @@ def _rewrite(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> tupl
     variables, mentioned = _names_in(fn.__code__)
     names = Names(mentioned | variables)
     if isinstance(node, gast.Lambda):
-        args, node = node.args, b.placed(b.define("lambda_", [], [b.placed(gast.Return(node.body), node.body)]), node)
+        args, node = (
+            node.args,
+            b.placed(b.define("lambda_", [], [b.placed(gast.Return(node.body), node.body)]), node),
+        )
         node.args = args
     node.decorator_list = []
     if isinstance(node, gast.AsyncFunctionDef):
@@ -149,7 +153,9 @@ def _renamed(
         if isinstance(value, types.CodeType):
             return _renamed(value, prefix, original, generated, name)
         # A class body holds its own qualified name as a constant.
-        return qualname if type(value) is str and value == code.co_qualname and ".<locals>." in value else value
+        return (
+            qualname if type(value) is str and value == code.co_qualname and ".<locals>." in value else value
+        )
 
     constants = (*map(constant, code.co_consts), MARK)
     return code.replace(co_consts=constants, co_name=name, co_qualname=qualname + BLOCK * is_block)

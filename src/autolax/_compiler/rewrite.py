@@ -39,7 +39,9 @@ class Rewrite:
         self.plain_jumps = scope.whole.suspends
         docstring = node.body[:1] if gast.get_docstring(node, clean=False) is not None else []
         body = self.sequence(node.body[len(docstring) :])
-        node.body = docstring + [b.placed_on_header(s, node) for s in self._preamble()] + (body or [gast.Pass()])
+        node.body = (
+            docstring + [b.placed_on_header(s, node) for s in self._preamble()] + (body or [gast.Pass()])
+        )
 
     def _preamble(self) -> list[Node]:
         scope = self.scope
@@ -265,7 +267,9 @@ class Rewrite:
         return self._checks(node.targets) + self._simple(node)
 
     def _FunctionDef(self, node: Node) -> list[Node]:
-        node.decorator_list = [b.placed(self.names.call("call", self.expr(d)), d) for d in node.decorator_list]
+        node.decorator_list = [
+            b.placed(self.names.call("call", self.expr(d)), d) for d in node.decorator_list
+        ]
         self.expr.defaults(node.args)
         Rewrite(self.context, node, self.scope.inner[node], self.expr.visible, self.class_name)
         return [node]

@@ -59,7 +59,9 @@ class Scope:
         hidden = set() if isinstance(node, gast.ClassDef) else self.locals | self.globals
         self.free = (self.whole.reads | self.whole.captures | self.nonlocals) - hidden
         self.free_captures = self.whole.captures - hidden
-        self.free_writes: set[str] = self.nonlocals.union(*(s.free_writes for s in self.inner.values())) - hidden
+        self.free_writes: set[str] = (
+            self.nonlocals.union(*(s.free_writes for s in self.inner.values())) - hidden
+        )
 
     def usage(self, *nodes: Node) -> Usage:
         total = Usage()

@@ -1,16 +1,27 @@
 """The names that rewritten code uses, as `_al.<name>`."""
 
 from autolax._runtime.callees import builtin_twins, calls
-from autolax._runtime.items.access import assign, at, in_, in_frame, is_, is_not, not_in, read, unpack, unpack_mapping
-from autolax._runtime.control.branches import and_, assert_, chain, if_, if_else, not_, or_, then
 from autolax._runtime.callees.calls import call
-from autolax._runtime.looping.folds import collect, exhausted, start
+from autolax._runtime.callees.library_calls import transposed
+from autolax._runtime.control.branches import and_, assert_, chain, if_, if_else, not_, or_, then
 from autolax._runtime.control.handlers import try_, with_
 from autolax._runtime.control.jumps import break_, continue_, result, return_
-from autolax._runtime.callees.library_calls import transposed
-from autolax._runtime.looping.loops import for_, while_
 from autolax._runtime.control.outer_state import outer, writes
 from autolax._runtime.control.patterns import bound, matches
+from autolax._runtime.items.access import (
+    assign,
+    at,
+    in_,
+    in_frame,
+    is_,
+    is_not,
+    not_in,
+    read,
+    unpack,
+    unpack_mapping,
+)
+from autolax._runtime.looping.folds import collect, exhausted, start
+from autolax._runtime.looping.loops import for_, while_
 from autolax._runtime.state.text import field, text
 
 calls.TWINS.update({id(function): twin for function, twin in builtin_twins.table().items()})

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._runtime.state import structure
 from autolax._runtime.callees import calls, library_calls
+from autolax._runtime.state import structure
 
 
 def _is_instance(obj: Any, module: str, name: str) -> bool:
@@ -25,9 +25,17 @@ def owns(obj: Any) -> bool:
 def before_call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """linen finds the method to run by itself, and so would run the one that is not converted."""
     name = getattr(function, "__name__", None)
-    if name in ("apply", "init", "init_with_output") and args and _is_instance(args[0], "flax.linen", "Module"):
+    if (
+        name in ("apply", "init", "init_with_output")
+        and args
+        and _is_instance(args[0], "flax.linen", "Module")
+    ):
         method = kwargs.get("method") or "__call__"
-        method = getattr(type(args[0]), method, method) if isinstance(method, str) else getattr(method, "__func__", method)
+        method = (
+            getattr(type(args[0]), method, method)
+            if isinstance(method, str)
+            else getattr(method, "__func__", method)
+        )
         if calls.wraps_user_code(method):
             kwargs = kwargs | {"method": library_calls.with_users_functions(method)}
         elif calls.holds_user_code(method):
@@ -54,7 +62,9 @@ def _tie_to_current_trace(obj: Any) -> None:
 
 def _shape(cls: type) -> structure.Shape | None:
     slot = getattr(cls, "_trace_state", None)
-    is_nnx = isinstance(slot, types.MemberDescriptorType) and slot.__objclass__.__module__.startswith("flax.nnx")
+    is_nnx = isinstance(slot, types.MemberDescriptorType) and slot.__objclass__.__module__.startswith(
+        "flax.nnx"
+    )
     return _TiedToATrace(cls) if is_nnx else None
 
 
@@ -64,7 +74,11 @@ structure.ADAPTERS.append(_shape)
 @contextmanager
 def in_current_trace(objects: Iterable[Any]) -> Iterator[None]:
     """nnx lets an object change only in the trace that made it. The journal makes that safe in any trace."""
-    tied = [obj for obj in objects if type(structure.shape_of(obj)) is _TiedToATrace] if "flax.nnx" in sys.modules else []
+    tied = (
+        [obj for obj in objects if type(structure.shape_of(obj)) is _TiedToATrace]
+        if "flax.nnx" in sys.modules
+        else []
+    )
     before = [obj._trace_state for obj in tied]
     for obj in tied:
         _tie_to_current_trace(obj)

@@ -14,9 +14,9 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import arithmetic, exact, runs, values
 from autolax._runtime.callees import builtin_twins, twins
 from autolax._runtime.items import indexing
+from autolax._runtime.state import arithmetic, exact, runs, values
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
 _OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
@@ -40,7 +40,9 @@ def attribute(array: values.Value, name: str) -> Any:
         if not callable(found):
             return rt.library_calls.boxed_result(getattr(array._concrete("a NumPy array"), name))
     elif not hasattr(data, name) and array.kind is values.Kind.NUMPY and hasattr(np.ndarray, name):
-        raise ConversionError(f"`.{name}` of a NumPy array has no JAX twin", "Use a function of `jax.numpy` instead.")
+        raise ConversionError(
+            f"`.{name}` of a NumPy array has no JAX twin", "Use a function of `jax.numpy` instead."
+        )
     elif name == "at":
         return At(array)
     elif not callable(found := getattr(data, name)):
@@ -73,7 +75,11 @@ def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
 
 
 def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
-    return twins.maybe_view(array, lambda of: _method(name, of, *args, **kwargs), copies_unless_contiguous=name in ("reshape", "ravel"))
+    return twins.maybe_view(
+        array,
+        lambda of: _method(name, of, *args, **kwargs),
+        copies_unless_contiguous=name in ("reshape", "ravel"),
+    )
 
 
 def _item(array: values.Value, *index: Any) -> Any:
@@ -106,7 +112,9 @@ def _astype(array: values.Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _bit_length(number: values.Value) -> Any:
-    return arithmetic.compute(int.bit_length, lambda n: jnp.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number])
+    return arithmetic.compute(
+        int.bit_length, lambda n: jnp.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number]
+    )
 
 
 _OF_PYTHON_NUMBERS = {"is_integer", "bit_length", "bit_count", "conjugate"}

@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax import _runtime as rt
-from autolax._runtime.items import access, containers
-from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, runs, text, values
 from autolax._runtime.control import branches, printing
+from autolax._runtime.items import access, containers
 from autolax._runtime.looping import folds, sequences
+from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, runs, text, values
 from autolax._runtime.state.context import Unroll
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
+
 
 def min_(*args: Any, **options: Any) -> Any:
     return folds.extreme(operator.lt, *args, **options)
@@ -55,7 +56,12 @@ _complex = _conversion(complex, lambda x: arithmetic.as_python(x, complex))
 def complex_(*args: Any, **kwargs: Any) -> Any:
     parts = [*args, *kwargs.values()]
     if len(parts) == 2 and any(map(containers.is_late, parts)):
-        return arithmetic.compute(complex, lambda a, b: jax.lax.complex(*(arithmetic.as_python(x, float) for x in (a, b))), parts, values.Kind.PYTHON)
+        return arithmetic.compute(
+            complex,
+            lambda a, b: jax.lax.complex(*(arithmetic.as_python(x, float) for x in (a, b))),
+            parts,
+            values.Kind.PYTHON,
+        )
     return _complex(*args, **kwargs)
 
 
@@ -97,10 +103,14 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     def on_device(base: Any, exponent: Any, modulus: Any) -> Any:
         def step(bit: Any, state: Any) -> Any:
             result, square = state
-            return jnp.where(exponent >> bit & 1, result * square % modulus, result), square * square % modulus
+            return jnp.where(
+                exponent >> bit & 1, result * square % modulus, result
+            ), square * square % modulus
 
         start = jnp.asarray(1 % modulus + 0 * base + 0 * exponent)
-        return jax.lax.fori_loop(0, jnp.iinfo(start.dtype).bits - 1, step, (start, base % modulus + 0 * start))[0]
+        return jax.lax.fori_loop(
+            0, jnp.iinfo(start.dtype).bits - 1, step, (start, base % modulus + 0 * start)
+        )[0]
 
     return arithmetic.compute(pow, on_device, [base, exp, mod])
 
@@ -154,7 +164,9 @@ def getattr_(obj: Any, name: Any, *default: Any) -> Any:
         return choices.resolve(getattr_, obj, name, *default)
     if not default:
         return access.get_attribute(obj, name)
-    return branches.either_way(hasattr_(obj, name), lambda: access.get_attribute(obj, name), lambda: default[0], [obj, default])
+    return branches.either_way(
+        hasattr_(obj, name), lambda: access.get_attribute(obj, name), lambda: default[0], [obj, default]
+    )
 
 
 def hasattr_(obj: Any, name: str) -> Any:

@@ -19,11 +19,11 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.items import access, containers
-from autolax._runtime.state import aliases, choices, forcing, markers, structure, text, values
 from autolax._runtime.callees import array_methods, builtin_twins, twins
 from autolax._runtime.control import outer_state
+from autolax._runtime.items import access, containers
 from autolax._runtime.looping import sequences
+from autolax._runtime.state import aliases, choices, forcing, markers, structure, text, values
 from autolax._runtime.state.context import OUTSIDE, here, note
 from autolax._runtime.state.stand_in import StandIn
 
@@ -106,7 +106,9 @@ def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
     if cls.__flags__ & _IMMUTABLE_TYPE or isinstance(obj, StandIn):
         return None
     found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-    is_own = is_converted(found) or (type(found) is types.FunctionType and is_users(found) and found.__code__.co_filename != "<string>")
+    is_own = is_converted(found) or (
+        type(found) is types.FunctionType and is_users(found) and found.__code__.co_filename != "<string>"
+    )
     return functools.partial(call(found), obj) if is_own else None
 
 
@@ -127,7 +129,9 @@ def call(fn: Any) -> Any:
             return types.MethodType(call(target), fn.__self__)
         return _unconverted(fn, _owner(target))
     if isinstance(fn, functools.partial) and _owner(fn) is Owner.PLUMBING:
-        return functools.partial(call(fn.func), *map(values.boxed, fn.args), **access.unpack_mapping(fn.keywords))
+        return functools.partial(
+            call(fn.func), *map(values.boxed, fn.args), **access.unpack_mapping(fn.keywords)
+        )
     if isinstance(fn, Wrapper):
         return call(fn._inner) if type(fn._inner) is not types.FunctionType else _converted(fn._inner)
     if isinstance(fn, (StandIn, array_methods.ArrayMethod)) or not callable(fn):
@@ -159,7 +163,9 @@ def _converted(fn: types.FunctionType) -> Any:
         new = rewriter.rewritten(fn)
     except Unconvertible as error:
         # The journal sees what it does to objects, and a traced condition in it is refused. That leaves these.
-        has_effects = "print" in fn.__code__.co_names or any(i.opname == "STORE_GLOBAL" for i in dis.get_instructions(fn))
+        has_effects = "print" in fn.__code__.co_names or any(
+            i.opname == "STORE_GLOBAL" for i in dis.get_instructions(fn)
+        )
         if has_effects and here.scope.root.staging:
             raise ConversionError(*error.args) from None
         return fn
@@ -191,7 +197,11 @@ def _unconverted(fn: Any, owner: Owner) -> Any:
 
 def _builtin(fn: Any) -> Any:
     root, obj = here.scope.root, fn.__self__
-    if not root.staging and not root.has_stand_ins or obj is None or isinstance(obj, (types.ModuleType, type)):
+    if (
+        (not root.staging and not root.has_stand_ins)
+        or obj is None
+        or isinstance(obj, (types.ModuleType, type))
+    ):
         return _unconverted(fn, _owner(fn))
     if isinstance(obj, (list, tuple, dict, set, collections.deque)) and not special_method(obj, fn.__name__):
         return functools.partial(containers.call_method, obj, fn.__name__)
@@ -216,7 +226,9 @@ def _class(cls: type) -> Any:
         return _unconverted(cls, _owner(cls))
     if issubclass(cls, enum.Enum):
         return lambda *args, **kwargs: (
-            containers.member(cls, *args) if len(args) == 1 and containers.is_late(args[0]) else cls(*args, **kwargs)
+            containers.member(cls, *args)
+            if len(args) == 1 and containers.is_late(args[0])
+            else cls(*args, **kwargs)
         )
     if any(_owner(base) is Owner.JAX for base in cls.__mro__) and not issubclass(cls, tuple):
         return functools.partial(rt.library_calls.call, cls)
@@ -262,7 +274,11 @@ def check_not_hidden(*objects: Any) -> None:
                 "Take the items out before the call, and pass them as an array or a list.",
             )
         if scope.journal is not None and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj)):
-            fix = "Use `jax.random`, and split the key on each trip." if is_random else "Put the items in an array first, and index it."
+            fix = (
+                "Use `jax.random`, and split the key on each trip."
+                if is_random
+                else "Put the items in an array first, and index it."
+            )
             raise ConversionError(
                 f"`{name}` is a {type(obj).__name__}, whose state cannot follow a traced condition or loop",
                 f"It would be advanced once, while tracing, whichever path is taken. {fix}",
@@ -270,11 +286,17 @@ def check_not_hidden(*objects: Any) -> None:
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(map(markers.is_unsettled, args)) or (args and type(args[0]) is choices.Choice and fn is not functools.partial):
+    if any(map(markers.is_unsettled, args)) or (
+        args and type(args[0]) is choices.Choice and fn is not functools.partial
+    ):
         return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
     check_not_hidden(*args, *kwargs.values())
     for arg in args:
-        (aliases.will_change if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT else aliases.will_read)(arg)
+        (
+            aliases.will_change
+            if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
+            else aliases.will_read
+        )(arg)
     if fn not in (copy.copy, copy.deepcopy):
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
@@ -300,7 +322,9 @@ def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(iterable, (StandIn, sequences.Rows)):
             return sequences.Progress(iterable)
     note("host effect", "it happens once for each trace, and not on each call")
-    args, kwargs = _Described(lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box))((args, kwargs))
+    args, kwargs = _Described(
+        lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
+    )((args, kwargs))
     return fn(*args, **kwargs)
 
 

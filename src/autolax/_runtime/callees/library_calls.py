@@ -12,10 +12,10 @@ import jax
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.items import access
 from autolax._runtime.callees import calls
-from autolax._runtime.state import choices, forcing, markers, runs, structure, values
 from autolax._runtime.control import failures
+from autolax._runtime.items import access
+from autolax._runtime.state import choices, forcing, markers, runs, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -48,7 +48,19 @@ class _ForLibrary(forcing.Forcer):
         return is_closure or super().enters(obj, shape)
 
 
-_MAY_CACHE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint", "defvjp", "defjvp", "custom_vjp", "custom_jvp"})
+_MAY_CACHE = frozenset(
+    {
+        "jit",
+        "filter_jit",
+        "checkpoint",
+        "remat",
+        "filter_checkpoint",
+        "defvjp",
+        "defjvp",
+        "custom_vjp",
+        "custom_jvp",
+    }
+)
 
 
 def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -71,7 +83,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(function, "__name__", None)
     if name in TAKE_ARRAYS_FOR_LISTS:
         args = stacked_lists(args)
-    if name in _TRANSFORMATIONS and args and callable(args[0]) and not isinstance(args[0], (types.FunctionType, StandIn)):
+    if (
+        name in _TRANSFORMATIONS
+        and args
+        and callable(args[0])
+        and not isinstance(args[0], (types.FunctionType, StandIn))
+    ):
         args = (_as_function(args[0]), *args[1:])
     force = _ForLibrary(function)
     try:
@@ -79,7 +96,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             function, args = function.__func__, (function.__self__, *args)
         elif structure.is_pytree(type(function)):
             function, args = type(function).__call__, (function, *args)
-        function = force(function) if isinstance(function, types.FunctionType) and not calls.is_users(function) else function
+        function = (
+            force(function)
+            if isinstance(function, types.FunctionType) and not calls.is_users(function)
+            else function
+        )
         forced_args, forced_kwargs = [force(arg) for arg in args], {k: force(v) for k, v in kwargs.items()}
     except forcing.Undecided as undecided:
         return for_each_alternative(undecided.value, lambda a, k: call(function, *a, **k), args, kwargs)
@@ -102,11 +123,19 @@ def _as_function(obj: Any) -> Any:
     return rt.roots.handed(obj) if calls.holds_user_code(obj) else obj
 
 
-def for_each_alternative(undecided: Any, again: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def for_each_alternative(
+    undecided: Any, again: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     def with_option(option: Any) -> Any:
         class Substitute(forcing.Forcer):
             def force(self, obj: Any) -> Any:
-                return option if obj is undecided else obj if isinstance(obj, StandIn) or choices.is_open(obj) else super().force(obj)
+                return (
+                    option
+                    if obj is undecided
+                    else obj
+                    if isinstance(obj, StandIn) or choices.is_open(obj)
+                    else super().force(obj)
+                )
 
         return again(*Substitute(lambda box: box)((args, kwargs)))
 
@@ -127,7 +156,11 @@ def boxed_result(
         return values.fresh(result, kind, origins)
     layout, parts = shape.open(result)
     boxes = [boxed_result(part, kind, origins, originals) for part in parts]
-    return result if all(a is b for a, b in zip(parts, boxes, strict=True)) else shape.build(type(result), layout, boxes)
+    return (
+        result
+        if all(a is b for a, b in zip(parts, boxes, strict=True))
+        else shape.build(type(result), layout, boxes)
+    )
 
 
 def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
@@ -136,19 +169,25 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
         return wrapper
 
     def inner(part: Any) -> Any:
-        if isinstance(part, types.FunctionType) and calls.is_users(part) or calls.is_converted(part):
+        if (isinstance(part, types.FunctionType) and calls.is_users(part)) or calls.is_converted(part):
             return rt.roots.handed(part, late=True)
-        return with_users_functions(part, depth + 1) if callable(part) and not isinstance(part, type) else part
+        return (
+            with_users_functions(part, depth + 1) if callable(part) and not isinstance(part, type) else part
+        )
 
     if isinstance(wrapper, types.FunctionType):
         cells = [(cell, inner(structure.contents(cell))) for cell in wrapper.__closure__ or ()]
-        closure = tuple(cell if new is structure.contents(cell) else types.CellType(new) for cell, new in cells)
+        closure = tuple(
+            cell if new is structure.contents(cell) else types.CellType(new) for cell, new in cells
+        )
         layout, parts = structure.FUNCTION.open(wrapper)
         return structure.FUNCTION.build(None, layout, [closure, *parts[1:]])
     if isinstance(wrapper, jax.stages.Wrapped) or owner_of(type(wrapper).__module__) is not Owner.JAX:
         return wrapper
     clone = object.__new__(type(wrapper))
-    vars(clone).update({name: part if name == "__wrapped__" else inner(part) for name, part in vars(wrapper).items()})
+    vars(clone).update(
+        {name: part if name == "__wrapped__" else inner(part) for name, part in vars(wrapper).items()}
+    )
     return clone
 
 
@@ -159,7 +198,9 @@ def tree_map(function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> 
     try:
         trees = forcing.Forcer(lambda box: box)(trees)
     except forcing.Undecided as undecided:
-        return for_each_alternative(undecided.value, lambda a, _: tree_map(*a, is_leaf=is_leaf), (function, *trees), {})
+        return for_each_alternative(
+            undecided.value, lambda a, _: tree_map(*a, is_leaf=is_leaf), (function, *trees), {}
+        )
     apply, test = calls.call(function), is_leaf and calls.call(is_leaf)
     return jax.tree.map(lambda *leaves: apply(*map(values.boxed, leaves)), *trees, is_leaf=test)
 
@@ -167,7 +208,11 @@ def tree_map(function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> 
 def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
     """`zip(*rows)` or `jax.tree.map(f, *rows)`, without spelling out a list that a staged loop built."""
     *first, rows = args
-    if markers.has_stretch(rows) and not markers.is_growing(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
+    if (
+        markers.has_stretch(rows)
+        and not markers.is_growing(rows)
+        and function in (zip, jax.tree.map, jax.tree_util.tree_map)
+    ):
         try:
             run = runs.as_run(rows)
         except runs.Unlike:

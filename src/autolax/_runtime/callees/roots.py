@@ -16,8 +16,8 @@ import numpy as np
 
 from autolax._errors import ConversionError, Site, raise_at, site_of_code
 from autolax._runtime.callees import calls
-from autolax._runtime.state import choices, forcing, markers, runs, structure, values
 from autolax._runtime.control import failures, outer_state, printing
+from autolax._runtime.state import choices, forcing, markers, runs, structure, values
 from autolax._runtime.state.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD, UNBOUND, StandIn
@@ -40,7 +40,12 @@ class Exporter(forcing.Forcer):
     def force(self, obj: Any) -> Any:
         if type(obj) is types.FunctionType and calls.rewriter.is_rewritten(obj.__code__):
             return Handed(super().force(obj), late=True, scope=None)
-        if outer_state.is_outer(obj) and not isinstance(obj, StandIn) and not values.is_array(obj) and here.scope.parent is None:
+        if (
+            outer_state.is_outer(obj)
+            and not isinstance(obj, StandIn)
+            and not values.is_array(obj)
+            and here.scope.parent is None
+        ):
             return obj
         return super().force(obj)
 
@@ -56,7 +61,11 @@ class Exporter(forcing.Forcer):
         if stand_in is DEAD or stand_in is UNBOUND:
             return UNBOUND
         refusal = stand_in._refusal(self.use)
-        raise ConversionError(refusal._problem, refusal._fix, self.site) if isinstance(refusal, ConversionError) else refusal
+        raise (
+            ConversionError(refusal._problem, refusal._fix, self.site)
+            if isinstance(refusal, ConversionError)
+            else refusal
+        )
 
     def decide(self, obj: Any) -> Any:
         choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
@@ -138,7 +147,11 @@ class Call:
             raise ConversionError(f"this cannot be staged: {signal.reason}", "", self.site) from None
         except Exception as error:
             failures.check_is_genuine(error)
-            is_plain = not scope.failures and not scope.root.prints and not (self.keep_runs and _has_changed(arguments))
+            is_plain = (
+                not scope.failures
+                and not scope.root.prints
+                and not (self.keep_runs and _has_changed(arguments))
+            )
             if isinstance(error, ConversionError) or (is_plain and not outer_state.is_traced(error)):
                 raise
             result = failures.run_to_the_end(_reraise)
@@ -149,7 +162,11 @@ class Call:
         export.use = "returned"
         outcome.result = DEAD if result is DEAD else export(result)
         outcome.raised = [(f.flag, f.error, f.site) for f in scope.failures]
-        lost = [box for box, held, _ in arguments.arrays.values() if box.kind is values.Kind.JAX and id(held) in arguments.seen]
+        lost = [
+            box
+            for box, held, _ in arguments.arrays.values()
+            if box.kind is values.Kind.JAX and id(held) in arguments.seen
+        ]
         self.stores_into_arguments = bool(arguments.arrays)
         if lost and result is None and scope.parent is None:
             raise ConversionError(
@@ -160,7 +177,9 @@ class Call:
         return outcome
 
     def _export_state(self, outcome: Outcome, export: Exporter, arguments: Journal, outer: Journal) -> None:
-        export.originals = {id(box): raw for raw, box in here.scope.boxes.values() if box.kind is values.Kind.NUMPY}
+        export.originals = {
+            id(box): raw for raw, box in here.scope.boxes.values() if box.kind is values.Kind.NUMPY
+        }
         for box, held, _ in arguments.arrays.values():
             if box.held is held:
                 continue
@@ -171,7 +190,11 @@ class Call:
                 raise outer_state.refusal(outer.name_of(box), self.site)
         export.use = "left in an argument"
         for snapshot in outer.changed():
-            if outer_state.is_traced(tuple(p for p in snapshot.shape.open(snapshot.obj)[1] if not any(p is q for q in snapshot.parts))) or markers.is_unsettled(snapshot.obj):
+            if outer_state.is_traced(
+                tuple(
+                    p for p in snapshot.shape.open(snapshot.obj)[1] if not any(p is q for q in snapshot.parts)
+                )
+            ) or markers.is_unsettled(snapshot.obj):
                 raise outer_state.refusal(snapshot.name, self.site)
         for snapshot in arguments.changed() + ([] if here.scope.parent else outer.changed()):
             obj = snapshot.obj
@@ -208,11 +231,20 @@ def _reraise() -> None:
     raise
 
 
-def run(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], root: Root, parent: Scope | None = None, late: bool = False) -> Any:
+def run(
+    fn: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    root: Root,
+    parent: Scope | None = None,
+    late: bool = False,
+) -> Any:
     """Call `fn` in the current trace, if there is one."""
     scope = Scope(root)
     if parent is not None:
-        scope = replace(parent.inner(parent.journal), root=root, facts={}, implies_parent=late, depth=parent.depth)  # type: ignore[arg-type]
+        scope = replace(
+            parent.inner(parent.journal), root=root, facts={}, implies_parent=late, depth=parent.depth
+        )  # type: ignore[arg-type]
         root.journals, root.identities = parent.root.journals, parent.root.identities
         root.has_stand_ins, root.has_markers = True, parent.root.has_markers
     if not root.staging:
@@ -221,7 +253,11 @@ def run(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], root: Root, parent
     with call.running(scope) as outcome:
         if outcome.stored:
             raise outer_state.refusal("a NumPy argument", call.site)
-        if outcome.result is DEAD and len(outcome.raised) == 1 and not outer_state.is_traced(outcome.raised[0][1]):
+        if (
+            outcome.result is DEAD
+            and len(outcome.raised) == 1
+            and not outer_state.is_traced(outcome.raised[0][1])
+        ):
             raise_at(*outcome.raised[0][1:])
         if outcome.raised:
             scope.failures = []
@@ -240,7 +276,9 @@ def _run_eagerly(call: Call, scope: Scope) -> Any:
         finally:
             if root.has_stand_ins and scope.parent is None:
                 export = Exporter(call.site)
-                for snapshot in Journal(*call.args, *call.kwargs.values(), *root.outer_objects.values()).snapshots.values():
+                for snapshot in Journal(
+                    *call.args, *call.kwargs.values(), *root.outer_objects.values()
+                ).snapshots.values():
                     parts = [export(p) if isinstance(p, (StandIn, tuple)) else p for p in snapshot.parts]
                     if not all(map(operator.is_, parts, snapshot.parts)):
                         snapshot.shape.fill(snapshot.obj, snapshot.layout, parts)
@@ -281,10 +319,14 @@ class Handed(calls.Wrapper):
         return self if obj is None else types.MethodType(self, obj)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return from_a_library(self._inner, args, kwargs, self._options, self._late and here.scope is not self._scope)
+        return from_a_library(
+            self._inner, args, kwargs, self._options, self._late and here.scope is not self._scope
+        )
 
 
-def from_a_library(fn: Any, args: Any, kwargs: dict[str, Any], options: tuple[Any, ...], late: bool = False) -> Any:
+def from_a_library(
+    fn: Any, args: Any, kwargs: dict[str, Any], options: tuple[Any, ...], late: bool = False
+) -> Any:
     scope = here.scope
     if scope is not OUTSIDE and scope.is_current_trace():
         # No transformation lies between, so this is an ordinary call.
@@ -306,4 +348,8 @@ def _real_result(result: Any) -> Any:
 
 def handed(fn: Any, *, late: bool = False) -> Handed:
     """`late` says that the library may keep what it traces, so that it must not see the current lane mask."""
-    return fn if isinstance(fn, Handed) and not late else Handed(getattr(fn, "_inner", fn) if isinstance(fn, Handed) else fn, late, here.scope)
+    return (
+        fn
+        if isinstance(fn, Handed) and not late
+        else Handed(getattr(fn, "_inner", fn) if isinstance(fn, Handed) else fn, late, here.scope)
+    )

@@ -62,7 +62,9 @@ def twin_of(function: Any) -> tuple[Any, values.Kind]:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return getattr(twin_of(owner)[0], function.__name__, None), values.Kind.NUMPY
-    return _table(tuple(name for name in _NAMESPACES if name in sys.modules)).get(id(function), (None, values.Kind.NUMPY))
+    return _table(tuple(name for name in _NAMESPACES if name in sys.modules)).get(
+        id(function), (None, values.Kind.NUMPY)
+    )
 
 
 def name_of(function: Any) -> str:
@@ -70,7 +72,13 @@ def name_of(function: Any) -> str:
 
 
 def _asarray(function: Any, array: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if type(array) is values.Value and array.kind is values.Kind.NUMPY and array.shape and not args and not kwargs:
+    if (
+        type(array) is values.Value
+        and array.kind is values.Kind.NUMPY
+        and array.shape
+        and not args
+        and not kwargs
+    ):
         return array
     return NotImplemented
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import arithmetic, choices, exact, forcing, values
+from autolax._runtime.callees import twin_table
 from autolax._runtime.control import failures
 from autolax._runtime.items import indexing, masks
-from autolax._runtime.callees import twin_table
+from autolax._runtime.state import arithmetic, choices, exact, forcing, values
 from autolax._runtime.state.context import here
 
 
@@ -31,14 +31,20 @@ def apply(
         target = values.boxed(out[0] if type(out) is tuple else out)
         rest = {name: value for name, value in kwargs.items() if name not in ("out", "where")}
         result = apply(host, device, args, rest, kind)
-        indexing.write(target, ..., call(np.where, kwargs["where"], result, target) if "where" in kwargs else result)
+        indexing.write(
+            target, ..., call(np.where, kwargs["where"], result, target) if "where" in kwargs else result
+        )
         return target
     survey = forcing.Forcer(lambda box: box)
     try:
         args, kwargs = survey((args, kwargs))
     except forcing.Undecided as undecided:
-        return rt.library_calls.for_each_alternative(undecided.value, lambda a, k: apply(host, device, a, k, kind), args, kwargs)
-    boxes = survey.boxes + [values.Value(x, values.Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)]
+        return rt.library_calls.for_each_alternative(
+            undecided.value, lambda a, k: apply(host, device, a, k, kind), args, kwargs
+        )
+    boxes = survey.boxes + [
+        values.Value(x, values.Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)
+    ]
 
     def run(function: Callable[..., Any], data: Any) -> Any:
         given = {id(box): item for box, item in zip(boxes, data, strict=True)}
@@ -46,7 +52,9 @@ def apply(
         return function(*real_args, **real_kwargs)
 
     data = [box.data for box in boxes]
-    if any(isinstance(x, values.Tracer) for x in data) or (kind is values.Kind.JAX and any(isinstance(x, jax.Array) for x in data)):
+    if any(isinstance(x, values.Tracer) for x in data) or (
+        kind is values.Kind.JAX and any(isinstance(x, jax.Array) for x in data)
+    ):
         if device is None:
             raise _no_twin(host)
         with failures.tracing_errors():
@@ -55,7 +63,9 @@ def apply(
             return jax.tree.map(lambda x: arithmetic.as_kind(x, kind, values.origins_of(*boxes)), result)
         return rt.library_calls.boxed_result(result, kind, values.origins_of(*boxes))
     if exact.axes_of(*data):
-        step = exact.step(functools.partial(_substituted, host, jax.tree.flatten((args, kwargs)), boxes), *data)
+        step = exact.step(
+            functools.partial(_substituted, host, jax.tree.flatten((args, kwargs)), boxes), *data
+        )
         return values.Value(step, values.kind_of(step.example))
     return _on_host(functools.partial(run, host), boxes, data)
 
@@ -66,9 +76,13 @@ def with_real_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs
     try:
         real_args, real_kwargs = force((args, kwargs))
     except forcing.Undecided as undecided:
-        return rt.library_calls.for_each_alternative(undecided.value, functools.partial(with_real_arrays, function), args, kwargs)
+        return rt.library_calls.for_each_alternative(
+            undecided.value, functools.partial(with_real_arrays, function), args, kwargs
+        )
     with failures.tracing_errors():
-        result = _on_host(lambda _: function(*real_args, **real_kwargs), force.boxes, [box.data for box in force.boxes])
+        result = _on_host(
+            lambda _: function(*real_args, **real_kwargs), force.boxes, [box.data for box in force.boxes]
+        )
     force.write_back()
     return result
 
@@ -156,7 +170,12 @@ def _is_contiguous(array: values.Value) -> bool:
     slices = [part for part in index if type(part) is slice]
     leading = all(type(part) is not slice and part is not ... for part in index[: len(index) - len(slices)])
     is_whole = [part.start is None and part.stop is None for part in slices]
-    return array.ndim == 1 or (leading and all(p.step is None for p in slices) and all(is_whole[1:]) and _is_contiguous(array.window.of))
+    return array.ndim == 1 or (
+        leading
+        and all(p.step is None for p in slices)
+        and all(is_whole[1:])
+        and _is_contiguous(array.window.of)
+    )
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -184,5 +203,3 @@ def ufunc(function: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dict[s
         scalars = [arg[()] if type(arg) is np.ndarray and not arg.shape else arg for arg in args]
         return arithmetic.operate(op, *scalars)
     return call(function if method == "__call__" else getattr(function, method), *args, **kwargs)
-
-

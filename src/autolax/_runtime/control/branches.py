@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._runtime.state import choices, forms, logic, merge, structure, values
 from autolax._runtime.control import jumps, staging
+from autolax._runtime.control.jumps import Exit, Variables, Way
+from autolax._runtime.state import choices, forms, logic, merge, structure, values
 from autolax._runtime.state.context import because, here, note
 from autolax._runtime.state.journal import Journal
-from autolax._runtime.control.jumps import Exit, Variables, Way
 from autolax._runtime.state.logic import Flag, truth
 
 Block = Callable[[], Any]
@@ -38,14 +38,32 @@ def branch(
     scope, journal = here.scope, Journal(*reach)
     paths = []
     for flag, run in arms:
-        guard = logic.both(scope.guard if scope.guard is not None else True, flag) if flag.is_host else scope.guard
-        paths.append(staging.trace(run, scope.inner(journal, condition=flag, guard=guard, is_on_host=flag.is_host), variables or Variables()))
+        guard = (
+            logic.both(scope.guard if scope.guard is not None else True, flag)
+            if flag.is_host
+            else scope.guard
+        )
+        paths.append(
+            staging.trace(
+                run,
+                scope.inner(journal, condition=flag, guard=guard, is_on_host=flag.is_host),
+                variables or Variables(),
+            )
+        )
     merger = merge.Merger(paths, journal, [flag for flag, _ in arms])
     result = merger.merge_paths([path.result for path in paths], "the result" if variables else "this value")
     merger.merge_changes()
     raised = staging.merge_failures(merger)
-    cells = {k: (s.obj, s.parts[0]) for k, s in journal.snapshots.items() if any(k in p.changed for p in paths) and s.shape is structure.CELL}
-    cells |= {k: (cell, structure.contents(cell)) for k, (cell, _, _) in getattr(earlier, "narrowed", {}).items() if k not in cells}
+    cells = {
+        k: (s.obj, s.parts[0])
+        for k, s in journal.snapshots.items()
+        if any(k in p.changed for p in paths) and s.shape is structure.CELL
+    }
+    cells |= {
+        k: (cell, structure.contents(cell))
+        for k, (cell, _, _) in getattr(earlier, "narrowed", {}).items()
+        if k not in cells
+    }
     became = staging.emit(merger)
     if type(result) is choices.Choice:
         if variables is not None:
@@ -60,8 +78,14 @@ def branch(
 
 
 def described(cells: dict[int, Any], journal: Journal) -> tuple[tuple[str, str], ...]:
-    now = {journal.snapshots[key].name: structure.contents(cell) for key, (cell, _) in cells.items() if key in journal.snapshots}
-    return tuple((name, forms.summary(value)) for name, value in now.items() if not forms.is_dead(forms.Keep(value)))
+    now = {
+        journal.snapshots[key].name: structure.contents(cell)
+        for key, (cell, _) in cells.items()
+        if key in journal.snapshots
+    }
+    return tuple(
+        (name, forms.summary(value)) for name, value in now.items() if not forms.is_dead(forms.Keep(value))
+    )
 
 
 def either_way(flag: Flag, if_true: Block, if_false: Block, reach: Sequence[Any], **options: Any) -> Any:
@@ -184,5 +208,3 @@ def assert_(test: Any, message: Block | None = None) -> None:
         raise AssertionError(*([message()] if message else []))
 
     either_way(truth(test), _nothing, fail, [message], noted=True)
-
-

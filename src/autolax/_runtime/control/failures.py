@@ -83,10 +83,16 @@ def _drop_frames(error: BaseException | None) -> None:
 
 def check_is_genuine(error: BaseException) -> None:
     """Refuse an exception that the eager run would not have raised."""
-    if isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)):
+    if isinstance(
+        error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
+    ):
         raise _failed_to_trace(error) from None
     text = error.args[0] if error.args and type(error.args[0]) is str else ""
-    if type(error) in (TypeError, AttributeError) and _MENTIONS_STAND_IN.search(text) and not raised_by_user(error):
+    if (
+        type(error) in (TypeError, AttributeError)
+        and _MENTIONS_STAND_IN.search(text)
+        and not raised_by_user(error)
+    ):
         # An array and None, say: Python would have objected to the same operands.
         if not re.search("operand type|not supported between", text) or not re.search("'NoneType'", text):
             raise _failed_to_trace(error) from None
@@ -104,7 +110,9 @@ def _failed_to_trace(error: BaseException) -> ConversionError:
             "It needs a Python value where this is traced. Shapes and slice lengths must be static: pass a "
             "Python int, or allocate the largest size and mask."
         )
-    return ConversionError(f"this cannot be traced: {type(error).__name__}: {summary}", fix, site_of_error(error))
+    return ConversionError(
+        f"this cannot be traced: {type(error).__name__}: {summary}", fix, site_of_error(error)
+    )
 
 
 @contextmanager
@@ -146,4 +154,8 @@ def shielded(data: Any) -> Any:
         return data
     own = [s for s in scope.lineage() if s.failures and s.root is scope.root]
     healthy = logic.all_of(s.failures[-1].none_so_far for s in own)
-    return data if type(healthy) is bool else jnp.where(values.on_device(healthy), data, jax.lax.stop_gradient(data))
+    return (
+        data
+        if type(healthy) is bool
+        else jnp.where(values.on_device(healthy), data, jax.lax.stop_gradient(data))
+    )

@@ -12,12 +12,12 @@ from typing import Any
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, raise_at
 from autolax._runtime.control import branches, failures, jumps
-from autolax._runtime.state import choices, logic
 from autolax._runtime.control.branches import Block
-from autolax._runtime.state.context import Halt, Signal, here
 from autolax._runtime.control.failures import Failure
-from autolax._runtime.state.journal import Journal
 from autolax._runtime.control.jumps import Exit, Variables
+from autolax._runtime.state import choices, logic
+from autolax._runtime.state.context import Halt, Signal, here
+from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD
 
 _OURS = (Signal, ConversionError)
@@ -78,7 +78,9 @@ def try_(body: Block, *clauses: Any, else_: Block | None = None, finally_: Block
     """Each clause has a thunk for its exception types or None, its block, and a thunk over its variable."""
     reach = [body, clauses, else_, finally_]
     if finally_ is not None:
-        return _finally(functools.partial(try_, body, *clauses, else_=else_) if clauses else body, finally_, reach)
+        return _finally(
+            functools.partial(try_, body, *clauses, else_=else_) if clauses else body, finally_, reach
+        )
 
     def handle(error: BaseException) -> Exit:
         for kinds, block, *variable in clauses:
@@ -160,7 +162,9 @@ def with_(manager: Any, body: Any) -> Exit:
         return exit
 
     try:
-        exit, caught = _attempt(functools.partial(body, entered) if body.__code__.co_argcount else body, reach)
+        exit, caught = _attempt(
+            functools.partial(body, entered) if body.__code__.co_argcount else body, reach
+        )
     except _OURS:
         with contextlib.suppress(Exception, Signal):
             rt.calls.call(leave)(None, None, None)

@@ -81,7 +81,9 @@ def _exit_of(kept: Sequence[tuple[logic.Flag, Jump | None]], narrowed: dict[int,
 
 def jumped(exit: Exit) -> Exit:
     """`exit`, on the paths that are not still running."""
-    return _exit_of([option for option in options(exit) if option[1] is not None], getattr(exit, "narrowed", {}))
+    return _exit_of(
+        [option for option in options(exit) if option[1] is not None], getattr(exit, "narrowed", {})
+    )
 
 
 def land(exit: Exit, way: Way) -> Exit:
@@ -154,7 +156,11 @@ def _static(form: forms.Form) -> Any:
         form = forms.Keep(value)
     if type(form) is not forms.Keep or (type(form.obj) is values.Value and not form.obj.is_host):
         return DEAD
-    return form.obj if type(form.obj) is values.Value and not form.obj.shape or type(form.obj) in structure.ATOMS else DEAD
+    return (
+        form.obj
+        if (type(form.obj) is values.Value and not form.obj.shape) or type(form.obj) in structure.ATOMS
+        else DEAD
+    )
 
 
 def narrowing(paths: Sequence[rt.staging.Path], before: dict[int, Any], earlier: Exit) -> dict[int, Any]:

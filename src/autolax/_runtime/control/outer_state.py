@@ -39,7 +39,9 @@ def writes(*thunks: Any) -> None:
 def global_variable(namespace: dict[str, Any], name: str) -> None:
     """Watch a global that is about to be assigned."""
     if here.scope is not OUTSIDE:
-        outer(here.scope.root.globals.setdefault((id(namespace), name), structure.Global(namespace, name)), name)
+        outer(
+            here.scope.root.globals.setdefault((id(namespace), name), structure.Global(namespace, name)), name
+        )
 
 
 def is_outer(obj: Any) -> bool:
@@ -49,7 +51,9 @@ def is_outer(obj: Any) -> bool:
 
 def is_traced(value: Any) -> bool:
     parts = forms.walk(text.frozen(value))
-    return any(type(p) is forms.Either or (type(p) is forms.Leaf and _is_traced_data(p.source)) for p in parts)
+    return any(
+        type(p) is forms.Either or (type(p) is forms.Leaf and _is_traced_data(p.source)) for p in parts
+    )
 
 
 def _is_traced_data(data: Any) -> bool:
@@ -60,7 +64,11 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
     """Entries added to a global log or cache under a traced condition, as an action to be done once."""
     obj, old = snapshot.obj, snapshot.parts
     scope = here.scope
-    if not is_outer(obj) or not isinstance(obj, (list, dict, set)) or scope.axis is not None and scope.is_static:
+    if (
+        not is_outer(obj)
+        or not isinstance(obj, (list, dict, set))
+        or (scope.axis is not None and scope.is_static)
+    ):
         return None
     layout, parts = snapshot.shape.open(obj)
     grew = len(obj) > len(snapshot.layout if isinstance(obj, set) else old)  # type: ignore[arg-type]

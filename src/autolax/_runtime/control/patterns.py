@@ -36,7 +36,9 @@ def _all(pairs: Sequence[tuple[Any, Any]], found: Captures) -> Captures:
     def extended(subject: Any, pattern: Any, earlier: Captures) -> Captures:
         if earlier is None:
             return None
-        return choices.resolve(lambda more: None if more is None else earlier | more, matches(subject, pattern))
+        return choices.resolve(
+            lambda more: None if more is None else earlier | more, matches(subject, pattern)
+        )
 
     for subject, pattern in pairs:
         found = choices.resolve(functools.partial(extended, subject, pattern), found)
@@ -67,7 +69,9 @@ def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
     return _all(list(zip(items, patterns, strict=True)), {}) if len(items) == len(patterns) else None
 
 
-def _mapping(subject: Any, keys: Callable[[], Sequence[Any]], patterns: Sequence[Any], rest: str | None) -> Captures:
+def _mapping(
+    subject: Any, keys: Callable[[], Sequence[Any]], patterns: Sequence[Any], rest: str | None
+) -> Captures:
     if not isinstance(subject, Mapping):
         return None
     wanted = keys()
@@ -78,7 +82,9 @@ def _mapping(subject: Any, keys: Callable[[], Sequence[Any]], patterns: Sequence
     return _all(list(zip(items, patterns, strict=True)), others)
 
 
-def _class(subject: Any, get_class: Callable[[], Any], keywords: Sequence[str], patterns: Sequence[Any]) -> Captures:
+def _class(
+    subject: Any, get_class: Callable[[], Any], keywords: Sequence[str], patterns: Sequence[Any]
+) -> Captures:
     cls, positional = get_class(), len(patterns) - len(keywords)
     if not isinstance(cls, type):
         raise TypeError("called match pattern must be a class")
@@ -87,8 +93,13 @@ def _class(subject: Any, get_class: Callable[[], Any], keywords: Sequence[str], 
     names = getattr(cls, "__match_args__", (None,) if issubclass(cls, _SELF_MATCHING) else ())
     if positional > len(names):
         raise TypeError(f"{cls.__name__}() accepts {len(names)} positional sub-patterns ({positional} given)")
-    parts = [subject if n is None else rt.builtin_twins.getattr_(subject, n, _MISSING) for n in (*names[:positional], *keywords)]
-    return None if any(part is _MISSING for part in parts) else _all(list(zip(parts, patterns, strict=True)), {})
+    parts = [
+        subject if n is None else rt.builtin_twins.getattr_(subject, n, _MISSING)
+        for n in (*names[:positional], *keywords)
+    ]
+    return (
+        None if any(part is _MISSING for part in parts) else _all(list(zip(parts, patterns, strict=True)), {})
+    )
 
 
 _KINDS: dict[str, Callable[..., Captures]] = {

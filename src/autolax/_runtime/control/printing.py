@@ -12,8 +12,8 @@ import jax
 
 from autolax import _runtime as rt
 from autolax._errors import raise_at
-from autolax._runtime.state import exact, forms, logic, text, values
 from autolax._runtime.control import failures, outer_state
+from autolax._runtime.state import exact, forms, logic, text, values
 from autolax._runtime.state.context import here
 
 
@@ -39,7 +39,9 @@ def _when_run(action: Callable[[Any], None], value: Any, where: logic.Flag, *, o
         if active:
             action(text.on_host(form, outputs))
 
-    jax.debug.callback(callback, values.on_device(logic.both(logic.active_lanes(), where)), *arrays, ordered=ordered)
+    jax.debug.callback(
+        callback, values.on_device(logic.both(logic.active_lanes(), where)), *arrays, ordered=ordered
+    )
 
 
 def _joined(sep: Any, end: Any, *args: Any) -> str:

@@ -11,9 +11,9 @@ from typing import Any
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, text, values
 from autolax._runtime.control import branches, outer_state
 from autolax._runtime.items import containers
+from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, text, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import COMPARISONS, UNBOUND, StandIn
 
@@ -106,7 +106,9 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     if type(obj) is choices.Choice:
         return choices.resolve(set_attribute, obj, name, value)  # type: ignore[no-any-return]
     if type(obj) is values.Value:
-        raise ConversionError(f"`.{name}` of an array cannot be assigned here", "Make a new array, as with `reshape`.")
+        raise ConversionError(
+            f"`.{name}` of an array cannot be assigned here", "Make a new array, as with `reshape`."
+        )
     if type(obj) is types.ModuleType:
         outer_state.global_variable(vars(obj), name)
     aliases.will_change(obj)
@@ -172,7 +174,9 @@ def is_(a: Any, b: Any) -> Any:
     if a is b or not here.scope.root.has_stand_ins:
         return a is b
     if type(a) is choices.Choice and not isinstance(b, StandIn):
-        return logic.known(logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a)))
+        return logic.known(
+            logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
+        )
     if type(a) is choices.Choice or type(b) is choices.Choice:
         return choices.resolve(is_, a, b)
     a, b = values.boxed(a), values.boxed(b)
@@ -212,7 +216,12 @@ def not_in(item: Any, container: Any) -> Any:
     return logic.negate(in_(item, container))
 
 
-_BY_SYMBOL: dict[str, Callable[[Any, Any], Any]] = {"is": is_, "is not": is_not, "in": in_, "not in": not_in} | {
+_BY_SYMBOL: dict[str, Callable[[Any, Any], Any]] = {
+    "is": is_,
+    "is not": is_not,
+    "in": in_,
+    "not in": not_in,
+} | {
     symbol: functools.partial(ordered, COMPARISONS[name])
     for symbol, name in zip(("<", "<=", "==", "!=", ">", ">="), COMPARISONS, strict=True)
 }
@@ -247,7 +256,9 @@ def read(thunk: Any) -> Any:
     if value is not UNBOUND and type(value) is not choices.Choice:
         return value
     name = thunk.__code__.co_freevars[0]
-    error = UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
+    error = UnboundLocalError(
+        f"cannot access local variable '{name}' where it is not associated with a value"
+    )
     return bound_part(value, error)
 
 

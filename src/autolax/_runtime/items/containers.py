@@ -14,9 +14,20 @@ import jax.numpy as jnp
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, merge, runs, structure, values
 from autolax._runtime.control import branches, failures
 from autolax._runtime.items import indexing
+from autolax._runtime.state import (
+    aliases,
+    arithmetic,
+    choices,
+    exact,
+    logic,
+    markers,
+    merge,
+    runs,
+    structure,
+    values,
+)
 from autolax._runtime.state.context import Halt, Unroll, here
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Stretch
@@ -67,10 +78,18 @@ def _take_from_run(items: Any, index: int) -> Any:
             break
         start += run.count if isinstance(run, Stretch) else 1
     row = run.row(index - start)
-    is_mutable = row.shape and row.kind is values.Kind.NUMPY if type(row) is values.Value else not values.is_number(row)
+    is_mutable = (
+        row.shape and row.kind is values.Kind.NUMPY
+        if type(row) is values.Value
+        else not values.is_number(row)
+    )
     if type(items) is list and is_mutable and here.scope.journal is None:
         # A later change to the item must show in the list.
-        items[start : start + run.count] = [*run.sliced(slice(index - start)), row, *run.sliced(slice(index - start + 1, None))]
+        items[start : start + run.count] = [
+            *run.sliced(slice(index - start)),
+            row,
+            *run.sliced(slice(index - start + 1, None)),
+        ]
     else:
         _stands_for_items(row, [run])
     return row
@@ -108,7 +127,9 @@ def _slice(items: Any, key: slice) -> Any:
     for part in structure.segments(items):
         count = part.count if isinstance(part, Stretch) else 1
         first = max(0, -((forwards.start - start) // forwards.step))
-        inside = range(forwards.start + first * forwards.step, min(forwards.stop, start + count), forwards.step)
+        inside = range(
+            forwards.start + first * forwards.step, min(forwards.stop, start + count), forwards.step
+        )
         if inside and isinstance(part, Stretch):
             result += part.sliced(slice(inside.start - start, inside.stop - start, inside.step))  # type: ignore[attr-defined]
         elif inside:
@@ -119,13 +140,19 @@ def _slice(items: Any, key: slice) -> Any:
 
 def reversed_items(items: Sequence[Any]) -> list[Any]:
     flip = slice(None, None, -1)
-    return [x for part in structure.segments(items)[flip] for x in (part.sliced(flip) if type(part) is runs.Run else [part])]
+    return [
+        x
+        for part in structure.segments(items)[flip]
+        for x in (part.sliced(flip) if type(part) is runs.Run else [part])
+    ]
 
 
 def _while_growing(items: list[Any], key: Any) -> Any:
     """An item of a list that the enclosing staged loop appends to."""
     marker = markers.last_hidden(items)
-    places = [n for n, part in enumerate(items) if type(part) is markers.Hidden] if len(items) < 4096 else None
+    places = (
+        [n for n, part in enumerate(items) if type(part) is markers.Hidden] if len(items) < 4096 else None
+    )
     after = next(n for n, part in enumerate(reversed(items)) if part is marker)
     if type(key) is slice:
         if type(key.start) is not int or key.start >= 0 or key.step is not None or (key.stop or -1) >= 0:
@@ -196,7 +223,9 @@ def store(obj: Any, key: Any, value: Any) -> None:
     if isinstance(obj, dict) and is_late(key):
         return _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), lambda: _missing_key(key))  # type: ignore[no-any-return]
     if type(obj) is not list or type(key) is slice:
-        markers.spelled_out(obj)[key] = list(rt.sequences.iterate(value)) if type(key) is slice and type(obj) is list else value
+        markers.spelled_out(obj)[key] = (
+            list(rt.sequences.iterate(value)) if type(key) is slice and type(obj) is list else value
+        )
         return None
     if markers.is_growing(obj):
         raise markers.last_hidden(obj)._refusal("a list")
@@ -210,12 +239,18 @@ def store(obj: Any, key: Any, value: Any) -> None:
         range(len(obj))[index]
     else:
         _checked(obj, index)
-    if _is_scalar(value) and all(_is_scalar(p) or (type(p) is runs.Run and p.template == runs.PLAIN and p.columns[0].ndim == 1) for p in parts):
+    if _is_scalar(value) and all(
+        _is_scalar(p) or (type(p) is runs.Run and p.template == runs.PLAIN and p.columns[0].ndim == 1)
+        for p in parts
+    ):
         return _store_number(obj, index, value)
     if index.is_host:
         raise Unroll("it stores into a list at its index", index.data.axis)
     flags = [logic.truth(index % len(obj) == n) for n in range(len(obj))]
-    obj[:] = [merge.one_of([(f, value), (logic.negate(f), x)], "this item") for f, x in zip(flags, markers.spelled_out(obj), strict=True)]
+    obj[:] = [
+        merge.one_of([(f, value), (logic.negate(f), x)], "this item")
+        for f, x in zip(flags, markers.spelled_out(obj), strict=True)
+    ]
     return None
 
 
@@ -228,11 +263,16 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
     try:
         (column,) = runs.as_run(items).columns
     except runs.Unlike:
-        raise ConversionError("this list holds an int that does not fit in 32 bits", "Use `math.inf` for it.") from None
+        raise ConversionError(
+            "this list holds an int that does not fit in 32 bits", "Use `math.inf` for it."
+        ) from None
     if all(type(x) is not values.Value or x.is_host for x in (column, index, value)):
         raise Unroll("it fills a list with Python numbers")
     whole = values.Value(jnp.asarray(values.on_device(column)), values.Kind.NUMPY)
-    dtype = jnp.result_type(arithmetic.as_python(whole.data) if column.kind is values.Kind.PYTHON else whole.data, values.on_device(value))
+    dtype = jnp.result_type(
+        arithmetic.as_python(whole.data) if column.kind is values.Kind.PYTHON else whole.data,
+        values.on_device(value),
+    )
     whole = whole.astype(dtype)
     whole[index] = value
     kind = arithmetic.kind_of_result([column, value])
@@ -257,7 +297,9 @@ def _missing(key: Any) -> Any:
 def _missing_key(key: Any) -> None:
     """Whether the key is new is known only at run time, so this refusal is raised then."""
     problem = "a traced key is added to a dict"
-    failures.add([(True, ConversionError(problem, "Make the dict with all its keys first, or use an array."), None)])
+    failures.add(
+        [(True, ConversionError(problem, "Make the dict with all its keys first, or use an array."), None)]
+    )
     raise Halt
 
 
@@ -289,7 +331,9 @@ def look_up(mapping: Any, key: Any, missing: Callable[[], Any]) -> Any:
 def member(cls: type[enum.Enum], value: Any) -> Any:
     """`cls(value)`."""
     members = {member.value: member for member in cls}
-    return look_up(members, value, lambda: _raise(ValueError(text_of(value) + f" is not a valid {cls.__qualname__}")))
+    return look_up(
+        members, value, lambda: _raise(ValueError(text_of(value) + f" is not a valid {cls.__qualname__}"))
+    )
 
 
 def text_of(value: Any) -> Any:
@@ -313,7 +357,11 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
         return logic.truth((container == wanted).any())
     if type(container) in (range, rt.sequences.Range) and (is_late(wanted) or type(container) is not range):
         trip = (wanted - container.start) // container.step
-        tests = trip >= 0, trip < rt.sequences.indexed(container).length, container.start + trip * container.step == wanted  # type: ignore[union-attr]
+        tests = (
+            trip >= 0,
+            trip < rt.sequences.indexed(container).length,
+            container.start + trip * container.step == wanted,
+        )  # type: ignore[union-attr]
         return logic.all_of(map(logic.truth, tests))
     is_hashed = isinstance(container, (Mapping, set, frozenset))
     if isinstance(container, str) or (is_hashed and not is_late(wanted)):
@@ -337,7 +385,9 @@ def compare(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     is_test_of_equality = op in (operator.eq, operator.ne)
     if dataclasses.is_dataclass(a) and type(a) is type(b) and not isinstance(a, type):
         options = a.__dataclass_params__  # type: ignore[attr-defined]
-        if (options.eq if is_test_of_equality else options.order) and not rt.calls.special_method(a, "__eq__"):
+        if (options.eq if is_test_of_equality else options.order) and not rt.calls.special_method(
+            a, "__eq__"
+        ):
             a, b = _fields(a), _fields(b)
     if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]
@@ -350,7 +400,10 @@ def compare(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
             break
         same = _equal(x, y)
         if not is_test_of_equality and same is not True:
-            result = logic.either(result, logic.all_of([undecided, logic.negate(same), logic.truth(rt.access.ordered(op, x, y))]))
+            result = logic.either(
+                result,
+                logic.all_of([undecided, logic.negate(same), logic.truth(rt.access.ordered(op, x, y))]),
+            )
         undecided = logic.both(undecided, same)
     if is_test_of_equality:
         return undecided if op is operator.eq else logic.negate(undecided)
@@ -373,10 +426,18 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if not (adds_to_list and aliases.is_log(obj)):
         (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
     if adds_to_list and len(args) == 1:
-        return choices.resolve(_extend, obj, args[0]) if name == "extend" and choices.is_open(args[0]) else obj.append(*args) if name == "append" else _extend(obj, *args)
+        return (
+            choices.resolve(_extend, obj, args[0])
+            if name == "extend" and choices.is_open(args[0])
+            else obj.append(*args)
+            if name == "append"
+            else _extend(obj, *args)
+        )
     takes_key = isinstance(obj, (dict, set)) and args
     if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
-        return choices.resolve(lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1])
+        return choices.resolve(
+            lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1]
+        )
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
         return obj.insert(*args)
     if isinstance(obj, dict) and name == "get" and is_late(args[0]):
@@ -389,7 +450,9 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def _extend(items: list[Any], more: Any) -> None:
-    items.extend(more if markers.has_stretch(more) and not markers.is_growing(more) else rt.builtin_twins.list_(more))
+    items.extend(
+        more if markers.has_stretch(more) and not markers.is_growing(more) else rt.builtin_twins.list_(more)
+    )
 
 
 def _pop(items: list[Any], index: Any = -1) -> Any:
@@ -409,7 +472,12 @@ def _index(items: Any, wanted: Any, *bounds: int) -> Any:
         options += [] if flag is False else [(flag, n)]
         if (before := logic.either(before, flag)) is True:
             break
-    _fail_unless(before, ValueError(text_of(wanted) + " is not in list" if type(items) is list else "tuple.index(x): x not in tuple"))
+    _fail_unless(
+        before,
+        ValueError(
+            text_of(wanted) + " is not in list" if type(items) is list else "tuple.index(x): x not in tuple"
+        ),
+    )
     return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")
 
 

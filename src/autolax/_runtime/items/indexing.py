@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,16 +15,18 @@ from jax import lax
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, values
 from autolax._runtime.control import branches, failures
 from autolax._runtime.items import masks
+from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, values
 from autolax._runtime.state.context import Unroll, because, here
 
 
 class View:
     """Makes an array a window on `of`. `take` computes the window, and moves elements only."""
 
-    def __init__(self, of: values.Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None) -> None:
+    def __init__(
+        self, of: values.Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None
+    ) -> None:
         self.of, self.take, self.index = of, take, index
         self.keeps_order = False
         self.seen, self.scope = of.base.held, here.scope
@@ -53,7 +56,7 @@ def as_array(items: Any) -> Any:
     return rt.twins.call(np.asarray, items)
 
 
-def _parts(index: Any) -> tuple[Any, ...]:
+def _parts(index: Any, ndim: int) -> tuple[Any, ...]:
     def part(x: Any) -> Any:
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
@@ -61,11 +64,21 @@ def _parts(index: Any) -> tuple[Any, ...]:
             return as_array(x) if len(x) else np.zeros(0, int)
         return int(x) if isinstance(x, int) and type(x) is not bool else values.boxed(x)
 
-    return tuple(map(part, index if type(index) is tuple else (index,)))
+    parts = list(map(part, index if type(index) is tuple else (index,)))
+    # `a[i, :]` is `a[i]`, which has a faster form.
+    rest = list(itertools.dropwhile(_is_integer, parts))
+    if len(rest) < len(parts) and all(
+        p is ... or (type(p) is slice and p.start is p.stop is p.step is None) for p in rest
+    ):
+        axes_of(parts, ndim)
+        del parts[len(parts) - len(rest) :]
+    return tuple(parts)
 
 
 def _leaves(index: Sequence[Any]) -> list[Any]:
-    return [x for part in index for x in ((part.start, part.stop, part.step) if type(part) is slice else (part,))]
+    return [
+        x for part in index for x in ((part.start, part.stop, part.step) if type(part) is slice else (part,))
+    ]
 
 
 def _rebuild(index: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
@@ -97,7 +110,9 @@ def axes_of(index: Sequence[Any], ndim: int) -> list[int]:
     widths = [0 if p is None or p is ... or type(p) is bool else p.ndim if is_mask(p) else 1 for p in index]
     widths = [ndim - sum(widths) if p is ... else width for p, width in zip(index, widths, strict=True)]
     if sum(widths) > ndim:
-        raise IndexError(f"too many indices for array: array is {ndim}-dimensional, but {sum(widths)} were indexed")
+        raise IndexError(
+            f"too many indices for array: array is {ndim}-dimensional, but {sum(widths)} were indexed"
+        )
     return [sum(widths[:n]) for n in range(len(index))]
 
 
@@ -119,7 +134,11 @@ def _check_bounds(array: values.Value, index: Sequence[Any], strict: bool) -> bo
             proven = False
             continue
         proven &= bounds is not None and 0 <= bounds[0] and bounds[1] < size
-        if strict and not isinstance(data, jax.Array) and not (bounds and -size <= bounds[0] and bounds[1] < size):
+        if (
+            strict
+            and not isinstance(data, jax.Array)
+            and not (bounds and -size <= bounds[0] and bounds[1] < size)
+        ):
             arithmetic.compute(_in_range, _in_range, [part, size, axis])
     return proven
 
@@ -128,19 +147,35 @@ def _for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
     def leaf(x: Any, in_slice: bool) -> Any:
         if type(x) is not values.Value:
             return x
-        return operator.index(x) if in_slice else x.data if is_mask(x) and not _is_late(x) else values.on_device(x)
+        return (
+            operator.index(x)
+            if in_slice
+            else x.data
+            if is_mask(x) and not _is_late(x)
+            else values.on_device(x)
+        )
 
-    return tuple(slice(*(leaf(x, True) for x in _leaves([p]))) if type(p) is slice else leaf(p, False) for p in index)
+    return tuple(
+        slice(*(leaf(x, True) for x in _leaves([p]))) if type(p) is slice else leaf(p, False) for p in index
+    )
 
 
 def _corner(array: values.Value, index: Sequence[Any]) -> list[Any]:
     starts = [*_for_jax(index), *[0] * (array.ndim - len(index))]
-    return [types.convert(x, exact.int_dtype(), False) if hasattr(x, "dtype") else exact.int_dtype().type(x) for x in starts]
+    return [
+        types.convert(x, exact.int_dtype(), False) if hasattr(x, "dtype") else exact.int_dtype().type(x)
+        for x in starts
+    ]
 
 
 def _gather(array: values.Value, index: Sequence[Any], proven: bool) -> Any:
     data = jnp.asarray(values.on_device(array))
-    if proven and all(map(_is_integer, index)) and any(map(_is_late, index)) and all(type(n) is int for n in array.shape):
+    if (
+        proven
+        and all(map(_is_integer, index))
+        and any(map(_is_late, index))
+        and all(type(n) is int for n in array.shape)
+    ):
         sizes = (1,) * len(index) + array.shape[len(index) :]
         block = lax.dynamic_slice(data, _corner(array, index), sizes, allow_negative_indices=False)
         return lax.squeeze(block, range(len(index)))
@@ -148,7 +183,7 @@ def _gather(array: values.Value, index: Sequence[Any], proven: bool) -> Any:
 
 
 def read(array: values.Value, raw_index: Any) -> Any:
-    index = _parts(raw_index)
+    index = _parts(raw_index, array.ndim)
     if any(map(choices.is_open, _leaves(index))):
         return choices.resolve(lambda *leaves: read(array, _rebuild(index, leaves)), *_leaves(index))
     if not _is_basic(index):
@@ -170,7 +205,9 @@ def _read(array: values.Value, index: tuple[Any, ...]) -> Any:
     proven = _check_bounds(array, index, strict=array.kind is values.Kind.NUMPY and not on_host)
     if on_host:
         step = exact.step(lambda of, *rest: np.copy(of[_rebuild(index, rest)])[()], *data)
-        if type(data[0]) is np.ndarray and all(_is_integer(x) and exact.bounds_of(values.data_of(x)) for x in index):
+        if type(data[0]) is np.ndarray and all(
+            _is_integer(x) and exact.bounds_of(values.data_of(x)) for x in index
+        ):
             fixed = values.Value(step.args[0], array.kind)
             step.direct, step.cannot_fail = (lambda: _gather(fixed, index, proven)), proven
         return values.Value(step, array.kind)
@@ -181,13 +218,17 @@ def _read(array: values.Value, index: tuple[Any, ...]) -> Any:
 class _Window:
     """A slice of fixed length that starts at a traced position."""
 
-    def __init__(self, array: values.Value, axis: int, start: Any, length: int, rest: tuple[Any, ...]) -> None:
+    def __init__(
+        self, array: values.Value, axis: int, start: Any, length: int, rest: tuple[Any, ...]
+    ) -> None:
         self.array, self.axis, self.length, self.rest = array, axis, length, rest
         self.start, self.may_be_negative = start, check_window(start, length, array.shape[axis])
 
     def read(self) -> values.Value:
         data, start = jnp.asarray(values.on_device(self.array)), values.on_device(self.start)
-        block = lax.dynamic_slice_in_dim(data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative)
+        block = lax.dynamic_slice_in_dim(
+            data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative
+        )
         return values.Value(block, self.array.kind, values.origins_of(self.array, self.start))
 
     def updated(self, new: Any) -> Any:
@@ -195,7 +236,9 @@ class _Window:
 
     def holding(self, block: Any) -> Any:
         data, start = jnp.asarray(values.on_device(self.array)), values.on_device(self.start)
-        return lax.dynamic_update_slice_in_dim(data, block, start, self.axis, allow_negative_indices=self.may_be_negative)
+        return lax.dynamic_update_slice_in_dim(
+            data, block, start, self.axis, allow_negative_indices=self.may_be_negative
+        )
 
 
 def check_window(start: Any, length: int, size: int) -> bool:
@@ -224,7 +267,7 @@ def _must_hold(flag: Any) -> bool:
 
 def window_of(array: values.Value, raw_index: Any) -> _Window | None:
     has_slice = any(type(part) is slice for part in (raw_index if type(raw_index) is tuple else (raw_index,)))
-    return _window(array, _parts(raw_index)) if has_slice else None
+    return _window(array, _parts(raw_index, array.ndim)) if has_slice else None
 
 
 def _window(array: values.Value, index: tuple[Any, ...]) -> _Window | None:
@@ -232,10 +275,14 @@ def _window(array: values.Value, index: tuple[Any, ...]) -> _Window | None:
         late = [x for x in _leaves([part]) if _is_late(x)] if type(part) is slice else []
         if not late:
             continue
-        length = None if part.start is None or part.stop is None else arithmetic.difference(part.stop, part.start)
+        length = (
+            None if part.start is None or part.stop is None else arithmetic.difference(part.stop, part.start)
+        )
         step = 1 if part.step is None else part.step
         if length is not None and 0 < length <= array.shape[axis] and type(step) is int and step > 0:
-            return _Window(array, axis, part.start, length, (*index[:n], slice(None, None, step), *index[n + 1 :]))
+            return _Window(
+                array, axis, part.start, length, (*index[:n], slice(None, None, step), *index[n + 1 :])
+            )
         if all(x.is_host for x in late):
             raise Unroll("the length of a slice depends on its index", late[0].data.axis)
         raise ConversionError(
@@ -247,13 +294,17 @@ def _window(array: values.Value, index: tuple[Any, ...]) -> _Window | None:
 
 
 def write(array: values.Value, raw_index: Any, new: Any) -> None:
-    index, new = _parts(raw_index), values.boxed(new)
+    index, new = _parts(raw_index, array.ndim), values.boxed(new)
     if any(map(choices.is_open, (new, *_leaves(index)))):
-        return choices.resolve(lambda x, y, *leaves: write(x, _rebuild(index, leaves), y), array, new, *_leaves(index))  # type: ignore[no-any-return]
+        return choices.resolve(
+            lambda x, y, *leaves: write(x, _rebuild(index, leaves), y), array, new, *_leaves(index)
+        )  # type: ignore[no-any-return]
     if isinstance(new, (list, tuple, range)) or markers.has_stretch(new):
         new = as_array(new)
     if array.kind is values.Kind.PYTHON:
-        raise TypeError(f"'{arithmetic.python_type(array.dtype).__name__}' object does not support item assignment")
+        raise TypeError(
+            f"'{arithmetic.python_type(array.dtype).__name__}' object does not support item assignment"
+        )
     base, view = array.base, array.window
     aliases.will_change(base)
     data = [values.data_of(x) for x in (array, new, *_leaves(index))]
@@ -301,14 +352,18 @@ def _updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
         if len(index) == 1 and index[0] is ...:
             return _broadcast(item, old.shape)
         if proven and all(map(_is_integer, index)) and all(type(n) is int for n in array.shape):
-            block = _broadcast(item, old.shape[len(index) :]).reshape((1,) * len(index) + old.shape[len(index) :])
+            block = _broadcast(item, old.shape[len(index) :]).reshape(
+                (1,) * len(index) + old.shape[len(index) :]
+            )
             return lax.dynamic_update_slice(old, block, _corner(array, index), allow_negative_indices=False)
         return old.at[_for_jax(index)].set(item)
 
 
 def _broadcast(item: Any, shape: tuple[int, ...]) -> Any:
     extra = max(item.ndim - len(shape), 0)
-    return jnp.broadcast_to(item.reshape(item.shape[extra:]) if item.shape[:extra] == (1,) * extra else item, shape)
+    return jnp.broadcast_to(
+        item.reshape(item.shape[extra:]) if item.shape[:extra] == (1,) * extra else item, shape
+    )
 
 
 def as_stored(new: Any, dtype: Any) -> Any:
@@ -318,5 +373,3 @@ def as_stored(new: Any, dtype: Any) -> Any:
     if type(new) is not values.Value and not values.is_array(new):
         return jnp.asarray(np.array(new, dtype))
     return types.convert(values.on_device(new), dtype, False)
-
-

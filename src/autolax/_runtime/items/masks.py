@@ -74,6 +74,10 @@ def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
     if type(new) is not Masked and len(getattr(new, "shape", ())) > (0 if others else trailing):
         raise _refusal(mask)
     everywhere = values.Value(old, array.kind)
-    rt.indexing.write(everywhere, (*index[:at], *[slice(None)] * mask.ndim, *index[at + 1 :]), _aligned(new, mask) if type(new) is Masked else new)
+    rt.indexing.write(
+        everywhere,
+        (*index[:at], *[slice(None)] * mask.ndim, *index[at + 1 :]),
+        _aligned(new, mask) if type(new) is Masked else new,
+    )
     chosen = jnp.asarray(values.on_device(mask)).reshape(mask.shape + (1,) * trailing)
     return jnp.where(chosen, everywhere.data, old)

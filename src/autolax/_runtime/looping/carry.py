@@ -16,14 +16,14 @@ import numpy as np
 
 from autolax._errors import ConversionError, user_frames
 from autolax._lower import types
-from autolax._runtime.looping import counters, growth, sequences
-from autolax._runtime.state import exact, forms, logic, markers, merge, sources, structure, values
 from autolax._runtime.control import jumps, staging
+from autolax._runtime.looping import counters, growth, sequences
+from autolax._runtime.looping.loop_statement import Loop, Peel
+from autolax._runtime.looping.sequences import Indexed
+from autolax._runtime.state import exact, forms, logic, markers, merge, sources, structure, values
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.forms import Form, Keep, Leaf, Node
 from autolax._runtime.state.journal import Journal
-from autolax._runtime.looping.loop_statement import Loop, Peel
-from autolax._runtime.looping.sequences import Indexed
 from autolax._runtime.state.values import Kind, Value
 
 MAX_TRACES = 48
@@ -47,7 +47,9 @@ class Carry:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length = None if source is None else source.length
         self.journal = Journal(loop, source)
-        self.is_exact = go is True and not loop.is_endless if source is None else sequences.is_on_host(self.length)
+        self.is_exact = (
+            go is True and not loop.is_endless if source is None else sequences.is_on_host(self.length)
+        )
         """Whether the host knows the trips, so that Python numbers can stay exact."""
         if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
             self.is_exact = False
@@ -56,7 +58,9 @@ class Carry:
         self.mask = logic.active_lanes()
         deciders = [flag for flag in (go, self.length, self.mask) if type(flag) is Value]
         self.origins = values.origins_of(go, self.length)
-        self.go_type = types.join([values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host])
+        self.go_type = types.join(
+            [values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host]
+        )
         self.paths = [staging.Path()]
         self.may_jump = self.ends_on_device = self.stops_on_failure = False
         self._again = False
@@ -91,12 +95,19 @@ class Carry:
         for snapshot in self.journal.snapshots.values() if hint else ():
             column = hint.get(snapshot.name) if snapshot.shape is structure.CELL else None
             old = values.boxed(snapshot.parts[0]) if column else None
-            if column and (values.is_number(old) or type(old) is Value) and np.shape(values.type_of(values.data_of(old))) == column.type.shape:
+            if (
+                column
+                and (values.is_number(old) or type(old) is Value)
+                and np.shape(values.type_of(values.data_of(old))) == column.type.shape
+            ):
                 leaf = Leaf(forms.Output(0), column.type, column.value.kind)
                 if column.is_store and type(old) is Value and old.window is None:
                     path.changed[id(old)], path.contents[id(old)] = old, leaf
                 elif self.loop.variables.cells.get(snapshot.name) is snapshot.obj and not column.is_store:
-                    path.changed[id(snapshot.obj)], path.contents[id(snapshot.obj)] = snapshot.obj, holding(leaf)
+                    path.changed[id(snapshot.obj)], path.contents[id(snapshot.obj)] = (
+                        snapshot.obj,
+                        holding(leaf),
+                    )
         return [path] if path.changed else []
 
     def _iterate(self) -> tuple[merge.Merger, staging.Path]:
@@ -115,7 +126,11 @@ class Carry:
             self._examine(path, merger)
             self.paths.append(self._for_the_next_trip(path))
             entering, merger = merger, self._merge()
-            if merger.signature != entering.signature or self._again or not self.counters.confirm(merger.columns):
+            if (
+                merger.signature != entering.signature
+                or self._again
+                or not self.counters.confirm(merger.columns)
+            ):
                 continue
             if self.is_exact and self.length is None:
                 self._count_trips(path)
@@ -138,10 +153,12 @@ class Carry:
 
     @property
     def _lists_can_grow(self) -> bool:
-        return self.go is True and type(self.length) is int or (self.is_exact and self.length is None)
+        return (self.go is True and type(self.length) is int) or (self.is_exact and self.length is None)
 
     def trip_type(self) -> Any:
-        return types.with_varying(values.type_of(0), types.varying(self.go_type) if not self.is_scan else frozenset())
+        return types.with_varying(
+            values.type_of(0), types.varying(self.go_type) if not self.is_scan else frozenset()
+        )
 
     @property
     def is_scan(self) -> bool:
@@ -152,7 +169,9 @@ class Carry:
         scope = self.scope
         inner = scope.inner(self.journal, is_on_host=self.is_exact, visits=(self._key, collections.Counter()))
         if self.is_exact:
-            inner.axis = self.axis = exact.Axis(inner.depth, values.data_of(self.length), values.data_of(scope.guard))
+            inner.axis = self.axis = exact.Axis(
+                inner.depth, values.data_of(self.length), values.data_of(scope.guard)
+            )
             inner.loop_journal = self.journal
         more: list[logic.Flag] = []
 
@@ -176,7 +195,11 @@ class Carry:
             self._again |= changed
             return more.pop() if more else self.source is not None, added
 
-        inputs = [self.go_type, self.trip_type(), *(column.type for column in merger.columns if not column.on_host)]
+        inputs = [
+            self.go_type,
+            self.trip_type(),
+            *(column.type for column in merger.columns if not column.on_host),
+        ]
         try:
             return staging.trace(body, inner, self.loop.variables, inputs, extra)
         finally:
@@ -205,7 +228,13 @@ class Carry:
             raise _unknown_length(self.lists.names())
         deciders = [*flags, more, *(source_of(flag) for flag, _, _ in path.failures)]
         self.go_type = types.join([self.go_type, *map(path.type_of, deciders)], bool, False)
-        self.origins = self.origins.union(*(f.origins for f in forms.walk(path.extra) + forms.walk(path.result) if type(f) is Leaf and f.type.dtype == bool))
+        self.origins = self.origins.union(
+            *(
+                f.origins
+                for f in forms.walk(path.extra) + forms.walk(path.result)
+                if type(f) is Leaf and f.type.dtype == bool
+            )
+        )
         known = {id(identity) for earlier in self.paths for identity, _ in earlier.spoiled}
         old = {peer for peers in entering.peers.values() for peer in peers if peer.born < self.journal.start}
         self._again |= any(id(identity) not in known and identity in old for identity, _ in path.spoiled)
@@ -214,7 +243,9 @@ class Carry:
     def _is_watched(self, path: staging.Path) -> bool:
         """Whether a handler or the caller sees the state at a failure, so that no later trip may run."""
         root = self.scope.root
-        return bool(root.catching) or any(o.is_old(obj) for o in root.observers for obj in path.changed.values())
+        return bool(root.catching) or any(
+            o.is_old(obj) for o in root.observers for obj in path.changed.values()
+        )
 
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True
@@ -227,7 +258,9 @@ class Carry:
         return replace(
             path,
             changed={key: obj for key, obj in path.changed.items() if key not in unread},
-            contents={key: narrowed.get(key, form) for key, form in path.contents.items() if key not in unread},
+            contents={
+                key: narrowed.get(key, form) for key, form in path.contents.items() if key not in unread
+            },
         )
 
     def _count_trips(self, path: staging.Path) -> None:

@@ -49,7 +49,9 @@ class Counters:
                 self._steps[key] = arithmetic.difference(last, first) if is_plain else None
             step = self._steps[key]
             if step is None:
-                self._entering[key] = axis.carry(values.data_of(first), exact.samples_of(values.data_of(last)))
+                self._entering[key] = axis.carry(
+                    values.data_of(first), exact.samples_of(values.data_of(last))
+                )
                 found[column] = self._entering[key].entering
             else:
                 self._entering[key] = counter = index * step + first
@@ -73,12 +75,21 @@ class Counters:
         """A host column after the loop, and whether that is final or the host has yet to run the loop."""
         last = column.leaves[-1]
         for following, first, step in self._closed:
-            if following is last.source and (len(column.leaves) == 1 or _key(first) == _key(column.leaves[0].source)):
+            if following is last.source and (
+                len(column.leaves) == 1 or _key(first) == _key(column.leaves[0].source)
+            ):
                 return values.data_of(length * step + first), True
         line = arithmetic.linear(as_value(last))
-        if len(column.leaves) == 1 and line and last.kind is values.Kind.PYTHON and line.terms.keys() <= {Same(axis.trip)}:
+        if (
+            len(column.leaves) == 1
+            and line
+            and last.kind is values.Kind.PYTHON
+            and line.terms.keys() <= {Same(axis.trip)}
+        ):
             return line.constant + sum(line.terms.values()) * (length - 1), True
-        carried = axis.carry(column.leaves[0].source if len(column.leaves) > 1 else 0, exact.samples_of(last.source))
+        carried = axis.carry(
+            column.leaves[0].source if len(column.leaves) > 1 else 0, exact.samples_of(last.source)
+        )
         carried.following = last.source
         return carried.entering, False
 

@@ -13,10 +13,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from autolax import _runtime as rt
-from autolax._runtime.items import access, containers
-from autolax._runtime.state import arithmetic, choices, logic, markers, merge, runs, values
 from autolax._runtime.control import branches, jumps
+from autolax._runtime.items import access, containers
 from autolax._runtime.looping import loops, sequences
+from autolax._runtime.state import arithmetic, choices, logic, markers, merge, runs, values
 from autolax._runtime.state.context import here
 
 Producer = Callable[[Any, Callable[[Any], None]], Any]
@@ -43,7 +43,11 @@ def collect(consumer: str, producer: Producer, items: Any, /, *args: Any, **kwar
         return _extreme(operator.lt if consumer == "min" else operator.gt, producer, items, *args, **kwargs)
     elements: list[Any] = []
     producer(items, elements.append)
-    return elements if consumer == "list" and not args and not kwargs else rt.calls.call(_BUILTINS[consumer])(elements, *args, **kwargs)
+    return (
+        elements
+        if consumer == "list" and not args and not kwargs
+        else rt.calls.call(_BUILTINS[consumer])(elements, *args, **kwargs)
+    )
 
 
 _BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, sum, min, max)}
@@ -91,10 +95,16 @@ def total(items: Any, /, start: Any = 0) -> Any:
 
 def _better(op: Any, new: Any, best: Any) -> Any:
     """`new if op(new, best) else best`."""
-    if all(values.is_number(x) or (type(x) is values.Value and x.is_host and not x.shape) for x in (new, best)):
+    if all(
+        values.is_number(x) or (type(x) is values.Value and x.is_host and not x.shape) for x in (new, best)
+    ):
         return arithmetic.compute(min if op is operator.lt else max, min, [best, new])
     flag = logic.truth(access.ordered(op, new, best))
-    return (new if flag else best) if type(flag) is bool else merge.one_of([(flag, new), (logic.negate(flag), best)], "this value")
+    return (
+        (new if flag else best)
+        if type(flag) is bool
+        else merge.one_of([(flag, new), (logic.negate(flag), best)], "this value")
+    )
 
 
 def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, default: Any = _NOTHING) -> Any:
@@ -103,18 +113,26 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
     def consider(item: Any) -> None:
         nonlocal best
         new = item if key is None else (rt.calls.call(key)(item), item)
-        best = choices.resolve(lambda old: better(new, old), best) if _may_be_nothing(best) else better(new, best)
+        best = (
+            choices.resolve(lambda old: better(new, old), best)
+            if _may_be_nothing(best)
+            else better(new, best)
+        )
 
     def better(new: Any, old: Any) -> Any:
         if old is _NOTHING:
             return new
         if key is None:
             return _better(op, new, old)
-        return branches.either_way(logic.truth(access.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old])
+        return branches.either_way(
+            logic.truth(access.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old]
+        )
 
     def finish(found: Any) -> Any:
         if found is _NOTHING:
-            return (min if op is operator.lt else max)([], **({} if default is _NOTHING else {"default": default}))
+            return (min if op is operator.lt else max)(
+                [], **({} if default is _NOTHING else {"default": default})
+            )
         return found if key is None else found[1]
 
     producer(items, consider)
@@ -144,7 +162,9 @@ def _until(items: Any, stop_at: bool) -> Any:
         flag = logic.truth(item)
         return branches.if_(flag if stop_at else logic.negate(flag), lambda: jumps.return_(stop_at))
 
-    return jumps.result(branches.then(loops.for_(items, test, shared=True), lambda: jumps.return_(not stop_at)))
+    return jumps.result(
+        branches.then(loops.for_(items, test, shared=True), lambda: jumps.return_(not stop_at))
+    )
 
 
 def any_(items: Any) -> Any:
@@ -186,5 +206,12 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]
         return len(found) - 1 - found if reverse else found
 
-    order = arithmetic.compute(positions, positions, [values.Value(jnp.asarray(values.on_device(c)), c.kind, c.origins) for c in columns], values.Kind.PYTHON)
-    return collect("list", lambda ns, emit: each(ns, lambda n: emit(containers.item(elements, n))), runs.of_array(order))
+    order = arithmetic.compute(
+        positions,
+        positions,
+        [values.Value(jnp.asarray(values.on_device(c)), c.kind, c.origins) for c in columns],
+        values.Kind.PYTHON,
+    )
+    return collect(
+        "list", lambda ns, emit: each(ns, lambda n: emit(containers.item(elements, n))), runs.of_array(order)
+    )

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from autolax._runtime.items import access
+from autolax._runtime.looping.loop_statement import Peel
 from autolax._runtime.state import aliases, arithmetic, forms, markers, merge, runs, structure, values
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.journal import Journal, Snapshot
-from autolax._runtime.looping.loop_statement import Peel
 
 
 class Growth:
@@ -47,7 +47,9 @@ class Growth:
             self.at_front = not self.at_front
         added = added_to(before, now, self.at_front)
         if added is None:
-            raise Unroll(f"it changes `{self.snapshot.name}` by more than adding the same number of items on each trip")
+            raise Unroll(
+                f"it changes `{self.snapshot.name}` by more than adding the same number of items on each trip"
+            )
         added = structure.spread(added)
         if self.depth:
             self.window.cell_contents = self.last_items()
@@ -111,7 +113,11 @@ class _Identities(forms.Freezer):
 
     def box(self, obj: Any) -> Any:
         obj = super().box(obj)
-        is_mutable = bool(obj.shape) if type(obj) is values.Value else getattr(structure.shape_of(obj), "mutable", False)
+        is_mutable = (
+            bool(obj.shape)
+            if type(obj) is values.Value
+            else getattr(structure.shape_of(obj), "mutable", False)
+        )
         if is_mutable and not self.is_old(obj):
             self.found.add(aliases.identity_of(obj))
         return obj
@@ -162,7 +168,7 @@ class Lists:
             here.scope.root.fixed_lists.add(key)
         elif growth is not self.growing.get(key):
             raise signal
-        elif growth.at_front or not markers.is_growing(signal.items) and signal.depth > len(signal.items):
+        elif growth.at_front or (not markers.is_growing(signal.items) and signal.depth > len(signal.items)):
             raise Peel if can_peel and not growth.at_front else Unroll("it reads a list that it is building")
         else:
             growth.depth = signal.depth
@@ -176,7 +182,9 @@ class Lists:
 
     def check_aliases(self, entering: merge.Merger, leaving: merge.Merger) -> None:
         for growth in self.growing.values():
-            if any(aliases.identity_of(entering.copies[n][0]).changed for n in self._were_added(leaving, growth)):
+            if any(
+                aliases.identity_of(entering.copies[n][0]).changed for n in self._were_added(leaving, growth)
+            ):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
     def extend(self, columns: list[values.Value], trips: int, final: merge.Merger) -> None:

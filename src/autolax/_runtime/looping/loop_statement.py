@@ -8,10 +8,10 @@ from typing import Any
 
 from autolax._errors import ConversionError
 from autolax._runtime.control import branches, jumps
-from autolax._runtime.state import logic
-from autolax._runtime.looping import sequences
-from autolax._runtime.state.context import Signal
 from autolax._runtime.control.jumps import Exit, Variables, Way
+from autolax._runtime.looping import sequences
+from autolax._runtime.state import logic
+from autolax._runtime.state.context import Signal
 from autolax._runtime.state.stand_in import DEAD
 
 

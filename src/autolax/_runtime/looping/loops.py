@@ -10,15 +10,15 @@ from typing import Any
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.state import aliases, choices, exact, logic, markers, structure, values
 from autolax._runtime.control import branches, jumps
-from autolax._runtime.looping import sequences, staged_loop
 from autolax._runtime.control.branches import Block
-from autolax._runtime.state.context import Unroll, here, note
-from autolax._runtime.state.journal import Journal
 from autolax._runtime.control.jumps import Exit, Variables, Way
+from autolax._runtime.looping import sequences, staged_loop
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
+from autolax._runtime.state import aliases, choices, exact, logic, markers, structure, values
+from autolax._runtime.state.context import Unroll, here, note
+from autolax._runtime.state.journal import Journal
 
 MAX_UNROLLED = 100_000
 """The most trips that a loop may run in Python while it adds to the traced program."""
@@ -48,8 +48,16 @@ def for_(
     iterable, options = sequences.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
     if choices.is_open(iterable):
-        return choices.resolve(lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables)
-    loop = Loop(body, variables, frozenset(out), getattr(iterable, "options", options) if type(iterable) is sequences.Rows else options, orelse is not None)
+        return choices.resolve(
+            lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables
+        )
+    loop = Loop(
+        body,
+        variables,
+        frozenset(out),
+        getattr(iterable, "options", options) if type(iterable) is sequences.Rows else options,
+        orelse is not None,
+    )
     loop.key = current_site() if shared else structure.Same(body.__code__)
     return _finish(_run_for(loop, _without_progress_bar(iterable)), orelse, variables)
 
@@ -79,7 +87,9 @@ def _run_for(loop: Loop, iterable: Any) -> Exit:
         return _unrolled(loop, iterable, "it runs over a Python iterable")
     is_static = source.length is None or type(source.length) is int
     if is_static and not _is_worth_staging(loop, source):
-        return _unrolled(loop, iterable, "it is short" if source.worth_staging else "it runs over unlike things")
+        return _unrolled(
+            loop, iterable, "it is short" if source.worth_staging else "it runs over unlike things"
+        )
     if not is_static:
         exit = _with_unknown_length(loop, source)
     else:
@@ -108,7 +118,9 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
         return bool(loop.options.stage) and source.length != 0
     if source.length is None or loop.options.unroll:
         return True
-    is_short = source.length <= sequences.SHORT and source.length * here.scope.root.unrolled_trips <= _SHORT_NEST
+    is_short = (
+        source.length <= sequences.SHORT and source.length * here.scope.root.unrolled_trips <= _SHORT_NEST
+    )
     return source.worth_staging and not is_short and source.length > 1
 
 
@@ -132,7 +144,9 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
             raise
         reason, loop.refusal = error._problem, error
     if loop.options.stage:
-        raise ConversionError(f"this loop cannot be staged: {reason}", "Remove `stage=True` to run it in Python.")
+        raise ConversionError(
+            f"this loop cannot be staged: {reason}", "Remove `stage=True` to run it in Python."
+        )
     del (root.notes or [])[notes:]
     root.unrolled[key] = reason
     return None, reason
@@ -172,7 +186,9 @@ class _Budget:
             self.trips += 1
             message = f"autolax is unrolling this loop, which will be slow to compile, because {self.reason}"
             warnings.warn_explicit(message, UserWarning, site.filename, site.line, registry=_WARNED)
-        is_endless = self.loop.is_endless and self.guarded > (_MAX_PEELED if self.loop.refusal else MAX_GUARDED)
+        is_endless = self.loop.is_endless and self.guarded > (
+            _MAX_PEELED if self.loop.refusal else MAX_GUARDED
+        )
         if self.trips > MAX_UNROLLED or self.guarded > MAX_GUARDED or is_endless:
             raise self.too_long()
 
@@ -193,7 +209,9 @@ def _unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length:
     loop.is_endless = length is None or length > MAX_GUARDED
     iterator = sequences.iterate(iterable)
     outer_trips = root.unrolled_trips
-    root.unrolled_trips *= max(len(iterable), 1) if type(iterable) in (range, values.Value) and length == 0 else 1
+    root.unrolled_trips *= (
+        max(len(iterable), 1) if type(iterable) in (range, values.Value) and length == 0 else 1
+    )
     try:
         while jumps.running(exit) is not False:
             item = next(iterator, _END) if exit is None else _advance_in_doubt(iterator, exit)
@@ -214,14 +232,19 @@ def _advance_in_doubt(iterator: Iterator[Any], exit: Exit) -> Any:
     inner = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
     for obj in inner:
         aliases.identity_of(obj).refusal = None
-    outer, scope.journal = (scope.journal, scope.condition, scope.root.prints), Journal(*(o for o in journal.seen.values() if isinstance(o, structure.GENERATORS)))
+    outer, scope.journal = (
+        (scope.journal, scope.condition, scope.root.prints),
+        Journal(*(o for o in journal.seen.values() if isinstance(o, structure.GENERATORS))),
+    )
     try:
         item = next(iterator, _END)
     except Exception as error:
         raise _cannot_advance() from error
     finally:
         scope.journal = outer[0]
-    is_plain = not any(type(obj).__name__ == "generator" or rt.calls.special_method(obj, "__next__") for obj in inner)
+    is_plain = not any(
+        type(obj).__name__ == "generator" or rt.calls.special_method(obj, "__next__") for obj in inner
+    )
     if not is_plain and (journal.changed() or scope.root.prints != outer[2]):
         raise _cannot_advance()
     for obj in inner:
@@ -237,7 +260,11 @@ def _cannot_advance() -> ConversionError:
 
 
 def while_(
-    test: Block, body: Block, orelse: Block | None = None, carry: Collection[str] = (), out: Collection[str] = ()
+    test: Block,
+    body: Block,
+    orelse: Block | None = None,
+    carry: Collection[str] = (),
+    out: Collection[str] = (),
 ) -> Exit:
     if not here.scope.root.staging:
         while test():
@@ -263,7 +290,9 @@ def _run_while(loop: Loop, more: logic.Flag) -> Exit:
         stage = functools.partial(loop.after, exit, functools.partial(staged_loop.stage, loop, None, more))
         if more is not True:
             return stage()
-        if loop.options.stage is not False and (exit is not None or trips == 0 and Journal(loop).reaches_arrays):
+        if loop.options.stage is not False and (
+            exit is not None or (trips == 0 and Journal(loop).reaches_arrays)
+        ):
             staged, why = _attempt(loop, stage, min(budget.guarded, 3))
             if why is None:
                 return staged

@@ -13,9 +13,9 @@ import jax
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
+from autolax._runtime.control import branches
 from autolax._runtime.items import access
 from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, values
-from autolax._runtime.control import branches
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts
@@ -117,7 +117,11 @@ class Range(StandIn, Composite):
             return len(range(0, span, self.step))
         span = self.stop if type(self.start) is int and self.start == 0 else self.stop - self.start
         count = span if type(self.step) is int and self.step == 1 else -(-span // self.step)
-        return jax.core.max_dim(count, 0) if jax.export.is_symbolic_dim(count) else rt.builtin_twins.max_(count, 0)
+        return (
+            jax.core.max_dim(count, 0)
+            if jax.export.is_symbolic_dim(count)
+            else rt.builtin_twins.max_(count, 0)
+        )
 
     def _refusal(self, use: str) -> BaseException:
         return _unknown_length(self.start, self.stop, self.step)
@@ -184,7 +188,10 @@ def _affine(start: Any, step: Any, trip: Any) -> Any:
 
 
 def _are_alike(items: Any) -> bool:
-    return all(type(x) is values.Value or type(x) is tuple or values.is_number(x) or values.is_array(x) for x in items)
+    return all(
+        type(x) is values.Value or type(x) is tuple or values.is_number(x) or values.is_array(x)
+        for x in items
+    )
 
 
 def iterate(iterable: Any) -> Iterator[Any]:
@@ -258,7 +265,9 @@ def _shortest(lengths: list[Any]) -> Any:
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     found = _sources(iterables) if len(set(map(id, iterables))) == len(iterables) else None
-    if found is None or (strict and len({s.length if type(s.length) is int else id(s) for s in found[0]}) > 1):
+    if found is None or (
+        strict and len({s.length if type(s.length) is int else id(s) for s in found[0]}) > 1
+    ):
         return zip(*map(iterate, iterables), strict=strict)
     sources, options = found
     reach = tuple(part for source in sources for part in source.reach)
@@ -270,7 +279,9 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
     found = _sources([iterable])
     if found is None:
         counter = (start + n for n in itertools.count()) if isinstance(start, StandIn) else None
-        return zip(counter, iterate(iterable), strict=False) if counter else enumerate(iterate(iterable), start)
+        return (
+            zip(counter, iterate(iterable), strict=False) if counter else enumerate(iterate(iterable), start)
+        )
     (source,), options = found
     return Rows(replace(source, item=lambda trip: (_affine(start, 1, trip), source.item(trip))), options)
 
@@ -308,7 +319,9 @@ def pairwise(iterable: Any) -> Any:
     if found is None or type(found[0][0].length) is not int:
         return itertools.pairwise(iterate(iterable))
     (source,), options = found
-    pairs = replace(source, length=max(source.length - 1, 0), item=lambda t: (source.item(t), source.item(t + 1)))
+    pairs = replace(
+        source, length=max(source.length - 1, 0), item=lambda t: (source.item(t), source.item(t + 1))
+    )
     return Rows(pairs, options)
 
 
@@ -320,7 +333,9 @@ def product(*iterables: Any, repeat: int = 1) -> Any:
     strides = list(itertools.accumulate([s.length for s in reversed(sources)], operator.mul, initial=1))
 
     def item(trip: Any) -> Any:
-        return tuple(s.item(trip // stride % s.length) for s, stride in zip(sources, strides[-2::-1], strict=True))
+        return tuple(
+            s.item(trip // stride % s.length) for s, stride in zip(sources, strides[-2::-1], strict=True)
+        )
 
     return Rows(Indexed(strides[-1], item, tuple(part for s in sources for part in s.reach)), found[1])
 

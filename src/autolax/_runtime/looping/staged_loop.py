@@ -13,13 +13,13 @@ from jax.extend.core import jaxpr_as_fun
 
 from autolax._errors import current_site
 from autolax._lower import counted_loop, types, while_loop
-from autolax._runtime.state import exact, forms, logic, merge, sources, values
 from autolax._runtime.control import jumps, staging
 from autolax._runtime.looping.carry import Carry, source_of
-from autolax._runtime.state.context import because, here, note
-from autolax._runtime.state.forms import Keep
 from autolax._runtime.looping.loop_statement import Loop
 from autolax._runtime.looping.sequences import Indexed
+from autolax._runtime.state import exact, forms, logic, merge, sources, values
+from autolax._runtime.state.context import because, here, note
+from autolax._runtime.state.forms import Keep
 from autolax._runtime.state.sources import Column
 from autolax._runtime.state.values import Kind, Value
 
@@ -56,14 +56,22 @@ class _Lowering:
         carry, sure = self.carry, self.carry.runs_at_least_once
         entry = staging.Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
         on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
-        self.final = merge.Merger([entry, self.path], carry.journal, chosen_by=carry.chosen_by, keep_on_host=on_host)
+        self.final = merge.Merger(
+            [entry, self.path], carry.journal, chosen_by=carry.chosen_by, keep_on_host=on_host
+        )
         self.final.solved = None if solved is None else iter(solved)
         self.final.merge_changes()
         self.final.keep_on_host = False
         exit = self.path.result
-        if carry.length is None and type(exit) is forms.Either and source_of(self.path.extra.parts[0]) is True:  # type: ignore[union-attr]
+        if (
+            carry.length is None
+            and type(exit) is forms.Either
+            and source_of(self.path.extra.parts[0]) is True
+        ):  # type: ignore[union-attr]
             # Only a jump ends it.
-            exit = replace(exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]])
+            exit = replace(
+                exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]]
+            )
         exit = exit if carry.loop.has_else else _without_breaks(exit)
         self.exit = self.final.merge_paths([entry.result, exit], "the result")
         count = len(self.final.columns)
@@ -84,7 +92,9 @@ class _Lowering:
         options = getattr(path.result, "options", None) or [(Keep(True), path.result)]
         running = _any([fetch(flag) for flag, jump in options if type(jump) is Keep and jump.obj is None])
         more = True if self.carry.length is not None else fetch(path.extra.parts[0])  # type: ignore[union-attr]
-        healthy = jnp.logical_not(_any([fetch(flag) for flag, _, _ in path.failures])) if path.failures else True
+        healthy = (
+            jnp.logical_not(_any([fetch(flag) for flag, _, _ in path.failures])) if path.failures else True
+        )
         following = [column.on_path(n, outputs) for column, n in self.state]
         rows = [jnp.asarray(sources.fetch(row, outputs)) for row in self.rows if not sources.is_host(row)]
         return _all([running, more, healthy]), healthy, following, rows
@@ -94,7 +104,9 @@ class _Lowering:
         state_types = [column.type for column, _ in self.state]
         try:
             # Tracing it here asks for every table, and the host must know them all before it runs.
-            traced, shapes = jax.make_jaxpr(self._trip, return_shape=True)(carry.go_type, carry.trip_type(), state_types)
+            traced, shapes = jax.make_jaxpr(self._trip, return_shape=True)(
+                carry.go_type, carry.trip_type(), state_types
+            )
         finally:
             if axis is not None:
                 axis.forget_tracers()
@@ -118,7 +130,10 @@ class _Lowering:
         self.final.fill(state[n] for n in self.position.values())
         rows = iter(device_rows), iter(host_rows)
         origins = carry.origins.union(*(getattr(f, "origins", ()) for f in forms.walk(self.path.extra)))
-        columns = [Value(next(rows[sources.is_host(row)]), kind, origins) for row, kind in zip(self.rows, self.kinds, strict=True)]
+        columns = [
+            Value(next(rows[sources.is_host(row)]), kind, origins)
+            for row, kind in zip(self.rows, self.kinds, strict=True)
+        ]
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={carry.loop.options.max_steps}")
@@ -129,7 +144,9 @@ class _Lowering:
         rows = [(row, True) for row in self.rows if sources.is_host(row)]
         if carry.axis is None:
             return {}, [exact.repeated(row, carry.length) for row, _ in rows]
-        found = {c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.columns if c.on_host}
+        found = {
+            c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.columns if c.on_host
+        }
         pending = [column for column, (_, is_final) in found.items() if not is_final]
         results = carry.axis.finish([(found[column][0], False) for column in pending] + rows)
         known = {column: value for column, (value, _) in found.items()}
@@ -156,13 +173,25 @@ class _Lowering:
 
     def _until_it_ends(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, logic.Flag]:
         carry, options = self.carry, self.carry.loop.options
-        length = None if type(carry.length) is int and not exact.fits(carry.length) else values.on_device(carry.length)
+        length = (
+            None
+            if type(carry.length) is int and not exact.fits(carry.length)
+            else values.on_device(carry.length)
+        )
         go = values.on_device(logic.both(carry.mask, carry.go))
-        is_plain = not (carry.may_jump or self.path.failures or options.max_steps or types.varying(carry.go_type))
+        is_plain = not (
+            carry.may_jump or self.path.failures or options.max_steps or types.varying(carry.go_type)
+        )
         if length is not None and is_plain:
             length = length if go is True else jnp.where(go, length, 0)
             optimize = here.scope.root.optimize
-            return counted_loop.fori_loop(lambda *a: trip(*a)[2], length, state, checkpoints=options.checkpoints, optimize=optimize), "fori_loop", False
+            return (
+                counted_loop.fori_loop(
+                    lambda *a: trip(*a)[2], length, state, checkpoints=options.checkpoints, optimize=optimize
+                ),
+                "fori_loop",
+                False,
+            )
         counts = length is not None or carry.source is not None or options.max_steps is not None
 
         def body(go: Any, state: Arrays) -> tuple[Any, Arrays]:
@@ -179,7 +208,12 @@ class _Lowering:
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
         run: Any = while_loop.while_loop
-        if here.scope.root.optimize and type(carry.length) is int and length is not None and not options.max_steps:
+        if (
+            here.scope.root.optimize
+            and type(carry.length) is int
+            and length is not None
+            and not options.max_steps
+        ):
             run = functools.partial(counted_loop.search_loop, length=carry.length)
         state = run(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
         return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
@@ -215,7 +249,11 @@ def _key(column: Column, last: int, ignore_entry: bool) -> Hashable:
         return source if type(source) is forms.Output else forms.static_key(source)
 
     cases = [c for c in column.cases if c.path == last or (c.path == 0 and not ignore_entry)]
-    return column.type, column.otherwise, tuple((c.path == 0, *map(of, c.guards), of(c.source)) for c in cases)
+    return (
+        column.type,
+        column.otherwise,
+        tuple((c.path == 0, *map(of, c.guards), of(c.source)) for c in cases),
+    )
 
 
 def _all(flags: Sequence[Any]) -> Any:

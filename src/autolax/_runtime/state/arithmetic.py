@@ -90,7 +90,9 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op in _TESTS and (decided := _decided(op, args)) is not None:
         return decided
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
-    result = compute(op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind)
+    result = compute(
+        op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind
+    )
     if type(result) is values.Value and not result.shape:
         result.linear = _combine(op, args)
     return result
@@ -121,7 +123,9 @@ def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
         data = [as_python(x, int) if getattr(x, "dtype", None) == bool else x for x in data]
     if op is operator.pow and type(data[1]) is int and data[1] < 0:
         data = [data[0] * 1.0, data[1]]
-    if any(type(x) is int and not exact.fits(x) for x in data) and any(_is_integer(x) for x in data if type(x) is not int):
+    if any(type(x) is int and not exact.fits(x) for x in data) and any(
+        _is_integer(x) for x in data if type(x) is not int
+    ):
         raise ConversionError(
             "a traced integer meets a Python int that does not fit in its width",
             "Use smaller numbers, or turn on `jax_enable_x64`.",
@@ -159,12 +163,14 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY:
         as_array = rt.indexing.as_array
         return operate(op, *(as_array(x) if isinstance(x, (list, tuple)) else x for x in args))
-    if op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args) or (
+    if (op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args)) or (
         array.is_host and any(hasattr(type(x), "__float__") and type(x) is not values.Value for x in args)
     ):
         return values.fresh(op(*(x._concrete("a Python int") if x is array else x for x in args)))
     if any(hasattr(x, "__jax_array__") and type(x) is not values.Value for x in args):
-        return compute(op, op, [x if type(x) is values.Value else jnp.asarray(x.__jax_array__()) for x in args])
+        return compute(
+            op, op, [x if type(x) is values.Value else jnp.asarray(x.__jax_array__()) for x in args]
+        )
     return NotImplemented
 
 
@@ -181,7 +187,9 @@ def _in_place(op: Callable[..., Any], target: values.Value, other: Any) -> Any:
     if order.index(python_type(have.dtype)) > order.index(python_type(want.dtype)):
         raise TypeError(f"Cannot cast ufunc output from dtype('{have.dtype}') to dtype('{want.dtype}')")
     if have.shape != want.shape:
-        raise ValueError(f"non-broadcastable output operand with shape {want.shape} doesn't match {have.shape}")
+        raise ValueError(
+            f"non-broadcastable output operand with shape {want.shape} doesn't match {have.shape}"
+        )
     rt.indexing.write(target, ..., result)
     return target
 
@@ -209,9 +217,15 @@ def _combine(op: Callable[..., Any], args: Sequence[Any]) -> Linear | None:
         return None
     if op is operator.mul:
         a, b = (b, a) if b.terms else (a, b)
-        return None if b.terms else Linear({k: v * b.constant for k, v in a.terms.items()}, a.constant * b.constant)
+        return (
+            None
+            if b.terms
+            else Linear({k: v * b.constant for k, v in a.terms.items()}, a.constant * b.constant)
+        )
     terms = {k: op(a.terms.get(k, 0), b.terms.get(k, 0)) for k in a.terms | b.terms}
-    return Linear({k: v for k, v in terms.items() if v}, op(a.constant, b.constant)) if len(terms) < 8 else None
+    return (
+        Linear({k: v for k, v in terms.items() if v}, op(a.constant, b.constant)) if len(terms) < 8 else None
+    )
 
 
 def difference(a: Any, b: Any) -> int | None:

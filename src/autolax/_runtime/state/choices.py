@@ -25,7 +25,9 @@ class Choice(StandIn, Composite):
 
     __slots__ = ("narrowed", "options", "refusal")
 
-    def __init__(self, options: Sequence[tuple[rt.logic.Flag, Any]], refusal: tuple[str, Site | None] | None) -> None:
+    def __init__(
+        self, options: Sequence[tuple[rt.logic.Flag, Any]], refusal: tuple[str, Site | None] | None
+    ) -> None:
         self.options, self.refusal = options, refusal
         self.narrowed: dict[int, Any] = {}
 

@@ -15,9 +15,9 @@ from jax.extend.core import get_opaque_trace_state
 from autolax._errors import Site, current_site
 
 if TYPE_CHECKING:
+    from autolax._runtime.control.failures import Failure
     from autolax._runtime.state.aliases import Identity
     from autolax._runtime.state.exact import Axis
-    from autolax._runtime.control.failures import Failure
     from autolax._runtime.state.journal import Journal
     from autolax._runtime.state.values import Value
 
@@ -91,7 +91,9 @@ class Root:
     arguments: Journal | None = None
 
     def outlives_the_call(self, obj: object) -> bool:
-        return any(journal is not None and journal.is_old(obj) for journal in (self.outer_state, self.arguments))
+        return any(
+            journal is not None and journal.is_old(obj) for journal in (self.outer_state, self.arguments)
+        )
 
 
 @dataclass(eq=False)
@@ -187,4 +189,6 @@ def because(origins: frozenset[str]) -> str:
     """Why a value that came from these arguments is traced."""
     if not origins:
         return "it is computed by JAX"
-    return f"it depends on the argument{'s' * (len(origins) > 1)} " + ", ".join(f"`{o}`" for o in sorted(origins))
+    return f"it depends on the argument{'s' * (len(origins) > 1)} " + ", ".join(
+        f"`{o}`" for o in sorted(origins)
+    )

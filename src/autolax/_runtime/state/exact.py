@@ -100,7 +100,11 @@ def step(function: Callable[..., Any], *args: Any, guarded: bool = True) -> Exac
         except Exception:
             samples.append(_FAILED)
     bounds = _bounds(function, args)
-    guard = None if bounds and all(_always_set(arg) for arg in args) or not guarded else values.data_of(here.scope.guard)
+    guard = (
+        None
+        if (bounds and all(_always_set(arg) for arg in args)) or not guarded
+        else values.data_of(here.scope.guard)
+    )
     result = Exact(axes_of(*args, guard), samples)
     result.function, result.args, result.guard, result.bounds = function, args, guard, bounds
     result.cannot_fail = bounds is not None
@@ -148,7 +152,18 @@ _ON_DEVICE: dict[Any, Callable[..., Any]] = {
     either: operator.or_, int: operator.pos, bool: lambda x: x != 0,
 }  # fmt: skip
 _ON_BOOLS = (operator.not_, both, either, operator.and_, operator.or_, operator.xor)
-_TESTS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne, operator.not_, both, either, bool)
+_TESTS = (
+    operator.lt,
+    operator.le,
+    operator.gt,
+    operator.ge,
+    operator.eq,
+    operator.ne,
+    operator.not_,
+    both,
+    either,
+    bool,
+)
 _AT_CORNERS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, min, max, int)
 
 
@@ -240,7 +255,10 @@ class Axis:
         for value, every_trip in wanted:
             if every_trip and isinstance(self.length, Exact):
                 raise Unroll("it holds a loop that fills a list of varying length", self.length.axis)
-            samples = [np.array([s] * self.length) if every_trip and s is not _FAILED else s for s in samples_of(value)]
+            samples = [
+                np.array([s] * self.length) if every_trip and s is not _FAILED else s
+                for s in samples_of(value)
+            ]
             self.results[Exact(outer, samples)] = value, every_trip
         _outermost_first(outer)[-1].steps.append(self)
         return list(self.results)
@@ -299,11 +317,15 @@ class _Program:
 
         steps = [s for s in axis.steps if s in self.needed or isinstance(s, Axis)]
         carried = [c for c in axis.carried if c.entering in self.needed]
-        tabled = [(v, self.rows[v], [a.trip for a in _outermost_first(v.axes)]) for v in self.rows if v.axis is axis]
+        tabled = [
+            (v, self.rows[v], [a.trip for a in _outermost_first(v.axes)]) for v in self.rows if v.axis is axis
+        ]
         length = get(axis.length) if axis.guard is None or get(axis.guard) else 0
         cost = 1 + sum(1 + math.prod(s.shape) // 1000 for s in steps if isinstance(s, Exact))
         self._spend(cost * max(length or 0, 0))
-        columns: list[tuple[Any, list[Any] | None]] = [(value, [] if every else None) for value, every in wanted]
+        columns: list[tuple[Any, list[Any] | None]] = [
+            (value, [] if every else None) for value, every in wanted
+        ]
         env.update((c.entering, get(c.first)) for c in carried)
         for trip in itertools.count() if length is None else range(length):
             env[axis.trip] = trip
@@ -346,7 +368,10 @@ class _Program:
         table = np.zeros(size, value.table.type.dtype)
         if rows:
             try:
-                entries = np.array(list(rows.values()), float if table.dtype.kind == "f" and type(value.example) is float else None)
+                entries = np.array(
+                    list(rows.values()),
+                    float if table.dtype.kind == "f" and type(value.example) is float else None,
+                )
                 with np.errstate(over="ignore"):
                     table[tuple(where.T)] = entries.astype(table.dtype, casting="same_kind")
                 fitted = table.dtype.kind not in "biu" or np.array_equal(table[tuple(where.T)], entries)

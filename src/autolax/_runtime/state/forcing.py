@@ -10,7 +10,6 @@ from typing import Any
 import jax.numpy as jnp
 
 from autolax import _runtime as rt
-from autolax import _runtime as rt
 from autolax._runtime.state import aliases, choices, markers, structure, values
 from autolax._runtime.state.stand_in import StandIn
 
@@ -28,7 +27,9 @@ class Forcer:
     `leaf` says what a boxed array becomes. Plain objects are entered only if `into_objects` is set.
     """
 
-    def __init__(self, leaf: Callable[[values.Value], Any] = values.on_device, *, into_objects: bool = False) -> None:
+    def __init__(
+        self, leaf: Callable[[values.Value], Any] = values.on_device, *, into_objects: bool = False
+    ) -> None:
         self.leaf, self.into_objects = leaf, into_objects
         self.done: dict[int, tuple[Any, Any]] = {}
         self.boxes: list[values.Value] = []
@@ -49,7 +50,11 @@ class Forcer:
             self.boxes.append(box)
             return self.leaf(box) if box is obj or box.stored else obj
         if choices.may_be_unbound(obj):
-            return self(rt.access.bound_part(obj, NameError("cannot access a free variable that is not associated with a value")))
+            return self(
+                rt.access.bound_part(
+                    obj, NameError("cannot access a free variable that is not associated with a value")
+                )
+            )
         if choices.is_open(obj):
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
@@ -75,7 +80,9 @@ class Forcer:
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
         if shape is structure.FUNCTION or shape is structure.METHOD:
             return False
-        return self.into_objects or not isinstance(shape, structure.Instance) or structure.is_pytree(type(obj))
+        return (
+            self.into_objects or not isinstance(shape, structure.Instance) or structure.is_pytree(type(obj))
+        )
 
     def items(self, obj: Any) -> Any:
         return markers.spelled_out(obj[:] if markers.has_stretch(obj) else obj)
@@ -122,8 +129,8 @@ def broadcast(options: Any) -> Any:
     def widened(x: Any) -> Any:
         if not (values.is_number(x) or (type(x) is values.Value and not x.shape)):
             return x
-        return values.Value(jnp.broadcast_to(values.on_device(x), *shapes), values.Kind.JAX, values.origins_of(x))
+        return values.Value(
+            jnp.broadcast_to(values.on_device(x), *shapes), values.Kind.JAX, values.origins_of(x)
+        )
 
     return [(flag, widened(x)) for flag, x in options]
-
-

@@ -109,7 +109,9 @@ class Freezer:
         data = value.data
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
-        return Leaf(self.source(data), values.type_of(data), value.kind, value.origins, identity, value.stored, linear)
+        return Leaf(
+            self.source(data), values.type_of(data), value.kind, value.origins, identity, value.stored, linear
+        )
 
     def __call__(self, obj: Any) -> Form:
         if type(obj) in structure.ATOMS or obj is DEAD or obj is UNBOUND:
@@ -205,7 +207,11 @@ def walk(form: Form) -> list[Form]:
 def describe(form: Form) -> str:
     """The value in a few words, for messages."""
     if type(form) is Leaf:
-        return f"an array {values.describe_type(form.type)}" if form.type.shape else f"a {form.type.dtype} number"
+        return (
+            f"an array {values.describe_type(form.type)}"
+            if form.type.shape
+            else f"a {form.type.dtype} number"
+        )
     if type(form) is Either:
         return " or ".join(describe(option) for _, option in form.options)
     if type(form) is Node:
@@ -234,4 +240,8 @@ def _describe_object(cls: type, shape: Shape, layout: Any, size: int) -> str:
 
 def summary(value: Any) -> str:
     """The type of a value, for `explain`."""
-    return values.describe_type(value.held) if type(value) is values.Value else describe(Freezer(lambda _: True)(value))
+    return (
+        values.describe_type(value.held)
+        if type(value) is values.Value
+        else describe(Freezer(lambda _: True)(value))
+    )

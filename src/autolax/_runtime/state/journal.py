@@ -70,7 +70,9 @@ class Journal:
                 continue
             seen[id(obj)] = obj
             if cls is types.FunctionType and obj.__closure__ and not structure.is_importable(obj):
-                pending += [(c, None, n) for n, c in zip(obj.__code__.co_freevars, obj.__closure__, strict=True)]
+                pending += [
+                    (c, None, n) for n, c in zip(obj.__code__.co_freevars, obj.__closure__, strict=True)
+                ]
                 pending += [(obj.__defaults__, holder, key), (obj.__kwdefaults__, holder, key)]
                 continue
             shape = structure.CLASS if structure.is_users_class(obj) else structure.shape_of(obj)
@@ -84,7 +86,11 @@ class Journal:
             if isinstance(shape, structure.Instance):
                 pending.append((cls, None, cls.__name__))
             elif shape is structure.CLASS:
-                pending += [(part, None, obj.__name__) for part in (*obj.__bases__, *vars(obj).values()) if _may_hold_state(part)]
+                pending += [
+                    (part, None, obj.__name__)
+                    for part in (*obj.__bases__, *vars(obj).values())
+                    if _may_hold_state(part)
+                ]
             if not ATOMS.issuperset(map(type, parts)):
                 pending += [(part, snapshot, i) for i, part in enumerate(parts)]
 

@@ -132,7 +132,11 @@ def spelled_out(items: Any) -> Any:
         raise last_hidden(items)._refusal("a list")
     if not has_stretch(items):
         return items
-    whole = [row for part in structure.segments(items) for row in (part.rows() if type(part) is rt.runs.Run else [part])]
+    whole = [
+        row
+        for part in structure.segments(items)
+        for row in (part.rows() if type(part) is rt.runs.Run else [part])
+    ]
     if type(items) is tuple:
         return tuple(whole)
     items[:] = whole

@@ -18,7 +18,18 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
 from autolax._lower import types
-from autolax._runtime.state import aliases, choices, exact, forms, logic, markers, runs, sources, structure, values
+from autolax._runtime.state import (
+    aliases,
+    choices,
+    exact,
+    forms,
+    logic,
+    markers,
+    runs,
+    sources,
+    structure,
+    values,
+)
 from autolax._runtime.state.forms import Either, Form, Keep, Leaf, Node
 from autolax._runtime.state.journal import Journal, Snapshot
 from autolax._runtime.state.sources import Case, Column
@@ -84,7 +95,11 @@ class Merger:
                 self._merge_stored(objects[key])
 
     def _merge_stored(self, array: values.Value) -> None:
-        entries = [Entry(p, (), self._leaf(p, Keep(array))) for p, path in enumerate(self.paths) if path.covers(array)]
+        entries = [
+            Entry(p, (), self._leaf(p, Keep(array)))
+            for p, path in enumerate(self.paths)
+            if path.covers(array)
+        ]
         merged = self._array(entries, self.journal.name_of(array))
         for column in self.columns[-1:]:
             column.is_store |= column.value is merged
@@ -94,7 +109,9 @@ class Merger:
     def _merge_contents(self, snapshot: Snapshot) -> None:
         obj, shape = snapshot.obj, snapshot.shape
         entries = self._options(
-            Entry(p, (), self._open(p, Keep(obj), shape)) for p, path in enumerate(self.paths) if path.covers(obj)
+            Entry(p, (), self._open(p, Keep(obj), shape))
+            for p, path in enumerate(self.paths)
+            if path.covers(obj)
         )
         if isinstance(shape, structure.Instance) or shape is structure.CLASS:
             entries = _with_all_attributes(entries)
@@ -208,7 +225,9 @@ class Merger:
                 dtype = sources.common_type(leaves)[0].dtype
                 wide = [sources.loses_value(leaf, dtype) for leaf in leaves]
                 huge = [type(leaf.source) is int and not exact.fits(leaf.source) for leaf in leaves]
-                return [leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)]
+                return [
+                    leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)
+                ]
         elif family[0] == "object" and len(kept) == len(bucket) and not self.as_one:
             has_identity = not issubclass(family[1], (tuple, slice, structure.Composite))
             grows = any(entry.guards for entry in bucket) and len(set(map(id, kept))) > _MAX_DISTINCT
@@ -224,7 +243,9 @@ class Merger:
         if family[:2] == ("array", ()):
             return self._array(group, name)
         # Names that are aliases on every path are aliases afterwards.
-        key = tuple((e.path, *map(id, e.guards), id(e.form.obj if type(e.form) is Keep else e.form)) for e in group)
+        key = tuple(
+            (e.path, *map(id, e.guards), id(e.form.obj if type(e.form) is Keep else e.form)) for e in group
+        )
         if key in self._done:
             self.signature.append(("alias", self._done[key][1]))
             return self._done[key][0]
@@ -272,7 +293,10 @@ class Merger:
         self.signature.append((first.cls, first.layout))
         as_one, self.as_one = self.as_one, False
         parts = [
-            self.merge([entry.holding(entry.form.parts[i]) for entry in nodes], name + first.shape.label(first.layout, i))
+            self.merge(
+                [entry.holding(entry.form.parts[i]) for entry in nodes],
+                name + first.shape.label(first.layout, i),
+            )
             for i in range(len(first.parts))
         ]
         self.as_one = as_one
@@ -299,7 +323,9 @@ class Merger:
         return Leaf(data, values.type_of(data), obj.kind, obj.origins, None, obj.stored, obj.linear)
 
     def _stay_on_host(self, group: Sequence[Entry], leaves: Sequence[Leaf]) -> bool:
-        flags = [guard for entry in group for guard in entry.guards] + (self.chosen_by if self.conditions else [])
+        flags = [guard for entry in group for guard in entry.guards] + (
+            self.chosen_by if self.conditions else []
+        )
         inputs = [*(leaf.source for leaf in leaves), *map(values.data_of, flags)]
         if self.conditions is None and any(entry.guards for entry in group):
             return False
@@ -319,8 +345,12 @@ class Merger:
         if on_host and self.solved is not None:
             merged.held = next(self.solved)
             return merged.held if values.is_number(merged.held) else merged
-        is_small = not of.shape and all(map(sources.is_outside, (x for c in cases for x in (*c.guards, c.source))))
-        if self.conditions is None or not (on_host or is_small or len(cases) == 1 and sources.is_outside(cases[0].source)):
+        is_small = not of.shape and all(
+            map(sources.is_outside, (x for c in cases for x in (*c.guards, c.source)))
+        )
+        if self.conditions is None or not (
+            on_host or is_small or (len(cases) == 1 and sources.is_outside(cases[0].source))
+        ):
             return self._pending(column)
         if len(cases) == 1:
             merged.held, merged.linear = cases[0].source, leaves[0].linear
@@ -343,12 +373,16 @@ class Merger:
             elif column.on_host:
                 result = exact.step(exact.select, flag, case.source, result)
             else:
-                chosen, other = (types.cast(values.transferable(x), column.type) for x in (case.source, result))
+                chosen, other = (
+                    types.cast(values.transferable(x), column.type) for x in (case.source, result)
+                )
                 result = types.cast(jax.numpy.where(values.transferable(flag), chosen, other), column.type)
         return result
 
     def _pending(self, column: Column) -> values.Value:
-        column.cases = [case._replace(guards=tuple(map(values.data_of, case.guards))) for case in column.cases]
+        column.cases = [
+            case._replace(guards=tuple(map(values.data_of, case.guards))) for case in column.cases
+        ]
         self.columns.append(column)
         if self.conditions is not None and len(self.conditions) == 2 and column.type.dtype == bool:
             sure = {c.source: c.path for c in column.cases if type(c.source) is bool and not c.guards}
@@ -382,7 +416,9 @@ class Merger:
             )
         earlier = [e.form for e in entries if type(e.form) is Either and len(e.form.options) == len(groups)]
         choice = choices.Choice([], earlier[0].refusal if earlier else (conflict, current_site()))
-        lonely = any({e.path for e in g} == {0} and getattr(g[0].form, "obj", None) is not UNBOUND for g in groups)
+        lonely = any(
+            {e.path for e in g} == {0} and getattr(g[0].form, "obj", None) is not UNBOUND for g in groups
+        )
         self.conflicts.append((sum(self._family(g[0])[0] != "static" for g in groups), conflict, lonely))  # type: ignore[index]
         self.signature.append(len(groups))
         merged = [self._one(group, name) for group in groups]

@@ -127,7 +127,9 @@ class Unlike(Exception):
     """These items cannot be stacked."""
 
 
-def packed(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> tuple[Template, list[Any]]:
+def packed(
+    items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False
+) -> tuple[Template, list[Any]]:
     """Items and runs of one structure as a template, and for each column its pieces in order.
 
     A piece is (value, whether it already has the leading axis). What `is_old` accepts keeps its identity.
@@ -181,12 +183,16 @@ def joined(pieces: Sequence[tuple[Any, bool]]) -> values.Value:
         return parts[0]  # type: ignore[no-any-return]
 
     def on_host(*data: Any) -> Any:
-        return np.concatenate([x if has_rows else np.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)])
+        return np.concatenate(
+            [x if has_rows else np.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
+        )
 
     def on_device(*data: Any) -> Any:
         if not any(has_rows for _, has_rows in pieces):
             return jnp.stack(data)
-        return jnp.concatenate([x if has_rows else jnp.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)])
+        return jnp.concatenate(
+            [x if has_rows else jnp.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
+        )
 
     kind = arithmetic.kind_of_result(parts)
     if any(type(part) is int and not exact.fits(part) for part in parts):
@@ -211,7 +217,10 @@ def as_array(items: Any) -> Any:
         if type(item) not in (list, tuple):
             raise Unlike
         parts = structure.segments(item)
-        blocks = [stacked(p.template.item(p.columns.__getitem__)) if type(p) is Run else stacked(p)[:, None] for p in parts]
+        blocks = [
+            stacked(p.template.item(p.columns.__getitem__)) if type(p) is Run else stacked(p)[:, None]
+            for p in parts
+        ]
         return arithmetic.compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
 
     return stacked(run.template.item(run.columns.__getitem__))
@@ -223,7 +232,9 @@ def as_array(items: Any) -> Any:
 def _run_in(form: Any) -> Node | None:
     if type(form) is Keep and type(form.obj) is Run:
         run = form.obj
-        return Node(structure.COMPOSITE, Run, run.take_apart()[0], [Keep(values.boxed(c)) for c in run.columns])
+        return Node(
+            structure.COMPOSITE, Run, run.take_apart()[0], [Keep(values.boxed(c)) for c in run.columns]
+        )
     return form if type(form) is Node and form.cls is Run else None
 
 
@@ -239,7 +250,10 @@ def aligned(lists: Sequence[tuple[Any, Callable[[Form], Leaf]]]) -> list[Node]:
     whole = PLAIN, length_of(lists[0][0])
     columns = [_column_of_numbers(form, leaf, whole) for form, leaf in lists]
     if None not in columns:
-        return [replace(f, layout=1, parts=[Node(structure.COMPOSITE, Run, whole, [c])]) for (f, _), c in zip(lists, columns, strict=True)]  # type: ignore[list-item]
+        return [
+            replace(f, layout=1, parts=[Node(structure.COMPOSITE, Run, whole, [c])])
+            for (f, _), c in zip(lists, columns, strict=True)
+        ]  # type: ignore[list-item]
     return [replace(form, layout=whole[1], parts=_spelled_out(form, leaf)) for form, leaf in lists]
 
 
@@ -252,7 +266,9 @@ def _column_of_numbers(form: Node, leaf: Callable[[Form], Leaf], whole: Hashable
 
 
 def _spelled_out(form: Node, leaf: Callable[[Form], Leaf]) -> list[Form]:
-    return [row for part in form.parts for row in (_rows_of(_run_in(part), leaf) if _run_in(part) else [part])]
+    return [
+        row for part in form.parts for row in (_rows_of(_run_in(part), leaf) if _run_in(part) else [part])
+    ]
 
 
 def _is_scalar(form: Any) -> bool:
@@ -265,6 +281,10 @@ def _rows_of(run: Any, leaf: Callable[[Form], Leaf]) -> list[Form]:
     def row(form: Any, index: int) -> Any:
         if type(form) is Leaf:
             return sources.row(leaf(run.parts[form.source.index]), index)
-        return Node(form.shape, form.cls, form.layout, [row(p, index) for p in form.parts]) if type(form) is Node else form
+        return (
+            Node(form.shape, form.cls, form.layout, [row(p, index) for p in form.parts])
+            if type(form) is Node
+            else form
+        )
 
     return [row(run.layout[0].form, index) for index in range(run.layout[1])]

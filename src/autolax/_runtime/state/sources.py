@@ -108,11 +108,18 @@ def loses_value(leaf: Leaf, dtype: Any) -> bool:
 
 def stacked(leaves: Sequence[Leaf]) -> Leaf:
     of, kind = common_type(leaves)
-    of = of.update(shape=(len(leaves), *of.shape), sharding=of.sharding.update(spec=jax.P(None, *of.sharding.spec)))
+    of = of.update(
+        shape=(len(leaves), *of.shape), sharding=of.sharding.update(spec=jax.P(None, *of.sharding.spec))
+    )
     origins = frozenset().union(*(leaf.origins for leaf in leaves))
-    if all(values.is_number(leaf.source) for leaf in leaves) and len({type(leaf.source) for leaf in leaves}) == 1:
+    if (
+        all(values.is_number(leaf.source) for leaf in leaves)
+        and len({type(leaf.source) for leaf in leaves}) == 1
+    ):
         return Leaf(np.array([leaf.source for leaf in leaves]), of, kind)
-    return Leaf(Derived(lambda *rows: jnp.stack(rows), tuple(leaf.source for leaf in leaves)), of, kind, origins)
+    return Leaf(
+        Derived(lambda *rows: jnp.stack(rows), tuple(leaf.source for leaf in leaves)), of, kind, origins
+    )
 
 
 def row(column: Leaf, index: int) -> Leaf:

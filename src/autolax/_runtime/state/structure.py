@@ -427,7 +427,11 @@ def _shape_of_class(cls: type) -> Shape | None:
     for base, items in ((list, LIST), (dict, DICT), (set, SET)):
         if issubclass(cls, base):
             return _Subclass(items, cls)
-    in_python = all(c.__flags__ & _HEAP_TYPE and not c.__flags__ & _IMMUTABLE_TYPE for c in cls.__mro__[:-1] if c.__module__ != "typing")
+    in_python = all(
+        c.__flags__ & _HEAP_TYPE and not c.__flags__ & _IMMUTABLE_TYPE
+        for c in cls.__mro__[:-1]
+        if c.__module__ != "typing"
+    )
     is_users = owner_of(cls.__module__) is Owner.USER and not is_standard(cls.__module__)
     if is_pytree(cls):
         return Instance(cls) if in_python and cls.__module__.partition(".")[0] != "jax" else PYTREE
@@ -436,7 +440,13 @@ def _shape_of_class(cls: type) -> Shape | None:
     return None
 
 
-_BAGS = (types.SimpleNamespace, argparse.Namespace, collections.ChainMap, collections.UserDict, collections.UserList)
+_BAGS = (
+    types.SimpleNamespace,
+    argparse.Namespace,
+    collections.ChainMap,
+    collections.UserDict,
+    collections.UserList,
+)
 
 
 def is_pytree(cls: type) -> bool:

@@ -57,7 +57,19 @@ class Text(StandIn, Composite):
         return "<text with traced values>"
 
 
-_GIVES_TEXT = {"upper", "lower", "strip", "lstrip", "rstrip", "ljust", "rjust", "center", "zfill", "replace", "title"}
+_GIVES_TEXT = {
+    "upper",
+    "lower",
+    "strip",
+    "lstrip",
+    "rstrip",
+    "ljust",
+    "rjust",
+    "center",
+    "zfill",
+    "replace",
+    "title",
+}
 
 
 def frozen(value: Any) -> forms.Form:
@@ -101,7 +113,11 @@ def _to_bytes(number: Any) -> Any:
 
 def _from_bytes(words: Any) -> Any:
     kind = _SCALARS[words[0]]
-    return kind(np.array(words[1:], np.uint32).view(np.float64 if issubclass(kind, (float, np.floating)) else np.int64)[0])
+    return kind(
+        np.array(words[1:], np.uint32).view(
+            np.float64 if issubclass(kind, (float, np.floating)) else np.int64
+        )[0]
+    )
 
 
 class OnHost(forms.Thawer):
@@ -114,7 +130,9 @@ class OnHost(forms.Thawer):
         parts = super().parts(form)
         if form.cls not in (list, tuple):
             return parts
-        return [row for part in parts for row in (part.rows() if isinstance(part, structure.Stretch) else [part])]  # type: ignore[attr-defined]
+        return [
+            row for part in parts for row in (part.rows() if isinstance(part, structure.Stretch) else [part])
+        ]  # type: ignore[attr-defined]
 
 
 def on_host(form: forms.Form, outputs: Any) -> Any:
@@ -122,10 +140,16 @@ def on_host(form: forms.Form, outputs: Any) -> Any:
 
     def leaf(leaf: forms.Leaf) -> Any:
         data = outputs[leaf.source.index] if type(leaf.source) is forms.Output else leaf.source
-        if leaf.kind is values.Kind.JAX or isinstance(data, jnp.ndarray) and values.is_abstract(data):
+        if leaf.kind is values.Kind.JAX or (isinstance(data, jnp.ndarray) and values.is_abstract(data)):
             return data if isinstance(data, jnp.ndarray) else jnp.asarray(data)
         data = np.asarray(data)[()]
-        return data if leaf.kind is values.Kind.NUMPY else np.array(data.tolist(), object) if data.shape else data.item()
+        return (
+            data
+            if leaf.kind is values.Kind.NUMPY
+            else np.array(data.tolist(), object)
+            if data.shape
+            else data.item()
+        )
 
     with outside():
         return OnHost(leaf)(form)

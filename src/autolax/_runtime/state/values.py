@@ -92,7 +92,9 @@ class Value(StandIn):
         if isinstance(self.data, rt.exact.Exact):
             return Unroll(f"its index is needed as {use}", self.data.axis)
         fix = _FIXES.get(use, "Keep it an array and use `jax.numpy` on it, or pass it in as a Python value.")
-        return ConversionError(f"a traced value is used as {use}", f"It is traced because {because(self.origins)}. {fix}")
+        return ConversionError(
+            f"a traced value is used as {use}", f"It is traced because {because(self.origins)}. {fix}"
+        )
 
     def _concrete(self, use: str) -> Any:
         data = self.data
@@ -164,7 +166,9 @@ def is_number(x: object) -> bool:
 
 
 def is_array(x: object) -> bool:
-    return isinstance(x, jax.Array) or (type(x) is np.ndarray and x.dtype.kind not in "OSUMmT" and not x.dtype.names)
+    return isinstance(x, jax.Array) or (
+        type(x) is np.ndarray and x.dtype.kind not in "OSUMmT" and not x.dtype.names
+    )
 
 
 def kind_of(x: Any) -> Kind:
