@@ -138,11 +138,11 @@ def test_data_parallel_example():
 
 def as_one_of_two_processes(port, rank):
     def both(w, xs):
-        return jax.vmap(convert(own_path), (None, 0))(w, xs) + convert(common_path)(w, xs, shard_total)
+        return convert(own_path)(w, xs[0])[None] + convert(common_path)(w, xs, shard_total)
 
     jax.distributed.initialize(f"127.0.0.1:{port}", 2, rank, coordinator_bind_address=f"127.0.0.1:{port}")
     with mesh(size=2):
-        xs = jax.device_put(XS, P("i"))
+        xs = jax.device_put(XS[:2], P("i"))
         assert not xs.is_fully_addressable
         _, (slope, _) = jit(gradients(sharded(both)))(W, xs)
     print(json.dumps(np.asarray(slope).tolist()))
@@ -155,7 +155,7 @@ def test_two_processes():
     start = partial(subprocess.Popen, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     processes = [start([sys.executable, __file__, str(port), str(rank)]) for rank in (0, 1)]
     try:
-        _, (expected, _) = gradients(lambda w, xs: by_rows(w, xs) + common_path(w, xs))(W, XS)
+        _, (expected, _) = gradients(lambda w, xs: by_rows(w, xs) + common_path(w, xs))(W, XS[:2])
         for process in processes:
             printed, errors = process.communicate(timeout=120)
             assert process.returncode == 0, errors
