@@ -1,0 +1,1 @@
+"""What became of each statement of a function, for given arguments."""

@@ -1,0 +1,66 @@
+"""Put the runtime's notes beside the source of the functions that they came from."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator
+
+from autolax._errors import Site
+from autolax._explain.records import Listing, Note
+from autolax._runtime.state import context
+
+
+def listings(start: Site | None, notes: Iterable[context.Note]) -> list[Listing]:
+    """The function at `start`, and every other that has a note. Repeated notes are given once."""
+    found: dict[tuple[str, int], Listing] = {}
+
+    @functools.cache
+    def listing_at(site: Site) -> Listing:
+        name, first, last = _enclosing(site)
+        text = "".join(linecache.getline(site.filename, n).rstrip() + "\n" for n in range(first, last + 1))
+        lines = dict(enumerate(textwrap.dedent(text).expandtabs(4).split("\n")[:-1], first))
+        return found.setdefault((site.filename, first), Listing(name, site.filename, lines, []))
+
+    if start:
+        listing_at(start)
+    for each in dict.fromkeys(notes):
+        if site := each.site or start:
+            listing_at(site).notes.append(Note(site.line, each.became, each.why, dict(each.carried)))
+    for listing in found.values():
+        listing.notes.sort(key=lambda note: note.line)
+    return list(found.values())
+
+
+def _enclosing(site: Site) -> tuple[str, int, int]:
+    """The name, first line and last line of what to show: the function, or failing that the line."""
+    spans = _spans("".join(linecache.getlines(site.filename)))
+    around = [span for span in spans if span[1] <= site.line <= span[2]]
+    named = [span for span in around if span[0].rpartition(".")[2] == site.function]
+    return (named or around or [(site.function, site.line, site.line)])[-1]
+
+
+@functools.lru_cache(maxsize=16)
+def _spans(text: str) -> list[tuple[str, int, int]]:
+    try:
+        # The user saw any warning about this text when Python compiled it.
+        with warnings.catch_warnings(action="ignore"):
+            return list(_functions_in(ast.parse(text), ""))
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _functions_in(node: ast.AST, prefix: str) -> Iterator[tuple[str, int, int]]:
+    """Outer functions come before those that they hold."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            first = min(part.lineno for part in (child, *child.decorator_list))
+            yield prefix + child.name, first, child.end_lineno or child.lineno
+            yield from _functions_in(child, "")
+        elif not isinstance(child, ast.expr):
+            yield from _functions_in(
+                child, f"{prefix}{child.name}." if isinstance(child, ast.ClassDef) else prefix
+            )
