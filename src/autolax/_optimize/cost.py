@@ -89,6 +89,11 @@ def total_cost(nodes: Iterable[Node]) -> float:
     return sum(cost(node.eqn) / len(node.siblings) for node in nodes if node.eqn)
 
 
+def is_elementwise(node: Node) -> bool:
+    alike = all(arg.aval.shape in ((), node.aval.shape) for arg in node.args)
+    return alike and 0 < _OUTPUT_RATE.get(node.op, 0) < 100 and node.op != "gather"
+
+
 def memory(eqn: JaxprEqn) -> int:
     """The bytes of all that it computes, as if nothing were fused or freed."""
     if eqn.primitive.name in _FREE.split():

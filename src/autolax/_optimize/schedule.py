@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import math
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import DENSE, memory, total_cost
+from autolax._optimize.cost import DENSE, is_elementwise, memory, total_cost
 from autolax._optimize.graph import Env, Node, evaluate, walk
 from autolax._optimize.reductions import Reduction
 from autolax._optimize.simplify import READ
@@ -128,9 +129,12 @@ class Schedule:
             *(n for r in self.reductions for n in r.terms),
             *(n for s in self.stages for n in s.fed),
         ]
-        computed = {
-            id(n.siblings): n.eqn for n in walk(batched, stacked | set(self.tiles)) if n.inputs and n.eqn
-        }
+        nodes = [node for node in walk(batched, stacked | set(self.tiles)) if node.inputs]
+        uses = collections.Counter(arg for node in nodes for arg in set(node.args))
+        # XLA fuses a chain of elementwise steps, and keeps only its end.
+        fused = {arg for node in nodes if is_elementwise(node) for arg in node.args if uses[arg] == 1}
+        fused = {node for node in fused.difference(batched) | set(self.rows) if is_elementwise(node)}
+        computed = {id(node.siblings): node.eqn for node in nodes if node.eqn and node not in fused}
         copied = stacked.difference(self.rows) | {node for node, tile in self.tiles.items() if not tile.abuts}
         kept = sum(node.size * node.aval.dtype.itemsize for node in copied)
         return int(kept + sum(map(memory, computed.values())))
