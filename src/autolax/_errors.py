@@ -104,16 +104,17 @@ def without_our_frames(error: _E) -> _E:
     if os.environ.get("AUTOLAX_FULL_TRACEBACK", "0") not in ("", "0"):
         return error
     kept: types.TracebackType | None = None
-    inside_block = seen_user = False
+    inside_block = past_the_origin = False
     for entry in reversed(_entries(error)):
         frame = entry.tb_frame
         package = package_of(frame.f_globals.get("__name__"))
-        if package == "autolax" or (seen_user and package in ("jax", "contextlib")):
+        # JAX's frames are of interest only where the exception began.
+        past_the_origin |= package == "autolax" or _is_users(frame)
+        if package == "autolax" or (past_the_origin and package in ("jax", "contextlib")):
             continue
         if not inside_block:
             kept = types.TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
         inside_block = frame.f_code.co_qualname.endswith(BLOCK)
-        seen_user |= _is_users(frame)
     if type(error.__cause__).__name__ in ("SimplifiedTraceback", "UnfilteredStackTrace"):
         error.__cause__ = error.__cause__.__cause__  # type: ignore[union-attr]
     if hasattr(error, "__notes__"):

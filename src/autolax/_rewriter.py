@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import types
 import weakref
 from typing import Any
@@ -50,7 +51,7 @@ class _Rewriter(calls.Rewriter):
                 found: Any = load.compile_function(fn, is_fixed)
             except NoSource as error:
                 found = no_source(fn, error).args[:2]
-            forget = weakref.ref(code, lambda _, key=id(code), table=self._compiled: table.pop(key, None))  # type: ignore[misc]
+            forget = weakref.ref(code, functools.partial(self._compiled.pop, id(code)))
             entry = self._compiled[id(code)] = forget, found
         if isinstance(entry[1], tuple):
             raise calls.Unconvertible(*entry[1], site_of_code(code))

@@ -12,12 +12,12 @@ from autolax._runtime.state import structure
 from autolax._runtime.state.structure import ATOMS, Same, Shape
 from autolax._runtime.state.values import NUMBERS, Kind, is_array
 
-Spec = Hashable
+Spec = Any
 """A `Kind` for an array, a class and a value for a number or string, or a `Static`, `Branch` or `Alias`."""
 
 
 class Static(NamedTuple):
-    key: Hashable
+    key: Any
     holder: Holder
 
 

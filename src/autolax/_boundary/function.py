@@ -9,7 +9,7 @@ import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -22,7 +22,8 @@ from autolax._runtime.callees import calls, roots
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.state.values import Kind
 
-P, Q = ParamSpec("P"), ParamSpec("Q")
+P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 MAX_CACHED = 128
 _WARN_AT = 8
@@ -57,7 +58,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         self._modes = dict.fromkeys(options.static_argnames, "static") | dict.fromkeys(
             options.dynamic_argnames, "dynamic"
         )
-        self._cache: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+        self._cache: collections.OrderedDict[tuple[Any, ...], Any] = collections.OrderedDict()
         self._on_arrays: dict[tuple[type, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
         self._shared: dict[int, Any] = {}
@@ -108,15 +109,13 @@ class Converted(calls.Wrapper, Generic[P, R]):
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         options = self._options
         if here.scope is not OUTSIDE:
-            return roots.from_a_library(
-                self, args, kwargs, (options.recursive, options.optimize, here.scope.root.notes)
-            )
+            return roots.from_a_library(roots.Call(self, args, kwargs), (options.recursive, options.optimize, here.scope.root.notes))
         if options.jit is False:
-            return roots.run(self, args, kwargs, self._root())
+            return roots.run(roots.Call(self, args, kwargs), self._root())
         flat, key = self._flatten(args, kwargs)
         if not flat.leaves and not options.jit:
             return (
-                roots.run(self, args, kwargs, self._root()) if is_tracing() else self._inner(*args, **kwargs)
+                roots.run(roots.Call(self, args, kwargs), self._root()) if is_tracing() else self._inner(*args, **kwargs)
             )
         compiled = self._cache.get(key)
         if compiled is None:
@@ -162,12 +161,15 @@ class Converted(calls.Wrapper, Generic[P, R]):
             dict(zip(keywords, built[count:], strict=True)),
             arrays,
             build.statics,
-            keep_runs=True,
+            on_copies=True,
         )
         root = self._root(notes)
-        with call.running(Scope(root)) as outcome:
+
+        def finish(outcome: roots.Outcome) -> Any:
             self._check_aliases(call, root, outcome)
             return results.pack(outcome, build, call.site)
+
+        return call.trace(Scope(root), finish)
 
     def _check_aliases(self, call: roots.Call, root: Root, outcome: roots.Outcome) -> None:
         """The copies that were traced share nothing. That matters if the originals do, and it shows."""

@@ -92,7 +92,7 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
         return outcome.result
     changed = [
         (freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj)))
-        for obj, _, _ in outcome.changed
+        for obj in outcome.changed
     ]  # type: ignore[arg-type]
     stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]
     code, errors, details = None, [], []
@@ -137,7 +137,7 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
 def _store(leaves: Sequence[Any], position: int, new: Any, site: Site | None) -> None:
     array = leaves[position]
     if isinstance(new, jax.core.Tracer):
-        raise outer_state.refusal("a NumPy argument", site)
+        raise outer_state.refusal(array, "a NumPy argument", site)
     if any(
         other is not array and type(other) is np.ndarray and np.shares_memory(array, other)
         for other in leaves

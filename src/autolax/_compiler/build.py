@@ -84,7 +84,7 @@ def placed(new: Node, old: Node) -> Node:
 
 def placed_on_header(new: Node, old: Node) -> Node:
     """`new`, on the first line of the compound statement `old`, so that its body does not count as run."""
-    header = getattr(old, "test", None) or getattr(old, "iter", None)
+    header: Any = getattr(old, "test", None) or getattr(old, "iter", None)
     on_one_line = header is not None and getattr(header, "end_lineno", None) == old.lineno
     new.lineno = new.end_lineno = old.lineno
     new.col_offset = old.col_offset

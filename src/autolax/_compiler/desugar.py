@@ -50,6 +50,15 @@ class Desugar:
         if isinstance(node, gast.With) and len(node.items) > 1:
             node.body = [b.placed(gast.With(node.items[1:], node.body, None), node)]
             del node.items[1:]
+        unpacks = any(isinstance(target, (gast.Tuple, gast.List)) for target in getattr(node, "targets", ()))
+        if isinstance(node, gast.Assign) and unpacks and len(node.targets) > 1:
+            name = self.names.variable(f"value_{node.lineno}")
+            pairs = [(b.store(name), node.value), *((target, b.load(name)) for target in node.targets)]
+            return self.statements([b.placed(b.assign(*pair), node) for pair in pairs])
+        if isinstance(node, gast.Assign) and len(node.targets) == 1 and (inner := self._nested(node.targets[0])):
+            return self.statements([node, *inner])
+        if isinstance(node, gast.For) and (inner := self._nested(node.target)):
+            node.body = [*inner, *node.body]
         if isinstance(node, gast.If):
             chain, orelse = b.clauses(node)
             for clause in chain:
@@ -66,6 +75,16 @@ class Desugar:
         elif not isinstance(node, gast.AsyncFunctionDef):
             self._fields(node)
         return [node]
+
+    def _nested(self, target: Node) -> list[Node]:
+        """Make `a, (b, c) = v` two assignments, so that the runtime sees each value that is unpacked."""
+        later = []
+        for n, part in enumerate(getattr(target, "elts", ())):
+            if isinstance(part, (gast.Tuple, gast.List)) and _only_names(target):
+                name = self.names.variable(f"part_{part.lineno}")
+                later.append(b.placed(b.assign(part, b.placed(b.load(name), part)), part))
+                target.elts[n] = b.placed(b.store(name), part)
+        return later
 
     def _fields(self, node: Node) -> None:
         for field in node._fields:
@@ -179,3 +198,10 @@ class Desugar:
         self.function(helper, comprehension=True)
         self.hoisted.append(helper)
         return name
+
+
+def _only_names(target: Node) -> bool:
+    """Whether the order in which the parts of `target` are assigned cannot matter."""
+    parts = list(gast.walk(target))
+    names = [part.id for part in parts if isinstance(part, gast.Name) and part.id != "_"]
+    return len(set(names)) == len(names) and not any(isinstance(p, (gast.Attribute, gast.Subscript)) for p in parts)

@@ -56,8 +56,8 @@ class Expressions:
     def _can_defer(self, node: Node) -> bool:
         return not (self.scope.whole.suspends and self.scope.usage(node).suspends)
 
-    def _is_fixed(self, node: Node) -> bool:
-        path = []
+    def is_fixed(self, node: Node) -> bool:
+        path: list[str] = []
         while isinstance(node, gast.Attribute):
             node, path = node.value, [node.attr, *path]
         if not isinstance(node, gast.Name) or node.id in self.visible or node.id in self.scope.globals:
@@ -74,12 +74,12 @@ class Expressions:
             return node
         if self.may_be_unbound(node.id):
             return self.names.call("read", b.thunk(node))
-        if node.id in self.visible or self._is_fixed(node):
+        if node.id in self.visible or self.is_fixed(node):
             return node
         return self.names.call("outer", node)
 
     def _Attribute(self, node: Node) -> Node:
-        if not (isinstance(node.ctx, gast.Load) and self._is_fixed(node)):
+        if not (isinstance(node.ctx, gast.Load) and self.is_fixed(node)):
             node.value = self._at(node.value)
         return node
 
@@ -88,7 +88,7 @@ class Expressions:
         return node
 
     def _at(self, node: Node) -> Node:
-        return self.names.call("at", self.names.call("outer", node) if self._is_fixed(node) else self(node))
+        return self.names.call("at", self.names.call("outer", node) if self.is_fixed(node) else self(node))
 
     def _Starred(self, node: Node) -> Node:
         loaded = isinstance(node.ctx, gast.Load)
@@ -111,14 +111,14 @@ class Expressions:
         if getattr(root, "id", None) in self.names.generated and getattr(root, "id", None) != self.names.item:
             node.args, node.keywords = [self(a) for a in node.args], [self(k) for k in node.keywords]
             return node
-        builtin = function.id if isinstance(function, gast.Name) and self._is_fixed(function) else None
+        builtin = function.id if isinstance(function, gast.Name) and self.is_fixed(function) else None
         if builtin == "super" and not node.args and self.scope.params:
             return b.call(function, b.load("__class__"), b.load(self.scope.params[0]))
         if builtin and reads_every_variable(node):
             variables = sorted((self.scope.locals | self.scope.free & self.visible) - self.names.generated)
             cells = b.thunk(b.row(map(b.load, variables)))
             return self.names.call("in_frame", function, cells, *map(self, node.args))
-        name = getattr(function, "attr", builtin) if self._is_fixed(function) else None
+        name = getattr(function, "attr", builtin) if self.is_fixed(function) else None
         starred = [type(arg) is gast.Starred for arg in node.args]
         if (name, starred) in (("zip", [True]), ("map", [False, True]), ("tree_map", [False, True])):
             first = [self(arg) for arg in node.args[:-1]]

@@ -74,6 +74,9 @@ class Rewrite:
             self.bound_here |= targets_of(target)
             value = self._unpacked(b.load(self.names.item), [target])
             statements.append(b.placed_on_header(b.assign(self.expr(target), value), at))
+        if self.scope.usage(*body).introspects:
+            # A debugger shows only the variables that the block has.
+            self.bound_here |= self.scope.locals
         statements += self.sequence(body)
         declarations = self._declarations(self.bound_here - self.names.generated)
         self.bound_here, self.in_block = outer
@@ -149,10 +152,14 @@ class Rewrite:
         node.items = [self._header(item) for item in getattr(node, "items", ())]
         self.loop = None if isinstance(node, (gast.For, gast.While)) else self.loop
         node.body = self.sequence(node.body) or [gast.Pass()]
+        if getattr(node, "handlers", None):
+            guard = gast.withitem(self.names.call("plain_try"), None)
+            node.body = [b.placed_on_header(gast.With([guard], node.body, None), node)]
         self.loop = outer[1]
         for handler in getattr(node, "handlers", ()):
             self.bound_here |= targets_of(handler.name)
-            handler.body = self.sequence(handler.body) or [gast.Pass()]
+            check = b.placed_on_header(gast.Expr(self.names.call("not_ours")), handler)
+            handler.body = [check, *self.sequence(handler.body)]
         for field in ("orelse", "finalbody"):
             if getattr(node, field, None):
                 setattr(node, field, self.sequence(getattr(node, field)) or [gast.Pass()])
@@ -241,6 +248,13 @@ class Rewrite:
             return [node]
         message = [self.expr.thunk(node.msg)] if node.msg else []
         return [gast.Expr(self.names.call("assert_", self.expr.condition(node.test), *message))]
+
+    def _Raise(self, node: Node) -> list[Node]:
+        is_one_class = isinstance(node.exc, gast.Call) and self.expr.is_fixed(node.exc.func)
+        b.replace_children(node, self.expr)
+        if node.exc is not None and not is_one_class:
+            node.exc = self.names.call("one_exception", node.exc)
+        return [node]
 
     def _unpacked(self, value: Node, targets: Sequence[Node]) -> Node:
         unpacks = len(targets) == 1 and isinstance(targets[0], (gast.Tuple, gast.List))

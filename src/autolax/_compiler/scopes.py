@@ -138,7 +138,8 @@ class Scope:
         elif kind in (gast.Yield, gast.YieldFrom, gast.Await):
             usage.suspends = True
         elif kind is gast.Call:
-            usage.introspects |= reads_every_variable(node)
+            name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+            usage.introspects |= reads_every_variable(node) or name in ("breakpoint", "set_trace")
         elif kind is gast.AugAssign and type(node.target) is gast.Name:
             usage.reads.add(node.target.id)
         elif kind is gast.Global:

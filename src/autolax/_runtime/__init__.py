@@ -43,10 +43,13 @@ from autolax._runtime.looping import staged_loop as staged_loop
 from autolax._runtime.looping import loops as loops
 from autolax._runtime.looping import folds as folds
 from autolax._runtime.callees import builtin_twins as builtin_twins
+from autolax._runtime.callees import math_twins as math_twins
 from autolax._runtime.callees import twin_table as twin_table
 from autolax._runtime.callees import twins as twins
+from autolax._runtime.callees import numpy_forms as numpy_forms
 from autolax._runtime.callees import array_methods as array_methods
 from autolax._runtime.callees import calls as calls
 from autolax._runtime.callees import library_calls as library_calls
 from autolax._runtime.callees import adapters as adapters
+from autolax._runtime.callees import exporting as exporting
 from autolax._runtime.callees import roots as roots

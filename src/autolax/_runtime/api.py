@@ -4,7 +4,7 @@ from autolax._runtime.callees import builtin_twins, calls
 from autolax._runtime.callees.calls import call
 from autolax._runtime.callees.library_calls import transposed
 from autolax._runtime.control.branches import and_, assert_, chain, if_, if_else, not_, or_, then
-from autolax._runtime.control.handlers import try_, with_
+from autolax._runtime.control.handlers import not_ours, one_exception, plain_try, try_, with_
 from autolax._runtime.control.jumps import break_, continue_, result, return_
 from autolax._runtime.control.outer_state import outer, writes
 from autolax._runtime.control.patterns import bound, matches
@@ -20,15 +20,16 @@ from autolax._runtime.items.access import (
     unpack,
     unpack_mapping,
 )
+from autolax._runtime.looping import folds
 from autolax._runtime.looping.folds import collect, exhausted, start
 from autolax._runtime.looping.loops import for_, while_
 from autolax._runtime.state.text import field, text
 
-calls.TWINS.update({id(function): twin for function, twin in builtin_twins.table().items()})
+calls.TWINS.update({id(function): twin for function, twin in (builtin_twins.table() | folds.TWINS).items()})
 
 __all__ = [
     "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "continue_", "exhausted",
     "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches", "not_", "not_in", "or_",
-    "outer", "read", "result", "return_", "start", "text", "then", "transposed", "try_", "unpack",
+    "not_ours", "one_exception", "plain_try", "outer", "read", "result", "return_", "start", "text", "then", "transposed", "try_", "unpack",
     "unpack_mapping", "while_", "with_", "writes",
 ]  # fmt: skip

@@ -39,7 +39,7 @@ def before_call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple
         if calls.wraps_user_code(method):
             kwargs = kwargs | {"method": library_calls.with_users_functions(method)}
         elif calls.holds_user_code(method):
-            kwargs = kwargs | {"method": rt.roots.handed(method)}
+            kwargs = kwargs | {"method": rt.roots.Handed(method)}
     return args, kwargs
 
 

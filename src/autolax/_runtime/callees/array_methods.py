@@ -14,25 +14,36 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.callees import builtin_twins, twins
+from autolax._runtime.callees import builtin_twins, numpy_forms, twins
 from autolax._runtime.items import indexing
 from autolax._runtime.state import arithmetic, exact, runs, values
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
+_FUNCTIONS = frozenset(
+    """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod put
+    repeat round searchsorted std sum take trace var""".split()
+)
+"""Methods of a NumPy array that take what the function of the same name takes."""
 _OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
 
 
 def attribute(array: values.Value, name: str) -> Any:
     if name.startswith("__") or name in values.Value.__slots__:
         raise AttributeError(name)
-    data = array.data
+    data, is_numpy = array.data, array.kind is values.Kind.NUMPY
     example = data.example if isinstance(data, exact.Exact) else data
     if name in _OF_THE_TYPE:
         return getattr(np.asarray(example) if values.is_number(example) else example, name)
     if name in ("T", "mT"):
         return indexing.view_of(array, lambda of: _property(of, name))
     if name in ("real", "imag"):
-        return _property(array, name)
+        return twins.call(getattr(np, name), array) if array.shape and is_numpy else _property(array, name)
+    if is_numpy and name in _FUNCTIONS:
+        return ArrayMethod(functools.partial(twins.call, getattr(np, name)), array)
+    if is_numpy and name in _OF_NUMPY:
+        return ArrayMethod(_OF_NUMPY[name], array)
+    if name == "flat" and (is_numpy or array.base.stored):
+        return Flat(array)
     if name in _SPECIAL and (array.kind is values.Kind.PYTHON or name not in _OF_PYTHON_NUMBERS):
         return ArrayMethod(_SPECIAL[name], array)
     if not isinstance(data, jax.Array):
@@ -75,11 +86,33 @@ def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
 
 
 def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
-    return twins.maybe_view(
-        array,
-        lambda of: _method(name, of, *args, **kwargs),
-        copies_unless_contiguous=name in ("reshape", "ravel"),
+    if array.kind is values.Kind.JAX and (array.window is None or jax.export.is_symbolic_dim(array.base.size)):
+        return indexing.view_of(array, lambda of: _method(name, of, *args, **kwargs))
+    if kwargs.get("order") == "F" and name in ("reshape", "ravel"):
+        shape = args[0] if len(args) == 1 and np.ndim(args[0]) else args or (-1,)
+        return array.T.reshape(shape[::-1]).T
+    return numpy_forms.maybe_view(
+        array, lambda of: _method(name, of, *args, **kwargs), lambda of: getattr(of, name), args, kwargs
     )
+
+
+class Flat:
+    """`array.flat`."""
+
+    def __init__(self, array: values.Value) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return math.prod(self._array.shape)
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._array.flatten()[index]
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        twins.call(np.put, self._array, values.Value(np.arange(len(self)), values.Kind.NUMPY)[index], new)
 
 
 def _item(array: values.Value, *index: Any) -> Any:
@@ -106,9 +139,24 @@ def _sort(array: values.Value, *args: Any, **kwargs: Any) -> Any:
 
 
 def _astype(array: values.Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-    if not array.is_host and dtype is not None and not jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
-        dtype = dtype if array.kind is values.Kind.JAX else jax.dtypes.canonicalize_dtype(dtype)
-    return _method("astype", array, dtype, *args, **kwargs)
+    if array.kind is values.Kind.JAX:
+        return _method("astype", array, dtype, *args, **kwargs)
+    if not kwargs.get("copy", True):
+        return twins.call(np.asarray, array, dtype)
+    if array.is_host:
+        return _method("astype", array, dtype, *args, **kwargs)
+    return twins.call(np.array, array, dtype)
+
+
+def _reinterpreted(array: values.Value, *dtype: Any) -> Any:
+    if not dtype:
+        return array[...]
+    if not array.is_host and (array.shape or np.dtype(*dtype).itemsize != array.itemsize):
+        raise ConversionError(
+            "`.view` reads the bytes of a traced array, whose width may not be NumPy's",
+            "Use `jax.lax.bitcast_convert_type`.",
+        )
+    return _method("view", array, *dtype)
 
 
 def _bit_length(number: values.Value) -> Any:
@@ -117,6 +165,15 @@ def _bit_length(number: values.Value) -> Any:
     )
 
 
+_OF_NUMPY: dict[str, Callable[..., Any]] = {
+    "clip": lambda array, min=None, max=None, out=None: twins.call(np.clip, array, min, max, out=out),
+    "compress": lambda array, condition, *args, **kwargs: twins.call(np.compress, condition, array, *args, **kwargs),
+    "copy": lambda array, order="C": numpy_forms.in_order(_method("copy", array), order),
+    "partition": lambda array, *args, **kwargs: indexing.write(
+        array, ..., twins.call(np.partition, array, *args, **kwargs)
+    ),
+    "view": _reinterpreted,
+}
 _OF_PYTHON_NUMBERS = {"is_integer", "bit_length", "bit_count", "conjugate"}
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "item": _item,

@@ -14,7 +14,7 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._runtime.control import branches, printing
-from autolax._runtime.items import access, containers
+from autolax._runtime.items import access, containers, masks
 from autolax._runtime.looping import folds, sequences
 from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, runs, text, values
 from autolax._runtime.state.context import Unroll
@@ -123,6 +123,8 @@ def len_(x: Any) -> Any:
         return x.shape[0]
     if type(x) is sequences.Range:
         return x.length
+    if type(x) is masks.Masked:
+        return x.count
     aliases.will_read(x)
     method = rt.calls.special_method(x, "__len__")
     return method() if method else markers.length(x) if type(x) is list else len(x)

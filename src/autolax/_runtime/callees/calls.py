@@ -9,6 +9,7 @@ import dis
 import enum
 import functools
 import random
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -185,8 +186,13 @@ def call_library(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return rt.library_calls.call(fn, *args, **kwargs)
 
 
+_LOOK_AT_THEIR_CALLER = ("breakpoint", "breakpointhook", "set_trace", "embed", "_getframe", "currentframe", "globals", "super")
+
+
 def _unconverted(fn: Any, owner: Owner) -> Any:
     root = here.scope.root
+    if owner is not Owner.JAX and getattr(fn, "__name__", None) in _LOOK_AT_THEIR_CALLER:
+        return fn
     if owner is Owner.JAX and here.scope is not OUTSIDE:
         return functools.partial(rt.library_calls.call, fn)
     if not root.staging and not root.has_stand_ins:
@@ -205,6 +211,8 @@ def _builtin(fn: Any) -> Any:
         return _unconverted(fn, _owner(fn))
     if isinstance(obj, (list, tuple, dict, set, collections.deque)) and not special_method(obj, fn.__name__):
         return functools.partial(containers.call_method, obj, fn.__name__)
+    if type(fn) is types.MethodWrapperType and structure.shape_of(obj) is not None:
+        return fn
     if isinstance(obj, str) and fn.__name__ in ("format", "join"):
         return functools.partial(_string_method, getattr(str, fn.__name__), obj)
     return _unconverted(fn, _owner(obj))
@@ -329,6 +337,8 @@ def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if fn is sys.exit:
+        raise SystemExit(*args)
     if here.scope.journal is not None:
         raise ConversionError(
             f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",

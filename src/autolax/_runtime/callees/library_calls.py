@@ -39,7 +39,7 @@ class _ForLibrary(forcing.Forcer):
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
         if is_function or (calls.is_converted(obj) and not isinstance(obj, rt.roots.Handed)):
             if calls.holds_user_code(obj):
-                return rt.roots.handed(obj, late=self.late)
+                return rt.roots.Handed(obj, late=self.late)
         return super().force(obj)
 
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
@@ -108,7 +108,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         with failures.tracing_errors(), rt.adapters.in_current_trace(new for _, new in force.done.values()):
             result = with_users_functions(function)(*forced_args, **forced_kwargs)
-    except ConversionError:
+    except (ConversionError, jax.errors.JAXTypeError):
         if not isinstance(function, jax.stages.Wrapped) or not calls.wraps_user_code(function):
             raise
         # What is inside a jitted function cannot be replaced, but the `jit` adds nothing here.
@@ -120,7 +120,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _as_function(obj: Any) -> Any:
     """A transformation calls its first argument, so an object there is not data."""
-    return rt.roots.handed(obj) if calls.holds_user_code(obj) else obj
+    return rt.roots.Handed(obj) if calls.holds_user_code(obj) else obj
 
 
 def for_each_alternative(
@@ -170,7 +170,7 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
 
     def inner(part: Any) -> Any:
         if (isinstance(part, types.FunctionType) and calls.is_users(part)) or calls.is_converted(part):
-            return rt.roots.handed(part, late=True)
+            return rt.roots.Handed(part, late=True)
         return (
             with_users_functions(part, depth + 1) if callable(part) and not isinstance(part, type) else part
         )

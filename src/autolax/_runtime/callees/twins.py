@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.callees import twin_table
+from autolax._runtime.callees import math_twins, twin_table
+from autolax._lower import types
 from autolax._runtime.control import failures
 from autolax._runtime.items import indexing, masks
 from autolax._runtime.state import arithmetic, choices, exact, forcing, values
@@ -26,15 +31,6 @@ def apply(
     kind: values.Kind,
 ) -> Any:
     """Like `arithmetic.compute`, for arguments that hold their arrays anywhere."""
-    out = kwargs.get("out")
-    if out is not None:
-        target = values.boxed(out[0] if type(out) is tuple else out)
-        rest = {name: value for name, value in kwargs.items() if name not in ("out", "where")}
-        result = apply(host, device, args, rest, kind)
-        indexing.write(
-            target, ..., call(np.where, kwargs["where"], result, target) if "where" in kwargs else result
-        )
-        return target
     survey = forcing.Forcer(lambda box: box)
     try:
         args, kwargs = survey((args, kwargs))
@@ -58,9 +54,21 @@ def apply(
         if device is None:
             raise _no_twin(host)
         with failures.tracing_errors():
-            result = run(device, map(values.on_device, boxes))
+            try:
+                result = run(device, map(values.on_device, boxes))
+            except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
+                if kind is values.Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
+                    raise
+                # A call that is wrong raises what the original raises. Any other is beyond the twin.
+                summary = str(error).partition("\n")[0]
+                if not re.search("[Tt]race[dr]|[Cc]oncrete", str(error)):
+                    with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
+                        run(host, map(example, boxes))
+                raise _no_twin(host, f" for these arguments: {summary}") from None
         if kind is values.Kind.PYTHON:
             return jax.tree.map(lambda x: arithmetic.as_kind(x, kind, values.origins_of(*boxes)), result)
+        if kind is values.Kind.NUMPY:
+            result = jax.tree.map(_strong, result)
         return rt.library_calls.boxed_result(result, kind, values.origins_of(*boxes))
     if exact.axes_of(*data):
         step = exact.step(
@@ -68,6 +76,19 @@ def apply(
         )
         return values.Value(step, values.kind_of(step.example))
     return _on_host(functools.partial(run, host), boxes, data)
+
+
+def _strong(x: Any) -> Any:
+    return types.convert(x, x.dtype, False) if getattr(x, "weak_type", False) else x
+
+
+def example(box: values.Value) -> Any:
+    """A host value of the type and shape that the eager run would have."""
+    data = box.data
+    if not isinstance(data, jax.Array):
+        return data.example if isinstance(data, exact.Exact) else data
+    ones = np.broadcast_to(np.ones((), data.dtype), data.shape)
+    return ones.item() if box.kind is values.Kind.PYTHON and not box.shape else ones[()]
 
 
 def with_real_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -143,57 +164,68 @@ def _view_of_memory(result: np.ndarray[Any, Any], base: values.Value) -> Any:
     return indexing.view_of(base, take)
 
 
-def _no_twin(function: Any) -> ConversionError:
-    return ConversionError(
-        f"`{twin_table.name_of(function)}` has no JAX twin, and one of its arguments is traced",
-        "Write it with `jax.numpy`, or run it on the host with `jax.pure_callback`.",
-    )
+def _no_twin(function: Any, why: str = ", and one of its arguments is traced") -> ConversionError:
+    fix = "Write it with `jax.numpy`, or run it on the host with `jax.pure_callback`."
+    if getattr(function, "__name__", "").partition("_")[0] in _OF_TRACED_LENGTH:
+        fix = "The length of its result depends on the data. Use the `jax.numpy` function with `size=`, or a mask."
+    return ConversionError(f"`{twin_table.name_of(function)}` has no JAX twin{why}", fix)
 
 
-def maybe_view(array: Any, take: Callable[[Any], Any], *, copies_unless_contiguous: bool = False) -> Any:
-    """The result of a function that NumPy answers with a view where it can."""
-    if type(array.data) is np.ndarray or (copies_unless_contiguous and not _is_contiguous(array)):
-        return take(array)
-    result = indexing.view_of(array, take)
-    if getattr(result, "window", None):
-        result.window.keeps_order = copies_unless_contiguous
-    return result
-
-
-def _is_contiguous(array: values.Value) -> bool:
-    """Whether the elements lie in order in the memory that NumPy would have used."""
-    if array.window is None:
-        return True
-    index = array.window.index
-    if index is None:
-        return array.window.keeps_order and _is_contiguous(array.window.of)
-    slices = [part for part in index if type(part) is slice]
-    leading = all(type(part) is not slice and part is not ... for part in index[: len(index) - len(slices)])
-    is_whole = [part.start is None and part.stop is None for part in slices]
-    return array.ndim == 1 or (
-        leading
-        and all(p.step is None for p in slices)
-        and all(is_whole[1:])
-        and _is_contiguous(array.window.of)
-    )
+_OF_TRACED_LENGTH = "unique argwhere extract setdiff1d intersect1d union1d setxor1d".split()
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function of NumPy, SciPy, `math` or `cmath`."""
-    special = twin_table.SPECIAL.get(id(function))
-    if special is not None and (result := special(function, *args, **kwargs)) is not NotImplemented:
-        return result
     if any(map(choices.is_open, args)):
         return choices.resolve(functools.partial(call, function, **kwargs), *args)
-    if isinstance(function, np.ufunc):
-        if any(type(arg) is masks.Masked for arg in args):
-            return masks.elementwise(function, *args)
-        if len(args) > function.nin:
-            args, kwargs = args[: function.nin], kwargs | {"out": args[function.nin :]}
-    rt.calls.check_not_hidden(*args, *kwargs.values())
-    args = tuple(rt.library_calls.stacked_lists((arg,))[0] for arg in args)
+    args = tuple(rt.library_calls.stacked_lists((values.boxed(arg),))[0] for arg in args)
     twin, kind = twin_table.twin_of(function)
-    return apply(function, twin, args, kwargs, kind)
+    if twin and kind is values.Kind.NUMPY:
+        args, kwargs = twin_table.by_name(function, args, kwargs)
+    if isinstance(function, np.ufunc) and len(args) > function.nin:
+        args, kwargs = args[: function.nin], kwargs | {"out": args[function.nin :]}
+    if kwargs.get("out") is not None:
+        return rt.numpy_forms.with_out(function, *args, **kwargs)
+    if any(type(arg) is masks.Masked for arg in args):
+        return masks.call(function, *args, **kwargs)
+    return rt.numpy_forms.form_of(function)(function, *args, **kwargs)
+
+
+def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function that only computes its result from its arguments."""
+    rt.calls.check_not_hidden(*args, *kwargs.values())
+    twin, kind = twin_table.twin_of(function)
+    result = apply(function, twin, args, kwargs, kind)
+    if twin and type(result) is values.Value and not result.is_host:
+        _check(function, result, args)
+    return result
+
+
+def _check(function: Any, result: values.Value, args: tuple[Any, ...]) -> None:
+    """Raise where the original does, and JAX would give NaN or wrap round."""
+    name = function.__name__
+    if function in math_twins.OVERFLOWS:
+        data = list(map(values.on_device, args))
+        masks.raise_if(jnp.min(jnp.array(data)) < 0, ValueError(f"{name}() not defined for negative values"))
+        problem = f"the result of `math.{name}` does not fit in {result.dtype}"
+        fix = "Compute it in floats with `math.gamma` or `math.lgamma`."
+        masks.raise_if(math_twins.OVERFLOWS[function](result.data, *data), ConversionError(problem, fix))
+        return
+    error = _LINALG_ERRORS.get(name)
+    # Like `1 / 0`, a domain error follows JAX's arithmetic. But a handler that waits for one must get it.
+    if name in _HAVE_A_DOMAIN and function is getattr(math, name) and here.scope.root.catching:
+        error = ValueError, "math domain error"
+    if error:
+        given = jnp.array([jnp.isfinite(values.on_device(indexing.as_array(x))).all() for x in args])
+        masks.raise_if(given.all() & ~jnp.isfinite(result.data).all(), error[0](error[1]))
+
+
+_HAVE_A_DOMAIN = "sqrt log log2 log10 log1p asin acos acosh atanh".split()
+_LINALG_ERRORS: dict[str, tuple[type[Exception], str]] = {
+    "cholesky": (np.linalg.LinAlgError, "Matrix is not positive definite"),
+    "solve": (np.linalg.LinAlgError, "Singular matrix"),
+    "inv": (np.linalg.LinAlgError, "Singular matrix"),
+}
 
 
 def ufunc(function: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

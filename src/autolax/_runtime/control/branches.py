@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from autolax import _runtime as rt
+from autolax._errors import Site, site_of_code
 from autolax._runtime.control import jumps, staging
 from autolax._runtime.control.jumps import Exit, Variables, Way
 from autolax._runtime.state import choices, forms, logic, merge, structure, values
@@ -16,6 +17,7 @@ from autolax._runtime.state.logic import Flag, truth
 
 Block = Callable[[], Any]
 _LONGEST_NESTED_CHAIN = 4
+_NOWHERE = Site("", 0, "")
 
 
 def branch(
@@ -25,7 +27,7 @@ def branch(
     *,
     label: Any = None,
     earlier: Exit = None,
-    noted: bool = False,
+    noted: Site | bool = False,
 ) -> Any:
     """Run the arm whose flag is true, where exactly one is. `reach` leads to all that the arms can change.
 
@@ -73,7 +75,7 @@ def branch(
     if noted and scope.root.notes is not None:
         flag = arms[0][0]
         why = "it depends on the index of a staged loop" if flag.is_host else because(flag.origins)
-        note(became, why, described(cells, journal))
+        note(became, why, described(cells, journal), noted if isinstance(noted, Site) else None)
     return staging.conclude(paths, raised, result)
 
 
@@ -98,28 +100,25 @@ def _nothing() -> None:
     return None
 
 
-def if_(test: Any, body: Block, *rest: Any, carry: Collection[str] = ()) -> Exit:
+def if_(test: Any, body: Block, *rest: Any, carry: Collection[str] = (), site: Site | None = None) -> Exit:
     """`rest` has a (test, body) pair for each `elif`, and then the `else` block if there is one."""
     flag = truth(test)
-    position = 0
-    while flag is False and position < len(rest) and type(rest[position]) is tuple:
-        flag, body = truth(rest[position][0]()), rest[position][1]
-        position += 1
-    rest = rest[position:]
-    if type(flag) is bool:
-        if here.scope.root.notes is not None:
-            note("Python", "the condition is static")
-        return body() if flag else rest[0]() if rest else None
+    while type(flag) is bool:
+        if here.scope.root.notes is not None and site is not _NOWHERE:
+            note("Python", "the condition is static", site=site)
+        if flag or not rest or type(rest[0]) is not tuple:
+            return body() if flag else rest[0]() if rest else None
+        (test, body), rest = rest[0], rest[1:]
+        flag, site = truth(test()), site_of_code(test.__code__)
     blocks = [body, *(part[1] if type(part) is tuple else part for part in rest)]
     if len(rest) > _LONGEST_NESTED_CHAIN:
         return _flat_chain([(lambda: flag, body), *rest], carry)
 
     def otherwise() -> Exit:
-        if rest and type(rest[0]) is tuple:
-            return if_(rest[0][0](), rest[0][1], *rest[1:], carry=carry)
-        return rest[0]() if rest else None
+        return if_(False, body, *rest, carry=carry, site=_NOWHERE)
 
-    return either_way(flag, body, otherwise, [body, rest], variables=Variables(blocks, carry), noted=True)
+    variables = Variables(blocks, carry)
+    return either_way(flag, body, otherwise, [body, rest], variables=variables, noted=site or True)
 
 
 def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
@@ -130,7 +129,8 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
 
     def clause(test: Block, body: Block) -> Exit:
         taken = functools.partial(chosen, body)
-        return either_way(truth(test()), taken, _nothing, [body], variables=Variables([body]), noted=True)
+        site = test.__globals__ is globals() or site_of_code(test.__code__)
+        return either_way(truth(test()), taken, _nothing, [body], variables=Variables([body]), noted=site)
 
     exit = None
     for part in clauses:
@@ -171,7 +171,7 @@ def _short_circuit(value: Any, operands: Sequence[Block], stop_at: bool, test: b
         later = _truth_of(operand) if test else operand
         held = functools.partial(_decided, value, stop_at, test)
         arms = (held, later) if stop_at else (later, held)
-        value = either_way(flag, *arms, [operand, value], noted=position == 1)
+        value = either_way(flag, arms[0], arms[1], [operand, value], noted=position == 1)
     return value
 
 

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site, passed_through_user, raised_by_user, site_of_error
 from autolax._runtime.state import forms, logic, merge, values
-from autolax._runtime.state.context import Halt, here
+from autolax._runtime.state.context import Halt, Signal, here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD
 
@@ -63,14 +63,20 @@ def run_to_the_end(block: Callable[[], Any]) -> Any:
         return block()
     except Halt:
         return DEAD
-    except (ConversionError, RecursionError):
+    except (ConversionError, RecursionError, Signal):
         raise
-    except Exception as error:
+    except BaseException as error:
+        if not isinstance(error, (Exception, SystemExit)) and not raised_by_user(error):
+            raise
         check_is_genuine(error)
         site = site_of_error(error)
         _drop_frames(error)
         add([(True, error, site)], marked=False)
         return DEAD
+
+
+def reraise() -> None:
+    raise
 
 
 def _drop_frames(error: BaseException | None) -> None:
@@ -102,7 +108,9 @@ def _failed_to_trace(error: BaseException) -> ConversionError:
     summary = str(error).strip().partition("\n")[0]
     fix = "An arm or a loop body has to trace even if it will not run, so correct it or remove it."
     if isinstance(error, jax.errors.UnexpectedTracerError):
-        fix = "A value left a traced block inside an object that autolax cannot look into. Keep it in a list, dict or pytree."
+        fix = "A value left a traced block in an object that autolax cannot look into. Use a list, dict or pytree."
+    elif isinstance(error, jax.errors.TracerBoolConversionError):
+        fix = "This condition is traced, in code that is not converted. Decorate its function with `@autolax.convert`."
     elif isinstance(error, jax.errors.NonConcreteBooleanIndexError):
         fix = "Keep the shape fixed: use `jnp.where(mask, x, 0)`, or the `where=` argument of a reduction."
     elif _NEEDS_CONCRETE.search(str(error)) or _MENTIONS_STAND_IN.search(summary):

@@ -6,7 +6,7 @@ import contextlib
 import dis
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autolax import _runtime as rt
@@ -35,11 +35,11 @@ def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
         exit = body()
     except Halt:
         exit = DEAD
-    except Exception as error:
+    except BaseException as error:
         failures.check_is_genuine(error)
         if isinstance(error, _OURS) or len(scope.failures) == start:
             raise
-        exit = failures.run_to_the_end(_reraise)
+        exit = failures.run_to_the_end(failures.reraise)
     finally:
         scope.root.observers.pop()
         scope.root.catching -= 1
@@ -49,14 +49,10 @@ def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
     return exit, caught
 
 
-def _reraise() -> None:
-    raise
-
-
 def _while_handling(failure: Failure, handle: Callable[[BaseException], Exit]) -> Exit:
     try:
         raise_at(failure.error, failure.site)
-    except Exception as error:
+    except BaseException as error:
         return handle(error)
 
 
@@ -133,7 +129,7 @@ def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
         last = final()
         if last is None:
             raise
-        return branches.then(last, _reraise, variables=Variables())
+        return branches.then(last, failures.reraise, variables=Variables())
     last = final()
     if last is None:
         return _raise_again(exit, caught)
@@ -155,7 +151,7 @@ def with_(manager: Any, body: Any) -> Exit:
 
     def handle(error: BaseException) -> Exit:
         swallowed = logic.truth(rt.calls.call(leave)(*sys.exc_info()))
-        return branches.either_way(swallowed, lambda: None, _reraise, [])
+        return branches.either_way(swallowed, lambda: None, failures.reraise, [])
 
     def finish() -> Exit:
         rt.calls.call(leave)(None, None, None)
@@ -174,12 +170,48 @@ def with_(manager: Any, body: Any) -> Exit:
     if caught and (rt.calls.special_method(manager, "__exit__") or type(manager) is contextlib.suppress):
         return _dispatch(exit, caught, handle, finish, reach)
     # Any other manager can be left only once, and so cannot be shown each exception.
+    steps = _steps_of_generator(manager) if caught else set()
+    if "CHECK_EXC_MATCH" in steps or (caught and isinstance(manager, contextlib.ExitStack)):
+        finish()
+        raise _unseen_failure("a context manager that may handle exceptions", "a class with `__exit__`, or `try`")
+    if steps and "PUSH_EXC_INFO" not in steps:
+        # With no `finally`, the generator's end is skipped where the body has failed.
+        _raise_again(None, caught)
+        return _raise_again(finish(), ())
+    return _raise_again(finish(), caught)
+
+
+def _steps_of_generator(manager: Any) -> set[str]:
     code = getattr(getattr(manager, "gen", None), "gi_code", None)
-    may_catch = caught and code and any(i.opname == "POP_EXCEPT" for i in dis.get_instructions(code))
-    finish()
-    if may_catch:
-        raise ConversionError(
-            "a generator that handles exceptions is the context manager of code that raises on a traced condition",
-            "Write the manager as a class with `__exit__`, or use `try` here.",
-        )
-    return _raise_again(exit, caught)
+    return {step.opname for step in dis.get_instructions(code)} if code else set()
+
+
+def _unseen_failure(what: str, instead: str) -> ConversionError:
+    return ConversionError(f"an exception on a traced condition is raised inside {what}", f"Use {instead}.")
+
+
+@contextlib.contextmanager
+def plain_try() -> Iterator[None]:
+    """Around the body of a `try` that stays Python, whose clauses would miss a traced failure."""
+    scope = here.scope
+    count = len(scope.failures)
+    yield
+    if here.scope is scope and len(scope.failures) > count:
+        raise _unseen_failure("a `try` that yields or has `except*`", "a plain `try` in a function of its own")
+
+
+def not_ours() -> None:
+    """At the start of an `except` clause that stays Python, which may have caught a refusal."""
+    error = sys.exception()
+    for part in getattr(error, "exceptions", [error]):
+        if isinstance(part, _OURS):
+            raise part
+
+
+def one_exception(error: Any) -> Any:
+    """What to raise. A choice of exceptions is raised here, each on its own path."""
+
+    def throw(option: Any) -> None:
+        raise option
+
+    return choices.resolve(throw, error) if type(error) is choices.Choice else error

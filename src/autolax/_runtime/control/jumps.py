@@ -42,7 +42,7 @@ class Jump(Composite):
 
     @classmethod
     def put_together(cls, layout: Any, parts: Parts) -> Any:
-        return cls(*layout, parts[0])
+        return cls(layout[0], layout[1], parts[0])
 
 
 def break_(keep: Collection[str] = ()) -> Jump:

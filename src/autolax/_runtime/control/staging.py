@@ -35,10 +35,10 @@ class Path:
     contents: dict[int, Form] = field(default_factory=dict)
     """What they held at its end."""
     failures: list[tuple[Form, Form, Site | None]] = field(default_factory=list)
-    spoiled: list[tuple[Any, tuple[str, str]]] = field(default_factory=list)
+    spoiled: list[tuple[Any, tuple[Any, ...]]] = field(default_factory=list)
     narrowed: dict[int, dict[Any, Form]] = field(default_factory=dict)
     host_effects: list[Callable[[], None]] = field(default_factory=list)
-    extra: Form = field(default_factory=lambda: forms.NOTHING)
+    extra: Any = None
     facts: dict[int, Any] | None = None
     """What its condition settles."""
     is_partial: bool = False
@@ -99,6 +99,9 @@ def trace(
             path.failures = [(freeze(f.flag), freeze(f.error), f.site) for f in scope.failures]
             path.narrowed = jumps.frozen_narrowing(result, freeze)
             path.record_changes(journal, freeze)
+            # Before the trace ends, so that JAX's leak checker finds no tracer in a variable.
+            scope.root.journals[:] = active
+            journal.roll_back()
             return freeze.outputs
 
     active = list(scope.root.journals)

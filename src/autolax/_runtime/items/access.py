@@ -109,7 +109,7 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         raise ConversionError(
             f"`.{name}` of an array cannot be assigned here", "Make a new array, as with `reshape`."
         )
-    if type(obj) is types.ModuleType:
+    if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and structure.is_importable(obj)):
         outer_state.global_variable(vars(obj), name)
     aliases.will_change(obj)
     found, hook = _on_class(obj, name), rt.calls.special_method(obj, "__setattr__")

@@ -85,6 +85,9 @@ def _take_from_run(items: Any, index: int) -> Any:
     )
     if type(items) is list and is_mutable and here.scope.journal is None:
         # A later change to the item must show in the list.
+        peers = {peer for column in run.columns for peer in aliases.identity_of(column).peers}
+        for part in mutable_parts([row]):
+            aliases.link(aliases.identity_of(part), peers)
         items[start : start + run.count] = [
             *run.sliced(slice(index - start)),
             row,
@@ -97,7 +100,7 @@ def _take_from_run(items: Any, index: int) -> Any:
 
 def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
     """`copy` has the contents of one of `items`, so a change to either makes the other unreadable."""
-    originals = [aliases.identity_of(part) for part in mutable_parts(items)]
+    originals = {other for part in mutable_parts(items) for other in aliases.may_be(aliases.identity_of(part))}
     for part in mutable_parts([copy]):
         aliases.link(aliases.identity_of(part), originals)
 
@@ -433,6 +436,8 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
             if name == "append"
             else _extend(obj, *args)
         )
+    if name in ("keys", "values", "items") and choices.is_open(obj):
+        return choices.resolve(lambda mapping: list(getattr(mapping, name)()), obj)
     takes_key = isinstance(obj, (dict, set)) and args
     if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
         return choices.resolve(

@@ -368,7 +368,7 @@ def _broadcast(item: Any, shape: tuple[int, ...]) -> Any:
 
 def as_stored(new: Any, dtype: Any) -> Any:
     """A store keeps the array's dtype."""
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
+    if jnp.issubdtype(dtype, jax.dtypes.extended):
         return values.on_device(new)
     if type(new) is not values.Value and not values.is_array(new):
         return jnp.asarray(np.array(new, dtype))

@@ -20,10 +20,11 @@ from autolax._runtime.control import jumps, staging
 from autolax._runtime.looping import counters, growth, sequences
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
-from autolax._runtime.state import exact, forms, logic, markers, merge, sources, structure, values
+from autolax._runtime.state import exact, forms, logic, markers, merge, sources, structure, text, values
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.forms import Form, Keep, Leaf, Node
 from autolax._runtime.state.journal import Journal
+from autolax._runtime.state.stand_in import UNBOUND
 from autolax._runtime.state.values import Kind, Value
 
 MAX_TRACES = 48
@@ -45,7 +46,7 @@ class Carry:
 
     def __init__(self, loop: Loop, source: Indexed | None, go: logic.Flag) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
-        self.length = None if source is None else source.length
+        self.length: Any = None if source is None else source.length
         self.journal = Journal(loop, source)
         self.is_exact = (
             go is True and not loop.is_endless if source is None else sequences.is_on_host(self.length)
@@ -137,6 +138,8 @@ class Carry:
                 merger = self._merge()
                 continue
             self.lists.check_aliases(entering, merger)
+            if self.is_exact and self.runs_at_least_once and not self.may_jump:
+                _check_no_host_choice(path)
             return merger, path
         raise _never_settles(max(merger.conflicts, default=(0, "a variable changes its type"))[1])
 
@@ -193,6 +196,8 @@ class Carry:
         def extra() -> Any:
             added, changed = self.lists.take() if self._lists_can_grow else ([], False)
             self._again |= changed
+            if self.axis is not None:
+                self.axis.trip_on_device = None
             return more.pop() if more else self.source is not None, added
 
         inputs = [
@@ -200,11 +205,7 @@ class Carry:
             self.trip_type(),
             *(column.type for column in merger.columns if not column.on_host),
         ]
-        try:
-            return staging.trace(body, inner, self.loop.variables, inputs, extra)
-        finally:
-            if self.axis is not None:
-                self.axis.forget_tracers()
+        return staging.trace(body, inner, self.loop.variables, inputs, extra)
 
     def _examine(self, path: staging.Path, entering: merge.Merger) -> None:
         """Act on what one trace has shown about how the loop ends."""
@@ -214,7 +215,7 @@ class Carry:
         self.ends_on_device = not all(map(sources.is_host, flags))
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
         ends_on_host = not self.ends_on_device and sources.is_host(more)
-        self.may_jump = any(jumps.ways_in(path.result))
+        self.loop.may_break = self.may_jump = any(jumps.ways_in(path.result))
         is_left = jumps.ways_in(path.result) != [None] or more is False
         if ends_on_host and self.go is not True and self.go.is_host:
             raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
@@ -279,6 +280,17 @@ class Carry:
             raise Unroll("it is short")
         self.length = self.axis.length
         return None
+
+
+def _check_no_host_choice(path: staging.Path) -> None:
+    """A string or a choice that depends only on the index would come out of the loop as if it were traced."""
+    for form in (part for contents in path.contents.values() for part in forms.walk(contents)):
+        is_text = type(form) is Node and form.cls is text.Text
+        deciders = forms.walk(form) if is_text else [flag for flag, _ in getattr(form, "options", ())]
+        leaves = [part for part in deciders if type(part) is Leaf]
+        if leaves and all(sources.is_host(leaf.source) for leaf in leaves):
+            if not any(getattr(option, "obj", None) is UNBOUND for _, option in getattr(form, "options", ())):
+                raise Unroll("it keeps something other than a number that depends on its index")
 
 
 def _key_of_visit() -> Hashable:

@@ -86,7 +86,7 @@ class Counters:
             and last.kind is values.Kind.PYTHON
             and line.terms.keys() <= {Same(axis.trip)}
         ):
-            return line.constant + sum(line.terms.values()) * (length - 1), True
+            return values.data_of((length - 1) * sum(line.terms.values()) + line.constant), True
         carried = axis.carry(
             column.leaves[0].source if len(column.leaves) > 1 else 0, exact.samples_of(last.source)
         )

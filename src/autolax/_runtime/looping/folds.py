@@ -5,7 +5,9 @@ A *producer* is a function of the items and of `emit`, which it calls with each 
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -215,3 +217,33 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     return collect(
         "list", lambda ns, emit: each(ns, lambda n: emit(containers.item(elements, n))), runs.of_array(order)
     )
+
+
+def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    if sequences.indexed(items) is None:
+        return itertools.accumulate(sequences.iterate(items), func and rt.calls.call(func), initial=initial)
+    combine, latest = rt.calls.call(func or operator.add), _NOTHING if initial is None else initial
+    results = [] if initial is None else [initial]
+
+    def step(item: Any) -> None:
+        nonlocal latest
+        latest = item if latest is _NOTHING else combine(latest, item)
+        results.append(latest)
+
+    each(items, step)
+    source = sequences.indexed(results)
+    return sequences.Rows(source, sequences.Options()) if source else iter(results)
+
+
+def _bisect(original: Any, op: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
+    """In a sorted sequence, the place for `x` is the number of items that come before it."""
+    if bounds or options or not (containers.is_late(x) or any(map(containers.is_late, sequences.iterate(items)))):
+        return original(markers.spelled_out(items), x, *bounds, **options)
+    return _sum(lambda items, emit: each(items, lambda item: emit(logic.truth(access.ordered(op, item, x)))), items)
+
+
+TWINS = {
+    itertools.accumulate: accumulate,
+    bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left, operator.lt),
+    bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right, operator.le),
+}

@@ -11,7 +11,18 @@ import numpy as np
 
 from autolax._runtime.items import access
 from autolax._runtime.looping.loop_statement import Peel
-from autolax._runtime.state import aliases, arithmetic, forms, markers, merge, runs, structure, values
+from autolax._runtime.state import (
+    aliases,
+    arithmetic,
+    exact,
+    forms,
+    logic,
+    markers,
+    merge,
+    runs,
+    structure,
+    values,
+)
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.journal import Journal, Snapshot
 
@@ -22,6 +33,8 @@ class Growth:
     def __init__(self, snapshot: Snapshot, per_trip: int, at_front: bool = False) -> None:
         self.snapshot, self.per_trip, self.at_front = snapshot, per_trip, at_front
         self.depth = 0
+        self.is_occasional = False
+        """Whether only some trips add to it. Every trip then gives a row, and the host picks among them."""
         self.template, self.width = runs.PLAIN, 0
         self.identities: set[aliases.Identity] = set()
         """Those of the arrays and objects that the last trace added."""
@@ -33,45 +46,65 @@ class Growth:
         return tuple(access.get_item(self.snapshot.obj, -n) for n in range(self.depth, 0, -1))
 
     def hide(self, trip: Any) -> None:
-        marker = markers.Hidden(trip * self.per_trip - self.depth, self)
+        marker = markers.Hidden(None if self.is_occasional else trip * self.per_trip - self.depth, self)
         old = list(self.snapshot.parts)
         self._placed = [marker, *old] if self.at_front else [*old, marker, *self.window.cell_contents]
         structure.LIST.fill(self.snapshot.obj, None, self._placed)
 
-    def take(self) -> list[Any]:
-        """What this trip added. The list is left as it was before the loop."""
+    def take(self) -> tuple[list[Any], logic.Flag]:
+        """What this trip added, and on which trips it does. The list is left as it was before the loop."""
         items = self.snapshot.obj
-        before, now = self._placed or self.snapshot.parts, structure.segments(items)
+        before, (now, when) = self._placed or self.snapshot.parts, _longest(items)
         if not self.snapshot.parts and not self.depth and added_to(before, now, self.at_front) is None:
             # A trip that starts from an empty list does not show which end it adds to.
             self.at_front = not self.at_front
         added = added_to(before, now, self.at_front)
-        if added is None:
-            raise Unroll(
-                f"it changes `{self.snapshot.name}` by more than adding the same number of items on each trip"
-            )
-        added = structure.spread(added)
+        if added is None or (when is not True and (self.depth or not _is_otherwise(items, before))):
+            raise Unroll(f"it changes `{self.snapshot.name}` by more than adding to it in the same way each time")
         if self.depth:
             self.window.cell_contents = self.last_items()
         structure.LIST.fill(items, None, self.snapshot.parts)
         self._placed = []
-        return added
+        return structure.spread(added), when
 
-    def extend(self, columns: Sequence[values.Value], trips: int, peers: Sequence[aliases.Identity]) -> None:
+    def extend(self, columns: Sequence[values.Value], trips: int, peers: Sequence[aliases.Identity]) -> list[Any]:
+        chosen: Any = slice(None)
+        if self.is_occasional:
+            *columns, when = columns
+            if isinstance(when.data, exact.Exact):
+                raise Unroll("the length of a list depends on its index", when.data.axis)
+            chosen, trips = np.flatnonzero(when.data), int(when.data.sum())
+
         def in_order(column: Any) -> Any:
-            column = column[::-1] if self.at_front else column
-            return column.reshape(-1, *column.shape[2:]) if self.per_trip > 1 else column
+            column = column[chosen][::-1] if self.at_front else column[chosen]
+            return column.reshape(trips * self.per_trip, *column.shape[2:]) if self.per_trip > 1 else column
 
         ordered = [arithmetic.compute(in_order, in_order, [column]) for column in columns]
         for new, column in zip(ordered, columns, strict=True):
             new.kind = column.kind
-        run = structure.spread([runs.Run(self.template, ordered, trips * self.per_trip)])
-        for column in ordered:
-            aliases.link(aliases.identity_of(column), peers)
-        if all(type(column.data) is np.ndarray for column in ordered):
-            run = run[0].rows()
+            aliases.link(aliases.identity_of(new), peers)
+        run = runs.Run(self.template, ordered, trips * self.per_trip)
+        is_on_host = all(type(column.data) is np.ndarray for column in ordered)
         items = self.snapshot.obj
-        items[slice(0, 0) if self.at_front else slice(len(items), None)] = run
+        end = slice(0, 0) if self.at_front else slice(len(items), None)
+        items[end] = run.rows() if is_on_host else structure.spread([run])
+        return ordered
+
+
+def _longest(items: list[Any]) -> tuple[list[Any], logic.Flag]:
+    """The segments of a list and True; or, if the host knows on which trips it is longer, those and that."""
+    choice = markers.alternatives(items)
+    if choice is None or len(choice.options) != 2 or not all(flag.is_host for flag, _ in choice.options):
+        return structure.segments(items), True
+    when, longer = max(choice.options, key=lambda option: len(option[1]))
+    return structure.segments(longer), when
+
+
+def _is_otherwise(items: list[Any], before: Sequence[Any]) -> bool:
+    """Whether the list is as it was `before` on the trips that do not add to it."""
+    choice: Any = markers.alternatives(items)
+    shorter = min((option for _, option in choice.options), key=len)
+    return added_to(before, structure.segments(shorter), False) == []
 
 
 def added_to(old: Sequence[Any], new: Sequence[Any], at_front: bool) -> list[Any] | None:
@@ -86,7 +119,7 @@ def discovered(snapshot: Snapshot) -> Growth | None:
     """The growth of a list that one trip has changed, if it only added to it."""
     if type(snapshot.obj) is not list:
         return None
-    now = structure.segments(snapshot.obj)
+    now, _ = _longest(snapshot.obj)
     for at_front in (False, True):
         if added := added_to(snapshot.parts, now, at_front):
             return Growth(snapshot, len(structure.spread(added)), at_front)
@@ -107,8 +140,9 @@ def columns_of(added: list[Any], journal: Journal) -> tuple[runs.Template, list[
 class _Identities(forms.Freezer):
     """Collects the identity of each new array and object in a value."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, met: dict[int, Any]) -> None:
         super().__init__(journal.is_old, in_place=True)
+        self.met = met
         self.found: set[aliases.Identity] = set()
 
     def box(self, obj: Any) -> Any:
@@ -119,6 +153,10 @@ class _Identities(forms.Freezer):
             else getattr(structure.shape_of(obj), "mutable", False)
         )
         if is_mutable and not self.is_old(obj):
+            is_value = type(obj) is values.Value
+            if id(obj) in self.met and not (is_value and obj.kind is values.Kind.JAX):
+                raise Unroll("it puts one object in two places")
+            self.met[id(obj)] = obj
             self.found.add(aliases.identity_of(obj))
         return obj
 
@@ -143,17 +181,18 @@ class Lists:
         for snapshot in self.journal.changed():
             if id(snapshot.obj) not in self.growing and (growth := discovered(snapshot)):
                 self.growing[id(snapshot.obj)], guessed_wrong = growth, True
-        taken = []
+        taken, met = [], dict[int, Any]()
         for key, growth in list(self.growing.items()):
-            added = growth.take()
-            guessed_wrong |= len(added) != growth.per_trip
-            growth.per_trip = len(added)
+            added, when = growth.take()
+            guessed_wrong |= (len(added), when is not True) != (growth.per_trip, growth.is_occasional)
+            growth.per_trip, growth.is_occasional = len(added), when is not True
             if not added:
                 del self.growing[key]
                 here.scope.root.fixed_lists.add(key)
                 continue
             growth.template, columns = columns_of(added, self.journal)
-            identities = _Identities(self.journal)
+            columns += [when] if growth.is_occasional else []
+            identities = _Identities(self.journal, met)
             identities(tuple(added))
             growth.width, growth.identities = len(columns), identities.found
             taken.append(columns)
@@ -161,15 +200,16 @@ class Lists:
 
     def read_back(self, signal: markers.ReadsBack, *, can_grow: bool, can_peel: bool) -> None:
         """Make ready for a trace in which the read that raised `signal` will succeed."""
-        key, growth = id(signal.items), signal.owner
+        key = id(signal.items)
+        growth: Any = signal.owner
         if growth is None and can_grow and key in self.journal.snapshots:
             self.growing[key] = Growth(self.journal.snapshots[key], 1)
         elif growth is None:
             here.scope.root.fixed_lists.add(key)
-        elif growth is not self.growing.get(key):
+        elif key not in self.growing or growth is not self.growing[key]:
             raise signal
-        elif growth.at_front or (not markers.is_growing(signal.items) and signal.depth > len(signal.items)):
-            raise Peel if can_peel and not growth.at_front else Unroll("it reads a list that it is building")
+        elif growth.at_front or growth.is_occasional or (not markers.is_growing(signal.items) and signal.depth > len(signal.items)):
+            raise Peel if can_peel and not growth.at_front and not growth.is_occasional else Unroll("it reads a list that it is building")
         else:
             growth.depth = signal.depth
             growth.window = types.CellType(growth.last_items())
@@ -188,7 +228,11 @@ class Lists:
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
     def extend(self, columns: list[values.Value], trips: int, final: merge.Merger) -> None:
+        done: list[tuple[Growth, Any]] = []
         for growth in self.growing.values():
             peers = [aliases.identity_of(final.copies[n][0]) for n in self._were_added(final, growth)]
-            growth.extend(columns[: growth.width], trips, peers)
+            # What it added may be a view of an older array, or be in another list too.
+            peers += [other for own in growth.identities for other in aliases.may_be(own) if other.born < self.journal.start]
+            peers += [aliases.identity_of(c) for g, c in done if g.identities & growth.identities]
+            done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
             columns = columns[growth.width :]

@@ -31,6 +31,7 @@ class Loop:
     refusal: ConversionError | None = None
     """Why it could not be staged, in case it cannot be unrolled either."""
     is_endless: bool = False
+    may_break: bool = False
     key: object = None
     """The same for each execution of the statement."""
 

@@ -98,7 +98,9 @@ def _run_for(loop: Loop, iterable: Any) -> Exit:
             done = exit[1]
             rest = sequences.Rows(source.after(done), loop.options) if done else iterable
             return _unrolled(loop, rest, reason, exit[0], source.length)
-    if type(iterable) is sequences.Rows:
+    if type(iterable) is sequences.Rows and exit is None and type(source.length) is int and not loop.may_break:
+        iterable.position += source.length
+    elif type(iterable) is sequences.Rows:
         sequences.hand_over(iterable)
     return exit
 
@@ -143,6 +145,8 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
         if loop.options.stage:
             raise
         reason, loop.refusal = error._problem, error
+        if reason.startswith("this cannot be traced") and error._site:
+            reason = f"line {error._site.line} works only on Python values, such as its index"
     if loop.options.stage:
         raise ConversionError(
             f"this loop cannot be staged: {reason}", "Remove `stage=True` to run it in Python."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator
@@ -207,7 +208,17 @@ def iterate(iterable: Any) -> Iterator[Any]:
     method = rt.calls.special_method(iterable, "__iter__")
     iterator = method() if method else iter(markers.spelled_out(values.boxed(iterable)))
     advance = rt.calls.special_method(iterator, "__next__")
-    return map(values.boxed, iter(advance, _NEVER) if advance else iterator)
+    return map(values.boxed, iter(functools.partial(_next_item, advance), _NEVER) if advance else iterator)
+
+
+def _next_item(advance: Callable[[], Any]) -> Any:
+    failures = here.scope.failures
+    count, item = len(failures), advance()
+    if any(isinstance(failure.error, StopIteration) for failure in failures[count:]):
+        raise ConversionError(
+            "this iterator ends on a traced condition", "Write a `while` loop with that condition as its test."
+        )
+    return item
 
 
 _NEVER = object()
@@ -264,6 +275,8 @@ def _shortest(lengths: list[Any]) -> Any:
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
+    if any(map(choices.is_open, iterables)):
+        return choices.resolve(lambda *each: tuple(zip_(*each, strict=strict)), *iterables)
     found = _sources(iterables) if len(set(map(id, iterables))) == len(iterables) else None
     if found is None or (
         strict and len({s.length if type(s.length) is int else id(s) for s in found[0]}) > 1
@@ -276,6 +289,8 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    if choices.is_open(iterable):
+        return choices.resolve(lambda items: tuple(enumerate_(items, start)), iterable)
     found = _sources([iterable])
     if found is None:
         counter = (start + n for n in itertools.count()) if isinstance(start, StandIn) else None

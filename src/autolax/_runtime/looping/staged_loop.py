@@ -63,12 +63,8 @@ class _Lowering:
         self.final.merge_changes()
         self.final.keep_on_host = False
         exit = self.path.result
-        if (
-            carry.length is None
-            and type(exit) is forms.Either
-            and source_of(self.path.extra.parts[0]) is True
-        ):  # type: ignore[union-attr]
-            # Only a jump ends it.
+        only_a_jump_ends_it = carry.length is None and source_of(self.path.extra.parts[0]) is True
+        if only_a_jump_ends_it and type(exit) is forms.Either:
             exit = replace(
                 exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]]
             )
@@ -97,27 +93,24 @@ class _Lowering:
         )
         following = [column.on_path(n, outputs) for column, n in self.state]
         rows = [jnp.asarray(sources.fetch(row, outputs)) for row in self.rows if not sources.is_host(row)]
+        if axis is not None:
+            axis.trip_on_device = None
         return _all([running, more, healthy]), healthy, following, rows
 
     def run(self) -> jumps.Exit:
-        carry, axis = self.carry, self.carry.axis
+        carry = self.carry
         state_types = [column.type for column, _ in self.state]
-        try:
-            # Tracing it here asks for every table, and the host must know them all before it runs.
-            traced, shapes = jax.make_jaxpr(self._trip, return_shape=True)(
-                carry.go_type, carry.trip_type(), state_types
-            )
-        finally:
-            if axis is not None:
-                axis.forget_tracers()
+        # Tracing it here asks for every table, and the host must know them all before it runs.
+        trace = jax.make_jaxpr(self._trip, return_shape=True)
+        traced, shapes = trace(carry.go_type, carry.trip_type(), state_types)
         on_host, host_rows = self._run_on_host()
-        tree = jax.tree.structure(shapes)
+        tree: Any = jax.tree.structure(shapes)
 
         def trip(go: Any, index: Any, state: Arrays) -> Any:
             inputs = types.cast(go, carry.go_type), types.cast(index, carry.trip_type()), *state
             return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
 
-        state, device_rows, became, too_long = [], [], "Python", False
+        state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
         if self.state or shapes[3] or traced.effects:
             state = [column.on_path(0, ()) for column, _ in self.state]
             if carry.is_scan:
@@ -221,11 +214,11 @@ class _Lowering:
     def _note(self, became: str) -> None:
         carry = self.carry
         if became == "Python":
-            why = "nothing in it is traced"
+            why = "it computes nothing traced that is used"
         elif carry.is_scan:
-            why = f"it has {carry.length} trips"
+            why = f"it has {carry.length} trips" + (became == "batched") * ", with work that does not depend on earlier ones"
         elif carry.origins or not carry.is_exact or carry.ends_on_device:
-            why = "its number of trips is traced: " + because(carry.origins)
+            why = because(carry.origins).replace("it", "its number of trips", 1)
         else:
             why = "its number of trips depends on the index of a staged loop"
         note(became, why, tuple((c.name, values.describe_type(c.type)) for c, _ in self.state[: self.inputs]))

@@ -10,25 +10,26 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.state import values
 from autolax._runtime.state.context import here, tick
 
 
 class Identity:
-    __slots__ = ("__weakref__", "born", "changed", "obj", "peers", "refusal")
+    __slots__ = ("__weakref__", "born", "changed", "name", "obj", "peers", "refusal")
 
     def __init__(self, born: int, obj: Any = None) -> None:
         self.obj, self.born = obj, born
         self.peers: weakref.WeakSet[Identity] = weakref.WeakSet()
-        self.refusal: tuple[str, str] | None = None
-        self.changed = False
+        self.refusal: tuple[Any, ...] | None = None
+        self.changed, self.name = False, ""
 
     def check(self) -> None:
         if self.refusal:
             raise ConversionError(*self.refusal)
 
-    def spoil(self, refusal: tuple[str, str]) -> None:
+    def spoil(self, refusal: tuple[Any, ...]) -> None:
         if self.refusal is None:
             self.refusal = refusal
             for journal in here.scope.root.journals:
@@ -83,22 +84,26 @@ def is_log(obj: Any) -> bool:
 
 
 def will_read(obj: Any) -> None:
-    identities = here.scope.root.identities
-    if identities and id(obj) in identities:
-        identities[id(obj)].check()
+    identity = known_identity(obj) if here.scope.root.identities or type(obj) is values.Value else None
+    if identity is not None:
+        identity.check()
 
 
 def will_change(obj: Any) -> None:
+    outer = here.scope.root.outer_state
+    if outer is not None and outer.is_old(obj) and (type(obj) is not values.Value or id(obj.held) in outer.seen):
+        rt.outer_state.will_change(obj, current_site())
     identity = known_identity(obj)
     if identity is None:
         return
     identity.check()
     identity.changed = True
-    site = current_site()
+    what = f"`{identity.name}`" if identity.name.partition("[")[0].partition(".")[0].isidentifier() else "an object"
     refusal = (
-        f"this reads an object that line {site and site.line} may or may not have changed, depending on a traced value",
-        "The name that was stored through refers to different objects on different paths. Copy the object "
-        "before you change it, or change each object under its own name.",
+        f"this changes {what}, which is also known by another name on some paths only, and that name is read later",
+        "Which objects are the same depends on a traced value. Copy the object before you change it, or change "
+        "each object under its own name.",
+        current_site(),
     )
     for peer in list(identity.peers):
         peer.spoil(refusal)

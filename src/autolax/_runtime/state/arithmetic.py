@@ -89,6 +89,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         raise either_refusal("arithmetic")
     if op in _TESTS and (decided := _decided(op, args)) is not None:
         return decided
+    if op is operator.pow and kind is values.Kind.PYTHON and _is_negated(args[1]):
+        args[0] = args[0] * 1.0
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
     result = compute(
         op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind
@@ -96,6 +98,12 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if type(result) is values.Value and not result.shape:
         result.linear = _combine(op, args)
     return result
+
+
+def _is_negated(exponent: Any) -> bool:
+    """Whether this is the `-k` of `2 ** -k`, which Python makes a float and JAX would make 0."""
+    line = linear(exponent) if type(exponent) is values.Value and not exponent.is_host else None
+    return line is not None and line.constant <= 0 and all(factor < 0 for factor in line.terms.values())
 
 
 def either_refusal(use: str) -> ConversionError:
@@ -120,7 +128,7 @@ def _on_arrays(op: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
     if op not in _TESTS and op not in _LOGICAL:
-        data = [as_python(x, int) if getattr(x, "dtype", None) == bool else x for x in data]
+        data = [as_python(x, int) if getattr(x, "dtype", None) == np.bool_ else x for x in data]
     if op is operator.pow and type(data[1]) is int and data[1] < 0:
         data = [data[0] * 1.0, data[1]]
     if any(type(x) is int and not exact.fits(x) for x in data) and any(
@@ -210,6 +218,8 @@ def linear(x: Any) -> Linear | None:
 
 
 def _combine(op: Callable[..., Any], args: Sequence[Any]) -> Linear | None:
+    if op is operator.neg:
+        op, args = operator.sub, (0, *args)
     if op not in (operator.add, operator.sub, operator.mul):
         return None
     a, b = map(linear, args)

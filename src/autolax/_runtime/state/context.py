@@ -77,6 +77,7 @@ class Root:
     outer_objects: dict[int, Any] = field(default_factory=dict)
     """In place of `outer_state` when nothing is traced, and so nothing will be undone."""
     globals: dict[tuple[int, str], Any] = field(default_factory=dict)
+    written_at: dict[int, Site | None] = field(default_factory=dict)
     journals: list[Journal] = field(default_factory=list)
     observers: list[Journal] = field(default_factory=list)
     """The state that outlives an exception: the arguments, and what each enclosing `try` can reach."""
@@ -119,10 +120,12 @@ class Scope:
     depth: int = 0
     facts: dict[int, tuple[object, bool]] = field(default_factory=dict)
     boxes: dict[int, tuple[object, Value]] = field(default_factory=dict)
+    computed: dict[object, Any] = field(default_factory=dict)
+    """The tracer for each `Exact` that has been needed on the device."""
     failures: list[Failure] = field(default_factory=list)
     trace: Any = None
 
-    def inner(self, journal: Journal, **changes: Any) -> Scope:
+    def inner(self, journal: Journal | None, **changes: Any) -> Scope:
         inherited = {name: getattr(self, name) for name in ("axis", "guard", "loop_journal", "visits")}
         inherited["facts"] = dict(self.facts)
         return Scope(self.root, self, journal, depth=self.depth + 1, **inherited | changes)
@@ -166,6 +169,7 @@ def entered(scope: Scope) -> Iterator[Scope]:
         scope.trace = scope.condition = None
         scope.facts.clear()
         scope.boxes.clear()
+        scope.computed.clear()
         scope.failures = []
 
 
@@ -179,10 +183,10 @@ def outside() -> Iterator[None]:
         here.scope = outer
 
 
-def note(became: str, why: str = "", carried: tuple[tuple[str, str], ...] = ()) -> None:
+def note(became: str, why: str = "", carried: tuple[tuple[str, str], ...] = (), site: Site | None = None) -> None:
     notes = here.scope.root.notes
     if notes is not None:
-        notes.append(Note(current_site(), became, why, carried))
+        notes.append(Note(site or current_site(), became, why, carried))
 
 
 def because(origins: frozenset[str]) -> str:

@@ -21,7 +21,7 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._lower.table import Table
 from autolax._runtime.state import values
-from autolax._runtime.state.context import Scope, Unroll, here
+from autolax._runtime.state.context import Unroll, here
 
 MAX_HOST_STEPS = 50_000_000
 MAX_TABLE_SIZE = 20_000_000
@@ -48,7 +48,6 @@ class Exact:
         """Computes it on the device, where that is known to give the same."""
         self.cannot_fail = False
         self.table: Table | None = None
-        self._cached: tuple[Scope, Any] | None = None
         good = [sample for sample in samples if sample is not _FAILED]
         if not good or not all(values.is_number(s) or values.is_array(s) for s in good):
             raise Unroll("it computes something other than a number from its index", self.axis)
@@ -59,16 +58,16 @@ class Exact:
 
     def on_device(self) -> Any:
         scope = here.scope
-        if self._cached and self._cached[0] in scope.lineage():
-            return self._cached[1]
+        for outer in scope.lineage():
+            if self in outer.computed:
+                return outer.computed[self]
         if self.direct is not None:
             result = self.direct()
         else:
             self.table = self.table or Table(values.type_of(self))
             result = self.table.look_up([axis.trip_on_device for axis in _outermost_first(self.axes)])
         if scope.is_current_trace():
-            self._cached = scope, result
-            self.axis.cached.append(self)
+            scope.computed[self] = result
         return result
 
 
@@ -223,7 +222,6 @@ class Axis:
     carried: list[Carried] = field(default_factory=list)
     results: dict[Exact, tuple[Any, bool]] = field(default_factory=dict)
     """For the loops outside: the last value of something, or if the flag is set, its value on each trip."""
-    cached: list[Exact] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.axes = axes_of(self.length, self.guard) | {self}
@@ -238,11 +236,6 @@ class Axis:
         outer = frozenset(scope.axis for scope in here.scope.lineage() if scope.axis)
         self.carried.append(Carried(Exact(outer | {self}, [samples_of(first)[0], *later[1:]]), first))
         return self.carried[-1]
-
-    def forget_tracers(self) -> None:
-        for value in self.cached:
-            value._cached = None
-        self.trip_on_device = None
 
     def finish(self, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
         """Run the program, or leave that to the loop outside if this one needs its values."""
@@ -387,8 +380,9 @@ def repeated(value: Any, count: int) -> Any:
 
 
 def _column(entries: list[Any], axis: Axis) -> Any:
-    if not entries:
-        return None
+    # A trip that did not get as far as the value gives a row that is never read.
+    some = next((entry for entry in entries if entry is not None), 0)
+    entries = [some if entry is None else entry for entry in entries]
     column = np.array(entries)
     if len(set(map(type, entries))) > 1 or column.dtype.kind == "O":
         raise Unroll("it collects Python numbers of mixed types", axis)

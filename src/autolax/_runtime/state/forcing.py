@@ -112,8 +112,8 @@ class Forcer:
 
 def collapsed(options: Any) -> Any:
     """One value for alternatives that differ only in identity, numbers and the order of keys."""
-    plain = [(flag, x.value if isinstance(x, enum.IntEnum) else x) for flag, x in options]
-    last = plain[-1][1]
+    plain: list[Any] = [(flag, x.value if isinstance(x, enum.IntEnum) else x) for flag, x in options]
+    last: Any = plain[-1][1]
     if all(type(x) is dict and x.keys() == last.keys() for _, x in plain):
         # JAX sorts keys, so a dict often comes back from it in another order.
         plain = [(flag, {key: x[key] for key in last}) for flag, x in plain]

@@ -5,7 +5,7 @@ A form mirrors a Python value, with each tracer replaced by its position among t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ class Node:
 
     shape: Shape
     cls: type
-    layout: Hashable
+    layout: Any
     parts: list[Form] = field(default_factory=list)
     identity: aliases.Identity | None = None
 
@@ -69,7 +69,7 @@ def is_dead(form: Form) -> bool:
     return type(form) is Keep and form.obj is DEAD
 
 
-def static_key(obj: Any) -> Hashable:
+def static_key(obj: Any) -> Any:
     """Equal for two static values that no program can tell apart."""
     if type(obj) in structure.ATOMS:
         return structure.typed(obj)

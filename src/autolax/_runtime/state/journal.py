@@ -10,15 +10,14 @@ from __future__ import annotations
 import gc
 import operator
 import types
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from autolax._runtime.state import aliases, structure, values
-from autolax._runtime.state.context import here, tick
+from autolax._runtime.state.context import tick
 from autolax._runtime.state.structure import ATOMS, Parts, Shape
 
 
@@ -41,6 +40,8 @@ class Snapshot:
         """An expression that reaches the object."""
         if isinstance(self.key, str) or self.holder is None:
             return str(self.key)
+        if self.holder.name == "an object":
+            return "an object"
         return self.holder.name + self.holder.shape.label(self.holder.layout, self.key)
 
 
@@ -51,14 +52,16 @@ class Journal:
         self.arrays: dict[int, tuple[values.Value, Any, Any]] = {}
         """The old arrays that have changed: each with its old data, and a copy if that is on the host."""
         self.spoiled: list[aliases.Identity] = []
+        self.names: dict[int, str] = {}
         self.reaches_arrays = False
         self.start = -1
         self.watch(roots)
         self.start = tick()
 
-    def watch(self, roots: Iterable[Any], name: str = "an object") -> None:
+    def watch(self, roots: Sequence[Any], name: str = "an object") -> None:
         """Count `roots`, and all that they reach, as having existed before the block."""
         seen = self.seen
+        self.names.update((id(root), name) for root in roots if name != "an object")
         pending: list[tuple[Any, Snapshot | None, int | str]] = [(root, None, name) for root in roots]
         while pending:
             obj, holder, key = pending.pop()
@@ -69,11 +72,11 @@ class Journal:
                 self.reaches_arrays = True
                 continue
             seen[id(obj)] = obj
-            if cls is types.FunctionType and obj.__closure__ and not structure.is_importable(obj):
+            if cls is types.FunctionType and not structure.is_importable(obj):
                 pending += [
-                    (c, None, n) for n, c in zip(obj.__code__.co_freevars, obj.__closure__, strict=True)
+                    (c, None, n) for n, c in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
                 ]
-                pending += [(obj.__defaults__, holder, key), (obj.__kwdefaults__, holder, key)]
+                pending += [(obj.__defaults__, holder, key), (obj.__kwdefaults__, holder, key), (vars(obj), holder, key)]
                 continue
             shape = structure.CLASS if structure.is_users_class(obj) else structure.shape_of(obj)
             if shape is None:
@@ -126,6 +129,8 @@ class Journal:
     def name_of(self, obj: Any) -> str:
         if id(obj) in self.snapshots:
             return self.snapshots[id(obj)].name
+        if id(obj) in self.names:
+            return self.names[id(obj)]
         for snapshot in self.snapshots.values():
             for index, part in enumerate(snapshot.parts):
                 if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
@@ -142,15 +147,6 @@ class Journal:
         for identity in self.spoiled:
             identity.refusal = None
         self.arrays, self.spoiled = {}, []
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        journals = here.scope.root.journals
-        journals.append(self)
-        try:
-            yield
-        finally:
-            journals.remove(self)
 
 
 def _may_hold_state(member: object) -> bool:

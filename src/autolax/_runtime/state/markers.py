@@ -33,12 +33,10 @@ class Unsettled(StandIn, Composite):
         return self.choice._refusal(use)
 
     def __hash__(self) -> int:
-        return 0
+        return id(self)
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is Unsettled:
-            return self is other
-        raise self._refusal("a container")
+        return self is other
 
 
 def unsettle(obj: Any, choice: rt.choices.Choice) -> None:
@@ -47,7 +45,7 @@ def unsettle(obj: Any, choice: rt.choices.Choice) -> None:
         raise choice._refusal("an object")
     obj.clear()
     if isinstance(obj, dict):
-        dict.__setitem__(obj, marker, marker)
+        (collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict).__setitem__(obj, marker, marker)
     else:
         (obj.add if isinstance(obj, set) else obj.append)(marker)  # type: ignore[arg-type]
 
@@ -86,7 +84,7 @@ class Hidden(StandIn):
 
     __slots__ = ("length", "owner")
 
-    def __init__(self, length: Any, owner: object) -> None:
+    def __init__(self, length: Any, owner: Any) -> None:
         self.length, self.owner = length, owner
         here.scope.root.has_markers = True
 
@@ -114,6 +112,8 @@ def length(items: Sequence[Any]) -> Any:
     total: Any = len(items)
     for item in structure.segments(items) if here.scope.root.has_markers else ():
         if type(item) is Hidden:
+            if item.length is None:
+                raise item._refusal("a length")
             total = total + item.length - 1
     return total
 

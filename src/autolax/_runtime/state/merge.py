@@ -10,6 +10,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from types import BuiltinMethodType
 from typing import Any, NamedTuple
 
 import jax
@@ -144,7 +145,7 @@ class Merger:
             for path, form in originals:
                 users.setdefault((path, identity_in(form) or id(form)), []).append(n)
         for n, (copy, originals) in enumerate(self.copies):
-            peers, siblings = set(), set()
+            peers, siblings = set[aliases.Identity](), set[int]()
             for path, form in originals:
                 identity = identity_in(form)
                 related = aliases.may_be(identity) if identity else set()
@@ -203,7 +204,7 @@ class Merger:
         if type(form) is Keep and (type(form.obj) is values.Value or values.is_number(form.obj)):
             form = self._leaf(entry.path, form)
         if type(form) is Leaf:
-            is_key = jax.dtypes.issubdtype(form.type.dtype, jax.dtypes.extended)
+            is_key = jax.numpy.issubdtype(form.type.dtype, jax.dtypes.extended)
             return "array", form.type.shape, form.type.dtype if is_key else None
         if type(form) is Keep:
             shape = structure.shape_of(form.obj)
@@ -212,6 +213,10 @@ class Merger:
             form = self._open(entry.path, form, shape)
         if type(form) is not Node:
             return "static", forms.static_key(entry.form.obj)  # type: ignore[union-attr]
+        if form.cls is BuiltinMethodType:
+            # Such a method cannot be bound to a choice of objects.
+            owner = form.parts[0]
+            return "object", form.cls, form.layout, forms.static_key(getattr(owner, "obj", getattr(owner, "cls", None)))
         if isinstance(form.shape, structure.Instance):
             return "object", form.cls, frozenset(form.layout)  # type: ignore[arg-type]
         return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
@@ -261,6 +266,7 @@ class Merger:
             self._done[key] = merged, number
             first.shape.fill(merged, *self._parts(nodes, name))
         self._done[key] = merged, number
+        aliases.identity_of(merged).name = name
         self.copies.append((merged, [(entry.path, entry.form) for entry in group]))
         return merged
 
@@ -387,7 +393,7 @@ class Merger:
         if self.conditions is not None and len(self.conditions) == 2 and column.type.dtype == bool:
             sure = {c.source: c.path for c in column.cases if type(c.source) is bool and not c.guards}
             if column.otherwise is False:
-                sure |= {False: p for p in {0, 1} - {case.path for case in column.cases}}
+                sure.update((False, p) for p in {0, 1} - {case.path for case in column.cases})
             column.value.implies = {not value: (self.conditions[1 - path],) for value, path in sure.items()}
         return column.value
 

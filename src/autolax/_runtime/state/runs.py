@@ -15,6 +15,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.state import aliases, arithmetic, exact, forms, sources, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.forms import Form, Keep, Leaf, Node, Output
+from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts, Stretch
 
 
@@ -31,8 +32,8 @@ class Template:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def item(self, leaf: Callable[[int], Any]) -> Any:
-        return forms.Thawer(lambda form: leaf(form.source.index))(self.form)
+    def item(self, leaf: Callable[[int], Any], thawer: type[forms.Thawer] = forms.Thawer) -> Any:
+        return thawer(lambda form: leaf(form.source.index))(self.form)
 
 
 def _shallow_key(form: Any) -> Hashable:
@@ -82,7 +83,8 @@ class Run(Stretch, Composite):
     def rows(self) -> list[Any]:
         if all(type(column) is not values.Value for column in self.columns):
             unstacked = [jnp.unstack(c) if isinstance(c, jax.Array) else list(c) for c in self.columns]
-            return [self.template.item(lambda n, i=i: unstacked[n][i]) for i in range(self.count)]  # type: ignore[misc]
+            rows = zip(*unstacked, strict=True) if unstacked else [()] * self.count
+            return [self.template.item(row.__getitem__, rt.text.OnHost) for row in rows]
         return [self.row(i) for i in range(self.count)]
 
     def sliced(self, part: slice) -> list[Any]:
@@ -105,7 +107,9 @@ def _element(column: Any, index: Any) -> Any:
 
 
 def _rows(column: Any, part: slice) -> Any:
-    return values.Value(rt.indexing.read(column, part).data, column.kind, column.origins)
+    rows = values.Value(rt.indexing.read(column, part).data, column.kind, column.origins)
+    aliases.link(aliases.identity_of(rows), aliases.identity_of(column).peers)
+    return rows
 
 
 def of_array(array: values.Value, *, linked: bool = False) -> list[Any]:
@@ -167,7 +171,7 @@ def _template_of(item: Any, found: list[Any], is_old: Callable[[Any], bool], ins
         found.append((item, False))
         return _slot(len(found) - 1)
     shape = structure.shape_of(item)
-    if id(item) in inside or (isinstance(item, values.StandIn) and type(item) is not Run):
+    if id(item) in inside or (isinstance(item, StandIn) and type(item) is not Run):
         raise Unlike
     if shape is None:
         return Keep(item)

@@ -88,9 +88,9 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
             dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
     kinds = {leaf.kind for leaf in leaves}
     kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
-    if dtype == bool and len(kinds) > 1 and kinds & {Kind.PYTHON, Kind.EITHER}:
+    if dtype == np.bool_ and len(kinds) > 1 and kinds & {Kind.PYTHON, Kind.EITHER}:
         kind = Kind.EITHER
-    elif kind is Kind.EITHER and dtype != bool:
+    elif kind is Kind.EITHER and dtype != np.bool_:
         kind = Kind.PYTHON
     return types.join(found, dtype, weak, chosen_by), kind
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from autolax._errors import ConversionError
 
@@ -31,6 +31,12 @@ class StandIn:
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         raise self._refusal("an operator")
+
+    if TYPE_CHECKING:  # `_define` adds every operator; these are the ones that the runtime itself uses.
+
+        def __add__(self, other: Any) -> Any: ...
+
+        __sub__ = __mul__ = __mod__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
 
     def __bool__(self) -> bool:
         return bool(self._concrete("a condition"))

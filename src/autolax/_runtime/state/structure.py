@@ -80,6 +80,8 @@ def segments(items: Sequence[Any]) -> list[Any]:
     while position < len(items):
         found.append(item := items[position])
         position += item.count if isinstance(item, Stretch) else 1
+        if position > len(items) or items[position - 1] is not item:
+            raise item._refusal("a list")
     return found
 
 
@@ -90,7 +92,7 @@ def spread(parts: Parts) -> list[Any]:
     return items
 
 
-def typed(key: Any) -> Hashable:
+def typed(key: Any) -> Any:
     """A key under which `1`, `1.0` and `True` differ, as do `0.0` and `-0.0`, and NaN equals itself."""
     kind = type(key)
     if kind is tuple:
@@ -158,6 +160,14 @@ class _Set(Shape):
     def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
         set.clear(obj)
         set.update(obj, layout)
+
+
+class _Bytes(Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return bytes(obj), ()
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        obj[:] = layout
 
 
 class _Dict(Shape):
@@ -350,15 +360,14 @@ class _Exception(_Immutable):
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
         own = vars(obj)
         files = (obj.filename,) if isinstance(obj, OSError) and obj.filename else ()
-        return tuple(own), [obj.args + files, obj.__cause__, *own.values()]
+        return tuple(own), [obj.args + files, (obj.__cause__, obj.__context__, obj.__suppress_context__), *own.values()]
 
     def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
         # A subclass's `__init__` need not take the arguments that it stored.
         builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
         error = builtin.__new__(cls, *parts[0])
         builtin.__init__(error, *parts[0])
-        if parts[1] is not None:
-            error.__cause__ = parts[1]
+        error.__cause__, error.__context__, error.__suppress_context__ = parts[1]
         vars(error).update(zip(layout, parts[2:], strict=True))
         return error
 
@@ -382,6 +391,7 @@ LIST, DICT, SET, DEQUE, CELL, TUPLE = _List(), _Dict(), _Set(), _Deque(), _Cell(
 FUNCTION, METHOD, CLASS, PYTREE, COMPOSITE = _Function(), _Method(), _Class(), _Pytree(), _Composite()
 _EXACT: dict[type, Shape | None] = dict.fromkeys(ATOMS) | {
     list: LIST, tuple: TUPLE, dict: DICT, set: SET, collections.deque: DEQUE, slice: _Slice(),
+    bytearray: _Bytes(),
     collections.defaultdict: DICT, collections.OrderedDict: DICT, collections.Counter: DICT,
     types.CellType: CELL, Global: CELL, types.MethodType: METHOD, functools.partial: _Partial(),
 }  # fmt: skip
@@ -393,7 +403,7 @@ ADAPTERS: list[Callable[[type], Shape | None]] = []
 
 def shape_of(obj: Any) -> Shape | None:
     """How `obj` comes apart, or None if it is taken whole."""
-    cls = type(obj)
+    cls: Any = type(obj)
     if cls in _EXACT:
         return _EXACT[cls]
     if cls is types.FunctionType:
@@ -467,7 +477,7 @@ def has_hidden_state(obj: object) -> bool:
     cls = type(obj)
     if cls in ATOMS or isinstance(obj, (StandIn, type)) or shape_of(obj) is not None:
         return False
-    if isinstance(obj, (Iterator, io.IOBase, bytearray, memoryview, *GENERATORS)):
+    if isinstance(obj, (Iterator, io.IOBase, memoryview, *GENERATORS)):
         return True
     if isinstance(obj, np.ndarray):
         return obj.dtype.kind in "OSUT"

@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, current_site
 from autolax._runtime.state import exact, forms, markers, structure, values
 from autolax._runtime.state.context import Unroll, here, outside
 from autolax._runtime.state.stand_in import StandIn
@@ -19,10 +19,10 @@ from autolax._runtime.state.structure import Composite, Parts
 class Text(StandIn, Composite):
     """`render(*args)`, once the traced values in `args` are known."""
 
-    __slots__ = ("args", "render")
+    __slots__ = ("args", "render", "site")
 
     def __init__(self, render: Callable[..., Any], args: Parts) -> None:
-        self.render, self.args = render, args
+        self.render, self.args, self.site = render, args, current_site()
 
     def take_apart(self) -> tuple[Hashable, Parts]:
         return (self.render, len(self.args)), self.args

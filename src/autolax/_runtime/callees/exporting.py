@@ -1,0 +1,125 @@
+"""What leaves converted code for good: the result, and what was left in arguments and globals."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError, Site
+from autolax._runtime.callees import calls
+from autolax._runtime.control import outer_state
+from autolax._runtime.state import aliases, choices, forcing, markers, runs, structure, values
+from autolax._runtime.state.context import here
+from autolax._runtime.state.journal import Journal, Snapshot
+from autolax._runtime.state.stand_in import DEAD, UNBOUND, StandIn
+
+
+def _holds_python_numbers(column: values.Value) -> bool:
+    return column.kind is values.Kind.PYTHON and type(column.data) is np.ndarray
+
+
+class Exporter(forcing.Forcer):
+    """`site` is the function's, for refusals. With `keep_runs`, lists that loops built stay stacked."""
+
+    def __init__(self, site: Site | None, *, keep_runs: bool = False, into_objects: bool = True) -> None:
+        super().__init__(self._array, into_objects=into_objects)
+        self.site, self.keep_runs, self.use = site, keep_runs, "returned"
+        self._originals: dict[int, Any] = {}
+        """The bare arrays that the boxes of NumPy arguments stand for."""
+
+    def _array(self, box: values.Value) -> Any:
+        if id(box) in self._originals:
+            return self._originals[id(box)]
+        return box.data if type(box.data) is np.ndarray else values.on_device(box)
+
+    def force(self, obj: Any) -> Any:
+        if not self.into_objects:
+            return super().force(obj)
+        is_stand_in = isinstance(obj, StandIn) or values.is_array(obj)
+        if outer_state.is_outer(obj) and not is_stand_in and here.scope.parent is None:
+            return obj
+        if type(obj) is types.FunctionType and calls.rewriter.is_rewritten(obj.__code__):
+            return functools.partial(rt.roots.call_returned, super().force(obj))
+        return super().force(obj)
+
+    def enters(self, obj: Any, shape: structure.Shape) -> bool:
+        return self.into_objects or super().enters(obj, shape)
+
+    def items(self, obj: Any) -> Any:
+        return obj if self.keep_runs else super().items(obj)
+
+    def other(self, stand_in: StandIn) -> Any:
+        if type(stand_in) is runs.Run:
+            columns = [c.tolist() if _holds_python_numbers(c) else self(c) for c in stand_in.columns]
+            return runs.Run(stand_in.template, columns, stand_in.count)
+        if stand_in is DEAD or stand_in is UNBOUND:
+            return UNBOUND
+        refusal = stand_in._refusal(self.use)
+        if isinstance(refusal, ConversionError):
+            raise ConversionError(refusal._problem, refusal._fix, getattr(stand_in, "site", self.site))
+        raise refusal
+
+    def decide(self, obj: Any) -> Any:
+        choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+        assert choice is not None
+        merged = forcing.collapsed(forcing.broadcast(choices.possible(choice)))
+        if type(merged) is choices.Choice:
+            raise choice._refusal(self.use)
+        return merged
+
+    def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
+        """Each NumPy argument that was given traced contents, and those contents."""
+        boxes = [(raw, box) for raw, box in here.scope.boxes.values() if box.kind is values.Kind.NUMPY]
+        self._originals = {id(box): raw for raw, box in boxes}
+        for _, box in boxes:
+            aliases.will_read(box)
+        stored = []
+        for box, held, _ in arguments.arrays.values():
+            is_numpy = box.kind is values.Kind.NUMPY
+            if box.held is not held and id(held) in arguments.seen:
+                stored += [(held, values.on_device(box))] if is_numpy else []
+            elif box.held is not held and (is_numpy or here.scope.parent):
+                raise outer_state.refusal(box, outer.name_of(box), self.site)
+        return stored
+
+    def changed_arguments(self, arguments: Journal, outer: Journal) -> list[Any]:
+        """Leave real values in the arguments and globals that changed, and list those arguments."""
+        for snapshot in outer.changed():
+            old = set(map(id, snapshot.parts))
+            new = tuple(part for part in snapshot.shape.open(snapshot.obj)[1] if id(part) not in old)
+            if markers.is_unsettled(snapshot.obj) or outer_state.is_traced(new):
+                raise outer_state.refusal(snapshot.obj, snapshot.name, self.site)
+        own = [snapshot for snapshot in arguments.snapshots.values() if not outer.is_old(snapshot.obj)]
+        for snapshot in own:
+            aliases.will_read(snapshot.obj)
+        own = [snapshot for snapshot in own if snapshot.has_changed()]
+        self.use = "left in an argument"
+        # An enclosing converted function can hold stand-ins, and goes on using them.
+        self._in_place(own + ([] if here.scope.parent else outer.changed()))
+        self.use = "returned"
+        return [snapshot.obj for snapshot in own]
+
+    def _in_place(self, snapshots: Sequence[Snapshot]) -> None:
+        for snapshot in snapshots:
+            if (unsettled := markers.alternatives(snapshot.obj)) is not None:
+                raise unsettled._refusal(self.use)
+            self.done[id(snapshot.obj)] = snapshot.obj, snapshot.obj
+        for snapshot in snapshots:
+            layout, parts = snapshot.shape.open(self.items(snapshot.obj))
+            # A bare JAX array stays as it was: the caller never sees a store into it.
+            snapshot.shape.fill(snapshot.obj, layout, [p if values.is_array(p) else self.part(p) for p in parts])
+        for snapshot in snapshots:
+            del self.done[id(snapshot.obj)]
+
+    def unbox_within(self, *roots: Any) -> None:
+        """Replace the boxes in all that `roots` reach, when there is no journal to say what changed."""
+        for snapshot in Journal(*roots).snapshots.values():
+            parts = [self(part) if isinstance(part, (StandIn, tuple)) else part for part in snapshot.parts]
+            if not all(map(operator.is_, parts, snapshot.parts)):
+                snapshot.shape.fill(snapshot.obj, snapshot.layout, parts)
