@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import shutil
 
 import jax.numpy as jnp
 
@@ -26,11 +27,14 @@ def side_by_side(**texts):
 
 if __name__ == "__main__":
     x = jnp.float32(1000)
-    side_by_side(
-        plain=inspect.getsource(halvings.__wrapped__),
-        rewritten=autolax.to_source(halvings),
-        jaxpr=str(halvings.trace(x).jaxpr),
-    )
+    plain, rewritten = inspect.getsource(halvings.__wrapped__), autolax.to_source(halvings)
+    jaxpr = str(halvings.trace(x).jaxpr)
+    if shutil.get_terminal_size().columns >= 160:
+        side_by_side(plain=plain, rewritten=rewritten, jaxpr=jaxpr)
+    else:
+        side_by_side(plain=plain, rewritten=rewritten)
+        print()
+        side_by_side(jaxpr=jaxpr)
     print(f"\n{autolax.explain(halvings, x)}")
     print(f"\nhalvings({x}) = {halvings(x)}")
     assert halvings(x) == halvings.__wrapped__(x) == 10

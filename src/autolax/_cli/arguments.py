@@ -74,6 +74,6 @@ def filled(value: Any) -> Any:
         return type(value)(map(filled, value))
     if not isinstance(value, jax.ShapeDtypeStruct):
         return value
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return jax.random.split(jax.random.key(0), value.shape)
     return jnp.ones(value.shape, value.dtype)

@@ -49,7 +49,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     traced, and nothing is compiled. A refusal is part of the explanation, and is not raised.
     """
     while isinstance(fn, functools.partial):
-        fn, args, kwargs = fn.func, (*fn.args, *args), fn.keywords | kwargs
+        args, kwargs = (*fn.args, *args), fn.keywords | kwargs
+        fn = fn.func
     converted: Converted[..., Any] = convert(fn)
     notes: list[Note] = []
     refusal = None

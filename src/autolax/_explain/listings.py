@@ -16,28 +16,41 @@ from autolax._runtime.state import context
 
 def listings(start: Site | None, notes: Iterable[context.Note]) -> list[Listing]:
     """The function at `start`, and every other that has a note. Repeated notes are given once."""
-    found: dict[tuple[str, int], Listing] = {}
+    found: list[Listing] = []
 
     @functools.cache
     def listing_at(site: Site) -> Listing:
-        name, first, last = _enclosing(site)
-        text = "".join(linecache.getline(site.filename, n).rstrip() + "\n" for n in range(first, last + 1))
+        for listing in found:  # An inner function is shown in its place.
+            if listing.filename == site.filename and site.line in listing.lines:
+                return listing
+        source = _source_of(site.filename)
+        name, first, last = _enclosing(site, source)
+        text = "".join(line.rstrip() + "\n" for line in source[first - 1 : last] or [""])
         lines = dict(enumerate(textwrap.dedent(text).expandtabs(4).split("\n")[:-1], first))
-        return found.setdefault((site.filename, first), Listing(name, site.filename, lines, []))
+        found.append(Listing(name, site.filename, lines, []))
+        return found[-1]
 
     if start:
         listing_at(start)
     for each in dict.fromkeys(notes):
         if site := each.site or start:
             listing_at(site).notes.append(Note(site.line, each.became, each.why, dict(each.carried)))
-    for listing in found.values():
+    for listing in found:
         listing.notes.sort(key=lambda note: note.line)
-    return list(found.values())
+    return found
 
 
-def _enclosing(site: Site) -> tuple[str, int, int]:
+def _source_of(filename: str) -> list[str]:
+    # Recent REPLs keep their text apart, under the file name, name and line of each function.
+    typed = (
+        entry[2] for key, entry in getattr(linecache, "_interactive_cache", {}).items() if key[0] == filename
+    )
+    return linecache.getlines(filename) or next(typed, [])
+
+
+def _enclosing(site: Site, source: list[str]) -> tuple[str, int, int]:
     """The name, first line and last line of what to show: the function, or failing that the line."""
-    spans = _spans("".join(linecache.getlines(site.filename)))
+    spans = _spans("".join(source))
     around = [span for span in spans if span[1] <= site.line <= span[2]]
     named = [span for span in around if span[0].rpartition(".")[2] == site.function]
     return (named or around or [(site.function, site.line, site.line)])[-1]
