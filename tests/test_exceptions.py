@@ -1,0 +1,420 @@
+"""`raise` and `assert` on traced conditions, and the code that handles them.
+
+PYTEST_DONT_REWRITE: the eager run of an `assert` has to give its own message.
+"""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import TEN, agrees, primitives
+
+import autolax
+
+
+class OutOfRange(ValueError):
+    def __init__(self, value, limit):
+        super().__init__(f"{value:.1f} is over {limit}")
+        self.value = value
+
+
+class Recorder:
+    def __init__(self, swallow):
+        self.swallow, self.code = swallow, 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        self.code = 1 if kind is None else 2
+        return self.swallow
+
+
+def positive(x):
+    if x <= 0:
+        raise ValueError("not positive")
+    return x
+
+
+@contextlib.contextmanager
+def counted(counts):
+    counts[0] += 1
+    yield
+    counts[1] += 1
+
+
+@contextlib.contextmanager
+def announced():
+    print("in")
+    yield
+    print("out")
+
+
+@agrees(1.0, -1.5, raises=AssertionError)
+def test_assert_keeps_its_message(x):
+    assert x > 0, f"got {x:.2f}"
+    return x
+
+
+@agrees(1.0, 9.0, raises=OutOfRange)
+def test_an_exception_class_formats_its_own_message(x):
+    if x > 5:
+        raise OutOfRange(x, 5)
+    return x
+
+
+@agrees(1.0, 9.0)
+def test_a_handler_reads_the_attributes_of_the_exception(x):
+    try:
+        if x > 5:
+            raise OutOfRange(x * 2, 5)
+    except ValueError as error:
+        return error.value
+    return x
+
+
+@agrees(1.0, -1.0, raises=(KeyError, OSError))
+def test_the_class_to_raise_is_chosen(x):
+    raise (KeyError if x > 0 else OSError)("either")
+
+
+@agrees(TEN, np.abs(TEN), raises=ValueError)
+def test_the_first_failing_trip_wins_and_ends_the_prints(xs):
+    for i, v in enumerate(xs):
+        if v < 0:
+            raise ValueError(f"item {i} is {v:.1f}")
+        print(i)
+
+
+@agrees(TEN, raises=ValueError)
+def test_stores_before_a_failure_reach_the_caller_and_no_later_ones(xs):
+    for i in range(10):
+        xs[i] = positive(xs[i] + 1.2) * 2
+    xs[0] = 99
+
+
+@agrees(TEN)
+def test_a_handler_in_the_loop_lets_it_go_on(xs):
+    total = bad = 0
+    for v in xs:
+        try:
+            total += positive(v)
+        except ValueError:
+            bad += 1
+            continue
+        else:
+            total += 100
+        finally:
+            total += 0.5
+    return total, bad
+
+
+@agrees(TEN, np.abs(TEN))
+def test_a_handler_outside_the_loop_sees_the_state_at_the_failure(xs):
+    total = 0
+    try:
+        for i, v in enumerate(xs):
+            total += 1
+            total += positive(v)
+    except ValueError:
+        return total, i
+    return -total, i
+
+
+@agrees(TEN, np.abs(TEN))
+def test_a_list_holds_what_was_added_before_the_failure(xs):
+    kept = []
+    try:
+        for v in xs[:4]:
+            kept.append(positive(v))
+    except ValueError:
+        pass
+    return len(kept), sum(kept)
+
+
+@agrees(1.0, -1.0)
+def test_a_name_assigned_after_the_failure_is_unbound(x):
+    try:
+        y = positive(x)
+    except ValueError:
+        pass
+    try:
+        return y
+    except NameError:
+        return 42.0
+
+
+@agrees(1.0, -1.0, raises=KeyError)
+def test_a_handler_raises_something_else(x):
+    try:
+        return positive(x)
+    except ValueError as error:
+        raise KeyError("wrapped") from error
+
+
+@agrees(1.0, -1.0)
+def test_cause_and_context_are_kept(x):
+    try:
+        try:
+            positive(x)
+        except ValueError:
+            raise KeyError("second")
+    except KeyError as error:
+        return 1 if isinstance(error.__context__, ValueError) else 2
+    return 3
+
+
+@agrees(1.0, -1.0, -9.0, raises=ValueError)
+def test_a_bare_raise_under_a_traced_condition(x):
+    try:
+        return positive(x)
+    except ValueError:
+        if x < -5:
+            raise
+    return 0.0
+
+
+@agrees(1.0, -1.0, raises=ValueError)
+def test_finally_prints_on_the_way_out(x):
+    try:
+        positive(x)
+        print("passed")
+    finally:
+        print("cleanup")
+    print("after")
+
+
+@agrees(1.0, -1.0, -9.0, raises=(ValueError, KeyError))
+def test_a_failure_in_finally_replaces_the_first(x):
+    try:
+        positive(x)
+    finally:
+        if x < -5:
+            raise KeyError("second")
+    return x
+
+
+@agrees(1.0, -1.0, raises=ValueError)
+def test_a_failure_in_else_is_not_caught_by_its_own_try(x):
+    try:
+        positive(x + 5)
+    except ValueError:
+        return 0.0
+    else:
+        return positive(x)
+
+
+@agrees(1.0, -1.0)
+def test_a_handler_does_not_catch_an_earlier_failure(x):
+    n = 0
+    try:
+        positive(x)
+        try:
+            positive(x - 5)
+        except ValueError:
+            n += 1
+    except ValueError:
+        n += 10
+    return n
+
+
+@agrees(1.0, -1.0, raises=ValueError)
+def test_a_static_error_after_a_traced_one_comes_second(x):
+    positive(x)
+    return int("nonsense")
+
+
+@agrees((1.0, True), (-1.0, True), (-1.0, False), raises=ValueError)
+def test_exit_sees_the_failure_and_may_swallow_it(x, swallow):
+    y = 0.0
+    with Recorder(swallow) as recorder:
+        y = positive(x)
+    return y, recorder.code
+
+
+@agrees(1.0, -1.0)
+def test_suppress_skips_the_rest_of_its_block(x):
+    y = 1.0
+    with contextlib.suppress(ValueError):
+        y = 2.0
+        positive(x)
+        y = 3.0
+    return y
+
+
+@agrees(1.0, -1.0)
+def test_a_failure_skips_the_end_of_a_generator_manager(x):
+    counts = [0, 0]
+    try:
+        with counted(counts):
+            positive(x)
+    except ValueError:
+        pass
+    return counts
+
+
+@agrees(1.0, -1.0, raises=ValueError)
+def test_a_failure_skips_the_prints_of_a_generator_manager(x):
+    with announced():
+        positive(x)
+
+
+@agrees(1.0, -1.0)
+def test_exit_stack_shows_the_failure_to_its_managers(x):
+    y = 1.0
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.suppress(ValueError))
+        y = positive(x) + 1
+    return y
+
+
+@agrees(TEN, np.abs(TEN))
+def test_a_failure_inside_a_comprehension_is_caught(xs):
+    try:
+        return sum([positive(v) for v in xs])
+    except ValueError:
+        return -1.0
+
+
+@agrees(TEN, np.abs(TEN))
+def test_a_generator_that_fails_ends_its_consumer(xs):
+    def checked():
+        for v in xs[:3]:
+            yield positive(v)
+
+    total = 0
+    try:
+        for v in checked():
+            total += v
+    except ValueError:
+        total += 100
+    return total
+
+
+@agrees(1.0, -1.0)
+def test_a_generator_catches_its_own_failure(x):
+    def safe():
+        try:
+            y = positive(x)
+        except ValueError:
+            y = 7.0
+        yield y
+
+    return sum(safe())
+
+
+@agrees(3, 0)
+def test_stop_iteration_on_a_traced_condition_ends_the_loop(n):
+    class Countdown:
+        def __init__(self):
+            self.left = 5
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.left -= 1
+            if self.left < 0 or self.left < n:
+                raise StopIteration
+            return self.left
+
+    return sum(v for v in Countdown())
+
+
+@agrees(1.0, -1.0, raises=StopIteration)
+def test_stop_iteration_keeps_its_type(x):
+    if x < 0:
+        next(iter(()))
+    return x
+
+
+@agrees(1.0, -1.0)
+def test_system_exit_counts_only_on_its_path(x):
+    try:
+        if x < 0:
+            raise SystemExit(2)
+    except SystemExit:
+        return 0.0
+    return x
+
+
+@agrees(1.0, -1.0)
+def test_except_star_catches_a_traced_failure(x):
+    y = 0.0
+    try:
+        y = positive(x)
+    except* ValueError:
+        y = 5.0
+    return y
+
+
+@agrees(1.0, -1.0)
+def test_hasattr_catches_a_traced_attribute_error(x):
+    class Lazy:
+        @property
+        def value(self):
+            if x < 0:
+                raise AttributeError("value")
+            return x
+
+    return getattr(Lazy(), "value", 3.0)
+
+
+@agrees(0, 5, raises=(KeyError, IndexError))
+def test_a_traced_key_or_index_that_is_missing(i):
+    try:
+        return {0: 1.0, 1: 2.0}[i]
+    except KeyError:
+        return [1.0, 2.0][i]
+
+
+@agrees(1.0, -1.0)
+def test_an_operator_on_none_raises_on_that_path_only(x):
+    v = x if x > 0 else None
+    try:
+        return v + 1
+    except TypeError:
+        return 0.0
+
+
+@agrees(4, -3, raises=ValueError)
+def test_a_failure_prevents_the_endless_loop_after_it(n):
+    positive(n)
+    while n != 0:
+        n -= 1
+    return n
+
+
+@agrees(3, 50)
+def test_retry_until_nothing_is_raised(n):
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            positive(10 - n)
+            break
+        except ValueError:
+            n //= 2
+    return tries
+
+
+def test_a_traced_failure_points_at_the_users_line():
+    with pytest.raises(ValueError) as caught:
+        autolax.convert(positive)(jnp.float32(-1))
+    assert 'raise ValueError("not positive")' in str(caught.traceback[-1].statement)
+
+
+def test_under_an_outer_jit_the_message_survives():
+    compiled = jax.jit(autolax.convert(positive))
+    assert compiled(2.0) == 2
+    with pytest.raises(Exception, match="not positive"):
+        compiled(-1.0).block_until_ready()
+
+
+def test_a_function_that_cannot_fail_has_no_callback():
+    def magnitude(x):
+        return x if x > 0 else -x
+
+    assert not any("callback" in name for name in primitives(magnitude, 1.0))

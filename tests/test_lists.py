@@ -1,0 +1,316 @@
+"""A list that a staged loop builds is one stacked array, and still behaves as a list."""
+
+import bisect
+import copy
+
+import jax.numpy as jnp
+import numpy as np
+from oracle import DIGITS, GRID, TEN, agrees
+
+
+def doubled(xs):
+    return [2 * v for v in xs]
+
+
+@agrees(TEN, staged_as="scan")
+def test_appends_become_the_output_of_a_scan(xs):
+    out, total = [0.5], 0
+    for v in xs:
+        total += v
+        out.append(total)
+    out.append(None)
+    return out
+
+
+@agrees(TEN)
+def test_extend_plus_equals_and_insert_keep_their_order(xs):
+    a, b, c, d = [], [], [7.0], []
+    for i, v in enumerate(xs):
+        a.extend((v, i))
+        b += [v, -v]
+        c.insert(0, v)
+        d[:0] = [v, v + 1]
+    return a, b, c, d
+
+
+@agrees(TEN)
+def test_concatenation_leaves_the_old_list_alone(xs):
+    out = first = [1.0]
+    for v in xs:
+        out = out + [v]
+    return out, first
+
+
+@agrees(TEN)
+def test_tuples_and_dicts_are_collected(xs):
+    rows = [{"z": v, "a": (i, "tag", None)} for i, v in enumerate(xs)]
+    return rows, rows[3]["a"]
+
+
+@agrees(TEN)
+def test_pairs_are_unzipped(xs):
+    values, squares = zip(*[(v, v * v) for v in xs])
+    return values, squares[-1], values + squares[:2]
+
+
+@agrees(TEN)
+def test_the_list_is_read_back_at_both_ends(xs):
+    out = [1.0, 2.0]
+    for i, v in enumerate(xs):
+        out.append(out[-1] - out[-2] + out[0] * v + out[i] + len(out))
+    return out
+
+
+@agrees(TEN)
+def test_an_empty_list_is_false_on_the_first_trip_only(xs):
+    out = []
+    for v in xs:
+        out.append(out[-1] + v if out else 100.0)
+    return out
+
+
+@agrees(TEN)
+def test_the_whole_list_is_read_while_it_grows(xs):
+    seen, means = [], []
+    for v in xs:
+        seen.append(v)
+        means.append(sum(seen[-3:]) / len(seen) + max(seen))
+    return means
+
+
+@agrees(TEN)
+def test_the_list_is_copied_while_it_grows(xs):
+    seen, total = [], 0
+    for v in xs:
+        seen.append(v)
+        total += len([*seen]) + len(seen + [0]) + len(seen * 2) + len(copy.copy(seen))
+    return total
+
+
+@agrees(TEN)
+def test_a_doubled_growing_list_has_twice_the_length(xs):
+    seen, total = [], 0
+    for v in xs:
+        seen.append(v)
+        total += seen.__len__()
+    return total
+
+
+@agrees(TEN)
+def test_a_pattern_sees_the_length_of_a_growing_list(xs):
+    seen, total = [], 0
+    for v in xs:
+        match seen:
+            case [_]:
+                total += 1
+            case [_, _, *_]:
+                total += 10
+        seen.append(v)
+    return total
+
+
+@agrees(TEN)
+def test_a_window_slides(xs):
+    window, out = [], []
+    for v in xs:
+        window.append(v)
+        if len(window) > 3:
+            window.pop(0)
+        out.append(sum(window))
+    return out, window
+
+
+@agrees(TEN)
+def test_a_built_list_is_sliced_repeated_and_joined(xs):
+    out = doubled(xs)
+    both = out + out
+    return out[7:1:-2], (out * 2)[13], both[8:12], both[-1], ([0] + out)[1], (out[:3] + out[5:])[4]
+
+
+@agrees(TEN)
+def test_a_built_list_is_changed_in_place(xs):
+    out = alias = doubled(xs)
+    out[2] = 0
+    del out[0]
+    out.insert(4, -1.0)
+    out.reverse()
+    last = out.pop()
+    out[1:3] = [5.0]
+    return alias, last
+
+
+@agrees(TEN)
+def test_a_copy_of_a_built_list_is_its_own(xs):
+    out = doubled(xs)
+    a, b, c = out[:], list(out), copy.deepcopy(out)
+    a[0], b[1], c[2] = 1.0, 2.0, 3.0
+    out *= 2
+    return out, a, b, c
+
+
+@agrees(DIGITS)
+def test_a_built_list_is_searched_and_compared(ns):
+    out = doubled(ns)
+    return out.index(10), out.count(2), 18 in out, out == doubled(ns), out < out[:5] + [99], sorted(out)
+
+
+@agrees(TEN)
+def test_a_built_list_is_unpacked_and_matched(xs):
+    first, second, *middle, last = out = doubled(xs)
+    match out:
+        case [a, b, *_, z]:
+            return first, second, middle, last, a, b, z
+
+
+@agrees(DIGITS)
+def test_a_built_list_is_printed(ns):
+    out = [int(n) for n in ns]
+    print(out, *out[:2], f"{out[-3:]}", ", ".join(map(str, out)))
+
+
+@agrees(GRID)
+def test_nested_comprehensions_give_nested_lists(grid):
+    table = [[a * b for b in grid[:, 0]] for a in grid[:, 1]]
+    table[2][3] = 0.0
+    return table, jnp.array(table).T, [row[1] for row in table]
+
+
+@agrees(TEN)
+def test_the_same_array_appended_on_every_trip_is_one_array(xs):
+    state, path = np.zeros(2), []
+    for v in xs:
+        state += v
+        path.append(state)
+    return path
+
+
+@agrees(TEN)
+def test_copies_appended_on_every_trip_are_a_history(xs):
+    state, path = np.zeros(2), []
+    for v in xs:
+        state += v
+        path.append(state.copy())
+    return path
+
+
+@agrees(TEN)
+def test_an_item_is_changed_on_the_trip_after_it_was_added(xs):
+    rows = [[0.0]]
+    for v in xs:
+        rows[-1][0] += v
+        rows.append([v])
+    return rows
+
+
+@agrees(TEN)
+def test_collected_objects_are_changed_by_a_later_loop(xs):
+    rows = [{"v": v} for v in xs]
+    for row in rows:
+        row["v"] += 1
+    return rows
+
+
+@agrees(TEN)
+def test_one_new_object_goes_into_two_lists(xs):
+    a, b = [], []
+    for v in xs:
+        item = [v]
+        a.append(item)
+        b.append(item)
+    a[0][0] = 99.0
+    return b[0]
+
+
+@agrees(TEN)
+def test_one_new_array_is_added_twice(xs):
+    out = []
+    for v in xs:
+        item = np.ones(2) * v
+        out += [item, item]
+    out[0][0] = 99.0
+    return out[1]
+
+
+@agrees(GRID)
+def test_collected_rows_are_views(grid):
+    rows = [row for row in grid]
+    rows[1][0] = 99
+    grid[2, 0] = 77
+    return rows[2]
+
+
+@agrees(TEN)
+def test_lists_in_a_dict_are_appended_to_by_turns(xs):
+    groups = {"even": [], "odd": []}
+    for i, v in enumerate(xs):
+        groups["odd" if i % 2 else "even"].append(v)
+    return groups
+
+
+@agrees(TEN)
+def test_both_arms_append_one_item(xs):
+    out = []
+    for v in xs:
+        if v > 0:
+            out.append(v)
+        else:
+            out.append(0)
+    return out
+
+
+@agrees(TEN[:5])
+def test_a_list_of_traced_length_may_be_consumed(xs):
+    kept = [v for v in xs if v > 0]
+    return len(kept), sum(kept), kept[-1], sum(v * i for i, v in enumerate(kept))
+
+
+@agrees(DIGITS)
+def test_a_list_is_a_histogram(ns):
+    counts = [0] * 10
+    for n in ns:
+        counts[n] += 1
+    return counts
+
+
+@agrees(0, 2, -1)
+def test_a_copy_taken_before_a_traced_store_keeps_its_items(i):
+    a = [1, 2, 3]
+    a[i] = 7
+    b = a[:]
+    a[i] += 0.5
+    return a, b
+
+
+@agrees(0, 1)
+def test_a_traced_index_reads_a_list_of_unlike_things(i):
+    return [1, 2.5][i], len(["a", "bcd"][i]), [jnp.sin, jnp.cos][i](1.0), "xy"[i] == "y"
+
+
+@agrees(0.5, 2.5)
+def test_bisect_finds_a_traced_value(x):
+    return bisect.bisect([0.0, 1.0, 2.0], x)
+
+
+@agrees(TEN)
+def test_a_failing_trip_leaves_the_earlier_items(xs):
+    out = []
+    try:
+        for i, v in enumerate(xs):
+            out.append(v * (1 / (7 - i)))
+    except ZeroDivisionError:
+        pass
+    return out
+
+
+@agrees((TEN, [1.0]))
+def test_appends_to_an_argument_reach_the_caller(xs, out):
+    for v in xs:
+        out.append(v + out[-1])
+
+
+@agrees(TEN)
+def test_a_tuple_grows(xs):
+    out = ()
+    for v in xs:
+        out += (v,)
+    return out
