@@ -121,8 +121,8 @@ class Worker:
             self.process = None
 
 
-def report(worker, seed, verdict, checks):
-    """A failure as a test that can be pasted, after at most `checks` attempts to make it smaller."""
+def report(worker, seed, verdict, seconds):
+    """A failure as a test that can be pasted, after `seconds` of trying to make it smaller."""
     optimize, latest = plan(seed)[1], verdict
 
     def still_fails(program):
@@ -131,7 +131,7 @@ def report(worker, seed, verdict, checks):
         latest = again if again.kind == verdict.kind else latest
         return again.kind == verdict.kind
 
-    program = shrink(Program.from_seed(seed), still_fails, 0 if verdict.status == "hung" else checks)
+    program = shrink(Program.from_seed(seed), still_fails, seconds)
     call = f"{program!r}.check({verdict.mode!r}, optimize={optimize})"
     return f"\n## {verdict.status}: {verdict.kind} (seed {seed})\n\n{call}\n\n{latest.detail}"
 
@@ -142,7 +142,7 @@ def main(argv=None):
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="stop early after this long")
     parser.add_argument("--examples", type=int, default=1, help="failures of each kind to print")
-    parser.add_argument("--shrink", type=int, default=300, help="checks to spend on shrinking each of them")
+    parser.add_argument("--shrink", type=float, default=120, help="seconds to spend on shrinking each")
     options = parser.parse_args(argv)
     worker, began = Worker(), time.monotonic()
     statuses, not_compared, failures = Counter(), Counter(), defaultdict(list)

@@ -7,6 +7,7 @@ than Hypothesis needs on the choices that made them.
 import ast
 import itertools
 import re
+import time
 
 from autolax.testing import Program
 from autolax.testing._outcome import Oracle, OutOfSteps
@@ -14,14 +15,14 @@ from autolax.testing._outcome import Oracle, OutOfSteps
 MEANT = r"(bad( -?\d+)?|'key'|failed \d+)"  # The messages that programs raise on purpose.
 
 
-def shrink(program, still_fails, checks):
+def shrink(program, still_fails, seconds):
+    deadline = time.monotonic() + seconds
     tried, position, progressed = {program.source}, 0, False
-    while checks:
+    while time.monotonic() < deadline:
         for position, source in itertools.islice(enumerate(_smaller(program.source)), position, None):
             candidate = Program(source, program.seed)
-            if source not in tried and checks and _is_sound(candidate):
+            if source not in tried and time.monotonic() < deadline and _is_sound(candidate):
                 tried.add(source)
-                checks -= 1
                 if still_fails(candidate):
                     program, progressed = candidate, True
                     break

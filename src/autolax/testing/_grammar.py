@@ -219,6 +219,24 @@ for j# in range(10):
     $Kernel
     $Kernel
 
+carried# = 0
+for i# in range($bound):
+    $a += carried#
+    if $Cond:
+        carried# = $Int % 5
+        continue
+    $Loop
+    carried# = i# % 3
+
+stage# = 0
+try:
+    if $cond:
+        stage# = 1 + $int % 3
+        raise $error
+    $block
+except (ValueError, KeyError):
+    $a += stage#
+
 v# = 4 * abs(x)
 while v# > 0.3:
     v# /= 2

@@ -1,0 +1,84 @@
+"""Programs that the fuzzer found a fault with, shrunk. Each is named for what must hold."""
+
+import numpy as np
+import pytest
+
+from autolax.testing import assert_equivalent
+
+pytestmark = pytest.mark.filterwarnings("error::autolax.testing.NotCompared")
+
+
+def check(fn):
+    for n in (0, 3):
+        assert_equivalent(fn, np.int32(n), np.float32(0.5), check_jit=True, check_vmap=True, check_grad=True)
+
+
+class Counter:
+    count = 0
+
+    def bump(self):
+        self.count += 1
+
+
+def test_a_class_attribute_shows_through_until_the_instance_has_its_own():
+    @check
+    def in_a_branch(n, x):
+        counter = Counter()
+        if n > 0:
+            counter.bump()
+        return counter.count
+
+    @check
+    def in_a_loop(n, x):
+        counter = Counter()
+        for _ in range(12):
+            counter.bump()
+        return counter.count
+
+
+def test_a_sure_jump_ends_a_traced_range_after_one_trip():
+    @check
+    def by_break(n, x):
+        a = 7
+        for a in range(n):
+            print("trip")
+            break
+        return a
+
+    @check
+    def by_return(n, x):
+        row = [0, 1, 2]
+        for _ in range(n):
+            row.reverse()
+            return row
+        return row
+
+
+def test_a_sure_raise_may_format_a_traced_value():
+    @check
+    def program(n, x):
+        raise ValueError(f"bad {n}")
+
+
+def test_a_while_is_staged_once_its_exit_has_become_traced():
+    @check
+    def program(n, x):
+        a, b, c = n + 1, n, 2
+        for i in range(n):
+            k = 0
+            while True:
+                if (k := k + 1) > c % 4:
+                    break
+                for _ in range(10):
+                    a, b, c = b, c, i % 7
+        return b, c
+
+
+def test_a_loop_that_prints_in_a_branch_can_be_differentiated():
+    @check
+    def program(n, x):
+        for _ in range(n):
+            if n > 1:
+                print("doubling")
+                x = x * 2
+        return x
