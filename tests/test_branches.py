@@ -222,3 +222,46 @@ def test_is_true_tells_a_python_bool(x):
     if x > 0:
         flag = True
     return 1 if flag is True else 2
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_chosen_key_reads_and_removes(x):
+    d = {"a": 1.0, "b": 2.0}
+    k = "a" if x > 0 else "b"
+    v = d.pop(k)
+    return v, sum(d.values()), k in d, {k: 1}.get("a", 0), k in {"a"}, (k, 1) in {("a", 1)}
+
+
+@agrees(1.0, -1.0)
+def test_a_chosen_class_is_tested_and_built(x):
+    kind = int if x > 0 else float
+    return kind(2.5), isinstance(1, kind), issubclass(kind, int), kind is int, kind.__name__ == "int"
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_chosen_value_is_the_second_argument_of_a_builtin(x):
+    sep = "," if x > 0 else "b"
+    return (
+        len("a,b,c".split(sep)),
+        "abc".find(sep),
+        len(sep.join(["x", "y"])),
+        round(1.26, 1 if x > 0 else None),
+        "a,".endswith(sep),
+    )
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_chosen_none_is_a_slice_bound_or_an_axis(x):
+    stop = None if x > 0 else 2
+    return sum([1, 2, 3][:stop]), jnp.sum(jnp.ones((2, 2)) * x, axis=None if x > 0 else (0, 1))
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_chosen_flag_reverses_a_sort(x):
+    return sorted([2.0, 1.0, 3.0], reverse=bool(x > 0))
+
+
+@agrees(1.0, -1.0)
+def test_a_merged_python_float_equals_its_literal(x):
+    rate = 0.1 if x > 0 else 0.2
+    return rate == 0.1, rate in (0.1, 0.3), {0.1: 1, 0.2: 2}[rate]

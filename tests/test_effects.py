@@ -49,7 +49,8 @@ def test_only_the_arm_taken_prints_on_every_call(x):
 @agrees((3.14159, 42))
 def test_format_specs_see_run_time_values(x, n):
     print(f"{x:8.2f}|{n:#06x}|{x:.{n // 20}e}|{n!s:>5}|{int(n)=}|{x:.0%}")
-    print("%5.1f %03d" % (x, n), f"{x:.1f} {n}", format(n, "b"), str(n).zfill(4))
+    print("%5.1f %03d" % (x, n), "{:.1f} {k}".format(x, k=n))  # noqa: UP031, UP032
+    print(format(n, "b"), str(n).zfill(4))
 
 
 @agrees(jnp.asarray(TEN[:3]), TEN[:3])

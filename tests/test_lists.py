@@ -2,6 +2,9 @@
 
 import bisect
 import copy
+import itertools
+import operator
+from collections import defaultdict, deque
 
 import jax.numpy as jnp
 import numpy as np
@@ -314,3 +317,209 @@ def test_a_tuple_grows(xs):
     for v in xs:
         out += (v,)
     return out
+
+
+@agrees(DIGITS)
+def test_a_numpy_int_repeats_a_list(ns):
+    return len([0] * len(ns)), [1, 2] * np.int32(2), ns[:2] * [1, 2]
+
+
+@agrees(2, or_refused=True)
+def test_a_traced_numpy_int_does_not_broadcast_over_a_list(n):
+    return [1] * n, n * (1, 2)
+
+
+@agrees(1.0)
+def test_a_numpy_index_repeats_a_list(x):
+    for k in np.arange(10):
+        x = x + len([0] * k)
+    return x
+
+
+@agrees(DIGITS)
+def test_a_table_of_lists_is_filled_in(ns):
+    table = [[0] * 11 for _ in range(11)]
+    for i in range(1, 11):
+        for j in range(1, 11):
+            if ns[i - 1] == ns[10 - j]:
+                table[i][j] = table[i - 1][j - 1] + 1
+            else:
+                table[i][j] = max(table[i - 1][j], table[i][j - 1])
+    return table[-1][-1]
+
+
+@agrees(DIGITS)
+def test_a_preallocated_list_is_filled_by_index(ns):
+    out, best = [None] * 10, [1] * 10
+    for i in range(10):
+        out[i] = ns[i] * 2
+        for j in range(i):
+            if ns[j] < ns[i]:
+                best[i] = max(best[i], best[j] + 1)
+    return out, max(best)
+
+
+@agrees(DIGITS)
+def test_a_list_is_sorted_by_swaps(ns):
+    items = list(ns)
+    for end in range(9, 0, -1):
+        swapped = False
+        for j in range(end):
+            if items[j] > items[j + 1]:
+                items[j], items[j + 1] = items[j + 1], items[j]
+                swapped = True
+        if not swapped:
+            break
+    return items
+
+
+@agrees(TEN)
+def test_a_history_is_a_dict_of_lists(xs):
+    history = defaultdict(list)
+    for i, v in enumerate(xs):
+        history["loss"].append(v * v)
+        history.setdefault("step", []).append(i)
+        if i % 4 == 0:
+            history["checked"].append(float(v))
+    return dict(history), np.mean(history["loss"]), min(history["loss"])
+
+
+@agrees(TEN)
+def test_a_backward_pass_pops_what_a_forward_pass_pushed(xs):
+    tape, h = [], 0.0
+    for v in xs:
+        h = jnp.tanh(h + v)
+        tape.append(h)
+    slope = 1.0
+    while tape:
+        slope = slope * 0.5 + tape.pop()
+    return slope
+
+
+@agrees(TEN)
+def test_an_outer_list_collects_from_an_inner_loop(xs):
+    flat = []
+    for a in xs:
+        for b in xs[:9]:
+            flat.append(a - b + len(flat))
+    return flat
+
+
+@agrees(TEN)
+def test_a_list_is_cleared_on_some_trips(xs):
+    batch, sums = [], []
+    for v in xs:
+        batch.append(v)
+        if len(batch) == 3:
+            sums.append(sum(batch))
+            batch.clear()
+    return sums, batch
+
+
+@agrees(TEN)
+def test_a_built_list_goes_to_c_code(xs):
+    out = [v * 2 for v in xs]
+    return (
+        operator.itemgetter(1, 2)(out),
+        list(deque(out, 2)),
+        list(itertools.chain(out[:1], out))[-1],
+        dict(zip("ab", out)),
+    )
+
+
+@agrees(TEN)
+def test_a_built_list_is_unpacked_in_nested_targets(xs):
+    (a, b, *_), c = [v * 2 for v in xs], 1
+    for first, *_, last in [[v + 1 for v in xs]]:
+        pass
+    return a, b, c, first, last
+
+
+@agrees(TEN)
+def test_an_attribute_list_is_appended_to_by_a_method(xs):
+    class Meter:
+        def __init__(self):
+            self.values = []
+
+        def add(self, v):
+            self.values.append(v)
+
+        def __len__(self):
+            return len(self.values)
+
+        def __add__(self, v):
+            return self.values[-1] + len(self.values) + v
+
+    meter, total = Meter(), 0
+    for v in xs:
+        meter.add(v)
+        total += len(meter) + (meter + 1)
+    return total
+
+
+@agrees(TEN)
+def test_a_growing_list_is_compared_and_searched(xs):
+    seen, total = [], 0
+    for i, v in enumerate(xs):
+        total += (seen == []) + (i - 1 in seen) + (seen != [0]) + (not seen)
+        seen.append(i)
+        total += v
+    return total
+
+
+@agrees(TEN)
+def test_a_list_is_rotated_by_slicing(xs):
+    taps, out = [0.0, 0.0, 0.0], []
+    for v in xs:
+        taps = [v] + taps[:-1]
+        out.append(sum(w * t for w, t in zip([0.5, 0.3, 0.2], taps)))
+    return out
+
+
+@agrees(TEN)
+def test_ints_and_floats_collected_together_keep_their_types(xs):
+    out = []
+    for i, v in enumerate(xs):
+        out.extend((i, 0.1, True))
+    return [0] * out[3], out[1] == 0.1, out[2] is True
+
+
+@agrees(TEN)
+def test_python_numbers_collected_beside_traced_ones_stay_exact(xs):
+    out = []
+    for i, v in enumerate(xs):
+        out.append((i, 1e9 + i / 4, v))
+    return jnp.zeros(out[2][0]), out[1][1] - 1e9
+
+
+@agrees(TEN)
+def test_a_step_collected_in_one_list_with_a_traced_value_stays_an_int(xs):
+    out = []
+    for i, v in enumerate(xs):
+        out.append(i + 2**24)
+        out.append(v)
+    return out[2] % 2
+
+
+@agrees(1.0, -1.0)
+def test_a_list_of_chosen_length_is_joined_and_repeated(x):
+    a = [1.0]
+    if x > 0:
+        a.append(2.0)
+    b = a + [3.0]
+    a *= 2
+    a += a
+    return len(a), len(b), sum(b), a[-1], len(a[1:]), len(copy.copy(a))
+
+
+@agrees(1.0, -1.0)
+def test_a_list_of_chosen_length_is_matched(x):
+    a = [] if x > 0 else [1.0]
+    if x > -5:
+        a.append(2.0)
+    match a:
+        case [v]:
+            return v
+        case [v, w]:
+            return v - w
+    return 0.0

@@ -1,8 +1,11 @@
 """`for`, `while` and comprehensions become `scan` and `while_loop`, and carry what they must."""
 
+import enum
 import functools
 import itertools
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, astuple, dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -321,3 +324,205 @@ def test_a_store_in_a_loop_is_an_update_and_not_a_rebuild():
     names = primitives(fill, 5)
     assert {"scatter", "dynamic_update_slice"} & set(names)
     assert not {"copy", "concatenate"} & set(names)
+
+
+@agrees(TEN)
+def test_a_dataclass_is_replaced_on_every_trip(xs):
+    @dataclass(frozen=True, order=True)
+    class Best:
+        score: float
+        at: int = -1
+
+    best = Best(-math.inf)
+    for i, v in enumerate(xs):
+        best = max(best, replace(best, score=v, at=i))
+    return asdict(best), astuple(best)
+
+
+@agrees(TEN)
+def test_the_best_pair_is_kept_by_tuple_comparison(xs):
+    best = None
+    for i, v in enumerate(xs):
+        if best is None or (abs(v), -i) > best:
+            best = abs(v), -i
+    return best, min((v, i) for i, v in enumerate(xs))
+
+
+@agrees(4)
+def test_vector_objects_with_operators_are_carried(n):
+    class Vector(NamedTuple):
+        x: float
+        y: float
+
+        def __add__(self, other):
+            return Vector(self.x + other.x, self.y + other.y)
+
+        def __rmul__(self, k):
+            return Vector(k * self.x, k * self.y)
+
+    p, v = Vector(0, 1.0), Vector(1.0, 0)
+    for i in range(n):
+        p += i * v
+        if p.x > 2:
+            v = -0.5 * v
+    return tuple(p)
+
+
+@agrees(20, 1)
+def test_a_sieve_marks_multiples(n):
+    prime = [True] * 21
+    for p in range(2, n + 1):
+        if prime[p]:
+            for k in range(p * p, n + 1, p):
+                prime[k] = False
+    return sum(prime)
+
+
+@agrees(np.complex64(0.3 + 0.6j), np.complex64(0))
+def test_a_complex_carry_starts_as_an_int(c):
+    z = 0
+    for i in range(20):
+        if abs(z) > 2:
+            return i
+        z = z * z + c
+    return -1
+
+
+@agrees(2.0)
+def test_an_infinite_error_starts_a_while(a):
+    x, previous = a, float("inf")
+    while not math.isclose(x, previous, rel_tol=1e-5):
+        previous, x = x, (x + a / x) / 2
+    return x
+
+
+@agrees(TEN)
+def test_a_merge_walks_two_cursors(xs):
+    a, b, out = np.sort(xs[:5]), np.sort(xs[5:]), np.empty(10)
+    i = j = 0
+    while i < len(a) or j < len(b):
+        if j == len(b) or (i < len(a) and a[i] <= b[j]):
+            out[i + j] = a[i]
+            i += 1
+        else:
+            out[i + j] = b[j]
+            j += 1
+    return out
+
+
+@agrees(np.array([[0, 2, 1], [1, 1, 0], [3, 0, 1]], np.float32))
+def test_elimination_swaps_rows(a):
+    for k in range(3):
+        p = k + np.argmax(np.abs(a[k:, k]))
+        if p != k:
+            a[[k, p]] = a[[p, k]]
+        for i in range(k + 1, 3):
+            a[i, k:] -= a[i, k] / a[k, k] * a[k, k:]
+
+
+@agrees(3)
+def test_parameters_in_a_dict_are_updated_in_a_traced_loop(n):
+    params = {"w": np.ones(2), "b": 0}
+    for step in range(1, n + 1):
+        for name, value in params.items():
+            params[name] = value - (value - 3) / (1 - 0.9**step) * 0.01
+    return params
+
+
+@agrees(3, 0)
+def test_arrays_in_a_list_are_updated_through_the_loop_variable(n):
+    layers = [np.ones(2), np.ones(3)]
+    for _ in range(n):
+        for w in layers:
+            w *= 0.5
+    return layers
+
+
+@agrees(TEN)
+def test_a_state_machine_of_enums_runs_over_an_array(xs):
+    class State(enum.Enum):
+        IDLE = enum.auto()
+        BUSY = enum.auto()
+
+    state, busy = State.IDLE, []
+    for v in xs:
+        match state, v > 0:
+            case State.IDLE, True:
+                state = State.BUSY
+            case State.BUSY, False:
+                state = State.IDLE
+        busy.append(state is State.BUSY)
+    return busy
+
+
+@agrees(TEN)
+def test_chosen_labels_are_collected_and_counted(xs):
+    labels = ["up" if v > 0 else "down" for v in xs]
+    return labels.count("up"), sum(len(s) for s in labels)
+
+
+@agrees(3)
+def test_a_dict_is_first_filled_inside_a_traced_loop(n):
+    totals = {}
+    for i in range(n):
+        totals["sum"] = totals.get("sum", 0) + i
+    return totals["sum"]
+
+
+@agrees(5)
+def test_a_digit_loop_uses_divmod(n):
+    n, total = n * 1234, 0
+    while n:
+        n, digit = divmod(n, 10)
+        total += digit
+    return total
+
+
+@agrees(TEN)
+def test_a_static_generator_feeds_a_loop_that_branches(xs):
+    def batches(size):
+        for start in range(0, len(xs), size):
+            yield xs[start : start + size]
+
+    total = 0
+    for batch in batches(4):
+        if batch.sum() < 0:
+            continue
+        total += batch.mean()
+    return total
+
+
+@agrees(np.zeros((0, 2), np.float32))
+def test_an_empty_array_runs_the_else(xs):
+    out = [row for row in xs]
+    for row in xs:
+        return 1
+    else:
+        return len(out)
+
+
+@agrees(3)
+def test_a_negative_python_modulus_follows_the_divisor(n):
+    total = 0
+    for i in range(-n, n):
+        total = total * 3 + i % -2 + i // -2 + round(i / 2) + int(i / 2) + math.floor(i / 2)
+    return total
+
+
+@agrees(4)
+def test_a_traced_index_is_a_negative_exponent(n):
+    total = 0
+    for i in range(n):
+        total += 2**-i + 10.0 ** (-i)
+    return total
+
+
+@agrees(TEN)
+def test_a_memoised_recursion_on_static_arguments(xs):
+    @functools.cache
+    def best(i):
+        if i < 0:
+            return 0.0
+        return max(best(i - 1), best(i - 2) + xs[i]) if xs[i] > 0 else best(i - 1)
+
+    return best(4)

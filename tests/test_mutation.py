@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import functools
 import heapq
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -700,3 +701,93 @@ def test_an_array_rebound_by_a_traced_loop_leaves_the_first_alone(n):
         u = u.copy()
         u[0] = i
     return start, u
+
+
+@agrees(TEN)
+def test_a_memo_dict_is_filled_under_traced_conditions(xs):
+    memo = {}
+
+    def best(i):
+        if i < 0:
+            return 0.0
+        if i not in memo:
+            memo[i] = best(i - 2) + xs[i] if xs[i] > 0 else best(i - 1)
+        return memo[i]
+
+    return best(3)
+
+
+@agrees(TEN, -TEN)
+def test_a_cached_property_is_first_read_in_an_arm_not_taken(xs):
+    class Data:
+        @functools.cached_property
+        def mean(self):
+            return xs.mean()
+
+    data, total = Data(), 0
+    if xs[0] > 0:
+        total += data.mean
+    return total + data.mean
+
+
+@agrees(1.0, -1.0)
+def test_an_instance_attribute_shadows_a_method_on_one_path(x):
+    class Model:
+        def act(self):
+            return 1.0
+
+    m = Model()
+    if x > 0:
+        m.act = lambda: 2.0
+    return m.act()
+
+
+@agrees(1.0, -1.0)
+def test_an_attribute_set_on_one_path_falls_back_to_getattr(x):
+    class Lazy:
+        def __getattr__(self, name):
+            return 7.0
+
+    m = Lazy()
+    if x > 0:
+        m.v = x
+    return m.v
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_dict_of_chosen_keys_is_looped_over(x):
+    d = {"a": 1.0}
+    if x > 0:
+        d["b"] = 2.0
+    total = 0
+    for k, v in d.items():
+        total += v * len(k)
+    d["c"] = 3.0
+    return total, len(d), sum(d[k] for k in d), len({**d}), len(d | {"z": 1})
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_sets_of_chosen_members_are_combined(x):
+    s = {1}
+    if x > 0:
+        s.add(2)
+    return (
+        len(s | {2, 3}),
+        len(s - {2}),
+        s == {1},
+        s <= {1},
+        max(s),
+        len(s ^ {1}),
+        s.isdisjoint([2]),
+        len({2}.union(s)),
+        {1, 2}.issuperset(s),
+    )
+
+
+@agrees(1.0, -1.0)
+def test_a_deque_of_chosen_length_is_popped(x):
+    q = deque([1.0], maxlen=2)
+    if x > 0:
+        q.append(2.0)
+    q.append(3.0)
+    return q.popleft(), len(q)

@@ -499,7 +499,7 @@ def test_the_index_is_hashed_and_serialized_by_value(x):
 def test_the_index_is_logged_into_a_list_of_strings(x):
     lines = []
     for i in range(10):
-        lines.append("%d" % i + f"{i * 2}")
+        lines.append("%d" % i + "{}".format(i * 2))  # noqa: UP031, UP032
         x = x + 1
     return x, lines
 
@@ -596,7 +596,7 @@ def test_a_generator_made_in_the_body_draws_from_an_outer_one(x):
 
     def one():
         for v in it:
-            yield v
+            yield v + 1
 
     for i in range(10):
         x = x + sum(two()) + next(one())

@@ -1,0 +1,471 @@
+"""Each refusal names the user's file and line, what is in conflict, and what to write instead."""
+
+import contextlib
+import heapq
+import inspect
+import io
+import itertools
+import math
+import random
+import time
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import DIGITS, TEN, traced
+
+import autolax
+
+LAST = None
+LOG = []
+SHARED = {"n": 0}
+TICKETS = itertools.count()
+GENERATOR = np.random.default_rng(0)
+BUFFER = np.zeros(4, np.float32)
+
+
+def refused(case, *, says, fix):
+    """Turn a program into the test that it is refused at its line marked `# here`."""
+
+    def make_test(program):
+        def test():
+            with pytest.raises(autolax.ConversionError) as caught:
+                autolax.convert(program)(*traced(case))
+            lines, first = inspect.getsourcelines(program)
+            (line,) = (n for n, text in enumerate(lines, first) if text.endswith("# here\n"))
+            problem, place, quoted, *advice = str(caught.value).splitlines()
+            assert place.startswith(f'  File "{__file__}", line {line}, in ')
+            assert quoted.strip() == lines[line - first].strip()
+            assert says in problem
+            assert fix in " ".join(map(str.strip, advice))
+
+        test.__name__ = program.__name__
+        return test
+
+    return make_test
+
+
+# Conditions and choices
+
+
+@refused(TEN, says="an array bool[10]", fix="`.any()` or `.all()`")
+def test_a_condition_is_not_a_scalar(xs):
+    if xs > 0:  # here
+        return xs
+    return -xs
+
+
+@refused(1.0, says="`label` is 'positive' on one path and 'negative' on the other", fix="argument `x`")
+def test_a_chosen_string_is_returned(x):
+    if x > 0:  # here
+        label = "positive"
+    else:
+        label = "negative"
+    return label
+
+
+@refused(TEN, says="`y` is an array float32[2] on one path and an array float32[3]", fix="shape")
+def test_arms_disagree_in_shape(xs):
+    if xs[0] > 0:  # here
+        y = xs[:2]
+    else:
+        y = xs[:3]
+    return y
+
+
+@refused(1.0, says="`pair` is a tuple of 2 items on one path and a tuple of 3 items", fix="structure")
+def test_arms_disagree_in_structure(x):
+    if x > 0:  # here
+        pair = (x, x)
+    else:
+        pair = (x, x, x)
+    return pair
+
+
+@refused(1.0, says="None", fix="every path")
+def test_one_path_falls_off_the_end(x):
+    if x > 0:  # here
+        return x
+
+
+@refused(1.0, says="`out` is a list of 1 item on one path and a list of 0 items", fix="fixed size")
+def test_a_list_of_traced_length_is_returned(x):
+    out = []
+    if x > 0:  # here
+        out.append(x)
+    return out
+
+
+@refused(TEN, says="`kept`", fix="fixed size")
+def test_a_filtered_list_is_returned(xs):
+    kept = []
+    for v in xs:
+        if v > 0:  # here
+            kept.append(v)
+    return kept
+
+
+@refused(1.0, says="a Python bool on one path and a boolean array", fix="`bool(...)`")
+def test_two_kinds_of_bool_are_added(x):
+    flag = True if x > 0 else x < -5
+    return flag + flag  # here
+
+
+@refused(1.0, says="a string made from a traced value is returned", fix="format it outside")
+def test_a_formatted_string_is_returned(x):
+    text = f"{x}"  # here
+    return text
+
+
+@refused(5, says="limit of 32", fix="Write it as a loop")
+def test_recursion_has_a_traced_base_case(n):
+    def factorial(k):
+        return 1 if k == 0 else k * factorial(k - 1)  # here
+
+    return factorial(n)
+
+
+@refused(DIGITS, says="limit of 512 alternatives", fix="fixed size")
+def test_a_choice_has_too_many_alternatives(ns):
+    names = [str(k) for k in range(600)]
+    return len(names[ns[0]])  # here
+
+
+# Traced values where Python needs its own
+
+
+@refused(3, says="Shapes must be", fix="allocate the largest size")
+def test_a_shape_is_traced(n):
+    return jnp.ones(n)  # here
+
+
+@refused(3, says="cannot be traced", fix="allocate the largest size")
+def test_a_handler_does_not_catch_a_failure_to_trace(n):
+    try:
+        return jnp.ones(n).sum()  # here
+    except Exception:
+        return 0.0
+
+
+@refused(1.0, says="cannot be traced: TypeError", fix="even if it will not run")
+def test_an_arm_that_is_not_taken_does_not_trace(x):
+    if x < 0:
+        x = jnp.ones(2) * x + jnp.ones(3)  # here
+    return x
+
+
+@refused((TEN, 3), says="length of this slice", fix="argument `n`")
+def test_the_length_of_a_slice_is_traced(xs, n):
+    return xs[:n].sum()  # here
+
+
+@refused(TEN, says="boolean mask", fix="`jnp.where(mask, x, 0)`")
+def test_a_selection_is_returned(xs):
+    positive = xs[xs > 0]  # here
+    return positive
+
+
+@refused(3, says="a Python int", fix="argument `n`")
+def test_a_list_is_repeated_a_traced_number_of_times(n):
+    return [0] * n  # here
+
+
+@refused(3, says="a key of a dict or set", fix="`seen[k] = True`")
+def test_a_traced_value_is_added_to_a_set(n):
+    seen = set()
+    seen.add(n)  # here
+    return len(seen)
+
+
+@refused(3, says="a traced key is added to a dict", fix="all its keys first")
+def test_a_traced_key_is_new(n):
+    table = {0: 1.0}
+    table[n] = 2.0  # here
+    return table
+
+
+@refused(1.0, says="used as a condition", fix="argument `x`")
+def test_a_built_in_compares_traced_values(x):
+    heap = [0.0]
+    heapq.heappush(heap, x)  # here
+    return heap
+
+
+@refused(1.0, says="used as a condition", fix="cannot yield under a traced condition")
+def test_a_generator_yields_under_a_traced_condition(x):
+    def maybe():
+        if x > 0:  # here
+            yield x
+
+    return sum(maybe())
+
+
+@refused(3, says="length is traced", fix="Loop over it directly")
+def test_a_traced_range_is_unpacked(n):
+    return [*range(n)]  # here
+
+
+@refused(3, says="does not fit", fix="jax_enable_x64")
+def test_a_traced_int_meets_a_huge_one(n):
+    return int(n) + 2**40  # here
+
+
+@refused(3, says="NumPy int64", fix="jax_enable_x64")
+def test_a_traced_index_meets_a_wide_table(n):
+    return (np.arange(5) * 2**40)[n]  # here
+
+
+@refused(1, says="does not fit in 32 bits", fix="`math.inf`")
+def test_a_list_with_a_huge_int_is_stored_into(i):
+    best = [10**18] * 3
+    best[i] = 0  # here
+    return best[0]
+
+
+@refused(20, says="`math.factorial`", fix="`math.gamma`")
+def test_a_factorial_overflows(n):
+    return math.factorial(n)  # here
+
+
+@refused(TEN, says="`numpy.unique` has no JAX twin", fix="`size=`")
+def test_a_numpy_function_has_no_twin(xs):
+    return np.unique(xs)  # here
+
+
+@refused(TEN, says="`.strides`", fix="`jax.numpy`")
+def test_an_array_attribute_has_no_twin(xs):
+    return xs.strides  # here
+
+
+@refused(TEN, says="`.shape`", fix="`reshape`")
+def test_the_shape_of_an_array_is_assigned(xs):
+    ys = xs * 2
+    ys.shape = (2, 5)  # here
+    return ys
+
+
+# Loops
+
+
+@refused(3, says="`xs` is an array float32[1] before a trip", fix="`out[i] = value`")
+def test_an_array_grows_under_a_traced_bound(n):
+    xs = jnp.zeros(1)
+    for i in range(n):  # here
+        xs = jnp.append(xs, i)
+    return xs
+
+
+@refused(3, says="`out`", fix="`out[i] = value`")
+def test_a_list_grows_under_a_traced_bound(n):
+    out = []
+    for i in range(n):  # here
+        out.append(i)
+    return out
+
+
+@refused(3, says="this list", fix="`out[i] = value`")
+def test_a_comprehension_has_a_traced_length(n):
+    return [i * i for i in range(n)]  # here
+
+
+@refused(np.ones(50, np.float32), says="`path`", fix="count")
+def test_a_list_grows_until_a_traced_break(xs):
+    path = []
+    for v in xs:  # here
+        if v > 5:
+            break
+        path.append(v)
+    return path
+
+
+@refused(1.0, says="cannot be staged", fix="Remove `stage=True`")
+def test_a_loop_that_must_be_staged_needs_its_index(x):
+    for i in autolax.loop(range(3), stage=True):  # here
+        x = x + {0: 1, 1: 5, 2: 7}[i]
+    return x
+
+
+@refused(1.0, says="limit of 50,000,000 steps", fix="`autolax.loop(..., stage=True)`")
+def test_exact_arithmetic_would_take_too_long(x):
+    for i in range(10**9):  # here
+        x = x + 1 / (i + 1)
+    return x
+
+
+@refused(3, says="iterator is used again", fix="Index an array")
+def test_an_iterator_is_used_after_a_traced_break(n):
+    items = iter([1, 2, 3, 4])
+    for item in items:
+        if item == n:
+            break
+    return next(items)  # here
+
+
+@refused(1, says="its iterator has effects", fix="Make a `list`")
+def test_a_generator_with_effects_is_left_on_a_traced_condition(n):
+    def noisy():
+        for k in range(3):
+            print(k)
+            yield k
+
+    for k in noisy():  # here
+        if k == n:
+            break
+    return k
+
+
+# Aliases
+
+
+@refused(1.0, says="`b`", fix="Copy the object")
+def test_a_possible_alias_is_changed(x):
+    a = np.zeros(2)
+    b = a.copy() if x > 0 else a
+    b[0] = x  # here
+    return a
+
+
+@refused(1.0, says="one object", fix="Compare their contents")
+def test_a_possible_alias_is_compared_by_identity(x):
+    a = np.zeros(2)
+    b = a.copy() if x > 0 else a
+    return a is b  # here
+
+
+# Effects
+
+
+@refused(1.0, says="random generator", fix="`jax.random`")
+def test_a_draw_from_the_global_generator(x):
+    return x + random.random()  # here
+
+
+@refused(1.0, says="random generator", fix="`jax.random`")
+def test_a_draw_from_numpys_global_generator(x):
+    return x + np.random.normal()  # here
+
+
+@refused(1.0, says="random generator", fix="seeded generator inside")
+def test_a_draw_from_a_generator_in_a_global(x):
+    return x + GENERATOR.normal()  # here
+
+
+@refused(3, says="`rng`", fix="split the key")
+def test_a_draw_under_a_traced_bound(n):
+    rng, total = random.Random(0), 0
+    for _ in range(n):
+        total += rng.random()  # here
+    return total
+
+
+@refused(1.0, says="`items`", fix="Put the items in an array")
+def test_an_iterator_is_advanced_in_an_arm(x):
+    items = iter([1, 2])
+    if x > 0:
+        x = x + next(items)  # here
+    return x
+
+
+@refused(1.0, says="`buffer`", fix="whichever path is taken")
+def test_a_local_file_is_written_in_an_arm(x):
+    buffer = io.StringIO()
+    if x > 0:
+        buffer.write("positive")  # here
+    return x, buffer.getvalue()
+
+
+@refused(1.0, says="iterator that outlives the call", fix="Take the items out")
+def test_a_global_iterator_is_advanced(x):
+    return x + next(TICKETS)  # here
+
+
+@refused(1.0, says="`sleep` may have an effect", fix="`jax.debug.callback`")
+def test_an_opaque_call_in_an_arm(x):
+    if x > 0:
+        time.sleep(0)  # here
+    return x
+
+
+@refused(1.0, says="`LAST`", fix="Return the value")
+def test_a_traced_value_is_written_to_a_global(x):
+    global LAST
+    LAST = x  # here
+
+
+@refused(1.0, says="`LOG`", fix="Return the value")
+def test_a_traced_value_is_added_to_a_global_list(x):
+    LOG.append(x)  # here
+
+
+@refused(1.0, says="`BUFFER`", fix="Return the value")
+def test_a_traced_value_is_stored_in_a_global_array(x):
+    BUFFER[0] = x  # here
+
+
+@refused(1.0, says="a global list", fix="Make the list inside")
+def test_a_global_list_is_read_after_an_arm_added_to_it(x):
+    if x > 0:
+        LOG.append("positive")
+    return len(LOG)  # here
+
+
+@refused(1.0, says="exception on a traced condition", fix="`try`")
+def test_a_generator_manager_would_have_to_catch(x):
+    @contextlib.contextmanager
+    def ignoring():
+        try:
+            yield
+        except ValueError:
+            pass
+
+    with ignoring():  # here
+        if x < 0:
+            raise ValueError
+    return x
+
+
+# The boundary
+
+
+@refused(jnp.zeros(2), says="`xs`", fix="Return the array")
+def test_a_store_into_a_jax_argument_would_be_lost(xs):  # here
+    xs[0] = 1
+
+
+@refused((BUFFER[:3], BUFFER[1:]), says="shares memory", fix="`.copy()`")
+def test_a_store_into_overlapping_arguments(a, b):  # here
+    a[1] = 1
+    return b
+
+
+@refused((1.0, SHARED), says="both as an argument and as a global", fix="Use only the argument")
+def test_an_argument_is_also_a_global(x, state):  # here
+    state["n"] += 1
+    return x + SHARED["n"]
+
+
+@refused(1.0, says="generator is returned", fix="Return a list")
+def test_a_generator_is_returned(x):  # here
+    return (x + k for k in range(3))
+
+
+def test_a_function_has_no_source():
+    namespace = {}
+    exec("def hidden(x):\n    return x", namespace)
+    with pytest.raises(autolax.ConversionError, match="`hidden` cannot be converted(?s:.*)a .py file"):
+        autolax.convert(namespace["hidden"])
+
+
+def test_a_built_in_has_no_source():
+    with pytest.raises(autolax.ConversionError, match="`abs` is built in(?s:.*)a function that calls it"):
+        autolax.convert(abs)
+
+
+def test_an_ordinary_mistake_keeps_its_type_and_line():
+    @autolax.convert
+    def misspelt(x):
+        return {"rate": x}["rat"]
+
+    with pytest.raises(KeyError) as caught:
+        misspelt(jnp.float32(1))
+    assert '["rat"]' in str(caught.traceback[-1].statement)
