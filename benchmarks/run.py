@@ -59,9 +59,10 @@ def measure(kernel, scale, field, rounds):
     for _ in range(rounds):  # In turn, so that a busy machine slows all alike.
         for name, (fn, args, factor) in runs.items():
             if spent[name] < 0.5:
-                elapsed = seconds(fn, args)[0]
-                spent[name] += elapsed
-                figures[name]["run"] = min(figures[name]["run"], elapsed * factor)
+                # The first call finds the caches cold, and another library's threads still spinning.
+                times = [seconds(fn, args)[0] for _ in range(3 if factor == 1 else 1)]
+                spent[name] += sum(times)
+                figures[name]["run"] = min(figures[name]["run"], min(times) * factor)
     return figures
 
 
@@ -102,7 +103,7 @@ def main():
     parser.add_argument(
         "--scales", type=float, nargs="+", default=[1, 10], help="multiples of the usual size"
     )
-    parser.add_argument("--rounds", type=int, default=15, help="timed calls of each function, at most")
+    parser.add_argument("--rounds", type=int, default=15, help="turns of three timed calls, at most")
     parser.add_argument(
         "--skip", nargs="+", default=[], metavar="NAME", help="columns to leave out, but not lax"
     )

@@ -19,8 +19,9 @@ from autolax._optimize.reductions import Reduction
 from autolax._optimize.simplify import READ
 from autolax._optimize.tiles import swept_by
 
-#: The most that the batched values of one chunk of trips may take, in bytes.
-CHUNK_BYTES = 64 << 20
+#: The most that the batched values of one chunk of trips may take, in bytes. On a CPU, chunks of
+#: over 32 MiB run several times slower.
+CHUNK_BYTES = 24 << 20
 #: Fewer trips than this in a chunk are not worth batching.
 _FEWEST = 4
 
