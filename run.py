@@ -18,7 +18,9 @@ LINT = ["ruff check .", "ruff format --check .", "mypy", "lint-imports"]
 
 
 def run(program, *args):
-    return subprocess.call([str(BIN / program), *args], cwd=ROOT)
+    # Modules are compiled on first import, so without a cache every process would compile JAX again.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.call([str(BIN / program), *args], cwd=ROOT, env=env)
 
 
 def install(extra):

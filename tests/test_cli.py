@@ -1,4 +1,5 @@
 import ast
+import io
 import json
 import subprocess
 import sys
@@ -122,6 +123,13 @@ def test_a_file_in_a_package_imports_its_neighbours(run):
     Path("models/base.py").write_text(MODEL)
     Path("models/user.py").write_text("from .base import halve\ndef twice(x):\n    return 2 * halve(x)\n")
     assert "^ while_loop" in run("explain models/user.py:twice f32[]")[1]
+
+
+def test_letters_that_the_locale_lacks_are_escaped(run, monkeypatch):
+    Path("model.py").write_text("def f(größe):\n    return größe\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert run("show model.py:f")[0] == 0
+    assert rb"gr\xf6\xdfe" in out.buffer.getvalue()
 
 
 def test_fuzz_reports_agreement_or_the_input_that_differs(run):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 import traceback
@@ -81,6 +82,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown := [word for word in rest if word.startswith("--")]:
         parser.error(f"unknown option {unknown[0]}")
     options.arguments = [*options.arguments, *rest]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Source may hold letters that the locale lacks.
     try:
         return int(options.run(options))
     except UsageError as error:
