@@ -5,13 +5,14 @@ from __future__ import annotations
 import dis
 import linecache
 import os
+import re
 import sys
 import textwrap
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from autolax._libraries import Owner, owner_of, package_of
+from autolax._libraries import Owner, is_standard, owner_of, package_of
 
 BLOCK = ".<block>"
 """Ends the qualified name of each generated block."""
@@ -40,11 +41,19 @@ class ConversionError(Exception):
         lines = [self._problem]
         if self._site:
             lines.append('  File "{}", line {}, in {}'.format(*self._site))
-            lines.append("    " + linecache.getline(self._site.filename, self._site.line).strip())
-        lines += textwrap.wrap(
-            self._fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
-        )
+            lines.append("    " + "".join(source_lines(self._site.filename)[self._site.line - 1 : self._site.line]).strip())
+        # Code in backticks stays on one line.
+        fix = re.sub("`.*?`", lambda code: code[0].replace(" ", "\0"), self._fix)
+        wrapped = textwrap.wrap(fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+        lines += [line.replace("\0", " ") for line in wrapped]
         return "\n".join(line for line in lines if line.strip())
+
+
+def source_lines(filename: str) -> list[str]:
+    """The lines of a file, a notebook cell or an entry at the prompt."""
+    # Recent prompts keep their text apart, under the file name, name and line of each function.
+    typed = (entry[2] for key, entry in getattr(linecache, "_interactive_cache", {}).items() if key[0] == filename)
+    return linecache.getlines(filename) or next(typed, [])
 
 
 def _is_users(frame: types.FrameType) -> bool:
@@ -63,12 +72,17 @@ def user_frames() -> Iterator[types.FrameType]:
 
 
 def current_site() -> Site | None:
-    frame = next(user_frames(), None)
+    frames = (frame for frame in user_frames() if not is_standard(frame.f_globals.get("__name__")))
+    frame = next(frames, None)
     return frame and Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 def site_of_code(code: types.CodeType) -> Site:
-    return Site(code.co_filename, code.co_firstlineno, code.co_name)
+    """Where a function's `def` is, past its decorators."""
+    lines = source_lines(code.co_filename)[code.co_firstlineno - 1 : code.co_firstlineno + 20]
+    is_decorated = bool(lines) and lines[0].lstrip().startswith("@")
+    skipped = next((n for n, line in enumerate(lines) if is_decorated and line.split()[:1] == ["def"]), 0)
+    return Site(code.co_filename, code.co_firstlineno + skipped, code.co_name)
 
 
 def _entries(error: BaseException) -> list[types.TracebackType]:

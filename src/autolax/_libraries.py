@@ -24,7 +24,7 @@ class Owner(enum.Enum):
 _PACKAGES = {
     Owner.JAX: """jax jaxlib equinox flax optax chex haiku diffrax lineax optimistix jaxopt jaxtyping numpyro
         blackjax distrax einops orbax opt_einsum treescope""",
-    Owner.NUMERIC: "numpy scipy math cmath ml_dtypes",
+    Owner.NUMERIC: "numpy scipy math cmath ml_dtypes uarray",
     Owner.REPORTING: "logging warnings _warnings tqdm rich absl pdb ipdb pudb debugpy IPython bdb traceback",
     Owner.PLUMBING: """autolax builtins abc _abc array ast collections _collections _collections_abc contextlib copy
         copyreg dataclasses decimal _decimal enum fractions functools _functools heapq _heapq bisect _bisect
@@ -49,3 +49,8 @@ def owner_of(module: object) -> Owner:
 
 def is_standard(module: object) -> bool:
     return package_of(module) in sys.stdlib_module_names
+
+
+def is_users_module(module: object) -> bool:
+    """Whether its objects hold the program's own state, as those of the standard library do not."""
+    return owner_of(module) is Owner.USER and not is_standard(module)

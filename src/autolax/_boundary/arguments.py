@@ -13,7 +13,7 @@ from autolax._runtime.state.structure import ATOMS, Same, Shape
 from autolax._runtime.state.values import NUMBERS, Kind, is_array
 
 Spec = Any
-"""A `Kind` for an array, a class and a value for a number or string, or a `Static`, `Branch` or `Alias`."""
+"""A `Kind` or `FromNumPy` for an array, a class and a value for a number or string, or a `Static`, `Branch` or `Alias`."""
 
 
 class Static(NamedTuple):
@@ -41,6 +41,11 @@ class Branch(NamedTuple):
     cls: type
     layout: Hashable
     parts: tuple[Spec, ...]
+
+
+class FromNumPy(NamedTuple):
+    dtype: Any
+    """As the caller has it. JAX may narrow it."""
 
 
 class Alias(NamedTuple):
@@ -118,7 +123,7 @@ class Flattener:
             self.positions[id(array)] = len(self.leaves)
         self.leaves.append(array)
         if isinstance(array, (np.ndarray, np.generic)):
-            return Kind.NUMPY
+            return FromNumPy(array.dtype)
         if cls is not jax.ShapeDtypeStruct:
             _JAX_ARRAYS.add(cls)
         return Kind.JAX
@@ -139,7 +144,7 @@ def _static(obj: Any) -> Static:
 class Builder:
     """Makes copies of the arguments from their specs, around other arrays."""
 
-    def __init__(self, leaves: Iterator[Any], on_array: Callable[[Any, Kind], None]) -> None:
+    def __init__(self, leaves: Iterator[Any], on_array: Callable[[Any, Kind, Any], None]) -> None:
         self._next, self._on_array = leaves.__next__, on_array
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
@@ -147,9 +152,9 @@ class Builder:
         """What is passed as it is, and so outlives the call as a global does."""
 
     def __call__(self, spec: Any) -> Any:
-        if type(spec) is Kind:
+        if type(spec) in (Kind, FromNumPy):
             self.arrays.append(self._next())
-            self._on_array(self.arrays[-1], spec)
+            self._on_array(self.arrays[-1], *((spec, None) if type(spec) is Kind else (Kind.NUMPY, spec.dtype)))
             return self.arrays[-1]
         if type(spec) is Alias:
             return (self.arrays if spec.of_array else self.objects)[spec.position]

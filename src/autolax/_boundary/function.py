@@ -20,7 +20,7 @@ from autolax._boundary.arguments import Builder, Flattener, are_jax_arrays
 from autolax._errors import ConversionError, without_our_frames
 from autolax._runtime.callees import calls, roots
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
-from autolax._runtime.state.values import Kind
+from autolax._runtime.state.values import Kind, Value
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -147,11 +147,16 @@ class Converted(calls.Wrapper, Generic[P, R]):
     def _trace(self, key: tuple[Any, ...], notes: list[Note] | None, *leaves: Any) -> Any:
         state, keywords, *specs = key
         count = len(specs) - len(keywords)
-        arrays: list[tuple[Any, Kind, str]] = []
+        arrays: list[tuple[Any, Value]] = []
         name = "self"
         # Under `jax.disable_jit` these are the caller's own arrays.
         copies = (jax.numpy.asarray(x) if not isinstance(x, jax.Array) else x for x in leaves)
-        build = Builder(copies, lambda array, kind: arrays.append((array, kind, name)))
+
+        def box(array: Any, kind: Kind, dtype: Any) -> None:
+            arrays.append((array, Value(array, kind, frozenset([name]))))
+            arrays[-1][1].eager_dtype = dtype
+
+        build = Builder(copies, box)
         fn, built = build(state) if self._has_state else self, []
         for name, spec in zip([*self._names(count), *keywords], specs, strict=True):  # noqa: B007
             built.append(build(spec))

@@ -95,6 +95,10 @@ class Expressions:
         node.value = self.names.call("unpack", self(node.value)) if loaded else self(node.value)
         return node
 
+    def _YieldFrom(self, node: Node) -> Node:
+        node.value = self.names.call("delegate", self(node.value))
+        return node
+
     def _keyword(self, node: Node) -> Node:
         node.value = self(node.value) if node.arg else self.names.call("unpack_mapping", self(node.value))
         return node

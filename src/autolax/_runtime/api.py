@@ -21,14 +21,15 @@ from autolax._runtime.items.access import (
     unpack_mapping,
 )
 from autolax._runtime.looping import folds
-from autolax._runtime.looping.folds import collect, exhausted, start
+from autolax._runtime.looping.folds import collect, delegate, exhausted, start
 from autolax._runtime.looping.loops import for_, while_
 from autolax._runtime.state.text import field, text
 
 calls.TWINS.update({id(function): twin for function, twin in (builtin_twins.table() | folds.TWINS).items()})
 
 __all__ = [
-    "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "continue_", "exhausted",
+    "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "continue_", "delegate",
+    "exhausted",
     "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches", "not_", "not_in", "or_",
     "not_ours", "one_exception", "plain_try", "outer", "read", "result", "return_", "start", "text", "then", "transposed", "try_", "unpack",
     "unpack_mapping", "while_", "with_", "writes",

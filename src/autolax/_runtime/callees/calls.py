@@ -21,7 +21,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.callees import array_methods, builtin_twins, twins
-from autolax._runtime.control import outer_state
+from autolax._runtime.control import outer_state, printing
 from autolax._runtime.items import access, containers
 from autolax._runtime.looping import sequences
 from autolax._runtime.state import aliases, choices, forcing, markers, structure, text, values
@@ -69,7 +69,9 @@ def _owner(fn: Any) -> Owner:
         return owner_of(fn.__globals__.get("__name__"))
     if isinstance(fn, (type, types.BuiltinFunctionType)):
         return owner_of(fn.__module__ or type(getattr(fn, "__self__", None)).__module__)
-    return owner_of(type(fn).__module__)
+    owner = owner_of(type(fn).__module__)
+    # A Cython function's class does not say whose it is.
+    return owner_of(getattr(fn, "__module__", None)) if owner is Owner.USER else owner
 
 
 def is_users(fn: types.FunctionType) -> bool:
@@ -120,6 +122,8 @@ def call(fn: Any) -> Any:
     """What converted code calls in place of `fn`."""
     root = here.scope.root
     kind = type(fn)
+    if root.staging and (stream := _stream_written_by(fn)) is not None:
+        return functools.partial(printing.write, stream) if fn.__name__ == "write" else lambda: None
     if id(fn) in TWINS:
         return TWINS[id(fn)] if root.staging or root.has_stand_ins else fn
     if kind is types.FunctionType:
@@ -144,8 +148,16 @@ def call(fn: Any) -> Any:
     method = special_method(fn, "__call__")
     if method is not None:
         return method
+    if root.staging and hasattr(fn, "cache_info") and rewriter.is_rewritten(getattr(fn.__wrapped__, "__code__", call.__code__)):
+        return functools.partial(_memoised, fn)
     inner = bound_special(fn, "__call__")
     return _unconverted(fn, _owner(inner.__func__ if isinstance(inner, types.MethodType) else fn))
+
+
+def _stream_written_by(fn: Any) -> Any:
+    if type(fn) not in (types.BuiltinMethodType, types.MethodType) or getattr(fn, "__name__", "") not in ("write", "flush"):
+        return None
+    return fn.__self__ if fn.__self__ is here.scope.root.stdout or fn.__self__ is sys.stderr else None
 
 
 def _function(fn: types.FunctionType) -> Any:
@@ -154,6 +166,8 @@ def _function(fn: types.FunctionType) -> Any:
     if is_left_alone(fn):
         return functools.partial(_as_it_is, fn)
     owner = _owner(fn)
+    if fn.__code__.co_qualname == "singledispatch.<locals>.wrapper" and here.scope.root.has_stand_ins:
+        return lambda first, *args, **kwargs: call(fn.dispatch(call(type)(first)))(first, *args, **kwargs)  # type: ignore[attr-defined]
     if owner is not Owner.USER:
         return _unconverted(fn, owner)
     return _converted(fn) if here.scope.root.recursive else functools.partial(_as_it_is, fn)
@@ -175,6 +189,16 @@ def _converted(fn: types.FunctionType) -> Any:
     if new.__kwdefaults__:
         new.__kwdefaults__ = {name: outer_state.outer(value) for name, value in new.__kwdefaults__.items()}
     return new
+
+
+def _memoised(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A `functools.cache` made by converted code. What it computes in a trace is valid only there."""
+    key = structure.Same(cached), args, *kwargs.items()
+    for scope in here.scope.lineage():
+        if key in scope.computed:
+            return scope.computed[key]
+    result = here.scope.computed[key] = cached.__wrapped__(*args, **kwargs)
+    return result
 
 
 def _as_it_is(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -282,13 +306,13 @@ def check_not_hidden(*objects: Any) -> None:
                 "Take the items out before the call, and pass them as an array or a list.",
             )
         if scope.journal is not None and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj)):
-            fix = (
-                "Use `jax.random`, and split the key on each trip."
-                if is_random
-                else "Put the items in an array first, and index it."
-            )
+            what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
+            if is_random:
+                fix = "Use `jax.random`, and split the key on each trip."
+            elif not hasattr(obj, "write") and hasattr(obj, "__next__"):
+                what, fix = "an iterator", "Put the items in an array first, and index it."
             raise ConversionError(
-                f"`{name}` is a {type(obj).__name__}, whose state cannot follow a traced condition or loop",
+                f"`{name}` is {what}, whose state cannot follow a traced condition or loop",
                 f"It would be advanced once, while tracing, whichever path is taken. {fix}",
             )
 

@@ -14,7 +14,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site
 from autolax._runtime.callees import calls
 from autolax._runtime.control import outer_state
-from autolax._runtime.state import aliases, choices, forcing, markers, runs, structure, values
+from autolax._runtime.state import aliases, choices, forcing, markers, runs, structure, text, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal, Snapshot
 from autolax._runtime.state.stand_in import DEAD, UNBOUND, StandIn
@@ -62,7 +62,8 @@ class Exporter(forcing.Forcer):
             return UNBOUND
         refusal = stand_in._refusal(self.use)
         if isinstance(refusal, ConversionError):
-            raise ConversionError(refusal._problem, refusal._fix, getattr(stand_in, "site", self.site))
+            site = stand_in.site if type(stand_in) is text.Text else self.site
+            raise ConversionError(refusal._problem, refusal._fix, site)
         raise refusal
 
     def decide(self, obj: Any) -> Any:
@@ -82,7 +83,7 @@ class Exporter(forcing.Forcer):
         stored = []
         for box, held, _ in arguments.arrays.values():
             is_numpy = box.kind is values.Kind.NUMPY
-            if box.held is not held and id(held) in arguments.seen:
+            if box.held is not held and id(held) in arguments.seen and id(held) not in outer.seen:
                 stored += [(held, values.on_device(box))] if is_numpy else []
             elif box.held is not held and (is_numpy or here.scope.parent):
                 raise outer_state.refusal(box, outer.name_of(box), self.site)

@@ -39,7 +39,7 @@ def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     if function is np.full_like:
         return _call(np.full, np.shape(args[0]), args[1], **{"dtype": _call(np.asarray, args[0]).dtype} | kwargs)
-    if args and type(args[0]) in (list, tuple) and function not in (np.isscalar, np.iterable):
+    if args and type(args[0]) in (list, tuple):
         args = twins.plain(np.array, args[0]), *args[1:]
     return _new(function, *map(typed, args), **kwargs)
 
@@ -311,7 +311,7 @@ FORMS: dict[Any, Form] = {
     **_named(_as_array, "array asarray asanyarray ascontiguousarray"),
     **_named(_nonzero, "where nonzero flatnonzero"),
     **_named(_listed, "fsum dist", math),
-    **_named(lambda _, p, q: folds.total(sequences.map_(operator.mul, p, q, strict=True)), "sumprod", math),
+    **_named(lambda _, p, q: folds.total(sequences.map_(math.prod, sequences.zip_(p, q, strict=True))), "sumprod", math),
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
     np.fromiter: lambda _, items, dtype, count=-1: _call(np.array, builtin_twins.list_(
         items if count < 0 else sequences.map_(lambda _, x: x, range(count), items)), dtype),

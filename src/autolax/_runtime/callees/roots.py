@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
-
 from autolax._errors import ConversionError, Site, raise_at, site_of_code
 from autolax._runtime.callees import calls
 from autolax._runtime.callees.exporting import Exporter
@@ -35,12 +33,12 @@ class Outcome:
 
 @dataclass
 class Call:
-    """One call of `fn` from outside. `arrays` has arrays among the arguments, each with its kind and name."""
+    """One call of `fn` from outside. `arrays` has arrays among the arguments, each with its box."""
 
     fn: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    arrays: Sequence[tuple[Any, values.Kind, str]] = ()
+    arrays: Sequence[tuple[Any, values.Value]] = ()
     outer: Sequence[Any] = ()
     """What is among the arguments, but outlives the call as a global does."""
     on_copies: bool = False
@@ -60,15 +58,18 @@ class Call:
         """`finish` of the outcome of the call. A refusal or an interrupt undoes everything."""
         root = scope.root
         with entered(scope):
-            for array, kind, name in self.arrays:
-                scope.boxes[id(array)] = array, values.Value(array, kind, frozenset([name]))
+            scope.boxes.update((id(array), (array, box)) for array, box in self.arrays)
             is_copy = self.on_copies and not calls.is_converted(self.fn)
             root.outer_state = outer = Journal(*self.outer, None if is_copy else self.fn)
             root.arguments = arguments = Journal(self.fn if is_copy else None)
             for name, arg in [*zip(self._names(), self.args, strict=False), *self.kwargs.items()]:
                 arguments.watch([arg], name)
-            if arguments.snapshots or any(kind is values.Kind.NUMPY for _, kind, _ in self.arrays):
+            for name, arg in zip(self._names(), self.args, strict=False) if not self.on_copies else ():
+                if values.is_array(arg) and type(box := values.boxed(arg)) is values.Value and not box.origins:
+                    box.origins = frozenset([name])
+            if arguments.snapshots or any(box.kind is values.Kind.NUMPY for _, box in self.arrays):
                 root.observers.append(arguments)
+            root.has_stand_ins = True
             active = list(root.journals)
             root.journals += [outer, arguments]
             try:
@@ -137,7 +138,7 @@ class Call:
         """Nothing is traced, so there is nothing to undo. JAX arrays are boxed so that they take stores."""
         root = scope.root
         with entered(scope):
-            root.has_stand_ins |= _holds_jax_array((self.args, self.kwargs))
+            Journal(self.args, self.kwargs)  # Boxes the JAX arrays among them.
             try:
                 result = self._invoke()
             finally:
@@ -159,13 +160,6 @@ class Call:
         return None if outcome.result is DEAD else outcome.result
 
 
-def _holds_jax_array(tree: Any) -> bool:
-    try:
-        return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
-    except (TypeError, ValueError, RecursionError):
-        return False
-
-
 def run(call: Call, root: Root, *, late: bool = False) -> Any:
     """Make the call in the current trace, if there is one. If `late`, it does not see the lane mask."""
     parent, scope = here.scope, Scope(root)
@@ -173,6 +167,7 @@ def run(call: Call, root: Root, *, late: bool = False) -> Any:
         scope = replace(parent.inner(parent.journal), root=root, facts={}, implies_parent=late, depth=parent.depth)
         root.journals, root.identities = parent.root.journals, parent.root.identities
         root.has_stand_ins, root.has_markers = parent.root.has_stand_ins, parent.root.has_markers
+        root.globals, root.stdout = parent.root.globals, parent.root.stdout
         root.hints, root.on_many_devices = parent.root.hints, parent.root.on_many_devices
     return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
 

@@ -96,6 +96,18 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
     return jnp.clip(a, **{"min": a_min, "max": a_max} | bounds)
 
 
+def _histogram(a: Any, **options: Any) -> Any:
+    counts, edges = jnp.histogram(a, **options)
+    weights, bins = options.get("weights", 1), options.get("bins")
+    counts = counts if options.get("density") else counts.astype(jnp.result_type(weights))
+    return counts, jnp.asarray(bins) if np.ndim(bins) else edges
+
+
+def _histogram2d(x: Any, y: Any, **options: Any) -> Any:
+    counts, *edges = jnp.histogram2d(x, y, **options)
+    return counts.astype(float), *edges
+
+
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     x, residuals, rank, singular = jnp.linalg.lstsq(a, b, rcond)
     return x, residuals if a.shape[0] > a.shape[1] else residuals[:0], rank, singular
@@ -119,6 +131,9 @@ _DIFFERENT: dict[str, Twin] = {
         "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},
     "numpy.ascontiguousarray": functools.partial(_array, ndmin=1),
     "numpy.clip": _clip,
+    "numpy.histogram": _histogram,
+    "numpy.histogram_bin_edges": lambda a, **options: _histogram(a, **options)[1],
+    "numpy.histogram2d": _histogram2d,
     "numpy.log2": lambda x: math_twins.exact_at_powers(jnp.log2(x), x, 2.0),
     "numpy.log10": lambda x: math_twins.exact_at_powers(jnp.log10(x), x, 10.0),
     "numpy.reciprocal": lambda x: jnp.reciprocal(x).astype(x.dtype),
@@ -129,6 +144,7 @@ _DIFFERENT: dict[str, Twin] = {
     "numpy.partition": lambda a, kth, axis=-1: jnp.sort(a, axis),
     "numpy.argpartition": lambda a, kth, axis=-1: jnp.argsort(a, axis),
     "numpy.bincount": lambda x, weights=None, *, minlength: jnp.bincount(x, weights, length=minlength),
+    "numpy.compress": lambda condition, a, axis=None: jnp.take(a, np.flatnonzero(condition), axis),
     "numpy.choose": functools.partial(jnp.choose, mode="clip"),
     "numpy.ravel_multi_index": functools.partial(jnp.ravel_multi_index, mode="clip"),
     "numpy.delete": lambda a, obj, axis=None: jnp.delete(

@@ -66,7 +66,7 @@ def run_to_the_end(block: Callable[[], Any]) -> Any:
     except (ConversionError, RecursionError, Signal):
         raise
     except BaseException as error:
-        if not isinstance(error, (Exception, SystemExit)) and not raised_by_user(error):
+        if isinstance(error, KeyboardInterrupt):
             raise
         check_is_genuine(error)
         site = site_of_error(error)
@@ -105,7 +105,7 @@ def check_is_genuine(error: BaseException) -> None:
 
 
 def _failed_to_trace(error: BaseException) -> ConversionError:
-    summary = str(error).strip().partition("\n")[0]
+    summary = re.sub(r"\w*Tracer[(<]~?(\w+\[[^]]*\])[)>]", r"a traced \1", str(error).strip().partition("\n")[0])
     fix = "An arm or a loop body has to trace even if it will not run, so correct it or remove it."
     if isinstance(error, jax.errors.UnexpectedTracerError):
         fix = "A value left a traced block in an object that autolax cannot look into. Use a list, dict or pytree."
@@ -146,6 +146,7 @@ def restore_marks(failures: Sequence[Failure]) -> None:
         here.scope.root.journals.remove(journal)
         since = rt.staging.Path()
         since.record_changes(journal, forms.Freezer(journal.is_old, in_place=True))
+        since.spoiled = [(identity, identity.refusal) for identity in journal.spoiled if identity.refusal]
         journal.roll_back()
         if flag is not True:
             merger = merge.Merger([rt.staging.Path(), since], journal, [flag, logic.negate(flag)])

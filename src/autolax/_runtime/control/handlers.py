@@ -37,7 +37,7 @@ def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
         exit = DEAD
     except BaseException as error:
         failures.check_is_genuine(error)
-        if isinstance(error, _OURS) or len(scope.failures) == start:
+        if isinstance(error, (*_OURS, KeyboardInterrupt)) or len(scope.failures) == start:
             raise
         exit = failures.run_to_the_end(failures.reraise)
     finally:
@@ -52,6 +52,10 @@ def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
 def _while_handling(failure: Failure, handle: Callable[[BaseException], Exit]) -> Exit:
     try:
         raise_at(failure.error, failure.site)
+    except ConversionError:
+        # A refusal that depends on a traced value waits until run time, and passes every handler.
+        failures.add([(True, failure.error, failure.site)])
+        raise Halt from None
     except BaseException as error:
         return handle(error)
 

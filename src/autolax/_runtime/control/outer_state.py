@@ -21,11 +21,10 @@ def outer(value: Any, name: str | None = None) -> Any:
     if type(value) in structure.ATOMS:
         return value
     root = here.scope.root
-    if root.outer_state is not None and id(value) not in root.outer_state.seen:
-        name = name or _name_of(value)
-        for journal in root.journals:
-            journal.watch([value], name)
-    elif root.outer_state is None and here.scope is not OUTSIDE:
+    for journal in root.journals:
+        if id(value) not in journal.seen:
+            journal.watch([value], name := name or _name_of(value))
+    if root.outer_state is None and here.scope is not OUTSIDE:
         root.outer_objects[id(value)] = value
     return values.boxed(value)
 

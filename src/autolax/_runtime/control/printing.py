@@ -53,19 +53,26 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     if not root.staging:
         return builtins.print(*args, sep=sep, end=end, file=file, flush=flush)
     line = text.deferred(_joined, sep, end, *args)
-    stream = "stdout" if file is None or file is sys.stdout else "stderr" if file is sys.stderr else None
+    file = sys.stdout if file is None else file
+    stream = "stdout" if file is root.stdout else "stderr" if file is sys.stderr else None
     if stream is None and not outer_state.is_outer(file):
         # The function can read this file back, so the text has to be in it now.
         return rt.calls.call(file.write)(str(line))  # type: ignore[no-any-return]
 
-    def write(text: str) -> None:
+    def emit(text: str) -> None:
         builtins.print(text, end="", file=getattr(sys, stream) if stream else file, flush=flush)
 
     for scope in here.scope.lineage():
         scope.root.prints += 1
     # JAX cannot order effects across devices.
     on_one_device = jax.sharding.get_abstract_mesh().empty and not root.on_many_devices
-    return _when_run(write, line, True, ordered=on_one_device)
+    return _when_run(emit, line, True, ordered=on_one_device)
+
+
+def write(file: Any, text: Any) -> Any:
+    """`sys.stdout.write(text)`."""
+    print_(text, end="", file=file)
+    return len(text) if type(text) is str else None
 
 
 def _raise_first(sites: Sequence[Any], raised: Sequence[tuple[Any, BaseException]]) -> None:

@@ -15,7 +15,7 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._errors import ConversionError, Site
 from autolax._lower import branch
 from autolax._runtime.control import failures, jumps, outer_state
-from autolax._runtime.state import forms, logic, merge, values
+from autolax._runtime.state import aliases, forms, logic, merge, values
 from autolax._runtime.state.context import Halt, Scope, entered, here
 from autolax._runtime.state.forms import Form
 from autolax._runtime.state.journal import Journal
@@ -63,12 +63,13 @@ class Path:
             self.changed[id(snapshot.obj)] = snapshot.obj
             self.contents[id(snapshot.obj)] = freeze.contents(snapshot.obj, snapshot.shape)
         for array, _, _ in journal.arrays.values():
+            if aliases.is_spoiled(array):
+                continue
             self.changed[id(array)] = array
             self.contents[id(array)] = freeze.leaf(array)
         for view in freeze.old_views:
             if id(view.base) in journal.arrays:
                 self.contents[id(view)] = freeze.leaf(view)
-        self.spoiled = [(identity, identity.refusal) for identity in journal.spoiled if identity.refusal]
 
 
 def trace(
@@ -99,6 +100,8 @@ def trace(
             path.failures = [(freeze(f.flag), freeze(f.error), f.site) for f in scope.failures]
             path.narrowed = jumps.frozen_narrowing(result, freeze)
             path.record_changes(journal, freeze)
+            aliases.forget_new(journal)
+            path.spoiled = [(identity, identity.refusal) for identity in journal.spoiled if identity.refusal]
             # Before the trace ends, so that JAX's leak checker finds no tracer in a variable.
             scope.root.journals[:] = active
             journal.roll_back()

@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
@@ -72,7 +74,7 @@ def get_attribute(obj: Any, name: str) -> Any:
     if type(obj) is choices.Choice:
         return choices.resolve(get_attribute, obj, name)
     if isinstance(obj, StandIn):
-        return getattr(obj, name)
+        return rt.calls.call(type)(obj) if name == "__class__" else getattr(obj, name)
     if name not in ("append", "extend"):
         aliases.will_read(obj)
     if type(obj) is types.ModuleType:
@@ -86,8 +88,18 @@ def get_attribute(obj: Any, name: str) -> Any:
     value = getattr(obj, name) if fallback is None else _with_fallback(obj, name, fallback)
     if choices.may_be_unbound(value):
         missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
-        return bound_part(value, missing)
+        if found is None and fallback is None:
+            return bound_part(value, missing)
+        return choices.resolve(lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value)
     return values.boxed(value)
+
+
+def _from_the_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
+    """An attribute, on a path where the instance has none of its own."""
+    if type(found) is functools.cached_property:
+        vars(obj)[name] = rt.calls.call(found.func)(obj)
+        return vars(obj)[name]
+    return fallback(name) if found is None else found.__get__(obj, type(obj))
 
 
 def _with_fallback(obj: Any, name: str, fallback: Callable[[str], Any]) -> Any:
@@ -135,6 +147,8 @@ def get_item(obj: Any, key: Any) -> Any:
     method = rt.calls.special_method(obj, "__getitem__")
     if method is not None:
         return method(key)
+    if obj is np.r_ or obj is np.c_:
+        return rt.numpy_forms.subscript(obj, key)
     if _is_librarys(obj) or (owner_of(type(obj).__module__) is Owner.NUMERIC and not isinstance(obj, type)):
         if not isinstance(obj, (tuple, Mapping)):
             return rt.calls.call_library(type(obj).__getitem__, obj, key)

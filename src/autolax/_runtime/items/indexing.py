@@ -28,7 +28,6 @@ class View:
         self, of: values.Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None
     ) -> None:
         self.of, self.take, self.index = of, take, index
-        self.keeps_order = False
         self.seen, self.scope = of.base.held, here.scope
 
     def read(self, view: values.Value) -> Any:
@@ -58,6 +57,7 @@ def as_array(items: Any) -> Any:
 
 def _parts(index: Any, ndim: int) -> tuple[Any, ...]:
     def part(x: Any) -> Any:
+        x = masks.as_index(x)
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
         if isinstance(x, (list, tuple, range)):

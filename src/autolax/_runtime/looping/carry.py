@@ -7,6 +7,7 @@ from the merge of the entry and of all the results so far.
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Hashable
 from dataclasses import replace
 from types import CellType
@@ -20,7 +21,18 @@ from autolax._runtime.control import jumps, staging
 from autolax._runtime.looping import counters, growth, sequences
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
-from autolax._runtime.state import exact, forms, logic, markers, merge, sources, structure, text, values
+from autolax._runtime.state import (
+    aliases,
+    exact,
+    forms,
+    logic,
+    markers,
+    merge,
+    sources,
+    structure,
+    text,
+    values,
+)
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.forms import Form, Keep, Leaf, Node
 from autolax._runtime.state.journal import Journal
@@ -65,6 +77,8 @@ class Carry:
         self.paths = [staging.Path()]
         self.may_jump = self.ends_on_device = self.stops_on_failure = False
         self._again = False
+        self._copies: list[aliases.Identity] = []
+        """Those of the arrays and objects that the last trace started with."""
         self._key = _key_of_visit()
 
     @property
@@ -112,36 +126,33 @@ class Carry:
         return [path] if path.changed else []
 
     def _iterate(self) -> tuple[merge.Merger, staging.Path]:
-        merger, notes = self._merge(), self.scope.root.notes or []
+        notes = self.scope.root.notes or []
         start = len(notes)
+        self._carried = self._merge()
         for _ in range(MAX_TRACES):
-            self._again = False
+            self._again, signature = False, self._carried.signature
             del notes[start:]
             try:
-                path = self._trace(merger)
+                path = self._trace()
             except markers.ReadsBack as signal:
                 self.lists.read_back(signal, can_grow=self._lists_can_grow, can_peel=self.source is not None)
                 del self.paths[1:]
-                merger = self._merge()
+                self._carried = self._merge()
                 continue
-            self._examine(path, merger)
+            self._examine(path)
             self.paths.append(self._for_the_next_trip(path))
-            entering, merger = merger, self._merge()
-            if (
-                merger.signature != entering.signature
-                or self._again
-                or not self.counters.confirm(merger.columns)
-            ):
+            self._carried = self._merge()
+            if self._carried.signature != signature or self._again or not self.counters.confirm(self._carried.columns):
                 continue
             if self.is_exact and self.length is None:
                 self._count_trips(path)
-                merger = self._merge()
+                self._carried = self._merge()
                 continue
-            self.lists.check_aliases(entering, merger)
+            self.lists.check_aliases(self._copies, self._carried)
             if self.is_exact and self.runs_at_least_once and not self.may_jump:
                 _check_no_host_choice(path)
-            return merger, path
-        raise _never_settles(max(merger.conflicts, default=(0, "a variable changes its type"))[1])
+            return self._carried, path
+        raise _never_settles(max(self._carried.conflicts, default=(0, "a variable changes its type"))[1])
 
     def _merge(self) -> merge.Merger:
         merger = merge.Merger(self.paths, self.journal, chosen_by=self.chosen_by, keep_on_host=self.is_exact)
@@ -168,7 +179,7 @@ class Carry:
         has_length = self.length is not None and type(self.length) is not Value
         return has_length and not self.may_jump and not self.stops_on_failure
 
-    def _trace(self, merger: merge.Merger) -> staging.Path:
+    def _trace(self) -> staging.Path:
         scope = self.scope
         inner = scope.inner(self.journal, is_on_host=self.is_exact, visits=(self._key, collections.Counter()))
         if self.is_exact:
@@ -179,6 +190,9 @@ class Carry:
         more: list[logic.Flag] = []
 
         def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
+            # Its values are about to hold tracers, so nothing outside this trace may keep it.
+            merger = vars(self).pop("_carried")
+            self._copies = [aliases.identity_of(copy) for copy, _ in merger.copies]
             inner.condition, inner.implies_parent = Value(go, Kind.PYTHON), True
             index, on_host = Value(trip, Kind.PYTHON, self.origins), {}
             if self.axis is not None:
@@ -203,11 +217,11 @@ class Carry:
         inputs = [
             self.go_type,
             self.trip_type(),
-            *(column.type for column in merger.columns if not column.on_host),
+            *(column.type for column in self._carried.columns if not column.on_host),
         ]
         return staging.trace(body, inner, self.loop.variables, inputs, extra)
 
-    def _examine(self, path: staging.Path, entering: merge.Merger) -> None:
+    def _examine(self, path: staging.Path) -> None:
         """Act on what one trace has shown about how the loop ends."""
         more = source_of(path.extra.parts[0])  # type: ignore[union-attr]
         flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
@@ -237,8 +251,11 @@ class Carry:
             )
         )
         known = {id(identity) for earlier in self.paths for identity, _ in earlier.spoiled}
-        old = {peer for peers in entering.peers.values() for peer in peers if peer.born < self.journal.start}
-        self._again |= any(id(identity) not in known and identity in old for identity, _ in path.spoiled)
+        # An old object that one trip makes unreadable is so at the start of the next.
+        old = [i for i, _ in path.spoiled if (i.born < self.journal.start if i.obj is None else self.journal.is_old(i.obj))]
+        self._again |= any(id(identity) not in known for identity in old)
+        for earlier in self.paths if old else ():
+            earlier.changed = {k: obj for k, obj in earlier.changed.items() if aliases.known_identity(obj) not in old or k in path.changed}
         self._again |= bool(types.varying(self.go_type)) and before != (self.is_scan, self.go_type)
 
     def _is_watched(self, path: staging.Path) -> bool:
@@ -305,7 +322,8 @@ def _key_of_visit() -> Hashable:
 
 def _never_settles(conflict: str) -> ConversionError:
     return ConversionError(
-        f"{conflict.replace('on one path', 'before a trip').replace('on another', 'after it')}, and keeps changing",
+        re.sub("on (another|the other)$", "after it", conflict.replace("on one path", "before a trip"))
+        + ", and keeps changing",
         "The number of trips is traced, so what the loop carries needs one shape and structure. Allocate an "
         "array of the largest size before the loop, and store into it: `out[i] = value`.",
     )

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 
 from autolax import _runtime as rt
 from autolax._runtime.control import branches, jumps
-from autolax._runtime.items import access, containers
+from autolax._runtime.items import access, containers, masks
 from autolax._runtime.looping import loops, sequences
 from autolax._runtime.state import arithmetic, choices, logic, markers, merge, runs, values
 from autolax._runtime.state.context import here
@@ -60,6 +60,12 @@ def start(items: Any) -> Any:
     return sequences.iterate(items)
 
 
+def delegate(items: Any) -> Any:
+    """The operand of `yield from`, which may be sent values and so cannot be wrapped."""
+    rt.calls.check_not_hidden(items)
+    return markers.spelled_out(items)
+
+
 def exhausted() -> None:
     raise StopIteration
 
@@ -89,10 +95,14 @@ class _Terms:
             self.all.append(term)
 
 
+def _is_selection(items: Any) -> bool:
+    return type(items) is masks.Masked and items.ndim == 1
+
+
 def total(items: Any, /, start: Any = 0) -> Any:
     if not here.scope.root.staging:
         return sum(sequences.iterate(items), start)
-    return _sum(each, items, start)
+    return start + items.sum() if _is_selection(items) else _sum(each, items, start)
 
 
 def _better(op: Any, new: Any, best: Any) -> Any:
@@ -152,12 +162,14 @@ def extreme(op: Any, *args: Any, **options: Any) -> Any:
         return (min if op is operator.lt else max)(*args, **options | key)
     if len(args) > 1:
         return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
+    if _is_selection(args[0]) and not options:
+        return args[0].min() if op is operator.lt else args[0].max()
     return _extreme(op, each, args[0], **options)
 
 
 def _until(items: Any, stop_at: bool) -> Any:
     items = values.boxed(items)
-    if type(items) is values.Value and items.ndim == 1:
+    if (type(items) is values.Value and items.ndim == 1) or _is_selection(items):
         return logic.truth(items.any() if stop_at else items.all())
 
     def test(item: Any) -> jumps.Exit:

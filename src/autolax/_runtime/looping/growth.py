@@ -220,10 +220,10 @@ class Lists:
         identities = [[merge.identity_in(form) for _, form in originals] for _, originals in merger.copies]
         return [n for n, each in enumerate(identities) if growth.identities.intersection(each)]
 
-    def check_aliases(self, entering: merge.Merger, leaving: merge.Merger) -> None:
+    def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
         for growth in self.growing.values():
             if any(
-                aliases.identity_of(entering.copies[n][0]).changed for n in self._were_added(leaving, growth)
+                entering[n].changed for n in self._were_added(leaving, growth)
             ):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 

@@ -41,6 +41,9 @@ class Loop:
     def trip(self, *item: Any) -> Exit:
         return jumps.land(self.body(*item), Way.CONTINUE)
 
+    def trip_of(self, source: sequences.Indexed, index: Any) -> Exit:
+        return self.trip(source.item(index))
+
     def after(self, exit: Exit, block: Callable[[], Exit]) -> Exit:
         return branches.then(exit, block, variables=self.variables)
 

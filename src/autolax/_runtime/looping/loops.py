@@ -142,8 +142,6 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     except exact.TooLong:
         raise
     except ConversionError as error:
-        if loop.options.stage:
-            raise
         reason, loop.refusal = error._problem, error
         if reason.startswith("this cannot be traced") and error._site:
             reason = f"line {error._site.line} works only on Python values, such as its index"
@@ -168,7 +166,7 @@ def _try_staging(loop: Loop, source: Indexed, exit: Exit, done: int) -> tuple[An
         try:
             staged, reason = _attempt(loop, functools.partial(loop.after, exit, stage))
         except Peel:
-            exit = loop.after(exit, lambda rest=rest: loop.trip(rest.item(0)))  # type: ignore[misc]
+            exit = loop.after(exit, functools.partial(loop.trip_of, rest, 0))
             done += 1
             continue
         return (staged, None) if reason is None else ((exit, done), reason)
@@ -218,7 +216,9 @@ def _unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length:
     )
     try:
         while jumps.running(exit) is not False:
-            item = next(iterator, _END) if exit is None else _advance_in_doubt(iterator, exit)
+            if exit is not None and type(iterable) is sequences.Rows:
+                return _rest_of_rows(loop, iterable, exit, budget)
+            item = next(iterator, _END) if exit is None else _advance_in_doubt(iterator)
             if item is _END:
                 break
             if isinstance(item, (markers.Unsettled, structure.Stretch, markers.Hidden)):
@@ -230,28 +230,36 @@ def _unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length:
     return exit
 
 
-def _advance_in_doubt(iterator: Iterator[Any], exit: Exit) -> Any:
+def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: _Budget) -> Exit:
+    """Each item is made only on the paths that get to it."""
+    source = rows.source.after(rows.position)
+    sequences.hand_over(rows)
+    for trip in itertools.count() if source.length is None else range(source.length):
+        if jumps.running(exit) is False:
+            break
+        exit = loop.after(exit, functools.partial(loop.trip_of, source, trip))
+        budget.spend(exit)
+    return exit
+
+
+def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     """The next item, for a loop that may already have been left. That must change nothing else."""
     scope, journal = here.scope, Journal(iterator)
-    inner = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
-    for obj in inner:
+    iterators = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
+    for obj in iterators:
         aliases.identity_of(obj).refusal = None
-    outer, scope.journal = (
-        (scope.journal, scope.condition, scope.root.prints),
-        Journal(*(o for o in journal.seen.values() if isinstance(o, structure.GENERATORS))),
-    )
+    outer, effects = scope.journal, (scope.root.prints, len(scope.failures))
+    # With this as the journal, a draw from a random generator is refused.
+    scope.journal = Journal(*(obj for obj in journal.seen.values() if isinstance(obj, structure.GENERATORS)))
     try:
         item = next(iterator, _END)
     except Exception as error:
         raise _cannot_advance() from error
     finally:
-        scope.journal = outer[0]
-    is_plain = not any(
-        type(obj).__name__ == "generator" or rt.calls.special_method(obj, "__next__") for obj in inner
-    )
-    if not is_plain and (journal.changed() or scope.root.prints != outer[2]):
+        scope.journal = outer
+    if journal.changed() or (scope.root.prints, len(scope.failures)) != effects:
         raise _cannot_advance()
-    for obj in inner:
+    for obj in iterators:
         sequences.hand_over(obj)
     return item
 

@@ -136,7 +136,8 @@ def _unknown_length(*bounds: Any) -> BaseException:
         return Unroll("the length of a sequence depends on its index")
     return ConversionError(
         "a sequence whose length is traced is used outside a `for` loop",
-        "Loop over it directly, or use `jnp.arange` of the largest length and a mask.",
+        "Loop over it directly, or use `jnp.arange` of the largest length and a mask. A generator cannot yield "
+        "in a loop whose length is traced.",
     )
 
 
@@ -240,13 +241,13 @@ def range_(*args: Any) -> Any:
     return Range(start, stop, step)
 
 
-def _sources(iterables: Any) -> tuple[list[Indexed], Options] | None:
+def _sources(iterables: Any, always: bool = False) -> tuple[list[Indexed], Options] | None:
     """The iterables as sources, if they all can be and it may pay."""
     plain = [unhinted(iterable) for iterable in iterables]
     found = [indexed(value) for value, _ in plain if type(value) is not Rows or _is_temporary(value)]
     sources = [source for source in found if source is not None]
     options = next((o for _, o in plain if o is not _NO_OPTIONS), _NO_OPTIONS)
-    if len(sources) < len(plain) or not any(source.worth_staging for source in sources):
+    if len(sources) < len(plain) or not (always or any(source.worth_staging for source in sources)):
         return None
     for value, _ in plain:
         if type(value) is Rows:
@@ -319,14 +320,14 @@ def count(start: Any = 0, step: Any = 1) -> Any:
 
 
 def map_(function: Any, *iterables: Any, **options: Any) -> Any:
-    found = None if options or not iterables else _sources(iterables)
+    found = None if options or not iterables else _sources(iterables, always=True)
     apply = rt.calls.call(function)
     if found is None:
         return builtins.map(apply, *map(iterate, iterables), **options)
     sources, hints = found
     reach = (function, *(part for source in sources for part in source.reach))
     length = _shortest([source.length for source in sources])
-    return Rows(Indexed(length, lambda trip: apply(*(source.item(trip) for source in sources)), reach), hints)
+    return Rows(Indexed(length, lambda trip: apply(*(source.item(trip) for source in sources)), reach, any(s.worth_staging for s in sources)), hints)
 
 
 def pairwise(iterable: Any) -> Any:

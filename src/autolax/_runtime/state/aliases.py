@@ -6,24 +6,36 @@ changed. The others then cannot know whether they changed too, so reading them i
 
 from __future__ import annotations
 
+import itertools
+import operator
+import re
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.state import values
+from autolax._runtime.state import structure, values
 from autolax._runtime.state.context import here, tick
 
 
 class Identity:
-    __slots__ = ("__weakref__", "born", "changed", "name", "obj", "peers", "refusal")
+    __slots__ = ("__weakref__", "born", "changed", "contents", "name", "obj", "peers", "refusal")
 
     def __init__(self, born: int, obj: Any = None) -> None:
         self.obj, self.born = obj, born
         self.peers: weakref.WeakSet[Identity] = weakref.WeakSet()
         self.refusal: tuple[Any, ...] | None = None
         self.changed, self.name = False, ""
+        self.contents: tuple[Any, ...] | None = None
+        """What a container held when it got a peer, to catch changes that no hook sees, such as `+=`."""
+
+    def has_changed_unseen(self) -> bool:
+        if self.changed or self.contents is None or self.obj is None:
+            return False
+        shape, layout, parts = self.contents
+        new_layout, new_parts = shape.open(self.obj)
+        return bool(new_layout != layout or not all(map(operator.is_, parts, new_parts)))
 
     def check(self) -> None:
         if self.refusal:
@@ -47,12 +59,19 @@ def identity_of(obj: Any) -> Identity:
     if found is None and type(obj) is values.Value:
         found = obj.base.identity = Identity(obj.base.born)
     elif found is None:
-        found = here.scope.root.identities[id(obj)] = Identity(-1 if is_old(obj) else tick(), obj)
+        found = here.scope.root.identities[id(obj)] = Identity(tick(), obj)
     return found
 
 
-def is_old(obj: Any) -> bool:
-    return here.scope.journal is None or here.scope.journal.is_old(obj)
+def forget_new(journal: rt.journal.Journal) -> None:
+    """Let go of the containers that were made in a block which has ended."""
+    identities = here.scope.root.identities
+    recent = itertools.takewhile(lambda item: item[1].born > journal.start, reversed(identities.items()))
+    for key, identity in list(recent):
+        if not journal.is_old(identity.obj) and structure.shape_of(identity.obj) is not None:
+            if identity.has_changed_unseen():
+                will_change(identity.obj)
+            identities.pop(key).obj = identity.contents = None
 
 
 def may_be(identity: Identity) -> set[Identity]:
@@ -64,6 +83,10 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
         if other is not identity:
             identity.peers.add(other)
             other.peers.add(identity)
+            for each in (identity, other):
+                shape = structure.shape_of(each.obj)
+                if shape is not None and each.contents is None:
+                    each.contents = shape, *shape.open(each.obj)
 
 
 def may_be_same(a: Any, b: Any) -> bool:
@@ -77,6 +100,10 @@ LOG = (
 )
 
 
+def is_spoiled(obj: Any) -> bool:
+    return getattr(known_identity(obj), "refusal", None) is not None
+
+
 def is_log(obj: Any) -> bool:
     """Whether `obj` may be added to, but no longer read."""
     identity = known_identity(obj)
@@ -86,6 +113,9 @@ def is_log(obj: Any) -> bool:
 def will_read(obj: Any) -> None:
     identity = known_identity(obj) if here.scope.root.identities or type(obj) is values.Value else None
     if identity is not None:
+        for peer in list(identity.peers) if identity.obj is not None and len(identity.peers) < 32 else ():
+            if peer.has_changed_unseen():
+                identity.spoil(_refusal(peer))
         identity.check()
 
 
@@ -98,12 +128,17 @@ def will_change(obj: Any) -> None:
         return
     identity.check()
     identity.changed = True
-    what = f"`{identity.name}`" if identity.name.partition("[")[0].partition(".")[0].isidentifier() else "an object"
-    refusal = (
-        f"this changes {what}, which is also known by another name on some paths only, and that name is read later",
+    refusal = _refusal(identity)
+    for peer in list(identity.peers):
+        peer.spoil(refusal)
+
+
+def _refusal(identity: Identity) -> tuple[Any, ...]:
+    names = [each.name for each in (identity, *identity.peers) if re.match(r"\w+($|[.[])", each.name)]
+    what = f"`{names[0]}`" if names else "an object"
+    return (
+        f"{what} is changed, and it has another name on some paths only, which is read later",
         "Which objects are the same depends on a traced value. Copy the object before you change it, or change "
         "each object under its own name.",
         current_site(),
     )
-    for peer in list(identity.peers):
-        peer.spoil(refusal)

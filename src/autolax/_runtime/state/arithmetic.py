@@ -168,7 +168,10 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     if any(isinstance(x, StandIn) and type(x) is not values.Value for x in args):
         return NotImplemented
     array = next(x for x in args if type(x) is values.Value)
-    if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY:
+    if any(isinstance(x, (list, tuple)) and hasattr(getattr(x, f"__r{op.__name__}__", None), "__func__") for x in args):
+        return NotImplemented
+    repeats = op is operator.mul and not array.shape and _is_integer(array.held)
+    if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY and not repeats:
         as_array = rt.indexing.as_array
         return operate(op, *(as_array(x) if isinstance(x, (list, tuple)) else x for x in args))
     if (op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args)) or (

@@ -42,10 +42,24 @@ class Choice(StandIn, Composite):
         return ConversionError(
             f"{conflict}, and is used as {use}" if use.startswith("a") else f"{conflict}, and is {use}",
             f"The condition is traced because {because(values.origins_of(*flags))}, and compiled code needs one "
-            "type, shape and structure here. Give every path the same one: a number or an IntEnum in place of a "
-            "string or None, and an array of fixed size with a count in place of a list that grows.",
+            f"type, shape and structure here. {self._advice(use)}",
             site,
         )
+
+    def _advice(self, use: str) -> str:
+        found = [value for _, value in self.options]
+        if any(value is None for value in found) and use == "returned":
+            return (
+                "If the function can reach its end, add a `return` there or make the last `elif` an `else`. "
+                "In place of None, return a value of the same shape, with a flag beside it."
+            )
+        if any(isinstance(value, (str, rt.text.Text)) for value in found):
+            return "Use a number or an IntEnum, and look the string up outside."
+        if all(type(value) is values.Value or values.is_number(value) for value in found):
+            return "Give every path an array of the same shape: pad the smaller, and keep a count or a mask."
+        if all(isinstance(value, (list, set, dict)) for value in found):
+            return "Use the same keys on every path, or an array of fixed size with a count for what grows."
+        return "Give every path the same one, and keep a number or a flag that says which case it is."
 
     def _concrete(self, use: str) -> Any:
         remaining = possible(self)

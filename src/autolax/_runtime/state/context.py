@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,6 +72,8 @@ class Root:
     """Whether any container holds a marker in place of its items."""
     work: int = 0
     """Counts the JAX values made, which tells a loop that adds to the traced program from one that does not."""
+    stdout: Any = field(default_factory=lambda: sys.stdout)
+    """As it was when the call began. Any other was put in its place by converted code."""
     prints: int = 0
     on_many_devices: bool = False
     outer_state: Journal | None = None
@@ -121,7 +124,7 @@ class Scope:
     facts: dict[int, tuple[object, bool]] = field(default_factory=dict)
     boxes: dict[int, tuple[object, Value]] = field(default_factory=dict)
     computed: dict[object, Any] = field(default_factory=dict)
-    """The tracer for each `Exact` that has been needed on the device."""
+    """Results that hold in this trace and those inside it, such as the tracer for each `Exact`."""
     failures: list[Failure] = field(default_factory=list)
     trace: Any = None
 

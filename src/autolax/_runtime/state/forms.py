@@ -210,7 +210,7 @@ def describe(form: Form) -> str:
         return (
             f"an array {values.describe_type(form.type)}"
             if form.type.shape
-            else f"a {form.type.dtype} number"
+            else f"{'an' if form.type.dtype.name[0] == 'i' else 'a'} {form.type.dtype} number"
         )
     if type(form) is Either:
         return " or ".join(describe(option) for _, option in form.options)

@@ -7,6 +7,7 @@ Arrays are too big to copy, and report to it before they change.
 
 from __future__ import annotations
 
+import enum
 import gc
 import operator
 import types
@@ -16,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from autolax._libraries import is_users_module
 from autolax._runtime.state import aliases, structure, values
-from autolax._runtime.state.context import tick
+from autolax._runtime.state.context import here, tick
 from autolax._runtime.state.structure import ATOMS, Parts, Shape
 
 
@@ -40,8 +42,8 @@ class Snapshot:
         """An expression that reaches the object."""
         if isinstance(self.key, str) or self.holder is None:
             return str(self.key)
-        if self.holder.name == "an object":
-            return "an object"
+        if self.holder.name in ("an object", "emit"):
+            return "this list" if type(self.obj) is list else self.holder.name
         return self.holder.name + self.holder.shape.label(self.holder.layout, self.key)
 
 
@@ -56,6 +58,9 @@ class Journal:
         self.reaches_arrays = False
         self.start = -1
         self.watch(roots)
+        # An assignment to a global goes through no object that `roots` could reach.
+        for variable in here.scope.root.globals.values():
+            self.watch([variable], variable.name)
         self.start = tick()
 
     def watch(self, roots: Sequence[Any], name: str = "an object") -> None:
@@ -86,7 +91,11 @@ class Journal:
             snapshot = Snapshot(obj, shape, layout, parts, holder, key)
             if shape.mutable:
                 self.snapshots[id(obj)] = snapshot
-            if isinstance(shape, structure.Instance):
+            if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
+                pending += [(member, None, "an object") for member in obj]
+            if isinstance(obj, BaseException):
+                pending.append((vars(obj), holder, key))
+            elif isinstance(shape, structure.Instance):
                 pending.append((cls, None, cls.__name__))
             elif shape is structure.CLASS:
                 pending += [
@@ -103,10 +112,18 @@ class Journal:
             box = values.boxed(obj)
             self.reaches_arrays = True
             if box is not obj and 0 <= self.start < box.born:
+                # It is as old as the call, and so its box must last as long.
                 box.born = -1
+                *_, first = (scope for scope in here.scope.lineage() if scope.root is here.scope.root)
+                first.boxes[id(obj)] = obj, box
             return ()
         if type(obj).__module__.startswith("autolax") and hasattr(type(obj), "reaches"):
             return [obj.reaches()]
+        is_users = is_users_module(type(obj).__module__)
+        if isinstance(obj, enum.EnumType) and is_users_module(obj.__module__):
+            return list(obj)
+        if isinstance(obj, (tuple, frozenset)) or (is_users and not isinstance(obj, type)):
+            return [*(obj if isinstance(obj, (tuple, frozenset)) else ()), getattr(obj, "__dict__", None)]
         if isinstance(obj, types.GeneratorType):
             return obj.gi_frame.f_locals.values() if obj.gi_frame else ()
         if isinstance(obj, Iterator) or type(obj).__name__.startswith(("dict_", "odict_")):

@@ -233,12 +233,20 @@ class Merger:
                 return [
                     leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)
                 ]
-        elif family[0] == "object" and len(kept) == len(bucket) and not self.as_one:
+        elif family[0] == "object" and not self.as_one and (len(kept) == len(bucket) or self._is_cheap(bucket)):
             has_identity = not issubclass(family[1], (tuple, slice, structure.Composite))
             grows = any(entry.guards for entry in bucket) and len(set(map(id, kept))) > _MAX_DISTINCT
             if has_identity and not grows:
-                return [id(obj) for obj in kept]
+                return [id(entry.form.obj) if type(entry.form) is Keep else None for entry in bucket]
         return [None] * len(bucket)
+
+    def _is_cheap(self, bucket: list[Entry]) -> bool:
+        """Whether an old object can stay apart from new ones. Each use then branches, which copies arrays."""
+        new = [part for entry in bucket if type(entry.form) is Node for part in forms.walk(entry.form)]
+        held = [getattr(part, "obj", None) for part in new]
+        has_arrays = any(type(part) is Leaf and part.type.shape for part in new)
+        has_arrays |= any(type(obj) is values.Value and obj.shape for obj in held)
+        return self.conditions is not None and not has_arrays and len(new) < 64
 
     def _one(self, group: list[Entry], name: str) -> Any:
         if _all_the_same(group):
@@ -409,7 +417,7 @@ class Merger:
         of = types.join([values.type_of(True), *inner], np.dtype(bool), False, traced)
         self.signature.append(of)
         value = values.Value(of, values.Kind.PYTHON, values.origins_of(*self.chosen_by))
-        return self._pending(Column(value, of, cases, name, otherwise=False))
+        return self._pending(Column(value, of, cases, f"which kind of value {name} is", otherwise=False))
 
     def _choice(self, groups: list[list[Entry]], name: str, entries: Sequence[Entry]) -> choices.Choice:
         first, second, *others = (forms.describe(group[0].form) for group in groups[:3])

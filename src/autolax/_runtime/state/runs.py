@@ -13,7 +13,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.state import aliases, arithmetic, exact, forms, sources, structure, values
-from autolax._runtime.state.context import here
+from autolax._runtime.state.context import OUTSIDE, here
 from autolax._runtime.state.forms import Form, Keep, Leaf, Node, Output
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts, Stretch
@@ -57,7 +57,7 @@ class Run(Stretch, Composite):
 
     def __init__(self, template: Template, columns: Parts, count: int) -> None:
         self.template, self.columns, self.count = template, columns, count
-        here.scope.root.has_markers = True
+        here.scope.root.has_markers = here.scope is not OUTSIDE
 
     def take_apart(self) -> tuple[Hashable, Parts]:
         return (self.template, self.count), self.columns

@@ -20,7 +20,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax._libraries import Owner, is_standard, owner_of
+from autolax._libraries import is_users_module
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, types.ModuleType, type(...)})
@@ -149,8 +149,8 @@ class _Deque(Shape):
         return cls(maxlen=layout[1])
 
     def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        obj.clear()
-        obj.extend(parts)
+        collections.deque.clear(obj)
+        collections.deque.extend(obj, parts)
 
 
 class _Set(Shape):
@@ -434,7 +434,7 @@ def _shape_of_class(cls: type) -> Shape | None:
         return _Exception()
     if issubclass(cls, tuple):
         return TUPLE if hasattr(cls, "_fields") and cls.__module__ != "jax" else None
-    for base, items in ((list, LIST), (dict, DICT), (set, SET)):
+    for base, items in ((list, LIST), (dict, DICT), (set, SET), (collections.deque, DEQUE)):
         if issubclass(cls, base):
             return _Subclass(items, cls)
     in_python = all(
@@ -442,7 +442,7 @@ def _shape_of_class(cls: type) -> Shape | None:
         for c in cls.__mro__[:-1]
         if c.__module__ != "typing"
     )
-    is_users = owner_of(cls.__module__) is Owner.USER and not is_standard(cls.__module__)
+    is_users = is_users_module(cls.__module__)
     if is_pytree(cls):
         return Instance(cls) if in_python and cls.__module__.partition(".")[0] != "jax" else PYTREE
     if (in_python and is_users) or cls in _BAGS:
@@ -466,7 +466,7 @@ def is_pytree(cls: type) -> bool:
 def is_users_class(obj: object) -> bool:
     if not isinstance(obj, type) or issubclass(obj, enum.Enum):
         return False
-    return owner_of(obj.__module__) is Owner.USER and not is_standard(obj.__module__)
+    return is_users_module(obj.__module__)
 
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)

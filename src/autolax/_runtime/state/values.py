@@ -6,7 +6,9 @@ it is known whether the eager run would hold a Python number, a NumPy array or a
 
 from __future__ import annotations
 
+import dis
 import enum
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,22 +39,24 @@ class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
 
     __slots__ = (
-        "__weakref__", "born", "held", "identity", "implies", "kind", "linear", "negates", "origins", "stored",
+        "__weakref__", "born", "eager_dtype", "held", "identity", "implies", "kind", "linear", "negates", "origins", "stored",
         "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
         self.held, self.kind, self.origins = data, kind, origins
         self.born, self.stored = tick(), False
+        self.eager_dtype = data.dtype if type(data) is np.ndarray else None
+        """The dtype that NumPy would have, if that is known."""
         self.window: rt.indexing.View | None = None
         self.identity: rt.aliases.Identity | None = None
         self.linear: rt.arithmetic.Linear | None = None
         self.negates: Value | None = None
         self.implies: dict[bool, tuple[Any, ...]] | None = None
         """For each truth value of this flag, the flags that must then be true."""
-        root = here.scope.root
-        root.has_stand_ins = True
-        root.work += type(data) is not np.ndarray
+        if (scope := here.scope) is not OUTSIDE:
+            scope.root.has_stand_ins = True
+            scope.root.work += type(data) is not np.ndarray
 
     @property
     def data(self) -> Any:
@@ -132,6 +136,9 @@ class Value(StandIn):
     def __repr__(self) -> str:
         held = self.held
         if isinstance(held, (rt.exact.Exact, ShapedArray)) or is_abstract(held):
+            caller = sys._getframe(1)
+            if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "BINARY_OP":
+                raise self._refusal("a string")  # `"%r" % x`, as against a debugger's look.
             return f"<traced {describe_type(held)}>"
         return repr(self._concrete("a string"))
 
