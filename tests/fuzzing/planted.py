@@ -2,8 +2,8 @@
 
     python tests/fuzzing/planted.py [NAME ...]
 
-Each fault goes into a temporary copy of the package. It is found by the first program that gives a
-wrong answer (or hangs) with the fault and agrees without it. A refusal does not count.
+Each fault goes into a temporary copy of the package. It is found by the first program that agrees
+without the fault, and with it gives a wrong answer, hangs or is refused.
 """
 
 import argparse
@@ -85,7 +85,7 @@ def programs_to_find(name, sound, limit):
         for seed in range(limit):
             job = Program.from_seed(seed), *plan(seed)
             verdict = faulty.judge(*job)
-            if verdict.status not in ("agreed", "refused") and sound.judge(*job).status == "agreed":
+            if verdict.status != "agreed" and sound.judge(*job).status == "agreed":
                 return seed + 1, f"{verdict.status}: {verdict.kind}"
     return None, f"not found in {limit} programs"
 

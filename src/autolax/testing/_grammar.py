@@ -232,6 +232,7 @@ stage# = 0
 try:
     if $cond:
         stage# = 1 + $int % 3
+    if $cond:
         raise $error
     $block
 except (ValueError, KeyError):
