@@ -14,12 +14,17 @@ Edit = Callable[[JaxprEqn], Any]
 _HOST_EFFECTS = {"DebugEffect", "OrderedDebugEffect", "IOEffect", "OrderedIOEffect", "ErrorEffect"}
 
 
+def _on_host(effects: Any) -> set[Any]:
+    return {effect for effect in effects if type(effect).__name__ in _HOST_EFFECTS}
+
+
 def rewrite(value: Any, edit: Edit) -> Any:
     """A jaxpr, or a tuple holding some, with each equation replaced by `edit`, or dropped for None."""
     if isinstance(value, Jaxpr):
         eqns = [eqn for eqn in map(edit, value.eqns) if eqn is not None]
-        before, after = ({effect for eqn in each for effect in eqn.effects} for each in (value.eqns, eqns))
-        return value.replace(eqns=eqns, effects=value.effects - (before - after))
+        # Each arm of a `cond` may declare the host effects of all the arms.
+        left = {effect for eqn in eqns for effect in eqn.effects}
+        return value.replace(eqns=eqns, effects=value.effects - (_on_host(value.effects) - left))
     if isinstance(getattr(value, "jaxpr", None), Jaxpr):  # Closed, which is a class of its own in JAX 0.10.
         return value.replace(jaxpr=rewrite(value.jaxpr, edit))
     return tuple(rewrite(item, edit) for item in value) if type(value) is tuple else value
@@ -43,7 +48,7 @@ def silence(jaxpr: Jaxpr) -> Jaxpr:
     """`jaxpr` without its prints and other calls to the host, so that running it again is invisible."""
 
     def edit(eqn: JaxprEqn) -> Any:
-        heard = {effect for effect in eqn.effects if type(effect).__name__ in _HOST_EFFECTS}
+        heard = _on_host(eqn.effects)
         if not heard:
             return eqn
         if all(isinstance(out, DropVar) for out in eqn.outvars):

@@ -86,7 +86,9 @@ def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
 
 
 def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
-    if array.kind is values.Kind.JAX and (array.window is None or jax.export.is_symbolic_dim(array.base.size)):
+    if array.kind is values.Kind.JAX and (
+        array.window is None or jax.export.is_symbolic_dim(array.base.size)
+    ):
         return indexing.view_of(array, lambda of: _method(name, of, *args, **kwargs))
     if kwargs.get("order") == "F" and name in ("reshape", "ravel"):
         shape = args[0] if len(args) == 1 and np.ndim(args[0]) else args or (-1,)
@@ -167,13 +169,17 @@ def _bit_length(number: values.Value) -> Any:
 
 _OF_NUMPY: dict[str, Callable[..., Any]] = {
     "clip": lambda array, min=None, max=None, out=None: twins.call(np.clip, array, min, max, out=out),
-    "compress": lambda array, condition, *args, **kwargs: twins.call(np.compress, condition, array, *args, **kwargs),
+    "compress": lambda array, condition, *args, **kwargs: twins.call(
+        np.compress, condition, array, *args, **kwargs
+    ),
+    "conj": lambda array: twins.call(np.conj, array) if array.dtype.kind == "c" else array,
     "copy": lambda array, order="C": numpy_forms.in_order(_method("copy", array), order),
     "partition": lambda array, *args, **kwargs: indexing.write(
         array, ..., twins.call(np.partition, array, *args, **kwargs)
     ),
     "view": _reinterpreted,
 }
+_OF_NUMPY["conjugate"] = _OF_NUMPY["conj"]
 _OF_PYTHON_NUMBERS = {"is_integer", "bit_length", "bit_count", "conjugate"}
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "item": _item,

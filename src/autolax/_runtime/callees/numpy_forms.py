@@ -38,7 +38,9 @@ def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return twins.example(x) if type(x) is values.Value else x
 
     if function is np.full_like:
-        return _call(np.full, np.shape(args[0]), args[1], **{"dtype": _call(np.asarray, args[0]).dtype} | kwargs)
+        return _call(
+            np.full, np.shape(args[0]), args[1], **{"dtype": _call(np.asarray, args[0]).dtype} | kwargs
+        )
     if args and type(args[0]) in (list, tuple):
         args = twins.plain(np.array, args[0]), *args[1:]
     return _new(function, *map(typed, args), **kwargs)
@@ -116,6 +118,11 @@ def _each(function: Any, /, *arrays: Any) -> Any:
     return _viewing(function, *arrays) if len(arrays) == 1 else tuple(_call(function, x) for x in arrays)
 
 
+def _broadcast_arrays(_: Any, *arrays: Any, subok: bool = False) -> Any:
+    shape = np.broadcast_shapes(*(_call(np.shape, x) for x in arrays))
+    return tuple(_call(np.broadcast_to, x, shape) for x in arrays)
+
+
 def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 2 or type(args[1]) is not values.Value:
         return twins.plain(function, *args, **kwargs)
@@ -128,8 +135,10 @@ def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.array` and its kin, which give their argument back if they may."""
     dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
-    if copy or type(array) is not values.Value or not array.shape or kwargs.get("order") == "F":
+    if copy or type(array) is not values.Value or not array.shape:
         return _new(function, array, *args, **kwargs)
+    if kwargs.get("order") == "F":
+        return _call(np.ascontiguousarray, array.T, dtype).T
     if dtype is None or not _is_traced(array):
         return _viewing(function, array, *args, **kwargs)
     narrow = jax.dtypes.canonicalize_dtype(dtype)
@@ -169,7 +178,9 @@ def with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
 
 
 def _check_cast(new: Any, target: Any, casting: Any) -> None:
-    source = _of_the_type(np.result_type, new, target) if values.kind_of(new) is values.Kind.PYTHON else new.dtype
+    source = (
+        _of_the_type(np.result_type, new, target) if values.kind_of(new) is values.Kind.PYTHON else new.dtype
+    )
     if casting == "same_kind" and not np.can_cast(source, target.dtype, casting):
         raise TypeError(f"Cannot cast from {source!r} to {target.dtype!r} according to the rule 'same_kind'")
 
@@ -223,7 +234,9 @@ def _at(ufunc: np.ufunc, array: Any, index: Any, *operand: Any) -> None:
         return data
 
     def on_device(data: Any, index: Any, operand: Any) -> Any:
-        parts = (jnp.asarray(x) if type(x) is list else x for x in (index if type(index) is tuple else (index,)))
+        parts = (
+            jnp.asarray(x) if type(x) is list else x for x in (index if type(index) is tuple else (index,))
+        )
         data, operand = jnp.asarray(data), jnp.asarray(operand)
         return getattr(data.astype(jnp.result_type(data, operand)).at[*parts], _UPDATES[ufunc])(operand)
 
@@ -317,6 +330,7 @@ FORMS: dict[Any, Form] = {
         items if count < 0 else sequences.map_(lambda _, x: x, range(count), items)), dtype),
     np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
     np.asfortranarray: lambda _, *args, **kwargs: _call(np.asarray, *args, order="F", **kwargs),
+    np.broadcast_arrays: _broadcast_arrays,
     np.einsum: _einsum,
     np.bincount: _bincount,
     np.nan_to_num: _nan_to_num,

@@ -33,7 +33,7 @@ UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bi
     subtract tan tanh trunc vecdot vecmat"""
 _NUMPY = """all allclose amax amin angle any append argmax argmin argpartition argsort around array array_equal
     array_equiv array_split asanyarray asarray ascontiguousarray astype atleast_1d atleast_2d atleast_3d average
-    bincount block broadcast_arrays broadcast_to choose clip column_stack compress concatenate convolve copy
+    bincount block broadcast_to choose clip column_stack compress concatenate convolve copy
     corrcoef correlate count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum delete diag diagflat
     diagonal diff digitize dot dsplit dstack ediff1d einsum expand_dims flip fliplr flipud full full_like geomspace
     gradient histogram histogram2d histogram_bin_edges hsplit hstack i0 imag inner insert interp isclose iscomplex
@@ -177,7 +177,9 @@ _UNSIGNED = {
 }  # fmt: skip
 
 
-def by_name(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def by_name(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The same call, with required arguments by position, the others by name, and none that is the default."""
     parameters, positional, named = _parameters(function), list(args), dict(kwargs)
     for parameter in parameters[len(args) :]:
@@ -251,12 +253,18 @@ def _namespace(source: str) -> dict[Any, Twin]:
     }
     if owner is np:
         for function, twin in list(table.items()):
-            if isinstance(function, np.ufunc) and (function.nin, function.nout) == (2, 1) and not function.signature:
+            if (
+                isinstance(function, np.ufunc)
+                and (function.nin, function.nout) == (2, 1)
+                and not function.signature
+            ):
                 table |= _ufunc_methods(function, twin)
         for scalar in (np.dtype(code).type for code in "?bhilqBHILQefdFD"):
             table[scalar] = lambda x, to=scalar: _array(x, _converted("dtype", to))
         table[r_] = _joined(jnp.concatenate, jnp.atleast_1d)
-        table[c_] = _joined(functools.partial(jnp.concatenate, axis=-1), lambda x: x if x.ndim > 1 else x.reshape(-1, 1))
+        table[c_] = _joined(
+            functools.partial(jnp.concatenate, axis=-1), lambda x: x if x.ndim > 1 else x.reshape(-1, 1)
+        )
     return {function: _adapted(function, twin) for function, twin in table.items()}
 
 
@@ -271,6 +279,8 @@ def twin_of(function: Any) -> tuple[Twin | None, values.Kind]:
 
 def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
-    prefix = f"numpy.{owner.__name__}" if isinstance(owner, np.ufunc) else getattr(function, "__module__", None)
+    prefix = (
+        f"numpy.{owner.__name__}" if isinstance(owner, np.ufunc) else getattr(function, "__module__", None)
+    )
     name = getattr(function, "__name__", type(function).__name__)
     return ".".join([*(part for part in (prefix or "").split(".") if part and part[0] != "_"), name])

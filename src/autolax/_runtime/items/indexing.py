@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import Tracer
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
@@ -351,6 +352,9 @@ def _updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
         item = as_stored(new, old.dtype)
         if len(index) == 1 and index[0] is ...:
             return _broadcast(item, old.shape)
+        if item.ndim and not array.stored and isinstance(data[1], Tracer):
+            # XLA's CPU back end (JAX 0.12.1) can overwrite a row of a gather's result while still reading it.
+            item = lax.optimization_barrier(item)
         if proven and all(map(_is_integer, index)) and all(type(n) is int for n in array.shape):
             block = _broadcast(item, old.shape[len(index) :]).reshape(
                 (1,) * len(index) + old.shape[len(index) :]

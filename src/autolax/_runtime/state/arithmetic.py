@@ -186,7 +186,7 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 
 def _changes_in_place(target: Any) -> bool:
-    if type(target) is not values.Value or not target.shape:
+    if type(target) is not values.Value or not (target.shape or target.stored or type(target.held) is np.ndarray):
         return False
     return target.base.kind is values.Kind.NUMPY or target.base.stored
 

@@ -34,7 +34,9 @@ class Snapshot:
     """Its position in `holder`, or the name of the variable."""
 
     def has_changed(self) -> bool:
-        layout, parts = self.shape.open(self.obj)
+        return self.differs_from(*self.shape.open(self.obj))
+
+    def differs_from(self, layout: Hashable, parts: Parts) -> bool:
         return layout != self.layout or not all(map(operator.is_, parts, self.parts))
 
     @property

@@ -89,11 +89,12 @@ class Merger:
         objects = {key: obj for path in self.paths for key, obj in path.changed.items()}
         position = {key: i for i, key in enumerate(self.journal.snapshots)}
         for key in sorted(objects, key=lambda key: (position.get(key, -1), key)):
+            length = len(self.signature)
             self.signature.append(key)
-            if key in position:
-                self._merge_contents(self.journal.snapshots[key])
-            else:
+            if key not in position:
                 self._merge_stored(objects[key])
+            elif not self._merge_contents(self.journal.snapshots[key]):
+                del self.signature[length:]
 
     def _merge_stored(self, array: values.Value) -> None:
         entries = [
@@ -107,7 +108,8 @@ class Merger:
         self._installs.append(lambda: array.assign(getattr(merged, "held", merged)))
         array.origins |= values.origins_of(merged)
 
-    def _merge_contents(self, snapshot: Snapshot) -> None:
+    def _merge_contents(self, snapshot: Snapshot) -> bool:
+        """False if the object turns out to be as it was."""
         obj, shape = snapshot.obj, snapshot.shape
         entries = self._options(
             Entry(p, (), self._open(p, Keep(obj), shape))
@@ -120,10 +122,11 @@ class Merger:
         if len(groups) > 1:
             choice = self._choice(groups, snapshot.name, entries)
             self._installs.append(lambda: markers.unsettle(obj, choice))
-            return
+            return True
         nodes = self._aligned(entries)
         layout, parts = self._parts(nodes, snapshot.name)
         self._installs.append(lambda: shape.fill(obj, layout, parts))
+        return snapshot.differs_from(layout, parts)
 
     def fill(self, data: Iterable[Any]) -> None:
         """Give the columns their data, and put the merged contents in the objects that changed."""
