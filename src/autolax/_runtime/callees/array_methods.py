@@ -163,7 +163,7 @@ def _reinterpreted(array: values.Value, *dtype: Any) -> Any:
 
 def _bit_length(number: values.Value) -> Any:
     return arithmetic.compute(
-        int.bit_length, lambda n: jnp.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number]
+        int.bit_length, lambda n: np.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number]
     )
 
 

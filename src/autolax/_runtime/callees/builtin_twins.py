@@ -109,7 +109,7 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
 
         start = jnp.asarray(1 % modulus + 0 * base + 0 * exponent)
         return jax.lax.fori_loop(
-            0, jnp.iinfo(start.dtype).bits - 1, step, (start, base % modulus + 0 * start)
+            0, np.iinfo(start.dtype).bits - 1, step, (start, base % modulus + 0 * start)
         )[0]
 
     return arithmetic.compute(pow, on_device, [base, exp, mod])

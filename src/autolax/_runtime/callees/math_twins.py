@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy import special
 
@@ -42,8 +43,8 @@ def _remainder(x: Any, y: Any) -> Any:
     return jnp.where(jnp.isinf(y), x, rest - y * jnp.round(rest / y))
 
 
-def _hypot(*parts: Any) -> Any:
-    return functools.reduce(jnp.hypot, parts, 0.0)
+def _fold(twin: Twin, start: Any) -> Twin:
+    return lambda *parts: functools.reduce(twin, parts, start)
 
 
 def _isqrt(n: Any) -> Any:
@@ -86,13 +87,14 @@ _REAL = "atan2 cbrt copysign degrees radians exp2 expm1 log1p fabs fmod frexp mo
 _ON_BOTH: dict[str, Twin] = {name: getattr(jnp, name) for name in _SHARED.split()} | {
     "log": _log, "log10": lambda x: _log(x, 10.0), "isclose": _isclose,
 }  # fmt: skip
-_ON_FLOATS: dict[str, Twin] = _ON_BOTH | {name: getattr(jnp, name) for name in _REAL.split()} | {
+_ON_FLOATS: dict[str, Twin] = {
+    **_ON_BOTH, **{name: getattr(jnp, name) for name in _REAL.split()},
     "erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln,
-    "log2": lambda x: _log(x, 2.0), "hypot": _hypot, "remainder": _remainder, "fma": lambda x, y, z: x * y + z,
+    "log2": lambda x: _log(x, 2.0), "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder, "fma": lambda x, y, z: x * y + z,
     "ulp": lambda x: jnp.spacing(abs(x)),
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Twin] = {
-    "gcd": lambda *ns: functools.reduce(jnp.gcd, ns, 0), "lcm": lambda *ns: functools.reduce(jnp.lcm, ns, 1),
+    "gcd": _fold(jnp.gcd, 0), "lcm": _fold(jnp.lcm, 1),
     "isqrt": _isqrt, "factorial": _perm, "perm": _perm, "comb": _comb,
 }  # fmt: skip
 _ON_EITHER: dict[str, Twin] = {
@@ -126,7 +128,7 @@ def _log_comb(n: Any, k: Any) -> Any:
 
 
 def _too_large(log: Twin) -> Twin:
-    return lambda result, *args: log(*args) > math.log(jnp.iinfo(result.dtype).max)
+    return lambda result, *args: log(*args) > math.log(np.iinfo(result.dtype).max)
 
 
 OVERFLOWS: dict[Any, Twin] = {

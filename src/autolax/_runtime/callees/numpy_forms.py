@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -67,8 +67,7 @@ def _layout(array: values.Value) -> Any:
     if type(array.held) is np.ndarray:
         return array.held
     if view is None:
-        is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended)
-        return np.zeros(array.shape, bool if is_key else array.dtype)
+        return np.zeros(array.shape, array.dtype if isinstance(array.dtype, np.dtype) else bool)
     if view.index is None:
         return view.take(values.Value(_layout(view.of), values.Kind.NUMPY)).data
 
@@ -144,10 +143,10 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     narrow = jax.dtypes.canonicalize_dtype(dtype)
     if narrow != array.dtype:
         return twins.plain(function, array, *args, **kwargs)
-    eager = getattr(array.base, "eager_dtype", None)
+    eager = array.base.eager_dtype
     if eager is not None or exact.int_dtype().itemsize == 8 or narrow.itemsize < 4:
         return _viewing(function, array) if eager is None or eager == dtype else twins.plain(np.array, array)
-    # Whether this copies depends on a width that tracing has lost, so a store makes the other one unreadable.
+    # Whether this copies depends on a width that is not known, so a store makes the other one unreadable.
     result = twins.plain(np.array, array)
     aliases.link(aliases.identity_of(result), aliases.may_be(aliases.identity_of(array)))
     return result
@@ -221,7 +220,7 @@ def _place(array: Any, mask: Any, vals: Any) -> None:
     _store_where(array, _call(np.take, vals, ranks, mode="wrap").reshape(array.shape), mask)
 
 
-_UPDATES = {
+_UPDATES: dict[Any, str] = {
     np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.divide: "divide", np.maximum: "max",
     np.minimum: "min",
 }  # fmt: skip
@@ -351,4 +350,4 @@ def form_of(function: Any) -> Form:
         return _storing(functools.partial(_at, ufunc))
     if isinstance(function, np.vectorize):
         return _vectorized
-    return FORMS.get(function, twins.plain) if type(function).__hash__ else twins.plain
+    return FORMS.get(function, twins.plain) if isinstance(function, Hashable) else twins.plain

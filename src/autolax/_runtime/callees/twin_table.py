@@ -12,7 +12,7 @@ import importlib
 import inspect
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -44,7 +44,8 @@ _NUMPY = """all allclose amax amin angle any append argmax argmin argpartition a
     round searchsorted select sinc sort sort_complex split squeeze stack std sum swapaxes take take_along_axis
     tensordot tile trace transpose trapezoid tril triu unpackbits unravel_index unstack unwrap vander var vdot
     vsplit vstack where"""
-_FFT = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift fftfreq rfftfreq"
+_FFT = """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift
+    fftfreq rfftfreq"""
 NAMESPACES = {
     "numpy": ("jax.numpy", f"{UFUNCS} {_NUMPY}"),
     "numpy.fft": ("jax.numpy.fft", _FFT),
@@ -98,7 +99,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
 
 def _histogram(a: Any, **options: Any) -> Any:
     counts, edges = jnp.histogram(a, **options)
-    weights, bins = options.get("weights", 1), options.get("bins")
+    weights, bins = options.get("weights", 1), options.get("bins", 10)
     counts = counts if options.get("density") else counts.astype(jnp.result_type(weights))
     return counts, jnp.asarray(bins) if np.ndim(bins) else edges
 
@@ -273,7 +274,7 @@ def twin_of(function: Any) -> tuple[Twin | None, values.Kind]:
     if getattr(function, "__module__", None) in ("math", "cmath"):
         return math_twins.TABLE.get(function), values.Kind.PYTHON
     tables = (_namespace(source) for source in NAMESPACES if source.partition(":")[0] in sys.modules)
-    twins = (table[function] for table in tables if type(function).__hash__ and function in table)
+    twins = (table[function] for table in tables if isinstance(function, Hashable) and function in table)
     return next(twins, None), values.Kind.NUMPY
 
 

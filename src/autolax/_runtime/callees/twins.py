@@ -15,8 +15,8 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.callees import math_twins, twin_table
 from autolax._lower import types
+from autolax._runtime.callees import math_twins, twin_table
 from autolax._runtime.control import failures
 from autolax._runtime.items import indexing, masks
 from autolax._runtime.state import arithmetic, choices, exact, forcing, values
@@ -48,7 +48,7 @@ def apply(
         return function(*real_args, **real_kwargs)
 
     data = [box.data for box in boxes]
-    if any(isinstance(x, values.Tracer) for x in data) or (
+    if any(isinstance(x, jax.core.Tracer) for x in data) or (
         kind is values.Kind.JAX and any(isinstance(x, jax.Array) for x in data)
     ):
         if device is None:

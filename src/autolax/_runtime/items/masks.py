@@ -105,7 +105,7 @@ def _aligned(x: Any, mask: values.Value, ndim: int) -> Any:
         raise _refusal(mask)
     if x.mask.held is not mask.held:
         # `a[a < 0] = -a[a < 0]` computes its mask twice.
-        raise_if((x.mask != mask).any(), _refusal(mask))
+        raise_if(rt.twins.call(np.any, x.mask != mask), _refusal(mask))
     return x.whole
 
 

@@ -1,0 +1,469 @@
+"""Each function of NumPy, SciPy, `math` and `cmath` that has a twin, compared with the original."""
+
+import cmath
+import importlib
+import math
+import sys
+
+import numpy as np
+import pytest
+import scipy.fft
+import scipy.linalg
+import scipy.special
+import scipy.stats
+from oracle import DIGITS, GRID, TEN, agrees, check, vec
+
+import autolax
+from autolax._runtime.callees import math_twins, twin_table
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::RuntimeWarning")
+
+ARRAYS = {
+    "x": vec(0.3, -1.5, 2.5, -0.7),
+    "y": vec(1.25, 2.0, -0.4, 0.6),
+    "p": vec(0.1, 0.4, 0.6, 0.9),
+    "n": vec(1.0, np.nan, -2.0, np.inf),
+    "i": vec(3, 0, 2, 1),
+    "j": vec(4, 6, -3, 2),
+    "u": np.uint8([200, 100, 7, 255]),
+    "m": np.array([True, False, True, True]),
+    "z": np.complex64([1 + 2j, -0.5j, 3, -1 + 1j]),
+    "A": np.float32([[4, 1, 0.5], [-2, 5, 1], [0.3, 2, 6]]),
+    "S": np.float32([[4, 1, 0.5], [1, 5, 2], [0.5, 2, 7]]),
+    "B": np.float32([[1, -2], [0.5, 3], [4, 1]]),
+    "v": vec(1.0, -2.0, 0.5),
+    "C": np.arange(8, dtype=np.float32).reshape(2, 2, 2) ** 2,
+    "s": np.float32(0.6),
+    "t": np.float32(-2.5),
+    "k": np.int32(2),
+    "h": np.int32(12),
+    "w": np.complex64(-0.5 + 0.7j),
+}
+BINARY = " ".join(name for name in twin_table.UFUNCS.split() if getattr(np, name, np.sin).nin == 2)
+INTEGER = (
+    "bitwise_and bitwise_count bitwise_or bitwise_xor gcd invert lcm ldexp left_shift right_shift".split()
+)
+OTHER = [*INTEGER, "matvec", "vecmat"]
+
+# For each module, rows of names and the argument lists to call each with.
+CALLS = {
+    "numpy": [
+        (" ".join(n for n in twin_table.UFUNCS.split() if n not in BINARY.split() + OTHER), "x"),
+        (" ".join(n for n in BINARY.split() if n not in OTHER), "x, y"),
+        ("bitwise_and bitwise_or bitwise_xor gcd lcm left_shift right_shift ldexp power", "j, i"),
+        ("bitwise_count invert reciprocal floor sqrt sign", "j"),
+        ("fmod remainder floor_divide divide", "i, j"),
+        ("maximum fmax", "n, [0, 1, 2, 3]"),
+        ("add", "u, u, dtype=np.int64"),
+        ("matvec", "A, v"),
+        ("vecmat", "v, A"),
+        ("sum prod cumsum cumprod cumulative_sum cumulative_prod nancumsum nancumprod mean diff", "u", "m"),
+        ("all any amax amin max min argmax argmin mean median std var ptp average count_nonzero", "B, 0"),
+        ("nanargmax nanargmin nanmax nanmin nanmean nanmedian nanprod nanstd nansum nanvar", "n[:3]"),
+        ("sort argsort isneginf isposinf nan_to_num max argmin median", "n"),
+        ("sort argsort", "[s, t, 0], kind='stable'", "B, 0"),
+        ("std var", "B, 1, None, None, 1"),
+        ("sum mean", "x, where=m, dtype=np.float64"),
+        ("angle imag real iscomplex isreal sort_complex var", "z"),
+        ("around round", "x", "y, 1"),
+        ("array asarray asanyarray ascontiguousarray", "[[s, 1], [2, k]]", "i, float"),
+        ("astype", "x, np.int64"),
+        ("copy ravel transpose matrix_transpose squeeze flip fliplr flipud rot90 tril triu diag", "B"),
+        ("diagonal diagflat trace cov corrcoef gradient unstack atleast_3d", "B"),
+        ("atleast_1d atleast_2d broadcast_arrays", "s, x"),
+        ("ediff1d i0 sinc unwrap vander polyder polyint trapezoid", "3 * x"),
+        ("allclose isclose array_equal array_equiv append convolve correlate dot inner outer", "x, y"),
+        ("kron vdot polyadd polysub polyval meshgrid isin", "x, [2.5, 1, 0, 3]"),
+        ("concatenate stack vstack hstack dstack column_stack lexsort", "(x, [1, 2, 3, 3])"),
+        ("concatenate stack", "[A, S], 1"),
+        ("block", "[[A, B], [v, s, 1]]"),
+        ("array_split split hsplit vsplit dsplit", "C, 2", "C, [1]"),
+        ("percentile quantile nanpercentile nanquantile", "x, [0.25, 0.9]"),
+        ("histogram histogram_bin_edges", "x, 3", "x, [-2, 0, 3]"),
+        ("histogram", "x, 2, (-2, 3), True"),
+        ("histogram2d", "x, y, 2"),
+        ("linspace logspace geomspace", "s, 2, 3"),
+        ("partition argpartition", "x[:2], 1"),
+        ("take delete", "x, k", "A, [0, 2], 1"),
+        ("take", "x, j, mode='wrap'", "x, j, mode='clip'"),
+        ("moveaxis swapaxes rollaxis", "C, 2, 0"),
+        ("reshape resize broadcast_to tile", "x, (1, 4)"),
+        ("reshape", "B, (2, 3), order='F'"),
+        ("repeat roll expand_dims pad", "x, 1"),
+        ("average", "x, None, [1, 2, 3, 4]"),
+        ("bincount", "i, minlength=5", "i, x, 4", "[0, 2, 2, 1], x"),
+        ("choose", "i % 2, [x, y]"),
+        ("clip", "x, 0, None", "x, a_min=t, a_max=s"),
+        ("compress", "[True, False, True], v"),
+        ("cross", "v, [0, 0, 1]"),
+        ("digitize", "x, [-1, 0, 1]"),
+        ("searchsorted", "p, y, 'right'"),
+        ("einsum", "'ij,jk', A, B, optimize=True", "'ii->i', A"),
+        ("full", "(2, 2), s", "3, k, float"),
+        ("full_like", "i, t"),
+        ("insert", "x, k, s"),
+        ("interp", "x, [0, 1], [s, t]"),
+        ("ix_", "i, j"),
+        ("packbits unpackbits", "u"),
+        ("polyfit", "[0, 1, 2, 3], x, 1"),
+        ("ravel_multi_index", "(i, i), (4, 5)"),
+        ("unravel_index", "h, (4, 5)"),
+        ("select", "[m, x < 0], [x, y], 7"),
+        ("take_along_axis", "x, i, 0"),
+        ("tensordot", "A, B, ([0], [0])"),
+        ("where", "m, x, 0"),
+        ("add.reduce add.accumulate multiply.reduce maximum.accumulate subtract.reduce", "u"),
+        ("logaddexp.reduce hypot.accumulate minimum.reduce logical_or.reduce", "B", "B, 1"),
+        ("subtract.outer greater.outer", "x, B"),
+        ("float64 float32 int64 int8 bool_ complex128", "t", "[k, 0]"),
+        ("shape ndim size isscalar iterable iscomplexobj zeros_like ones_like", "B", "float(s)", "[s, t]"),
+    ],
+    "numpy.fft": [
+        ("fft ifft rfft irfft hfft ihfft fftshift ifftshift", "x"),
+        ("fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn", "A, norm='ortho'"),
+        ("fftfreq rfftfreq", "4, s"),
+    ],
+    "numpy.linalg": [
+        ("cholesky cond det diagonal eigvalsh inv matrix_norm matrix_rank matrix_transpose slogdet", "A"),
+        ("norm pinv qr svd svdvals trace vector_norm", "B"),
+        ("eig eigvals", "[[1, t], [1, s]]"),
+        ("eigh", "np.diag(v)"),
+        ("solve lstsq matmul vecdot tensorsolve", "A, v"),
+        ("lstsq", "B, v, rcond=None"),
+        ("cross outer", "v, A[0]"),
+        ("matrix_power tensorinv norm", "A, 1"),
+        ("matrix_rank", "A, 5.0", "A, rtol=0.7"),
+        ("multi_dot", "[A, B, B.T]"),
+        ("tensordot", "A, S"),
+    ],
+    "numpy.lib.stride_tricks": [("sliding_window_view", "x, 2")],
+    "scipy.linalg": [
+        ("cholesky det inv lu lu_factor norm polar qr svd", "A"),
+        ("expm", "A / 9"),
+        ("solve solve_triangular block_diag", "A, v"),
+        ("toeplitz", "v, x"),
+        ("cho_factor", "np.diag(p)"),
+        ("cho_solve", "scipy.linalg.cho_factor(S), v", "(S, True), v"),
+        ("lu_solve", "scipy.linalg.lu_factor(A), v"),
+    ],
+    "scipy.special": [
+        ("digamma entr erf erfc erfinv exp1 expit gamma gammaln i0 i0e i1 i1e log_ndtr logit ndtr ndtri", "p"),
+        ("beta betaln gammainc gammaincc kl_div rel_entr xlog1py xlogy", "p, 2"),
+        ("logsumexp softmax log_softmax", "B", "B, 1"),
+        ("betainc", "2, 3, p"),
+        ("factorial", "i"),
+        ("multigammaln", "p + 2, 2"),
+        ("polygamma", "1, p"),
+    ],
+    "scipy.stats:norm": [("cdf isf logcdf logpdf logsf pdf ppf sf", "p, t, scale=2")],
+    "math": [
+        ("sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh", "s"),
+        ("cbrt degrees radians erf erfc gamma lgamma isnan isinf isfinite", "t"),
+        ("floor ceil trunc fabs frexp modf", "float(t)", "int(h)"),
+        ("acosh isqrt factorial perm", "h"),
+        ("atan2 copysign fmod pow remainder hypot isclose", "t, 2", "h, k"),
+        ("comb perm gcd lcm ldexp", "h, int(k)", "k, int(h)"),
+        ("log", "h, k"),
+        ("isclose", "s, 0.61, rel_tol=0.1", "n[3], math.inf"),
+        ("fsum prod", "x", "[s, k, 2]"),
+        ("dist sumprod", "x, y", "(s, t), [1, 2]"),
+        ("nextafter", "s, 1"),
+        ("ulp", "s"),
+        ("fma", "s, t, 1"),
+    ],
+    "cmath": [
+        ("sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh phase polar", "w"),
+        ("sqrt log phase isnan isinf isfinite", "t"),
+        ("isclose log", "w, 1j + 1"),
+        ("rect", "s, t"),
+    ],
+}  # fmt: skip
+CALLS["scipy.fft"] = CALLS["numpy.fft"]
+
+
+def functions(source, names):
+    """Those that this version of the library has."""
+    module, _, attribute = source.partition(":")
+    for name in names.split():
+        found = importlib.import_module(module)
+        for part in filter(None, [attribute, *name.split(".")]):
+            found = getattr(found, part, None)
+        if found is not None:
+            yield name, found
+
+
+@pytest.mark.parametrize("source", CALLS)
+def test_twins_give_what_the_originals_give(source, tmp_path):
+    cases = {
+        f"{name}({arguments})": f"{source.replace(':', '.')}.{name}({arguments})"
+        for names, *argument_lists in CALLS[source]
+        for name, _ in functions(source, names)
+        for arguments in argument_lists
+    }
+    # One function for them all, as compiling is the cost. It needs a file to have a source.
+    lines = [
+        f"def program({', '.join(ARRAYS)}):",
+        "    return [",
+        *(f"        {c}," for c in cases.values()),
+        "    ]",
+    ]
+    (path := tmp_path / "program.py").write_text("\n".join(lines))
+    namespace = {"np": np, "numpy": np, "scipy": scipy, "math": math, "cmath": cmath}
+    exec(compile(path.read_text(), path, "exec"), namespace)
+    program = namespace["program"]
+    results = zip(cases, autolax.convert(program)(**ARRAYS), program(**ARRAYS), strict=True)
+    wrong = [f"{case} gives {got!r}, not {want!r}" for case, got, want in results if not same(got, want)]
+    assert not wrong, "\n".join(wrong)
+
+
+def same(got, want):
+    if isinstance(want, tuple | list):
+        return isinstance(got, tuple | list) and len(got) == len(want) and all(map(same, got, want))
+    got, want = np.asarray(got), np.asarray(want)
+    alike = (got.shape, got.dtype.kind) == (want.shape, want.dtype.kind)
+    return alike and np.allclose(got, want, 1e-4, 1e-5, equal_nan=True)
+
+
+def test_every_twin_is_compared():
+    compared = {f for source, rows in CALLS.items() for row in rows for _, f in functions(source, row[0])}
+    listed = [f for source, (_, names) in twin_table.NAMESPACES.items() for _, f in functions(source, names)]
+    assert [f for f in [*listed, *math_twins.TABLE] if f not in compared] == []
+
+
+# Numbers from `math`.
+
+
+@agrees(1000, 999, 8192, 2**15, 1, 10**9)
+def test_logarithms_are_exact_at_powers(n):
+    return int(math.log10(n)), math.ceil(math.log2(n)), np.floor(np.log2(n)), np.floor(np.log10(n))
+
+
+@agrees(2**31 - 1, 46340**2, 46340**2 - 1, 2**24 + 1, 0)
+def test_integers_do_not_pass_through_floats(n):
+    return math.isqrt(n), math.floor(int(n)), math.comb(n % 34, 16)
+
+
+@agrees(2.5, -3.5)
+def test_math_gives_python_numbers(x):
+    results = math.floor(x), math.isnan(x), math.sin(x), cmath.exp(x), math.frexp(x)[1]
+    return [type(r).__name__ for r in results], math.isfinite(x) + math.isfinite(x), math.remainder(x, 1)
+
+
+@agrees(4, -1, raises=ValueError)
+def test_a_negative_factorial_raises(n):
+    return math.factorial(n)
+
+
+def test_a_factorial_never_wraps_round():
+    with pytest.raises(autolax.ConversionError, match="does not fit in int32"):
+        autolax.convert(lambda n: math.factorial(n))(np.int32(13))
+
+
+@agrees(4.0, 0.0, -1.0)
+def test_a_handler_gets_a_domain_error(x):
+    try:
+        return math.log(x)
+    except ValueError:
+        return -99.0
+
+
+@agrees(ARRAYS["S"], -ARRAYS["S"], np.zeros((3, 3), np.float32))
+def test_linear_algebra_raises_as_numpy_does(a):
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        try:
+            return np.linalg.inv(a)
+        except np.linalg.LinAlgError:
+            return a
+
+
+@agrees(TEN)
+def test_shapes_and_types_are_static(x):
+    like = np.zeros_like(x, int)
+    return ["a"] * np.size(x), "abc"[np.ndim(x)], range(like[0] + 2), np.shape([x, x]), np.result_type(x).kind
+
+
+@agrees(TEN)
+def test_r_and_c_join_traced_arrays(x):
+    return np.r_[0, x[:2], 1:3, [x[0], 2]], np.c_[x, np.ones(10), np.c_[x, x]]
+
+
+@agrees(GRID)
+def test_functions_of_the_users_functions(a):
+    def ramp(x, top):
+        return top if x > top else x
+
+    ends = np.apply_along_axis(lambda row: row[:2] if row[0] > -7 else row[-2:], 0, a)
+    return np.vectorize(ramp, otypes=[float])(a, [1, 2, 3]), ends, np.fromiter((2 * x for x in a[0]), int)
+
+
+# Stores.
+
+STORES = [
+    lambda a: a.fill(a[1, 1]),
+    lambda a: a[::-1].sort(0),
+    lambda a: a.put([0, -1], a[1, :2]),
+    lambda a: a.clip(0, out=a),
+    lambda a: np.negative(a, a),
+    lambda a: np.divide(1, a, out=a, where=a != 0),
+    lambda a: np.cumsum(a[1], 0, None, a[0]),
+    lambda a: np.sum(a, 0, out=a[0], where=a > 0),
+    lambda a: np.modf(a[2] / 3, out=(a[0], a[1])),
+    lambda a: np.add.at(a, ([0, 0, 1], a[2].astype(int)), 1),
+    lambda a: np.maximum.at(a[0], [1, 1], a[5, :2]),
+    lambda a: np.fill_diagonal(a, [8, 9], wrap=True),
+    lambda a: np.copyto(a, a[0], where=a > 3),
+    lambda a: np.put(a, a[9].astype(int) * 2, [1, 2], mode="wrap"),
+    lambda a: np.putmask(a, a > 0, [1, 2, 3, 4]),
+    lambda a: np.place(a, a % 2 == 0, [1, 2, 3, 4]),
+    lambda a: np.put_along_axis(a, a.argmax(1, keepdims=True), 0, 1),
+    lambda a: np.nan_to_num(np.sqrt(a, out=a), copy=False),
+    lambda a: a.flat.__setitem__(slice(None, None, 4), a.flat[1]),
+]
+
+
+@agrees(GRID)
+def test_in_place_forms_reach_their_argument(a):
+    copies = [a.copy() for _ in STORES]
+    for store, copy in zip(STORES, copies):
+        store(copy)
+    return copies
+
+
+@agrees((DIGITS, TEN))
+def test_in_place_forms_follow_a_traced_condition(indices, weights):
+    counts, table = np.zeros(10), np.zeros((2, 2))
+    for shift in range(2):
+        if weights[shift] > 0:
+            np.add.at(counts, indices, 1)
+            np.fill_diagonal(table, 5)
+            np.add(table, 1, out=table)
+            table.flat[1] = 7
+    return counts, table
+
+
+def test_out_does_not_truncate():
+    with pytest.raises(TypeError, match="Cannot cast"):
+        autolax.convert(lambda a: np.multiply(a, 0.5, out=a))(DIGITS.copy())
+
+
+# Views. Some of these are copies, and must stay so.
+
+VIEWS = [
+    np.asarray, np.array, np.ravel, np.transpose, np.flipud, np.rot90, np.atleast_3d, np.real, np.copy,
+    lambda a: np.asarray(a, int), lambda a: np.array(a, copy=False), lambda a: np.ascontiguousarray(a.T),
+    lambda a: np.split(a, 2)[1], lambda a: np.einsum("ii->i", a[:3]), lambda a: np.einsum("ij->i", a),
+    lambda a: a.T.ravel(), lambda a: a.T.ravel(order="F"), lambda a: a.T.reshape(3, 5, 2), lambda a: a.flatten(),
+    lambda a: a[:, 0].ravel(), lambda a: a[:, 0].reshape(2, 5), lambda a: a[:, :2].reshape(-1), lambda a: a.view(),
+    lambda a: a[a[0].argmax()].reshape(1, 3), lambda a: np.expand_dims(a, 0).squeeze(), lambda a: a.conj(),
+    lambda a: np.broadcast_arrays(a, a[0])[0], lambda a: np.asfortranarray(a.T), lambda a: np.asfortranarray(a),
+]  # fmt: skip
+
+
+@agrees(GRID)
+def test_a_store_reaches_the_base_of_a_view_and_not_of_a_copy(a):
+    copies = [a.copy() for _ in VIEWS]
+    for view, copy in zip(VIEWS, copies):
+        view(copy)[-1] = 0
+    return copies
+
+
+@agrees(GRID)
+def test_a_view_of_a_host_array_sees_a_traced_store(a):
+    bases = [np.ones((10, 3)) for _ in VIEWS]
+    views = [view(base) for view, base in zip(VIEWS, bases)]
+    for base in bases:
+        base += a
+    return views
+
+
+@agrees(GRID)
+def test_read_only_views_see_later_stores(a):
+    views = np.diag(a), a.diagonal(), np.broadcast_to(a, (2, 10, 3)), np.diag(a[0])
+    a += 1
+    return views
+
+
+@agrees(GRID)
+def test_flattening_a_column_major_array_copies(a):
+    b = np.zeros(a.shape, order="F")
+    b += a
+    b.reshape(-1)[0] = b.T.reshape(-1)[1] = 99
+    return b
+
+
+def test_a_store_into_one_part_of_a_complex_array_is_refused():
+    def program(z):
+        z.real[0] = 0
+
+    with pytest.raises(autolax.ConversionError, match="one part of a complex array"):
+        autolax.convert(program)(ARRAYS["z"].copy())
+
+
+# Masks.
+
+
+@agrees(GRID)
+def test_a_selection_can_be_reduced(a):
+    x, rows = a[a % 4 == 1], a[a[:, 0] > 0]
+    flat = x.sum(), x.mean(), np.std(x, ddof=1), x.max(), np.min(-x), (x > 0).all(), len(x), x[0], x[-2]
+    return (
+        flat,
+        rows.mean(0),
+        rows.sum(1).max(),
+        (rows - a[0]).var(axis=0),
+        rows.shape,
+        a[a[:, 0] > 0, 1].sum(),
+    )
+
+
+@agrees(TEN, -abs(TEN), raises=ValueError)
+def test_an_empty_selection_has_no_maximum(x):
+    return x[x > 0].max()
+
+
+@agrees(TEN)
+def test_a_selection_can_be_stored_back(x):
+    y, mask = x.copy(), x > 0
+    chosen = x[mask]
+    mask[:] = False
+    y[x > 0] = np.log(x[x > 0]) + chosen
+    y[np.where(x < 0)] *= 2
+    return y, np.flatnonzero(x > 4)[1], x[np.nonzero(x > 4)].sum()
+
+
+def different_masks(x):
+    x[x > 5] = x[x < -1.7]
+
+
+@pytest.mark.parametrize(
+    "program, message",
+    [
+        (different_masks, "number of elements"),
+        (lambda x: x[x > 0] @ x[x > 0], "number of elements"),
+        (lambda x: np.sort(x[x > 0]), "number of elements"),
+        (lambda x: np.unique(x), r"(?s)`numpy.unique` has no JAX twin.*size="),
+        (lambda x: np.bincount(abs(x).astype(int), minlength=3), "minlength"),
+        (lambda x: np.roots(x), r"(?s)`numpy.roots` has no JAX twin.*pure_callback"),
+        (lambda x: scipy.special.jv(1, x), "jv` has no JAX twin"),
+        (lambda x: np.percentile(x, 5, method="weibull"), "has no JAX twin for these arguments"),
+    ],
+)
+def test_what_has_no_twin_is_refused_by_name(program, message):
+    with pytest.raises(autolax.ConversionError, match=message):
+        autolax.convert(program)(TEN.copy())
+
+
+@agrees(TEN, raises=ValueError)
+def test_a_wrong_call_raises_what_numpy_raises(x):
+    return np.concatenate([x, np.ones((2, 2))])
+
+
+def test_a_function_with_no_twin_runs_on_what_is_not_traced():
+    check(lambda x: x[np.unique([3, 1, 3])] * scipy.special.jv(1, 2.0), TEN)
+
+
+def test_scipy_is_looked_at_only_once_the_user_has_imported_it(monkeypatch):
+    monkeypatch.delitem(sys.modules, "scipy.special")
+    assert twin_table.twin_of(scipy.special.erf)[0] is None
