@@ -19,6 +19,7 @@ from autolax._boundary import ahead_of_time, results
 from autolax._boundary.arguments import Builder, Flattener, are_jax_arrays
 from autolax._errors import ConversionError, without_our_frames
 from autolax._runtime.callees import calls, roots
+from autolax._runtime.state import aliases
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.state.values import Kind, Value
 
@@ -63,6 +64,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         """A short cut for calls whose arguments are all JAX arrays."""
         self._shared: dict[int, Any] = {}
         self._stores_into_arguments = False
+        self._unrolled: dict[object, str] = {}
         self._misses = 0
         self._calling = threading.local()
 
@@ -174,7 +176,14 @@ class Converted(calls.Wrapper, Generic[P, R]):
             self._check_aliases(call, root, outcome)
             return results.pack(outcome, build, call.site)
 
-        return call.trace(Scope(root), finish)
+        root.unrolled |= self._unrolled
+        try:
+            return call.trace(Scope(root), finish)
+        except aliases.Unreadable as error:
+            if not error.loops - self._unrolled.keys():
+                raise ConversionError(*error.args) from None
+            self._unrolled |= dict.fromkeys(error.loops, "it must keep apart objects that are changed in place")
+            raise _Retry from None
 
     def _check_aliases(self, call: roots.Call, root: Root, outcome: roots.Outcome) -> None:
         """The copies that were traced share nothing. That matters if the originals do, and it shows."""

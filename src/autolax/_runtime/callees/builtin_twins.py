@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.callees import math_twins
 from autolax._runtime.control import branches, printing
 from autolax._runtime.items import access, containers, masks
 from autolax._runtime.looping import folds, sequences
@@ -100,19 +102,11 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None or not any(isinstance(x, StandIn) for x in (base, exp, mod)):
         return base**exp if mod is None else pow(base, exp, mod)
 
-    def on_device(base: Any, exponent: Any, modulus: Any) -> Any:
-        def step(bit: Any, state: Any) -> Any:
-            result, square = state
-            return jnp.where(
-                exponent >> bit & 1, result * square % modulus, result
-            ), square * square % modulus
-
-        start = jnp.asarray(1 % modulus + 0 * base + 0 * exponent)
-        return jax.lax.fori_loop(
-            0, np.iinfo(start.dtype).bits - 1, step, (start, base % modulus + 0 * start)
-        )[0]
-
-    return arithmetic.compute(pow, on_device, [base, exp, mod])
+    if any(type(x) is values.Value and not x.is_host for x in (base, exp, mod)):
+        masks.raise_if(mod == 0, ValueError("pow() 3rd argument cannot be 0"))
+        fix = "For a prime modulus, the inverse is `pow(base, mod - 2, mod)`."
+        masks.raise_if(exp < 0, ConversionError("this asks for a modular inverse of traced numbers", fix))
+    return arithmetic.compute(pow, math_twins.modular_power, [base, exp, mod])
 
 
 def len_(x: Any) -> Any:

@@ -8,6 +8,7 @@ import dataclasses
 import dis
 import enum
 import functools
+import gc
 import random
 import sys
 import types
@@ -273,6 +274,8 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     obj = cls.__new__(cls, *args, **kwargs) if cls.__new__ is not object.__new__ else cls.__new__(cls)
     if not isinstance(obj, cls):
         return obj
+    factories = (field.default_factory for field in getattr(cls, "__dataclass_fields__", {}).values())
+    check_not_hidden(*(getattr(factory, "__self__", None) for factory in factories))
     init, post_init = special_method(obj, "__init__"), special_method(obj, "__post_init__")
     if init is None and post_init is not None and dataclasses.is_dataclass(obj) and hasattr(obj, "__dict__"):
         # The generated `__init__` looks the method up on the instance.
@@ -293,6 +296,8 @@ def check_not_hidden(*objects: Any) -> None:
     for obj in objects if scope.root.staging else ():
         if not structure.has_hidden_state(obj):
             continue
+        if type(obj).__name__ == "callable_iterator":
+            check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
         is_random = isinstance(obj, structure.GENERATORS)
         name = scope.journal.name_of(obj) if scope.journal else "it"
         if is_random and (any(obj is g for g in _GLOBAL_GENERATORS) or scope.root.outlives_the_call(obj)):

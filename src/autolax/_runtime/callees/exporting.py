@@ -86,7 +86,7 @@ class Exporter(forcing.Forcer):
             if box.held is not held and id(held) in arguments.seen and id(held) not in outer.seen:
                 stored += [(held, values.on_device(box))] if is_numpy else []
             elif box.held is not held and (is_numpy or here.scope.parent):
-                raise outer_state.refusal(box, outer.name_of(box), self.site)
+                raise outer_state.refusal(box, outer.name_of(held), self.site)
         return stored
 
     def changed_arguments(self, arguments: Journal, outer: Journal) -> list[Any]:

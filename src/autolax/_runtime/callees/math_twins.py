@@ -69,6 +69,27 @@ def _comb(n: Any, k: Any) -> Any:
     return lax.fori_loop(1, jnp.minimum(fewer, 64) + 1, step, (k <= n).astype(int))
 
 
+def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+    """By repeated squaring, where each product is itself made by repeated doubling, so that none overflows."""
+    size = jnp.abs(modulus)
+
+    def repeat(combine: Twin, start: Any, x: Any, times: Any) -> Any:
+        def step(state: Any) -> Any:
+            total, x, times = state
+            return jnp.where(times & 1, combine(total, x), total), combine(x, x), times >> 1
+
+        state = tuple(jnp.asarray(part, int) for part in (start, x, times))
+        return lax.while_loop(lambda state: state[2] > 0, step, state)[0]
+
+    def add(a: Any, b: Any) -> Any:
+        return jnp.where(a >= size - b, a - (size - b), a + b)
+
+    def multiply(a: Any, b: Any) -> Any:
+        return a * b % size if type(modulus) is int and abs(modulus) < 2**15 else repeat(add, 0, a, b)
+
+    return repeat(multiply, 1 % size, base % size, exponent) % modulus
+
+
 def _on(to: type | None, twin: Twin) -> Twin:
     """`twin` for scalars that Python would turn into `to`."""
     accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to, (bool, int, float))  # type: ignore[arg-type]
@@ -90,8 +111,8 @@ _ON_BOTH: dict[str, Twin] = {name: getattr(jnp, name) for name in _SHARED.split(
 _ON_FLOATS: dict[str, Twin] = {
     **_ON_BOTH, **{name: getattr(jnp, name) for name in _REAL.split()},
     "erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln,
-    "log2": lambda x: _log(x, 2.0), "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder, "fma": lambda x, y, z: x * y + z,
-    "ulp": lambda x: jnp.spacing(abs(x)),
+    "log2": lambda x: _log(x, 2.0), "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder,
+    "fma": lambda x, y, z: x * y + z, "ulp": lambda x: jnp.spacing(abs(x)),
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Twin] = {
     "gcd": _fold(jnp.gcd, 0), "lcm": _fold(jnp.lcm, 1),

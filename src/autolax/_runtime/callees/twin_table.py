@@ -36,7 +36,7 @@ _NUMPY = """all allclose amax amin angle any append argmax argmin argpartition a
     bincount block broadcast_to choose clip column_stack compress concatenate convolve copy
     corrcoef correlate count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum delete diag diagflat
     diagonal diff digitize dot dsplit dstack ediff1d einsum expand_dims flip fliplr flipud full full_like geomspace
-    gradient histogram histogram2d histogram_bin_edges hsplit hstack i0 imag inner insert interp isclose iscomplex
+    gradient histogram histogram_bin_edges hsplit hstack i0 imag inner insert interp isclose iscomplex
     isin isneginf isposinf isreal ix_ kron lexsort linspace logspace matrix_transpose max mean median meshgrid min
     moveaxis nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
     nanprod nanquantile nanstd nansum nanvar outer packbits pad partition percentile polyadd polyder polyfit
@@ -97,16 +97,30 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
     return jnp.clip(a, **{"min": a_min, "max": a_max} | bounds)
 
 
-def _histogram(a: Any, **options: Any) -> Any:
-    counts, edges = jnp.histogram(a, **options)
-    weights, bins = options.get("weights", 1), options.get("bins", 10)
-    counts = counts if options.get("density") else counts.astype(jnp.result_type(weights))
-    return counts, jnp.asarray(bins) if np.ndim(bins) else edges
+def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
+    if not np.ndim(bins):
+        # NumPy's own arithmetic, as whole numbers often lie right on an edge. XLA would multiply by 1 / bins.
+        low, high = (1.0 * a.min(), 1.0 * a.max()) if range is None else range
+        low, high = low - (low == high) / 2, high + (low == high) / 2
+        step = (high - low) / jax.lax.optimization_barrier(jnp.asarray(bins, float))
+        bins = jnp.append(low + step * np.arange(bins), high)
+    counts, _ = jnp.histogram(a, bins, **options)
+    return counts if options.get("density") else counts.astype(jnp.result_type(options.get("weights", 1))), bins
 
 
-def _histogram2d(x: Any, y: Any, **options: Any) -> Any:
-    counts, *edges = jnp.histogram2d(x, y, **options)
-    return counts.astype(float), *edges
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    if jnp.issubdtype(jnp.result_type(a, v), jnp.inexact):
+        return jnp.correlate(a, v, mode)
+    # JAX would round integers to floats.
+    if len(a) < len(v):
+        return _correlate(v, a, mode)[::-1]
+    padding = {"valid": 0, "full": len(v) - 1, "same": (len(v) // 2, (len(v) - 1) // 2)}[mode]
+    return _sliding_window_view(jnp.pad(a, padding), len(v)) @ v
+
+
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    a, v = (v, a) if len(a) < len(v) else (a, v)
+    return _correlate(a, jnp.conj(v[::-1]), mode)
 
 
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
@@ -134,7 +148,10 @@ _DIFFERENT: dict[str, Twin] = {
     "numpy.clip": _clip,
     "numpy.histogram": _histogram,
     "numpy.histogram_bin_edges": lambda a, **options: _histogram(a, **options)[1],
-    "numpy.histogram2d": _histogram2d,
+    "numpy.convolve": _convolve,
+    "numpy.correlate": _correlate,
+    "numpy.polyder": lambda p, m=1: jnp.polyder(p, m).astype(jnp.result_type(p, np.int32)),
+    "numpy.vander": lambda x, **options: jnp.vander(x.astype(jnp.result_type(x, np.int32)), **options),
     "numpy.log2": lambda x: math_twins.exact_at_powers(jnp.log2(x), x, 2.0),
     "numpy.log10": lambda x: math_twins.exact_at_powers(jnp.log10(x), x, 10.0),
     "numpy.reciprocal": lambda x: jnp.reciprocal(x).astype(x.dtype),

@@ -113,7 +113,7 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
 
 def refusal(obj: Any, name: str, site: Site | None) -> ConversionError:
     return ConversionError(
-        f"a traced value is written to `{name}`, which outlives the compiled call",
+        f"a traced value is written to {name if ' ' in name else f'`{name}`'}, which outlives the compiled call",
         "Return the value, or keep it in an object that is passed as an argument.",
         here.scope.root.written_at.get(id(obj), site),
     )

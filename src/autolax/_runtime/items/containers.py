@@ -58,6 +58,7 @@ def _fail_unless(flag: logic.Flag, error: Exception) -> None:
 def item(obj: Any, key: Any) -> Any:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
+        rt.calls.check_not_hidden(getattr(getattr(obj, "default_factory", None), "__self__", None))
         return look_up(obj, key, lambda: _missing(key)) if is_late(key) else obj[key]
     if not isinstance(obj, _SEQUENCES):
         return obj[key]
@@ -88,6 +89,7 @@ def _take_from_run(items: Any, index: int) -> Any:
         peers = {peer for column in run.columns for peer in aliases.identity_of(column).peers}
         for part in mutable_parts([row]):
             aliases.link(aliases.identity_of(part), peers)
+            aliases.identity_of(part).loop = next((aliases.identity_of(c).loop for c in run.columns), None)
         items[start : start + run.count] = [
             *run.sliced(slice(index - start)),
             row,

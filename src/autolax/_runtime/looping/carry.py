@@ -86,6 +86,11 @@ class Carry:
         return self.go is True and (self.length is None or type(self.length) is int)
 
     @property
+    def static_key(self) -> object:
+        """Identifies the loop, if it could be unrolled."""
+        return self.loop.key if self.go is True and type(self.length) is int else None
+
+    @property
     def chosen_by(self) -> list[Value]:
         """Stands for the conditions that end the loop, whose origins and devices everything carried shares."""
         witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
@@ -155,7 +160,7 @@ class Carry:
         raise _never_settles(max(self._carried.conflicts, default=(0, "a variable changes its type"))[1])
 
     def _merge(self) -> merge.Merger:
-        merger = merge.Merger(self.paths, self.journal, chosen_by=self.chosen_by, keep_on_host=self.is_exact)
+        merger = merge.Merger(self.paths, self.journal, chosen_by=self.chosen_by, keep_on_host=self.is_exact, static_loop=self.static_key)
         merger.merge_changes()
         merger.finish()
         for shapes, conflict, first_differs in merger.conflicts:

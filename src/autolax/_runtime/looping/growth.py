@@ -126,10 +126,18 @@ def discovered(snapshot: Snapshot) -> Growth | None:
     return None
 
 
+def _family(value: Any) -> tuple[type, bool]:
+    """Numbers of one family lose nothing in one column: a static int must not become traced, or a float."""
+    kind = arithmetic.python_type(values.type_of(values.data_of(value)).dtype)
+    return kind, kind is not float and getattr(value, "is_host", True)
+
+
 def columns_of(added: list[Any], journal: Journal) -> tuple[runs.Template, list[Any]]:
     """What one trip added, as a template and a value for each column."""
     try:
         template, pieces = runs.packed(added, lambda obj: type(obj) is not tuple and journal.is_old(obj))
+        if any(len({_family(value) for value, _ in column}) > 1 for column in pieces):
+            raise runs.Unlike
         if len(added) > 1:
             return template, [runs.joined(column) for column in pieces]
     except runs.Unlike:
@@ -236,3 +244,5 @@ class Lists:
             peers += [aliases.identity_of(c) for g, c in done if g.identities & growth.identities]
             done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
             columns = columns[growth.width :]
+        for _, column in done:
+            aliases.identity_of(column).loop = final.static_loop

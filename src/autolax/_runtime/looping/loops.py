@@ -130,8 +130,8 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     """Stage a loop that could also run in Python. Gives its exit, or the reason why it has to."""
     root = here.scope.root
     key = loop.key, here.scope.depth, occasion
-    if key in root.unrolled:
-        return None, root.unrolled[key]
+    if key in root.unrolled or loop.key in root.unrolled:
+        return None, root.unrolled.get(key) or root.unrolled[loop.key]
     notes = len(root.notes or ())
     try:
         return stage(), None

@@ -57,7 +57,7 @@ class _Lowering:
         entry = staging.Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
         on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
         self.final = merge.Merger(
-            [entry, self.path], carry.journal, chosen_by=carry.chosen_by, keep_on_host=on_host
+            [entry, self.path], carry.journal, chosen_by=carry.chosen_by, keep_on_host=on_host, static_loop=carry.static_key
         )
         self.final.solved = None if solved is None else iter(solved)
         self.final.merge_changes()

@@ -14,19 +14,29 @@ from collections.abc import Iterable
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, current_site
+from autolax._errors import ConversionError, current_site, user_frames
 from autolax._runtime.state import structure, values
 from autolax._runtime.state.context import here, tick
 
 
+class Unreadable(ConversionError):
+    """`loops` are the static loops whose staging made it so. Unrolled, they would keep objects apart."""
+
+    def __init__(self, problem: str, fix: str, site: Any = None, loops: Iterable[Any] = ()) -> None:
+        super().__init__(problem, fix, site)
+        self.loops = set(loops)
+
+
 class Identity:
-    __slots__ = ("__weakref__", "born", "changed", "contents", "name", "obj", "peers", "refusal")
+    __slots__ = ("__weakref__", "born", "changed", "contents", "loop", "name", "obj", "peers", "refusal")
 
     def __init__(self, born: int, obj: Any = None) -> None:
         self.obj, self.born = obj, born
         self.peers: weakref.WeakSet[Identity] = weakref.WeakSet()
         self.refusal: tuple[Any, ...] | None = None
         self.changed, self.name = False, ""
+        self.loop: object = None
+        """The static loop whose staging made this copy."""
         self.contents: tuple[Any, ...] | None = None
         """What a container held when it got a peer, to catch changes that no hook sees, such as `+=`."""
 
@@ -39,7 +49,7 @@ class Identity:
 
     def check(self) -> None:
         if self.refusal:
-            raise ConversionError(*self.refusal)
+            raise Unreadable(*self.refusal)
 
     def spoil(self, refusal: tuple[Any, ...]) -> None:
         if self.refusal is None:
@@ -128,17 +138,21 @@ def will_change(obj: Any) -> None:
         return
     identity.check()
     identity.changed = True
-    refusal = _refusal(identity)
-    for peer in list(identity.peers):
+    readable = [peer for peer in identity.peers if peer.refusal is None]
+    refusal = _refusal(identity) if readable else ()
+    for peer in readable:
         peer.spoil(refusal)
 
 
 def _refusal(identity: Identity) -> tuple[Any, ...]:
-    names = [each.name for each in (identity, *identity.peers) if re.match(r"\w+($|[.[])", each.name)]
+    frame = next(user_frames(), None)
+    names = [name for name, value in (frame.f_locals if frame else {}).items() if known_identity(value) is identity]
+    names += [each.name for each in (identity, *identity.peers) if re.match(r"\w+($|[.[])", each.name)]
     what = f"`{names[0]}`" if names else "an object"
     return (
         f"{what} is changed, and it has another name on some paths only, which is read later",
         "Which objects are the same depends on a traced value. Copy the object before you change it, or change "
         "each object under its own name.",
         current_site(),
+        [each.loop for each in (identity, *identity.peers) if each.loop is not None],
     )

@@ -7,8 +7,10 @@ Arrays are too big to copy, and report to it before they change.
 
 from __future__ import annotations
 
+import collections
 import enum
 import gc
+import itertools
 import operator
 import types
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -95,6 +97,9 @@ class Journal:
                 self.snapshots[id(obj)] = snapshot
             if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
                 pending += [(member, None, "an object") for member in obj]
+            factories = getattr(obj, "__dataclass_fields__", {}).values() if shape is structure.CLASS else [obj]
+            if shape is structure.CLASS or type(obj) is collections.defaultdict:
+                pending += [(each.default_factory, None, "an object") for each in factories]
             if isinstance(obj, BaseException):
                 pending.append((vars(obj), holder, key))
             elif isinstance(shape, structure.Instance):
@@ -128,6 +133,9 @@ class Journal:
             return [*(obj if isinstance(obj, (tuple, frozenset)) else ()), getattr(obj, "__dict__", None)]
         if isinstance(obj, types.GeneratorType):
             return obj.gi_frame.f_locals.values() if obj.gi_frame else ()
+        if isinstance(obj, itertools.cycle):
+            # The list in which it saves its items is its own affair.
+            return [x for part in gc.get_referents(obj) for x in (part if type(part) is list else [part])]
         if isinstance(obj, Iterator) or type(obj).__name__.startswith(("dict_", "odict_")):
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
         if callable(obj) and not isinstance(obj, type):

@@ -10,7 +10,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from types import BuiltinMethodType
+from types import BuiltinMethodType, MethodWrapperType
 from typing import Any, NamedTuple
 
 import jax
@@ -66,7 +66,9 @@ class Merger:
         chosen_by: Sequence[logic.Flag] = (),
         keep_on_host: bool = False,
         as_one: bool = False,
+        static_loop: object = None,
     ) -> None:
+        self.static_loop = static_loop
         self.paths, self.journal, self.conditions = paths, journal, conditions
         self.keep_on_host, self.as_one = keep_on_host, as_one
         self.chosen_by = [f for f in conditions or chosen_by if type(f) is values.Value]
@@ -216,7 +218,7 @@ class Merger:
             form = self._open(entry.path, form, shape)
         if type(form) is not Node:
             return "static", forms.static_key(entry.form.obj)  # type: ignore[union-attr]
-        if form.cls is BuiltinMethodType:
+        if form.cls in (BuiltinMethodType, MethodWrapperType):
             # Such a method cannot be bound to a choice of objects.
             owner = form.parts[0]
             return "object", form.cls, form.layout, forms.static_key(getattr(owner, "obj", getattr(owner, "cls", None)))
@@ -277,7 +279,7 @@ class Merger:
             self._done[key] = merged, number
             first.shape.fill(merged, *self._parts(nodes, name))
         self._done[key] = merged, number
-        aliases.identity_of(merged).name = name
+        aliases.identity_of(merged).name, aliases.identity_of(merged).loop = name, self.static_loop
         self.copies.append((merged, [(entry.path, entry.form) for entry in group]))
         return merged
 

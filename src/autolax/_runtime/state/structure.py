@@ -408,7 +408,7 @@ def shape_of(obj: Any) -> Shape | None:
         return _EXACT[cls]
     if cls is types.FunctionType:
         return None if is_importable(obj) else FUNCTION
-    if cls is types.BuiltinMethodType:
+    if cls is types.BuiltinMethodType or cls is types.MethodWrapperType:
         owner = obj.__self__
         return None if owner is None or isinstance(owner, (types.ModuleType, type)) else METHOD
     return _shape_of_class(cls)
