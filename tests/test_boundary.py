@@ -321,3 +321,28 @@ def test_callees_can_be_left_alone():
         with pytest.raises(ConversionError):
             f(ONE)
     assert convert(lambda x: x * plain(-2))(ONE) == 2
+
+
+def test_a_long_linked_list_is_plain_python_or_refused():
+    def depth(node):
+        return 0 if node is None else len(node)
+
+    chain = None
+    for _ in range(5000):
+        chain = [chain]
+    assert convert(depth)(chain) == 1
+    with pytest.raises(ConversionError, match="nested past the limit"):
+        convert(depth)([ONE, chain])
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, jax.jit])
+def test_print_works_on_sharded_arguments(outer, capsys):
+    def f(x):
+        if x.sum() > 0:
+            print("total", x.sum())
+        return x
+
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("data",))
+    outer(convert(f))(jax.device_put(np.ones(8), jax.NamedSharding(mesh, jax.P("data"))))
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "total 8.0\n"

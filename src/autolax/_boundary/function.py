@@ -21,6 +21,7 @@ from autolax._errors import ConversionError, without_our_frames
 from autolax._runtime.callees import calls, roots
 from autolax._runtime.state import aliases
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
+from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.values import Kind, Value
 
 P = ParamSpec("P")
@@ -114,7 +115,15 @@ class Converted(calls.Wrapper, Generic[P, R]):
             return roots.from_a_library(roots.Call(self, args, kwargs), (options.recursive, options.optimize, here.scope.root.notes))
         if options.jit is False:
             return roots.run(roots.Call(self, args, kwargs), self._root())
-        flat, key = self._flatten(args, kwargs)
+        try:
+            flat, key = self._flatten(args, kwargs)
+        except RecursionError:
+            if not options.jit and not is_tracing() and not Journal(args, kwargs).reaches_arrays:
+                return self._inner(*args, **kwargs)
+            raise ConversionError(
+                "an argument is nested past the limit that Python's recursion allows",
+                "Keep linked structures in arrays of indices.",
+            ) from None
         if not flat.leaves and not options.jit:
             return (
                 roots.run(roots.Call(self, args, kwargs), self._root()) if is_tracing() else self._inner(*args, **kwargs)

@@ -95,7 +95,7 @@ def round_(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         kind = values.Kind.JAX if number.kind is values.Kind.JAX else values.Kind.PYTHON
         return arithmetic.compute(round, lambda x: jnp.round(x).astype(int), [number], kind)
-    return arithmetic.compute(round, jnp.round, [number, operator.index(ndigits)])
+    return arithmetic.compute(round, math_twins.rounded, [number, operator.index(ndigits)])
 
 
 def pow_(base: Any, exp: Any, mod: Any = None) -> Any:

@@ -47,6 +47,14 @@ def _fold(twin: Twin, start: Any) -> Twin:
     return lambda *parts: functools.reduce(twin, parts, start)
 
 
+def rounded(x: Any, decimals: int = 0) -> Any:
+    if decimals >= 0 or not jnp.issubdtype(x.dtype, jnp.integer):
+        return jnp.round(x, decimals)
+    unit = 10**-decimals
+    whole, rest = divmod(x, unit)
+    return (whole + (2 * rest + whole % 2 > unit)) * unit
+
+
 def _isqrt(n: Any) -> Any:
     root = jnp.sqrt(n).astype(int)
     root -= root > n // jnp.maximum(root, 1)

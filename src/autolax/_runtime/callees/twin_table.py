@@ -146,6 +146,7 @@ _DIFFERENT: dict[str, Twin] = {
         "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},
     "numpy.ascontiguousarray": functools.partial(_array, ndmin=1),
     "numpy.clip": _clip,
+    **dict.fromkeys(("numpy.round", "numpy.around"), math_twins.rounded),
     "numpy.histogram": _histogram,
     "numpy.histogram_bin_edges": lambda a, **options: _histogram(a, **options)[1],
     "numpy.convolve": _convolve,

@@ -65,7 +65,9 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     for scope in here.scope.lineage():
         scope.root.prints += 1
     # JAX cannot order effects across devices.
-    on_one_device = jax.sharding.get_abstract_mesh().empty and not root.on_many_devices
+    arrays = [array for scope in here.scope.lineage() for array, _ in scope.boxes.values() if isinstance(array, jax.Array)]
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(array).sharding.mesh for array in arrays)]
+    on_one_device = all(mesh.size <= 1 for mesh in meshes)
     return _when_run(emit, line, True, ordered=on_one_device)
 
 

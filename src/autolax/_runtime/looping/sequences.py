@@ -161,6 +161,7 @@ class Rows:
 
     def __next__(self) -> Any:
         aliases.will_read(self)
+        rt.calls.check_not_hidden(self)
         item = next(_trips(self.source.after(self.position)))
         self.position += 1
         return item

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from autolax._runtime.looping.carry import Carry, source_of
 from autolax._runtime.looping.loop_statement import Loop
 from autolax._runtime.looping.sequences import Indexed
 from autolax._runtime.state import exact, forms, logic, merge, sources, values
-from autolax._runtime.state.context import because, here, note
+from autolax._runtime.state.context import Unroll, because, here, note
 from autolax._runtime.state.forms import Keep
 from autolax._runtime.state.sources import Column
 from autolax._runtime.state.values import Kind, Value
@@ -103,7 +104,8 @@ class _Lowering:
         # Tracing it here asks for every table, and the host must know them all before it runs.
         trace = jax.make_jaxpr(self._trip, return_shape=True)
         traced, shapes = trace(carry.go_type, carry.trip_type(), state_types)
-        on_host, host_rows = self._run_on_host()
+        is_traced = bool(self.state or shapes[3] or traced.effects)
+        on_host, host_rows = self._run_on_host() if is_traced or here.scope.axis else self._run_untraced()
         tree: Any = jax.tree.structure(shapes)
 
         def trip(go: Any, index: Any, state: Arrays) -> Any:
@@ -111,7 +113,7 @@ class _Lowering:
             return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
 
         state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
-        if self.state or shapes[3] or traced.effects:
+        if is_traced:
             state = [column.on_path(0, ()) for column, _ in self.state]
             if carry.is_scan:
                 state, device_rows, became = self._scan(trip, state)
@@ -144,6 +146,13 @@ class _Lowering:
         results = carry.axis.finish([(found[column][0], False) for column in pending] + rows)
         known = {column: value for column, (value, _) in found.items()}
         return known | dict(zip(pending, results, strict=False)), results[len(pending) :]
+
+    def _run_untraced(self) -> tuple[dict[Column, Any], Arrays]:
+        """The host's program is the faster way, but it has a limit and copies an array at each store."""
+        with contextlib.suppress(exact.TooLong):
+            if not any(column.type.shape for column in self.final.columns):
+                return self._run_on_host()
+        raise Unroll("nothing in it is traced")
 
     def _scan(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, Arrays, str]:
         carry, count = self.carry, len(state)

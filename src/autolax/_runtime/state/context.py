@@ -75,7 +75,6 @@ class Root:
     stdout: Any = field(default_factory=lambda: sys.stdout)
     """As it was when the call began. Any other was put in its place by converted code."""
     prints: int = 0
-    on_many_devices: bool = False
     outer_state: Journal | None = None
     outer_objects: dict[int, Any] = field(default_factory=dict)
     """In place of `outer_state` when nothing is traced, and so nothing will be undone."""
