@@ -57,7 +57,7 @@ def _elements(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
         return st.complex_numbers(max_magnitude=size, allow_subnormal=False)
     near: list[float]
     if is_float(example):
-        info = jnp.finfo(example.dtype)
+        info = jnp.finfo(example.dtype)  # type: ignore[no-untyped-call]
         size = min(size, float(info.max))
         # Compiled code flushes subnormals to zero, so keep well clear of them.
         spread = st.floats(-size, size).map(lambda x: x if abs(x) > size * 1e-9 else 0.0)

@@ -98,7 +98,7 @@ def same(got: Any, want: Any, within: float) -> bool:
     if a.dtype.kind in "biuO" and b.dtype.kind in "biuO":
         return bool(np.all(a == b))
     if is_float(got):
-        within = max(within, 4 * float(jnp.finfo(got.dtype).eps))
+        within = max(within, 4 * float(jnp.finfo(got.dtype).eps))  # type: ignore[no-untyped-call]
     return bool(np.allclose(a.astype(complex), b.astype(complex), within, within, equal_nan=True))
 
 
