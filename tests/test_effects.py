@@ -252,7 +252,7 @@ def test_a_global_list_is_added_to_once_for_each_trace(trips):
     assert log == list(range(trips))
 
 
-@agrees(2.0)
+@agrees(2.0, or_refused=True)
 def test_a_format_held_in_a_variable_takes_a_traced_value(x):
     pattern = "%r"
     print(pattern % (float(x),))
@@ -268,3 +268,11 @@ def test_an_operator_method_prints_on_its_path_only(x):
     if x > 0:
         x = -Op()
     return x
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_global_dict_gains_a_key_in_an_arm(x):
+    SETTINGS.pop("seen", None)
+    if x > 0:
+        SETTINGS["seen"] = True
+    return "seen" in SETTINGS

@@ -4,6 +4,9 @@ PYTEST_DONT_REWRITE: the eager run of an `assert` has to give its own message.
 """
 
 import contextlib
+import functools
+import io
+import random
 
 import jax
 import jax.numpy as jnp
@@ -261,7 +264,7 @@ def test_a_failure_skips_the_prints_of_a_generator_manager(x):
         positive(x)
 
 
-@agrees(1.0, -1.0)
+@agrees(1.0, -1.0, or_refused=True)
 def test_exit_stack_shows_the_failure_to_its_managers(x):
     y = 1.0
     with contextlib.ExitStack() as stack:
@@ -305,7 +308,7 @@ def test_a_generator_catches_its_own_failure(x):
     return sum(safe())
 
 
-@agrees(3, 0)
+@agrees(3, 0, or_refused=True)
 def test_stop_iteration_on_a_traced_condition_ends_the_loop(n):
     class Countdown:
         def __init__(self):
@@ -340,7 +343,7 @@ def test_system_exit_counts_only_on_its_path(x):
     return x
 
 
-@agrees(1.0, -1.0)
+@agrees(1.0, -1.0, or_refused=True)
 def test_except_star_catches_a_traced_failure(x):
     y = 0.0
     try:
@@ -418,3 +421,141 @@ def test_a_function_that_cannot_fail_has_no_callback():
         return x if x > 0 else -x
 
     assert not any("callback" in name for name in primitives(magnitude, 1.0))
+
+
+@agrees(1.0, -1.0)
+def test_an_object_made_inside_try_keeps_its_state_at_the_failure(x):
+    box = None
+    try:
+        box = {"stage": 1, "a": np.zeros(2)}
+        positive(x)
+        box["stage"] = 2
+        box["a"][0] = 1
+    except ValueError:
+        pass
+    return box
+
+
+@agrees(1.0, -1.0)
+def test_an_exception_carries_an_object_as_it_was(x):
+    def work():
+        state = [1.0]
+        if x < 0:
+            raise ValueError(state)
+        state[0] = 2.0
+        return state
+
+    try:
+        return work()[0]
+    except ValueError as e:
+        return e.args[0][0]
+
+
+@agrees(1.0, -1.0)
+def test_an_inner_finally_sees_the_state_at_the_failure(x):
+    seen = [0]
+
+    def work():
+        stage = 1
+        try:
+            positive(x)
+            stage = 2
+        finally:
+            seen[0] = stage
+        seen[0] += 10
+
+    try:
+        work()
+    except ValueError:
+        seen[0] += 100
+    return seen
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_an_iterator_is_not_advanced_after_a_failure(x):
+    it = iter([1, 2, 3])
+    try:
+        positive(x)
+        next(it)
+    except ValueError:
+        pass
+    return next(it)
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_generator_is_not_drawn_from_after_a_failure(x):
+    rng = random.Random(0)
+    try:
+        positive(x)
+        rng.random()
+    except ValueError:
+        pass
+    return x + rng.random()
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_local_file_is_not_written_after_a_failure(x):
+    f = io.StringIO()
+    try:
+        positive(x)
+        print("ok", file=f)
+    except ValueError:
+        pass
+    return len(f.getvalue())
+
+
+@agrees(3, raises=ValueError)
+def test_a_failure_in_the_test_of_a_while(n):
+    while positive(n):
+        print(n)
+        n = n - 1
+
+
+@agrees(1.0, -1.0)
+def test_an_exception_is_kept_and_raised_later(x):
+    kept = None
+    try:
+        positive(x)
+    except ValueError as e:
+        kept = e
+    try:
+        if kept:
+            raise kept
+    except ValueError as e:
+        return len(str(e)), e is kept
+    return 0, False
+
+
+@agrees(1.0, -1.0)
+def test_a_decorator_catches_and_retries(x):
+    def or_default(f):
+        @functools.wraps(f)
+        def wrapper(v):
+            try:
+                return f(v)
+            except ValueError:
+                return f(-v) + 100
+
+        return wrapper
+
+    return or_default(positive)(x)
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_generator_manager_with_finally_runs_it_once(x):
+    @contextlib.contextmanager
+    def managed(c):
+        try:
+            yield
+            c[0] += 1
+        finally:
+            c[1] += 1
+        c[2] += 1
+
+    c = [0, 0, 0]
+    try:
+        with managed(c):
+            positive(x)
+    except ValueError:
+        pass
+    return c

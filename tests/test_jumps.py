@@ -303,3 +303,32 @@ def test_a_static_while_true_has_a_traced_continue(x):
             continue
         x = x + 0.25
     return x, i
+
+
+@agrees(1, 9, or_refused=True)
+def test_a_generator_that_stores_is_left_first(n):
+    a = np.zeros(3)
+
+    def items():
+        for k in range(3):
+            a[k] = 1
+            yield k
+
+    for k in items():
+        if k == n:
+            break
+    return a
+
+
+@agrees(1, 9, or_refused=True)
+def test_a_filter_with_effects_is_left_first(n):
+    calls = [0]
+
+    def keep(k):
+        calls[0] += 1
+        return True
+
+    for k in filter(keep, [0, 1, 2]):
+        if k == n:
+            break
+    return calls

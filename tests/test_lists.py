@@ -523,3 +523,48 @@ def test_a_list_of_chosen_length_is_matched(x):
         case [v, w]:
             return v - w
     return 0.0
+
+
+@agrees(TEN)
+def test_a_long_list_changes_under_its_own_loop(xs):
+    items, total = [v for v in xs], 0
+    for i, v in enumerate(items):
+        total += v
+        if i < 9:
+            items[i + 1] = v
+    return total
+
+
+@agrees(TEN)
+def test_a_built_list_shrinks_under_its_own_loop(xs):
+    items, total = [v for v in xs], 0
+    for v in items:
+        total += v
+        items.pop()
+    return total
+
+
+@agrees(TEN)
+def test_a_zip_sees_changes_made_after_it(xs):
+    items = [1.0, 2.0]
+    pairs = zip(xs, items)
+    items.append(3.0)
+    return sum(a * b for a, b in pairs)
+
+
+@agrees(TEN)
+def test_a_loop_walks_what_its_body_appends_to_a_zipped_list(xs):
+    out = [0.0]
+    for v, last in zip(xs, out):
+        out.append(last + v)
+    return out
+
+
+@agrees(TEN)
+def test_enumerate_sees_the_items_its_body_appends(xs):
+    work, total = [v for v in xs], 0
+    for i, v in enumerate(work):
+        if i == 0:
+            work.append(100.0)
+        total += v
+    return total

@@ -82,7 +82,7 @@ def test_arms_disagree_in_structure(x):
     return pair
 
 
-@refused(1.0, says="None", fix="every path")
+@refused(1.0, says="None", fix="make the last `elif` an `else`")
 def test_one_path_falls_off_the_end(x):
     if x > 0:  # here
         return x
@@ -268,7 +268,7 @@ def test_a_comprehension_has_a_traced_length(n):
     return [i * i for i in range(n)]  # here
 
 
-@refused(np.ones(50, np.float32), says="`path`", fix="count")
+@refused(TEN, says="`path`", fix="count")
 def test_a_list_grows_until_a_traced_break(xs):
     path = []
     for v in xs:  # here

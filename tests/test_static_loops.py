@@ -12,6 +12,7 @@ from decimal import Decimal
 from fractions import Fraction
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from oracle import GRID, TEN, agrees
@@ -675,3 +676,46 @@ def test_an_operator_method_counts_on_every_trip(x):
     for i in range(10):
         x = op + x
     return x, calls
+
+
+@agrees(2.0)
+def test_the_index_is_closed_over_by_a_transformed_function(x):
+    for i in range(10):
+        x = x - 0.01 * jax.grad(lambda v: v * v * (i % 3) if i else v)(x)
+    return x
+
+
+@agrees(TEN)
+def test_the_index_is_a_static_argument_of_a_library(xs):
+    total = 0
+    for i in range(1, 10):
+        total += (
+            jax.lax.top_k(xs, i)[0].sum()
+            + jnp.roll(xs, i)[0]
+            + jnp.eye(10, k=i).sum()
+            + jax.nn.one_hot(0, i).size
+        )
+    return total
+
+
+@agrees(1.0, raises=ValueError)
+def test_a_math_domain_error_of_the_index_raises(x):
+    for i in range(10):
+        x = x + math.sqrt(5 - i)
+    return x
+
+
+@agrees(1.0, -1.0, raises=ZeroDivisionError)
+def test_a_division_by_the_index_in_a_traced_arm(x):
+    for i in range(10):
+        if x > 0:
+            x = x + 1 / (i - 4)
+    return x
+
+
+@agrees(1.0, -1.0)
+def test_a_static_loop_inside_a_traced_one_keeps_its_index(x):
+    while abs(x) < 3:
+        for i in range(10):
+            x = x + (i * 10**10) % 7 / 20 + len(str(i)) / 20
+    return x
