@@ -3,11 +3,13 @@
 import cmath
 import importlib
 import math
+import statistics
 import sys
 
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.integrate
 import scipy.linalg
 import scipy.special
 import scipy.stats
@@ -81,7 +83,10 @@ CALLS = {
         ("percentile quantile nanpercentile nanquantile", "x, [0.25, 0.9]"),
         ("histogram histogram_bin_edges", "x, 3", "x, [-2, 0, 3]"),
         ("histogram", "x, 2, (-2, 3), True"),
-        ("histogram2d", "x, y, 2"),
+        ("histogram", "np.arange(42) + k, 41", "k * np.ones(2)", "i, 2, weights=x"),
+        ("convolve correlate", "j * 9999, i[:2] * 999, 'same'", "i[:2], j, 'same'"),
+        ("convolve correlate", "z, z[1:], 'full'", "x[:2], y, 'same'"),
+        ("polyder vander", "u"),
         ("linspace logspace geomspace", "s, 2, 3"),
         ("partition argpartition", "x[:2], 1"),
         ("take delete", "x, k", "A, [0, 2], 1"),
@@ -137,12 +142,14 @@ CALLS = {
         ("tensordot", "A, S"),
     ],
     "numpy.lib.stride_tricks": [("sliding_window_view", "x, 2")],
+    "numpy.polynomial.polynomial": [("polyval", "B, [1, s, 3]")],
+    "scipy.integrate": [("trapezoid", "x, p", "B, dx=s, axis=0")],
     "scipy.linalg": [
-        ("cholesky det inv lu lu_factor norm polar qr svd", "A"),
+        ("cholesky det eigvalsh inv lu lu_factor norm pinv polar qr svd", "A"),
         ("expm", "A / 9"),
         ("solve solve_triangular block_diag", "A, v"),
         ("toeplitz", "v, x"),
-        ("cho_factor", "np.diag(p)"),
+        ("cho_factor eigh", "np.diag(p)"),
         ("cho_solve", "scipy.linalg.cho_factor(S), v", "(S, True), v"),
         ("lu_solve", "scipy.linalg.lu_factor(A), v"),
     ],
@@ -151,11 +158,12 @@ CALLS = {
         ("beta betaln gammainc gammaincc kl_div rel_entr xlog1py xlogy", "p, 2"),
         ("logsumexp softmax log_softmax", "B", "B, 1"),
         ("betainc", "2, 3, p"),
-        ("factorial", "i"),
+        ("factorial log_expit", "i"),
         ("multigammaln", "p + 2, 2"),
         ("polygamma", "1, p"),
     ],
     "scipy.stats:norm": [("cdf isf logcdf logpdf logsf pdf ppf sf", "p, t, scale=2")],
+    "statistics": [("fmean mean median pstdev pvariance stdev variance", "x.tolist()")],
     "math": [
         ("sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh", "s"),
         ("cbrt degrees radians erf erfc gamma lgamma isnan isinf isfinite", "t"),
@@ -208,7 +216,14 @@ def test_twins_give_what_the_originals_give(source, tmp_path):
         "    ]",
     ]
     (path := tmp_path / "program.py").write_text("\n".join(lines))
-    namespace = {"np": np, "numpy": np, "scipy": scipy, "math": math, "cmath": cmath}
+    namespace = {
+        "np": np,
+        "numpy": np,
+        "scipy": scipy,
+        "math": math,
+        "cmath": cmath,
+        "statistics": statistics,
+    }
     exec(compile(path.read_text(), path, "exec"), namespace)
     program = namespace["program"]
     results = zip(cases, autolax.convert(program)(**ARRAYS), program(**ARRAYS), strict=True)
@@ -296,6 +311,18 @@ def test_functions_of_the_users_functions(a):
 
     ends = np.apply_along_axis(lambda row: row[:2] if row[0] > -7 else row[-2:], 0, a)
     return np.vectorize(ramp, otypes=[float])(a, [1, 2, 3]), ends, np.fromiter((2 * x for x in a[0]), int)
+
+
+@agrees(TEN)
+def test_a_seeded_generator_takes_a_traced_scale(x):
+    rng = np.random.default_rng(0)
+    return (
+        rng.normal(x, 2),
+        rng.normal(scale=x[0], size=3),
+        rng.normal(x[0]),
+        rng.normal(),
+        np.poly1d([1, 2])(x),
+    )
 
 
 # Stores.
@@ -418,6 +445,11 @@ def test_a_selection_can_be_reduced(a):
     )
 
 
+@agrees(GRID)
+def test_a_selection_has_a_median_and_positions(a):
+    return np.median(a[a % 4 == 1]), np.argwhere(a > 3)[0], np.where(a > 3)[1][-1]
+
+
 @agrees(TEN, -abs(TEN), raises=ValueError)
 def test_an_empty_selection_has_no_maximum(x):
     return x[x > 0].max()
@@ -430,6 +462,7 @@ def test_a_selection_can_be_stored_back(x):
     mask[:] = False
     y[x > 0] = np.log(x[x > 0]) + chosen
     y[np.where(x < 0)] *= 2
+    y[x > 4] = np.clip(x[x > 4], 0, 7.5).round().astype(int)
     return y, np.flatnonzero(x > 4)[1], x[np.nonzero(x > 4)].sum()
 
 

@@ -256,7 +256,10 @@ def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) 
 def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
     if rest or not _is_traced(array):
         return twins.plain(function, array, *rest)
-    return masks.nonzero(array.ravel())[0] if function is np.flatnonzero else masks.nonzero(array)
+    axes = masks.nonzero(array.ravel() if function is np.flatnonzero else array)
+    if function is np.argwhere:
+        return masks.Masked(_call(np.stack, [axis.whole for axis in axes], 1), axes[0].mask)
+    return axes[0] if function is np.flatnonzero else axes
 
 
 def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -302,6 +305,14 @@ def _listed(function: Any, /, *iterables: Any) -> Any:
     return twins.plain(function, *(rt.library_calls.stacked_lists((x,))[0] for x in lists))
 
 
+def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """A seeded generator draws the same numbers whatever it then scales them by."""
+    if not (_is_traced(loc) or _is_traced(scale)):
+        return twins.plain(method, loc, scale, size)
+    shape = np.broadcast_shapes(_call(np.shape, loc), _call(np.shape, scale)) or None
+    return loc + scale * twins.plain(method, size=shape if size is None else size)
+
+
 def subscript(obj: Any, key: Any) -> Any:
     """`np.r_[key]` or `np.c_[key]`."""
     return _call(twin_table.r_ if obj is np.r_ else twin_table.c_, *key if type(key) is tuple else (key,))
@@ -321,7 +332,7 @@ FORMS: dict[Any, Form] = {
     **_named(_viewing, "sliding_window_view", np.lib.stride_tricks),
     **_named(_each, "atleast_1d atleast_2d atleast_3d"),
     **_named(_as_array, "array asarray asanyarray ascontiguousarray"),
-    **_named(_nonzero, "where nonzero flatnonzero"),
+    **_named(_nonzero, "where nonzero flatnonzero argwhere"),
     **_named(_listed, "fsum dist", math),
     **_named(lambda _, p, q: folds.total(sequences.map_(math.prod, sequences.zip_(p, q, strict=True))), "sumprod", math),
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
@@ -345,9 +356,13 @@ FORMS: dict[Any, Form] = {
 
 
 def form_of(function: Any) -> Form:
-    ufunc = getattr(function, "__self__", None)
-    if isinstance(ufunc, np.ufunc) and function.__name__ == "at":
-        return _storing(functools.partial(_at, ufunc))
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and function.__name__ == "at":
+        return _storing(functools.partial(_at, owner))
+    if isinstance(owner, (np.random.Generator, np.random.RandomState)) and function.__name__ == "normal":
+        return _draw
+    if isinstance(function, np.poly1d):
+        return lambda p, x: _call(np.polyval, p.coeffs, x) if _is_traced(x) else twins.plain(p, x)
     if isinstance(function, np.vectorize):
         return _vectorized
     return FORMS.get(function, twins.plain) if isinstance(function, Hashable) else twins.plain

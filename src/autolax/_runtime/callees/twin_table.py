@@ -53,12 +53,15 @@ NAMESPACES = {
         matmul matrix_norm matrix_power matrix_rank matrix_transpose multi_dot norm outer pinv qr slogdet solve svd
         svdvals tensordot tensorinv tensorsolve trace vecdot vector_norm"""),
     "numpy.lib.stride_tricks": ("jax.numpy", "sliding_window_view"),
+    "numpy.polynomial.polynomial": ("jax.numpy", "polyval"),
+    "statistics": ("jax.numpy", "fmean mean median pstdev pvariance stdev variance"),
+    "scipy.integrate": ("jax.numpy", "trapezoid"),
     "scipy.fft": ("jax.numpy.fft", _FFT),
-    "scipy.linalg": ("jax.scipy.linalg", """block_diag cho_factor cho_solve cholesky det expm inv lu lu_factor
-        lu_solve norm polar qr solve solve_triangular svd toeplitz"""),
+    "scipy.linalg": ("jax.scipy.linalg", """block_diag cho_factor cho_solve cholesky det eigh eigvalsh expm inv lu
+        lu_factor lu_solve norm pinv polar qr solve solve_triangular svd toeplitz"""),
     "scipy.special": ("jax.scipy.special", """beta betainc betaln digamma entr erf erfc erfinv exp1 expit factorial
-        gamma gammainc gammaincc gammaln i0 i0e i1 i1e kl_div log_ndtr log_softmax logit logsumexp multigammaln ndtr
-        ndtri polygamma rel_entr softmax xlog1py xlogy"""),
+        gamma gammainc gammaincc gammaln i0 i0e i1 i1e kl_div log_expit log_ndtr log_softmax logit logsumexp
+        multigammaln ndtr ndtri polygamma rel_entr softmax xlog1py xlogy"""),
     "scipy.stats:norm": ("jax.scipy.stats.norm", "cdf isf logcdf logpdf logsf pdf ppf sf"),
 }  # fmt: skip
 """For each module, the one that has its twins and their names. Only what the user has imported is looked at."""
@@ -105,7 +108,9 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any
         step = (high - low) / jax.lax.optimization_barrier(jnp.asarray(bins, float))
         bins = jnp.append(low + step * np.arange(bins), high)
     counts, _ = jnp.histogram(a, bins, **options)
-    return counts if options.get("density") else counts.astype(jnp.result_type(options.get("weights", 1))), bins
+    return counts if options.get("density") else counts.astype(
+        jnp.result_type(options.get("weights", 1))
+    ), bins
 
 
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
@@ -126,6 +131,11 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     x, residuals, rank, singular = jnp.linalg.lstsq(a, b, rcond)
     return x, residuals if a.shape[0] > a.shape[1] else residuals[:0], rank, singular
+
+
+def _eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+    result = tuple(jnp.linalg.eigh(a, "L" if lower else "U", symmetrize_input=False))
+    return result[0] if eigvals_only else result
 
 
 def _matrix_rank(a: Any, tol: Any = None, **options: Any) -> Any:
@@ -176,6 +186,14 @@ _DIFFERENT: dict[str, Twin] = {
     "numpy.linalg.eigvalsh": functools.partial(jnp.linalg.eigvalsh, symmetrize_input=False),
     "numpy.linalg.lstsq": _lstsq,
     "numpy.linalg.matrix_rank": _matrix_rank,
+    "numpy.polynomial.polynomial.polyval": lambda x, c: jnp.polyval(c[::-1].reshape(len(c)), x),
+    **dict.fromkeys(("statistics.fmean", "statistics.mean"), lambda data: jnp.mean(data)),
+    "statistics.pstdev": lambda data: jnp.std(data), "statistics.stdev": lambda data: jnp.std(data, ddof=1),
+    "statistics.pvariance": lambda data: jnp.var(data), "statistics.variance": lambda data: jnp.var(data, ddof=1),
+    "scipy.special.log_expit": jax.nn.log_sigmoid,
+    "scipy.linalg.eigh": _eigh,
+    "scipy.linalg.eigvalsh": functools.partial(_eigh, eigvals_only=True),
+    "scipy.linalg.pinv": jnp.linalg.pinv,
     "scipy.linalg.norm": jnp.linalg.norm,
 }  # fmt: skip
 

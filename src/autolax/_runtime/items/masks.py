@@ -37,7 +37,7 @@ class Masked(StandIn):
         return _refusal(self.mask)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _REDUCTIONS:
+        if name in _REDUCTIONS | _ELEMENTWISE:
             return rt.array_methods.ArrayMethod(functools.partial(call, getattr(np, name)), self)  # type: ignore[arg-type]
         if name in ("shape", "size"):
             shape = (self.count, *self.whole.shape[1:])
@@ -69,14 +69,22 @@ def raise_if(condition: Any, error: BaseException) -> None:
 
 
 _REDUCTIONS = frozenset("sum prod mean std var any all min max".split())
+_ELEMENTWISE = frozenset({"astype", "clip", "round", "copy"})
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A NumPy function of a selection."""
     selection = next(arg for arg in args if type(arg) is Masked)
     name, (whole, mask) = function.__name__, (selection.whole, selection.mask)
-    if isinstance(function, np.ufunc) and function.nout == 1 and not function.signature:
+    is_ufunc = isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
+    if is_ufunc or name in _ELEMENTWISE:
+        for option in kwargs.values():
+            if _aligned(option, mask, whole.ndim) is not option:
+                raise _refusal(mask)
         return elementwise(functools.partial(rt.twins.call, function, **kwargs), *args)
+    if function is np.median and len(args) == whole.ndim == 1 and not kwargs:
+        middle = rt.twins.call(np.nanmedian, rt.twins.call(np.where, mask, whole, np.nan))
+        return rt.twins.call(np.where, (mask & (whole != whole)).any(), np.nan, middle)
     if name not in _REDUCTIONS or args[0] is not selection or "where" in kwargs:
         raise _refusal(mask)
     args, kwargs = rt.twin_table.by_name(function, (whole, *args[1:]), kwargs)

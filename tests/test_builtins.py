@@ -1,0 +1,93 @@
+"""Python's builtins on traced values."""
+
+import functools
+import numbers
+import operator
+
+import numpy as np
+import pytest
+from oracle import DIGITS, GRID, TEN, agrees, vec
+
+import autolax
+
+
+@agrees(2.5, -3.5, 0.0)
+def test_conversions_give_python_numbers(x):
+    results = int(x), float(x), bool(x), complex(x), complex(1, x), round(x), x.item()
+    return results, [type(each).__name__ for each in results]
+
+
+@agrees(0.5, 1.5, -2.5, 1.256)
+def test_round_goes_to_even(x):
+    return round(x), round(float(x), 2), round(int(x * 100), -1)
+
+
+@agrees((7, 2), (-7, 2), (7, -2), (7.5, 2.0))
+def test_divmod_rounds_down(a, b):
+    return divmod(a, b), divmod(a.item(), 3), abs(a), pow(a, 2)
+
+
+@agrees((7, 128, 13), (123456, 1000, 1_000_003), (5, 0, 1), (-3, 5, 2**31 - 1), (2, 5, -7))
+def test_modular_power_does_not_overflow(base, exponent, modulus):
+    return pow(int(base), int(exponent), int(modulus))
+
+
+def test_a_modular_inverse_is_refused():
+    with pytest.raises(autolax.ConversionError, match="modular inverse"):
+        autolax.convert(lambda n: pow(3, int(n), 7))(np.int32(-1))
+
+
+@agrees(12, -5, 0)
+def test_methods_of_python_numbers(n):
+    n = int(n)
+    return n.bit_length(), n.bit_count(), (n / 2).is_integer(), complex(n, 1).conjugate(), n.real, n.imag
+
+
+@agrees(TEN, vec(1.0, np.nan, 0.0), vec(np.nan, 1.0))
+def test_min_and_max_keep_the_first_of_equals(x):
+    return min(x), max(x), max(x, key=abs), min(x[0], x[1], 2), max(range(len(x)), key=lambda i: x[i])
+
+
+@agrees(TEN, -abs(TEN))
+def test_max_of_nothing_is_its_default(x):
+    return max((v for v in x if v > 0), default=-1.0)
+
+
+@agrees(GRID)
+def test_sum_any_and_all(rows):
+    flat = rows.ravel()
+    return sum(rows), sum(flat, 10), sum(v > 0 for v in flat), any(flat > 21), all(v < 5 for v in flat)
+
+
+@agrees(TEN)
+def test_builtins_reduce_a_selection(x):
+    return sum(x[x > 0]), max(x[x < 0]), len(x[x > 4])
+
+
+@agrees(DIGITS[:5])
+def test_sorted_is_stable(x):
+    pairs = sorted(enumerate(x), key=lambda pair: pair[1], reverse=True)
+    return sorted(x), pairs
+
+
+@agrees(GRID[:3])
+def test_rows_can_be_mapped_and_transposed(rows):
+    columns = list(zip(*rows.tolist()))
+    return list(map(max, columns)), list(reversed(columns[0])), functools.reduce(operator.sub, rows)
+
+
+@agrees(4, 7)
+def test_membership(n):
+    return n in (1, 4), n not in [4, 5], n in range(0, 10, 2), n in DIGITS, n in {4: "four"}
+
+
+@agrees((TEN, 3))
+def test_types_are_those_of_the_eager_run(x, n):
+    kinds = np.ndarray, np.floating, np.integer, float, int, numbers.Real
+    tested = x, x[0], n, float(x[0]), int(n), x.sum()
+    return [[isinstance(each, kind) for kind in kinds] for each in tested], hasattr(int(n), "shape"), len(x)
+
+
+def test_a_traced_key_of_a_set_is_refused_with_the_way_out():
+    with pytest.raises(autolax.ConversionError, match="fixed-size array"):
+        autolax.convert(lambda x: len(set(x)))(DIGITS)

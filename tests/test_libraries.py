@@ -1,0 +1,169 @@
+"""Programs written around JAX's own transformations, equinox, optax and flax."""
+
+import math
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from jax import lax
+
+import autolax
+
+X = jnp.asarray(np.random.default_rng(0).normal(size=(6, 2)), jnp.float32)
+Y = X[:, :1] - 2 * X[:, 1:]
+KEY = jax.random.key(0)
+
+
+def assert_close(got, want):
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+def check(program, *args):
+    assert_close(autolax.convert(program)(*args), program(*args))
+
+
+def huber(x):
+    if abs(x) < 1:
+        return x * x / 2
+    return abs(x) - 0.5
+
+
+def test_scan_takes_a_function_that_branches():
+    def step(level, x):
+        if x > level:
+            return x, 0.0
+        return 0.9 * level, level - x
+
+    got = autolax.convert(lambda xs: lax.scan(step, 0.0, xs))(jnp.array([1.0, 0.5, 2.0]))
+    assert_close(got, (2.0, np.array([0, 0.5, 0])))
+
+
+@pytest.mark.parametrize("x, slope", [(0.5, 0.5), (-3.0, -1.0)])
+def test_checkpoint_takes_a_function_that_branches(x, slope):
+    assert autolax.convert(lambda x: jax.grad(jax.checkpoint(huber))(x))(jnp.float32(x)) == slope
+
+
+@jax.custom_vjp
+def clip_gradient(x):
+    return x
+
+
+def clip_backward(_, g):
+    if abs(g) > 1:
+        g = g / abs(g)
+    return (g,)
+
+
+clip_gradient.defvjp(lambda x: (x, None), clip_backward)
+
+
+def test_a_custom_vjp_rule_may_branch():
+    slope = jax.grad(autolax.convert(lambda x, scale: scale * clip_gradient(x)))
+    assert [slope(jnp.float32(2), jnp.float32(scale)) for scale in (0.5, -4)] == [0.5, -1]
+
+
+class Halting(eqx.Module):
+    layer: eqx.nn.Linear
+    limit: float = eqx.field(static=True, default=0.4)
+
+    def __call__(self, x):
+        for _ in range(4):
+            if jnp.linalg.norm(x) < self.limit:
+                break
+            x = 0.5 * jnp.tanh(self.layer(x))
+        return x
+
+
+def test_an_equinox_module_may_stop_early_under_filtered_transformations():
+    model = Halting(eqx.nn.Linear(2, 2, key=KEY))
+    batched = autolax.convert(lambda m, x: eqx.filter_grad(lambda m: eqx.filter_vmap(m)(x).sum())(m))
+    assert_close(batched(model, X[:2]), eqx.filter_grad(lambda m: (m(X[0]) + m(X[1])).sum())(model))
+
+
+def test_a_traced_index_picks_a_module():
+    experts = [eqx.nn.Linear(2, 1, key=KEY), eqx.nn.Lambda(lambda x: x[:1])]
+    for x in X[0], -X[0]:
+        check(lambda experts, x: experts[jnp.argmax(x)](x), experts, x)
+
+
+def test_equinox_and_optax_train_with_early_stopping():
+    def train(model, x, y):
+        optimizer = optax.sgd(0.2, momentum=0.9)
+        state = optimizer.init(eqx.filter(model, eqx.is_array))
+        best, kept = jnp.inf, model
+        for step in range(50):
+            loss, grads = eqx.filter_value_and_grad(lambda m: jnp.mean((jax.vmap(m)(x) - y) ** 2))(model)
+            if loss > best:
+                break
+            best, kept = loss, model
+            updates, state = optimizer.update(grads, state)
+            model = eqx.apply_updates(model, updates)
+        return kept, best, step
+
+    check(train, eqx.nn.Linear(2, 1, key=KEY), X, Y)
+
+
+class Gate(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        hidden = nn.Dense(1)(x)
+        if hidden.mean() > 0:
+            hidden = nn.relu(hidden)
+        return hidden
+
+
+def test_a_linen_module_branches_and_bad_steps_are_skipped():
+    def train(params, batches, y):
+        optimizer = optax.sgd(0.1)
+        state, losses = optimizer.init(params), []
+        for x in batches:
+            loss, grads = jax.value_and_grad(lambda p: optax.l2_loss(Gate().apply(p, x), y).mean())(params)
+            if math.isfinite(loss):
+                updates, state = optimizer.update(grads, state, params)
+                params = optax.apply_updates(params, updates)
+            losses.append(float(loss))
+        return params, np.nanmean(losses)
+
+    check(train, Gate().init(KEY, X), jnp.stack([X, X * jnp.nan, -X]), Y)
+
+
+def test_nnx_state_changed_in_a_loop_reaches_the_caller():
+    def train(model, optimizer, x, y):
+        loss = jnp.inf
+        while loss > 2:
+            loss, grads = nnx.value_and_grad(lambda m: jnp.mean((m(x) - y) ** 2))(model)
+            optimizer.update(model, grads)
+        return loss
+
+    def run(train):
+        model = nnx.Linear(2, 1, rngs=nnx.Rngs(0))
+        optimizer = nnx.Optimizer(model, optax.sgd(0.2), wrt=nnx.Param)
+        return train(model, optimizer, X, 3 * Y), model.kernel[...], optimizer.step[...]
+
+    assert_close(run(autolax.convert(train)), run(train))
+
+
+class Counter(nnx.Module):
+    def __init__(self):
+        self.count = nnx.Variable(jnp.int32(0))
+
+    def __call__(self, x):
+        if x > 0:
+            self.count[...] += 1
+
+
+def test_an_nnx_variable_changes_only_on_the_path_taken():
+    @autolax.convert
+    def feed(counter, xs):
+        for x in xs:
+            counter(x)
+
+    counter = Counter()
+    feed(counter, X.ravel())
+    assert counter.count[...] == (X > 0).sum()
