@@ -3,6 +3,7 @@
 import itertools
 
 import jax.numpy as jnp
+import numpy as np
 from oracle import DIGITS, GRID, TEN, agrees, vec
 
 
