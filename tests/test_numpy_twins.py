@@ -89,7 +89,7 @@ CALLS = {
         ("polyder vander", "u"),
         ("linspace logspace geomspace", "s, 2, 3"),
         ("partition argpartition", "x[:2], 1"),
-        ("take delete", "x, k", "A, [0, 2], 1"),
+        ("take delete", "x, k", "x, -1", "A, [0, 2], 1"),
         ("take", "x, j, mode='wrap'", "x, j, mode='clip'"),
         ("moveaxis swapaxes rollaxis", "C, 2, 0"),
         ("reshape resize broadcast_to tile", "x, (1, 4)"),
@@ -105,8 +105,8 @@ CALLS = {
         ("searchsorted", "p, y, 'right'"),
         ("einsum", "'ij,jk', A, B, optimize=True", "'ii->i', A"),
         ("full", "(2, 2), s", "3, k, float"),
-        ("full_like", "i, t"),
-        ("insert", "x, k, s"),
+        ("full_like", "i, t", "x, 1, int, shape=2"),
+        ("insert", "x, k, s", "j, [1, 1, 3], [7, 8, 2.5]"),
         ("interp", "x, [0, 1], [s, t]"),
         ("ix_", "i, j"),
         ("packbits unpackbits", "u"),
@@ -370,6 +370,13 @@ def test_in_place_forms_follow_a_traced_condition(indices, weights):
     return counts, table
 
 
+@agrees(TEN)
+def test_a_function_with_no_twin_fills_a_host_array(x):
+    noise = np.zeros(10)
+    np.random.default_rng(0).random(out=noise)
+    return x + noise
+
+
 def test_out_does_not_truncate():
     with pytest.raises(TypeError, match="Cannot cast"):
         autolax.convert(lambda a: np.multiply(a, 0.5, out=a))(DIGITS.copy())
@@ -464,6 +471,14 @@ def test_a_selection_can_be_stored_back(x):
     y[np.where(x < 0)] *= 2
     y[x > 4] = np.clip(x[x > 4], 0, 7.5).round().astype(int)
     return y, np.flatnonzero(x > 4)[1], x[np.nonzero(x > 4)].sum()
+
+
+@agrees(TEN, -TEN)
+def test_a_selection_changes_in_place_and_is_a_copy(x):
+    chosen = alias = x[x > 0]
+    if x[0] > 0:
+        chosen += 1
+    return alias.sum()
 
 
 def different_masks(x):

@@ -38,9 +38,8 @@ def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return twins.example(x) if type(x) is values.Value else x
 
     if function is np.full_like:
-        return _call(
-            np.full, np.shape(args[0]), args[1], **{"dtype": _call(np.asarray, args[0]).dtype} | kwargs
-        )
+        like = _of_the_type(np.zeros_like, args[0], **kwargs)
+        return _call(np.full, like.shape, args[1], like.dtype)
     if args and type(args[0]) in (list, tuple):
         args = twins.plain(np.array, args[0]), *args[1:]
     return _new(function, *map(typed, args), **kwargs)
@@ -163,12 +162,12 @@ def _store_where(target: Any, new: Any, where: Any = True) -> None:
 
 def with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
     targets = tuple(map(values.boxed, out if type(out) is tuple else (out,)))
+    if type(targets[0]) is not values.Value:
+        return twins.plain(function, *args, out=out, **kwargs)
     is_ufunc = isinstance(function, np.ufunc)
     where = kwargs.pop("where", True) if is_ufunc else True
     with np.errstate(**{} if where is True else {"all": "ignore"}):  # type: ignore[arg-type]
         result = _call(function, *args, **kwargs)
-    if type(targets[0]) is not values.Value:
-        return function(*args, out=out, **kwargs | ({"where": where} if is_ufunc else {}))
     for target, new in zip(targets, result if len(targets) > 1 else (result,), strict=True):
         if is_ufunc:
             _check_cast(new, target, kwargs.get("casting", "same_kind"))
@@ -327,7 +326,7 @@ FORMS: dict[Any, Form] = {
         ones_like empty_like full_like diag_indices_from tril_indices_from triu_indices_from"""),
     **_named(_new, "zeros ones empty full eye copy"),
     **_named(_viewing, """reshape ravel transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip
-        fliplr flipud rot90 broadcast_to diag diagonal real imag split array_split hsplit vsplit dsplit unstack"""),
+        fliplr flipud rot90 broadcast_to diag diagonal diff real imag split array_split hsplit vsplit dsplit unstack"""),
     **_named(_viewing, "diagonal matrix_transpose", np.linalg),
     **_named(_viewing, "sliding_window_view", np.lib.stride_tricks),
     **_named(_each, "atleast_1d atleast_2d atleast_3d"),

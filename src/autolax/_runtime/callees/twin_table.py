@@ -73,7 +73,7 @@ OPERATORS: dict[Any, Twin] = {
 }  # fmt: skip
 
 _STATIC = frozenset(
-    """axes axis axis1 axis2 constant_values destination dims end_values indices_or_sections keepdims kth obj
+    """axes axis axis1 axis2 constant_values destination dims end_values indices_or_sections keepdims kth
     pad_width range repeats reps s shape new_shape shift source stat_length window_shape""".split()
 )
 """Parameters where a list is not an array."""
@@ -100,6 +100,18 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
     return jnp.clip(a, **{"min": a_min, "max": a_max} | bounds)
 
 
+def _delete(a: Any, obj: Any, axis: int | None = None) -> Any:
+    is_one_traced = isinstance(obj, jax.Array) and not obj.shape
+    return jnp.delete(a, obj[None] if is_one_traced else obj, axis, assume_unique_indices=is_one_traced)
+
+
+def _take(a: Any, indices: Any, axis: int | None = None, **mode: Any) -> Any:
+    if not isinstance(indices, jax.Array):
+        # JAX's rule for what is out of bounds is for traced indices only.
+        indices = np.take(np.arange(a.size if axis is None else a.shape[axis]), indices, **mode)
+    return jnp.take(a, indices, axis, **mode)
+
+
 def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
     if not np.ndim(bins):
         # NumPy's own arithmetic, as whole numbers often lie right on an edge. XLA would multiply by 1 / bins.
@@ -119,7 +131,7 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     # JAX would round integers to floats.
     if len(a) < len(v):
         return _correlate(v, a, mode)[::-1]
-    padding = {"valid": 0, "full": len(v) - 1, "same": (len(v) // 2, (len(v) - 1) // 2)}[mode]
+    padding: Any = {"valid": 0, "full": len(v) - 1, "same": (len(v) // 2, (len(v) - 1) // 2)}[mode]
     return _sliding_window_view(jnp.pad(a, padding), len(v)) @ v
 
 
@@ -176,9 +188,8 @@ _DIFFERENT: dict[str, Twin] = {
     "numpy.compress": lambda condition, a, axis=None: jnp.take(a, np.flatnonzero(condition), axis),
     "numpy.choose": functools.partial(jnp.choose, mode="clip"),
     "numpy.ravel_multi_index": functools.partial(jnp.ravel_multi_index, mode="clip"),
-    "numpy.delete": lambda a, obj, axis=None: jnp.delete(
-        a, jnp.atleast_1d(obj) if isinstance(obj, jax.Array) else np.r_[obj] if type(obj) is list else obj, axis,
-        assume_unique_indices=isinstance(obj, jax.Array) and not obj.shape),
+    "numpy.delete": _delete,
+    "numpy.take": _take,
     "numpy.lib.stride_tricks.sliding_window_view": _sliding_window_view,
     # NumPy reads one triangle, where JAX would average the two.
     "numpy.linalg.cholesky": functools.partial(jnp.linalg.cholesky, symmetrize_input=False),
@@ -203,15 +214,19 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
     except ValueError:
-        # Before NumPy 2.4, functions written in C have no signature.
-        names = _UNSIGNED.get(function.__name__, "").split()
-        return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        return _parameters(_UNSIGNED.get(function.__name__, lambda *args: None))
 
 
-_UNSIGNED = {
-    "array": "object dtype", "asarray": "a dtype", "concatenate": "arrays axis", "lexsort": "keys axis",
-    "unravel_index": "indices shape", "ravel_multi_index": "multi_index dims",
-}  # fmt: skip
+_UNSIGNED: dict[str, Twin] = {
+    **dict.fromkeys(("array", "asarray", "asanyarray", "ascontiguousarray"), lambda a, dtype=None: None),
+    "bincount": lambda x, weights=None, minlength=0: None,
+    "concatenate": lambda arrays, axis=0, out=None: None,
+    "dot": lambda a, b, out=None: None,
+    "lexsort": lambda keys, axis=-1: None,
+    "ravel_multi_index": lambda multi_index, dims: None,
+    "unravel_index": lambda indices, shape: None,
+}
+"""Before NumPy 2.4, functions written in C have no signature."""
 
 
 def by_name(

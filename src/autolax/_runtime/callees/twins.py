@@ -184,7 +184,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = twin_table.by_name(function, args, kwargs)
     if isinstance(function, np.ufunc) and len(args) > function.nin:
         args, kwargs = args[: function.nin], kwargs | {"out": args[function.nin :]}
-    if kwargs.get("out") is not None:
+    if twin and kwargs.get("out") is not None:
         return rt.numpy_forms.with_out(function, *args, **kwargs)
     if any(type(arg) is masks.Masked for arg in args):
         return masks.call(function, *args, **kwargs)

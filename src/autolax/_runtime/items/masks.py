@@ -57,7 +57,8 @@ class Masked(StandIn):
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if IN_PLACE.get(op, op) in (operator.matmul, divmod):
             raise _refusal(self.mask)
-        return elementwise(IN_PLACE.get(op, op), *operands)
+        self.is_positions &= op not in IN_PLACE
+        return elementwise(op, *operands)
 
 
 def raise_if(condition: Any, error: BaseException) -> None:
