@@ -24,7 +24,7 @@ class Owner(enum.Enum):
 _PACKAGES = {
     Owner.JAX: """jax jaxlib equinox flax optax chex haiku diffrax lineax optimistix jaxopt jaxtyping numpyro
         blackjax distrax einops orbax opt_einsum treescope""",
-    Owner.NUMERIC: "numpy scipy math cmath ml_dtypes uarray",
+    Owner.NUMERIC: "numpy scipy math cmath ml_dtypes uarray statistics",
     Owner.REPORTING: "logging warnings _warnings tqdm rich absl pdb ipdb pudb debugpy IPython bdb traceback",
     Owner.PLUMBING: """autolax builtins abc _abc array ast collections _collections _collections_abc contextlib copy
         copyreg dataclasses decimal _decimal enum fractions functools _functools heapq _heapq bisect _bisect

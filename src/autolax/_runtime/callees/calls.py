@@ -27,6 +27,7 @@ from autolax._runtime.items import access, containers
 from autolax._runtime.looping import sequences
 from autolax._runtime.state import aliases, choices, forcing, markers, structure, text, values
 from autolax._runtime.state.context import OUTSIDE, here, note
+from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import StandIn
 
 
@@ -211,7 +212,7 @@ def call_library(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return rt.library_calls.call(fn, *args, **kwargs)
 
 
-_LOOK_AT_THEIR_CALLER = ("breakpoint", "breakpointhook", "set_trace", "embed", "_getframe", "currentframe", "globals", "super")
+_LOOK_AT_THEIR_CALLER = ("breakpoint", "breakpointhook", "set_trace", "embed", "_getframe", "currentframe", "globals", "super", "exc_info")
 
 
 def _unconverted(fn: Any, owner: Owner) -> Any:
@@ -299,7 +300,7 @@ def check_not_hidden(*objects: Any) -> None:
         if type(obj).__name__ == "callable_iterator":
             check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
         is_random = isinstance(obj, structure.GENERATORS)
-        name = scope.journal.name_of(obj) if scope.journal else "it"
+        name = (scope.journal or Journal()).name_of(obj)
         if is_random and (any(obj is g for g in _GLOBAL_GENERATORS) or scope.root.outlives_the_call(obj)):
             raise ConversionError(
                 "this draws from a random generator that outlives the call, and compiling would freeze the draw",
@@ -310,7 +311,8 @@ def check_not_hidden(*objects: Any) -> None:
                 "this advances an iterator that outlives the call, and compiling would freeze what it gives",
                 "Take the items out before the call, and pass them as an array or a list.",
             )
-        if scope.journal is not None and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj)):
+        in_doubt = scope.root.catching and scope.failures and scope.root.observers[-1].is_old(obj)
+        if in_doubt or (scope.journal and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj))):
             what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
             if is_random:
                 fix = "Use `jax.random`, and split the key on each trip."

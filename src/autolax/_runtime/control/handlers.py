@@ -174,20 +174,25 @@ def with_(manager: Any, body: Any) -> Exit:
     if caught and (rt.calls.special_method(manager, "__exit__") or type(manager) is contextlib.suppress):
         return _dispatch(exit, caught, handle, finish, reach)
     # Any other manager can be left only once, and so cannot be shown each exception.
-    steps = _steps_of_generator(manager) if caught else set()
-    if "CHECK_EXC_MATCH" in steps or (caught and isinstance(manager, contextlib.ExitStack)):
+    generator = getattr(manager, "gen", None) if caught else None
+    if_done, if_failed = _last_lines(generator) if generator else (set(), set())
+    if (if_failed and if_done != if_failed) or (caught and isinstance(manager, contextlib.ExitStack)):
         finish()
         raise _unseen_failure("a context manager that may handle exceptions", "a class with `__exit__`, or `try`")
-    if steps and "PUSH_EXC_INFO" not in steps:
+    if generator and not if_failed:
         # With no `finally`, the generator's end is skipped where the body has failed.
         _raise_again(None, caught)
         return _raise_again(finish(), ())
     return _raise_again(finish(), caught)
 
 
-def _steps_of_generator(manager: Any) -> set[str]:
-    code = getattr(getattr(manager, "gen", None), "gi_code", None)
-    return {step.opname for step in dis.get_instructions(code)} if code else set()
+def _last_lines(generator: Any) -> tuple[set[int], set[int]]:
+    """The lines that a paused generator has left if it is resumed, and those if an exception is thrown in."""
+    steps = [step for step in dis.get_instructions(generator.gi_code) if step.offset > generator.gi_frame.f_lasti]
+    split = next((n for n, step in enumerate(steps) if step.opname == "PUSH_EXC_INFO"), len(steps))
+    now = generator.gi_frame.f_lineno
+    done, failed = ({s.positions.lineno or 0 for s in part if s.positions} for part in (steps[:split], steps[split:]))
+    return {line for line in done if line > now}, {line for line in failed if line > now}
 
 
 def _unseen_failure(what: str, instead: str) -> ConversionError:

@@ -232,6 +232,9 @@ class Carry:
         flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
         before = self.is_scan, self.go_type
         self.ends_on_device = not all(map(sources.is_host, flags))
+        if self.length is None and more is True and self.scope.root.catching:
+            # An exception may be the only way out.
+            self.ends_on_device |= not all(sources.is_host(source_of(flag)) for flag, _, _ in path.failures)
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
         ends_on_host = not self.ends_on_device and sources.is_host(more)
         self.loop.may_break = self.may_jump = any(jumps.ways_in(path.result))

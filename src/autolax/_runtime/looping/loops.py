@@ -178,10 +178,12 @@ class _Budget:
     def __init__(self, loop: Loop, reason: str) -> None:
         self.loop, self.reason = loop, reason
         self.trips = self.guarded = 0
+        self.failures = len(here.scope.failures)
         self.last = here.scope.root.work
 
     def spend(self, exit: Exit) -> None:
-        self.guarded += exit is not None
+        self.guarded += exit is not None or (self.loop.is_endless and len(here.scope.failures) > self.failures)
+        self.failures = len(here.scope.failures)
         self.trips += self.last != here.scope.root.work
         self.last = here.scope.root.work
         if self.trips == _WARN_AT and (site := current_site()):
@@ -251,13 +253,15 @@ def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     outer, effects = scope.journal, (scope.root.prints, len(scope.failures))
     # With this as the journal, a draw from a random generator is refused.
     scope.journal = Journal(*(obj for obj in journal.seen.values() if isinstance(obj, structure.GENERATORS)))
+    scope.root.journals.append(journal)
     try:
         item = next(iterator, _END)
     except Exception as error:
         raise _cannot_advance() from error
     finally:
         scope.journal = outer
-    if journal.changed() or (scope.root.prints, len(scope.failures)) != effects:
+        scope.root.journals.remove(journal)
+    if journal.arrays or journal.changed() or (scope.root.prints, len(scope.failures)) != effects:
         raise _cannot_advance()
     for obj in iterators:
         sequences.hand_over(obj)

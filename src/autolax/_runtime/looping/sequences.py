@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import functools
 import itertools
 import operator
@@ -152,6 +153,15 @@ class Rows:
 
     def __init__(self, source: Indexed, options: Options) -> None:
         self.source, self.options, self.position = source, options, 0
+        self._lengths = [(part, len(part)) for part in source.reach if type(part) is list]
+
+    def remaining(self) -> Indexed:
+        if any(len(items) != length for items, length in self._lengths):
+            raise ConversionError(
+                "a list changes its length while `zip`, `enumerate` or `map` runs over it",
+                "Loop over a copy, or write a `while` loop with an index.",
+            )
+        return self.source.after(self.position)
 
     def reaches(self) -> Any:
         return self.source
@@ -162,7 +172,7 @@ class Rows:
     def __next__(self) -> Any:
         aliases.will_read(self)
         rt.calls.check_not_hidden(self)
-        item = next(_trips(self.source.after(self.position)))
+        item = next(_trips(self.remaining()))
         self.position += 1
         return item
 
@@ -178,7 +188,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if kind is values.Value and iterable.shape:
         return Indexed(iterable.shape[0], iterable.__getitem__, (iterable,))
     if kind is Rows:
-        return iterable.source.after(iterable.position)  # type: ignore[no-any-return]
+        return iterable.remaining()  # type: ignore[no-any-return]
     if kind in (list, tuple) and not choices.is_open(iterable) and not markers.is_growing(iterable):
         is_long = markers.has_stretch(iterable) or (len(iterable) > _SHORT_LIST and _are_alike(iterable))
         return Indexed(len(iterable), lambda trip: access.get_item(iterable, trip), (iterable,), is_long)
@@ -209,8 +219,30 @@ def iterate(iterable: Any) -> Iterator[Any]:
     rt.calls.check_not_hidden(iterable)
     method = rt.calls.special_method(iterable, "__iter__")
     iterator = method() if method else iter(markers.spelled_out(values.boxed(iterable)))
+    if not method and isinstance(iterable, (list, dict, set, collections.deque)) and here.scope.root.staging:
+        return _Live(iterable, iterator)
     advance = rt.calls.special_method(iterator, "__next__")
     return map(values.boxed, iter(functools.partial(_next_item, advance), _NEVER) if advance else iterator)
+
+
+class _Live:
+    """The iterator of a container, which a traced branch may unsettle in the meantime."""
+
+    def __init__(self, container: Any, iterator: Iterator[Any]) -> None:
+        self.container, self.iterator, self.size = container, iterator, len(container)
+
+    def reaches(self) -> Any:
+        return self.container
+
+    def __iter__(self) -> _Live:
+        return self
+
+    def __next__(self) -> Any:
+        size = len(self.container)
+        if (size != self.size or size == 1) and (choice := markers.alternatives(self.container)) is not None:
+            raise choice._refusal("a sequence")
+        self.size = size
+        return values.boxed(next(self.iterator))
 
 
 def _next_item(advance: Callable[[], Any]) -> Any:
@@ -248,7 +280,7 @@ def _sources(iterables: Any, always: bool = False) -> tuple[list[Indexed], Optio
     found = [indexed(value) for value, _ in plain if type(value) is not Rows or _is_temporary(value)]
     sources = [source for source in found if source is not None]
     options = next((o for _, o in plain if o is not _NO_OPTIONS), _NO_OPTIONS)
-    if len(sources) < len(plain) or not (always or any(source.worth_staging for source in sources)):
+    if len(sources) < len(plain) or not (always or all(source.worth_staging for source in sources)):
         return None
     for value, _ in plain:
         if type(value) is Rows:

@@ -69,6 +69,8 @@ class _Lowering:
             exit = replace(
                 exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]]
             )
+        elif only_a_jump_ends_it and jumps.ways_in(exit) == [None]:
+            exit = forms.NOTHING
         exit = exit if carry.loop.has_else else _without_breaks(exit)
         self.exit = self.final.merge_paths([entry.result, exit], "the result")
         count = len(self.final.columns)

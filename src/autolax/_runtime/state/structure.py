@@ -10,6 +10,7 @@ import collections
 import enum
 import functools
 import io
+import operator
 import random
 import sys
 import types
@@ -149,8 +150,11 @@ class _Deque(Shape):
         return cls(maxlen=layout[1])
 
     def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        collections.deque.clear(obj)
-        collections.deque.extend(obj, parts)
+        if len(obj) != len(parts):
+            collections.deque.clear(obj)
+            collections.deque.extend(obj, parts)
+        for position, part in enumerate(parts):
+            collections.deque.__setitem__(obj, position, part)
 
 
 class _Set(Shape):
@@ -184,7 +188,9 @@ class _Dict(Shape):
 
     def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
         base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
-        base.clear(obj)
+        # Clearing it would upset a loop over it.
+        if len(obj) != len(parts) or not all(map(operator.is_, base.keys(obj), layout[0])):
+            base.clear(obj)
         for key, part in zip(layout[0], parts, strict=True):
             base.__setitem__(obj, key, part)
 
@@ -264,7 +270,8 @@ class Instance(Shape):
                 slot.__delete__(obj)
         if self.has_dict:
             own = object.__getattribute__(obj, "__dict__")
-            own.clear()
+            if list(own) != list(wanted):
+                own.clear()
             own.update(wanted)
 
     def label(self, layout: Any, index: int) -> str:
