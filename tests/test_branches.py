@@ -265,3 +265,28 @@ def test_a_chosen_flag_reverses_a_sort(x):
 def test_a_merged_python_float_equals_its_literal(x):
     rate = 0.1 if x > 0 else 0.2
     return rate == 0.1, rate in (0.1, 0.3), {0.1: 1, 0.2: 2}[rate]
+
+
+@agrees(1.0, -1.0)
+def test_a_default_replaces_none(x):
+    v = None if x > 0 else x
+    if v is None:
+        v = 2.0
+    return v
+
+
+@agrees(1.0, -1.0)
+def test_a_default_list_is_made_in_an_arm(x):
+    items = None if x > 0 else [1.0]
+    if items is None:
+        items = [2.0]
+    items.append(x)
+    items[0] += 1
+    return items
+
+
+@agrees(1.0, -1.0)
+def test_a_sentinel_object_is_chosen(x):
+    missing = object()
+    v = missing if x > 0 else x
+    return 0.0 if v is missing else v

@@ -867,3 +867,48 @@ def test_attributes_being_looped_over_are_updated_in_an_arm(x):
         if x > 0:
             setattr(o, k, v * 10)
     return o.a, o.b
+
+
+@agrees(4)
+def test_a_proposal_is_copied_changed_and_accepted(n):
+    state = np.zeros(3)
+    for i in range(n):
+        proposal = state.copy()
+        proposal[i % 3] += 1
+        if proposal.sum() % 3:
+            state = proposal
+    return state
+
+
+@agrees(3, 0)
+def test_a_tree_of_objects_is_descended(n):
+    class Node:
+        def __init__(self, key, left=None, right=None):
+            self.key, self.left, self.right, self.visits = key, left, right, 0
+
+    nodes = [Node(1), Node(4)]
+    root = node = Node(2, *nodes)
+    while node is not None:
+        node.visits += 1
+        node = node.left if n < node.key else node.right
+    return root.visits, [k.visits for k in nodes]
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_a_view_and_its_base_made_in_an_arm(x):
+    if x > 0:
+        a = np.ones(3)
+        v = a[1:]
+    else:
+        a = np.zeros(3)
+        v = a[:2]
+    v[0] = 9
+    return a
+
+
+@agrees(DIGITS)
+def test_a_dict_with_all_keys_counts_traced_keys(ns):
+    counts = {k: 0 for k in range(10)}
+    for n in ns:
+        counts[int(n)] += 1
+    return counts, max(counts, key=counts.get)

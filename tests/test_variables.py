@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -360,3 +361,31 @@ def test_chosen_keywords_are_unpacked(x):
 
     options = {"scale": 2.0} if x > 0 else {"scale": 3.0}
     return affine(*((x,) if x > 0 else (-x,)), **options)
+
+
+@agrees(TEN, or_refused=True)
+def test_an_index_that_starts_as_infinity_is_an_int_later(xs):
+    first = math.inf
+    for i, v in enumerate(xs):
+        if v > 4:
+            first = min(first, i)
+    return xs[first]
+
+
+@agrees(1.0, -1.0, or_refused=True)
+def test_an_index_or_nan_is_used_on_its_path(x):
+    at = 1 if x > 0 else math.nan
+    return [5.0, 6.0][at] if x > 0 else 0.0
+
+
+@agrees(jnp.float32(2.7))
+def test_python_ints_from_traced_values_keep_their_type(x):
+    return (
+        isinstance(int(x), int),
+        isinstance(x.item(), float),
+        isinstance(x > 0, bool),
+        isinstance(not x, bool),
+        isinstance(len(range(int(x))), int),
+        type(sum([int(x), 1])) is int,
+        type(max(int(x), 1)) is int,
+    )
