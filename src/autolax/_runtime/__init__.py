@@ -33,6 +33,9 @@ from autolax._runtime.control import patterns as patterns
 from autolax._runtime.items import masks as masks
 from autolax._runtime.items import indexing as indexing
 from autolax._runtime.items import containers as containers
+from autolax._runtime.items import keys as keys
+from autolax._runtime.items import comparisons as comparisons
+from autolax._runtime.items import container_methods as container_methods
 from autolax._runtime.items import access as access
 from autolax._runtime.looping import sequences as sequences
 from autolax._runtime.looping import loop_statement as loop_statement
@@ -49,6 +52,7 @@ from autolax._runtime.callees import twins as twins
 from autolax._runtime.callees import numpy_forms as numpy_forms
 from autolax._runtime.callees import array_methods as array_methods
 from autolax._runtime.callees import calls as calls
+from autolax._runtime.callees import unconverted as unconverted
 from autolax._runtime.callees import library_calls as library_calls
 from autolax._runtime.callees import adapters as adapters
 from autolax._runtime.callees import exporting as exporting

@@ -3,7 +3,7 @@
 try:
     import hypothesis as _hypothesis  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ImportError("autolax.testing needs Hypothesis: pip install 'autolax[testing]'") from error
+    raise ImportError("autolax.testing needs Hypothesis: pip install hypothesis") from error
 
 from autolax.testing._check import NotCompared, assert_equivalent
 from autolax.testing._fuzz import Report, fuzz

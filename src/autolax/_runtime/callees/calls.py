@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import copy
 import dataclasses
 import dis
 import enum
@@ -15,7 +14,6 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from autolax import _runtime as rt
@@ -23,10 +21,9 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.callees import array_methods, builtin_twins, twins
 from autolax._runtime.control import outer_state, printing
-from autolax._runtime.items import access, containers
-from autolax._runtime.looping import sequences
-from autolax._runtime.state import aliases, choices, forcing, markers, structure, text, values
-from autolax._runtime.state.context import OUTSIDE, here, note
+from autolax._runtime.items import access, container_methods, containers, keys
+from autolax._runtime.state import structure, text, values
+from autolax._runtime.state.context import OUTSIDE, here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import StandIn
 
@@ -224,7 +221,7 @@ def _unconverted(fn: Any, owner: Owner) -> Any:
     if not root.staging and not root.has_stand_ins:
         return fn
     check_not_hidden(getattr(fn, "__self__", None))
-    return functools.partial(_BY_OWNER[owner], fn)
+    return functools.partial(rt.unconverted.BY_OWNER[owner], fn)
 
 
 def _builtin(fn: Any) -> Any:
@@ -236,7 +233,7 @@ def _builtin(fn: Any) -> Any:
     ):
         return _unconverted(fn, _owner(fn))
     if isinstance(obj, (list, tuple, dict, set, collections.deque)) and not special_method(obj, fn.__name__):
-        return functools.partial(containers.call_method, obj, fn.__name__)
+        return functools.partial(container_methods.call_method, obj, fn.__name__)
     if type(fn) is types.MethodWrapperType and structure.shape_of(obj) is not None:
         return fn
     if isinstance(obj, str) and fn.__name__ in ("format", "join"):
@@ -260,7 +257,7 @@ def _class(cls: type) -> Any:
         return _unconverted(cls, _owner(cls))
     if issubclass(cls, enum.Enum):
         return lambda *args, **kwargs: (
-            containers.member(cls, *args)
+            keys.member(cls, *args)
             if len(args) == 1 and containers.is_late(args[0])
             else cls(*args, **kwargs)
         )
@@ -324,68 +321,3 @@ def check_not_hidden(*objects: Any) -> None:
             )
 
 
-def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(map(markers.is_unsettled, args)) or (
-        args and type(args[0]) is choices.Choice and fn is not functools.partial
-    ):
-        return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
-    check_not_hidden(*args, *kwargs.values())
-    for arg in args:
-        (
-            aliases.will_change
-            if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
-            else aliases.will_read
-        )(arg)
-    if fn not in (copy.copy, copy.deepcopy):
-        args = tuple(map(markers.spelled_out, args))
-    if callable(kwargs.get("key")):
-        kwargs["key"] = call(kwargs["key"])
-    return values.boxed(rt.library_calls.with_users_functions(fn)(*args, **kwargs))
-
-
-_CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
-
-
-class _Described(forcing.Forcer):
-    def other(self, stand_in: StandIn) -> Any:
-        return repr(stand_in)
-
-    def decide(self, obj: Any) -> Any:
-        return repr(obj)
-
-
-def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Logging happens while tracing, as under `jax.jit`."""
-    if getattr(fn, "__name__", "") in ("tqdm", "trange", "track") and args:
-        iterable = sequences.range_(*args) if fn.__name__ == "trange" else args[0]
-        if isinstance(iterable, (StandIn, sequences.Rows)):
-            return sequences.Progress(iterable)
-    note("host effect", "it happens once for each trace, and not on each call")
-    args, kwargs = _Described(
-        lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
-    )((args, kwargs))
-    return fn(*args, **kwargs)
-
-
-def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if fn is sys.exit:
-        raise SystemExit(*args)
-    if here.scope.journal is not None:
-        raise ConversionError(
-            f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",
-            "It would run once, while tracing. Call it with `jax.debug.callback` or `jax.experimental.io_callback`; "
-            "if it is pure, call it from a function marked `@autolax.do_not_convert`.",
-        )
-    note("host effect", "it happens once for each trace, and not on each call")
-    check_not_hidden(*args, *kwargs.values())
-    return twins.with_real_arrays(fn, args, kwargs)
-
-
-_BY_OWNER: dict[Owner, Callable[..., Any]] = {
-    Owner.JAX: call_library,
-    Owner.NUMERIC: lambda fn, /, *args, **kwargs: twins.call(fn, *args, **kwargs),
-    Owner.REPORTING: _reporting,
-    Owner.PLUMBING: _plumbing,
-    Owner.WORLD: _worldly,
-    Owner.USER: _worldly,
-}

@@ -14,7 +14,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.control import branches, outer_state
-from autolax._runtime.items import containers
+from autolax._runtime.items import comparisons, containers
 from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, text, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import COMPARISONS, UNBOUND, StandIn
@@ -181,7 +181,7 @@ def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     method = rt.calls.special_method(a, f"__{op.__name__}__")
     if method is not None and (result := method(b)) is not NotImplemented:
         return result
-    return containers.compare(op, a, b)
+    return comparisons.compare(op, a, b)
 
 
 def is_(a: Any, b: Any) -> Any:
@@ -223,7 +223,7 @@ def in_(item: Any, container: Any) -> Any:
     root = here.scope.root
     if not root.has_stand_ins and not root.staging:
         return item in container
-    return choices.resolve(containers.contains, container, item)
+    return choices.resolve(comparisons.contains, container, item)
 
 
 def not_in(item: Any, container: Any) -> Any:

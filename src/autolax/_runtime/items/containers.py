@@ -1,20 +1,17 @@
-"""Lists, tuples, dicts and sets, where an index, a key or an item is traced."""
+"""Items of lists, tuples and dicts, where the index is traced or a staged loop built the list."""
 
 from __future__ import annotations
 
 import collections
-import dataclasses
-import enum
-import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.control import branches, failures
+from autolax._runtime.control import branches
 from autolax._runtime.items import indexing
 from autolax._runtime.state import (
     aliases,
@@ -28,7 +25,7 @@ from autolax._runtime.state import (
     structure,
     values,
 )
-from autolax._runtime.state.context import Halt, Unroll, here
+from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Stretch
 
@@ -44,30 +41,27 @@ def is_late(key: Any) -> bool:
     return isinstance(key, StandIn)
 
 
-def _raise(error: Exception) -> None:
+def throw(error: Exception) -> None:
     raise error
 
 
-def _fail_unless(flag: logic.Flag, error: Exception) -> None:
-    branches.either_way(flag, lambda: None, lambda: _raise(error), [])
-
-
-# Sequences
+def fail_unless(flag: logic.Flag, error: Exception) -> None:
+    branches.either_way(flag, lambda: None, lambda: throw(error), [])
 
 
 def item(obj: Any, key: Any) -> Any:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
         rt.calls.check_not_hidden(getattr(getattr(obj, "default_factory", None), "__self__", None))
-        return look_up(obj, key, lambda: _missing(key)) if is_late(key) else obj[key]
+        return rt.keys.look_up(obj, key, lambda: rt.keys.key_error(key)) if is_late(key) else obj[key]
     if not isinstance(obj, _SEQUENCES):
         return obj[key]
     if type(obj) is list and markers.is_growing(obj):
         return _while_growing(obj, key)
     if type(key) is slice:
-        return _slice(obj, key)
+        return sliced(obj, key)
     if is_late(key):
-        return _at_traced_index(obj, rt.builtin_twins.index(key))
+        return _at_traced_index(obj, rt.builtin_twins.index(indexing.not_promoted(key)))
     found = obj[key]
     return _take_from_run(obj, operator.index(key) % len(obj)) if isinstance(found, Stretch) else found
 
@@ -118,7 +112,7 @@ def mutable_parts(roots: Sequence[Any]) -> list[Any]:
     return [obj for obj, is_mutable in found.values() if is_mutable]
 
 
-def _slice(items: Any, key: slice) -> Any:
+def sliced(items: Any, key: slice) -> Any:
     if any(map(is_late, (key.start, key.stop, key.step))):
         length = None if key.start is None or key.stop is None else arithmetic.difference(key.stop, key.start)
         if length is None or key.step is not None or isinstance(items, str) or not 0 < length <= len(items):
@@ -182,7 +176,7 @@ def _checked(items: Any, index: values.Value) -> None:
         return
     if not index.is_host:
         in_range = logic.both(logic.truth(index >= -size), logic.truth(index < size))
-        return _fail_unless(in_range, IndexError(f"{type(items).__name__} index out of range"))
+        return fail_unless(in_range, IndexError(f"{type(items).__name__} index out of range"))
     may_grow = type(items) is list and scope.loop_journal and scope.loop_journal.is_old(items)
     if may_grow and id(items) not in scope.root.fixed_lists:
         raise markers.ReadsBack(items, 0, None)
@@ -226,7 +220,7 @@ def _switched(items: Sequence[Any], index: values.Value) -> Any:
 def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
     if isinstance(obj, dict) and is_late(key):
-        return _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), lambda: _missing_key(key))  # type: ignore[no-any-return]
+        return rt.keys.with_each_key(obj, key, lambda k: obj.__setitem__(k, value), lambda: rt.keys.missing_key(key))  # type: ignore[no-any-return]
     if type(obj) is not list or type(key) is slice:
         markers.spelled_out(obj)[key] = (
             list(rt.sequences.iterate(value)) if type(key) is slice and type(obj) is list else value
@@ -239,7 +233,7 @@ def store(obj: Any, key: Any, value: Any) -> None:
     if not is_late(key) and not (is_packed and _is_scalar(value) and parts[0].columns[0].ndim == 1):
         markers.spelled_out(obj)[key] = value
         return None
-    index = rt.builtin_twins.index(key)
+    index = rt.builtin_twins.index(indexing.not_promoted(key))
     if type(index) is int:
         range(len(obj))[index]
     else:
@@ -292,211 +286,3 @@ def delete(obj: Any, key: Any) -> None:
     return None
 
 
-# Dicts and sets
-
-
-def _missing(key: Any) -> Any:
-    raise KeyError(key)
-
-
-def _missing_key(key: Any) -> None:
-    """Whether the key is new is known only at run time, so this refusal is raised then."""
-    problem = "a traced key is added to a dict"
-    failures.add(
-        [(True, ConversionError(problem, "Make the dict with all its keys first, or use an array."), None)]
-    )
-    raise Halt
-
-
-def _with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
-    if all(part.is_host for part in _scalars(key)):
-        raise Unroll("its index is needed as a key of a dict or set")
-    arms, before = [], False
-    for candidate in list(keys):
-        flag = logic.both(logic.negate(before), logic.truth(rt.access.ordered(operator.eq, key, candidate)))
-        arms.append((flag, functools.partial(found, candidate)))
-        before = logic.either(before, flag)
-    return branches.branch([*arms, (logic.negate(before), missing)], [keys, found, missing])
-
-
-def _scalars(key: Any) -> list[values.Value]:
-    if isinstance(key, tuple):
-        return [part for x in key for part in _scalars(x)]
-    if isinstance(key, StandIn) and type(key) is not values.Value:
-        raise key._refusal("a key of a dict or set")
-    return [key] if type(key) is values.Value else []
-
-
-def look_up(mapping: Any, key: Any, missing: Callable[[], Any]) -> Any:
-    if isinstance(mapping, (collections.defaultdict, collections.Counter)):
-        hash(key)
-    return _with_each_key(mapping, key, mapping.__getitem__, missing)
-
-
-def member(cls: type[enum.Enum], value: Any) -> Any:
-    """`cls(value)`."""
-    members = {member.value: member for member in cls}
-    return look_up(
-        members, value, lambda: _raise(ValueError(text_of(value) + f" is not a valid {cls.__qualname__}"))
-    )
-
-
-def text_of(value: Any) -> Any:
-    return rt.builtin_twins.repr_(value)
-
-
-# Comparisons
-
-
-def _equal(a: Any, b: Any) -> logic.Flag:
-    return a is b or logic.truth(rt.access.ordered(operator.eq, a, b))
-
-
-def contains(container: Any, wanted: Any) -> logic.Flag:
-    container, wanted = values.boxed(container), values.boxed(wanted)
-    aliases.will_read(container)
-    method = rt.calls.special_method(container, "__contains__")
-    if method is not None:
-        return logic.truth(method(wanted))
-    if type(container) is values.Value:
-        return logic.truth((container == wanted).any())
-    if type(container) in (range, rt.sequences.Range) and (is_late(wanted) or type(container) is not range):
-        trip = (wanted - container.start) // container.step
-        tests = (
-            trip >= 0,
-            trip < rt.sequences.indexed(container).length,
-            container.start + trip * container.step == wanted,
-        )  # type: ignore[union-attr]
-        return logic.all_of(map(logic.truth, tests))
-    is_hashed = isinstance(container, (Mapping, set, frozenset))
-    if isinstance(container, str) or (is_hashed and not is_late(wanted)):
-        return wanted in container
-    found: logic.Flag = False
-    for candidate in rt.sequences.iterate(container):
-        found = logic.either(found, _equal(candidate, wanted))
-        if found is True:
-            break
-    return found
-
-
-def _fields(obj: Any) -> tuple[Any, ...]:
-    return tuple(getattr(obj, field.name) for field in dataclasses.fields(obj) if field.compare)
-
-
-def compare(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """Python's own comparison would ask each pair of items for a plain bool."""
-    for obj in (a, b):
-        aliases.will_read(obj)
-    is_test_of_equality = op in (operator.eq, operator.ne)
-    if dataclasses.is_dataclass(a) and type(a) is type(b) and not isinstance(a, type):
-        options = a.__dataclass_params__  # type: ignore[attr-defined]
-        if (options.eq if is_test_of_equality else options.order) and not rt.calls.special_method(
-            a, "__eq__"
-        ):
-            a, b = _fields(a), _fields(b)
-    if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
-        a, b = list(a.values()), [b[key] for key in a]
-    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple)):
-        return op(a, b)
-    pairs = list(zip(rt.sequences.iterate(a), rt.sequences.iterate(b), strict=False))
-    result, undecided = False, len(a) == len(b) or not is_test_of_equality
-    for x, y in pairs:
-        if undecided is False:
-            break
-        same = _equal(x, y)
-        if not is_test_of_equality and same is not True:
-            result = logic.either(
-                result,
-                logic.all_of([undecided, logic.negate(same), logic.truth(rt.access.ordered(op, x, y))]),
-            )
-        undecided = logic.both(undecided, same)
-    if is_test_of_equality:
-        return undecided if op is operator.eq else logic.negate(undecided)
-    return logic.either(result, logic.both(undecided, op(len(a), len(b))))
-
-
-# Methods
-
-
-_CHANGES = frozenset(
-    "append extend insert pop remove clear sort reverse update setdefault popitem add discard appendleft popleft "
-    "extendleft rotate move_to_end subtract difference_update intersection_update symmetric_difference_update "
-    "__setitem__ __delitem__ __iadd__".split()
-)
-
-
-def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    """A method of a builtin container."""
-    adds_to_list = type(obj) is list and name in ("append", "extend")
-    if not (adds_to_list and aliases.is_log(obj)):
-        (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
-    if adds_to_list and len(args) == 1:
-        return (
-            choices.resolve(_extend, obj, args[0])
-            if name == "extend" and choices.is_open(args[0])
-            else obj.append(*args)
-            if name == "append"
-            else _extend(obj, *args)
-        )
-    if name in ("keys", "values", "items") and choices.is_open(obj):
-        return choices.resolve(lambda mapping: list(getattr(mapping, name)()), obj)
-    takes_key = isinstance(obj, (dict, set)) and args
-    if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
-        return choices.resolve(
-            lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1]
-        )
-    if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
-        return obj.insert(*args)
-    if isinstance(obj, dict) and name == "get" and is_late(args[0]):
-        return look_up(obj, args[0], lambda: args[1] if args[1:] else None)
-    if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
-        return _LIST_METHODS[name](obj, *args, **kwargs)
-    if name in ("update", "extend", "extendleft", "union", "intersection", "difference"):
-        args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
-    return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
-
-
-def _extend(items: list[Any], more: Any) -> None:
-    items.extend(
-        more if markers.has_stretch(more) and not markers.is_growing(more) else rt.builtin_twins.list_(more)
-    )
-
-
-def _pop(items: list[Any], index: Any = -1) -> Any:
-    if not markers.has_stretch(items):
-        return values.boxed(items.pop(index))
-    index = range(len(items))[index]
-    found = item(items, index)
-    items[:] = _slice(items, slice(index)) + _slice(items, slice(index + 1, None))
-    return found
-
-
-def _index(items: Any, wanted: Any, *bounds: int) -> Any:
-    positions = range(len(items))[slice(*bounds, None) if len(bounds) == 1 else slice(*bounds or (None,))]
-    options, before = [], False
-    for n in positions:
-        flag = logic.both(logic.negate(before), _equal(item(items, n), wanted))
-        options += [] if flag is False else [(flag, n)]
-        if (before := logic.either(before, flag)) is True:
-            break
-    _fail_unless(
-        before,
-        ValueError(
-            text_of(wanted) + " is not in list" if type(items) is list else "tuple.index(x): x not in tuple"
-        ),
-    )
-    return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")
-
-
-def _sort(items: list[Any], **options: Any) -> None:
-    items[:] = rt.folds.in_order(items, **options)
-
-
-_LIST_METHODS: dict[str, Callable[..., Any]] = {
-    "reverse": lambda items: items.__setitem__(slice(None), reversed_items(items)),
-    "copy": list.copy,
-    "pop": _pop,
-    "index": _index,
-    "count": lambda items, wanted: sum(_equal(x, wanted) for x in rt.sequences.iterate(items)),
-    "sort": _sort,
-}

@@ -56,9 +56,20 @@ def as_array(items: Any) -> Any:
     return rt.twins.call(np.asarray, items)
 
 
+def not_promoted(index: Any) -> Any:
+    """`index`, unless it is a traced Python float, which may be an int that a merge has promoted."""
+    if type(index) is values.Value and index.kind is values.Kind.PYTHON and not index.is_host:
+        if arithmetic.python_type(index.data.dtype) is float:
+            raise ConversionError(
+                "this index is a float, or an int that has met a float on another path",
+                "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
+            )
+    return index
+
+
 def _parts(index: Any, ndim: int) -> tuple[Any, ...]:
     def part(x: Any) -> Any:
-        x = masks.as_index(x)
+        x = masks.as_index(not_promoted(x))
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
         if isinstance(x, (list, tuple, range)):

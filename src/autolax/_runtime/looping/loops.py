@@ -307,7 +307,7 @@ def _run_while(loop: Loop, more: logic.Flag) -> Exit:
         if more is not True:
             return stage()
         if loop.options.stage is not False and (
-            exit is not None or (trips == 0 and Journal(loop).reaches_arrays)
+            budget.guarded or (trips == 0 and Journal(loop).reaches_arrays)
         ):
             staged, why = _attempt(loop, stage, min(budget.guarded, 3))
             if why is None:

@@ -91,6 +91,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         return decided
     if op is operator.pow and kind is values.Kind.PYTHON and _is_negated(args[1]):
         args[0] = args[0] * 1.0
+    elif op is operator.pow and kind is values.Kind.PYTHON and all(_is_integer(values.data_of(x)) for x in args):
+        _refuse_if_negative(args[1])
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
     result = compute(
         op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind
@@ -104,6 +106,12 @@ def _is_negated(exponent: Any) -> bool:
     """Whether this is the `-k` of `2 ** -k`, which Python makes a float and JAX would make 0."""
     line = linear(exponent) if type(exponent) is values.Value and not exponent.is_host else None
     return line is not None and line.constant <= 0 and all(factor < 0 for factor in line.terms.values())
+
+
+def _refuse_if_negative(exponent: Any) -> None:
+    if type(exponent) is values.Value and not exponent.is_host:
+        fix = "Python gives a float and JAX gives 0. Make the base a float, as in `2.0 ** k`."
+        rt.masks.raise_if(exponent < 0, ConversionError("an int is raised to a negative traced power", fix))
 
 
 def either_refusal(use: str) -> ConversionError:

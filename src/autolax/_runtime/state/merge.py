@@ -187,6 +187,9 @@ class Merger:
                 continue
             for flag, option in form.options:
                 guard = flag.obj if type(flag) is Keep else flag.source  # type: ignore[union-attr]
+                guard = logic.known(guard, self.paths[entry.path].facts) if type(guard) is values.Value else guard
+                if guard is False:
+                    continue
                 guards = entry.guards if guard is True else (*entry.guards, guard)
                 found += self._options([Entry(entry.path, guards, option)])
         return found
@@ -428,9 +431,13 @@ class Merger:
         first, second, *others = (forms.describe(group[0].form) for group in groups[:3])
         subject = f"`{name}`" if name[:1].isidentifier() and " " not in name else name
         conflict = f"{subject} is {first} on one path and {second} on {'another' if others else 'the other'}"
-        if len(groups) > choices.MAX_ALTERNATIVES:
+        # Containers that grow, and choices made from choices on every path, cost far more than their number.
+        multiplies = len(groups) > 1 + max(len(getattr(e.form, "options", ())) for e in entries) > 2
+        is_container = all(getattr(group[0].form, "cls", None) in (list, dict, set) for group in groups)
+        limit = choices.MAX_COMBINATIONS if multiplies or is_container else choices.MAX_ALTERNATIVES
+        if len(groups) > limit:
             raise ConversionError(
-                f"{conflict}, and has more than the limit of {choices.MAX_ALTERNATIVES} alternatives",
+                f"{conflict}, and has more than the limit of {limit} alternatives",
                 "Keep the data in arrays of fixed size, with a count or a mask.",
             )
         earlier = [e.form for e in entries if type(e.form) is Either and len(e.form.options) == len(groups)]

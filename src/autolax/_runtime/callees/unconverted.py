@@ -1,0 +1,88 @@
+"""How a callee that is not converted gets its arguments, according to who owns it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._libraries import Owner
+from autolax._runtime.callees import calls, twins
+from autolax._runtime.looping import sequences
+from autolax._runtime.state import aliases, choices, forcing, markers, values
+from autolax._runtime.state.context import here, note
+from autolax._runtime.state.stand_in import StandIn
+
+
+def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if any(map(markers.is_unsettled, args)) or (
+        args and type(args[0]) is choices.Choice and fn is not functools.partial
+    ):
+        return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
+    calls.check_not_hidden(*args, *kwargs.values())
+    for arg in args:
+        (
+            aliases.will_change
+            if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
+            else aliases.will_read
+        )(arg)
+    if fn not in (copy.copy, copy.deepcopy):
+        args = tuple(map(markers.spelled_out, args))
+    if callable(kwargs.get("key")):
+        kwargs["key"] = calls.call(kwargs["key"])
+    return values.boxed(rt.library_calls.with_users_functions(fn)(*args, **kwargs))
+
+
+_CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
+
+
+class _Described(forcing.Forcer):
+    def other(self, stand_in: StandIn) -> Any:
+        return repr(stand_in)
+
+    def decide(self, obj: Any) -> Any:
+        return repr(obj)
+
+
+def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Logging happens while tracing, as under `jax.jit`."""
+    if getattr(fn, "__name__", "") in ("tqdm", "trange", "track") and args:
+        iterable = sequences.range_(*args) if fn.__name__ == "trange" else args[0]
+        if isinstance(iterable, (StandIn, sequences.Rows)):
+            return sequences.Progress(iterable)
+    note("host effect", "it happens once for each trace, and not on each call")
+    args, kwargs = _Described(
+        lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
+    )((args, kwargs))
+    return fn(*args, **kwargs)
+
+
+def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if fn is sys.exit:
+        raise SystemExit(*args)
+    if here.scope.journal is not None:
+        raise ConversionError(
+            f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",
+            "It would run once, while tracing. Call it with `jax.debug.callback` or `jax.experimental.io_callback`; "
+            "if it is pure, call it from a function marked `@autolax.do_not_convert`.",
+        )
+    note("host effect", "it happens once for each trace, and not on each call")
+    calls.check_not_hidden(*args, *kwargs.values())
+    return twins.with_real_arrays(fn, args, kwargs)
+
+
+BY_OWNER: dict[Owner, Callable[..., Any]] = {
+    Owner.JAX: calls.call_library,
+    Owner.NUMERIC: lambda fn, /, *args, **kwargs: twins.call(fn, *args, **kwargs),
+    Owner.REPORTING: _reporting,
+    Owner.PLUMBING: _plumbing,
+    Owner.WORLD: _worldly,
+    Owner.USER: _worldly,
+}

@@ -1,0 +1,100 @@
+"""Methods of the builtin containers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._runtime.items import comparisons, containers, keys
+from autolax._runtime.state import (
+    aliases,
+    choices,
+    logic,
+    markers,
+    merge,
+    values,
+)
+
+_CHANGES = frozenset(
+    "append extend insert pop remove clear sort reverse update setdefault popitem add discard appendleft popleft "
+    "extendleft rotate move_to_end subtract difference_update intersection_update symmetric_difference_update "
+    "__setitem__ __delitem__ __iadd__".split()
+)
+
+
+def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container."""
+    adds_to_list = type(obj) is list and name in ("append", "extend")
+    if not (adds_to_list and aliases.is_log(obj)):
+        (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
+    if adds_to_list and len(args) == 1:
+        return (
+            choices.resolve(_extend, obj, args[0])
+            if name == "extend" and choices.is_open(args[0])
+            else obj.append(*args)
+            if name == "append"
+            else _extend(obj, *args)
+        )
+    if name in ("keys", "values", "items") and choices.is_open(obj):
+        return choices.resolve(lambda mapping: list(getattr(mapping, name)()), obj)
+    takes_key = isinstance(obj, (dict, set)) and args
+    if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
+        return choices.resolve(
+            lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1]
+        )
+    if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
+        return obj.insert(*args)
+    if isinstance(obj, dict) and name == "get" and containers.is_late(args[0]):
+        return keys.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
+    if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
+        return _LIST_METHODS[name](obj, *args, **kwargs)
+    if name in ("update", "extend", "extendleft", "union", "intersection", "difference"):
+        args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
+    return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
+
+
+def _extend(items: list[Any], more: Any) -> None:
+    items.extend(
+        more if markers.has_stretch(more) and not markers.is_growing(more) else rt.builtin_twins.list_(more)
+    )
+
+
+def _pop(items: list[Any], index: Any = -1) -> Any:
+    if not markers.has_stretch(items):
+        return values.boxed(items.pop(index))
+    index = range(len(items))[index]
+    found = containers.item(items, index)
+    items[:] = containers.sliced(items, slice(index)) + containers.sliced(items, slice(index + 1, None))
+    return found
+
+
+def _index(items: Any, wanted: Any, *bounds: int) -> Any:
+    positions = range(len(items))[slice(*bounds, None) if len(bounds) == 1 else slice(*bounds or (None,))]
+    options, before = [], False
+    for n in positions:
+        flag = logic.both(logic.negate(before), comparisons.equal(containers.item(items, n), wanted))
+        options += [] if flag is False else [(flag, n)]
+        if (before := logic.either(before, flag)) is True:
+            break
+    containers.fail_unless(
+        before,
+        ValueError(
+            keys.text_of(wanted) + " is not in list" if type(items) is list else "tuple.index(x): x not in tuple"
+        ),
+    )
+    return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")
+
+
+def _sort(items: list[Any], **options: Any) -> None:
+    items[:] = rt.folds.in_order(items, **options)
+
+
+_LIST_METHODS: dict[str, Callable[..., Any]] = {
+    "reverse": lambda items: items.__setitem__(slice(None), containers.reversed_items(items)),
+    "copy": list.copy,
+    "pop": _pop,
+    "index": _index,
+    "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in rt.sequences.iterate(items)),
+    "sort": _sort,
+}
