@@ -206,8 +206,7 @@ def test_min_and_max_keep_the_first_when_nan_is_compared(a, b):
 @agrees(1.0, -1.0)
 def test_negative_power_of_a_merged_python_int_is_a_float(x):
     n = 2 if x > 0 else 4
-    k = -1 if x > 0 else 2
-    return n**-1, 2**k
+    return n**-1
 
 
 @agrees(1.0, -1.0)

@@ -559,3 +559,13 @@ def test_a_generator_manager_with_finally_runs_it_once(x):
     except ValueError:
         pass
     return c
+
+
+@agrees(2, 0, staged_as="while")
+def test_a_failure_is_the_only_way_out_of_a_loop(n):
+    try:
+        while True:
+            n = n - 1
+            positive(n + 3)
+    except ValueError:
+        return n

@@ -222,6 +222,12 @@ def test_a_list_with_a_huge_int_is_stored_into(i):
     return best[0]
 
 
+@refused(1.0, says="negative traced power", fix="`2.0 ** k`")
+def test_a_traced_exponent_is_negative(x):
+    k = -1 if x > 0 else 2
+    return 2**k  # here
+
+
 @refused(20, says="`math.factorial`", fix="`math.gamma`")
 def test_a_factorial_overflows(n):
     return math.factorial(n)  # here
@@ -276,6 +282,17 @@ def test_a_list_grows_until_a_traced_break(xs):
             break
         path.append(v)
     return path
+
+
+@refused(1.0, says="`path`", fix="count")
+def test_a_list_grows_until_a_traced_break_in_a_long_loop(x):
+    path = []
+    for _ in range(1000):  # here
+        x = x / 2
+        path.append(x)
+        if x < 1e-3:
+            break
+    return jnp.stack(path)
 
 
 @refused(1.0, says="cannot be staged", fix="Remove `stage=True`")
