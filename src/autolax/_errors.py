@@ -33,6 +33,13 @@ class ConversionError(Exception):
 
     __module__ = "autolax"
 
+    def __init_subclass__(cls) -> None:
+        # Subclasses are the runtime's own, and read as this class in a traceback.
+        cls.__module__, cls.__qualname__, cls.__name__ = "autolax", "ConversionError", "ConversionError"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConversionError, self.args
+
     def __init__(self, problem: str, fix: str = "", site: Site | None = None) -> None:
         super().__init__(problem, fix, site or current_site())
         self._problem, self._fix, self._site = self.args

@@ -67,10 +67,9 @@ class Exporter(forcing.Forcer):
         raise refusal
 
     def decide(self, obj: Any) -> Any:
-        choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
-        assert choice is not None
-        merged = forcing.collapsed(forcing.broadcast(choices.possible(choice)))
+        merged = forcing.collapsed(forcing.broadcast(forcing.alternatives_of(obj)))
         if type(merged) is choices.Choice:
+            choice: Any = obj if type(obj) is choices.Choice else markers.alternatives(obj)
             raise choice._refusal(self.use)
         return merged
 

@@ -44,6 +44,10 @@ _MAX_SHAPES = 3
 LONGEST_EXACT_WITH_EXIT = 100_000
 
 
+class UnknownLength(ConversionError):
+    """Unrolling can help only a short loop: each trip adds an alternative."""
+
+
 def holding(form: Form) -> Node:
     """The contents of a cell."""
     return Node(structure.CELL, CellType, None, [form])
@@ -338,7 +342,7 @@ def _never_settles(conflict: str) -> ConversionError:
 
 
 def _unknown_length(names: str) -> ConversionError:
-    return ConversionError(
+    return UnknownLength(
         f"the length of the list {names} depends on when this loop is left, and that is traced",
         "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "
         "return the count beside it.",

@@ -14,6 +14,7 @@ from autolax._runtime.control import branches, jumps
 from autolax._runtime.control.branches import Block
 from autolax._runtime.control.jumps import Exit, Variables, Way
 from autolax._runtime.looping import sequences, staged_loop
+from autolax._runtime.looping.carry import UnknownLength
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
 from autolax._runtime.state import aliases, choices, exact, logic, markers, structure, values
@@ -210,7 +211,8 @@ _WARNED: dict[Any, Any] = {}
 def _unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: Any = 0) -> Exit:
     root, budget = here.scope.root, _Budget(loop, reason)
     note("unrolled" if length != 0 else "Python", reason)
-    loop.is_endless = length is None or length > MAX_GUARDED
+    limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
+    loop.is_endless = length is None or length > limit
     iterator = sequences.iterate(iterable)
     outer_trips = root.unrolled_trips
     root.unrolled_trips *= (

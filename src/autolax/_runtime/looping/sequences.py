@@ -118,7 +118,13 @@ class Range(StandIn, Composite):
         if span is not None and type(self.step) is int:
             return len(range(0, span, self.step))
         span = self.stop if type(self.start) is int and self.start == 0 else self.stop - self.start
-        count = span if type(self.step) is int and self.step == 1 else -(-span // self.step)
+        if type(self.step) is int and self.step == 1:
+            count = span
+        else:
+            # Dividing each bound first keeps a span of over 31 bits from overflowing.
+            (a, r), (b, s) = divmod(self.stop, self.step), divmod(self.start, self.step)
+            is_exact = not any(type(x) is values.Value and not x.is_host for x in (self.start, self.stop, self.step))
+            count = -(-span // self.step) if is_exact else a - b - (s - r) // self.step
         return (
             jax.core.max_dim(count, 0)
             if jax.export.is_symbolic_dim(count)

@@ -18,7 +18,7 @@ from autolax._runtime.state.stand_in import UNBOUND, StandIn
 from autolax._runtime.state.structure import Composite, Parts
 
 MAX_ALTERNATIVES = 512
-MAX_COMBINATIONS = 48
+MAX_COMBINATIONS = 24
 
 
 class Choice(StandIn, Composite):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import operator
 from collections.abc import Callable
@@ -67,10 +68,10 @@ class Forcer:
         forced = [self.part(part) for part in parts] if shape.mutable else [self(part) for part in parts]
         if all(map(operator.is_, parts, forced)) and not markers.has_stretch(obj):
             return obj
-        copy = shape.build(type(obj), layout, forced)
+        new = shape.build(type(obj), layout, forced)
         if shape.mutable:
-            self.copies.append((obj, copy, layout, forced))
-        return copy
+            self.copies.append((obj, new, layout, forced))
+        return new
 
     def part(self, part: Any) -> Any:
         if choices.may_be_unbound(part):
@@ -91,9 +92,7 @@ class Forcer:
         raise stand_in._refusal("an argument of a library")
 
     def decide(self, obj: Any) -> Any:
-        choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
-        assert choice is not None
-        merged = collapsed(choices.possible(choice))
+        merged = collapsed(alternatives_of(obj))
         if type(merged) is choices.Choice:
             raise Undecided(obj)
         return merged
@@ -101,13 +100,23 @@ class Forcer:
     def write_back(self) -> None:
         """Pass on what the callee did to the copies."""
         originals = {id(forced): obj for obj, forced in self.done.values()}
-        for obj, copy, layout, parts in self.copies:
-            shape = structure.shape_of(copy)
+        for obj, new, layout, parts in self.copies:
+            shape = structure.shape_of(new)
             assert shape is not None
-            new_layout, new_parts = shape.open(copy)
+            new_layout, new_parts = shape.open(new)
             if new_layout != layout or not all(map(operator.is_, parts, new_parts)):
                 aliases.will_change(obj)
                 shape.fill(obj, new_layout, [originals.get(id(part), part) for part in new_parts])
+
+
+def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
+    """Those of a choice or an unsettled container."""
+    choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+    assert choice is not None
+    if any(markers.is_unsettled(option) for _, option in choice.options):
+        # A container that was changed through the choice is settled wherever it is the one chosen.
+        choice = choices.resolve(lambda x: choices.resolve(copy.copy, x) if markers.is_unsettled(x) else x, choice)
+    return choices.possible(choice) if type(choice) is choices.Choice else [(True, choice)]
 
 
 def collapsed(options: Any) -> Any:
