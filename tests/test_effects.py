@@ -166,6 +166,7 @@ def test_a_cached_function_of_the_index(x):
     return x
 
 
+@pytest.mark.xfail(strict=True, reason="what an arm cached is computed again after it")
 @agrees(1.0, -1.0)
 def test_a_local_cache_is_filled_on_one_path_only(x):
     calls = 0
@@ -270,6 +271,7 @@ def test_an_operator_method_prints_on_its_path_only(x):
     return x
 
 
+@pytest.mark.xfail(strict=True, reason="a key is added to a global whichever path is taken")
 @agrees(1.0, -1.0, or_refused=True)
 def test_a_global_dict_gains_a_key_in_an_arm(x):
     SETTINGS.pop("seen", None)

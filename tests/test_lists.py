@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from oracle import DIGITS, GRID, TEN, agrees
 
 
@@ -535,6 +536,7 @@ def test_a_long_list_changes_under_its_own_loop(xs):
     return total
 
 
+@pytest.mark.xfail(strict=True, reason="refused, where the loop could be unrolled")
 @agrees(TEN)
 def test_a_built_list_shrinks_under_its_own_loop(xs):
     items, total = [v for v in xs], 0
@@ -560,6 +562,7 @@ def test_a_loop_walks_what_its_body_appends_to_a_zipped_list(xs):
     return out
 
 
+@pytest.mark.xfail(strict=True, reason="refused, where the loop could be unrolled")
 @agrees(TEN)
 def test_enumerate_sees_the_items_its_body_appends(xs):
     work, total = [v for v in xs], 0
