@@ -94,6 +94,18 @@ def test_derivatives_of_numpy_code_are_checked_by_differences():
         assert_equivalent(squares, np.float32([1, 2]), True, check_grad=True)
 
 
+def test_a_handler_that_would_catch_numpys_error_about_a_tracer_does_not_mislead():
+    def guarded(x):
+        out = np.zeros(1)
+        try:
+            out[0] = x * x
+        except (TypeError, ValueError):
+            pass
+        return out
+
+    assert_equivalent(guarded, np.float32(3), check_grad=True)
+
+
 def test_vmap_tries_lanes_that_take_other_paths():
     def wrong_below_zero(x):
         return x if x > 0 else x + compiled(x)
@@ -161,4 +173,4 @@ def test_accepted_differences_are_reported_as_what_they_are(fn, arg, reason):
 def test_without_hypothesis_the_import_says_how_to_install_it():
     code = "import sys; sys.modules['hypothesis'] = None; import autolax.testing"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'autolax[testing]'" in done.stderr
+    assert "needs Hypothesis: pip install" in done.stderr

@@ -89,8 +89,12 @@ def _slopes(fn: OnArrays, inputs: list[Any], call: Call) -> Leaves:
 
 def eager_slopes(oracle: Oracle, call: Call, within: float) -> tuple[Leaves, float]:
     """The true derivatives, and how closely they can be trusted."""
+    plain, traced = Oracle(oracle.fn, oracle.budget), Oracle(oracle.fn, oracle.budget)
+    plain.run(call)
     with contextlib.suppress(Exception, OutOfSteps), contextlib.redirect_stdout(io.StringIO()):
-        return _slopes(_on_arrays(oracle, call, {}), list(map(jnp.asarray, arrays(call))), call), 10 * within
+        slopes = _slopes(_on_arrays(traced, call, {}), list(map(jnp.asarray, arrays(call))), call)
+        if traced.arcs <= plain.arcs:  # If not, the function may have caught NumPy's error about a tracer.
+            return slopes, 10 * within
     # JAX cannot differentiate NumPy code eagerly, so take differences in 64 bits.
     with jax.enable_x64(True):
         return _differences(oracle, call), max(10 * within, 2e-2)
