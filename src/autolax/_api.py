@@ -136,7 +136,7 @@ def do_not_convert(fn: F) -> F:
     def checksum(x): ...
     """
     if isinstance(fn, (classmethod, staticmethod)):
-        return type(fn)(do_not_convert(fn.__func__))  # type: ignore[return-value]
+        return type(fn)(do_not_convert(fn.__func__))
     if not callable(fn):
         raise TypeError(f"do_not_convert takes a function, not {fn!r}")
 

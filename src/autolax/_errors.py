@@ -48,7 +48,10 @@ class ConversionError(Exception):
         lines = [self._problem]
         if self._site:
             lines.append('  File "{}", line {}, in {}'.format(*self._site))
-            lines.append("    " + "".join(source_lines(self._site.filename)[self._site.line - 1 : self._site.line]).strip())
+            lines.append(
+                "    "
+                + "".join(source_lines(self._site.filename)[self._site.line - 1 : self._site.line]).strip()
+            )
         # Code in backticks stays on one line.
         fix = re.sub("`.*?`", lambda code: code[0].replace(" ", "\0"), self._fix)
         wrapped = textwrap.wrap(fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
@@ -59,7 +62,9 @@ class ConversionError(Exception):
 def source_lines(filename: str) -> list[str]:
     """The lines of a file, a notebook cell or an entry at the prompt."""
     # Recent prompts keep their text apart, under the file name, name and line of each function.
-    typed = (entry[2] for key, entry in getattr(linecache, "_interactive_cache", {}).items() if key[0] == filename)
+    typed = (
+        entry[2] for key, entry in getattr(linecache, "_interactive_cache", {}).items() if key[0] == filename
+    )
     return linecache.getlines(filename) or next(typed, [])
 
 

@@ -31,6 +31,7 @@ def _jitted(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], finish: Callab
     def call(*traced_args: Any, **traced_kwargs: Any) -> Any:
         merged = dict(given)
         for key, arg in (dict(zip(positions, traced_args, strict=True)) | traced_kwargs).items():
+            tree: Any
             leaves, tree = jax.tree.flatten(given[key])
             new = tree.flatten_up_to(arg)
             merged[key] = _in_order(

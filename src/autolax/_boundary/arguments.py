@@ -13,7 +13,7 @@ from autolax._runtime.state.structure import ATOMS, Same, Shape
 from autolax._runtime.state.values import NUMBERS, Kind, is_array
 
 Spec = Any
-"""A `Kind` or `FromNumPy` for an array, a class and a value for a number or string, or a `Static`, `Branch` or `Alias`."""
+"""A `Kind` or `FromNumPy` for an array, a (class, value) pair for an atom, or a `Static`, `Branch` or `Alias`."""
 
 
 class Static(NamedTuple):
@@ -154,7 +154,9 @@ class Builder:
     def __call__(self, spec: Any) -> Any:
         if type(spec) in (Kind, FromNumPy):
             self.arrays.append(self._next())
-            self._on_array(self.arrays[-1], *((spec, None) if type(spec) is Kind else (Kind.NUMPY, spec.dtype)))
+            self._on_array(
+                self.arrays[-1], *((spec, None) if type(spec) is Kind else (Kind.NUMPY, spec.dtype))
+            )
             return self.arrays[-1]
         if type(spec) is Alias:
             return (self.arrays if spec.of_array else self.objects)[spec.position]

@@ -112,7 +112,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         options = self._options
         if here.scope is not OUTSIDE:
-            return roots.from_a_library(roots.Call(self, args, kwargs), (options.recursive, options.optimize, here.scope.root.notes))
+            return roots.from_a_library(
+                roots.Call(self, args, kwargs), (options.recursive, options.optimize, here.scope.root.notes)
+            )
         if options.jit is False:
             return roots.run(roots.Call(self, args, kwargs), self._root())
         try:
@@ -126,7 +128,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
             ) from None
         if not flat.leaves and not options.jit:
             return (
-                roots.run(roots.Call(self, args, kwargs), self._root()) if is_tracing() else self._inner(*args, **kwargs)
+                roots.run(roots.Call(self, args, kwargs), self._root())
+                if is_tracing()
+                else self._inner(*args, **kwargs)
             )
         compiled = self._cache.get(key)
         if compiled is None:
@@ -191,7 +195,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
         except aliases.Unreadable as error:
             if not error.loops - self._unrolled.keys():
                 raise ConversionError(*error.args) from None
-            self._unrolled |= dict.fromkeys(error.loops, "it must keep apart objects that are changed in place")
+            self._unrolled |= dict.fromkeys(
+                error.loops, "it must keep apart objects that are changed in place"
+            )
             raise _Retry from None
 
     def _check_aliases(self, call: roots.Call, root: Root, outcome: roots.Outcome) -> None:
@@ -258,7 +264,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
 
     def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
         """As `jax.jit(f).lower`. The compiled function takes only the arguments that hold arrays."""
-        return self.trace(*args, **kwargs).lower()
+        return self.trace(*args, **kwargs).lower()  # type: ignore[no-any-return]
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The result, with a `jax.ShapeDtypeStruct` for each array. Nothing is computed."""
@@ -277,7 +283,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for name in getattr(self, "__qualname__", "").split("."):
             found = getattr(found, name, None)
-        return self.__qualname__ if found is self else (_restored, (self._inner, asdict(self._options)))  # type: ignore[attr-defined]
+        return self.__qualname__ if found is self else (_restored, (self._inner, asdict(self._options)))
 
     def __repr__(self) -> str:
         return f"<converted {self._inner!r}>"

@@ -65,13 +65,17 @@ class Plan:
 
 
 @jax.tree_util.register_pytree_node_class
-class Packed(NamedTuple("_Packed", [("plan", Plan), ("arrays", Any), ("code", Any), ("details", Any)])):
+@dataclass(slots=True)
+class Packed:
     """`code` is 0, or one more than the position of the exception raised. `details` has its traced parts."""
 
-    __slots__ = ()
+    plan: Plan
+    arrays: Any
+    code: Any
+    details: Any
 
     def tree_flatten(self) -> tuple[Any, Plan]:
-        return self[1:], self.plan
+        return (self.arrays, self.code, self.details), self.plan
 
     @classmethod
     def tree_unflatten(cls, plan: Plan, parts: Any) -> Packed:
@@ -91,9 +95,9 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
     if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
         return outcome.result
     changed = [
-        (freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj)))
+        (freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj)))  # type: ignore[arg-type]
         for obj in outcome.changed
-    ]  # type: ignore[arg-type]
+    ]
     stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]
     code, errors, details = None, [], []
     for number, (flag, error, where) in enumerate(outcome.raised, 1):
@@ -105,7 +109,7 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
 
 
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
-    plan, arrays, code, details = packed
+    plan, arrays = packed.plan, packed.arrays
 
     def leaf(form: forms.Leaf) -> Any:
         source = form.source
@@ -129,8 +133,8 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
         result = thaw(plan.result)
     if plan.prints and not is_tracing():
         jax.effects_barrier()
-    if code is not None:
-        _raise(plan, code, details)
+    if packed.code is not None:
+        _raise(plan, packed.code, packed.details)
     return None if result is DEAD else result
 
 

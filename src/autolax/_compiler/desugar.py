@@ -55,7 +55,11 @@ class Desugar:
             name = self.names.variable(f"value_{node.lineno}")
             pairs = [(b.store(name), node.value), *((target, b.load(name)) for target in node.targets)]
             return self.statements([b.placed(b.assign(*pair), node) for pair in pairs])
-        if isinstance(node, gast.Assign) and len(node.targets) == 1 and (inner := self._nested(node.targets[0])):
+        if (
+            isinstance(node, gast.Assign)
+            and len(node.targets) == 1
+            and (inner := self._nested(node.targets[0]))
+        ):
             return self.statements([node, *inner])
         if isinstance(node, gast.For) and (inner := self._nested(node.target)):
             node.body = [*inner, *node.body]
@@ -204,4 +208,6 @@ def _only_names(target: Node) -> bool:
     """Whether the order in which the parts of `target` are assigned cannot matter."""
     parts = list(gast.walk(target))
     names = [part.id for part in parts if isinstance(part, gast.Name) and part.id != "_"]
-    return len(set(names)) == len(names) and not any(isinstance(p, (gast.Attribute, gast.Subscript)) for p in parts)
+    return len(set(names)) == len(names) and not any(
+        isinstance(p, (gast.Attribute, gast.Subscript)) for p in parts
+    )

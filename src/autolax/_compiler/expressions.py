@@ -176,7 +176,12 @@ class Expressions:
     def _BinOp(self, node: Node) -> Node:
         formats = isinstance(node.op, gast.Mod) and isinstance(getattr(node.left, "value", None), str)
         of_sets = isinstance(node.op, gast.BitAnd) and _may_be_containers(node.left, node.right)
+        displays = [isinstance(side, (gast.List, gast.Set, gast.Dict)) for side in (node.left, node.right)]
         node.left, node.right = self(node.left), self(node.right)
+        if displays == [False, True]:
+            node.left = self.names.call("readable", node.left)
+        elif displays == [True, False] and not isinstance(node.op, gast.Mult):
+            node.right = self.names.call("readable", node.right)
         if formats or of_sets:
             node.left = self.names.call("at", node.left)
         return node

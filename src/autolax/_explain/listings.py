@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 
-from autolax._errors import Site
+from autolax._errors import Site, source_lines
 from autolax._explain.records import Listing, Note
 from autolax._runtime.state import context
 
@@ -23,7 +22,7 @@ def listings(start: Site | None, notes: Iterable[context.Note]) -> list[Listing]
         for listing in found:  # An inner function is shown in its place.
             if listing.filename == site.filename and site.line in listing.lines:
                 return listing
-        source = _source_of(site.filename)
+        source = source_lines(site.filename)
         name, first, last = _enclosing(site, source)
         text = "".join(line.rstrip() + "\n" for line in source[first - 1 : last] or [""])
         lines = dict(enumerate(textwrap.dedent(text).expandtabs(4).split("\n")[:-1], first))
@@ -38,14 +37,6 @@ def listings(start: Site | None, notes: Iterable[context.Note]) -> list[Listing]
     for listing in found:
         listing.notes.sort(key=lambda note: note.line)
     return found
-
-
-def _source_of(filename: str) -> list[str]:
-    # Recent REPLs keep their text apart, under the file name, name and line of each function.
-    typed = (
-        entry[2] for key, entry in getattr(linecache, "_interactive_cache", {}).items() if key[0] == filename
-    )
-    return linecache.getlines(filename) or next(typed, [])
 
 
 def _enclosing(site: Site, source: list[str]) -> tuple[str, int, int]:

@@ -37,7 +37,7 @@ def _type(*indices: ShapedArray, table: Table) -> ShapedArray:
     like = indices[0]
     sharding = like.sharding.update(spec=jax.P(*like.sharding.spec, *[None] * table.type.ndim))
     shape = like.shape + table.type.shape
-    return like.update(shape=shape, dtype=table.type.dtype, weak_type=table.type.weak_type, sharding=sharding)
+    return like.update(shape=shape, dtype=table.type.dtype, weak_type=table.type.weak_type, sharding=sharding)  # type: ignore[no-any-return]
 
 
 def _batched(indices: Sequence[Any], dims: Sequence[int | None], *, table: Table) -> tuple[jax.Array, int]:

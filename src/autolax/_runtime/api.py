@@ -17,6 +17,7 @@ from autolax._runtime.items.access import (
     is_not,
     not_in,
     read,
+    readable,
     unpack,
     unpack_mapping,
 )
@@ -29,8 +30,8 @@ calls.TWINS.update({id(function): twin for function, twin in (builtin_twins.tabl
 
 __all__ = [
     "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "continue_", "delegate",
-    "exhausted",
-    "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches", "not_", "not_in", "or_",
-    "not_ours", "one_exception", "plain_try", "outer", "read", "result", "return_", "start", "text", "then", "transposed", "try_", "unpack",
-    "unpack_mapping", "while_", "with_", "writes",
+    "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches", "not_",
+    "not_in", "not_ours", "one_exception", "or_", "outer", "plain_try", "read", "readable", "result",
+    "return_", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "while_", "with_",
+    "writes",
 ]  # fmt: skip

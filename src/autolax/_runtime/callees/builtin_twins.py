@@ -144,8 +144,8 @@ def _example(x: Any) -> Any:
 
 def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
     def twin(*args: Any, **kwargs: Any) -> Any:
-        if args and type(args[0]) is choices.Choice:
-            return choices.resolve(lambda x: twin(x, *args[1:]), args[0])
+        if any(type(arg) is choices.Choice for arg in args):
+            return choices.resolve(twin, *args)
         return function(*map(_example, args[:1]), *args[1:], **kwargs)
 
     return twin

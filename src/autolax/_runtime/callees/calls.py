@@ -98,7 +98,7 @@ def wraps_user_code(fn: Any) -> bool:
 
 
 def bound_special(obj: Any, name: str) -> Any:
-    found = next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
+    found: Any = next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
     return found.__get__(obj, type(obj)) if hasattr(type(found), "__get__") else found
 
 
@@ -147,14 +147,21 @@ def call(fn: Any) -> Any:
     method = special_method(fn, "__call__")
     if method is not None:
         return method
-    if root.staging and hasattr(fn, "cache_info") and rewriter.is_rewritten(getattr(fn.__wrapped__, "__code__", call.__code__)):
+    if (
+        root.staging
+        and hasattr(fn, "cache_info")
+        and rewriter.is_rewritten(getattr(fn.__wrapped__, "__code__", call.__code__))
+    ):
         return functools.partial(_memoised, fn)
     inner = bound_special(fn, "__call__")
     return _unconverted(fn, _owner(inner.__func__ if isinstance(inner, types.MethodType) else fn))
 
 
 def _stream_written_by(fn: Any) -> Any:
-    if type(fn) not in (types.BuiltinMethodType, types.MethodType) or getattr(fn, "__name__", "") not in ("write", "flush"):
+    if type(fn) not in (types.BuiltinMethodType, types.MethodType) or getattr(fn, "__name__", "") not in (
+        "write",
+        "flush",
+    ):
         return None
     return fn.__self__ if fn.__self__ is here.scope.root.stdout or fn.__self__ is sys.stderr else None
 
@@ -209,7 +216,17 @@ def call_library(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return rt.library_calls.call(fn, *args, **kwargs)
 
 
-_LOOK_AT_THEIR_CALLER = ("breakpoint", "breakpointhook", "set_trace", "embed", "_getframe", "currentframe", "globals", "super", "exc_info")
+_LOOK_AT_THEIR_CALLER = (
+    "breakpoint",
+    "breakpointhook",
+    "set_trace",
+    "embed",
+    "_getframe",
+    "currentframe",
+    "globals",
+    "super",
+    "exc_info",
+)
 
 
 def _unconverted(fn: Any, owner: Owner) -> Any:
@@ -319,5 +336,3 @@ def check_not_hidden(*objects: Any) -> None:
                 f"`{name}` is {what}, whose state cannot follow a traced condition or loop",
                 f"It would be advanced once, while tracing, whichever path is taken. {fix}",
             )
-
-

@@ -14,6 +14,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site
 from autolax._runtime.callees import calls
 from autolax._runtime.control import outer_state
+from autolax._runtime.items import masks
 from autolax._runtime.state import aliases, choices, forcing, markers, runs, structure, text, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal, Snapshot
@@ -62,7 +63,7 @@ class Exporter(forcing.Forcer):
             return UNBOUND
         refusal = stand_in._refusal(self.use)
         if isinstance(refusal, ConversionError):
-            site = stand_in.site if type(stand_in) is text.Text else self.site
+            site = stand_in.site if isinstance(stand_in, (text.Text, masks.Masked)) else self.site
             raise ConversionError(refusal._problem, refusal._fix, site)
         raise refusal
 
@@ -113,7 +114,9 @@ class Exporter(forcing.Forcer):
         for snapshot in snapshots:
             layout, parts = snapshot.shape.open(self.items(snapshot.obj))
             # A bare JAX array stays as it was: the caller never sees a store into it.
-            snapshot.shape.fill(snapshot.obj, layout, [p if values.is_array(p) else self.part(p) for p in parts])
+            snapshot.shape.fill(
+                snapshot.obj, layout, [p if values.is_array(p) else self.part(p) for p in parts]
+            )
         for snapshot in snapshots:
             del self.done[id(snapshot.obj)]
 

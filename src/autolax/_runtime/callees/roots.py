@@ -65,7 +65,11 @@ class Call:
             for name, arg in [*zip(self._names(), self.args, strict=False), *self.kwargs.items()]:
                 arguments.watch([arg], name)
             for name, arg in zip(self._names(), self.args, strict=False) if not self.on_copies else ():
-                if values.is_array(arg) and type(box := values.boxed(arg)) is values.Value and not box.origins:
+                if (
+                    values.is_array(arg)
+                    and type(box := values.boxed(arg)) is values.Value
+                    and not box.origins
+                ):
                     box.origins = frozenset([name])
             if arguments.snapshots or any(box.kind is values.Kind.NUMPY for _, box in self.arrays):
                 root.observers.append(arguments)
@@ -111,7 +115,10 @@ class Call:
         scope = here.scope
         failures.restore_marks(scope.failures)
         export = Exporter(self.site, keep_runs=self.on_copies)
-        stored, changed = export.stored_arguments(arguments, outer), export.changed_arguments(arguments, outer)
+        stored, changed = (
+            export.stored_arguments(arguments, outer),
+            export.changed_arguments(arguments, outer),
+        )
         outcome = Outcome(stored, changed, DEAD if result is DEAD else export(result))
         outcome.raised = [(failure.flag, failure.error, failure.site) for failure in scope.failures]
         self.stores_into_arguments = bool(arguments.arrays)
@@ -152,7 +159,11 @@ class Call:
         """Act out the outcome of a call that was traced into someone else's trace."""
         for array, _ in outcome.stored:
             raise outer_state.refusal(array, "a NumPy argument", self.site)
-        if outcome.result is DEAD and len(outcome.raised) == 1 and not outer_state.is_traced(outcome.raised[0][1]):
+        if (
+            outcome.result is DEAD
+            and len(outcome.raised) == 1
+            and not outer_state.is_traced(outcome.raised[0][1])
+        ):
             raise_at(*outcome.raised[0][1:])
         if outcome.raised:
             here.scope.failures = []
@@ -164,7 +175,9 @@ def run(call: Call, root: Root, *, late: bool = False) -> Any:
     """Make the call in the current trace, if there is one. If `late`, it does not see the lane mask."""
     parent, scope = here.scope, Scope(root)
     if parent is not OUTSIDE:
-        scope = replace(parent.inner(parent.journal), root=root, facts={}, implies_parent=late, depth=parent.depth)
+        scope = replace(
+            parent.inner(parent.journal), root=root, facts={}, implies_parent=late, depth=parent.depth
+        )
         root.journals, root.identities = parent.root.journals, parent.root.identities
         root.has_stand_ins, root.has_markers = parent.root.has_stand_ins, parent.root.has_markers
         root.globals, root.stdout = parent.root.globals, parent.root.stdout

@@ -52,7 +52,10 @@ def add(raised: Sequence[Raised], *, marked: bool = True) -> None:
             none_so_far = logic.both(before, logic.negate(any_so_far))
             scope.failures.append(Failure(logic.both(before, flag), error, site, none_so_far))
     if marked and scope.root.observers and len(scope.failures) > count:
-        mark = Journal(*(error for _, error, _ in raised), *(obj for observer in scope.root.observers for obj in observer.seen.values()))
+        mark = Journal(
+            *(error for _, error, _ in raised),
+            *(obj for observer in scope.root.observers for obj in observer.seen.values()),
+        )
         scope.failures[-1].mark = any_so_far, mark
         scope.root.journals.append(mark)
 
@@ -105,7 +108,9 @@ def check_is_genuine(error: BaseException) -> None:
 
 
 def _failed_to_trace(error: BaseException) -> ConversionError:
-    summary = re.sub(r"\w*Tracer[(<]~?(\w+\[[^]]*\])[)>]", r"a traced \1", str(error).strip().partition("\n")[0])
+    summary = re.sub(
+        r"\w*Tracer[(<]~?(\w+\[[^]]*\])[)>]", r"a traced \1", str(error).strip().partition("\n")[0]
+    )
     fix = "An arm or a loop body has to trace even if it will not run, so correct it or remove it."
     if isinstance(error, jax.errors.UnexpectedTracerError):
         fix = "A value left a traced block in an object that autolax cannot look into. Use a list, dict or pytree."

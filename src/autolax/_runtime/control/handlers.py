@@ -178,7 +178,9 @@ def with_(manager: Any, body: Any) -> Exit:
     if_done, if_failed = _last_lines(generator) if generator else (set(), set())
     if (if_failed and if_done != if_failed) or (caught and isinstance(manager, contextlib.ExitStack)):
         finish()
-        raise _unseen_failure("a context manager that may handle exceptions", "a class with `__exit__`, or `try`")
+        raise _unseen_failure(
+            "a context manager that may handle exceptions", "a class with `__exit__`, or `try`"
+        )
     if generator and not if_failed:
         # With no `finally`, the generator's end is skipped where the body has failed.
         _raise_again(None, caught)
@@ -188,10 +190,14 @@ def with_(manager: Any, body: Any) -> Exit:
 
 def _last_lines(generator: Any) -> tuple[set[int], set[int]]:
     """The lines that a paused generator has left if it is resumed, and those if an exception is thrown in."""
-    steps = [step for step in dis.get_instructions(generator.gi_code) if step.offset > generator.gi_frame.f_lasti]
+    steps = [
+        step for step in dis.get_instructions(generator.gi_code) if step.offset > generator.gi_frame.f_lasti
+    ]
     split = next((n for n, step in enumerate(steps) if step.opname == "PUSH_EXC_INFO"), len(steps))
     now = generator.gi_frame.f_lineno
-    done, failed = ({s.positions.lineno or 0 for s in part if s.positions} for part in (steps[:split], steps[split:]))
+    done, failed = (
+        {s.positions.lineno or 0 for s in part if s.positions} for part in (steps[:split], steps[split:])
+    )
     return {line for line in done if line > now}, {line for line in failed if line > now}
 
 
@@ -206,7 +212,9 @@ def plain_try() -> Iterator[None]:
     count = len(scope.failures)
     yield
     if here.scope is scope and len(scope.failures) > count:
-        raise _unseen_failure("a `try` that yields or has `except*`", "a plain `try` in a function of its own")
+        raise _unseen_failure(
+            "a `try` that yields or has `except*`", "a plain `try` in a function of its own"
+        )
 
 
 def not_ours() -> None:

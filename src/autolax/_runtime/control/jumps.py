@@ -144,7 +144,7 @@ def ways_in(form: forms.Form) -> list[Way | None]:
     if type(form) is forms.Either:
         return [way for _, option in form.options for way in ways_in(option)]
     if type(form) is forms.Node:
-        return [form.layout[0]]  # type: ignore[index]
+        return [form.layout[0]]
     return [] if forms.is_dead(form) else [way_of(form.obj)]  # type: ignore[union-attr]
 
 
@@ -183,7 +183,7 @@ def narrowing(paths: Sequence[rt.staging.Path], before: dict[int, Any], earlier:
 
 
 def _key(value: Any) -> Hashable:
-    return forms.static_key(value.held if type(value) is values.Value else value)
+    return forms.static_key(value.held if type(value) is values.Value else value)  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=4096)

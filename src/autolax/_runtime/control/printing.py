@@ -45,7 +45,7 @@ def _when_run(action: Callable[[Any], None], value: Any, where: logic.Flag, *, o
 
 
 def _joined(sep: Any, end: Any, *args: Any) -> str:
-    return (" " if sep is None else sep).join(map(str, args)) + ("\n" if end is None else end)  # type: ignore[no-any-return]
+    return (" " if sep is None else sep).join(map(str, args)) + ("\n" if end is None else end)
 
 
 def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush: bool = False) -> None:
@@ -65,7 +65,12 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     for scope in here.scope.lineage():
         scope.root.prints += 1
     # JAX cannot order effects across devices.
-    arrays = [array for scope in here.scope.lineage() for array, _ in scope.boxes.values() if isinstance(array, jax.Array)]
+    arrays = [
+        array
+        for scope in here.scope.lineage()
+        for array, _ in scope.boxes.values()
+        if isinstance(array, jax.Array)
+    ]
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(array).sharding.mesh for array in arrays)]
     on_one_device = all(mesh.size <= 1 for mesh in meshes)
     return _when_run(emit, line, True, ordered=on_one_device)

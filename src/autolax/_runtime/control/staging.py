@@ -48,7 +48,7 @@ class Path:
         return not self.is_partial or id(obj) in self.contents
 
     def replay(self, *inputs: Any) -> Sequence[Any]:
-        return () if self.jaxpr is None else jaxpr_as_fun(self.jaxpr)(*inputs)  # type: ignore[no-any-return]
+        return () if self.jaxpr is None else jaxpr_as_fun(self.jaxpr)(*inputs)
 
     def type_of(self, source: Any) -> ShapedArray:
         if type(source) is forms.Output:

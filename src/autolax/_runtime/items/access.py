@@ -73,6 +73,8 @@ def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
     if type(obj) is choices.Choice:
         return choices.resolve(get_attribute, obj, name)
+    if type(obj) is values.Value and obj.kind is values.Kind.PYTHON and obj.is_host and name != "__class__":
+        getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
     if isinstance(obj, StandIn):
         return rt.calls.call(type)(obj) if name == "__class__" else getattr(obj, name)
     if name not in ("append", "extend"):
@@ -90,7 +92,9 @@ def get_attribute(obj: Any, name: str) -> Any:
         missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
         if found is None and fallback is None:
             return bound_part(value, missing)
-        return choices.resolve(lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value)
+        return choices.resolve(
+            lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value
+        )
     return values.boxed(value)
 
 
@@ -254,6 +258,12 @@ def unpack(value: Any) -> Any:
         return choices.resolve(lambda option: tuple(unpack(option)), value)
     is_iterable = isinstance(value, Iterable) or hasattr(type(value), "__getitem__")
     return rt.sequences.iterate(value) if is_iterable else value
+
+
+def readable(value: Any) -> Any:
+    """A container that an operator is about to read."""
+    aliases.will_read(value)
+    return value
 
 
 def unpack_mapping(value: Any) -> Any:

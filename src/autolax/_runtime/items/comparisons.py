@@ -28,13 +28,15 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
         return logic.truth(method(wanted))
     if type(container) is values.Value:
         return logic.truth((container == wanted).any())
-    if type(container) in (range, rt.sequences.Range) and (containers.is_late(wanted) or type(container) is not range):
+    if type(container) in (range, rt.sequences.Range) and (
+        containers.is_late(wanted) or type(container) is not range
+    ):
         trip = (wanted - container.start) // container.step
         tests = (
             trip >= 0,
-            trip < rt.sequences.indexed(container).length,
+            trip < rt.builtin_twins.len_(container),
             container.start + trip * container.step == wanted,
-        )  # type: ignore[union-attr]
+        )
         return logic.all_of(map(logic.truth, tests))
     is_hashed = isinstance(container, (Mapping, set, frozenset))
     if isinstance(container, str) or (is_hashed and not containers.is_late(wanted)):
@@ -81,5 +83,3 @@ def compare(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if is_test_of_equality:
         return undecided if op is operator.eq else logic.negate(undecided)
     return logic.either(result, logic.both(undecided, op(len(a), len(b))))
-
-

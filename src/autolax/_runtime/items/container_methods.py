@@ -80,7 +80,9 @@ def _index(items: Any, wanted: Any, *bounds: int) -> Any:
     containers.fail_unless(
         before,
         ValueError(
-            keys.text_of(wanted) + " is not in list" if type(items) is list else "tuple.index(x): x not in tuple"
+            keys.text_of(wanted) + " is not in list"
+            if type(items) is list
+            else "tuple.index(x): x not in tuple"
         ),
     )
     return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")

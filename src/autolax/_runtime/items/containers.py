@@ -96,7 +96,9 @@ def _take_from_run(items: Any, index: int) -> Any:
 
 def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
     """`copy` has the contents of one of `items`, so a change to either makes the other unreadable."""
-    originals = {other for part in mutable_parts(items) for other in aliases.may_be(aliases.identity_of(part))}
+    originals = {
+        other for part in mutable_parts(items) for other in aliases.may_be(aliases.identity_of(part))
+    }
     for part in mutable_parts([copy]):
         aliases.link(aliases.identity_of(part), originals)
 
@@ -220,7 +222,9 @@ def _switched(items: Sequence[Any], index: values.Value) -> Any:
 def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
     if isinstance(obj, dict) and is_late(key):
-        return rt.keys.with_each_key(obj, key, lambda k: obj.__setitem__(k, value), lambda: rt.keys.missing_key(key))  # type: ignore[no-any-return]
+        return rt.keys.with_each_key(  # type: ignore[no-any-return]
+            obj, key, lambda k: obj.__setitem__(k, value), lambda: rt.keys.missing_key(key)
+        )
     if type(obj) is not list or type(key) is slice:
         markers.spelled_out(obj)[key] = (
             list(rt.sequences.iterate(value)) if type(key) is slice and type(obj) is list else value
@@ -284,5 +288,3 @@ def delete(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
     del markers.spelled_out(obj)[key]
     return None
-
-

@@ -308,9 +308,9 @@ def _window(array: values.Value, index: tuple[Any, ...]) -> _Window | None:
 def write(array: values.Value, raw_index: Any, new: Any) -> None:
     index, new = _parts(raw_index, array.ndim), values.boxed(new)
     if any(map(choices.is_open, (new, *_leaves(index)))):
-        return choices.resolve(
+        return choices.resolve(  # type: ignore[no-any-return]
             lambda x, y, *leaves: write(x, _rebuild(index, leaves), y), array, new, *_leaves(index)
-        )  # type: ignore[no-any-return]
+        )
     if isinstance(new, (list, tuple, range)) or markers.has_stretch(new):
         new = as_array(new)
     if array.kind is values.Kind.PYTHON:

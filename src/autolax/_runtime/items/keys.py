@@ -63,11 +63,11 @@ def member(cls: type[enum.Enum], value: Any) -> Any:
     """`cls(value)`."""
     members = {member.value: member for member in cls}
     return look_up(
-        members, value, lambda: containers.throw(ValueError(text_of(value) + f" is not a valid {cls.__qualname__}"))
+        members,
+        value,
+        lambda: containers.throw(ValueError(text_of(value) + f" is not a valid {cls.__qualname__}")),
     )
 
 
 def text_of(value: Any) -> Any:
     return rt.builtin_twins.repr_(value)
-
-

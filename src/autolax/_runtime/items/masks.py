@@ -24,10 +24,11 @@ class Masked(StandIn):
     `mask` is flat, and runs along the first axis of `whole`.
     """
 
-    __slots__ = ("is_positions", "mask", "whole")
+    __slots__ = ("is_positions", "mask", "site", "whole")
 
     def __init__(self, whole: Any, mask: values.Value, is_positions: bool = False) -> None:
         self.whole, self.mask, self.is_positions = whole, mask, is_positions
+        self.site = current_site()
 
     @property
     def count(self) -> Any:

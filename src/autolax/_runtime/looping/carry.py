@@ -151,7 +151,11 @@ class Carry:
             self._examine(path)
             self.paths.append(self._for_the_next_trip(path))
             self._carried = self._merge()
-            if self._carried.signature != signature or self._again or not self.counters.confirm(self._carried.columns):
+            if (
+                self._carried.signature != signature
+                or self._again
+                or not self.counters.confirm(self._carried.columns)
+            ):
                 continue
             if self.is_exact and self.length is None:
                 self._count_trips(path)
@@ -164,7 +168,13 @@ class Carry:
         raise _never_settles(max(self._carried.conflicts, default=(0, "a variable changes its type"))[1])
 
     def _merge(self) -> merge.Merger:
-        merger = merge.Merger(self.paths, self.journal, chosen_by=self.chosen_by, keep_on_host=self.is_exact, static_loop=self.static_key)
+        merger = merge.Merger(
+            self.paths,
+            self.journal,
+            chosen_by=self.chosen_by,
+            keep_on_host=self.is_exact,
+            static_loop=self.static_key,
+        )
         merger.merge_changes()
         merger.finish()
         for shapes, conflict, first_differs in merger.conflicts:
@@ -232,7 +242,7 @@ class Carry:
 
     def _examine(self, path: staging.Path) -> None:
         """Act on what one trace has shown about how the loop ends."""
-        more = source_of(path.extra.parts[0])  # type: ignore[union-attr]
+        more = source_of(path.extra.parts[0])
         flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
         before = self.is_scan, self.go_type
         self.ends_on_device = not all(map(sources.is_host, flags))
@@ -264,10 +274,18 @@ class Carry:
         )
         known = {id(identity) for earlier in self.paths for identity, _ in earlier.spoiled}
         # An old object that one trip makes unreadable is so at the start of the next.
-        old = [i for i, _ in path.spoiled if (i.born < self.journal.start if i.obj is None else self.journal.is_old(i.obj))]
+        old = [
+            i
+            for i, _ in path.spoiled
+            if (i.born < self.journal.start if i.obj is None else self.journal.is_old(i.obj))
+        ]
         self._again |= any(id(identity) not in known for identity in old)
         for earlier in self.paths if old else ():
-            earlier.changed = {k: obj for k, obj in earlier.changed.items() if aliases.known_identity(obj) not in old or k in path.changed}
+            earlier.changed = {
+                k: obj
+                for k, obj in earlier.changed.items()
+                if aliases.known_identity(obj) not in old or k in path.changed
+            }
         self._again |= bool(types.varying(self.go_type)) and before != (self.is_scan, self.go_type)
 
     def _is_watched(self, path: staging.Path) -> bool:
@@ -296,7 +314,7 @@ class Carry:
     def _count_trips(self, path: staging.Path) -> None:
         """Run a `while` with a static test on the host, after which it is a counted loop."""
         assert self.axis is not None
-        self.axis.more = source_of(path.extra.parts[0])  # type: ignore[union-attr]
+        self.axis.more = source_of(path.extra.parts[0])
         try:
             if not isinstance(self.axis.more, exact.Exact):
                 raise Unroll("its test never changes")

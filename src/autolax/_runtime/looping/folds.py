@@ -21,7 +21,7 @@ from autolax._runtime.looping import loops, sequences
 from autolax._runtime.state import arithmetic, choices, logic, markers, merge, runs, values
 from autolax._runtime.state.context import here
 
-Producer = Callable[[Any, Callable[[Any], None]], Any]
+Producer = Callable[[Any, Callable[[Any], Any]], Any]
 
 
 class _Nothing:
@@ -249,12 +249,18 @@ def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
 
 def _bisect(original: Any, op: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
     """In a sorted sequence, the place for `x` is the number of items that come before it."""
-    if bounds or options or not (containers.is_late(x) or any(map(containers.is_late, sequences.iterate(items)))):
+    if (
+        bounds
+        or options
+        or not (containers.is_late(x) or any(map(containers.is_late, sequences.iterate(items))))
+    ):
         return original(markers.spelled_out(items), x, *bounds, **options)
-    return _sum(lambda items, emit: each(items, lambda item: emit(logic.truth(access.ordered(op, item, x)))), items)
+    return _sum(
+        lambda items, emit: each(items, lambda item: emit(logic.truth(access.ordered(op, item, x)))), items
+    )
 
 
-TWINS = {
+TWINS: dict[Any, Callable[..., Any]] = {
     itertools.accumulate: accumulate,
     bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left, operator.lt),
     bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right, operator.le),

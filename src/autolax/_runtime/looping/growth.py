@@ -60,14 +60,18 @@ class Growth:
             self.at_front = not self.at_front
         added = added_to(before, now, self.at_front)
         if added is None or (when is not True and (self.depth or not _is_otherwise(items, before))):
-            raise Unroll(f"it changes `{self.snapshot.name}` by more than adding to it in the same way each time")
+            raise Unroll(
+                f"it changes `{self.snapshot.name}` by more than adding to it in the same way each time"
+            )
         if self.depth:
             self.window.cell_contents = self.last_items()
         structure.LIST.fill(items, None, self.snapshot.parts)
         self._placed = []
         return structure.spread(added), when
 
-    def extend(self, columns: Sequence[values.Value], trips: int, peers: Sequence[aliases.Identity]) -> list[Any]:
+    def extend(
+        self, columns: Sequence[values.Value], trips: int, peers: Sequence[aliases.Identity]
+    ) -> list[Any]:
         chosen: Any = slice(None)
         if self.is_occasional:
             *columns, when = columns
@@ -216,8 +220,16 @@ class Lists:
             here.scope.root.fixed_lists.add(key)
         elif key not in self.growing or growth is not self.growing[key]:
             raise signal
-        elif growth.at_front or growth.is_occasional or (not markers.is_growing(signal.items) and signal.depth > len(signal.items)):
-            raise Peel if can_peel and not growth.at_front and not growth.is_occasional else Unroll("it reads a list that it is building")
+        elif (
+            growth.at_front
+            or growth.is_occasional
+            or (not markers.is_growing(signal.items) and signal.depth > len(signal.items))
+        ):
+            raise (
+                Peel
+                if can_peel and not growth.at_front and not growth.is_occasional
+                else Unroll("it reads a list that it is building")
+            )
         else:
             growth.depth = signal.depth
             growth.window = types.CellType(growth.last_items())
@@ -230,9 +242,7 @@ class Lists:
 
     def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
         for growth in self.growing.values():
-            if any(
-                entering[n].changed for n in self._were_added(leaving, growth)
-            ):
+            if any(entering[n].changed for n in self._were_added(leaving, growth)):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
     def extend(self, columns: list[values.Value], trips: int, final: merge.Merger) -> None:
@@ -240,7 +250,12 @@ class Lists:
         for growth in self.growing.values():
             peers = [aliases.identity_of(final.copies[n][0]) for n in self._were_added(final, growth)]
             # What it added may be a view of an older array, or be in another list too.
-            peers += [other for own in growth.identities for other in aliases.may_be(own) if other.born < self.journal.start]
+            peers += [
+                other
+                for own in growth.identities
+                for other in aliases.may_be(own)
+                if other.born < self.journal.start
+            ]
             peers += [aliases.identity_of(c) for g, c in done if g.identities & growth.identities]
             done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
             columns = columns[growth.width :]

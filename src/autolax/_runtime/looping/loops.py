@@ -99,7 +99,12 @@ def _run_for(loop: Loop, iterable: Any) -> Exit:
             done = exit[1]
             rest = sequences.Rows(source.after(done), loop.options) if done else iterable
             return _unrolled(loop, rest, reason, exit[0], source.length)
-    if type(iterable) is sequences.Rows and exit is None and type(source.length) is int and not loop.may_break:
+    if (
+        type(iterable) is sequences.Rows
+        and exit is None
+        and type(source.length) is int
+        and not loop.may_break
+    ):
         iterable.position += source.length
     elif type(iterable) is sequences.Rows:
         sequences.hand_over(iterable)
@@ -183,7 +188,9 @@ class _Budget:
         self.last = here.scope.root.work
 
     def spend(self, exit: Exit) -> None:
-        self.guarded += exit is not None or (self.loop.is_endless and len(here.scope.failures) > self.failures)
+        self.guarded += exit is not None or (
+            self.loop.is_endless and len(here.scope.failures) > self.failures
+        )
         self.failures = len(here.scope.failures)
         self.trips += self.last != here.scope.root.work
         self.last = here.scope.root.work
@@ -301,7 +308,7 @@ def _run_while(loop: Loop, more: logic.Flag) -> Exit:
     """Python until the test or an exit is traced. The first trip looks ahead, so that it need not be peeled."""
     exit, reason = None, "its test is static"
     budget = _Budget(loop, reason)
-    loop.is_endless = not (loop.test.__code__.co_names or loop.test.__code__.co_freevars)  # type: ignore[union-attr]
+    loop.is_endless = not (loop.test.__code__.co_names or loop.test.__code__.co_freevars)
     for trips in itertools.count():
         if more is False or jumps.running(exit) is False:
             break

@@ -123,7 +123,9 @@ class Range(StandIn, Composite):
         else:
             # Dividing each bound first keeps a span of over 31 bits from overflowing.
             (a, r), (b, s) = divmod(self.stop, self.step), divmod(self.start, self.step)
-            is_exact = not any(type(x) is values.Value and not x.is_host for x in (self.start, self.stop, self.step))
+            is_exact = not any(
+                type(x) is values.Value and not x.is_host for x in (self.start, self.stop, self.step)
+            )
             count = -(-span // self.step) if is_exact else a - b - (s - r) // self.step
         return (
             jax.core.max_dim(count, 0)
@@ -216,9 +218,9 @@ def _are_alike(items: Any) -> bool:
 def iterate(iterable: Any) -> Iterator[Any]:
     """`iter(iterable)`, with boxed items."""
     if not here.scope.root.has_stand_ins and not here.scope.root.staging:
-        return iter(iterable)
+        return iter(iterable)  # type: ignore[no-any-return]
     if type(iterable) is choices.Choice:
-        return iter(choices.resolve(lambda x: tuple(iterate(x)), iterable))
+        return iter(choices.resolve(lambda x: tuple(iterate(x)), iterable))  # type: ignore[no-any-return]
     if choices.is_open(iterable):
         raise markers.alternatives(iterable)._refusal("a sequence")  # type: ignore[union-attr]
     aliases.will_read(iterable)
@@ -256,7 +258,8 @@ def _next_item(advance: Callable[[], Any]) -> Any:
     count, item = len(failures), advance()
     if any(isinstance(failure.error, StopIteration) for failure in failures[count:]):
         raise ConversionError(
-            "this iterator ends on a traced condition", "Write a `while` loop with that condition as its test."
+            "this iterator ends on a traced condition",
+            "Write a `while` loop with that condition as its test.",
         )
     return item
 
@@ -366,7 +369,15 @@ def map_(function: Any, *iterables: Any, **options: Any) -> Any:
     sources, hints = found
     reach = (function, *(part for source in sources for part in source.reach))
     length = _shortest([source.length for source in sources])
-    return Rows(Indexed(length, lambda trip: apply(*(source.item(trip) for source in sources)), reach, any(s.worth_staging for s in sources)), hints)
+    return Rows(
+        Indexed(
+            length,
+            lambda trip: apply(*(source.item(trip) for source in sources)),
+            reach,
+            any(s.worth_staging for s in sources),
+        ),
+        hints,
+    )
 
 
 def pairwise(iterable: Any) -> Any:

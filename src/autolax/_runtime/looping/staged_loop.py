@@ -49,8 +49,8 @@ class _Lowering:
                 n = None if column in self.of_failures else shared.get(_key(column, 1, sure))
                 self.position[column] = len(self.state) if n is None else n
                 self.state += [(column, 1)] if n is None else []
-        self.rows = [source_of(column) for row in path.extra.parts[1].parts for column in row.parts]  # type: ignore[union-attr]
-        self.kinds = [_kind_of(column) for row in path.extra.parts[1].parts for column in row.parts]  # type: ignore[union-attr]
+        self.rows = [source_of(column) for row in path.extra.parts[1].parts for column in row.parts]
+        self.kinds = [_kind_of(column) for row in path.extra.parts[1].parts for column in row.parts]
 
     def _merge_final(self, solved: Sequence[Any] | None = None) -> None:
         """The state after the loop: that after the last trip, or that before it if there may be no trip."""
@@ -58,7 +58,11 @@ class _Lowering:
         entry = staging.Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
         on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
         self.final = merge.Merger(
-            [entry, self.path], carry.journal, chosen_by=carry.chosen_by, keep_on_host=on_host, static_loop=carry.static_key
+            [entry, self.path],
+            carry.journal,
+            chosen_by=carry.chosen_by,
+            keep_on_host=on_host,
+            static_loop=carry.static_key,
         )
         self.final.solved = None if solved is None else iter(solved)
         self.final.merge_changes()
@@ -90,7 +94,7 @@ class _Lowering:
 
         options = getattr(path.result, "options", None) or [(Keep(True), path.result)]
         running = _any([fetch(flag) for flag, jump in options if type(jump) is Keep and jump.obj is None])
-        more = True if self.carry.length is not None else fetch(path.extra.parts[0])  # type: ignore[union-attr]
+        more = True if self.carry.length is not None else fetch(path.extra.parts[0])
         healthy = (
             jnp.logical_not(_any([fetch(flag) for flag, _, _ in path.failures])) if path.failures else True
         )
@@ -227,7 +231,10 @@ class _Lowering:
         if became == "Python":
             why = "it computes nothing traced that is used"
         elif carry.is_scan:
-            why = f"it has {carry.length} trips" + (became == "batched") * ", with work that does not depend on earlier ones"
+            why = (
+                f"it has {carry.length} trips"
+                + (became == "batched") * ", with work that does not depend on earlier ones"
+            )
         elif carry.origins or not carry.is_exact or carry.ends_on_device:
             why = because(carry.origins).replace("it", "its number of trips", 1)
         else:
@@ -236,7 +243,7 @@ class _Lowering:
 
 
 def _kind_of(form: Any) -> Kind:
-    return values.kind_of(form.obj) if type(form) is Keep else form.kind  # type: ignore[no-any-return]
+    return values.kind_of(form.obj) if type(form) is Keep else form.kind
 
 
 def _without_breaks(exit: forms.Form) -> forms.Form:

@@ -95,7 +95,7 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
             other.peers.add(identity)
             for each in (identity, other):
                 shape = structure.shape_of(each.obj)
-                if shape is not None and each.contents is None:
+                if shape is not None:
                     each.contents = shape, *shape.open(each.obj)
 
 
@@ -131,7 +131,11 @@ def will_read(obj: Any) -> None:
 
 def will_change(obj: Any) -> None:
     outer = here.scope.root.outer_state
-    if outer is not None and outer.is_old(obj) and (type(obj) is not values.Value or id(obj.held) in outer.seen):
+    if (
+        outer is not None
+        and outer.is_old(obj)
+        and (type(obj) is not values.Value or id(obj.held) in outer.seen)
+    ):
         rt.outer_state.will_change(obj, current_site())
     identity = known_identity(obj)
     if identity is None:
@@ -146,7 +150,9 @@ def will_change(obj: Any) -> None:
 
 def _refusal(identity: Identity) -> tuple[Any, ...]:
     frame = next(user_frames(), None)
-    names = [name for name, value in (frame.f_locals if frame else {}).items() if known_identity(value) is identity]
+    names = [
+        name for name, value in (frame.f_locals if frame else {}).items() if known_identity(value) is identity
+    ]
     names += [each.name for each in (identity, *identity.peers) if re.match(r"\w+($|[.[])", each.name)]
     what = f"`{names[0]}`" if names else "an object"
     return (

@@ -91,7 +91,11 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         return decided
     if op is operator.pow and kind is values.Kind.PYTHON and _is_negated(args[1]):
         args[0] = args[0] * 1.0
-    elif op is operator.pow and kind is values.Kind.PYTHON and all(_is_integer(values.data_of(x)) for x in args):
+    elif (
+        op is operator.pow
+        and kind is values.Kind.PYTHON
+        and all(_is_integer(values.data_of(x)) for x in args)
+    ):
         _refuse_if_negative(args[1])
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
     result = compute(
@@ -176,7 +180,10 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     if any(isinstance(x, StandIn) and type(x) is not values.Value for x in args):
         return NotImplemented
     array = next(x for x in args if type(x) is values.Value)
-    if any(isinstance(x, (list, tuple)) and hasattr(getattr(x, f"__r{op.__name__}__", None), "__func__") for x in args):
+    if any(
+        isinstance(x, (list, tuple)) and hasattr(getattr(x, f"__r{op.__name__}__", None), "__func__")
+        for x in args
+    ):
         return NotImplemented
     repeats = op is operator.mul and not array.shape and _is_integer(array.held)
     if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY and not repeats:
@@ -194,7 +201,9 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 
 def _changes_in_place(target: Any) -> bool:
-    if type(target) is not values.Value or not (target.shape or target.stored or type(target.held) is np.ndarray):
+    if type(target) is not values.Value or not (
+        target.shape or target.stored or type(target.held) is np.ndarray
+    ):
         return False
     return target.base.kind is values.Kind.NUMPY or target.base.stored
 

@@ -185,7 +185,9 @@ def outside() -> Iterator[None]:
         here.scope = outer
 
 
-def note(became: str, why: str = "", carried: tuple[tuple[str, str], ...] = (), site: Site | None = None) -> None:
+def note(
+    became: str, why: str = "", carried: tuple[tuple[str, str], ...] = (), site: Site | None = None
+) -> None:
     notes = here.scope.root.notes
     if notes is not None:
         notes.append(Note(site or current_site(), became, why, carried))

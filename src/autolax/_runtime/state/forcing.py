@@ -115,7 +115,9 @@ def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
     assert choice is not None
     if any(markers.is_unsettled(option) for _, option in choice.options):
         # A container that was changed through the choice is settled wherever it is the one chosen.
-        choice = choices.resolve(lambda x: choices.resolve(copy.copy, x) if markers.is_unsettled(x) else x, choice)
+        choice = choices.resolve(
+            lambda x: choices.resolve(copy.copy, x) if markers.is_unsettled(x) else x, choice
+        )
     return choices.possible(choice) if type(choice) is choices.Choice else [(True, choice)]
 
 

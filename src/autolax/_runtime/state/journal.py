@@ -85,7 +85,11 @@ class Journal:
                 pending += [
                     (c, None, n) for n, c in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
                 ]
-                pending += [(obj.__defaults__, holder, key), (obj.__kwdefaults__, holder, key), (vars(obj), holder, key)]
+                pending += [
+                    (obj.__defaults__, holder, key),
+                    (obj.__kwdefaults__, holder, key),
+                    (vars(obj), holder, key),
+                ]
                 continue
             shape = structure.CLASS if structure.is_users_class(obj) else structure.shape_of(obj)
             if shape is None:
@@ -97,7 +101,9 @@ class Journal:
                 self.snapshots[id(obj)] = snapshot
             if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
                 pending += [(member, None, "an object") for member in obj]
-            factories = getattr(obj, "__dataclass_fields__", {}).values() if shape is structure.CLASS else [obj]
+            factories = (
+                getattr(obj, "__dataclass_fields__", {}).values() if shape is structure.CLASS else [obj]
+            )
             if shape is structure.CLASS or type(obj) is collections.defaultdict:
                 pending += [(each.default_factory, None, "an object") for each in factories]
             if isinstance(obj, BaseException):

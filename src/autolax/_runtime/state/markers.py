@@ -45,9 +45,11 @@ def unsettle(obj: Any, choice: rt.choices.Choice) -> None:
         raise choice._refusal("an object")
     obj.clear()
     if isinstance(obj, dict):
-        (collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict).__setitem__(obj, marker, marker)
+        (collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict).__setitem__(
+            obj, marker, marker
+        )
     else:
-        (obj.add if isinstance(obj, set) else obj.append)(marker)  # type: ignore[arg-type]
+        (obj.add if isinstance(obj, set) else obj.append)(marker)
 
 
 def _marker_in(obj: Any) -> Unsettled | None:

@@ -10,7 +10,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from types import BuiltinMethodType, MethodWrapperType
+from types import BuiltinMethodType, FunctionType, MethodWrapperType
 from typing import Any, NamedTuple
 
 import jax
@@ -187,7 +187,9 @@ class Merger:
                 continue
             for flag, option in form.options:
                 guard = flag.obj if type(flag) is Keep else flag.source  # type: ignore[union-attr]
-                guard = logic.known(guard, self.paths[entry.path].facts) if type(guard) is values.Value else guard
+                guard = (
+                    logic.known(guard, self.paths[entry.path].facts) if type(guard) is values.Value else guard
+                )
                 if guard is False:
                     continue
                 guards = entry.guards if guard is True else (*entry.guards, guard)
@@ -224,9 +226,14 @@ class Merger:
         if form.cls in (BuiltinMethodType, MethodWrapperType):
             # Such a method cannot be bound to a choice of objects.
             owner = form.parts[0]
-            return "object", form.cls, form.layout, forms.static_key(getattr(owner, "obj", getattr(owner, "cls", None)))
+            return (
+                "object",
+                form.cls,
+                form.layout,
+                forms.static_key(getattr(owner, "obj", getattr(owner, "cls", None))),
+            )
         if isinstance(form.shape, structure.Instance):
-            return "object", form.cls, frozenset(form.layout)  # type: ignore[arg-type]
+            return "object", form.cls, frozenset(form.layout)
         return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
 
     def _distinctions(self, family: Any, bucket: list[Entry]) -> list[Hashable]:
@@ -241,20 +248,15 @@ class Merger:
                 return [
                     leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)
                 ]
-        elif family[0] == "object" and not self.as_one and (len(kept) == len(bucket) or self._is_cheap(bucket)):
+        elif family[:2] == ("object", FunctionType) and self.conditions is not None and not self.as_one:
+            # No hook sees a closure assign to its cells, so an old one is never copied.
+            return [id(entry.form.obj) if type(entry.form) is Keep else None for entry in bucket]
+        elif family[0] == "object" and not self.as_one and len(kept) == len(bucket):
             has_identity = not issubclass(family[1], (tuple, slice, structure.Composite))
             grows = any(entry.guards for entry in bucket) and len(set(map(id, kept))) > _MAX_DISTINCT
             if has_identity and not grows:
-                return [id(entry.form.obj) if type(entry.form) is Keep else None for entry in bucket]
+                return [id(obj) for obj in kept]
         return [None] * len(bucket)
-
-    def _is_cheap(self, bucket: list[Entry]) -> bool:
-        """Whether an old object can stay apart from new ones. Each use then branches, which copies arrays."""
-        new = [part for entry in bucket if type(entry.form) is Node for part in forms.walk(entry.form)]
-        held = [getattr(part, "obj", None) for part in new]
-        has_arrays = any(type(part) is Leaf and part.type.shape for part in new)
-        has_arrays |= any(type(obj) is values.Value and obj.shape for obj in held)
-        return self.conditions is not None and not has_arrays and len(new) < 64
 
     def _one(self, group: list[Entry], name: str) -> Any:
         if _all_the_same(group):

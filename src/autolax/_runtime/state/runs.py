@@ -39,7 +39,7 @@ class Template:
 def _shallow_key(form: Any) -> Hashable:
     if type(form) is Node:
         return form.cls, form.layout
-    return form.source if type(form) is Leaf else forms.static_key(form.obj)
+    return form.source if type(form) is Leaf else forms.static_key(form.obj)  # type: ignore[no-any-return]
 
 
 def _slot(position: int) -> Leaf:
@@ -243,7 +243,7 @@ def _run_in(form: Any) -> Node | None:
 
 
 def length_of(form: Node) -> int:
-    return sum(run.layout[1] if (run := _run_in(part)) else 1 for part in form.parts)  # type: ignore[index]
+    return sum(run.layout[1] if (run := _run_in(part)) else 1 for part in form.parts)
 
 
 def aligned(lists: Sequence[tuple[Any, Callable[[Form], Leaf]]]) -> list[Node]:
@@ -252,12 +252,12 @@ def aligned(lists: Sequence[tuple[Any, Callable[[Form], Leaf]]]) -> list[Node]:
     if all(layout == layouts[0] for layout in layouts):
         return [form for form, _ in lists]
     whole = PLAIN, length_of(lists[0][0])
-    columns = [_column_of_numbers(form, leaf, whole) for form, leaf in lists]
+    columns: list[Any] = [_column_of_numbers(form, leaf, whole) for form, leaf in lists]
     if None not in columns:
         return [
             replace(f, layout=1, parts=[Node(structure.COMPOSITE, Run, whole, [c])])
             for (f, _), c in zip(lists, columns, strict=True)
-        ]  # type: ignore[list-item]
+        ]
     return [replace(form, layout=whole[1], parts=_spelled_out(form, leaf)) for form, leaf in lists]
 
 

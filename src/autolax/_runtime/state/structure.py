@@ -367,7 +367,11 @@ class _Exception(_Immutable):
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
         own = vars(obj)
         files = (obj.filename,) if isinstance(obj, OSError) and obj.filename else ()
-        return tuple(own), [obj.args + files, (obj.__cause__, obj.__context__, obj.__suppress_context__), *own.values()]
+        return tuple(own), [
+            obj.args + files,
+            (obj.__cause__, obj.__context__, obj.__suppress_context__),
+            *own.values(),
+        ]
 
     def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
         # A subclass's `__init__` need not take the arguments that it stored.

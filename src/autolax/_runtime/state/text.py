@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.state import exact, forms, markers, structure, values
+from autolax._runtime.state import exact, forms, markers, runs, structure, values
 from autolax._runtime.state.context import Unroll, here, outside
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts
@@ -130,9 +130,7 @@ class OnHost(forms.Thawer):
         parts = super().parts(form)
         if form.cls not in (list, tuple):
             return parts
-        return [
-            row for part in parts for row in (part.rows() if isinstance(part, structure.Stretch) else [part])
-        ]  # type: ignore[attr-defined]
+        return [row for part in parts for row in (part.rows() if isinstance(part, runs.Run) else [part])]
 
 
 def on_host(form: forms.Form, outputs: Any) -> Any:

@@ -39,8 +39,8 @@ class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
 
     __slots__ = (
-        "__weakref__", "born", "eager_dtype", "held", "identity", "implies", "kind", "linear", "negates", "origins", "stored",
-        "window",
+        "__weakref__", "born", "eager_dtype", "held", "identity", "implies", "kind", "linear",
+        "negates", "origins", "stored", "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
