@@ -78,7 +78,9 @@ def test_the_same_static_arguments_are_traced_once():
 
 
 def test_results_keep_static_leaves_and_dict_order():
-    result = convert(lambda d: {"z": d["z"], "name": "n", "keys": list(d), "big": 2**70})({"z": ONE, "a": ONE})
+    result = convert(lambda d: {"z": d["z"], "name": "n", "keys": list(d), "big": 2**70})(
+        {"z": ONE, "a": ONE}
+    )
     assert list(result.items()) == [("z", 1), ("name", "n"), ("keys", ["z", "a"]), ("big", 2**70)]
 
 

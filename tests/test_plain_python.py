@@ -6,7 +6,9 @@ from importlib.util import find_spec
 
 import pytest
 
-MODULES = "textwrap fnmatch shlex colorsys graphlib difflib base64 calendar getopt pprint quopri fractions".split()
+MODULES = (
+    "textwrap fnmatch shlex colorsys graphlib difflib base64 calendar getopt pprint quopri fractions".split()
+)
 
 SCRIPT = """
 import importlib, inspect, sys, types, unittest
@@ -40,7 +42,9 @@ print("FINISHED")
 """
 
 
-@pytest.mark.skipif(not (find_spec("test") and find_spec("test.test_textwrap")), reason="CPython's tests are absent")
+@pytest.mark.skipif(
+    not (find_spec("test") and find_spec("test.test_textwrap")), reason="CPython's tests are absent"
+)
 def test_standard_modules_pass_their_own_tests_when_converted(tmp_path):
     script = tmp_path / "convert_and_test.py"
     script.write_text(SCRIPT)

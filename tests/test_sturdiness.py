@@ -95,14 +95,19 @@ def test_a_dropped_closure_is_freed():
 
 
 def test_a_function_of_2000_lines(tmp_path):
-    lines = "".join(f"    if k % 7 == {i % 7}:\n        k += 1\n    x = x + k\n    k += {i}\n" for i in range(500))
+    lines = "".join(
+        f"    if k % 7 == {i % 7}:\n        k += 1\n    x = x + k\n    k += {i}\n" for i in range(500)
+    )
     f = load(tmp_path, f"def f(x, k):\n{lines}    return x if x > 0 else -x\n")
     assert convert(f)(jnp.int32(1), 0) == f(1, 0)
 
 
 def test_a_chain_of_300_elifs(tmp_path):
     arms = "".join(f"    elif n == {i}:\n        y = {i * i}\n" for i in range(1, 300))
-    f = load(tmp_path, f"def f(n):\n    if n == 0:\n        y = -1\n{arms}    else:\n        y = -2\n    return y\n")
+    f = load(
+        tmp_path,
+        f"def f(n):\n    if n == 0:\n        y = -1\n{arms}    else:\n        y = -2\n    return y\n",
+    )
     cases = [0, 17, 299, 300]
     assert list(jax.vmap(convert(f))(jnp.array(cases))) == [f(n) for n in cases]
 
@@ -115,7 +120,9 @@ def test_200_early_returns(tmp_path):
 
 
 def test_nested_loops_are_traced_a_polynomial_number_of_times(tmp_path):
-    heads = "".join(f"{'    ' * (d + 1)}t{d} = 0\n{'    ' * (d + 1)}for i{d} in range(n):\n" for d in range(8))
+    heads = "".join(
+        f"{'    ' * (d + 1)}t{d} = 0\n{'    ' * (d + 1)}for i{d} in range(n):\n" for d in range(8)
+    )
     sums = "".join(f"{'    ' * (d + 1)}t{d - 1} += t{d}\n" for d in range(7, 0, -1))
     traces = []
     f = load(tmp_path, f"def f(n, note):\n{heads}{'    ' * 9}t7 += note()\n{sums}    return t0\n")
@@ -128,3 +135,40 @@ def test_nested_loops_are_traced_a_polynomial_number_of_times(tmp_path):
     counter = (traces.append(None) for _ in iter(int, 1))
     assert convert(f)(jnp.int32(2), note) == 128
     assert len(traces) <= 12
+
+
+def test_a_store_into_permuted_rows_reads_them_first():
+    """XLA's CPU back end has fused these into an update that overwrites what it has yet to read."""
+
+    def f(rows, order):
+        rows = rows[order]
+        rows[-1] = rows[-1, ::-1]
+        return rows
+
+    rows, order = np.arange(6, dtype=np.float32).reshape(3, 2), np.arange(3)
+    assert convert(f)(rows, order).tolist() == [[0, 1], [2, 3], [5, 4]]
+
+
+def test_a_refusal_at_run_time_passes_the_users_handler():
+    def f(k):
+        try:
+            return 2 ** int(k)
+        except Exception:
+            return -1
+
+    assert convert(f)(jnp.int32(3)) == 8
+    with pytest.raises(ConversionError, match="negative traced power"):
+        convert(f)(jnp.int32(-3))
+
+
+def test_a_carried_list_may_be_replaced_and_changed():
+    def f(x, n):
+        pair = [1.0, 2.0]
+        while n > 0:
+            if x > n:
+                pair = [pair[1], x]
+            pair[0] += n
+            n -= 1
+        return pair
+
+    assert convert(f)(3 * ONE, jnp.int32(5)) == f(3.0, 5)
