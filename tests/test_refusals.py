@@ -159,7 +159,6 @@ def test_the_length_of_a_slice_is_traced(xs, n):
     return xs[:n].sum()  # here
 
 
-@pytest.mark.xfail(strict=True, reason="the refusal quotes the caller's line")
 @refused(TEN, says="boolean mask", fix="`jnp.where(mask, x, 0)`")
 def test_a_selection_is_returned(xs):
     positive = xs[xs > 0]  # here

@@ -535,7 +535,6 @@ def test_the_index_is_tested_for_its_type(x):
     return x
 
 
-@pytest.mark.xfail(strict=True, reason="a staged index has the attributes of an array")
 @agrees(1.0)
 def test_the_index_has_no_array_attributes(x):
     for i in range(10):
