@@ -15,9 +15,10 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from oracle import GRID, TEN, agrees
 from tqdm import tqdm, trange
+
+import autolax
 
 
 @agrees(1.0, staged_as="scan")
@@ -27,12 +28,20 @@ def test_long_range_becomes_scan(x):
     return x, i
 
 
-@pytest.mark.xfail(strict=True, reason="an index past 32 bits cannot be returned")
 @agrees(1.0, staged_as="scan")
 def test_bounds_past_32_bits_stay_exact(x):
     for i in range(2**40, 2**40 + 30, 3):
         x = x + i % 7
-    return x, i
+    return x, i - 2**40
+
+
+def test_an_index_past_32_bits_is_returned_as_a_python_int():
+    def f(x):
+        for i in range(2**40, 2**40 + 30, 3):
+            x = x + i % 7
+        return x, i
+
+    assert autolax.convert(f)(np.float32(1)) == f(1.0)
 
 
 @agrees(1.0)
