@@ -98,7 +98,7 @@ def wraps_user_code(fn: Any) -> bool:
 
 
 def bound_special(obj: Any, name: str) -> Any:
-    found: Any = next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
+    found = structure.on_class(obj, name)
     return found.__get__(obj, type(obj)) if hasattr(type(found), "__get__") else found
 
 
@@ -107,7 +107,7 @@ def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
     cls = type(obj)
     if cls.__flags__ & _IMMUTABLE_TYPE or isinstance(obj, StandIn):
         return None
-    found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    found = structure.on_class(obj, name)
     is_own = is_converted(found) or (
         type(found) is types.FunctionType and is_users(found) and found.__code__.co_filename != "<string>"
     )
@@ -210,10 +210,6 @@ def _memoised(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _as_it_is(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The user's word is that `fn` is pure, and works on what plain `jax.jit` would give it."""
     return twins.with_real_arrays(fn, args, kwargs)
-
-
-def call_library(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return rt.library_calls.call(fn, *args, **kwargs)
 
 
 _LOOK_AT_THEIR_CALLER = (

@@ -79,7 +79,6 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 BY_OWNER: dict[Owner, Callable[..., Any]] = {
-    Owner.JAX: calls.call_library,
     Owner.NUMERIC: lambda fn, /, *args, **kwargs: twins.call(fn, *args, **kwargs),
     Owner.REPORTING: _reporting,
     Owner.PLUMBING: _plumbing,

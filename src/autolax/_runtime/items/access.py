@@ -65,10 +65,6 @@ def at(obj: Any) -> Any:
     return proxy
 
 
-def _on_class(obj: Any, name: str) -> Any:
-    return next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
-
-
 def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
     if type(obj) is choices.Choice:
@@ -81,7 +77,7 @@ def get_attribute(obj: Any, name: str) -> Any:
         aliases.will_read(obj)
     if type(obj) is types.ModuleType:
         return outer_state.outer(getattr(obj, name), f"{obj.__name__}.{name}")
-    found = _on_class(obj, name)
+    found = structure.on_class(obj, name)
     if type(found) is property and found.fget is not None:
         return rt.calls.call(found.fget)(obj)
     if type(found) is functools.cached_property and name not in vars(obj):
@@ -128,13 +124,13 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and structure.is_importable(obj)):
         outer_state.global_variable(vars(obj), name)
     aliases.will_change(obj)
-    found, hook = _on_class(obj, name), rt.calls.special_method(obj, "__setattr__")
+    found, hook = structure.on_class(obj, name), rt.calls.special_method(obj, "__setattr__")
     if hook is not None:
         hook(name, value)
     elif type(found) is property and found.fset is not None:
         rt.calls.call(found.fset)(obj, value)
     elif _is_librarys(obj):
-        rt.calls.call_library(setattr, obj, name, value)
+        rt.library_calls.call(setattr, obj, name, value)
     else:
         rt.calls.check_not_hidden(obj)
         setattr(obj, name, value)
@@ -155,7 +151,7 @@ def get_item(obj: Any, key: Any) -> Any:
         return rt.numpy_forms.subscript(obj, key)
     if _is_librarys(obj) or (owner_of(type(obj).__module__) is Owner.NUMERIC and not isinstance(obj, type)):
         if not isinstance(obj, (tuple, Mapping)):
-            return rt.calls.call_library(type(obj).__getitem__, obj, key)
+            return rt.library_calls.call(type(obj).__getitem__, obj, key)
     return values.boxed(containers.item(obj, key))
 
 
@@ -168,7 +164,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
     elif (method := rt.calls.special_method(obj, "__setitem__")) is not None:
         method(key, value)
     elif _is_librarys(obj):
-        rt.calls.call_library(operator.setitem, obj, key, value)
+        rt.library_calls.call(operator.setitem, obj, key, value)
     else:
         aliases.will_change(obj)
         rt.calls.check_not_hidden(obj)

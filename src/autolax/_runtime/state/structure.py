@@ -425,6 +425,11 @@ def shape_of(obj: Any) -> Shape | None:
     return _shape_of_class(cls)
 
 
+def on_class(obj: Any, name: str) -> Any:
+    """What the class of `obj` holds under `name`, unbound, or None."""
+    return next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
+
+
 def is_importable(fn: Any) -> bool:
     found: Any = sys.modules.get(fn.__module__)
     for name in fn.__qualname__.split("."):
