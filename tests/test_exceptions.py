@@ -353,7 +353,6 @@ def test_except_star_catches_a_traced_failure(x):
     return y
 
 
-@pytest.mark.xfail(strict=True, reason="a default of `getattr` does not catch a traced AttributeError")
 @agrees(1.0, -1.0)
 def test_hasattr_catches_a_traced_attribute_error(x):
     class Lazy:

@@ -7,7 +7,6 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from oracle import DIGITS, TEN, agrees
 
 SCALE = 3.0
@@ -72,7 +71,6 @@ def test_deleting_twice_raises(x):
     return x
 
 
-@pytest.mark.xfail(strict=True, reason="the NameError comes when the value is used, outside the `try`")
 @agrees(1.0, -1.0)
 def test_a_closure_reads_an_unbound_name(x):
     def read():

@@ -203,7 +203,7 @@ def function_inside(fn: Any) -> types.FunctionType:
 def rewritten_tree(fn: Any) -> Any:
     function = function_inside(fn)
     try:
-        return load.rewritten_tree(function, is_fixed)[0]
+        return load.rewritten_tree(function, is_fixed, routes_operators=False)[0]
     except NoSource as error:
         raise no_source(function, error) from None
 
@@ -211,6 +211,8 @@ def rewritten_tree(fn: Any) -> Any:
 def to_source(fn: Callable[..., Any]) -> str:
     """The rewritten source of a function, converted or not. `_al` in it is autolax's runtime.
 
-    print(autolax.to_source(magnitude))
+        print(autolax.to_source(magnitude))
+
+    Operators are shown as you wrote them. In the compiled code they go through the runtime too.
     """
     return load.source_of(rewritten_tree(fn))

@@ -38,6 +38,10 @@ class Names:
         """A call of one of the runtime's functions."""
         return call(gast.Attribute(load(self.runtime), function, gast.Load()), *args, **keywords)
 
+    def operator(self, name: str, *operands: Node) -> Node:
+        table = gast.Attribute(load(self.runtime), "op", gast.Load())
+        return call(gast.Attribute(table, name, gast.Load()), *operands)
+
 
 def load(name: str) -> Node:
     return gast.Name(name, gast.Load(), None, None)

@@ -1,4 +1,4 @@
-"""Route the expressions that Python does not let a value overload through the runtime."""
+"""Route expressions through the runtime."""
 
 from __future__ import annotations
 
@@ -15,6 +15,12 @@ _SYMBOLS = {
     gast.Eq: "==", gast.NotEq: "!=", gast.Lt: "<", gast.LtE: "<=", gast.Gt: ">", gast.GtE: ">=",
     gast.Is: "is", gast.IsNot: "is not", gast.In: "in", gast.NotIn: "not in",
 }  # fmt: skip
+_OPERATORS = {
+    gast.Add: "add", gast.Sub: "sub", gast.Mult: "mul", gast.Div: "truediv", gast.FloorDiv: "floordiv",
+    gast.Mod: "mod", gast.Pow: "pow", gast.MatMult: "matmul", gast.BitAnd: "and", gast.BitOr: "or",
+    gast.BitXor: "xor", gast.LShift: "lshift", gast.RShift: "rshift", gast.USub: "neg", gast.UAdd: "pos",
+    gast.Invert: "invert",
+}  # fmt: skip
 _NOT_OVERLOADABLE = {gast.Is: "is_", gast.IsNot: "is_not", gast.In: "in_", gast.NotIn: "not_in"}
 
 
@@ -26,18 +32,26 @@ class Context:
     inline: set[str]
     is_fixed: Callable[[str], bool]
     """Whether a dotted global name is a library module, a function or another thing with no state."""
+    routes_operators: bool
+    """Whether `a + b` becomes a call. It does in compiled code, and not in the source that people read."""
 
 
 class Expressions:
     """Rewrites the expressions of one function or lambda."""
 
-    def __init__(self, context: Context, scope: Scope, enclosing: set[str]) -> None:
+    def __init__(self, context: Context, scope: Scope, outer: Expressions | None = None) -> None:
         self.context, self.names, self.scope = context, context.names, scope
-        self.enclosing = enclosing
-        self.visible = (enclosing | scope.locals) - scope.globals
+        self.enclosing = {"__class__"} | (outer.visible if outer else set())
+        self.visible: set[str] = (self.enclosing | scope.locals) - scope.globals
         """The variables of this and the enclosing converted functions; other names are outer state."""
         self.bound: frozenset[str] | set[str] = scope.locals
+        self._unsure = (outer._unsure_for(scope) if outer else set[str]()) - scope.locals - scope.globals
+        """The variables of enclosing functions that may be unbound when this one runs."""
         self._in_thunk = False
+
+    def _unsure_for(self, inner: Scope) -> set[str]:
+        own = {name for name in inner.free if self.may_be_unbound(name)} | self.scope.whole.deletes
+        return (own - {inner.name}) | self._unsure
 
     def __call__(self, node: Node) -> Node:
         method = getattr(self, "_" + type(node).__name__, None)
@@ -74,6 +88,8 @@ class Expressions:
             return node
         if self.may_be_unbound(node.id):
             return self.names.call("read", b.thunk(node))
+        if node.id in self._unsure:
+            return self.names.call("read", b.thunk(node), free=b.constant(True))
         if node.id in self.visible or self.is_fixed(node):
             return node
         return self.names.call("outer", node)
@@ -136,7 +152,7 @@ class Expressions:
     def _Lambda(self, node: Node) -> Node:
         self.defaults(node.args)
         scope = self.scope.inner.get(node) or Scope(node, self.context.inline)
-        node.body = Expressions(self.context, scope, self.visible)(node.body)
+        node.body = Expressions(self.context, scope, self)(node.body)
         return node
 
     def defaults(self, args: Node) -> None:
@@ -171,19 +187,30 @@ class Expressions:
     def _UnaryOp(self, node: Node) -> Node:
         if isinstance(node.op, gast.Not):
             return self.names.call("not_", self.condition(node.operand))
-        return b.replace_children(node, self)
+        node.operand = self(node.operand)
+        return self._routed(node, _OPERATORS[type(node.op)], node.operand)
 
     def _BinOp(self, node: Node) -> Node:
-        formats = isinstance(node.op, gast.Mod) and isinstance(getattr(node.left, "value", None), str)
-        of_sets = isinstance(node.op, gast.BitAnd) and _may_be_containers(node.left, node.right)
-        displays = [isinstance(side, (gast.List, gast.Set, gast.Dict)) for side in (node.left, node.right)]
         node.left, node.right = self(node.left), self(node.right)
-        if displays == [False, True]:
-            node.left = self.names.call("readable", node.left)
-        elif displays == [True, False] and not isinstance(node.op, gast.Mult):
-            node.right = self.names.call("readable", node.right)
-        if formats or of_sets:
-            node.left = self.names.call("at", node.left)
+        return self._routed(node, _OPERATORS[type(node.op)], node.left, node.right)
+
+    def _routed(self, node: Node, name: str, *operands: Node) -> Node:
+        if not self.context.routes_operators or all(type(x) is gast.Constant for x in operands):
+            return node
+        return self.names.operator(name, *operands)
+
+    def augmented(self, node: Node) -> Node:
+        """The statement `target += value`, or one like it."""
+        target = node.target = self(node.target)
+        node.value = self(node.value)
+        if not self.context.routes_operators:
+            return node
+        if type(target) is gast.Name:
+            name = "i" + _OPERATORS[type(node.op)]
+            return b.assign(
+                target, self.names.operator(name, b.placed(b.load(target.id), target), node.value)
+            )
+        target.value = self.names.call("updating", *target.value.args)
         return node
 
     def _Compare(self, node: Node) -> Node:
@@ -197,11 +224,9 @@ class Expressions:
         function = _NOT_OVERLOADABLE.get(type(node.ops[0]))
         if function:
             return self.names.call(function, self(node.left), self(node.comparators[0]))
-        containers = _may_be_containers(node.left, node.comparators[0])
-        b.replace_children(node, self)
-        if containers:
-            node.left = self.names.call("at", node.left)
-        return node
+        left, right = node.left, node.comparators[0] = self(node.left), self(node.comparators[0])
+        symbol = b.constant(_SYMBOLS[type(node.ops[0])])
+        return self.names.call("compare", symbol, left, right) if self.context.routes_operators else node
 
     def _JoinedStr(self, node: Node) -> Node:
         parts = []
@@ -219,16 +244,3 @@ class Expressions:
     def _Interpolation(self, node: Node) -> Node:
         node.value = self(node.value)
         return node
-
-
-def _may_be_containers(*operands: Node) -> bool:
-    """Python compares containers by asking each pair of elements for a plain bool."""
-    return not any(map(_is_scalar, operands))
-
-
-def _is_scalar(node: Node) -> bool:
-    if isinstance(node, gast.BinOp):
-        return not isinstance(node.op, (gast.Add, gast.Mult, gast.Sub, gast.BitOr, gast.BitAnd)) or (
-            not isinstance(node.op, gast.Mult) and not _may_be_containers(node.left, node.right)
-        )
-    return isinstance(node, (gast.Constant, gast.UnaryOp, gast.Compare))

@@ -40,17 +40,17 @@ class Rewritten:
 
 
 def rewritten_tree(
-    fn: types.FunctionType, is_fixed: Callable[[object], bool]
+    fn: types.FunctionType, is_fixed: Callable[[object], bool], *, routes_operators: bool
 ) -> tuple[Node, Names, str | None]:
     """The rewritten `gast` tree of `fn`, its generated names, and its class.
 
     `is_fixed` tells the globals that the runtime need not see, such as library modules.
     """
     try:
-        return _rewrite(fn, is_fixed)
+        return _rewrite(fn, is_fixed, routes_operators)
     except RecursionError:
         with _room_to_recurse():
-            return _rewrite(fn, is_fixed)
+            return _rewrite(fn, is_fixed, routes_operators)
 
 
 @contextmanager
@@ -65,7 +65,9 @@ def _room_to_recurse() -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def _rewrite(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> tuple[Node, Names, str | None]:
+def _rewrite(
+    fn: types.FunctionType, is_fixed: Callable[[object], bool], routes_operators: bool
+) -> tuple[Node, Names, str | None]:
     definition = find_definition(fn.__code__, fn.__globals__)
     node = gast.ast_to_gast(definition.node)
     variables, mentioned = _names_in(fn.__code__)
@@ -89,7 +91,8 @@ def _rewrite(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> tupl
 
     inline: set[str] = set()
     Desugar(names, variables | fn.__globals__.keys(), inline).function(node)
-    Rewrite(Context(names, inline, fixed), node, Scope(node, inline), {"__class__"}, definition.class_name)
+    context = Context(names, inline, fixed, routes_operators)
+    Rewrite(context, node, Scope(node, inline), None, definition.class_name)
     return node, names, definition.class_name
 
 
@@ -110,7 +113,7 @@ def source_of(tree: Node) -> str:
 
 
 def compile_function(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> Rewritten:
-    node, names, class_name = rewritten_tree(fn, is_fixed)
+    node, names, class_name = rewritten_tree(fn, is_fixed, routes_operators=True)
     original = fn.__code__
     # The function object supplies these, so they are not evaluated again.
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)

@@ -25,10 +25,10 @@ class Rewrite:
     """Rewrites the body of one function, in place."""
 
     def __init__(
-        self, context: Context, node: Node, scope: Scope, enclosing: set[str], class_name: str | None
+        self, context: Context, node: Node, scope: Scope, outer: Expressions | None, class_name: str | None
     ) -> None:
         self.context, self.names, self.scope, self.class_name = context, context.names, scope, class_name
-        self.expr = Expressions(context, scope, enclosing)
+        self.expr = Expressions(context, scope, outer)
         self.live, self.defined = Liveness(node.body, scope), Definedness(node.body, scope)
         self.writes = {s: scope.may_write([s]) for s in self.live.after}
         self.bound_here: set[str] = set()
@@ -275,7 +275,7 @@ class Rewrite:
         return [gast.Expr(self.expr(b.load(name))) for name in names if self.expr.may_be_unbound(name)]
 
     def _AugAssign(self, node: Node) -> list[Node]:
-        return self._checks([node.target]) + self._simple(node)
+        return [*self._checks([node.target]), self.expr.augmented(node)]
 
     def _Delete(self, node: Node) -> list[Node]:
         return self._checks(node.targets) + self._simple(node)
@@ -285,13 +285,13 @@ class Rewrite:
             b.placed(self.names.call("call", self.expr(d)), d) for d in node.decorator_list
         ]
         self.expr.defaults(node.args)
-        Rewrite(self.context, node, self.scope.inner[node], self.expr.visible, self.class_name)
+        Rewrite(self.context, node, self.scope.inner[node], self.expr, self.class_name)
         return [node]
 
     def _ClassDef(self, node: Node) -> list[Node]:
         for method, scope in self.scope.inner[node].inner.items():
             if isinstance(method, gast.FunctionDef) and method in node.body:
-                Rewrite(self.context, method, scope, self.expr.visible | {"__class__"}, node.name)
+                Rewrite(self.context, method, scope, self.expr, node.name)
         return [node]
 
 

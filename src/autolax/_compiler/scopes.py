@@ -46,7 +46,7 @@ class Scope:
     """The names of one function. `inline` names the inner functions that run only where they are named."""
 
     def __init__(self, node: Node, inline: set[str]) -> None:
-        self.inline = inline
+        self.inline, self.name = inline, getattr(node, "name", "")
         self.inner: dict[Node, Scope] = {}
         self.globals: set[str] = set()
         self.nonlocals: set[str] = set()

@@ -34,8 +34,10 @@ from autolax._runtime.items import masks as masks
 from autolax._runtime.items import indexing as indexing
 from autolax._runtime.items import containers as containers
 from autolax._runtime.items import keys as keys
+from autolax._runtime.items import operators as operators
 from autolax._runtime.items import comparisons as comparisons
 from autolax._runtime.items import container_methods as container_methods
+from autolax._runtime.items import variables as variables
 from autolax._runtime.items import access as access
 from autolax._runtime.looping import sequences as sequences
 from autolax._runtime.looping import loop_statement as loop_statement

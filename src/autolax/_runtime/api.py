@@ -8,19 +8,10 @@ from autolax._runtime.control.handlers import not_ours, one_exception, plain_try
 from autolax._runtime.control.jumps import break_, continue_, result, return_
 from autolax._runtime.control.outer_state import outer, writes
 from autolax._runtime.control.patterns import bound, matches
-from autolax._runtime.items.access import (
-    assign,
-    at,
-    in_,
-    in_frame,
-    is_,
-    is_not,
-    not_in,
-    read,
-    readable,
-    unpack,
-    unpack_mapping,
-)
+from autolax._runtime.items.access import at, unpack, unpack_mapping, updating
+from autolax._runtime.items.comparisons import compare, in_, is_, is_not, not_in
+from autolax._runtime.items.operators import op
+from autolax._runtime.items.variables import assign, in_frame, read
 from autolax._runtime.looping import folds
 from autolax._runtime.looping.folds import collect, delegate, exhausted, start
 from autolax._runtime.looping.loops import for_, while_
@@ -29,9 +20,9 @@ from autolax._runtime.state.text import field, text
 calls.TWINS.update({id(function): twin for function, twin in (builtin_twins.table() | folds.TWINS).items()})
 
 __all__ = [
-    "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "continue_", "delegate",
-    "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches", "not_",
-    "not_in", "not_ours", "one_exception", "or_", "outer", "plain_try", "read", "readable", "result",
-    "return_", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "while_", "with_",
-    "writes",
+    "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "compare", "continue_",
+    "delegate", "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches",
+    "not_", "not_in", "not_ours", "one_exception", "op", "or_", "outer", "plain_try", "read", "result",
+    "return_", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "updating", "while_",
+    "with_", "writes",
 ]  # fmt: skip

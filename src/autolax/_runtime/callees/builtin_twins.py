@@ -15,12 +15,23 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import math_twins
-from autolax._runtime.control import branches, printing
-from autolax._runtime.items import access, containers, masks
+from autolax._runtime.control import branches, handlers, jumps, printing
+from autolax._runtime.items import access, comparisons, containers, masks, operators
 from autolax._runtime.looping import folds, sequences
-from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, runs, text, values
+from autolax._runtime.state import (
+    aliases,
+    arithmetic,
+    choices,
+    exact,
+    logic,
+    markers,
+    runs,
+    structure,
+    text,
+    values,
+)
 from autolax._runtime.state.context import Unroll
-from autolax._runtime.state.stand_in import UNBOUND, StandIn
+from autolax._runtime.state.stand_in import COMPARISONS, UNBOUND, StandIn
 
 
 def min_(*args: Any, **options: Any) -> Any:
@@ -100,7 +111,7 @@ def round_(number: Any, ndigits: Any = None) -> Any:
 
 def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None or not any(isinstance(x, StandIn) for x in (base, exp, mod)):
-        return base**exp if mod is None else pow(base, exp, mod)
+        return operators.op.pow(base, exp) if mod is None else pow(base, exp, mod)
 
     if any(type(x) is values.Value and not x.is_host for x in (base, exp, mod)):
         masks.raise_if(mod == 0, ValueError("pow() 3rd argument cannot be 0"))
@@ -158,11 +169,17 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def getattr_(obj: Any, name: Any, *default: Any) -> Any:
     if choices.is_open(name) or type(obj) is choices.Choice:
         return choices.resolve(getattr_, obj, name, *default)
-    if not default:
+    if not default or (type(obj) is values.Value and hasattr_(obj, name)):
         return access.get_attribute(obj, name)
-    return branches.either_way(
-        hasattr_(obj, name), lambda: access.get_attribute(obj, name), lambda: default[0], [obj, default]
-    )
+    if type(obj) is values.Value:
+        return default[0]
+    return _unless_missing(lambda: access.get_attribute(obj, name), default[0])
+
+
+def _unless_missing(get: Callable[[], Any], default: Any) -> Any:
+    """`get()`, or `default` on the paths where that raises AttributeError."""
+    clause = (lambda: AttributeError), (lambda: jumps.return_(default))
+    return jumps.result(handlers.try_(lambda: jumps.return_(get()), clause))
 
 
 def hasattr_(obj: Any, name: str) -> Any:
@@ -171,7 +188,15 @@ def hasattr_(obj: Any, name: str) -> Any:
     if type(obj) is values.Value:
         return hasattr(obj.data.example if isinstance(obj.data, exact.Exact) else _example(obj), name)
     own = getattr(obj, "__dict__", {}).get(name)
-    return access.is_not(own, UNBOUND) if type(own) is choices.Choice else hasattr(obj, name)
+    if type(own) is choices.Choice and structure.on_class(obj, name) is None:
+        if rt.calls.special_method(obj, "__getattr__") is None:
+            return comparisons.is_not(own, UNBOUND)
+
+    def probe() -> bool:
+        access.get_attribute(obj, name)
+        return True
+
+    return _unless_missing(probe, False) if structure.is_users_class(type(obj)) else hasattr(obj, name)
 
 
 def list_(items: Any = ()) -> Any:
@@ -230,12 +255,12 @@ def _id(x: Any) -> int:
 
 
 def table() -> dict[Any, Callable[..., Any]]:
-    return {
+    tests = {op: functools.partial(comparisons.ordered, op) for op in COMPARISONS.values()}
+    return operators.TWINS | tests | {
         int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
-        abs: lambda x: (rt.calls.special_method(x, "__abs__") or functools.partial(abs, x))(), divmod: divmod,
-        min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_, sorted: folds.in_order,
-        isinstance: _of_the_type(isinstance), callable: _of_the_type(callable), type: _type, id: _id,
-        getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
+        abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
+        sorted: folds.in_order, isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
+        type: _type, id: _id, getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
         list: list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
         frozenset: _container(frozenset), iter: iter_, next: next_, filter: filter_,
         str: _rendered(str), repr: repr_, format: _rendered(format), print: printing.print_,
@@ -243,6 +268,6 @@ def table() -> dict[Any, Callable[..., Any]]:
         reversed: sequences.reversed_, map: sequences.map_, itertools.count: sequences.count,
         itertools.pairwise: sequences.pairwise, itertools.product: sequences.product,
         functools.reduce: folds.reduce, operator.index: index, operator.not_: branches.not_, operator.truth: bool_,
-        operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: access.is_,
+        operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: comparisons.is_,
         jax.tree.map: rt.library_calls.tree_map, jax.tree_util.tree_map: rt.library_calls.tree_map,
     }  # fmt: skip

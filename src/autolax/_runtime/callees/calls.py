@@ -124,7 +124,7 @@ def call(fn: Any) -> Any:
     if root.staging and (stream := _stream_written_by(fn)) is not None:
         return functools.partial(printing.write, stream) if fn.__name__ == "write" else lambda: None
     if id(fn) in TWINS:
-        return TWINS[id(fn)] if root.staging or root.has_stand_ins else fn
+        return TWINS[id(fn)] if not root.is_plain else fn
     if kind is types.FunctionType:
         return _function(fn)
     if kind is types.MethodType:
@@ -231,7 +231,7 @@ def _unconverted(fn: Any, owner: Owner) -> Any:
         return fn
     if owner is Owner.JAX and here.scope is not OUTSIDE:
         return functools.partial(rt.library_calls.call, fn)
-    if not root.staging and not root.has_stand_ins:
+    if root.is_plain:
         return fn
     check_not_hidden(getattr(fn, "__self__", None))
     return functools.partial(rt.unconverted.BY_OWNER[owner], fn)
@@ -239,11 +239,7 @@ def _unconverted(fn: Any, owner: Owner) -> Any:
 
 def _builtin(fn: Any) -> Any:
     root, obj = here.scope.root, fn.__self__
-    if (
-        (not root.staging and not root.has_stand_ins)
-        or obj is None
-        or isinstance(obj, (types.ModuleType, type))
-    ):
+    if (root.is_plain) or obj is None or isinstance(obj, (types.ModuleType, type)):
         return _unconverted(fn, _owner(fn))
     if isinstance(obj, (list, tuple, dict, set, collections.deque)) and not special_method(obj, fn.__name__):
         return functools.partial(container_methods.call_method, obj, fn.__name__)
@@ -266,7 +262,7 @@ def _with_keywords(function: Any, args: Any, kwargs: Any) -> Any:
 
 def _class(cls: type) -> Any:
     root = here.scope.root
-    if not root.staging and not root.has_stand_ins:
+    if root.is_plain:
         return _unconverted(cls, _owner(cls))
     if issubclass(cls, enum.Enum):
         return lambda *args, **kwargs: (

@@ -199,7 +199,7 @@ def not_(value: Any) -> Flag:
 
 def chain(left: Any, symbol: str, right: Any, *rest: Any) -> Any:
     """`a < b < c`, as `chain(a, "<", b, "<", lambda: c)`."""
-    first = rt.access.compare(symbol, left, right)
+    first = rt.comparisons.compare(symbol, left, right)
     return and_(first, lambda: chain(right, rest[0], rest[1](), *rest[2:])) if rest else first
 
 

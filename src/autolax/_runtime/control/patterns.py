@@ -103,7 +103,7 @@ def _class(
 
 
 _KINDS: dict[str, Callable[..., Captures]] = {
-    "value": lambda subject, value: _when(rt.access.ordered(operator.eq, subject, value())),
-    "is": lambda subject, value: _when(rt.access.is_(subject, value)),
+    "value": lambda subject, value: _when(rt.comparisons.ordered(operator.eq, subject, value())),
+    "is": lambda subject, value: _when(rt.comparisons.is_(subject, value)),
     "or": _or, "as": _as, "star": _as, "sequence": _sequence, "mapping": _mapping, "class": _class,
 }  # fmt: skip

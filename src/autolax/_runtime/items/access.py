@@ -1,4 +1,4 @@
-"""Attributes, items, comparisons and unpacking, on any object."""
+"""Attributes, items and unpacking, on any object."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.control import branches, outer_state
-from autolax._runtime.items import comparisons, containers
-from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, text, values
+from autolax._runtime.control import outer_state
+from autolax._runtime.items import containers, operators, variables
+from autolax._runtime.state import aliases, choices, structure, values
 from autolax._runtime.state.context import here
-from autolax._runtime.state.stand_in import COMPARISONS, UNBOUND, StandIn
+from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
 _target = object.__getattribute__
 
@@ -34,7 +34,7 @@ class At:
         set_attribute(_target(self, "obj"), name, value)
 
     def __delattr__(self, name: str) -> None:
-        choices.resolve(lambda obj: aliases.will_change(obj) or delattr(obj, name), _target(self, "obj"))  # type: ignore[func-returns-value]
+        choices.resolve(_delete_attribute, _target(self, "obj"), name)
 
     def __getitem__(self, key: Any) -> Any:
         return get_item(_target(self, "obj"), key)
@@ -45,24 +45,29 @@ class At:
     def __delitem__(self, key: Any) -> None:
         containers.delete(_target(self, "obj"), key)
 
-    def __mod__(self, args: Any) -> Any:
-        return text.deferred(operator.mod, _target(self, "obj"), args)
 
-    def __and__(self, other: Any) -> Any:
-        return choices.resolve(operator.and_, _target(self, "obj"), other)
+class Updating(At):
+    """For `obj.name += value` and `obj[key] += value`."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        return operators.Target(get_attribute(_target(self, "obj"), name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return operators.Target(get_item(_target(self, "obj"), key))
 
 
-for _name, _op in COMPARISONS.items():
-    setattr(At, f"__{_name}__", lambda self, other, op=_op: ordered(op, _target(self, "obj"), other))
-
-
-def at(obj: Any) -> Any:
-    root = here.scope.root
-    if not root.has_stand_ins and not root.staging:
+def at(obj: Any, kind: type[At] = At) -> Any:
+    if here.scope.root.is_plain:
         return obj
-    proxy = At()
+    proxy = kind()
     object.__setattr__(proxy, "obj", obj)
     return proxy
+
+
+def updating(obj: Any) -> Any:
+    return at(obj, Updating)
 
 
 def get_attribute(obj: Any, name: str) -> Any:
@@ -87,7 +92,7 @@ def get_attribute(obj: Any, name: str) -> Any:
     if choices.may_be_unbound(value):
         missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
         if found is None and fallback is None:
-            return bound_part(value, missing)
+            return variables.bound_part(value, missing)
         return choices.resolve(
             lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value
         )
@@ -137,6 +142,11 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     return None
 
 
+def _delete_attribute(obj: Any, name: str) -> None:
+    aliases.will_change(obj)
+    delattr(obj, name)
+
+
 def get_item(obj: Any, key: Any) -> Any:
     obj = values.boxed(obj)
     if type(obj) is values.Value:
@@ -171,95 +181,14 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         containers.store(obj, key, value)
 
 
-def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """`a == b`, `a < b` and the like."""
-    if choices.is_open(a) or choices.is_open(b):
-        return choices.resolve(functools.partial(ordered, op), a, b)
-    a, b = values.boxed(a), values.boxed(b)
-    if type(a) in structure.ATOMS or type(a) is values.Value or not here.scope.root.staging:
-        return op(a, b)
-    method = rt.calls.special_method(a, f"__{op.__name__}__")
-    if method is not None and (result := method(b)) is not NotImplemented:
-        return result
-    return comparisons.compare(op, a, b)
-
-
-def is_(a: Any, b: Any) -> Any:
-    if a is b or not here.scope.root.has_stand_ins:
-        return a is b
-    if type(a) is choices.Choice and not isinstance(b, StandIn):
-        return logic.known(
-            logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
-        )
-    if type(a) is choices.Choice or type(b) is choices.Choice:
-        return choices.resolve(is_, a, b)
-    a, b = values.boxed(a), values.boxed(b)
-    a, b = (b, a) if type(b) is values.Value else (a, b)
-    if type(a) is values.Value and not a.shape and (type(b) in (bool, int) or type(b) is values.Value):
-        return a is b or _is_same_number(a, b)
-    if a is not b and aliases.may_be_same(a, b):
-        raise ConversionError(
-            "whether these are one object depends on a traced value",
-            "Compare their contents, or keep a flag beside them that says which is which.",
-        )
-    return a is b
-
-
-def _is_same_number(a: values.Value, b: Any) -> Any:
-    kinds = {a.kind, values.kind_of(b)}
-    if values.Kind.EITHER in kinds:
-        raise arithmetic.either_refusal("`is`")
-    if kinds != {values.Kind.PYTHON}:
-        return False
-    is_bool = [values.type_of(values.data_of(x)).dtype == bool for x in (a, b)]
-    return is_bool[0] == is_bool[1] and logic.truth(a == b)
-
-
-def is_not(a: Any, b: Any) -> Any:
-    return logic.negate(is_(a, b))
-
-
-def in_(item: Any, container: Any) -> Any:
-    root = here.scope.root
-    if not root.has_stand_ins and not root.staging:
-        return item in container
-    return choices.resolve(comparisons.contains, container, item)
-
-
-def not_in(item: Any, container: Any) -> Any:
-    return logic.negate(in_(item, container))
-
-
-_BY_SYMBOL: dict[str, Callable[[Any, Any], Any]] = {
-    "is": is_,
-    "is not": is_not,
-    "in": in_,
-    "not in": not_in,
-} | {
-    symbol: functools.partial(ordered, COMPARISONS[name])
-    for symbol, name in zip(("<", "<=", "==", "!=", ">", ">="), COMPARISONS, strict=True)
-}
-
-
-def compare(symbol: str, a: Any, b: Any) -> Any:
-    return _BY_SYMBOL[symbol](a, b)
-
-
 def unpack(value: Any) -> Any:
     """What to iterate over for `a, b = value` and `*value`."""
-    root = here.scope.root
-    if not root.has_stand_ins and not root.staging:
+    if here.scope.root.is_plain:
         return value
     if choices.is_open(value):
         return choices.resolve(lambda option: tuple(unpack(option)), value)
     is_iterable = isinstance(value, Iterable) or hasattr(type(value), "__getitem__")
     return rt.sequences.iterate(value) if is_iterable else value
-
-
-def readable(value: Any) -> Any:
-    """A container that an operator is about to read."""
-    aliases.will_read(value)
-    return value
 
 
 def unpack_mapping(value: Any) -> Any:
@@ -268,46 +197,3 @@ def unpack_mapping(value: Any) -> Any:
         return value._concrete("a mapping") if type(value) is choices.Choice else value
     aliases.will_read(value)
     return {key: values.boxed(item) for key, item in value.items()} if type(value) is dict else value
-
-
-def read(thunk: Any) -> Any:
-    """A variable that may be unbound, given as a lambda that reads it."""
-    value = structure.contents(thunk.__closure__[0])
-    if value is not UNBOUND and type(value) is not choices.Choice:
-        return value
-    name = thunk.__code__.co_freevars[0]
-    error = UnboundLocalError(
-        f"cannot access local variable '{name}' where it is not associated with a value"
-    )
-    return bound_part(value, error)
-
-
-def bound_part(value: Any, error: Exception) -> Any:
-    """`value` where it is bound. On the other paths `error` is raised."""
-    options = choices.possible(value) if type(value) is choices.Choice else [(True, value)]
-    bound = [option for option in options if option[1] is not UNBOUND]
-
-    def fail() -> None:
-        raise error
-
-    unbound = logic.any_of(flag for flag, option in options if option is UNBOUND) if bound else True
-    branches.either_way(unbound, fail, lambda: None, [])
-    return bound[0][1] if len(bound) == 1 else choices.Choice(bound, value.refusal)
-
-
-def assign(thunk: Any, value: Any) -> Any:
-    """`name := value` from inside a lambda, given a lambda that reads the name."""
-    if thunk.__closure__:
-        thunk.__closure__[0].cell_contents = value
-    else:
-        thunk.__globals__[thunk.__code__.co_names[0]] = value
-    return value
-
-
-def in_frame(function: Any, variables: Any, *args: Any) -> Any:
-    """`locals()`, `eval(text)` and their kin, given a lambda that reads all the function's variables."""
-    cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
-    visible = {name: value for name, cell in cells if (value := structure.contents(cell)) is not UNBOUND}
-    if function in (eval, exec):
-        return function(*args, variables.__globals__, visible)
-    return sorted(visible) if function is dir else visible

@@ -1,23 +1,107 @@
-"""`in`, `==` and `<` on containers with traced items."""
+"""`==`, `<`, `is` and `in`, on objects and containers with traced items."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._runtime.items import containers
-from autolax._runtime.state import (
-    aliases,
-    logic,
-    values,
-)
+from autolax._errors import ConversionError
+from autolax._runtime.items import containers, operators
+from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, values
+from autolax._runtime.state.context import here
+from autolax._runtime.state.stand_in import COMPARISONS, StandIn
+
+_SYMBOLS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """`a == b`, `a < b` and the like."""
+    if (type(a) in operators.SIMPLE and type(b) in operators.SIMPLE) or here.scope.root.is_plain:
+        return op(a, b)
+    if choices.is_open(a) or choices.is_open(b):
+        return choices.resolve(functools.partial(ordered, op), a, b)
+    a, b = values.boxed(a), values.boxed(b)
+    if op is operator.ne and _inherits_ne(a) and _inherits_ne(b):
+        return logic.negate(logic.truth(ordered(operator.eq, a, b)))
+    methods = operators.methods_for(
+        a, f"__{op.__name__}__", b, f"__{_MIRRORED[op.__name__]}__", compares=True
+    )
+    if not methods:
+        return _item_by_item(op, a, b) if here.scope.root.staging else op(a, b)
+    result = operators.first_to_answer(methods)
+    if result is not NotImplemented:
+        return result
+    if op in (operator.eq, operator.ne):
+        return (a is b) is (op is operator.eq)
+    symbol = next(symbol for symbol, name in _SYMBOLS.items() if name == op.__name__)
+    raise TypeError(
+        f"'{symbol}' not supported between instances of '{operators.type_name(a)}' and '{operators.type_name(b)}'"
+    )
+
+
+def _inherits_ne(obj: Any) -> bool:
+    """Whether `!=` on `obj` is the opposite of its `==`."""
+    return type(obj) in structure.ATOMS or structure.on_class(obj, "__ne__") is object.__ne__
+
+
+def is_(a: Any, b: Any) -> Any:
+    if a is b or not here.scope.root.has_stand_ins:
+        return a is b
+    if type(a) is choices.Choice and not isinstance(b, StandIn):
+        return logic.known(
+            logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
+        )
+    if type(a) is choices.Choice or type(b) is choices.Choice:
+        return choices.resolve(is_, a, b)
+    a, b = values.boxed(a), values.boxed(b)
+    a, b = (b, a) if type(b) is values.Value else (a, b)
+    if type(a) is values.Value and not a.shape and (type(b) in (bool, int) or type(b) is values.Value):
+        return a is b or _is_same_number(a, b)
+    if a is not b and aliases.may_be_same(a, b):
+        raise ConversionError(
+            "whether these are one object depends on a traced value",
+            "Compare their contents, or keep a flag beside them that says which is which.",
+        )
+    return a is b
+
+
+def _is_same_number(a: values.Value, b: Any) -> Any:
+    kinds = {a.kind, values.kind_of(b)}
+    if values.Kind.EITHER in kinds:
+        raise arithmetic.either_refusal("`is`")
+    if kinds != {values.Kind.PYTHON}:
+        return False
+    is_bool = [values.type_of(values.data_of(x)).dtype == bool for x in (a, b)]
+    return is_bool[0] == is_bool[1] and logic.truth(a == b)
+
+
+def is_not(a: Any, b: Any) -> Any:
+    return logic.negate(is_(a, b))
+
+
+def in_(item: Any, container: Any) -> Any:
+    return item in container if here.scope.root.is_plain else choices.resolve(contains, container, item)
+
+
+def not_in(item: Any, container: Any) -> Any:
+    return logic.negate(in_(item, container))
+
+
+_BY_SYMBOL: dict[str, Callable[[Any, Any], Any]] = {"is": is_, "is not": is_not, "in": in_, "not in": not_in}
+_BY_SYMBOL |= {symbol: functools.partial(ordered, COMPARISONS[name]) for symbol, name in _SYMBOLS.items()}
+
+
+def compare(symbol: str, a: Any, b: Any) -> Any:
+    return _BY_SYMBOL[symbol](a, b)
 
 
 def equal(a: Any, b: Any) -> logic.Flag:
-    return a is b or logic.truth(rt.access.ordered(operator.eq, a, b))
+    return a is b or logic.truth(ordered(operator.eq, a, b))
 
 
 def contains(container: Any, wanted: Any) -> logic.Flag:
@@ -53,16 +137,14 @@ def _fields(obj: Any) -> tuple[Any, ...]:
     return tuple(getattr(obj, field.name) for field in dataclasses.fields(obj) if field.compare)
 
 
-def compare(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """Python's own comparison would ask each pair of items for a plain bool."""
     for obj in (a, b):
         aliases.will_read(obj)
     is_test_of_equality = op in (operator.eq, operator.ne)
     if dataclasses.is_dataclass(a) and type(a) is type(b) and not isinstance(a, type):
-        options = a.__dataclass_params__  # type: ignore[attr-defined]
-        if (options.eq if is_test_of_equality else options.order) and not rt.calls.special_method(
-            a, "__eq__"
-        ):
+        options = structure.on_class(a, "__dataclass_params__")
+        if options.eq if is_test_of_equality else options.order:
             a, b = _fields(a), _fields(b)
     if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]
@@ -77,7 +159,7 @@ def compare(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         if not is_test_of_equality and same is not True:
             result = logic.either(
                 result,
-                logic.all_of([undecided, logic.negate(same), logic.truth(rt.access.ordered(op, x, y))]),
+                logic.all_of([undecided, logic.negate(same), logic.truth(ordered(op, x, y))]),
             )
         undecided = logic.both(undecided, same)
     if is_test_of_equality:

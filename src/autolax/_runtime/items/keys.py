@@ -39,7 +39,9 @@ def with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Cal
         raise Unroll("its index is needed as a key of a dict or set")
     arms, before = [], False
     for candidate in list(keys):
-        flag = logic.both(logic.negate(before), logic.truth(rt.access.ordered(operator.eq, key, candidate)))
+        flag = logic.both(
+            logic.negate(before), logic.truth(rt.comparisons.ordered(operator.eq, key, candidate))
+        )
         arms.append((flag, functools.partial(found, candidate)))
         before = logic.either(before, flag)
     return branches.branch([*arms, (logic.negate(before), missing)], [keys, found, missing])

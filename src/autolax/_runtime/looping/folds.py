@@ -16,7 +16,7 @@ import jax.numpy as jnp
 
 from autolax import _runtime as rt
 from autolax._runtime.control import branches, jumps
-from autolax._runtime.items import access, containers, masks
+from autolax._runtime.items import comparisons, containers, masks, operators
 from autolax._runtime.looping import loops, sequences
 from autolax._runtime.state import arithmetic, choices, logic, markers, merge, runs, values
 from autolax._runtime.state.context import here
@@ -75,7 +75,7 @@ def _sum(producer: Producer, items: Any, start: Any = 0) -> Any:
 
     def add(term: Any) -> None:
         nonlocal result
-        result = result + term
+        result = operators.op.add(result, term)
         terms.add(term, is_staged=here.scope is not scope)
 
     producer(items, add)
@@ -111,7 +111,7 @@ def _better(op: Any, new: Any, best: Any) -> Any:
         values.is_number(x) or (type(x) is values.Value and x.is_host and not x.shape) for x in (new, best)
     ):
         return arithmetic.compute(min if op is operator.lt else max, min, [best, new])
-    flag = logic.truth(access.ordered(op, new, best))
+    flag = logic.truth(comparisons.ordered(op, new, best))
     return (
         (new if flag else best)
         if type(flag) is bool
@@ -137,7 +137,7 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
         if key is None:
             return _better(op, new, old)
         return branches.either_way(
-            logic.truth(access.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old]
+            logic.truth(comparisons.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old]
         )
 
     def finish(found: Any) -> Any:
@@ -256,7 +256,8 @@ def _bisect(original: Any, op: Any, items: Any, x: Any, *bounds: Any, **options:
     ):
         return original(markers.spelled_out(items), x, *bounds, **options)
     return _sum(
-        lambda items, emit: each(items, lambda item: emit(logic.truth(access.ordered(op, item, x)))), items
+        lambda items, emit: each(items, lambda item: emit(logic.truth(comparisons.ordered(op, item, x)))),
+        items,
     )
 
 

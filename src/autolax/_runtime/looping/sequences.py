@@ -217,7 +217,7 @@ def _are_alike(items: Any) -> bool:
 
 def iterate(iterable: Any) -> Iterator[Any]:
     """`iter(iterable)`, with boxed items."""
-    if not here.scope.root.has_stand_ins and not here.scope.root.staging:
+    if here.scope.root.is_plain:
         return iter(iterable)  # type: ignore[no-any-return]
     if type(iterable) is choices.Choice:
         return iter(choices.resolve(lambda x: tuple(iterate(x)), iterable))  # type: ignore[no-any-return]

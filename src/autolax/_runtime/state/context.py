@@ -93,6 +93,11 @@ class Root:
     """Lists that were indexed past their end, and turned out not to grow."""
     arguments: Journal | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether every value is what the eager run would hold, so that Python can be left to it."""
+        return not self.staging and not self.has_stand_ins
+
     def outlives_the_call(self, obj: object) -> bool:
         return any(
             journal is not None and journal.is_old(obj) for journal in (self.outer_state, self.arguments)

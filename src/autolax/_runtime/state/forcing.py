@@ -52,7 +52,7 @@ class Forcer:
             return self.leaf(box) if box is obj or box.stored else obj
         if choices.may_be_unbound(obj):
             return self(
-                rt.access.bound_part(
+                rt.variables.bound_part(
                     obj, NameError("cannot access a free variable that is not associated with a value")
                 )
             )

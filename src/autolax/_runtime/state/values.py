@@ -6,9 +6,7 @@ it is known whether the eager run would hold a Python number, a NumPy array or a
 
 from __future__ import annotations
 
-import dis
 import enum
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -136,9 +134,6 @@ class Value(StandIn):
     def __repr__(self) -> str:
         held = self.held
         if isinstance(held, (rt.exact.Exact, ShapedArray)) or is_abstract(held):
-            caller = sys._getframe(1)
-            if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "BINARY_OP":
-                raise self._refusal("a string")  # `"%r" % x`, as against a debugger's look.
             return f"<traced {describe_type(held)}>"
         return repr(self._concrete("a string"))
 
@@ -156,9 +151,9 @@ class Value(StandIn):
 
 
 _FIXES = {
-    "a condition": "The code that tests it is not converted. If it is an operator method or another function of "
-    "yours, decorate it with `@autolax.convert`; a generator cannot yield under a traced condition; and "
-    "for a built-in that compares, such as `heapq` or `list.remove`, write the loop out.",
+    "a condition": "The code that tests it is not converted. If it is a function of yours, decorate it with "
+    "`@autolax.convert`; a generator cannot yield under a traced condition; and for a built-in that "
+    "compares, such as `heapq` or `list.remove`, write the loop out.",
     "a key of a dict or set": "Keep a fixed-size array and index it with the value, as in `seen[k] = True`.",
     "a Python int": "Sizes must be static: allocate the largest size and mask, or pass a Python int.",
 }
