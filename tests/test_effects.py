@@ -166,7 +166,6 @@ def test_a_cached_function_of_the_index(x):
     return x
 
 
-@pytest.mark.xfail(strict=True, reason="what an arm cached is computed again after it")
 @agrees(1.0, -1.0)
 def test_a_local_cache_is_filled_on_one_path_only(x):
     calls = 0

@@ -67,7 +67,7 @@ def test_a_method_prints_on_the_path_taken_and_sees_python_types(x):
 
 @agrees(1.0, raises=TypeError)
 def test_an_operand_that_both_sides_decline(x):
-    return Clamped(x) * "two"
+    return Clamped(x) * None
 
 
 @agrees(1.0, raises=TypeError)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import linecache
 import os
 import re
@@ -16,6 +17,8 @@ from autolax._libraries import Owner, is_standard, owner_of, package_of
 
 BLOCK = ".<block>"
 """Ends the qualified name of each generated block."""
+MARK = "rewritten by autolax"
+"""The last constant of every rewritten code object."""
 _E = TypeVar("_E", bound=BaseException)
 
 
@@ -23,6 +26,8 @@ class Site(NamedTuple):
     filename: str
     line: int
     function: str
+    caller: Site | None = None
+    """For an exception, the converted code that it passes through on its way out."""
 
 
 class ConversionError(Exception):
@@ -47,7 +52,7 @@ class ConversionError(Exception):
     def __str__(self) -> str:
         lines = [self._problem]
         if self._site:
-            lines.append('  File "{}", line {}, in {}'.format(*self._site))
+            lines.append('  File "{}", line {}, in {}'.format(*self._site[:3]))
             lines.append(
                 "    "
                 + "".join(source_lines(self._site.filename)[self._site.line - 1 : self._site.line]).strip()
@@ -66,6 +71,10 @@ def source_lines(filename: str) -> list[str]:
         entry[2] for key, entry in getattr(linecache, "_interactive_cache", {}).items() if key[0] == filename
     )
     return linecache.getlines(filename) or next(typed, [])
+
+
+def is_rewritten(code: types.CodeType) -> bool:
+    return code.co_consts[-1:] == (MARK,)
 
 
 def _is_users(frame: types.FrameType) -> bool:
@@ -112,6 +121,22 @@ def site_of_error(error: BaseException) -> Site | None:
     return current_site()
 
 
+def trail_of(error: BaseException) -> Site | None:
+    """Where `error` was raised, and from where that was called, up to the outermost converted function."""
+    entries = _entries(error)
+    if entries and "replayed" in (replay := entries[-1].tb_frame.f_globals) and replay["error"] is error:
+        return replay["replayed"]  # type: ignore[no-any-return]
+    running = itertools.takewhile(lambda frame: is_rewritten(frame.f_code), user_frames())
+    places = [(frame, frame.f_lineno) for frame in running][::-1]
+    places += [(entry.tb_frame, entry.tb_lineno) for entry in entries if _is_users(entry.tb_frame)]
+    site = None
+    for frame, line in places:
+        # A block is a part of the function that runs it.
+        caller = site.caller if site and frame.f_code.co_qualname.endswith(BLOCK) else site
+        site = Site(frame.f_code.co_filename, line, frame.f_code.co_name, caller)
+    return site or current_site()
+
+
 def raised_by_user(error: BaseException) -> bool:
     """Whether `error` comes from a `raise` statement of the user's, or from one that was replayed."""
     entries = _entries(error)
@@ -148,19 +173,24 @@ def without_our_frames(error: _E) -> _E:
     return error.with_traceback(kept)
 
 
-_RAISE = compile("raise error", "", "exec")
+_RAISE, _CALL = compile("raise error", "", "exec"), compile("inner()", "", "exec")
 
 
 def raise_at(error: BaseException, site: Site | None) -> NoReturn:
-    """Raise `error` from a frame at `site`, whose own frame ended when tracing did."""
-    if site is None:
-        raise error
-    place: dict[str, Any] = {
-        "co_filename": site.filename,
-        "co_firstlineno": site.line,
-        "co_name": site.function,
-    }
-    # Entries of a line table that say "this line, no columns" for eight instructions each.
-    code = _RAISE.replace(co_linetable=b"\xef\x00" * len(_RAISE.co_code), co_qualname=site.function, **place)
-    exec(code, {"error": error})
+    """Raise `error` from frames at `site` and its callers, whose own frames ended when tracing did."""
+    inner, place = None, site
+    while place is not None:
+        code = _CALL if inner else _RAISE
+        code = code.replace(
+            co_filename=place.filename,
+            co_firstlineno=place.line,
+            co_name=place.function,
+            co_qualname=place.function,
+            # Entries of a line table that say "this line, no columns" for eight instructions each.
+            co_linetable=b"\xef\x00" * len(code.co_code),
+        )
+        inner = types.FunctionType(code, {"error": error, "inner": inner, "replayed": site})
+        place = place.caller
+    if inner is not None:
+        inner()
     raise error

@@ -9,7 +9,7 @@ from typing import Any
 
 from autolax._compiler import load
 from autolax._compiler.source import NoSource
-from autolax._errors import ConversionError, site_of_code
+from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner, is_standard, owner_of
 from autolax._runtime import api
 from autolax._runtime.callees import calls
@@ -38,12 +38,9 @@ class _Rewriter(calls.Rewriter):
         # Code objects compare equal across files, so the key is the identity.
         self._compiled: dict[int, tuple[Any, load.Rewritten | tuple[str, str]]] = {}
 
-    def is_rewritten(self, code: types.CodeType) -> bool:
-        return code.co_consts[-1:] == (load.MARK,)
-
     def rewritten(self, fn: types.FunctionType) -> types.FunctionType:
         code = fn.__code__
-        if self.is_rewritten(code):
+        if is_rewritten(code):
             return fn
         entry = self._compiled.get(id(code))
         if entry is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from autolax._runtime.state import structure
-from autolax._runtime.state.structure import ATOMS, Same, Shape
+from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
 from autolax._runtime.state.values import NUMBERS, Kind, is_array
 
 Spec = Any
@@ -46,6 +47,7 @@ class Branch(NamedTuple):
 class FromNumPy(NamedTuple):
     dtype: Any
     """As the caller has it. JAX may narrow it."""
+    order: str | None
 
 
 class Alias(NamedTuple):
@@ -53,6 +55,32 @@ class Alias(NamedTuple):
 
     position: int
     of_array: bool
+
+
+class _WithKeys(Shape):
+    """A dict or a set whose keys are parts too: they are objects, and have to be copied with the rest."""
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return None, list(obj) if type(obj) is set else [part for item in obj.items() for part in item]
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        obj.clear()
+        obj.update(parts if type(obj) is set else zip(parts[::2], parts[1::2], strict=True))
+
+
+_WITH_KEYS = _WithKeys()
+
+
+def with_keys(obj: Any, shape: Shape) -> Shape:
+    if type(obj) not in (dict, set) or ATOMS.issuperset(map(type, obj)):
+        return shape
+    return _WITH_KEYS if any(map(_is_compared_by_identity, obj)) else shape
+
+
+def _is_compared_by_identity(key: Any) -> bool:
+    if type(key) is tuple:
+        return any(map(_is_compared_by_identity, key))
+    return isinstance(structure.shape_of(key), structure.Instance) and type(key).__hash__ is object.__hash__
 
 
 _JAX_ARRAYS: set[type] = set()
@@ -97,6 +125,7 @@ class Flattener:
         shape = structure.shape_of(obj)
         if shape is None or shape is structure.FUNCTION or isinstance(obj, BaseException):
             return _static(obj)
+        shape = with_keys(obj, shape)
         layout, parts = shape.open(obj)
         count = len(self.leaves), len(self.objects)
         if shape.mutable:
@@ -123,7 +152,8 @@ class Flattener:
             self.positions[id(array)] = len(self.leaves)
         self.leaves.append(array)
         if isinstance(array, (np.ndarray, np.generic)):
-            return FromNumPy(array.dtype)
+            flags = array.flags
+            return FromNumPy(array.dtype, "C" if flags.c_contiguous else "F" if flags.f_contiguous else None)
         if cls is not jax.ShapeDtypeStruct:
             _JAX_ARRAYS.add(cls)
         return Kind.JAX
@@ -144,7 +174,7 @@ def _static(obj: Any) -> Static:
 class Builder:
     """Makes copies of the arguments from their specs, around other arrays."""
 
-    def __init__(self, leaves: Iterator[Any], on_array: Callable[[Any, Kind, Any], None]) -> None:
+    def __init__(self, leaves: Iterator[Any], on_array: Callable[[Any, Kind | FromNumPy], None]) -> None:
         self._next, self._on_array = leaves.__next__, on_array
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
@@ -154,9 +184,7 @@ class Builder:
     def __call__(self, spec: Any) -> Any:
         if type(spec) in (Kind, FromNumPy):
             self.arrays.append(self._next())
-            self._on_array(
-                self.arrays[-1], *((spec, None) if type(spec) is Kind else (Kind.NUMPY, spec.dtype))
-            )
+            self._on_array(self.arrays[-1], spec)
             return self.arrays[-1]
         if type(spec) is Alias:
             return (self.arrays if spec.of_array else self.objects)[spec.position]
@@ -172,3 +200,14 @@ class Builder:
         self.objects.append(obj := spec.shape.blank(spec.cls, spec.layout))
         spec.shape.fill(obj, spec.layout, [self(part) for part in spec.parts])
         return obj
+
+    def discard(self) -> None:
+        """A copy's `__del__` would release what the original still holds."""
+        for obj in self.objects:
+            if hasattr(type(obj), "__del__"):
+                with contextlib.suppress(TypeError):
+                    object.__setattr__(obj, "__class__", _Discarded)
+
+
+class _Discarded:
+    pass

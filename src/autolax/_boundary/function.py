@@ -11,17 +11,19 @@ import types
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 import jax
 
 from autolax._boundary import ahead_of_time, results
-from autolax._boundary.arguments import Builder, Flattener, are_jax_arrays
+from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_arrays
+from autolax._boundary.staleness import Watch
 from autolax._errors import ConversionError, without_our_frames
+from autolax._recursion import room_to_recurse
 from autolax._runtime.callees import calls, roots
-from autolax._runtime.state import aliases
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.state.journal import Journal
+from autolax._runtime.state.remedies import Remedies
 from autolax._runtime.state.values import Kind, Value
 
 P = ParamSpec("P")
@@ -42,7 +44,12 @@ class Options:
 
 
 class _Retry(Signal):
-    """The trace has shown that the cache key must say more about the arguments."""
+    """The trace has shown that the cache key must say more about the arguments, or that it needs a remedy."""
+
+
+class _Version(NamedTuple):
+    compiled: Any
+    watch: Watch | None
 
 
 class Converted(calls.Wrapper, Generic[P, R]):
@@ -60,12 +67,11 @@ class Converted(calls.Wrapper, Generic[P, R]):
         self._modes = dict.fromkeys(options.static_argnames, "static") | dict.fromkeys(
             options.dynamic_argnames, "dynamic"
         )
-        self._cache: collections.OrderedDict[tuple[Any, ...], Any] = collections.OrderedDict()
+        self._cache: collections.OrderedDict[tuple[Any, ...], _Version] = collections.OrderedDict()
         self._on_arrays: dict[tuple[type, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
         self._shared: dict[int, Any] = {}
         self._stores_into_arguments = False
-        self._unrolled: dict[object, str] = {}
         self._misses = 0
         self._calling = threading.local()
 
@@ -132,34 +138,35 @@ class Converted(calls.Wrapper, Generic[P, R]):
                 if is_tracing()
                 else self._inner(*args, **kwargs)
             )
-        compiled = self._cache.get(key)
-        if compiled is None:
-            compiled = self._compile(key, flat)
+        version = self._cache.get(key)
+        if version is None or (version.watch is not None and version.watch.has_changed()):
+            version = self._compile(key, flat)
         elif len(self._cache) == MAX_CACHED:
-            self._cache[key] = self._cache.pop(key, compiled)
+            self._cache[key] = self._cache.pop(key, version)
         self._calling.flat = flat
         try:
-            out = compiled(*flat.leaves)
+            out = version.compiled(*flat.leaves)
         finally:
             self._calling.flat = None
-        if not kwargs and key[2:] == (Kind.JAX,) * len(flat.leaves):
+        if not kwargs and version.watch is None and key[2:] == (Kind.JAX,) * len(flat.leaves):
             if are_jax_arrays(map(type, args)) and not self._stores_into_arguments and not self._has_state:
-                self._on_arrays[tuple(map(type, args))] = compiled
+                self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
 
     def _root(self, notes: list[Note] | None = None) -> Root:
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
-    def _compile(self, key: tuple[Any, ...], flat: Flattener) -> Any:
+    def _compile(self, key: tuple[Any, ...], flat: Flattener) -> _Version:
         self._warn_of_retracing(key)
-        run = functools.partial(self._trace, key, None)
+        run = functools.partial(self._trace, key, Remedies(can_retry=True), None)
         run.__name__ = self.__name__  # type: ignore[attr-defined]
-        compiled = self._cache[key] = jax.jit(run, donate_argnums=flat.donated)
+        watch = Watch(key, (parameter.default for parameter in self._parameters))
+        version = self._cache[key] = _Version(jax.jit(run, donate_argnums=flat.donated), watch or None)
         while len(self._cache) > MAX_CACHED:
             self._cache.popitem(last=False)
-        return compiled
+        return version
 
-    def _trace(self, key: tuple[Any, ...], notes: list[Note] | None, *leaves: Any) -> Any:
+    def _trace(self, key: tuple[Any, ...], remedies: Remedies, notes: list[Note] | None, *leaves: Any) -> Any:
         state, keywords, *specs = key
         count = len(specs) - len(keywords)
         arrays: list[tuple[Any, Value]] = []
@@ -167,9 +174,11 @@ class Converted(calls.Wrapper, Generic[P, R]):
         # Under `jax.disable_jit` these are the caller's own arrays.
         copies = (jax.numpy.asarray(x) if not isinstance(x, jax.Array) else x for x in leaves)
 
-        def box(array: Any, kind: Kind, dtype: Any) -> None:
-            arrays.append((array, Value(array, kind, frozenset([name]))))
-            arrays[-1][1].eager_dtype = dtype
+        def box(array: Any, spec: Kind | FromNumPy) -> None:
+            value = Value(array, spec if isinstance(spec, Kind) else Kind.NUMPY, frozenset([name]))
+            if isinstance(spec, FromNumPy):
+                value.eager_dtype, value.eager_order = spec
+            arrays.append((array, value))
 
         build = Builder(copies, box)
         fn, built = build(state) if self._has_state else self, []
@@ -189,16 +198,16 @@ class Converted(calls.Wrapper, Generic[P, R]):
             self._check_aliases(call, root, outcome)
             return results.pack(outcome, build, call.site)
 
-        root.unrolled |= self._unrolled
+        root.remedies = remedies
         try:
-            return call.trace(Scope(root), finish)
-        except aliases.Unreadable as error:
-            if not error.loops - self._unrolled.keys():
-                raise ConversionError(*error.args) from None
-            self._unrolled |= dict.fromkeys(
-                error.loops, "it must keep apart objects that are changed in place"
-            )
-            raise _Retry from None
+            with room_to_recurse():
+                return call.trace(Scope(root), finish)
+        except ConversionError as error:
+            if remedies.learn(error):
+                raise _Retry from None
+            raise
+        finally:
+            build.discard()
 
     def _check_aliases(self, call: roots.Call, root: Root, outcome: roots.Outcome) -> None:
         """The copies that were traced share nothing. That matters if the originals do, and it shows."""
@@ -219,7 +228,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, type)}
         if changed & passed or (also_global and outcome.changed):
             raise ConversionError(
-                "this changes an object that it reaches both as an argument and as a global",
+                "this changes an object that it reaches both as an argument and as a global or through a closure",
                 "Use only the argument.",
                 call.site,
             )
@@ -237,6 +246,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
             return
         names = ["self", "", *self._names(len(key) - 2 - len(key[1])), *key[1]]
         changing = ", ".join(f"`{name}`" for name, a, b in zip(names, previous, key, strict=True) if a != b)
+        changing = changing or "a class attribute or a default value"
         warnings.warn(
             f"autolax keeps compiling `{self.__name__}` again, because {changing} keeps changing and Python values "
             "are static. Pass a number as an array, or name its argument in `dynamic_argnames`.",
@@ -245,18 +255,19 @@ class Converted(calls.Wrapper, Generic[P, R]):
 
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
         """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
-        flat, key = self._flatten(args, kwargs)
-        if not flat.leaves and not self._options.jit:
-            return False
-        self._calling.flat = flat
-        try:
-            jax.eval_shape(functools.partial(self._trace, key, notes), *flat.leaves)
-        except _Retry:
-            notes.clear()
-            return self._notes(args, kwargs, notes)
-        finally:
-            self._calling.flat = None
-        return True
+        remedies = Remedies(can_retry=True)
+        while True:
+            flat, key = self._flatten(args, kwargs)
+            if not flat.leaves and not self._options.jit:
+                return False
+            self._calling.flat = flat
+            try:
+                jax.eval_shape(functools.partial(self._trace, key, remedies, notes), *flat.leaves)
+                return True
+            except _Retry:
+                notes.clear()
+            finally:
+                self._calling.flat = None
 
     def trace(self, /, *args: Any, **kwargs: Any) -> jax.stages.Traced:
         """As `jax.jit(f).trace`. Arguments with no array in them are static."""

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax._boundary.arguments import Builder
+from autolax._boundary.arguments import Builder, with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.callees import roots
 from autolax._runtime.control import outer_state, printing
-from autolax._runtime.state import forms, structure, text, values
+from autolax._runtime.state import forms, hidden_state, structure, text, values
 from autolax._runtime.state.context import here, is_tracing, outside
 from autolax._runtime.state.stand_in import DEAD
 
@@ -38,10 +38,13 @@ class _Freezer(forms.Freezer):
         self.own |= {id(array): _Argument(n, True) for n, array in enumerate(builder.arrays)}
         self._boxes: dict[int, values.Value] = {}
 
+    def contents(self, obj: Any, shape: structure.Shape, *, remember: bool = False) -> forms.Form:
+        return super().contents(obj, with_keys(obj, shape), remember=remember)
+
     def box(self, obj: Any) -> Any:
         if id(obj) in self.own:
             return self.own[id(obj)]
-        if structure.has_hidden_state(obj) and not outer_state.is_outer(obj):
+        if hidden_state.has_hidden_state(obj) and not outer_state.is_outer(obj):
             raise ConversionError(
                 f"a {type(obj).__name__} is returned, and a compiled function cannot make a new one on each call",
                 "Return a list or an array.",
@@ -60,6 +63,8 @@ class Plan:
     changed: list[tuple[int, forms.Node]]
     stored: list[tuple[int, forms.Form]]
     errors: list[tuple[forms.Form, Site | None]]
+    outer_arrays: list[Any]
+    """The NumPy arrays among the globals, which a store into an argument must not reach."""
     prints: bool
     site: Site | None
 
@@ -105,7 +110,11 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
         form, arrays = printing.shipped(error)
         errors.append((form, where))
         details.append(arrays)
-    return Packed(Plan(result, changed, stored, errors, prints, site), freeze.outputs, code, details)  # type: ignore[arg-type]
+    outer = here.scope.root.outer_state
+    outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
+    return Packed(
+        Plan(result, changed, stored, errors, outer_arrays, prints, site), freeze.outputs, code, details
+    )  # type: ignore[arg-type]
 
 
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
@@ -113,12 +122,11 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
 
     def leaf(form: forms.Leaf) -> Any:
         source = form.source
+        data = arrays[source.index] if type(source) is forms.Output else source
         return (
-            arrays[source.index]
-            if type(source) is forms.Output
-            else source.copy()
-            if type(source) is np.ndarray
-            else source
+            np.array(data)
+            if form.kind is values.Kind.NUMPY and not isinstance(data, jax.core.Tracer)
+            else data
         )
 
     def keep(obj: Any) -> Any:
@@ -127,7 +135,7 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     thaw = text.OnHost(leaf, keep)
     with outside():
         for position, form in plan.stored:
-            _store(leaves, position, thaw(form), plan.site)
+            _store(leaves, position, thaw(form), plan)
         for position, contents in plan.changed:
             thaw.fill(objects[position], contents)
         result = thaw(plan.result)
@@ -138,16 +146,14 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     return None if result is DEAD else result
 
 
-def _store(leaves: Sequence[Any], position: int, new: Any, site: Site | None) -> None:
-    array = leaves[position]
+def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
+    array, site = leaves[position], plan.site
     if isinstance(new, jax.core.Tracer):
         raise outer_state.refusal(array, "a NumPy argument", site)
-    if any(
-        other is not array and type(other) is np.ndarray and np.shares_memory(array, other)
-        for other in leaves
-    ):
+    others = [other for other in leaves if other is not array and type(other) is np.ndarray]
+    if any(np.shares_memory(array, other) for other in others + plan.outer_arrays):
         raise ConversionError(
-            "this stores into a NumPy argument that shares memory with another argument",
+            "this stores into a NumPy argument that shares memory with another argument or a global",
             "Pass a `.copy()` of one of them, or pass the whole array and slice it inside.",
             site,
         )

@@ -6,11 +6,8 @@ import __future__
 import ast
 import builtins
 import re
-import sys
-import threading
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,13 +20,12 @@ from autolax._compiler.expressions import Context
 from autolax._compiler.rewrite import Rewrite
 from autolax._compiler.scopes import Scope
 from autolax._compiler.source import find_definition
-from autolax._errors import BLOCK
+from autolax._errors import BLOCK, MARK
+from autolax._recursion import room_to_recurse
 
-MARK = "rewritten by autolax"
-"""The last constant of every rewritten code object."""
 _MISSING = object()
 _DEEPEST = 20_000
-_deep = threading.RLock()
+"""Frames for a long `elif` chain, which is a tree as deep as it is long."""
 
 
 @dataclass(frozen=True)
@@ -49,20 +45,8 @@ def rewritten_tree(
     try:
         return _rewrite(fn, is_fixed, routes_operators)
     except RecursionError:
-        with _room_to_recurse():
+        with room_to_recurse(_DEEPEST):
             return _rewrite(fn, is_fixed, routes_operators)
-
-
-@contextmanager
-def _room_to_recurse() -> Iterator[None]:
-    """A long `elif` chain is a tree as deep as it is long."""
-    with _deep:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _DEEPEST))
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
 
 
 def _rewrite(
@@ -108,7 +92,7 @@ def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
 
 
 def source_of(tree: Node) -> str:
-    with _room_to_recurse():
+    with room_to_recurse(_DEEPEST):
         return ast.unparse(ast.fix_missing_locations(gast.gast_to_ast(tree)))
 
 
@@ -129,7 +113,7 @@ def compile_function(fn: types.FunctionType, is_fixed: Callable[[object], bool])
     try:
         code = _compile(module, original.co_filename, flags)
     except RecursionError:
-        with _room_to_recurse():
+        with room_to_recurse(_DEEPEST):
             code = _compile(module, original.co_filename, flags)
     for _ in range(3 if class_name else 2):
         code = next(c for c in code.co_consts if isinstance(c, types.CodeType))

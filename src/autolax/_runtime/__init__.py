@@ -5,6 +5,7 @@ used, and branches make stand-ins, so a module reaches one that comes later as `
 """
 
 # ruff: noqa: I001
+from autolax._runtime.state import remedies as remedies
 from autolax._runtime.state import context as context
 from autolax._runtime.state import stand_in as stand_in
 from autolax._runtime.state import structure as structure
@@ -13,7 +14,9 @@ from autolax._runtime.state import aliases as aliases
 from autolax._runtime.state import exact as exact
 from autolax._runtime.state import arithmetic as arithmetic
 from autolax._runtime.state import journal as journal
+from autolax._runtime.state import hidden_state as hidden_state
 from autolax._runtime.state import forms as forms
+from autolax._runtime.state import views as views
 from autolax._runtime.state import sources as sources
 from autolax._runtime.state import markers as markers
 from autolax._runtime.state import choices as choices
@@ -21,6 +24,9 @@ from autolax._runtime.state import logic as logic
 from autolax._runtime.state import runs as runs
 from autolax._runtime.state import text as text
 from autolax._runtime.state import forcing as forcing
+from autolax._runtime.state import entries as entries
+from autolax._runtime.state import grouping as grouping
+from autolax._runtime.state import copies as copies
 from autolax._runtime.state import merge as merge
 from autolax._runtime.control import jumps as jumps
 from autolax._runtime.control import failures as failures
@@ -54,6 +60,8 @@ from autolax._runtime.callees import twins as twins
 from autolax._runtime.callees import numpy_forms as numpy_forms
 from autolax._runtime.callees import array_methods as array_methods
 from autolax._runtime.callees import calls as calls
+from autolax._runtime.callees import construction as construction
+from autolax._runtime.callees import caches as caches
 from autolax._runtime.callees import unconverted as unconverted
 from autolax._runtime.callees import library_calls as library_calls
 from autolax._runtime.callees import adapters as adapters

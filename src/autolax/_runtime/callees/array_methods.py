@@ -16,7 +16,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import builtin_twins, numpy_forms, twins
 from autolax._runtime.items import indexing
-from autolax._runtime.state import arithmetic, exact, runs, values
+from autolax._runtime.state import arithmetic, exact, runs, values, views
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
 _FUNCTIONS = frozenset(
@@ -35,7 +35,7 @@ def attribute(array: values.Value, name: str) -> Any:
     if name in _OF_THE_TYPE:
         return getattr(np.asarray(example) if values.is_number(example) else example, name)
     if name in ("T", "mT"):
-        return indexing.view_of(array, lambda of: _property(of, name))
+        return views.view_of(array, lambda of: _property(of, name))
     if name in ("real", "imag"):
         return twins.call(getattr(np, name), array) if array.shape and is_numpy else _property(array, name)
     if is_numpy and name in _FUNCTIONS:
@@ -89,7 +89,7 @@ def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
     if array.kind is values.Kind.JAX and (
         array.window is None or jax.export.is_symbolic_dim(array.base.size)
     ):
-        return indexing.view_of(array, lambda of: _method(name, of, *args, **kwargs))
+        return views.view_of(array, lambda of: _method(name, of, *args, **kwargs))
     if kwargs.get("order") == "F" and name in ("reshape", "ravel"):
         shape = args[0] if len(args) == 1 and np.ndim(args[0]) else args or (-1,)
         return array.T.reshape(shape[::-1]).T

@@ -23,6 +23,7 @@ from autolax._runtime.state import (
     arithmetic,
     choices,
     exact,
+    hidden_state,
     logic,
     markers,
     runs,
@@ -221,7 +222,7 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
         aliases.will_read(args[0])
         if kind is tuple:
             return args[0] if type(args[0]) is tuple else choices.resolve(tuple, list_(args[0]))
-        return kind(args[0] if hasattr(args[0], "keys") else sequences.iterate(args[0]), **kwargs)
+        return kind(args[0] if hasattr(type(args[0]), "keys") else sequences.iterate(args[0]), **kwargs)
 
     return make
 
@@ -234,7 +235,9 @@ repr_ = _rendered(repr)
 
 
 def next_(iterator: Any, *default: Any) -> Any:
-    rt.calls.check_not_hidden(iterator)
+    if type(iterator) is choices.Choice:
+        return choices.resolve(lambda option: next_(option, *default), iterator)
+    hidden_state.check_not_hidden(iterator)
     aliases.will_read(iterator)
     advance = rt.calls.special_method(iterator, "__next__")
     return values.boxed(advance() if advance and not default else next(iterator, *default))

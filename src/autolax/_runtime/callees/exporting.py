@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, Site
-from autolax._runtime.callees import calls
+from autolax._errors import ConversionError, Site, is_rewritten
 from autolax._runtime.control import outer_state
 from autolax._runtime.items import masks
 from autolax._runtime.state import aliases, choices, forcing, markers, runs, structure, text, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal, Snapshot
 from autolax._runtime.state.stand_in import DEAD, UNBOUND, StandIn
+
+_IN_AN_ARGUMENT = "left in an argument"
 
 
 def _holds_python_numbers(column: values.Value) -> bool:
@@ -37,7 +38,11 @@ class Exporter(forcing.Forcer):
     def _array(self, box: values.Value) -> Any:
         if id(box) in self._originals:
             return self._originals[id(box)]
-        return box.data if type(box.data) is np.ndarray else values.on_device(box)
+        if type(box.data) is np.ndarray:
+            return box.data
+        if self.keep_runs and self.use == _IN_AN_ARGUMENT and box.kind is values.Kind.NUMPY and box.shape:
+            return box  # The boundary makes it a NumPy array again, which the next `+=` will change in place.
+        return values.on_device(box)
 
     def force(self, obj: Any) -> Any:
         if not self.into_objects:
@@ -45,7 +50,7 @@ class Exporter(forcing.Forcer):
         is_stand_in = isinstance(obj, StandIn) or values.is_array(obj)
         if outer_state.is_outer(obj) and not is_stand_in and here.scope.parent is None:
             return obj
-        if type(obj) is types.FunctionType and calls.rewriter.is_rewritten(obj.__code__):
+        if type(obj) is types.FunctionType and is_rewritten(obj.__code__):
             return functools.partial(rt.roots.call_returned, super().force(obj))
         return super().force(obj)
 
@@ -100,7 +105,7 @@ class Exporter(forcing.Forcer):
         for snapshot in own:
             aliases.will_read(snapshot.obj)
         own = [snapshot for snapshot in own if snapshot.has_changed()]
-        self.use = "left in an argument"
+        self.use = _IN_AN_ARGUMENT
         # An enclosing converted function can hold stand-ins, and goes on using them.
         self._in_place(own + ([] if here.scope.parent else outer.changed()))
         self.use = "returned"

@@ -20,7 +20,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.callees import builtin_twins, twin_table, twins
 from autolax._runtime.items import indexing, masks
 from autolax._runtime.looping import folds, sequences
-from autolax._runtime.state import aliases, arithmetic, exact, forcing, values
+from autolax._runtime.state import aliases, arithmetic, exact, forcing, values, views
 
 Form = Callable[..., Any]
 _call = twins.call
@@ -66,7 +66,11 @@ def _layout(array: values.Value) -> Any:
     if type(array.held) is np.ndarray:
         return array.held
     if view is None:
-        return np.zeros(array.shape, array.dtype if isinstance(array.dtype, np.dtype) else bool)
+        dtype, order = array.dtype if isinstance(array.dtype, np.dtype) else bool, array.eager_order
+        if order is None:
+            *rows, last = array.shape
+            return np.zeros([n + 1 for n in (*rows, 2 * last)], dtype)[*map(slice, rows), : 2 * last : 2]
+        return np.zeros(array.shape, dtype, "F" if order == "F" else "C")
     if view.index is None:
         return view.take(values.Value(_layout(view.of), values.Kind.NUMPY)).data
 
@@ -92,7 +96,7 @@ def maybe_view(array: values.Value, take: Form, on_host: Form, args: Any, kwargs
     several = isinstance(shown, (list, tuple))
     for n, (part, memory) in enumerate(zip(result, shown, strict=True) if several else [(result, shown)]):
         if type(part) is values.Value and part.shape and np.may_share_memory(memory, layout):
-            part.window = indexing.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
+            part.window = views.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
     return result
 
 

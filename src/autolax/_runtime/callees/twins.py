@@ -19,7 +19,7 @@ from autolax._lower import types
 from autolax._runtime.callees import math_twins, twin_table
 from autolax._runtime.control import failures
 from autolax._runtime.items import indexing, masks
-from autolax._runtime.state import arithmetic, choices, exact, forcing, values
+from autolax._runtime.state import arithmetic, choices, exact, forcing, hidden_state, values, views
 from autolax._runtime.state.context import here
 
 
@@ -161,7 +161,7 @@ def _view_of_memory(result: np.ndarray[Any, Any], base: values.Value) -> Any:
         steps = (np.indices(shape).T @ np.array(strides, int)).T
         return indexing.read(of.reshape(-1), (offset + steps) // memory.itemsize)
 
-    return indexing.view_of(base, take)
+    return views.view_of(base, take)
 
 
 def _no_twin(function: Any, why: str = ", and one of its arguments is traced") -> ConversionError:
@@ -193,7 +193,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that only computes its result from its arguments."""
-    rt.calls.check_not_hidden(*args, *kwargs.values())
+    hidden_state.check_not_hidden(*args, *kwargs.values())
     twin, kind = twin_table.twin_of(function)
     result = apply(function, twin, args, kwargs, kind)
     if twin and type(result) is values.Value and not result.is_host:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import sys
@@ -16,7 +17,7 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner
 from autolax._runtime.callees import calls, twins
 from autolax._runtime.looping import sequences
-from autolax._runtime.state import aliases, choices, forcing, markers, values
+from autolax._runtime.state import aliases, choices, forcing, hidden_state, markers, values
 from autolax._runtime.state.context import here, note
 from autolax._runtime.state.stand_in import StandIn
 
@@ -26,13 +27,14 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         args and type(args[0]) is choices.Choice and fn is not functools.partial
     ):
         return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
-    calls.check_not_hidden(*args, *kwargs.values())
+    if markers.is_unsettled(getattr(fn, "__self__", None)):
+        return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
+    hidden_state.check_not_hidden(*args, *kwargs.values())
+    changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
     for arg in args:
-        (
-            aliases.will_change
-            if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
-            else aliases.will_read
-        )(arg)
+        (aliases.will_change if changes else aliases.will_read)(arg)
+    if getattr(fn, "__func__", None) is contextlib.ExitStack.callback and args:
+        args = (calls.call(args[0]), *args[1:])
     if fn not in (copy.copy, copy.deepcopy):
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
@@ -74,12 +76,23 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             "if it is pure, call it from a function marked `@autolax.do_not_convert`.",
         )
     note("host effect", "it happens once for each trace, and not on each call")
-    calls.check_not_hidden(*args, *kwargs.values())
+    hidden_state.check_not_hidden(*args, *kwargs.values())
     return twins.with_real_arrays(fn, args, kwargs)
 
 
+def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    hidden_state.check_draws(fn, kwargs)
+    return twins.call(fn, *args, **kwargs)
+
+
+def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    seed = *args, *kwargs.values()
+    hidden_state.check_not_hidden(*seed)
+    return hidden_state.made(make(*args, **kwargs), *seed)
+
+
 BY_OWNER: dict[Owner, Callable[..., Any]] = {
-    Owner.NUMERIC: lambda fn, /, *args, **kwargs: twins.call(fn, *args, **kwargs),
+    Owner.NUMERIC: _numeric,
     Owner.REPORTING: _reporting,
     Owner.PLUMBING: _plumbing,
     Owner.WORLD: _worldly,

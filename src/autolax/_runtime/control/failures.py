@@ -17,7 +17,14 @@ import jax
 import jax.numpy as jnp
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, Site, passed_through_user, raised_by_user, site_of_error
+from autolax._errors import (
+    ConversionError,
+    Site,
+    passed_through_user,
+    raised_by_user,
+    site_of_error,
+    trail_of,
+)
 from autolax._runtime.state import forms, logic, merge, values
 from autolax._runtime.state.context import Halt, Signal, here
 from autolax._runtime.state.journal import Journal
@@ -72,7 +79,7 @@ def run_to_the_end(block: Callable[[], Any]) -> Any:
         if isinstance(error, KeyboardInterrupt):
             raise
         check_is_genuine(error)
-        site = site_of_error(error)
+        site = trail_of(error)
         _drop_frames(error)
         add([(True, error, site)], marked=False)
         return DEAD
@@ -118,7 +125,10 @@ def _failed_to_trace(error: BaseException) -> ConversionError:
         fix = "This condition is traced, in code that is not converted. Decorate its function with `@autolax.convert`."
     elif isinstance(error, jax.errors.NonConcreteBooleanIndexError):
         fix = "Keep the shape fixed: use `jnp.where(mask, x, 0)`, or the `where=` argument of a reduction."
-    elif _NEEDS_CONCRETE.search(str(error)) or _MENTIONS_STAND_IN.search(summary):
+    elif _MENTIONS_STAND_IN.search(summary):
+        summary = _MENTIONS_STAND_IN.sub("traced value", summary)
+        fix = "It needs a Python value where this is traced. Use `jax.numpy`, or return the value and use it outside."
+    elif _NEEDS_CONCRETE.search(str(error)):
         fix = (
             "It needs a Python value where this is traced. Shapes and slice lengths must be static: pass a "
             "Python int, or allocate the largest size and mask."

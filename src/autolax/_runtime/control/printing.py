@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import raise_at
@@ -34,10 +35,12 @@ def shipped(value: Any) -> tuple[forms.Form, list[Any]]:
 
 def _when_run(action: Callable[[Any], None], value: Any, where: logic.Flag, *, ordered: bool) -> None:
     form, arrays = shipped(value)
+    options: Any = np.get_printoptions()  # The callback may run later, in another thread.
 
     def callback(active: Any, *outputs: Any) -> None:
         if active:
-            action(text.on_host(form, outputs))
+            with np.printoptions(**options):
+                action(text.on_host(form, outputs))
 
     jax.debug.callback(
         callback, values.on_device(logic.both(logic.active_lanes(), where)), *arrays, ordered=ordered
@@ -54,6 +57,8 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
         return builtins.print(*args, sep=sep, end=end, file=file, flush=flush)
     line = text.deferred(_joined, sep, end, *args)
     file = sys.stdout if file is None else file
+    if file is None:
+        return None
     stream = "stdout" if file is root.stdout else "stderr" if file is sys.stderr else None
     if stream is None and not outer_state.is_outer(file):
         # The function can read this file back, so the text has to be in it now.

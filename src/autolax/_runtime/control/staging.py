@@ -17,6 +17,7 @@ from autolax._lower import branch
 from autolax._runtime.control import failures, jumps, outer_state
 from autolax._runtime.state import aliases, forms, logic, merge, values
 from autolax._runtime.state.context import Halt, Scope, entered, here
+from autolax._runtime.state.entries import Entry
 from autolax._runtime.state.forms import Form
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD
@@ -35,7 +36,7 @@ class Path:
     contents: dict[int, Form] = field(default_factory=dict)
     """What they held at its end."""
     failures: list[tuple[Form, Form, Site | None]] = field(default_factory=list)
-    spoiled: list[tuple[Any, tuple[Any, ...]]] = field(default_factory=list)
+    spoiled: list[tuple[aliases.Identity, aliases.Refusal]] = field(default_factory=list)
     narrowed: dict[int, dict[Any, Form]] = field(default_factory=dict)
     host_effects: list[Callable[[], None]] = field(default_factory=list)
     extra: Any = None
@@ -93,6 +94,7 @@ def trace(
             result = failures.run_to_the_end(functools.partial(block, *args))
             failures.restore_marks(scope.failures)
             freeze = forms.Freezer(journal.is_old)
+            freeze.keeps_views = True
             if extra is not None:
                 path.extra = freeze(extra())
             variables.forget_dead(result)
@@ -155,8 +157,8 @@ def merge_failures(merger: merge.Merger) -> list[tuple[Any, Any, Site | None]]:
     found = []
     for n, path in enumerate(merger.paths):
         for flag, error, site in path.failures:
-            guard = flag.obj if type(flag) is forms.Keep else flag.source  # type: ignore[union-attr]
-            entry = merge.Entry(n, () if guard is True else (guard,), error)
+            guard = forms.held_by(flag)
+            entry = Entry(n, () if guard is True else (guard,), error)
             found.append((merger.flag([entry], "an exception"), merger.merge([entry], "an exception"), site))
     return found
 

@@ -15,7 +15,7 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.control import outer_state
 from autolax._runtime.items import containers, operators, variables
-from autolax._runtime.state import aliases, choices, structure, values
+from autolax._runtime.state import aliases, choices, hidden_state, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
@@ -120,7 +120,7 @@ def _is_librarys(obj: Any) -> bool:
 
 
 def set_attribute(obj: Any, name: str, value: Any) -> None:
-    if type(obj) is choices.Choice:
+    if choices.Choice in (type(obj), type(name)):
         return choices.resolve(set_attribute, obj, name, value)  # type: ignore[no-any-return]
     if type(obj) is values.Value:
         raise ConversionError(
@@ -137,7 +137,7 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     elif _is_librarys(obj):
         rt.library_calls.call(setattr, obj, name, value)
     else:
-        rt.calls.check_not_hidden(obj)
+        hidden_state.check_not_hidden(obj)
         setattr(obj, name, value)
     return None
 
@@ -177,7 +177,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         rt.library_calls.call(operator.setitem, obj, key, value)
     else:
         aliases.will_change(obj)
-        rt.calls.check_not_hidden(obj)
+        hidden_state.check_not_hidden(obj)
         containers.store(obj, key, value)
 
 

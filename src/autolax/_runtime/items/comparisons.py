@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError
 from autolax._runtime.items import containers, operators
 from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, values
 from autolax._runtime.state.context import here
@@ -62,11 +61,8 @@ def is_(a: Any, b: Any) -> Any:
     a, b = (b, a) if type(b) is values.Value else (a, b)
     if type(a) is values.Value and not a.shape and (type(b) in (bool, int) or type(b) is values.Value):
         return a is b or _is_same_number(a, b)
-    if a is not b and aliases.may_be_same(a, b):
-        raise ConversionError(
-            "whether these are one object depends on a traced value",
-            "Compare their contents, or keep a flag beside them that says which is which.",
-        )
+    if a is not b:
+        aliases.check_are_distinct(a, b)
     return a is b
 
 

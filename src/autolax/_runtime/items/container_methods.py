@@ -36,7 +36,9 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
             if name == "append"
             else _extend(obj, *args)
         )
-    if name in ("keys", "values", "items") and choices.is_open(obj):
+    if name == "keys" and choices.is_open(obj):
+        return choices.resolve(lambda mapping: dict.fromkeys(mapping).keys(), obj)
+    if name in ("values", "items") and choices.is_open(obj):
         return choices.resolve(lambda mapping: list(getattr(mapping, name)()), obj)
     takes_key = isinstance(obj, (dict, set)) and args
     if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
@@ -52,6 +54,12 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if name in ("update", "extend", "extendleft", "union", "intersection", "difference"):
         args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
+
+
+def call_inherited(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container that a subclass overrides, and calls through `super()`."""
+    (aliases.will_change if method.__name__ in _CHANGES else aliases.will_read)(method.__self__)
+    return choices.resolve(lambda _, *each: values.boxed(method(*each, **kwargs)), method.__self__, *args)
 
 
 def _extend(items: list[Any], more: Any) -> None:

@@ -18,6 +18,7 @@ from autolax._runtime.state import (
     arithmetic,
     choices,
     exact,
+    hidden_state,
     logic,
     markers,
     merge,
@@ -52,7 +53,8 @@ def fail_unless(flag: logic.Flag, error: Exception) -> None:
 def item(obj: Any, key: Any) -> Any:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
-        rt.calls.check_not_hidden(getattr(getattr(obj, "default_factory", None), "__self__", None))
+        if isinstance(obj, collections.defaultdict):
+            hidden_state.check_not_hidden(getattr(obj.default_factory, "__self__", None))
         return rt.keys.look_up(obj, key, lambda: rt.keys.key_error(key)) if is_late(key) else obj[key]
     if not isinstance(obj, _SEQUENCES):
         return obj[key]
@@ -81,9 +83,10 @@ def _take_from_run(items: Any, index: int) -> Any:
     if type(items) is list and is_mutable and here.scope.journal is None:
         # A later change to the item must show in the list.
         peers = {peer for column in run.columns for peer in aliases.identity_of(column).peers}
+        maker = aliases.identity_of(run.columns[0]).maker if run.columns else aliases.Maker()
         for part in mutable_parts([row]):
             aliases.link(aliases.identity_of(part), peers)
-            aliases.identity_of(part).loop = next((aliases.identity_of(c).loop for c in run.columns), None)
+            aliases.identity_of(part).maker = maker
         items[start : start + run.count] = [
             *run.sliced(slice(index - start)),
             row,
@@ -101,6 +104,7 @@ def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
     }
     for part in mutable_parts([copy]):
         aliases.link(aliases.identity_of(part), originals)
+        aliases.identity_of(part).maker = aliases.Maker(aliases.this_merge("this item"))
 
 
 def mutable_parts(roots: Sequence[Any]) -> list[Any]:
@@ -195,7 +199,8 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         step = exact.step(tuple(items).__getitem__, index.data)
         return values.Value(step, values.kind_of(step.example))
     if len(parts) > 1 or not isinstance(parts[0], Stretch):
-        if not markers.has_stretch(items) and any(map(_has_identity, parts)):
+        is_apart = aliases.this_merge("this item") in here.scope.root.remedies.apart
+        if not markers.has_stretch(items) and (is_apart or any(map(_has_identity, parts))):
             return _switched(parts, index)
     try:
         run = runs.as_run(items)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -18,37 +18,8 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.control import branches, failures
 from autolax._runtime.items import masks
-from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, values
-from autolax._runtime.state.context import Unroll, because, here
-
-
-class View:
-    """Makes an array a window on `of`. `take` computes the window, and moves elements only."""
-
-    def __init__(
-        self, of: values.Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None
-    ) -> None:
-        self.of, self.take, self.index = of, take, index
-        self.seen, self.scope = of.base.held, here.scope
-
-    def read(self, view: values.Value) -> Any:
-        base = self.of.base
-        if base.identity is not None:
-            base.identity.check()
-        if base.held is self.seen and (type(base.held) is not np.ndarray or type(view.held) is np.ndarray):
-            return view.held
-        data = self.take(self.of).data
-        # What is computed in an inner trace cannot be kept for this one.
-        if here.scope is self.scope and self.scope.is_current_trace() and type(data) is not np.ndarray:
-            view.held, self.seen = data, base.held
-        return data
-
-
-def view_of(array: values.Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None) -> Any:
-    result = take(array)
-    if type(result) is values.Value and result.shape:
-        result.window = View(array, take, index)
-    return result
+from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, values, views
+from autolax._runtime.state.context import Unroll, because
 
 
 def as_array(items: Any) -> Any:
@@ -202,7 +173,7 @@ def read(array: values.Value, raw_index: Any) -> Any:
         if any(is_mask(part) and _is_late(part) for part in index):
             return masks.read(array, index)
         return _read(array, index)
-    return view_of(array, lambda of: _read(of, index), index)
+    return views.view_of(array, lambda of: _read(of, index), index)
 
 
 def _read(array: values.Value, index: tuple[Any, ...]) -> Any:
@@ -334,7 +305,7 @@ def write(array: values.Value, raw_index: Any, new: Any) -> None:
     return None
 
 
-def _positions(view: View) -> tuple[Any, ...]:
+def _positions(view: views.View) -> tuple[Any, ...]:
     """An index that selects the view from the array that it is a window on."""
     shape = view.of.shape
     flat = view.take(values.Value(np.arange(int(np.prod(shape))).reshape(shape), values.Kind.NUMPY)).data

@@ -34,7 +34,7 @@ from autolax._runtime.state import (
     values,
 )
 from autolax._runtime.state.context import Unroll, here
-from autolax._runtime.state.forms import Form, Keep, Leaf, Node
+from autolax._runtime.state.forms import Form, Leaf, Node
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import UNBOUND
 from autolax._runtime.state.values import Kind, Value
@@ -54,7 +54,7 @@ def holding(form: Form) -> Node:
 
 
 def source_of(flag: Any) -> Any:
-    return values.data_of(flag.obj) if type(flag) is Keep else flag.source
+    return values.data_of(forms.held_by(flag))
 
 
 class Carry:
@@ -211,7 +211,7 @@ class Carry:
         def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
             # Its values are about to hold tracers, so nothing outside this trace may keep it.
             merger = vars(self).pop("_carried")
-            self._copies = [aliases.identity_of(copy) for copy, _ in merger.copies]
+            self._copies = [copy.identity for copy in merger.copies]
             inner.condition, inner.implies_parent = Value(go, Kind.PYTHON), True
             index, on_host = Value(trip, Kind.PYTHON, self.origins), {}
             if self.axis is not None:

@@ -18,7 +18,7 @@ from autolax import _runtime as rt
 from autolax._runtime.control import branches, jumps
 from autolax._runtime.items import comparisons, containers, masks, operators
 from autolax._runtime.looping import loops, sequences
-from autolax._runtime.state import arithmetic, choices, logic, markers, merge, runs, values
+from autolax._runtime.state import arithmetic, choices, hidden_state, logic, markers, merge, runs, values
 from autolax._runtime.state.context import here
 
 Producer = Callable[[Any, Callable[[Any], Any]], Any]
@@ -62,7 +62,7 @@ def start(items: Any) -> Any:
 
 def delegate(items: Any) -> Any:
     """The operand of `yield from`, which may be sent values and so cannot be wrapped."""
-    rt.calls.check_not_hidden(items)
+    hidden_state.check_not_hidden(items)
     return markers.spelled_out(items)
 
 

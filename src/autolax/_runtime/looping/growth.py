@@ -14,6 +14,7 @@ from autolax._runtime.looping.loop_statement import Peel
 from autolax._runtime.state import (
     aliases,
     arithmetic,
+    copies,
     exact,
     forms,
     logic,
@@ -237,7 +238,7 @@ class Lists:
 
     def _were_added(self, merger: merge.Merger, growth: Growth) -> list[int]:
         """The positions of the merged copies that are, on the last trip, also in the list."""
-        identities = [[merge.identity_in(form) for _, form in originals] for _, originals in merger.copies]
+        identities = [map(copies.identity_in, copy.originals) for copy in merger.copies]
         return [n for n, each in enumerate(identities) if growth.identities.intersection(each)]
 
     def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
@@ -248,7 +249,7 @@ class Lists:
     def extend(self, columns: list[values.Value], trips: int, final: merge.Merger) -> None:
         done: list[tuple[Growth, Any]] = []
         for growth in self.growing.values():
-            peers = [aliases.identity_of(final.copies[n][0]) for n in self._were_added(final, growth)]
+            peers = [final.copies[n].identity for n in self._were_added(final, growth)]
             # What it added may be a view of an older array, or be in another list too.
             peers += [
                 other
@@ -260,4 +261,4 @@ class Lists:
             done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
             columns = columns[growth.width :]
         for _, column in done:
-            aliases.identity_of(column).loop = final.static_loop
+            aliases.identity_of(column).maker = aliases.Maker(None, final.static_loop)

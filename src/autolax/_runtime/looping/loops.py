@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.control import branches, jumps
 from autolax._runtime.control.branches import Block
@@ -17,9 +16,9 @@ from autolax._runtime.looping import sequences, staged_loop
 from autolax._runtime.looping.carry import UnknownLength
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
-from autolax._runtime.state import aliases, choices, exact, logic, markers, structure, values
+from autolax._runtime.state import aliases, choices, exact, hidden_state, logic, markers, structure, values
 from autolax._runtime.state.context import Unroll, here, note
-from autolax._runtime.state.journal import Journal
+from autolax._runtime.state.journal import Journal, with_effects
 
 MAX_UNROLLED = 100_000
 """The most trips that a loop may run in Python while it adds to the traced program."""
@@ -82,7 +81,7 @@ def _finish(exit: Exit, orelse: Block | None, variables: Variables) -> Exit:
 
 def _run_for(loop: Loop, iterable: Any) -> Exit:
     aliases.will_read(iterable)
-    rt.calls.check_not_hidden(iterable)
+    hidden_state.check_not_hidden(iterable)
     source = sequences.indexed(iterable)
     if source is None:
         return _unrolled(loop, iterable, "it runs over a Python iterable")
@@ -136,8 +135,10 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     """Stage a loop that could also run in Python. Gives its exit, or the reason why it has to."""
     root = here.scope.root
     key = loop.key, here.scope.depth, occasion
-    if key in root.unrolled or loop.key in root.unrolled:
-        return None, root.unrolled.get(key) or root.unrolled[loop.key]
+    if loop.key in root.remedies.unrolled:
+        return None, "it must keep apart objects that are changed in place"
+    if key in root.unrolled:
+        return None, root.unrolled[key]
     notes = len(root.notes or ())
     try:
         return stage(), None
@@ -148,6 +149,8 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     except exact.TooLong:
         raise
     except ConversionError as error:
+        if root.remedies.would_keep_apart(error):
+            raise
         reason, loop.refusal = error._problem, error
         if reason.startswith("this cannot be traced") and error._site:
             reason = f"line {error._site.line} works only on Python values, such as its index"
@@ -259,18 +262,18 @@ def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     iterators = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
     for obj in iterators:
         aliases.identity_of(obj).refusal = None
-    outer, effects = scope.journal, (scope.root.prints, len(scope.failures))
+    outer = scope.journal
     # With this as the journal, a draw from a random generator is refused.
-    scope.journal = Journal(*(obj for obj in journal.seen.values() if isinstance(obj, structure.GENERATORS)))
-    scope.root.journals.append(journal)
+    scope.journal = Journal(
+        *(obj for obj in journal.seen.values() if isinstance(obj, hidden_state.GENERATORS))
+    )
     try:
-        item = next(iterator, _END)
+        item, had_effects = with_effects(lambda: next(iterator, _END), journal)
     except Exception as error:
         raise _cannot_advance() from error
     finally:
         scope.journal = outer
-        scope.root.journals.remove(journal)
-    if journal.arrays or journal.changed() or (scope.root.prints, len(scope.failures)) != effects:
+    if had_effects:
         raise _cannot_advance()
     for obj in iterators:
         sequences.hand_over(obj)

@@ -17,7 +17,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.control import branches
 from autolax._runtime.items import access
-from autolax._runtime.state import aliases, arithmetic, choices, exact, logic, markers, values
+from autolax._runtime.state import aliases, arithmetic, choices, exact, hidden_state, logic, markers, values
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts
@@ -179,7 +179,7 @@ class Rows:
 
     def __next__(self) -> Any:
         aliases.will_read(self)
-        rt.calls.check_not_hidden(self)
+        hidden_state.check_not_hidden(self)
         item = next(_trips(self.remaining()))
         self.position += 1
         return item
@@ -224,7 +224,7 @@ def iterate(iterable: Any) -> Iterator[Any]:
     if choices.is_open(iterable):
         raise markers.alternatives(iterable)._refusal("a sequence")  # type: ignore[union-attr]
     aliases.will_read(iterable)
-    rt.calls.check_not_hidden(iterable)
+    hidden_state.check_not_hidden(iterable)
     method = rt.calls.special_method(iterable, "__iter__")
     iterator = method() if method else iter(markers.spelled_out(values.boxed(iterable)))
     if not method and isinstance(iterable, (list, dict, set, collections.deque)) and here.scope.root.staging:
@@ -304,7 +304,7 @@ def _is_temporary(rows: Rows) -> bool:
 def hand_over(iterator: Any) -> None:
     """Staged code takes over this iterator, and its own position no longer means anything."""
     aliases.will_read(iterator)
-    aliases.identity_of(iterator).spoil((
+    aliases.identity_of(iterator).spoil(aliases.Refusal(
         "this iterator is used again after a loop that was staged or left on a traced condition",
         "Index an array in place of the iterator, or make a `list` of it first.",
     ))  # fmt: skip

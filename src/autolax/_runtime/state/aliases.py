@@ -1,7 +1,8 @@
 """Objects that may be one object on some path, and two on another.
 
 Where paths meet, two arrays or containers become one copy. That is invisible until one of them is
-changed. The others then cannot know whether they changed too, so reading them is refused.
+changed. The others then cannot know whether they changed too, and become unreadable. If one is read, the
+call is traced again with a remedy, and it is refused if there is none.
 """
 
 from __future__ import annotations
@@ -10,35 +11,68 @@ import itertools
 import operator
 import re
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, current_site, user_frames
+from autolax._errors import ConversionError, Site, current_site, user_frames
 from autolax._runtime.state import structure, values
 from autolax._runtime.state.context import here, tick
 
 
-class Unreadable(ConversionError):
-    """`loops` are the static loops whose staging made it so. Unrolled, they would keep objects apart."""
+class Maker(NamedTuple):
+    """What made one copy of several objects."""
 
-    def __init__(self, problem: str, fix: str, site: Any = None, loops: Iterable[Any] = ()) -> None:
+    merge: tuple[Site | None, str] | None = None
+    loop: object = None
+    """The static loop that it belongs to. Unrolled, that would make no copy."""
+
+
+def this_merge(name: str = "") -> tuple[Site | None, str]:
+    """The same in each trace, for the merge of `name` at the current line. With no name, for all of them."""
+    return current_site(), name
+
+
+class Refusal(NamedTuple):
+    """The arguments of the `Unreadable` to raise if an object is read."""
+
+    problem: str
+    fix: str
+    site: Site | None = None
+    makers: Sequence[Maker] = ()
+
+
+class Unreadable(ConversionError):
+    """An object may have changed under another name. `makers` are to blame."""
+
+    def __init__(self, problem: str, fix: str, site: Any = None, makers: Sequence[Maker] = ()) -> None:
         super().__init__(problem, fix, site)
-        self.loops = set(loops)
+        self.merges = {maker.merge for maker in makers if maker.merge}
+        self.loops = {maker.loop for maker in makers if maker.loop}
 
 
 class Identity:
-    __slots__ = ("__weakref__", "born", "changed", "contents", "loop", "name", "obj", "peers", "refusal")
+    __slots__ = (
+        "__weakref__",
+        "born",
+        "changed",
+        "contents",
+        "is_kept_apart",
+        "maker",
+        "obj",
+        "peers",
+        "refusal",
+    )
 
     def __init__(self, born: int, obj: Any = None) -> None:
         self.obj, self.born = obj, born
         self.peers: weakref.WeakSet[Identity] = weakref.WeakSet()
-        self.refusal: tuple[Any, ...] | None = None
-        self.changed, self.name = False, ""
-        self.loop: object = None
-        """The static loop whose staging made this copy."""
+        self.refusal: Refusal | None = None
+        self.changed, self.maker = False, Maker()
+        self.is_kept_apart = False
+        """Whether merges make a choice of it, and never a copy."""
         self.contents: tuple[Any, ...] | None = None
-        """What a container held when it got a peer, to catch changes that no hook sees, such as `+=`."""
+        """What a container held when it got a peer, to catch changes that no hook sees, as in C code."""
 
     def has_changed_unseen(self) -> bool:
         if self.changed or self.contents is None or self.obj is None:
@@ -51,7 +85,7 @@ class Identity:
         if self.refusal:
             raise Unreadable(*self.refusal)
 
-    def spoil(self, refusal: tuple[Any, ...]) -> None:
+    def spoil(self, refusal: Refusal) -> None:
         if self.refusal is None:
             self.refusal = refusal
             for journal in here.scope.root.journals:
@@ -99,12 +133,22 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
                     each.contents = shape, *shape.open(each.obj)
 
 
-def may_be_same(a: Any, b: Any) -> bool:
+def check_are_distinct(a: Any, b: Any) -> None:
     first, second = known_identity(a), known_identity(b)
-    return first is not None and second in first.peers
+    if first is not None and second in first.peers:
+        raise Unreadable(
+            "whether these are one object depends on a traced value",
+            "Compare their contents, or keep a flag beside them that says which is which.",
+            None,
+            _makers(first),
+        )
 
 
-LOG = (
+def _makers(identity: Identity) -> list[Maker]:
+    return [each.maker for each in (identity, *identity.peers)]
+
+
+LOG = Refusal(
     "this reads a global list that was appended to under a traced condition",
     "Effects on globals happen once for each trace. Make the list inside the function, or pass it in.",
 )
@@ -142,23 +186,23 @@ def will_change(obj: Any) -> None:
         return
     identity.check()
     identity.changed = True
-    readable = [peer for peer in identity.peers if peer.refusal is None]
-    refusal = _refusal(identity) if readable else ()
-    for peer in readable:
-        peer.spoil(refusal)
+    if readable := [peer for peer in identity.peers if peer.refusal is None]:
+        refusal = _refusal(identity)
+        for peer in readable:
+            peer.spoil(refusal)
 
 
-def _refusal(identity: Identity) -> tuple[Any, ...]:
+def _refusal(identity: Identity) -> Refusal:
     frame = next(user_frames(), None)
     names = [
         name for name, value in (frame.f_locals if frame else {}).items() if known_identity(value) is identity
     ]
-    names += [each.name for each in (identity, *identity.peers) if re.match(r"\w+($|[.[])", each.name)]
+    names += [m.merge[1] for m in _makers(identity) if m.merge and re.match(r"\w+($|[.[])", m.merge[1])]
     what = f"`{names[0]}`" if names else "an object"
-    return (
+    return Refusal(
         f"{what} is changed, and it has another name on some paths only, which is read later",
         "Which objects are the same depends on a traced value. Copy the object before you change it, or change "
         "each object under its own name.",
         current_site(),
-        [each.loop for each in (identity, *identity.peers) if each.loop is not None],
+        _makers(identity),
     )

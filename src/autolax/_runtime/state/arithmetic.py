@@ -97,6 +97,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         and all(_is_integer(values.data_of(x)) for x in args)
     ):
         _refuse_if_negative(args[1])
+    if any(map(_is_huge, args)) and (op is operator.truediv or any(map(_is_float, args))):
+        args = [float(x) if _is_huge(x) and not any(map(_is_on_host, args)) else x for x in args]
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
     result = compute(
         op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind
@@ -104,6 +106,18 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if type(result) is values.Value and not result.shape:
         result.linear = _combine(op, args)
     return result
+
+
+def _is_huge(x: Any) -> bool:
+    return type(x) is int and not exact.fits(x)
+
+
+def _is_on_host(x: Any) -> bool:
+    return type(x) is values.Value and x.is_host
+
+
+def _is_float(x: Any) -> bool:
+    return type(x) is values.Value and python_type(values.type_of(x.held).dtype) in (float, complex)
 
 
 def _is_negated(exponent: Any) -> bool:
@@ -143,9 +157,7 @@ def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
         data = [as_python(x, int) if getattr(x, "dtype", None) == np.bool_ else x for x in data]
     if op is operator.pow and type(data[1]) is int and data[1] < 0:
         data = [data[0] * 1.0, data[1]]
-    if any(type(x) is int and not exact.fits(x) for x in data) and any(
-        _is_integer(x) for x in data if type(x) is not int
-    ):
+    if any(map(_is_huge, data)) and any(_is_integer(x) for x in data if type(x) is not int):
         raise ConversionError(
             "a traced integer meets a Python int that does not fit in its width",
             "Use smaller numbers, or turn on `jax_enable_x64`.",
@@ -213,7 +225,10 @@ def _in_place(op: Callable[..., Any], target: values.Value, other: Any) -> Any:
     have, want = (values.type_of(values.data_of(x)) for x in (result, target))
     order = [bool, int, float, complex]
     if order.index(python_type(have.dtype)) > order.index(python_type(want.dtype)):
-        raise TypeError(f"Cannot cast ufunc output from dtype('{have.dtype}') to dtype('{want.dtype}')")
+        eager = target.base.eager_dtype or want.dtype
+        op(
+            np.ones(1, eager), np.ones(1, have.dtype if op is not operator.itruediv else eager)
+        )  # NumPy's own error.
     if have.shape != want.shape:
         raise ValueError(
             f"non-broadcastable output operand with shape {want.shape} doesn't match {have.shape}"

@@ -5,6 +5,7 @@ Nothing is decided when a choice is made. Each use branches over the alternative
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site
-from autolax._runtime.state import markers, values
+from autolax._runtime.state import exact, markers, values
 from autolax._runtime.state.context import Unroll, because, here
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
 from autolax._runtime.state.structure import Composite, Parts
@@ -56,9 +57,13 @@ class Choice(StandIn, Composite):
             )
         if any(isinstance(value, (str, rt.text.Text)) for value in found):
             return "Use a number or an IntEnum, and look the string up outside."
+        if any(type(value) is int and not exact.fits(value) for value in found):
+            return "An int here does not fit in 32 bits. Use a float or a smaller int, or turn on `jax_enable_x64`."
         if all(type(value) is values.Value or values.is_number(value) for value in found):
             return "Give every path an array of the same shape: pad the smaller, and keep a count or a mask."
-        if all(isinstance(value, (list, set, dict)) for value in found):
+        if all(isinstance(value, (list, collections.deque)) for value in found):
+            return "Use an array of fixed size, with a count of the items that are in use."
+        if all(isinstance(value, (set, dict)) for value in found):
             return "Use the same keys on every path, or an array of fixed size with a count for what grows."
         return "Give every path the same one, and keep a number or a flag that says which case it is."
 

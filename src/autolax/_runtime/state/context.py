@@ -14,6 +14,7 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 
 from autolax._errors import Site, current_site
+from autolax._runtime.state.remedies import Remedies
 
 if TYPE_CHECKING:
     from autolax._runtime.control.failures import Failure
@@ -88,6 +89,7 @@ class Root:
     unrolled: dict[object, str] = field(default_factory=dict)
     """Loops that could not be staged, and why, so that they are not tried again and again."""
     unrolled_trips: int = 1
+    remedies: Remedies = field(default_factory=Remedies)
     hints: dict[Any, Any] = field(default_factory=dict)
     fixed_lists: set[int] = field(default_factory=set)
     """Lists that were indexed past their end, and turned out not to grow."""

@@ -5,6 +5,7 @@ A form mirrors a Python value, with each tracer replaced by its position among t
 
 from __future__ import annotations
 
+import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from jax.core import ShapedArray, Tracer
 
 from autolax import _runtime as rt
 from autolax._runtime.state import aliases, structure, values
+from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import DEAD, UNBOUND
 from autolax._runtime.state.structure import Same, Shape
 
@@ -40,6 +42,8 @@ class Leaf:
     identity: aliases.Identity | None = None
     stored: bool = False
     linear: Any = None
+    view: Node | None = None
+    """How it was taken from another array, if a merge may have to take it again."""
 
 
 @dataclass(eq=False, slots=True)
@@ -69,6 +73,11 @@ def is_dead(form: Form) -> bool:
     return type(form) is Keep and form.obj is DEAD
 
 
+def held_by(form: Any) -> Any:
+    """The object or the source in the form of a number or a flag."""
+    return form.obj if type(form) is Keep else form.source
+
+
 def static_key(obj: Any) -> Any:
     """Equal for two static values that no program can tell apart."""
     if type(obj) in structure.ATOMS:
@@ -85,6 +94,8 @@ _COMPARED_BY_VALUE = {"Fraction", "_DimExpr", "PyTreeDef", "builtin_function_or_
 
 class Freezer:
     """Turns values into forms, and collects the tracers in them."""
+
+    keeps_views = False
 
     def __init__(self, is_old: Callable[[Any], bool], *, in_place: bool = False) -> None:
         """With `in_place`, the forms are for use in the same trace, and hold the tracers themselves."""
@@ -128,6 +139,8 @@ class Freezer:
                 self.old_views.append(obj)
         elif type(obj) is values.Value:
             form = self.leaf(obj)
+            if obj.window is not None and here.scope.root.remedies.apart and self.keeps_views:
+                form.view = rt.views.recipe(obj.window, self)
         elif (shape := structure.shape_of(obj)) is not None:
             aliases.will_read(obj)
             return self.contents(obj, shape, remember=True)
@@ -235,6 +248,8 @@ def _describe_object(cls: type, shape: Shape, layout: Any, size: int) -> str:
         return f"the set {set(layout)}" if layout else "an empty set"
     if cls in (list, tuple) or shape is structure.DEQUE:
         return f"a {cls.__name__} of {size} item{'s' * (size != 1)}"
+    if cls in (bytearray, array.array):
+        return f"the bytes {layout[-1][:20]!r}"
     return "a string" if cls.__name__ == "Text" else f"a {cls.__name__}"
 
 

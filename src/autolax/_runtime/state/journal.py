@@ -13,7 +13,8 @@ import gc
 import itertools
 import operator
 import types
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,10 +143,14 @@ class Journal:
         if isinstance(obj, itertools.cycle):
             # The list in which it saves its items is its own affair.
             return [x for part in gc.get_referents(obj) for x in (part if type(part) is list else [part])]
-        if isinstance(obj, Iterator) or type(obj).__name__.startswith(("dict_", "odict_")):
+        if isinstance(obj, weakref.ref):
+            return [obj()]
+        if isinstance(obj, (Iterator, types.MappingProxyType)) or type(obj).__name__.startswith(
+            ("dict_", "odict_")
+        ):
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
         if callable(obj) and not isinstance(obj, type):
-            return [getattr(obj, "__wrapped__", None)]
+            return [getattr(obj, name, None) for name in ("__wrapped__", "_autolax_results")]
         return ()
 
     def is_old(self, obj: Any) -> bool:
@@ -180,6 +185,20 @@ class Journal:
         for identity in self.spoiled:
             identity.refusal = None
         self.arrays, self.spoiled = {}, []
+
+
+def with_effects(action: Callable[[], Any], journal: Journal) -> tuple[Any, bool]:
+    """The result of `action`, and whether it printed, may have raised, or changed what `journal` watches."""
+    scope = here.scope
+    before = scope.root.prints, len(scope.failures)
+    scope.root.journals.append(journal)
+    try:
+        result = action()
+    finally:
+        scope.root.journals.remove(journal)
+    return result, bool(
+        journal.arrays or journal.changed() or (scope.root.prints, len(scope.failures)) != before
+    )
 
 
 def _may_hold_state(member: object) -> bool:

@@ -6,12 +6,8 @@ part by part. Anything else becomes a choice.
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from types import BuiltinMethodType, FunctionType, MethodWrapperType
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,33 +18,23 @@ from autolax._lower import types
 from autolax._runtime.state import (
     aliases,
     choices,
+    copies,
     exact,
     forms,
+    grouping,
     logic,
     markers,
-    runs,
     sources,
     structure,
     values,
+    views,
 )
-from autolax._runtime.state.forms import Either, Form, Keep, Leaf, Node
+from autolax._runtime.state.context import here
+from autolax._runtime.state.entries import Entry, Reader, all_the_same, with_all_attributes
+from autolax._runtime.state.forms import Either, Form, Keep, Leaf
 from autolax._runtime.state.journal import Journal, Snapshot
 from autolax._runtime.state.sources import Case, Column
 from autolax._runtime.state.stand_in import DEAD, UNBOUND
-
-_MAX_DISTINCT = 8
-"""Old objects of one layout stay apart, so that their identities are exact, up to this many."""
-
-
-class Entry(NamedTuple):
-    """What something is on a path, where all of `guards` hold."""
-
-    path: int
-    guards: tuple[Any, ...]
-    form: Form
-
-    def holding(self, form: Form) -> Entry:
-        return Entry(self.path, self.guards, form)
 
 
 class Merger:
@@ -80,8 +66,9 @@ class Merger:
         self.conflicts: list[tuple[int, str, bool]] = []
         """For each choice: its size, its description, and whether the first path has an option of its own."""
         self._done: dict[Hashable, tuple[Any, int]] = {}
-        self._opened: dict[tuple[int, int], tuple[Any, Form]] = {}
-        self.copies: list[tuple[Any, list[tuple[int, Form]]]] = []
+        self._reader = Reader(paths)
+        self._grouping = grouping.Grouping(self._reader, conditions is not None, self._stay_on_host)
+        self.copies: list[copies.Copy] = []
         self._after_fill: list[Callable[[], None]] = []
         self._installs: list[Callable[[], None]] = []
 
@@ -100,7 +87,7 @@ class Merger:
 
     def _merge_stored(self, array: values.Value) -> None:
         entries = [
-            Entry(p, (), self._leaf(p, Keep(array)))
+            Entry(p, (), self._reader.leaf(p, Keep(array)))
             for p, path in enumerate(self.paths)
             if path.covers(array)
         ]
@@ -113,19 +100,19 @@ class Merger:
     def _merge_contents(self, snapshot: Snapshot) -> bool:
         """False if the object turns out to be as it was."""
         obj, shape = snapshot.obj, snapshot.shape
-        entries = self._options(
-            Entry(p, (), self._open(p, Keep(obj), shape))
+        entries = self._reader.options(
+            Entry(p, (), self._reader.opened(p, Keep(obj), shape))
             for p, path in enumerate(self.paths)
             if path.covers(obj)
         )
         if isinstance(shape, structure.Instance) or shape is structure.CLASS:
-            entries = _with_all_attributes(entries)
-        groups = self._groups(entries)
+            entries = with_all_attributes(entries)
+        groups = self._grouping.groups(entries, as_one=self.as_one)
         if len(groups) > 1:
             choice = self._choice(groups, snapshot.name, entries)
             self._installs.append(lambda: markers.unsettle(obj, choice))
             return True
-        nodes = self._aligned(entries)
+        nodes = self._reader.aligned(entries)
         layout, parts = self._parts(nodes, snapshot.name)
         self._installs.append(lambda: shape.fill(obj, layout, parts))
         return snapshot.differs_from(layout, parts)
@@ -136,28 +123,17 @@ class Merger:
             column.value.held = item
         for action in self._after_fill + self._installs:
             action()
-        for copy, _ in self.copies:
-            aliases.link(aliases.identity_of(copy), self.peers[id(copy)])
+        for copy in self.copies:
+            aliases.link(copy.identity, copy.peers)
         for path in self.paths:
             for identity, refusal in path.spoiled:
                 identity.spoil(refusal)
+        for copy in self.copies:
+            copy.inherit_refusal()
 
     def finish(self) -> None:
         """Work out which copies may be one object. Call it once everything has been merged."""
-        self.peers: dict[int, set[aliases.Identity]] = {}
-        users: dict[tuple[int, object], list[int]] = {}
-        for n, (_, originals) in enumerate(self.copies):
-            for path, form in originals:
-                users.setdefault((path, identity_in(form) or id(form)), []).append(n)
-        for n, (copy, originals) in enumerate(self.copies):
-            peers, siblings = set[aliases.Identity](), set[int]()
-            for path, form in originals:
-                identity = identity_in(form)
-                related = aliases.may_be(identity) if identity else set()
-                peers |= related
-                siblings.update(*(users.get((path, other), ()) for other in (*related, id(form))))
-            self.signature.append(frozenset(siblings - {n}))
-            self.peers[id(copy)] = peers | {aliases.identity_of(self.copies[s][0]) for s in siblings}
+        self.signature += copies.relate(self.copies)
 
     # One value
 
@@ -166,109 +142,46 @@ class Merger:
 
     def merge(self, entries: Sequence[Entry], name: str) -> Any:
         live = [entry for entry in entries if not forms.is_dead(entry.form)]
-        if not self.as_one and _all_the_same(live):
-            obj = live[0].form.obj if live else DEAD  # type: ignore[union-attr]
+        if not self.as_one and all_the_same(live):
+            obj = live[0].form.obj if live else DEAD
             self.signature.append(forms.static_key(obj))
             return obj
-        options = self._options(live)
-        groups = self._groups(options)
-        return self._one(groups[0], name) if len(groups) == 1 else self._choice(groups, name, live)
+        options = self._reader.options(live)
+        apart = not self.as_one and self._must_keep_apart(options, name)
+        if apart:
+            options = [entry.holding(getattr(entry.form, "view", None) or entry.form) for entry in options]
+        groups = self._grouping.groups(options, as_one=self.as_one, apart=apart)
+        if len(groups) > 1:
+            return self._choice(groups, name, live, apart)
+        return self._one(groups[0], name, apart)
 
-    def _options(self, entries: Iterable[Entry]) -> list[Entry]:
-        """The entries, with each choice spread into its alternatives."""
-        found = []
-        for entry in entries:
-            form = entry.form
-            if type(form) is Keep and type(form.obj) is choices.Choice:
-                options = choices.possible(form.obj, self.paths[entry.path].facts)
-                form = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
-            if type(form) is not Either:
-                found.append(entry)
-                continue
-            for flag, option in form.options:
-                guard = flag.obj if type(flag) is Keep else flag.source  # type: ignore[union-attr]
-                guard = (
-                    logic.known(guard, self.paths[entry.path].facts) if type(guard) is values.Value else guard
-                )
-                if guard is False:
-                    continue
-                guards = entry.guards if guard is True else (*entry.guards, guard)
-                found += self._options([Entry(entry.path, guards, option)])
-        return found
-
-    def _groups(self, entries: Sequence[Entry]) -> list[list[Entry]]:
-        """The entries, in groups that can each become one value."""
-        buckets: dict[Hashable, list[Entry]] = {}
-        for entry in entries:
-            buckets.setdefault(self._family(entry), []).append(entry)
-        groups: list[list[Entry]] = []
-        for family, bucket in buckets.items():
-            apart: dict[Hashable, list[Entry]] = {}
-            for entry, key in zip(bucket, self._distinctions(family, bucket), strict=True):
-                apart.setdefault(key, []).append(entry)
-            groups += apart.values()
-        return groups
-
-    def _family(self, entry: Entry) -> Hashable:
-        form = entry.form
-        if type(form) is Keep and (type(form.obj) is values.Value or values.is_number(form.obj)):
-            form = self._leaf(entry.path, form)
-        if type(form) is Leaf:
-            is_key = jax.numpy.issubdtype(form.type.dtype, jax.dtypes.extended)
-            return "array", form.type.shape, form.type.dtype if is_key else None
-        if type(form) is Keep:
-            shape = structure.shape_of(form.obj)
-            if shape is None or markers.is_unsettled(form.obj):
-                return "static", forms.static_key(form.obj)
-            form = self._open(entry.path, form, shape)
-        if type(form) is not Node:
-            return "static", forms.static_key(entry.form.obj)  # type: ignore[union-attr]
-        if form.cls in (BuiltinMethodType, MethodWrapperType):
-            # Such a method cannot be bound to a choice of objects.
-            owner = form.parts[0]
-            return (
-                "object",
-                form.cls,
-                form.layout,
-                forms.static_key(getattr(owner, "obj", getattr(owner, "cls", None))),
-            )
-        if isinstance(form.shape, structure.Instance):
-            return "object", form.cls, frozenset(form.layout)
-        return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
-
-    def _distinctions(self, family: Any, bucket: list[Entry]) -> list[Hashable]:
-        """Keys that keep apart those entries of a family that would lose something by merging."""
-        kept = [entry.form.obj for entry in bucket if type(entry.form) is Keep]
-        if family[0] == "array" and len(bucket) > 1 and not family[1] and not family[2]:
-            leaves = [self._leaf(entry.path, entry.form) for entry in bucket]
-            if not self._stay_on_host(bucket, leaves):
-                dtype = sources.common_type(leaves)[0].dtype
-                wide = [sources.loses_value(leaf, dtype) for leaf in leaves]
-                huge = [type(leaf.source) is int and not exact.fits(leaf.source) for leaf in leaves]
-                return [
-                    leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)
-                ]
-        elif family[:2] == ("object", FunctionType) and self.conditions is not None and not self.as_one:
-            # No hook sees a closure assign to its cells, so an old one is never copied.
-            return [id(entry.form.obj) if type(entry.form) is Keep else None for entry in bucket]
-        elif family[0] == "object" and not self.as_one and len(kept) == len(bucket):
-            has_identity = not issubclass(family[1], (tuple, slice, structure.Composite))
-            grows = any(entry.guards for entry in bucket) and len(set(map(id, kept))) > _MAX_DISTINCT
-            if has_identity and not grows:
-                return [id(obj) for obj in kept]
-        return [None] * len(bucket)
-
-    def _one(self, group: list[Entry], name: str) -> Any:
-        if _all_the_same(group):
-            self.signature.append(forms.static_key(group[0].form.obj))  # type: ignore[union-attr]
-            return group[0].form.obj  # type: ignore[union-attr]
-        family: Any = self._family(group[0])
-        if family[:2] == ("array", ()):
-            return self._array(group, name)
-        # Names that are aliases on every path are aliases afterwards.
-        key = tuple(
-            (e.path, *map(id, e.guards), id(e.form.obj if type(e.form) is Keep else e.form)) for e in group
+    def _must_keep_apart(self, entries: Sequence[Entry], name: str) -> bool:
+        apart = here.scope.root.remedies.apart
+        if not apart:
+            return False
+        return bool(apart & {aliases.this_merge(name), aliases.this_merge()}) or any(
+            map(copies.is_kept_apart, entries)
         )
+
+    def _one(self, group: list[Entry], name: str, apart: bool) -> Any:
+        family = self._grouping.family(group[0]) if apart or not all_the_same(group) else ("static",)
+        if all_the_same(group):
+            merged = group[0].form.obj
+            self.signature.append(forms.static_key(merged))
+        elif family[:2] == ("array", ()):
+            return self._array(group, name)
+        elif apart and self.conditions is not None and grouping.has_identity(family):
+            # It is one object, whichever names have it under whichever guards.
+            merged = self._copy([Entry(group[0].path, (), group[0].form)], family, name)
+        else:
+            merged = self._copy(group, family, name)
+        if apart and grouping.has_identity(family):
+            aliases.identity_of(merged).is_kept_apart = True
+        return merged
+
+    def _copy(self, group: list[Entry], family: grouping.Family, name: str) -> Any:
+        # Names that are aliases on every path are aliases afterwards.
+        key = tuple((entry.path, *map(id, entry.guards), entry.which) for entry in group)
         if key in self._done:
             self.signature.append(("alias", self._done[key][1]))
             return self._done[key][0]
@@ -276,41 +189,29 @@ class Merger:
         if family[0] == "array":
             merged = self._array(group, name)
         else:
-            nodes = self._aligned([entry.holding(self._open(entry.path, entry.form)) for entry in group])
-            first: Any = nodes[0].form
+            nodes = self._reader.aligned([e.holding(self._reader.opened(e.path, e.form)) for e in group])
+            first = nodes[0].form
+            if first.shape is views.RECIPE:
+                self._done[key] = self._view(nodes, name), number
+                return self._done[key][0]
             if not first.shape.mutable:
                 return first.shape.build(first.cls, *self._parts(nodes, name))
             merged = first.shape.blank(first.cls, first.layout)
             self._done[key] = merged, number
             first.shape.fill(merged, *self._parts(nodes, name))
         self._done[key] = merged, number
-        aliases.identity_of(merged).name, aliases.identity_of(merged).loop = name, self.static_loop
-        self.copies.append((merged, [(entry.path, entry.form) for entry in group]))
+        self.copies.append(copies.Copy(merged, group))
+        self.copies[-1].identity.maker = aliases.Maker(aliases.this_merge(name), self.static_loop)
         return merged
 
+    def _view(self, recipes: Sequence[Entry], name: str) -> values.Value:
+        """A view that is taken again from its array, once that and the index have their data."""
+        layout, parts = self._parts(recipes, name)
+        view = values.Value(None, values.Kind.NUMPY)
+        self._after_fill.append(lambda: views.remake(view, layout, parts))
+        return view
+
     # Containers and objects
-
-    def _open(self, path: int, form: Form, shape: structure.Shape | None = None) -> Form:
-        """The contents, on this path, of an old object."""
-        if type(form) is not Keep:
-            return form
-        obj = form.obj
-        if id(obj) in self.paths[path].contents:
-            return self.paths[path].contents[id(obj)]
-        if (path, id(obj)) not in self._opened:
-            shape = shape or structure.shape_of(obj)
-            assert shape is not None
-            self._opened[path, id(obj)] = obj, forms.Freezer(lambda _: True).contents(obj, shape)
-        return self._opened[path, id(obj)][1]
-
-    def _aligned(self, nodes: list[Entry]) -> list[Entry]:
-        first: Any = nodes[0].form
-        if isinstance(first.shape, structure.Instance):
-            return _with_all_attributes(nodes)
-        if first.cls not in (list, tuple):
-            return nodes
-        lists = runs.aligned([(entry.form, functools.partial(self._leaf, entry.path)) for entry in nodes])
-        return [entry.holding(form) for entry, form in zip(nodes, lists, strict=True)]
 
     def _parts(self, nodes: Sequence[Any], name: str) -> tuple[Hashable, list[Any]]:
         first = nodes[0].form
@@ -328,24 +229,6 @@ class Merger:
 
     # Numbers and arrays
 
-    def _leaf(self, path: int, form: Any) -> Leaf:
-        if type(form) is Leaf:
-            return form
-        obj = form.obj
-        if type(obj) is not values.Value:
-            return Leaf(obj, values.type_of(obj), values.kind_of(obj))
-        contents = self.paths[path].contents
-        if id(obj) in contents:
-            return contents[id(obj)]  # type: ignore[return-value]
-        if id(obj.base) in contents:
-            raise ConversionError(
-                "a view is merged with another array while a traced branch stores into its base",
-                "Take a `.copy()` of the view.",
-            )
-        data = obj.data
-        data = data.copy() if type(data) is np.ndarray else data
-        return Leaf(data, values.type_of(data), obj.kind, obj.origins, None, obj.stored, obj.linear)
-
     def _stay_on_host(self, group: Sequence[Entry], leaves: Sequence[Leaf]) -> bool:
         flags = [guard for entry in group for guard in entry.guards] + (
             self.chosen_by if self.conditions else []
@@ -356,7 +239,7 @@ class Merger:
         return (self.conditions is not None or self.keep_on_host) and all(map(sources.is_host, inputs))
 
     def _array(self, group: Sequence[Entry], name: str) -> Any:
-        leaves = [self._leaf(entry.path, entry.form) for entry in group]
+        leaves = [self._reader.leaf(entry.path, entry.form) for entry in group]
         traced = [flag.data for flag in self.chosen_by if not flag.is_host]
         of, kind = sources.common_type(leaves, traced)
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
@@ -429,7 +312,9 @@ class Merger:
         value = values.Value(of, values.Kind.PYTHON, values.origins_of(*self.chosen_by))
         return self._pending(Column(value, of, cases, f"which kind of value {name} is", otherwise=False))
 
-    def _choice(self, groups: list[list[Entry]], name: str, entries: Sequence[Entry]) -> choices.Choice:
+    def _choice(
+        self, groups: list[list[Entry]], name: str, entries: Sequence[Entry], apart: bool = False
+    ) -> choices.Choice:
         first, second, *others = (forms.describe(group[0].form) for group in groups[:3])
         subject = f"`{name}`" if name[:1].isidentifier() and " " not in name else name
         conflict = f"{subject} is {first} on one path and {second} on {'another' if others else 'the other'}"
@@ -444,12 +329,13 @@ class Merger:
             )
         earlier = [e.form for e in entries if type(e.form) is Either and len(e.form.options) == len(groups)]
         choice = choices.Choice([], earlier[0].refusal if earlier else (conflict, current_site()))
-        lonely = any(
+        lonely = not apart and any(
             {e.path for e in g} == {0} and getattr(g[0].form, "obj", None) is not UNBOUND for g in groups
         )
-        self.conflicts.append((sum(self._family(g[0])[0] != "static" for g in groups), conflict, lonely))  # type: ignore[index]
+        families = {self._grouping.family(group[0]) for group in groups}
+        self.conflicts.append((sum(family[0] != "static" for family in families), conflict, lonely))
         self.signature.append(len(groups))
-        merged = [self._one(group, name) for group in groups]
+        merged = [self._one(group, name, apart) for group in groups]
         flags = [self.flag(group, name) for group in groups[:-1]]
 
         def complete() -> None:
@@ -460,35 +346,8 @@ class Merger:
         return choice
 
 
-def _all_the_same(entries: Sequence[Entry]) -> bool:
-    kept = [entry.form.obj for entry in entries if type(entry.form) is Keep]
-    if len(kept) < len(entries):
-        return False
-    return all(obj is kept[0] for obj in kept) or len(set(map(forms.static_key, kept))) == 1
-
-
-def identity_in(form: Form) -> aliases.Identity | None:
-    return aliases.identity_of(form.obj) if type(form) is Keep else getattr(form, "identity", None)
-
-
 def _as_flag(source: Any) -> logic.Flag:
     return source if type(source) in (bool, values.Value) else values.Value(source, values.Kind.PYTHON)
-
-
-def _inherited(form: Node, name: str) -> Any:
-    found = inspect.getattr_static(form.cls, name, UNBOUND)
-    return UNBOUND if hasattr(type(found), "__get__") else found
-
-
-def _with_all_attributes(entries: Sequence[Any]) -> list[Entry]:
-    """An attribute that is set on only some paths is unbound on the others, as a variable would be."""
-    names = tuple(dict.fromkeys(name for entry in entries for name in entry.form.layout))
-    result = []
-    for entry in entries:
-        own = dict(zip(entry.form.layout, entry.form.parts, strict=True))
-        parts = [own.get(name) or Keep(_inherited(entry.form, name)) for name in names]
-        result.append(entry.holding(replace(entry.form, layout=names, parts=parts)))
-    return result
 
 
 def one_of(options: Sequence[tuple[logic.Flag, Any]], name: str, *, as_one: bool = False) -> Any:

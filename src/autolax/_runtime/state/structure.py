@@ -6,26 +6,25 @@ The journal, the merge and the call boundary see every container and object thro
 from __future__ import annotations
 
 import argparse
+import array
 import collections
 import enum
 import functools
-import io
 import operator
 import random
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from autolax._libraries import is_users_module
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, types.ModuleType, type(...)})
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
 Parts = Sequence[Any]
 
 
@@ -167,18 +166,24 @@ class _Set(Shape):
 
 
 class _Bytes(Shape):
+    """A `bytearray` or an `array.array`."""
+
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        return bytes(obj), ()
+        return ((obj.typecode, bytes(obj)) if type(obj) is array.array else (bytes(obj),)), ()
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        return cls(*layout)
 
     def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        obj[:] = layout
+        obj[:] = type(obj)(*layout)
 
 
 class _Dict(Shape):
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
         base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
         keys = tuple(base.keys(obj))
-        return (keys, tuple(map(type, keys)), getattr(obj, "default_factory", None)), list(base.values(obj))
+        factory = obj.default_factory if isinstance(obj, collections.defaultdict) else None
+        return (keys, tuple(map(type, keys)), factory), list(base.values(obj))
 
     def blank(self, cls: Any, layout: Any) -> Any:
         obj = cls.__new__(cls)
@@ -285,7 +290,10 @@ class _Subclass(Shape):
         self.items, self.attributes = items, Instance(cls)
 
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        (layout, items), (names, values) = self.items.open(obj), self.attributes.open(obj)
+        layout, items = self.items.open(obj)
+        if self.attributes.has_dict and object.__getattribute__(obj, "__dict__") is obj:
+            return (layout, len(items), None), items  # Its items are its attributes.
+        names, values = self.attributes.open(obj)
         return (layout, len(items), names), [*items, *values]
 
     def blank(self, cls: Any, layout: Any) -> Any:
@@ -293,7 +301,10 @@ class _Subclass(Shape):
 
     def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
         self.items.fill(obj, layout[0], parts[: layout[1]])
-        self.attributes.fill(obj, layout[2], parts[layout[1] :])
+        if layout[2] is None:
+            object.__setattr__(obj, "__dict__", obj)
+        else:
+            self.attributes.fill(obj, layout[2], parts[layout[1] :])
 
 
 class _Class(Shape):
@@ -402,7 +413,7 @@ LIST, DICT, SET, DEQUE, CELL, TUPLE = _List(), _Dict(), _Set(), _Deque(), _Cell(
 FUNCTION, METHOD, CLASS, PYTREE, COMPOSITE = _Function(), _Method(), _Class(), _Pytree(), _Composite()
 _EXACT: dict[type, Shape | None] = dict.fromkeys(ATOMS) | {
     list: LIST, tuple: TUPLE, dict: DICT, set: SET, collections.deque: DEQUE, slice: _Slice(),
-    bytearray: _Bytes(),
+    bytearray: _Bytes(), array.array: _Bytes(),
     collections.defaultdict: DICT, collections.OrderedDict: DICT, collections.Counter: DICT,
     types.CellType: CELL, Global: CELL, types.MethodType: METHOD, functools.partial: _Partial(),
 }  # fmt: skip
@@ -454,7 +465,7 @@ def _shape_of_class(cls: type) -> Shape | None:
         if issubclass(cls, base):
             return _Subclass(items, cls)
     in_python = all(
-        c.__flags__ & _HEAP_TYPE and not c.__flags__ & _IMMUTABLE_TYPE
+        c.__flags__ & _HEAP_TYPE and not c.__flags__ & IMMUTABLE_TYPE
         for c in cls.__mro__[:-1]
         if c.__module__ != "typing"
     )
@@ -483,18 +494,3 @@ def is_users_class(obj: object) -> bool:
     if not isinstance(obj, type) or issubclass(obj, enum.Enum):
         return False
     return is_users_module(obj.__module__)
-
-
-GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
-
-
-def has_hidden_state(obj: object) -> bool:
-    """Whether using `obj` may change it in a way that the journal can neither see nor undo."""
-    cls = type(obj)
-    if cls in ATOMS or isinstance(obj, (StandIn, type)) or shape_of(obj) is not None:
-        return False
-    if isinstance(obj, (Iterator, io.IOBase, memoryview, *GENERATORS)):
-        return True
-    if isinstance(obj, np.ndarray):
-        return obj.dtype.kind in "OSUT"
-    return cls.__module__ in ("array", "queue", "_queue", "_hashlib")

@@ -37,8 +37,8 @@ class Text(StandIn, Composite):
             return Unroll(f"a string made from its index is needed as {use}")
         return ConversionError(
             f"a string made from a traced value is {'used as ' * use.startswith('a')}{use}",
-            "Such a string can only be printed, or be the message of an exception. Return the value, and "
-            "format it outside.",
+            "Such a string can only be the message of an exception, or be printed to a file that was opened "
+            "outside the function. Return the value, and format it outside.",
         )
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:

@@ -37,8 +37,8 @@ class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
 
     __slots__ = (
-        "__weakref__", "born", "eager_dtype", "held", "identity", "implies", "kind", "linear",
-        "negates", "origins", "stored", "window",
+        "__weakref__", "born", "eager_dtype", "eager_order", "held", "identity", "implies", "kind",
+        "linear", "negates", "origins", "stored", "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
@@ -46,7 +46,9 @@ class Value(StandIn):
         self.born, self.stored = tick(), False
         self.eager_dtype = data.dtype if type(data) is np.ndarray else None
         """The dtype that NumPy would have, if that is known."""
-        self.window: rt.indexing.View | None = None
+        self.eager_order: str | None = "C"
+        """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
+        self.window: rt.views.View | None = None
         self.identity: rt.aliases.Identity | None = None
         self.linear: rt.arithmetic.Linear | None = None
         self.negates: Value | None = None

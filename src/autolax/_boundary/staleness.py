@@ -1,0 +1,81 @@
+"""State that an argument leads to, and that is not copied with it: that of its class, for instance.
+
+It is no part of the cache key. Each call checks that it is as it was before the function was traced.
+"""
+
+from __future__ import annotations
+
+import gc
+import operator
+import types
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from autolax._boundary.arguments import Branch, Static
+from autolax._libraries import is_users_module
+from autolax._runtime.state import structure
+
+_LARGEST_COMPARED = 1 << 16
+"""A NumPy array of more bytes is known by its identity alone."""
+
+
+class Watch:
+    def __init__(self, specs: Iterable[Any], defaults: Iterable[Any]) -> None:
+        self._contents: list[tuple[structure.Shape, Any, Any, structure.Parts]] = []
+        self._arrays: list[tuple[Any, bytes]] = []
+        seen, pending = dict[int, Any](), [*_not_copied(specs), *defaults]
+        while pending:
+            obj = pending.pop()
+            if id(obj) not in seen:
+                seen[id(obj)] = obj
+                pending += self._note(obj)
+
+    def _note(self, obj: Any) -> Iterable[Any]:
+        """Remember the contents of `obj`, and give what else it leads to."""
+        is_module = type(obj) is types.ModuleType and is_users_module(obj.__name__)
+        shape = structure.CLASS if is_module or structure.is_users_class(obj) else structure.shape_of(obj)
+        if type(obj) is np.ndarray and obj.nbytes <= _LARGEST_COMPARED:
+            self._arrays.append((obj, obj.tobytes()))
+        if shape is structure.FUNCTION:
+            return ()  # What it closes over is read once for each trace.
+        if shape is None:
+            return _referents(obj)
+        layout, parts = shape.open(obj)
+        if shape.mutable:
+            self._contents.append((shape, obj, layout, parts))
+        keys = obj if isinstance(obj, (dict, set)) else ()
+        classes = obj.__bases__ if isinstance(obj, type) else [type(obj)]
+        return [*(part for part in parts if type(part) is not types.ModuleType), *keys, *classes]
+
+    def __bool__(self) -> bool:
+        return bool(self._contents or self._arrays)
+
+    def has_changed(self) -> bool:
+        for shape, obj, layout, parts in self._contents:
+            new_layout, new_parts = shape.open(obj)
+            if new_layout != layout or not all(map(operator.is_, parts, new_parts)):
+                return True
+        return any(array.tobytes() != data for array, data in self._arrays)
+
+
+def _referents(obj: Any) -> Iterable[Any]:
+    if isinstance(obj, weakref.ref):
+        return [obj()]
+    if isinstance(obj, (frozenset, types.MappingProxyType)) or type(obj).__name__.startswith("dict_"):
+        return gc.get_referents(obj)
+    return ()
+
+
+def _not_copied(specs: Iterable[Any]) -> list[Any]:
+    found, pending = [], list(specs)
+    while pending:
+        spec = pending.pop()
+        if type(spec) is Static:
+            found.append(spec.holder.obj)
+        elif type(spec) is Branch:
+            found.append(spec.cls)
+            pending += spec.parts
+    return found

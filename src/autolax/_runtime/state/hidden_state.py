@@ -1,0 +1,104 @@
+"""Iterators, files and random generators: objects whose state the journal can neither see nor undo."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from autolax._errors import ConversionError
+from autolax._runtime.state import structure
+from autolax._runtime.state.context import here
+from autolax._runtime.state.journal import Journal
+from autolax._runtime.state.stand_in import StandIn
+
+GENERATORS = (
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+)
+_QUEUES = ("queue", "_queue")
+
+
+def has_hidden_state(obj: object) -> bool:
+    cls = type(obj)
+    if cls in structure.ATOMS or isinstance(obj, (StandIn, type)) or structure.shape_of(obj) is not None:
+        return False
+    if isinstance(obj, (Iterator, io.IOBase, memoryview, contextlib.ExitStack, *GENERATORS)):
+        return True
+    if isinstance(obj, np.ndarray):
+        return obj.dtype.kind in "OSUT"
+    return cls.__module__ in (*_QUEUES, "_hashlib")
+
+
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
+
+
+def frozen_draw() -> ConversionError:
+    return ConversionError(
+        "this draws from a random generator that outlives the call or has no seed, and compiling would freeze the draw",
+        "Use `jax.random` with a key that is an argument, or make a seeded generator inside the function.",
+    )
+
+
+def check_draws(function: Any, kwargs: dict[str, Any]) -> None:
+    """SciPy's distributions draw from NumPy's global generator unless they are given another."""
+    if here.scope.root.staging and getattr(function, "__name__", None) == "rvs":
+        if kwargs.get("random_state") is None:
+            raise frozen_draw()
+
+
+def takes_a_seed(function: Any) -> bool:
+    return function is np.random.default_rng or (
+        isinstance(function, type) and issubclass(function, GENERATORS)
+    )
+
+
+def made(generator: Any, *seed: Any) -> Any:
+    """A new random generator. With no seed it differs on each call, as if it had outlived the last one."""
+    outer = here.scope.root.outer_state
+    if outer is not None and (all(part is None for part in seed) or type(generator) is random.SystemRandom):
+        outer.watch([generator])
+    return generator
+
+
+def check_not_hidden(*objects: Any) -> None:
+    """Refuse to use something whose state the compiled function would not advance as Python does."""
+    scope = here.scope
+    for obj in objects if scope.root.staging else ():
+        if not has_hidden_state(obj):
+            continue
+        if type(obj).__name__ == "callable_iterator":
+            check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
+        is_random = isinstance(obj, GENERATORS)
+        name = (scope.journal or Journal()).name_of(obj)
+        if is_random and (any(obj is g for g in _GLOBAL_GENERATORS) or scope.root.outlives_the_call(obj)):
+            raise frozen_draw()
+        if hasattr(obj, "__next__") and not hasattr(obj, "write") and scope.root.outlives_the_call(obj):
+            raise ConversionError(
+                "this advances an iterator that outlives the call, and compiling would freeze what it gives",
+                "Take the items out before the call, and pass them as an array or a list.",
+            )
+        if type(obj).__module__ in _QUEUES and scope.root.arguments and scope.root.arguments.is_old(obj):
+            raise ConversionError(
+                f"`{scope.root.arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
+                "Return the values, and put them in the queue outside.",
+            )
+        in_doubt = scope.root.catching and scope.failures and scope.root.observers[-1].is_old(obj)
+        if in_doubt or (scope.journal and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj))):
+            what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
+            if is_random:
+                fix = "Use `jax.random`, and split the key on each trip."
+            elif not hasattr(obj, "write") and hasattr(obj, "__next__"):
+                what, fix = "an iterator", "Put the items in an array first, and index it."
+            raise ConversionError(
+                f"`{name}` is {what}, whose state cannot follow a traced condition or loop",
+                f"It would be advanced once, while tracing, whichever path is taken. {fix}",
+            )

@@ -1,0 +1,37 @@
+"""What the earlier traces of a call have shown about objects that may be one object.
+
+A merge makes one copy of two arrays, which is fast, and wrong only if the program goes on to change one
+and read the other. That is found out later, so the call is traced again. The merges to blame then keep
+the objects apart, as a choice. If that is refused too, the static loops to blame are unrolled.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autolax._errors import ConversionError
+
+
+class Remedies:
+    def __init__(self, *, can_retry: bool = False) -> None:
+        self.apart: set[Any] = set()
+        """The merges that make no copies."""
+        self.unrolled: set[object] = set()
+        self._suspects: set[object] = set()
+        self._can_retry = can_retry
+
+    def would_keep_apart(self, error: ConversionError) -> bool:
+        """Whether tracing the call again is a better answer to `error` than unrolling a loop."""
+        return self._can_retry and not self.unrolled and not getattr(error, "merges", set()) <= self.apart
+
+    def learn(self, error: ConversionError) -> bool:
+        """False if nothing is left to try."""
+        self._suspects |= getattr(error, "loops", set())
+        if merges := getattr(error, "merges", set()) - self.apart:
+            self.apart |= merges
+            return True
+        if self._suspects <= self.unrolled:
+            return False
+        self.unrolled |= self._suspects
+        self.apart = set()
+        return True
