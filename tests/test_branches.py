@@ -237,7 +237,7 @@ def test_a_chosen_class_is_tested_and_built(x):
     return kind(2.5), isinstance(1, kind), issubclass(kind, int), kind is int, kind.__name__ == "int"
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_chosen_value_is_the_second_argument_of_a_builtin(x):
     sep = "," if x > 0 else "b"
     return (
@@ -249,7 +249,7 @@ def test_a_chosen_value_is_the_second_argument_of_a_builtin(x):
     )
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_chosen_none_is_a_slice_bound_or_an_axis(x):
     stop = None if x > 0 else 2
     return sum([1, 2, 3][:stop]), jnp.sum(jnp.ones((2, 2)) * x, axis=None if x > 0 else (0, 1))

@@ -69,6 +69,29 @@ def test_a_raise_in_compiled_code_points_at_its_line():
     assert [(frame.name, frame.line) for frame in frames] == [("checked", 'raise ValueError("five")')]
 
 
+def test_a_raise_in_compiled_code_shows_its_callers():
+    def check(v):
+        if v < 0:
+            raise ValueError("negative")
+        return v
+
+    def count_down(v):
+        while v < 100:
+            try:
+                v = check(v - 1)
+            except KeyError:
+                pass
+        return v
+
+    def top(x):
+        return count_down(x) + 1
+
+    def lines(fn):
+        return [(frame.name, frame.line) for frame in frames_of(ValueError, fn, jnp.int32(2))]
+
+    assert lines(autolax.convert(top)) == lines(top)
+
+
 def test_a_refusal_has_only_the_users_frames():
     def sized(x, n):
         while x < 10:

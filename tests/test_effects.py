@@ -252,7 +252,7 @@ def test_a_global_list_is_added_to_once_for_each_trace(trips):
     assert log == list(range(trips))
 
 
-@agrees(2.0, or_refused=True)
+@agrees(2.0)
 def test_a_format_held_in_a_variable_takes_a_traced_value(x):
     pattern = "%r"
     print(pattern % (float(x),))
@@ -270,10 +270,50 @@ def test_an_operator_method_prints_on_its_path_only(x):
     return x
 
 
-@pytest.mark.xfail(strict=True, reason="a key is added to a global whichever path is taken")
-@agrees(1.0, -1.0, or_refused=True)
-def test_a_global_dict_gains_a_key_in_an_arm(x):
+def test_a_key_added_to_a_global_in_an_arm_is_a_host_effect():
+    def remember(x):
+        if x > 0:
+            SETTINGS["seen"] = True
+
     SETTINGS.pop("seen", None)
-    if x > 0:
-        SETTINGS["seen"] = True
-    return "seen" in SETTINGS
+    assert "host effect" in str(autolax.explain(remember, np.float32(-1)))
+    assert SETTINGS.pop("seen")
+
+
+@agrees(1.5)
+def test_print_follows_numpys_options(x):
+    with np.printoptions(precision=1):
+        print(np.array([1.2345, 2.0], np.float32) * x)
+
+
+@agrees(1.0)
+def test_print_is_silent_while_there_is_no_stdout(x):
+    with contextlib.redirect_stdout(None):
+        print("quiet", x)
+
+
+@agrees(1.0, -1.0)
+def test_a_print_on_an_exit_stack_comes_last(x):
+    with contextlib.ExitStack() as stack:
+        stack.callback(print, "a")
+        if x > 0:
+            print("b")
+
+
+@agrees(0, 3)
+def test_a_local_cache_prints_once_in_a_loop(n):
+    @functools.cache
+    def scale():
+        print("computing")
+        return 2
+
+    return sum(scale() * i for i in range(n))
+
+
+def test_a_cache_that_outlives_the_call_keeps_no_tracer():
+    @functools.cache
+    def table(n):
+        return jnp.arange(n) * 2.0
+
+    assert autolax.convert(lambda x: x * table(3) if x > 0 else table(3))(np.float32(2))[1] == 4
+    assert table(3).tolist() == [0, 2, 4]

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import TEN, agrees, primitives
+from oracle import DIGITS, TEN, agrees, primitives
 
 import autolax
 
@@ -569,3 +569,16 @@ def test_a_failure_is_the_only_way_out_of_a_loop(n):
             positive(n + 3)
     except ValueError:
         return n
+
+
+@agrees(1.0, 70.0, raises=ValueError)
+def test_a_raise_is_the_only_way_out_of_a_loop(x):
+    while True:
+        x = x * 2
+        if x > 100:
+            raise ValueError(f"{x} is too big")
+
+
+@agrees(DIGITS, raises=TypeError)
+def test_an_in_place_operator_cannot_change_the_kind_of_dtype(a):
+    a /= 2

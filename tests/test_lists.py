@@ -8,7 +8,6 @@ from collections import defaultdict, deque
 
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from oracle import DIGITS, GRID, TEN, agrees
 
 
@@ -536,7 +535,6 @@ def test_a_long_list_changes_under_its_own_loop(xs):
     return total
 
 
-@pytest.mark.xfail(strict=True, reason="refused, where the loop could be unrolled")
 @agrees(TEN)
 def test_a_built_list_shrinks_under_its_own_loop(xs):
     items, total = [v for v in xs], 0
@@ -562,7 +560,6 @@ def test_a_loop_walks_what_its_body_appends_to_a_zipped_list(xs):
     return out
 
 
-@pytest.mark.xfail(strict=True, reason="refused, where the loop could be unrolled")
 @agrees(TEN)
 def test_enumerate_sees_the_items_its_body_appends(xs):
     work, total = [v for v in xs], 0

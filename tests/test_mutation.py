@@ -1,5 +1,6 @@
 """A store is seen by every alias, and only on the path taken."""
 
+import collections
 import copy
 import enum
 import functools
@@ -11,7 +12,10 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from oracle import DIGITS, GRID, TEN, agrees, vec
+
+import autolax
 
 
 @dataclass
@@ -272,7 +276,7 @@ def test_traced_index_picks_an_object_to_mutate(i):
     return [a.balance for a in accounts], len(accounts[0].history)
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_view_made_in_an_arm_sees_later_stores(x):
     a = np.zeros(4)
     if x > 0:
@@ -283,7 +287,7 @@ def test_a_view_made_in_an_arm_sees_later_stores(x):
     return v
 
 
-@agrees(0, 2, or_refused=True)
+@agrees(0, 2)
 def test_the_last_row_read_in_a_loop_is_a_view(n):
     a = np.zeros((3, 2))
     row = np.ones(2)
@@ -448,7 +452,7 @@ def test_an_array_of_objects_changes_on_one_path_only(x):
     return a[0]
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_list_changes_by_operator_on_one_path_only(x):
     a = [1.0]
     b = [2.0] if x > 0 else a
@@ -456,7 +460,7 @@ def test_a_list_changes_by_operator_on_one_path_only(x):
     return len(a)
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_dict_merged_in_place_is_seen_by_a_possible_alias(x):
     a = {"k": 1.0}
     b = {"k": 2.0} if x > 0 else a
@@ -464,7 +468,7 @@ def test_a_dict_merged_in_place_is_seen_by_a_possible_alias(x):
     return a["k"]
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_possible_alias_is_read_by_an_operator(x):
     a = [1.0]
     b = [2.0] if x > 0 else a
@@ -472,7 +476,7 @@ def test_a_possible_alias_is_read_by_an_operator(x):
     return a + [0.0]
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_possible_alias_is_changed_by_an_unbound_method(x):
     a = [1.0, 2.0]
     b = [2.0, 3.0] if x > 0 else a
@@ -480,7 +484,7 @@ def test_a_possible_alias_is_changed_by_an_unbound_method(x):
     return a[0]
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_possible_alias_is_printed(x):
     a = [1.0]
     b = [2.0] if x > 0 else a
@@ -488,7 +492,7 @@ def test_a_possible_alias_is_printed(x):
     print(a)
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_nested_list_of_a_possible_alias_is_shared(x):
     inner = [1.0]
     box = {"v": [2.0]} if x > 0 else {"v": inner}
@@ -496,7 +500,7 @@ def test_a_nested_list_of_a_possible_alias_is_shared(x):
     return inner[0]
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_closure_rebinds_the_cell_of_a_possible_alias(x):
     def counter(n):
         def bump():
@@ -525,7 +529,7 @@ def test_a_class_attribute_changes_on_one_path_only(x):
     return Counted.made
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_an_exception_object_changes_on_one_path_only(x):
     error = ValueError("a")
     error.code = 1
@@ -534,7 +538,7 @@ def test_an_exception_object_changes_on_one_path_only(x):
     return error.code
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_list_inside_a_tuple_subclass_is_watched(x):
     class Pair(tuple):
         pass
@@ -560,7 +564,7 @@ def test_objects_in_a_set_or_as_keys_are_watched(x):
     return [n.hits for n in nodes], [n.hits for n in keys]
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_deque_subclass_changes_on_one_path_only(x):
     class Ring(deque):
         pass
@@ -580,7 +584,7 @@ def test_a_proxy_shows_the_dict_behind_it(x):
     return proxy["k"], sum(values)
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_an_enum_member_changes_on_one_path_only(x):
     class Kind(enum.Enum):
         A = 1
@@ -601,14 +605,14 @@ def test_a_deep_copy_in_an_arm_keeps_its_inner_aliases(x):
     return state, twin
 
 
-@agrees(0, 1, or_refused=True)
+@agrees(0, 1)
 def test_a_traced_index_into_a_list_of_arrays_stores_through(i):
     rows = [np.zeros(2), np.ones(2)]
     rows[i][0] = 5
     return rows
 
 
-@agrees(0, 1, or_refused=True)
+@agrees(0, 1)
 def test_plus_equals_at_a_traced_index_into_a_list_of_arrays(i):
     first = np.zeros(2)
     rows = [first, np.ones(2)]
@@ -616,7 +620,7 @@ def test_plus_equals_at_a_traced_index_into_a_list_of_arrays(i):
     return first
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_possible_alias_is_passed_to_jax(x):
     a = np.ones(2)
     b = a * 2 if x > 0 else a
@@ -632,7 +636,7 @@ def test_an_array_chosen_from_two_old_ones_is_stored_into(x):
     return target
 
 
-@agrees(GRID, or_refused=True)
+@agrees(GRID)
 def test_the_best_row_so_far_is_a_view(grid):
     best = grid[0]
     for row in grid:
@@ -652,7 +656,7 @@ def test_the_previous_state_is_an_alias_unless_copied(n):
     return change
 
 
-@agrees(0, 1, 3, or_refused=True)
+@agrees(0, 1, 3)
 def test_an_alias_from_the_previous_trip_sees_a_store(n):
     u, old, total = np.ones(2), np.zeros(2), 0.0
     for _ in range(n):
@@ -766,7 +770,7 @@ def test_a_dict_of_chosen_keys_is_looped_over(x):
     return total, len(d), sum(d[k] for k in d), len({**d}), len(d | {"z": 1})
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_sets_of_chosen_members_are_combined(x):
     s = {1}
     if x > 0:
@@ -793,7 +797,7 @@ def test_a_deque_of_chosen_length_is_popped(x):
     return q.popleft(), len(q)
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_list_being_looped_over_changes_in_an_arm(x):
     items, total = [1.0, 2.0, 3.0], 0
     for v in items:
@@ -832,7 +836,7 @@ def test_a_dict_being_looped_over_is_updated_in_an_arm(x):
     return d
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_dict_with_holes_is_updated_in_an_arm_while_looped_over(x):
     d = {"z": 0.0, "a": 1.0, "b": -2.0, "c": 3.0}
     del d["z"]
@@ -894,7 +898,7 @@ def test_a_tree_of_objects_is_descended(n):
     return root.visits, [k.visits for k in nodes]
 
 
-@agrees(1.0, -1.0, or_refused=True)
+@agrees(1.0, -1.0)
 def test_a_view_and_its_base_made_in_an_arm(x):
     if x > 0:
         a = np.ones(3)
@@ -912,3 +916,62 @@ def test_a_dict_with_all_keys_counts_traced_keys(ns):
     for n in ns:
         counts[int(n)] += 1
     return counts, max(counts, key=counts.get)
+
+
+@agrees(1.0, -1.0)
+def test_a_default_made_for_a_chosen_key_is_changed(x):
+    groups = collections.defaultdict(list)
+    groups["pos" if x > 0 else "neg"].append(x)
+    return len(groups["pos"])
+
+
+@agrees(1.0, -1.0)
+def test_a_subclass_appends_through_super_in_an_arm(x):
+    class Log(list):
+        last = 0.0
+
+        def append(self, v):
+            super().append(2 * v)
+            self.last = v
+
+    log = Log()
+    if x > 0:
+        log.append(x)
+    log.note = log.last + 1
+    return len(log), sum(log), log.last, log.note
+
+
+@agrees(1.0, -1.0)
+def test_a_chosen_attribute_is_set(x):
+    point = types.SimpleNamespace(a=0, b=0)
+    setattr(point, "a" if x > 0 else "b", 5)
+    return point
+
+
+@agrees(1.0, -1.0)
+def test_the_keys_of_a_dict_that_gained_one_are_a_set(x):
+    d = {"a": 1}
+    if x > 0:
+        d["b"] = 2
+    return len({"a", "b"} - d.keys())
+
+
+@agrees(1.0, -1.0)
+def test_a_dict_whose_keys_read_as_attributes(x):
+    class Config(dict):
+        def __getattr__(self, key):
+            return self[key]
+
+    config = Config(n=0)
+    if x > 0:
+        config["n"] += x
+    return config.n
+
+
+@pytest.mark.parametrize("lay_out", [np.array, np.asfortranarray, lambda a: np.tile(a, 2)[:, :3]])
+def test_ravel_of_an_argument_is_a_view_only_if_it_is_eagerly(lay_out):
+    def poke(a):
+        a.ravel()[1] = 9
+        return a.sum()
+
+    assert autolax.convert(poke)(lay_out(GRID)) == poke(lay_out(GRID))

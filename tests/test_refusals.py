@@ -1,6 +1,7 @@
 """Each refusal names the user's file and line, what is in conflict, and what to write instead."""
 
 import contextlib
+import functools
 import heapq
 import inspect
 import io
@@ -12,6 +13,7 @@ import time
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from oracle import DIGITS, TEN, traced
 
 import autolax
@@ -334,18 +336,22 @@ def test_a_generator_with_effects_is_left_on_a_traced_condition(n):
 # Aliases
 
 
-@refused(1.0, says="`b`", fix="Copy the object")
-def test_a_possible_alias_is_changed(x):
-    a = np.zeros(2)
-    b = a.copy() if x > 0 else a
-    b[0] = x  # here
+@refused(3, says="`b`", fix="Copy the object")
+def test_arrays_that_a_traced_loop_made_may_be_one_and_are_changed(n):
+    a = b = np.zeros(2)
+    for i in range(n):
+        a = a + 1
+        b = a.copy() if i % 2 else a
+    b[0] = n  # here
     return a
 
 
-@refused(1.0, says="one object", fix="Compare their contents")
-def test_a_possible_alias_is_compared_by_identity(x):
-    a = np.zeros(2)
-    b = a.copy() if x > 0 else a
+@refused(3, says="one object", fix="Compare their contents")
+def test_arrays_that_a_traced_loop_made_are_compared_by_identity(n):
+    a = b = np.zeros(2)
+    for i in range(n):
+        a = a + 1
+        b = a.copy() if i % 2 else a
     return a is b  # here
 
 
@@ -486,3 +492,36 @@ def test_an_ordinary_mistake_keeps_its_type_and_line():
     with pytest.raises(KeyError) as caught:
         misspelt(jnp.float32(1))
     assert '["rat"]' in str(caught.traceback[-1].statement)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, random.Random, np.random.RandomState])
+def test_a_generator_has_no_seed(make):
+    with pytest.raises(autolax.ConversionError, match="has no seed"):
+        autolax.convert(lambda x: x + make().random())(TEN)
+
+
+@refused(1.0, says="would freeze the draw", fix="`jax.random`")
+def test_scipy_draws_from_the_global_generator(x):
+    return x + scipy.stats.norm.rvs()  # here
+
+
+@refused(1.0, says="`stack`", fix="whichever path")
+def test_an_exit_stack_is_added_to_in_an_arm(x):
+    with contextlib.ExitStack() as stack:
+        if x > 0:
+            stack.callback(print, "b")  # here
+
+
+@functools.cache
+def cached_table():
+    return np.zeros(3)
+
+
+@refused(1.0, says="the result of cached_table", fix="Return the value")
+def test_a_cached_array_is_stored_into(x):
+    cached_table()[0] = x  # here
+
+
+@refused(1.0, says="1099511627776", fix="32 bits")
+def test_two_huge_ints_are_returned(x):
+    return 2**40 if x > 0 else 2**41  # here

@@ -730,3 +730,23 @@ def test_a_static_loop_inside_a_traced_one_keeps_its_index(x):
         for i in range(10):
             x = x + (i * 10**10) % 7 / 20 + len(str(i)) / 20
     return x
+
+
+@agrees(3.0, 0.01)
+def test_a_factorial_past_32_bits_divides_a_traced_float(x):
+    factorial, total = 1, 0
+    for i in range(1, 25):
+        factorial *= i
+        term = x**i / factorial
+        total += term
+        if abs(term) < 1e-6:
+            break
+    return total
+
+
+@agrees(0.0)
+def test_a_static_recursion_goes_as_deep_as_in_python(x):
+    def count(k):
+        return x if k == 0 else count(k - 1) + 1
+
+    return count(600)

@@ -101,7 +101,7 @@ def _convert(fn: Any, options: Options) -> Any:
     _check_names(fn, options)
     if isinstance(fn, types.FunctionType):
         try:
-            rewriter.rewritten(fn)
+            rewriter.prepare(fn)
         except calls.Unconvertible as error:
             raise ConversionError(*error.args) from None
         if (

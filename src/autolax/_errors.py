@@ -10,7 +10,7 @@ import re
 import sys
 import textwrap
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from autolax._libraries import Owner, is_standard, owner_of, package_of
@@ -90,6 +90,17 @@ def user_frames() -> Iterator[types.FrameType]:
         if _is_users(frame):
             yield frame
         frame = frame.f_back
+
+
+def variable_holding(is_it: Callable[[Any], bool]) -> str | None:
+    """The name of a variable of the running converted code whose value passes the test."""
+    frames = itertools.takewhile(lambda frame: is_rewritten(frame.f_code), user_frames())
+    return next((name for frame in frames for name, value in frame.f_locals.items() if is_it(value)), None)
+
+
+def quoted(name: str) -> str:
+    """An expression in backticks, and a description such as "an object" as it is."""
+    return f"`{name}`" if re.match(r"\w+($|[.[])", name) else name
 
 
 def current_site() -> Site | None:

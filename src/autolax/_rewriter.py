@@ -38,24 +38,33 @@ class _Rewriter(calls.Rewriter):
         # Code objects compare equal across files, so the key is the identity.
         self._compiled: dict[int, tuple[Any, load.Rewritten | tuple[str, str]]] = {}
 
-    def rewritten(self, fn: types.FunctionType) -> types.FunctionType:
+    def prepare(self, fn: types.FunctionType) -> load.Rewritten | None:
+        """Rewrite `fn` unless that has been done. Raises `Unconvertible` if it has no source."""
         code = fn.__code__
         if is_rewritten(code):
-            return fn
+            return None
         entry = self._compiled.get(id(code))
         if entry is None:
             try:
-                found: Any = load.compile_function(fn, is_fixed)
+                found: Any = load.Rewritten(fn, is_fixed)
             except NoSource as error:
                 found = no_source(fn, error).args[:2]
             forget = weakref.ref(code, functools.partial(self._compiled.pop, id(code)))
             entry = self._compiled[id(code)] = forget, found
         if isinstance(entry[1], tuple):
             raise calls.Unconvertible(*entry[1], site_of_code(code))
-        new = entry[1]
-        cells = dict(zip(code.co_freevars, fn.__closure__ or (), strict=True)) | {new.runtime: _RUNTIME}
-        closure = tuple(cells[name] for name in new.code.co_freevars)
-        result = types.FunctionType(new.code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
+        return entry[1]
+
+    def rewritten(self, fn: types.FunctionType) -> types.FunctionType:
+        new = self.prepare(fn)
+        if new is None:
+            return fn
+        code = new.code(fn.__code__)
+        cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)) | {
+            new.runtime: _RUNTIME
+        }
+        closure = tuple(cells[name] for name in code.co_freevars)
+        result = types.FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
         result.__kwdefaults__, result.__qualname__ = fn.__kwdefaults__, fn.__qualname__
         return result
 

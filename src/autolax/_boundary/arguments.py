@@ -80,7 +80,10 @@ def with_keys(obj: Any, shape: Shape) -> Shape:
 def _is_compared_by_identity(key: Any) -> bool:
     if type(key) is tuple:
         return any(map(_is_compared_by_identity, key))
-    return isinstance(structure.shape_of(key), structure.Instance) and type(key).__hash__ is object.__hash__
+    return (
+        isinstance(structure.shape_of(key), structure.Instance)
+        and structure.on_class(key, "__hash__") is object.__hash__
+    )
 
 
 _JAX_ARRAYS: set[type] = set()

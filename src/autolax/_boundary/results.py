@@ -60,7 +60,7 @@ class Plan:
     """How to act out the outcome, given the compiled function's arrays."""
 
     result: forms.Form
-    changed: list[tuple[int, forms.Node]]
+    changed: list[tuple[int, Any]]
     stored: list[tuple[int, forms.Form]]
     errors: list[tuple[forms.Form, Site | None]]
     outer_arrays: list[Any]
@@ -114,7 +114,7 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
     return Packed(
         Plan(result, changed, stored, errors, outer_arrays, prints, site), freeze.outputs, code, details
-    )  # type: ignore[arg-type]
+    )
 
 
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:

@@ -78,4 +78,6 @@ def _not_copied(specs: Iterable[Any]) -> list[Any]:
         elif type(spec) is Branch:
             found.append(spec.cls)
             pending += spec.parts
+        elif type(spec) is tuple and spec[:1] == (types.ModuleType,):
+            found.append(spec[1])
     return found

@@ -6,9 +6,9 @@ import __future__
 import ast
 import builtins
 import re
+import threading
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import gast
@@ -24,15 +24,9 @@ from autolax._errors import BLOCK, MARK
 from autolax._recursion import room_to_recurse
 
 _MISSING = object()
+_compiling = threading.RLock()
 _DEEPEST = 20_000
 """Frames for a long `elif` chain, which is a tree as deep as it is long."""
-
-
-@dataclass(frozen=True)
-class Rewritten:
-    code: types.CodeType
-    runtime: str
-    """The free variable that must hold the runtime."""
 
 
 def rewritten_tree(
@@ -96,9 +90,24 @@ def source_of(tree: Node) -> str:
         return ast.unparse(ast.fix_missing_locations(gast.gast_to_ast(tree)))
 
 
-def compile_function(fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> Rewritten:
-    node, names, class_name = rewritten_tree(fn, is_fixed, routes_operators=True)
-    original = fn.__code__
+class Rewritten:
+    """A function's rewritten tree. Making bytecode of it takes as long again, and waits until it is to run."""
+
+    def __init__(self, fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> None:
+        self._tree = rewritten_tree(fn, is_fixed, routes_operators=True)
+        self.runtime = self._tree[1].runtime
+        """The free variable that must hold the runtime."""
+        self._code: types.CodeType | None = None
+
+    def code(self, original: types.CodeType) -> types.CodeType:
+        with _compiling:
+            if self._code is None:
+                self._code = _bytecode(*self._tree, original)
+                del self._tree
+            return self._code
+
+
+def _bytecode(node: Node, names: Names, class_name: str | None, original: types.CodeType) -> types.CodeType:
     # The function object supplies these, so they are not evaluated again.
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     node.returns, node.type_params = None, []
@@ -117,8 +126,7 @@ def compile_function(fn: types.FunctionType, is_fixed: Callable[[object], bool])
             code = _compile(module, original.co_filename, flags)
     for _ in range(3 if class_name else 2):
         code = next(c for c in code.co_consts if isinstance(c, types.CodeType))
-    code = _renamed(code, code.co_qualname, original, names.generated, original.co_name)
-    return Rewritten(code, names.runtime)
+    return _renamed(code, code.co_qualname, original, names.generated, original.co_name)
 
 
 def _compile(module: Node, filename: str, flags: int) -> types.CodeType:

@@ -100,7 +100,7 @@ def index(x: Any) -> Any:
 
 def round_(number: Any, ndigits: Any = None) -> Any:
     number = values.boxed(number)
-    if choices.is_open(number):
+    if choices.is_open(number) or choices.is_open(ndigits):
         return choices.resolve(round_, number, ndigits)
     if type(number) is not values.Value:
         return round(number, ndigits)

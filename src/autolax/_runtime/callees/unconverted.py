@@ -23,9 +23,11 @@ from autolax._runtime.state.stand_in import StandIn
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(map(markers.is_unsettled, args)) or (
-        args and type(args[0]) is choices.Choice and fn is not functools.partial
-    ):
+    # Other arguments, such as what `partial` binds, may be only passed on.
+    inspected = (
+        args if isinstance(getattr(fn, "__self__", None), str) else args[: fn is not functools.partial]
+    )
+    if any(map(markers.is_unsettled, args)) or any(type(arg) is choices.Choice for arg in inspected):
         return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
     if markers.is_unsettled(getattr(fn, "__self__", None)):
         return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)

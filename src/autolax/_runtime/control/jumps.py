@@ -195,6 +195,12 @@ def _assigned(block: structure.Same) -> frozenset[str]:
     return frozenset(found.union(*inner) & set(code.co_freevars))
 
 
+def can_leave(code: types.CodeType) -> bool:
+    """Whether a block holds a `break` or a `return`."""
+    inner = (can_leave(c) for c in code.co_consts if isinstance(c, types.CodeType))
+    return not {"break_", "return_"}.isdisjoint(code.co_names) or any(inner)
+
+
 class Variables:
     """The variables that some blocks assign. `live` names those still needed if they run to their end."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jax.core import Tracer
 
-from autolax._errors import ConversionError, Site, user_frames
+from autolax._errors import ConversionError, Site, quoted, user_frames
 from autolax._runtime.state import aliases, forms, structure, text, values
 from autolax._runtime.state.context import OUTSIDE, here, note
 from autolax._runtime.state.journal import Snapshot
@@ -113,7 +113,7 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
 
 def refusal(obj: Any, name: str, site: Site | None) -> ConversionError:
     return ConversionError(
-        f"a traced value is written to {name if ' ' in name else f'`{name}`'}, which outlives the compiled call",
+        f"a traced value is written to {quoted(name)}, which outlives the compiled call",
         "Return the value, or keep it in an object that is passed as an argument.",
         here.scope.root.written_at.get(id(obj), site),
     )

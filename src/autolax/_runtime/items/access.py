@@ -72,7 +72,8 @@ def updating(obj: Any) -> Any:
 
 def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
-    if type(obj) is choices.Choice:
+    # The attributes of a container's subclass are as unsettled as its items.
+    if type(obj) is choices.Choice or (choices.is_open(obj) and not callable(structure.on_class(obj, name))):
         return choices.resolve(get_attribute, obj, name)
     if type(obj) is values.Value and obj.kind is values.Kind.PYTHON and obj.is_host and name != "__class__":
         getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
@@ -120,7 +121,7 @@ def _is_librarys(obj: Any) -> bool:
 
 
 def set_attribute(obj: Any, name: str, value: Any) -> None:
-    if choices.Choice in (type(obj), type(name)):
+    if choices.is_open(obj) or choices.is_open(name):
         return choices.resolve(set_attribute, obj, name, value)  # type: ignore[no-any-return]
     if type(obj) is values.Value:
         raise ConversionError(

@@ -119,7 +119,10 @@ def mutable_parts(roots: Sequence[Any]) -> list[Any]:
 
 
 def sliced(items: Any, key: slice) -> Any:
-    if any(map(is_late, (key.start, key.stop, key.step))):
+    bounds = key.start, key.stop, key.step
+    if any(map(choices.is_open, bounds)):
+        return choices.resolve(lambda items, *each: sliced(items, slice(*each)), items, *bounds)
+    if any(map(is_late, bounds)):
         length = None if key.start is None or key.stop is None else arithmetic.difference(key.stop, key.start)
         if length is None or key.step is not None or isinstance(items, str) or not 0 < length <= len(items):
             return items[key]
@@ -199,7 +202,7 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         step = exact.step(tuple(items).__getitem__, index.data)
         return values.Value(step, values.kind_of(step.example))
     if len(parts) > 1 or not isinstance(parts[0], Stretch):
-        is_apart = aliases.this_merge("this item") in here.scope.root.remedies.apart
+        is_apart = aliases.is_kept_apart("this item")
         if not markers.has_stretch(items) and (is_apart or any(map(_has_identity, parts))):
             return _switched(parts, index)
     try:

@@ -246,7 +246,8 @@ class Carry:
         flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
         before = self.is_scan, self.go_type
         self.ends_on_device = not all(map(sources.is_host, flags))
-        if self.length is None and more is True and self.scope.root.catching:
+        has_no_exit = self.loop.is_endless and not jumps.can_leave(self.loop.body.__code__)
+        if self.length is None and more is True and (self.scope.root.catching or has_no_exit):
             # An exception may be the only way out.
             self.ends_on_device |= not all(sources.is_host(source_of(flag)) for flag, _, _ in path.failures)
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)

@@ -25,6 +25,7 @@ from autolax._runtime.state.structure import Composite, Parts
 SHORT = 8
 """A static loop of at most this many trips runs in Python."""
 _SHORT_LIST = 32
+_ROWS = "these rows"
 
 
 @dataclass(frozen=True)
@@ -162,12 +163,15 @@ class Rows:
     def __init__(self, source: Indexed, options: Options) -> None:
         self.source, self.options, self.position = source, options, 0
         self._lengths = [(part, len(part)) for part in source.reach if type(part) is list]
+        self._maker = aliases.Maker(aliases.this_merge(_ROWS) if self._lengths else None)
 
     def remaining(self) -> Indexed:
         if any(len(items) != length for items, length in self._lengths):
-            raise ConversionError(
+            raise aliases.Unreadable(
                 "a list changes its length while `zip`, `enumerate` or `map` runs over it",
                 "Loop over a copy, or write a `while` loop with an index.",
+                None,
+                [self._maker],
             )
         return self.source.after(self.position)
 
@@ -197,6 +201,8 @@ def indexed(iterable: Any) -> Indexed | None:
         return Indexed(iterable.shape[0], iterable.__getitem__, (iterable,))
     if kind is Rows:
         return iterable.remaining()  # type: ignore[no-any-return]
+    if kind is list and aliases.is_kept_apart(_ROWS):
+        return None  # It changes its length in the meantime.
     if kind in (list, tuple) and not choices.is_open(iterable) and not markers.is_growing(iterable):
         is_long = markers.has_stretch(iterable) or (len(iterable) > _SHORT_LIST and _are_alike(iterable))
         return Indexed(len(iterable), lambda trip: access.get_item(iterable, trip), (iterable,), is_long)

@@ -25,6 +25,7 @@ from autolax._runtime.state.sources import Column
 from autolax._runtime.state.values import Kind, Value
 
 Arrays = list[Any]
+_NOT_VARIABLES = ("the result", "an exception")
 
 
 def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
@@ -239,7 +240,9 @@ class _Lowering:
             why = because(carry.origins).replace("it", "its number of trips", 1)
         else:
             why = "its number of trips depends on the index of a staged loop"
-        note(became, why, tuple((c.name, values.describe_type(c.type)) for c, _ in self.state[: self.inputs]))
+        columns = [*(column for column, _ in self.state[: self.inputs]), *self.position]
+        carried = {c.name: values.describe_type(c.type) for c in columns if c.otherwise is None}
+        note(became, why, tuple(item for item in carried.items() if not item[0].startswith(_NOT_VARIABLES)))
 
 
 def _kind_of(form: Any) -> Kind:

@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import itertools
 import operator
-import re
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, Site, current_site, user_frames
+from autolax._errors import ConversionError, Site, current_site, quoted, variable_holding
 from autolax._runtime.state import structure, values
 from autolax._runtime.state.context import here, tick
 
@@ -31,6 +30,12 @@ class Maker(NamedTuple):
 def this_merge(name: str = "") -> tuple[Site | None, str]:
     """The same in each trace, for the merge of `name` at the current line. With no name, for all of them."""
     return current_site(), name
+
+
+def is_kept_apart(name: str) -> bool:
+    """Whether an earlier trace has shown that this merge must make no copy."""
+    apart = here.scope.root.remedies.apart
+    return bool(apart) and not apart.isdisjoint([this_merge(name), this_merge()])
 
 
 class Refusal(NamedTuple):
@@ -193,12 +198,11 @@ def will_change(obj: Any) -> None:
 
 
 def _refusal(identity: Identity) -> Refusal:
-    frame = next(user_frames(), None)
-    names = [
-        name for name, value in (frame.f_locals if frame else {}).items() if known_identity(value) is identity
-    ]
-    names += [m.merge[1] for m in _makers(identity) if m.merge and re.match(r"\w+($|[.[])", m.merge[1])]
-    what = f"`{names[0]}`" if names else "an object"
+    names = [quoted(maker.merge[1]) for maker in _makers(identity) if maker.merge]
+    variable = variable_holding(lambda value: known_identity(value) is identity)
+    what = (
+        f"`{variable}`" if variable else next((name for name in names if name.startswith("`")), "an object")
+    )
     return Refusal(
         f"{what} is changed, and it has another name on some paths only, which is read later",
         "Which objects are the same depends on a traced value. Copy the object before you change it, or change "

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autolax._runtime.state import aliases
+from autolax._runtime.state.context import here
 from autolax._runtime.state.entries import Entry
 
 
@@ -14,7 +15,13 @@ def identity_in(entry: Entry) -> aliases.Identity | None:
     return aliases.identity_of(entry.form.obj) if entry.is_old else getattr(entry.form, "identity", None)
 
 
-def is_kept_apart(entry: Entry) -> bool:
+def must_be_avoided(entries: Sequence[Entry], name: str) -> bool:
+    return bool(here.scope.root.remedies.apart) and (
+        aliases.is_kept_apart(name) or any(map(_is_kept_apart, entries))
+    )
+
+
+def _is_kept_apart(entry: Entry) -> bool:
     identity = aliases.known_identity(entry.form.obj) if entry.is_old else identity_in(entry)
     return identity is not None and identity.is_kept_apart
 

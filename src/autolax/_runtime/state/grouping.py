@@ -51,11 +51,10 @@ class Grouping:
 
     def family(self, entry: Entry) -> Family:
         form = entry.form
+        of = form.type if type(form) is Leaf else None
         if entry.is_old and (type(form.obj) is values.Value or values.is_number(form.obj)):
             is_view = getattr(form.obj, "window", None) is not None
             of = values.type_of(form.obj.held) if is_view else self.reader.leaf(entry.path, form).type
-        else:
-            of = form.type if type(form) is Leaf else None
         if of is not None:
             return (
                 "array",

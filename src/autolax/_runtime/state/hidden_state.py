@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, quoted
 from autolax._runtime.state import structure
 from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal
@@ -78,7 +78,6 @@ def check_not_hidden(*objects: Any) -> None:
         if type(obj).__name__ == "callable_iterator":
             check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
         is_random = isinstance(obj, GENERATORS)
-        name = (scope.journal or Journal()).name_of(obj)
         if is_random and (any(obj is g for g in _GLOBAL_GENERATORS) or scope.root.outlives_the_call(obj)):
             raise frozen_draw()
         if hasattr(obj, "__next__") and not hasattr(obj, "write") and scope.root.outlives_the_call(obj):
@@ -93,12 +92,13 @@ def check_not_hidden(*objects: Any) -> None:
             )
         in_doubt = scope.root.catching and scope.failures and scope.root.observers[-1].is_old(obj)
         if in_doubt or (scope.journal and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj))):
+            name = (scope.journal or Journal()).name_of(obj)
             what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
             if is_random:
                 fix = "Use `jax.random`, and split the key on each trip."
             elif not hasattr(obj, "write") and hasattr(obj, "__next__"):
                 what, fix = "an iterator", "Put the items in an array first, and index it."
             raise ConversionError(
-                f"`{name}` is {what}, whose state cannot follow a traced condition or loop",
+                f"{quoted(name)} is {what}, whose state cannot follow a traced condition or loop",
                 f"It would be advanced once, while tracing, whichever path is taken. {fix}",
             )

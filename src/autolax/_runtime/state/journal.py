@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from autolax._errors import variable_holding
 from autolax._libraries import is_users_module
 from autolax._runtime.state import aliases, structure, values
 from autolax._runtime.state.context import here, tick
@@ -45,6 +46,8 @@ class Snapshot:
     @property
     def name(self) -> str:
         """An expression that reaches the object."""
+        if self.key == "an object":
+            self.key = variable_holding(lambda value: value is self.obj) or self.key
         if isinstance(self.key, str) or self.holder is None:
             return str(self.key)
         if self.holder.name in ("an object", "emit"):
@@ -173,7 +176,9 @@ class Journal:
             for index, part in enumerate(snapshot.parts):
                 if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
                     return snapshot.name + snapshot.shape.label(snapshot.layout, index)
-        return "an array" if type(obj) is values.Value else "an object"
+        return variable_holding(lambda value: value is obj) or (
+            "an array" if type(obj) is values.Value else "an object"
+        )
 
     def roll_back(self) -> None:
         for snapshot in self.changed():

@@ -16,6 +16,8 @@ from autolax._runtime.state.context import Signal, Unroll, here
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts, Stretch
 
+_CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
+
 
 class Unsettled(StandIn, Composite):
     """The items of a container whose length or keys differ between paths: a choice of containers."""
@@ -41,19 +43,19 @@ class Unsettled(StandIn, Composite):
 
 def unsettle(obj: Any, choice: rt.choices.Choice) -> None:
     marker = Unsettled(choice)
-    if not isinstance(obj, (list, dict, set, collections.deque)):
+    # A subclass's own methods must not see the marker.
+    base: Any = next((base for base in _CONTAINERS if isinstance(obj, base)), None)
+    if base is None:
         raise choice._refusal("an object")
-    obj.clear()
+    base.clear(obj)
     if isinstance(obj, dict):
-        (collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict).__setitem__(
-            obj, marker, marker
-        )
+        base.__setitem__(obj, marker, marker)
     else:
-        (obj.add if isinstance(obj, set) else obj.append)(marker)
+        (base.add if base is set else base.append)(obj, marker)
 
 
 def _marker_in(obj: Any) -> Unsettled | None:
-    if not here.scope.root.has_markers or not isinstance(obj, (list, dict, set, collections.deque)):
+    if not here.scope.root.has_markers or not isinstance(obj, _CONTAINERS):
         return None
     items = structure.segments(obj) if type(obj) is list else obj
     return next((item for item in items if type(item) is Unsettled), None)

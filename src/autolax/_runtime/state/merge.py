@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, current_site
+from autolax._errors import ConversionError, current_site, quoted
 from autolax._lower import types
 from autolax._runtime.state import (
     aliases,
@@ -29,7 +29,6 @@ from autolax._runtime.state import (
     values,
     views,
 )
-from autolax._runtime.state.context import here
 from autolax._runtime.state.entries import Entry, Reader, all_the_same, with_all_attributes
 from autolax._runtime.state.forms import Either, Form, Keep, Leaf
 from autolax._runtime.state.journal import Journal, Snapshot
@@ -147,21 +146,13 @@ class Merger:
             self.signature.append(forms.static_key(obj))
             return obj
         options = self._reader.options(live)
-        apart = not self.as_one and self._must_keep_apart(options, name)
+        apart = not self.as_one and copies.must_be_avoided(options, name)
         if apart:
             options = [entry.holding(getattr(entry.form, "view", None) or entry.form) for entry in options]
         groups = self._grouping.groups(options, as_one=self.as_one, apart=apart)
         if len(groups) > 1:
             return self._choice(groups, name, live, apart)
         return self._one(groups[0], name, apart)
-
-    def _must_keep_apart(self, entries: Sequence[Entry], name: str) -> bool:
-        apart = here.scope.root.remedies.apart
-        if not apart:
-            return False
-        return bool(apart & {aliases.this_merge(name), aliases.this_merge()}) or any(
-            map(copies.is_kept_apart, entries)
-        )
 
     def _one(self, group: list[Entry], name: str, apart: bool) -> Any:
         family = self._grouping.family(group[0]) if apart or not all_the_same(group) else ("static",)
@@ -316,8 +307,9 @@ class Merger:
         self, groups: list[list[Entry]], name: str, entries: Sequence[Entry], apart: bool = False
     ) -> choices.Choice:
         first, second, *others = (forms.describe(group[0].form) for group in groups[:3])
-        subject = f"`{name}`" if name[:1].isidentifier() and " " not in name else name
-        conflict = f"{subject} is {first} on one path and {second} on {'another' if others else 'the other'}"
+        conflict = (
+            f"{quoted(name)} is {first} on one path and {second} on {'another' if others else 'the other'}"
+        )
         # Containers that grow, and choices made from choices on every path, cost far more than their number.
         multiplies = len(groups) > 1 + max(len(getattr(e.form, "options", ())) for e in entries) > 2
         is_container = all(getattr(group[0].form, "cls", None) in (list, dict, set) for group in groups)

@@ -27,7 +27,7 @@ class Remedies:
     def learn(self, error: ConversionError) -> bool:
         """False if nothing is left to try."""
         self._suspects |= getattr(error, "loops", set())
-        if merges := getattr(error, "merges", set()) - self.apart:
+        if merges := getattr(error, "merges", set[Any]()) - self.apart:
             self.apart |= merges
             return True
         if self._suspects <= self.unrolled:

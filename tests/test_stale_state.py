@@ -1,0 +1,186 @@
+"""Whatever an argument leads to is current on each call, and what a call does to it reaches the caller."""
+
+import array
+import gc
+import io
+import queue
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import autolax
+
+ONE = np.float32(1)
+
+
+class Node:
+    def __init__(self, weight):
+        self.weight = weight
+
+
+def scenario(story):
+    """Turn a function of the decorator into the test that it gives the same with `convert` as with none."""
+
+    def test():
+        np.testing.assert_equal(np.array(story(autolax.convert)), np.array(story(lambda fn: fn)))
+
+    return test
+
+
+@scenario
+def test_a_class_attribute_is_changed_between_calls(convert):
+    class Base:
+        gain, table = 2, np.ones(2)
+
+    class Model(Base):
+        @convert
+        def apply(self, x):
+            return x * self.gain * self.table[0]
+
+        @classmethod
+        @convert
+        def shared(cls, x):
+            return x * cls.gain
+
+    seen = [Model().apply(ONE), Model.shared(ONE)]
+    Base.gain = 3
+    seen += [Model().apply(ONE), Model.shared(ONE)]
+    Base.table[0] = 5
+    return [*seen, Model().apply(ONE)]
+
+
+@scenario
+def test_a_list_on_the_class_and_a_default_grow_on_each_call(convert):
+    class Model:
+        seen = []
+
+        @convert
+        def count(self, x, log=[]):
+            self.seen.append(1)
+            log.append(1)
+            return x + len(self.seen) + len(log)
+
+    return [Model().count(ONE) for _ in range(3)]
+
+
+@scenario
+def test_what_is_behind_a_view_a_set_or_a_module_is_changed(convert):
+    table, node, module = {"a": 1}, Node(1), types.ModuleType("settings")
+    module.k = 1
+    calls = [
+        (convert(lambda x, c: x * sum(c)), table.values()),
+        (convert(lambda x, c: x * c["a"]), types.MappingProxyType(table)),
+        (convert(lambda x, c: x * c().weight), weakref.ref(node)),
+        (convert(lambda x, c: x * sum(n.weight for n in c)), {node}),
+        (convert(lambda x, c: x * sum(n.weight for n in c)), frozenset({node})),
+        (convert(lambda x, c: x * c.k), module),
+    ]
+    before = [f(ONE, c) for f, c in calls]
+    table["a"] = node.weight = module.k = 4
+    return before + [f(ONE, c) for f, c in calls]
+
+
+def test_an_unchanged_class_is_not_traced_again():
+    traces = []
+
+    class Model:
+        gain = 2
+
+        @autolax.convert
+        def apply(self, x):
+            traces.append(1)
+            return x * self.gain
+
+    assert [Model().apply(ONE) for _ in range(3)] == [2, 2, 2]
+    assert len(traces) == 1
+
+
+@scenario
+def test_objects_are_keys_and_members(convert):
+    @convert
+    def step(nodes, rates, x):
+        for node in nodes:
+            node.weight += rates[node] * x
+        return {node: node.weight for node in nodes}
+
+    node = Node(ONE)
+    return step({node}, {node: 3}, ONE)[node], node.weight
+
+
+@scenario
+def test_a_file_and_an_array_are_changed_on_each_call(convert):
+    @convert
+    def record(x, counts, out):
+        counts[0] += 1
+        out.write("a")
+
+    counts, out = array.array("i", [0]), io.StringIO()
+    record(ONE, counts, out), record(ONE, counts, out)
+    return counts[0], len(out.getvalue())
+
+
+def test_a_queue_is_refused():
+    with pytest.raises(autolax.ConversionError, match="`jobs` is a queue"):
+        autolax.convert(lambda x, jobs: jobs.put(1))(ONE, queue.Queue())
+
+
+@scenario
+def test_a_numpy_attribute_stays_one(convert):
+    class Model:
+        def __init__(self):
+            self.w = np.zeros(2)
+
+        @convert
+        def step(self, g):
+            self.w = self.w - g
+
+        @convert
+        def update(self, g):
+            for p in [self.w]:
+                p -= g
+
+    model = Model()
+    model.step(np.ones(2)), model.update(np.ones(2))
+    return model.w
+
+
+@scenario
+def test_a_dict_that_is_its_own_attributes(convert):
+    class Config(dict):
+        def __init__(self, **items):
+            super().__init__(**items)
+            self.__dict__ = self
+
+    def bump(config, x):
+        config.n += x
+        return config["n"]
+
+    config = Config(n=0)
+    return convert(bump)(config, ONE), config.n, config["n"]
+
+
+def test_a_store_into_an_argument_that_is_also_a_global_is_refused():
+    weights = np.zeros(2)
+
+    def update(x, w):
+        w += x
+        return weights.sum()
+
+    with pytest.raises(autolax.ConversionError, match="shares memory"):
+        autolax.convert(update)(ONE, weights)
+    assert not weights.any()
+
+
+def test_a_finaliser_waits_for_the_original():
+    closed = []
+
+    class Resource:
+        def __del__(self):
+            closed.append(1)
+
+    resource = Resource()
+    autolax.convert(lambda r, x: x)(resource, ONE)
+    gc.collect()
+    assert not closed
