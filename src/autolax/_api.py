@@ -16,7 +16,7 @@ from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError
 from autolax._rewriter import is_fixed, no_source, rewriter
 from autolax._runtime.callees import calls
-from autolax._runtime.looping import sequences
+from autolax._runtime.looping import hints
 from autolax._runtime.state.context import here
 
 P = ParamSpec("P")
@@ -179,7 +179,7 @@ def loop(
 def _hinted(value: Any = None, /, **options: Any) -> Any:
     value = options.pop("iterable_or_test", value)
     loop(value, **options)
-    return sequences.Hinted(value, sequences.Options(**options)) if here.scope.root.staging else value
+    return hints.Hinted(value, hints.Options(**options)) if here.scope.root.staging else value
 
 
 calls.TWINS[id(loop)] = _hinted

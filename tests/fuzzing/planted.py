@@ -22,6 +22,7 @@ from autolax.testing import Program
 PACKAGE = Path(autolax.__file__).parent
 LIVENESS, JUMPS = "_compiler/liveness.py", "_runtime/control/jumps.py"
 MERGE, JOURNAL = "_runtime/state/merge.py", "_runtime/state/journal.py"
+ENTRIES = "_runtime/state/entries.py"
 
 # Name: the file, the code to replace, and what to put there.
 FAULTS = {
@@ -33,14 +34,14 @@ FAULTS = {
     "jumps-continue-breaks": (JUMPS, "return Jump(Way.CONTINUE, keep)", "return Jump(Way.BREAK, keep)"),
     "jumps-landing-drops-others": (JUMPS, "if not others:", "if True:"),
     "jumps-narrow-disagreeing": (JUMPS, "and len(set(map(_key, v))) == 1", ""),
-    "merge-drops-guards": (MERGE, "else (*entry.guards, guard)", "else entry.guards"),
+    "merge-drops-guards": (ENTRIES, "else (*entry.guards, guard)", "else entry.guards"),
     "merge-swaps-select": (
         MERGE,
         "values.transferable(flag), chosen, other",
         "values.transferable(flag), other, chosen",
     ),
     "merge-first-path-wins": (
-        MERGE,
+        ENTRIES,
         "len(set(map(forms.static_key, kept))) == 1",
         "all(type(x) is int for x in kept)",
     ),

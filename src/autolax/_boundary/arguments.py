@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autolax._runtime.state import structure
+from autolax._runtime.state import shapes, structure
 from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
 from autolax._runtime.state.values import NUMBERS, Kind, is_array
 
@@ -81,7 +81,7 @@ def _is_compared_by_identity(key: Any) -> bool:
     if type(key) is tuple:
         return any(map(_is_compared_by_identity, key))
     return (
-        isinstance(structure.shape_of(key), structure.Instance)
+        isinstance(shapes.shape_of(key), shapes.Instance)
         and structure.on_class(key, "__hash__") is object.__hash__
     )
 
@@ -125,8 +125,8 @@ class Flattener:
             return self._array(obj, cls)
         if id(obj) in self.positions:
             return Alias(self.positions[id(obj)], False)
-        shape = structure.shape_of(obj)
-        if shape is None or shape is structure.FUNCTION or isinstance(obj, BaseException):
+        shape = shapes.shape_of(obj)
+        if shape is None or shape is shapes.FUNCTION or isinstance(obj, BaseException):
             return _static(obj)
         shape = with_keys(obj, shape)
         layout, parts = shape.open(obj)

@@ -14,7 +14,7 @@ from autolax._boundary.arguments import Builder, with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.callees import roots
 from autolax._runtime.control import outer_state, printing
-from autolax._runtime.state import forms, hidden_state, structure, text, values
+from autolax._runtime.state import forms, hidden_state, shapes, structure, text, values
 from autolax._runtime.state.context import here, is_tracing, outside
 from autolax._runtime.state.stand_in import DEAD
 
@@ -100,7 +100,7 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
     if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
         return outcome.result
     changed = [
-        (freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj)))  # type: ignore[arg-type]
+        (freeze.own[id(obj)].position, freeze.contents(obj, shapes.shape_of(obj)))  # type: ignore[arg-type]
         for obj in outcome.changed
     ]
     stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]

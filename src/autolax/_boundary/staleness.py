@@ -16,7 +16,7 @@ import numpy as np
 
 from autolax._boundary.arguments import Branch, Static
 from autolax._libraries import is_users_module
-from autolax._runtime.state import structure
+from autolax._runtime.state import shapes, structure
 
 _LARGEST_COMPARED = 1 << 16
 """A NumPy array of more bytes is known by its identity alone."""
@@ -36,10 +36,10 @@ class Watch:
     def _note(self, obj: Any) -> Iterable[Any]:
         """Remember the contents of `obj`, and give what else it leads to."""
         is_module = type(obj) is types.ModuleType and is_users_module(obj.__name__)
-        shape = structure.CLASS if is_module or structure.is_users_class(obj) else structure.shape_of(obj)
+        shape = shapes.CLASS if is_module or shapes.is_users_class(obj) else shapes.shape_of(obj)
         if type(obj) is np.ndarray and obj.nbytes <= _LARGEST_COMPARED:
             self._arrays.append((obj, obj.tobytes()))
-        if shape is structure.FUNCTION:
+        if shape is shapes.FUNCTION:
             return ()  # What it closes over is read once for each trace.
         if shape is None:
             return _referents(obj)

@@ -10,7 +10,7 @@ from typing import Any
 
 from autolax import _runtime as rt
 from autolax._runtime.callees import calls, library_calls
-from autolax._runtime.state import structure
+from autolax._runtime.state import shapes, structure
 
 
 def _is_instance(obj: Any, module: str, name: str) -> bool:
@@ -43,7 +43,7 @@ def before_call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple
     return args, kwargs
 
 
-class _TiedToATrace(structure.Instance):
+class _TiedToATrace(shapes.Instance):
     """An nnx object, less its note of the trace that made it, which is no part of its value."""
 
     def __init__(self, cls: type) -> None:
@@ -68,14 +68,14 @@ def _shape(cls: type) -> structure.Shape | None:
     return _TiedToATrace(cls) if is_nnx else None
 
 
-structure.ADAPTERS.append(_shape)
+shapes.ADAPTERS.append(_shape)
 
 
 @contextmanager
 def in_current_trace(objects: Iterable[Any]) -> Iterator[None]:
     """nnx lets an object change only in the trace that made it. The journal makes that safe in any trace."""
     tied = (
-        [obj for obj in objects if type(structure.shape_of(obj)) is _TiedToATrace]
+        [obj for obj in objects if type(shapes.shape_of(obj)) is _TiedToATrace]
         if "flax.nnx" in sys.modules
         else []
     )

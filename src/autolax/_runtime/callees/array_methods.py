@@ -15,7 +15,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import builtin_twins, numpy_forms, twins
-from autolax._runtime.items import indexing
+from autolax._runtime.items import moving_slices, stores
 from autolax._runtime.state import arithmetic, exact, runs, values, views
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
@@ -137,7 +137,7 @@ def _tolist(array: values.Value) -> Any:
 def _sort(array: values.Value, *args: Any, **kwargs: Any) -> Any:
     if array.kind is values.Kind.JAX and not array.base.stored:
         return _method("sort", array, *args, **kwargs)
-    return indexing.write(array, ..., twins.call(np.sort, array, *args, **kwargs))
+    return stores.write(array, ..., twins.call(np.sort, array, *args, **kwargs))
 
 
 def _astype(array: values.Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
@@ -174,7 +174,7 @@ _OF_NUMPY: dict[str, Callable[..., Any]] = {
     ),
     "conj": lambda array: twins.call(np.conj, array) if array.dtype.kind == "c" else array,
     "copy": lambda array, order="C": numpy_forms.in_order(_method("copy", array), order),
-    "partition": lambda array, *args, **kwargs: indexing.write(
+    "partition": lambda array, *args, **kwargs: stores.write(
         array, ..., twins.call(np.partition, array, *args, **kwargs)
     ),
     "view": _reinterpreted,
@@ -186,7 +186,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "tolist": _tolist,
     "sort": _sort,
     "astype": _astype,
-    "fill": lambda array, value: indexing.write(array, ..., value),
+    "fill": lambda array, value: stores.write(array, ..., value),
     "block_until_ready": lambda array: array,
     "is_integer": lambda number: builtin_twins.bool_(number % 1 == 0),
     "bit_length": _bit_length,
@@ -214,7 +214,7 @@ def _update(name: str, index: Any, array: values.Value, *args: Any, **kwargs: An
     def update(data: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(data.at[index], name)(*args, **kwargs)
 
-    window = indexing.window_of(array, index)
+    window = moving_slices.of_subscript(array, index)
     if window is None:
         return rt.library_calls.call(update, array, index, *args, **kwargs)
     block = rt.library_calls.call(update, window.read(), window.rest, *args, **kwargs)

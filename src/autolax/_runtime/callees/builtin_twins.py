@@ -16,8 +16,8 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import math_twins
 from autolax._runtime.control import branches, handlers, jumps, printing
-from autolax._runtime.items import access, comparisons, containers, masks, operators
-from autolax._runtime.looping import folds, sequences
+from autolax._runtime.items import access, comparisons, masks, operators
+from autolax._runtime.looping import folds, sequence_twins, sequences
 from autolax._runtime.state import (
     aliases,
     arithmetic,
@@ -27,6 +27,7 @@ from autolax._runtime.state import (
     logic,
     markers,
     runs,
+    shapes,
     structure,
     text,
     values,
@@ -51,7 +52,7 @@ def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
         method = rt.calls.special_method(x, f"__{to.__name__}__")
         if type(x) is not values.Value:
             return method() if method else to(*args, **kwargs)
-        if not containers.is_late(x):
+        if not values.is_late(x):
             return to(x.data)
         if x.shape:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
@@ -69,7 +70,7 @@ _complex = _conversion(complex, lambda x: arithmetic.as_python(x, complex))
 
 def complex_(*args: Any, **kwargs: Any) -> Any:
     parts = [*args, *kwargs.values()]
-    if len(parts) == 2 and any(map(containers.is_late, parts)):
+    if len(parts) == 2 and any(map(values.is_late, parts)):
         return arithmetic.compute(
             complex,
             lambda a, b: jax.lax.complex(*(arithmetic.as_python(x, float) for x in (a, b))),
@@ -90,7 +91,7 @@ def index(x: Any) -> Any:
         return choices.resolve(index, x)
     if jax.export.is_symbolic_dim(x):
         return x
-    if type(x) is not values.Value or not containers.is_late(x):
+    if type(x) is not values.Value or not values.is_late(x):
         return operator.index(x)
     if x.shape or arithmetic.python_type(values.type_of(x.data).dtype) not in (int, bool):
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
@@ -197,7 +198,7 @@ def hasattr_(obj: Any, name: str) -> Any:
         access.get_attribute(obj, name)
         return True
 
-    return _unless_missing(probe, False) if structure.is_users_class(type(obj)) else hasattr(obj, name)
+    return _unless_missing(probe, False) if shapes.is_users_class(type(obj)) else hasattr(obj, name)
 
 
 def list_(items: Any = ()) -> Any:
@@ -267,9 +268,9 @@ def table() -> dict[Any, Callable[..., Any]]:
         list: list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
         frozenset: _container(frozenset), iter: iter_, next: next_, filter: filter_,
         str: _rendered(str), repr: repr_, format: _rendered(format), print: printing.print_,
-        range: sequences.range_, zip: sequences.zip_, enumerate: sequences.enumerate_,
-        reversed: sequences.reversed_, map: sequences.map_, itertools.count: sequences.count,
-        itertools.pairwise: sequences.pairwise, itertools.product: sequences.product,
+        range: sequence_twins.range_, zip: sequence_twins.zip_, enumerate: sequence_twins.enumerate_,
+        reversed: sequence_twins.reversed_, map: sequence_twins.map_, itertools.count: sequence_twins.count,
+        itertools.pairwise: sequence_twins.pairwise, itertools.product: sequence_twins.product,
         functools.reduce: folds.reduce, operator.index: index, operator.not_: branches.not_, operator.truth: bool_,
         operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: comparisons.is_,
         jax.tree.map: rt.library_calls.tree_map, jax.tree_util.tree_map: rt.library_calls.tree_map,

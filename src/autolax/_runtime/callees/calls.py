@@ -17,7 +17,7 @@ from autolax._libraries import Owner, owner_of
 from autolax._runtime.callees import array_methods, builtin_twins, twins
 from autolax._runtime.control import outer_state, printing
 from autolax._runtime.items import access, container_methods
-from autolax._runtime.state import hidden_state, structure, text, values
+from autolax._runtime.state import hidden_state, shapes, structure, text, values
 from autolax._runtime.state.context import OUTSIDE, here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -96,7 +96,7 @@ def bound_special(obj: Any, name: str) -> Any:
 def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
     """The converted method that Python would call for an operator, if the user wrote it."""
     cls = type(obj)
-    if cls.__flags__ & structure.IMMUTABLE_TYPE or isinstance(obj, StandIn):
+    if cls.__flags__ & shapes.IMMUTABLE_TYPE or isinstance(obj, StandIn):
         return None
     found = structure.on_class(obj, name)
     is_own = is_converted(found) or (
@@ -228,7 +228,7 @@ def _builtin(fn: Any) -> Any:
         if special_method(obj, fn.__name__):
             return functools.partial(container_methods.call_inherited, fn)
         return functools.partial(container_methods.call_method, obj, fn.__name__)
-    if type(fn) is types.MethodWrapperType and structure.shape_of(obj) is not None:
+    if type(fn) is types.MethodWrapperType and shapes.shape_of(obj) is not None:
         return fn
     if isinstance(obj, str) and fn.__name__ in ("format", "join"):
         return functools.partial(_string_method, getattr(str, fn.__name__), obj)

@@ -10,8 +10,8 @@ from typing import Any
 from autolax import _runtime as rt
 from autolax._libraries import Owner
 from autolax._runtime.callees import calls
-from autolax._runtime.items import containers, keys
-from autolax._runtime.state import hidden_state
+from autolax._runtime.items import keys
+from autolax._runtime.state import hidden_state, values
 from autolax._runtime.state.context import here
 
 
@@ -21,9 +21,7 @@ def constructor(cls: type) -> Any:
         return calls.not_converted(cls, calls.author(cls))
     if issubclass(cls, enum.Enum):
         return lambda *args, **kwargs: (
-            keys.member(cls, *args)
-            if len(args) == 1 and containers.is_late(args[0])
-            else cls(*args, **kwargs)
+            keys.member(cls, *args) if len(args) == 1 and values.is_late(args[0]) else cls(*args, **kwargs)
         )
     if any(calls.author(base) is Owner.JAX for base in cls.__mro__) and not issubclass(cls, tuple):
         return functools.partial(rt.library_calls.call, cls)

@@ -15,7 +15,7 @@ from autolax._libraries import Owner, owner_of
 from autolax._runtime.callees import calls
 from autolax._runtime.control import failures
 from autolax._runtime.items import access
-from autolax._runtime.state import choices, forcing, markers, runs, structure, values
+from autolax._runtime.state import choices, forcing, markers, runs, shapes, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -44,7 +44,7 @@ class _ForLibrary(forcing.Forcer):
 
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
         # A library's closure holds boxes once it has been through a merge.
-        is_closure = shape is structure.FUNCTION and not calls.is_left_alone(obj) and not calls.is_users(obj)
+        is_closure = shape is shapes.FUNCTION and not calls.is_left_alone(obj) and not calls.is_users(obj)
         return is_closure or super().enters(obj, shape)
 
 
@@ -94,7 +94,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         if isinstance(function, types.MethodType):
             function, args = function.__func__, (function.__self__, *args)
-        elif structure.is_pytree(type(function)):
+        elif shapes.is_pytree(type(function)):
             function, args = type(function).__call__, (function, *args)
         function = (
             force(function)
@@ -114,7 +114,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         # What is inside a jitted function cannot be replaced, but the `jit` adds nothing here.
         return calls.call(function.__wrapped__)(*args, **kwargs)  # type: ignore[attr-defined]
     force.write_back()
-    originals = {id(new): old for old, new in force.done.values() if structure.shape_of(new) is not None}
+    originals = {id(new): old for old, new in force.done.values() if shapes.shape_of(new) is not None}
     return boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
 
 
@@ -151,8 +151,8 @@ def boxed_result(
     """Each array in `result` in a box of its own, since the library may have passed one straight through."""
     if originals and id(result) in originals:
         return originals[id(result)]
-    shape = structure.shape_of(result)
-    if shape not in (structure.TUPLE, structure.LIST, structure.DICT):
+    shape = shapes.shape_of(result)
+    if shape not in (shapes.TUPLE, shapes.LIST, shapes.DICT):
         return values.fresh(result, kind, origins)
     layout, parts = shape.open(result)
     boxes = [boxed_result(part, kind, origins, originals) for part in parts]
@@ -180,8 +180,8 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
         closure = tuple(
             cell if new is structure.contents(cell) else types.CellType(new) for cell, new in cells
         )
-        layout, parts = structure.FUNCTION.open(wrapper)
-        return structure.FUNCTION.build(None, layout, [closure, *parts[1:]])
+        layout, parts = shapes.FUNCTION.open(wrapper)
+        return shapes.FUNCTION.build(None, layout, [closure, *parts[1:]])
     if isinstance(wrapper, jax.stages.Wrapped) or owner_of(type(wrapper).__module__) is not Owner.JAX:
         return wrapper
     clone = object.__new__(type(wrapper))
@@ -193,7 +193,7 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
 
 def tree_map(function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> Any:
     """Boxes are leaves like any other, so they keep their kinds and their aliases."""
-    if any(structure.is_pytree(type(part)) and rt.adapters.owns(part) for part in trees):
+    if any(shapes.is_pytree(type(part)) and rt.adapters.owns(part) for part in trees):
         return call(jax.tree.map, function, *trees, is_leaf=is_leaf)
     try:
         trees = forcing.Forcer(lambda box: box)(trees)

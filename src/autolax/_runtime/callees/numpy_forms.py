@@ -18,8 +18,8 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import builtin_twins, twin_table, twins
-from autolax._runtime.items import indexing, masks
-from autolax._runtime.looping import folds, sequences
+from autolax._runtime.items import masks, stores
+from autolax._runtime.looping import folds, sequence_twins
 from autolax._runtime.state import aliases, arithmetic, exact, forcing, values, views
 
 Form = Callable[..., Any]
@@ -161,7 +161,7 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _store_where(target: Any, new: Any, where: Any = True) -> None:
     if where is not True:
         new = _call(np.where, where, _call(np.array, new).astype(target.dtype), target)
-    indexing.write(target, ..., new)
+    stores.write(target, ..., new)
 
 
 def with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
@@ -204,7 +204,7 @@ def _positions(array: Any) -> Any:
 
 
 def _put_at(array: Any, positions: Any, new: Any) -> None:
-    indexing.write(array, _call(np.unravel_index, positions, array.shape), new)
+    stores.write(array, _call(np.unravel_index, positions, array.shape), new)
 
 
 def _put(array: Any, ind: Any, v: Any, mode: str = "raise") -> None:
@@ -244,7 +244,7 @@ def _at(ufunc: np.ufunc, array: Any, index: Any, *operand: Any) -> None:
 
     functools.update_wrapper(on_host, ufunc.at)
     twin = on_device if ufunc in _UPDATES else None
-    indexing.write(array, ..., twins.apply(on_host, twin, (array, index, *operand), {}, values.Kind.NUMPY))
+    stores.write(array, ..., twins.apply(on_host, twin, (array, index, *operand), {}, values.Kind.NUMPY))
 
 
 def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) -> Any:
@@ -283,7 +283,7 @@ def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _mapped(function: Any, *rows: Any) -> Any:
-    return _call(np.array, builtin_twins.list_(sequences.map_(function, *rows)))
+    return _call(np.array, builtin_twins.list_(sequence_twins.map_(function, *rows)))
 
 
 def _apply_along_axis(_: Any, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
@@ -301,6 +301,10 @@ def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     arrays = _call(np.broadcast_arrays, *args)
     result = _mapped(function.pyfunc, *(x.ravel() for x in arrays)).reshape(arrays[0].shape)
     return result.astype(function.otypes[0]) if function.otypes else result
+
+
+def _sum_of_products(function: Any, p: Any, q: Any) -> Any:
+    return folds.total(sequence_twins.map_(math.prod, sequence_twins.zip_(p, q, strict=True)))
 
 
 def _listed(function: Any, /, *iterables: Any) -> Any:
@@ -337,10 +341,10 @@ FORMS: dict[Any, Form] = {
     **_named(_as_array, "array asarray asanyarray ascontiguousarray"),
     **_named(_nonzero, "where nonzero flatnonzero argwhere"),
     **_named(_listed, "fsum dist", math),
-    **_named(lambda _, p, q: folds.total(sequences.map_(math.prod, sequences.zip_(p, q, strict=True))), "sumprod", math),
+    **_named(_sum_of_products, "sumprod", math),
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
     np.fromiter: lambda _, items, dtype, count=-1: _call(np.array, builtin_twins.list_(
-        items if count < 0 else sequences.map_(lambda _, x: x, range(count), items)), dtype),
+        items if count < 0 else sequence_twins.map_(lambda _, x: x, range(count), items)), dtype),
     np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
     np.asfortranarray: lambda _, *args, **kwargs: _call(np.asarray, *args, order="F", **kwargs),
     np.broadcast_arrays: _broadcast_arrays,

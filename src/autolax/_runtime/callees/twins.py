@@ -18,7 +18,7 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.callees import math_twins, twin_table
 from autolax._runtime.control import failures
-from autolax._runtime.items import indexing, masks
+from autolax._runtime.items import indexing, masks, subscripts
 from autolax._runtime.state import arithmetic, choices, exact, forcing, hidden_state, values, views
 from autolax._runtime.state.context import here
 
@@ -216,7 +216,7 @@ def _check(function: Any, result: values.Value, args: tuple[Any, ...]) -> None:
     if name in _HAVE_A_DOMAIN and function is getattr(math, name) and here.scope.root.catching:
         error = ValueError, "math domain error"
     if error:
-        given = jnp.array([jnp.isfinite(values.on_device(indexing.as_array(x))).all() for x in args])
+        given = jnp.array([jnp.isfinite(values.on_device(subscripts.as_array(x))).all() for x in args])
         masks.raise_if(given.all() & ~jnp.isfinite(result.data).all(), error[0](error[1]))
 
 

@@ -16,7 +16,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner
 from autolax._runtime.callees import calls, twins
-from autolax._runtime.looping import sequences
+from autolax._runtime.looping import hints, sequence_twins, sequences
 from autolax._runtime.state import aliases, choices, forcing, hidden_state, markers, values
 from autolax._runtime.state.context import here, note
 from autolax._runtime.state.stand_in import StandIn
@@ -58,9 +58,9 @@ class _Described(forcing.Forcer):
 def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Logging happens while tracing, as under `jax.jit`."""
     if getattr(fn, "__name__", "") in ("tqdm", "trange", "track") and args:
-        iterable = sequences.range_(*args) if fn.__name__ == "trange" else args[0]
+        iterable = sequence_twins.range_(*args) if fn.__name__ == "trange" else args[0]
         if isinstance(iterable, (StandIn, sequences.Rows)):
-            return sequences.Progress(iterable)
+            return hints.Progress(iterable)
     note("host effect", "it happens once for each trace, and not on each call")
     args, kwargs = _Described(
         lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)

@@ -10,7 +10,7 @@ from autolax import _runtime as rt
 from autolax._errors import Site, site_of_code
 from autolax._runtime.control import jumps, staging
 from autolax._runtime.control.jumps import Exit, Variables, Way
-from autolax._runtime.state import choices, forms, logic, merge, structure, values
+from autolax._runtime.state import choices, forms, logic, merge, shapes, structure, values
 from autolax._runtime.state.context import because, here, note
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.logic import Flag, truth
@@ -59,7 +59,7 @@ def branch(
     cells = {
         k: (s.obj, s.parts[0])
         for k, s in journal.snapshots.items()
-        if any(k in p.changed for p in paths) and s.shape is structure.CELL
+        if any(k in p.changed for p in paths) and s.shape is shapes.CELL
     }
     cells |= {
         k: (cell, structure.contents(cell))

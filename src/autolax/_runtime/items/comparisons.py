@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._runtime.items import containers, operators
+from autolax._runtime.items import operators
 from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import COMPARISONS, StandIn
@@ -109,7 +109,7 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
     if type(container) is values.Value:
         return logic.truth((container == wanted).any())
     if type(container) in (range, rt.sequences.Range) and (
-        containers.is_late(wanted) or type(container) is not range
+        values.is_late(wanted) or type(container) is not range
     ):
         trip = (wanted - container.start) // container.step
         tests = (
@@ -119,7 +119,7 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
         )
         return logic.all_of(map(logic.truth, tests))
     is_hashed = isinstance(container, (Mapping, set, frozenset))
-    if isinstance(container, str) or (is_hashed and not containers.is_late(wanted)):
+    if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
         return wanted in container
     found: logic.Flag = False
     for candidate in rt.sequences.iterate(container):

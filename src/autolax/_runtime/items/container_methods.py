@@ -47,7 +47,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         )
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
         return obj.insert(*args)
-    if isinstance(obj, dict) and name == "get" and containers.is_late(args[0]):
+    if isinstance(obj, dict) and name == "get" and values.is_late(args[0]):
         return keys.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.control import branches
-from autolax._runtime.items import indexing
+from autolax._runtime.items import moving_slices, subscripts
 from autolax._runtime.state import (
     aliases,
     arithmetic,
@@ -23,23 +23,14 @@ from autolax._runtime.state import (
     markers,
     merge,
     runs,
+    shapes,
     structure,
     values,
 )
 from autolax._runtime.state.context import Unroll, here
-from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Stretch
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
-
-
-def is_late(key: Any) -> bool:
-    """Whether `key`, or a part of it, is not known while tracing."""
-    if isinstance(key, tuple):
-        return any(map(is_late, key))
-    if type(key) is values.Value:
-        return isinstance(key.data, exact.Exact) or values.is_abstract(key.data)
-    return isinstance(key, StandIn)
 
 
 def throw(error: Exception) -> None:
@@ -55,15 +46,15 @@ def item(obj: Any, key: Any) -> Any:
     if isinstance(obj, Mapping):
         if isinstance(obj, collections.defaultdict):
             hidden_state.check_not_hidden(getattr(obj.default_factory, "__self__", None))
-        return rt.keys.look_up(obj, key, lambda: rt.keys.key_error(key)) if is_late(key) else obj[key]
+        return rt.keys.look_up(obj, key, lambda: rt.keys.key_error(key)) if values.is_late(key) else obj[key]
     if not isinstance(obj, _SEQUENCES):
         return obj[key]
     if type(obj) is list and markers.is_growing(obj):
         return _while_growing(obj, key)
     if type(key) is slice:
         return sliced(obj, key)
-    if is_late(key):
-        return _at_traced_index(obj, rt.builtin_twins.index(indexing.not_promoted(key)))
+    if values.is_late(key):
+        return _at_traced_index(obj, rt.builtin_twins.index(subscripts.not_promoted(key)))
     found = obj[key]
     return _take_from_run(obj, operator.index(key) % len(obj)) if isinstance(found, Stretch) else found
 
@@ -111,10 +102,10 @@ def mutable_parts(roots: Sequence[Any]) -> list[Any]:
     found, pending = {}, list(roots)
     while pending:
         obj = values.boxed(pending.pop())
-        shape = structure.shape_of(obj)
+        shape = shapes.shape_of(obj)
         if id(obj) not in found and (shape or (type(obj) is values.Value and obj.shape)):
             found[id(obj)] = obj, shape is None or shape.mutable
-            pending += shape.open(obj)[1] if shape and shape is not structure.FUNCTION else ()
+            pending += shape.open(obj)[1] if shape and shape is not shapes.FUNCTION else ()
     return [obj for obj, is_mutable in found.values() if is_mutable]
 
 
@@ -122,11 +113,11 @@ def sliced(items: Any, key: slice) -> Any:
     bounds = key.start, key.stop, key.step
     if any(map(choices.is_open, bounds)):
         return choices.resolve(lambda items, *each: sliced(items, slice(*each)), items, *bounds)
-    if any(map(is_late, bounds)):
+    if any(map(values.is_late, bounds)):
         length = None if key.start is None or key.stop is None else arithmetic.difference(key.stop, key.start)
         if length is None or key.step is not None or isinstance(items, str) or not 0 < length <= len(items):
             return items[key]
-        indexing.check_window(key.start, length, len(items))
+        moving_slices.check_window(key.start, length, len(items))
         return type(items)(_at_traced_index(items, key.start + n) for n in range(length))
     if not markers.has_stretch(items):
         return items[key]
@@ -166,8 +157,8 @@ def _while_growing(items: list[Any], key: Any) -> Any:
         if type(key.start) is not int or key.start >= 0 or key.step is not None or (key.stop or -1) >= 0:
             raise marker._refusal("a slice")
         return [_while_growing(items, n) for n in range(key.start, key.stop or 0)]
-    index = arithmetic.difference(key, markers.length(items)) if is_late(key) else operator.index(key)
-    if index is None or (is_late(key) and index >= 0):
+    index = arithmetic.difference(key, markers.length(items)) if values.is_late(key) else operator.index(key)
+    if index is None or (values.is_late(key) and index >= 0):
         raise marker._refusal("a list")
     if index >= 0:
         if marker.owner.at_front or not places or index >= places[0]:
@@ -229,7 +220,7 @@ def _switched(items: Sequence[Any], index: values.Value) -> Any:
 
 def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
-    if isinstance(obj, dict) and is_late(key):
+    if isinstance(obj, dict) and values.is_late(key):
         return rt.keys.with_each_key(  # type: ignore[no-any-return]
             obj, key, lambda k: obj.__setitem__(k, value), lambda: rt.keys.missing_key(key)
         )
@@ -242,16 +233,18 @@ def store(obj: Any, key: Any, value: Any) -> None:
         raise markers.last_hidden(obj)._refusal("a list")
     parts = structure.segments(obj)
     is_packed = len(parts) == 1 and type(parts[0]) is runs.Run and parts[0].template == runs.PLAIN
-    if not is_late(key) and not (is_packed and _is_scalar(value) and parts[0].columns[0].ndim == 1):
+    if not values.is_late(key) and not (
+        is_packed and values.is_scalar(value) and parts[0].columns[0].ndim == 1
+    ):
         markers.spelled_out(obj)[key] = value
         return None
-    index = rt.builtin_twins.index(indexing.not_promoted(key))
+    index = rt.builtin_twins.index(subscripts.not_promoted(key))
     if type(index) is int:
         range(len(obj))[index]
     else:
         _checked(obj, index)
-    if _is_scalar(value) and all(
-        _is_scalar(p) or (type(p) is runs.Run and p.template == runs.PLAIN and p.columns[0].ndim == 1)
+    if values.is_scalar(value) and all(
+        values.is_scalar(p) or (type(p) is runs.Run and p.template == runs.PLAIN and p.columns[0].ndim == 1)
         for p in parts
     ):
         return _store_number(obj, index, value)
@@ -263,10 +256,6 @@ def store(obj: Any, key: Any, value: Any) -> None:
         for f, x in zip(flags, markers.spelled_out(obj), strict=True)
     ]
     return None
-
-
-def _is_scalar(x: Any) -> bool:
-    return values.is_number(x) or (type(x) is values.Value and not x.shape)
 
 
 def _store_number(items: list[Any], index: Any, value: Any) -> None:

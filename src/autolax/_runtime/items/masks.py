@@ -137,8 +137,8 @@ def _flat(mask: values.Value) -> values.Value:
 
 def read(array: values.Value, index: tuple[Any, ...]) -> Masked:
     mask, *rest = index
-    if not rt.indexing.is_mask(mask) or any(isinstance(part, values.Value) for part in rest) or ... in rest:
-        raise _refusal(next(filter(rt.indexing.is_mask, index)))
+    if not rt.subscripts.is_mask(mask) or any(isinstance(part, values.Value) for part in rest) or ... in rest:
+        raise _refusal(next(filter(rt.subscripts.is_mask, index)))
     if array.shape[: mask.ndim] != mask.shape:
         raise IndexError("boolean index did not match indexed array")
     data = jnp.asarray(values.on_device(array)).reshape(mask.size, *array.shape[mask.ndim :])
@@ -160,12 +160,12 @@ def as_index(part: Any) -> Any:
 
 def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
     """The data of `array` after `array[index] = new`."""
-    at = next(n for n, part in enumerate(index) if rt.indexing.is_mask(part))
+    at = next(n for n, part in enumerate(index) if rt.subscripts.is_mask(part))
     mask, others = index[at], index[:at] + index[at + 1 :]
     if any(type(part) is values.Value and part.shape for part in others) or (type(new) is Masked and others):
         raise _refusal(mask)
     old = jnp.asarray(values.on_device(array))
-    axis = rt.indexing.axes_of(index, old.ndim)[at]
+    axis = rt.subscripts.axes_of(index, old.ndim)[at]
     trailing = old.ndim - axis - mask.ndim
     if old.shape[axis : old.ndim - trailing] != mask.shape:
         raise IndexError("boolean index did not match indexed array")
@@ -174,6 +174,6 @@ def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
     everywhere = values.Value(old, array.kind)
     if type(new) is Masked:
         new = _aligned(new, _flat(mask), trailing + 1).reshape(mask.shape + new.whole.shape[1:])
-    rt.indexing.write(everywhere, (*index[:at], *[slice(None)] * mask.ndim, *index[at + 1 :]), new)
+    rt.stores.write(everywhere, (*index[:at], *[slice(None)] * mask.ndim, *index[at + 1 :]), new)
     chosen = jnp.asarray(values.on_device(mask)).reshape(mask.shape + (1,) * trailing)
     return jnp.where(chosen, everywhere.data, old)

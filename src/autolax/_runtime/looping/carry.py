@@ -25,11 +25,12 @@ from autolax._runtime.state import (
     aliases,
     exact,
     forms,
+    host_program,
     logic,
     markers,
     merge,
+    shapes,
     sources,
-    structure,
     text,
     values,
 )
@@ -50,7 +51,7 @@ class UnknownLength(ConversionError):
 
 def holding(form: Form) -> Node:
     """The contents of a cell."""
-    return Node(structure.CELL, CellType, None, [form])
+    return Node(shapes.CELL, CellType, None, [form])
 
 
 def source_of(flag: Any) -> Any:
@@ -117,7 +118,7 @@ class Carry:
         trace, which would otherwise double the work at each level of a nest."""
         path = staging.Path(is_partial=True)
         for snapshot in self.journal.snapshots.values() if hint else ():
-            column = hint.get(snapshot.name) if snapshot.shape is structure.CELL else None
+            column = hint.get(snapshot.name) if snapshot.shape is shapes.CELL else None
             old = values.boxed(snapshot.parts[0]) if column else None
             if (
                 column
@@ -177,10 +178,10 @@ class Carry:
         )
         merger.merge_changes()
         merger.finish()
-        for shapes, conflict, first_differs in merger.conflicts:
+        for families, conflict, first_differs in merger.conflicts:
             if first_differs and self.source is not None and type(self.length) is int:
                 raise Peel
-            if shapes > _MAX_SHAPES:
+            if families > _MAX_SHAPES:
                 raise _never_settles(conflict)
         return merger
 
@@ -320,7 +321,7 @@ class Carry:
             if not isinstance(self.axis.more, exact.Exact):
                 raise Unroll("its test never changes")
             self.axis.finish([])
-        except (Unroll, exact.TooLong):
+        except (Unroll, host_program.TooLong):
             if not self.ends_on_device:
                 raise
             return self._give_up_exactness()

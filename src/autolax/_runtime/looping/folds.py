@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from autolax import _runtime as rt
 from autolax._runtime.control import branches, jumps
 from autolax._runtime.items import comparisons, containers, masks, operators
-from autolax._runtime.looping import loops, sequences
+from autolax._runtime.looping import hints, loops, sequences
 from autolax._runtime.state import arithmetic, choices, hidden_state, logic, markers, merge, runs, values
 from autolax._runtime.state.context import here
 
@@ -206,7 +206,7 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     if choices.is_open(elements):
         return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
     keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
-    if not markers.has_stretch(keys) and not any(map(containers.is_late, keys)):
+    if not markers.has_stretch(keys) and not any(map(values.is_late, keys)):
         order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
         return [containers.item(elements, n) for n in order]
     try:
@@ -244,16 +244,12 @@ def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
 
     each(items, step)
     source = sequences.indexed(results)
-    return sequences.Rows(source, sequences.Options()) if source else iter(results)
+    return sequences.Rows(source, hints.Options()) if source else iter(results)
 
 
 def _bisect(original: Any, op: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
     """In a sorted sequence, the place for `x` is the number of items that come before it."""
-    if (
-        bounds
-        or options
-        or not (containers.is_late(x) or any(map(containers.is_late, sequences.iterate(items))))
-    ):
+    if bounds or options or not (values.is_late(x) or any(map(values.is_late, sequences.iterate(items)))):
         return original(markers.spelled_out(items), x, *bounds, **options)
     return _sum(
         lambda items, emit: each(items, lambda item: emit(logic.truth(comparisons.ordered(op, item, x)))),

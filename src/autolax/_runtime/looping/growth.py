@@ -21,6 +21,7 @@ from autolax._runtime.state import (
     markers,
     merge,
     runs,
+    shapes,
     structure,
     values,
 )
@@ -50,7 +51,7 @@ class Growth:
         marker = markers.Hidden(None if self.is_occasional else trip * self.per_trip - self.depth, self)
         old = list(self.snapshot.parts)
         self._placed = [marker, *old] if self.at_front else [*old, marker, *self.window.cell_contents]
-        structure.LIST.fill(self.snapshot.obj, None, self._placed)
+        shapes.LIST.fill(self.snapshot.obj, None, self._placed)
 
     def take(self) -> tuple[list[Any], logic.Flag]:
         """What this trip added, and on which trips it does. The list is left as it was before the loop."""
@@ -66,7 +67,7 @@ class Growth:
             )
         if self.depth:
             self.window.cell_contents = self.last_items()
-        structure.LIST.fill(items, None, self.snapshot.parts)
+        shapes.LIST.fill(items, None, self.snapshot.parts)
         self._placed = []
         return structure.spread(added), when
 
@@ -161,9 +162,7 @@ class _Identities(forms.Freezer):
     def box(self, obj: Any) -> Any:
         obj = super().box(obj)
         is_mutable = (
-            bool(obj.shape)
-            if type(obj) is values.Value
-            else getattr(structure.shape_of(obj), "mutable", False)
+            bool(obj.shape) if type(obj) is values.Value else getattr(shapes.shape_of(obj), "mutable", False)
         )
         if is_mutable and not self.is_old(obj):
             is_value = type(obj) is values.Value

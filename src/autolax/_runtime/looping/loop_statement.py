@@ -9,7 +9,7 @@ from typing import Any
 from autolax._errors import ConversionError
 from autolax._runtime.control import branches, jumps
 from autolax._runtime.control.jumps import Exit, Variables, Way
-from autolax._runtime.looping import sequences
+from autolax._runtime.looping import hints, sequences
 from autolax._runtime.state import logic
 from autolax._runtime.state.context import Signal
 from autolax._runtime.state.stand_in import DEAD
@@ -25,7 +25,7 @@ class Loop:
     variables: Variables
     only_after: frozenset[str]
     """The variables that are read after the loop, and never by a later trip."""
-    options: sequences.Options
+    options: hints.Options
     has_else: bool
     test: Any = None
     refusal: ConversionError | None = None
@@ -48,7 +48,7 @@ class Loop:
         return branches.then(exit, block, variables=self.variables)
 
     def evaluate_test(self) -> logic.Flag:
-        return logic.truth(sequences.unhinted(self.test())[0])
+        return logic.truth(hints.unhinted(self.test())[0])
 
     def test_after(self, exit: Exit) -> tuple[Exit, logic.Flag]:
         """Evaluate the test on the paths that are still running. The flag means nothing on the others."""

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import functools
 import itertools
-import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.control import branches, jumps
 from autolax._runtime.control.branches import Block
 from autolax._runtime.control.jumps import Exit, Variables, Way
-from autolax._runtime.looping import sequences, staged_loop
-from autolax._runtime.looping.carry import UnknownLength
+from autolax._runtime.looping import hints, sequences, staged_loop, unrolling
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
-from autolax._runtime.state import aliases, choices, exact, hidden_state, logic, markers, structure, values
+from autolax._runtime.state import (
+    aliases,
+    choices,
+    hidden_state,
+    host_program,
+    logic,
+    structure,
+    values,
+)
 from autolax._runtime.state.context import Unroll, here, note
-from autolax._runtime.state.journal import Journal, with_effects
+from autolax._runtime.state.journal import Journal
 
-MAX_UNROLLED = 100_000
-"""The most trips that a loop may run in Python while it adds to the traced program."""
-MAX_GUARDED = 2_000
-"""The most trips that it may run in Python after one of them may have left it."""
-_WARN_AT = 1_000
-_MAX_PEELED = 8
 _SHORT_NEST = 64
-_END = object()
 
 
 def for_(
@@ -45,7 +44,7 @@ def for_(
             if exit is not None:
                 return jumps.land(exit, Way.BREAK)
         return orelse() if orelse else None
-    iterable, options = sequences.unhinted(iterable)
+    iterable, options = hints.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
     if choices.is_open(iterable):
         return choices.resolve(
@@ -84,10 +83,10 @@ def _run_for(loop: Loop, iterable: Any) -> Exit:
     hidden_state.check_not_hidden(iterable)
     source = sequences.indexed(iterable)
     if source is None:
-        return _unrolled(loop, iterable, "it runs over a Python iterable")
+        return unrolling.unrolled(loop, iterable, "it runs over a Python iterable")
     is_static = source.length is None or type(source.length) is int
     if is_static and not _is_worth_staging(loop, source):
-        return _unrolled(
+        return unrolling.unrolled(
             loop, iterable, "it is short" if source.worth_staging else "it runs over unlike things"
         )
     if not is_static:
@@ -97,7 +96,7 @@ def _run_for(loop: Loop, iterable: Any) -> Exit:
         if reason is not None:
             done = exit[1]
             rest = sequences.Rows(source.after(done), loop.options) if done else iterable
-            return _unrolled(loop, rest, reason, exit[0], source.length)
+            return unrolling.unrolled(loop, rest, reason, exit[0], source.length)
     if (
         type(iterable) is sequences.Rows
         and exit is None
@@ -146,7 +145,7 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
         if signal.axis is not None and signal.axis.depth <= here.scope.depth:
             raise
         reason = signal.reason
-    except exact.TooLong:
+    except host_program.TooLong:
         raise
     except ConversionError as error:
         if root.remedies.would_keep_apart(error):
@@ -169,7 +168,7 @@ def _try_staging(loop: Loop, source: Indexed, exit: Exit, done: int) -> tuple[An
         rest = source.after(done)
         if jumps.running(exit) is False or rest.length == 0:
             return exit, None
-        if done > _MAX_PEELED:
+        if done > unrolling.MAX_PEELED:
             return (exit, done), "what it carries changes its structure on every trip"
         stage = functools.partial(staged_loop.stage, loop, rest)
         try:
@@ -179,112 +178,6 @@ def _try_staging(loop: Loop, source: Indexed, exit: Exit, done: int) -> tuple[An
             done += 1
             continue
         return (staged, None) if reason is None else ((exit, done), reason)
-
-
-class _Budget:
-    """Counts the trips of a loop that runs in Python, and objects when they are too many."""
-
-    def __init__(self, loop: Loop, reason: str) -> None:
-        self.loop, self.reason = loop, reason
-        self.trips = self.guarded = 0
-        self.failures = len(here.scope.failures)
-        self.last = here.scope.root.work
-
-    def spend(self, exit: Exit) -> None:
-        self.guarded += exit is not None or (
-            self.loop.is_endless and len(here.scope.failures) > self.failures
-        )
-        self.failures = len(here.scope.failures)
-        self.trips += self.last != here.scope.root.work
-        self.last = here.scope.root.work
-        if self.trips == _WARN_AT and (site := current_site()):
-            self.trips += 1
-            message = f"autolax is unrolling this loop, which will be slow to compile, because {self.reason}"
-            warnings.warn_explicit(message, UserWarning, site.filename, site.line, registry=_WARNED)
-        is_endless = self.loop.is_endless and self.guarded > (
-            _MAX_PEELED if self.loop.refusal else MAX_GUARDED
-        )
-        if self.trips > MAX_UNROLLED or self.guarded > MAX_GUARDED or is_endless:
-            raise self.too_long()
-
-    def too_long(self) -> ConversionError:
-        limit = f"{MAX_GUARDED:,} trips after a traced exit" if self.guarded else f"{MAX_UNROLLED:,} trips"
-        return self.loop.refusal or ConversionError(
-            f"this loop has to be unrolled because {self.reason}, and runs past the limit of {limit}",
-            "Loop over a `range` or an array, and keep its state in numbers and arrays of fixed shape.",
-        )
-
-
-_WARNED: dict[Any, Any] = {}
-
-
-def _unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: Any = 0) -> Exit:
-    root, budget = here.scope.root, _Budget(loop, reason)
-    note("unrolled" if length != 0 else "Python", reason)
-    limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
-    loop.is_endless = length is None or length > limit
-    iterator = sequences.iterate(iterable)
-    outer_trips = root.unrolled_trips
-    root.unrolled_trips *= (
-        max(len(iterable), 1) if type(iterable) in (range, values.Value) and length == 0 else 1
-    )
-    try:
-        while jumps.running(exit) is not False:
-            if exit is not None and type(iterable) is sequences.Rows:
-                return _rest_of_rows(loop, iterable, exit, budget)
-            item = next(iterator, _END) if exit is None else _advance_in_doubt(iterator)
-            if item is _END:
-                break
-            if isinstance(item, (markers.Unsettled, structure.Stretch, markers.Hidden)):
-                raise item._refusal("a sequence")
-            exit = loop.trip(item) if exit is None else loop.after(exit, functools.partial(loop.trip, item))
-            budget.spend(exit)
-    finally:
-        root.unrolled_trips = outer_trips
-    return exit
-
-
-def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: _Budget) -> Exit:
-    """Each item is made only on the paths that get to it."""
-    source = rows.source.after(rows.position)
-    sequences.hand_over(rows)
-    for trip in itertools.count() if source.length is None else range(source.length):
-        if jumps.running(exit) is False:
-            break
-        exit = loop.after(exit, functools.partial(loop.trip_of, source, trip))
-        budget.spend(exit)
-    return exit
-
-
-def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
-    """The next item, for a loop that may already have been left. That must change nothing else."""
-    scope, journal = here.scope, Journal(iterator)
-    iterators = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
-    for obj in iterators:
-        aliases.identity_of(obj).refusal = None
-    outer = scope.journal
-    # With this as the journal, a draw from a random generator is refused.
-    scope.journal = Journal(
-        *(obj for obj in journal.seen.values() if isinstance(obj, hidden_state.GENERATORS))
-    )
-    try:
-        item, had_effects = with_effects(lambda: next(iterator, _END), journal)
-    except Exception as error:
-        raise _cannot_advance() from error
-    finally:
-        scope.journal = outer
-    if had_effects:
-        raise _cannot_advance()
-    for obj in iterators:
-        sequences.hand_over(obj)
-    return item
-
-
-def _cannot_advance() -> ConversionError:
-    return ConversionError(
-        "this loop may be left on a traced condition, and its iterator has effects when it is advanced",
-        "Make a `list` or an array of the items first, and loop over that.",
-    )
 
 
 def while_(
@@ -300,7 +193,7 @@ def while_(
             if exit is not None:
                 return jumps.land(exit, Way.BREAK)
         return orelse() if orelse else None
-    first, options = sequences.unhinted(test())
+    first, options = hints.unhinted(test())
     variables = Variables([body, orelse], {*carry, *out})
     loop = Loop(body, variables, frozenset(out), options, orelse is not None, test)
     loop.key = structure.Same(body.__code__)
@@ -310,7 +203,7 @@ def while_(
 def _run_while(loop: Loop, more: logic.Flag) -> Exit:
     """Python until the test or an exit is traced. The first trip looks ahead, so that it need not be peeled."""
     exit, reason = None, "its test is static"
-    budget = _Budget(loop, reason)
+    budget = unrolling.Budget(loop, reason)
     loop.is_endless = not (loop.test.__code__.co_names or loop.test.__code__.co_freevars)
     for trips in itertools.count():
         if more is False or jumps.running(exit) is False:

@@ -18,7 +18,7 @@ from autolax._runtime.control import jumps, staging
 from autolax._runtime.looping.carry import Carry, source_of
 from autolax._runtime.looping.loop_statement import Loop
 from autolax._runtime.looping.sequences import Indexed
-from autolax._runtime.state import exact, forms, logic, merge, sources, values
+from autolax._runtime.state import exact, forms, host_program, logic, merge, sources, values
 from autolax._runtime.state.context import Unroll, because, here, note
 from autolax._runtime.state.forms import Keep
 from autolax._runtime.state.sources import Column
@@ -145,7 +145,7 @@ class _Lowering:
         carry = self.carry
         rows = [(row, True) for row in self.rows if sources.is_host(row)]
         if carry.axis is None:
-            return {}, [exact.repeated(row, carry.length) for row, _ in rows]
+            return {}, [host_program.repeated(row, carry.length) for row, _ in rows]
         found = {
             c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.columns if c.on_host
         }
@@ -156,7 +156,7 @@ class _Lowering:
 
     def _run_untraced(self) -> tuple[dict[Column, Any], Arrays]:
         """The host's program is the faster way, but it has a limit and copies an array at each store."""
-        with contextlib.suppress(exact.TooLong):
+        with contextlib.suppress(host_program.TooLong):
             if not any(column.type.shape for column in self.final.columns):
                 return self._run_on_host()
         raise Unroll("nothing in it is traced")

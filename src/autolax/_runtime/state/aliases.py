@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site, current_site, quoted, variable_holding
-from autolax._runtime.state import structure, values
+from autolax._runtime.state import shapes, values
 from autolax._runtime.state.context import here, tick
 
 
@@ -117,7 +117,7 @@ def forget_new(journal: rt.journal.Journal) -> None:
     identities = here.scope.root.identities
     recent = itertools.takewhile(lambda item: item[1].born > journal.start, reversed(identities.items()))
     for key, identity in list(recent):
-        if not journal.is_old(identity.obj) and structure.shape_of(identity.obj) is not None:
+        if not journal.is_old(identity.obj) and shapes.shape_of(identity.obj) is not None:
             if identity.has_changed_unseen():
                 will_change(identity.obj)
             identities.pop(key).obj = identity.contents = None
@@ -133,7 +133,7 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
             identity.peers.add(other)
             other.peers.add(identity)
             for each in (identity, other):
-                shape = structure.shape_of(each.obj)
+                shape = shapes.shape_of(each.obj)
                 if shape is not None:
                     each.contents = shape, *shape.open(each.obj)
 

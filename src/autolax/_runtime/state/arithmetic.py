@@ -199,7 +199,7 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
         return NotImplemented
     repeats = op is operator.mul and not array.shape and _is_integer(array.held)
     if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY and not repeats:
-        as_array = rt.indexing.as_array
+        as_array = rt.subscripts.as_array
         return operate(op, *(as_array(x) if isinstance(x, (list, tuple)) else x for x in args))
     if (op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args)) or (
         array.is_host and any(hasattr(type(x), "__float__") and type(x) is not values.Value for x in args)
@@ -233,7 +233,7 @@ def _in_place(op: Callable[..., Any], target: values.Value, other: Any) -> Any:
         raise ValueError(
             f"non-broadcastable output operand with shape {want.shape} doesn't match {have.shape}"
         )
-    rt.indexing.write(target, ..., result)
+    rt.stores.write(target, ..., result)
     return target
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from autolax import _runtime as rt
-from autolax._runtime.state import aliases, choices, forms, logic, runs, structure, values
+from autolax._runtime.state import aliases, choices, forms, logic, runs, shapes, structure, values
 from autolax._runtime.state.forms import Either, Form, Keep, Leaf, Node
 from autolax._runtime.state.stand_in import UNBOUND
 
@@ -75,7 +75,7 @@ class Reader:
         if id(obj) in self.paths[path].contents:
             return self.paths[path].contents[id(obj)]
         if (path, id(obj)) not in self._opened:
-            shape = shape or structure.shape_of(obj)
+            shape = shape or shapes.shape_of(obj)
             assert shape is not None
             self._opened[path, id(obj)] = obj, forms.Freezer(lambda _: True).contents(obj, shape)
         return self._opened[path, id(obj)][1]
@@ -102,7 +102,7 @@ class Reader:
     def aligned(self, nodes: list[Entry]) -> list[Entry]:
         """The contents of objects of one family, with the same parts in the same places."""
         first = nodes[0].form
-        if isinstance(first.shape, structure.Instance):
+        if isinstance(first.shape, shapes.Instance):
             return with_all_attributes(nodes)
         if first.cls not in (list, tuple):
             return nodes

@@ -11,7 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from autolax import _runtime as rt
-from autolax._runtime.state import aliases, choices, markers, structure, values
+from autolax._runtime.state import aliases, choices, markers, shapes, structure, values
 from autolax._runtime.state.stand_in import StandIn
 
 
@@ -60,7 +60,7 @@ class Forcer:
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
             return self.other(obj)
-        shape = structure.shape_of(obj)
+        shape = shapes.shape_of(obj)
         if shape is None or not self.enters(obj, shape):
             return obj
         aliases.will_read(obj)
@@ -79,11 +79,9 @@ class Forcer:
         return self(part)
 
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
-        if shape is structure.FUNCTION or shape is structure.METHOD:
+        if shape is shapes.FUNCTION or shape is shapes.METHOD:
             return False
-        return (
-            self.into_objects or not isinstance(shape, structure.Instance) or structure.is_pytree(type(obj))
-        )
+        return self.into_objects or not isinstance(shape, shapes.Instance) or shapes.is_pytree(type(obj))
 
     def items(self, obj: Any) -> Any:
         return markers.spelled_out(obj[:] if markers.has_stretch(obj) else obj)
@@ -101,7 +99,7 @@ class Forcer:
         """Pass on what the callee did to the copies."""
         originals = {id(forced): obj for obj, forced in self.done.values()}
         for obj, new, layout, parts in self.copies:
-            shape = structure.shape_of(new)
+            shape = shapes.shape_of(new)
             assert shape is not None
             new_layout, new_parts = shape.open(new)
             if new_layout != layout or not all(map(operator.is_, parts, new_parts)):
@@ -138,7 +136,7 @@ def broadcast(options: Any) -> Any:
         return options
 
     def widened(x: Any) -> Any:
-        if not (values.is_number(x) or (type(x) is values.Value and not x.shape)):
+        if not values.is_scalar(x):
             return x
         return values.Value(
             jnp.broadcast_to(values.on_device(x), *shapes), values.Kind.JAX, values.origins_of(x)

@@ -14,7 +14,7 @@ import numpy as np
 from jax.core import ShapedArray, Tracer
 
 from autolax import _runtime as rt
-from autolax._runtime.state import aliases, structure, values
+from autolax._runtime.state import aliases, shapes, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import DEAD, UNBOUND
 from autolax._runtime.state.structure import Same, Shape
@@ -141,7 +141,7 @@ class Freezer:
             form = self.leaf(obj)
             if obj.window is not None and here.scope.root.remedies.apart and self.keeps_views:
                 form.view = rt.views.recipe(obj.window, self)
-        elif (shape := structure.shape_of(obj)) is not None:
+        elif (shape := shapes.shape_of(obj)) is not None:
             aliases.will_read(obj)
             return self.contents(obj, shape, remember=True)
         else:
@@ -233,8 +233,8 @@ def describe(form: Form) -> str:
     obj = form.obj
     if type(obj) is values.Value:
         return describe(Leaf(None, values.type_of(obj.held), obj.kind))
-    shape = structure.shape_of(obj)
-    if shape is not None and shape is not structure.FUNCTION:
+    shape = shapes.shape_of(obj)
+    if shape is not None and shape is not shapes.FUNCTION:
         layout, parts = shape.open(obj)
         return _describe_object(type(obj), shape, layout, len(parts))
     text = getattr(obj, "__name__", None) if callable(obj) else None
@@ -242,11 +242,11 @@ def describe(form: Form) -> str:
 
 
 def _describe_object(cls: type, shape: Shape, layout: Any, size: int) -> str:
-    if shape is structure.DICT:
+    if shape is shapes.DICT:
         return f"a dict with keys {list(layout[0])}"
-    if shape is structure.SET:
+    if shape is shapes.SET:
         return f"the set {set(layout)}" if layout else "an empty set"
-    if cls in (list, tuple) or shape is structure.DEQUE:
+    if cls in (list, tuple) or shape is shapes.DEQUE:
         return f"a {cls.__name__} of {size} item{'s' * (size != 1)}"
     if cls in (bytearray, array.array):
         return f"the bytes {layout[-1][:20]!r}"

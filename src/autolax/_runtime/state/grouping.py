@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from autolax._runtime.state import exact, forms, markers, runs, sources, structure, values
+from autolax._runtime.state import exact, forms, markers, runs, shapes, sources, structure, values
 from autolax._runtime.state.entries import Entry, Reader
 from autolax._runtime.state.forms import Leaf, Node
 
@@ -61,7 +61,7 @@ class Grouping:
                 of.shape,
                 of.dtype if jax.numpy.issubdtype(of.dtype, jax.dtypes.extended) else None,
             )
-        shape = structure.shape_of(form.obj) if entry.is_old else None
+        shape = shapes.shape_of(form.obj) if entry.is_old else None
         if shape is not None and not markers.is_unsettled(form.obj):
             form = self.reader.opened(entry.path, form, shape)
         if type(form) is not Node:
@@ -70,7 +70,7 @@ class Grouping:
             # Such a method cannot be bound to a choice of objects.
             owner = getattr(form.parts[0], "obj", getattr(form.parts[0], "cls", None))
             return "object", form.cls, form.layout, forms.static_key(owner)
-        if isinstance(form.shape, structure.Instance):
+        if isinstance(form.shape, shapes.Instance):
             return "object", form.cls, frozenset(form.layout)
         return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autolax._errors import ConversionError, quoted
-from autolax._runtime.state import structure
+from autolax._runtime.state import shapes, structure
 from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import StandIn
@@ -29,7 +29,7 @@ _QUEUES = ("queue", "_queue")
 
 def has_hidden_state(obj: object) -> bool:
     cls = type(obj)
-    if cls in structure.ATOMS or isinstance(obj, (StandIn, type)) or structure.shape_of(obj) is not None:
+    if cls in structure.ATOMS or isinstance(obj, (StandIn, type)) or shapes.shape_of(obj) is not None:
         return False
     if isinstance(obj, (Iterator, io.IOBase, memoryview, contextlib.ExitStack, *GENERATORS)):
         return True

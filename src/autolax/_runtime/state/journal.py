@@ -22,7 +22,7 @@ import numpy as np
 
 from autolax._errors import variable_holding
 from autolax._libraries import is_users_module
-from autolax._runtime.state import aliases, structure, values
+from autolax._runtime.state import aliases, shapes, structure, values
 from autolax._runtime.state.context import here, tick
 from autolax._runtime.state.structure import ATOMS, Parts, Shape
 
@@ -95,7 +95,7 @@ class Journal:
                     (vars(obj), holder, key),
                 ]
                 continue
-            shape = structure.CLASS if structure.is_users_class(obj) else structure.shape_of(obj)
+            shape = shapes.CLASS if shapes.is_users_class(obj) else shapes.shape_of(obj)
             if shape is None:
                 pending += [(part, holder, key) for part in self._inside(obj)]
                 continue
@@ -105,16 +105,14 @@ class Journal:
                 self.snapshots[id(obj)] = snapshot
             if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
                 pending += [(member, None, "an object") for member in obj]
-            factories = (
-                getattr(obj, "__dataclass_fields__", {}).values() if shape is structure.CLASS else [obj]
-            )
-            if shape is structure.CLASS or type(obj) is collections.defaultdict:
+            factories = getattr(obj, "__dataclass_fields__", {}).values() if shape is shapes.CLASS else [obj]
+            if shape is shapes.CLASS or type(obj) is collections.defaultdict:
                 pending += [(each.default_factory, None, "an object") for each in factories]
             if isinstance(obj, BaseException):
                 pending.append((vars(obj), holder, key))
-            elif isinstance(shape, structure.Instance):
+            elif isinstance(shape, shapes.Instance):
                 pending.append((cls, None, cls.__name__))
-            elif shape is structure.CLASS:
+            elif shape is shapes.CLASS:
                 pending += [
                     (part, None, obj.__name__)
                     for part in (*obj.__bases__, *vars(obj).values())

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._runtime.state import structure
+from autolax._runtime.state import shapes, structure
 from autolax._runtime.state.context import Signal, Unroll, here
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts, Stretch
@@ -78,7 +78,7 @@ def alternatives(obj: Any) -> rt.choices.Choice | None:
 
 
 def settle(obj: Any, option: Any) -> None:
-    shape = structure.shape_of(obj)
+    shape = shapes.shape_of(obj)
     assert shape is not None
     shape.fill(obj, *shape.open(option))
 

@@ -24,8 +24,8 @@ from autolax._runtime.state import (
     grouping,
     logic,
     markers,
+    shapes,
     sources,
-    structure,
     values,
     views,
 )
@@ -104,7 +104,7 @@ class Merger:
             for p, path in enumerate(self.paths)
             if path.covers(obj)
         )
-        if isinstance(shape, structure.Instance) or shape is structure.CLASS:
+        if isinstance(shape, shapes.Instance) or shape is shapes.CLASS:
             entries = with_all_attributes(entries)
         groups = self._grouping.groups(entries, as_one=self.as_one)
         if len(groups) > 1:

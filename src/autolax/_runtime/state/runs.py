@@ -12,7 +12,7 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import aliases, arithmetic, exact, forms, sources, structure, values
+from autolax._runtime.state import aliases, arithmetic, exact, forms, shapes, sources, structure, values
 from autolax._runtime.state.context import OUTSIDE, here
 from autolax._runtime.state.forms import Form, Keep, Leaf, Node, Output
 from autolax._runtime.state.stand_in import StandIn
@@ -170,7 +170,7 @@ def _template_of(item: Any, found: list[Any], is_old: Callable[[Any], bool], ins
     if is_value or values.is_number(item):
         found.append((item, False))
         return _slot(len(found) - 1)
-    shape = structure.shape_of(item)
+    shape = shapes.shape_of(item)
     if id(item) in inside or (isinstance(item, StandIn) and type(item) is not Run):
         raise Unlike
     if shape is None:
@@ -236,9 +236,7 @@ def as_array(items: Any) -> Any:
 def _run_in(form: Any) -> Node | None:
     if type(form) is Keep and type(form.obj) is Run:
         run = form.obj
-        return Node(
-            structure.COMPOSITE, Run, run.take_apart()[0], [Keep(values.boxed(c)) for c in run.columns]
-        )
+        return Node(shapes.COMPOSITE, Run, run.take_apart()[0], [Keep(values.boxed(c)) for c in run.columns])
     return form if type(form) is Node and form.cls is Run else None
 
 
@@ -255,7 +253,7 @@ def aligned(lists: Sequence[tuple[Any, Callable[[Form], Leaf]]]) -> list[Node]:
     columns: list[Any] = [_column_of_numbers(form, leaf, whole) for form, leaf in lists]
     if None not in columns:
         return [
-            replace(f, layout=1, parts=[Node(structure.COMPOSITE, Run, whole, [c])])
+            replace(f, layout=1, parts=[Node(shapes.COMPOSITE, Run, whole, [c])])
             for (f, _), c in zip(lists, columns, strict=True)
         ]
     return [replace(form, layout=whole[1], parts=_spelled_out(form, leaf)) for form, leaf in lists]
@@ -277,7 +275,7 @@ def _spelled_out(form: Node, leaf: Callable[[Form], Leaf]) -> list[Form]:
 
 def _is_scalar(form: Any) -> bool:
     if type(form) is Keep:
-        return values.is_number(form.obj) or (type(form.obj) is values.Value and not form.obj.shape)
+        return values.is_scalar(form.obj)
     return type(form) is Leaf and not form.type.shape
 
 

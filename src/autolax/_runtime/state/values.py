@@ -126,7 +126,7 @@ class Value(StandIn):
         return rt.indexing.read(self, index)
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        rt.indexing.write(self, index, new)
+        rt.stores.write(self, index, new)
 
     def __copy__(self, memo: object = None) -> Any:
         return self if self.kind is Kind.PYTHON else self.copy()
@@ -168,6 +168,19 @@ def is_abstract(data: Any) -> bool:
 
 def is_number(x: object) -> bool:
     return type(x) in NUMBERS or isinstance(x, (np.number, np.bool_))
+
+
+def is_late(x: Any) -> bool:
+    """Whether `x`, or a part of it, is not known while tracing."""
+    if isinstance(x, tuple):
+        return any(map(is_late, x))
+    if type(x) is Value:
+        return isinstance(x.data, rt.exact.Exact) or is_abstract(x.data)
+    return isinstance(x, StandIn)
+
+
+def is_scalar(x: Any) -> bool:
+    return is_number(x) or (type(x) is Value and not x.shape)
 
 
 def is_array(x: object) -> bool:

@@ -1,0 +1,63 @@
+"""What may be wrapped around the iterable or the test of a loop: `autolax.loop`, or a progress bar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from autolax import _runtime as rt
+
+
+@dataclass(frozen=True)
+class Options:
+    stage: bool | None = None
+    unroll: int | None = None
+    max_steps: int | None = None
+    checkpoints: int | None = None
+
+
+@dataclass(frozen=True)
+class Hinted:
+    """The iterable or test of a loop, with the choices that `autolax.loop` made for it."""
+
+    value: Any
+    options: Options
+
+    def __iter__(self) -> Iterator[Any]:
+        return rt.sequences.iterate(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def reaches(self) -> Any:
+        return self.value
+
+
+class Progress(Hinted):
+    """In place of a progress bar over something traced. It shows nothing."""
+
+    def __init__(self, iterable: Any) -> None:
+        super().__init__(iterable, NO_OPTIONS)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _ignore
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+
+def _ignore(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def unhinted(value: Any) -> tuple[Any, Options]:
+    return (value.value, value.options) if isinstance(value, Hinted) else (value, NO_OPTIONS)
+
+
+NO_OPTIONS = Options()
