@@ -56,7 +56,11 @@ FAULTS = {
         "type(snapshot.obj) is dict or snapshot.shape.fill(snapshot.obj, snapshot.layout, snapshot.parts)",
     ),
     "journal-keeps-host-stores": (JOURNAL, "held[...] = copy", "pass"),
-    "journal-saves-last-store": (JOURNAL, "and id(array) not in self.arrays", ""),
+    "journal-saves-last-store": (
+        JOURNAL,
+        "self.arrays.setdefault(id(array), (array, array.held, None))",
+        "self.arrays[id(array)] = array, array.held, None",
+    ),
     "journal-sees-first-part": (
         JOURNAL,
         "operator.is_, parts, self.parts",

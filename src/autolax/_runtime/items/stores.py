@@ -35,7 +35,7 @@ def write(array: values.Value, raw_index: Any, new: Any) -> None:
     aliases.will_change(base)
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
     if not any(isinstance(x, (jax.Array, exact.Exact, masks.Masked)) for x in data):
-        base.will_change()
+        base.will_change(in_place=True)
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
         base.origins |= values.origins_of(new, *subscripts.leaves_of(index))
@@ -67,7 +67,11 @@ def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
             of[subscripts.rebuild(index, leaves)] = item
             return of
 
-        return exact.step(stored, *data) if exact.axes_of(*data) else stored(*data)
+        return (
+            exact.step(stored, *data, samples=exact.samples_of(data[0]))
+            if exact.axes_of(*data)
+            else stored(*data)
+        )
     if any(subscripts.is_mask(part) and values.is_late(part) for part in index):
         return masks.updated(array, index, new)
     window = moving_slices.moving_slice(array, index)

@@ -81,9 +81,7 @@ def axes_of(*args: Any) -> frozenset[Axis]:
     return frozenset().union(*(arg.axes for arg in args if isinstance(arg, Exact)))
 
 
-def step(function: Callable[..., Any], *args: Any, guarded: bool = True) -> Exact:
-    """`function(*args)` on each trip that gets here, where some of `args` are `Exact`."""
-    args = tuple(arg.copy() if type(arg) is np.ndarray else arg for arg in args)
+def _sampled(function: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
     samples = []
     for row in zip(*map(samples_of, args), strict=True):
         try:
@@ -91,6 +89,18 @@ def step(function: Callable[..., Any], *args: Any, guarded: bool = True) -> Exac
                 samples.append(_FAILED if any(x is _FAILED for x in row) else function(*row))
         except Exception:
             samples.append(_FAILED)
+    return samples
+
+
+def step(
+    function: Callable[..., Any], *args: Any, guarded: bool = True, samples: list[Any] | None = None
+) -> Exact:
+    """`function(*args)` on each trip that gets here, where some of `args` are `Exact`.
+
+    `samples` spares trying the function, where the type of its result is known.
+    """
+    args = tuple(arg.copy() if type(arg) is np.ndarray else arg for arg in args)
+    samples = samples or _sampled(function, args)
     bounds = _bounds(function, args)
     guard = (
         None

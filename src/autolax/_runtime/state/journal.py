@@ -18,8 +18,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from autolax._errors import variable_holding
 from autolax._libraries import is_users_module
 from autolax._runtime.state import aliases, shapes, structure, values
@@ -60,7 +58,7 @@ class Journal:
         self.seen: dict[int, Any] = {}
         self.snapshots: dict[int, Snapshot] = {}
         self.arrays: dict[int, tuple[values.Value, Any, Any]] = {}
-        """The old arrays that have changed: each with its old data, and a copy if that is on the host."""
+        """The old arrays that have changed: each with its old data, and a copy if the host has overwritten that."""
         self.spoiled: list[aliases.Identity] = []
         self.names: dict[int, str] = {}
         self.reaches_arrays = False
@@ -157,10 +155,11 @@ class Journal:
     def is_old(self, obj: Any) -> bool:
         return obj.born < self.start if type(obj) is values.Value else id(obj) in self.seen
 
-    def save(self, array: values.Value) -> None:
-        if array.born < self.start and id(array) not in self.arrays:
-            held = array.held
-            self.arrays[id(array)] = array, held, held.copy() if type(held) is np.ndarray else None
+    def save(self, array: values.Value, in_place: bool) -> None:
+        if array.born < self.start:
+            _, held, copy = self.arrays.setdefault(id(array), (array, array.held, None))
+            if in_place and held is array.held and copy is None:
+                self.arrays[id(array)] = array, held, held.copy()
 
     def changed(self) -> list[Snapshot]:
         return [snapshot for snapshot in self.snapshots.values() if snapshot.has_changed()]

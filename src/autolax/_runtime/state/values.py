@@ -71,12 +71,12 @@ class Value(StandIn):
 
     def assign(self, data: Any) -> None:
         """Replace the contents, for every name of this array."""
-        self.will_change()
+        self.will_change(in_place=False)
         self.held = data
 
-    def will_change(self) -> None:
+    def will_change(self, *, in_place: bool) -> None:
         for journal in here.scope.root.journals:
-            journal.save(self)
+            journal.save(self, in_place)
         self.stored, self.linear = True, None
 
     @property
