@@ -268,6 +268,20 @@ def test_a_donated_argument_gives_up_its_buffer():
     assert (kept.is_deleted(), given.is_deleted()) == (False, True)
 
 
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
+@pytest.mark.parametrize("x", [1.0, -1.0])
+def test_a_donated_array_that_is_handed_back_is_still_alive(x):
+    def step(state, other, x):
+        state["v"] = state["v"] + state["w"]
+        return state["w"], state if x > 0 else other
+
+    def arguments():
+        return {"w": jnp.ones(2), "v": jnp.ones(2)}, {"w": jnp.zeros(2), "v": jnp.zeros(2)}, jnp.float32(x)
+
+    got = convert(step, donate_argnames=("state", "other"))(*arguments())
+    assert jax.tree.map(list, got) == jax.tree.map(list, step(*arguments()))
+
+
 def test_repeated_retracing_warns_once_and_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr("autolax._boundary.function.MAX_CACHED", 4)
     f, traces = counting(magnitude)

@@ -167,21 +167,6 @@ def test_a_cached_function_of_the_index(x):
 
 
 @agrees(1.0, -1.0)
-def test_a_local_cache_is_filled_on_one_path_only(x):
-    calls = 0
-
-    @functools.cache
-    def expensive(k):
-        nonlocal calls
-        calls += 1
-        return k * 2
-
-    if x > 0:
-        x = x + expensive(1)
-    return x + expensive(1), calls
-
-
-@agrees(1.0, -1.0)
 def test_an_iterator_made_in_an_arm_may_be_used_there(x):
     if x > 0:
         items = iter([1, 2, 3])
@@ -298,22 +283,3 @@ def test_a_print_on_an_exit_stack_comes_last(x):
         stack.callback(print, "a")
         if x > 0:
             print("b")
-
-
-@agrees(0, 3)
-def test_a_local_cache_prints_once_in_a_loop(n):
-    @functools.cache
-    def scale():
-        print("computing")
-        return 2
-
-    return sum(scale() * i for i in range(n))
-
-
-def test_a_cache_that_outlives_the_call_keeps_no_tracer():
-    @functools.cache
-    def table(n):
-        return jnp.arange(n) * 2.0
-
-    assert autolax.convert(lambda x: x * table(3) if x > 0 else table(3))(np.float32(2))[1] == 4
-    assert table(3).tolist() == [0, 2, 4]

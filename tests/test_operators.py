@@ -1,5 +1,6 @@
 """Operator methods that the user wrote are converted like any other callee."""
 
+import collections
 import dataclasses
 import functools
 import math
@@ -7,6 +8,7 @@ import operator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from oracle import TEN, agrees
 
@@ -158,3 +160,83 @@ def test_the_source_shows_operators_as_they_were_written(text):
         return n
 
     assert text in autolax.to_source(step)
+
+
+class Sign:
+    def __init__(self, x):
+        self.x = x
+
+    def __index__(self, *unused):
+        return 1 if self.x > 0 else 0
+
+    __round__ = __index__
+
+    def __float__(self):
+        return 4.0 if self.x > 0 else 0.0
+
+    def __delitem__(self, key):
+        self.x = key if self.x > 0 else self.x
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array([self.x, 1.0])
+
+
+@agrees(1.0, -1.0)
+def test_the_methods_behind_builtins_are_converted(x):
+    sign = Sign(x)
+    del sign[3.0]
+    return round(sign), [5, 6][sign], math.sqrt(sign), np.asarray(sign).sum()
+
+
+@agrees(1.0, -1.0)
+def test_a_descriptor_is_converted(x):
+    class Positive:
+        def __get__(self, obj, cls):
+            return obj.raw if obj.raw < 10 else 10.0
+
+        def __set__(self, obj, value):
+            obj.raw = value if value > 0 else 0.0
+
+    class Dial:
+        level = Positive()
+
+    dial = Dial()
+    dial.level = x
+    return dial.level
+
+
+@agrees(1.0, 0.0, -1.0)
+def test_comparisons_that_total_ordering_derives(x):
+    @functools.total_ordering
+    class Rank(Sign):
+        def __eq__(self, other):
+            return self.x == other.x
+
+        def __lt__(self, other):
+            return self.x < other.x
+
+    return Rank(x) > Rank(0), Rank(x) <= Rank(0), collections.deque([x]) == collections.deque([1])
+
+
+@agrees(1.0)
+def test_a_list_subclass_with_its_own_product(x):
+    class Vector(list):
+        def __mul__(self, k):
+            return Vector([v * k for v in self])
+
+    a = Vector([x, 2])
+    a *= 2
+    return list(a)
+
+
+@agrees(1.0, -1.0)
+def test_equal_objects_of_a_class_with_a_librarys_name_stay_apart(x):
+    class Fraction:
+        def __init__(self, n):
+            self.n = n
+
+        def __eq__(self, other):
+            return True
+
+    a, b = Fraction(1), Fraction(2)
+    return (a if x > 0 else b).n

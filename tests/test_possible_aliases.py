@@ -1,11 +1,13 @@
 """Names that are one object on some paths and two on others follow a change exactly."""
 
+import copy
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from oracle import GRID, TEN, agrees, primitives, vec
+import pytest
+from oracle import GRID, TEN, agrees, check, primitives, vec
 
 import autolax
 
@@ -184,3 +186,70 @@ def test_what_is_printed_before_the_change_is_printed_once(x):
     b = a.copy() if x > 0 else a
     b[0] = 1
     return a
+
+
+class Box:
+    def __init__(self, x=0.0):
+        self.x = x
+
+
+@agrees(TEN)
+def test_the_default_equality_is_identity(xs):
+    items = [Box(v) for v in xs]
+    best = items[0]
+    for item in items:
+        if item.x > best.x:
+            best = item
+    return sum(item.x for item in items if item != best)
+
+
+@agrees(1.0, -1.0)
+def test_an_object_is_looked_up_by_identity(x):
+    a = Box()
+    b = a if x > 0 else Box()
+    return b in {a}, {a: 1}.get(b, 0)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda d, view: not d["items"],
+        lambda d, view: len(copy.deepcopy(d)["items"]),
+        lambda d, view: sum(map(len, view)),
+    ],
+)
+def test_a_change_is_seen_however_the_other_name_is_read(read):
+    def program(x):
+        outer = {"items": []}
+        view = outer.values()
+        items = outer["items"] if x > 0 else []
+        items.append(1)
+        return read(outer, view)
+
+    check(program, 1.0, -1.0)
+
+
+@agrees(1.0, -1.0)
+def test_a_dict_is_updated_from_the_other_name(x):
+    a, out = {"k": 1}, {}
+    b = a if x > 0 else {"k": 2}
+    b["k"] = 9
+    out.update(a)
+    return out
+
+
+@agrees(1.0, -1.0)
+def test_an_object_is_changed_through_its_dict(x):
+    a = Box()
+    b = a if x > 0 else Box()
+    b.__dict__.update(x=9.0)
+    vars(b)["x"] += 1
+    return a.x, b.x
+
+
+@agrees(1.0, -1.0)
+def test_plus_equals_on_an_array_that_is_numpys_on_one_path(x):
+    a = np.zeros(2)
+    b = a if x > 0 else jnp.ones(2)
+    b += 1
+    return a, b

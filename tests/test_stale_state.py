@@ -7,6 +7,7 @@ import queue
 import types
 import weakref
 
+import jax
 import numpy as np
 import pytest
 
@@ -184,3 +185,93 @@ def test_a_finaliser_waits_for_the_original():
     autolax.convert(lambda r, x: x)(resource, ONE)
     gc.collect()
     assert not closed
+
+
+@scenario
+def test_an_attribute_that_the_path_taken_leaves_alone_is_the_same_object(convert):
+    @convert
+    def reset(model, x):
+        if x > 0:
+            model.node, model.weight = Node(0.0), model.weight + x
+
+    model = Node(np.zeros(2, np.float32))
+    node = model.node = Node(1.0)
+    weight = model.weight
+    reset(model, -ONE)
+    kept = model.node is node, model.weight is weight
+    reset(model, ONE)
+    return *kept, model.node is node, model.weight is weight, model.weight[0]
+
+
+@scenario
+def test_a_chosen_argument_comes_back_as_itself(convert):
+    first, second, pick = [1.0], [2.0], convert(lambda a, b, x: a if x > 0 else b)
+    return pick(first, second, ONE) is first, pick(first, second, -ONE) is second
+
+
+def test_a_chosen_argument_is_a_copy_under_an_outer_trace():
+    pick = autolax.convert(lambda a, b, x: a if x > 0 else b)
+    assert jax.vmap(lambda x: pick([1.0], [2.0], x)[0])(np.array([1.0, -1.0])).tolist() == [1, 2]
+
+
+@scenario
+def test_buffers_are_swapped_from_call_to_call(convert):
+    @convert
+    def step(model, x):
+        model.back[:] = model.front + x
+        if x > 0:
+            model.front, model.back = model.back, model.front
+
+    mine = np.zeros(2)
+    model = types.SimpleNamespace(front=mine, back=np.ones(2))
+    step(model, ONE), step(model, ONE)
+    return mine
+
+
+@scenario
+def test_a_class_is_written_to_and_patched(convert):
+    class Model:
+        dirty, table = False, np.zeros(20_000)
+
+        def inner(self, x):
+            return x + self.table[0]
+
+        @convert
+        def apply(self, x):
+            return self.inner(x)
+
+        @convert
+        def touch(self, x):
+            type(self).dirty = True
+
+    seen = [Model().apply(ONE)]
+    Model.table[0] = 1
+    seen.append(Model().apply(ONE))
+    Model.inner = lambda self, x: -x
+    seen.append(Model().apply(ONE))
+    for _ in range(2):
+        Model.dirty = False
+        Model().touch(ONE)
+    return *seen, Model.dirty
+
+
+def test_a_list_on_the_class_is_not_added_to_under_a_traced_condition():
+    class Model:
+        errors = []
+
+        @autolax.convert
+        def apply(self, x):
+            if x > 0:
+                self.errors.append("positive")
+
+    with pytest.raises(autolax.ConversionError, match="`Model.errors`"):
+        Model().apply(-ONE)
+    assert Model.errors == []
+
+
+def test_a_store_into_an_argument_that_jax_has_narrowed_is_refused():
+    def clear(a):
+        a[0] = 0
+
+    with pytest.raises(autolax.ConversionError, match="does not fit in int32"):
+        autolax.convert(clear)(np.array([2**32]))

@@ -10,8 +10,8 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+from dataclasses import asdict, dataclass, field
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
@@ -47,9 +47,19 @@ class _Retry(Signal):
     """The trace has shown that the cache key must say more about the arguments, or that it needs a remedy."""
 
 
-class _Version(NamedTuple):
-    compiled: Any
-    watch: Watch | None
+@dataclass(slots=True)
+class _Version:
+    """What the cache holds for one key."""
+
+    watch: Watch
+    remedies: Remedies = field(default_factory=lambda: Remedies(can_retry=True))
+    compiled: Any = None
+    donated: Sequence[int] = ()
+    has_written: bool = False
+    """Whether tracing changed what is watched. The compiled function would not do so again."""
+
+    def is_stale(self) -> bool:
+        return bool(self.watch) and (self.has_written or self.watch.has_changed())
 
 
 class Converted(calls.Wrapper, Generic[P, R]):
@@ -139,7 +149,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
                 else self._inner(*args, **kwargs)
             )
         version = self._cache.get(key)
-        if version is None or (version.watch is not None and version.watch.has_changed()):
+        if version is None or version.is_stale():
             version = self._compile(key, flat)
         elif len(self._cache) == MAX_CACHED:
             self._cache[key] = self._cache.pop(key, version)
@@ -148,7 +158,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
             out = version.compiled(*flat.leaves)
         finally:
             self._calling.flat = None
-        if not kwargs and version.watch is None and key[2:] == (Kind.JAX,) * len(flat.leaves):
+        if not kwargs and not version.watch and key[2:] == (Kind.JAX,) * len(flat.leaves):
             if are_jax_arrays(map(type, args)) and not self._stores_into_arguments and not self._has_state:
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
@@ -156,17 +166,21 @@ class Converted(calls.Wrapper, Generic[P, R]):
     def _root(self, notes: list[Note] | None = None) -> Root:
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
+    def _version(self, key: tuple[Any, ...]) -> _Version:
+        return _Version(Watch(key, (parameter.default for parameter in self._parameters)))
+
     def _compile(self, key: tuple[Any, ...], flat: Flattener) -> _Version:
         self._warn_of_retracing(key)
-        run = functools.partial(self._trace, key, Remedies(can_retry=True), None)
+        version = self._version(key)
+        run = functools.partial(self._trace, key, version, None)
         run.__name__ = self.__name__  # type: ignore[attr-defined]
-        watch = Watch(key, (parameter.default for parameter in self._parameters))
-        version = self._cache[key] = _Version(jax.jit(run, donate_argnums=flat.donated), watch or None)
+        version.compiled, version.donated = jax.jit(run, donate_argnums=flat.donated), flat.donated
+        self._cache[key] = version
         while len(self._cache) > MAX_CACHED:
             self._cache.popitem(last=False)
         return version
 
-    def _trace(self, key: tuple[Any, ...], remedies: Remedies, notes: list[Note] | None, *leaves: Any) -> Any:
+    def _trace(self, key: tuple[Any, ...], version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
         state, keywords, *specs = key
         count = len(specs) - len(keywords)
         arrays: list[tuple[Any, Value]] = []
@@ -196,14 +210,15 @@ class Converted(calls.Wrapper, Generic[P, R]):
 
         def finish(outcome: roots.Outcome) -> Any:
             self._check_aliases(call, root, outcome)
-            return results.pack(outcome, build, call.site)
+            version.has_written = version.watch.has_changed()
+            return results.pack(outcome, build, version.donated, call.site)
 
-        root.remedies = remedies
+        root.remedies, root.behind_arguments = version.remedies, version.watch.ids
         try:
             with room_to_recurse():
                 return call.trace(Scope(root), finish)
         except ConversionError as error:
-            if remedies.learn(error):
+            if version.remedies.learn(error):
                 raise _Retry from None
             raise
         finally:
@@ -255,14 +270,14 @@ class Converted(calls.Wrapper, Generic[P, R]):
 
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
         """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
-        remedies = Remedies(can_retry=True)
+        version = None
         while True:
             flat, key = self._flatten(args, kwargs)
             if not flat.leaves and not self._options.jit:
                 return False
-            self._calling.flat = flat
+            self._calling.flat, version = flat, version or self._version(key)
             try:
-                jax.eval_shape(functools.partial(self._trace, key, remedies, notes), *flat.leaves)
+                jax.eval_shape(functools.partial(self._trace, key, version, notes), *flat.leaves)
                 return True
             except _Retry:
                 notes.clear()

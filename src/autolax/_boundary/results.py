@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class _Argument(NamedTuple):
 
 
 class _Freezer(forms.Freezer):
-    def __init__(self, builder: Builder, site: Site | None) -> None:
+    def __init__(self, builder: Builder, donated: Collection[int], site: Site | None) -> None:
         super().__init__(
             lambda obj: (
                 type(obj) is _Argument or (type(obj) is not values.Value and outer_state.is_outer(obj))
@@ -35,14 +35,30 @@ class _Freezer(forms.Freezer):
         )
         self.site = site
         self.own = {id(obj): _Argument(n, False) for n, obj in enumerate(builder.objects)}
-        self.own |= {id(array): _Argument(n, True) for n, array in enumerate(builder.arrays)}
+        self.own |= {
+            id(array): _Argument(n, True) for n, array in enumerate(builder.arrays) if n not in donated
+        }
+        self.donated = {id(builder.arrays[n]) for n in donated}
+        self.refilled: dict[int, Any] = {}
+        """The caller's objects that get new contents. With donation, their old arrays may be gone."""
         self._boxes: dict[int, values.Value] = {}
 
     def contents(self, obj: Any, shape: structure.Shape, *, remember: bool = False) -> forms.Form:
         return super().contents(obj, with_keys(obj, shape), remember=remember)
 
+    def new_contents(self, changed: Sequence[Any]) -> list[tuple[int, forms.Form]]:
+        self.refilled |= {id(obj): obj for obj in changed}
+        found: list[tuple[int, forms.Form]] = []
+        while pending := list(self.refilled.values())[len(found) :]:
+            for obj in pending:
+                shape: Any = shapes.shape_of(obj)
+                found.append((self.own[id(obj)].position, self.contents(obj, shape)))
+        return found
+
     def box(self, obj: Any) -> Any:
-        if id(obj) in self.own:
+        if id(obj) in self.own and id(obj) not in self.donated:
+            if self.donated and not self.own[id(obj)].is_array:
+                self.refilled.setdefault(id(obj), obj)
             return self.own[id(obj)]
         if hidden_state.has_hidden_state(obj) and not outer_state.is_outer(obj):
             raise ConversionError(
@@ -94,15 +110,12 @@ def _is_plain(form: forms.Form) -> bool:
     return (type(form) is forms.Leaf and type(form.source) is forms.Output) or getattr(form, "obj", 0) is None
 
 
-def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
-    freeze = _Freezer(builder, site)
+def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], site: Site | None) -> Any:
+    freeze = _Freezer(builder, donated, site)
     result, prints = freeze(outcome.result), bool(here.scope.root.prints)
     if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
         return outcome.result
-    changed = [
-        (freeze.own[id(obj)].position, freeze.contents(obj, shapes.shape_of(obj)))  # type: ignore[arg-type]
-        for obj in outcome.changed
-    ]
+    changed = freeze.new_contents(outcome.changed)
     stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]
     code, errors, details = None, [], []
     for number, (flag, error, where) in enumerate(outcome.raised, 1):
@@ -159,6 +172,12 @@ def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
         )
     # Elements that were not stored into keep the precision that they lost on the way in.
     new = np.asarray(new)
+    if array.dtype.kind in "iu" and not np.array_equal(array, array.astype(new.dtype)):
+        raise ConversionError(
+            f"this stores into a NumPy argument with a value that does not fit in {new.dtype}",
+            "Use smaller numbers, or turn on `jax_enable_x64`.",
+            site,
+        )
     np.copyto(array, new, casting="unsafe", where=new != array.astype(new.dtype))
 
 

@@ -9,7 +9,7 @@ import gc
 import operator
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,17 @@ from autolax._boundary.arguments import Branch, Static
 from autolax._libraries import is_users_module
 from autolax._runtime.state import shapes, structure
 
-_LARGEST_COMPARED = 1 << 16
-"""A NumPy array of more bytes is known by its identity alone."""
+_BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
+
+
+class _Namespace(structure.Shape):
+    """All that a class or a module defines, its functions too."""
+
+    def open(self, obj: Any) -> tuple[Hashable, structure.Parts]:
+        found = vars(obj)
+        if not _BOOKKEEPING.isdisjoint(found):
+            found = {name: value for name, value in found.items() if name not in _BOOKKEEPING}
+        return tuple(found), tuple(found.values())
 
 
 class Watch:
@@ -36,8 +45,12 @@ class Watch:
     def _note(self, obj: Any) -> Iterable[Any]:
         """Remember the contents of `obj`, and give what else it leads to."""
         is_module = type(obj) is types.ModuleType and is_users_module(obj.__name__)
-        shape = shapes.CLASS if is_module or shapes.is_users_class(obj) else shapes.shape_of(obj)
-        if type(obj) is np.ndarray and obj.nbytes <= _LARGEST_COMPARED:
+        if is_module or shapes.is_users_class(obj):
+            self._contents.append((_Namespace(), obj, *_Namespace().open(obj)))
+            data = [part for part in shapes.CLASS.open(obj)[1] if type(part) is not types.ModuleType]
+            return [*data, *getattr(obj, "__bases__", ())]
+        shape = shapes.shape_of(obj)
+        if type(obj) is np.ndarray and obj.flags.writeable:
             self._arrays.append((obj, obj.tobytes()))
         if shape is shapes.FUNCTION:
             return ()  # What it closes over is read once for each trace.
@@ -47,8 +60,11 @@ class Watch:
         if shape.mutable:
             self._contents.append((shape, obj, layout, parts))
         keys = obj if isinstance(obj, (dict, set)) else ()
-        classes = obj.__bases__ if isinstance(obj, type) else [type(obj)]
-        return [*(part for part in parts if type(part) is not types.ModuleType), *keys, *classes]
+        return [*(part for part in parts if type(part) is not types.ModuleType), *keys, type(obj)]
+
+    @property
+    def ids(self) -> set[int]:
+        return {id(obj) for _, obj, _, _ in self._contents}
 
     def __bool__(self) -> bool:
         return bool(self._contents or self._arrays)

@@ -89,6 +89,8 @@ def index(x: Any) -> Any:
     x = values.boxed(x)
     if type(x) is choices.Choice:
         return choices.resolve(index, x)
+    if (method := rt.calls.special_method(x, "__index__")) is not None:
+        return index(method())
     if jax.export.is_symbolic_dim(x):
         return x
     if type(x) is not values.Value or not values.is_late(x):
@@ -103,6 +105,8 @@ def round_(number: Any, ndigits: Any = None) -> Any:
     number = values.boxed(number)
     if choices.is_open(number) or choices.is_open(ndigits):
         return choices.resolve(round_, number, ndigits)
+    if (method := rt.calls.special_method(number, "__round__")) is not None:
+        return method() if ndigits is None else method(ndigits)
     if type(number) is not values.Value:
         return round(number, ndigits)
     if ndigits is None:
@@ -255,7 +259,13 @@ def filter_(function: Any, items: Any) -> Any:
 
 
 def _id(x: Any) -> int:
+    for peer in aliases.known_peers(x):
+        aliases.check_are_distinct(x, peer)
     return id(x._concrete("an argument of `id`") if type(x) is choices.Choice else values.boxed(x))
+
+
+def _vars(obj: Any) -> Any:
+    return access.get_attribute(obj, "__dict__") if type(obj) is choices.Choice else vars(obj)
 
 
 def table() -> dict[Any, Callable[..., Any]]:
@@ -264,7 +274,8 @@ def table() -> dict[Any, Callable[..., Any]]:
         int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
         abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
         sorted: folds.in_order, isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
-        type: _type, id: _id, getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
+        type: _type, id: _id, vars: _vars,
+        getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
         list: list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
         frozenset: _container(frozenset), iter: iter_, next: next_, filter: filter_,
         str: _rendered(str), repr: repr_, format: _rendered(format), print: printing.print_,

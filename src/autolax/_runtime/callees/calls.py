@@ -6,6 +6,7 @@ import collections
 import dis
 import functools
 import io
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -99,12 +100,17 @@ def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
     if cls.__flags__ & shapes.IMMUTABLE_TYPE or isinstance(obj, StandIn):
         return None
     found = structure.on_class(obj, name)
+    if type(found) is types.FunctionType and _DERIVED_ORDER.fullmatch(found.__code__.co_name):
+        if found.__module__ == "functools" and here.scope.root.recursive:
+            return functools.partial(_converted(found), obj)
     is_own = is_converted(found) or (
         type(found) is types.FunctionType and is_users(found) and found.__code__.co_filename != "<string>"
     )
     return functools.partial(call(found), obj) if is_own else None
 
 
+_DERIVED_ORDER = re.compile("_.._from_..")
+"""The methods that `functools.total_ordering` adds, which test what the user's method gives."""
 _CACHED = type(functools.cache(len))
 
 
@@ -139,8 +145,7 @@ def call(fn: Any) -> Any:
     if method is not None:
         return method
     if root.staging and kind is _CACHED:
-        is_local = is_rewritten(getattr(fn.__wrapped__, "__code__", call.__code__))
-        return functools.partial(rt.caches.memoised if is_local else rt.caches.outliving, fn)
+        return functools.partial(rt.caches.call, fn)
     inner = bound_special(fn, "__call__")
     return not_converted(fn, author(inner.__func__ if isinstance(inner, types.MethodType) else fn))
 
@@ -222,6 +227,8 @@ def not_converted(fn: Any, owner: Owner) -> Any:
 
 def _builtin(fn: Any) -> Any:
     root, obj = here.scope.root, fn.__self__
+    if root.staging and type(obj) is _CACHED and fn.__name__ == "cache_clear":
+        return functools.partial(rt.caches.clear, obj)
     if (root.is_plain) or obj is None or isinstance(obj, (types.ModuleType, type)):
         return not_converted(fn, author(fn))
     if isinstance(obj, (list, tuple, dict, set, collections.deque)):

@@ -178,8 +178,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function of NumPy, SciPy, `math` or `cmath`."""
     if any(map(choices.is_open, args)):
         return choices.resolve(functools.partial(call, function, **kwargs), *args)
-    args = tuple(rt.library_calls.stacked_lists((values.boxed(arg),))[0] for arg in args)
     twin, kind = twin_table.twin_of(function)
+    if twin:
+        args = tuple(
+            _unwrapped(arg, "__float__" if kind is values.Kind.PYTHON else "__array__") for arg in args
+        )
+    args = tuple(rt.library_calls.stacked_lists((values.boxed(arg),))[0] for arg in args)
     if twin and kind is values.Kind.NUMPY:
         args, kwargs = twin_table.by_name(function, args, kwargs)
     if isinstance(function, np.ufunc) and len(args) > function.nin:
@@ -189,6 +193,13 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(type(arg) is masks.Masked for arg in args):
         return masks.call(function, *args, **kwargs)
     return rt.numpy_forms.form_of(function)(function, *args, **kwargs)
+
+
+def _unwrapped(arg: Any, protocol: str) -> Any:
+    """The number or the array that one of the user's objects says it is."""
+    method = rt.calls.special_method(arg, protocol)
+    overrides = hasattr(type(arg), "__array_ufunc__") or hasattr(type(arg), "__array_function__")
+    return method() if method and not overrides and rt.journal.Journal(arg, method).reaches_arrays else arg
 
 
 def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:

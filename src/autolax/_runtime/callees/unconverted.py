@@ -33,8 +33,9 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
     hidden_state.check_not_hidden(*args, *kwargs.values())
     changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
-    for arg in args:
-        (aliases.will_change if changes else aliases.will_read)(arg)
+    aliases.will_read_within(*args)
+    for arg in args if changes else ():
+        aliases.will_change(arg)
     if getattr(fn, "__func__", None) is contextlib.ExitStack.callback and args:
         args = (calls.call(args[0]), *args[1:])
     if fn not in (copy.copy, copy.deepcopy):

@@ -91,6 +91,7 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
     scope = here.scope
     if (
         not is_outer(obj)
+        or id(obj) in scope.root.behind_arguments
         or not isinstance(obj, (list, dict, set))
         or (scope.axis is not None and scope.is_static)
     ):
@@ -114,6 +115,6 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
 def refusal(obj: Any, name: str, site: Site | None) -> ConversionError:
     return ConversionError(
         f"a traced value is written to {quoted(name)}, which outlives the compiled call",
-        "Return the value, or keep it in an object that is passed as an argument.",
+        "Return the value, or keep it in an argument's own attributes or items.",
         here.scope.root.written_at.get(id(obj), site),
     )

@@ -72,6 +72,9 @@ def updating(obj: Any) -> Any:
 
 def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
+    if type(obj) is choices.Choice and name == "__dict__":
+        # A branch would merge these into a copy.
+        return choices.Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.refusal)
     # The attributes of a container's subclass are as unsettled as its items.
     if type(obj) is choices.Choice or (choices.is_open(obj) and not callable(structure.on_class(obj, name))):
         return choices.resolve(get_attribute, obj, name)
@@ -86,6 +89,10 @@ def get_attribute(obj: Any, name: str) -> Any:
     found = structure.on_class(obj, name)
     if type(found) is property and found.fget is not None:
         return rt.calls.call(found.fget)(obj)
+    if (get := rt.calls.special_method(found, "__get__")) is not None and (
+        hasattr(type(found), "__set__") or name not in getattr(obj, "__dict__", ())
+    ):
+        return get(obj, type(obj))
     if type(found) is functools.cached_property and name not in vars(obj):
         vars(obj)[name] = rt.calls.call(found.func)(obj)
     fallback = None if found is not None else rt.calls.special_method(obj, "__getattr__")
@@ -135,6 +142,8 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         hook(name, value)
     elif type(found) is property and found.fset is not None:
         rt.calls.call(found.fset)(obj, value)
+    elif (set_it := rt.calls.special_method(found, "__set__")) is not None:
+        set_it(obj, value)
     elif _is_librarys(obj):
         rt.library_calls.call(setattr, obj, name, value)
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import operator
@@ -36,7 +37,7 @@ def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if result is not NotImplemented:
         return result
     if op in (operator.eq, operator.ne):
-        return (a is b) is (op is operator.eq)
+        return is_(a, b) if op is operator.eq else is_not(a, b)
     symbol = next(symbol for symbol, name in _SYMBOLS.items() if name == op.__name__)
     raise TypeError(
         f"'{symbol}' not supported between instances of '{operators.type_name(a)}' and '{operators.type_name(b)}'"
@@ -120,6 +121,7 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
         return logic.all_of(map(logic.truth, tests))
     is_hashed = isinstance(container, (Mapping, set, frozenset))
     if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
+        aliases.will_look_up(wanted, container)
         return wanted in container
     found: logic.Flag = False
     for candidate in rt.sequences.iterate(container):
@@ -144,7 +146,9 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
             a, b = _fields(a), _fields(b)
     if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]
-    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple)):
+    if is_test_of_equality and a is not b and structure.on_class(a, "__eq__") is object.__eq__:
+        aliases.check_are_distinct(a, b)
+    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, collections.deque)):
         return op(a, b)
     pairs = list(zip(rt.sequences.iterate(a), rt.sequences.iterate(b), strict=False))
     result, undecided = False, len(a) == len(b) or not is_test_of_equality

@@ -21,6 +21,7 @@ _CHANGES = frozenset(
     "extendleft rotate move_to_end subtract difference_update intersection_update symmetric_difference_update "
     "__setitem__ __delitem__ __iadd__".split()
 )
+_TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersection", "difference"})
 
 
 def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -28,6 +29,10 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     adds_to_list = type(obj) is list and name in ("append", "extend")
     if not (adds_to_list and aliases.is_log(obj)):
         (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
+    if name in _TAKE_ITEMS:
+        aliases.will_read_within(*args)
+    elif isinstance(obj, (dict, set)) and args:
+        aliases.will_look_up(args[0], obj)
     if adds_to_list and len(args) == 1:
         return (
             choices.resolve(_extend, obj, args[0])
@@ -51,7 +56,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         return keys.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
-    if name in ("update", "extend", "extendleft", "union", "intersection", "difference"):
+    if name in _TAKE_ITEMS:
         args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
 

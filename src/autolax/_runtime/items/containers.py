@@ -44,6 +44,7 @@ def fail_unless(flag: logic.Flag, error: Exception) -> None:
 def item(obj: Any, key: Any) -> Any:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
+        aliases.will_look_up(key, obj)
         if isinstance(obj, collections.defaultdict):
             hidden_state.check_not_hidden(getattr(obj.default_factory, "__self__", None))
         return rt.keys.look_up(obj, key, lambda: rt.keys.key_error(key)) if values.is_late(key) else obj[key]
@@ -53,6 +54,8 @@ def item(obj: Any, key: Any) -> Any:
         return _while_growing(obj, key)
     if type(key) is slice:
         return sliced(obj, key)
+    if (as_index := rt.calls.special_method(key, "__index__")) is not None:
+        return item(obj, as_index())
     if values.is_late(key):
         return _at_traced_index(obj, rt.builtin_twins.index(subscripts.not_promoted(key)))
     found = obj[key]
@@ -220,6 +223,8 @@ def _switched(items: Sequence[Any], index: values.Value) -> Any:
 
 def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
+    if isinstance(obj, dict):
+        aliases.will_look_up(key, obj)
     if isinstance(obj, dict) and values.is_late(key):
         return rt.keys.with_each_key(  # type: ignore[no-any-return]
             obj, key, lambda k: obj.__setitem__(k, value), lambda: rt.keys.missing_key(key)
@@ -279,9 +284,12 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
     items[:] = runs.of_array(arithmetic.as_kind(whole.data, kind, values.origins_of(column, index, value)))
 
 
-def delete(obj: Any, key: Any) -> None:
+def delete(obj: Any, key: Any) -> Any:
     if choices.is_open(obj) or choices.is_open(key):
-        return choices.resolve(delete, obj, key)  # type: ignore[no-any-return]
+        return choices.resolve(delete, obj, key)
+    if (method := rt.calls.special_method(obj, "__delitem__")) is not None:
+        return method(key)
     aliases.will_change(obj)
+    aliases.will_look_up(key, obj)
     del markers.spelled_out(obj)[key]
     return None

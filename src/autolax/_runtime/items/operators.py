@@ -57,6 +57,8 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
         return choices.resolve(functools.partial(_binary, name, in_place), a, b)
     methods = methods_for(a, f"__{name}__", b, f"__r{name}__")
     changes = in_place and hasattr(type(a), f"__i{name}__")
+    if methods and name == "mul" and structure.on_class(a, "__imul__") is list.__imul__:
+        changes = False  # Python tries a subclass's own `__mul__` before it repeats a list.
     if changes and (methods or rt.calls.special_method(a, f"__i{name}__")):
         methods.insert(0, (a, f"__i{name}__", b))
         methods += [(a, f"__{name}__", b), (b, f"__r{name}__", a)] * (len(methods) == 1)

@@ -207,6 +207,10 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
     keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
     if not markers.has_stretch(keys) and not any(map(values.is_late, keys)):
+        if any(rt.calls.special_method(each, "__lt__") for each in keys):
+            keys = list(
+                map(functools.cmp_to_key(lambda a, b: -bool(comparisons.ordered(operator.lt, a, b))), keys)
+            )
         order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
         return [containers.item(elements, n) for n in order]
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, MappingView
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -174,6 +174,8 @@ def iterate(iterable: Any) -> Iterator[Any]:
     if choices.is_open(iterable):
         raise markers.alternatives(iterable)._refusal("a sequence")  # type: ignore[union-attr]
     aliases.will_read(iterable)
+    if isinstance(iterable, MappingView):
+        aliases.will_read_within(iterable)
     hidden_state.check_not_hidden(iterable)
     method = rt.calls.special_method(iterable, "__iter__")
     iterator = method() if method else iter(markers.spelled_out(values.boxed(iterable)))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site, current_site, quoted, variable_holding
-from autolax._runtime.state import shapes, values
+from autolax._runtime.state import shapes, structure, values
 from autolax._runtime.state.context import here, tick
 
 
@@ -56,6 +56,12 @@ class Unreadable(ConversionError):
         self.loops = {maker.loop for maker in makers if maker.loop}
 
 
+class Doubtful(Unreadable):
+    """Keeping the objects apart would be more exact, but the call need not be refused if that fails."""
+
+    is_optional = True
+
+
 class Identity:
     __slots__ = (
         "__weakref__",
@@ -64,6 +70,7 @@ class Identity:
         "contents",
         "is_kept_apart",
         "maker",
+        "may_be_numpy",
         "obj",
         "peers",
         "refusal",
@@ -74,6 +81,8 @@ class Identity:
         self.peers: weakref.WeakSet[Identity] = weakref.WeakSet()
         self.refusal: Refusal | None = None
         self.changed, self.maker = False, Maker()
+        self.may_be_numpy = False
+        """For a JAX array, whether it is a NumPy array on some path."""
         self.is_kept_apart = False
         """Whether merges make a choice of it, and never a copy."""
         self.contents: tuple[Any, ...] | None = None
@@ -93,6 +102,7 @@ class Identity:
     def spoil(self, refusal: Refusal) -> None:
         if self.refusal is None:
             self.refusal = refusal
+            here.scope.root.remedies.has_unreadable |= self.obj is not None and bool(refusal.makers)
             for journal in here.scope.root.journals:
                 journal.spoiled.append(self)
 
@@ -149,6 +159,26 @@ def check_are_distinct(a: Any, b: Any) -> None:
         )
 
 
+def will_look_up(key: Any, keys: Iterable[Any]) -> None:
+    """An object that is hashed by its identity is about to be looked for among `keys`."""
+    identity = known_identity(key) if here.scope.root.identities else None
+    if identity is not None and identity.peers and structure.on_class(key, "__eq__") is object.__eq__:
+        for other in keys:
+            check_are_distinct(key, other)
+
+
+def known_peers(obj: Any) -> list[Any]:
+    """The containers and objects that `obj` may be."""
+    identity = known_identity(obj)
+    return [peer.obj for peer in identity.peers if peer.obj is not None] if identity else []
+
+
+def ask_to_keep_apart(identity: Identity) -> None:
+    request = Doubtful("", "", None, [maker._replace(loop=None) for maker in _makers(identity)])
+    if here.scope.root.remedies.would_keep_apart(request):
+        raise request
+
+
 def _makers(identity: Identity) -> list[Maker]:
     return [each.maker for each in (identity, *identity.peers)]
 
@@ -176,6 +206,24 @@ def will_read(obj: Any) -> None:
             if peer.has_changed_unseen():
                 identity.spoil(_refusal(peer))
         identity.check()
+
+
+def will_read_within(*objects: Any) -> None:
+    """Code that is not converted is about to look at `objects`, and at whatever they lead to."""
+    root = here.scope.root
+    if not root.identities or structure.ATOMS.issuperset(map(type, objects)):
+        return
+    for obj in rt.journal.Journal(*objects).snapshots.values() if root.remedies.has_unreadable else ():
+        will_read(obj.obj)
+    for obj in objects:
+        will_read(obj)
+
+
+def will_be_rebound(array: values.Value) -> None:
+    """`array += ...` makes a new array. But on a path where it is NumPy's, it changes the old one."""
+    if array.identity is not None and array.identity.may_be_numpy:
+        will_change(array)
+        array.identity.spoil(_refusal(array.identity))
 
 
 def will_change(obj: Any) -> None:

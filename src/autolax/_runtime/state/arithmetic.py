@@ -14,7 +14,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.state import exact, values
+from autolax._runtime.state import aliases, exact, values
 from autolax._runtime.state.stand_in import COMPARISONS, IN_PLACE, StandIn
 from autolax._runtime.state.structure import Same
 
@@ -79,7 +79,10 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op in IN_PLACE:
         if _changes_in_place(args[0]):
             return _in_place(op, *args)
-        op = IN_PLACE[op]
+        result = operate(IN_PLACE[op], *args)
+        if type(args[0]) is values.Value and args[0].shape:
+            aliases.will_be_rebound(args[0])
+        return result
     if not all(type(x) is values.Value or values.is_number(x) or _is_dimension(x) for x in args):
         return _with_other(op, args)
     kind = kind_of_result(args)

@@ -94,6 +94,8 @@ class Root:
     fixed_lists: set[int] = field(default_factory=set)
     """Lists that were indexed past their end, and turned out not to grow."""
     arguments: Journal | None = None
+    behind_arguments: set[int] = field(default_factory=set)
+    """The part of `outer_state` that the arguments lead to, such as their classes' attributes."""
 
     @property
     def is_plain(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autolax._runtime.state import aliases
+from autolax._runtime.state import aliases, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.entries import Entry
 
@@ -38,9 +38,15 @@ class Copy:
     def identity(self) -> aliases.Identity:
         return aliases.identity_of(self.obj)
 
-    def inherit_refusal(self) -> None:
+    def inherit(self) -> None:
         """A copy of something that may not be read may not be read either."""
         for entry in self.originals:
+            if type(self.obj) is values.Value and self.obj.kind is values.Kind.JAX:
+                kind = (entry.form.obj if entry.is_old else entry.form).kind
+                identity = identity_in(entry)
+                self.identity.may_be_numpy |= kind is values.Kind.NUMPY or bool(
+                    identity and identity.may_be_numpy
+                )
             if entry.is_old and (refusal := aliases.identity_of(entry.form.obj).refusal):
                 self.identity.spoil(refusal._replace(makers=[*refusal.makers, self.identity.maker]))
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.core import ShapedArray, Tracer
 
 from autolax import _runtime as rt
+from autolax._libraries import is_users_module
 from autolax._runtime.state import aliases, shapes, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import DEAD, UNBOUND
@@ -84,9 +85,13 @@ def static_key(obj: Any) -> Any:
         return structure.typed(obj)
     if isinstance(obj, np.generic):
         return type(obj), obj.tobytes()
-    if isinstance(obj, (np.dtype, frozenset)) or type(obj).__name__ in _COMPARED_BY_VALUE:
+    if isinstance(obj, (np.dtype, frozenset)) or _is_compared_by_value(type(obj)):
         return type(obj), obj
     return Same(obj)
+
+
+def _is_compared_by_value(cls: type) -> bool:
+    return cls.__name__ in _COMPARED_BY_VALUE and not is_users_module(cls.__module__)
 
 
 _COMPARED_BY_VALUE = {"Fraction", "_DimExpr", "PyTreeDef", "builtin_function_or_method", "PartitionSpec", "P"}

@@ -56,6 +56,8 @@ class Snapshot:
 class Journal:
     def __init__(self, *roots: Any) -> None:
         self.seen: dict[int, Any] = {}
+        self.namespaces: set[int] = set()
+        """The `__dict__` of each object. It is watched as a part of that."""
         self.snapshots: dict[int, Snapshot] = {}
         self.arrays: dict[int, tuple[values.Value, Any, Any]] = {}
         """The old arrays that have changed: each with its old data, and a copy if the host has overwritten that."""
@@ -98,7 +100,9 @@ class Journal:
                 pending += [(part, holder, key) for part in self._inside(obj)]
                 continue
             layout, parts = shape.open(obj)
-            snapshot = Snapshot(obj, shape, layout, parts, holder, key)
+            snapshot = Snapshot(
+                obj, shape, layout, parts, holder, obj.__name__ if shape is shapes.CLASS else key
+            )
             if shape.mutable:
                 self.snapshots[id(obj)] = snapshot
             if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
@@ -110,6 +114,9 @@ class Journal:
                 pending.append((vars(obj), holder, key))
             elif isinstance(shape, shapes.Instance):
                 pending.append((cls, None, cls.__name__))
+                if shape.has_dict:
+                    own = object.__getattribute__(obj, "__dict__")
+                    self.namespaces.add(id(own))
             elif shape is shapes.CLASS:
                 pending += [
                     (part, None, obj.__name__)
@@ -149,11 +156,15 @@ class Journal:
         ):
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
         if callable(obj) and not isinstance(obj, type):
-            return [getattr(obj, name, None) for name in ("__wrapped__", "_autolax_results")]
+            return [getattr(obj, name, None) for name in ("__wrapped__", "_autolax_cache")]
         return ()
 
     def is_old(self, obj: Any) -> bool:
-        return obj.born < self.start if type(obj) is values.Value else id(obj) in self.seen
+        return (
+            obj.born < self.start
+            if type(obj) is values.Value
+            else id(obj) in self.seen or id(obj) in self.namespaces
+        )
 
     def save(self, array: values.Value, in_place: bool) -> None:
         if array.born < self.start:

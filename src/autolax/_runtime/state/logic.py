@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import choices, exact, markers, values
+from autolax._runtime.state import aliases, choices, exact, markers, values
 from autolax._runtime.state.context import Scope, here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -38,6 +38,7 @@ def truth(x: Any) -> Flag:
         return _truth_of_array(x)
     if choices.is_open(x):
         return choices.resolve(truth, x)
+    aliases.will_read(x)
     if type(x) is list and markers.is_growing(x):
         return truth(markers.length(x) > 0)
     if not isinstance(x, StandIn) or hasattr(x, "length"):

@@ -128,7 +128,7 @@ class Merger:
             for identity, refusal in path.spoiled:
                 identity.spoil(refusal)
         for copy in self.copies:
-            copy.inherit_refusal()
+            copy.inherit()
 
     def finish(self) -> None:
         """Work out which copies may be one object. Call it once everything has been merged."""

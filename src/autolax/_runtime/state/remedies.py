@@ -19,19 +19,24 @@ class Remedies:
         self.unrolled: set[object] = set()
         self._suspects: set[object] = set()
         self._can_retry = can_retry
+        self._was_optional = self._has_backed_off = False
+        self.has_unreadable = False
+        """Whether any container has been changed under another name, so that reads need a closer look."""
 
     def would_keep_apart(self, error: ConversionError) -> bool:
-        """Whether tracing the call again is a better answer to `error` than unrolling a loop."""
-        return self._can_retry and not self.unrolled and not getattr(error, "merges", set()) <= self.apart
+        """Whether the call will be traced again for `error`, and no loop need be unrolled for it."""
+        is_new = not getattr(error, "merges", set()) <= self.apart
+        return is_new and self._can_retry and not self._has_backed_off
 
     def learn(self, error: ConversionError) -> bool:
         """False if nothing is left to try."""
         self._suspects |= getattr(error, "loops", set())
+        self._was_optional |= getattr(error, "is_optional", False)
         if merges := getattr(error, "merges", set[Any]()) - self.apart:
             self.apart |= merges
             return True
-        if self._suspects <= self.unrolled:
+        if self._suspects <= self.unrolled and (self._has_backed_off or not self._was_optional):
             return False
         self.unrolled |= self._suspects
-        self.apart = set()
+        self.apart, self._has_backed_off = set(), True
         return True
