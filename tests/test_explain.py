@@ -108,6 +108,16 @@ def test_a_line_that_is_met_in_two_ways_has_both_notes():
     assert became("value > top", autolax.explain(lambda x: clip(x) + clip(3), FLOAT)) == ["select", "Python"]
 
 
+def test_a_note_from_before_the_carry_settled_is_left_out():
+    def grow(x, y):
+        while x < 9 and y < 9:
+            x = x + y
+        return x
+
+    notes = notes_on("while", autolax.explain(grow, FLOAT, FLOAT))
+    assert all("`x`, `y`" in note.why for note in notes)
+
+
 def test_nothing_is_compiled_or_run(capsys, caplog):
     def noisy(x):
         print("running", x)
@@ -195,13 +205,14 @@ def test_the_text_puts_each_note_under_its_line():
 def test_the_html_shows_the_users_text_as_text():
     def markup(x, title):
         if x < 0 and title != "<script>alert(1)</script>":
-            return "<img src=x>"
+            return "<img src=x>`"
         return "&amp;"
 
     tags, texts, parser = set(), [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
     parser.feed(autolax.explain(markup, FLOAT, "<i>")._repr_html_())
     assert tags <= {"div", "span", "b", "br", "code"}
+    assert "".join(texts).count("<img src=x>`") == "".join(texts).count("<img src=x>")
     assert all(text in "".join(texts) for text in ("<script>alert(1)</script>", "'<i>'", '"&amp;"'))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from autolax._explain.records import Listing, Note
 from autolax._runtime.state import context
 
 
-def listings(start: Site | None, notes: Iterable[context.Note]) -> list[Listing]:
+def listings(start: Site | None, recorded: Iterable[context.Note]) -> list[Listing]:
     """The function at `start`, and every other that has a note. Repeated notes are given once."""
     found: list[Listing] = []
 
@@ -31,12 +32,25 @@ def listings(start: Site | None, notes: Iterable[context.Note]) -> list[Listing]
 
     if start:
         listing_at(start)
-    for each in dict.fromkeys(notes):
+    for each in dict.fromkeys(recorded):
         if site := each.site or start:
             listing_at(site).notes.append(Note(site.line, each.became, each.why, dict(each.carried)))
     for listing in found:
-        listing.notes.sort(key=lambda note: note.line)
+        notes = [a for a in listing.notes if not any(_says_more(b, a) for b in listing.notes)]
+        listing.notes[:] = sorted(notes, key=lambda note: note.line)
     return found
+
+
+def _says_more(note: Note, other: Note) -> bool:
+    """A line is traced again as a loop's carry settles, and then depends on more and carries more."""
+    if (note.line, note.became) != (other.line, other.became):
+        return False
+
+    def facts(each: Note) -> set[object]:
+        names = re.findall("`.*?`", each.why) if "depends on the argument" in each.why else [each.why]
+        return {*names, *each.carried.items()}
+
+    return facts(note) > facts(other)
 
 
 def _enclosing(site: Site, source: list[str]) -> tuple[str, int, int]:

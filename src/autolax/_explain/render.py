@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from html import escape
 
@@ -10,12 +11,12 @@ from autolax._explain.records import HOST_EFFECT, REFUSED, Facts, Note
 WIDTH = 100
 
 
-def _sentences(note: Note) -> list[str]:
-    carried = ", ".join(f"{name}: {of}" for name, of in note.carried.items())
-    return [
-        f"{note.became}: {note.why}" if note.why else note.became,
-        *([f"carries {carried}"] * bool(carried)),
-    ]
+def _reason(note: Note) -> str:
+    return f": {note.why}" if note.why else ""
+
+
+def _carried(note: Note, space: str = " ") -> str:
+    return ", ".join(f"{name}:{space}{of}" for name, of in note.carried.items())
 
 
 def _indent(source: str) -> int:
@@ -35,11 +36,10 @@ def as_text(facts: Facts, width: int = WIDTH) -> str:
             out.append(f"  {number:{digits}} | {source}".rstrip())
             margin = f"  {'':{digits}} : {'':{_indent(source)}}"
             for note in notes:
-                what, *more = _sentences(note)
-                out += [
-                    fill(what, margin + "^ ", margin + "  "),
-                    *(fill(s, *[margin + "  "] * 2) for s in more),
-                ]
+                out.append(fill(note.became + _reason(note), margin + "^ ", margin + "  "))
+                if note.carried:  # A name stays on the line of its type.
+                    carries = fill("carries " + _carried(note, "\0"), margin + "  ", margin + "  ")
+                    out.append(carries.replace("\0", " "))
     return "\n".join(out + (["", f"ConversionError: {facts.refusal}"] if facts.refusal else []))
 
 
@@ -54,8 +54,7 @@ def _tag(style: str, content: str, name: str = "div") -> str:
 
 
 def _prose(text: str) -> str:
-    parts = escape(text).split("`")
-    return "".join(f"<code>{part}</code>" if n % 2 else part for n, part in enumerate(parts))
+    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _box(became: str, content: str, indent: int = 0) -> str:
@@ -72,10 +71,10 @@ def as_html(facts: Facts) -> str:
         out.append(_tag("margin:12px 0 4px", f"<b>{escape(listing.name)}</b>{where}"))
         for number, source, notes in listing.annotated():
             gutter = _tag("opacity:.5;user-select:none", f"{number:4}  ", "span")
-            out.append(_tag(_CODE, gutter + escape(source)))
+            out.append(_tag(f"{_CODE};padding-left:6ch;text-indent:-6ch", gutter + escape(source)))
             for note in notes:
-                words = "<br>".join(map(_prose, _sentences(note)))
-                words = words.replace(escape(note.became), f"<b>{escape(note.became)}</b>", 1)
+                words = f"<b>{escape(note.became)}</b>{_prose(_reason(note))}"
+                words += f"<br>carries <code>{escape(_carried(note))}</code>" if note.carried else ""
                 out.append(_box(note.became, _tag("font-family:sans-serif", words), 6 + _indent(source)))
     if facts.refusal:
         out.append("<br>" + _box(REFUSED, _tag(_CODE, "<b>ConversionError:</b> " + escape(facts.refusal))))
