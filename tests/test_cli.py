@@ -1,6 +1,8 @@
 import ast
 import io
 import json
+import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +44,10 @@ class Solver:
     def step(self, x):
         return halve(x)
 
+    @property
+    def rate_limit(self):
+        return 1 if self else 0
+
     @staticmethod
     def static(x):
         return halve(x)
@@ -71,7 +77,7 @@ def run(tmp_path, monkeypatch, capsys):
         return code, *capsys.readouterr()
 
     yield run
-    for name in ("model", "model_file", "models", "models.base", "models.user", "broken"):
+    for name in ("model", "model_file", "models", "models.base", "models.user", "broken", "script"):
         sys.modules.pop(name, None)
 
 
@@ -115,6 +121,24 @@ def test_explain_prints_json_or_html(run):
     found = json.loads(run("explain model.py:halve --json f32[] -1e-3")[1])
     assert found["call"] == "halve(x=float32[], floor=-0.001)"
     assert "x &gt; floor" in run("explain model.py:halve f32[] --html")[1]
+
+
+def test_what_the_file_prints_stays_out_of_the_output(run):
+    Path("model.py").write_text(MODEL + "print('loading')\n")
+    _, out, err = run("explain model.py:halve --json f32[]")
+    assert json.loads(out)["outcome"] == "compiled" and err == "loading\n"
+
+
+def test_show_takes_a_property(run):
+    assert "_al.if_else" in run("show model.py:Solver.rate_limit")[1]
+
+
+def test_a_pipe_that_is_closed_early_is_no_traceback(run, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert run("explain model.py:halve --json f32[]") == (1, "", "")
 
 
 def test_a_file_in_a_package_imports_its_neighbours(run):
@@ -165,6 +189,9 @@ def test_a_missing_import_is_not_taken_for_a_wrong_name(run):
         ("show missing.module:f", "there is no file or module"),
         ("show model.py:halv", "did you mean 'halve'?"),
         ("show model.py:LIMIT", "not a function"),
+        ("show math:sin", "not a function written in Python"),
+        ("show script.py:f", "exits when it is imported"),
+        ("explain model.py:Solver.rate_limit", "is a property"),
         ("show model.py:Solver", "name one of its methods"),
         ("show model.py:halve f32[]", "--jaxpr"),
         ("show broken.py:f", "cannot be read as Python"),
@@ -180,6 +207,7 @@ def test_a_missing_import_is_not_taken_for_a_wrong_name(run):
 )
 def test_a_mistake_gets_one_line(run, command, message):
     Path("broken.py").write_text("def f(:\n")
+    Path("script.py").write_text("raise SystemExit\n")
     code, out, err = run(command)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert message in err
@@ -198,6 +226,7 @@ def test_arguments_are_arrays_literals_or_containers_of_both():
     )
     assert args == [shape((3, 4), "bfloat16"), {"w": [shape((2,), "uint8")], "b": -1}, "f32[1]"]
     assert kwargs == {"mode": "mean", "on": shape((), "bool")}
+    assert arguments.parse(["-inf", "(0, inf)", "info"])[0] == [-math.inf, (0, math.inf), "info"]
     assert jax.random.key_data(arguments.filled(arguments.parse(["key[3]"])[0])[0]).shape == (3, 2)
 
 

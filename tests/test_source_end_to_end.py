@@ -40,6 +40,8 @@ def test_a_jupyter_cell_and_the_same_cell_edited_and_run_again(tmp_path, monkeyp
         run("old = fold.__wrapped__")
         assert "got 3 20" in run(cell.replace("2 * x", "5 * x"))
         assert "got 3 8" in run("fold = autolax.convert(lambda x: old(x))\n" + SHOW)
+        timed = client.execute_interactive("%%time\n@autolax.convert\n" + FOLD, output_hook=lambda _: None)
+        assert "Define it in another cell" in timed["content"]["evalue"]
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)

@@ -14,6 +14,7 @@ from autolax._cli.targets import UsageError
 
 _KINDS = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint", "c": "complex"}
 _DTYPE = r"(?:bool|key|(?:b?f|b?float|i|u|u?int|c|complex)\d+)"
+_NOT_FINITE = "-?inf|nan"
 # Strings are matched so that they are skipped. `f32[]` is not Python, so each array is made into a call.
 _STRING_OR_ARRAY = re.compile(rf"""('[^']*'|"[^"]*")|\b({_DTYPE})\[([^\]]*)\]""")
 
@@ -31,8 +32,8 @@ def parse(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _value(text: str) -> Any:
-    if text.isidentifier() and text not in ("None", "True", "False") and not re.fullmatch(_DTYPE, text):
-        return float(text) if text in ("inf", "nan") else text  # The shell has taken a string's quotes.
+    if text.isidentifier() and not re.fullmatch(f"None|True|False|{_NOT_FINITE}|{_DTYPE}", text):
+        return text  # The shell has taken a string's quotes.
     python = _STRING_OR_ARRAY.sub(lambda match: match[1] or f"{match[2]}({match[3]})", text.strip())
     try:
         return _evaluate(ast.parse(python, mode="eval").body)
@@ -46,6 +47,8 @@ def _evaluate(node: ast.expr | None) -> Any:
     match node:
         case ast.Call(ast.Name(dtype), sizes, []) if re.fullmatch(_DTYPE, dtype):
             return _array(dtype, tuple(map(ast.literal_eval, sizes)))
+        case ast.Name() | ast.UnaryOp() if re.fullmatch(_NOT_FINITE, ast.unparse(node)):
+            return float(ast.unparse(node))
         case ast.List(items):
             return list(map(_evaluate, items))
         case ast.Tuple(items):

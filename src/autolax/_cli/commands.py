@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import json
 import os
@@ -87,7 +88,9 @@ def _highlighted(code: str) -> Text:
 
 def explain(options: Namespace) -> int:
     fn, args, kwargs = _call(options)
-    found, console = explanation.explain(fn, *args, **kwargs), _console()
+    with contextlib.redirect_stdout(sys.stderr):  # A callee that is not converted may print.
+        found = explanation.explain(fn, *args, **kwargs)
+    console = _console()
     if options.json:
         print(json.dumps(found.to_dict(), indent=2))
     elif options.html:

@@ -85,7 +85,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Source may hold letters that the locale lacks.
     try:
-        return int(options.run(options))
+        code: int = options.run(options)
+        sys.stdout.flush()  # Here, where a closed pipe can still be caught.
+        return code
+    except KeyboardInterrupt:
+        return 130
     except UsageError as error:
         print(f"autolax: {error}", file=sys.stderr)
         return 2

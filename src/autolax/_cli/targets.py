@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import importlib
 import importlib.machinery
@@ -11,6 +12,9 @@ import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from autolax._api import function_inside
+from autolax._errors import ConversionError
 
 
 class UsageError(Exception):
@@ -22,9 +26,8 @@ def find(target: str, *, to_call: bool) -> Any:
     place, _, name = target.rpartition(":")
     if not place or not name:
         raise UsageError(f"expected file.py:function or module:function, not {target!r}")
-    is_path = place.endswith(".py") or Path(place).is_file() or Path(place).name != place
     owner: Any = None
-    found: Any = _from_file(Path(place)) if is_path else _from_module(place)
+    found: Any = _import(place)
     for part in name.split("."):
         if not hasattr(found, part):
             close = difflib.get_close_matches(part, dir(found), 1)
@@ -32,8 +35,14 @@ def find(target: str, *, to_call: bool) -> Any:
         owner, found = found, getattr(found, part)
     if isinstance(found, type):
         raise UsageError(f"{name} is a class; name one of its methods, as in {target}.__call__")
-    if not callable(found):
-        raise UsageError(f"{name} is not a function: its type is {type(found).__name__}")
+    try:
+        function_inside(found)
+    except ConversionError:
+        raise UsageError(
+            f"{name} is not a function written in Python: its type is {type(found).__name__}"
+        ) from None
+    if to_call and isinstance(found, property):
+        raise UsageError(f"{name} is a property; name a function that reads it")
     if to_call and isinstance(owner, type):
         if not isinstance(inspect.getattr_static(owner, part), (staticmethod, classmethod)):
             return getattr(_instance(owner, part), part)
@@ -48,6 +57,17 @@ def _instance(cls: type, method: str) -> Any:
             f"{cls.__name__}() needs arguments; make an instance in the file, and name instance.{method}"
         ) from None
     return cls()
+
+
+def _import(place: str) -> ModuleType:
+    is_path = place.endswith(".py") or Path(place).is_file() or Path(place).name != place
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # What it prints is no part of the JSON or the source.
+            return _from_file(Path(place)) if is_path else _from_module(place)
+    except SystemExit:
+        raise UsageError(
+            f'{place} exits when it is imported; put its work under `if __name__ == "__main__":`'
+        ) from None
 
 
 def _from_module(name: str) -> ModuleType:

@@ -63,6 +63,11 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
             "Reload the module or restart Python.",
             edited=True,
         )
+    if filename in ("<timed exec>", "<timed eval>", "<magic-timeit>"):
+        raise NoSource(
+            f"the source of `{name}` is not available: IPython keeps none under `%time` and `%timeit`",
+            "Define it in another cell, and time only the call.",
+        )
     why = (
         "it was made by `exec` or `eval`, or typed at a prompt that keeps no source"
         if filename.startswith("<")
