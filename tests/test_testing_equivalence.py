@@ -125,6 +125,40 @@ def test_stores_into_jax_arrays_are_judged_on_numpy():
     assert_equivalent(positive_part, jnp.array([1.0, -2.0, 3.0]), **ALL)
 
 
+def _one_hot(x):
+    out = jnp.zeros(3)
+    out[0] = x
+    return out
+
+
+def test_so_are_the_stores_of_a_callee():
+    assert_equivalent(lambda x: 2 * _one_hot(x), X)
+
+
+@pytest.mark.parametrize("array", [np.array, jnp.array])
+def test_a_converted_loop_that_never_ends_is_a_fault_and_not_a_hang(array):
+    def drain(xs):
+        for i in range(20):
+            while xs[i] > 0:
+                print("left", xs[i])
+                assert xs[i] < 100
+                xs[i] -= not compiled(xs)
+        return xs
+
+    with pytest.raises(AssertionError, match="a converted loop is still going"):
+        assert_equivalent(drain, array([1.0] * 20))
+
+
+def test_a_long_loop_that_ends_is_compared():
+    def count(n):
+        for_lax = jax.lax.while_loop(lambda k: k < 50_000, lambda k: k + 1, n)
+        while n < 5000:
+            n = n + 1
+        return n, for_lax
+
+    assert_equivalent(count, np.int32(0))
+
+
 def test_methods_and_keys():
     class Noise:
         def __init__(self):
@@ -163,6 +197,7 @@ def _power_of_three(n):
         (lambda x: 1 / float(x), np.float32(0), "ZeroDivisionError"),
         (lambda x: math.sqrt(x), np.float32(-1), "Python's arithmetic raises ValueError"),
         (lambda i: np.arange(3)[i], np.int32(5), "out of bounds"),
+        (jax.jit(lambda x: x if x > 0 else -x), X, "cannot run undecorated"),
     ],
 )
 def test_accepted_differences_are_reported_as_what_they_are(fn, arg, reason):

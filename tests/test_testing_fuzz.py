@@ -1,5 +1,8 @@
 """`fuzz` draws inputs that reach every arm, shrinks failures and says what it did not cover."""
 
+import dataclasses
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,3 +127,81 @@ def test_comparing_nothing_is_not_a_pass():
 def test_a_seed_fixes_the_inputs():
     first, second = (fuzz(_collatz, 27, step_budget=40, max_examples=30, seed=5) for _ in range(2))
     assert first == second
+
+
+def test_untaken_arms_are_found_within_a_line():
+    def fn(x, xs):
+        y = x if x * x >= 0 else -x
+        z = 1 if x > 1 else 2
+        for v in xs:
+            if v * v < 0: y = 0  # noqa: E701  # fmt: skip
+            if v * v >= 0: y += 1  # noqa: E701  # fmt: skip
+            if v > 2: continue  # noqa: E701  # fmt: skip
+            if v < -2: pass  # noqa: E701  # fmt: skip
+            if v < -3 and x > 0: break  # noqa: E701  # fmt: skip
+        while y > 9:
+            if y > 12:
+                y = y - 1
+            y = y - 1
+        return y + z
+
+    report = fuzz(fn, np.float32(1), np.ones(3, np.float32), max_examples=60, seed=0)
+    assert [arm.partition(": ")[2] for arm in report.untaken] == [
+        "`x * x >= 0` was never false",
+        "`v * v < 0` was never true",
+        "`v * v >= 0` was never false",
+    ]
+
+
+def test_a_loop_that_ends_only_in_64_bits_is_dropped():
+    def steps_to(x):
+        at, steps = 2.0**24, 0
+        while at < 2.0**24 + float(x):
+            at, steps = at + 1, steps + 1
+        return steps
+
+    report = fuzz(steps_to, np.float32(3), max_examples=10, seed=0, check_vmap=True)
+    assert report.agreed and report.not_compared["32-bit overflow or rounding: the two agree in 64 bits"]
+
+
+def test_keyword_only_parameters_are_drawn_from_annotations():
+    def fn(x: float, *, negate: bool):
+        return -x if negate else x
+
+    report = fuzz(fn, max_examples=10, seed=0)
+    assert report.raised == 0 and report.untaken == []
+
+
+def test_numbers_beside_keywords_stand_for_arrays_too():
+    def fn(x, floor):
+        return x + compiled(x)
+
+    for args, kwargs in [((1.0,), {"floor": 2}), ((), {"x": 1.0, "floor": 2})]:
+        with pytest.raises(AssertionError, match="result differs"):
+            fuzz(fn, *args, **kwargs, max_examples=1, seed=0)
+
+
+def test_the_report_says_when_nothing_was_compiled():
+    assert "5 ran as plain Python" in str(fuzz(lambda x: x, st.floats(), max_examples=5, seed=0))
+
+
+def test_the_arrays_of_a_dataclass_with_slots_are_drawn():
+    @dataclasses.dataclass(slots=True)
+    class Ball:
+        height: jax.Array
+
+    def fn(ball):
+        return Ball(-ball.height) if ball.height < 0 else ball
+
+    assert fuzz(fn, Ball(jnp.float32(1)), max_examples=20, seed=0).untaken == []
+
+
+def test_the_conditions_of_a_partial_are_read():
+    report = fuzz(functools.partial(lambda x, by: x if x * x < 0 else by, by=2), 1.0, max_examples=3, seed=0)
+    assert len(report.untaken) == 1
+
+
+def test_a_wrong_call_is_not_a_pass():
+    for check in (fuzz, assert_equivalent):
+        with pytest.raises(TypeError, match="missing a required argument: 'y'"):
+            check(lambda x, y: x, jnp.float32(1))

@@ -49,7 +49,7 @@ def imported_names(code: CodeType) -> set[str]:
     method = dis.opmap["LOAD_METHOD" if sys.version_info < (3, 12) else "LOAD_ATTR"]
     load_global, extended = dis.opmap["LOAD_GLOBAL"], dis.EXTENDED_ARG
     names, excluded = set(), {"super"}
-    for each in _nested(code):
+    for each in nested(code):
         excluded.update(each.co_varnames, each.co_cellvars, each.co_freevars)
         raw, high, receiver = each.co_code, 0, None
         for op, low in zip(raw[::2], raw[1::2], strict=True):
@@ -76,7 +76,7 @@ def recompile(
     if imports:
         body.append(ast.Import([ast.alias(name, **_AT) for name in imports], **_AT))
     module = ast.Module(body, [])
-    if any("@pytest_ar" in each.co_names for each in _nested(like)):
+    if any("@pytest_ar" in each.co_names for each in nested(like)):
         module = _rewrite_asserts(module)
     flags = like.co_flags & __future__.annotations.compiler_flag
     optimize = 0 if like.co_filename.startswith("<frozen ") else -1  # Frozen modules ignore -O.
@@ -91,17 +91,18 @@ def recompile(
     return code
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """`code`, and that of every function and class inside it."""
     yield code
     for each in code.co_consts:
         if isinstance(each, CodeType):
-            yield from _nested(each)
+            yield from nested(each)
 
 
 def _scope(header: str, body: list[ast.stmt]) -> ast.stmt:
-    scope: Any = ast.parse(header).body[0]
-    scope.body = body
-    return scope  # type: ignore[no-any-return]
+    scope = ast.parse(header).body[0]
+    vars(scope).update(body=body)
+    return scope
 
 
 def _bare(node: FunctionNode) -> FunctionNode:

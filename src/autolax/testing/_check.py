@@ -20,12 +20,17 @@ from autolax.testing._leaves import (
     map_arrays,
     same_text,
 )
-from autolax.testing._outcome import Call, Oracle, Outcome, OutOfSteps, left_to_jax, observe
+from autolax.testing._outcome import Call, Oracle, Outcome, OutOfSteps, observe, why_not_comparable
+from autolax.testing._rehearsal import Rehearsal
 from autolax.testing._transforms import Transforms, eager_slopes
 
 
 class NotCompared(UserWarning):
     """An input says nothing about the conversion: it does not end, or it meets an accepted difference."""
+
+
+class _Endless(Exception):
+    pass
 
 
 def assert_equivalent(
@@ -48,7 +53,8 @@ def assert_equivalent(
     accepts, or an eager run of more than `step_budget` lines, is a `NotCompared` warning.
     """
     __tracebackhide__ = True
-    checker = Checker(fn, within, step_budget)
+    checker = Checker(fn, within, step_budget, may_not_end=True)
+    checker.check_signature(args, kwargs)
     for mode in modes(check_jit, check_vmap, check_grad):
         if reason := checker.check(mode, (args, kwargs)):
             warnings.warn(reason, NotCompared, stacklevel=2)
@@ -62,13 +68,28 @@ def modes(jit: bool, vmap: bool, grad: bool) -> list[str]:
 class Checker:
     """Checks many calls of one function, and compiles once for each shape."""
 
-    def __init__(self, fn: Callable[..., Any], within: float, step_budget: int) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], within: float, step_budget: int, may_not_end: bool = False
+    ) -> None:
         # As an argument, `self` is copied for each run and its mutations are compared.
         self.bound = (fn.__self__,) if inspect.ismethod(fn) else ()
         self.converted: Any = autolax.convert(fn.__func__ if inspect.ismethod(fn) else fn)
         self.oracle = Oracle(self.converted.__wrapped__, step_budget)
         self.transforms = Transforms(self.converted)
         self.within = within
+        self.rehearsal = Rehearsal(self.converted) if may_not_end else None
+
+    def check_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A wrong call would raise the same `TypeError` on both sides, and pass."""
+        if inspect.isfunction(fn := self.oracle.fn):
+            try:
+                inspect.signature(fn, follow_wrapped=False).bind(*self.bound, *args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"`{fn.__name__}` cannot be called with these arguments: {error}") from None
+
+    def compiles(self, call: Call) -> bool:
+        jit: bool | None = self.converted._options.jit
+        return bool(arrays((self.oracle.fn, self.bound, call))) if jit is None else jit
 
     def check(self, mode: str, *calls: Call) -> str | None:
         """Raise on a fault. Return None if the runs agree, or why they cannot be compared.
@@ -99,12 +120,24 @@ class Checker:
             want = self.oracle.run(call)
         except OutOfSteps:
             raise NotCompared(f"the eager run did not end in {self.oracle.budget:,} steps") from None
-        if reason := left_to_jax(want.error):
+        if reason := why_not_comparable(want.error):
             raise NotCompared(reason)
         return want
 
+    def _check_that_it_ends(self, call: Call) -> None:
+        """Comes straight after the eager run of `call`, which took at least one line for each trip."""
+        limit = 2 * self.oracle.lines + 1000
+        if self.rehearsal and self.compiles(call) and not self.rehearsal.ends(call, limit):
+            raise _Endless(f"the eager run ends, and a converted loop is still going after {limit:,} trips")
+
     def _call(self, call: Call) -> None:
-        want, got = self._eager(call), observe(self.converted, call)
+        def converted(*args: Any, **kwargs: Any) -> Any:
+            self._check_that_it_ends(call)  # In here, so that what tracing prints is seen.
+            return self.converted(*args, **kwargs)
+
+        want, got = self._eager(call), observe(converted, call)
+        if isinstance(got.error, _Endless):
+            raise AssertionError(*got.error.args)
         self._compare(got, want, same_type=True)
         self._compare_leaves(got.arguments, want.arguments, "after the call, ")
 
@@ -119,8 +152,9 @@ class Checker:
         for call in calls:
             try:
                 if (want := self._eager(call)).error is None:
+                    self._check_that_it_ends(call)
                     lanes.append((call, want))
-            except NotCompared:
+            except (NotCompared, _Endless):
                 pass
         if not lanes or not arrays(calls[0]):
             return

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import autolax
 from autolax.testing._check import Checker, modes
-from autolax.testing._conditions import thresholds, untaken
+from autolax.testing._conditions import Conditions
 from autolax.testing._inputs import from_annotations, like, traced
 from autolax.testing._leaves import Verbatim, arrays, is_key, with_arrays
 
@@ -27,11 +27,13 @@ class Report:
     raised: int = 0  # Of the inputs that agreed, those on which both sides raised.
     not_compared: Counter[str] = field(default_factory=Counter)  # Inputs, by reason.
     untaken: list[str] = field(default_factory=list)
+    plain: int = 0  # Of the inputs that agreed, those for which nothing was compiled.
 
     def __str__(self) -> str:
         both_raise = f" ({self.raised} by raising the same exception)" if self.raised else ""
         return "\n".join(
             [f"{self.name}: converted and eager agree on {self.agreed} inputs{both_raise}"]
+            + [f"  {self.plain} ran as plain Python, with nothing compiled"] * bool(self.plain)
             + [f"  {count} not compared: {reason}" for reason, count in self.not_compared.most_common()]
             + [f"  never taken, {arm}" for arm in self.untaken]
         )
@@ -59,21 +61,23 @@ def fuzz(
     `ConversionError`; either has a note with the call that reproduces it.
     """
     __tracebackhide__ = True
-    checker = Checker(fn, within, step_budget)
-    eager = checker.oracle.fn
+    checker = Checker(fn, within, step_budget, may_not_end=True)
     given = bool(examples or keyword_examples)
     if not given:
-        examples = from_annotations(checker.oracle, checker.bound)
-    elif not keyword_examples:
-        examples = traced(examples)
-    report, near = Report(getattr(eager, "__name__", "fn")), thresholds(eager)
-    options = {f"check_{mode}": True for mode in modes(check_jit, check_vmap, check_grad)[1:]}
+        examples, keyword_examples = from_annotations(checker.oracle, checker.bound)
+    else:
+        examples, keyword_examples = traced(examples, keyword_examples)
+    checker.check_signature(examples, keyword_examples)
+    report, conditions = Report(checker.converted.__name__), Conditions(checker.oracle.fn)
+    near, checker.oracle.steps = conditions.thresholds(), conditions.steps
+    checks = modes(check_jit, check_vmap, check_grad)
+    options = {f"check_{mode}": True for mode in checks[1:]} | ({} if within == 1e-4 else {"within": within})
 
     def agrees(call: Any) -> None:
         __tracebackhide__ = True
         errors = checker.oracle.errors
         try:
-            for mode in modes(check_jit, check_vmap, check_grad):
+            for mode in checks:
                 if reason := checker.check(mode, call):
                     report.not_compared[reason] += 1
                     return
@@ -83,6 +87,7 @@ def fuzz(
             error.add_note(f"To reproduce: assert_equivalent({', '.join([report.name, *spelled])})")
             raise
         report.agreed += 1
+        report.plain += not checker.compiles(call)
 
     # Hypothesis files its saved failures under the test's name.
     agrees.__name__ = agrees.__qualname__ = report.name
@@ -102,7 +107,7 @@ def fuzz(
     (test if seed is None else hypothesis.seed(seed)(test))()
     if given and not any(isinstance(x, st.SearchStrategy) for x in (*examples, *keyword_examples.values())):
         agrees((examples, keyword_examples))  # Last, since Hypothesis could not shrink this one.
-    report.untaken = untaken(eager, checker.oracle.arcs)
+    report.untaken = conditions.untaken()
     if not report.agreed:
         raise ValueError(f"no input could be compared; give a strategy, or a larger step_budget\n{report}")
     return report

@@ -11,17 +11,25 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from autolax.testing._leaves import arrays, is_float, is_key, with_arrays
-from autolax.testing._outcome import Oracle, OutOfSteps
+from autolax.testing._leaves import arrays, finfo, is_float, is_key, with_arrays
+from autolax.testing._outcome import Call, Oracle, OutOfSteps
 
 _TRACED = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
 
 
-def traced(examples: tuple[Any, ...]) -> tuple[Any, ...]:
-    """With no array among the arguments nothing would be compiled, so numbers stand for scalar arrays."""
-    if any(isinstance(each, st.SearchStrategy) or arrays(each) for each in examples):
-        return examples
-    return tuple(_TRACED[type(each)](each) if type(each) in _TRACED else each for each in examples)
+def traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    """With no array among the arguments nothing would be compiled, so numbers stand for scalar arrays.
+
+    Keywords are usually options, so they stay static if a positional argument will do.
+    """
+
+    def as_array(value: Any) -> Any:
+        return _TRACED[type(value)](value) if type(value) in _TRACED else value
+
+    if any(isinstance(each, st.SearchStrategy) or arrays(each) for each in (*args, *kwargs.values())):
+        return args, kwargs
+    args = tuple(map(as_array, args))
+    return args, kwargs if arrays(args) else {name: as_array(each) for name, each in kwargs.items()}
 
 
 def like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
@@ -57,7 +65,7 @@ def _elements(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
         return st.complex_numbers(max_magnitude=size, allow_subnormal=False)
     near: list[float]
     if is_float(example):
-        info = jnp.finfo(example.dtype)  # type: ignore[no-untyped-call]
+        info = finfo(example.dtype)
         size = min(size, float(info.max))
         # Compiled code flushes subnormals to zero, so keep well clear of them.
         spread = st.floats(-size, size).map(lambda x: x if abs(x) > size * 1e-9 else 0.0)
@@ -70,20 +78,26 @@ def _elements(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
     return st.one_of(spread, st.sampled_from(near)) if near else spread
 
 
-def from_annotations(oracle: Oracle, bound: tuple[Any, ...]) -> tuple[Any, ...]:
+def from_annotations(oracle: Oracle, bound: tuple[Any, ...]) -> Call:
     """An example or a strategy for each parameter that has no default."""
     parameters = list(inspect.signature(oracle.fn, eval_str=True).parameters.values())[len(bound) :]
-    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    required = [
+        p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
     for parameter in required:
         if parameter.annotation is parameter.empty:
             raise TypeError(f"cannot draw `{parameter.name}`: annotate it, or give an example or a strategy")
+
+    def call_with(shape: tuple[int, ...]) -> Call:
+        kwargs = {p.name: _example(p.annotation, shape) for p in required}
+        return tuple(kwargs.pop(p.name) for p in required if p.kind is not p.KEYWORD_ONLY), kwargs
+
     # `Array` gives no shape, so take the lowest rank that the function runs on.
-    candidates = [tuple(_example(p.annotation, shape) for p in required) for shape in [(), (4,), (4, 4)]]
-    for examples in candidates:
+    for args, kwargs in map(call_with, [(), (4,), (4, 4)]):
         with contextlib.suppress(OutOfSteps):
-            if oracle.run(((*bound, *examples), {})).error is None:
-                return examples
-    return candidates[0]
+            if oracle.run(((*bound, *args), kwargs)).error is None:
+                return args, kwargs
+    return call_with(())
 
 
 def _example(annotation: Any, shape: tuple[int, ...]) -> Any:

@@ -1,6 +1,7 @@
 """See any value as named leaves, to compare it or to swap its arrays."""
 
 import copy
+import dataclasses
 import enum
 import inspect
 import re
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 Leaves = dict[str, Any]
+finfo: Callable[[Any], Any] = jnp.finfo  # JAX's knows bfloat16, and has no types.
 
 
 def is_array(value: object) -> bool:
@@ -57,6 +59,8 @@ def _children(value: Any) -> dict[str, Any] | None:
         return {jax.tree_util.keystr(path): child for path, child in jax.tree.leaves_with_path(value)}
     if hasattr(value, "__dict__") and not inspect.isroutine(value):
         return {f".{name}": child for name, child in vars(value).items()}
+    if dataclasses.is_dataclass(value):  # With slots.
+        return {f".{each.name}": getattr(value, each.name, None) for each in dataclasses.fields(value)}
     return None
 
 
@@ -98,7 +102,7 @@ def same(got: Any, want: Any, within: float) -> bool:
     if a.dtype.kind in "biuO" and b.dtype.kind in "biuO":
         return bool(np.all(a == b))
     if is_float(got):
-        within = max(within, 4 * float(jnp.finfo(got.dtype).eps))  # type: ignore[no-untyped-call]
+        within = max(within, 4 * float(finfo(got.dtype).eps))
     return bool(np.allclose(a.astype(complex), b.astype(complex), within, within, equal_nan=True))
 
 

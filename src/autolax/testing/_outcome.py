@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ from autolax.testing._leaves import Leaves, leaves, map_arrays
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Arc = tuple[str, int, int]  # A file, a line, and the line that ran next (0 on leaving the function).
+Step = tuple[int, int]  # The offset of an instruction, and of the one that ran next (-1 for none).
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (jax, np, autolax))
 
@@ -59,7 +60,9 @@ class Oracle:
     def __init__(self, fn: Callable[..., Any], budget: int) -> None:
         self.fn, self.budget = fn, budget
         self.arcs: set[Arc] = set()
+        self.steps: dict[CodeType, set[Step]] = {}  # Recorded only for the code that is put in here.
         self.errors = 0  # How many runs have raised.
+        self.lines = 0  # How many the last run executed.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with self._watch():
@@ -70,34 +73,46 @@ class Oracle:
         outcome = observe(self, call)
         if isinstance(outcome.error, AttributeError) and outcome.error.name == "at":
             outcome = replace(observe(self, map_arrays(jnp.asarray, call)), arguments={})
-        elif isinstance(outcome.error, TypeError) and "immutable" in str(outcome.error):
+        elif _is_store_into_jax(outcome.error):
             # No JAX array can be stored into eagerly, not even one that the function makes itself.
-            twin = copy.copy(self)
-            twin.fn = _on_numpy(self.fn)
+            twin = self._watch()(_on_numpy(self.fn))
             outcome = replace(observe(twin, map_arrays(lambda each: np.array(each)[()], call)), arguments={})
         self.errors += outcome.error is not None
         return outcome
 
     @contextlib.contextmanager
     def _watch(self) -> Iterator[None]:
-        steps = 0
+        self.lines = 0
 
         def on_call(frame: FrameType, event: str, arg: object) -> Any:
-            filename, last = frame.f_code.co_filename, 0
+            filename, last_line, last_offset = frame.f_code.co_filename, 0, -1
+            if filename.startswith(_LIBRARIES) or _inside_jax(frame):
+                return None
+            steps = self.steps.get(frame.f_code)
 
-            def on_line(frame: FrameType, event: str, arg: object) -> Any:
-                nonlocal steps, last
-                if (steps := steps + 1) > self.budget:
-                    raise OutOfSteps
-                line = frame.f_lineno if event == "line" else 0
-                if event != "exception":
-                    self.arcs.add((filename, last, line))
-                last = line
-                return on_line
+            def on_event(frame: FrameType, event: str, arg: object) -> Any:
+                nonlocal last_line, last_offset
+                if steps is not None:
+                    offset = frame.f_lasti if event in ("line", "opcode") else -1
+                    if event != "exception":
+                        steps.add((last_offset, offset))
+                    last_offset = offset
+                if event != "opcode":
+                    self.lines += 1
+                    if self.lines > self.budget:
+                        raise OutOfSteps
+                    line = frame.f_lineno if event == "line" else 0
+                    if event != "exception":
+                        self.arcs.add((filename, last_line, line))
+                    last_line = line
+                return on_event
 
-            return None if filename.startswith(_LIBRARIES) or _inside_jax(frame) else on_line
+            frame.f_trace = on_event  # Python 3.13 ignores the next line in a frame that has none.
+            frame.f_trace_opcodes = steps is not None
+            return on_event
 
         previous = sys.gettrace()
+        sys._getframe().f_trace_opcodes = bool(self.steps)  # Python 3.12 must be told before `settrace`.
         sys.settrace(on_call)
         try:
             yield
@@ -112,18 +127,33 @@ def _inside_jax(frame: FrameType) -> bool:
 
 
 def _on_numpy(fn: Callable[..., Any]) -> Callable[..., Any]:
-    if not isinstance(fn, FunctionType):
-        return fn
-    names = {name: np if value is jnp else value for name, value in fn.__globals__.items()}
-    twin = FunctionType(fn.__code__, names, fn.__name__, fn.__defaults__, fn.__closure__)
-    twin.__kwdefaults__ = fn.__kwdefaults__
+    """`fn` in a copy of its module, where `jnp` is `np`."""
+    module = getattr(fn, "__globals__", {})
+    names: dict[str, Any] = {}
+
+    def moved(value: Any) -> Any:
+        if not isinstance(value, FunctionType) or value.__globals__ is not module:
+            return np if value is jnp else value
+        twin = FunctionType(value.__code__, names, value.__name__, value.__defaults__, value.__closure__)
+        twin.__kwdefaults__ = value.__kwdefaults__
+        return twin
+
+    uses_jnp = any(value is jnp for value in module.values())
+    names |= {name: moved(value) if uses_jnp else value for name, value in module.items()}
+    twin: Callable[..., Any] = moved(fn)
     return twin
 
 
-def left_to_jax(error: Exception | None) -> str | None:
-    """The accepted difference, if `error` comes from an operation that JAX completes without raising."""
+def _is_store_into_jax(error: Exception | None) -> bool:
+    return isinstance(error, TypeError) and "immutable" in str(error)
+
+
+def why_not_comparable(error: Exception | None) -> str | None:
+    """If the eager run's `error` is one that converted code is not meant to raise, why."""
     if error is None or error.__traceback__ is None:
         return None
+    if isinstance(error, jax.errors.JAXTypeError) or (_is_store_into_jax(error) and "JAX" in str(error)):
+        return f"it cannot run undecorated: {str(error).partition('.')[0]}"
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS":
         return None
