@@ -170,6 +170,12 @@ def test_methods_and_keys():
     assert_equivalent(Noise().add, jax.random.key(0), X, **ALL)
 
 
+def test_a_donated_argument_is_not_read_afterwards():
+    x = jnp.ones(3)
+    assert_equivalent(autolax.convert(lambda x: x + 1, donate_argnames="x"), x, **ALL)
+    assert not x.is_deleted()
+
+
 def test_a_refusal_is_not_a_wrong_answer():
     with pytest.raises(autolax.ConversionError):
         assert_equivalent(lambda x: "up" if x > 0 else "down", X)

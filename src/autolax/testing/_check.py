@@ -139,7 +139,9 @@ class Checker:
         if isinstance(got.error, _Endless):
             raise AssertionError(*got.error.args)
         self._compare(got, want, same_type=True)
-        self._compare_leaves(got.arguments, want.arguments, "after the call, ")
+        donated = [path for path, x in got.arguments.items() if isinstance(x, jax.Array) and x.is_deleted()]
+        kept = {path: leaf for path, leaf in want.arguments.items() if path not in donated}
+        self._compare_leaves(got.arguments, kept, "after the call, ")
 
     def _jit(self, call: Call) -> None:
         want = self._eager(call)

@@ -91,7 +91,8 @@ def _arms(node: ast.AST) -> Iterator[tuple[int, str, _Nodes]]:
     """For each arm: its line, what to say if it never ran, and its code."""
     if isinstance(node, ast.Match):
         for case in node.cases:
-            yield case.pattern.lineno, f"`case {ast.unparse(case.pattern)}` never matched", case.body
+            head = " if ".join(ast.unparse(part) for part in (case.pattern, case.guard) if part)
+            yield case.pattern.lineno, f"`case {head}` never matched", case.body
     elif isinstance(node, ast.Try):
         for handler in node.handlers:
             yield handler.lineno, "the `except` clause never ran", handler.body
