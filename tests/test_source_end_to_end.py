@@ -70,6 +70,23 @@ def test_a_zip_import(tmp_path, monkeypatch):
     assert folds(importlib.import_module("zipped_fold").fold)
 
 
+@pytest.mark.parametrize(
+    "name, header", [("zipped_latin", "# coding: latin-1\n# é"), ("zipped_page", "\f\n")]
+)
+def test_a_zipped_module_is_quoted_as_python_read_it(tmp_path, monkeypatch, name, header):
+    with zipfile.ZipFile(tmp_path / "library.zip", "w") as archive:
+        archive.writestr(f"{name}.py", f"{header}\n{FOLD}".encode("latin-1"))
+    monkeypatch.syspath_prepend(tmp_path / "library.zip")
+    fold = importlib.import_module(name).fold
+    assert folds(fold) and "4 |     if x < 0:" in str(autolax.explain(fold, jnp.int32(1)))
+
+
+def test_a_reloaded_module_is_quoted_as_it_is_now(tmp_path):
+    assert folds(load(tmp_path / "model.py", FOLD).fold)
+    fold = load(tmp_path / "model.py", FOLD.replace("< 0", "< 77")).fold
+    assert "x < 77" in str(autolax.explain(fold, jnp.int32(1)))
+
+
 def test_an_assert_that_pytest_rewrote():
     @autolax.convert
     def checked(x):

@@ -8,6 +8,7 @@ import ast
 import contextlib
 import functools
 import linecache
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -50,10 +51,12 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
         warnings.simplefilter("ignore", DeprecationWarning)
         for lines in filter(None, _texts(code, module_globals)):
             if found := _in_place(code, lines):
+                _publish(code.co_filename, lines)
                 return found
             texts.append(lines)
         for lines in reversed(texts):  # The last was read just now, so its line numbers are the true ones.
             if found := _anywhere(code, lines):
+                _publish(code.co_filename, lines)
                 return found
     name, filename = code.co_qualname, code.co_filename
     if texts and not filename.startswith("<"):
@@ -77,6 +80,17 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
         f"the source of `{name}` is not available: {why}",
         "Define it in a .py file, a notebook, IPython or the REPL of Python 3.13 or later.",
     )
+
+
+def _publish(filename: str, lines: list[str]) -> None:
+    """Errors and `explain` quote from linecache, so correct it where it has other text than `lines`."""
+    entry = linecache.cache.get(filename, ())
+    if filename.startswith("<") or any(part is lines for part in entry):
+        return
+    if os.path.isfile(filename):
+        linecache.checkcache(filename)
+    else:  # Such as a member of a zip.
+        linecache.cache[filename] = (0, None, lines, filename)
 
 
 def _texts(code: CodeType, module_globals: dict[str, Any]) -> Iterator[list[str]]:
@@ -119,6 +133,8 @@ def _in_place(code: CodeType, lines: list[str]) -> Definition | None:
     node = block[0] if block else None
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) or node.name != code.co_name:
         return None
+    if min(part.lineno for part in (node, *node.decorator_list)) != code.co_firstlineno:
+        return None  # Another text may have it in its true place.
     class_name = _class_in(code.co_qualname)
     again = recompile(node, class_name, imported_names(code), like=code)
     return Definition(node, class_name) if again and fingerprint(again) == fingerprint(code) else None
