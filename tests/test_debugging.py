@@ -84,7 +84,7 @@ def test_a_raise_in_compiled_code_shows_its_callers():
         return v
 
     def top(x):
-        return count_down(x) + 1
+        return count_down(x) + 1 if x > 0 else x
 
     def lines(fn):
         return [(frame.name, frame.line) for frame in frames_of(ValueError, fn, jnp.int32(2))]

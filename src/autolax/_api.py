@@ -13,7 +13,7 @@ from jax.extend import source_info_util
 from autolax._boundary.function import Converted, Options
 from autolax._compiler import load
 from autolax._compiler.source import NoSource
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, without_our_frames
 from autolax._rewriter import is_fixed, no_source, rewriter
 from autolax._runtime.callees import calls
 from autolax._runtime.looping import hints
@@ -81,7 +81,13 @@ def convert(
         tuple([n] if isinstance(n, str) else n) for n in (static_argnames, dynamic_argnames, donate_argnames)
     )
     options = Options(jit if jit is None else bool(jit), *names, recursive, optimize)  # type: ignore[call-arg, arg-type]
-    return functools.partial(_convert, options=options) if fn is ... else _convert(fn, options)
+    if fn is ...:
+        return functools.partial(convert, **vars(options))
+    try:
+        return _convert(fn, options)
+    except ConversionError as error:
+        without_our_frames(error)
+        raise
 
 
 def _convert(fn: Any, options: Options) -> Any:
@@ -203,7 +209,7 @@ def function_inside(fn: Any) -> types.FunctionType:
 def rewritten_tree(fn: Any) -> Any:
     function = function_inside(fn)
     try:
-        return load.rewritten_tree(function, is_fixed, routes_operators=False)[0]
+        return load.rewritten_tree(function, is_fixed, is_to_run=False)[0]
     except NoSource as error:
         raise no_source(function, error) from None
 

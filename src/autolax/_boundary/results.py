@@ -35,9 +35,7 @@ class _Freezer(forms.Freezer):
         )
         self.site = site
         self.own = {id(obj): _Argument(n, False) for n, obj in enumerate(builder.objects)}
-        self.own |= {
-            id(array): _Argument(n, True) for n, array in enumerate(builder.arrays) if n not in donated
-        }
+        self.own |= {id(array): _Argument(n, True) for n, array in enumerate(builder.arrays)}
         self.donated = {id(builder.arrays[n]) for n in donated}
         self.refilled: dict[int, Any] = {}
         """The caller's objects that get new contents. With donation, their old arrays may be gone."""

@@ -19,7 +19,7 @@ class Names:
         self._taken = set(taken)
         self.generated: set[str] = set()
         self.runtime, self.exit, self.item = map(self.fresh, ("_al", "exit_", "item"))
-        self.items, self.emit = map(self.fresh, ("items", "emit"))
+        self.items, self.emit, self.thunk = map(self.fresh, ("items", "emit", "_thunk"))
 
     def fresh(self, stem: str) -> str:
         while stem in self._taken:

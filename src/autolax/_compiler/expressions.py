@@ -32,8 +32,8 @@ class Context:
     inline: set[str]
     is_fixed: Callable[[str], bool]
     """Whether a dotted global name is a library module, a function or another thing with no state."""
-    routes_operators: bool
-    """Whether `a + b` becomes a call. It does in compiled code, and not in the source that people read."""
+    is_to_run: bool
+    """False for the source that people read, in which `a + b` does not become a call."""
 
 
 class Expressions:
@@ -62,6 +62,9 @@ class Expressions:
         outer, self._in_thunk = self._in_thunk, True
         result = b.thunk(self(node))
         self._in_thunk = outer
+        if self.context.is_to_run:
+            # An unused parameter tells its code from that of the user's lambdas.
+            result.args.vararg = gast.Name(self.names.thunk, gast.Param(), None, None)
         return b.placed(result, node) if hasattr(node, "lineno") else result
 
     def may_be_unbound(self, name: str) -> bool:
@@ -195,7 +198,7 @@ class Expressions:
         return self._routed(node, _OPERATORS[type(node.op)], node.left, node.right)
 
     def _routed(self, node: Node, name: str, *operands: Node) -> Node:
-        if not self.context.routes_operators or all(type(x) is gast.Constant for x in operands):
+        if not self.context.is_to_run or all(type(x) is gast.Constant for x in operands):
             return node
         return self.names.operator(name, *operands)
 
@@ -203,7 +206,7 @@ class Expressions:
         """The statement `target += value`, or one like it."""
         target = node.target = self(node.target)
         node.value = self(node.value)
-        if not self.context.routes_operators:
+        if not self.context.is_to_run:
             return node
         if type(target) is gast.Name:
             name = "i" + _OPERATORS[type(node.op)]
@@ -226,7 +229,7 @@ class Expressions:
             return self.names.call(function, self(node.left), self(node.comparators[0]))
         left, right = node.left, node.comparators[0] = self(node.left), self(node.comparators[0])
         symbol = b.constant(_SYMBOLS[type(node.ops[0])])
-        return self.names.call("compare", symbol, left, right) if self.context.routes_operators else node
+        return self.names.call("compare", symbol, left, right) if self.context.is_to_run else node
 
     def _JoinedStr(self, node: Node) -> Node:
         parts = []

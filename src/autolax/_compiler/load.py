@@ -30,21 +30,21 @@ _DEEPEST = 20_000
 
 
 def rewritten_tree(
-    fn: types.FunctionType, is_fixed: Callable[[object], bool], *, routes_operators: bool
+    fn: types.FunctionType, is_fixed: Callable[[object], bool], *, is_to_run: bool
 ) -> tuple[Node, Names, str | None]:
     """The rewritten `gast` tree of `fn`, its generated names, and its class.
 
     `is_fixed` tells the globals that the runtime need not see, such as library modules.
     """
     try:
-        return _rewrite(fn, is_fixed, routes_operators)
+        return _rewrite(fn, is_fixed, is_to_run)
     except RecursionError:
         with room_to_recurse(_DEEPEST):
-            return _rewrite(fn, is_fixed, routes_operators)
+            return _rewrite(fn, is_fixed, is_to_run)
 
 
 def _rewrite(
-    fn: types.FunctionType, is_fixed: Callable[[object], bool], routes_operators: bool
+    fn: types.FunctionType, is_fixed: Callable[[object], bool], is_to_run: bool
 ) -> tuple[Node, Names, str | None]:
     definition = find_definition(fn.__code__, fn.__globals__)
     node = gast.ast_to_gast(definition.node)
@@ -69,7 +69,7 @@ def _rewrite(
 
     inline: set[str] = set()
     Desugar(names, variables | fn.__globals__.keys(), inline).function(node)
-    context = Context(names, inline, fixed, routes_operators)
+    context = Context(names, inline, fixed, is_to_run)
     Rewrite(context, node, Scope(node, inline), None, definition.class_name)
     return node, names, definition.class_name
 
@@ -94,7 +94,7 @@ class Rewritten:
     """A function's rewritten tree. Making bytecode of it takes as long again, and waits until it is to run."""
 
     def __init__(self, fn: types.FunctionType, is_fixed: Callable[[object], bool]) -> None:
-        self._tree = rewritten_tree(fn, is_fixed, routes_operators=True)
+        self._tree = rewritten_tree(fn, is_fixed, is_to_run=True)
         self.runtime = self._tree[1].runtime
         """The free variable that must hold the runtime."""
         self._code: types.CodeType | None = None
@@ -138,7 +138,8 @@ def _renamed(
     code: types.CodeType, prefix: str, original: types.CodeType, generated: set[str], owner: str
 ) -> types.CodeType:
     """Give blocks the name of their function, and everything else the qualified name that it had."""
-    is_block = code.co_name in generated
+    is_thunk = code.co_name == "<lambda>" and not generated.isdisjoint(code.co_varnames[:1])
+    is_block = code.co_name in generated or is_thunk
     path = code.co_qualname.removeprefix(prefix)
     path = re.sub(r"\.<locals>\.(\w+)", lambda part: "" if part[1] in generated else part[0], path)
     qualname = original.co_qualname + path if code.co_qualname.startswith(prefix) else code.co_qualname

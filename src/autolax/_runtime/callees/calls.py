@@ -184,12 +184,26 @@ def _converted(fn: types.FunctionType) -> Any:
         )
         if has_effects and here.scope.root.staging:
             raise ConversionError(*error.args) from None
-        return fn
+        return functools.partial(_without_source, fn, error.args) if here.scope.root.staging else fn
     if new.__defaults__:
         new.__defaults__ = tuple(map(outer_state.outer, new.__defaults__))
     if new.__kwdefaults__:
         new.__kwdefaults__ = {name: outer_state.outer(value) for name, value in new.__kwdefaults__.items()}
     return new
+
+
+def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:
+    """If `fn` turns out to need converting, say why it could not be."""
+    *_, site = refusal
+    try:
+        return fn(*args, **kwargs)
+    except ConversionError as error:
+        if error._site is None or (error._site.filename, error._site.function) != (
+            site.filename,
+            site.function,
+        ):
+            raise
+        raise ConversionError(*refusal) from None
 
 
 def _as_it_is(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from autolax._libraries import Owner, owner_of
 from autolax._runtime.callees import calls
 from autolax._runtime.control import failures
 from autolax._runtime.items import access
-from autolax._runtime.state import choices, forcing, markers, runs, shapes, structure, values
+from autolax._runtime.state import choices, cusps, forcing, markers, runs, shapes, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -115,7 +115,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(function.__wrapped__)(*args, **kwargs)  # type: ignore[attr-defined]
     force.write_back()
     originals = {id(new): old for old, new in force.done.values() if shapes.shape_of(new) is not None}
-    return boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
+    result = boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
+    if any(function is each for each in cusps.FUNCTIONS):
+        cusps.note(result, functools.partial(function, **forced_kwargs), *forced_args)
+    return result
 
 
 def _as_function(obj: Any) -> Any:

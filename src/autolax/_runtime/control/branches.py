@@ -14,6 +14,7 @@ from autolax._runtime.state import choices, forms, logic, merge, shapes, structu
 from autolax._runtime.state.context import because, here, note
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.logic import Flag, truth
+from autolax._runtime.state.stand_in import DEAD
 
 Block = Callable[[], Any]
 _LONGEST_NESTED_CHAIN = 4
@@ -75,19 +76,23 @@ def branch(
     if noted and scope.root.notes is not None:
         flag = arms[0][0]
         why = "it depends on the index of a staged loop" if flag.is_host else because(flag.origins)
-        note(became, why, described(cells, journal), noted if isinstance(noted, Site) else None)
+        stored = {c.name: values.describe_type(c.type) for c in merger.columns if c.is_a_variable}
+        note(
+            became,
+            why,
+            tuple((stored | _described(cells, journal)).items()),
+            noted if isinstance(noted, Site) else None,
+        )
     return staging.conclude(paths, raised, result)
 
 
-def described(cells: dict[int, Any], journal: Journal) -> tuple[tuple[str, str], ...]:
+def _described(cells: dict[int, Any], journal: Journal) -> dict[str, str]:
     now = {
         journal.snapshots[key].name: structure.contents(cell)
         for key, (cell, _) in cells.items()
         if key in journal.snapshots
     }
-    return tuple(
-        (name, forms.summary(value)) for name, value in now.items() if not forms.is_dead(forms.Keep(value))
-    )
+    return {name: forms.summary(value) for name, value in now.items() if value is not DEAD}
 
 
 def either_way(flag: Flag, if_true: Block, if_false: Block, reach: Sequence[Any], **options: Any) -> Any:

@@ -71,15 +71,15 @@ def exhausted() -> None:
 
 
 def _sum(producer: Producer, items: Any, start: Any = 0) -> Any:
-    scope, terms, result = here.scope, _Terms(), start
+    scope, terms, running_sum = here.scope, _Terms(), start
 
     def add(term: Any) -> None:
-        nonlocal result
-        result = operators.op.add(result, term)
+        nonlocal running_sum
+        running_sum = operators.op.add(running_sum, term)
         terms.add(term, is_staged=here.scope is not scope)
 
     producer(items, add)
-    return sum(terms.all, start) if type(result) is float and terms.is_complete else result
+    return sum(terms.all, start) if type(running_sum) is float and terms.is_complete else running_sum
 
 
 class _Terms:

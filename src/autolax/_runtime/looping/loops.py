@@ -87,7 +87,11 @@ def _run_for(loop: Loop, iterable: Any) -> Exit:
     is_static = source.length is None or type(source.length) is int
     if is_static and not _is_worth_staging(loop, source):
         return unrolling.unrolled(
-            loop, iterable, "it is short" if source.worth_staging else "it runs over unlike things"
+            loop,
+            iterable,
+            "it is short"
+            if source.worth_staging or source.length <= sequences.SHORT_LIST
+            else "it runs over unlike things",
         )
     if not is_static:
         exit = _with_unknown_length(loop, source)

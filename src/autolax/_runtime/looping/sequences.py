@@ -22,7 +22,7 @@ from autolax._runtime.state.structure import Composite, Parts
 
 SHORT = 8
 """A static loop of at most this many trips runs in Python."""
-_SHORT_LIST = 32
+SHORT_LIST = 32
 _ROWS = "these rows"
 
 
@@ -148,7 +148,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if kind is list and aliases.is_kept_apart(_ROWS):
         return None  # It changes its length in the meantime.
     if kind in (list, tuple) and not choices.is_open(iterable) and not markers.is_growing(iterable):
-        is_long = markers.has_stretch(iterable) or (len(iterable) > _SHORT_LIST and _are_alike(iterable))
+        is_long = markers.has_stretch(iterable) or (len(iterable) > SHORT_LIST and _are_alike(iterable))
         return Indexed(len(iterable), lambda trip: access.get_item(iterable, trip), (iterable,), is_long)
     return None
 

@@ -25,7 +25,6 @@ from autolax._runtime.state.sources import Column
 from autolax._runtime.state.values import Kind, Value
 
 Arrays = list[Any]
-_NOT_VARIABLES = ("the result", "an exception")
 
 
 def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
@@ -241,8 +240,8 @@ class _Lowering:
         else:
             why = "its number of trips depends on the index of a staged loop"
         columns = [*(column for column, _ in self.state[: self.inputs]), *self.position]
-        carried = {c.name: values.describe_type(c.type) for c in columns if c.otherwise is None}
-        note(became, why, tuple(item for item in carried.items() if not item[0].startswith(_NOT_VARIABLES)))
+        carried = {c.name: values.describe_type(c.type) for c in columns if c.is_a_variable}
+        note(became, why, tuple(carried.items()))
 
 
 def _kind_of(form: Any) -> Kind:

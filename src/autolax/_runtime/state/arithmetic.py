@@ -14,7 +14,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.state import aliases, exact, values
+from autolax._runtime.state import aliases, cusps, exact, values
 from autolax._runtime.state.stand_in import COMPARISONS, IN_PLACE, StandIn
 from autolax._runtime.state.structure import Same
 
@@ -90,6 +90,9 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         return operate(operator.floordiv, *args), operate(operator.mod, *args)
     if kind is values.Kind.EITHER and op not in _TESTS | _LOGICAL and all(map(_is_bool, args)):
         raise either_refusal("arithmetic")
+    for arg in args if op in _TESTS else ():
+        if type(arg) is values.Value:
+            cusps.level(arg)
     if op in _TESTS and (decided := _decided(op, args)) is not None:
         return decided
     if op is operator.pow and kind is values.Kind.PYTHON and _is_negated(args[1]):
@@ -108,6 +111,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     )
     if type(result) is values.Value and not result.shape:
         result.linear = _combine(op, args)
+        if op is operator.pow and type(args[1]) is float and 0 < args[1] < 1:
+            cusps.note(result, op, values.data_of(args[0]), args[1])
     return result
 
 

@@ -20,7 +20,7 @@ from typing import Any
 
 from autolax._errors import variable_holding
 from autolax._libraries import is_users_module
-from autolax._runtime.state import aliases, shapes, structure, values
+from autolax._runtime.state import aliases, cusps, shapes, structure, values
 from autolax._runtime.state.context import here, tick
 from autolax._runtime.state.structure import ATOMS, Parts, Shape
 
@@ -83,6 +83,7 @@ class Journal:
                 continue
             if cls is values.Value:
                 self.reaches_arrays = True
+                cusps.level(obj)
                 continue
             seen[id(obj)] = obj
             if cls is types.FunctionType and not structure.is_importable(obj):

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
+from autolax._errors import quoted
 from autolax._lower import types
 from autolax._runtime.state import arithmetic, exact, values
 from autolax._runtime.state.forms import Leaf, Output
@@ -65,6 +66,11 @@ class Column:
     on_host: bool = False
     is_store: bool = False
     """Whether it is the new contents of an old array."""
+
+    @property
+    def is_a_variable(self) -> bool:
+        """Whether the user has a name for it, as against a flag or a result on its way out."""
+        return quoted(self.name) != self.name
 
     def on_path(self, path: int, outputs: Sequence[Any], otherwise: Any = None) -> Any:
         result = self.otherwise if otherwise is None else otherwise

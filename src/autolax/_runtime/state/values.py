@@ -37,7 +37,7 @@ class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
 
     __slots__ = (
-        "__weakref__", "born", "eager_dtype", "eager_order", "held", "identity", "implies", "kind",
+        "__weakref__", "born", "cusp", "eager_dtype", "eager_order", "held", "identity", "implies", "kind",
         "linear", "negates", "origins", "stored", "window",
     )  # fmt: skip
 
@@ -51,6 +51,7 @@ class Value(StandIn):
         self.window: rt.views.View | None = None
         self.identity: rt.aliases.Identity | None = None
         self.linear: rt.arithmetic.Linear | None = None
+        self.cusp: rt.cusps.Cusp | None = None
         self.negates: Value | None = None
         self.implies: dict[bool, tuple[Any, ...]] | None = None
         """For each truth value of this flag, the flags that must then be true."""
@@ -77,7 +78,7 @@ class Value(StandIn):
     def will_change(self, *, in_place: bool) -> None:
         for journal in here.scope.root.journals:
             journal.save(self, in_place)
-        self.stored, self.linear = True, None
+        self.stored, self.linear, self.cusp = True, None, None
 
     @property
     def shape(self) -> tuple[Any, ...]:
