@@ -1,5 +1,6 @@
 """Python's builtins on traced values."""
 
+import dataclasses
 import functools
 import numbers
 import operator
@@ -91,3 +92,27 @@ def test_types_are_those_of_the_eager_run(x, n):
 def test_a_traced_key_of_a_set_is_refused_with_the_way_out():
     with pytest.raises(autolax.ConversionError, match="fixed-size array"):
         autolax.convert(lambda x: len(set(x)))(DIGITS)
+
+
+@agrees(0.2, 0.9, 1.15)
+def test_rounding_to_digits_gives_the_nearest_float(x):
+    return np.round(x, 2) == x, np.round(np.array([x, x]), 2) == x
+
+
+@agrees(0, 3)
+def test_a_traced_count_repeats_printed_text(n):
+    print("#" * int(n) + "|")
+
+
+@agrees(1.0, -1.0, raises=ValueError)
+def test_replace_converts_the_checks_of_a_dataclass(x):
+    @dataclasses.dataclass
+    class Config:
+        rate: float
+        steps: int = 3
+
+        def __post_init__(self):
+            if self.rate <= 0:
+                raise ValueError("the rate must be positive")
+
+    return dataclasses.replace(Config(1.0, 5), rate=x)

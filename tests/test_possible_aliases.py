@@ -253,3 +253,34 @@ def test_plus_equals_on_an_array_that_is_numpys_on_one_path(x):
     b = a if x > 0 else jnp.ones(2)
     b += 1
     return a, b
+
+
+@agrees(TEN)
+def test_a_view_that_a_long_loop_appends_follows_its_array(xs):
+    plain, records, state = [], [], np.zeros(2)
+    for v in xs:
+        state += v
+        plain.append(state[:1])
+    for v in xs:
+        state += v
+        records.append({"x": state[1:]})
+    return plain, records
+
+
+@agrees(1.0)
+def test_a_long_loop_appends_the_object_on_some_trips_and_a_copy_on_others(x):
+    out, record, buffer = [], {"i": 0}, np.zeros(1)
+    for i in range(12):
+        record["i"] = i * x
+        buffer += x
+        out.append((dict(record), buffer.copy()) if i % 2 else (record, buffer))
+    return out
+
+
+@agrees(TEN)
+def test_what_a_long_loop_may_have_appended_is_changed_afterwards(xs):
+    out, default = [], {"v": 0.0}
+    for v in xs:
+        out.append({"v": v} if v > 0 else default)
+    default["v"] = 9.0
+    return [each["v"] for each in out]

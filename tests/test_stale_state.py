@@ -1,6 +1,8 @@
 """Whatever an argument leads to is current on each call, and what a call does to it reaches the caller."""
 
 import array
+import enum
+import functools
 import gc
 import io
 import queue
@@ -275,3 +277,62 @@ def test_a_store_into_an_argument_that_jax_has_narrowed_is_refused():
 
     with pytest.raises(autolax.ConversionError, match="does not fit in int32"):
         autolax.convert(clear)(np.array([2**32]))
+
+
+Mode = enum.Enum("Mode", "on off")
+
+
+@scenario
+def test_what_is_left_in_an_argument_differs_in_kind_between_paths(convert):
+    class Tracker:
+        def __init__(self):
+            self.mode, self.best, self.history, self.w = Mode.off, None, [], np.ones(2)
+
+        @functools.cached_property
+        def size(self):
+            return self.w.sum()
+
+        @convert
+        def see(self, x):
+            if x > 0:
+                self.mode, self.best = Mode.on, x * self.size
+                self.history.append(x)
+            return self
+
+    tracker, seen = Tracker(), []
+    history = tracker.history
+    for x in (-ONE, ONE, -ONE, 2 * ONE):
+        assert tracker.see(x) is tracker
+        seen += [
+            tracker.mode is Mode.on,
+            tracker.best or 0,
+            len(history),
+            sum(history),
+            "size" in vars(tracker),
+        ]
+    return seen
+
+
+def test_under_an_outer_trace_that_is_refused_and_nothing_changes():
+    @autolax.convert
+    def see(log, x):
+        log["calls"] = 1
+        if x > 0:
+            log["history"].append(x)
+
+    log = {"history": []}
+    with pytest.raises(autolax.ConversionError, match="left in an argument"):
+        jax.jit(lambda x: see(log, x))(ONE)
+    assert log == {"history": []}
+
+
+def test_a_read_only_argument_objects_only_to_a_store_that_happens():
+    @autolax.convert
+    def clip(a):
+        if a.min() < 0:
+            a[a < 0] = 0
+        return a[0]
+
+    assert clip(np.broadcast_to(ONE, 3)) == 1
+    with pytest.raises(ValueError, match="read-only"):
+        clip(np.broadcast_to(-ONE, 3))

@@ -750,3 +750,12 @@ def test_a_static_recursion_goes_as_deep_as_in_python(x):
         return x if k == 0 else count(k - 1) + 1
 
     return count(600)
+
+
+@agrees(np.ones(70_000, bool), staged_as="while")
+def test_a_sieve_whose_trips_times_its_steps_pass_32_bits(is_prime):
+    for i in range(2, len(is_prime)):
+        if is_prime[i]:
+            for j in range(2 * i, len(is_prime), i):
+                is_prime[j] = False
+    return is_prime.sum()

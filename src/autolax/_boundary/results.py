@@ -79,6 +79,7 @@ class Plan:
     errors: list[tuple[forms.Form, Site | None]]
     outer_arrays: list[Any]
     """The NumPy arrays among the globals, which a store into an argument must not reach."""
+    unless_on_host: tuple[Any, ...]
     prints: bool
     site: Site | None
 
@@ -124,7 +125,10 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
     outer = here.scope.root.outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
     return Packed(
-        Plan(result, changed, stored, errors, outer_arrays, prints, site), freeze.outputs, code, details
+        Plan(result, changed, stored, errors, outer_arrays, outcome.unless_on_host, prints, site),
+        freeze.outputs,
+        code,
+        details,
     )
 
 
@@ -143,12 +147,14 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     def keep(obj: Any) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
 
+    if plan.unless_on_host and any(map(values.is_abstract, arrays)):
+        raise ConversionError(*plan.unless_on_host)
     thaw = text.OnHost(leaf, keep)
     with outside():
         for position, form in plan.stored:
             _store(leaves, position, thaw(form), plan)
         for position, contents in plan.changed:
-            thaw.fill(objects[position], contents)
+            thaw.fill(objects[position], thaw.chosen(contents))
         result = thaw(plan.result)
     if plan.prints and not is_tracing():
         jax.effects_barrier()
@@ -176,7 +182,10 @@ def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
             "Use smaller numbers, or turn on `jax_enable_x64`.",
             site,
         )
-    np.copyto(array, new, casting="unsafe", where=new != array.astype(new.dtype))
+    old = array.astype(new.dtype)
+    differs = (new != old) & ((new == new) | (old == old))
+    if differs.any():  # It may be read-only, and the store on a path that was not taken.
+        np.copyto(array, new, casting="unsafe", where=differs)
 
 
 def _raise(plan: Plan, code: Any, details: Any) -> None:

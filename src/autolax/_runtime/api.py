@@ -1,6 +1,8 @@
 """The names that rewritten code uses, as `_al.<name>`."""
 
-from autolax._runtime.callees import builtin_twins, calls
+import dataclasses
+
+from autolax._runtime.callees import builtin_twins, calls, construction
 from autolax._runtime.callees.calls import call
 from autolax._runtime.callees.library_calls import transposed
 from autolax._runtime.control.branches import and_, assert_, chain, if_, if_else, not_, or_, then
@@ -17,7 +19,8 @@ from autolax._runtime.looping.folds import collect, delegate, exhausted, start
 from autolax._runtime.looping.loops import for_, while_
 from autolax._runtime.state.text import field, text
 
-calls.TWINS.update({id(function): twin for function, twin in (builtin_twins.table() | folds.TWINS).items()})
+_TWINS = builtin_twins.table() | folds.TWINS | {dataclasses.replace: construction.replace}
+calls.TWINS.update({id(function): twin for function, twin in _TWINS.items()})
 
 __all__ = [
     "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "compare", "continue_",

@@ -11,7 +11,7 @@ from autolax import _runtime as rt
 from autolax._libraries import Owner
 from autolax._runtime.callees import calls
 from autolax._runtime.items import keys
-from autolax._runtime.state import hidden_state, values
+from autolax._runtime.state import choices, hidden_state, values
 from autolax._runtime.state.context import here
 
 
@@ -28,6 +28,16 @@ def constructor(cls: type) -> Any:
     if calls.author(cls) is not Owner.USER and not issubclass(cls, (tuple, BaseException)):
         return calls.not_converted(cls, calls.author(cls))
     return functools.partial(_construct, cls) if type(cls).__call__ is type.__call__ else cls
+
+
+def replace(obj: Any, /, **changes: Any) -> Any:
+    """`dataclasses.replace`, which would call the class without converting it."""
+    if choices.is_open(obj):
+        return choices.resolve(functools.partial(replace, **changes), obj)
+    if not calls.special_method(obj, "__post_init__") or calls.author(type(obj)) is not Owner.USER:
+        return rt.unconverted.BY_OWNER[Owner.PLUMBING](dataclasses.replace, obj, **changes)
+    kept = [field.name for field in dataclasses.fields(obj) if field.init and field.name not in changes]
+    return constructor(type(obj))(**{name: rt.access.get_attribute(obj, name) for name in kept}, **changes)
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -56,6 +56,8 @@ class Exporter(forcing.Forcer):
         self._originals: dict[int, Any] = {}
         """The bare arrays that the boxes of NumPy arguments stand for."""
         self._numpy_boxes: list[values.Value] = []
+        self.unless_on_host: tuple[Any, ...] = ()
+        """The arguments of the refusal for a call under an outer trace, where no flag is known."""
 
     def _array(self, box: values.Value) -> Any:
         if id(box) in self._originals:
@@ -121,6 +123,8 @@ class Exporter(forcing.Forcer):
         merged = forcing.collapsed(forcing.broadcast(options))
         if type(merged) is choices.Choice:
             choice: Any = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+            if obj is choice and self._host_decides(choice):
+                return self._for_the_host(choice)
             raise choice._refusal(self.use)
         own = [option for option in options if self.keep_runs and self._is_the_callers(option[1])]
         if not own or len(options) == 1:
@@ -128,6 +132,28 @@ class Exporter(forcing.Forcer):
         if (identity := aliases.known_identity(merged)) is not None:
             identity.maker = aliases.Maker()  # It is the last resort, and no cause to trace again.
         return _Chosen([part for option in own for part in option], merged)
+
+    def _host_decides(self, choice: choices.Choice) -> bool:
+        """What is left in an argument may differ between paths: the boundary can wait for the flags."""
+        refusal = choice._refusal(self.use)
+        if not (self.keep_runs and self.use == _IN_AN_ARGUMENT and isinstance(refusal, ConversionError)):
+            return False
+        self.unless_on_host = self.unless_on_host or refusal.args
+        return True
+
+    def _for_the_host(self, choice: choices.Choice) -> choices.Choice:
+        exported = choices.Choice(
+            [(flag, self(option)) for flag, option in choices.possible(choice)], choice.refusal
+        )
+        self.done[id(exported)] = exported, exported
+        return exported
+
+    def part(self, part: Any) -> Any:
+        if id(part) in self.done and self.done[id(part)][1] is part:
+            return part
+        if choices.may_be_unbound(part) and self._host_decides(part):
+            return self._for_the_host(part)
+        return super().part(part)
 
     def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
         """Each NumPy argument that was given traced contents, and those contents."""
@@ -164,17 +190,22 @@ class Exporter(forcing.Forcer):
 
     def _in_place(self, snapshots: Sequence[Snapshot]) -> None:
         for snapshot in snapshots:
-            if (unsettled := markers.alternatives(snapshot.obj)) is not None:
+            unsettled = markers.alternatives(snapshot.obj)
+            if unsettled is not None and not self._host_decides(unsettled):
                 raise unsettled._refusal(self.use)
             self.done[id(snapshot.obj)] = snapshot.obj, snapshot.obj
         for snapshot in snapshots:
+            if (unsettled := markers.alternatives(snapshot.obj)) is not None:
+                markers.unsettle(snapshot.obj, self._for_the_host(unsettled))
+                continue
             layout, parts = snapshot.shape.open(self.items(snapshot.obj))
             # A bare JAX array stays as it was: the caller never sees a store into it.
             snapshot.shape.fill(
                 snapshot.obj, layout, [p if values.is_array(p) else self.part(p) for p in parts]
             )
         for snapshot in snapshots:
-            del self.done[id(snapshot.obj)]
+            if not markers.is_unsettled(snapshot.obj):
+                del self.done[id(snapshot.obj)]
 
     def unbox_within(self, *roots: Any) -> None:
         """Replace the boxes in all that `roots` reach, when there is no journal to say what changed."""

@@ -29,6 +29,8 @@ class Outcome:
     """The containers and objects among the arguments that changed."""
     result: Any
     raised: list[failures.Raised] = field(default_factory=list)
+    unless_on_host: tuple[Any, ...] = ()
+    """A refusal for an outer trace, if what the arguments are left with is still to be chosen."""
 
 
 @dataclass
@@ -121,6 +123,7 @@ class Call:
         )
         outcome = Outcome(stored, changed, DEAD if result is DEAD else export(result))
         outcome.raised = [(failure.flag, failure.error, failure.site) for failure in scope.failures]
+        outcome.unless_on_host = export.unless_on_host
         self.stores_into_arguments = bool(arguments.arrays)
         for box, held, _ in arguments.arrays.values() if result is None and scope.parent is None else ():
             if box.kind is values.Kind.JAX and id(held) in arguments.seen:

@@ -70,7 +70,12 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
                 f"unsupported operand type(s) for {symbol}: '{type_name(a)}' and '{type_name(b)}'"
             )
         return result
-    if name == "mod" and type(a) is str:
+    repeats_text = (
+        name == "mul"
+        and {type(a), type(b)} == {str, values.Value}
+        and not (b if type(a) is str else a).is_host
+    )
+    if repeats_text or (name == "mod" and type(a) is str):
         return text.deferred(op, a, b)
     if changes and type(a) is list and name == "add":
         rt.container_methods.call_method(a, "extend", b)

@@ -90,7 +90,7 @@ class Growth:
             new.kind = column.kind
             aliases.link(aliases.identity_of(new), peers)
         run = runs.Run(self.template, ordered, trips * self.per_trip)
-        is_on_host = all(type(column.data) is np.ndarray for column in ordered)
+        is_on_host = not peers and all(type(column.data) is np.ndarray for column in ordered)
         items = self.snapshot.obj
         end = slice(0, 0) if self.at_front else slice(len(items), None)
         items[end] = run.rows() if is_on_host else structure.spread([run])
@@ -207,8 +207,17 @@ class Lists:
             identities = _Identities(self.journal, met)
             identities(tuple(added))
             growth.width, growth.identities = len(columns), identities.found
+            self._check_is_a_copy(growth)
             taken.append(columns)
         return taken, guessed_wrong
+
+    def _check_is_a_copy(self, growth: Growth) -> None:
+        """A row of the stacked list cannot follow an older object that it may be, or be a view of."""
+        stored = {aliases.known_identity(array) for array, _, _ in self.journal.arrays.values()}
+        for other in (other for own in growth.identities for other in aliases.may_be(own)):
+            snapshot = self.journal.snapshots.get(id(other.obj))
+            if other in stored or (snapshot is not None and snapshot.has_changed()):
+                raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
     def read_back(self, signal: markers.ReadsBack, *, can_grow: bool, can_peel: bool) -> None:
         """Make ready for a trace in which the read that raised `signal` will succeed."""
@@ -254,7 +263,7 @@ class Lists:
                 other
                 for own in growth.identities
                 for other in aliases.may_be(own)
-                if other.born < self.journal.start
+                if other.born < self.journal.start or id(other.obj) in self.journal.snapshots
             ]
             peers += [aliases.identity_of(c) for g, c in done if g.identities & growth.identities]
             done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]

@@ -140,7 +140,7 @@ def indexed(iterable: Any) -> Indexed | None:
     if kind is range or kind is Range:
         start, step = iterable.start, iterable.step
         length = iterable.length if kind is Range else max(0, -((start - iterable.stop) // step))
-        return Indexed(length, lambda trip: affine(start, step, trip), (iterable,))
+        return Indexed(length, functools.partial(_item_of_range, start, iterable.stop, step), (iterable,))
     if kind is values.Value and iterable.shape:
         return Indexed(iterable.shape[0], iterable.__getitem__, (iterable,))
     if kind is Rows:
@@ -151,6 +151,17 @@ def indexed(iterable: Any) -> Indexed | None:
         is_long = markers.has_stretch(iterable) or (len(iterable) > SHORT_LIST and _are_alike(iterable))
         return Indexed(len(iterable), lambda trip: access.get_item(iterable, trip), (iterable,), is_long)
     return None
+
+
+def _item_of_range(start: Any, stop: Any, step: Any, trip: Any) -> Any:
+    """It lies between the ends, although the most trips times the longest step may not fit in 32 bits."""
+    data = [values.data_of(x) for x in (start, step, trip)]
+    known = [bounds for x in (start, stop, step, trip) if (bounds := exact.bounds_of(values.data_of(x)))]
+    if len(known) < 4 or not isinstance(data[1], exact.Exact):
+        return affine(start, step, trip)
+    ends = *known[0], *known[1]
+    item = exact.step(lambda start, step, trip: start + step * trip, *data, bounds=(min(ends), max(ends)))
+    return values.Value(item, values.Kind.PYTHON)
 
 
 def affine(start: Any, step: Any, trip: Any) -> Any:

@@ -93,15 +93,20 @@ def _sampled(function: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
 
 
 def step(
-    function: Callable[..., Any], *args: Any, guarded: bool = True, samples: list[Any] | None = None
+    function: Callable[..., Any],
+    *args: Any,
+    guarded: bool = True,
+    samples: list[Any] | None = None,
+    bounds: Bounds | None = None,
 ) -> Exact:
     """`function(*args)` on each trip that gets here, where some of `args` are `Exact`.
 
-    `samples` spares trying the function, where the type of its result is known.
+    `samples` spares trying the function, where the type of its result is known. `bounds` is for integer
+    arithmetic whose result is known to fit, so that it may wrap round on the way.
     """
     args = tuple(arg.copy() if type(arg) is np.ndarray else arg for arg in args)
     samples = samples or _sampled(function, args)
-    bounds = _bounds(function, args)
+    bounds = bounds or _bounds(function, args)
     guard = (
         None
         if (bounds and all(_always_set(arg) for arg in args)) or not guarded

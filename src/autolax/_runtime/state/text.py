@@ -123,8 +123,13 @@ def _from_bytes(words: Any) -> Any:
 class OnHost(forms.Thawer):
     """Thaws a form whose arrays have been computed."""
 
+    def chosen(self, form: Any) -> Any:
+        while type(form) is forms.Either:
+            form = next((option for flag, option in form.options if self(flag)), form.options[-1][1])
+        return form
+
     def either(self, form: forms.Either) -> Any:
-        return self(next((option for flag, option in form.options if self(flag)), form.options[-1][1]))
+        return self(self.chosen(form))
 
     def parts(self, form: forms.Node) -> list[Any]:
         parts = super().parts(form)
