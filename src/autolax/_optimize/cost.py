@@ -19,32 +19,36 @@ from autolax._optimize.graph import Node
 BATCHED_ARMS = 400
 #: From this many units for each element moved through memory, batching pays for the move.
 DENSE = 8
+#: Before JAX 0.12, each value in a scalar loop on a CPU costs about as much as a trip through memory.
+CHEAP_SCALARS = jax.__version_info__ >= (0, 12)
 
 RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
-_FREE = "reshape squeeze broadcast_in_dim stop_gradient random_wrap random_unwrap name copy"
-_PER_OUTPUT = {
-    0: _FREE,
-    1: """abs add add_any and bitcast_convert_type ceil clamp clz complex concatenate conj
-        convert_element_type dynamic_slice eq floor gather ge gt imag integer_pow iota
-        is_finite le lt max min mul ne neg nextafter not or pad population_count real reduce_precision rev
-        round select_n shift_left shift_right_arithmetic shift_right_logical sign slice split square stack
-        sub tile transpose unstack xor look_up""",
+_FREE = RESHAPES | {"stop_gradient", "random_wrap", "random_unwrap", "name", "copy"}
+_PER_ELEMENT = {
+    1: """abs add add_any and ceil clamp clz complex conj convert_element_type eq floor ge gt imag integer_pow
+        is_finite le lt max min mul ne neg nextafter not or population_count real reduce_precision round
+        select_n shift_left shift_right_arithmetic shift_right_logical sign square sub xor""",
     4: "div rem rsqrt sqrt",
     40: """acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erf_inv erfc exp exp2 expm1 log log1p
         log2 logistic pow sin sinh tan tanh""",
+}
+_PER_OUTPUT = {
+    1: """bitcast_convert_type concatenate dynamic_slice gather iota look_up pad rev slice split stack tile
+        transpose unstack""",
     150: """bessel_i0e bessel_i1e digamma lgamma random_bits random_fold_in random_seed random_split
         threefry2x32""",
 }
 _PER_INPUT = {
-    1: """argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_xor scatter
-        scatter-add scatter-max scatter-min scatter-mul scatter-sub""",
+    1: """argmax argmin reduce reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_xor
+        scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub""",
     8: "cummax cummin cumprod cumsum reduce_window_max reduce_window_min reduce_window_sum",
     100: "cholesky fft lu lu_pivots_to_permutation sort top_k triangular_solve",
 }
-_OUTPUT_RATE, _INPUT_RATE = (
+ELEMENTWISE, _OUTPUT_RATE, _INPUT_RATE = (
     {name: rate for rate, names in table.items() for name in names.split()}
-    for table in (_PER_OUTPUT, _PER_INPUT)
+    for table in (_PER_ELEMENT, _PER_OUTPUT, _PER_INPUT)
 )
+_OUTPUT_RATE |= ELEMENTWISE | dict.fromkeys(_FREE, 0)
 _CALLS = {"checkpoint", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "scan"}
 _BRANCHES = {"cond": "branches", "autolax_cond": "arms"}
 
@@ -89,14 +93,9 @@ def total_cost(nodes: Iterable[Node]) -> float:
     return sum(cost(node.eqn) / len(node.siblings) for node in nodes if node.eqn)
 
 
-def is_elementwise(node: Node) -> bool:
-    alike = all(arg.aval.shape in ((), node.aval.shape) for arg in node.args)
-    return alike and 0 < _OUTPUT_RATE.get(node.op, 0) < 100 and node.op != "gather"
-
-
 def memory(eqn: JaxprEqn) -> int:
     """The bytes of all that it computes, as if nothing were fused or freed."""
-    if eqn.primitive.name in _FREE.split():
+    if eqn.primitive.name in _FREE:
         return 0
     inside = sum(memory(inner) for jaxpr in jaxprs_in_params(eqn.params) for inner in jaxpr.eqns)
     avals: list[Any] = [var.aval for var in eqn.outvars]

@@ -13,6 +13,7 @@ from autolax._optimize.reductions import find_reductions
 from autolax._optimize.schedule import Schedule
 from autolax._optimize.simplify import read, simplify
 from autolax._optimize.tiles import Tile, narrow
+from autolax._optimize.windows import spell_out_windows
 
 
 def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], bool]:
@@ -30,7 +31,7 @@ def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], bo
     )
 
     # Opening every branch is right only if all is then batched: in a scan, a branch skips work.
-    opened = _open_branches(graph, roots, lambda node: True)
+    opened = spell_out_windows(graph, _open_branches(graph, roots, lambda node: True))
     loop = _Loop(graph, trip, inits, opened)
     if loop.schedule.stages and opened != roots:
         loop = _Loop(graph, trip, inits, _open_branches(graph, roots, lambda node: node.inputs <= {trip}))

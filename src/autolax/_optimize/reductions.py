@@ -13,18 +13,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax._optimize.cost import RESHAPES
+from autolax._optimize.folds import FOLDS, identity, reduce
 from autolax._optimize.graph import Graph, Node, evaluate, walk
 from autolax._optimize.simplify import READ, STORE, starts, window
 
-_FOLDS: dict[str, tuple[Any, Any]] = {
-    "add": (lax.add, lax.reduce_sum),
-    "mul": (lax.mul, lax.reduce_prod),
-    "max": (lax.max, lax.reduce_max),
-    "min": (lax.min, lax.reduce_min),
-    "and": (lax.bitwise_and, lax.reduce_and),
-    "or": (lax.bitwise_or, lax.reduce_or),
-    "xor": (lax.bitwise_xor, lax.reduce_xor),
-}
+#: The shape of the blocks of keys among which a search for the best trip chooses first.
+_BLOCK = 16, 64
 
 
 @dataclasses.dataclass
@@ -61,7 +55,7 @@ def _operator(var: Node, old: Node, new: Node) -> str | None:
         if var not in node.inputs or (node.op in RESHAPES and node.size == node.args[0].size):
             if node.op == "reshape" and var in node.inputs and node.eqn and node.eqn.params["dimensions"]:
                 return None
-        elif (node.op in _FOLDS and sum(carried) == 1) or (node.op == "sub" and carried == [True, False]):
+        elif (node.op in FOLDS and sum(carried) == 1) or (node.op == "sub" and carried == [True, False]):
             ops.append("add" if node.op == "sub" else node.op)
         elif node.op != "select_n" or carried[0] or not all(carried[1:]):
             return None
@@ -75,38 +69,28 @@ def _operator(var: Node, old: Node, new: Node) -> str | None:
     return ops[0] if exact_enough else None
 
 
-def _identity(op: str, dtype: Any) -> Any:
-    if op not in ("max", "min"):
-        return {"mul": 1, "and": -1 if dtype.kind != "u" else 2 ** (8 * dtype.itemsize) - 1}.get(op, 0)
-    if jnp.issubdtype(dtype, jnp.floating):
-        return -jnp.inf if op == "max" else jnp.inf
-    limits = jnp.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return limits.min if op == "max" else limits.max
-
-
 def _term(graph: Graph, op: str, old: Node, new: Node) -> Node:
-    identity = graph.constant(_identity(op, old.aval.dtype), old.aval.dtype)
-    identity = graph.call(lambda x: lax.broadcast(x, old.aval.shape), identity)
+    nothing = graph.constant(identity(op, old.aval.dtype), old.aval.dtype)
+    nothing = graph.call(lambda x: lax.broadcast(x, old.aval.shape), nothing)
+
+    def is_nothing(node: Node) -> bool:
+        return node is nothing or (node.op in RESHAPES and is_nothing(node.args[0]))
 
     def drop_identity(node: Node, args: list[Node]) -> list[Node] | None:
-        others = [arg for arg in args if arg is not identity and arg.aval.shape == node.aval.shape]
-        return others if node.op == op and identity in args else None
+        others = [arg for arg in args if not is_nothing(arg) and arg.aval.shape == node.aval.shape]
+        return others if node.op == op and any(map(is_nothing, args)) else None
 
-    return graph.rewrite([new], {old: identity}, drop_identity)[0]
+    return graph.rewrite([new], {old: nothing}, drop_identity)[0]
 
 
 def _fold(graph: Graph, var: Node, out: Node) -> Reduction | None:
     """`total += term`, under any conditions."""
     if (op := _operator(var, var, out)) is None:
         return None
-    pair, many = _FOLDS[op]
+    pair = FOLDS[op][0]
 
     def fold(value: Any, terms: Any) -> Any:
-        return pair(value, many(terms, (0,)))
-
-    def extreme(value: Any, terms: Any) -> Any:
-        # On long inputs the `reduce_max` of JAX 0.10 loses NaN.
-        return jnp.where(jnp.isnan(terms).any(0), jnp.nan, fold(value, terms))
+        return pair(value, reduce(op, terms, (0,)))
 
     def one_by_one(value: Any, terms: Any) -> Any:
         return lax.scan(lambda a, b: (pair(a, b), None), value, terms)[0]
@@ -114,7 +98,7 @@ def _fold(graph: Graph, var: Node, out: Node) -> Reduction | None:
     combine: Any = fold
     if op in ("max", "min") and jnp.issubdtype(var.aval.dtype, jnp.floating):
         # `reduce_max` shares the derivative among ties in its own way, which is not the loop's.
-        combine = jax.custom_jvp(extreme)
+        combine = jax.custom_jvp(fold)
         combine.defjvp(functools.partial(jax.jvp, one_by_one))
     return Reduction([var], [_term(graph, op, var, out)], lambda values, terms: [combine(*values, *terms)])
 
@@ -177,29 +161,45 @@ def _winner(var: Node, steps: dict[Node, Node]) -> Reduction | None:
 
     def combine(carried: list[Any], stacked: list[Any]) -> list[Any]:
         by_term = dict(zip(terms, stacked, strict=True))
-        entered = jnp.ones(len(stacked[0]), bool) if key is None else by_term[key] == by_term[key]  # Not NaN.
+        entered = jnp.ones(len(stacked[0]), bool)
         for mask in masks:
             entered &= by_term[mask] == tests[mask]
-        trip = jnp.where(entered, jnp.arange(len(entered)), 0).max()
-        if key is not None:
-            worst = jnp.array(_identity(op, key.aval.dtype), key.aval.dtype)
-            keys = jnp.where(entered, by_term[key], worst)
-            if strict:
-                trip, by_term[key] = _first_extreme(keys, op, worst)
-            else:  # Among keys that are all `worst`, the last might not have entered.
-                last = len(keys) - 1 - _first_extreme(keys[::-1], op, worst)[0]
-                trip = jnp.where(entered[last], last, trip)
+        if key is None:
+            trip = _last(entered)
+        elif strict:
+            trip = _first_extreme(op, by_term[key], entered)
+        else:  # Among keys that are all the worst possible, the last might not have entered.
+            entered &= by_term[key] == by_term[key]
+            last = len(entered) - 1 - _first_extreme(op, by_term[key][::-1], entered[::-1])
+            trip = jnp.where(entered[last], last, _last(entered))
         won = {term: lax.dynamic_index_in_dim(value, trip, keepdims=False) for term, value in by_term.items()}
         return evaluate([steps[other] for other in values], won | dict(zip(values, carried, strict=True)))
 
     return Reduction(list(values), terms, combine)
 
 
-def _first_extreme(keys: Any, op: str, worst: Any) -> tuple[Any, Any]:
-    """`argmax`, and the keys padded. It takes two steps because on a CPU it is far slower than `max`."""
-    find, root = jnp.argmax if op == "max" else jnp.argmin, math.isqrt(len(keys))
-    width = next((n for n in range(root, root // 16, -1) if len(keys) % n == 0), root)  # Padding is slow too.
-    keys = lax.pad(keys, worst, [(0, -len(keys) % width, 0)])
-    rows = lax.stop_gradient(keys).reshape(-1, width)
-    row = find(_FOLDS[op][1](rows, (1,)))
-    return row * width + find(rows[row]), keys
+def _last(flags: Any) -> Any:
+    return jnp.where(flags, jnp.arange(len(flags)), 0).max()
+
+
+def _first_extreme(op: str, keys: Any, entered: Any) -> Any:
+    """`argmax` among the entered keys, but for NaN. It takes two steps, as it is far slower than `max`."""
+    find, beats = (jnp.argmax, lax.gt) if op == "max" else (jnp.argmin, lax.lt)
+    worst = jnp.array(identity(op, keys.dtype), keys.dtype)
+    keys = jnp.where(entered, lax.stop_gradient(keys), worst)
+
+    def better(a: Any, b: Any) -> Any:
+        return lax.select(beats(b, a) | (a != a), b, a)
+
+    def first(keys: Any) -> Any:
+        return find(jnp.where(keys == keys, keys, worst))
+
+    size, count = math.prod(_BLOCK), len(keys) // math.prod(_BLOCK)
+    if count < 2:
+        return first(keys)
+    # LLVM vectorises a reduction down columns. Without the barrier, XLA would merge it with the next.
+    columns = lax.reduce(keys[: count * size].reshape(count, *_BLOCK), worst, better, (1,))
+    tops = FOLDS[op][1](lax.optimization_barrier(columns), (1,))
+    tops = jnp.append(tops, lax.reduce(keys[-size:], worst, better, (0,)))
+    start = jnp.minimum(find(tops) * size, len(keys) - size)
+    return start + first(lax.dynamic_slice(keys, [start], [size], allow_negative_indices=False))

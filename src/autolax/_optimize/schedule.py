@@ -13,15 +13,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import DENSE, is_elementwise, memory, total_cost
+from autolax._optimize.cost import DENSE, ELEMENTWISE, memory, total_cost
+from autolax._optimize.folds import REDUCERS, reduce
 from autolax._optimize.graph import Env, Node, evaluate, walk
 from autolax._optimize.reductions import Reduction
 from autolax._optimize.simplify import READ
 from autolax._optimize.tiles import swept_by
 
-#: The most that the batched values of one chunk of trips may take, in bytes. On a CPU, chunks of
-#: over 32 MiB run several times slower.
-CHUNK_BYTES = 24 << 20
+#: The most bytes that batched values may take, beyond one copy of the rows. On a CPU, a buffer of over
+#: 32 MiB is mapped afresh on every call, which can take longer than the work.
+MOST_BYTES = 24 << 20
+#: What they take in one chunk of a loop that is over that limit: little enough to stay in the cache.
+_CHUNK_BYTES = 6 << 20
 #: Fewer trips than this in a chunk are not worth batching.
 _FEWEST = 4
 
@@ -42,6 +45,10 @@ def _edge(roots: Iterable[Node], stop: Collection[Node]) -> list[Node]:
     return [node for node in dict.fromkeys(near) if node in stop]
 
 
+def _bytes(nodes: Iterable[Node]) -> int:
+    return sum(int(node.size * node.aval.dtype.itemsize) for node in nodes)
+
+
 def _dense(node: Node) -> bool:
     """Is it enough work to be worth a trip through memory? Long vectors fill the CPU as they are."""
     return bool(node.eqn) and total_cost([node]) >= node.size * DENSE * (1 if node.size <= 256 else 8) > 0
@@ -56,10 +63,13 @@ class Schedule:
         self.invariant = [node for node in self.nodes if not node.inputs]
         self.tiles = {node: tile for node in self.nodes if (tile := swept_by(node, trips))}
         self._plan(reductions, batch=True)
-        self.chunk = CHUNK_BYTES // max(self._bytes_per_trip(), 1)
-        if self.chunk < _FEWEST:
+        self.chunk, each = trips, self._bytes_per_trip()
+        if (each - _bytes(rows)) * trips <= MOST_BYTES:  # Chunks would cost a copy of the rows too.
+            return
+        if each * _FEWEST > MOST_BYTES:
             self._plan([], batch=False)
-            self.chunk = trips
+        else:
+            self.chunk = max(_CHUNK_BYTES // each, _FEWEST)
 
     def _must_stay(self, node: Node) -> bool:
         """On a CPU, gathering more than a few elements for each trip is slower than slicing in a scan."""
@@ -133,12 +143,11 @@ class Schedule:
         nodes = [node for node in walk(batched, stacked | set(self.tiles)) if node.inputs]
         uses = collections.Counter(arg for node in nodes for arg in set(node.args))
         # XLA fuses a chain of elementwise steps, and keeps only its end.
-        fused = {arg for node in nodes if is_elementwise(node) for arg in node.args if uses[arg] == 1}
-        fused = {node for node in fused.difference(batched) | set(self.rows) if is_elementwise(node)}
+        fused = {arg for node in nodes if node.op in ELEMENTWISE for arg in node.args if uses[arg] == 1}
+        fused = {node for node in fused.difference(batched) | set(self.rows) if node.op in ELEMENTWISE}
         computed = {id(node.siblings): node.eqn for node in nodes if node.eqn and node not in fused}
         copied = stacked.difference(self.rows) | {node for node, tile in self.tiles.items() if not tile.abuts}
-        kept = sum(node.size * node.aval.dtype.itemsize for node in copied)
-        return int(kept + sum(map(memory, computed.values())))
+        return _bytes(copied) + sum(map(memory, computed.values()))
 
     def run(self, carry: list[Any]) -> tuple[list[Any], list[Any]]:
         """The last carry and the stacked rows."""
@@ -175,6 +184,9 @@ class Schedule:
                     known[node] = lax.optimization_barrier(*mapped([node]))
                 elif node.op == "dot_general" and not node.args[0].inputs and node.args[1].inputs:
                     known.update(_product(node, *evaluate(node.args[:1], hoisted), *mapped(node.args[1:])))
+                elif node.op in REDUCERS and node.inputs and node.eqn:
+                    axes = tuple(axis + 1 for axis in node.eqn.params["axes"])
+                    known[node] = reduce(REDUCERS[node.op], mapped(node.args)[0], axes)
             return mapped(nodes)
 
         def mapped(nodes: Sequence[Node]) -> list[Any]:

@@ -57,6 +57,9 @@ def simplify(graph: Graph, node: Node) -> Node:
             return graph.constant(line[1], aval.dtype)
         node.line = line
         return graph.unique((line, aval.dtype), node)
+    if op == "clamp" and all(arg.line for arg in args):
+        low, x, high = (span(arg.line, graph.trips) for arg in args if arg.line)
+        return args[1] if low[1] <= x[0] and x[1] <= high[0] else node
     if op == "select_n":
         if args[0].line in [(0, case) for case in range(len(args) - 1)]:
             return args[1 + args[0].line[1]]

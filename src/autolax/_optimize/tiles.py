@@ -14,7 +14,7 @@ from autolax._optimize.arms import stores_under
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
 from autolax._optimize.simplify import READ, STORE, read, span, starts, store, window
 
-_WIDEST_SLIDE = 64
+WIDEST_SLIDE = 64
 
 
 @dataclasses.dataclass
@@ -87,7 +87,7 @@ def swept_by(node: Node, trips: int) -> Tile | None:
         return None
     array, at = node.args[0], starts(node)
     match [axis for axis, start in enumerate(at) if start.inputs]:
-        case [axis] if _sweeps(at[axis], window(node)[axis], array.aval.shape[axis], trips, _WIDEST_SLIDE):
+        case [axis] if _sweeps(at[axis], window(node)[axis], array.aval.shape[axis], trips, WIDEST_SLIDE):
             return Tile(array, at, window(node), axis)
     return None
 
