@@ -25,8 +25,12 @@ def became(then, otherwise=lambda x: x, optimize=True):
 
 
 def test_cheap_arms_are_selected_unless_the_optimiser_is_off():
-    assert became(lambda x: 2 * x + 1) == "select"
-    assert became(lambda x: 2 * x + 1, optimize=False) == "cond"
+    assert became(lambda x: 2 * x + 1, lambda x: x - 1) == "select"
+    assert became(lambda x: 2 * x + 1, lambda x: x - 1, optimize=False) == "cond"
+
+
+def test_arithmetic_on_floats_in_one_arm_only_is_skipped():
+    assert became(lambda x: 2 * x + 1) == "cond"
 
 
 @pytest.mark.parametrize(
@@ -40,12 +44,12 @@ def test_cheap_arms_are_selected_unless_the_optimiser_is_off():
     ids=["heavy", "while", "effect", "callback"],
 )
 def test_an_arm_that_is_costly_or_can_be_noticed_runs_only_when_taken(arm):
-    assert became(arm) == "cond"
+    assert became(arm, lambda x: x - 1) == "cond"
 
 
 def test_a_selected_arm_keeps_its_nan_out_of_the_gradient_of_a_shared_operand():
     def f(scale, x):
-        (y,), label = when(x > 0, lambda: jnp.sqrt(x * scale) / x, lambda: x * scale)
+        (y,), label = when(x > 0, lambda: jnp.sqrt(x * scale) / x, lambda: x * scale + 1)
         assert label == "select"
         return y
 

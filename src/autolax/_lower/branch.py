@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._lower.conditional import conditional
 from autolax._lower.types import convert
 from autolax._optimize.arms import Arms, early_reads, select, shared, sink_stores, speculate
-from autolax._optimize.cost import is_plain, total_cost
+from autolax._optimize.cost import CHEAP_SCALARS, ELEMENTWISE, is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
 from autolax._optimize.simplify import STORE, simplify
 
@@ -49,7 +49,8 @@ def switch(
     # XLA moves a select into the store that takes its value. If that is not the only store, it may
     # then need the array as it was, and copy it. A cond is a fence against that, and free on a CPU.
     on_cpu = jax.default_backend() == "cpu"
-    if waste <= (_CPU_SELECT_LIMIT if on_cpu else _ACCELERATOR_SELECT_LIMIT) and not (on_cpu and storing):
+    is_cheap = waste <= (_CPU_SELECT_LIMIT if on_cpu else _ACCELERATOR_SELECT_LIMIT)
+    if is_cheap and not (on_cpu and (storing or _is_better_skipped(parts, common, differing))):
         chooser = graph.closed_over(index)
         parts = speculate(graph, chooser, parts)
         if on_cpu and _leave_to_llvm(differing):
@@ -65,12 +66,30 @@ def switch(
     return [convert(x, t.dtype, t.weak_type) for x, t in zip(evaluate(outs, {}), types, strict=True)], became
 
 
-def _leave_to_llvm(columns: Sequence[Sequence[Node]]) -> bool:
-    """Is a `cond` between finished values faster than a select? LLVM then picks a jump or a move."""
+def _is_better_skipped(arms: Arms, common: set[Node], columns: Sequence[Sequence[Node]]) -> bool:
+    """Is a `cond` faster on a CPU, though the arms are cheap?"""
     if any(column[0].aval.shape for column in columns):
         return False
-    floats = sum(jnp.issubdtype(column[0].aval.dtype, jnp.floating) for column in columns)
-    return floats >= (1 if jax.__version_info__ >= (0, 12) else 2)
+    if len(columns) > 1 and not CHEAP_SCALARS:
+        return True
+    # Arithmetic on floats is slow to give its result, and a branch with an idle arm tends to be predictable.
+    steps = [
+        sum(
+            _is_float(node) and node.op in ELEMENTWISE and node.op != "select_n" for node in walk(arm, common)
+        )
+        for arm in arms
+    ]
+    return min(steps) == 0 and max(steps) > 1 and any(_is_float(column[0]) for column in columns)
+
+
+def _leave_to_llvm(columns: Sequence[Sequence[Node]]) -> bool:
+    """Is a `cond` between finished values faster than a select? LLVM then picks a jump or a move."""
+    firsts = [column[0] for column in columns]
+    return CHEAP_SCALARS and any(map(_is_float, firsts)) and not any(node.aval.shape for node in firsts)
+
+
+def _is_float(node: Node) -> bool:
+    return jnp.issubdtype(node.aval.dtype, jnp.floating)
 
 
 def _branch(graph: Graph, index: jax.Array, arms: Arms, ahead: set[Node]) -> list[Node]:
