@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from autolax._lower.branch import switch
-from autolax._lower.counted_loop import scan, search_loop
+from autolax._lower.counted_loop import fori_loop, scan, search_loop, tight_loop
 from autolax._lower.while_loop import while_loop
 from autolax._optimize import schedule
 
@@ -84,6 +84,40 @@ def windows_and_strides(o, xs):
     return o.loop(
         lambda i: lax.dynamic_slice(xs, (18 - 2 * i,), (5,)) * xs[2 * i + 1] * xs[i * i % N], trips=10
     )
+
+
+@becomes("batched")
+def filters(o, xs):
+    def body(i):
+        window = lax.dynamic_slice(xs, (18 - 2 * i,), (5,))
+        other = lax.dynamic_slice(xs, (i,), (5,))
+        return (
+            window @ W[0, :5],
+            (jnp.tanh(window - other.mean()) ** 2 * xs[i]).sum(),
+            (window[::-1] * other).sum(),
+        )
+
+    return o.loop(body, trips=10)
+
+
+@becomes("scan")
+def filter_in_two_dimensions_that_overhangs(o, xs):
+    image = W * xs[:, None]
+
+    def row(i):
+        return o.loop(lambda j: (lax.dynamic_slice(image, (i, j), (3, 2)) * W[:3, :2]).sum(), trips=31)
+
+    return o.loop(row)
+
+
+@becomes("batched")
+def reductions_of_short_and_long_rows(o, xs):
+    def body(i, total, top):
+        block = jnp.round(W[:, :3] * 4) * xs[i]  # With ties.
+        row = block.ravel()
+        return total + block[0], jnp.maximum(top, row), block.sum(), block.max(0), block.min(1), row.max()
+
+    return o.loop(body, zeros(3), zeros(3 * N))
 
 
 @becomes("batched")
@@ -231,16 +265,34 @@ def test_values_and_gradients_agree_under_vmap(name):
 
 @pytest.mark.parametrize("name", LOOPS)
 def test_chunks_and_their_remainder_agree_in_64_bits(name, monkeypatch):
-    monkeypatch.setattr(schedule.Schedule, "_bytes_per_trip", lambda self: schedule.CHUNK_BYTES // 5)
+    monkeypatch.setattr(schedule.Schedule, "_bytes_per_trip", lambda self: schedule.MOST_BYTES // 5)
     with jax.enable_x64():
         assert_agree(LOOPS[name][0], xs=XS.astype(float))
 
 
-def test_a_long_maximum_keeps_its_nan():
-    def top(o, xs):
-        return o.loop(lambda i, top: jnp.maximum(top, xs[i]), zeros(), trips=len(xs))
+@pytest.mark.parametrize("shape", [(100_003,), (2000, 10), (2000, 70), (300, 70, 20)])
+def test_a_batched_maximum_keeps_its_nan(shape):
+    def tops(o, xs):
+        return o.loop(lambda i, top: (jnp.maximum(top, xs[i]), xs[i].min()), xs[0], trips=len(xs))
 
-    assert np.isnan(assert_agree(top, xs=zeros(100_000).at[777].set(jnp.nan))[0])
+    top, rows = assert_agree(tops, xs=zeros(*shape).at[(77,) + (3,) * (len(shape) - 1)].set(jnp.nan))
+    assert np.isnan(top).sum() == np.isnan(rows).sum() == 1
+
+
+@pytest.mark.parametrize("beats", [lax.gt, lax.ge, lax.lt, lax.le])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_long_search_finds_the_same_trip_in_any_block(beats, dtype):
+    def search(o, xs):
+        def body(i, best, at):
+            return o.when(beats(xs[i], best) & (xs[i] != 7), lambda: (xs[i], i), lambda: (best, at))
+
+        return o.loop(body, xs[0] * 0, -1, trips=len(xs))
+
+    rng = np.random.default_rng(0)
+    keys = np.zeros((64, 3500), dtype)
+    for row in keys[1:]:
+        row[rng.integers(1, 3500, 6)] = rng.choice([-2, -1, 1, 2, 7, np.nan if dtype is np.float32 else 0], 6)
+    assert_agree(search, jax.vmap, keys)
 
 
 def test_second_derivatives_agree():
@@ -250,6 +302,13 @@ def test_second_derivatives_agree():
 def test_an_element_read_by_trip_is_a_scanned_input():
     jaxpr = jax.make_jaxpr(lambda xs: running_sum_that_is_read(Lowering(True), xs))(XS)
     assert "dynamic_slice" not in str(jaxpr)
+
+
+def test_a_filter_does_not_stack_its_windows():
+    def smooth(xs):
+        return Lowering(True).loop(lambda i: lax.dynamic_slice(xs, (i,), (20,)).mean(), trips=len(xs) - 19)
+
+    assert jax.jit(smooth).lower(zeros(10_000)).compile().memory_analysis().temp_size_in_bytes < 40_000
 
 
 def test_only_the_recurrent_product_of_an_rnn_stays_in_the_scan():
@@ -263,7 +322,7 @@ def test_memory_is_bounded_by_the_chunk_and_not_by_the_trips():
         return Lowering(True).loop(lambda i, e: e + jnp.sort(xs * xs[i])[7], zeros(), trips=len(xs))
 
     compiled = jax.jit(energy).lower(zeros(20_011)).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes <= 2 * schedule.CHUNK_BYTES
+    assert compiled.memory_analysis().temp_size_in_bytes <= schedule.MOST_BYTES
 
 
 def test_effects_keep_their_order():
@@ -315,3 +374,37 @@ def test_a_search_carries_only_what_it_reads_and_still_says_where_it_stopped(lim
         jax.tree.map(np.testing.assert_array_equal, transform(fast)(XS), transform(plain)(XS))
     (loop,) = (eqn for eqn in jax.make_jaxpr(fast)(XS).eqns if "while" in str(eqn))
     assert len(loop.outvars) == 2
+
+
+def carried_types(jaxpr):
+    for eqn in jaxpr.eqns:
+        yield from (var.aval.dtype for var in eqn.outvars if eqn.primitive.name == "while")
+        for inner in jax.extend.core.jaxprs_in_params(eqn.params):
+            yield from carried_types(inner)
+
+
+def counted_to_a_traced_length(optimize, xs):
+    length = (4 * xs[0]).astype(int)
+    return fori_loop(
+        lambda go, i, c: [c[0] * xs[i] + 1], length, [xs[1]], checkpoints=None, optimize=optimize
+    )
+
+
+def ended_by_what_was_stored(optimize, xs):
+    def body(go, carry):
+        a, j = carry
+        a, j = a.at[j].set(a[j - 1] * 2), j - 1
+        return (j > 0) & (a[j - 1] > 0), [a, j]
+
+    # Whether there is a first trip has nothing to do with the test.
+    loop = tight_loop if optimize else while_loop
+    return loop(body, xs[5] > 0, [xs, jnp.asarray(N - 1)], checkpoints=None)
+
+
+@pytest.mark.parametrize("fn", [counted_to_a_traced_length, ended_by_what_was_stored])
+def test_a_loop_does_without_its_flag(fn, monkeypatch):
+    monkeypatch.setattr("autolax._optimize.search.CHEAP_SCALARS", False)
+    lanes = jnp.stack([jnp.roll(XS, k) for k in range(N)])
+    for transform in (lambda f: partial(lax.map, f), jax.vmap, lambda f: jax.vmap(with_gradient(f))):
+        assert_agree(lambda o, xs: fn(o.optimize, xs), transform, lanes)
+    assert np.dtype(bool) not in set(carried_types(jax.make_jaxpr(partial(fn, True))(XS).jaxpr))

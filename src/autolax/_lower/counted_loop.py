@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
 from autolax._optimize.cost import is_plain
 from autolax._optimize.loop import run_loop
-from autolax._optimize.search import run_search
+from autolax._optimize.search import Count, run_search, run_unflagged
 
 
 def scan(
@@ -34,7 +34,7 @@ def scan(
         traced = jax.make_jaxpr(lambda trip, carry: body(trip, carry))(0, carry)
         if is_plain(traced.jaxpr, *traced.consts):
             outs, batched = run_loop(traced, length, carry)
-            outs = [convert(x, t.dtype, t.weak_type) for x, t in zip(outs, traced.out_avals, strict=True)]
+            outs = [_cast(x, t) for x, t in zip(outs, traced.out_avals, strict=True)]
             return outs[: len(carry)], outs[len(carry) :], "batched" if batched else "scan"
 
     def step(state: tuple[Any, Arrays], _: Any) -> tuple[tuple[Any, Arrays], Arrays]:
@@ -60,10 +60,27 @@ def fori_loop(
     """
 
     def step(go: jax.Array, state: Arrays) -> tuple[jax.Array, Arrays]:
-        trip = state[0]
-        return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
+        trip = state[-1]
+        return trip + 1 < length, [*body(go, trip, state[:-1]), trip + 1]
 
-    return while_loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
+    loop = functools.partial(tight_loop, count=Count.ALL_TRIPS) if optimize else while_loop
+    return loop(step, length > 0, [*carry, jnp.asarray(0)], checkpoints=checkpoints)[:-1]
+
+
+def tight_loop(
+    body: Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]],
+    go: jax.Array,
+    carry: Arrays,
+    *,
+    checkpoints: int | None,
+    count: Count = Count.NOTHING,
+) -> Arrays:
+    """A `while_loop` that may not need to carry `go`."""
+
+    def faster(step: Any, args: Sequence[Any]) -> Any:
+        return run_unflagged(step, args, count, _cast) if is_plain(step) else None
+
+    return while_loop(body, go, carry, checkpoints=checkpoints, faster=faster)
 
 
 def search_loop(
@@ -75,8 +92,12 @@ def search_loop(
     checkpoints: int | None,
 ) -> Arrays:
     """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
-    loop = functools.partial(while_loop, checkpoints=checkpoints)
+    loop = functools.partial(tight_loop, checkpoints=checkpoints, count=Count.TRIPS)
     traced = jax.make_jaxpr(lambda go, carry: body(go, carry))(go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
         return loop(body, go, carry)
-    return run_search(traced, length, [go, *carry], loop, lambda x, t: convert(x, t.dtype, t.weak_type))
+    return run_search(traced, length, [go, *carry], loop, _cast)
+
+
+def _cast(x: Any, to: Any) -> jax.Array:
+    return convert(x, to.dtype, to.weak_type)

@@ -6,7 +6,7 @@ The rule runs the loop once, with its effects, to count the trips, and leaves th
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,23 +34,29 @@ def while_loop(
     carry: Arrays,
     *,
     checkpoints: int | None = None,
+    faster: Callable[[Jaxpr, Sequence[jax.Array]], Arrays | None] = lambda step, args: None,
 ) -> Arrays:
     """Run `while go: go, carry = body(go, carry)`.
 
     The body is handed `go` because under `vmap` it also runs on lanes that have finished. Reverse
-    mode keeps at most `checkpoints` copies of the carry.
+    mode keeps at most `checkpoints` copies of the carry. `faster` may run the loop instead, where it is
+    not differentiated.
     """
     go, *carry = map(on_mesh, [go, *carry])
     step, consts = trace(lambda go, *carry: jax.tree.leaves(body(go, list(carry))), go, *carry)
     args = [*consts, go, *carry]
     types: list[Any] = [var.aval for var in step.invars]
+
+    def iterate(*args: jax.Array) -> Arrays:
+        return faster(step, args) or _iterate(step, *args)
+
     # A `Ref` cannot be wound back, so a loop that closes over one is left to JAX.
     if not all(isinstance(each, ShapedArray) for each in types):
         return _iterate(step, *args)
     if not any(jnp.issubdtype(each.dtype, jnp.inexact) for each in types):
-        return _iterate(step, *args)
+        return iterate(*args)
     step, args = localise(go, step, args)
-    loop = jax.custom_jvp(partial(_iterate, step))
+    loop = jax.custom_jvp(iterate)
     loop.defjvp(partial(_iterate_jvp, step, checkpoints), symbolic_zeros=True)
     return loop(*args)
 

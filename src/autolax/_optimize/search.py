@@ -1,15 +1,17 @@
-"""A counted loop that may stop early. Its trips are often so short that each carry shows in the time."""
+"""A loop that may stop early. Its trips are often so short that each carry shows in the time."""
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 
-from autolax._optimize.cost import total_cost
+from autolax._optimize.cost import CHEAP_SCALARS, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, variable, walk
-from autolax._optimize.simplify import simplify
+from autolax._optimize.simplify import READ, STORE, simplify
 
 _REPEATED_WORK = 64
 
@@ -51,3 +53,46 @@ def run_search(
                 jnp.where(last[trip] > 0, evaluate([steps[var]], known)[0], first[var]), var.aval
             )
     return [last[var] for var in variables[1:]]
+
+
+class Count(enum.Enum):
+    """What is known of a loop's last carry."""
+
+    NOTHING = enum.auto()
+    #: It counts the trips from 0.
+    TRIPS = enum.auto()
+    #: It counts them, and the loop's test of that count alone says whether there is a first one.
+    ALL_TRIPS = enum.auto()
+
+
+def run_unflagged(step: Any, args: Sequence[Any], count: Count, cast: Callable[[Any, Any], Any]) -> Any:
+    """Run `while go: go, *carry = step(*consts, go, *carry)` with its test in the loop's condition.
+
+    Gives the last carry, or None if `go` has to be carried.
+    """
+    graph, split = Graph(simplify), len(args) - len(step.outvars)
+    go, *variables = (variable(var.aval) for var in step.invars[split:])
+    test, *outs = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
+    finals = {out: k for k, out in enumerate(outs) if out.inputs}
+    trip = [] if count is Count.NOTHING else variables[-1:]
+    nodes = walk([test], {*finals, *trip})
+    if not set(nodes).isdisjoint([go, *variables]) or any(go in out.inputs for out in outs):
+        return None
+    # Where scalars are cheap a flag is as fast or faster, unless the test reads what the trip stored.
+    rereads = any(node.op == READ and node.args[0].op == STORE for node in nodes)
+    pays = rereads or (trip and not CHEAP_SCALARS)
+    if not pays or total_cost(nodes) > _REPEATED_WORK:
+        return None
+
+    def condition(state: list[Any]) -> Any:
+        env = {out: state[k] for out, k in finals.items()} | {
+            var: jnp.maximum(state[-1] - 1, 0) for var in trip
+        }
+        (more,) = evaluate([test], env)
+        return more if count is Count.ALL_TRIPS else jnp.where(state[-1] == 0, args[split], more)
+
+    def body(state: list[Any]) -> list[Any]:
+        values = evaluate(outs, dict(zip(variables, state, strict=False)))
+        return [*map(cast, values, (var.aval for var in variables)), *([] if trip else [1])]
+
+    return lax.while_loop(condition, body, [*args[split + 1 :], *([] if trip else [0])])[: len(outs)]

@@ -215,7 +215,7 @@ class _Lowering:
         go = _all([go, True if length is None else length > 0])
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
-        run: Any = while_loop.while_loop
+        run: Any = counted_loop.tight_loop if here.scope.root.optimize else while_loop.while_loop
         if (
             here.scope.root.optimize
             and type(carry.length) is int
