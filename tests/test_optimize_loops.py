@@ -209,6 +209,16 @@ def rnn(o, xs):
 
 
 @becomes("scan")
+def gated_rnn(o, xs):
+    def body(i, h):
+        gates = (xs[i] * W[i, :N]) @ W + h @ W[:16] + W[0]
+        keep, new = jnp.split(gates, 2)
+        return jax.nn.sigmoid(keep) * h + jnp.tanh(new) * gates[8:24]
+
+    return o.loop(body, zeros(16))
+
+
+@becomes("scan")
 def chain_of_keys(o, xs):
     def body(i, key, x):
         key, sub = jax.random.split(key)
@@ -403,7 +413,7 @@ def ended_by_what_was_stored(optimize, xs):
 
 @pytest.mark.parametrize("fn", [counted_to_a_traced_length, ended_by_what_was_stored])
 def test_a_loop_does_without_its_flag(fn, monkeypatch):
-    monkeypatch.setattr("autolax._optimize.search.CHEAP_SCALARS", False)
+    monkeypatch.setattr("autolax._optimize.search.OLD_LOOPS", True)
     lanes = jnp.stack([jnp.roll(XS, k) for k in range(N)])
     for transform in (lambda f: partial(lax.map, f), jax.vmap, lambda f: jax.vmap(with_gradient(f))):
         assert_agree(lambda o, xs: fn(o.optimize, xs), transform, lanes)

@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._lower.conditional import conditional
 from autolax._lower.types import convert
 from autolax._optimize.arms import Arms, early_reads, select, shared, sink_stores, speculate
-from autolax._optimize.cost import CHEAP_SCALARS, ELEMENTWISE, is_plain, total_cost
+from autolax._optimize.cost import ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
 from autolax._optimize.simplify import STORE, simplify
 
@@ -70,7 +70,7 @@ def _is_better_skipped(arms: Arms, common: set[Node], columns: Sequence[Sequence
     """Is a `cond` faster on a CPU, though the arms are cheap?"""
     if any(column[0].aval.shape for column in columns):
         return False
-    if len(columns) > 1 and not CHEAP_SCALARS:
+    if len(columns) > 1 and OLD_LOOPS:
         return True
     # Arithmetic on floats is slow to give its result, and a branch with an idle arm tends to be predictable.
     steps = [
@@ -85,7 +85,7 @@ def _is_better_skipped(arms: Arms, common: set[Node], columns: Sequence[Sequence
 def _leave_to_llvm(columns: Sequence[Sequence[Node]]) -> bool:
     """Is a `cond` between finished values faster than a select? LLVM then picks a jump or a move."""
     firsts = [column[0] for column in columns]
-    return CHEAP_SCALARS and any(map(_is_float, firsts)) and not any(node.aval.shape for node in firsts)
+    return not OLD_LOOPS and any(map(_is_float, firsts)) and not any(node.aval.shape for node in firsts)
 
 
 def _is_float(node: Node) -> bool:

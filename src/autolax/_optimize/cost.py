@@ -19,8 +19,8 @@ from autolax._optimize.graph import Node
 BATCHED_ARMS = 400
 #: From this many units for each element moved through memory, batching pays for the move.
 DENSE = 8
-#: Before JAX 0.12, each value in a scalar loop on a CPU costs about as much as a trip through memory.
-CHEAP_SCALARS = jax.__version_info__ >= (0, 12)
+#: From JAX 0.12, XLA's CPU back end compiles loops differently, and other forms of them are fastest.
+OLD_LOOPS = jax.__version_info__ < (0, 12)
 
 RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
 _FREE = RESHAPES | {"stop_gradient", "random_wrap", "random_unwrap", "name", "copy"}
@@ -91,6 +91,15 @@ def cost(eqn: JaxprEqn, nested: bool = False) -> float:
 
 def total_cost(nodes: Iterable[Node]) -> float:
     return sum(cost(node.eqn) / len(node.siblings) for node in nodes if node.eqn)
+
+
+def feeds_parts() -> bool:
+    """Should a scan be fed the parts of a row, and not the row? Slicing it there stops vectorisation."""
+    return OLD_LOOPS and jax.default_backend() == "cpu"
+
+
+def is_part(node: Node) -> bool:
+    return node.op in ("slice", "split") and node.size >= 8
 
 
 def memory(eqn: JaxprEqn) -> int:

@@ -6,8 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jax import lax
+
 from autolax._optimize.arms import select, sink_stores, speculate
-from autolax._optimize.cost import arms_of, cost
+from autolax._optimize.cost import arms_of, cost, feeds_parts, is_part
 from autolax._optimize.graph import Graph, Node, evaluate, variable, walk
 from autolax._optimize.reductions import find_reductions
 from autolax._optimize.schedule import Schedule
@@ -33,8 +35,10 @@ def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], bo
     # Opening every branch is right only if all is then batched: in a scan, a branch skips work.
     opened = spell_out_windows(graph, _open_branches(graph, roots, lambda node: True))
     loop = _Loop(graph, trip, inits, opened)
-    if loop.schedule.stages and opened != roots:
-        loop = _Loop(graph, trip, inits, _open_branches(graph, roots, lambda node: node.inputs <= {trip}))
+    if loop.schedule.stages:
+        roots = _open_branches(graph, roots, lambda node: node.inputs <= {trip})
+        roots = _split_gates(graph, roots) if feeds_parts() else roots
+        loop = loop if roots == opened else _Loop(graph, trip, inits, roots)
     return loop.run(), not loop.schedule.stages
 
 
@@ -57,6 +61,18 @@ def _open_branches(
         return finish(select(graph, index, speculate(graph, index, arms, before)))
 
     return graph.rewrite(roots, {node: node for node in outside}, rule)
+
+
+def _split_gates(graph: Graph, roots: Sequence[Node]) -> list[Node]:
+    """Cut the terms of `x @ w + h @ u + b` and not the sum, so that the scan can be fed parts of `x @ w`."""
+
+    def cut(eqn: Any, whole: Node, depth: int) -> list[Node]:
+        if not depth or whole.op != "add" or any(arg.aval.shape != whole.aval.shape for arg in whole.args):
+            return graph.apply(eqn, [whole])
+        parts = zip(*(cut(eqn, arg, depth - 1) for arg in whole.args), strict=True)
+        return [graph.call(lax.add, *pair) for pair in parts]
+
+    return graph.rewrite(roots, {}, lambda node, args: cut(node.eqn, args[0], 3) if is_part(node) else None)
 
 
 class _Loop:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import DENSE, ELEMENTWISE, memory, total_cost
+from autolax._optimize.cost import DENSE, ELEMENTWISE, feeds_parts, is_part, memory, total_cost
 from autolax._optimize.folds import REDUCERS, reduce
 from autolax._optimize.graph import Env, Node, evaluate, walk
 from autolax._optimize.reductions import Reduction
@@ -129,6 +129,9 @@ class Schedule:
             stacked = list(dict.fromkeys(stacked))
             free = (node for node in self.nodes if node not in serial and node.inputs.isdisjoint(carries))
             ahead = {node for node in free if node.inputs and _dense(node)}
+            ahead |= {
+                node for node in self.nodes if is_part(node) and node.args[0] in ahead and feeds_parts()
+            }
             whole = {node for node, tile in self.tiles.items() if tile.abuts}
             fed = _edge([*stacked, *(self.steps[var] for var in carries)], ahead | known | whole)
             self.stages.append(Stage(carries, fed, stacked))

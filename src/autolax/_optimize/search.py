@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import CHEAP_SCALARS, total_cost
+from autolax._optimize.cost import OLD_LOOPS, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, variable, walk
 from autolax._optimize.simplify import READ, STORE, simplify
 
@@ -78,9 +78,9 @@ def run_unflagged(step: Any, args: Sequence[Any], count: Count, cast: Callable[[
     nodes = walk([test], {*finals, *trip})
     if not set(nodes).isdisjoint([go, *variables]) or any(go in out.inputs for out in outs):
         return None
-    # Where scalars are cheap a flag is as fast or faster, unless the test reads what the trip stored.
+    # From JAX 0.12 a flag is as fast or faster, unless the test reads what the trip stored.
     rereads = any(node.op == READ and node.args[0].op == STORE for node in nodes)
-    pays = rereads or (trip and not CHEAP_SCALARS)
+    pays = rereads or (trip and OLD_LOOPS)
     if not pays or total_cost(nodes) > _REPEATED_WORK:
         return None
 
