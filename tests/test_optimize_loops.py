@@ -147,6 +147,20 @@ def histogram_with_indices_out_of_range(o, xs):
 
 
 @becomes("batched")
+def histogram_of_some_trips_at_clamped_indices(o, xs):
+    def body(i, counts):
+        at = (xs[i] * 5).astype(int), i % 3
+
+        def add():
+            more = lax.dynamic_slice(counts, at, (2, 1)) + jnp.log(xs[i] + 1)
+            return lax.dynamic_update_slice(counts, more, at)
+
+        return o.when(xs[i] <= -0.9, lambda: counts, add)
+
+    return o.loop(body, zeros(4, 3))
+
+
+@becomes("batched")
 def extremes_with_ties(o, xs):
     def body(i, high, low, first, at, last, where):
         x = xs[i] - lax.stop_gradient(xs[i]) + jnp.round(lax.stop_gradient(xs[i]) / 2)

@@ -114,10 +114,18 @@ def _histogram(graph: Graph, var: Node, out: Node) -> Reduction | None:
     axes = tuple(range(len(at)))
     dims = lax.ScatterDimensionNumbers(tuple(axis + 1 for axis in axes), (), axes)
 
-    def combine(values: list[Any], terms: list[Any]) -> list[Any]:
-        return [lax.scatter_add(values[0], jnp.stack(terms[1:], axis=1), terms[0], dims, mode="clip")]
+    # A trip that adds nothing is sent out of bounds, which saves making a masked copy of the terms.
+    kept, added = _assignment(old, new)
+    new = added if kept else new
 
-    return Reduction([var], [_term(graph, "add", old, new), *at], combine)
+    def combine(values: list[Any], terms: list[Any]) -> list[Any]:
+        (array,), (term, *rest) = values, terms
+        index = [jnp.clip(i.astype(int), 0, n - width) for i, n, width in zip(rest, array.shape, window(out), strict=False)]
+        for flags, wanted in zip(rest[len(at) :], kept.values(), strict=True):
+            index[0] = jnp.where(flags == wanted, index[0], array.shape[0])
+        return [lax.scatter_add(array, jnp.stack(index, axis=1), term, dims, mode="drop")]
+
+    return Reduction([var], [_term(graph, "add", old, new), *at, *kept], combine)
 
 
 def _assignment(var: Node, out: Node) -> tuple[dict[Node, bool], Node]:

@@ -133,6 +133,8 @@ class Schedule:
                 node for node in self.nodes if is_part(node) and node.args[0] in ahead and feeds_parts()
             }
             whole = {node for node, tile in self.tiles.items() if tile.abuts}
+            # Scanning over rows that keep an axis of length 1 can cost a copy of the array.
+            whole |= {node for node in self.nodes if node.op == "squeeze" and node.args[0] in whole}
             fed = _edge([*stacked, *(self.steps[var] for var in carries)], ahead | known | whole)
             self.stages.append(Stage(carries, fed, stacked))
 
