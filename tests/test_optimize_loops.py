@@ -50,7 +50,7 @@ def zeros(*shape):
 
 @becomes("batched")
 def rows(o, xs):
-    return o.loop(lambda i: jnp.tanh(W @ (xs[i] * W[i])) + i)
+    return o.loop(lambda i: jnp.tanh(W @ (xs[i] * W[i])) + i + W[i] @ (xs[i] * W[i]))
 
 
 @becomes("batched")
@@ -108,6 +108,15 @@ def filter_in_two_dimensions_that_overhangs(o, xs):
         return o.loop(lambda j: (lax.dynamic_slice(image, (i, j), (3, 2)) * W[:3, :2]).sum(), trips=31)
 
     return o.loop(row)
+
+
+@becomes("batched")
+def filter_on_a_band_of_rows(o, xs):
+    def row(i):
+        band = lax.dynamic_slice(W * xs[0], (i, 1), (3, 30))
+        return o.loop(lambda j: (lax.dynamic_slice(band, (0, j), (3, 2)) * W[:3, :2]).sum(), trips=29)
+
+    return o.loop(row, trips=N - 2)
 
 
 @becomes("batched")

@@ -60,6 +60,13 @@ def walk(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
     return order
 
 
+def edge(roots: Iterable[Node], stop: Container[Node]) -> list[Node]:
+    """The nodes of `stop` that `roots` use directly."""
+    roots = list(roots)
+    near = [*roots, *(arg for node in walk(roots, stop) for arg in node.args)]
+    return [node for node in dict.fromkeys(near) if node in stop]
+
+
 def evaluate(roots: Sequence[Node], given: Env) -> list[Any]:
     """Run the equations that lead from `given` to `roots`."""
     env = dict(given)

@@ -15,10 +15,10 @@ from jax import lax
 from autolax._optimize.cost import RESHAPES
 from autolax._optimize.folds import FOLDS, identity, reduce
 from autolax._optimize.graph import Graph, Node, evaluate, walk
-from autolax._optimize.simplify import READ, STORE, starts, window
+from autolax._optimize.simplify import READ, STORE, only_reshapes, starts, window
 
 #: The shape of the blocks of keys among which a search for the best trip chooses first.
-_BLOCK = 16, 64
+_BLOCK = 32, 16
 
 
 @dataclasses.dataclass
@@ -52,10 +52,9 @@ def _operator(var: Node, old: Node, new: Node) -> str | None:
     ops = []
     for node in walk([new], [old]):
         carried = [var in arg.inputs for arg in node.args]
-        if var not in node.inputs or (node.op in RESHAPES and node.size == node.args[0].size):
-            if node.op == "reshape" and var in node.inputs and node.eqn and node.eqn.params["dimensions"]:
-                return None
-        elif (node.op in FOLDS and sum(carried) == 1) or (node.op == "sub" and carried == [True, False]):
+        if var not in node.inputs or only_reshapes(node):
+            continue
+        if (node.op in FOLDS and sum(carried) == 1) or (node.op == "sub" and carried == [True, False]):
             ops.append("add" if node.op == "sub" else node.op)
         elif node.op != "select_n" or carried[0] or not all(carried[1:]):
             return None
@@ -111,21 +110,24 @@ def _histogram(graph: Graph, var: Node, out: Node) -> Reduction | None:
     old = next((node for node in walk([new]) if node.op == READ and node.args == (var, *at)), None)
     if old is None or window(old) != window(out) or _operator(var, old, new) != "add":
         return None
-    axes = tuple(range(len(at)))
-    dims = lax.ScatterDimensionNumbers(tuple(axis + 1 for axis in axes), (), axes)
-
+    # How far the window can move along each axis that it does not fill.
+    room = {
+        k: n - width
+        for k, (n, width) in enumerate(zip(var.aval.shape, window(out), strict=True))
+        if n > width
+    }
+    dims = lax.ScatterDimensionNumbers(tuple(range(1, len(at) + 1)), (), tuple(room))
     # A trip that adds nothing is sent out of bounds, which saves making a masked copy of the terms.
-    kept, added = _assignment(old, new)
-    new = added if kept else new
+    tests, added = _assignment(old, new)
 
     def combine(values: list[Any], terms: list[Any]) -> list[Any]:
-        (array,), (term, *rest) = values, terms
-        index = [jnp.clip(i.astype(int), 0, n - width) for i, n, width in zip(rest, array.shape, window(out), strict=False)]
-        for flags, wanted in zip(rest[len(at) :], kept.values(), strict=True):
-            index[0] = jnp.where(flags == wanted, index[0], array.shape[0])
-        return [lax.scatter_add(array, jnp.stack(index, axis=1), term, dims, mode="drop")]
+        index = [jnp.clip(i.astype(int), 0, last) for i, last in zip(terms[1:], room.values(), strict=False)]
+        for flags, wanted in zip(terms[1 + len(room) :], tests.values(), strict=True):
+            index[0] = jnp.where(flags == wanted, index[0], -1)
+        return [lax.scatter_add(values[0], jnp.stack(index, axis=1), terms[0], dims, mode="drop")]
 
-    return Reduction([var], [_term(graph, "add", old, new), *at, *kept], combine)
+    term = _term(graph, "add", old, added if tests else new)
+    return Reduction([var], [term, *(at[k] for k in room), *tests], combine)
 
 
 def _assignment(var: Node, out: Node) -> tuple[dict[Node, bool], Node]:

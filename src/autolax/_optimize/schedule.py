@@ -6,16 +6,16 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import DENSE, ELEMENTWISE, feeds_parts, is_part, memory, total_cost
+from autolax._optimize.cost import DENSE, ELEMENTWISE, RESHAPES, feeds_parts, is_part, memory, total_cost
 from autolax._optimize.folds import REDUCERS, reduce
-from autolax._optimize.graph import Env, Node, evaluate, walk
+from autolax._optimize.graph import Env, Node, edge, evaluate, walk
 from autolax._optimize.reductions import Reduction
 from autolax._optimize.simplify import READ
 from autolax._optimize.tiles import swept_by
@@ -38,15 +38,14 @@ class Stage:
     stacked: list[Node]
 
 
-def _edge(roots: Iterable[Node], stop: Collection[Node]) -> list[Node]:
-    """The nodes of `stop` that `roots` use directly."""
-    roots = list(roots)
-    near = [*roots, *(arg for node in walk(roots, stop) for arg in node.args)]
-    return [node for node in dict.fromkeys(near) if node in stop]
-
-
 def _bytes(nodes: Iterable[Node]) -> int:
     return sum(int(node.size * node.aval.dtype.itemsize) for node in nodes)
+
+
+def _unshaped(node: Node) -> Node:
+    while node.op in RESHAPES:
+        node = node.args[0]
+    return node
 
 
 def _dense(node: Node) -> bool:
@@ -96,7 +95,7 @@ class Schedule:
             }
             rest = [*(out for var, out in self.steps.items() if var not in keys), *self.rows]
             rest += [term for reduction in reductions for term in reduction.terms]
-            self.stages.append(Stage(keys, [], _edge(rest, chain)))
+            self.stages.append(Stage(keys, [], edge(rest, chain)))
             known, carries = set(self.stages[0].stacked), [var for var in carries if var not in keys]
 
         serial = set(carries)
@@ -112,7 +111,7 @@ class Schedule:
 
         def after(targets: list[Node]) -> list[Node] | None:
             """What the scan must stack for `targets` to be batched after it, if that pays."""
-            needed = _edge(targets, core)
+            needed = edge(targets, core)
             work = total_cost(node for node in walk(targets, core) if node in serial)
             return needed if work >= DENSE * sum(node.size for node in needed) else None
 
@@ -135,7 +134,7 @@ class Schedule:
             whole = {node for node, tile in self.tiles.items() if tile.abuts}
             # Scanning over rows that keep an axis of length 1 can cost a copy of the array.
             whole |= {node for node in self.nodes if node.op == "squeeze" and node.args[0] in whole}
-            fed = _edge([*stacked, *(self.steps[var] for var in carries)], ahead | known | whole)
+            fed = edge([*stacked, *(self.steps[var] for var in carries)], ahead | known | whole)
             self.stages.append(Stage(carries, fed, stacked))
 
     def _bytes_per_trip(self) -> int:
@@ -146,10 +145,14 @@ class Schedule:
             *(n for s in self.stages for n in s.fed),
         ]
         nodes = [node for node in walk(batched, stacked | set(self.tiles)) if node.inputs]
-        uses = collections.Counter(arg for node in nodes for arg in set(node.args))
+        users = collections.defaultdict(set)
+        for node in nodes:
+            for arg in () if node.op in RESHAPES else node.args:
+                users[_unshaped(arg)].add(node)
         # XLA fuses a chain of elementwise steps, and keeps only its end.
-        fused = {arg for node in nodes if node.op in ELEMENTWISE for arg in node.args if uses[arg] == 1}
-        fused = {node for node in fused.difference(batched) | set(self.rows) if node.op in ELEMENTWISE}
+        ends, rows = set(map(_unshaped, batched)), set(map(_unshaped, self.rows))
+        fused = {arg for arg, (user, *more) in users.items() if user.op in ELEMENTWISE and not more}
+        fused = {node for node in (fused - ends) | rows if node.op in ELEMENTWISE or node.op == "slice"}
         computed = {id(node.siblings): node.eqn for node in nodes if node.eqn and node not in fused}
         copied = stacked.difference(self.rows) | {node for node, tile in self.tiles.items() if not tile.abuts}
         return _bytes(copied) + sum(map(memory, computed.values()))
@@ -178,7 +181,7 @@ class Schedule:
         known: Env = {}
 
         def batched(nodes: Sequence[Node]) -> list[Any]:
-            for node in _edge(nodes, {*known, *self.tiles, self.trip}):
+            for node in edge(nodes, {*known, *self.tiles, self.trip}):
                 if node is self.trip:
                     known[node] = lax.iota(node.aval.dtype, size) + first
                 elif node not in known:
@@ -189,6 +192,8 @@ class Schedule:
                     known[node] = lax.optimization_barrier(*mapped([node]))
                 elif node.op == "dot_general" and not node.args[0].inputs and node.args[1].inputs:
                     known.update(_product(node, *evaluate(node.args[:1], hoisted), *mapped(node.args[1:])))
+                elif _is_row_by_row(node):
+                    known[node] = reduce("add", lax.mul(*mapped(node.args)), (1,))
                 elif node.op in REDUCERS and node.inputs and node.eqn:
                     axes = tuple(axis + 1 for axis in node.eqn.params["axes"])
                     known[node] = reduce(REDUCERS[node.op], mapped(node.args)[0], axes)
@@ -197,7 +202,7 @@ class Schedule:
         def mapped(nodes: Sequence[Node]) -> list[Any]:
             if missing := [node for node in nodes if node not in known]:
                 # Under `vmap` even an unmapped slice becomes a gather, which an outer loop could not read.
-                given, fixed = _edge(missing, known), _edge(missing, {*known, *self.invariant})
+                given, fixed = edge(missing, known), edge(missing, {*known, *self.invariant})
                 fixed = [node for node in fixed if node not in known]
                 env = dict(zip(fixed, evaluate(fixed, hoisted), strict=True))
                 each: Any = jax.vmap(
@@ -232,6 +237,13 @@ def _product(node: Node, matrix: Any, vectors: Any) -> Env:
         return {}
     dims, dtype = (((1,), left), ((), ())), params["preferred_element_type"]
     return {node: lax.dot_general(vectors, matrix, dims, preferred_element_type=dtype)}
+
+
+def _is_row_by_row(node: Node) -> bool:
+    """Is it the product of two vectors that each trip has its own of? That is no matrix product."""
+    if node.op != "dot_general" or node.aval.shape or node.aval.dtype not in (jnp.float32, jnp.float64):
+        return False
+    return all(arg.inputs and (arg.aval.ndim, arg.aval.dtype) == (1, node.aval.dtype) for arg in node.args)
 
 
 def _is_key(var: Node) -> bool:

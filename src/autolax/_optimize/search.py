@@ -61,7 +61,7 @@ class Count(enum.Enum):
     NOTHING = enum.auto()
     #: It counts the trips from 0.
     TRIPS = enum.auto()
-    #: It counts them, and the loop's test of that count alone says whether there is a first one.
+    #: It counts them, and the loop's test holds for a count of 0 exactly if there is a first trip.
     ALL_TRIPS = enum.auto()
 
 

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autolax._optimize.cost import RESHAPES
 from autolax._optimize.graph import Graph, Node
 
 READ, STORE = "dynamic_slice", "dynamic_update_slice"
@@ -42,9 +43,31 @@ def _store(array: jax.Array, update: jax.Array, *at: jax.Array) -> jax.Array:
     return lax.dynamic_update_slice(array, update, at, allow_negative_indices=False)
 
 
+def only_reshapes(node: Node) -> bool:
+    """Has it the elements of its argument, in their order?"""
+    if node.op not in RESHAPES or node.size != node.args[0].size:
+        return False
+    assert node.eqn
+    axes = node.eqn.params.get("dimensions" if node.op == "reshape" else "broadcast_dimensions") or ()
+    return list(axes) == sorted(axes)
+
+
 def span(line: tuple[int, int], trips: int) -> list[int]:
     """The least and the greatest value on a line."""
     return sorted((line[1], line[1] + line[0] * (trips - 1)))
+
+
+def stays_inside(start: Node, width: int, extent: int, trips: int) -> bool:
+    """Is a window at `start` known never to be clamped?"""
+    if start.line is None:
+        return False
+    low, high = span(start.line, trips)
+    return low >= 0 and high + width <= extent
+
+
+def _is_inside(access: Node, trips: int) -> bool:
+    axes = zip(starts(access), window(access), access.args[0].aval.shape, strict=True)
+    return all(stays_inside(*axis, trips) for axis in axes)
 
 
 def simplify(graph: Graph, node: Node) -> Node:
@@ -66,6 +89,19 @@ def simplify(graph: Graph, node: Node) -> Node:
         return args[1] if len(set(args[1:])) == 1 else node
     if op == "and" and aval.dtype == bool and args[0].aval.shape == args[1].aval.shape:
         return args[1] if args[0].line == (0, 1) else args[0] if args[1].line == (0, 1) else node
+    source = node
+    while only_reshapes(source):
+        source = source.args[0]
+        if source.aval.shape == aval.shape:
+            return source
+    if op == "transpose":
+        moved = [axis for axis in node.eqn.params["permutation"] if args[0].aval.shape[axis] != 1]
+        return graph.call(lambda x: x.reshape(aval.shape), args[0]) if moved == sorted(moved) else node
+    if op == READ and args[0].op == READ and not args[0].args[0].inputs:
+        if args[0].inputs and _is_inside(args[0], graph.trips) and _is_inside(node, graph.trips):
+            pairs = zip(starts(args[0]), starts(node), strict=True)
+            at = [graph.call(lambda i, j: i.astype(int) + j.astype(int), *pair) for pair in pairs]
+            return read(graph, args[0].args[0], at, window(node))
     if op in (READ, STORE):
         if window(node) == args[0].aval.shape:
             return args[op == STORE]

@@ -12,9 +12,9 @@ from jax import lax
 
 from autolax._optimize.arms import stores_under
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
-from autolax._optimize.simplify import READ, STORE, read, span, starts, store, window
+from autolax._optimize.simplify import READ, STORE, read, starts, stays_inside, store, window
 
-WIDEST_SLIDE = 64
+_WIDEST_SLIDE = 64
 
 
 @dataclasses.dataclass
@@ -77,8 +77,7 @@ class Tile:
 def _sweeps(start: Node, width: int, extent: int, trips: int, widest_slide: int = 0) -> bool:
     if start.line is None or not start.line[0] or not width or abs(start.line[0]) != width > widest_slide:
         return False
-    low, high = span(start.line, trips)
-    return low >= 0 and high + width <= extent  # Beyond the ends, each trip's index would be clamped.
+    return stays_inside(start, width, extent, trips)
 
 
 def swept_by(node: Node, trips: int) -> Tile | None:
@@ -87,7 +86,7 @@ def swept_by(node: Node, trips: int) -> Tile | None:
         return None
     array, at = node.args[0], starts(node)
     match [axis for axis, start in enumerate(at) if start.inputs]:
-        case [axis] if _sweeps(at[axis], window(node)[axis], array.aval.shape[axis], trips, WIDEST_SLIDE):
+        case [axis] if _sweeps(at[axis], window(node)[axis], array.aval.shape[axis], trips, _WIDEST_SLIDE):
             return Tile(array, at, window(node), axis)
     return None
 

@@ -15,32 +15,37 @@ import numpy as np
 from jax import lax
 
 from autolax._optimize.cost import ELEMENTWISE, RESHAPES
-from autolax._optimize.graph import Graph, Node, walk
-from autolax._optimize.simplify import starts
-from autolax._optimize.tiles import WIDEST_SLIDE, swept_by
+from autolax._optimize.graph import Graph, Node, edge, walk
+from autolax._optimize.simplify import only_reshapes, starts
+from autolax._optimize.tiles import swept_by
+
+#: The most operations that one sum may become. Each adds to the time to compile.
+_MOST_STEPS = 400
 
 
 def spell_out_windows(graph: Graph, roots: Sequence[Node]) -> list[Node]:
+    slides = {
+        node for node in walk(roots) if node.size > 1 and (t := swept_by(node, graph.trips)) and not t.abuts
+    }
+
     def rule(node: Node, args: list[Node]) -> list[Node] | None:
-        if node.op not in ("reduce_sum", "dot_general") or node.size > 1 or args[0].size > WIDEST_SLIDE:
+        is_sum = node.op == "reduce_sum" or (node.op == "dot_general" and args[0].aval.ndim == 1)
+        if not is_sum or node.size != 1 or node.aval.dtype.itemsize < 4:
             return None
-        dtype = node.aval.dtype
-        if dtype.itemsize < 4 or any(arg.aval.dtype != dtype for arg in args):
+        whole = {n for n in walk(args) if not n.inputs or n.size == 1 or swept_by(n, graph.trips)}
+        size, steps, given = args[0].size, walk(args, whole), edge(args, whole)
+        if slides.isdisjoint(given) or size * (len(steps) + 1) > _MOST_STEPS:
             return None
-        if len(args) > 1 and args[0].aval.ndim != 1:
-            return None
-        given = [n for n in walk(args) if not n.inputs or n.size == 1 or swept_by(n, graph.trips)]
-        steps = walk(args, set(given))
-        given = [n for n in given if n in args or any(n in step.args for step in steps)]
-        slides = [n for n in given if n.size > 1 and (tile := swept_by(n, graph.trips)) and not tile.abuts]
-        if not slides or not all(_keeps_positions(step, args[0].size) for step in steps):
+        if any(arg.aval.dtype != node.aval.dtype for arg in args) or not all(
+            _keeps_positions(n, size) for n in steps
+        ):
             return None
         leaves = list(dict.fromkeys(arg for n in given for arg in (n.args if n in slides else [n])))
 
         def total(*values: Any) -> Any:
             env = dict(zip(leaves, values, strict=True))
             terms = []
-            for k in range(args[0].size):
+            for k in range(size):
                 at_k = {n: _read(n, k, env) if n in slides else _pick(env[n], k) for n in given}
                 for step in steps:
                     assert step.eqn
@@ -52,15 +57,14 @@ def spell_out_windows(graph: Graph, roots: Sequence[Node]) -> list[Node]:
 
         return [graph.call(total, *leaves)]
 
-    return graph.rewrite(roots, {}, rule)
+    return graph.rewrite(roots, {}, rule) if slides else list(roots)
 
 
 def _keeps_positions(node: Node, size: int) -> bool:
     """Does its k-th element come from the k-th of each argument, or from the only one?"""
-    if node.op == "reshape" and node.eqn and node.eqn.params["dimensions"]:
-        return False
     sizes_fit = node.size == size and all(arg.size in (1, size) for arg in node.args)
-    return sizes_fit and (node.op in RESHAPES or node.op in ELEMENTWISE)
+    spreads_one = node.op in RESHAPES and node.args[0].size == 1
+    return sizes_fit and (node.op in ELEMENTWISE or only_reshapes(node) or spreads_one)
 
 
 def _pick(x: Any, k: int) -> Any:
@@ -71,8 +75,7 @@ def _read(node: Node, k: int, env: dict[Node, Any]) -> Any:
     array, shape = env[node.args[0]], node.aval.shape
     at = []
     for axis, offset in enumerate(np.unravel_index(k, shape)):
-        start = starts(node)[axis]
-        low, high, offset = np.array([0, array.shape[axis] - shape[axis], offset], start.aval.dtype)
+        start, last = env[starts(node)[axis]].astype(int), array.shape[axis] - shape[axis]
         # A window that overhangs is moved inwards as a whole.
-        at.append(lax.add(lax.clamp(low, env[start], high), offset) if shape[axis] > 1 else env[start])
+        at.append(lax.clamp(0, start, last) + int(offset) if shape[axis] > 1 else start)
     return lax.dynamic_slice(array, at, (1,) * len(at), allow_negative_indices=False).reshape(())
