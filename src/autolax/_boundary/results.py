@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax._boundary.arguments import Builder
+from autolax._boundary.arguments import Builder, with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.callees import roots
 from autolax._runtime.control import outer_state, printing
-from autolax._runtime.state import forms, structure, text, values
+from autolax._runtime.state import forms, hidden_state, shapes, structure, text, values
 from autolax._runtime.state.context import here, is_tracing, outside
 from autolax._runtime.state.stand_in import DEAD
 
@@ -27,7 +27,7 @@ class _Argument(NamedTuple):
 
 
 class _Freezer(forms.Freezer):
-    def __init__(self, builder: Builder, site: Site | None) -> None:
+    def __init__(self, builder: Builder, donated: Collection[int], site: Site | None) -> None:
         super().__init__(
             lambda obj: (
                 type(obj) is _Argument or (type(obj) is not values.Value and outer_state.is_outer(obj))
@@ -35,13 +35,32 @@ class _Freezer(forms.Freezer):
         )
         self.site = site
         self.own = {id(obj): _Argument(n, False) for n, obj in enumerate(builder.objects)}
-        self.own |= {id(array): _Argument(n, True) for n, array in enumerate(builder.arrays)}
+        self.own |= {
+            id(array): _Argument(n, True) for n, array in enumerate(builder.arrays) if n not in donated
+        }
+        self.donated = {id(builder.arrays[n]) for n in donated}
+        self.refilled: dict[int, Any] = {}
+        """The caller's objects that get new contents. With donation, their old arrays may be gone."""
         self._boxes: dict[int, values.Value] = {}
 
+    def contents(self, obj: Any, shape: structure.Shape, *, remember: bool = False) -> forms.Form:
+        return super().contents(obj, with_keys(obj, shape), remember=remember)
+
+    def new_contents(self, changed: Sequence[Any]) -> list[tuple[int, forms.Form]]:
+        self.refilled |= {id(obj): obj for obj in changed}
+        found: list[tuple[int, forms.Form]] = []
+        while pending := list(self.refilled.values())[len(found) :]:
+            for obj in pending:
+                shape: Any = shapes.shape_of(obj)
+                found.append((self.own[id(obj)].position, self.contents(obj, shape)))
+        return found
+
     def box(self, obj: Any) -> Any:
-        if id(obj) in self.own:
+        if id(obj) in self.own and id(obj) not in self.donated:
+            if self.donated and not self.own[id(obj)].is_array:
+                self.refilled.setdefault(id(obj), obj)
             return self.own[id(obj)]
-        if structure.has_hidden_state(obj) and not outer_state.is_outer(obj):
+        if hidden_state.has_hidden_state(obj) and not outer_state.is_outer(obj):
             raise ConversionError(
                 f"a {type(obj).__name__} is returned, and a compiled function cannot make a new one on each call",
                 "Return a list or an array.",
@@ -57,9 +76,11 @@ class Plan:
     """How to act out the outcome, given the compiled function's arrays."""
 
     result: forms.Form
-    changed: list[tuple[int, forms.Node]]
+    changed: list[tuple[int, Any]]
     stored: list[tuple[int, forms.Form]]
     errors: list[tuple[forms.Form, Site | None]]
+    outer_arrays: list[Any]
+    """The NumPy arrays among the globals, which a store into an argument must not reach."""
     prints: bool
     site: Site | None
 
@@ -89,15 +110,12 @@ def _is_plain(form: forms.Form) -> bool:
     return (type(form) is forms.Leaf and type(form.source) is forms.Output) or getattr(form, "obj", 0) is None
 
 
-def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
-    freeze = _Freezer(builder, site)
+def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], site: Site | None) -> Any:
+    freeze = _Freezer(builder, donated, site)
     result, prints = freeze(outcome.result), bool(here.scope.root.prints)
     if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
         return outcome.result
-    changed = [
-        (freeze.own[id(obj)].position, freeze.contents(obj, structure.shape_of(obj)))  # type: ignore[arg-type]
-        for obj in outcome.changed
-    ]
+    changed = freeze.new_contents(outcome.changed)
     stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]
     code, errors, details = None, [], []
     for number, (flag, error, where) in enumerate(outcome.raised, 1):
@@ -105,7 +123,11 @@ def pack(outcome: roots.Outcome, builder: Builder, site: Site | None) -> Any:
         form, arrays = printing.shipped(error)
         errors.append((form, where))
         details.append(arrays)
-    return Packed(Plan(result, changed, stored, errors, prints, site), freeze.outputs, code, details)  # type: ignore[arg-type]
+    outer = here.scope.root.outer_state
+    outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
+    return Packed(
+        Plan(result, changed, stored, errors, outer_arrays, prints, site), freeze.outputs, code, details
+    )
 
 
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
@@ -113,12 +135,11 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
 
     def leaf(form: forms.Leaf) -> Any:
         source = form.source
+        data = arrays[source.index] if type(source) is forms.Output else source
         return (
-            arrays[source.index]
-            if type(source) is forms.Output
-            else source.copy()
-            if type(source) is np.ndarray
-            else source
+            np.array(data)
+            if form.kind is values.Kind.NUMPY and not isinstance(data, jax.core.Tracer)
+            else data
         )
 
     def keep(obj: Any) -> Any:
@@ -127,7 +148,7 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     thaw = text.OnHost(leaf, keep)
     with outside():
         for position, form in plan.stored:
-            _store(leaves, position, thaw(form), plan.site)
+            _store(leaves, position, thaw(form), plan)
         for position, contents in plan.changed:
             thaw.fill(objects[position], contents)
         result = thaw(plan.result)
@@ -138,21 +159,25 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     return None if result is DEAD else result
 
 
-def _store(leaves: Sequence[Any], position: int, new: Any, site: Site | None) -> None:
-    array = leaves[position]
+def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
+    array, site = leaves[position], plan.site
     if isinstance(new, jax.core.Tracer):
         raise outer_state.refusal(array, "a NumPy argument", site)
-    if any(
-        other is not array and type(other) is np.ndarray and np.shares_memory(array, other)
-        for other in leaves
-    ):
+    others = [other for other in leaves if other is not array and type(other) is np.ndarray]
+    if any(np.shares_memory(array, other) for other in others + plan.outer_arrays):
         raise ConversionError(
-            "this stores into a NumPy argument that shares memory with another argument",
+            "this stores into a NumPy argument that shares memory with another argument or a global",
             "Pass a `.copy()` of one of them, or pass the whole array and slice it inside.",
             site,
         )
     # Elements that were not stored into keep the precision that they lost on the way in.
     new = np.asarray(new)
+    if array.dtype.kind in "iu" and not np.array_equal(array, array.astype(new.dtype)):
+        raise ConversionError(
+            f"this stores into a NumPy argument with a value that does not fit in {new.dtype}",
+            "Use smaller numbers, or turn on `jax_enable_x64`.",
+            site,
+        )
     np.copyto(array, new, casting="unsafe", where=new != array.astype(new.dtype))
 
 

@@ -16,16 +16,18 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import math_twins
 from autolax._runtime.control import branches, handlers, jumps, printing
-from autolax._runtime.items import access, comparisons, containers, masks, operators
-from autolax._runtime.looping import folds, sequences
+from autolax._runtime.items import access, comparisons, masks, operators
+from autolax._runtime.looping import folds, sequence_twins, sequences
 from autolax._runtime.state import (
     aliases,
     arithmetic,
     choices,
     exact,
+    hidden_state,
     logic,
     markers,
     runs,
+    shapes,
     structure,
     text,
     values,
@@ -50,7 +52,7 @@ def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
         method = rt.calls.special_method(x, f"__{to.__name__}__")
         if type(x) is not values.Value:
             return method() if method else to(*args, **kwargs)
-        if not containers.is_late(x):
+        if not values.is_late(x):
             return to(x.data)
         if x.shape:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
@@ -68,7 +70,7 @@ _complex = _conversion(complex, lambda x: arithmetic.as_python(x, complex))
 
 def complex_(*args: Any, **kwargs: Any) -> Any:
     parts = [*args, *kwargs.values()]
-    if len(parts) == 2 and any(map(containers.is_late, parts)):
+    if len(parts) == 2 and any(map(values.is_late, parts)):
         return arithmetic.compute(
             complex,
             lambda a, b: jax.lax.complex(*(arithmetic.as_python(x, float) for x in (a, b))),
@@ -87,9 +89,11 @@ def index(x: Any) -> Any:
     x = values.boxed(x)
     if type(x) is choices.Choice:
         return choices.resolve(index, x)
+    if (method := rt.calls.special_method(x, "__index__")) is not None:
+        return index(method())
     if jax.export.is_symbolic_dim(x):
         return x
-    if type(x) is not values.Value or not containers.is_late(x):
+    if type(x) is not values.Value or not values.is_late(x):
         return operator.index(x)
     if x.shape or arithmetic.python_type(values.type_of(x.data).dtype) not in (int, bool):
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
@@ -99,8 +103,10 @@ def index(x: Any) -> Any:
 
 def round_(number: Any, ndigits: Any = None) -> Any:
     number = values.boxed(number)
-    if choices.is_open(number):
+    if choices.is_open(number) or choices.is_open(ndigits):
         return choices.resolve(round_, number, ndigits)
+    if (method := rt.calls.special_method(number, "__round__")) is not None:
+        return method() if ndigits is None else method(ndigits)
     if type(number) is not values.Value:
         return round(number, ndigits)
     if ndigits is None:
@@ -196,7 +202,7 @@ def hasattr_(obj: Any, name: str) -> Any:
         access.get_attribute(obj, name)
         return True
 
-    return _unless_missing(probe, False) if structure.is_users_class(type(obj)) else hasattr(obj, name)
+    return _unless_missing(probe, False) if shapes.is_users_class(type(obj)) else hasattr(obj, name)
 
 
 def list_(items: Any = ()) -> Any:
@@ -221,7 +227,7 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
         aliases.will_read(args[0])
         if kind is tuple:
             return args[0] if type(args[0]) is tuple else choices.resolve(tuple, list_(args[0]))
-        return kind(args[0] if hasattr(args[0], "keys") else sequences.iterate(args[0]), **kwargs)
+        return kind(args[0] if hasattr(type(args[0]), "keys") else sequences.iterate(args[0]), **kwargs)
 
     return make
 
@@ -234,7 +240,9 @@ repr_ = _rendered(repr)
 
 
 def next_(iterator: Any, *default: Any) -> Any:
-    rt.calls.check_not_hidden(iterator)
+    if type(iterator) is choices.Choice:
+        return choices.resolve(lambda option: next_(option, *default), iterator)
+    hidden_state.check_not_hidden(iterator)
     aliases.will_read(iterator)
     advance = rt.calls.special_method(iterator, "__next__")
     return values.boxed(advance() if advance and not default else next(iterator, *default))
@@ -251,7 +259,13 @@ def filter_(function: Any, items: Any) -> Any:
 
 
 def _id(x: Any) -> int:
+    for peer in aliases.known_peers(x):
+        aliases.check_are_distinct(x, peer)
     return id(x._concrete("an argument of `id`") if type(x) is choices.Choice else values.boxed(x))
+
+
+def _vars(obj: Any) -> Any:
+    return access.get_attribute(obj, "__dict__") if type(obj) is choices.Choice else vars(obj)
 
 
 def table() -> dict[Any, Callable[..., Any]]:
@@ -260,13 +274,14 @@ def table() -> dict[Any, Callable[..., Any]]:
         int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
         abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
         sorted: folds.in_order, isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
-        type: _type, id: _id, getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
+        type: _type, id: _id, vars: _vars,
+        getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
         list: list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
         frozenset: _container(frozenset), iter: iter_, next: next_, filter: filter_,
         str: _rendered(str), repr: repr_, format: _rendered(format), print: printing.print_,
-        range: sequences.range_, zip: sequences.zip_, enumerate: sequences.enumerate_,
-        reversed: sequences.reversed_, map: sequences.map_, itertools.count: sequences.count,
-        itertools.pairwise: sequences.pairwise, itertools.product: sequences.product,
+        range: sequence_twins.range_, zip: sequence_twins.zip_, enumerate: sequence_twins.enumerate_,
+        reversed: sequence_twins.reversed_, map: sequence_twins.map_, itertools.count: sequence_twins.count,
+        itertools.pairwise: sequence_twins.pairwise, itertools.product: sequence_twins.product,
         functools.reduce: folds.reduce, operator.index: index, operator.not_: branches.not_, operator.truth: bool_,
         operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: comparisons.is_,
         jax.tree.map: rt.library_calls.tree_map, jax.tree_util.tree_map: rt.library_calls.tree_map,

@@ -18,8 +18,8 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.callees import math_twins, twin_table
 from autolax._runtime.control import failures
-from autolax._runtime.items import indexing, masks
-from autolax._runtime.state import arithmetic, choices, exact, forcing, values
+from autolax._runtime.items import indexing, masks, subscripts
+from autolax._runtime.state import arithmetic, choices, exact, forcing, hidden_state, values, views
 from autolax._runtime.state.context import here
 
 
@@ -161,7 +161,7 @@ def _view_of_memory(result: np.ndarray[Any, Any], base: values.Value) -> Any:
         steps = (np.indices(shape).T @ np.array(strides, int)).T
         return indexing.read(of.reshape(-1), (offset + steps) // memory.itemsize)
 
-    return indexing.view_of(base, take)
+    return views.view_of(base, take)
 
 
 def _no_twin(function: Any, why: str = ", and one of its arguments is traced") -> ConversionError:
@@ -178,8 +178,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function of NumPy, SciPy, `math` or `cmath`."""
     if any(map(choices.is_open, args)):
         return choices.resolve(functools.partial(call, function, **kwargs), *args)
-    args = tuple(rt.library_calls.stacked_lists((values.boxed(arg),))[0] for arg in args)
     twin, kind = twin_table.twin_of(function)
+    if twin:
+        args = tuple(
+            _unwrapped(arg, "__float__" if kind is values.Kind.PYTHON else "__array__") for arg in args
+        )
+    args = tuple(rt.library_calls.stacked_lists((values.boxed(arg),))[0] for arg in args)
     if twin and kind is values.Kind.NUMPY:
         args, kwargs = twin_table.by_name(function, args, kwargs)
     if isinstance(function, np.ufunc) and len(args) > function.nin:
@@ -191,9 +195,16 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return rt.numpy_forms.form_of(function)(function, *args, **kwargs)
 
 
+def _unwrapped(arg: Any, protocol: str) -> Any:
+    """The number or the array that one of the user's objects says it is."""
+    method = rt.calls.special_method(arg, protocol)
+    overrides = hasattr(type(arg), "__array_ufunc__") or hasattr(type(arg), "__array_function__")
+    return method() if method and not overrides and rt.journal.Journal(arg, method).reaches_arrays else arg
+
+
 def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that only computes its result from its arguments."""
-    rt.calls.check_not_hidden(*args, *kwargs.values())
+    hidden_state.check_not_hidden(*args, *kwargs.values())
     twin, kind = twin_table.twin_of(function)
     result = apply(function, twin, args, kwargs, kind)
     if twin and type(result) is values.Value and not result.is_host:
@@ -216,7 +227,7 @@ def _check(function: Any, result: values.Value, args: tuple[Any, ...]) -> None:
     if name in _HAVE_A_DOMAIN and function is getattr(math, name) and here.scope.root.catching:
         error = ValueError, "math domain error"
     if error:
-        given = jnp.array([jnp.isfinite(values.on_device(indexing.as_array(x))).all() for x in args])
+        given = jnp.array([jnp.isfinite(values.on_device(subscripts.as_array(x))).all() for x in args])
         masks.raise_if(given.all() & ~jnp.isfinite(result.data).all(), error[0](error[1]))
 
 

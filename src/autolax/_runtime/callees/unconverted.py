@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import sys
@@ -15,24 +16,28 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner
 from autolax._runtime.callees import calls, twins
-from autolax._runtime.looping import sequences
-from autolax._runtime.state import aliases, choices, forcing, markers, values
+from autolax._runtime.looping import hints, sequence_twins, sequences
+from autolax._runtime.state import aliases, choices, forcing, hidden_state, markers, values
 from autolax._runtime.state.context import here, note
 from autolax._runtime.state.stand_in import StandIn
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(map(markers.is_unsettled, args)) or (
-        args and type(args[0]) is choices.Choice and fn is not functools.partial
-    ):
+    # Other arguments, such as what `partial` binds, may be only passed on.
+    inspected = (
+        args if isinstance(getattr(fn, "__self__", None), str) else args[: fn is not functools.partial]
+    )
+    if any(map(markers.is_unsettled, args)) or any(type(arg) is choices.Choice for arg in inspected):
         return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
-    calls.check_not_hidden(*args, *kwargs.values())
-    for arg in args:
-        (
-            aliases.will_change
-            if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
-            else aliases.will_read
-        )(arg)
+    if markers.is_unsettled(getattr(fn, "__self__", None)):
+        return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
+    hidden_state.check_not_hidden(*args, *kwargs.values())
+    changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
+    aliases.will_read_within(*args)
+    for arg in args if changes else ():
+        aliases.will_change(arg)
+    if getattr(fn, "__func__", None) is contextlib.ExitStack.callback and args:
+        args = (calls.call(args[0]), *args[1:])
     if fn not in (copy.copy, copy.deepcopy):
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
@@ -54,9 +59,9 @@ class _Described(forcing.Forcer):
 def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Logging happens while tracing, as under `jax.jit`."""
     if getattr(fn, "__name__", "") in ("tqdm", "trange", "track") and args:
-        iterable = sequences.range_(*args) if fn.__name__ == "trange" else args[0]
+        iterable = sequence_twins.range_(*args) if fn.__name__ == "trange" else args[0]
         if isinstance(iterable, (StandIn, sequences.Rows)):
-            return sequences.Progress(iterable)
+            return hints.Progress(iterable)
     note("host effect", "it happens once for each trace, and not on each call")
     args, kwargs = _Described(
         lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
@@ -74,12 +79,23 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             "if it is pure, call it from a function marked `@autolax.do_not_convert`.",
         )
     note("host effect", "it happens once for each trace, and not on each call")
-    calls.check_not_hidden(*args, *kwargs.values())
+    hidden_state.check_not_hidden(*args, *kwargs.values())
     return twins.with_real_arrays(fn, args, kwargs)
 
 
+def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    hidden_state.check_draws(fn, kwargs)
+    return twins.call(fn, *args, **kwargs)
+
+
+def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    seed = *args, *kwargs.values()
+    hidden_state.check_not_hidden(*seed)
+    return hidden_state.made(make(*args, **kwargs), *seed)
+
+
 BY_OWNER: dict[Owner, Callable[..., Any]] = {
-    Owner.NUMERIC: lambda fn, /, *args, **kwargs: twins.call(fn, *args, **kwargs),
+    Owner.NUMERIC: _numeric,
     Owner.REPORTING: _reporting,
     Owner.PLUMBING: _plumbing,
     Owner.WORLD: _worldly,

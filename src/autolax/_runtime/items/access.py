@@ -15,7 +15,7 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.control import outer_state
 from autolax._runtime.items import containers, operators, variables
-from autolax._runtime.state import aliases, choices, structure, values
+from autolax._runtime.state import aliases, choices, hidden_state, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
@@ -72,7 +72,11 @@ def updating(obj: Any) -> Any:
 
 def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
-    if type(obj) is choices.Choice:
+    if type(obj) is choices.Choice and name == "__dict__":
+        # A branch would merge these into a copy.
+        return choices.Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.refusal)
+    # The attributes of a container's subclass are as unsettled as its items.
+    if type(obj) is choices.Choice or (choices.is_open(obj) and not callable(structure.on_class(obj, name))):
         return choices.resolve(get_attribute, obj, name)
     if type(obj) is values.Value and obj.kind is values.Kind.PYTHON and obj.is_host and name != "__class__":
         getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
@@ -85,6 +89,10 @@ def get_attribute(obj: Any, name: str) -> Any:
     found = structure.on_class(obj, name)
     if type(found) is property and found.fget is not None:
         return rt.calls.call(found.fget)(obj)
+    if (get := rt.calls.special_method(found, "__get__")) is not None and (
+        hasattr(type(found), "__set__") or name not in getattr(obj, "__dict__", ())
+    ):
+        return get(obj, type(obj))
     if type(found) is functools.cached_property and name not in vars(obj):
         vars(obj)[name] = rt.calls.call(found.func)(obj)
     fallback = None if found is not None else rt.calls.special_method(obj, "__getattr__")
@@ -120,7 +128,7 @@ def _is_librarys(obj: Any) -> bool:
 
 
 def set_attribute(obj: Any, name: str, value: Any) -> None:
-    if type(obj) is choices.Choice:
+    if choices.is_open(obj) or choices.is_open(name):
         return choices.resolve(set_attribute, obj, name, value)  # type: ignore[no-any-return]
     if type(obj) is values.Value:
         raise ConversionError(
@@ -134,10 +142,12 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         hook(name, value)
     elif type(found) is property and found.fset is not None:
         rt.calls.call(found.fset)(obj, value)
+    elif (set_it := rt.calls.special_method(found, "__set__")) is not None:
+        set_it(obj, value)
     elif _is_librarys(obj):
         rt.library_calls.call(setattr, obj, name, value)
     else:
-        rt.calls.check_not_hidden(obj)
+        hidden_state.check_not_hidden(obj)
         setattr(obj, name, value)
     return None
 
@@ -177,7 +187,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         rt.library_calls.call(operator.setitem, obj, key, value)
     else:
         aliases.will_change(obj)
-        rt.calls.check_not_hidden(obj)
+        hidden_state.check_not_hidden(obj)
         containers.store(obj, key, value)
 
 

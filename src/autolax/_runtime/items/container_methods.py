@@ -21,6 +21,7 @@ _CHANGES = frozenset(
     "extendleft rotate move_to_end subtract difference_update intersection_update symmetric_difference_update "
     "__setitem__ __delitem__ __iadd__".split()
 )
+_TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersection", "difference"})
 
 
 def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -28,6 +29,10 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     adds_to_list = type(obj) is list and name in ("append", "extend")
     if not (adds_to_list and aliases.is_log(obj)):
         (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
+    if name in _TAKE_ITEMS:
+        aliases.will_read_within(*args)
+    elif isinstance(obj, (dict, set)) and args:
+        aliases.will_look_up(args[0], obj)
     if adds_to_list and len(args) == 1:
         return (
             choices.resolve(_extend, obj, args[0])
@@ -36,7 +41,9 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
             if name == "append"
             else _extend(obj, *args)
         )
-    if name in ("keys", "values", "items") and choices.is_open(obj):
+    if name == "keys" and choices.is_open(obj):
+        return choices.resolve(lambda mapping: dict.fromkeys(mapping).keys(), obj)
+    if name in ("values", "items") and choices.is_open(obj):
         return choices.resolve(lambda mapping: list(getattr(mapping, name)()), obj)
     takes_key = isinstance(obj, (dict, set)) and args
     if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
@@ -45,13 +52,19 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         )
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
         return obj.insert(*args)
-    if isinstance(obj, dict) and name == "get" and containers.is_late(args[0]):
+    if isinstance(obj, dict) and name == "get" and values.is_late(args[0]):
         return keys.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
-    if name in ("update", "extend", "extendleft", "union", "intersection", "difference"):
+    if name in _TAKE_ITEMS:
         args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
+
+
+def call_inherited(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container that a subclass overrides, and calls through `super()`."""
+    (aliases.will_change if method.__name__ in _CHANGES else aliases.will_read)(method.__self__)
+    return choices.resolve(lambda _, *each: values.boxed(method(*each, **kwargs)), method.__self__, *args)
 
 
 def _extend(items: list[Any], more: Any) -> None:

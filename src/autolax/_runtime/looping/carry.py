@@ -25,16 +25,17 @@ from autolax._runtime.state import (
     aliases,
     exact,
     forms,
+    host_program,
     logic,
     markers,
     merge,
+    shapes,
     sources,
-    structure,
     text,
     values,
 )
 from autolax._runtime.state.context import Unroll, here
-from autolax._runtime.state.forms import Form, Keep, Leaf, Node
+from autolax._runtime.state.forms import Form, Leaf, Node
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import UNBOUND
 from autolax._runtime.state.values import Kind, Value
@@ -50,11 +51,11 @@ class UnknownLength(ConversionError):
 
 def holding(form: Form) -> Node:
     """The contents of a cell."""
-    return Node(structure.CELL, CellType, None, [form])
+    return Node(shapes.CELL, CellType, None, [form])
 
 
 def source_of(flag: Any) -> Any:
-    return values.data_of(flag.obj) if type(flag) is Keep else flag.source
+    return values.data_of(forms.held_by(flag))
 
 
 class Carry:
@@ -117,7 +118,7 @@ class Carry:
         trace, which would otherwise double the work at each level of a nest."""
         path = staging.Path(is_partial=True)
         for snapshot in self.journal.snapshots.values() if hint else ():
-            column = hint.get(snapshot.name) if snapshot.shape is structure.CELL else None
+            column = hint.get(snapshot.name) if snapshot.shape is shapes.CELL else None
             old = values.boxed(snapshot.parts[0]) if column else None
             if (
                 column
@@ -177,10 +178,10 @@ class Carry:
         )
         merger.merge_changes()
         merger.finish()
-        for shapes, conflict, first_differs in merger.conflicts:
+        for families, conflict, first_differs in merger.conflicts:
             if first_differs and self.source is not None and type(self.length) is int:
                 raise Peel
-            if shapes > _MAX_SHAPES:
+            if families > _MAX_SHAPES:
                 raise _never_settles(conflict)
         return merger
 
@@ -211,7 +212,7 @@ class Carry:
         def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
             # Its values are about to hold tracers, so nothing outside this trace may keep it.
             merger = vars(self).pop("_carried")
-            self._copies = [aliases.identity_of(copy) for copy, _ in merger.copies]
+            self._copies = [copy.identity for copy in merger.copies]
             inner.condition, inner.implies_parent = Value(go, Kind.PYTHON), True
             index, on_host = Value(trip, Kind.PYTHON, self.origins), {}
             if self.axis is not None:
@@ -246,7 +247,8 @@ class Carry:
         flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
         before = self.is_scan, self.go_type
         self.ends_on_device = not all(map(sources.is_host, flags))
-        if self.length is None and more is True and self.scope.root.catching:
+        has_no_exit = self.loop.is_endless and not jumps.can_leave(self.loop.body.__code__)
+        if self.length is None and more is True and (self.scope.root.catching or has_no_exit):
             # An exception may be the only way out.
             self.ends_on_device |= not all(sources.is_host(source_of(flag)) for flag, _, _ in path.failures)
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
@@ -319,7 +321,7 @@ class Carry:
             if not isinstance(self.axis.more, exact.Exact):
                 raise Unroll("its test never changes")
             self.axis.finish([])
-        except (Unroll, exact.TooLong):
+        except (Unroll, host_program.TooLong):
             if not self.ends_on_device:
                 raise
             return self._give_up_exactness()

@@ -14,12 +14,14 @@ from autolax._runtime.looping.loop_statement import Peel
 from autolax._runtime.state import (
     aliases,
     arithmetic,
+    copies,
     exact,
     forms,
     logic,
     markers,
     merge,
     runs,
+    shapes,
     structure,
     values,
 )
@@ -49,7 +51,7 @@ class Growth:
         marker = markers.Hidden(None if self.is_occasional else trip * self.per_trip - self.depth, self)
         old = list(self.snapshot.parts)
         self._placed = [marker, *old] if self.at_front else [*old, marker, *self.window.cell_contents]
-        structure.LIST.fill(self.snapshot.obj, None, self._placed)
+        shapes.LIST.fill(self.snapshot.obj, None, self._placed)
 
     def take(self) -> tuple[list[Any], logic.Flag]:
         """What this trip added, and on which trips it does. The list is left as it was before the loop."""
@@ -65,7 +67,7 @@ class Growth:
             )
         if self.depth:
             self.window.cell_contents = self.last_items()
-        structure.LIST.fill(items, None, self.snapshot.parts)
+        shapes.LIST.fill(items, None, self.snapshot.parts)
         self._placed = []
         return structure.spread(added), when
 
@@ -160,9 +162,7 @@ class _Identities(forms.Freezer):
     def box(self, obj: Any) -> Any:
         obj = super().box(obj)
         is_mutable = (
-            bool(obj.shape)
-            if type(obj) is values.Value
-            else getattr(structure.shape_of(obj), "mutable", False)
+            bool(obj.shape) if type(obj) is values.Value else getattr(shapes.shape_of(obj), "mutable", False)
         )
         if is_mutable and not self.is_old(obj):
             is_value = type(obj) is values.Value
@@ -237,7 +237,7 @@ class Lists:
 
     def _were_added(self, merger: merge.Merger, growth: Growth) -> list[int]:
         """The positions of the merged copies that are, on the last trip, also in the list."""
-        identities = [[merge.identity_in(form) for _, form in originals] for _, originals in merger.copies]
+        identities = [map(copies.identity_in, copy.originals) for copy in merger.copies]
         return [n for n, each in enumerate(identities) if growth.identities.intersection(each)]
 
     def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
@@ -248,7 +248,7 @@ class Lists:
     def extend(self, columns: list[values.Value], trips: int, final: merge.Merger) -> None:
         done: list[tuple[Growth, Any]] = []
         for growth in self.growing.values():
-            peers = [aliases.identity_of(final.copies[n][0]) for n in self._were_added(final, growth)]
+            peers = [final.copies[n].identity for n in self._were_added(final, growth)]
             # What it added may be a view of an older array, or be in another list too.
             peers += [
                 other
@@ -260,4 +260,4 @@ class Lists:
             done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
             columns = columns[growth.width :]
         for _, column in done:
-            aliases.identity_of(column).loop = final.static_loop
+            aliases.identity_of(column).maker = aliases.Maker(None, final.static_loop)

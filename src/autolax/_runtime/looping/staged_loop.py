@@ -18,13 +18,14 @@ from autolax._runtime.control import jumps, staging
 from autolax._runtime.looping.carry import Carry, source_of
 from autolax._runtime.looping.loop_statement import Loop
 from autolax._runtime.looping.sequences import Indexed
-from autolax._runtime.state import exact, forms, logic, merge, sources, values
+from autolax._runtime.state import exact, forms, host_program, logic, merge, sources, values
 from autolax._runtime.state.context import Unroll, because, here, note
 from autolax._runtime.state.forms import Keep
 from autolax._runtime.state.sources import Column
 from autolax._runtime.state.values import Kind, Value
 
 Arrays = list[Any]
+_NOT_VARIABLES = ("the result", "an exception")
 
 
 def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
@@ -144,7 +145,7 @@ class _Lowering:
         carry = self.carry
         rows = [(row, True) for row in self.rows if sources.is_host(row)]
         if carry.axis is None:
-            return {}, [exact.repeated(row, carry.length) for row, _ in rows]
+            return {}, [host_program.repeated(row, carry.length) for row, _ in rows]
         found = {
             c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.columns if c.on_host
         }
@@ -155,7 +156,7 @@ class _Lowering:
 
     def _run_untraced(self) -> tuple[dict[Column, Any], Arrays]:
         """The host's program is the faster way, but it has a limit and copies an array at each store."""
-        with contextlib.suppress(exact.TooLong):
+        with contextlib.suppress(host_program.TooLong):
             if not any(column.type.shape for column in self.final.columns):
                 return self._run_on_host()
         raise Unroll("nothing in it is traced")
@@ -239,7 +240,9 @@ class _Lowering:
             why = because(carry.origins).replace("it", "its number of trips", 1)
         else:
             why = "its number of trips depends on the index of a staged loop"
-        note(became, why, tuple((c.name, values.describe_type(c.type)) for c, _ in self.state[: self.inputs]))
+        columns = [*(column for column, _ in self.state[: self.inputs]), *self.position]
+        carried = {c.name: values.describe_type(c.type) for c in columns if c.otherwise is None}
+        note(became, why, tuple(item for item in carried.items() if not item[0].startswith(_NOT_VARIABLES)))
 
 
 def _kind_of(form: Any) -> Kind:

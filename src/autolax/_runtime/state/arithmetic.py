@@ -14,7 +14,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.state import exact, values
+from autolax._runtime.state import aliases, exact, values
 from autolax._runtime.state.stand_in import COMPARISONS, IN_PLACE, StandIn
 from autolax._runtime.state.structure import Same
 
@@ -79,7 +79,10 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op in IN_PLACE:
         if _changes_in_place(args[0]):
             return _in_place(op, *args)
-        op = IN_PLACE[op]
+        result = operate(IN_PLACE[op], *args)
+        if type(args[0]) is values.Value and args[0].shape:
+            aliases.will_be_rebound(args[0])
+        return result
     if not all(type(x) is values.Value or values.is_number(x) or _is_dimension(x) for x in args):
         return _with_other(op, args)
     kind = kind_of_result(args)
@@ -97,6 +100,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         and all(_is_integer(values.data_of(x)) for x in args)
     ):
         _refuse_if_negative(args[1])
+    if any(map(_is_huge, args)) and (op is operator.truediv or any(map(_is_float, args))):
+        args = [float(x) if _is_huge(x) and not any(map(_is_on_host, args)) else x for x in args]
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
     result = compute(
         op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind
@@ -104,6 +109,18 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if type(result) is values.Value and not result.shape:
         result.linear = _combine(op, args)
     return result
+
+
+def _is_huge(x: Any) -> bool:
+    return type(x) is int and not exact.fits(x)
+
+
+def _is_on_host(x: Any) -> bool:
+    return type(x) is values.Value and x.is_host
+
+
+def _is_float(x: Any) -> bool:
+    return type(x) is values.Value and python_type(values.type_of(x.held).dtype) in (float, complex)
 
 
 def _is_negated(exponent: Any) -> bool:
@@ -143,9 +160,7 @@ def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
         data = [as_python(x, int) if getattr(x, "dtype", None) == np.bool_ else x for x in data]
     if op is operator.pow and type(data[1]) is int and data[1] < 0:
         data = [data[0] * 1.0, data[1]]
-    if any(type(x) is int and not exact.fits(x) for x in data) and any(
-        _is_integer(x) for x in data if type(x) is not int
-    ):
+    if any(map(_is_huge, data)) and any(_is_integer(x) for x in data if type(x) is not int):
         raise ConversionError(
             "a traced integer meets a Python int that does not fit in its width",
             "Use smaller numbers, or turn on `jax_enable_x64`.",
@@ -187,7 +202,7 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
         return NotImplemented
     repeats = op is operator.mul and not array.shape and _is_integer(array.held)
     if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY and not repeats:
-        as_array = rt.indexing.as_array
+        as_array = rt.subscripts.as_array
         return operate(op, *(as_array(x) if isinstance(x, (list, tuple)) else x for x in args))
     if (op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args)) or (
         array.is_host and any(hasattr(type(x), "__float__") and type(x) is not values.Value for x in args)
@@ -213,12 +228,15 @@ def _in_place(op: Callable[..., Any], target: values.Value, other: Any) -> Any:
     have, want = (values.type_of(values.data_of(x)) for x in (result, target))
     order = [bool, int, float, complex]
     if order.index(python_type(have.dtype)) > order.index(python_type(want.dtype)):
-        raise TypeError(f"Cannot cast ufunc output from dtype('{have.dtype}') to dtype('{want.dtype}')")
+        eager = target.base.eager_dtype or want.dtype
+        op(
+            np.ones(1, eager), np.ones(1, have.dtype if op is not operator.itruediv else eager)
+        )  # NumPy's own error.
     if have.shape != want.shape:
         raise ValueError(
             f"non-broadcastable output operand with shape {want.shape} doesn't match {have.shape}"
         )
-    rt.indexing.write(target, ..., result)
+    rt.stores.write(target, ..., result)
     return target
 
 

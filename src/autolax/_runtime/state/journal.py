@@ -13,14 +13,14 @@ import gc
 import itertools
 import operator
 import types
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from autolax._errors import variable_holding
 from autolax._libraries import is_users_module
-from autolax._runtime.state import aliases, structure, values
+from autolax._runtime.state import aliases, shapes, structure, values
 from autolax._runtime.state.context import here, tick
 from autolax._runtime.state.structure import ATOMS, Parts, Shape
 
@@ -44,6 +44,8 @@ class Snapshot:
     @property
     def name(self) -> str:
         """An expression that reaches the object."""
+        if self.key == "an object":
+            self.key = variable_holding(lambda value: value is self.obj) or self.key
         if isinstance(self.key, str) or self.holder is None:
             return str(self.key)
         if self.holder.name in ("an object", "emit"):
@@ -54,9 +56,11 @@ class Snapshot:
 class Journal:
     def __init__(self, *roots: Any) -> None:
         self.seen: dict[int, Any] = {}
+        self.namespaces: set[int] = set()
+        """The `__dict__` of each object. It is watched as a part of that."""
         self.snapshots: dict[int, Snapshot] = {}
         self.arrays: dict[int, tuple[values.Value, Any, Any]] = {}
-        """The old arrays that have changed: each with its old data, and a copy if that is on the host."""
+        """The old arrays that have changed: each with its old data, and a copy if the host has overwritten that."""
         self.spoiled: list[aliases.Identity] = []
         self.names: dict[int, str] = {}
         self.reaches_arrays = False
@@ -91,26 +95,29 @@ class Journal:
                     (vars(obj), holder, key),
                 ]
                 continue
-            shape = structure.CLASS if structure.is_users_class(obj) else structure.shape_of(obj)
+            shape = shapes.CLASS if shapes.is_users_class(obj) else shapes.shape_of(obj)
             if shape is None:
                 pending += [(part, holder, key) for part in self._inside(obj)]
                 continue
             layout, parts = shape.open(obj)
-            snapshot = Snapshot(obj, shape, layout, parts, holder, key)
+            snapshot = Snapshot(
+                obj, shape, layout, parts, holder, obj.__name__ if shape is shapes.CLASS else key
+            )
             if shape.mutable:
                 self.snapshots[id(obj)] = snapshot
             if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
                 pending += [(member, None, "an object") for member in obj]
-            factories = (
-                getattr(obj, "__dataclass_fields__", {}).values() if shape is structure.CLASS else [obj]
-            )
-            if shape is structure.CLASS or type(obj) is collections.defaultdict:
+            factories = getattr(obj, "__dataclass_fields__", {}).values() if shape is shapes.CLASS else [obj]
+            if shape is shapes.CLASS or type(obj) is collections.defaultdict:
                 pending += [(each.default_factory, None, "an object") for each in factories]
             if isinstance(obj, BaseException):
                 pending.append((vars(obj), holder, key))
-            elif isinstance(shape, structure.Instance):
+            elif isinstance(shape, shapes.Instance):
                 pending.append((cls, None, cls.__name__))
-            elif shape is structure.CLASS:
+                if shape.has_dict:
+                    own = object.__getattribute__(obj, "__dict__")
+                    self.namespaces.add(id(own))
+            elif shape is shapes.CLASS:
                 pending += [
                     (part, None, obj.__name__)
                     for part in (*obj.__bases__, *vars(obj).values())
@@ -142,19 +149,28 @@ class Journal:
         if isinstance(obj, itertools.cycle):
             # The list in which it saves its items is its own affair.
             return [x for part in gc.get_referents(obj) for x in (part if type(part) is list else [part])]
-        if isinstance(obj, Iterator) or type(obj).__name__.startswith(("dict_", "odict_")):
+        if isinstance(obj, weakref.ref):
+            return [obj()]
+        if isinstance(obj, (Iterator, types.MappingProxyType)) or type(obj).__name__.startswith(
+            ("dict_", "odict_")
+        ):
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
         if callable(obj) and not isinstance(obj, type):
-            return [getattr(obj, "__wrapped__", None)]
+            return [getattr(obj, name, None) for name in ("__wrapped__", "_autolax_cache")]
         return ()
 
     def is_old(self, obj: Any) -> bool:
-        return obj.born < self.start if type(obj) is values.Value else id(obj) in self.seen
+        return (
+            obj.born < self.start
+            if type(obj) is values.Value
+            else id(obj) in self.seen or id(obj) in self.namespaces
+        )
 
-    def save(self, array: values.Value) -> None:
-        if array.born < self.start and id(array) not in self.arrays:
-            held = array.held
-            self.arrays[id(array)] = array, held, held.copy() if type(held) is np.ndarray else None
+    def save(self, array: values.Value, in_place: bool) -> None:
+        if array.born < self.start:
+            _, held, copy = self.arrays.setdefault(id(array), (array, array.held, None))
+            if in_place and held is array.held and copy is None:
+                self.arrays[id(array)] = array, held, held.copy()
 
     def changed(self) -> list[Snapshot]:
         return [snapshot for snapshot in self.snapshots.values() if snapshot.has_changed()]
@@ -168,7 +184,9 @@ class Journal:
             for index, part in enumerate(snapshot.parts):
                 if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
                     return snapshot.name + snapshot.shape.label(snapshot.layout, index)
-        return "an array" if type(obj) is values.Value else "an object"
+        return variable_holding(lambda value: value is obj) or (
+            "an array" if type(obj) is values.Value else "an object"
+        )
 
     def roll_back(self) -> None:
         for snapshot in self.changed():
@@ -180,6 +198,20 @@ class Journal:
         for identity in self.spoiled:
             identity.refusal = None
         self.arrays, self.spoiled = {}, []
+
+
+def with_effects(action: Callable[[], Any], journal: Journal) -> tuple[Any, bool]:
+    """The result of `action`, and whether it printed, may have raised, or changed what `journal` watches."""
+    scope = here.scope
+    before = scope.root.prints, len(scope.failures)
+    scope.root.journals.append(journal)
+    try:
+        result = action()
+    finally:
+        scope.root.journals.remove(journal)
+    return result, bool(
+        journal.arrays or journal.changed() or (scope.root.prints, len(scope.failures)) != before
+    )
 
 
 def _may_hold_state(member: object) -> bool:

@@ -37,8 +37,8 @@ class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
 
     __slots__ = (
-        "__weakref__", "born", "eager_dtype", "held", "identity", "implies", "kind", "linear",
-        "negates", "origins", "stored", "window",
+        "__weakref__", "born", "eager_dtype", "eager_order", "held", "identity", "implies", "kind",
+        "linear", "negates", "origins", "stored", "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
@@ -46,7 +46,9 @@ class Value(StandIn):
         self.born, self.stored = tick(), False
         self.eager_dtype = data.dtype if type(data) is np.ndarray else None
         """The dtype that NumPy would have, if that is known."""
-        self.window: rt.indexing.View | None = None
+        self.eager_order: str | None = "C"
+        """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
+        self.window: rt.views.View | None = None
         self.identity: rt.aliases.Identity | None = None
         self.linear: rt.arithmetic.Linear | None = None
         self.negates: Value | None = None
@@ -69,12 +71,12 @@ class Value(StandIn):
 
     def assign(self, data: Any) -> None:
         """Replace the contents, for every name of this array."""
-        self.will_change()
+        self.will_change(in_place=False)
         self.held = data
 
-    def will_change(self) -> None:
+    def will_change(self, *, in_place: bool) -> None:
         for journal in here.scope.root.journals:
-            journal.save(self)
+            journal.save(self, in_place)
         self.stored, self.linear = True, None
 
     @property
@@ -124,7 +126,7 @@ class Value(StandIn):
         return rt.indexing.read(self, index)
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        rt.indexing.write(self, index, new)
+        rt.stores.write(self, index, new)
 
     def __copy__(self, memo: object = None) -> Any:
         return self if self.kind is Kind.PYTHON else self.copy()
@@ -166,6 +168,19 @@ def is_abstract(data: Any) -> bool:
 
 def is_number(x: object) -> bool:
     return type(x) in NUMBERS or isinstance(x, (np.number, np.bool_))
+
+
+def is_late(x: Any) -> bool:
+    """Whether `x`, or a part of it, is not known while tracing."""
+    if isinstance(x, tuple):
+        return any(map(is_late, x))
+    if type(x) is Value:
+        return isinstance(x.data, rt.exact.Exact) or is_abstract(x.data)
+    return isinstance(x, StandIn)
+
+
+def is_scalar(x: Any) -> bool:
+    return is_number(x) or (type(x) is Value and not x.shape)
 
 
 def is_array(x: object) -> bool:
