@@ -14,7 +14,7 @@ from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
 from autolax._optimize.cost import is_plain
 from autolax._optimize.loop import run_loop
-from autolax._optimize.search import Count, run_search, run_unflagged
+from autolax._optimize.search import Start, run_search, run_unflagged
 
 
 def scan(
@@ -60,11 +60,11 @@ def fori_loop(
     """
 
     def step(go: jax.Array, state: Arrays) -> tuple[jax.Array, Arrays]:
-        trip = state[-1]
-        return trip + 1 < length, [*body(go, trip, state[:-1]), trip + 1]
+        trip = state[0]
+        return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
 
-    loop = functools.partial(tight_loop, count=Count.ALL_TRIPS) if optimize else while_loop
-    return loop(step, length > 0, [*carry, jnp.asarray(0)], checkpoints=checkpoints)[:-1]
+    loop = functools.partial(tight_loop, start=Start.TESTED) if optimize else while_loop
+    return loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
 
 
 def tight_loop(
@@ -73,12 +73,12 @@ def tight_loop(
     carry: Arrays,
     *,
     checkpoints: int | None,
-    count: Count = Count.NOTHING,
+    start: Start = Start.MARKED,
 ) -> Arrays:
     """A `while_loop` that may not need to carry `go`."""
 
     def faster(step: Any, args: Sequence[Any]) -> Any:
-        return run_unflagged(step, args, count, _cast) if is_plain(step) else None
+        return run_unflagged(step, args, start, _cast) if is_plain(step) else None
 
     return while_loop(body, go, carry, checkpoints=checkpoints, faster=faster)
 
@@ -92,7 +92,7 @@ def search_loop(
     checkpoints: int | None,
 ) -> Arrays:
     """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
-    loop = functools.partial(tight_loop, checkpoints=checkpoints, count=Count.TRIPS)
+    loop = functools.partial(tight_loop, checkpoints=checkpoints, start=Start.COUNTED)
     traced = jax.make_jaxpr(lambda go, carry: body(go, carry))(go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
         return loop(body, go, carry)

@@ -55,17 +55,18 @@ def run_search(
     return [last[var] for var in variables[1:]]
 
 
-class Count(enum.Enum):
-    """What is known of a loop's last carry."""
+class Start(enum.Enum):
+    """How a loop's condition can tell whether there is a first trip."""
 
-    NOTHING = enum.auto()
-    #: It counts the trips from 0.
-    TRIPS = enum.auto()
-    #: It counts them, and the loop's test holds for a count of 0 exactly if there is a first trip.
-    ALL_TRIPS = enum.auto()
+    #: By the test that ends each trip.
+    TESTED = enum.auto()
+    #: By the first `go`, while the last carry, which counts the trips, is 0.
+    COUNTED = enum.auto()
+    #: By the first `go`, while a carry added for the purpose is 0.
+    MARKED = enum.auto()
 
 
-def run_unflagged(step: Any, args: Sequence[Any], count: Count, cast: Callable[[Any, Any], Any]) -> Any:
+def run_unflagged(step: Any, args: Sequence[Any], start: Start, cast: Callable[[Any, Any], Any]) -> Any:
     """Run `while go: go, *carry = step(*consts, go, *carry)` with its test in the loop's condition.
 
     Gives the last carry, or None if `go` has to be carried.
@@ -74,25 +75,26 @@ def run_unflagged(step: Any, args: Sequence[Any], count: Count, cast: Callable[[
     go, *variables = (variable(var.aval) for var in step.invars[split:])
     test, *outs = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
     finals = {out: k for k, out in enumerate(outs) if out.inputs}
-    trip = [] if count is Count.NOTHING else variables[-1:]
+    trip = variables[-1:] if start is Start.COUNTED else []
     nodes = walk([test], {*finals, *trip})
     if not set(nodes).isdisjoint([go, *variables]) or any(go in out.inputs for out in outs):
         return None
     # From JAX 0.12 a flag is as fast or faster, unless the test reads what the trip stored.
     rereads = any(node.op == READ and node.args[0].op == STORE for node in nodes)
-    pays = rereads or (trip and OLD_LOOPS)
+    pays = rereads or (OLD_LOOPS and start is not Start.MARKED)
     if not pays or total_cost(nodes) > _REPEATED_WORK:
         return None
+    marks = int(start is Start.MARKED)
 
     def condition(state: list[Any]) -> Any:
         env = {out: state[k] for out, k in finals.items()} | {
             var: jnp.maximum(state[-1] - 1, 0) for var in trip
         }
         (more,) = evaluate([test], env)
-        return more if count is Count.ALL_TRIPS else jnp.where(state[-1] == 0, args[split], more)
+        return more if start is Start.TESTED else jnp.where(state[-1] == 0, args[split], more)
 
     def body(state: list[Any]) -> list[Any]:
         values = evaluate(outs, dict(zip(variables, state, strict=False)))
-        return [*map(cast, values, (var.aval for var in variables)), *([] if trip else [1])]
+        return [*map(cast, values, (var.aval for var in variables)), *[1] * marks]
 
-    return lax.while_loop(condition, body, [*args[split + 1 :], *([] if trip else [0])])[: len(outs)]
+    return lax.while_loop(condition, body, [*args[split + 1 :], *[0] * marks])[: len(outs)]
