@@ -16,7 +16,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
 from autolax._lower.edit import rewrite, rewrite_inside
-from autolax._lower.jaxprs import Arrays, run, trace
+from autolax._lower.jaxprs import Arrays, in_types, run, trace
 from autolax._lower.types import vary, varying, with_varying
 
 
@@ -31,6 +31,11 @@ _retype_p.def_abstract_eval(lambda x, *, over, summed: with_varying(x, over))
 mlir.register_lowering(_retype_p, lambda ctx, x, **_: [x])
 ad.deflinear2(_retype_p, _transpose)
 batching.defvectorized(_retype_p)
+
+
+def retype(x: jax.Array, to: Any) -> Any:
+    """`x`, typed as varying just as `to` does, in a block where every device is on its own."""
+    return x if varying(jax.typeof(x)) == varying(to) else _retype_p.bind(x, over=varying(to), summed=())
 
 
 def _collective_axes(jaxpr: Jaxpr) -> Iterator[Any]:
@@ -60,11 +65,7 @@ def localise(chosen_by: jax.Array, block: Jaxpr, args: Arrays) -> tuple[Jaxpr, A
         )
 
     def as_traced(*args: jax.Array) -> Arrays:
-        types = [var.aval for var in block.invars]
-        args = tuple(
-            _retype_p.bind(x, over=varying(to), summed=()) for x, to in zip(args, types, strict=True)
-        )
-        return run(rewrite(block, edit), *args)
+        return run(rewrite(block, edit), *map(retype, args, in_types(block)))
 
     args = [vary(x, local) for x in args]
     return trace(as_traced, *args)[0], args

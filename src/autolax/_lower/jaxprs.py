@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from itertools import compress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
+from jax.api_util import debug_info
+from jax.extend import linear_util
 from jax.extend.core import Jaxpr
 from jax.interpreters import ad, partial_eval
 
@@ -55,6 +57,10 @@ def restrict(jaxpr: Jaxpr, args: Sequence[Any], ins: Mask, outs: Mask) -> Callab
     return lambda *picked: pick(outs, run(jaxpr, *put(ins, args, picked)))
 
 
+def in_types(jaxpr: Jaxpr) -> list[Any]:
+    return [var.aval for var in jaxpr.invars]
+
+
 def out_types(jaxpr: Jaxpr) -> list[Any]:
     return [var.aval for var in jaxpr.outvars]
 
@@ -65,7 +71,7 @@ def inputs_of(jaxpr: Jaxpr, outs: Iterable[bool]) -> Mask:
 
 
 def examples(jaxpr: Jaxpr) -> Arrays:
-    return [filler(var.aval) for var in jaxpr.invars]
+    return list(map(filler, in_types(jaxpr)))
 
 
 def remembered(ask: Callable[..., Mask]) -> Callable[..., Mask]:
@@ -90,4 +96,28 @@ def perturbed(jaxpr: Jaxpr, moving: Mask) -> Mask:
         found.extend(isinstance(x, ad.JVPTracer) and type(x.tangent) is not ad.Zero for x in outs)
 
     jax.make_jaxpr(lambda: jax.jvp(watch, xs := pick(moving, examples(jaxpr)), xs))()
+    return tuple(found)
+
+
+def evaluate_partly(fn: Callable[..., Sequence[Any]], types: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+    """`fn(*args)`, where None stands for an argument that is not known and for a result that needs one."""
+    partly = [
+        partial_eval.PartialVal.unknown(of) if x is None else partial_eval.PartialVal.known(x)
+        for of, x in zip(types, args, strict=True)
+    ]
+    wrapped = linear_util.wrap_init(fn, debug_info=debug_info("autolax", fn, args, {}).with_unknown_names())
+    return [out.get_known() for out in partial_eval.trace_to_jaxpr_nounits(wrapped, partly)[1]]
+
+
+@remembered
+def unknowns(jaxpr: Jaxpr, unknown: Mask) -> Mask:
+    """Which outputs cannot be computed without the `unknown` inputs."""
+    found: list[bool] = []
+
+    def watch() -> None:
+        args = [None if missing else x for missing, x in zip(unknown, examples(jaxpr), strict=True)]
+        outs = evaluate_partly(partial(run, jaxpr), in_types(jaxpr), args)
+        found.extend(x is None for x in outs)
+
+    jax.make_jaxpr(watch)()
     return tuple(found)

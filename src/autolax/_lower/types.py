@@ -66,6 +66,6 @@ def cast(x: Any, to: ShapedArray) -> jax.Array:
 
 
 def filler(of: Any) -> jax.Array:
-    """Some value of this type, for a path on which it is never read."""
+    """Zeros of exactly this type."""
     split = of.sharding if of.sharding.mesh.explicit_axes else None
     return cast(jnp.zeros(of.shape, of.dtype, out_sharding=split), of)
