@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from autolax._optimize.cost import RESHAPES, total_cost
+from autolax._optimize.detach import detach
 from autolax._optimize.graph import Graph, Node, walk
 from autolax._optimize.simplify import READ, STORE, read, starts, store, window
 
@@ -121,7 +122,7 @@ def _shielded(graph: Graph, index: Node, k: int, arm: list[Node], common: set[No
     safe: set[Node] = set()
 
     def shield(index: Any, x: Any) -> Any:
-        return lax.select(index == np.asarray(k, index.dtype), x, lax.stop_gradient(x))
+        return lax.select(index == np.asarray(k, index.dtype), x, detach(x))
 
     def exposed(node: Node) -> bool:
         return jnp.issubdtype(node.aval.dtype, jnp.inexact) and not node.literal and node not in safe
