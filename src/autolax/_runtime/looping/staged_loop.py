@@ -166,7 +166,9 @@ class _Lowering:
 
         def body(index: Any, state: Arrays) -> tuple[Arrays, Arrays]:
             if not self.path.failures:
-                return trip(mask, index, state)[2:]  # type: ignore[no-any-return]
+                # Differentiating a scan moves a print out of it, unless the print depends on the trip.
+                go = mask & (index >= 0) if self.path.jaxpr.effects else mask
+                return trip(go, index, state)[2:]  # type: ignore[no-any-return]
             # A scan cannot stop. Later trips run masked, and leave the first exception as it is.
             _, healthy, following, rows = trip(state[-1], index, state[:-1])
             for n, (column, _) in enumerate(self.state):
