@@ -75,7 +75,6 @@ def test_second_derivative_through_a_scan():
     close(jit(grad(grad(in_scan(lambda a: grow(staged, a)))))(jnp.float32(1.7)), grad(grad(twice))(1.7))
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 12, 1), reason="`scan` drops custom rules that it did not use")
 def test_loop_that_only_the_outer_derivative_moves():
     def slope(a):
         return grad(lambda x: lax.scan(lambda c, b: (c * grow(staged, b), None), x, a[None])[0])(1.0)
@@ -108,6 +107,24 @@ def test_any_number_of_checkpoints_gives_the_same_gradient(checkpoints):
     got, expected = jit(grad(run)), jit(jacfwd(reference))
     for n in [*range(20), 100, 257, 2049]:
         close(got(jnp.float32(0.1), n), expected(jnp.float32(0.1), n))
+
+
+@pytest.mark.parametrize("checkpoints", [3, 200, None])
+def test_matrices_that_the_loop_reads(checkpoints):
+    def step(w, v, x):
+        return x + 0.05 * (jnp.tanh(w @ x) @ w + jnp.sin(x @ v) * v[0])
+
+    def run(w, v, x, n):
+        return staged(lambda i, x: i < n, lambda i, x: [i + 1, step(w, v, x)], [0, x], checkpoints)[1].sum()
+
+    def reference(w, v, x, n):
+        body = lambda x, i: (jnp.where(i < n, step(w, v, x), x), None)
+        return lax.scan(body, x, jnp.arange(100))[0].sum()
+
+    w, v = np.random.default_rng(0).uniform(-0.2, 0.2, (2, 20, 20)).astype(np.float32)
+    got, expected = (jit(grad(fn, (0, 1, 2))) for fn in (run, reference))
+    for n in (0, 1, 32, 33, 100):
+        close(got(w, v, v[1], n), expected(w, v, v[1], n))
 
 
 def test_memory_is_bounded_by_the_checkpoints():

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import export, grad, jacfwd, jit, lax, vmap
+from jax.experimental import checkify
 
 from autolax import convert, loop
 
@@ -95,6 +96,116 @@ def test_loop_inside_a_custom_rule():
     close(jit(jax.value_and_grad(grad(square)))(POINTS[0]), jax.value_and_grad(only_reads)(POINTS[0]))
 
 
+def squaring(x, slope):
+    """`x` squared until it passes 9, and its tangent, as a rule written by hand would have them."""
+    while x < 9:
+        x, slope = x * x, 2 * x * slope
+    return x, slope
+
+
+def with_rule(rule):
+    ruled = jax.custom_jvp(lambda x: rule(x, x)[0])
+    ruled.defjvp(lambda primals, tangents: rule(*primals, *tangents))
+    return ruled
+
+
+def total(fn):
+    return lambda xs: fn(xs).sum()
+
+
+@pytest.mark.parametrize(
+    "slopes",
+    [
+        lambda fn: vmap(grad(fn)),
+        lambda fn: grad(total(vmap(fn))),
+        lambda fn: grad(total(vmap(jax.checkpoint(fn)))),
+        lambda fn: grad(total(lambda xs: lax.map(fn, xs))),
+    ],
+    ids=["vmap-grad", "grad-vmap", "checkpoint", "scan"],
+)
+def test_rule_that_carries_tangents_through_a_loop(slopes):
+    expected = each(grad(lambda x: squaring(x, x)[0]))(POINTS)
+    close(jit(slopes(with_rule(convert(squaring))))(POINTS), expected)
+
+
+def test_second_derivative_of_a_rule_that_carries_tangents():
+    expected = grad(grad(lambda x: squaring(x, x)[0]))(POINTS[0])
+    close(jit(jax.hessian(with_rule(convert(squaring))))(POINTS[0]), expected)
+
+
+def test_rule_that_prints_in_its_loop(capsys):
+    @convert
+    def rule(x, slope):
+        while x < 9:
+            print(x)
+            x, slope = x * x, 2 * x * slope
+        return x, slope
+
+    close(grad(with_rule(rule))(f32(2)), 32)
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "2.0\n4.0\n"
+
+
+def test_rule_that_returns_tangents_from_a_loop_or_a_cheap_branch():
+    def rule(x, slope):
+        if x > 15:
+            return jnp.sqrt(x - 15), slope / (2 * jnp.sqrt(x - 15))
+        for _ in range(100):
+            if x > 9:
+                return x, slope
+            x, slope = x * x, 2 * x * slope
+        return x, slope
+
+    expected = each(grad(lambda x: rule(x, x)[0]))(POINTS)
+    close(jit(vmap(grad(with_rule(convert(rule)))))(POINTS), expected)
+
+
+def test_rule_that_branches_with_values_and_tangents():
+    w = jnp.eye(16) + 1
+
+    def rule(x, slope):
+        if x[0] > 0:
+            return jnp.log(x) @ w, (slope / x) @ w
+        return x, slope
+
+    xs, ruled = f32([[2], [0], [-1]]) * jnp.ones(16), with_rule(convert(rule))
+    expected = each(grad(total(lambda x: rule(x, x)[0])))(xs)
+    close(vmap(grad(total(ruled)))(xs), expected)
+    close(grad(total(vmap(jax.checkpoint(ruled))))(xs), expected)
+
+
+def test_forward_mode_runs_the_loop_once():
+    assert jit(vmap(jacfwd(convert(only_reads)))).lower(POINTS).as_text().count("stablehlo.while") == 1
+
+
+def test_checkify_sees_into_a_loop():
+    @convert
+    def descend(x):
+        while x > -1:
+            checkify.check(x != 3, "three")
+            x = x - 1 + 0 * jnp.log(x + 0.5)
+        return 2 * x
+
+    for fn in (descend, grad(descend)):
+        checked = jit(checkify.checkify(fn, checkify.user_checks | checkify.nan_checks))
+        assert checked(f32(2))[0].get() is None
+        assert "three" in checked(f32(4))[0].get()
+        assert "nan" in checked(f32(2.25))[0].get()
+
+
+def test_key_reuse_check_raises_no_false_alarm():
+    def walk(x, key):
+        while x < 9:
+            key, sub = jax.random.split(key)
+            x = x * (1.5 + jax.random.uniform(sub))
+        return x * jax.random.uniform(key)
+
+    expected = jax.value_and_grad(walk)(f32(1), jax.random.key(0))
+    with jax.debug_key_reuse(True):
+        close(jit(convert(walk))(f32(1), jax.random.key(0)), expected[0])
+        close(jit(jax.value_and_grad(convert(walk)))(f32(1), jax.random.key(0)), expected)
+
+
 def test_checkpoints_bound_the_memory_and_leave_the_gradient_alone():
     def decay(x, checkpoints):
         while loop(x[0] > 0.1, checkpoints=checkpoints):
@@ -134,6 +245,28 @@ def test_print_fires_once_a_trip_under_grad(capsys):
     assert capsys.readouterr().out == "at 2.0\nat 4.0\nat 8.0\n"
 
 
+def test_print_that_is_the_same_on_every_trip_is_not_hoisted_by_grad(capsys):
+    @convert
+    def inner(t, n):
+        for _ in range(n):
+            print("inner")
+            t = jnp.sin(t)
+        return t
+
+    @convert
+    def outer(xs, n):
+        t = 0.0
+        for x in xs:
+            print("outer")
+            t = inner(t + x, n)
+        return t
+
+    grad(outer)(jnp.ones(50), jnp.int32(2))
+    grad(lambda t, n: lax.scan(lambda t, _: (inner(t, n), None), t, length=3)[0])(1.0, jnp.int32(2))
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "outer\ninner\ninner\n" * 50 + "inner\n" * 6
+
+
 def test_lanes_that_should_not_loop_do_not_hang_the_gradient():
     def walk(step):
         position = step
@@ -159,6 +292,23 @@ def test_guarded_product_with_a_shared_matrix():
     lanes = vmap(convert(layer), (None, 0))
     close(grad(lambda w: lanes(w, xs).sum())(w), grad(lambda w: sum(layer(w, x).sum() for x in xs))(w))
     assert "3x16x16" not in jit(lanes).lower(w, xs).as_text()
+
+
+def test_branch_that_prints_keeps_a_matrix_shared(capsys):
+    def layer(w, x):
+        if x[0] > 0:
+            print("at", x[0])
+            return jnp.log(x) @ w
+        return x
+
+    w, xs = jnp.eye(16) + 1, f32([[2], [0], [3]]) * jnp.ones(16)
+    lanes = vmap(convert(layer), (None, 0))
+    assert "3x16x16" not in jit(lanes).lower(w, xs).as_text()
+    close(lanes(w, xs)[1], 0)
+    close(grad(lambda w: lanes(w, xs).sum())(w), np.log(6))
+    close(vmap(grad(lambda x: convert(layer)(w, x).sum()))(xs)[:, 0], f32([17 / 2, 1, 17 / 3]))
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "at 2.0\nat 3.0\n" * 3
 
 
 def test_double_precision():

@@ -23,11 +23,28 @@ from jax.interpreters import ad
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from autolax._lower.devices import localise
-from autolax._lower.jaxprs import Arrays, either, inputs_of, out_types, perturbed, pick, put, run, trace
+from autolax._lower.edit import prints, silence
+from autolax._lower.jaxprs import (
+    Arrays,
+    either,
+    examples,
+    inputs_of,
+    negate,
+    out_types,
+    perturbed,
+    pick,
+    put,
+    restrict,
+    run,
+    run_partly,
+    trace,
+    unknowns,
+)
 from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
-from autolax._lower.primitives import primitive, transpose
-from autolax._lower.seal import sealed
+from autolax._lower.primitives import primitive, zero_tangent
+from autolax._lower.seal import sealed, split_equation
 from autolax._lower.types import cast, filler, join
+from autolax._optimize.detach import detach
 
 Arm = Callable[[], Arrays]
 Owners = tuple[int | None, ...]
@@ -40,8 +57,8 @@ def conditional(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
     traced = [localise(index, *trace(arm)) for arm in arms]
     arms = [partial(run, jaxpr, *consts) for jaxpr, consts in traced]
     large = any(_is_large(jaxpr, var) for jaxpr, _ in traced for var in jaxpr.invars)
-    # An idle lane would repeat the effects of the lane that it borrows from.
-    if large and not any(jaxpr.effects for jaxpr, _ in traced):
+    # Under `vmap` the arms run a second time, silently, which only a print allows.
+    if large and all(jaxpr.effects == prints(jaxpr.effects) for jaxpr, _ in traced):
         return _branch(index, arms)
     return _switch(index, arms)
 
@@ -117,13 +134,30 @@ def _jvp(primals: Any, tangents: Any, *, arms: tuple[Jaxpr, ...], owners: Owners
 
     outs = _branch(index, [partial(forward, i) for i in range(len(arms))], owners + savers)
     pushed = _branch(index, [partial(linear, i) for i in range(len(arms))], tuple(pick(moved, owners)))
-    return outs[:count], put(moved, [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in outs[:count]], pushed)
+    return outs[:count], put(moved, map(zero_tangent, outs[:count]), pushed)
 
 
 def _transpose(cotangents: Any, index: Any, *operands: Any, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
-    linear = list(map(ad.is_undefined_primal, operands))
-    pulls = [lambda arm=arm: pick(linear, transpose(arm, cotangents, operands)) for arm in arms]
-    return [None, *put(linear, [None] * len(linear), _branch(index, pulls))]
+    linear = tuple(map(ad.is_undefined_primal, operands))
+    live = tuple(type(x) is not ad.Zero for x in cotangents)
+
+    def pull(arm: Jaxpr) -> Arrays:
+        transposed = jax.linear_transpose(restrict(arm, operands, linear, live), *pick(linear, examples(arm)))
+        return list(transposed(pick(live, cotangents)))
+
+    return [None, *put(linear, [None] * len(linear), _branch(index, [partial(pull, arm) for arm in arms]))]
+
+
+def _split(index: Any, *operands: Any, arms: tuple[Jaxpr, ...], owners: Owners) -> list[Any]:
+    known = negate(either(*(unknowns(arm, tuple(x is None for x in operands)) for arm in arms)))
+    if index is None or not any(known):
+        return [None] * len(owners)
+    outs = _branch(
+        index,
+        [partial(run_partly, silence(arm), known, *operands) for arm in arms],
+        tuple(pick(known, owners)),
+    )
+    return put(known, [None] * len(owners), outs)
 
 
 def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
@@ -148,7 +182,10 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
 
     def guarded(taken: jax.Array, arm: Callable[..., Arrays], operands: Arrays) -> Arrays:
         """The arm on all lanes, safe to differentiate. With no lane to borrow from it must not run."""
-        arms = [skip, lambda: arm(*borrow(taken, operands, mapped))]
+        jaxpr, consts = trace(arm, *operands)
+        if jaxpr.effects:  # These come from a run of their own, or a borrowed lane would have them twice.
+            arm(*map(detach, operands))
+        arms = [skip, lambda: run(silence(jaxpr), *consts, *borrow(taken, operands, mapped))]
         return _branch(jnp.any(taken), arms, (1,) * len(owners))
 
     def select(call: Any, index: jax.Array, *operands: jax.Array) -> Arrays:
@@ -170,9 +207,20 @@ def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
     read = either(*(inputs_of(arm, used) for arm in arms))
     arms = tuple(dce_jaxpr(arm, used, read)[0] for arm in arms)
     params = {"arms": arms, "owners": tuple(pick(used, owners))}
-    ins = [any(used), *read]
+    needed = any(used) or bool(eqn.effects)
+    ins = [needed, *read]
     pruned = eqn.replace(invars=pick(ins, eqn.invars), outvars=pick(used, eqn.outvars), params=params)
-    return ins, pruned if any(used) else None
+    return ins, pruned if needed else None
 
 
-_bind = primitive("autolax_cond", _apply, _types, _jvp, _transpose, _batch, _prune)
+_bind = primitive(
+    "autolax_cond",
+    _apply,
+    _types,
+    jvp=_jvp,
+    transpose=_transpose,
+    batch=_batch,
+    prune=_prune,
+    split=_split,
+    split_equation=split_equation,
+)

@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
-from autolax._lower.edit import rewrite, rewrite_inside
+from autolax._lower.edit import rewrite, rewrite_params
 from autolax._lower.jaxprs import Arrays, in_types, run, trace
 from autolax._lower.types import vary, varying, with_varying
 
@@ -58,7 +58,7 @@ def localise(chosen_by: jax.Array, block: Jaxpr, args: Arrays) -> tuple[Jaxpr, A
 
     def edit(eqn: JaxprEqn) -> Any:
         if eqn.primitive.name != "pvary":
-            return rewrite_inside(eqn, edit)
+            return eqn.replace(params=rewrite_params(eqn.params, edit))
         summed = tuple(axis for axis in eqn.params["axes"] if axis not in local)
         return eqn.replace(
             primitive=_retype_p, params={"over": varying(eqn.outvars[0].aval), "summed": summed}

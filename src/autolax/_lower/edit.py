@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 from jax.extend import linear_util
-from jax.extend.core import DropVar, Jaxpr, JaxprEqn
+from jax.extend.core import DropVar, Jaxpr, JaxprEqn, jaxpr_as_fun
 
 Edit = Callable[[JaxprEqn], Any]
 
+
 # JAX does not export these classes.
-_HOST_EFFECTS = {"DebugEffect", "OrderedDebugEffect", "IOEffect", "OrderedIOEffect", "ErrorEffect"}
+_PRINTS = {"DebugEffect", "OrderedDebugEffect"}
+_HOST_EFFECTS = {*_PRINTS, "IOEffect", "OrderedIOEffect", "ErrorEffect"}
+
+
+def prints(effects: Any) -> set[Any]:
+    return {effect for effect in effects if type(effect).__name__ in _PRINTS}
 
 
 def _on_host(effects: Any) -> set[Any]:
@@ -30,35 +38,42 @@ def rewrite(value: Any, edit: Edit) -> Any:
     return tuple(rewrite(item, edit) for item in value) if type(value) is tuple else value
 
 
-def rewrite_inside(eqn: JaxprEqn, edit: Edit) -> Any:
-    """`eqn` with its own jaxprs rewritten, including those of derivative rules not yet traced."""
+def rewrite_params(params: dict[str, Any], edit: Edit) -> dict[str, Any]:
+    """An equation's parameters with their jaxprs rewritten, including those that are not yet traced."""
 
-    def later(rule: Any) -> Any:
-        return linear_util.wrap_init(
-            lambda *zeros: rewrite(rule.call_wrapped(*zeros), edit), debug_info=rule.debug_info
+    def rewritten(name: str, value: Any) -> Any:
+        if name in ("jvp_jaxpr_fun", "fwd_jaxpr_thunk"):  # Of `custom_jvp` and `custom_vjp`.
+            return linear_util.wrap_init(
+                lambda *zeros: rewrite(value.call_wrapped(*zeros), edit), debug_info=value.debug_info
+            )
+        if name in ("shortcut", "split") and callable(value):  # Of `sealed`.
+            return partial(_call_rewritten, value, edit)
+        return rewrite(value, edit)
+
+    return {name: rewritten(name, value) for name, value in params.items()}
+
+
+def _call_rewritten(fn: Any, edit: Edit, *args: Any) -> Any:
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+    outs = jaxpr_as_fun(rewrite(closed, edit))(*jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(shapes), outs)
+
+
+def silence_equation(eqn: JaxprEqn) -> Any:
+    heard = _on_host(eqn.effects)
+    if not heard:
+        return eqn
+    if all(isinstance(out, DropVar) for out in eqn.outvars):
+        return None
+    if eqn.primitive.name == "io_callback":
+        raise ValueError(
+            "A loop that uses the result of `io_callback` cannot be differentiated, because the "
+            "derivative runs each trip again. Use `jax.pure_callback`, or call it before the loop."
         )
-
-    rules = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk")
-    return eqn.replace(
-        params={k: later(v) if k in rules else rewrite(v, edit) for k, v in eqn.params.items()}
-    )
+    return eqn.replace(params=rewrite_params(eqn.params, silence_equation), effects=eqn.effects - heard)
 
 
 def silence(jaxpr: Jaxpr) -> Jaxpr:
     """`jaxpr` without its prints and other calls to the host, so that running it again is invisible."""
-
-    def edit(eqn: JaxprEqn) -> Any:
-        heard = _on_host(eqn.effects)
-        if not heard:
-            return eqn
-        if all(isinstance(out, DropVar) for out in eqn.outvars):
-            return None
-        if eqn.primitive.name == "io_callback":
-            raise ValueError(
-                "A loop that uses the result of `io_callback` cannot be differentiated, because the "
-                "derivative runs each trip again. Use `jax.pure_callback`, or call it before the loop."
-            )
-        return rewrite_inside(eqn, edit).replace(effects=eqn.effects - heard)
-
-    silent: Jaxpr = rewrite(jaxpr, edit) if jaxpr.effects else jaxpr
+    silent: Jaxpr = rewrite(jaxpr, silence_equation) if _on_host(jaxpr.effects) else jaxpr
     return silent

@@ -1,8 +1,9 @@
 """The Jacobian of a number of trips of a loop, as a linear primitive.
 
-It runs forwards as a second loop, and transposes to a reverse sweep. Throughout, `step` is a jaxpr
-from the constants and the state to the next state, `args` are its inputs on the first trip, the
-state starts with `go`, and `moving` marks the arguments that have tangents.
+It transposes to a reverse sweep, and runs forwards as a second loop for `linearize` and for higher
+derivatives. Throughout, `step` is a jaxpr from the constants and the state to the next state, `args` are
+its inputs on the first trip, the state starts with `go`, and `moving` marks the arguments that have
+tangents.
 """
 
 from __future__ import annotations
@@ -14,7 +15,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters import ad
 
@@ -23,9 +23,9 @@ from autolax._lower.jaxprs import (
     Mask,
     either,
     inputs_of,
-    perturbed,
     pick,
     put,
+    replaying,
     restrict,
     run,
     settle,
@@ -34,7 +34,6 @@ from autolax._lower.jaxprs import (
 from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
 from autolax._lower.primitives import differentiate, primitive
 from autolax._lower.sweep import sweep
-from autolax._lower.types import filler
 
 
 @dataclass(frozen=True)
@@ -74,27 +73,26 @@ class _Jacobian:
 def tangents_after(
     loop: Callable[..., Arrays],
     step: Jaxpr,
+    moving: Mask,
     checkpoints: int | None,
     trips: jax.Array,
-    args: Any,
-    tangents: Any,
-) -> list[Any]:
-    """The tangents of the state after `trips` steps. `loop` is `while_loop`, which uses this."""
+    args: Arrays,
+    vector: Arrays,
+) -> Arrays:
+    """The tangents of the moving state after `trips` steps. `loop` is `while_loop`, which uses this."""
     split = len(args) - len(step.outvars)
-    given = tuple(type(x) is not SymbolicZero for x in tangents)
-    moving = settle(given, lambda moving: moving[:split] + perturbed(step, moving))
     if not any(moving[split:]):
-        return list(tangents[split:])
-    vector = [x if has else filler(x.aval) for x, has in pick(moving, zip(tangents, given, strict=True))]
+        return []
     advance = restrict(step, args, moving, moving[split:])
-    pushed, consts = trace(lambda *vector: jax.jvp(advance, pick(moving, args), list(vector))[1], *vector)
+    pushed, consts = trace(lambda *vector: jax.linearize(advance, *pick(moving, args))[1](*vector), *vector)
     places, outs = pick(moving, range(-len(args), 0)), range(len(pushed.outvars))
     reads = (frozenset(pick(inputs_of(pushed, [i == k for i in outs])[len(consts) :], places)) for k in outs)
     feeds = tuple(put(moving[split:], [frozenset()] * len(step.outvars), reads))
     of = _Jacobian(moving, feeds, loop, checkpoints)
-    return put(moving[split:], tangents[split:], _bind(trips, *args, *vector, step=step, of=of))
+    return _bind(trips, *args, *vector, step=step, of=of)
 
 
+@replaying
 def _apply(trips: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -> Arrays:
     args, vector = list(operands[: len(of.moving)]), list(operands[len(of.moving) :])
     loop = partial(of.loop, checkpoints=of.checkpoints)
@@ -141,6 +139,7 @@ def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
     return ins, eqn.replace(invars=pick(ins, eqn.invars), outvars=pick(outs, eqn.outvars), params=params)
 
 
+@replaying
 def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -> Any:
     """The derivative of one wider loop, in which every lane makes the same number of trips."""
     lanes, end, split = Lanes(axis), 1 + len(of.moving), len(step.invars) - len(step.outvars)
@@ -169,5 +168,11 @@ def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -
 
 
 _bind = primitive(
-    "autolax_while_derivative", _apply, _types, partial(differentiate, _apply), _transpose, _batch, _prune
+    "autolax_while_derivative",
+    _apply,
+    _types,
+    jvp=partial(differentiate, _apply),
+    transpose=_transpose,
+    batch=_batch,
+    prune=_prune,
 )

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
-from itertools import compress
-from typing import Any
+from itertools import compress, repeat
+from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 import jax
 from jax.api_util import debug_info
 from jax.extend import linear_util
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, take_current_trace
 from jax.interpreters import ad, partial_eval
 
 from autolax._lower.types import filler
 
 Arrays = list[jax.Array]
 Mask = tuple[bool, ...]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def trace(fn: Callable[..., Sequence[Any]], *args: Any) -> tuple[Jaxpr, Arrays]:
@@ -39,6 +41,10 @@ def put(mask: Iterable[bool], values: Iterable[Any], picked: Iterable[Any]) -> l
     """`values` with the masked ones replaced: the inverse of `pick`."""
     new = iter(picked)
     return [next(new) if chosen else value for chosen, value in zip(mask, values, strict=True)]
+
+
+def negate(mask: Iterable[bool]) -> Mask:
+    return tuple(not each for each in mask)
 
 
 def either(*masks: Iterable[bool]) -> Mask:
@@ -74,6 +80,11 @@ def examples(jaxpr: Jaxpr) -> Arrays:
     return list(map(filler, in_types(jaxpr)))
 
 
+def replaying(fn: Callable[P, T]) -> Callable[P, T]:
+    """`fn` runs a jaxpr again with the keys that it had, which is no reuse of a key."""
+    return jax.debug_key_reuse(False)(fn)  # type: ignore[no-any-return]
+
+
 def remembered(ask: Callable[..., Mask]) -> Callable[..., Mask]:
     """Cache a question about a jaxpr. Asking afresh would double the work at each level of nesting."""
     answers: WeakKeyDictionary[Jaxpr, dict[Any, Mask]] = WeakKeyDictionary()
@@ -86,21 +97,26 @@ def remembered(ask: Callable[..., Mask]) -> Callable[..., Mask]:
     return recall
 
 
+def has_tangent(x: Any) -> bool:
+    """Does `x`, a value under the innermost `jax.jvp`, depend on what is being differentiated?"""
+    with take_current_trace() as current:
+        return type(current.to_primal_tangent_pair(x)[1]) is not ad.Zero
+
+
 @remembered
 def perturbed(jaxpr: Jaxpr, moving: Mask) -> Mask:
     """Which outputs have a tangent when the `moving` inputs do."""
     found: list[bool] = []
 
     def watch(*picked: Any) -> None:
-        outs = run(jaxpr, *put(moving, examples(jaxpr), picked))
-        found.extend(isinstance(x, ad.JVPTracer) and type(x.tangent) is not ad.Zero for x in outs)
+        found.extend(map(has_tangent, run(jaxpr, *put(moving, examples(jaxpr), picked))))
 
     jax.make_jaxpr(lambda: jax.jvp(watch, xs := pick(moving, examples(jaxpr)), xs))()
     return tuple(found)
 
 
-def evaluate_partly(fn: Callable[..., Sequence[Any]], types: Sequence[Any], args: Sequence[Any]) -> list[Any]:
-    """`fn(*args)`, where None stands for an argument that is not known and for a result that needs one."""
+def evaluate_partly(fn: Callable[..., Any], types: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+    """`fn(*args)`, where None stands for an unknown argument, or a result that needs one."""
     partly = [
         partial_eval.PartialVal.unknown(of) if x is None else partial_eval.PartialVal.known(x)
         for of, x in zip(types, args, strict=True)
@@ -109,15 +125,19 @@ def evaluate_partly(fn: Callable[..., Sequence[Any]], types: Sequence[Any], args
     return [out.get_known() for out in partial_eval.trace_to_jaxpr_nounits(wrapped, partly)[1]]
 
 
+def run_partly(jaxpr: Jaxpr, outs: Mask, *args: Any) -> Arrays:
+    """These outputs, none of which needs an argument that is None."""
+    return pick(outs, evaluate_partly(partial(run, jaxpr), in_types(jaxpr), args))
+
+
 @remembered
 def unknowns(jaxpr: Jaxpr, unknown: Mask) -> Mask:
-    """Which outputs cannot be computed without the `unknown` inputs."""
+    """Which outputs have to wait for the `unknown` inputs."""
     found: list[bool] = []
 
     def watch() -> None:
-        args = [None if missing else x for missing, x in zip(unknown, examples(jaxpr), strict=True)]
-        outs = evaluate_partly(partial(run, jaxpr), in_types(jaxpr), args)
-        found.extend(x is None for x in outs)
+        args = put(unknown, examples(jaxpr), repeat(None))
+        found.extend(x is None for x in evaluate_partly(partial(run, jaxpr), in_types(jaxpr), args))
 
     jax.make_jaxpr(watch)()
     return tuple(found)

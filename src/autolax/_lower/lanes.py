@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import zero_from_primal
 from jax.extend.core import Jaxpr
 from jax.interpreters import batching
 
-from autolax._lower.jaxprs import Arrays, Mask, examples, pick, put, remembered, run
+from autolax._lower.jaxprs import Arrays, Mask, examples, pick, put, remembered, replaying, run
+from autolax._optimize.detach import detach
 
 
 def axes(mapped: Sequence[bool]) -> list[int | None]:
@@ -23,13 +23,6 @@ def axes(mapped: Sequence[bool]) -> list[int | None]:
 def per_lane(flags: jax.Array, like: jax.Array) -> jax.Array:
     """One flag for each lane, shaped to broadcast against the mapped array `like`."""
     return lax.expand_dims(flags, range(1, like.ndim))
-
-
-# Unlike `lax.stop_gradient` this transposes, as it must when a custom rule branches on its tangents.
-_detach = jax.custom_jvp(lambda x: x)
-_detach.defjvp(
-    lambda xs, _: (_detach(xs[0]), zero_from_primal(xs[0], symbolic_zeros=True)), symbolic_zeros=True
-)
 
 
 def borrow(active: jax.Array, values: Arrays, mapped: Mask) -> Arrays:
@@ -43,7 +36,7 @@ def borrow(active: jax.Array, values: Arrays, mapped: Mask) -> Arrays:
         sharding = jax.typeof(x).sharding
         whole = sharding.update(spec=jax.P(None, *sharding.spec[1:])) if sharding.spec[0] else None
         donor = jnp.argmax(active, keepdims=True)
-        copy = _detach(x).at[donor].get(mode="promise_in_bounds", out_sharding=whole)
+        copy = detach(x).at[donor].get(mode="promise_in_bounds", out_sharding=whole)
         return jnp.where(per_lane(active, x), x, copy)
 
     return [fill(x) if each and x.size != 0 else x for x, each in zip(values, mapped, strict=True)]
@@ -71,6 +64,7 @@ class Lanes:
 
 
 @remembered
+@replaying
 def reached(jaxpr: Jaxpr, lanes: Lanes, mapped: Mask) -> Mask:
     """Which outputs differ between lanes when the `mapped` inputs do."""
     found = [False] * len(jaxpr.outvars)

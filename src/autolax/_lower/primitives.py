@@ -3,36 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, Primitive
+import jax.numpy as jnp
+from jax.extend.core import Primitive, set_current_trace
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from autolax._lower.jaxprs import Arrays, examples, pick, put, restrict
+from autolax._lower.jaxprs import Arrays, has_tangent, pick, put, run
 
 
-def differentiate(fn: Callable[..., Arrays], primals: Any, tangents: Any, **params: Any) -> Any:
-    """The JVP rule of a primitive that means `fn`."""
-    given = [type(x) is not ad.Zero for x in tangents]
-    moved = lambda *picked: fn(*put(given, primals, picked), **params)  # noqa: E731
-    return jax.jvp(moved, pick(given, primals), pick(given, tangents))
+class _Primitive(Primitive):
+    multiple_results = True
+
+    def bind(self, *args: Any, subfuns: Any = (), **params: Any) -> Any:
+        if subfuns:  # `checkify` hands back a checked version of the parameter `call_jaxpr`.
+            return subfuns[0].call_wrapped(*args)
+        bind: Any = super().bind
+        if not jax.config.jax_debug_key_reuse:
+            return bind(*args, **params)
+        # That check takes a primitive that it does not know to use up every key, going in or out.
+        return list(map(_fresh, bind(*map(_fresh, args), **params)))
 
 
-def transpose(jaxpr: Jaxpr, cotangents: Any, operands: Any) -> list[Any]:
-    """The transpose rule of a primitive that means `jaxpr`."""
-    linear = tuple(map(ad.is_undefined_primal, operands))
-    live = tuple(type(x) is not ad.Zero for x in cotangents)
-    pull = jax.linear_transpose(restrict(jaxpr, operands, linear, live), *pick(linear, examples(jaxpr)))
-    return put(linear, [None] * len(linear), pull(pick(live, cotangents)))
+def _fresh(x: Any) -> Any:
+    return jax.random.clone(x) if jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key) else x
 
 
 def primitive(
-    name: str, impl: Any, types: Any, jvp: Any, transpose: Any, batch: Any, prune: Any = None
+    name: str,
+    impl: Any,
+    types: Any,
+    *,
+    jvp: Any,
+    transpose: Any,
+    batch: Any,
+    prune: Any = None,
+    split: Any = None,
+    split_equation: Any = None,
 ) -> Callable[..., Arrays]:
-    """Define a primitive that runs as `impl` does but transforms by its own rules, and give its `bind`."""
-    new = Primitive(name)
-    new.multiple_results = True
+    """Define a primitive that runs as `impl` does but transforms by its own rules, and give its `bind`.
+
+    `split(*operands, **params)` is handed None for the operands that are not known yet, such as tangents.
+    It gives the outputs that need none of them and None for the rest. It must have no effects, since
+    `scan` moves what is known out of its body. Or it gives `NotImplemented`, to have the equations of
+    `call_jaxpr` split instead. `split_equation` is `seal.split_equation`, which `jax.checkpoint` needs.
+    """
+    new: Any = _Primitive(name)
     new.def_impl(impl)
     new.def_effectful_abstract_eval(types)
     mlir.register_lowering(new, mlir.lower_fun(impl, multiple_results=True))
@@ -41,4 +59,38 @@ def primitive(
     batching.fancy_primitive_batchers[new] = batch
     if prune:  # The arguments between the first and the last differ between versions of JAX.
         partial_eval.dce_rules[new] = lambda used, *rest: prune(used, rest[-1])
-    return new.bind
+    if split:
+        partial_eval.custom_partial_eval_rules[new] = partial(_split, new, split)
+        partial_eval.partial_eval_jaxpr_custom_rules[new] = split_equation
+    return new.bind  # type: ignore[no-any-return]
+
+
+def _split(of: Primitive, split: Any, staging: Any, /, *tracers: Any, **params: Any) -> Any:
+    """The known outputs now. For the rest, the whole equation runs later, as `lax.while_loop` has it."""
+    args = [tracer.pval.get_known() for tracer in tracers]
+    if all(x is not None for x in args):
+        return staging.default_process_primitive(of, tracers, params)
+    outs = split(*args, **params)
+    if outs is NotImplemented:
+        with set_current_trace(staging):
+            return run(params["call_jaxpr"], *tracers)
+    later = staging.default_process_primitive(of, tracers, params)
+    return [late if now is None else now for now, late in zip(outs, later, strict=True)]
+
+
+def differentiate(fn: Callable[..., Arrays], primals: Any, tangents: Any, **params: Any) -> Any:
+    """The JVP rule of a primitive that means `fn`."""
+    given = [type(x) is not ad.Zero for x in tangents]
+    moved: list[bool] = []
+
+    def watch(*picked: jax.Array) -> tuple[Arrays, Arrays]:
+        outs = fn(*put(given, primals, picked), **params)
+        moved.extend(map(has_tangent, outs))
+        return pick(moved, outs), outs
+
+    _, pushed, outs = jax.jvp(watch, pick(given, primals), pick(given, tangents), has_aux=True)
+    return outs, put(moved, map(zero_tangent, outs), pushed)
+
+
+def zero_tangent(x: jax.Array) -> ad.Zero:
+    return ad.Zero(jax.typeof(x).to_tangent_aval())

@@ -12,7 +12,7 @@ from typing import Any
 
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from autolax._lower.jaxprs import Arrays, Mask, pick
+from autolax._lower.jaxprs import Arrays, Mask, negate, pick
 
 #: The trips whose factors are multiplied at once. A shorter loop still pays for that many.
 CHUNK = 32
@@ -60,7 +60,7 @@ def factorise(pullback: Jaxpr, count: int) -> tuple[Jaxpr, Mask, Callable[[Array
         return list(map(total, pick(deferred, pullback.outvars)))
 
     outs = [factor for var in pick(deferred, pullback.outvars) for factor in factors(var)]
-    outs += [*pick((not each for each in deferred), pullback.outvars), *pullback.outvars[count:]]
+    outs += [*pick(negate(deferred), pullback.outvars), *pullback.outvars[count:]]
     return (
         pullback.replace(outvars=outs, debug_info=pullback.debug_info.with_unknown_names()),
         deferred,

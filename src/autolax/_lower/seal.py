@@ -1,4 +1,4 @@
-"""A call that partial evaluation cannot open, and that may be compiled as something simpler."""
+"""A call with a say in how it is compiled, split into known and unknown parts, and transposed."""
 
 from __future__ import annotations
 
@@ -6,33 +6,90 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from jax.extend.core import Jaxpr
+import jax
+from jax.extend.core import Jaxpr, Var
+from jax.interpreters import ad
 
-from autolax._lower.jaxprs import Arrays, out_types, run, trace
+from autolax._lower.edit import silence_equation
+from autolax._lower.jaxprs import (
+    Arrays,
+    evaluate_partly,
+    in_types,
+    negate,
+    out_types,
+    pick,
+    put,
+    restrict,
+    run,
+    trace,
+)
 from autolax._lower.lanes import Lanes, axes, reached
-from autolax._lower.primitives import differentiate, primitive, transpose
+from autolax._lower.primitives import differentiate, primitive
+from autolax._lower.types import filler
+
+Function = Callable[..., list[Any]]
 
 
-def sealed(fn: Callable[..., Arrays], *args: Any, shortcut: Callable[..., Arrays] | None = None) -> Arrays:
-    """`fn(*args)`. If nothing transforms the call, `shortcut`, which has the same values, runs instead."""
+def sealed(
+    fn: Function, *args: Any, shortcut: Function | None = None, split: Function | None = None
+) -> Arrays:
+    """`fn(*args)`. None of the functions may close over a tracer.
+
+    If the call is not differentiated, `shortcut`, which has the same values, runs instead. `split` is
+    as for `primitive`; without it, partial evaluation opens the call.
+    """
     jaxpr, consts = trace(fn, *args)
     skip = len(consts)
-    impl = (lambda *operands: shortcut(*operands[skip:])) if shortcut else None
-    return _bind(*consts, *args, jaxpr=jaxpr, shortcut=impl)
+
+    def padded(fn: Function | None) -> Function | None:
+        return fn and (lambda *operands: fn(*operands[skip:]))
+
+    return _bind(*consts, *args, call_jaxpr=jaxpr, shortcut=padded(shortcut), split=padded(split))
 
 
-def _batch(axis: Any, args: Any, dims: Any, *, jaxpr: Jaxpr, shortcut: Any) -> Any:
+def _transpose(cotangents: Any, *args: Any, call_jaxpr: Jaxpr, **_: Any) -> Any:
+    """A linear function is its own derivative, and a loop has a reverse mode but no transpose."""
+    linear = tuple(map(ad.is_undefined_primal, args))
+    live = tuple(type(x) is not ad.Zero for x in cotangents)
+    zeros = map(filler, pick(linear, in_types(call_jaxpr)))
+    pull = jax.vjp(restrict(call_jaxpr, args, linear, live), *zeros)[1]
+    return put(linear, [None] * len(args), pull(pick(live, cotangents)))
+
+
+def _batch(axis: Any, args: Any, dims: Any, *, call_jaxpr: Jaxpr, **functions: Any) -> Any:
     lanes, mapped = Lanes(axis), tuple(dim is not None for dim in dims)
-    outs = reached(jaxpr, lanes, mapped)
-    wide = lanes.map(partial(run, jaxpr), mapped, outs)
-    return sealed(wide, *lanes.front(args, dims, mapped)), axes(outs)
+    outs = reached(call_jaxpr, lanes, mapped)
+    wide = lanes.map(partial(run, call_jaxpr), mapped, outs)
+    functions = {name: fn and lanes.map(fn, mapped, outs) for name, fn in functions.items()}
+    return sealed(wide, *lanes.front(args, dims, mapped), **functions), axes(outs)
+
+
+def split_equation(_policy: Any, unknown: Any, saved: Any, eqn: Any) -> Any:
+    """Split an equation for `jax.checkpoint`: its known outputs now, and all of it again later."""
+    types = [var.aval for var in eqn.invars]
+    found: list[bool] = []
+
+    def known(*picked: jax.Array) -> Arrays:
+        args = put(negate(unknown), [None] * len(types), picked)
+        outs = evaluate_partly(partial(eqn.primitive.bind, **eqn.params), types, args)
+        found.extend(x is not None for x in outs)
+        return pick(found, outs)
+
+    traced = trace(partial(sealed, known), *pick(negate(unknown), types))[0]
+    (now,) = (each for each in traced.eqns if "call_jaxpr" in each.params)
+    now = now.replace(invars=pick(negate(unknown), eqn.invars), outvars=pick(found, eqn.outvars))
+    needed = [var for var in pick(negate(saved), eqn.invars) if isinstance(var, Var)]
+    later = silence_equation(eqn) if now.effects else eqn
+    return now if any(found) or now.effects else None, later, list(negate(found)), [True] * len(found), needed
 
 
 _bind = primitive(
     "autolax_sealed",
-    lambda *args, jaxpr, shortcut: shortcut(*args) if shortcut else run(jaxpr, *args),
-    lambda *args, jaxpr, shortcut: (out_types(jaxpr), jaxpr.effects),
-    lambda args, tangents, *, jaxpr, shortcut: differentiate(partial(run, jaxpr), args, tangents),
-    lambda cotangents, *args, jaxpr, shortcut: transpose(jaxpr, cotangents, args),
-    _batch,
+    lambda *args, call_jaxpr, shortcut, split: shortcut(*args) if shortcut else run(call_jaxpr, *args),
+    lambda *args, call_jaxpr, **_: (out_types(call_jaxpr), call_jaxpr.effects),
+    jvp=lambda args, tangents, *, call_jaxpr, **_: differentiate(partial(run, call_jaxpr), args, tangents),
+    transpose=_transpose,
+    batch=_batch,
+    split=lambda *args, split, **_: split(*args) if split else NotImplemented,
+    split_equation=split_equation,
 )

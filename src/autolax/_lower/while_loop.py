@@ -1,12 +1,14 @@
 """A loop whose number of trips is known only at run time, differentiable in both modes.
 
-It is a `lax.while_loop` inside a `custom_jvp`, so it costs nothing more until it is differentiated.
-The rule runs the loop once, with its effects, to count the trips, and leaves the rest to `jacobian`.
+It is a `lax.while_loop` inside a `custom_jvp`, so it costs nothing more until it is differentiated. For
+reverse mode the rule runs the loop once, with its effects, to count the trips, and leaves the rest to
+`jacobian`. The whole is `sealed`, since JAX would drop the rule or hide the values behind the tangents
+when a user's own rule carries both through the loop.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,18 +16,27 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr
 
 from autolax._lower.devices import localise
 from autolax._lower.edit import silence
 from autolax._lower.jacobian import tangents_after
 from autolax._lower.jaxprs import Arrays as Arrays
-from autolax._lower.jaxprs import run, trace
+from autolax._lower.jaxprs import (
+    in_types,
+    negate,
+    perturbed,
+    pick,
+    put,
+    run,
+    run_partly,
+    settle,
+    trace,
+    unknowns,
+)
 from autolax._lower.seal import sealed
 from autolax._lower.types import filler, on_mesh
-
-# Differentiating a `scan` would strip the custom rules left in its body, which a second derivative needs.
-_SCAN_DROPS_RULES = jax.__version_info__ < (0, 12, 1)
 
 
 def while_loop(
@@ -34,25 +45,30 @@ def while_loop(
     carry: Arrays,
     *,
     checkpoints: int | None = None,
+    faster: Callable[[Jaxpr, Sequence[jax.Array]], Arrays | None] = lambda step, args: None,
 ) -> Arrays:
     """Run `while go: go, carry = body(go, carry)`.
 
     The body is handed `go` because under `vmap` it also runs on lanes that have finished. Reverse
-    mode keeps at most `checkpoints` copies of the carry.
+    mode keeps at most `checkpoints` copies of the carry. `faster` may run the loop instead, where it is
+    not differentiated.
     """
     go, *carry = map(on_mesh, [go, *carry])
     step, consts = trace(lambda go, *carry: jax.tree.leaves(body(go, list(carry))), go, *carry)
-    args = [*consts, go, *carry]
-    types: list[Any] = [var.aval for var in step.invars]
+    args, types = [*consts, go, *carry], in_types(step)
+
+    def iterate(*args: jax.Array) -> Arrays:
+        return faster(step, args) or _iterate(step, *args)
+
     # A `Ref` cannot be wound back, so a loop that closes over one is left to JAX.
     if not all(isinstance(each, ShapedArray) for each in types):
         return _iterate(step, *args)
     if not any(jnp.issubdtype(each.dtype, jnp.inexact) for each in types):
-        return _iterate(step, *args)
+        return iterate(*args)
     step, args = localise(go, step, args)
-    loop = jax.custom_jvp(partial(_iterate, step))
+    loop = jax.custom_jvp(iterate)
     loop.defjvp(partial(_iterate_jvp, step, checkpoints), symbolic_zeros=True)
-    return loop(*args)
+    return sealed(loop, *args, split=partial(_iterate_known, step, checkpoints))
 
 
 def _iterate(step: Jaxpr, *args: jax.Array) -> Arrays:
@@ -60,14 +76,52 @@ def _iterate(step: Jaxpr, *args: jax.Array) -> Arrays:
     return lax.while_loop(lambda state: state[0], lambda state: run(step, *consts, *state), state)[1:]
 
 
-def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any) -> tuple[Arrays, Arrays]:
+def _iterate_known(step: Jaxpr, checkpoints: int | None, *args: Any) -> list[Any]:
+    """The loop over the part of the carry that needs no argument that is None."""
     split = len(args) - len(step.outvars)
+    missing = tuple(x is None for x in args)
+    known = negate(settle(missing, lambda missing: missing[:split] + unknowns(step, missing))[split:])
+    nothing = [None] * (len(known) - 1)
+    if not (known[0] and any(known[1:])):
+        return nothing
 
-    def counted(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
-        go, *rest = run(step, *args[:split], go, *carry[1:])
-        return go, [carry[0] + 1, *rest]
+    def trip(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
+        go, *carry = run_partly(silence(step), known, *args[:split], go, *put(known[1:], nothing, carry))
+        return go, carry
 
-    zero = filler(jax.typeof(args[split]).update(dtype=jnp.int32, weak_type=False))
-    count = partial(while_loop, counted, args[split], [zero, *args[split + 1 :]], checkpoints=checkpoints)
-    trips, *last = sealed(count) if _SCAN_DROPS_RULES else count()
-    return last, tangents_after(while_loop, silence(step), checkpoints, trips, args, tangents)[1:]
+    go, *carry = pick(known, args[split:])
+    return put(known[1:], nothing, while_loop(trip, go, carry, checkpoints=checkpoints))
+
+
+def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any) -> tuple[Arrays, Arrays]:
+    split, count = len(args) - len(step.outvars), len(args)
+    given = tuple(type(x) is not SymbolicZero for x in tangents)
+    moving = settle(given, lambda moving: moving[:split] + perturbed(step, moving))
+    moved = moving[split + 1 :]
+
+    def apart(*operands: jax.Array) -> Arrays:
+        """The values, and then a linear function of the tangents, which reverse mode can transpose."""
+        args, vector = list(operands[:count]), list(operands[count:])
+
+        def counted(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
+            go, *rest = run(step, *args[:split], go, *carry[1:])
+            return go, [carry[0] + 1, *rest]
+
+        zero = filler(jax.typeof(args[split]).update(dtype=jnp.int32, weak_type=False))
+        trips, *last = while_loop(counted, args[split], [zero, *args[split + 1 :]], checkpoints=checkpoints)
+        return last + tangents_after(while_loop, silence(step), moving, checkpoints, trips, args, vector)
+
+    def together(*operands: jax.Array) -> Arrays:
+        """The same in one loop, for forward mode."""
+        args, vector = operands[:count], list(operands[count:])
+
+        def advance(*picked: jax.Array) -> tuple[Arrays, Arrays]:
+            last = _iterate(step, *put(moving, args, picked))
+            return pick(moved, last), last
+
+        _, pushed, last = jax.jvp(advance, pick(moving, args), vector, has_aux=True)
+        return [*last, *pushed]
+
+    vector = [x if has else filler(x.aval) for x, has in pick(moving, zip(tangents, given, strict=True))]
+    outs = sealed(apart, *args, *vector, shortcut=together)
+    return outs[: len(moved)], put(moved, tangents[split + 1 :], outs[len(moved) :])
