@@ -72,10 +72,12 @@ def sweep(
         pushed = lax.div(end - start - 1, stride)
 
         def push(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
-            state = again.advance(go, stride, carry[:width])
-            return [*state, *store(carry[width:], top + n + 1, [start + (n + 1) * stride, *state])]
+            # A slot is overwritten until the trip that it is to hold. An inner loop would spare those
+            # stores, but make a second derivative much slower to compile.
+            state, slot = again.advance(go, carry[:width]), top + 1 + lax.div(n, stride)
+            return [*state, *store(carry[width:], slot, [start + n + 1, *state])]
 
-        saved = again.repeat(push, go, pushed, [*state, *stack])
+        saved = again.repeat(push, go, pushed * stride, [*state, *stack])
         state, stack, last = saved[:width], saved[width:], start + pushed * stride
         is_block = end - last <= rows
         tape = again.write(go & is_block, end - last, state, tape)

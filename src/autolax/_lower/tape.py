@@ -66,8 +66,8 @@ def _linearize(step: Jaxpr, moving: Mask, args: Arrays, cotangents: Arrays) -> t
 class Trips:
     """Runs trips of a loop again, forwards or backwards, from the part of its state that is `kept`.
 
-    `loop` is the differentiable `while_loop`, so all this can be differentiated in its turn. Every method
-    takes a flag `go`, and makes no trip if that is false.
+    `loop` is the differentiable `while_loop`, so all this can be differentiated in its turn. The flag
+    `go` is that of the enclosing loop.
     """
 
     def __init__(
@@ -110,13 +110,8 @@ class Trips:
         state = put(self.kept, self.args[-self.size :], kept)
         return [*self.args[: -self.size], go & state[0], *state[1:]]
 
-    def advance(self, go: jax.Array, length: jax.Array, state: Arrays) -> Arrays:
-        """The state `length` trips later."""
-
-        def trip(go: jax.Array, _: jax.Array, state: Arrays) -> Arrays:
-            return pick(self.kept, run(self.step, *self._restore(go, state)))
-
-        return self.repeat(trip, go, length, state)
+    def advance(self, go: jax.Array, state: Arrays) -> Arrays:
+        return pick(self.kept, run(self.step, *self._restore(go, state)))
 
     def _record(self, go: jax.Array, state: Arrays) -> tuple[Arrays, Arrays]:
         outs = run(self.record, *self.consts, *self._restore(go, state))
