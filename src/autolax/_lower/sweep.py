@@ -1,8 +1,8 @@
 """Reverse mode through a loop, in a fixed amount of memory.
 
-The states before the trips are needed last first. A stack holds some of them, each the start of a
-stretch of trips not yet reversed. The top stretch is run again: if its states fit in the free slots
-they are all kept and reversed, and if not, half of the free slots split it into shorter stretches.
+The trips are reversed a block at a time, so the states before the blocks are needed last first. A stack
+holds some of them, each the start of a stretch not yet reversed. The top stretch is run again, and
+split into blocks if the free slots allow, or else into shorter stretches by half of those slots.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, Var
 
-from autolax._lower.jaxprs import Arrays, Mask, inputs_of, pick, put, restrict, run, settle, trace
+from autolax._lower.jaxprs import Arrays, Mask, pick
+from autolax._lower.tape import Trips, load, pieces, store
 from autolax._lower.types import vary, varying
 
 
@@ -24,21 +25,28 @@ def _bytes(values: Iterable[Any]) -> Any:
     return sum(x.size * x.dtype.itemsize for x in values)
 
 
-def _default_checkpoints(step: Jaxpr, state: Arrays) -> int:
-    """As many as can be cleared in the time of a few trips, since even a short loop pays for that."""
+def _sizes(step: Jaxpr, checkpoints: int | None, state: Any, row: Any) -> tuple[int, int]:
+    """The slots of the stack and the rows of the tape, given the bytes of one of each.
+
+    By default they are as many as can be cleared in the time of a few trips, since even a short loop
+    pays for that.
+    """
     touched = {var for eqn in step.eqns for var in (*eqn.invars, *eqn.outvars) if isinstance(var, Var)}
-    work, size = _bytes(var.aval for var in touched if isinstance(var.aval, ShapedArray)), _bytes(state)
-    if not isinstance(work + size, int):  # A symbolic dimension.
-        return 64
-    budget = min(max(32 * work, 2**18), 2**28)
-    return max(16, min(2048, int(budget // max(size, 1))))
+    work = _bytes(var.aval for var in touched if isinstance(var.aval, ShapedArray))
+    if not isinstance(work + state + row, int):  # A symbolic dimension.
+        return max(2, checkpoints or 64), 1
+    budget = min(max(16 * work, 2**16), 2**27)
+    slots = max(2, checkpoints or max(16, min(2048, budget // max(state, 1))))
+    if checkpoints:
+        budget = slots * state // 2
+    return slots, max(1, min(2048, budget // max(row, 1)))
 
 
-def _stride(length: jax.Array, free: jax.Array) -> jax.Array:
-    """The trips between new checkpoints. The last free slot can only peel trips off, one at a time."""
+def _stride(blocks: jax.Array, free: jax.Array) -> jax.Array:
+    """The blocks between new checkpoints. The last free slot can only peel blocks off, one at a time."""
     half = free >> 1
-    split = jnp.maximum(half + 1, lax.div(length - 1, half + 1) + 1)
-    return jnp.where(length - 1 <= free, 1, jnp.where(free == 1, length - 1, split))
+    split = jnp.maximum(half + 1, pieces(blocks, half + 1))
+    return jnp.where(blocks - 1 <= free, 1, jnp.where(free == 1, blocks - 1, split))
 
 
 def sweep(
@@ -50,62 +58,34 @@ def sweep(
     args: Arrays,
     cotangents: Arrays,
 ) -> Arrays:
-    """The cotangents of the `moving` arguments, given those of the state after `trips` steps.
-
-    `loop` is the differentiable `while_loop`, so this can be differentiated in its turn.
-    """
-    split, count = len(args) - len(step.outvars), len(cotangents)
-
-    def pull(*operands: jax.Array) -> Arrays:
-        args, cotangents = operands[:-count], list(operands[-count:])
-        return list(jax.vjp(restrict(step, args, moving, moving[split:]), *pick(moving, args))[1](cotangents))
-
-    pullback, consts = trace(pull, *args, *cotangents)
-    read = inputs_of(pullback, [True] * sum(moving))[len(consts) + split : -count]
-    # Only what the pullback reads is kept, and what computes that: not a buffer that is only filled.
-    kept = settle(read, lambda kept: inputs_of(step, kept)[split:])
-    # `go` is always true here, unless it is an array of lanes that finish at different trips.
-    kept = (kept[0] and args[split].ndim > 0, *kept[1:])
-    first = pick(kept, args[split:])
-    slots, width = max(2, checkpoints or _default_checkpoints(step, first)), 1 + len(first)
-
-    def restore(go: jax.Array, saved: Arrays) -> Arrays:
-        state = put(kept, args[split:], saved)
-        return [*args[:split], go & state[0], *state[1:]]
-
-    def load(stack: Arrays, slot: jax.Array) -> Arrays:
-        return [lax.dynamic_index_in_dim(x, slot, 0, False, allow_negative_indices=False) for x in stack]
+    """The cotangents of the `moving` arguments, given those of the state after `trips` steps."""
+    size, zero = len(step.outvars), vary(jnp.int32(0), varying(jax.typeof(trips)))
+    again = Trips(loop, step, moving, args, cotangents, zero)
+    first = pick(again.kept, args[-size:])
+    (slots, rows), width = _sizes(step, checkpoints, _bytes(first), _bytes(again.row)), len(first)
 
     def stretch(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
-        (top, end), stack, sums = carry[:2], carry[2 : 2 + width], carry[2 + width :]
+        (top, end), stack, rest = carry[:2], carry[2 : 3 + width], carry[3 + width :]
+        tape, sums = rest[: len(again.row)], rest[len(again.row) :]
         start, *state = load(stack, top)
-        stride = _stride(end - start, slots - 1 - top)
+        stride = rows * _stride(pieces(end - start, rows), slots - 1 - top)
         pushed = lax.div(end - start - 1, stride)
-        full, last = stride == 1, start + pushed * stride
 
-        def forward(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
-            trip, state, stack = carry[0], carry[1:width], carry[width:]
-            entry = [trip + 1, *pick(kept, run(step, *restore(go, state)))]
-            # A slot is overwritten until the trip that it is to hold, which is cheaper than a branch.
-            slot = top + 1 + lax.div(trip - start, stride)
-            stack = [
-                lax.dynamic_update_index_in_dim(old, new, slot, 0, allow_negative_indices=False)
-                for old, new in zip(stack, entry, strict=True)
-            ]
-            return entry[0] < last, [*entry, *stack]
+        def push(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
+            # A slot is overwritten until the trip that it is to hold. An inner loop would spare those
+            # stores, but make a second derivative much slower to compile.
+            state, slot = again.advance(go, carry[:width]), top + 1 + lax.div(n, stride)
+            return [*state, *store(carry[width:], slot, [start + n + 1, *state])]
 
-        def backward(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
-            slot, totals, cotangents = carry[0], carry[1:-count], carry[-count:]
-            pulled = run(pullback, *consts, *restore(go, load(stack[1:], slot)), *cotangents)
-            return slot > top, [slot - 1, *map(jnp.add, totals, pulled), *pulled[-count:]]
-
-        stack = loop(forward, go & (pushed > 0), [start, *state, *stack])[-width:]
-        sums = loop(backward, go & full, [top + pushed, *sums])[1:]
-        top, end = jnp.where(full, top - 1, top + pushed), jnp.where(full, start, end)
-        return end > 0, [top, end, *stack, *sums]
+        saved = again.repeat(push, go, pushed * stride, [*state, *stack])
+        state, stack, last = saved[:width], saved[width:], start + pushed * stride
+        is_block = end - last <= rows
+        tape = again.write(go & is_block, end - last, state, tape)
+        sums = again.reverse(go & is_block, end - last, state, tape, sums)
+        top, end = top + pushed - jnp.int32(is_block), jnp.where(is_block, last, end)
+        return end > 0, [top, end, *stack, *tape, *sums]
 
     # An entry of the stack is the number of a trip and the state before it.
-    zero = vary(jnp.int32(0), varying(jax.typeof(trips)))
     stack = [lax.broadcast(x, [slots]) for x in (zero, *first)]
-    totals = [jnp.zeros_like(x) for x in pick(moving[:split], args)]
-    return loop(stretch, trips > 0, [zero, trips, *stack, *totals, *cotangents])[2 + width :]
+    sums = [*map(jnp.zeros_like, pick(moving[:-size], args)), *cotangents]
+    return loop(stretch, trips > 0, [zero, trips, *stack, *again.blank(again.row, rows), *sums])[-len(sums) :]
