@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
-from autolax._lower import while_loop
-from autolax._lower.edit import rewrite, rewrite_inside, silence
+import autolax
+from autolax._lower.edit import rewrite, rewrite_params, silence
 from autolax.testing._outcome import Call
 
 _TRIPS_BETWEEN_CHECKS = 256
+_OUR_SOURCE = os.path.join(os.path.dirname(autolax.__file__), "")
 
 
 class Rehearsal:
@@ -53,10 +55,10 @@ class Rehearsal:
         return jax.jit(jaxpr_as_fun(edited)) if self.loops else None
 
     def _edit(self, eqn: JaxprEqn) -> Any:
-        eqn = rewrite_inside(eqn, self._edit)
+        eqn = eqn.replace(params=rewrite_params(eqn.params, self._edit))
         test = eqn.params.get("cond_jaxpr")
         # A `lax` loop of the user's or a library's was the same in the eager run, and so ends.
-        if test is None or while_loop.__file__ not in test.jaxpr.debug_info.func_src_info:
+        if test is None or _OUR_SOURCE not in test.jaxpr.debug_info.func_src_info:
             return eqn
         self.loops += 1
         checked = jax.jit(functools.partial(self._loop, eqn.params))
