@@ -1,7 +1,9 @@
 """Names that are one object on some paths and two on others follow a change exactly."""
 
+import concurrent.futures
 import copy
 import dataclasses
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -284,3 +286,24 @@ def test_what_a_long_loop_may_have_appended_is_changed_afterwards(xs):
         out.append({"v": v} if v > 0 else default)
     default["v"] = 9.0
     return [each["v"] for each in out]
+
+
+def test_threads_each_learn_to_keep_the_arrays_apart():
+    barrier = threading.Barrier(2)
+    first_trace = threading.local()
+
+    @autolax.do_not_convert
+    def meet():
+        if not hasattr(first_trace, "done"):
+            first_trace.done = barrier.wait(60)
+
+    @autolax.convert
+    def f(xs):
+        meet()
+        a = np.zeros(2)
+        b = a.copy() if xs[0] > 0 else a
+        b[0] = len(xs)
+        return a[0]
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(f, [-np.ones(1), -np.ones(2)])) == [1, 2]

@@ -10,7 +10,7 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
@@ -52,7 +52,6 @@ class _Version:
     """What the cache holds for one key."""
 
     watch: Watch
-    remedies: Remedies = field(default_factory=lambda: Remedies(can_retry=True))
     compiled: Any = None
     donated: Sequence[int] = ()
     has_written: bool = False
@@ -84,6 +83,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         self._stores_into_arguments = False
         self._misses = 0
         self._calling = threading.local()
+        """For each thread: the arguments of its call, and the remedies if it is about to trace again."""
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -213,12 +213,14 @@ class Converted(calls.Wrapper, Generic[P, R]):
             version.has_written = version.watch.has_changed()
             return results.pack(outcome, build, version.donated, call.site)
 
-        root.remedies, root.behind_arguments = version.remedies, version.watch.ids
+        root.remedies = vars(self._calling).pop("remedies", None) or Remedies(can_retry=True)
+        root.behind_arguments = version.watch.ids
         try:
             with room_to_recurse():
                 return call.trace(Scope(root), finish)
         except ConversionError as error:
-            if version.remedies.learn(error):
+            if root.remedies.learn(error):
+                self._calling.remedies = root.remedies
                 raise _Retry from None
             raise
         finally:
@@ -270,14 +272,13 @@ class Converted(calls.Wrapper, Generic[P, R]):
 
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
         """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
-        version = None
         while True:
             flat, key = self._flatten(args, kwargs)
             if not flat.leaves and not self._options.jit:
                 return False
-            self._calling.flat, version = flat, version or self._version(key)
+            self._calling.flat = flat
             try:
-                jax.eval_shape(functools.partial(self._trace, key, version, notes), *flat.leaves)
+                jax.eval_shape(functools.partial(self._trace, key, self._version(key), notes), *flat.leaves)
                 return True
             except _Retry:
                 notes.clear()
