@@ -125,7 +125,16 @@ def test_a_list_on_the_left_goes_last(x):
         def __radd__(self, items):
             return [*items, x if x > 0 else 0.0]
 
-    return [1.0] + Tail()
+    items = [2.0]
+    items += Tail()
+    return [1.0] + Tail(), items
+
+
+@agrees(1.0)
+def test_plus_equals_on_a_list_and_an_array_is_the_arrays_sum(x):
+    items = alias = [1.0, 2.0]
+    items += np.ones(2) * x
+    return items, alias
 
 
 @agrees(1.0, -1.0)

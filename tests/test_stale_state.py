@@ -12,6 +12,7 @@ import weakref
 import jax
 import numpy as np
 import pytest
+from oracle import agrees
 
 import autolax
 
@@ -336,3 +337,11 @@ def test_a_read_only_argument_objects_only_to_a_store_that_happens():
     assert clip(np.broadcast_to(ONE, 3)) == 1
     with pytest.raises(ValueError, match="read-only"):
         clip(np.broadcast_to(-ONE, 3))
+
+
+@agrees(({}, 1.0), ({}, -1.0))
+def test_a_new_list_of_either_length_is_left_in_an_argument(state, x):
+    found = [x]
+    if x > 0:
+        found.append(2 * x)
+    state["found"] = found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,65 +14,38 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site, is_rewritten
 from autolax._runtime.control import outer_state
 from autolax._runtime.items import masks
-from autolax._runtime.state import aliases, choices, forcing, markers, runs, shapes, structure, text, values
-from autolax._runtime.state.context import OUTSIDE, here
+from autolax._runtime.state import aliases, choices, forcing, markers, runs, structure, text, values
+from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal, Snapshot
 from autolax._runtime.state.stand_in import DEAD, UNBOUND, StandIn
-
-_IN_AN_ARGUMENT = "left in an argument"
 
 
 def _holds_python_numbers(column: values.Value) -> bool:
     return column.kind is values.Kind.PYTHON and type(column.data) is np.ndarray
 
 
-class _Chosen(structure.Composite):
-    """One of the caller's own objects if its flag is true. Otherwise, or under an outer trace, it is `copy`."""
-
-    __slots__ = ("copy", "options")
-
-    def __init__(self, options: Sequence[Any], copy: Any) -> None:
-        self.options, self.copy = options, copy
-        """Each flag, followed by its object."""
-
-    def take_apart(self) -> tuple[Hashable, structure.Parts]:
-        return None, [*self.options, self.copy]
-
-    @classmethod
-    def put_together(cls, layout: Any, parts: structure.Parts) -> Any:
-        *options, copy = parts
-        if here.scope is not OUTSIDE:
-            return cls(options, copy)
-        pairs = zip(options[::2], options[1::2], strict=True)
-        return next((obj for flag, obj in pairs if not values.is_abstract(flag) and flag), copy)
+IN_AN_ARGUMENT = "left in an argument"
 
 
 class Exporter(forcing.Forcer):
-    """`site` is the function's, for refusals. With `keep_runs`, lists that loops built stay stacked."""
+    """`site` is the function's, for refusals."""
 
-    def __init__(self, site: Site | None, *, keep_runs: bool = False, into_objects: bool = True) -> None:
+    def __init__(self, site: Site | None, *, into_objects: bool = True) -> None:
         super().__init__(self._array, into_objects=into_objects)
-        self.site, self.keep_runs, self.use = site, keep_runs, "returned"
+        self.site, self.use = site, "returned"
+        self.unless_on_host: tuple[Any, ...] = ()
+        """The refusal for a call under an outer trace, if something is left for the host to choose."""
         self._originals: dict[int, Any] = {}
         """The bare arrays that the boxes of NumPy arguments stand for."""
-        self._numpy_boxes: list[values.Value] = []
-        self.unless_on_host: tuple[Any, ...] = ()
-        """The arguments of the refusal for a call under an outer trace, where no flag is known."""
 
     def _array(self, box: values.Value) -> Any:
         if id(box) in self._originals:
             return self._originals[id(box)]
-        if type(box.data) is np.ndarray:
-            return box.data
-        if self.keep_runs and self.use == _IN_AN_ARGUMENT and box.kind is values.Kind.NUMPY and box.shape:
-            return box  # The boundary makes it a NumPy array again, which the next `+=` will change in place.
-        return values.on_device(box)
+        return box.data if type(box.data) is np.ndarray else values.on_device(box)
 
     def force(self, obj: Any) -> Any:
         if not self.into_objects:
             return super().force(obj)
-        if self.keep_runs and self.use == _IN_AN_ARGUMENT and self._may_be_the_callers(obj):
-            aliases.ask_to_keep_apart(aliases.identity_of(obj))
         is_stand_in = isinstance(obj, StandIn) or values.is_array(obj)
         if outer_state.is_outer(obj) and not is_stand_in and here.scope.parent is None:
             return obj
@@ -80,31 +53,8 @@ class Exporter(forcing.Forcer):
             return functools.partial(rt.roots.call_returned, super().force(obj))
         return super().force(obj)
 
-    def _may_be_the_callers(self, obj: Any) -> bool:
-        """Whether `obj` is a merged copy of something that is changed in place, and that the caller has."""
-        identity = aliases.known_identity(obj)
-        if identity is None or identity.maker.merge is None:
-            return False
-        if type(obj) is values.Value:
-            return obj.kind is values.Kind.NUMPY and any(
-                box.identity in identity.peers for box in self._numpy_boxes
-            )
-        is_plain_object = isinstance(shapes.shape_of(obj), shapes.Instance) and not shapes.is_pytree(
-            type(obj)
-        )
-        return is_plain_object and any(map(self._is_the_callers, aliases.known_peers(obj)))
-
-    def _is_the_callers(self, obj: Any) -> bool:
-        arguments = here.scope.root.arguments
-        if type(obj) is values.Value:
-            return self.use == _IN_AN_ARGUMENT and id(obj) in self._originals and bool(obj.shape)
-        return arguments is not None and id(obj) in arguments.snapshots and not outer_state.is_outer(obj)
-
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
         return self.into_objects or super().enters(obj, shape)
-
-    def items(self, obj: Any) -> Any:
-        return obj if self.keep_runs else super().items(obj)
 
     def other(self, stand_in: StandIn) -> Any:
         if type(stand_in) is runs.Run:
@@ -119,47 +69,20 @@ class Exporter(forcing.Forcer):
         raise refusal
 
     def decide(self, obj: Any) -> Any:
-        options = forcing.alternatives_of(obj)
-        merged = forcing.collapsed(forcing.broadcast(options))
+        merged = forcing.collapsed(forcing.broadcast(forcing.alternatives_of(obj)))
         if type(merged) is choices.Choice:
-            choice: Any = obj if type(obj) is choices.Choice else markers.alternatives(obj)
-            if obj is choice and self._host_decides(choice):
-                return self._for_the_host(choice)
-            raise choice._refusal(self.use)
-        own = [option for option in options if self.keep_runs and self._is_the_callers(option[1])]
-        if not own or len(options) == 1:
-            return merged
-        if (identity := aliases.known_identity(merged)) is not None:
-            identity.maker = aliases.Maker()  # It is the last resort, and no cause to trace again.
-        return _Chosen([part for option in own for part in option], merged)
+            return self.undecided(obj)
+        return merged
 
-    def _host_decides(self, choice: choices.Choice) -> bool:
-        """What is left in an argument may differ between paths: the boundary can wait for the flags."""
-        refusal = choice._refusal(self.use)
-        if not (self.keep_runs and self.use == _IN_AN_ARGUMENT and isinstance(refusal, ConversionError)):
-            return False
-        self.unless_on_host = self.unless_on_host or refusal.args
-        return True
-
-    def _for_the_host(self, choice: choices.Choice) -> choices.Choice:
-        exported = choices.Choice(
-            [(flag, self(option)) for flag, option in choices.possible(choice)], choice.refusal
-        )
-        self.done[id(exported)] = exported, exported
-        return exported
-
-    def part(self, part: Any) -> Any:
-        if id(part) in self.done and self.done[id(part)][1] is part:
-            return part
-        if choices.may_be_unbound(part) and self._host_decides(part):
-            return self._for_the_host(part)
-        return super().part(part)
+    def undecided(self, obj: Any) -> Any:
+        """What becomes of a choice, or an unsettled container, that no one value can stand for."""
+        choice: Any = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+        raise choice._refusal(self.use)
 
     def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
         """Each NumPy argument that was given traced contents, and those contents."""
         boxes = [(raw, box) for raw, box in here.scope.boxes.values() if box.kind is values.Kind.NUMPY]
         self._originals = {id(box): raw for raw, box in boxes}
-        self._numpy_boxes = [box for _, box in boxes]
         for _, box in boxes:
             aliases.will_read(box)
         stored = []
@@ -182,21 +105,17 @@ class Exporter(forcing.Forcer):
         for snapshot in own:
             aliases.will_read(snapshot.obj)
         own = [snapshot for snapshot in own if snapshot.has_changed()]
-        self.use = _IN_AN_ARGUMENT
+        self.use = IN_AN_ARGUMENT
         # An enclosing converted function can hold stand-ins, and goes on using them.
         self._in_place(own + ([] if here.scope.parent else outer.changed()))
         self.use = "returned"
         return [snapshot.obj for snapshot in own]
 
     def _in_place(self, snapshots: Sequence[Snapshot]) -> None:
+        self.done.update((id(snapshot.obj), (snapshot.obj, snapshot.obj)) for snapshot in snapshots)
         for snapshot in snapshots:
-            unsettled = markers.alternatives(snapshot.obj)
-            if unsettled is not None and not self._host_decides(unsettled):
-                raise unsettled._refusal(self.use)
-            self.done[id(snapshot.obj)] = snapshot.obj, snapshot.obj
-        for snapshot in snapshots:
-            if (unsettled := markers.alternatives(snapshot.obj)) is not None:
-                markers.unsettle(snapshot.obj, self._for_the_host(unsettled))
+            if markers.is_unsettled(snapshot.obj):
+                self.undecided(snapshot.obj)
                 continue
             layout, parts = snapshot.shape.open(self.items(snapshot.obj))
             # A bare JAX array stays as it was: the caller never sees a store into it.

@@ -12,6 +12,7 @@ from typing import Any
 from autolax._errors import ConversionError, Site, raise_at, site_of_code
 from autolax._runtime.callees import calls
 from autolax._runtime.callees.exporting import Exporter
+from autolax._runtime.callees.jit_exporting import JitExporter
 from autolax._runtime.control import failures, outer_state, printing
 from autolax._runtime.state import values
 from autolax._runtime.state.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
@@ -116,7 +117,7 @@ class Call:
     def _outcome(self, result: Any, arguments: Journal, outer: Journal) -> Outcome:
         scope = here.scope
         failures.restore_marks(scope.failures)
-        export = Exporter(self.site, keep_runs=self.on_copies)
+        export = (JitExporter if self.on_copies else Exporter)(self.site)
         stored, changed = (
             export.stored_arguments(arguments, outer),
             export.changed_arguments(arguments, outer),

@@ -55,14 +55,7 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
     joins_lists = name == "add" and type(a) is type(b) is list and not markers.is_unsettled(b)
     if not joins_lists and (choices.is_open(a) or choices.is_open(b)):
         return choices.resolve(functools.partial(_binary, name, in_place), a, b)
-    methods = methods_for(a, f"__{name}__", b, f"__r{name}__")
-    changes = in_place and hasattr(type(a), f"__i{name}__")
-    if methods and name == "mul" and structure.on_class(a, "__imul__") is list.__imul__:
-        changes = False  # Python tries a subclass's own `__mul__` before it repeats a list.
-    if changes and (methods or rt.calls.special_method(a, f"__i{name}__")):
-        methods.insert(0, (a, f"__i{name}__", b))
-        methods += [(a, f"__{name}__", b), (b, f"__r{name}__", a)] * (len(methods) == 1)
-    if methods:
+    if methods := _methods_for_operator(name, in_place, a, b):
         result = first_to_answer(methods)
         if result is NotImplemented:
             symbol = _SYMBOLS[name] + "=" if in_place else _SYMBOLS[name].replace("**", "** or pow()")
@@ -70,19 +63,36 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
                 f"unsupported operand type(s) for {symbol}: '{type_name(a)}' and '{type_name(b)}'"
             )
         return result
-    repeats_text = (
-        name == "mul"
-        and {type(a), type(b)} == {str, values.Value}
-        and not (b if type(a) is str else a).is_host
-    )
-    if repeats_text or (name == "mod" and type(a) is str):
+    if _gives_text(name, a, b):
         return text.deferred(op, a, b)
+    # With an array on the right, `items += array` is the array's own sum.
+    changes = in_place and hasattr(type(a), f"__i{name}__") and values.Value not in (type(a), type(b))
     if changes and type(a) is list and name == "add":
         rt.container_methods.call_method(a, "extend", b)
         return a
-    (aliases.will_change if changes and type(a) is not values.Value else aliases.will_read)(a)
+    (aliases.will_change if changes else aliases.will_read)(a)
     aliases.will_read(b)
     return op(a, b)
+
+
+def _methods_for_operator(name: str, in_place: bool, a: Any, b: Any) -> list[Method]:
+    forward, reflected, update = f"__{name}__", f"__r{name}__", (a, f"__i{name}__", b)
+    methods = methods_for(a, forward, b, reflected)
+    if in_place and rt.calls.special_method(a, update[1]):
+        return [update, *(methods or [(a, forward, b), (b, reflected, a)])]
+    if not (methods and in_place and hasattr(type(a), update[1])):
+        return methods
+    if type(a) is list:
+        return [methods[0], update]
+    # Python tries a subclass's own `__mul__` before it repeats a list.
+    return methods if structure.on_class(a, update[1]) is list.__imul__ else [update, *methods]
+
+
+def _gives_text(name: str, a: Any, b: Any) -> bool:
+    """Whether this formats a string, or repeats one a traced number of times."""
+    if name == "mul" and {type(a), type(b)} == {str, values.Value}:
+        return not (b if type(a) is str else a).is_host
+    return name == "mod" and type(a) is str
 
 
 def _unary(name: str, x: Any) -> Any:
