@@ -32,6 +32,9 @@ class Kind(enum.Enum):
     EITHER = enum.auto()
     """A Python bool on some paths and a boolean array on others."""
 
+    # A cache key holds one for each array, and `Enum` hashes in Python.
+    __hash__ = object.__hash__
+
 
 class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
