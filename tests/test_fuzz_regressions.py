@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracle import agrees
 
 from autolax.testing import assert_equivalent
 
@@ -82,3 +83,33 @@ def test_a_loop_that_prints_in_a_branch_can_be_differentiated():
                 print("doubling")
                 x = x * 2
         return x
+
+
+@agrees((2, 1.0), (2, -1.0), (0, -1.0))
+def test_a_handler_changes_a_number_and_goes_on_to_a_continue(n, x):
+    c = 2
+    for i in range(2):
+        try:
+            if x > 0:
+                raise KeyError
+            if n < i:
+                break
+            continue
+        except KeyError:
+            c += n
+        continue
+    return c
+
+
+@agrees((2, 1.0), (2, -1.0), (0, -1.0))
+def test_an_arm_changes_a_number_and_goes_on_to_the_jump_that_another_arm_took(n, x):
+    c = 2
+    for i in range(2):
+        if x > 0:
+            c += n
+        else:
+            if n < i:
+                break
+            continue
+        continue
+    return c

@@ -164,7 +164,11 @@ def _static(form: forms.Form) -> Any:
 
 
 def narrowing(paths: Sequence[rt.staging.Path], before: dict[int, Any], earlier: Exit) -> dict[int, Any]:
-    """The narrowing of a merged exit. `before` has the cells as they were, and `earlier` is the exit then."""
+    """The narrowing of a merged exit. `before` has the cells as they were, and `earlier` is the exit then.
+
+    What `earlier` knows of a way holds only on the last path, which had already jumped. Another path may take
+    the same way now, with other values.
+    """
     narrowed = {}
     inherited = getattr(earlier, "narrowed", {})
     for key, (cell, old) in before.items():
@@ -173,7 +177,8 @@ def narrowing(paths: Sequence[rt.staging.Path], before: dict[int, Any], earlier:
             for way in ways_in(path.result):
                 now: Any = path.contents[key].parts[0] if key in path.contents else forms.Keep(old)  # type: ignore[union-attr]
                 value = _static(path.narrowed.get(key, {}).get(way, now))
-                if key not in path.contents and key in inherited and inherited[key][1] is old:
+                had_jumped = path is paths[-1] and key not in path.contents
+                if had_jumped and key in inherited and inherited[key][1] is old:
                     value = inherited[key][2].get(way, DEAD)
                 found.setdefault(way, []).append(value)
         agreed = {w: v[0] for w, v in found.items() if v[0] is not DEAD and len(set(map(_key, v))) == 1}
