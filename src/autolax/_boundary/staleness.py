@@ -6,7 +6,6 @@ It is no part of the cache key. Each call checks that it is as it was before the
 from __future__ import annotations
 
 import gc
-import operator
 import types
 import weakref
 from collections.abc import Hashable, Iterable
@@ -17,6 +16,7 @@ import numpy as np
 from autolax._boundary.arguments import Branch, Static
 from autolax._libraries import is_users_module
 from autolax._runtime.state import shapes, structure
+from autolax._runtime.state.journal import Snapshot
 
 _BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
 
@@ -33,7 +33,7 @@ class _Namespace(structure.Shape):
 
 class Watch:
     def __init__(self, specs: Iterable[Any], defaults: Iterable[Any]) -> None:
-        self._contents: list[tuple[structure.Shape, Any, Any, structure.Parts]] = []
+        self._contents: list[Snapshot] = []
         self._arrays: list[tuple[Any, bytes]] = []
         seen, pending = dict[int, Any](), [*_not_copied(specs), *defaults]
         while pending:
@@ -46,7 +46,7 @@ class Watch:
         """Remember the contents of `obj`, and give what else it leads to."""
         is_module = type(obj) is types.ModuleType and is_users_module(obj.__name__)
         if is_module or shapes.is_users_class(obj):
-            self._contents.append((_Namespace(), obj, *_Namespace().open(obj)))
+            self._contents.append(Snapshot.of(obj, _Namespace()))
             data = [part for part in shapes.CLASS.open(obj)[1] if type(part) is not types.ModuleType]
             return [*data, *getattr(obj, "__bases__", ())]
         shape = shapes.shape_of(obj)
@@ -58,22 +58,20 @@ class Watch:
             return _referents(obj)
         layout, parts = shape.open(obj)
         if shape.mutable:
-            self._contents.append((shape, obj, layout, parts))
+            self._contents.append(Snapshot(obj, shape, layout, parts))
         keys = obj if isinstance(obj, (dict, set)) else ()
         return [*(part for part in parts if type(part) is not types.ModuleType), *keys, type(obj)]
 
     @property
     def ids(self) -> set[int]:
-        return {id(obj) for _, obj, _, _ in self._contents}
+        return {id(snapshot.obj) for snapshot in self._contents}
 
     def __bool__(self) -> bool:
         return bool(self._contents or self._arrays)
 
     def has_changed(self) -> bool:
-        for shape, obj, layout, parts in self._contents:
-            new_layout, new_parts = shape.open(obj)
-            if new_layout != layout or not all(map(operator.is_, parts, new_parts)):
-                return True
+        if any(map(Snapshot.has_changed, self._contents)):
+            return True
         return any(array.tobytes() != data for array, data in self._arrays)
 
 

@@ -8,7 +8,6 @@ call is traced again with a remedy, and it is refused if there is none.
 from __future__ import annotations
 
 import itertools
-import operator
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -85,15 +84,11 @@ class Identity:
         """For a JAX array, whether it is a NumPy array on some path."""
         self.is_kept_apart = False
         """Whether merges make a choice of it, and never a copy."""
-        self.contents: tuple[Any, ...] | None = None
+        self.contents: rt.journal.Snapshot | None = None
         """What a container held when it got a peer, to catch changes that no hook sees, as in C code."""
 
     def has_changed_unseen(self) -> bool:
-        if self.changed or self.contents is None or self.obj is None:
-            return False
-        shape, layout, parts = self.contents
-        new_layout, new_parts = shape.open(self.obj)
-        return bool(new_layout != layout or not all(map(operator.is_, parts, new_parts)))
+        return not self.changed and self.contents is not None and self.contents.has_changed()
 
     def check(self) -> None:
         if self.refusal:
@@ -145,7 +140,7 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
             for each in (identity, other):
                 shape = shapes.shape_of(each.obj)
                 if shape is not None:
-                    each.contents = shape, *shape.open(each.obj)
+                    each.contents = rt.journal.Snapshot.of(each.obj, shape)
 
 
 def check_are_distinct(a: Any, b: Any) -> None:
@@ -213,8 +208,9 @@ def will_read_within(*objects: Any) -> None:
     root = here.scope.root
     if not root.identities or structure.ATOMS.issuperset(map(type, objects)):
         return
-    for obj in rt.journal.Journal(*objects).snapshots.values() if root.remedies.has_unreadable else ():
-        will_read(obj.obj)
+    if root.remedies.has_unreadable:
+        for snapshot in rt.journal.Journal(*objects).snapshots.values():
+            will_read(snapshot.obj)
     for obj in objects:
         will_read(obj)
 

@@ -31,9 +31,13 @@ class Snapshot:
     shape: Shape
     layout: Hashable
     parts: Parts
-    holder: Snapshot | None
-    key: int | str
+    holder: Snapshot | None = None
+    key: int | str = "an object"
     """Its position in `holder`, or the name of the variable."""
+
+    @classmethod
+    def of(cls, obj: Any, shape: Shape) -> Snapshot:
+        return cls(obj, shape, *shape.open(obj))
 
     def has_changed(self) -> bool:
         return self.differs_from(*self.shape.open(self.obj))
