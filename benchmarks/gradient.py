@@ -54,7 +54,7 @@ def race(fns, args, rounds, clock):
     times, results = [[] for _ in calls], {}
     for _ in range(rounds):
         for call, taken in zip(calls, times, strict=True):
-            if sum(taken) < 3:
+            if sum(taken) < 1 or len(taken) < 3:
                 start = clock()
                 results[call] = jax.block_until_ready(call(*args))
                 taken.append(clock() - start)
@@ -116,7 +116,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bodies", nargs="+", choices=BODIES, default=list(BODIES))
     parser.add_argument("--trips", nargs="+", type=int, default=[100, 10_000, 100_000, 1_000_000])
-    parser.add_argument("--rounds", type=int, default=30, help="timed calls of each function, at most")
+    parser.add_argument("--rounds", type=int, default=2000, help="timed calls of each function, at most")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; coarse below 10 ms")
     options = parser.parse_args()
 

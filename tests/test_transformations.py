@@ -128,6 +128,24 @@ def test_rule_that_carries_tangents_through_a_loop(slopes):
     close(jit(slopes(with_rule(convert(squaring))))(POINTS), expected)
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+def test_rule_that_branches_on_the_way_to_its_tangent(optimize):
+    def rule(primals, tangents):
+        (x,), (slope,) = primals, tangents
+        if x > 2:
+            x, slope = jnp.log(x) + 1, slope / x
+        for _ in range(50):
+            if x > 9:
+                return x, slope
+            x, slope = x * x, 2 * x * slope
+        return x, slope
+
+    converted = convert(rule, optimize=optimize)
+    ruled = jax.custom_jvp(lambda x: converted((x,), (x,))[0])
+    ruled.defjvp(converted)
+    close(grad(total(vmap(jit(ruled))))(POINTS), each(grad(lambda x: rule((x,), (x,))[0]))(POINTS))
+
+
 def test_second_derivative_of_a_rule_that_carries_tangents():
     expected = grad(grad(lambda x: squaring(x, x)[0]))(POINTS[0])
     close(jit(jax.hessian(with_rule(convert(squaring))))(POINTS[0]), expected)

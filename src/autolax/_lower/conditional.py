@@ -2,7 +2,8 @@
 
 With a mapped index, `lax.cond` gives each lane its own copy of every operand, which turns one matrix
 product into many. Where that could matter the branch is a primitive of ours, which is the same
-`cond` until it meets a mapped index.
+`cond` until it meets a mapped index. A mapped `lax.cond` cannot be transposed either, so the same goes
+for a branch in a `custom_jvp` rule.
 
 Each arm is a jaxpr of all the operands. `owners` names, for each output, the only arm after which
 it is read, or None: the residuals of a derivative are such, and need no select.
@@ -10,7 +11,9 @@ it is read, or None: the residuals of a derivative are such, and need no select.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -50,6 +53,18 @@ Arm = Callable[[], Arrays]
 Owners = tuple[int | None, ...]
 
 _LARGE = 64  # Elements. A copy for each lane of anything smaller costs little.
+_may_be_transposed = ContextVar("may_be_transposed", default=False)
+
+
+@contextmanager
+def in_call_with(args: Sequence[Any]) -> Iterator[None]:
+    """Trace a call. JAX does not say whether it is of a `custom_jvp` rule, so that goes by the arguments."""
+    pair = [len(arg) for arg in args[-2:] if type(arg) is tuple]
+    token = _may_be_transposed.set(_may_be_transposed.get() or (len(pair) == 2 and pair[0] == pair[1]))
+    try:
+        yield
+    finally:
+        _may_be_transposed.reset(token)
 
 
 def conditional(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
@@ -58,7 +73,9 @@ def conditional(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
     arms = [partial(run, jaxpr, *consts) for jaxpr, consts in traced]
     large = any(_is_large(jaxpr, var) for jaxpr, _ in traced for var in jaxpr.invars)
     # Under `vmap` the arms run a second time, silently, which only a print allows.
-    if large and all(jaxpr.effects == prints(jaxpr.effects) for jaxpr, _ in traced):
+    if (large or _may_be_transposed.get()) and all(
+        jaxpr.effects == prints(jaxpr.effects) for jaxpr, _ in traced
+    ):
         return _branch(index, arms)
     return _switch(index, arms)
 

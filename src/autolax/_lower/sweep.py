@@ -14,11 +14,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, Var
+from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
+from autolax._lower.devices import retype
 from autolax._lower.jaxprs import Arrays, Mask, pick
 from autolax._lower.tape import Trips, load, pieces, store
 from autolax._lower.types import vary, varying
+from autolax._optimize.cost import cost
+
+_SHORT = 200  # In units of `cost`: a few transcendental functions.
 
 
 def _bytes(values: Iterable[Any]) -> Any:
@@ -36,10 +40,10 @@ def _sizes(step: Jaxpr, checkpoints: int | None, state: Any, row: Any) -> tuple[
     if not isinstance(work + state + row, int):  # A symbolic dimension.
         return max(2, checkpoints or 64), 1
     budget = min(max(16 * work, 2**16), 2**27)
-    slots = max(2, checkpoints or max(16, min(2048, budget // max(state, 1))))
+    slots = max(2, checkpoints or max(16, min(1024, budget // max(state, 1))))
     if checkpoints:
         budget = slots * state // 2
-    return slots, max(1, min(2048, budget // max(row, 1)))
+    return slots, max(1, min(1024, budget // max(row, 1)))
 
 
 def _stride(blocks: jax.Array, free: jax.Array) -> jax.Array:
@@ -47,6 +51,16 @@ def _stride(blocks: jax.Array, free: jax.Array) -> jax.Array:
     half = free >> 1
     split = jnp.maximum(half + 1, pieces(blocks, half + 1))
     return jnp.where(blocks - 1 <= free, 1, jnp.where(free == 1, blocks - 1, split))
+
+
+def _waits_on_latency(step: Jaxpr) -> bool:
+    """Is a trip a short chain of scalar arithmetic? A CPU then runs two such chains in the time of one."""
+    return (
+        jax.default_backend() == "cpu"
+        and all(var.aval.shape == () for var in step.invars)  # type: ignore[attr-defined]
+        and sum(map(cost, step.eqns)) <= _SHORT
+        and not any(any(jaxprs_in_params(eqn.params)) and eqn.primitive.name != "jit" for eqn in step.eqns)
+    )
 
 
 def sweep(
@@ -57,17 +71,23 @@ def sweep(
     trips: jax.Array,
     args: Arrays,
     cotangents: Arrays,
+    *,
+    is_final: bool,
 ) -> Arrays:
-    """The cotangents of the `moving` arguments, given those of the state after `trips` steps."""
+    """The cotangents of the `moving` arguments, given those of the state after `trips` steps.
+
+    A sweep that is not final will be differentiated in its turn, so it has to be quick to compile.
+    """
     size, zero = len(step.outvars), vary(jnp.int32(0), varying(jax.typeof(trips)))
     again = Trips(loop, step, moving, args, cotangents, zero)
     first = pick(again.kept, args[-size:])
-    (slots, rows), width = _sizes(step, checkpoints, _bytes(first), _bytes(again.row)), len(first)
+    abreast, width = 1 + (is_final and _waits_on_latency(step)), len(first)
+    slots, rows = _sizes(step, checkpoints, _bytes(first), abreast * _bytes(again.row))
 
     def stretch(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
-        (top, end), stack, rest = carry[:2], carry[2 : 3 + width], carry[3 + width :]
+        (top, start, end), stack, rest = carry[:3], carry[3 : 4 + width], carry[4 + width :]
         tape, sums = rest[: len(again.row)], rest[len(again.row) :]
-        start, *state = load(stack, top)
+        state = load(stack[1:], top)
         stride = rows * _stride(pieces(end - start, rows), slots - 1 - top)
         pushed = lax.div(end - start - 1, stride)
 
@@ -79,13 +99,25 @@ def sweep(
 
         saved = again.repeat(push, go, pushed * stride, [*state, *stack])
         state, stack, last = saved[:width], saved[width:], start + pushed * stride
-        is_block = end - last <= rows
-        tape = again.write(go & is_block, end - last, state, tape)
+        top, length = top + pushed, end - last
+        is_block, blocks = length <= rows, [(zero, state)]
+        if abreast > 1:
+            # A full block takes along the one before it. Any other runs twice, into the same rows.
+            earlier, *before = load(stack, jnp.maximum(top - 1, 0))
+            is_pair = (length == rows) & (last - earlier == rows)
+            before = [
+                lax.select(is_pair, x, retype(y, jax.typeof(x))) for x, y in zip(before, state, strict=True)
+            ]
+            blocks = [(zero, before), (rows * jnp.int32(is_pair), state)]
+            top, last = top - jnp.int32(is_pair), last - blocks[1][0]
+        tape = again.write(go & is_block, length, blocks, tape)
         sums = again.reverse(go & is_block, end - last, state, tape, sums)
-        top, end = top + pushed - jnp.int32(is_block), jnp.where(is_block, last, end)
-        return end > 0, [top, end, *stack, *tape, *sums]
+        top, end = top - jnp.int32(is_block), jnp.where(is_block, last, end)
+        # Read on the next trip, the start would be fused into its late uses, and XLA would copy the stack.
+        return end > 0, [top, *load(stack[:1], top), end, *stack, *tape, *sums]
 
     # An entry of the stack is the number of a trip and the state before it.
     stack = [lax.broadcast(x, [slots]) for x in (zero, *first)]
     sums = [*map(jnp.zeros_like, pick(moving[:-size], args)), *cotangents]
-    return loop(stretch, trips > 0, [zero, trips, *stack, *again.blank(again.row, rows), *sums])[-len(sums) :]
+    tape = again.blank(again.row, abreast * rows)
+    return loop(stretch, trips > 0, [zero, zero, trips, *stack, *tape, *sums])[-len(sums) :]

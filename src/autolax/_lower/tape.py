@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -117,14 +117,21 @@ class Trips:
         outs = run(self.record, *self.consts, *self._restore(go, state))
         return pick(self.kept, outs[: self.size]), outs[self.size :]
 
-    def write(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays) -> Arrays:
-        """`tape` with the residuals of the `length` trips that follow `state`."""
+    def write(
+        self, go: jax.Array, length: jax.Array, blocks: Sequence[tuple[jax.Array, Arrays]], tape: Arrays
+    ) -> Arrays:
+        """`tape` with the residuals of `length` trips of each block. A block is its first row and state."""
+        states = [x for _, state in blocks for x in state]
+        width = sum(self.kept)
 
         def trip(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
-            following, residuals = self._record(go, carry[: len(state)])
-            return [*following, *store(carry[len(state) :], n, pick(self.taped, residuals))]
+            following, tape = [], carry[len(states) :]
+            for k, (row, _) in enumerate(blocks):
+                state, residuals = self._record(go, carry[k * width : (k + 1) * width])
+                following, tape = following + state, store(tape, row + n, pick(self.taped, residuals))
+            return following + tape
 
-        return self.repeat(trip, go, length, [*state, *tape])[len(state) :]
+        return self.repeat(trip, go, length, states + tape)[len(states) :]
 
     def reverse(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays, sums: Arrays) -> Arrays:
         """Take `sums`, the cotangents of the constants so far and then of the state, back over a tape."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autolax._errors import ConversionError, Site, raise_at, site_of_code
+from autolax._lower import conditional
 from autolax._runtime.callees import calls
 from autolax._runtime.callees.exporting import Exporter
 from autolax._runtime.callees.jit_exporting import JitExporter
@@ -60,7 +61,7 @@ class Call:
     def trace(self, scope: Scope, finish: Callable[[Outcome], Any]) -> Any:
         """`finish` of the outcome of the call. A refusal or an interrupt undoes everything."""
         root = scope.root
-        with entered(scope):
+        with entered(scope), conditional.in_call_with(self.args):
             scope.boxes.update((id(array), (array, box)) for array, box in self.arrays)
             is_copy = self.on_copies and not calls.is_converted(self.fn)
             root.outer_state = outer = Journal(*self.outer, None if is_copy else self.fn)
