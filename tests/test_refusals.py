@@ -455,7 +455,7 @@ def test_a_store_into_a_jax_argument_would_be_lost(xs):  # here
     xs[0] = 1
 
 
-@refused((BUFFER[:3], BUFFER[1:]), says="shares memory", fix="`.copy()`")
+@refused((BUFFER[:3], BUFFER.view(np.int32)), says="shares memory", fix="`.copy()`")
 def test_a_store_into_overlapping_arguments(a, b):  # here
     a[1] = 1
     return b
@@ -525,3 +525,16 @@ def test_a_cached_array_is_stored_into(x):
 @refused(1.0, says="1099511627776", fix="32 bits")
 def test_two_huge_ints_are_returned(x):
     return 2**40 if x > 0 else 2**41  # here
+
+
+@refused((1.0, 2.0), says="whether these are one object", fix="Compare their contents")
+def test_is_on_a_number_that_a_traced_branch_chose(a, b):
+    best = a if a > b else b
+    return best is a  # here
+
+
+@refused(TEN, says="whether these are one object", fix="Compare their contents")
+def test_is_on_a_tuple_that_a_traced_branch_chose(xs):
+    points = [(xs[0], xs[1]), (xs[2], xs[3])]
+    best = points[0] if xs[0] > xs[2] else points[1]
+    return sum(point[0] for point in points if point is not best)  # here

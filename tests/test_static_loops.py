@@ -759,3 +759,23 @@ def test_a_sieve_whose_trips_times_its_steps_pass_32_bits(is_prime):
             for j in range(2 * i, len(is_prime), i):
                 is_prime[j] = False
     return is_prime.sum()
+
+
+@agrees(150_000, 7)
+def test_the_index_of_a_very_long_loop_with_a_traced_exit_stays_exact(stop):
+    for i in range(0, 1_500_000, 10):
+        residue = i * i % 1009
+        if i > stop:
+            return residue
+    return -1
+
+
+@agrees(91, 97)
+def test_a_very_long_loop_is_left_before_its_arithmetic_outgrows_32_bits(n):
+    for i in range(2, 10**9):
+        if i * i % 1_000_003 > n or n % i == 0:
+            break
+    for j in range(2, 10**6):
+        if j * j > n:
+            return i, j * j * j
+    return i, 0

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from autolax._boundary import memory
 from autolax._runtime.state import shapes, structure
 from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
 from autolax._runtime.state.values import NUMBERS, Kind, is_array
 
 Spec = Any
-"""A `Kind` or `FromNumPy` for an array, a (class, value) pair for an atom, or a `Static`, `Branch` or `Alias`."""
+"""A `Kind` or `FromNumPy` for an array, a (class, value) pair for an atom, or one of the classes below."""
 
 
 class Static(NamedTuple):
@@ -57,6 +58,14 @@ class Alias(NamedTuple):
     of_array: bool
 
 
+class Window(NamedTuple):
+    """A NumPy array that shares memory with another. Its leaves are itself, its first place, and its owner."""
+
+    array: FromNumPy
+    steps: tuple[int, ...]
+    owner: Spec
+
+
 class _WithKeys(Shape):
     """A dict or a set whose keys are parts too: they are objects, and have to be copied with the rest."""
 
@@ -95,17 +104,17 @@ def are_jax_arrays(classes: Any) -> bool:
 
 
 class Flattener:
-    """`shared` has the objects that the function also reaches as globals."""
+    """`shared` has the objects that the function also reaches as globals. `owners` is `memory.shared_owners`."""
 
-    __slots__ = ("donated", "leaves", "mode", "objects", "positions", "shared", "with_aliases")
+    __slots__ = ("donated", "leaves", "mode", "objects", "owners", "positions", "shared", "with_aliases")
 
-    def __init__(self, shared: dict[int, Any], with_aliases: bool) -> None:
+    def __init__(self, shared: dict[int, Any], with_aliases: bool, owners: Collection[int] = ()) -> None:
         self.leaves: list[Any] = []
         self.donated: list[int] = []
         self.objects: list[Any] = []
         """The mutable objects, in the order in which `Builder` makes their copies."""
         self.positions: dict[int, int] = {}
-        self.shared, self.with_aliases = shared, with_aliases
+        self.shared, self.with_aliases, self.owners = shared, with_aliases, owners
         self.mode: str | None = None
         """ "static" or "dynamic", for an argument that was named as such."""
 
@@ -156,7 +165,12 @@ class Flattener:
         self.leaves.append(array)
         if isinstance(array, (np.ndarray, np.generic)):
             flags = array.flags
-            return FromNumPy(array.dtype, "C" if flags.c_contiguous else "F" if flags.f_contiguous else None)
+            spec = FromNumPy(array.dtype, "C" if flags.c_contiguous else "F" if flags.f_contiguous else None)
+            if not self.owners or (owner := memory.owner_of(array)) is array or id(owner) not in self.owners:
+                return spec
+            first, steps = memory.place_in(owner, array)
+            self.leaves.append(first)
+            return Window(spec, steps, self(owner))
         if cls is not jax.ShapeDtypeStruct:
             _JAX_ARRAYS.add(cls)
         return Kind.JAX
@@ -181,6 +195,8 @@ class Builder:
         self._next, self._on_array = leaves.__next__, on_array
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
+        self.windows: list[tuple[Any, Any, Any, tuple[int, ...]]] = []
+        """The arguments of `memory.attach` for each view, with the arrays not yet in their boxes."""
         self.statics: list[Any] = []
         """What is passed as it is, and so outlives the call as a global does."""
 
@@ -189,6 +205,10 @@ class Builder:
             self.arrays.append(self._next())
             self._on_array(self.arrays[-1], spec)
             return self.arrays[-1]
+        if type(spec) is Window:
+            view, first, owner = self(spec.array), self(Kind.PYTHON), self(spec.owner)
+            self.windows.append((view, owner, first, spec.steps))
+            return view
         if type(spec) is Alias:
             return (self.arrays if spec.of_array else self.objects)[spec.position]
         if type(spec) is Static:

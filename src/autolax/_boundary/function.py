@@ -15,7 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
-from autolax._boundary import ahead_of_time, results
+from autolax._boundary import ahead_of_time, memory, results
 from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_arrays
 from autolax._boundary.staleness import Watch
 from autolax._errors import ConversionError, without_our_frames
@@ -115,15 +115,22 @@ class Converted(calls.Wrapper, Generic[P, R]):
 
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flattener, tuple[Any, ...]]:
         flat = Flattener(self._shared, self._stores_into_arguments)
+        key = self._key(flat, args, kwargs)
+        if flat.with_aliases and (owners := memory.shared_owners(flat.leaves)):
+            flat = Flattener(self._shared, True, owners)
+            key = self._key(flat, args, kwargs)
+        return flat, key
+
+    def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         state = flat(self._inner) if self._has_state else None
         if not self._modes and not self._options.donate_argnames:
-            return flat, (state, tuple(kwargs), *map(flat, args), *map(flat, kwargs.values()))
+            return state, tuple(kwargs), *map(flat, args), *map(flat, kwargs.values())
         specs = []
         for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
             flat.mode, start = self._modes.get(name), len(flat.leaves)
             specs.append(flat(arg))
             flat.donated += range(start, len(flat.leaves)) if name in self._options.donate_argnames else ()
-        return flat, (state, tuple(kwargs), *specs)
+        return state, tuple(kwargs), *specs
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         options = self._options
@@ -198,6 +205,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
         fn, built = build(state) if self._has_state else self, []
         for name, spec in zip([*self._names(count), *keywords], specs, strict=True):  # noqa: B007
             built.append(build(spec))
+        boxes = {id(array): value for array, value in arrays}
+        for view, owner, *place in build.windows:
+            memory.attach(boxes[id(view)], boxes[id(owner)], *place)
         call = roots.Call(
             fn,
             built[:count],
@@ -236,7 +246,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         is_news |= call.stores_into_arguments and not self._stores_into_arguments
         self._shared.update(outer)
         self._stores_into_arguments |= call.stores_into_arguments
-        if is_news and (flat is None or also_global or len(set(map(id, flat.leaves))) < len(flat.leaves)):
+        if is_news and (flat is None or also_global or memory.any_shared(flat.leaves)):
             self._forget()
             raise _Retry
         if is_news:

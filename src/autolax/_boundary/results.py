@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolax._boundary import memory
 from autolax._boundary.arguments import Builder, with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.callees import roots
@@ -167,7 +168,9 @@ def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
     array, site = leaves[position], plan.site
     if isinstance(new, jax.core.Tracer):
         raise outer_state.refusal(array, "a NumPy argument", site)
-    others = [other for other in leaves if other is not array and type(other) is np.ndarray]
+    others = [
+        x for x in leaves if type(x) is np.ndarray and x is not array and memory.owner_of(x) is not array
+    ]
     if any(np.shares_memory(array, other) for other in others + plan.outer_arrays):
         raise ConversionError(
             "this stores into a NumPy argument that shares memory with another argument or a global",

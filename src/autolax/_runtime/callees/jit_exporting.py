@@ -6,14 +6,20 @@ choice may be left open.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
+
+import numpy as np
+from jax.core import Tracer
+from numpy.lib.stride_tricks import as_strided
 
 from autolax._errors import ConversionError
 from autolax._runtime.callees.exporting import IN_AN_ARGUMENT, Exporter
 from autolax._runtime.control import outer_state
-from autolax._runtime.state import aliases, choices, markers, shapes, structure, values
+from autolax._runtime.state import aliases, choices, markers, shapes, structure, values, views
 from autolax._runtime.state.context import OUTSIDE, here
+from autolax._runtime.state.journal import Journal
 
 
 class _Chosen(structure.Composite):
@@ -37,11 +43,56 @@ class _Chosen(structure.Composite):
         return next((obj for flag, obj in pairs if not values.is_abstract(flag) and flag), copy)
 
 
+class _Window(structure.Composite):
+    """A view of the NumPy array `base`. Under an outer trace it is `copy`.
+
+    `corners` has the places in `base` of its first element, and of that one's neighbour on each axis.
+    """
+
+    __slots__ = ("parts",)
+
+    def __init__(self, base: Any, corners: Any, copy: Any) -> None:
+        self.parts = base, corners, copy
+
+    def take_apart(self) -> tuple[Hashable, structure.Parts]:
+        return None, self.parts
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: structure.Parts) -> Any:
+        base, corners, copy = parts
+        if here.scope is not OUTSIDE:
+            return cls(*parts)
+        if type(base) is not np.ndarray or any(isinstance(x, Tracer) for x in parts):
+            return copy
+        first, *others = np.transpose(np.unravel_index(np.asarray(corners), base.shape))
+        strides = [int(np.dot(other - first, base.strides)) for other in others]
+        # Made on the owner's buffer, it has a `.base`, by which a later call knows what it shares.
+        owner = base.base if type(base.base) is np.ndarray else base
+        start = base.ctypes.data - owner.ctypes.data + int(np.dot(first, base.strides))
+        if not owner.flags.forc:
+            return as_strided(base[tuple(slice(n, None) for n in first)], copy.shape, strides)
+        return np.ndarray(copy.shape, base.dtype, owner, start, strides)
+
+
 class JitExporter(Exporter):
     def items(self, obj: Any) -> Any:
         return obj
 
     def _array(self, box: values.Value) -> Any:
+        if self._stays_a_view(box):
+            places = views.places(box).data
+            ends = np.eye(box.ndim + 1, box.ndim, -1, int) * (np.array(box.shape) > 1)
+            return _Window(self(box.base), places[tuple(ends.T)], self._own_array(box))
+        return self._own_array(box)
+
+    def _stays_a_view(self, box: values.Value) -> bool:
+        """A later call may store into its base. That is left row by row, unless it is the caller's."""
+        if self.use != IN_AN_ARGUMENT or box.window is None or id(box) in self._originals or 0 in box.shape:
+            return False
+        base = box.base
+        return base.kind is values.Kind.NUMPY and (id(base) in self._originals or base.eager_order == "C")
+
+    def _own_array(self, box: values.Value) -> Any:
         is_computed = id(box) not in self._originals and not box.is_host
         if is_computed and self.use == IN_AN_ARGUMENT and box.kind is values.Kind.NUMPY and box.shape:
             return box  # The boundary makes it a NumPy array again, which the next `+=` will change in place.
@@ -53,20 +104,40 @@ class JitExporter(Exporter):
         return super().force(obj)
 
     def _may_be_the_callers(self, obj: Any) -> bool:
-        """Whether `obj` is a merged copy of something that is changed in place, and that the caller has."""
+        """Whether `obj` may be something else that is changed in place, and that the caller has."""
         identity = aliases.known_identity(obj)
+        if type(obj) is values.Value:
+            if identity is None or obj.kind is not values.Kind.NUMPY:
+                return False
+            self._left.add(identity)
+            return any(peer in self._left for peer in identity.peers)
         if identity is None or identity.maker.merge is None:
             return False
-        if type(obj) is values.Value:
-            given = (box for _, box in here.scope.boxes.values() if id(box) in self._originals)
-            return obj.kind is values.Kind.NUMPY and any(box.identity in identity.peers for box in given)
+        # Containers are replaced as often as JAX arrays are, so an old one counts only if it still has a name.
         is_plain = isinstance(shapes.shape_of(obj), shapes.Instance) and not shapes.is_pytree(type(obj))
-        return is_plain and any(map(self._is_the_callers, aliases.known_peers(obj)))
+        peers = aliases.known_peers(obj)
+        return any(id(peer) in self._still_held or (is_plain and self._was_given(peer)) for peer in peers)
+
+    @functools.cached_property
+    def _left(self) -> set[aliases.Identity | None]:
+        """Those of the NumPy arrays that the caller has, as far as they have been met."""
+        return {box.identity for _, box in here.scope.boxes.values() if id(box) in self._originals}
+
+    @functools.cached_property
+    def _still_held(self) -> dict[int, Any]:
+        """What the arguments lead to, now that the call is over."""
+        arguments = here.scope.root.arguments
+        assert arguments is not None
+        return Journal(*(arguments.seen[key] for key in arguments.names if key in arguments.seen)).seen
 
     def _is_the_callers(self, obj: Any) -> bool:
-        arguments = here.scope.root.arguments
         if type(obj) is values.Value:
-            return self.use == IN_AN_ARGUMENT and id(obj) in self._originals and bool(obj.shape)
+            return self.use == IN_AN_ARGUMENT and obj.kind is values.Kind.NUMPY and bool(obj.shape)
+        is_mutable = getattr(shapes.shape_of(obj), "mutable", False) and not outer_state.is_outer(obj)
+        return self._was_given(obj) or (is_mutable and self.use == IN_AN_ARGUMENT)
+
+    def _was_given(self, obj: Any) -> bool:
+        arguments = here.scope.root.arguments
         return arguments is not None and id(obj) in arguments.snapshots and not outer_state.is_outer(obj)
 
     def decide(self, obj: Any) -> Any:

@@ -68,6 +68,7 @@ class Call:
             root.arguments = arguments = Journal(self.fn if is_copy else None)
             for name, arg in [*zip(self._names(), self.args, strict=False), *self.kwargs.items()]:
                 arguments.watch([arg], name)
+            arguments.watch([box.base.held for _, box in self.arrays if box.window], "a NumPy argument")
             for name, arg in zip(self._names(), self.args, strict=False) if not self.on_copies else ():
                 if (
                     values.is_array(arg)

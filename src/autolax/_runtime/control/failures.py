@@ -160,7 +160,7 @@ def restore_marks(failures: Sequence[Failure]) -> None:
         (flag, journal), failure.mark = failure.mark, None
         here.scope.root.journals.remove(journal)
         since = rt.staging.Path()
-        since.record_changes(journal, forms.Freezer(journal.is_old, in_place=True))
+        since.record_changes(journal, forms.Freezer(journal.is_old, in_place=True, keeps_views=True))
         since.spoiled = [(identity, identity.refusal) for identity in journal.spoiled if identity.refusal]
         journal.roll_back()
         if flag is not True:

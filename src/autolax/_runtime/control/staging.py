@@ -93,8 +93,7 @@ def trace(
                 path.facts = dict(scope.facts)
             result = failures.run_to_the_end(functools.partial(block, *args))
             failures.restore_marks(scope.failures)
-            freeze = forms.Freezer(journal.is_old)
-            freeze.keeps_views = True
+            freeze = forms.Freezer(journal.is_old, keeps_views=True)
             if extra is not None:
                 path.extra = freeze(extra())
             variables.forget_dead(result)

@@ -72,6 +72,8 @@ def _is_same_number(a: values.Value, b: Any) -> Any:
     if values.Kind.EITHER in kinds:
         raise arithmetic.either_refusal("`is`")
     if kinds != {values.Kind.PYTHON}:
+        if type(b) is values.Value:
+            aliases.check_are_distinct(a, b)
         return False
     is_bool = [values.type_of(values.data_of(x)).dtype == bool for x in (a, b)]
     return is_bool[0] == is_bool[1] and logic.truth(a == b)

@@ -53,8 +53,10 @@ def write(array: values.Value, raw_index: Any, new: Any) -> None:
 def _positions(view: views.View) -> tuple[Any, ...]:
     """An index that selects the view from the array that it is a window on."""
     shape = view.of.shape
-    flat = view.take(values.Value(np.arange(int(np.prod(shape))).reshape(shape), values.Kind.NUMPY)).data
-    return np.unravel_index(flat, shape)
+    flat = view.take(values.Value(np.arange(int(np.prod(shape))).reshape(shape), values.Kind.NUMPY))
+    if flat.is_host:
+        return np.unravel_index(flat.data, shape)
+    return tuple(values.Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
 
 
 def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:

@@ -61,7 +61,9 @@ def source_of(flag: Any) -> Any:
 class Carry:
     """A `for` over `source`, or a `while` whose test has just given `go`."""
 
-    def __init__(self, loop: Loop, source: Indexed | None, go: logic.Flag) -> None:
+    def __init__(
+        self, loop: Loop, source: Indexed | None, go: logic.Flag, *, may_be_exact: bool = True
+    ) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length: Any = None if source is None else source.length
         self.journal = Journal(loop, source)
@@ -71,6 +73,7 @@ class Carry:
         """Whether the host knows the trips, so that Python numbers can stay exact."""
         if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
             self.is_exact = False
+        self.is_exact &= may_be_exact
         self.axis: exact.Axis | None = None
         self.counters, self.lists = counters.Counters(), growth.Lists(self.journal)
         self.mask = logic.active_lanes()
@@ -89,6 +92,11 @@ class Carry:
     @property
     def runs_at_least_once(self) -> bool:
         return self.go is True and (self.length is None or type(self.length) is int)
+
+    @property
+    def may_end_far_early(self) -> bool:
+        """Whether the host might work through a great many trips that never run."""
+        return self.ends_on_device and type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
 
     @property
     def static_key(self) -> object:
@@ -260,8 +268,8 @@ class Carry:
         could_run_in_python = self.go is True and (self.length is None or sequences.is_on_host(self.length))
         if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
             raise Unroll("the host decides when it is left")
-        is_long = type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
-        if self.is_exact and (not sources.is_host(more) or (self.ends_on_device and is_long)):
+        is_wasted = self.may_end_far_early and not (self.axis and self.axis.is_wide_on_the_way())
+        if self.is_exact and (not sources.is_host(more) or is_wasted):
             self._give_up_exactness()
         if self.lists.growing and (is_left or self.stops_on_failure or not sources.is_host(more)):
             raise _unknown_length(self.lists.names())

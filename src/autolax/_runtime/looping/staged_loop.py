@@ -30,6 +30,12 @@ Arrays = list[Any]
 def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     carry = Carry(loop, source, go)
+    try:
+        return _Lowering(carry, *carry.converge()).run()
+    except (Unroll, host_program.TooLong):
+        if not (carry.is_exact and carry.may_end_far_early):
+            raise
+    carry = Carry(loop, source, go, may_be_exact=False)
     return _Lowering(carry, *carry.converge()).run()
 
 

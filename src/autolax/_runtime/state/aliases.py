@@ -145,13 +145,27 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
 
 def check_are_distinct(a: Any, b: Any) -> None:
     first, second = known_identity(a), known_identity(b)
-    if first is not None and second in first.peers:
+    are_peers = first is not None and second in first.peers
+    if are_peers or _may_be_one(a, b):
         raise Unreadable(
             "whether these are one object depends on a traced value",
             "Compare their contents, or keep a flag beside them that says which is which.",
             None,
-            _makers(first),
+            _makers(first) if first and are_peers else (),
         )
+
+
+def _may_be_one(a: Any, b: Any) -> bool:
+    """Numbers and tuples cannot change, so a merge does not keep track of which ones it has copied."""
+    a, b = values.boxed(a), values.boxed(b)
+    if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
+        pairs = [(x, y) for x, y in zip(a, b, strict=True) if values.boxed(x) is not values.boxed(y)]
+        return bool(pairs) and all(itertools.starmap(_may_be_one, pairs))
+    if values.is_scalar(a) and values.is_scalar(b):
+        return any(type(x) is values.Value and x.is_merged for x in (a, b))
+    first = known_identity(a)
+    is_choice = rt.choices.Choice in (type(a), type(b))
+    return is_choice or (first is not None and known_identity(b) in first.peers)
 
 
 def will_look_up(key: Any, keys: Iterable[Any]) -> None:

@@ -245,6 +245,12 @@ class Axis:
         self.carried.append(Carried(Exact(outer | {self}, [samples_of(first)[0], *later[1:]]), first))
         return self.carried[-1]
 
+    def is_wide_on_the_way(self) -> bool:
+        """Whether an int is seen to outgrow the device's, though none that the device reads is."""
+        steps = [step for step in self.steps if isinstance(step, Exact)]
+        wide = [step for step in steps if any(type(x) is int and not fits(x) for x in step.samples)]
+        return bool(wide) and not any(step.table for step in wide)
+
     def finish(self, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
         """Run the program, or leave that to the loop outside if this one needs its values."""
         needed = rt.host_program.Program(self, [value for value, _ in wanted])

@@ -100,11 +100,11 @@ _COMPARED_BY_VALUE = {"Fraction", "_DimExpr", "PyTreeDef", "builtin_function_or_
 class Freezer:
     """Turns values into forms, and collects the tracers in them."""
 
-    keeps_views = False
-
-    def __init__(self, is_old: Callable[[Any], bool], *, in_place: bool = False) -> None:
+    def __init__(
+        self, is_old: Callable[[Any], bool], *, in_place: bool = False, keeps_views: bool = False
+    ) -> None:
         """With `in_place`, the forms are for use in the same trace, and hold the tracers themselves."""
-        self.is_old, self.in_place = is_old, in_place
+        self.is_old, self.in_place, self.keeps_views = is_old, in_place, keeps_views
         self.old_views: list[values.Value] = []
         self.outputs: list[Any] = []
         self._positions: dict[int, Output] = {}

@@ -236,7 +236,7 @@ class Merger:
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
         merged = values.Value(of, kind, origins)
-        merged.stored = any(leaf.stored for leaf in leaves)
+        merged.stored, merged.is_merged = any(leaf.stored for leaf in leaves), len(leaves) > 1
         on_host = self._stay_on_host(group, leaves)
         column = Column(merged, of, cases, name, leaves, on_host=on_host)
         self.signature.append((of, kind, on_host))

@@ -40,13 +40,13 @@ class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
 
     __slots__ = (
-        "__weakref__", "born", "cusp", "eager_dtype", "eager_order", "held", "identity", "implies", "kind",
-        "linear", "negates", "origins", "stored", "window",
+        "__weakref__", "born", "cusp", "eager_dtype", "eager_order", "held", "identity", "implies", "is_merged",
+        "kind", "linear", "negates", "origins", "stored", "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
         self.held, self.kind, self.origins = data, kind, origins
-        self.born, self.stored = tick(), False
+        self.born, self.stored, self.is_merged = tick(), False, False
         self.eager_dtype = data.dtype if type(data) is np.ndarray else None
         """The dtype that NumPy would have, if that is known."""
         self.eager_order: str | None = "C"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from autolax import _runtime as rt
@@ -32,6 +34,13 @@ class View:
         if here.scope is self.scope and self.scope.is_current_trace() and type(data) is not np.ndarray:
             view.held, self.seen = data, base.held
         return data
+
+
+def places(view: values.Value) -> Any:
+    """For each element of `view`, which one of its base it is, counted row by row."""
+    if view.window is None:
+        return values.Value(jnp.arange(math.prod(view.shape)).reshape(view.shape), values.Kind.NUMPY)
+    return view.window.take(places(view.window.of))
 
 
 def view_of(array: values.Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None) -> Any:
