@@ -283,3 +283,28 @@ def test_a_print_on_an_exit_stack_comes_last(x):
         stack.callback(print, "a")
         if x > 0:
             print("b")
+
+
+@agrees(1.0)
+def test_a_str_method_sees_its_class_as_it_was(x):
+    class Length:
+        unit = "m"
+
+        def __init__(self, v):
+            self.v = v
+
+        def __str__(self):
+            return f"{self.v} {self.unit}"
+
+    print(Length(x))
+    Length.unit = "km"
+    print(Length(x))
+
+
+@agrees(1.0, -1.0)
+def test_message_that_may_be_empty(x):
+    message = ""
+    if x > 0:
+        message += f"positive {x}"
+    if message:
+        print(message)

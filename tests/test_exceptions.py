@@ -7,6 +7,7 @@ import contextlib
 import functools
 import io
 import random
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -582,3 +583,33 @@ def test_a_raise_is_the_only_way_out_of_a_loop(x):
 @agrees(DIGITS, raises=TypeError)
 def test_an_in_place_operator_cannot_change_the_kind_of_dtype(a):
     a /= 2
+
+
+@agrees(1.0, -1.0)
+def test_exc_info_in_finally(x):
+    try:
+        try:
+            if x > 0:
+                raise ValueError
+        finally:
+            print(sys.exc_info()[0])
+    except ValueError:
+        pass
+
+
+class Diverged(ValueError):
+    pass
+
+
+@agrees(1.0, -1.0)
+def test_a_note_is_added_to_a_traced_exception(x):
+    try:
+        try:
+            if x > 0:
+                raise Diverged(x)
+        except ValueError as error:
+            error.add_note("while solving")
+            raise
+    except ValueError as error:
+        return len(error.__notes__)
+    return 0

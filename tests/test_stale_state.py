@@ -1,17 +1,21 @@
 """Whatever an argument leads to is current on each call, and what a call does to it reaches the caller."""
 
 import array
+import csv
 import enum
 import functools
 import gc
 import io
 import queue
+import threading
 import types
+import unittest.mock
 import weakref
 
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from oracle import agrees
 
 import autolax
@@ -345,3 +349,108 @@ def test_a_new_list_of_either_length_is_left_in_an_argument(state, x):
     if x > 0:
         found.append(2 * x)
     state["found"] = found
+
+
+@scenario
+def test_python_numbers_left_in_an_argument_keep_their_arithmetic(convert):
+    @convert
+    def step(state, x):
+        seen = x * 2**-state.count, state.is_on + state.is_on, state.is_on is True
+        if x > 0:
+            state.count, state.is_on = state.count + 1, True
+        return seen
+
+    state = types.SimpleNamespace(count=0, is_on=False)
+    return [step(state, ONE) for _ in range(3)]
+
+
+@scenario
+def test_an_int_enum_left_in_an_argument_is_still_the_member(convert):
+    Phase = enum.IntEnum("Phase", "START RUN END")
+
+    @convert
+    def step(state, x):
+        if state["phase"] is Phase.START and x > 0:
+            state["phase"] = Phase.RUN
+        elif state["phase"] is Phase.RUN:
+            state["phase"] = Phase.END
+
+    state = {"phase": Phase.START}
+    return [step(state, x) or state["phase"].name for x in (-ONE, ONE, ONE)]
+
+
+@scenario
+def test_arguments_are_compared_with_globals_by_identity(convert):
+    sun, moon = Node(100 * ONE), Node(ONE)
+    frozen, extra = [sun], {sun: 7}
+
+    @convert
+    def f(body):
+        return body.weight, body is sun, body not in frozen, body != sun, extra.get(body, 0)
+
+    return [f(body) for body in (moon, sun, moon)]
+
+
+@scenario
+def test_state_is_keyed_by_the_id_of_an_argument(convert):
+    @convert
+    def step(weights, momentum):
+        momentum[id(weights)] = momentum[id(weights)] * 2 + weights[0]
+
+    first, second = np.ones(1), np.ones(1)
+    momentum = {id(first): 0.0, id(second): 5.0}
+    for weights in (first, second, first):
+        step(weights, momentum)
+    return list(momentum.values())
+
+
+@scenario
+def test_one_array_is_passed_twice(convert):
+    f, a = convert(lambda a, b: (a is b, len({id(a), id(b)}))), jax.numpy.ones(2)
+    return [f(a, a + 1), f(a, a), f(a + 1, a)]
+
+
+@scenario
+def test_objects_of_library_classes_are_changed_between_calls(convert):
+    matrix, local = scipy.sparse.lil_matrix(np.eye(2)), threading.local()
+    f = convert(lambda x, matrix, local: x * matrix.toarray().sum() * local.gain)
+    seen = []
+    for local.gain, matrix[0, 1] in (1, 0), (2, 0), (2, 5):
+        seen.append(f(ONE, matrix, local))
+    return seen
+
+
+@scenario
+def test_a_file_and_a_writer_are_used_on_every_call(convert):
+    @convert
+    def copy_line(x, source, writer):
+        writer.writerow([line := source.readline().strip()])
+        return x + int(line)
+
+    source, writer = io.StringIO("1\n2\n"), csv.writer(out := io.StringIO())
+    return [*(copy_line(ONE, source, writer) for _ in range(2)), len(out.getvalue())]
+
+
+@scenario
+def test_a_mock_is_called_on_every_call(convert):
+    f, callback = convert(lambda x, callback: callback("start") and x), unittest.mock.Mock()
+    return f(ONE, callback), f(ONE, callback), callback.call_count
+
+
+@scenario
+def test_equal_ranges_with_different_ends(convert):
+    f = convert(lambda x, steps: x + steps.stop)
+    return f(ONE, range(0, 5, 2)), f(ONE, range(0, 6, 2))
+
+
+@scenario
+def test_stores_into_a_bare_array_a_static_array_and_a_zero(convert):
+    def f(bare, zeros, static):
+        bare += 1
+        zeros *= -1
+        static[0] += 1
+
+    f = f if convert is not autolax.convert else convert(f, static_argnames="static")
+    bare, zeros, static = np.array(1.0), np.zeros(1), np.zeros(1)
+    f(bare, zeros, static)
+    return bare, np.signbit(zeros[0]), static[0]

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from oracle import GRID, TEN, agrees
+from oracle import DIGITS, GRID, TEN, agrees
 from tqdm import tqdm, trange
 
 import autolax
@@ -779,3 +779,28 @@ def test_a_very_long_loop_is_left_before_its_arithmetic_outgrows_32_bits(n):
         if j * j > n:
             return i, j * j * j
     return i, 0
+
+
+@agrees(DIGITS)
+def test_the_first_trip_keeps_its_int_array(a):
+    for _ in range(10):
+        new = np.zeros_like(a)
+        new[1:] = (a[1:] + a[:-1]) / 2
+        a = new * 1.0
+    return a[-1]
+
+
+@agrees(TEN)
+def test_the_first_trip_prints_its_int(x):
+    total = 0
+    for i in range(10):
+        print(total, end=" ")
+        total += float(x[i])
+
+
+@agrees(np.array([200, 100], np.uint8))
+def test_the_first_trip_of_a_static_while_keeps_its_narrow_array(a):
+    count = 0
+    while count < 20:
+        a, count = (a + a[::-1]) / 2, count + 1
+    return a

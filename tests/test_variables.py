@@ -389,3 +389,20 @@ def test_python_ints_from_traced_values_keep_their_type(x):
         type(sum([int(x), 1])) is int,
         type(max(int(x), 1)) is int,
     )
+
+
+@agrees(1.0, -1.0)
+def test_a_returned_dict_has_the_order_of_the_path_taken(x):
+    return {"a": x, "b": 2 * x} if x > 0 else {"b": x, "a": 3 * x}
+
+
+@agrees(TEN, abs(TEN))
+def test_or_rules_out_none_for_both_of_its_operands(xs):
+    low = next((i for i in range(4) if xs[i] < 0), None)
+    high = next((i for i in range(4) if xs[i] > 3), None)
+    if low is not None and high is not None:
+        xs[low] = high
+    if low is None or high is None:
+        return xs
+    xs[high] = low
+    return xs

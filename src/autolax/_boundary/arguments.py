@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from autolax._boundary import memory
 from autolax._runtime.state import shapes, structure
+from autolax._runtime.state.originals import Need
 from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
 from autolax._runtime.state.values import NUMBERS, Kind, is_array
 
@@ -49,6 +51,8 @@ class FromNumPy(NamedTuple):
     dtype: Any
     """As the caller has it. JAX may narrow it."""
     order: str | None
+    is_scalar: bool
+    """As against an array with no axes, which `+=` changes."""
 
 
 class Alias(NamedTuple):
@@ -64,6 +68,13 @@ class Window(NamedTuple):
     array: FromNumPy
     steps: tuple[int, ...]
     owner: Spec
+
+
+class Known(NamedTuple):
+    """An object or array whose identity is a part of the key."""
+
+    original: Same
+    spec: Spec
 
 
 class _WithKeys(Shape):
@@ -99,6 +110,22 @@ _JAX_ARRAYS: set[type] = set()
 """The classes of array and tracer seen so far, which spares a slow `isinstance` for each leaf."""
 
 
+_NUMBERS_LEFT: dict[int, weakref.ref[Any]] = {}
+"""By id, the arrays that calls have left in their arguments in place of Python numbers."""
+
+
+def stands_for_a_number(array: Any) -> None:
+    """Later calls will give it Python's arithmetic, as a real number would have. That would be static."""
+    key = id(array)
+    _NUMBERS_LEFT[key] = weakref.ref(array, lambda _, forget=_NUMBERS_LEFT.pop: forget(key, None))  # type: ignore[misc]
+
+
+def _are_plain_arrays(parts: Parts) -> bool:
+    return _JAX_ARRAYS.issuperset(map(type, parts)) and (
+        not _NUMBERS_LEFT or _NUMBERS_LEFT.keys().isdisjoint(map(id, parts))
+    )
+
+
 def are_jax_arrays(classes: Any) -> bool:
     return _JAX_ARRAYS.issuperset(classes)
 
@@ -106,21 +133,21 @@ def are_jax_arrays(classes: Any) -> bool:
 class Flattener:
     """`shared` has the objects that the function also reaches as globals. `owners` is `memory.shared_owners`."""
 
-    __slots__ = ("donated", "leaves", "mode", "objects", "owners", "positions", "shared", "with_aliases")
+    __slots__ = ("donated", "leaves", "mode", "need", "objects", "owners", "positions", "shared")
 
-    def __init__(self, shared: dict[int, Any], with_aliases: bool, owners: Collection[int] = ()) -> None:
+    def __init__(self, shared: dict[int, Any], need: Need, owners: Collection[int] = ()) -> None:
         self.leaves: list[Any] = []
         self.donated: list[int] = []
         self.objects: list[Any] = []
         """The mutable objects, in the order in which `Builder` makes their copies."""
         self.positions: dict[int, int] = {}
-        self.shared, self.with_aliases, self.owners = shared, with_aliases, owners
+        self.shared, self.need, self.owners = shared, need, owners
         self.mode: str | None = None
         """ "static" or "dynamic", for an argument that was named as such."""
 
     def __call__(self, obj: Any) -> Spec:
         cls = type(obj)
-        if cls in ATOMS:
+        if cls in ATOMS and cls is not range:
             if self.mode == "dynamic" and cls in NUMBERS:
                 self.leaves.append(obj)
                 return Kind.PYTHON
@@ -131,7 +158,8 @@ class Flattener:
             or isinstance(obj, (np.number, np.bool_))
             or is_array(obj)
         ):
-            return self._array(obj, cls)
+            spec = self._array(obj, cls)
+            return self._known(obj, spec) if self.need else spec
         if id(obj) in self.positions:
             return Alias(self.positions[id(obj)], False)
         shape = shapes.shape_of(obj)
@@ -143,7 +171,7 @@ class Flattener:
         if shape.mutable:
             self.positions[id(obj)] = len(self.objects)
             self.objects.append(obj)
-        if parts and self.mode is None and not self.with_aliases and _JAX_ARRAYS.issuperset(map(type, parts)):
+        if parts and self.mode is None and not self.need and _are_plain_arrays(parts):
             self.leaves += parts
             return Branch(shape, cls, layout, (Kind.JAX,) * len(parts))
         spec = Branch(shape, cls, layout, tuple(map(self, parts)))
@@ -152,20 +180,26 @@ class Flattener:
                 del self.positions[id(inner)]
             del self.objects[count[1] :]
             return Static((Same(obj), spec), Holder(obj))
-        return spec
+        return self._known(obj, spec) if self.need and shape.mutable else spec
+
+    def _known(self, obj: Any, spec: Spec) -> Spec:
+        is_global = self.need >= Need.GLOBALS and id(obj) in self.shared
+        is_asked_for = is_global or (self.need is Need.ALL and not isinstance(obj, (jax.Array, np.generic)))
+        return Known(Same(obj), spec) if is_asked_for and type(spec) not in (Alias, Static) else spec
 
     def _array(self, array: Any, cls: type) -> Spec:
         if self.mode == "static":
-            fixed = np.array(array)[()]
+            fixed = array if cls is np.ndarray and array.shape else np.array(array)[()]
             return Static((fixed.dtype, fixed.shape, fixed.tobytes()), Holder(fixed))
-        if self.with_aliases:
+        if self.need:
             if id(array) in self.positions:
                 return Alias(self.positions[id(array)], True)
             self.positions[id(array)] = len(self.leaves)
         self.leaves.append(array)
         if isinstance(array, (np.ndarray, np.generic)):
             flags = array.flags
-            spec = FromNumPy(array.dtype, "C" if flags.c_contiguous else "F" if flags.f_contiguous else None)
+            order = "C" if flags.c_contiguous else "F" if flags.f_contiguous else None
+            spec = FromNumPy(array.dtype, order, cls is not np.ndarray)
             if not self.owners or (owner := memory.owner_of(array)) is array or id(owner) not in self.owners:
                 return spec
             first, steps = memory.place_in(owner, array)
@@ -173,7 +207,7 @@ class Flattener:
             return Window(spec, steps, self(owner))
         if cls is not jax.ShapeDtypeStruct:
             _JAX_ARRAYS.add(cls)
-        return Kind.JAX
+        return Kind.PYTHON if id(array) in _NUMBERS_LEFT else Kind.JAX
 
 
 def _static(obj: Any) -> Static:
@@ -185,7 +219,9 @@ def _static(obj: Any) -> Static:
         hash(obj)
     except TypeError:
         return Static((Same(obj), bytes(obj) if isinstance(obj, bytearray) else None), Holder(obj))
-    return Static((type(obj), obj), Holder(obj))
+    # These are equal to others that print, or work out, differently.
+    is_loose = type(obj) is range or type(obj).__module__ in ("decimal", "datetime")
+    return Static((type(obj), obj, repr(obj) if is_loose else None), Holder(obj))
 
 
 class Builder:
@@ -197,6 +233,8 @@ class Builder:
         self.objects: list[Any] = []
         self.windows: list[tuple[Any, Any, Any, tuple[int, ...]]] = []
         """The arguments of `memory.attach` for each view, with the arrays not yet in their boxes."""
+        self.originals: list[tuple[Any, Any]] = []
+        """Each copy of something that is `Known`, with that."""
         self.statics: list[Any] = []
         """What is passed as it is, and so outlives the call as a global does."""
 
@@ -205,6 +243,10 @@ class Builder:
             self.arrays.append(self._next())
             self._on_array(self.arrays[-1], spec)
             return self.arrays[-1]
+        if type(spec) is Known:
+            copy = self(spec.spec)
+            self.originals.append((copy, spec.original.obj))
+            return copy
         if type(spec) is Window:
             view, first, owner = self(spec.array), self(Kind.PYTHON), self(spec.owner)
             self.windows.append((view, owner, first, spec.steps))

@@ -23,6 +23,7 @@ from autolax._recursion import room_to_recurse
 from autolax._runtime.callees import calls, roots
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.state.journal import Journal
+from autolax._runtime.state.originals import Need
 from autolax._runtime.state.remedies import Remedies
 from autolax._runtime.state.values import Kind, Value
 
@@ -58,7 +59,7 @@ class _Version:
     """Whether tracing changed what is watched. The compiled function would not do so again."""
 
     def is_stale(self) -> bool:
-        return bool(self.watch) and (self.has_written or self.watch.has_changed())
+        return self.has_written or (bool(self.watch) and self.watch.has_changed())
 
 
 class Converted(calls.Wrapper, Generic[P, R]):
@@ -80,7 +81,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         self._on_arrays: dict[tuple[type, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
         self._shared: dict[int, Any] = {}
-        self._stores_into_arguments = False
+        self._need = Need.NOTHING
         self._misses = 0
         self._calling = threading.local()
         """For each thread: the arguments of its call, and the remedies if it is about to trace again."""
@@ -114,10 +115,10 @@ class Converted(calls.Wrapper, Generic[P, R]):
         return self(*args, **kwargs)
 
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flattener, tuple[Any, ...]]:
-        flat = Flattener(self._shared, self._stores_into_arguments)
+        flat = Flattener(self._shared, self._need)
         key = self._key(flat, args, kwargs)
-        if flat.with_aliases and (owners := memory.shared_owners(flat.leaves)):
-            flat = Flattener(self._shared, True, owners)
+        if flat.need and (owners := memory.shared_owners(flat.leaves)):
+            flat = Flattener(self._shared, self._need, owners)
             key = self._key(flat, args, kwargs)
         return flat, key
 
@@ -166,7 +167,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         finally:
             self._calling.flat = None
         if not kwargs and not version.watch and key[2:] == (Kind.JAX,) * len(flat.leaves):
-            if are_jax_arrays(map(type, args)) and not self._stores_into_arguments and not self._has_state:
+            if are_jax_arrays(map(type, args)) and not self._need and not self._has_state:
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
 
@@ -198,7 +199,8 @@ class Converted(calls.Wrapper, Generic[P, R]):
         def box(array: Any, spec: Kind | FromNumPy) -> None:
             value = Value(array, spec if isinstance(spec, Kind) else Kind.NUMPY, frozenset([name]))
             if isinstance(spec, FromNumPy):
-                value.eager_dtype, value.eager_order = spec
+                value.eager_dtype, value.eager_order = spec.dtype, spec.order
+                value.stored = not (spec.is_scalar or value.shape)
             arrays.append((array, value))
 
         build = Builder(copies, box)
@@ -217,10 +219,12 @@ class Converted(calls.Wrapper, Generic[P, R]):
             on_copies=True,
         )
         root = self._root(notes)
+        root.copies.update(dict.fromkeys(map(id, [*build.objects, *boxes.values()])))
+        root.copies.update((id(boxes.get(id(copy), copy)), original) for copy, original in build.originals)
 
         def finish(outcome: roots.Outcome) -> Any:
             self._check_aliases(call, root, outcome)
-            version.has_written = version.watch.has_changed()
+            version.has_written = root.is_single_use or version.watch.has_changed()
             return results.pack(outcome, build, version.donated, call.site)
 
         root.remedies = vars(self._calling).pop("remedies", None) or Remedies(can_retry=True)
@@ -233,6 +237,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
                 self._calling.remedies = root.remedies
                 raise _Retry from None
             raise
+        except Exception:
+            self._check_identities(root)
+            raise
         finally:
             build.discard()
 
@@ -240,12 +247,13 @@ class Converted(calls.Wrapper, Generic[P, R]):
         """The copies that were traced share nothing. That matters if the originals do, and it shows."""
         assert root.outer_state is not None
         flat: Flattener | None = getattr(self._calling, "flat", None)
+        self._check_identities(root)
         outer = {key: snapshot.obj for key, snapshot in root.outer_state.snapshots.items()}
         also_global = [obj for obj in flat.objects if id(obj) in outer] if flat else []
         is_news = any(id(obj) not in self._shared for obj in also_global)
-        is_news |= call.stores_into_arguments and not self._stores_into_arguments
+        is_news |= call.stores_into_arguments and not self._need
         self._shared.update(outer)
-        self._stores_into_arguments |= call.stores_into_arguments
+        self._need = max(self._need, Need(call.stores_into_arguments))
         if is_news and (flat is None or also_global or memory.any_shared(flat.leaves)):
             self._forget()
             raise _Retry
@@ -260,6 +268,20 @@ class Converted(calls.Wrapper, Generic[P, R]):
                 call.site,
             )
 
+    def _check_identities(self, root: Root) -> None:
+        """Start again if the trace has asked which objects the arguments are, and the key did not say."""
+        need, outer = Need(root.copies.need), root.outer_state.seen if root.outer_state else {}
+        flat: Flattener | None = getattr(self._calling, "flat", None)
+        unknown = {key: obj for key, obj in outer.items() if key not in self._shared and need >= Need.GLOBALS}
+        is_news = need > self._need or any(
+            id(x) in unknown for x in (flat.objects + flat.leaves if flat else ())
+        )
+        self._shared.update(unknown)
+        if is_news:
+            self._need = max(self._need, need)
+            self._forget()
+            raise _Retry from None
+
     def _forget(self) -> None:
         self._cache.clear()
         self._on_arrays.clear()
@@ -273,7 +295,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
             return
         names = ["self", "", *self._names(len(key) - 2 - len(key[1])), *key[1]]
         changing = ", ".join(f"`{name}`" for name, a, b in zip(names, previous, key, strict=True) if a != b)
-        changing = changing or "a class attribute or a default value"
+        changing = changing or "a class attribute, a default value or a file"
         warnings.warn(
             f"autolax keeps compiling `{self.__name__}` again, because {changing} keeps changing and Python values "
             "are static. Pass a number as an array, or name its argument in `dynamic_argnames`.",

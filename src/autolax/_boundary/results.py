@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._boundary import memory
-from autolax._boundary.arguments import Builder, with_keys
+from autolax._boundary.arguments import Builder, stands_for_a_number, with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.callees import roots
 from autolax._runtime.control import outer_state, printing
@@ -139,6 +139,8 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     def leaf(form: forms.Leaf) -> Any:
         source = form.source
         data = arrays[source.index] if type(source) is forms.Output else source
+        if form.kind is values.Kind.PYTHON and isinstance(data, jax.Array) and not data.shape:
+            stands_for_a_number(data)
         return (
             np.array(data)
             if form.kind is values.Kind.NUMPY and not isinstance(data, jax.core.Tracer)
@@ -187,6 +189,8 @@ def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
         )
     old = array.astype(new.dtype)
     differs = (new != old) & ((new == new) | (old == old))
+    if new.dtype.kind == "f":
+        differs |= np.signbit(new) != np.signbit(old)
     if differs.any():  # It may be read-only, and the store on a path that was not taken.
         np.copyto(array, new, casting="unsafe", where=differs)
 

@@ -5,6 +5,7 @@ It is no part of the cache key. Each call checks that it is as it was before the
 
 from __future__ import annotations
 
+import enum
 import gc
 import types
 import weakref
@@ -13,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from autolax._boundary.arguments import Branch, Static
-from autolax._libraries import is_users_module
+from autolax._boundary.arguments import Branch, Known, Static
+from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.state import shapes, structure
 from autolax._runtime.state.journal import Snapshot
 
@@ -52,14 +53,12 @@ class Watch:
         shape = shapes.shape_of(obj)
         if type(obj) is np.ndarray and obj.flags.writeable:
             self._arrays.append((obj, obj.tobytes()))
-        if shape is shapes.FUNCTION:
-            return ()  # What it closes over is read once for each trace.
-        if shape is None:
-            return _referents(obj)
+        if shape is None or shape is shapes.FUNCTION:
+            return _referents(obj)  # What a function closes over is read once for each trace.
         layout, parts = shape.open(obj)
         if shape.mutable:
             self._contents.append(Snapshot(obj, shape, layout, parts))
-        keys = obj if isinstance(obj, (dict, set)) else ()
+        keys = obj if isinstance(obj, (dict, set)) else [vars(obj)] if isinstance(obj, BaseException) else ()
         return [*(part for part in parts if type(part) is not types.ModuleType), *keys, type(obj)]
 
     @property
@@ -78,9 +77,23 @@ class Watch:
 def _referents(obj: Any) -> Iterable[Any]:
     if isinstance(obj, weakref.ref):
         return [obj()]
+    if type(obj) is np.ndarray and obj.dtype == object:
+        return obj.flat
     if isinstance(obj, (frozenset, types.MappingProxyType)) or type(obj).__name__.startswith("dict_"):
         return gc.get_referents(obj)
-    return ()
+    return [vars(obj)] if _keeps_state_in_attributes(obj) else ()
+
+
+def _keeps_state_in_attributes(obj: Any) -> bool:
+    """Loggers and JAX's own objects are left out: they lead far, and fill caches as they are used."""
+    if (
+        isinstance(obj, (type, types.ModuleType, enum.Enum))
+        or type(getattr(obj, "__dict__", None)) is not dict
+    ):
+        return False
+    if type(obj) is types.FunctionType:
+        return is_users_module(obj.__module__) and bool(vars(obj)) and "__wrapped__" not in vars(obj)
+    return owner_of(type(obj).__module__) not in (Owner.JAX, Owner.REPORTING, Owner.PLUMBING)
 
 
 def _not_copied(specs: Iterable[Any]) -> list[Any]:
@@ -89,6 +102,8 @@ def _not_copied(specs: Iterable[Any]) -> list[Any]:
         spec = pending.pop()
         if type(spec) is Static:
             found.append(spec.holder.obj)
+        elif type(spec) is Known:
+            pending.append(spec.spec)
         elif type(spec) is Branch:
             found.append(spec.cls)
             pending += spec.parts

@@ -125,7 +125,7 @@ class Trips:
         width = sum(self.kept)
 
         def trip(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
-            following, tape = [], carry[len(states) :]
+            following, tape = Arrays(), carry[len(states) :]
             for k, (row, _) in enumerate(blocks):
                 state, residuals = self._record(go, carry[k * width : (k + 1) * width])
                 following, tape = following + state, store(tape, row + n, pick(self.taped, residuals))

@@ -26,8 +26,10 @@ from autolax._runtime.state import (
     hidden_state,
     logic,
     markers,
+    originals,
     runs,
     shapes,
+    shown,
     structure,
     text,
     values,
@@ -212,7 +214,8 @@ def list_(items: Any = ()) -> Any:
     if markers.has_stretch(items) and not markers.is_growing(items):
         return list(items)
     if type(items) is values.Value and items.shape and len(items) > sequences.SHORT and not items.is_host:
-        return runs.of_array(items, linked=True)
+        if not aliases.is_kept_apart(runs.ROWS):
+            return runs.of_array(items, linked=True)
     if type(items) is sequences.Rows:
         return folds.collect("list", folds.each, items)
     return list(sequences.iterate(items))
@@ -233,7 +236,12 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rendered(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: text.deferred(function, *args) if not kwargs else function(*args, **kwargs)
+    def twin(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and function is not format:
+            args = (shown.as_of_now(args[0], function.__name__[0]),)
+        return function(*args, **kwargs) if kwargs else text.deferred(function, *args)
+
+    return twin
 
 
 repr_ = _rendered(repr)
@@ -261,7 +269,9 @@ def filter_(function: Any, items: Any) -> Any:
 def _id(x: Any) -> int:
     for peer in aliases.known_peers(x):
         aliases.check_are_distinct(x, peer)
-    return id(x._concrete("an argument of `id`") if type(x) is choices.Choice else values.boxed(x))
+    return originals.id_of(
+        x._concrete("an argument of `id`") if type(x) is choices.Choice else values.boxed(x)
+    )
 
 
 def _vars(obj: Any) -> Any:

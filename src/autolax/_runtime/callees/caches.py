@@ -12,7 +12,7 @@ import jax
 from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._runtime.callees import calls
 from autolax._runtime.control import branches, outer_state
-from autolax._runtime.items import access, comparisons, container_methods, containers
+from autolax._runtime.items import access, comparisons, container_methods
 from autolax._runtime.state import aliases, choices, structure, values
 from autolax._runtime.state.context import here, outside
 from autolax._runtime.state.journal import Journal, with_effects
@@ -125,7 +125,7 @@ class _Local:
         journal = Journal(self.cached.__wrapped__)
         journal.snapshots.pop(id(self.results), None)
         result, had_effects = with_effects(run, journal)
-        can_change = any(values.kind_of(x) is not values.Kind.JAX for x in containers.mutable_parts([result]))
+        can_change = any(values.kind_of(x) is not values.Kind.JAX for x in aliases.mutable_parts([result]))
         if had_effects or can_change or self._remedy in here.scope.root.remedies.apart:
             self.in_doubt.add(key)
             access.set_item(self.results, key, result)

@@ -249,6 +249,8 @@ def _builtin(fn: Any) -> Any:
         if special_method(obj, fn.__name__):
             return functools.partial(container_methods.call_inherited, fn)
         return functools.partial(container_methods.call_method, obj, fn.__name__)
+    if isinstance(obj, BaseException):
+        return fn
     if type(fn) is types.MethodWrapperType and shapes.shape_of(obj) is not None:
         return fn
     if isinstance(obj, str) and fn.__name__ in ("format", "join"):

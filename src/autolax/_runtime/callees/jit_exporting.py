@@ -6,6 +6,7 @@ choice may be left open.
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -41,6 +42,23 @@ class _Chosen(structure.Composite):
             return cls(options, copy)
         pairs = zip(options[::2], options[1::2], strict=True)
         return next((obj for flag, obj in pairs if not values.is_abstract(flag) and flag), copy)
+
+
+class _Ordered(structure.Composite):
+    """A dict whose keys are in another order on each path. `keys` gives that order, or None."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, keys: Any, mapping: Any) -> None:
+        self.parts = keys, mapping
+
+    def take_apart(self) -> tuple[Hashable, structure.Parts]:
+        return None, self.parts
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: structure.Parts) -> Any:
+        keys, mapping = parts
+        return cls(*parts) if here.scope is not OUTSIDE else {key: mapping[key] for key in keys or mapping}
 
 
 class _Window(structure.Composite):
@@ -94,8 +112,9 @@ class JitExporter(Exporter):
 
     def _own_array(self, box: values.Value) -> Any:
         is_computed = id(box) not in self._originals and not box.is_host
-        if is_computed and self.use == IN_AN_ARGUMENT and box.kind is values.Kind.NUMPY and box.shape:
-            return box  # The boundary makes it a NumPy array again, which the next `+=` will change in place.
+        kind = values.Kind.NUMPY if box.shape else values.Kind.PYTHON
+        if is_computed and self.use == IN_AN_ARGUMENT and box.kind is kind:
+            return box  # The boundary sees to it that the next call takes it for what it is here.
         return super()._array(box)
 
     def force(self, obj: Any) -> Any:
@@ -133,6 +152,8 @@ class JitExporter(Exporter):
     def _is_the_callers(self, obj: Any) -> bool:
         if type(obj) is values.Value:
             return self.use == IN_AN_ARGUMENT and obj.kind is values.Kind.NUMPY and bool(obj.shape)
+        if isinstance(obj, enum.IntEnum):
+            return self.use == IN_AN_ARGUMENT
         is_mutable = getattr(shapes.shape_of(obj), "mutable", False) and not outer_state.is_outer(obj)
         return self._was_given(obj) or (is_mutable and self.use == IN_AN_ARGUMENT)
 
@@ -144,7 +165,12 @@ class JitExporter(Exporter):
         merged = super().decide(obj)
         options = choices.possible(obj) if type(obj) is choices.Choice else []
         own = [part for option in options if self._is_the_callers(option[1]) for part in option]
-        if not own or len(options) == 1 or type(merged) is choices.Choice:
+        if len(options) < 2 or type(merged) is choices.Choice:
+            return merged
+        orders = [(flag, tuple(option)) for flag, option in options if type(option) is dict]
+        if len({keys for _, keys in orders}) > 1:
+            merged = _Ordered(_Chosen([part for order in orders for part in order], None), merged)
+        if not own:
             return merged
         if (identity := aliases.known_identity(merged)) is not None:
             identity.maker = aliases.Maker()  # It is the last resort, and no cause to trace again.

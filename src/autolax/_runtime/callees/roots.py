@@ -187,7 +187,7 @@ def run(call: Call, root: Root, *, late: bool = False) -> Any:
         root.journals, root.identities = parent.root.journals, parent.root.identities
         root.has_stand_ins, root.has_markers = parent.root.has_stand_ins, parent.root.has_markers
         root.globals, root.stdout = parent.root.globals, parent.root.stdout
-        root.hints, root.remedies = parent.root.hints, parent.root.remedies
+        root.hints, root.remedies, root.copies = parent.root.hints, parent.root.remedies, parent.root.copies
     return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
 
 

@@ -80,6 +80,8 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
     note("host effect", "it happens once for each trace, and not on each call")
     hidden_state.check_not_hidden(*args, *kwargs.values())
+    if type(owner := getattr(fn, "__self__", None)).__module__ not in ("builtins", "threading", "_thread"):
+        hidden_state.note_use(owner)
     return twins.with_real_arrays(fn, args, kwargs)
 
 

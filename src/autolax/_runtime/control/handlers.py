@@ -21,6 +21,8 @@ from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD
 
 _OURS = (Signal, ConversionError)
+_SEE_THE_EXCEPTION = frozenset({"exc_info", "exception", "format_exc"})
+"""A `finally` block is traced once for all the ways into it, unless it calls one of these."""
 
 
 def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
@@ -134,6 +136,14 @@ def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
         if last is None:
             raise
         return branches.then(last, failures.reraise, variables=Variables())
+    if caught and not _SEE_THE_EXCEPTION.isdisjoint(final.__code__.co_names):
+
+        def finish(outcome: Block) -> Exit:
+            return branches.then(final(), outcome, variables=Variables())
+
+        return _dispatch(
+            exit, caught, lambda _: finish(failures.reraise), lambda: finish(lambda: exit), reach
+        )
     last = final()
     if last is None:
         return _raise_again(exit, caught)

@@ -14,7 +14,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import raise_at
 from autolax._runtime.control import failures, outer_state
-from autolax._runtime.state import exact, forms, logic, text, values
+from autolax._runtime.state import exact, forms, logic, shown, text, values
 from autolax._runtime.state.context import here
 
 
@@ -55,7 +55,7 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     root = here.scope.root
     if not root.staging:
         return builtins.print(*args, sep=sep, end=end, file=file, flush=flush)
-    line = text.deferred(_joined, sep, end, *args)
+    line = text.deferred(_joined, sep, end, *(shown.as_of_now(arg, "s") for arg in args))
     file = sys.stdout if file is None else file
     if file is None:
         return None

@@ -11,7 +11,7 @@ from typing import Any
 
 from autolax import _runtime as rt
 from autolax._runtime.items import operators
-from autolax._runtime.state import aliases, arithmetic, choices, logic, structure, values
+from autolax._runtime.state import aliases, arithmetic, choices, logic, originals, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import COMPARISONS, StandIn
 
@@ -59,6 +59,8 @@ def is_(a: Any, b: Any) -> Any:
     if type(a) is choices.Choice or type(b) is choices.Choice:
         return choices.resolve(is_, a, b)
     a, b = values.boxed(a), values.boxed(b)
+    if a is not b and originals.are_one(a, b):
+        return True
     a, b = (b, a) if type(b) is values.Value else (a, b)
     if type(a) is values.Value and not a.shape and (type(b) in (bool, int) or type(b) is values.Value):
         return a is b or _is_same_number(a, b)
@@ -123,8 +125,7 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
         return logic.all_of(map(logic.truth, tests))
     is_hashed = isinstance(container, (Mapping, set, frozenset))
     if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
-        aliases.will_look_up(wanted, container)
-        return wanted in container
+        return aliases.looked_up(wanted, container) in container
     found: logic.Flag = False
     for candidate in rt.sequences.iterate(container):
         found = logic.either(found, equal(candidate, wanted))
@@ -149,6 +150,8 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]
     if is_test_of_equality and a is not b and structure.on_class(a, "__eq__") is object.__eq__:
+        if originals.are_one(a, b):
+            return op is operator.eq
         aliases.check_are_distinct(a, b)
     if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, collections.deque)):
         return op(a, b)

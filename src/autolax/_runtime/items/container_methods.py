@@ -32,7 +32,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if name in _TAKE_ITEMS:
         aliases.will_read_within(*args)
     elif isinstance(obj, (dict, set)) and args:
-        aliases.will_look_up(args[0], obj)
+        args = (aliases.looked_up(args[0], obj), *args[1:])
     if adds_to_list and len(args) == 1:
         return (
             choices.resolve(_extend, obj, args[0])

@@ -23,7 +23,6 @@ from autolax._runtime.state import (
     markers,
     merge,
     runs,
-    shapes,
     structure,
     values,
 )
@@ -44,7 +43,7 @@ def fail_unless(flag: logic.Flag, error: Exception) -> None:
 def item(obj: Any, key: Any) -> Any:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
-        aliases.will_look_up(key, obj)
+        key = aliases.looked_up(key, obj)
         if isinstance(obj, collections.defaultdict):
             hidden_state.check_not_hidden(getattr(obj.default_factory, "__self__", None))
         return rt.keys.look_up(obj, key, lambda: rt.keys.key_error(key)) if values.is_late(key) else obj[key]
@@ -76,40 +75,20 @@ def _take_from_run(items: Any, index: int) -> Any:
     )
     if type(items) is list and is_mutable and here.scope.journal is None:
         # A later change to the item must show in the list.
-        peers = {peer for column in run.columns for peer in aliases.identity_of(column).peers}
-        maker = aliases.identity_of(run.columns[0]).maker if run.columns else aliases.Maker()
-        for part in mutable_parts([row]):
-            aliases.link(aliases.identity_of(part), peers)
-            aliases.identity_of(part).maker = maker
-        items[start : start + run.count] = [
-            *run.sliced(slice(index - start)),
-            row,
-            *run.sliced(slice(index - start + 1, None)),
-        ]
-    else:
-        _stands_for_items(row, [run])
+        items[start : start + run.count] = run.around(index - start)
+        return items[index]
+    _stands_for_items(row, [run])
     return row
 
 
 def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
     """`copy` has the contents of one of `items`, so a change to either makes the other unreadable."""
     originals = {
-        other for part in mutable_parts(items) for other in aliases.may_be(aliases.identity_of(part))
+        other for part in aliases.mutable_parts(items) for other in aliases.may_be(aliases.identity_of(part))
     }
-    for part in mutable_parts([copy]):
+    for part in aliases.mutable_parts([copy]):
         aliases.link(aliases.identity_of(part), originals)
         aliases.identity_of(part).maker = aliases.Maker(aliases.this_merge("this item"))
-
-
-def mutable_parts(roots: Sequence[Any]) -> list[Any]:
-    found, pending = {}, list(roots)
-    while pending:
-        obj = values.boxed(pending.pop())
-        shape = shapes.shape_of(obj)
-        if id(obj) not in found and (shape or (type(obj) is values.Value and obj.shape)):
-            found[id(obj)] = obj, shape is None or shape.mutable
-            pending += shape.open(obj)[1] if shape and shape is not shapes.FUNCTION else ()
-    return [obj for obj, is_mutable in found.values() if is_mutable]
 
 
 def sliced(items: Any, key: slice) -> Any:
@@ -224,7 +203,7 @@ def _switched(items: Sequence[Any], index: values.Value) -> Any:
 def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
     if isinstance(obj, dict):
-        aliases.will_look_up(key, obj)
+        key = aliases.looked_up(key, obj)
     if isinstance(obj, dict) and values.is_late(key):
         return rt.keys.with_each_key(  # type: ignore[no-any-return]
             obj, key, lambda k: obj.__setitem__(k, value), lambda: rt.keys.missing_key(key)
@@ -290,6 +269,5 @@ def delete(obj: Any, key: Any) -> Any:
     if (method := rt.calls.special_method(obj, "__delitem__")) is not None:
         return method(key)
     aliases.will_change(obj)
-    aliases.will_look_up(key, obj)
-    del markers.spelled_out(obj)[key]
+    del markers.spelled_out(obj)[aliases.looked_up(key, obj)]
     return None

@@ -23,6 +23,7 @@ from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
 from autolax._runtime.state import (
     aliases,
+    arithmetic,
     exact,
     forms,
     host_program,
@@ -186,12 +187,34 @@ class Carry:
         )
         merger.merge_changes()
         merger.finish()
+        can_peel = self.source is not None and type(self.length) is int
+        if type(self.length) is int and any(map(self._is_promoted, merger.columns)):
+            raise Peel
         for families, conflict, first_differs in merger.conflicts:
-            if first_differs and self.source is not None and type(self.length) is int:
+            if first_differs and can_peel:
                 raise Peel
             if families > _MAX_SHAPES:
                 raise _never_settles(conflict)
         return merger
+
+    def _is_promoted(self, column: sources.Column) -> bool:
+        """Whether a trip could tell that it does not get the dtype which it has eagerly."""
+        traced = [
+            (self.paths[case.path], leaf) for case, leaf in zip(column.cases, column.leaves, strict=False)
+        ]
+        leaves = [
+            leaf for path, leaf in traced if not path.is_partial and leaf.type.dtype != column.type.dtype
+        ]
+        prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
+        is_visible = (
+            leaf.kind is not Kind.PYTHON
+            or (
+                prints
+                and arithmetic.python_type(leaf.type.dtype) is not arithmetic.python_type(column.type.dtype)
+            )
+            for leaf in leaves
+        )
+        return not column.on_host and any(is_visible)
 
     @property
     def _lists_can_grow(self) -> bool:

@@ -38,8 +38,10 @@ class Growth:
         self.is_occasional = False
         """Whether only some trips add to it. Every trip then gives a row, and the host picks among them."""
         self.template, self.width = runs.PLAIN, 0
-        self.identities: set[aliases.Identity] = set()
-        """Those of the arrays and objects that the last trace added."""
+        self.identities: dict[aliases.Identity, type] = {}
+        """Those of the arrays and objects that the last trace added, with their classes."""
+        self.repeats: set[type] = set()
+        """The classes of those that an earlier trip may have added too."""
         self.window = types.CellType(())
         """The last items, which the loop carries like a variable."""
         self._placed: list[Any] = []
@@ -89,8 +91,11 @@ class Growth:
         for new, column in zip(ordered, columns, strict=True):
             new.kind = column.kind
             aliases.link(aliases.identity_of(new), peers)
+            aliases.identity_of(new).repeats = self.repeats
         run = runs.Run(self.template, ordered, trips * self.per_trip)
-        is_on_host = not peers and all(type(column.data) is np.ndarray for column in ordered)
+        is_on_host = not (peers or self.repeats) and all(
+            type(column.data) is np.ndarray for column in ordered
+        )
         items = self.snapshot.obj
         end = slice(0, 0) if self.at_front else slice(len(items), None)
         items[end] = run.rows() if is_on_host else structure.spread([run])
@@ -157,7 +162,7 @@ class _Identities(forms.Freezer):
     def __init__(self, journal: Journal, met: dict[int, Any]) -> None:
         super().__init__(journal.is_old, in_place=True)
         self.met = met
-        self.found: set[aliases.Identity] = set()
+        self.found: dict[aliases.Identity, type] = {}
 
     def box(self, obj: Any) -> Any:
         obj = super().box(obj)
@@ -169,7 +174,7 @@ class _Identities(forms.Freezer):
             if id(obj) in self.met and not (is_value and obj.kind is values.Kind.JAX):
                 raise Unroll("it puts one object in two places")
             self.met[id(obj)] = obj
-            self.found.add(aliases.identity_of(obj))
+            self.found[aliases.identity_of(obj)] = type(obj)
         return obj
 
 
@@ -247,10 +252,13 @@ class Lists:
     def _were_added(self, merger: merge.Merger, growth: Growth) -> list[int]:
         """The positions of the merged copies that are, on the last trip, also in the list."""
         identities = [map(copies.identity_in, copy.originals) for copy in merger.copies]
-        return [n for n, each in enumerate(identities) if growth.identities.intersection(each)]
+        return [n for n, each in enumerate(identities) if growth.identities.keys() & each]
 
     def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
         for growth in self.growing.values():
+            growth.repeats = {
+                cls for own, cls in growth.identities.items() if aliases.may_be(own) & set(entering)
+            }
             if any(entering[n].changed for n in self._were_added(leaving, growth)):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
@@ -265,7 +273,7 @@ class Lists:
                 for other in aliases.may_be(own)
                 if other.born < self.journal.start or id(other.obj) in self.journal.snapshots
             ]
-            peers += [aliases.identity_of(c) for g, c in done if g.identities & growth.identities]
+            peers += [aliases.identity_of(c) for g, c in done if g.identities.keys() & growth.identities]
             done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
             columns = columns[growth.width :]
         for _, column in done:

@@ -209,6 +209,7 @@ def _run_while(loop: Loop, more: logic.Flag) -> Exit:
     exit, reason = None, "its test is static"
     budget = unrolling.Budget(loop, reason)
     loop.is_endless = not (loop.test.__code__.co_names or loop.test.__code__.co_freevars)
+    peeled = 0
     for trips in itertools.count():
         if more is False or jumps.running(exit) is False:
             break
@@ -216,9 +217,12 @@ def _run_while(loop: Loop, more: logic.Flag) -> Exit:
         if more is not True:
             return stage()
         if loop.options.stage is not False and (
-            budget.guarded or (trips == 0 and Journal(loop).reaches_arrays)
+            budget.guarded or (trips == peeled <= unrolling.MAX_PEELED and Journal(loop).reaches_arrays)
         ):
-            staged, why = _attempt(loop, stage, min(budget.guarded, 3))
+            try:
+                staged, why = _attempt(loop, stage, min(budget.guarded, 3))
+            except Peel:
+                peeled, why = peeled + 1, "what it carries changes its dtype"
             if why is None:
                 return staged
             budget.reason = reason = why

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site, current_site, quoted, variable_holding
-from autolax._runtime.state import shapes, structure, values
+from autolax._runtime.state import originals, shapes, structure, values
 from autolax._runtime.state.context import here, tick
 
 
@@ -73,6 +73,7 @@ class Identity:
         "obj",
         "peers",
         "refusal",
+        "repeats",
     )
 
     def __init__(self, born: int, obj: Any = None) -> None:
@@ -82,6 +83,8 @@ class Identity:
         self.changed, self.maker = False, Maker()
         self.may_be_numpy = False
         """For a JAX array, whether it is a NumPy array on some path."""
+        self.repeats: Collection[type] = ()
+        """For what a staged loop put in a list: the classes of the parts that may be in several places."""
         self.is_kept_apart = False
         """Whether merges make a choice of it, and never a copy."""
         self.contents: rt.journal.Snapshot | None = None
@@ -143,6 +146,17 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
                     each.contents = rt.journal.Snapshot.of(each.obj, shape)
 
 
+def mutable_parts(roots: Sequence[Any]) -> list[Any]:
+    found, pending = {}, list(roots)
+    while pending:
+        obj = values.boxed(pending.pop())
+        shape = shapes.shape_of(obj)
+        if id(obj) not in found and (shape or (type(obj) is values.Value and obj.shape)):
+            found[id(obj)] = obj, shape is None or shape.mutable
+            pending += shape.open(obj)[1] if shape and shape is not shapes.FUNCTION else ()
+    return [obj for obj, is_mutable in found.values() if is_mutable]
+
+
 def check_are_distinct(a: Any, b: Any) -> None:
     first, second = known_identity(a), known_identity(b)
     are_peers = first is not None and second in first.peers
@@ -168,12 +182,14 @@ def _may_be_one(a: Any, b: Any) -> bool:
     return is_choice or (first is not None and known_identity(b) in first.peers)
 
 
-def will_look_up(key: Any, keys: Iterable[Any]) -> None:
-    """An object that is hashed by its identity is about to be looked for among `keys`."""
-    identity = known_identity(key) if here.scope.root.identities else None
-    if identity is not None and identity.peers and structure.on_class(key, "__eq__") is object.__eq__:
-        for other in keys:
-            check_are_distinct(key, other)
+def looked_up(key: Any, keys: Iterable[Any]) -> Any:
+    """What to look for among `keys` in place of `key`, which may be hashed by its identity."""
+    if type(key) in structure.ATOMS or structure.on_class(key, "__eq__") is not object.__eq__:
+        return key
+    identity = known_identity(key)
+    for other in keys if identity is not None and identity.peers else ():
+        check_are_distinct(key, other)
+    return originals.as_key(key, keys)
 
 
 def known_peers(obj: Any) -> list[Any]:
@@ -248,6 +264,8 @@ def will_change(obj: Any) -> None:
     if identity is None:
         return
     identity.check()
+    if type(obj) in identity.repeats:
+        raise Unreadable(*_refusal(identity))
     identity.changed = True
     if readable := [peer for peer in identity.peers if peer.refusal is None]:
         refusal = _refusal(identity)

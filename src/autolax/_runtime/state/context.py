@@ -59,6 +59,13 @@ class Note:
     carried: tuple[tuple[str, str], ...] = ()
 
 
+class Copies(dict[int, Any]):
+    """By the id of each copy among the arguments: the caller's object, or None if the cache key omits that."""
+
+    need: int = 0
+    """An `originals.Need`: what the trace has asked about them."""
+
+
 @dataclass(eq=False)
 class Root:
     """One outermost converted call, or one call of a function that was handed to a library."""
@@ -94,6 +101,9 @@ class Root:
     fixed_lists: set[int] = field(default_factory=set)
     """Lists that were indexed past their end, and turned out not to grow."""
     arguments: Journal | None = None
+    copies: Copies = field(default_factory=Copies)
+    is_single_use: bool = False
+    """Whether tracing has used an argument in a way that the compiled function would not repeat."""
     behind_arguments: set[int] = field(default_factory=set)
     """The part of `outer_state` that the arguments lead to, such as their classes' attributes."""
 

@@ -84,7 +84,9 @@ class Forcer:
         return self.into_objects or not isinstance(shape, shapes.Instance) or shapes.is_pytree(type(obj))
 
     def items(self, obj: Any) -> Any:
-        return markers.spelled_out(obj[:] if markers.has_stretch(obj) else obj)
+        if markers.has_stretch(obj) and not markers.is_growing(obj):
+            return type(obj)(markers.rows_of(obj, rt.runs.Run.rows))
+        return markers.spelled_out(obj)
 
     def other(self, stand_in: StandIn) -> Any:
         raise stand_in._refusal("an argument of a library")

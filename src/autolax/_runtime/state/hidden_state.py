@@ -69,6 +69,17 @@ def made(generator: Any, *seed: Any) -> Any:
     return generator
 
 
+def note_use(obj: Any) -> None:
+    """Code that autolax cannot follow uses `obj`. If that is the caller's, it has to on every call."""
+    for root in (scope.root for scope in here.scope.lineage()):
+        is_given = (
+            root.arguments is not None and id(obj) in root.arguments.seen and id(obj) not in root.copies
+        )
+        root.is_single_use |= (
+            is_given and structure.on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
+        )
+
+
 def check_not_hidden(*objects: Any) -> None:
     """Refuse to use something whose state the compiled function would not advance as Python does."""
     scope = here.scope
@@ -90,6 +101,7 @@ def check_not_hidden(*objects: Any) -> None:
                 f"`{scope.root.arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
                 "Return the values, and put them in the queue outside.",
             )
+        note_use(obj)
         in_doubt = scope.root.catching and scope.failures and scope.root.observers[-1].is_old(obj)
         if in_doubt or (scope.journal and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj))):
             name = (scope.journal or Journal()).name_of(obj)

@@ -161,7 +161,7 @@ class Journal:
         ):
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
         if callable(obj) and not isinstance(obj, type):
-            return [getattr(obj, name, None) for name in ("__wrapped__", "_autolax_cache")]
+            return [getattr(obj, "__dict__", {}).get(name) for name in ("__wrapped__", "_autolax_cache")]
         return ()
 
     def is_old(self, obj: Any) -> bool:

@@ -27,6 +27,14 @@ class Negation(NamedTuple):
     of: Flag
 
 
+class Otherwise(NamedTuple):
+    """`then` equals `value`, if `first` is known not to."""
+
+    first: Flag
+    then: Flag
+    value: bool
+
+
 def truth(x: Any) -> Flag:
     """`bool(x)`, without failing if `x` is traced."""
     if x is True or x is False:
@@ -38,6 +46,8 @@ def truth(x: Any) -> Flag:
         return _truth_of_array(x)
     if choices.is_open(x):
         return choices.resolve(truth, x)
+    if type(x) is rt.text.Text and x.has_literal_text:
+        return True
     aliases.will_read(x)
     if type(x) is list and markers.is_growing(x):
         return truth(markers.length(x) > 0)
@@ -91,6 +101,10 @@ def assume(scope: Scope, flag: Flag, holds: bool = True) -> None:
         flag, holds = pending.pop(0)
         if type(flag) is Negation:
             flag, holds = flag.of, not holds
+        if type(flag) is Otherwise:
+            if known(flag.first, scope.facts) is not (not flag.value):
+                continue
+            flag, holds = flag.then, flag.value
         if type(flag) is bool or id(flag.held) in scope.facts:
             continue
         scope.facts[id(flag.held)] = flag.held, holds
@@ -130,6 +144,7 @@ def _join(a: Flag, b: Flag, neutral: bool, host: Callable[..., Any], device: Cal
         return not neutral
     result = _combine(host, device, a, b)
     result.implies = {True: (a, b)} if neutral else {False: (Negation(a), Negation(b))}
+    result.implies[not neutral] = (Otherwise(a, b, not neutral),)
     return result
 
 

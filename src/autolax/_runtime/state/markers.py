@@ -7,7 +7,7 @@ stand-in that refuses every use.
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from autolax import _runtime as rt
@@ -136,12 +136,13 @@ def spelled_out(items: Any) -> Any:
         raise last_hidden(items)._refusal("a list")
     if not has_stretch(items):
         return items
-    whole = [
-        row
-        for part in structure.segments(items)
-        for row in (part.rows() if type(part) is rt.runs.Run else [part])
-    ]
+    whole = rows_of(items, rt.runs.Run.items)
     if type(items) is tuple:
         return tuple(whole)
     items[:] = whole
     return items
+
+
+def rows_of(items: Sequence[Any], expand: Callable[[Any], list[Any]]) -> list[Any]:
+    parts = structure.segments(items)
+    return [row for part in parts for row in (expand(part) if type(part) is rt.runs.Run else [part])]

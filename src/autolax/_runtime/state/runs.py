@@ -13,10 +13,12 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.state import aliases, arithmetic, exact, forms, shapes, sources, structure, values
-from autolax._runtime.state.context import OUTSIDE, here
+from autolax._runtime.state.context import OUTSIDE, here, tick
 from autolax._runtime.state.forms import Form, Keep, Leaf, Node, Output
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts, Stretch
+
+_MAX_LINKS = 250_000
 
 
 class Template:
@@ -32,6 +34,10 @@ class Template:
     def __hash__(self) -> int:
         return hash(self._key)
 
+    def kept(self) -> list[Any]:
+        """What every item shares."""
+        return [form.obj for form in forms.walk(self.form) if type(form) is Keep]
+
     def item(self, leaf: Callable[[int], Any], thawer: type[forms.Thawer] = forms.Thawer) -> Any:
         return thawer(lambda form: leaf(form.source.index))(self.form)
 
@@ -46,6 +52,7 @@ def _slot(position: int) -> Leaf:
     return Leaf(Output(position), None, None)  # type: ignore[arg-type]
 
 
+ROWS = "the rows of this array"
 PLAIN = Template(_slot(0))
 """Each item is one array or number."""
 
@@ -87,9 +94,40 @@ class Run(Stretch, Composite):
             return [self.template.item(row.__getitem__, rt.text.OnHost) for row in rows]
         return [self.row(i) for i in range(self.count)]
 
+    def _part(self, part: slice) -> Run:
+        columns = [values.Value(rt.indexing.read(c, part).data, c.kind, c.origins) for c in self.columns]
+        return Run(self.template, columns, len(range(self.count)[part]))
+
     def sliced(self, part: slice) -> list[Any]:
-        count = len(range(self.count)[part])
-        return structure.spread([Run(self.template, [_rows(c, part) for c in self.columns], count)])
+        return self._shared_out([self._part(part)])
+
+    def around(self, index: int) -> list[Any]:
+        """The same items, with the one at `index` as a real object."""
+        return self._shared_out(
+            [self._part(slice(index)), self.row(index), self._part(slice(index + 1, None))]
+        )
+
+    def items(self) -> list[Any]:
+        """All of them as real objects."""
+        return self._shared_out(self.rows())
+
+    def _shared_out(self, pieces: list[Any]) -> list[Any]:
+        """Another list may hold this run too, or a piece of it. A change to an item must not pass that by."""
+        own = [aliases.identity_of(column) for column in self.columns if type(column) is values.Value]
+        peers = {peer for identity in own for peer in aliases.may_be(identity)}
+        parts = aliases.mutable_parts(pieces) if own else []
+        if len(parts) * len(peers) > _MAX_LINKS and len(peers) > _MAX_LINKS**0.5:
+            raise aliases.Unreadable(
+                "the items of a long list that a staged loop built are taken out through two lists",
+                "Use one of the lists, or write the loop as `autolax.loop(..., stage=False)`.",
+                None,
+                [identity.maker for identity in own],
+            )
+        kept = {id(part) for part in aliases.mutable_parts(self.template.kept())}
+        for identity in (aliases.identity_of(part) for part in parts if id(part) not in kept):
+            aliases.link(identity, peers)
+            identity.maker, identity.repeats = own[0].maker, own[0].repeats
+        return structure.spread(pieces)
 
 
 def _item_of(column: Any, index: Any) -> Any:
@@ -106,17 +144,12 @@ def _element(column: Any, index: Any) -> Any:
     return arithmetic.as_kind(item.data, values.Kind.PYTHON, item.origins)
 
 
-def _rows(column: Any, part: slice) -> Any:
-    rows = values.Value(rt.indexing.read(column, part).data, column.kind, column.origins)
-    aliases.link(aliases.identity_of(rows), aliases.identity_of(column).peers)
-    return rows
-
-
 def of_array(array: values.Value, *, linked: bool = False) -> list[Any]:
     """`list(array)`. If `linked`, the rows are views of the array."""
     column = values.Value(array.data, array.kind, array.origins)
     if linked and array.ndim > 1:
         aliases.link(aliases.identity_of(column), aliases.may_be(aliases.identity_of(array)))
+        aliases.identity_of(column).maker = aliases.Maker(aliases.this_merge(ROWS))
     return structure.spread([Run(PLAIN, [column], len(array))])
 
 
@@ -280,13 +313,21 @@ def _is_scalar(form: Any) -> bool:
 
 
 def _rows_of(run: Any, leaf: Callable[[Form], Leaf]) -> list[Form]:
+    columns = list(map(leaf, run.parts))
+    peers = {peer for column in columns if column.identity for peer in aliases.may_be(column.identity)}
+
+    def identity() -> aliases.Identity:
+        aliases.link(new := aliases.Identity(tick()), peers)
+        new.maker = next((peer.maker for peer in peers if peer.maker.loop), new.maker)
+        return new
+
     def row(form: Any, index: int) -> Any:
         if type(form) is Leaf:
-            return sources.row(leaf(run.parts[form.source.index]), index)
-        return (
-            Node(form.shape, form.cls, form.layout, [row(p, index) for p in form.parts])
-            if type(form) is Node
-            else form
-        )
+            item = sources.row(columns[form.source.index], index)
+            return replace(item, identity=identity()) if item.type.shape else item
+        if type(form) is not Node:
+            return form
+        parts = [row(part, index) for part in form.parts]
+        return Node(form.shape, form.cls, form.layout, parts, identity() if form.shape.mutable else None)
 
     return [row(run.layout[0].form, index) for index in range(run.layout[1])]

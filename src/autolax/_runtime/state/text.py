@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.state import exact, forms, markers, runs, structure, values
+from autolax._runtime.state import exact, forms, markers, runs, shown, structure, values
 from autolax._runtime.state.context import Unroll, here, outside
 from autolax._runtime.state.stand_in import StandIn
 from autolax._runtime.state.structure import Composite, Parts
@@ -52,6 +52,13 @@ class Text(StandIn, Composite):
         if name not in _GIVES_TEXT:
             raise self._refusal("a string")
         return lambda *args: deferred(getattr(str, name), self, *args)
+
+    @property
+    def has_literal_text(self) -> bool:
+        """Whether it is known not to be empty."""
+        return self.render in (_concatenate, operator.add) and any(
+            part.has_literal_text if type(part) is Text else type(part) is str and part for part in self.args
+        )
 
     def __repr__(self) -> str:
         return "<text with traced values>"
@@ -170,6 +177,10 @@ def _concatenate(*parts: str) -> str:
 
 
 def field(value: Any, conversion: str, spec: Any) -> Any:
+    if conversion or (
+        type(spec) is str and not spec and structure.on_class(value, "__format__") is object.__format__
+    ):
+        value = shown.as_of_now(value, conversion)
     return deferred(_format, value, conversion, spec)
 
 
