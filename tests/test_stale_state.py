@@ -454,3 +454,13 @@ def test_stores_into_a_bare_array_a_static_array_and_a_zero(convert):
     bare, zeros, static = np.array(1.0), np.zeros(1), np.zeros(1)
     f(bare, zeros, static)
     return bare, np.signbit(zeros[0]), static[0]
+
+
+@scenario
+def test_a_default_of_a_callee_grows_on_each_call(convert):
+    def count(calls=[]):
+        calls.append(1)
+        return len(calls)
+
+    f = convert(lambda x: x + count())
+    return f(ONE), f(ONE)

@@ -15,7 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
-from autolax._boundary import ahead_of_time, memory, results
+from autolax._boundary import ahead_of_time, memory, results, sharing
 from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_arrays
 from autolax._boundary.staleness import Watch
 from autolax._errors import ConversionError, without_our_frames
@@ -23,7 +23,6 @@ from autolax._recursion import room_to_recurse
 from autolax._runtime.callees import calls, roots
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.state.journal import Journal
-from autolax._runtime.state.originals import Need
 from autolax._runtime.state.remedies import Remedies
 from autolax._runtime.state.values import Kind, Value
 
@@ -80,8 +79,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         self._cache: collections.OrderedDict[tuple[Any, ...], _Version] = collections.OrderedDict()
         self._on_arrays: dict[tuple[type, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
-        self._shared: dict[int, Any] = {}
-        self._need = Need.NOTHING
+        self._sharing = sharing.Sharing()
         self._misses = 0
         self._calling = threading.local()
         """For each thread: the arguments of its call, and the remedies if it is about to trace again."""
@@ -114,14 +112,6 @@ class Converted(calls.Wrapper, Generic[P, R]):
             raise
         return self(*args, **kwargs)
 
-    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flattener, tuple[Any, ...]]:
-        flat = Flattener(self._shared, self._need)
-        key = self._key(flat, args, kwargs)
-        if flat.need and (owners := memory.shared_owners(flat.leaves)):
-            flat = Flattener(self._shared, self._need, owners)
-            key = self._key(flat, args, kwargs)
-        return flat, key
-
     def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         state = flat(self._inner) if self._has_state else None
         if not self._modes and not self._options.donate_argnames:
@@ -142,7 +132,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         if options.jit is False:
             return roots.run(roots.Call(self, args, kwargs), self._root())
         try:
-            flat, key = self._flatten(args, kwargs)
+            flat, key = self._sharing.flatten(self._key, args, kwargs)
         except RecursionError:
             if not options.jit and not is_tracing() and not Journal(args, kwargs).reaches_arrays:
                 return self._inner(*args, **kwargs)
@@ -167,7 +157,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         finally:
             self._calling.flat = None
         if not kwargs and not version.watch and key[2:] == (Kind.JAX,) * len(flat.leaves):
-            if are_jax_arrays(map(type, args)) and not self._need and not self._has_state:
+            if are_jax_arrays(map(type, args)) and not self._sharing.need and not self._has_state:
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
 
@@ -223,7 +213,8 @@ class Converted(calls.Wrapper, Generic[P, R]):
         root.copies.update((id(boxes.get(id(copy), copy)), original) for copy, original in build.originals)
 
         def finish(outcome: roots.Outcome) -> Any:
-            self._check_aliases(call, root, outcome)
+            self._learn(call, root)
+            sharing.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
             version.has_written = root.is_single_use or version.watch.has_changed()
             return results.pack(outcome, build, version.donated, call.site)
 
@@ -238,53 +229,18 @@ class Converted(calls.Wrapper, Generic[P, R]):
                 raise _Retry from None
             raise
         except Exception:
-            self._check_identities(root)
+            self._learn(call, root)
             raise
         finally:
             build.discard()
 
-    def _check_aliases(self, call: roots.Call, root: Root, outcome: roots.Outcome) -> None:
-        """The copies that were traced share nothing. That matters if the originals do, and it shows."""
-        assert root.outer_state is not None
-        flat: Flattener | None = getattr(self._calling, "flat", None)
-        self._check_identities(root)
-        outer = {key: snapshot.obj for key, snapshot in root.outer_state.snapshots.items()}
-        also_global = [obj for obj in flat.objects if id(obj) in outer] if flat else []
-        is_news = any(id(obj) not in self._shared for obj in also_global)
-        is_news |= call.stores_into_arguments and not self._need
-        self._shared.update(outer)
-        self._need = max(self._need, Need(call.stores_into_arguments))
-        if is_news and (flat is None or also_global or memory.any_shared(flat.leaves)):
-            self._forget()
-            raise _Retry
-        if is_news:
+    def _learn(self, call: roots.Call, root: Root) -> None:
+        is_void = self._sharing.learn(call, root, getattr(self._calling, "flat", None))
+        if is_void or self._sharing.need:
             self._on_arrays.clear()
-        changed = {id(snapshot.obj) for snapshot in root.outer_state.changed()}
-        passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, type)}
-        if changed & passed or (also_global and outcome.changed):
-            raise ConversionError(
-                "this changes an object that it reaches both as an argument and as a global or through a closure",
-                "Use only the argument.",
-                call.site,
-            )
-
-    def _check_identities(self, root: Root) -> None:
-        """Start again if the trace has asked which objects the arguments are, and the key did not say."""
-        need, outer = Need(root.copies.need), root.outer_state.seen if root.outer_state else {}
-        flat: Flattener | None = getattr(self._calling, "flat", None)
-        unknown = {key: obj for key, obj in outer.items() if key not in self._shared and need >= Need.GLOBALS}
-        is_news = need > self._need or any(
-            id(x) in unknown for x in (flat.objects + flat.leaves if flat else ())
-        )
-        self._shared.update(unknown)
-        if is_news:
-            self._need = max(self._need, need)
-            self._forget()
+        if is_void:
+            self._cache.clear()
             raise _Retry from None
-
-    def _forget(self) -> None:
-        self._cache.clear()
-        self._on_arrays.clear()
 
     def _warn_of_retracing(self, key: tuple[Any, ...]) -> None:
         previous = next(
@@ -305,7 +261,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
         """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
         while True:
-            flat, key = self._flatten(args, kwargs)
+            flat, key = self._sharing.flatten(self._key, args, kwargs)
             if not flat.leaves and not self._options.jit:
                 return False
             self._calling.flat = flat

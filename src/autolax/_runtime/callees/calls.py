@@ -186,10 +186,16 @@ def _converted(fn: types.FunctionType) -> Any:
             raise ConversionError(*error.args) from None
         return functools.partial(_without_source, fn, error.args) if here.scope.root.staging else fn
     if new.__defaults__:
-        new.__defaults__ = tuple(map(outer_state.outer, new.__defaults__))
+        new.__defaults__ = tuple(map(_default, new.__defaults__))
     if new.__kwdefaults__:
-        new.__kwdefaults__ = {name: outer_state.outer(value) for name, value in new.__kwdefaults__.items()}
+        new.__kwdefaults__ = {name: _default(value) for name, value in new.__kwdefaults__.items()}
     return new
+
+
+def _default(value: Any) -> Any:
+    if type(value) in (list, dict, set) and here.scope is not OUTSIDE:
+        here.scope.root.defaults.add(id(value))
+    return outer_state.outer(value)
 
 
 def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:

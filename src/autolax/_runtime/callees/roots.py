@@ -128,6 +128,9 @@ class Call:
         outcome.raised = [(failure.flag, failure.error, failure.site) for failure in scope.failures]
         outcome.unless_on_host = export.unless_on_host
         self.stores_into_arguments = bool(arguments.arrays)
+        scope.root.is_single_use |= any(
+            id(snapshot.obj) in scope.root.defaults for snapshot in outer.changed()
+        )
         for box, held, _ in arguments.arrays.values() if result is None and scope.parent is None else ():
             if box.kind is values.Kind.JAX and id(held) in arguments.seen:
                 raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")

@@ -102,6 +102,8 @@ class Root:
     """Lists that were indexed past their end, and turned out not to grow."""
     arguments: Journal | None = None
     copies: Copies = field(default_factory=Copies)
+    defaults: set[int] = field(default_factory=set)
+    """The containers among the default values of callees."""
     is_single_use: bool = False
     """Whether tracing has used an argument in a way that the compiled function would not repeat."""
     behind_arguments: set[int] = field(default_factory=set)
