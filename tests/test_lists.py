@@ -2,6 +2,8 @@
 
 import bisect
 import copy
+import dataclasses
+import heapq
 import itertools
 import operator
 from collections import defaultdict, deque
@@ -568,3 +570,55 @@ def test_enumerate_sees_the_items_its_body_appends(xs):
             work.append(100.0)
         total += v
     return total
+
+
+@agrees(*((TEN, i) for i in (0, 2, 3, -1, -4, 4, -5)), raises=IndexError)
+def test_pop_and_del_at_a_traced_index(xs, i):
+    items, names = list(xs[:4]), [1, 2, 3, 4]
+    del names[i]
+    return items.pop(i), items, names
+
+
+@agrees(0, 1, 3, 9, -1, -9)
+def test_insert_at_a_traced_index(i):
+    items = [1, 2, 3]
+    items.insert(i, 7)
+    return items
+
+
+@agrees(4, 1, 7, raises=ValueError)
+def test_remove_takes_the_first_that_is_equal(wanted):
+    items = [3, 1, 4, 1]
+    items.remove(wanted)
+    return items
+
+
+@agrees(TEN)
+def test_insort_and_the_ends_of_a_heap(xs):
+    found = []
+    for x in xs[:4]:
+        bisect.insort(found, x)
+    return found, heapq.nsmallest(3, xs), heapq.nlargest(2, range(10), key=lambda i: abs(xs[i]))
+
+
+class Loud:
+    def __init__(self, level):
+        self.level = level
+
+    def __lt__(self, other):
+        return abs(self.level) < abs(other.level)
+
+
+@dataclasses.dataclass(order=True)
+class Event:
+    label: float = dataclasses.field(compare=False)
+    time: int
+
+
+@agrees((TEN, DIGITS))
+def test_objects_are_sorted_by_their_own_order(xs, times):
+    louds = [Loud(x) for x in xs]
+    louds.sort(reverse=True)
+    events = sorted(Event(x, time) for x, time in zip(xs, times))
+    few = sorted(Loud(x) for x in xs[:3])
+    return [each.level for each in louds + few], [each.label for each in events]

@@ -64,6 +64,7 @@ from autolax._runtime.looping import staged_loop as staged_loop
 from autolax._runtime.looping import unrolling as unrolling
 from autolax._runtime.looping import loops as loops
 from autolax._runtime.looping import folds as folds
+from autolax._runtime.looping import sorting as sorting
 from autolax._runtime.callees import builtin_twins as builtin_twins
 from autolax._runtime.callees import math_twins as math_twins
 from autolax._runtime.callees import twin_table as twin_table

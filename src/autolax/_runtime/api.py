@@ -14,12 +14,12 @@ from autolax._runtime.items.access import at, unpack, unpack_mapping, updating
 from autolax._runtime.items.comparisons import compare, in_, is_, is_not, not_in
 from autolax._runtime.items.operators import op
 from autolax._runtime.items.variables import assign, in_frame, read
-from autolax._runtime.looping import folds
+from autolax._runtime.looping import folds, sorting
 from autolax._runtime.looping.folds import collect, delegate, exhausted, start
 from autolax._runtime.looping.loops import for_, while_
 from autolax._runtime.state.text import field, text
 
-_TWINS = builtin_twins.table() | folds.TWINS | {dataclasses.replace: construction.replace}
+_TWINS = builtin_twins.table() | folds.TWINS | sorting.TWINS | {dataclasses.replace: construction.replace}
 calls.TWINS.update({id(function): twin for function, twin in _TWINS.items()})
 
 __all__ = [

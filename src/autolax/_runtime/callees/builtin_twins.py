@@ -283,7 +283,7 @@ def table() -> dict[Any, Callable[..., Any]]:
     return operators.TWINS | tests | {
         int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
         abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
-        sorted: folds.in_order, isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
+        isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
         type: _type, id: _id, vars: _vars,
         getattr: getattr_, hasattr: hasattr_, setattr: access.set_attribute,
         list: list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),

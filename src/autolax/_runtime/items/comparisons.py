@@ -134,7 +134,10 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
     return found
 
 
-def _fields(obj: Any) -> tuple[Any, ...]:
+def compared_fields(obj: Any, option: str = "order") -> tuple[Any, ...] | None:
+    """What the methods that `dataclass` wrote for `option` compare, if it wrote them."""
+    if not getattr(structure.on_class(obj, "__dataclass_params__"), option, False):
+        return None
     return tuple(getattr(obj, field.name) for field in dataclasses.fields(obj) if field.compare)
 
 
@@ -143,10 +146,9 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     for obj in (a, b):
         aliases.will_read(obj)
     is_test_of_equality = op in (operator.eq, operator.ne)
-    if dataclasses.is_dataclass(a) and type(a) is type(b) and not isinstance(a, type):
-        options = structure.on_class(a, "__dataclass_params__")
-        if options.eq if is_test_of_equality else options.order:
-            a, b = _fields(a), _fields(b)
+    option = "eq" if is_test_of_equality else "order"
+    if type(a) is type(b) and (fields := compared_fields(a, option)) is not None:
+        a, b = fields, compared_fields(b, option)
     if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]
     if is_test_of_equality and a is not b and structure.on_class(a, "__eq__") is object.__eq__:

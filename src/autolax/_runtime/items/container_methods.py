@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -73,7 +74,41 @@ def _extend(items: list[Any], more: Any) -> None:
     )
 
 
+def _is_traced(index: Any) -> bool:
+    return type(index) is values.Value and values.is_abstract(index.data)
+
+
+def _before(index: Any, place: int, earlier: Any, later: Any) -> Any:
+    """`earlier if place < index else later`."""
+    flag = logic.truth(index > place)
+    return merge.one_of([(flag, earlier), (logic.negate(flag), later)], "this item")
+
+
+def _insert(items: list[Any], index: Any, new: Any) -> None:
+    if not _is_traced(index):
+        markers.spelled_out(items).insert(index, new)
+        return
+    old = list(markers.spelled_out(items))
+    index = rt.builtin_twins.index(index)
+    index = rt.builtin_twins.min_(rt.builtin_twins.max_(index + (index < 0) * len(old), 0), len(old))
+    items[:] = [
+        _before(index, n, earlier, _before(index + 1, n, new, later))
+        for n, (earlier, later) in enumerate(zip([*old, new], [new, *old], strict=True))
+    ]
+
+
+def _remove(items: list[Any], wanted: Any) -> None:
+    _pop(items, _index(items, wanted, missing="list.remove(x): x not in list"))
+
+
 def _pop(items: list[Any], index: Any = -1) -> Any:
+    if _is_traced(index) and items:
+        index = rt.builtin_twins.index(index)
+        in_range = logic.both(logic.truth(index >= -len(items)), logic.truth(index < len(items)))
+        containers.fail_unless(in_range, IndexError("pop index out of range"))
+        found, index = containers.item(markers.spelled_out(items), index), index % len(items)
+        items[:] = [_before(index, n, *pair) for n, pair in enumerate(itertools.pairwise(items))]
+        return found
     if not markers.has_stretch(items):
         return values.boxed(items.pop(index))
     index = range(len(items))[index]
@@ -82,7 +117,7 @@ def _pop(items: list[Any], index: Any = -1) -> Any:
     return found
 
 
-def _index(items: Any, wanted: Any, *bounds: int) -> Any:
+def _index(items: Any, wanted: Any, *bounds: int, missing: Any = None) -> Any:
     positions = range(len(items))[slice(*bounds, None) if len(bounds) == 1 else slice(*bounds or (None,))]
     options, before = [], False
     for n in positions:
@@ -90,25 +125,25 @@ def _index(items: Any, wanted: Any, *bounds: int) -> Any:
         options += [] if flag is False else [(flag, n)]
         if (before := logic.either(before, flag)) is True:
             break
-    containers.fail_unless(
-        before,
-        ValueError(
-            keys.text_of(wanted) + " is not in list"
-            if type(items) is list
-            else "tuple.index(x): x not in tuple"
-        ),
-    )
+    if before is not True:
+        if missing is None and type(items) is list:
+            missing = keys.text_of(wanted) + " is not in list"
+        containers.fail_unless(
+            before, ValueError("tuple.index(x): x not in tuple" if missing is None else missing)
+        )
     return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")
 
 
 def _sort(items: list[Any], **options: Any) -> None:
-    items[:] = rt.folds.in_order(items, **options)
+    items[:] = rt.sorting.in_order(items, **options)
 
 
 _LIST_METHODS: dict[str, Callable[..., Any]] = {
     "reverse": lambda items: items.__setitem__(slice(None), containers.reversed_items(items)),
     "copy": list.copy,
     "pop": _pop,
+    "insert": _insert,
+    "remove": _remove,
     "index": _index,
     "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in rt.sequences.iterate(items)),
     "sort": _sort,

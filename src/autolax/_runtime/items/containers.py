@@ -269,5 +269,10 @@ def delete(obj: Any, key: Any) -> Any:
     if (method := rt.calls.special_method(obj, "__delitem__")) is not None:
         return method(key)
     aliases.will_change(obj)
+    if type(obj) is list and values.is_abstract(values.data_of(key)):
+        in_range = logic.both(logic.truth(key >= -len(obj)), logic.truth(key < len(obj)))
+        fail_unless(in_range, IndexError("list assignment index out of range"))
+        rt.container_methods.call_method(obj, "pop", key)
+        return None
     del markers.spelled_out(obj)[aliases.looked_up(key, obj)]
     return None

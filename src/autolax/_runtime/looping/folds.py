@@ -5,20 +5,17 @@ A *producer* is a function of the items and of `emit`, which it calls with each 
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-
 from autolax import _runtime as rt
 from autolax._runtime.control import branches, jumps
-from autolax._runtime.items import comparisons, containers, masks, operators
+from autolax._runtime.items import comparisons, masks, operators
 from autolax._runtime.looping import hints, loops, sequences
-from autolax._runtime.state import arithmetic, choices, hidden_state, logic, markers, merge, runs, values
+from autolax._runtime.state import arithmetic, choices, hidden_state, logic, markers, merge, values
 from autolax._runtime.state.context import here
 
 Producer = Callable[[Any, Callable[[Any], Any]], Any]
@@ -200,41 +197,6 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
     return functools.reduce(function, []) if result is _NOTHING else result
 
 
-def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    """`sorted`."""
-    elements = rt.builtin_twins.list_(items)
-    if choices.is_open(elements):
-        return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
-    keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
-    if not markers.has_stretch(keys) and not any(map(values.is_late, keys)):
-        if any(rt.calls.special_method(each, "__lt__") for each in keys):
-            keys = list(
-                map(functools.cmp_to_key(lambda a, b: -bool(comparisons.ordered(operator.lt, a, b))), keys)
-            )
-        order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
-        return [containers.item(elements, n) for n in order]
-    try:
-        columns = runs.as_run(keys).columns
-    except runs.Unlike:
-        return sorted(sequences.iterate(keys))
-
-    def positions(*data: Any) -> Any:
-        # Reversing before and after keeps equal keys in their order, as Python does.
-        flip = slice(None, None, -1 if reverse else 1)
-        found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]
-        return len(found) - 1 - found if reverse else found
-
-    order = arithmetic.compute(
-        positions,
-        positions,
-        [values.Value(jnp.asarray(values.on_device(c)), c.kind, c.origins) for c in columns],
-        values.Kind.PYTHON,
-    )
-    return collect(
-        "list", lambda ns, emit: each(ns, lambda n: emit(containers.item(elements, n))), runs.of_array(order)
-    )
-
-
 def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
     if sequences.indexed(items) is None:
         return itertools.accumulate(sequences.iterate(items), func and rt.calls.call(func), initial=initial)
@@ -251,18 +213,4 @@ def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
     return sequences.Rows(source, hints.Options()) if source else iter(results)
 
 
-def _bisect(original: Any, op: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
-    """In a sorted sequence, the place for `x` is the number of items that come before it."""
-    if bounds or options or not (values.is_late(x) or any(map(values.is_late, sequences.iterate(items)))):
-        return original(markers.spelled_out(items), x, *bounds, **options)
-    return _sum(
-        lambda items, emit: each(items, lambda item: emit(logic.truth(comparisons.ordered(op, item, x)))),
-        items,
-    )
-
-
-TWINS: dict[Any, Callable[..., Any]] = {
-    itertools.accumulate: accumulate,
-    bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left, operator.lt),
-    bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right, operator.le),
-}
+TWINS: dict[Any, Callable[..., Any]] = {itertools.accumulate: accumulate}

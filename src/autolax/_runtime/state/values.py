@@ -159,7 +159,7 @@ class Value(StandIn):
 _FIXES = {
     "a condition": "The code that tests it is not converted. If it is a function of yours, decorate it with "
     "`@autolax.convert`; a generator cannot yield under a traced condition; and for a built-in that "
-    "compares, such as `heapq` or `list.remove`, write the loop out.",
+    "compares, such as `heapq.heappush`, write the loop out.",
     "a key of a dict or set": "Keep a fixed-size array and index it with the value, as in `seen[k] = True`.",
     "a Python int": "Sizes must be static: allocate the largest size and mask, or pass a Python int.",
 }

@@ -1,0 +1,153 @@
+"""`sorted` and its kin, where the order is traced."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import heapq
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.items import comparisons, containers
+from autolax._runtime.looping import folds, sequences
+from autolax._runtime.state import (
+    arithmetic,
+    choices,
+    logic,
+    markers,
+    runs,
+    structure,
+    values,
+)
+from autolax._runtime.state.context import Signal
+from autolax._runtime.state.structure import ATOMS
+
+MAX_COMPARED = 64
+"""The most objects that are sorted by comparing each with every other."""
+
+
+def _is_less(a: Any, b: Any) -> logic.Flag:
+    return logic.truth(comparisons.ordered(operator.lt, a, b))
+
+
+class _Traced(Signal):
+    """A comparison has turned out to be traced."""
+
+
+@dataclass
+class _Static:
+    key: Any
+
+    def __lt__(self, other: _Static) -> bool:
+        if type(flag := _is_less(self.key, other.key)) is not bool:
+            raise _Traced
+        return flag
+
+
+def _is_plain(key: Any) -> bool:
+    """Whether it is ordered as the numbers and strings in it are, from left to right."""
+    if type(key) is runs.Run:
+        return _is_plain(key.row(0))
+    if structure.on_class(key, "__lt__") is tuple.__lt__:
+        return all(map(_is_plain, key))
+    return type(key) in ATOMS or values.is_scalar(values.boxed(key))
+
+
+def _comparable(keys: list[Any]) -> list[Any]:
+    """Plain keys in the same order."""
+    if any(rt.calls.special_method(key, "__lt__") for key in keys):
+        return _ranks(keys)
+    as_tuples = [tuple(key) if type(key) is list else comparisons.compared_fields(key) for key in keys]
+    is_plain = all(key is not None and _is_plain(key) for key in as_tuples)
+    return as_tuples if is_plain and len(set(map(type, keys))) == 1 else _ranks(keys)
+
+
+def _ranks(keys: list[Any]) -> list[Any]:
+    """For each key, how many are less."""
+    if len(keys) > MAX_COMPARED:
+        raise ConversionError(
+            f"this sorts more than the limit of {MAX_COMPARED} objects by a traced comparison",
+            "Give a `key` that returns a number, or a tuple of numbers.",
+        )
+    return [
+        folds.total([_is_less(other, key) for m, other in enumerate(keys) if m != n])
+        for n, key in enumerate(keys)
+    ]
+
+
+def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """`sorted`."""
+    elements = rt.builtin_twins.list_(items)
+    if choices.is_open(elements):
+        return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
+    keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
+    if not markers.has_stretch(keys) and not any(map(values.is_late, keys)):
+        try:
+            wrapped = keys if all(map(_is_plain, keys)) else list(map(_Static, keys))
+            order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
+            return [containers.item(elements, n) for n in order]
+        except _Traced:
+            keys = _comparable(keys)
+    elif not all(map(_is_plain, structure.segments(keys))):
+        keys = _comparable(list(sequences.iterate(keys)))
+    try:
+        columns = runs.as_run(keys).columns
+    except runs.Unlike:
+        columns = runs.as_run(_ranks(list(sequences.iterate(keys)))).columns
+
+    def positions(*data: Any) -> Any:
+        # Reversing before and after keeps equal keys in their order, as Python does.
+        flip = slice(None, None, -1 if reverse else 1)
+        found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]
+        return len(found) - 1 - found if reverse else found
+
+    order = arithmetic.compute(
+        positions,
+        positions,
+        [values.Value(jnp.asarray(values.on_device(c)), c.kind, c.origins) for c in columns],
+        values.Kind.PYTHON,
+    )
+    return folds.collect(
+        "list",
+        lambda ns, emit: folds.each(ns, lambda n: emit(containers.item(elements, n))),
+        runs.of_array(order),
+    )
+
+
+def _bisect(original: Any, op: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
+    """In a sorted sequence, the place for `x` is the number of items that come before it."""
+    if bounds or options or not (values.is_late(x) or any(map(values.is_late, sequences.iterate(items)))):
+        return original(markers.spelled_out(items), x, *bounds, **options)
+    return folds.collect(
+        "sum",
+        lambda items, emit: folds.each(
+            items, lambda item: emit(logic.truth(comparisons.ordered(op, item, x)))
+        ),
+        items,
+    )
+
+
+def _insort(find: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> None:
+    key = rt.calls.call(options["key"])(x) if options.get("key") else x
+    rt.calls.call(items.insert)(TWINS[find](items, key, *bounds, **options), x)
+
+
+def _first(reverse: bool, n: int, iterable: Any, key: Any = None) -> Any:
+    return rt.access.get_item(in_order(iterable, key=key, reverse=reverse), slice(max(n, 0)))
+
+
+TWINS: dict[Any, Callable[..., Any]] = {
+    sorted: in_order,
+    bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left, operator.lt),
+    bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right, operator.le),
+    bisect.insort_left: functools.partial(_insort, bisect.bisect_left),
+    bisect.insort_right: functools.partial(_insort, bisect.bisect_right),
+    heapq.nsmallest: functools.partial(_first, False),
+    heapq.nlargest: functools.partial(_first, True),
+}
