@@ -1,9 +1,10 @@
-"""A norm that is tested before it is used puts no NaN in the gradient where it is zero."""
+"""What is computed ahead of its guard puts no NaN in the gradient where the guard rules it out."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import primitives
 
 import autolax
 
@@ -49,8 +50,45 @@ def converge(x):
     return y[0]
 
 
+def unit(x):
+    length = jnp.linalg.norm(x)
+    direction = x / length
+    return direction[0] if length > 0 else x[1]
+
+
+def entropy(x):
+    total = x[1]
+    for p in jnp.tile(x, 6):
+        term = -p * jnp.log(p)
+        if p > 0:
+            total += term
+    return total
+
+
+def quadratic(x):
+    discriminant = x[0] - 1
+    root = (jnp.sqrt(discriminant) - x[1]) / 2
+    if discriminant >= 0:
+        return root
+    return x[1]
+
+
+def skip_bad_step(x):
+    step = (x[0] + 1) / x[1]
+    return x[0] - step if jnp.isfinite(step) else x[0]
+
+
+def ratio(x):
+    top, bottom = x
+    quotient, square = top / bottom, (top / bottom) ** 2
+    return (quotient if bottom else top) + (square if abs(bottom) > 0.1 else 0)
+
+
 @pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize("program", [normalise, leave_early, floor, nested, pull, converge])
+@pytest.mark.parametrize(
+    "program",
+    [normalise, leave_early, floor, nested, pull, converge, unit, entropy, quadratic, skip_bad_step, ratio],
+)
 def test_the_gradient_is_the_eager_one(program, optimize):
     xs = jnp.array([[0.0, 0.0], [3.0, 4.0]])
     want = np.stack([jax.grad(program)(x) for x in xs])
@@ -62,6 +100,14 @@ def test_the_gradient_is_the_eager_one(program, optimize):
 
 def test_a_root_that_nothing_tests_keeps_its_infinite_slope():
     assert jax.grad(autolax.convert(lambda x: jnp.sqrt(x)))(0.0) == jnp.inf
+
+
+def test_a_quotient_that_nothing_guards_is_left_as_it_is():
+    def program(x):
+        quotient = x[0] / x[1]
+        return quotient if x[2] > 0 else -quotient
+
+    assert "is_finite" not in primitives(program, np.ones(3))
 
 
 def test_the_norm_is_computed_once():

@@ -116,8 +116,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     force.write_back()
     originals = {id(new): old for old, new in force.done.values() if shapes.shape_of(new) is not None}
     result = boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
-    if any(function is each for each in cusps.FUNCTIONS):
-        cusps.note(result, functools.partial(function, **forced_kwargs), *forced_args)
+    if getattr(function, "__module__", None) in ("jax.numpy", "jax.numpy.linalg") or function is jax.lax.sqrt:
+        cusps.note(result, function, args, forced_kwargs)
     return result
 
 

@@ -92,7 +92,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         raise either_refusal("arithmetic")
     for arg in args if op in _TESTS else ():
         if type(arg) is values.Value:
-            cusps.level(arg)
+            cusps.tested(arg)
     if op in _TESTS and (decided := _decided(op, args)) is not None:
         return decided
     if op is operator.pow and kind is values.Kind.PYTHON and _is_negated(args[1]):
@@ -111,8 +111,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     )
     if type(result) is values.Value and not result.shape:
         result.linear = _combine(op, args)
-        if op is operator.pow and type(args[1]) is float and 0 < args[1] < 1:
-            cusps.note(result, op, values.data_of(args[0]), args[1])
+    if kind is values.Kind.JAX:
+        cusps.note(result, op, args, {})
     return result
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import aliases, choices, exact, markers, values
+from autolax._runtime.state import aliases, choices, cusps, exact, markers, values
 from autolax._runtime.state.context import Scope, here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -71,6 +71,7 @@ def _truth_of_array(x: values.Value) -> Flag:
     if isinstance(data, exact.Exact):
         flag = x if type(data.example) is bool else values.Value(exact.step(bool, data), values.Kind.PYTHON)
     elif data.dtype != bool or x.shape:
+        cusps.tested(x)
         flag = values.Value(jnp.reshape(data, ()) != 0, values.Kind.PYTHON, x.origins)
     elif x.kind is values.Kind.PYTHON:
         flag = x
