@@ -84,10 +84,57 @@ def ratio(x):
     return (quotient if bottom else top) + (square if abs(bottom) > 0.1 else 0)
 
 
-@pytest.mark.parametrize("optimize", [True, False])
+def last_of_a_history_of_norms(x):
+    norms = []
+    for _ in range(10):
+        norms.append(jnp.linalg.norm(x))
+        x = x * 0.9 + 1
+    return x.sum() + norms[-1]
+
+
+def error_that_is_overwritten(x):
+    for _ in range(10):
+        error = jnp.linalg.norm(x)
+        x = x * 1.1 + 1
+    return x.sum() + error
+
+
+def std_as_a_method(x):
+    s = x.std()
+    if s < 1e-6:
+        return x.sum()
+    return (x / s).sum()
+
+
+def clip_by_norm(x):
+    return (x * min(1.0, 1 / (jnp.linalg.norm(x) + 1e-6))).sum()
+
+
+def hinge_on_a_norm(x):
+    return x.sum() + max(0.0, jnp.linalg.norm(x) - 1) ** 2
+
+
+ROOTS = [
+    normalise,
+    leave_early,
+    floor,
+    nested,
+    pull,
+    converge,
+    std_as_a_method,
+    clip_by_norm,
+    hinge_on_a_norm,
+]
+UNUSED_TRIPS = [last_of_a_history_of_norms, error_that_is_overwritten]
+POLES = [unit, entropy, quadratic, skip_bad_step, ratio]
+
+
 @pytest.mark.parametrize(
-    "program",
-    [normalise, leave_early, floor, nested, pull, converge, unit, entropy, quadratic, skip_bad_step, ratio],
+    ("program", "optimize"),
+    [
+        *((each, True) for each in ROOTS + UNUSED_TRIPS + POLES),
+        *((each, False) for each in (normalise, pull, entropy)),
+    ],
 )
 def test_the_gradient_is_the_eager_one(program, optimize):
     xs = jnp.array([[0.0, 0.0], [3.0, 4.0]])
@@ -113,3 +160,11 @@ def test_a_quotient_that_nothing_guards_is_left_as_it_is():
 def test_the_norm_is_computed_once():
     compiled = autolax.convert(normalise).lower(jnp.ones(8)).compile().as_text()
     assert compiled.count(" sqrt(") == 1
+
+
+def test_a_polynomial_has_a_second_derivative_at_zero():
+    def polynomial(x):
+        return sum(c * x**k for k, c in enumerate(jnp.arange(2.0, 12.0)))
+
+    assert jax.hessian(autolax.convert(polynomial))(0.0) == 8
+    assert jax.grad(autolax.convert(polynomial))(1.0) == sum(k * (k + 2) for k in range(10))

@@ -308,3 +308,18 @@ def test_message_that_may_be_empty(x):
         message += f"positive {x}"
     if message:
         print(message)
+
+
+@agrees(1.0)
+def test_repr_inside_a_list_or_percent(x):
+    class Length:
+        unit = "m"
+
+        def __init__(self, v):
+            self.v = v
+
+        def __repr__(self):
+            return f"{self.v}{self.unit}"
+
+    print([Length(x)], "%s" % Length(x))
+    Length.unit = "km"

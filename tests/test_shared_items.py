@@ -1,9 +1,12 @@
 """The items of a list that a staged loop built are the same objects in every list that holds them."""
 
+import types
 from dataclasses import dataclass
 
 import numpy as np
 from oracle import GRID, TEN, agrees, primitives
+
+import autolax
 
 
 @dataclass
@@ -100,3 +103,38 @@ def test_changing_items_through_the_one_list_leaves_the_loop_staged():
         return history[-1], history[2], history[3]
 
     assert "scan" in primitives(program, TEN)
+
+
+def test_changing_an_array_that_was_appended_once_leaves_the_loop_staged():
+    def program(xs):
+        history, state = [], np.zeros(2)
+        for x in xs:
+            history.append(state)
+            state = state + x
+        history[-1] *= 2
+        return history[-1]
+
+    assert "scan" in primitives(program, TEN)
+
+
+def test_items_that_are_left_in_an_argument_by_several_routes():
+    @autolax.convert
+    def build(world, xs):
+        world.points = [Pt(x) for x in xs]
+        world.mobile, world.best = world.points[1:], max(world.points, key=lambda point: point.x)
+        world.grid = np.outer(xs, xs)
+        world.rows = [row for row in world.grid]
+
+    build(world := types.SimpleNamespace(), TEN)
+    assert world.points[5] is world.mobile[4] is world.best
+    assert np.shares_memory(world.grid, world.rows[3])
+
+
+def test_two_copies_of_a_list_that_are_left_in_an_argument():
+    @autolax.convert
+    def build(world, xs):
+        world["points"] = [Pt(x) for x in xs]
+        world["everyone"] = list(world["points"])
+
+    build(world := {}, TEN)
+    assert world["points"][5] is world["everyone"][5]

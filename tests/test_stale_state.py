@@ -21,6 +21,7 @@ from oracle import agrees
 import autolax
 
 ONE = np.float32(1)
+TRACES = []
 
 
 class Node:
@@ -464,3 +465,58 @@ def test_a_default_of_a_callee_grows_on_each_call(convert):
 
     f = convert(lambda x: x + count())
     return f(ONE), f(ONE)
+
+
+@scenario
+def test_id_of_a_jax_array(convert):
+    w = jax.numpy.ones(())
+    return convert(lambda p, rates: p * rates.get(id(p), 0.0))(w, {id(w): 0.1})
+
+
+@scenario
+def test_arguments_in_tuple_keys_and_in_sets(convert):
+    a, b = Node(ONE), Node(2 * ONE)
+    springs, frozen = {(a, b): 5, frozenset([a, b]): 6}, {b}
+
+    @convert
+    def f(p, q):
+        free = sum(node.weight for node in {p, q} - frozen)
+        return springs.get((p, q), 0), springs[frozenset([p, q])], free, frozen.isdisjoint([q]), {q} == frozen
+
+    return f(a, b), f(b, a)
+
+
+def test_ids_that_only_find_repeats_and_a_queue_that_is_not_used_cause_no_trace():
+    @autolax.convert
+    def total(arrays, batches):
+        TRACES.append(None)
+        return sum(array.sum() for array in {id(array): array for array in arrays}.values())
+
+    batches = queue.Queue()
+    total([np.ones(2), np.ones(2)], batches)
+    batches.put(1)
+    before = len(TRACES)
+    assert total([np.ones(2), np.ones(2)], batches) == 4 and len(TRACES) == before
+
+
+def test_the_id_of_a_new_array_is_not_kept_as_a_key():
+    def step(state, x):
+        state["weights"] = weights = x + 1
+        state[id(weights)] = 0
+
+    with pytest.raises(autolax.ConversionError, match="`id` of an object that this call makes"):
+        autolax.convert(step)({}, np.ones(2))
+
+
+def test_a_writer_is_not_handed_a_traced_value():
+    out = io.StringIO()
+    with pytest.raises(autolax.ConversionError, match="`writerow` is handed a traced value"):
+        autolax.convert(lambda x, writer: writer.writerow([x]))(ONE, csv.writer(out))
+    assert not out.getvalue()
+
+
+@scenario
+def test_a_memoryview_is_changed_between_calls(convert):
+    f, view = convert(lambda x, view: x * view[0]), memoryview(bytearray(b"a"))
+    before, view[0] = f(ONE, view), 3
+    return before, f(ONE, view)

@@ -384,3 +384,14 @@ def test_export_with_a_symbolic_length(fn):
     exported = export.export(jit(convert(fn)))(spec)
     for xs in (f32([1, -2]), f32([2, -1, 3, 0.5, 4])):
         close(jax.value_and_grad(exported.call)(xs), jax.value_and_grad(fn)(xs))
+
+
+def test_second_derivative_of_a_loop_that_reads_a_python_counter():
+    def series(x):
+        term, total, k = 1.0, 1.0, 1
+        while abs(term) > 1e-5:
+            term *= x / k
+            total, k = total + term, k + 1
+        return total
+
+    close(jax.hessian(convert(series))(jnp.float32(1)), np.e)

@@ -184,7 +184,7 @@ class Flattener:
 
     def _known(self, obj: Any, spec: Spec) -> Spec:
         is_global = self.need >= Need.GLOBALS and id(obj) in self.shared
-        is_asked_for = is_global or (self.need is Need.ALL and not isinstance(obj, (jax.Array, np.generic)))
+        is_asked_for = is_global or (self.need is Need.ALL and not isinstance(obj, np.generic))
         return Known(Same(obj), spec) if is_asked_for and type(spec) not in (Alias, Static) else spec
 
     def _array(self, array: Any, cls: type) -> Spec:
@@ -207,7 +207,7 @@ class Flattener:
             return Window(spec, steps, self(owner))
         if cls is not jax.ShapeDtypeStruct:
             _JAX_ARRAYS.add(cls)
-        return Kind.PYTHON if id(array) in _NUMBERS_LEFT else Kind.JAX
+        return Kind.PYTHON if self.objects and id(array) in _NUMBERS_LEFT else Kind.JAX
 
 
 def _static(obj: Any) -> Static:
@@ -217,8 +217,10 @@ def _static(obj: Any) -> Static:
         return Static(frozenset(map(structure.typed, obj)), Holder(obj))
     try:
         hash(obj)
-    except TypeError:
-        return Static((Same(obj), bytes(obj) if isinstance(obj, bytearray) else None), Holder(obj))
+    except (TypeError, ValueError):
+        return Static(
+            (Same(obj), bytes(obj) if isinstance(obj, (bytearray, memoryview)) else None), Holder(obj)
+        )
     # These are equal to others that print, or work out, differently.
     is_loose = type(obj) is range or type(obj).__module__ in ("decimal", "datetime")
     return Static((type(obj), obj, repr(obj) if is_loose else None), Holder(obj))

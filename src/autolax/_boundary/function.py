@@ -251,7 +251,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
             return
         names = ["self", "", *self._names(len(key) - 2 - len(key[1])), *key[1]]
         changing = ", ".join(f"`{name}`" for name, a, b in zip(names, previous, key, strict=True) if a != b)
-        changing = changing or "a class attribute, a default value or a file"
+        changing = changing or "something that its arguments lead to"
         warnings.warn(
             f"autolax keeps compiling `{self.__name__}` again, because {changing} keeps changing and Python values "
             "are static. Pass a number as an array, or name its argument in `dynamic_argnames`.",

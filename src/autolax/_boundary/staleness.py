@@ -93,6 +93,8 @@ def _keeps_state_in_attributes(obj: Any) -> bool:
         return False
     if type(obj) is types.FunctionType:
         return is_users_module(obj.__module__) and bool(vars(obj)) and "__wrapped__" not in vars(obj)
+    if type(obj).__module__ in ("queue", "threading"):
+        return False  # Other threads keep changing these.
     return owner_of(type(obj).__module__) not in (Owner.JAX, Owner.REPORTING, Owner.PLUMBING)
 
 

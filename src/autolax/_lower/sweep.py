@@ -25,8 +25,8 @@ from autolax._optimize.cost import cost
 _SHORT = 200  # In units of `cost`: a few transcendental functions.
 
 
-def _bytes(values: Iterable[Any]) -> Any:
-    return sum(x.size * x.dtype.itemsize for x in values)
+def _bytes(types: Iterable[Any]) -> Any:
+    return sum(x.size * x.dtype.itemsize for x in types)
 
 
 def _sizes(step: Jaxpr, checkpoints: int | None, state: Any, row: Any) -> tuple[int, int]:
@@ -82,7 +82,7 @@ def sweep(
     again = Trips(loop, step, moving, args, cotangents, zero)
     first = pick(again.kept, args[-size:])
     abreast, width = 1 + (is_final and _waits_on_latency(step)), len(first)
-    slots, rows = _sizes(step, checkpoints, _bytes(first), abreast * _bytes(again.row))
+    slots, rows = _sizes(step, checkpoints, _bytes(map(jax.typeof, first)), abreast * _bytes(again.row))
 
     def stretch(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
         (top, start, end), stack, rest = carry[:3], carry[3 : 4 + width], carry[4 + width :]

@@ -92,7 +92,7 @@ class Trips:
         read = inputs_of(self.record, (False,) * size + self.taped)[-size:]
         kept = settle(read, lambda kept: inputs_of(step, kept)[-size:])
         # `go` is always true here, unless it is an array of lanes that finish at different trips.
-        self.kept = (kept[0] and args[-size].ndim > 0, *kept[1:])
+        self.kept = (kept[0] and jnp.ndim(args[-size]) > 0, *kept[1:])
 
     def blank(self, types: Iterable[Any], rows: int) -> Arrays:
         """Buffers of zeros. Under `shard_map` they vary wherever a place in them does."""

@@ -82,7 +82,14 @@ def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
         return getattr(jnp.asarray(data), name)(*args, **kwargs)
 
     kind = values.Kind.JAX if array.kind is values.Kind.JAX else values.Kind.NUMPY
-    return twins.apply(on_host, on_device, (array, *args), kwargs, kind)
+    result = twins.apply(on_host, on_device, (array, *args), kwargs, kind)
+    if (
+        kind is values.Kind.JAX
+        and name in ("std", "sum", "mean")
+        and not any(map(values.is_late, kwargs.values()))
+    ):
+        rt.cusps.note(result, getattr(jnp, name), (array, *args), kwargs)
+    return result
 
 
 def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:

@@ -238,7 +238,7 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
 def _rendered(function: Callable[..., Any]) -> Callable[..., Any]:
     def twin(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and function is not format:
-            args = (shown.as_of_now(args[0], function.__name__[0]),)
+            args = (shown.as_of_now(args[0]),)
         return function(*args, **kwargs) if kwargs else text.deferred(function, *args)
 
     return twin

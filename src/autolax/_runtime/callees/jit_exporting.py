@@ -18,9 +18,10 @@ from numpy.lib.stride_tricks import as_strided
 from autolax._errors import ConversionError
 from autolax._runtime.callees.exporting import IN_AN_ARGUMENT, Exporter
 from autolax._runtime.control import outer_state
-from autolax._runtime.state import aliases, choices, markers, shapes, structure, values, views
+from autolax._runtime.state import aliases, choices, markers, runs, shapes, structure, values, views
 from autolax._runtime.state.context import OUTSIDE, here
 from autolax._runtime.state.journal import Journal
+from autolax._runtime.state.stand_in import StandIn
 
 
 class _Chosen(structure.Composite):
@@ -116,6 +117,15 @@ class JitExporter(Exporter):
         if is_computed and self.use == IN_AN_ARGUMENT and box.kind is kind:
             return box  # The boundary sees to it that the next call takes it for what it is here.
         return super()._array(box)
+
+    def other(self, stand_in: StandIn) -> Any:
+        if type(stand_in) is runs.Run and self.use == IN_AN_ARGUMENT and stand_in.can_be_changed:
+            for identity in map(aliases.identity_of, stand_in.columns):
+                self._left.add(identity)
+                is_held = (peer in self._left or id(peer.obj) in self._still_held for peer in identity.peers)
+                if identity.repeats or any(is_held):
+                    aliases.ask_to_unroll(identity)
+        return super().other(stand_in)
 
     def force(self, obj: Any) -> Any:
         if self.use == IN_AN_ARGUMENT and self._may_be_the_callers(obj):

@@ -15,7 +15,7 @@ from autolax._runtime.callees import calls
 from autolax._runtime.callees.exporting import Exporter
 from autolax._runtime.callees.jit_exporting import JitExporter
 from autolax._runtime.control import failures, outer_state, printing
-from autolax._runtime.state import values
+from autolax._runtime.state import originals, values
 from autolax._runtime.state.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD
@@ -98,8 +98,9 @@ class Call:
         return [*(code.co_varnames[: code.co_argcount] if code else ()), *["an argument"] * len(self.args)]
 
     def _run(self, scope: Scope, arguments: Journal) -> Any:
+        result = None
         try:
-            return self._invoke()
+            return (result := self._invoke())
         except Halt:
             return DEAD
         except Unroll as signal:
@@ -115,6 +116,10 @@ class Call:
                 raise
             # What came before it has to run first.
             return failures.run_to_the_end(failures.reraise)
+        finally:
+            if self.on_copies and scope.root.copies.ids and scope.root.outer_state:
+                left = Journal(self.args, self.kwargs, result)
+                originals.check_ids([*left.seen.values(), *scope.root.outer_state.seen.values()])
 
     def _outcome(self, result: Any, arguments: Journal, outer: Journal) -> Outcome:
         scope = here.scope

@@ -14,8 +14,9 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._libraries import Owner
+from autolax._libraries import Owner, is_standard
 from autolax._runtime.callees import calls, twins
+from autolax._runtime.control import outer_state
 from autolax._runtime.looping import hints, sequence_twins, sequences
 from autolax._runtime.state import aliases, choices, forcing, hidden_state, markers, values
 from autolax._runtime.state.context import here, note
@@ -82,6 +83,11 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     hidden_state.check_not_hidden(*args, *kwargs.values())
     if type(owner := getattr(fn, "__self__", None)).__module__ not in ("builtins", "threading", "_thread"):
         hidden_state.note_use(owner)
+        if is_standard(type(owner).__module__) and outer_state.is_traced((args, kwargs)):
+            raise ConversionError(
+                f"`{getattr(fn, '__name__', 'this')}` is handed a traced value, which it would see while tracing",
+                "Use `print(..., file=...)`, or call it with `jax.debug.callback`.",
+            )
     return twins.with_real_arrays(fn, args, kwargs)
 
 

@@ -55,7 +55,7 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     root = here.scope.root
     if not root.staging:
         return builtins.print(*args, sep=sep, end=end, file=file, flush=flush)
-    line = text.deferred(_joined, sep, end, *(shown.as_of_now(arg, "s") for arg in args))
+    line = text.deferred(_joined, sep, end, *map(shown.as_of_now, args))
     file = sys.stdout if file is None else file
     if file is None:
         return None

@@ -156,7 +156,7 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
             return op is operator.eq
         aliases.check_are_distinct(a, b)
     if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, collections.deque)):
-        return op(a, b)
+        return op(a, originals.as_members(b, a))
     pairs = list(zip(rt.sequences.iterate(a), rt.sequences.iterate(b), strict=False))
     result, undecided = False, len(a) == len(b) or not is_test_of_equality
     for x, y in pairs:

@@ -14,6 +14,7 @@ from autolax._runtime.state import (
     logic,
     markers,
     merge,
+    originals,
     values,
 )
 
@@ -30,6 +31,8 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     adds_to_list = type(obj) is list and name in ("append", "extend")
     if not (adds_to_list and aliases.is_log(obj)):
         (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
+    if name not in ("add", "remove", "discard"):
+        args = tuple(originals.as_members(arg, obj) for arg in args)
     if name in _TAKE_ITEMS:
         aliases.will_read_within(*args)
     elif isinstance(obj, (dict, set)) and args:

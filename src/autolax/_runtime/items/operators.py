@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._runtime.state import aliases, choices, markers, structure, text, values
+from autolax._runtime.state import aliases, choices, markers, originals, shown, structure, text, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import BINARY, IN_PLACE, UNARY
 
@@ -64,7 +64,7 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
             )
         return result
     if _gives_text(name, a, b):
-        return text.deferred(op, a, b)
+        return text.deferred(op, a, shown.as_of_now(b))
     # With an array on the right, `items += array` is the array's own sum.
     changes = in_place and hasattr(type(a), f"__i{name}__") and values.Value not in (type(a), type(b))
     if changes and type(a) is list and name == "add":
@@ -72,7 +72,7 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
         return a
     (aliases.will_change if changes else aliases.will_read)(a)
     aliases.will_read(b)
-    return op(a, b)
+    return op(a, originals.as_members(b, a))
 
 
 def _methods_for_operator(name: str, in_place: bool, a: Any, b: Any) -> list[Method]:

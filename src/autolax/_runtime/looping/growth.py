@@ -256,9 +256,12 @@ class Lists:
 
     def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
         for growth in self.growing.values():
-            growth.repeats = {
-                cls for own, cls in growth.identities.items() if aliases.may_be(own) & set(entering)
-            }
+            added = {own: aliases.may_be(own) for own in growth.identities}
+            last = (e for copy in leaving.copies for e in copy.originals if e.path == len(leaving.paths) - 1)
+            handed_on = set(map(copies.identity_in, last))
+            is_handed_on = any(not handed_on.isdisjoint(each) for each in added.values())
+            taken_over = (own for own, each in added.items() if not each.isdisjoint(entering))
+            growth.repeats = {growth.identities[own] for own in taken_over if is_handed_on}
             if any(entering[n].changed for n in self._were_added(leaving, growth)):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 

@@ -184,9 +184,9 @@ def _may_be_one(a: Any, b: Any) -> bool:
 
 def looked_up(key: Any, keys: Iterable[Any]) -> Any:
     """What to look for among `keys` in place of `key`, which may be hashed by its identity."""
-    if type(key) in structure.ATOMS or structure.on_class(key, "__eq__") is not object.__eq__:
+    if type(key) in structure.ATOMS:
         return key
-    identity = known_identity(key)
+    identity = known_identity(key) if structure.on_class(key, "__eq__") is object.__eq__ else None
     for other in keys if identity is not None and identity.peers else ():
         check_are_distinct(key, other)
     return originals.as_key(key, keys)
@@ -201,6 +201,12 @@ def known_peers(obj: Any) -> list[Any]:
 def ask_to_keep_apart(identity: Identity) -> None:
     request = Doubtful("", "", None, [maker._replace(loop=None) for maker in _makers(identity)])
     if here.scope.root.remedies.would_keep_apart(request):
+        raise request
+
+
+def ask_to_unroll(identity: Identity) -> None:
+    request = Doubtful("", "", None, [maker._replace(merge=None) for maker in _makers(identity)])
+    if here.scope.root.remedies.would_unroll(request):
         raise request
 
 

@@ -105,6 +105,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         _refuse_if_negative(args[1])
     if any(map(_is_huge, args)) and (op is operator.truediv or any(map(_is_float, args))):
         args = [float(x) if _is_huge(x) and not any(map(_is_on_host, args)) else x for x in args]
+    if op is operator.pow and kind is values.Kind.JAX and _is_float(args[0]) and _is_a_count(args[1]):
+        return compute(op, cusps.whole_power, args, kind)
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
     result = compute(
         op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind
@@ -114,6 +116,12 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if kind is values.Kind.JAX:
         cusps.note(result, op, args, {})
     return result
+
+
+def _is_a_count(x: Any) -> bool:
+    """Whether this is a Python int that a staged loop counts up from zero or more."""
+    data = values.data_of(x)
+    return isinstance(data, exact.Exact) and data.bounds is not None and data.bounds[0] >= 0
 
 
 def _is_huge(x: Any) -> bool:

@@ -62,8 +62,11 @@ class Note:
 class Copies(dict[int, Any]):
     """By the id of each copy among the arguments: the caller's object, or None if the cache key omits that."""
 
-    need: int = 0
-    """An `originals.Need`: what the trace has asked about them."""
+    def __init__(self) -> None:
+        self.need = 0
+        """An `originals.Need`: what the trace has asked about them."""
+        self.ids: dict[int, bool] = {}
+        """The numbers that `id` has given, and whether each was for one of them."""
 
 
 @dataclass(eq=False)

@@ -39,7 +39,9 @@ class Cusp(NamedTuple):
     operands: tuple[Any, ...]
     """Those that can make it, or a step before it, not finite."""
     steps: int
-    is_root: bool
+    root: Any
+    """The value, if it is a scalar root."""
+    has_root: bool
 
 
 def _has_a_derivative(data: Any) -> bool:
@@ -68,13 +70,15 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         for arg in args
     ]
     is_root = name in _ROOTS or (name == "pow" and type(args[1]) is float and 0 < args[1] < 1)
+    is_root &= not result.shape
     result.cusp = Cusp(
         here.scope,
         functools.partial(function, **kwargs),
         tuple(data),
         (*operands, *(operand for cusp in inner for operand in cusp.operands)),
         steps,
-        is_root and not result.shape,
+        result.held if is_root else None,
+        is_root or any(cusp.has_root for cusp in inner),
     )
 
 
@@ -94,13 +98,31 @@ def level(value: values.Value, *, is_guarded: bool = False) -> None:
     if cusp is None or cusp.scope is not scope or not scope.is_current_trace():
         return
     is_guarded |= any(("tested", id(x)) in scope.computed for x in cusp.operands)
-    lost = [value.held == 0] * cusp.is_root + ([~jnp.isfinite(value.held).any()] if is_guarded else [])
-    if lost:
-        again = _computed(cusp, functools.reduce(operator.or_, lost))
+    if is_guarded or cusp.has_root:
+        again = _computed(cusp, [~jnp.isfinite(value.held).any()] if is_guarded else [])
         value.held, value.cusp = types.cast(again, values.type_of(value.held)), None
 
 
-def _computed(arg: Any, is_lost: Any) -> Any:
+def leaves_a_trip(value: values.Value) -> None:
+    """No later trip may read it, and nothing after the loop."""
+    if here.scope.visits is not None and value.cusp is not None and value.cusp.root is not None:
+        level(value)
+
+
+def _computed(arg: Any, lost: list[Any]) -> Any:
+    """`arg`, with no derivative where one of the flags in `lost` is true."""
     if type(arg) is Cusp:
-        return arg.function(*(_computed(each, is_lost) for each in arg.args))
-    return jnp.where(is_lost, jax.lax.stop_gradient(arg), arg) if _has_a_derivative(arg) else arg
+        lost = lost if arg.root is None else [*lost, arg.root == 0]
+        return arg.function(*(_computed(each, lost) for each in arg.args))
+    if not lost or not _has_a_derivative(arg):
+        return arg
+    return jnp.where(functools.reduce(operator.or_, lost), jax.lax.stop_gradient(arg), arg)
+
+
+@jax.custom_jvp
+def whole_power(base: Any, exponent: Any) -> Any:
+    """For a traced int that is not negative. At zero JAX's second derivative is NaN, unlike that of `x ** 1`."""
+    return base**exponent
+
+
+whole_power.defjvps(lambda slope, _, base, k: slope * k * whole_power(base, jnp.maximum(k - 1, 0)), None)

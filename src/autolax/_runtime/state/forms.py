@@ -15,7 +15,7 @@ from jax.core import ShapedArray, Tracer
 
 from autolax import _runtime as rt
 from autolax._libraries import is_users_module
-from autolax._runtime.state import aliases, shapes, structure, values
+from autolax._runtime.state import aliases, cusps, shapes, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import DEAD, UNBOUND
 from autolax._runtime.state.structure import Same, Shape
@@ -122,6 +122,7 @@ class Freezer:
         return values.boxed(obj)
 
     def leaf(self, value: values.Value) -> Leaf:
+        cusps.leaves_a_trip(value)
         data = value.data
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None

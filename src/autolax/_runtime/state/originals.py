@@ -7,10 +7,14 @@ traced again, with the originals at hand.
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from typing import Any
 
-from autolax._runtime.state import values
+from autolax._errors import ConversionError
+from autolax._runtime.state import structure, values
 from autolax._runtime.state.context import here
+
+_LOWEST_ADDRESS = 2**22
 
 
 class Need(enum.IntEnum):
@@ -22,7 +26,7 @@ class Need(enum.IntEnum):
     GLOBALS = 2
     """Which of them the function also reaches as globals."""
     ALL = 3
-    """Which objects they are, but for JAX arrays, which cannot change."""
+    """Which objects they are."""
 
 
 def _is_a_copy(obj: Any) -> bool:
@@ -57,21 +61,57 @@ def _bare(obj: Any) -> Any:
     return obj.held if type(obj) is values.Value else obj
 
 
+def _is_exposed(key: Any) -> bool:
+    """Whether `key` is or holds an object that has both a copy and an original."""
+    if type(key) in (tuple, frozenset):
+        return any(map(_is_exposed, key))
+    outer = here.scope.root.outer_state
+    is_met_twice = _is_a_copy(key) or (outer is not None and id(key) in outer.seen)
+    return is_met_twice and structure.on_class(key, "__eq__") is object.__eq__
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is tuple:
+        return len(a) == len(b) and all(map(_are_equal, a, b))
+    if type(a) is type(b) is frozenset:
+        return len(a) == len(b) and all(any(_are_equal(x, y) for y in b) for x in a)
+    return a is b or are_one(a, b) or (type(a) in structure.ATOMS and type(b) in structure.ATOMS and a == b)
+
+
 def as_key(key: Any, keys: Any) -> Any:
-    """`key`, or the one among `keys` that it is in the eager run."""
-    root = here.scope.root
-    is_outer = root.outer_state is not None and id(key) in root.outer_state.seen
-    if not root.copies or not (is_outer or _is_a_copy(key)):
+    """`key`, or the one among `keys` that it equals in the eager run."""
+    if not here.scope.root.copies or not _is_exposed(key) or key in keys:
         return key
-    return next((other for other in keys if other is not key and are_one(key, other)), key)
+    return next((other for other in keys if _are_equal(key, other)), key)
+
+
+def as_members(other: Any, of_set: Any) -> Any:
+    """The other operand of an operation on a set, with its members as that set has them."""
+    if not isinstance(of_set, (set, frozenset)) or type(other) not in (set, frozenset, list, tuple):
+        return other
+    return type(other)(as_key(member, of_set) for member in other) if any(map(_is_exposed, other)) else other
 
 
 def id_of(obj: Any) -> int:
+    root = here.scope.root
+    outer = root.outer_state
+    is_outer = outer is not None and id(_bare(obj)) in outer.seen and not _is_a_copy(obj)
+    number = id(_bare(obj) if is_outer else of(obj))
     if _is_a_copy(obj):
-        _ask(Need.ALIASES if values.kind_of(obj) is values.Kind.JAX else Need.ALL)
-    return id(_bare(obj) if type(obj) is values.Value and _is_outer_array(obj) else of(obj))
+        _ask(Need.ALIASES)
+    if root.copies and not is_outer:
+        root.copies.ids[number] = _is_a_copy(obj)
+    return number
 
 
-def _is_outer_array(box: values.Value) -> bool:
-    outer = here.scope.root.outer_state
-    return outer is not None and id(box.held) in outer.seen
+def check_ids(containers: Iterable[Any]) -> None:
+    """The ids of copies do for finding repeats within a call, but not as keys of `containers`, which outlive it."""
+    ids = here.scope.root.copies.ids
+    keys = [key for each in containers if isinstance(each, (dict, set)) for key in each if type(key) is int]
+    if any(ids.get(key) is False for key in keys):
+        raise ConversionError(
+            "the `id` of an object that this call makes is kept as a key, and each call would make another object",
+            "Key the state by a name or a position.",
+        )
+    if any(ids.values()) and any(key in ids or key > _LOWEST_ADDRESS for key in keys):
+        _ask(Need.ALL)

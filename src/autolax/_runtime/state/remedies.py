@@ -28,8 +28,14 @@ class Remedies:
         is_new = not getattr(error, "merges", set()) <= self.apart
         return is_new and self._can_retry and not self._has_backed_off
 
+    def would_unroll(self, error: ConversionError) -> bool:
+        return self._can_retry and not getattr(error, "loops", set()) <= self.unrolled
+
     def learn(self, error: ConversionError) -> bool:
         """False if nothing is left to try."""
+        if getattr(error, "is_optional", False) and self.would_unroll(error):
+            self.unrolled |= error.loops  # type: ignore[attr-defined]
+            return True
         self._suspects |= getattr(error, "loops", set())
         self._was_optional |= getattr(error, "is_optional", False)
         if merges := getattr(error, "merges", set[Any]()) - self.apart:

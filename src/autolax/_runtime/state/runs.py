@@ -94,6 +94,13 @@ class Run(Stretch, Composite):
             return [self.template.item(row.__getitem__, rt.text.OnHost) for row in rows]
         return [self.row(i) for i in range(self.count)]
 
+    @property
+    def can_be_changed(self) -> bool:
+        """Whether the eager run could change an item in place."""
+        nodes = (form for form in forms.walk(self.template.form) if type(form) is Node)
+        has_arrays = any(column.kind is values.Kind.NUMPY and column.ndim > 1 for column in self.columns)
+        return has_arrays or any(node.shape.mutable for node in nodes)
+
     def _part(self, part: slice) -> Run:
         columns = [values.Value(rt.indexing.read(c, part).data, c.kind, c.origins) for c in self.columns]
         return Run(self.template, columns, len(range(self.count)[part]))

@@ -7,26 +7,35 @@ too late for a method that also reads what is not in the object.
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Hashable
 from typing import Any
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import shapes, structure
+from autolax._runtime.state import markers, shapes, structure
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.structure import Composite, Parts
 
 
-def as_of_now(obj: Any, conversion: str) -> Any:
-    """What to convert to text in place of `obj`. `conversion` is as in an f-string."""
-    if not here.scope.root.staging or not shapes.is_users_class(type(obj)):
+def as_of_now(obj: Any, depth: int = 4) -> Any:
+    """What to convert to text in place of `obj`."""
+    if not here.scope.root.staging:
         return obj
-    has_str = conversion in ("", "s") and structure.on_class(obj, "__str__") is not object.__str__
-    name = "__str__" if has_str else "__repr__"
-    method = rt.calls.special_method(obj, name)
-    if method is not None and _reads_elsewhere(structure.on_class(obj, name), type(obj)):
+    if type(obj) in (list, tuple, dict) and depth and not markers.is_unsettled(obj):
+        shape: Any = shapes.shape_of(obj)
+        layout, parts = shape.open(obj)
+        new = [as_of_now(part, depth - 1) for part in parts]
+        return obj if all(map(operator.is_, new, parts)) else shape.build(type(obj), layout, new)
+    if type(obj) in structure.ATOMS or not shapes.is_users_class(type(obj)):
+        return obj
+    methods = {name: rt.calls.special_method(obj, name) for name in ("__repr__", "__str__")}
+    if any(
+        own and _reads_elsewhere(structure.on_class(obj, name), type(obj)) for name, own in methods.items()
+    ):
         with contextlib.suppress(ConversionError, TypeError, Unroll):
-            return _Shown(method())
+            texts = [method and method() for method in methods.values()]
+            return _Shown(obj, *texts)
     return obj
 
 
@@ -37,17 +46,26 @@ def _reads_elsewhere(method: Any, cls: type) -> bool:
 
 
 class _Shown(Composite):
-    __slots__ = ("text",)
+    """An object, and what its own `__repr__` and `__str__` gave, if it has them."""
 
-    def __init__(self, text: Any) -> None:
-        self.text = text
+    __slots__ = ("parts",)
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
 
     def take_apart(self) -> tuple[Hashable, Parts]:
-        return None, [self.text]
+        return None, self.parts
 
     @classmethod
     def put_together(cls, layout: Any, parts: Parts) -> Any:
         return cls(*parts)
 
     def __repr__(self) -> str:
-        return self.text  # type: ignore[no-any-return]
+        obj, text, _ = self.parts
+        return repr(obj) if text is None else str(text)
+
+    def __str__(self) -> str:
+        obj, _, text = self.parts
+        if text is None:
+            return repr(self) if structure.on_class(obj, "__str__") is object.__str__ else str(obj)
+        return str(text)

@@ -142,7 +142,13 @@ class OnHost(forms.Thawer):
         parts = super().parts(form)
         if form.cls not in (list, tuple):
             return parts
-        return [row for part in parts for row in (part.rows() if isinstance(part, runs.Run) else [part])]
+        return [row for part in parts for row in (self._rows(part) if isinstance(part, runs.Run) else [part])]
+
+    def _rows(self, run: runs.Run) -> list[Any]:
+        """Two lists that hold one run hold the same items."""
+        if id(run) not in self._done:
+            self._done[id(run)] = run.rows()
+        return self._done[id(run)]  # type: ignore[no-any-return]
 
 
 def on_host(form: forms.Form, outputs: Any) -> Any:
@@ -180,7 +186,7 @@ def field(value: Any, conversion: str, spec: Any) -> Any:
     if conversion or (
         type(spec) is str and not spec and structure.on_class(value, "__format__") is object.__format__
     ):
-        value = shown.as_of_now(value, conversion)
+        value = shown.as_of_now(value)
     return deferred(_format, value, conversion, spec)
 
 
