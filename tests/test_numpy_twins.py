@@ -1,6 +1,7 @@
 """Each function of NumPy, SciPy, `math` and `cmath` that has a twin, compared with the original."""
 
 import cmath
+import contextlib
 import importlib
 import math
 import statistics
@@ -435,6 +436,63 @@ def test_a_store_into_one_part_of_a_complex_array_is_refused():
         autolax.convert(program)(ARRAYS["z"].copy())
 
 
+# Numbers.
+
+
+@agrees(1.5, np.nan, -np.inf)
+def test_a_handler_sees_that_a_float_is_no_int(x):
+    found = []
+    for convert in (int, round, math.floor, math.ceil, math.trunc):
+        try:
+            found.append(convert(float(x)))
+        except (ValueError, OverflowError) as error:
+            found.append(len(str(error)))
+    return found
+
+
+@agrees(TEN, np.append(TEN[1:], np.inf), np.append(TEN[1:], np.nan))
+def test_a_handler_outside_a_loop_sees_that_a_float_is_no_int(xs):
+    total = 0
+    try:
+        with contextlib.nullcontext():
+            for x in xs:
+                if x != 4:
+                    total += int(x)
+    except OverflowError:
+        return -total
+    except ValueError:
+        return 2 * total
+    return total
+
+
+@agrees(TEN)
+def test_a_block_with_no_handler_for_it_does_not_check_an_int(xs):
+    found = []
+    try:
+        for x in xs:
+            found.append(int(x))
+    except KeyError:
+        pass
+    return found
+
+
+@agrees((np.float64(1), np.ones(2), TEN))
+def test_a_float64_is_a_float(x, v, narrow):
+    numbers = x, v[0], v[1:][0] * narrow[0], v.sum(), np.sqrt(x), np.float64(narrow[0]), v, narrow[0] * 2.0
+    return [isinstance(n, float) for n in (*numbers, np.float32(x), v.astype("f")[0], narrow[v.argmax()])]
+
+
+@agrees(GRID, GRID[:2], 2.0)
+def test_ndenumerate(a):
+    return sum(sum(at) * v for at, v in np.ndenumerate(a))
+
+
+@agrees(np.uint8(120), np.uint8(50), raises=ValueError)
+def test_a_character_is_in_a_message(code):
+    if code > 57:
+        raise ValueError(f"bad {chr(code)!r}, {hex(code)}")
+
+
 # Masks.
 
 
@@ -489,7 +547,6 @@ def different_masks(x):
     "program, message",
     [
         (different_masks, "number of elements"),
-        (lambda x: x[x > 0] @ x[x > 0], "number of elements"),
         (lambda x: np.sort(x[x > 0]), "number of elements"),
         (lambda x: np.unique(x), r"(?s)`numpy.unique` has no JAX twin.*size="),
         (lambda x: np.bincount(abs(x).astype(int), minlength=3), "minlength"),

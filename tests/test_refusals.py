@@ -158,7 +158,7 @@ def test_an_arm_that_is_not_taken_does_not_trace(x):
 
 @refused((TEN, 3), says="length of this slice", fix="argument `n`")
 def test_the_length_of_a_slice_is_traced(xs, n):
-    return xs[:n].sum()  # here
+    return xs[:n]  # here
 
 
 @refused(TEN, says="boolean mask", fix="`jnp.where(mask, x, 0)`")

@@ -17,6 +17,7 @@ from autolax._runtime.state import cusps as cusps
 from autolax._runtime.state import aliases as aliases
 from autolax._runtime.state import exact as exact
 from autolax._runtime.state import host_program as host_program
+from autolax._runtime.state import promotion as promotion
 from autolax._runtime.state import arithmetic as arithmetic
 from autolax._runtime.state import journal as journal
 from autolax._runtime.state import hidden_state as hidden_state
@@ -44,6 +45,7 @@ from autolax._runtime.control import patterns as patterns
 from autolax._runtime.items import masks as masks
 from autolax._runtime.items import subscripts as subscripts
 from autolax._runtime.items import moving_slices as moving_slices
+from autolax._runtime.items import selecting as selecting
 from autolax._runtime.items import indexing as indexing
 from autolax._runtime.items import stores as stores
 from autolax._runtime.items import containers as containers
@@ -69,6 +71,7 @@ from autolax._runtime.callees import builtin_twins as builtin_twins
 from autolax._runtime.callees import math_twins as math_twins
 from autolax._runtime.callees import twin_table as twin_table
 from autolax._runtime.callees import twins as twins
+from autolax._runtime.callees import selection_twins as selection_twins
 from autolax._runtime.callees import numpy_forms as numpy_forms
 from autolax._runtime.callees import array_methods as array_methods
 from autolax._runtime.callees import calls as calls

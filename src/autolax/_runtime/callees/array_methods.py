@@ -15,7 +15,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import builtin_twins, numpy_forms, twins
-from autolax._runtime.items import moving_slices, stores
+from autolax._runtime.items import moving_slices, selecting, stores, subscripts
 from autolax._runtime.state import arithmetic, exact, runs, values, views
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
@@ -210,11 +210,22 @@ class At:
         return ArrayMethod(functools.partial(_update, name, self._index), self._array)
 
 
+_UPDATES: dict[str, Callable[[Any, Any], Any]] = {
+    "set": lambda _, new: new, "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
+}  # fmt: skip
+
+
 def _update(name: str, index: Any, array: values.Value, *args: Any, **kwargs: Any) -> Any:
     def update(data: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(data.at[index], name)(*args, **kwargs)
 
-    window = moving_slices.of_subscript(array, index)
+    parts = subscripts.parts_of(index, array.ndim) if moving_slices.has_slice(index) else ()
+    if name in _UPDATES and not kwargs and subscripts.is_basic(parts) and selecting.selects(array, parts):
+        result = array.copy()
+        result[parts] = _UPDATES[name](result[parts], *args)
+        result.stored = False
+        return result
+    window = moving_slices.moving_slice(array, parts)
     if window is None:
         return rt.library_calls.call(update, array, index, *args, **kwargs)
     block = rt.library_calls.call(update, window.read(), window.rest, *args, **kwargs)

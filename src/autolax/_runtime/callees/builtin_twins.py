@@ -46,6 +46,21 @@ def max_(*args: Any, **options: Any) -> Any:
     return folds.extreme(operator.gt, *args, **options)
 
 
+def check_is_finite(x: values.Value) -> None:
+    """`x` is about to become an int. As with a domain error, only a handler makes that worth checking."""
+    if x.is_host or arithmetic.python_type(x.dtype) is not float:
+        return
+    errors = {
+        jnp.isnan: ValueError("cannot convert float NaN to integer"),
+        jnp.isinf: OverflowError("cannot convert float infinity to integer"),
+    }
+    raised = [(logic.truth(test(x.data)), e) for test, e in errors.items() if handlers.is_awaited(type(e))]
+    if raised:
+        # As one failure, so that a handler knows how far the block had got.
+        error: Any = choices.Choice(raised, None) if raised[1:] else raised[0][1]
+        masks.raise_if(logic.any_of(flag for flag, _ in raised), error)
+
+
 def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
     def convert(*args: Any, **kwargs: Any) -> Any:
         x = values.boxed(args[0]) if len(args) == 1 and not kwargs else None
@@ -60,6 +75,8 @@ def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
         if x.kind is values.Kind.PYTHON and not x.is_host and arithmetic.python_type(x.dtype) is to:
             return x
+        if to is int:
+            check_is_finite(x)
         return arithmetic.compute(to, device, [x], values.Kind.PYTHON)
 
     return convert
@@ -113,6 +130,8 @@ def round_(number: Any, ndigits: Any = None) -> Any:
         return round(number, ndigits)
     if ndigits is None:
         kind = values.Kind.JAX if number.kind is values.Kind.JAX else values.Kind.PYTHON
+        if kind is values.Kind.PYTHON and not number.shape:
+            check_is_finite(number)
         return arithmetic.compute(round, lambda x: jnp.round(x).astype(int), [number], kind)
     return arithmetic.compute(round, math_twins.rounded, [number, operator.index(ndigits)])
 
@@ -145,6 +164,7 @@ def len_(x: Any) -> Any:
 
 def _example(x: Any) -> Any:
     """An object of the type that the eager run would have."""
+    x = masks.wholes(x)
     if type(x) is text.Text:
         return ""
     if type(x) is not values.Value:
@@ -158,7 +178,9 @@ def _example(x: Any) -> Any:
         raise arithmetic.either_refusal("a test of its type")
     if x.kind is values.Kind.PYTHON:
         return arithmetic.python_type(data.dtype)(0)
-    return np.zeros((0,) * x.ndim, data.dtype)[()] if x.kind is values.Kind.NUMPY and not x.is_host else data
+    if x.kind is not values.Kind.NUMPY or x.is_host:
+        return data
+    return np.zeros((0,) * x.ndim, data.dtype if x.eager_dtype is None else x.eager_dtype)[()]
 
 
 def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -193,7 +215,7 @@ def _unless_missing(get: Callable[[], Any], default: Any) -> Any:
 def hasattr_(obj: Any, name: str) -> Any:
     if type(obj) is choices.Choice:
         return choices.resolve(hasattr_, obj, name)
-    if type(obj) is values.Value:
+    if type(obj := masks.wholes(obj)) is values.Value:
         return hasattr(obj.data.example if isinstance(obj.data, exact.Exact) else _example(obj), name)
     own = getattr(obj, "__dict__", {}).get(name)
     if type(own) is choices.Choice and structure.on_class(obj, name) is None:
@@ -247,6 +269,12 @@ def _rendered(function: Callable[..., Any]) -> Callable[..., Any]:
 repr_ = _rendered(repr)
 
 
+def _of_an_int(function: Callable[[Any], str]) -> Callable[[Any], Any]:
+    return lambda x: (
+        text.deferred(function, index(x)) if type(x) is values.Value and not x.is_host else function(x)
+    )
+
+
 def next_(iterator: Any, *default: Any) -> Any:
     if type(iterator) is choices.Choice:
         return choices.resolve(lambda option: next_(option, *default), iterator)
@@ -280,7 +308,7 @@ def _vars(obj: Any) -> Any:
 
 def table() -> dict[Any, Callable[..., Any]]:
     tests = {op: functools.partial(comparisons.ordered, op) for op in COMPARISONS.values()}
-    return operators.TWINS | tests | {
+    return operators.TWINS | tests | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
         int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
         abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
         isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),

@@ -14,8 +14,18 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.callees import calls
 from autolax._runtime.control import failures
-from autolax._runtime.items import access
-from autolax._runtime.state import choices, cusps, forcing, markers, runs, shapes, structure, values
+from autolax._runtime.items import access, masks
+from autolax._runtime.state import (
+    choices,
+    cusps,
+    forcing,
+    markers,
+    promotion,
+    runs,
+    shapes,
+    structure,
+    values,
+)
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -67,10 +77,23 @@ def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """`args`, with a first one that a staged loop built as the array that it really is."""
     if not args or not _holds_run(args[0]):
         return args
+    # NumPy would widen these, and stacking would not.
+    if len(found := set(map(promotion.eager_type, _numbers_in(args[0])))) > 1 and any(
+        map(promotion.is_narrow, found)
+    ):
+        return args
     try:
         return runs.as_array(args[0]), *args[1:]
     except runs.Unlike:
         return args
+
+
+def _numbers_in(item: Any) -> list[Any]:
+    if type(item) in (list, tuple):
+        return [x for part in structure.segments(item) for x in _numbers_in(part)]
+    if type(item) is runs.Run:
+        return [values.boxed(column) for column in item.columns]
+    return [item] if type(item) is values.Value or values.is_number(item) else []
 
 
 def _holds_run(items: Any) -> bool:
@@ -80,6 +103,8 @@ def _holds_run(items: Any) -> bool:
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if any(type(arg) is masks.Masked for arg in args):
+        return rt.selection_twins.call(call, function, *args, **kwargs)
     name = getattr(function, "__name__", None)
     if name in TAKE_ARRAYS_FOR_LISTS:
         args = stacked_lists(args)

@@ -18,9 +18,9 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import builtin_twins, twin_table, twins
-from autolax._runtime.items import masks, stores
+from autolax._runtime.items import masks, moving_slices, selecting, stores
 from autolax._runtime.looping import folds, sequence_twins
-from autolax._runtime.state import aliases, arithmetic, exact, forcing, values, views
+from autolax._runtime.state import aliases, arithmetic, exact, forcing, promotion, values, views
 
 Form = Callable[..., Any]
 _call = twins.call
@@ -75,6 +75,8 @@ def _layout(array: values.Value) -> Any:
         return view.take(values.Value(_layout(view.of), values.Kind.NUMPY)).data
 
     def anywhere(part: Any) -> Any:
+        if moving_slices.goes_around(part):
+            return slice(None, None, part.step)
         if type(part) is slice and values.Value in (type(part.start), type(part.stop)):
             length = arithmetic.difference(part.stop, part.start)
             return part if length is None else slice(0, length, part.step)
@@ -237,7 +239,8 @@ def _at(ufunc: np.ufunc, array: Any, index: Any, *operand: Any) -> None:
 
     def on_device(data: Any, index: Any, operand: Any) -> Any:
         parts = (
-            jnp.asarray(x) if type(x) is list else x for x in (index if type(index) is tuple else (index,))
+            promotion.widened(jnp.asarray(x) if type(x) is list else x)
+            for x in (index if type(index) is tuple else (index,))
         )
         data, operand = jnp.asarray(data), jnp.asarray(operand)
         return getattr(data.astype(jnp.result_type(data, operand)).at[*parts], _UPDATES[ufunc])(operand)
@@ -259,9 +262,9 @@ def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) 
 def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
     if rest or not _is_traced(array):
         return twins.plain(function, array, *rest)
-    axes = masks.nonzero(array.ravel() if function is np.flatnonzero else array)
+    axes = selecting.nonzero(array.ravel() if function is np.flatnonzero else array)
     if function is np.argwhere:
-        return masks.Masked(_call(np.stack, [axis.whole for axis in axes], 1), axes[0].mask)
+        return masks.Masked(_call(np.stack, [axis.whole for axis in axes], 1), (*axes[0].extents, None))
     return axes[0] if function is np.flatnonzero else axes
 
 
@@ -301,6 +304,11 @@ def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     arrays = _call(np.broadcast_arrays, *args)
     result = _mapped(function.pyfunc, *(x.ravel() for x in arrays)).reshape(arrays[0].shape)
     return result.astype(function.otypes[0]) if function.otypes else result
+
+
+def _ndenumerate(_: Any, arr: Any) -> Any:
+    array = _call(np.asarray, arr)
+    return sequence_twins.map_(lambda at: (at, array[at]), sequence_twins.product(*map(range, array.shape)))
 
 
 def _sum_of_products(function: Any, p: Any, q: Any) -> Any:
@@ -349,6 +357,7 @@ FORMS: dict[Any, Form] = {
     np.asfortranarray: lambda _, *args, **kwargs: _call(np.asarray, *args, order="F", **kwargs),
     np.broadcast_arrays: _broadcast_arrays,
     np.einsum: _einsum,
+    np.ndenumerate: _ndenumerate,
     np.bincount: _bincount,
     np.nan_to_num: _nan_to_num,
     np.apply_along_axis: _apply_along_axis,

@@ -10,7 +10,6 @@ import collections
 import functools
 import importlib
 import inspect
-import operator
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -20,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._runtime.callees import math_twins
-from autolax._runtime.state import values
+from autolax._runtime.state import promotion, values
 
 Twin = Callable[..., Any]
 
@@ -65,12 +64,6 @@ NAMESPACES = {
     "scipy.stats:norm": ("jax.scipy.stats.norm", "cdf isf logcdf logpdf logsf pdf ppf sf"),
 }  # fmt: skip
 """For each module, the one that has its twins and their names. Only what the user has imported is looked at."""
-OPERATORS: dict[Any, Twin] = {
-    np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.true_divide: operator.truediv,
-    np.floor_divide: operator.floordiv, np.remainder: operator.mod, np.power: operator.pow, np.less: operator.lt,
-    np.less_equal: operator.le, np.greater: operator.gt, np.greater_equal: operator.ge, np.equal: operator.eq,
-    np.not_equal: operator.ne, np.matmul: operator.matmul,
-}  # fmt: skip
 
 _STATIC = frozenset(
     """axes axis axis1 axis2 constant_values destination dims end_values indices_or_sections keepdims kth
@@ -97,7 +90,14 @@ def _array(a: Any, dtype: Any = None, *, ndmin: int = 0, order: Any = None, copy
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
-    return jnp.clip(a, **{"min": a_min, "max": a_max} | bounds)
+    bounds = {"min": a_min, "max": a_max} | bounds
+    a = a if hasattr(a, "dtype") else np.asarray(a)
+    if jnp.issubdtype(dtype := a.dtype, jnp.integer):
+        # NumPy ignores an int that no element can go beyond.
+        low, high = bounds["min"], bounds["max"]
+        bounds["min"] = None if type(low) is int and low < np.iinfo(dtype).min else low
+        bounds["max"] = None if type(high) is int and high > np.iinfo(dtype).max else high
+    return jnp.clip(a, **bounds)
 
 
 def _delete(a: Any, obj: Any, axis: int | None = None) -> Any:
@@ -109,7 +109,7 @@ def _take(a: Any, indices: Any, axis: int | None = None, **mode: Any) -> Any:
     if not isinstance(indices, jax.Array):
         # JAX's rule for what is out of bounds is for traced indices only.
         indices = np.take(np.arange(a.size if axis is None else a.shape[axis]), indices, **mode)
-    return jnp.take(a, indices, axis, **mode)
+    return jnp.take(a, promotion.widened(indices), axis, **mode)
 
 
 def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:

@@ -19,7 +19,7 @@ from autolax._lower import types
 from autolax._runtime.callees import math_twins, twin_table
 from autolax._runtime.control import failures
 from autolax._runtime.items import indexing, masks, subscripts
-from autolax._runtime.state import arithmetic, choices, exact, forcing, hidden_state, values, views
+from autolax._runtime.state import arithmetic, choices, exact, forcing, hidden_state, promotion, values, views
 from autolax._runtime.state.context import here
 
 
@@ -29,6 +29,7 @@ def apply(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     kind: values.Kind,
+    promotes: bool = False,
 ) -> Any:
     """Like `arithmetic.compute`, for arguments that hold their arrays anywhere."""
     survey = forcing.Forcer(lambda box: box)
@@ -36,8 +37,10 @@ def apply(
         args, kwargs = survey((args, kwargs))
     except forcing.Undecided as undecided:
         return rt.library_calls.for_each_alternative(
-            undecided.value, lambda a, k: apply(host, device, a, k, kind), args, kwargs
+            undecided.value, lambda a, k: apply(host, device, a, k, kind, promotes), args, kwargs
         )
+    if promotes and any(promotion.is_narrow(promotion.eager_type(box)) for box in survey.boxes):
+        return promotion.call(host, functools.partial(apply, host, device, kind=kind), args, kwargs)
     boxes = survey.boxes + [
         values.Value(x, values.Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)
     ]
@@ -191,7 +194,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if twin and kwargs.get("out") is not None:
         return rt.numpy_forms.with_out(function, *args, **kwargs)
     if any(type(arg) is masks.Masked for arg in args):
-        return masks.call(function, *args, **kwargs)
+        return rt.selection_twins.call(call, function, *args, **kwargs)
     return rt.numpy_forms.form_of(function)(function, *args, **kwargs)
 
 
@@ -206,9 +209,13 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that only computes its result from its arguments."""
     hidden_state.check_not_hidden(*args, *kwargs.values())
     twin, kind = twin_table.twin_of(function)
-    result = apply(function, twin, args, kwargs, kind)
+    result = apply(function, twin, args, kwargs, kind, promotes=bool(twin) and kind is values.Kind.NUMPY)
     if twin and type(result) is values.Value and not result.is_host:
         _check(function, result, args)
+        dtype = function if isinstance(function, type) else kwargs.get("dtype")
+        promotion.note_width(
+            result, (*args, *kwargs.values()) if dtype is None else [np.empty(0, dtype)], all
+        )
     return result
 
 
@@ -222,6 +229,8 @@ def _check(function: Any, result: values.Value, args: tuple[Any, ...]) -> None:
         fix = "Compute it in floats with `math.gamma` or `math.lgamma`."
         masks.raise_if(math_twins.OVERFLOWS[function](result.data, *data), ConversionError(problem, fix))
         return
+    if function in (math.floor, math.ceil, math.trunc):
+        rt.builtin_twins.check_is_finite(args[0])
     error = _LINALG_ERRORS.get(name)
     # Like `1 / 0`, a domain error follows JAX's arithmetic. But a handler that waits for one must get it.
     if name in _HAVE_A_DOMAIN and function is getattr(math, name) and here.scope.root.catching:
@@ -241,7 +250,7 @@ _LINALG_ERRORS: dict[str, tuple[type[Exception], str]] = {
 
 def ufunc(function: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """NumPy's own dispatch, from code that is not converted or from an operator of a NumPy scalar."""
-    op = twin_table.OPERATORS.get(function)
+    op = next((op for op, each in promotion.UFUNCS.items() if each is function), None)
     if op is not None and method == "__call__" and not kwargs:
         scalars = [arg[()] if type(arg) is np.ndarray and not arg.shape else arg for arg in args]
         return arithmetic.operate(op, *scalars)

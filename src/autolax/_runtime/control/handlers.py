@@ -7,6 +7,7 @@ import dis
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from autolax import _runtime as rt
@@ -25,7 +26,7 @@ _SEE_THE_EXCEPTION = frozenset({"exc_info", "exception", "format_exc"})
 """A `finally` block is traced once for all the ways into it, unless it calls one of these."""
 
 
-def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
+def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -> tuple[Exit, list[Failure]]:
     """The exit of `body`, and its traced failures. An exception that is certain is simply raised."""
     scope = here.scope
     if not scope.root.staging:
@@ -33,6 +34,7 @@ def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
     start = len(scope.failures)
     scope.root.observers.append(Journal(*reach))
     scope.root.catching += 1
+    outer, scope.root.clauses = scope.root.clauses, scope.root.clauses + clauses
     try:
         exit = body()
     except Halt:
@@ -45,13 +47,25 @@ def _attempt(body: Block, reach: Sequence[Any]) -> tuple[Exit, list[Failure]]:
     finally:
         scope.root.observers.pop()
         scope.root.catching -= 1
+        scope.root.clauses = outer
     caught = scope.failures[start:]
     failures.restore_marks(caught)
     del scope.failures[start:]
     return exit, caught
 
 
+def is_awaited(kind: type[BaseException]) -> bool:
+    """Whether an enclosing `except` clause would catch an exception of this type."""
+    for kinds, *_ in here.scope.root.clauses:
+        with contextlib.suppress(Exception):
+            if kinds is None or issubclass(kind, kinds()):
+                return True
+    return False
+
+
 def _while_handling(failure: Failure, handle: Callable[[BaseException], Exit]) -> Exit:
+    if type(failure.error) is choices.Choice:
+        return choices.resolve(lambda e: _while_handling(replace(failure, error=e), handle), failure.error)
     try:
         raise_at(failure.error, failure.site)
     except ConversionError:
@@ -98,7 +112,7 @@ def try_(body: Block, *clauses: Any, else_: Block | None = None, finally_: Block
         return branches.then(exit, else_, variables=Variables([else_])) if else_ else exit
 
     try:
-        exit, caught = _attempt(body, reach)
+        exit, caught = _attempt(body, reach, clauses)
     except _OURS:
         raise
     except BaseException as error:

@@ -14,7 +14,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.control import outer_state
-from autolax._runtime.items import containers, operators, variables
+from autolax._runtime.items import containers, masks, operators, variables
 from autolax._runtime.state import aliases, choices, hidden_state, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
@@ -159,7 +159,7 @@ def _delete_attribute(obj: Any, name: str) -> None:
 
 def get_item(obj: Any, key: Any) -> Any:
     obj = values.boxed(obj)
-    if type(obj) is values.Value:
+    if type(obj) in (values.Value, masks.Masked):
         return obj[key]
     if choices.is_open(obj) or type(key) is choices.Choice:
         return choices.resolve(get_item, obj, key)
@@ -177,7 +177,7 @@ def get_item(obj: Any, key: Any) -> Any:
 
 def set_item(obj: Any, key: Any, value: Any) -> None:
     obj = values.boxed(obj)
-    if type(obj) is values.Value:
+    if type(obj) in (values.Value, masks.Masked):
         obj[key] = value
     elif choices.is_open(obj) or type(key) is choices.Choice:
         choices.resolve(set_item, obj, key, value)

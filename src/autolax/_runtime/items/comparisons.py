@@ -111,7 +111,7 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
     method = rt.calls.special_method(container, "__contains__")
     if method is not None:
         return logic.truth(method(wanted))
-    if type(container) is values.Value:
+    if type(container) in (values.Value, rt.masks.Masked):
         return logic.truth((container == wanted).any())
     if type(container) in (range, rt.sequences.Range) and (
         values.is_late(wanted) or type(container) is not range

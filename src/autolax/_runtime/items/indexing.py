@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 
 from autolax._runtime.control import failures
-from autolax._runtime.items import masks, moving_slices, subscripts
-from autolax._runtime.state import choices, exact, values, views
+from autolax._runtime.items import moving_slices, selecting, subscripts
+from autolax._runtime.state import choices, exact, promotion, values, views
 
 
 def _gather(array: values.Value, index: Sequence[Any], proven: bool) -> Any:
@@ -35,9 +35,9 @@ def read(array: values.Value, raw_index: Any) -> Any:
         return choices.resolve(
             lambda *leaves: read(array, subscripts.rebuild(index, leaves)), *subscripts.leaves_of(index)
         )
+    if selecting.selects(array, index):
+        return selecting.read(array, index)
     if not subscripts.is_basic(index):
-        if any(subscripts.is_mask(part) and values.is_late(part) for part in index):
-            return masks.read(array, index)
         return _read(array, index)
     return views.view_of(array, lambda of: _read(of, index), index)
 
@@ -61,4 +61,6 @@ def _read(array: values.Value, index: tuple[Any, ...]) -> Any:
             step.direct, step.cannot_fail = (lambda: _gather(fixed, index, proven)), proven
         return values.Value(step, array.kind)
     with failures.tracing_errors():
-        return values.Value(_gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
+        result = values.Value(_gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
+    promotion.note_width(result, [array], all)
+    return result

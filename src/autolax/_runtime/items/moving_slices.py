@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError
 from autolax._runtime.control import branches
 from autolax._runtime.items import subscripts
-from autolax._runtime.state import arithmetic, exact, logic, values
-from autolax._runtime.state.context import Unroll, because
+from autolax._runtime.state import arithmetic, exact, logic, promotion, values
+from autolax._runtime.state.context import Unroll
 
 
 class MovingSlice:
@@ -22,7 +21,8 @@ class MovingSlice:
         self, array: values.Value, axis: int, start: Any, length: int, rest: tuple[Any, ...]
     ) -> None:
         self.array, self.axis, self.length, self.rest = array, axis, length, rest
-        self.start, self.may_be_negative = start, check_window(start, length, array.shape[axis])
+        self.start = start if start.is_host else promotion.widened(start)
+        self.may_be_negative = check_window(self.start, length, array.shape[axis])
 
     def read(self) -> values.Value:
         data, start = jnp.asarray(values.on_device(self.array)), values.on_device(self.start)
@@ -39,6 +39,22 @@ class MovingSlice:
         return lax.dynamic_update_slice_in_dim(
             data, block, start, self.axis, allow_negative_indices=self.may_be_negative
         )
+
+
+AROUND = "around"
+"""As the end of a slice: go on from the other end of the axis, until the start is reached again."""
+
+
+class _Rotated(MovingSlice):
+    def __init__(self, array: values.Value, axis: int, start: Any, rest: tuple[Any, ...]) -> None:
+        self.array, self.axis, self.start, self.rest = array, axis, start, rest
+
+    def read(self) -> values.Value:
+        block = jnp.roll(values.on_device(self.array), -values.on_device(self.start), self.axis)
+        return values.Value(block, self.array.kind, values.origins_of(self.array, self.start))
+
+    def holding(self, block: Any) -> Any:
+        return jnp.roll(block, values.on_device(self.start), self.axis)
 
 
 def check_window(start: Any, length: int, size: int) -> bool:
@@ -65,29 +81,36 @@ def _must_hold(flag: Any) -> bool:
     return True
 
 
-def of_subscript(array: values.Value, raw_index: Any) -> MovingSlice | None:
-    has_slice = any(type(part) is slice for part in (raw_index if type(raw_index) is tuple else (raw_index,)))
-    return moving_slice(array, subscripts.parts_of(raw_index, array.ndim)) if has_slice else None
+def has_slice(raw_index: Any) -> bool:
+    return any(type(part) is slice for part in (raw_index if type(raw_index) is tuple else (raw_index,)))
+
+
+def goes_around(part: Any) -> bool:
+    return type(part) is slice and part.stop is AROUND
+
+
+def _fixed_length(part: slice, size: int) -> int | None:
+    length = None if part.start is None or part.stop is None else arithmetic.difference(part.stop, part.start)
+    step = 1 if part.step is None else part.step
+    return length if length is not None and 0 < length <= size and type(step) is int and step > 0 else None
+
+
+def has_traced_length(part: slice, size: int) -> bool:
+    is_traced = any(values.is_late(x) and not x.is_host for x in subscripts.leaves_of([part]))
+    return is_traced and not goes_around(part) and _fixed_length(part, size) is None
 
 
 def moving_slice(array: values.Value, index: tuple[Any, ...]) -> MovingSlice | None:
     for n, (part, axis) in enumerate(zip(index, subscripts.axes_of(index, array.ndim), strict=True)):
         late = [x for x in subscripts.leaves_of([part]) if values.is_late(x)] if type(part) is slice else []
-        if not late:
+        if not late and not goes_around(part):
             continue
-        length = (
-            None if part.start is None or part.stop is None else arithmetic.difference(part.stop, part.start)
-        )
-        step = 1 if part.step is None else part.step
-        if length is not None and 0 < length <= array.shape[axis] and type(step) is int and step > 0:
-            return MovingSlice(
-                array, axis, part.start, length, (*index[:n], slice(None, None, step), *index[n + 1 :])
-            )
+        rest = (*index[:n], slice(None, None, part.step), *index[n + 1 :])
+        if goes_around(part):
+            return _Rotated(array, axis, part.start + (part.step < 0), rest)
+        if (length := _fixed_length(part, array.shape[axis])) is not None:
+            return MovingSlice(array, axis, part.start, length, rest)
         if all(x.is_host for x in late):
             raise Unroll("the length of a slice depends on its index", late[0].data.axis)
-        raise ConversionError(
-            "the length of this slice is traced",
-            f"A bound is traced because {because(values.origins_of(*late))}. Take a slice of fixed length, as in "
-            "`x[i : i + 4]`, or mask the whole array: `jnp.where(jnp.arange(len(x)) < n, x, 0)`.",
-        )
+        raise rt.masks.refusal(*(x for x in late if not x.is_host))
     return None

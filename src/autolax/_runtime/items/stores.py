@@ -12,7 +12,7 @@ from jax.core import Tracer
 
 from autolax._lower import types
 from autolax._runtime.control import failures
-from autolax._runtime.items import masks, moving_slices, subscripts
+from autolax._runtime.items import masks, moving_slices, selecting, subscripts
 from autolax._runtime.state import aliases, arithmetic, choices, exact, markers, values, views
 
 
@@ -31,17 +31,24 @@ def write(array: values.Value, raw_index: Any, new: Any) -> None:
         raise TypeError(
             f"'{arithmetic.python_type(array.dtype).__name__}' object does not support item assignment"
         )
+    data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
+    if any(isinstance(x, (jax.Array, masks.Masked)) for x in data) and selecting.selects(array, index):
+        return selecting.write(array, index, new)
+    if type(new) is masks.Masked:
+        raise masks.refusal(*new.extents)
     base, view = array.base, array.window
     aliases.will_change(base)
-    data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
-    if not any(isinstance(x, (jax.Array, exact.Exact, masks.Masked)) for x in data):
+    if not any(isinstance(x, (jax.Array, exact.Exact)) for x in data):
         base.will_change(in_place=True)
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
         base.origins |= values.origins_of(new, *subscripts.leaves_of(index))
         base.assign(updated(array, index, new))
     elif (
-        view.index is not None and all(map(subscripts.is_integer, view.index)) and subscripts.is_basic(index)
+        view.index is not None
+        and all(map(subscripts.is_integer, view.index))
+        and subscripts.is_basic(index)
+        and not any(map(moving_slices.goes_around, index))
     ):
         write(view.of, view.index + index, new)
     else:
@@ -62,7 +69,7 @@ def _positions(view: views.View) -> tuple[Any, ...]:
 def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
     """The data of `array` after the store."""
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
-    if not any(isinstance(x, (jax.Array, masks.Masked)) for x in data):
+    if not any(isinstance(x, jax.Array) for x in data):
 
         def stored(of: Any, item: Any, *leaves: Any) -> Any:
             of = of.copy()
@@ -74,8 +81,6 @@ def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
             if exact.axes_of(*data)
             else stored(*data)
         )
-    if any(subscripts.is_mask(part) and values.is_late(part) for part in index):
-        return masks.updated(array, index, new)
     window = moving_slices.moving_slice(array, index)
     if window is not None:
         return window.updated(new)

@@ -14,8 +14,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.items import masks
-from autolax._runtime.state import arithmetic, exact, values
+from autolax._runtime.state import arithmetic, exact, promotion, values
 
 
 def as_array(items: Any) -> Any:
@@ -36,7 +35,7 @@ def not_promoted(index: Any) -> Any:
 
 def parts_of(index: Any, ndim: int) -> tuple[Any, ...]:
     def part(x: Any) -> Any:
-        x = masks.as_index(not_promoted(x))
+        x = not_promoted(x)
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
         if isinstance(x, (list, tuple, range)):
@@ -120,14 +119,11 @@ def check_bounds(array: values.Value, index: Sequence[Any], strict: bool) -> boo
 def for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
     def leaf(x: Any, in_slice: bool) -> Any:
         if type(x) is not values.Value:
-            return x
-        return (
-            operator.index(x)
-            if in_slice
-            else x.data
-            if is_mask(x) and not values.is_late(x)
-            else values.on_device(x)
-        )
+            return int(x) if isinstance(x, np.integer) else x
+        if in_slice:
+            return operator.index(x)
+        # JAX adds the length of the axis to a negative index, in the index's own dtype.
+        return x.data if is_mask(x) and not values.is_late(x) else promotion.widened(values.on_device(x))
 
     return tuple(
         slice(*(leaf(x, True) for x in leaves_of([p]))) if type(p) is slice else leaf(p, False) for p in index

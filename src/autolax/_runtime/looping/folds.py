@@ -99,7 +99,9 @@ def _is_selection(items: Any) -> bool:
 def total(items: Any, /, start: Any = 0) -> Any:
     if not here.scope.root.staging:
         return sum(sequences.iterate(items), start)
-    return start + items.sum() if _is_selection(items) else _sum(each, items, start)
+    # `.sum()` widens narrow numbers, and `+` does not.
+    is_wide = _is_selection(items) and (items.dtype == bool or items.dtype.itemsize >= 4)
+    return start + items.sum() if is_wide else _sum(each, items, start)
 
 
 def _better(op: Any, new: Any, best: Any) -> Any:
@@ -159,7 +161,7 @@ def extreme(op: Any, *args: Any, **options: Any) -> Any:
         return (min if op is operator.lt else max)(*args, **options | key)
     if len(args) > 1:
         return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
-    if _is_selection(args[0]) and not options:
+    if _is_selection(args[0]) and args[0].extents[0].shape and not options:
         return args[0].min() if op is operator.lt else args[0].max()
     return _extreme(op, each, args[0], **options)
 

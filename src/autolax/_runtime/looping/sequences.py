@@ -13,7 +13,7 @@ import jax
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.items import access
+from autolax._runtime.items import access, masks, selecting
 from autolax._runtime.looping import hints
 from autolax._runtime.state import aliases, arithmetic, choices, exact, hidden_state, markers, values
 from autolax._runtime.state.context import Unroll, here
@@ -143,6 +143,8 @@ def indexed(iterable: Any) -> Indexed | None:
         return Indexed(length, functools.partial(_item_of_range, start, iterable.stop, step), (iterable,))
     if kind is values.Value and iterable.shape:
         return Indexed(iterable.shape[0], iterable.__getitem__, (iterable,))
+    if kind is masks.Masked:
+        return Indexed(*selecting.rows(iterable))
     if kind is Rows:
         return iterable.remaining()  # type: ignore[no-any-return]
     if kind is list and aliases.is_kept_apart(_ROWS):

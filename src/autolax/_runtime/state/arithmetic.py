@@ -14,7 +14,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.state import aliases, cusps, exact, values
+from autolax._runtime.state import aliases, cusps, exact, promotion, values
 from autolax._runtime.state.stand_in import COMPARISONS, IN_PLACE, StandIn
 from autolax._runtime.state.structure import Same
 
@@ -77,7 +77,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     """A Python operator, with at least one boxed operand."""
     args = [_operand(x) for x in operands]
     if op in IN_PLACE:
-        if _changes_in_place(args[0]):
+        if changes_in_place(args[0]):
             return _in_place(op, *args)
         result = operate(IN_PLACE[op], *args)
         if type(args[0]) is values.Value and args[0].shape:
@@ -106,9 +106,15 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if any(map(_is_huge, args)) and (op is operator.truediv or any(map(_is_float, args))):
         args = [float(x) if _is_huge(x) and not any(map(_is_on_host, args)) else x for x in args]
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
-    result = compute(
-        op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), args, kind
+    cast = (
+        promotion.operands(promotion.UFUNCS[op], args)
+        if kind is values.Kind.NUMPY and len(args) == 2
+        else args
     )
+    result = compute(
+        op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), cast, kind
+    )
+    promotion.note_width(result, args, any)
     if type(result) is values.Value and not result.shape:
         result.linear = _combine(op, args)
     if kind is values.Kind.JAX:
@@ -220,7 +226,7 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     return NotImplemented
 
 
-def _changes_in_place(target: Any) -> bool:
+def changes_in_place(target: Any) -> bool:
     if type(target) is not values.Value or not (
         target.shape or target.stored or type(target.held) is np.ndarray
     ):
@@ -228,18 +234,24 @@ def _changes_in_place(target: Any) -> bool:
     return target.base.kind is values.Kind.NUMPY or target.base.stored
 
 
-def _in_place(op: Callable[..., Any], target: values.Value, other: Any) -> Any:
-    result = IN_PLACE[op](target, other)
+def check_in_place(op: Callable[..., Any], target: values.Value, result: Any) -> None:
     have, want = (values.type_of(values.data_of(x)) for x in (result, target))
     order = [bool, int, float, complex]
-    if order.index(python_type(have.dtype)) > order.index(python_type(want.dtype)):
+    loses_sign = (have.dtype.kind, want.dtype.kind) == ("i", "u") and values.kind_of(
+        result
+    ) is values.Kind.NUMPY
+    if loses_sign or order.index(python_type(have.dtype)) > order.index(python_type(want.dtype)):
         eager = target.base.eager_dtype or want.dtype
-        op(
-            np.ones(1, eager), np.ones(1, have.dtype if op is not operator.itruediv else eager)
-        )  # NumPy's own error.
-    if have.shape != want.shape:
+        other = np.ones(1, eager if op is operator.itruediv else have.dtype)
+        op(np.ones(1, eager), other)  # NumPy's own error.
+
+
+def _in_place(op: Callable[..., Any], target: values.Value, other: Any) -> Any:
+    result = IN_PLACE[op](target, other)
+    check_in_place(op, target, rt.masks.wholes(result))
+    if type(result) is not rt.masks.Masked and result.shape != target.shape:
         raise ValueError(
-            f"non-broadcastable output operand with shape {want.shape} doesn't match {have.shape}"
+            f"non-broadcastable output operand with shape {target.shape} doesn't match {result.shape}"
         )
     rt.stores.write(target, ..., result)
     return target

@@ -92,6 +92,8 @@ class Root:
     observers: list[Journal] = field(default_factory=list)
     """The state that outlives an exception: the arguments, and what each enclosing `try` can reach."""
     catching: int = 0
+    clauses: tuple[Any, ...] = ()
+    """The `except` clauses of the enclosing `try` statements."""
     identities: dict[int, Identity] = field(default_factory=dict)
     unrolled: dict[object, str] = field(default_factory=dict)
     """Loops that could not be staged, and why, so that they are not tried again and again."""

@@ -132,7 +132,10 @@ def collapsed(options: Any) -> Any:
 
 
 def broadcast(options: Any) -> Any:
-    """The alternatives, with Python numbers given the shape of the arrays among them."""
+    """The alternatives, with Python numbers given the shape of the arrays among them, and room in their dtype."""
+    flags, found = zip(*options, strict=True)
+    if all(map(values.is_scalar, found)):
+        return list(zip(flags, rt.sources.with_room(found), strict=True))
     shapes = {x.shape for _, x in options if type(x) is values.Value and x.shape}
     if len(shapes) != 1:
         return options

@@ -255,7 +255,9 @@ def _describe_object(cls: type, shape: Shape, layout: Any, size: int) -> str:
         return f"a {cls.__name__} of {size} item{'s' * (size != 1)}"
     if cls in (bytearray, array.array):
         return f"the bytes {layout[-1][:20]!r}"
-    return "a string" if cls.__name__ == "Text" else f"a {cls.__name__}"
+    return {"Text": "a string", "Masked": "an array whose length is traced"}.get(
+        cls.__name__, f"a {cls.__name__}"
+    )
 
 
 def summary(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from autolax import _runtime as rt
 from autolax._runtime.state import exact, forms, markers, runs, shapes, sources, structure, values
 from autolax._runtime.state.entries import Entry, Reader
 from autolax._runtime.state.forms import Leaf, Node
@@ -23,6 +24,8 @@ def has_identity(family: Family) -> bool:
     """Whether a program can tell two equal members apart, by changing one."""
     if family[0] == "array":
         return bool(family[1])
+    if family[:2] == ("object", rt.masks.Masked):
+        return True
     return family[0] == "object" and not issubclass(family[1], (tuple, slice, structure.Composite))
 
 
@@ -75,12 +78,12 @@ class Grouping:
         return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
 
     def _by_width(self, numbers: list[Entry]) -> list[Hashable]:
-        """Keys that keep apart the Python ints which the common dtype could not hold."""
+        """Keys that keep apart the Python numbers which the common dtype could not hold."""
         leaves = [self.reader.leaf(entry.path, entry.form) for entry in numbers]
         if self.stay_on_host(numbers, leaves):
             return [None] * len(numbers)
-        dtype = sources.common_type(leaves)[0].dtype
-        wide = [sources.loses_value(leaf, dtype) for leaf in leaves]
+        of, kind = sources.common_type(leaves)
+        wide = [sources.loses_value(leaf, of.dtype, kind) for leaf in leaves]
         huge = [type(leaf.source) is int and not exact.fits(leaf.source) for leaf in leaves]
         return [leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)]
 

@@ -232,9 +232,12 @@ def joined(pieces: Sequence[tuple[Any, bool]]) -> values.Value:
         )
 
     kind = arithmetic.kind_of_result(parts)
+    on_the_host = not any(isinstance(values.data_of(part), jax.Array) for part in parts)
     if any(type(part) is int and not exact.fits(part) for part in parts):
         raise Unlike
-    column: values.Value = arithmetic.compute(on_host, on_device, parts, kind)
+    column: values.Value = arithmetic.compute(
+        on_host, on_device, parts if on_the_host else sources.with_room(parts), kind
+    )
     column.kind = kind
     return column
 

@@ -14,7 +14,7 @@ from jax.core import ShapedArray
 
 from autolax._errors import quoted
 from autolax._lower import types
-from autolax._runtime.state import arithmetic, exact, values
+from autolax._runtime.state import arithmetic, exact, promotion, values
 from autolax._runtime.state.forms import Leaf, Output
 from autolax._runtime.state.values import Kind
 
@@ -88,12 +88,23 @@ class Column:
 def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[ShapedArray, Kind]:
     found = [leaf.type for leaf in leaves]
     dtype, weak = found[0].dtype, found[0].weak_type
-    if any((t.dtype, t.weak_type) != (dtype, weak) for t in found):
+    kinds = {leaf.kind for leaf in leaves}
+    kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
+    dtypes = {t.dtype for t in found}
+    if (
+        kind is Kind.NUMPY
+        and any(map(promotion.is_narrow, dtypes))
+        and all(t.kind in "biufc" for t in dtypes)
+    ):
+        eager = [
+            leaf.type.dtype if leaf.kind is Kind.NUMPY else arithmetic.python_type(leaf.type.dtype)(0)
+            for leaf in leaves
+        ]
+        dtype, weak = jax.dtypes.canonicalize_dtype(np.result_type(*eager)), False
+    elif any((t.dtype, t.weak_type) != (dtype, weak) for t in found):
         examples = {arithmetic.python_type(t.dtype) if t.weak_type else t.dtype for t in found}
         with jax.numpy_dtype_promotion("standard"):
             dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
-    kinds = {leaf.kind for leaf in leaves}
-    kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
     if dtype == np.bool_ and len(kinds) > 1 and kinds & {Kind.PYTHON, Kind.EITHER}:
         kind = Kind.EITHER
     elif kind is Kind.EITHER and dtype != np.bool_:
@@ -101,9 +112,17 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
     return types.join(found, dtype, weak, chosen_by), kind
 
 
-def loses_value(leaf: Leaf, dtype: Any) -> bool:
-    """Whether this Python int may not survive becoming `dtype`."""
-    if leaf.kind is not Kind.PYTHON or not jnp.issubdtype(dtype, jnp.integer) or leaf.type.dtype == bool:
+def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
+    """Whether this Python number may not survive becoming an array of this dtype and kind."""
+    if leaf.kind is not Kind.PYTHON or leaf.type.dtype == bool:
+        return False
+    if dtype == np.float16 and kind is Kind.NUMPY:
+        with np.errstate(over="ignore"):
+            number = leaf.source
+            return type(number) not in (int, float) or (
+                number == number and float(dtype.type(number)) != number
+            )
+    if not jnp.issubdtype(dtype, jnp.integer):
         return False
     limits = np.iinfo(dtype)
     if type(leaf.source) is int:
@@ -112,8 +131,25 @@ def loses_value(leaf: Leaf, dtype: Any) -> bool:
     return bool(dtype != leaf.type.dtype and not limits.min <= low <= high <= limits.max)
 
 
+def dtype_for_all(leaves: Sequence[Leaf]) -> Any:
+    """The common dtype, or a wider one if a Python number would not survive that."""
+    of, kind = common_type(leaves)
+    is_lossy = of.dtype.itemsize < 4 and any(loses_value(leaf, of.dtype, kind) for leaf in leaves)
+    return jax.dtypes.canonicalize_dtype(arithmetic.python_type(of.dtype)) if is_lossy else of.dtype
+
+
+def with_room(numbers: Sequence[Any]) -> Sequence[Any]:
+    """`numbers` in one dtype that holds each, if any of them is narrow."""
+    leaves = [Leaf(values.data_of(x), values.type_of(values.data_of(x)), values.kind_of(x)) for x in numbers]
+    if not any(promotion.is_narrow(leaf.type.dtype) for leaf in leaves):
+        return numbers
+    dtype = dtype_for_all(leaves)
+    return [x if values.kind_of(x) is Kind.PYTHON else promotion.cast(x, dtype) for x in numbers]
+
+
 def stacked(leaves: Sequence[Leaf]) -> Leaf:
     of, kind = common_type(leaves)
+    of = of.update(dtype=dtype_for_all(leaves))
     of = of.update(
         shape=(len(leaves), *of.shape), sharding=of.sharding.update(spec=jax.P(None, *of.sharding.spec))
     )
@@ -123,9 +159,12 @@ def stacked(leaves: Sequence[Leaf]) -> Leaf:
         and len({type(leaf.source) for leaf in leaves}) == 1
     ):
         return Leaf(np.array([leaf.source for leaf in leaves]), of, kind)
-    return Leaf(
-        Derived(lambda *rows: jnp.stack(rows), tuple(leaf.source for leaf in leaves)), of, kind, origins
-    )
+    dtype = of.dtype if any(promotion.is_narrow(leaf.type.dtype) for leaf in leaves) else None
+
+    def stack(*rows: Any) -> Any:
+        return jnp.stack([types.convert(x, dtype, False) for x in rows] if dtype else rows)
+
+    return Leaf(Derived(stack, tuple(leaf.source for leaf in leaves)), of, kind, origins)
 
 
 def row(column: Leaf, index: int) -> Leaf:
