@@ -321,5 +321,5 @@ def test_repr_inside_a_list_or_percent(x):
         def __repr__(self):
             return f"{self.v}{self.unit}"
 
-    print([Length(x)], "%s" % Length(x))
+    print([Length(x)], "%s" % Length(x))  # noqa: UP031
     Length.unit = "km"
