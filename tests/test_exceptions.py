@@ -613,3 +613,36 @@ def test_a_note_is_added_to_a_traced_exception(x):
     except ValueError as error:
         return len(error.__notes__)
     return 0
+
+
+class Timer:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        print("done")
+        return False
+
+
+@agrees(TEN, abs(TEN), raises=AssertionError)
+def test_a_list_is_filled_inside_blocks_that_let_a_failure_through(xs):
+    found = []
+    with np.errstate(all="ignore"), Timer():
+        try:
+            for x in xs:
+                assert x > 0
+                found.append(x)
+        finally:
+            print("left")
+    return jnp.stack(found)
+
+
+@agrees(TEN, abs(TEN), raises=AssertionError)
+def test_finally_sees_what_a_long_loop_had_stored_when_it_failed(xs):
+    try:
+        sums = {"total": 0.0}
+        for x in xs:
+            assert x > 0
+            sums["total"] += x
+    finally:
+        print(float(sums["total"]))

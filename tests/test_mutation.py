@@ -975,3 +975,15 @@ def test_ravel_of_an_argument_is_a_view_only_if_it_is_eagerly(lay_out):
         return a.sum()
 
     assert autolax.convert(poke)(lay_out(GRID)) == poke(lay_out(GRID))
+
+
+@agrees(1.0, -1.0)
+def test_a_view_of_a_dict_that_is_made_in_an_arm_follows_it(x):
+    if x > 0:
+        d = {"a": x}
+        seen = d.values()
+    else:
+        d = {"a": -2 * x}
+        seen = d.values()
+    d["b"] = 5
+    return sum(seen)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, raise_at
+from autolax._errors import ConversionError, is_rewritten, raise_at
 from autolax._runtime.control import branches, failures, jumps
 from autolax._runtime.control.branches import Block
 from autolax._runtime.control.failures import Failure
 from autolax._runtime.control.jumps import Exit, Variables
-from autolax._runtime.state import choices, logic
+from autolax._runtime.state import choices, logic, structure
 from autolax._runtime.state.context import Halt, Signal, here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD
@@ -139,7 +140,8 @@ def _unbind(thunk: Any) -> None:
 
 def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
     try:
-        exit, caught = _attempt(body, reach)
+        # Unless it can end the exception, only what the block itself reads has to be as the failure left it.
+        exit, caught = _attempt(body, reach if jumps.can_leave(final.__code__) else [final])
     except _OURS:
         # The trace is being abandoned, but a lock or a file still has to be released.
         with contextlib.suppress(Exception, Signal):
@@ -187,7 +189,10 @@ def with_(manager: Any, body: Any) -> Exit:
 
     try:
         exit, caught = _attempt(
-            functools.partial(body, entered) if body.__code__.co_argcount else body, reach
+            functools.partial(body, entered) if body.__code__.co_argcount else body,
+            reach
+            if _may_swallow(manager)
+            else [manager, entered, rt.calls.special_method(manager, "__exit__")],
         )
     except _OURS:
         with contextlib.suppress(Exception, Signal):
@@ -210,6 +215,21 @@ def with_(manager: Any, body: Any) -> Exit:
         _raise_again(None, caught)
         return _raise_again(finish(), ())
     return _raise_again(finish(), caught)
+
+
+def _may_swallow(manager: Any) -> bool:
+    """Whether the code after the `with` may run though the body has failed."""
+    if not rt.calls.special_method(manager, "__exit__"):
+        return type(manager) is contextlib.suppress
+    code = getattr(structure.on_class(manager, "__exit__"), "__code__", None)
+    if code is None or is_rewritten(code):
+        return True
+    steps = list(dis.get_instructions(code))
+    loads = (
+        a if b.opname == "RETURN_VALUE" else b for a, b in itertools.pairwise(steps) if "RETURN" in b.opname
+    )
+    has_join = any(step.opname == "RETURN_VALUE" and step.is_jump_target for step in steps)
+    return has_join or any("CONST" not in load.opname or load.argval for load in loads)
 
 
 def _last_lines(generator: Any) -> tuple[set[int], set[int]]:

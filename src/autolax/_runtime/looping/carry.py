@@ -324,9 +324,11 @@ class Carry:
     def _is_watched(self, path: staging.Path) -> bool:
         """Whether a handler or the caller sees the state at a failure, so that no later trip may run."""
         root = self.scope.root
-        return bool(root.catching) or any(
-            o.is_old(obj) for o in root.observers for obj in path.changed.values()
-        )
+        if root.clauses:
+            return True
+        # What a `with` or a `finally` leads to may have been made since it began.
+        observers = [Journal(*each.seen.values()) if root.catching else each for each in root.observers]
+        return any(each.is_old(obj) for each in observers for obj in path.changed.values())
 
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True

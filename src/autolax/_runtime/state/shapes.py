@@ -7,6 +7,7 @@ import array
 import collections
 import enum
 import functools
+import gc
 import operator
 import random
 import types
@@ -124,6 +125,19 @@ class _Dict(Shape):
 
     def label(self, layout: Any, index: int) -> str:
         return f"[{layout[0][index]!r}]"
+
+
+class _DictView(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return type(obj).__name__.removeprefix("dict_"), gc.get_referents(obj)
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        if not isinstance(parts[0], dict):
+            raise parts[0]._refusal("a dict with a view")
+        return getattr(dict, layout)(parts[0])
+
+    def label(self, layout: Any, index: int) -> str:
+        return ""
 
 
 class _Cell(Shape):
@@ -297,7 +311,7 @@ _EXACT: dict[type, Shape | None] = dict.fromkeys(ATOMS) | {
     bytearray: _Bytes(), array.array: _Bytes(),
     collections.defaultdict: DICT, collections.OrderedDict: DICT, collections.Counter: DICT,
     types.CellType: CELL, structure.Global: CELL, types.MethodType: METHOD, functools.partial: _Partial(),
-}  # fmt: skip
+} | {type(getattr({}, name)()): _DictView() for name in ("keys", "values", "items")}  # fmt: skip
 ADAPTERS: list[Callable[[type], Shape | None]] = []
 """For libraries whose objects need a shape of their own."""
 
