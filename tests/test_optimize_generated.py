@@ -47,6 +47,13 @@ STATEMENTS = [
     "level = level % 5 * 2 + {value}",
     "j = i\nwhile j > 0 and out[j - 1] < {value}:\n    out[j] = out[j - 1] + 1\n    j -= 1",
     "if {value} > 6:\n    break",
+    "total += level * {value}\nlevel = xs[i]",
+    "if xs[i] > xs[at]:\n    at = i",
+    "sums += np.outer(rows[i, :5], rows[i + 1])",
+    "for j in range(i + 1, 62):\n    if xs[j] < xs[at]:\n        at = j",
+    "for j in range(i, 62):\n    total += xs[j] * {value}",
+    "for j in range(20):\n    if xs[i - j] > {value}:\n        break\n    out[i] += j",
+    "j, k = 0, 9\nwhile j < k:\n    if xs[j - 3] < {value}:\n        j += 1\n    else:\n        k -= 2\nout[i] = xs[k]",
 ]
 
 

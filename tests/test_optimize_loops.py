@@ -202,6 +202,63 @@ def last_values_and_flags(o, xs):
     return o.loop(body, zeros(), xs[0], zeros(), False, -1)
 
 
+@becomes("batched")
+def sums_under_elif(o, xs):
+    def body(i, total, count):
+        def rest():
+            return o.when(xs[i] > 1, lambda: (total, count + 1), lambda: (total + jnp.log(xs[i]), count))
+
+        return o.when(xs[i] <= 0, lambda: (total + xs[i], count), rest)
+
+    return o.loop(body, zeros(), 0)
+
+
+@becomes("batched")
+def two_earlier_values(o, xs):
+    def body(i, last, before, total):
+        return jnp.sin(xs[i]), last, total + last * before, xs[i] - before
+
+    return o.loop(body, xs[3], xs[4], zeros())
+
+
+@becomes("batched")
+def search_that_keeps_only_an_index(o, xs):
+    keys = jnp.where(xs > 1, jnp.nan, jnp.round(xs))
+
+    def body(i, first, last):
+        return jnp.where(keys[i] > keys[first], i, first), jnp.where(keys[i] <= keys[last], i, last)
+
+    return o.loop(body, 0, -1)
+
+
+@becomes("batched")
+def sums_of_products(o, xs):
+    long = jnp.concatenate([W, W], 1) * xs[:, None]
+
+    def body(i, outer):
+        (total,) = o.loop(lambda k, t: t + long[i, k] * long[0, k], zeros(), trips=64)
+        blocks = (long[i][:, None, None] * long.T[:, None, :3]).sum(0)
+        return outer + jnp.outer(W[i, :3] * xs[i], long[i]), total, blocks, jnp.tanh(xs[i] * W[i]) @ W[0]
+
+    return o.loop(body, zeros(3, 64))
+
+
+@becomes("batched")
+def rows_of_a_table(o, xs):
+    return o.loop(lambda i: jnp.tanh((W * xs[0])[(xs[i] * 20).astype(int)]).sum())
+
+
+@becomes("scan")
+def sum_of_a_product_that_the_scan_makes(o, xs):
+    long = jnp.concatenate([W, W], 1)
+
+    def body(i, h):
+        h = (h + xs[i]) * long[0]
+        return h, jnp.tanh(h.sum()) + jnp.tanh(h).sum()
+
+    return o.loop(body, zeros(64))
+
+
 @becomes("scan")
 def running_sum_that_is_read(o, xs):
     return o.loop(lambda i, total: (total + xs[i], total), zeros())
@@ -310,6 +367,27 @@ def test_a_batched_maximum_keeps_its_nan(shape):
 
     top, rows = assert_agree(tops, xs=zeros(*shape).at[(77,) + (3,) * (len(shape) - 1)].set(jnp.nan))
     assert np.isnan(top).sum() == np.isnan(rows).sum() == 1
+
+
+def test_a_long_sum_of_short_rows_leaves_none_out():
+    def total(o, xs):
+        return o.loop(lambda i, t, top: (t + xs[i], jnp.maximum(top, xs[i])), xs[0], xs[0], trips=len(xs))
+
+    assert_agree(total, xs=jnp.arange(3 * 1031.0).reshape(-1, 3))
+
+
+def test_three_loops_become_one_matrix_product():
+    def product(a):
+        o = Lowering(True)
+
+        def entry(i, j):
+            return o.loop(lambda k, t: t + a[i, k] * a[k, j], zeros(), trips=40)
+
+        return o.loop(lambda i: o.loop(partial(entry, i), trips=40), trips=40)
+
+    a = jnp.arange(1600.0).reshape(40, 40) % 7
+    np.testing.assert_array_equal(jax.jit(product)(a)[0], a @ a)
+    assert max(var.aval.size for eqn in jax.make_jaxpr(product)(a).eqns for var in eqn.outvars) == a.size
 
 
 @pytest.mark.parametrize("beats", [lax.gt, lax.ge, lax.lt, lax.le])
@@ -436,7 +514,7 @@ def ended_by_what_was_stored(optimize, xs):
 
 @pytest.mark.parametrize("fn", [counted_to_a_traced_length, ended_by_what_was_stored])
 def test_a_loop_does_without_its_flag(fn, monkeypatch):
-    monkeypatch.setattr("autolax._optimize.search.OLD_LOOPS", True)
+    monkeypatch.setattr("autolax._optimize.tight.OLD_LOOPS", False)
     lanes = jnp.stack([jnp.roll(XS, k) for k in range(N)])
     for transform in (lambda f: partial(lax.map, f), jax.vmap, lambda f: jax.vmap(with_gradient(f))):
         assert_agree(lambda o, xs: fn(o.optimize, xs), transform, lanes)

@@ -16,7 +16,7 @@ from autolax._lower.types import convert
 from autolax._optimize.arms import Arms, early_reads, select, shared, sink_stores, speculate
 from autolax._optimize.cost import ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
-from autolax._optimize.simplify import STORE, simplify
+from autolax._optimize.simplify import READ, STORE, simplify, starts
 
 #: The most that running every arm and selecting may cost. On a CPU a branch costs next to nothing; an
 #: accelerator has to send the condition to the host.
@@ -50,7 +50,10 @@ def switch(
     # then need the array as it was, and copy it. A cond is a fence against that, and free on a CPU.
     on_cpu = jax.default_backend() == "cpu"
     is_cheap = waste <= (_CPU_SELECT_LIMIT if on_cpu else _ACCELERATOR_SELECT_LIMIT)
-    if is_cheap and not (on_cpu and (storing or _is_better_skipped(parts, common, differing))):
+    is_fenced = storing and not (OLD_LOOPS and _is_one_store(whole))
+    if is_cheap and not (
+        on_cpu and (is_fenced or (not storing and _is_better_skipped(parts, common, differing)))
+    ):
         chooser = graph.closed_over(index)
         parts = speculate(graph, chooser, parts)
         if on_cpu and _leave_to_llvm(differing):
@@ -66,11 +69,23 @@ def switch(
     return [convert(x, t.dtype, t.weak_type) for x, t in zip(evaluate(outs, {}), types, strict=True)], became
 
 
+def _is_one_store(arms: Arms) -> bool:
+    """Does every arm store once, a value that it did not take from that array? So it is in a merge."""
+    stores = [[node for node in walk(arm) if node.op == STORE] for arm in arms]
+    return all(len(each) == 1 for each in stores) and all(
+        starts(node) == starts(store)
+        for (store,) in stores
+        for node in walk(store.args[1:])
+        if node.op == READ and node.args[0] is store.args[0]
+    )
+
+
 def _is_better_skipped(arms: Arms, common: set[Node], columns: Sequence[Sequence[Node]]) -> bool:
     """Is a `cond` faster on a CPU, though the arms are cheap?"""
     if any(column[0].aval.shape for column in columns):
         return False
-    if len(columns) > 1 and OLD_LOOPS:
+    counters = sum(jnp.issubdtype(column[0].aval.dtype, jnp.integer) for column in columns)
+    if (len(columns) if OLD_LOOPS else counters) > 1:
         return True
     # Arithmetic on floats is slow to give its result, and a branch with an idle arm tends to be predictable.
     steps = [

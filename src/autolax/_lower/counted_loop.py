@@ -14,7 +14,9 @@ from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
 from autolax._optimize.cost import is_plain
 from autolax._optimize.loop import run_loop
-from autolax._optimize.search import Start, run_search, run_unflagged
+from autolax._optimize.ranges import Range
+from autolax._optimize.search import run_search
+from autolax._optimize.tight import run_tight
 
 
 def scan(
@@ -63,7 +65,7 @@ def fori_loop(
         trip = state[0]
         return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
 
-    loop = functools.partial(tight_loop, start=Start.TESTED) if optimize else while_loop
+    loop = functools.partial(tight_loop, bounds=[(0, 0)], is_for=True) if optimize else while_loop
     return loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
 
 
@@ -73,12 +75,13 @@ def tight_loop(
     carry: Arrays,
     *,
     checkpoints: int | None,
-    start: Start = Start.MARKED,
+    bounds: Sequence[Range | None] = (),
+    is_for: bool = False,
 ) -> Arrays:
-    """A `while_loop` that may not need to carry `go`."""
+    """A `while_loop` with less to do on each trip. `bounds` are the ranges of the integers in `carry`."""
 
     def faster(step: Any, args: Sequence[Any]) -> Any:
-        return run_unflagged(step, args, start, _cast) if is_plain(step) else None
+        return run_tight(step, args, bounds, is_for, _cast) if is_plain(step) else None
 
     return while_loop(body, go, carry, checkpoints=checkpoints, faster=faster)
 
@@ -90,13 +93,14 @@ def search_loop(
     *,
     length: int,
     checkpoints: int | None,
+    bounds: Sequence[Range | None] = (),
 ) -> Arrays:
     """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
-    loop = functools.partial(tight_loop, checkpoints=checkpoints, start=Start.COUNTED)
+    loop = functools.partial(tight_loop, checkpoints=checkpoints)
     traced = jax.make_jaxpr(lambda go, carry: body(go, carry))(go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
         return loop(body, go, carry)
-    return run_search(traced, length, [go, *carry], loop, _cast)
+    return run_search(traced, length, [go, *carry], bounds, loop, _cast)
 
 
 def _cast(x: Any, to: Any) -> jax.Array:

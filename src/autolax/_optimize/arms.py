@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolax._optimize.cost import RESHAPES, total_cost
+from autolax._optimize.cost import RESHAPES, arms_of, total_cost
 from autolax._optimize.detach import detach
 from autolax._optimize.graph import Graph, Node, walk
 from autolax._optimize.simplify import READ, STORE, read, starts, store, window
@@ -98,8 +98,8 @@ def early_reads(arms: Arms) -> set[Node]:
     nodes = walk(itertools.chain(*arms))
     stores = [node for node in nodes if node.op == STORE]
     stored = {node.args[0] for node in stores if node.args[0].eqn is None and len(stores) > 1}
-    reads = walk(node for node in nodes if node.op == READ and node.args[0] in stored)
-    return set(reads) if total_cost(reads) <= _WRITE_BACK else set()
+    reads = [node for node in nodes if node.op == READ and node.args[0] in stored]
+    return set(reads) if total_cost(walk(reads)) <= _WRITE_BACK else set()
 
 
 def shared(arms: Arms, outside: Collection[Node] = ()) -> set[Node]:
@@ -142,6 +142,9 @@ def _shielded(graph: Graph, index: Node, k: int, arm: list[Node], common: set[No
 
 
 def _tame(node: Node) -> bool:
+    assert node.eqn
+    if arms := arms_of(node.eqn):
+        return all(eqn.primitive.name in _TAME for arm in arms for eqn in arm.eqns)
     factors = node.args if node.op == "mul" else ()
     return node.op in _TAME or any(arg.literal and np.isfinite(arg.value).all() for arg in factors)
 

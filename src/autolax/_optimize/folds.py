@@ -37,8 +37,9 @@ _DISGUISED: dict[str, Pair] = {
     "min": lambda a, b: -lax.max(-a, -b),
 }
 #: The longest rows on which XLA's loops win, if they are reduced and if they are kept.
-_SHORT_REDUCED, _SHORT_KEPT = 32, 8
+SHORT_REDUCED, _SHORT_KEPT = 32, 8
 _STRANDS = 16
+_FEWEST_TO_WIDEN = 1024
 _LOSES_NAN = jax.__version_info__ < (0, 12, 1)
 
 
@@ -61,6 +62,11 @@ def reduce(op: str, x: Any, axes: tuple[int, ...]) -> Any:
     last, pair, start = long[-1], _DISGUISED[op], np.asarray(identity(op, x.dtype), x.dtype)
 
     def by_xla(x: Any) -> Any:
+        if last not in axes and axes == (0,) and len(x) >= _FEWEST_TO_WIDEN:
+            # Several short rows side by side fill a vector register.
+            whole = len(x) // _STRANDS * _STRANDS
+            wide = lax.reduce(x[:whole].reshape(whole // _STRANDS, -1), start, pair, axes)
+            x = lax.concatenate([wide.reshape(_STRANDS, *x.shape[1:]), x[whole:]], 0)
         if last not in axes:
             return lax.reduce(x, start, pair, axes)
         rows = lax.reduce(x if op == "add" else _strands(pair, x, last), start, pair, (last,))
@@ -70,7 +76,7 @@ def reduce(op: str, x: Any, axes: tuple[int, ...]) -> Any:
     def with_nan(x: Any) -> Any:
         return jnp.where(jnp.isnan(x).any(axes), jnp.nan, plain(x))
 
-    is_short = x.shape[last] <= (_SHORT_REDUCED if last in axes else _SHORT_KEPT)
+    is_short = x.shape[last] <= (SHORT_REDUCED if last in axes else _SHORT_KEPT)
     if not is_short and (op == "add" or not _LOSES_NAN):
         return plain(x)
     fast = jax.custom_jvp(by_xla if is_short or last in axes else with_nan)
@@ -80,7 +86,7 @@ def reduce(op: str, x: Any, axes: tuple[int, ...]) -> Any:
 
 def _strands(pair: Pair, x: Any, axis: int) -> Any:
     """A shorter `x` with the same extreme along `axis`. LLVM vectorises this, but not a long reduction."""
-    while (length := x.shape[axis]) > _SHORT_REDUCED:
+    while (length := x.shape[axis]) > SHORT_REDUCED:
         count = min(_STRANDS, length // 16)
         width = math.ceil(length / count)
         firsts = (min(k * width, length - width) for k in range(count))  # The last may overlap.

@@ -13,7 +13,7 @@ from autolax._optimize.cost import arms_of, cost, feeds_parts, is_part
 from autolax._optimize.graph import Graph, Node, evaluate, variable, walk
 from autolax._optimize.reductions import find_reductions
 from autolax._optimize.schedule import Schedule
-from autolax._optimize.simplify import read, simplify
+from autolax._optimize.simplify import COMPARISONS, read, simplify
 from autolax._optimize.tiles import Tile, narrow
 from autolax._optimize.windows import spell_out_windows
 
@@ -31,6 +31,7 @@ def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], bo
     roots = graph.rewrite(
         roots, {var: inits[var] for var, out in zip(inits, roots, strict=False) if out is var}
     )
+    roots = _carry_keys(graph, trip, inits, roots)
 
     # Opening every branch is right only if all is then batched: in a scan, a branch skips work.
     opened = spell_out_windows(graph, _open_branches(graph, roots, lambda node: True))
@@ -39,7 +40,29 @@ def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], bo
         roots = _open_branches(graph, roots, lambda node: node.inputs <= {trip})
         roots = _split_gates(graph, roots) if feeds_parts() else roots
         loop = loop if roots == opened else _Loop(graph, trip, inits, roots)
-    return loop.run(), not loop.schedule.stages
+    results = loop.run()
+    return results[: len(carry)] + results[len(inits) :], not loop.schedule.stages
+
+
+def _carry_keys(graph: Graph, trip: Node, inits: dict[Node, Node], roots: list[Node]) -> list[Node]:
+    """For `if xs[i] > xs[best]: best = i`, add `xs[best]` to the carries, which makes it a plain search."""
+    for k, (var, init) in enumerate(list(inits.items())):
+        out = roots[k]
+        if out.op != "select_n" or out.args[0].op not in COMPARISONS or var not in out.args[1:]:
+            continue
+        test, new = out.args[0], out.args[1 + (out.args[1] is var)]
+        key = next((arg for arg in test.args if arg.inputs == {var} and arg is not var), None)
+        if (
+            key
+            and not key.aval.shape
+            and new.inputs == {trip}
+            and graph.rewrite([key], {var: new})[0] in test.args
+        ):
+            best = variable(key.aval)
+            step = graph.call(lax.select_n, test, *(graph.rewrite([key], {var: x})[0] for x in out.args[1:]))
+            roots = graph.rewrite([*roots[: len(inits)], step, *roots[len(inits) :]], {key: best})
+            (inits[best],) = graph.rewrite([key], {var: init})
+    return roots
 
 
 def _open_branches(

@@ -15,6 +15,7 @@ from jax import lax
 from autolax._optimize.cost import RESHAPES
 from autolax._optimize.folds import FOLDS, identity, reduce
 from autolax._optimize.graph import Graph, Node, evaluate, walk
+from autolax._optimize.products import contract, is_product
 from autolax._optimize.simplify import READ, STORE, only_reshapes, starts, window
 
 #: The shape of the blocks of keys among which a search for the best trip chooses first.
@@ -69,11 +70,11 @@ def _operator(var: Node, old: Node, new: Node) -> str | None:
 
 
 def _term(graph: Graph, op: str, old: Node, new: Node) -> Node:
-    nothing = graph.constant(identity(op, old.aval.dtype), old.aval.dtype)
-    nothing = graph.call(lambda x: lax.broadcast(x, old.aval.shape), nothing)
+    scalar = graph.constant(identity(op, old.aval.dtype), old.aval.dtype)
+    nothing = graph.call(lambda x: lax.broadcast(x, old.aval.shape), scalar)
 
     def is_nothing(node: Node) -> bool:
-        return node is nothing or (node.op in RESHAPES and is_nothing(node.args[0]))
+        return node is scalar or (node.op in RESHAPES and is_nothing(node.args[0]))
 
     def drop_identity(node: Node, args: list[Node]) -> list[Node] | None:
         others = [arg for arg in args if not is_nothing(arg) and arg.aval.shape == node.aval.shape]
@@ -86,20 +87,26 @@ def _fold(graph: Graph, var: Node, out: Node) -> Reduction | None:
     """`total += term`, under any conditions."""
     if (op := _operator(var, var, out)) is None:
         return None
-    pair = FOLDS[op][0]
+    pair, term = FOLDS[op][0], _term(graph, op, var, out)
+    while only_reshapes(term):  # So that a loop around this one sees a sum of products as such.
+        term = term.args[0]
+    if op == "add" and is_product(term) and all(arg.inputs and arg.size < term.size for arg in term.args):
+        return Reduction(
+            [var], list(term.args), lambda old, xs: [old[0] + contract(term, xs, [0]).reshape(old[0].shape)]
+        )
 
     def fold(value: Any, terms: Any) -> Any:
-        return pair(value, reduce(op, terms, (0,)))
+        return pair(value, reduce(op, terms, (0,)).reshape(value.shape))
 
     def one_by_one(value: Any, terms: Any) -> Any:
-        return lax.scan(lambda a, b: (pair(a, b), None), value, terms)[0]
+        return lax.scan(lambda a, b: (pair(a, b.reshape(a.shape)), None), value, terms)[0]
 
     combine: Any = fold
     if op in ("max", "min") and jnp.issubdtype(var.aval.dtype, jnp.floating):
         # `reduce_max` shares the derivative among ties in its own way, which is not the loop's.
         combine = jax.custom_jvp(fold)
         combine.defjvp(functools.partial(jax.jvp, one_by_one))
-    return Reduction([var], [_term(graph, op, var, out)], lambda values, terms: [combine(*values, *terms)])
+    return Reduction([var], [term], lambda values, terms: [combine(*values, *terms)])
 
 
 def _histogram(graph: Graph, var: Node, out: Node) -> Reduction | None:

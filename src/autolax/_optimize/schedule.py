@@ -16,6 +16,7 @@ from jax import lax
 from autolax._optimize.cost import DENSE, ELEMENTWISE, RESHAPES, feeds_parts, is_part, memory, total_cost
 from autolax._optimize.folds import REDUCERS, reduce
 from autolax._optimize.graph import Env, Node, edge, evaluate, walk
+from autolax._optimize.products import batch_product
 from autolax._optimize.reductions import Reduction
 from autolax._optimize.simplify import READ
 from autolax._optimize.tiles import swept_by
@@ -71,9 +72,14 @@ class Schedule:
             self.chunk = max(_CHUNK_BYTES // each, _FEWEST)
 
     def _must_stay(self, node: Node) -> bool:
-        """On a CPU, gathering more than a few elements for each trip is slower than slicing in a scan."""
-        is_slow = self._is_gather(node) and node.size > 4 and jax.default_backend() == "cpu"
-        return is_slow or total_cost([node]) == math.inf
+        """On a CPU, gathering more than a few elements is slower than slicing in a scan. The exception is a
+        row of a table, if there is much to do with it."""
+        if self._is_gather(node) and node.size > 4 and jax.default_backend() == "cpu":
+            is_row = node.op == READ and node.aval.shape == (1, *node.args[0].aval.shape[1:])
+            return not (
+                is_row and DENSE * node.size <= total_cost(n for n in self.nodes if n.inputs) < math.inf
+            )
+        return total_cost([node]) == math.inf
 
     def _is_gather(self, node: Node) -> bool:
         indices = {READ: node.args[1:], "gather": node.args[1:], "look_up": node.args}.get(node.op, ())
@@ -84,6 +90,23 @@ class Schedule:
         carries = [var for var in self.steps if var not in reduced]
         self.stages: list[Stage] = []
         known: set[Node] = set()
+
+        # `previous = x` only shifts a batch by one trip. That pays if no scan is left.
+        self.delays: list[Node] = []
+        while ready := [
+            var
+            for var in carries
+            if var not in self.delays and self.steps[var].inputs <= {self.trip, *self.delays}
+        ]:
+            self.delays += ready
+        if (
+            batch
+            and len(self.delays) == len(carries)
+            and not any(n.inputs and self._must_stay(n) for n in self.nodes)
+        ):
+            carries = []
+        else:
+            self.delays = []
 
         # A chain of keys runs ahead by itself, so that the draws from it can be batched.
         keys = [
@@ -143,6 +166,7 @@ class Schedule:
             *self.rows,
             *(n for r in self.reductions for n in r.terms),
             *(n for s in self.stages for n in s.fed),
+            *(self.steps[var] for var in self.delays),
         ]
         nodes = [node for node in walk(batched, stacked | set(self.tiles)) if node.inputs]
         users = collections.defaultdict(set)
@@ -155,7 +179,7 @@ class Schedule:
         fused = {node for node in (fused - ends) | rows if node.op in ELEMENTWISE or node.op == "slice"}
         computed = {id(node.siblings): node.eqn for node in nodes if node.eqn and node not in fused}
         copied = stacked.difference(self.rows) | {node for node, tile in self.tiles.items() if not tile.abuts}
-        return _bytes(copied) + sum(map(memory, computed.values()))
+        return _bytes([*copied, *self.delays]) + sum(map(memory, computed.values()))
 
     def run(self, carry: list[Any]) -> tuple[list[Any], list[Any]]:
         """The last carry and the stacked rows."""
@@ -190,14 +214,17 @@ class Schedule:
                 if self._is_gather(node):
                     # Fused into a reduction, a gather from a constant is forty times slower on JAX 0.12.
                     known[node] = lax.optimization_barrier(*mapped([node]))
-                elif node.op == "dot_general" and not node.args[0].inputs and node.args[1].inputs:
-                    known.update(_product(node, *evaluate(node.args[:1], hoisted), *mapped(node.args[1:])))
-                elif _is_row_by_row(node):
-                    known[node] = reduce("add", lax.mul(*mapped(node.args)), (1,))
-                elif node.op in REDUCERS and node.inputs and node.eqn:
+                elif not (node.inputs and node.eqn):
+                    continue
+                elif (product := batch_product(node, value, known)) is not None:
+                    known[node] = product
+                elif node.op in REDUCERS and not _sums_normal_draws(node):
                     axes = tuple(axis + 1 for axis in node.eqn.params["axes"])
                     known[node] = reduce(REDUCERS[node.op], mapped(node.args)[0], axes)
             return mapped(nodes)
+
+        def value(node: Node) -> Any:
+            return (mapped([node]) if node.inputs else evaluate([node], hoisted))[0]
 
         def mapped(nodes: Sequence[Node]) -> list[Any]:
             if missing := [node for node in nodes if node not in known]:
@@ -216,6 +243,10 @@ class Schedule:
             outs = evaluate([*(self.steps[var] for var in stage.carries), *stage.stacked], env)
             return [carry[0] + 1, *outs[: len(stage.carries)]], outs[len(stage.carries) :]
 
+        for var in self.delays:
+            (later,) = batched([self.steps[var]])
+            known[var] = lax.concatenate([lax.expand_dims(state[var], [0]), later[:-1]], 0)
+            state[var] = later[-1]
         for stage in self.stages:
             start = [jnp.asarray(first, self.trip.aval.dtype), *(state[var] for var in stage.carries)]
             last, stacked = lax.scan(functools.partial(step, stage), start, batched(stage.fed), length=size)
@@ -228,22 +259,9 @@ class Schedule:
         return list(state.values()), batched(self.rows)
 
 
-def _product(node: Node, matrix: Any, vectors: Any) -> Env:
-    """`matrix @ vector` on each trip. `vmap` would put the trips last, which slows all that follows."""
-    assert node.eqn
-    params = node.eqn.params
-    (left, right), _ = params["dimension_numbers"]
-    if vectors.ndim != 2 or not right or params["precision"] is not None:
-        return {}
-    dims, dtype = (((1,), left), ((), ())), params["preferred_element_type"]
-    return {node: lax.dot_general(vectors, matrix, dims, preferred_element_type=dtype)}
-
-
-def _is_row_by_row(node: Node) -> bool:
-    """Is it the product of two vectors that each trip has its own of? That is no matrix product."""
-    if node.op != "dot_general" or node.aval.shape or node.aval.dtype not in (jnp.float32, jnp.float64):
-        return False
-    return all(arg.inputs and (arg.aval.ndim, arg.aval.dtype) == (1, node.aval.dtype) for arg in node.args)
+def _sums_normal_draws(node: Node) -> bool:
+    """XLA's own loops do not vectorise `erf_inv` along a row of 16, and take five times as long."""
+    return node.op == "reduce_sum" and node.args[0].size > 4 and any(n.op == "erf_inv" for n in walk([node]))
 
 
 def _is_key(var: Node) -> bool:

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import RESHAPES
+from autolax._optimize.cost import RESHAPES, arms_of
 from autolax._optimize.graph import Graph, Node
 
 READ, STORE = "dynamic_slice", "dynamic_update_slice"
-_COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
 _SCATTERS = {"scatter": lambda old, new: new, "scatter-add": lax.add, "scatter-sub": lax.sub}
 
 
@@ -87,6 +87,10 @@ def simplify(graph: Graph, node: Node) -> Node:
         if args[0].line in [(0, case) for case in range(len(args) - 1)]:
             return args[1 + args[0].line[1]]
         return args[1] if len(set(args[1:])) == 1 else node
+    if op == "not" and aval.dtype == bool and args[0].literal:
+        return graph.constant(not args[0].value, bool)
+    if (arms := arms_of(node.eqn)) and args[0].line in [(0, k) for k in range(len(arms))]:
+        return graph.inline(arms[args[0].line[1]], args[1:])[node.siblings.index(node)]
     if op == "and" and aval.dtype == bool and args[0].aval.shape == args[1].aval.shape:
         return args[1] if args[0].line == (0, 1) else args[0] if args[1].line == (0, 1) else node
     source = node
@@ -115,7 +119,7 @@ def _line(node: Node, trips: int) -> tuple[int, int] | None:
     if not lines or len(lines) < len(node.args) or node.aval.shape:
         return None
     (a, b), (c, d) = lines[0], lines[-1]
-    if compare := _COMPARISONS.get(node.op):
+    if compare := COMPARISONS.get(node.op):
         first, last = (compare(gap, 0) for gap in span((a - c, b - d), trips))
         return (0, first) if first == last else None
     line = {

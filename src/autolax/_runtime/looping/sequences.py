@@ -160,7 +160,12 @@ def _item_of_range(start: Any, stop: Any, step: Any, trip: Any) -> Any:
     data = [values.data_of(x) for x in (start, step, trip)]
     known = [bounds for x in (start, stop, step, trip) if (bounds := exact.bounds_of(values.data_of(x)))]
     if len(known) < 4 or not isinstance(data[1], exact.Exact):
-        return affine(start, step, trip)
+        item = affine(start, step, trip)
+        is_ragged = len(known) == 4 and isinstance(data[0], exact.Exact) and isinstance(data[2], exact.Exact)
+        if is_ragged and known[2][0] > 0 and (sums := item.data.bounds):
+            # In `range(i, n)`, the latest start and the most trips never come together.
+            item.data.bounds = sums[0], max(sums[0], min(sums[1], known[1][1] - 1))
+        return item
     ends = *known[0], *known[1]
     item = exact.step(lambda start, step, trip: start + step * trip, *data, bounds=(min(ends), max(ends)))
     return values.Value(item, values.Kind.PYTHON)

@@ -223,14 +223,12 @@ class _Lowering:
         go = _all([go, True if length is None else length > 0])
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
-        run: Any = counted_loop.tight_loop if here.scope.root.optimize else while_loop.while_loop
-        if (
-            here.scope.root.optimize
-            and type(carry.length) is int
-            and length is not None
-            and not options.max_steps
-        ):
-            run = functools.partial(counted_loop.search_loop, length=carry.length)
+        bounds = [_first_bounds(column) for column, _ in self.state] + [(0, 0)] * counts
+        run: Any = functools.partial(counted_loop.tight_loop, bounds=bounds)
+        if not here.scope.root.optimize:
+            run = while_loop.while_loop
+        elif type(carry.length) is int and length is not None and not options.max_steps:
+            run = functools.partial(counted_loop.search_loop, length=carry.length, bounds=bounds)
         state = run(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
         return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
 
@@ -250,6 +248,13 @@ class _Lowering:
         columns = [*(column for column, _ in self.state[: self.inputs]), *self.position]
         carried = {c.name: values.describe_type(c.type) for c in columns if c.is_a_variable}
         note(became, why, tuple(carried.items()))
+
+
+def _first_bounds(column: Column) -> tuple[int, int] | None:
+    """The least and the greatest value that an integer can have as the loop starts."""
+    cases = [case for case in column.cases if case.path == 0]
+    is_int = column.type.dtype == exact.int_dtype() and not column.type.shape
+    return exact.bounds_of(cases[0].source) if is_int and len(cases) == 1 and not cases[0].guards else None
 
 
 def _kind_of(form: Any) -> Kind:

@@ -1,0 +1,137 @@
+"""The least and the greatest value of each integer in a `while`, which show most index checks to be idle."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+
+import jax.numpy as jnp
+
+from autolax._optimize.cost import arms_of
+from autolax._optimize.graph import Graph, Node, walk
+from autolax._optimize.simplify import COMPARISONS
+
+Range = tuple[int, int]
+Ranges = dict[Node, Range]
+#: Tests that must all hold, each with the truth that it must have.
+Tests = list[tuple[Node, bool]]
+
+_ROUNDS = 4
+_MONOTONIC: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "max": max,
+    "min": min,
+    "convert_element_type": lambda a, b: a,
+}
+
+
+def conjuncts(test: Node, truth: bool = True) -> Tests:
+    """What it takes for the bool `test` to be `truth`."""
+    args = test.args
+    if test.op == "not":
+        return conjuncts(args[0], not truth)
+    if test.op == ("and" if truth else "or"):
+        return conjuncts(args[0], truth) + conjuncts(args[1], truth)
+    for k in (0, 1) if test.op == "select_n" and args[0].aval.dtype == bool else ():
+        if args[1 + k].line == (0, not truth):
+            return conjuncts(args[0], not k) + conjuncts(args[2 - k], truth)
+    return [(test, truth)]
+
+
+def _limits(node: Node) -> Range | None:
+    if node.aval.shape or not (node.aval.dtype == bool or jnp.issubdtype(node.aval.dtype, jnp.integer)):
+        return None
+    info = None if node.aval.dtype == bool else jnp.iinfo(node.aval.dtype)  # type: ignore[no-untyped-call]
+    return (int(info.min), int(info.max)) if info else (0, 1)
+
+
+def _union(parts: Sequence[Range]) -> Range:
+    return min(low for low, _ in parts), max(high for _, high in parts)
+
+
+def ranges_of(graph: Graph, roots: Sequence[Node], given: Ranges) -> Ranges:
+    """The range of every integer or bool scalar that `roots` are made from."""
+    return _fill(graph, roots, dict(given))
+
+
+def _fill(graph: Graph, roots: Sequence[Node], known: Ranges) -> Ranges:
+    for node in walk(roots, known):
+        if limits := _limits(node):
+            found = _range(graph, node, known) or limits
+            known[node] = found if limits[0] <= found[0] and found[1] <= limits[1] else limits
+    return known
+
+
+def _range(graph: Graph, node: Node, known: Ranges) -> Range | None:
+    if node.eqn is None:
+        return (int(node.value),) * 2 if node.literal else None
+    if arms := arms_of(node.eqn):
+        outs = [graph.inline(arm, node.args[1:])[node.siblings.index(node)] for arm in arms]
+        _fill(graph, outs, known)
+        return _union([known[out] for out in outs])
+    args = [known[arg] for arg in node.args if arg in known]
+    if not args or len(args) < len(node.args):
+        return None
+    (a, b), (c, d) = args[0], args[-1]
+    if node.op == "select_n":
+        return _union(args[1 + a : 2 + b]) if 0 <= a <= b < len(args) - 1 else None
+    if compare := COMPARISONS.get(node.op):
+        first, last = int(compare(a, d)), int(compare(b, c))
+        return min(first, last), max(first, last)
+    if node.op == "sub":
+        return a - d, b - c
+    return (rule(a, c), rule(b, d)) if (rule := _MONOTONIC.get(node.op)) else None
+
+
+def _implied(tests: Tests, known: Ranges) -> Ranges:
+    """The limits that the tests put on the integers that they compare."""
+    found: Ranges = {}
+    for test, truth in tests:
+        if _is_bound(test, known):
+            less, more = test.args[:: 1 if (test.op in ("lt", "le")) == truth else -1]
+            gap = (test.op in ("lt", "gt")) == truth
+            low, high = found.get(less) or _limits(less) or (0, 0)
+            found[less] = low, min(high, known[more][1] - gap)
+            low, high = found.get(more) or _limits(more) or (0, 0)
+            found[more] = max(low, known[less][0] + gap), high
+    return found
+
+
+def _is_bound(test: Node, known: Ranges) -> bool:
+    return test.op in COMPARISONS and test.args[0] in known
+
+
+def on_entry(graph: Graph, steps: dict[Node, Node], tests: Tests, first: Ranges) -> Ranges:
+    """Ranges that hold at the start of every trip. `first` do on the first, and `tests` before the others."""
+    ranges = dict(first)
+    for _ in range(_ROUNDS):
+        known = ranges_of(graph, [*(steps[var] for var in first), *(test for test, _ in tests)], ranges)
+        implied, before = _implied(tests, known), dict(ranges)
+        for var, (low, high) in before.items():
+            # A side that moves at all is taken to go as far as the tests let it.
+            least, most = implied.get(steps[var]) or _limits(var) or (0, 0)
+            new = known[steps[var]]
+            ranges[var] = min(low, least) if new[0] < low else low, max(high, most) if new[1] > high else high
+        if ranges == before:
+            return ranges
+    return {}
+
+
+def fold(graph: Graph, roots: Sequence[Node], given: Ranges, keep: Collection[Node] = ()) -> list[Node]:
+    """`roots` without the comparisons that always come out the same way, other than in `keep`."""
+    known = ranges_of(graph, roots, given)
+    sure = {node: low for node, (low, high) in known.items() if node.op in COMPARISONS and low == high}
+    constants = {node: graph.constant(truth, bool) for node, truth in sure.items()}
+    return graph.rewrite(roots, constants | {node: node for node in keep})
+
+
+def fold_together(graph: Graph, tests: Tests, given: Ranges, keep: Collection[Node]) -> Tests:
+    """In `j > 0 and a[j - 1] > x`, the read matters only where `j` is positive."""
+    known = ranges_of(graph, [test for test, _ in tests], given)
+    narrow = given | {
+        node: (max(low, known[node][0]), min(high, known[node][1]))
+        for node, (low, high) in _implied(tests, known).items()
+    }
+    if any(low > high for low, high in narrow.values()):
+        return tests
+    return [(t if _is_bound(t, known) else fold(graph, [t], narrow, keep)[0], truth) for t, truth in tests]

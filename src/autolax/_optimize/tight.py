@@ -1,0 +1,164 @@
+"""Run a `while` in the form that one would write by hand. On short trips each spare operation shows.
+
+What is here computes values only: derivatives are taken from the loop as it was.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autolax._optimize.cost import OLD_LOOPS, REPEATED_WORK, total_cost
+from autolax._optimize.graph import Env, Graph, Node, edge, evaluate, variable, walk
+from autolax._optimize.ranges import Range, Tests, conjuncts, fold, fold_together, on_entry, ranges_of
+from autolax._optimize.simplify import READ, STORE, simplify
+
+Cast = Callable[[Any, Any], Any]
+
+
+def run_tight(
+    step: Any, args: Sequence[Any], bounds: Sequence[Range | None], is_for: bool, cast: Cast
+) -> Any:
+    """Run `while go: go, *carry = step(*consts, go, *carry)`, and give the last carry.
+
+    `bounds` are on the first carry. With `is_for`, the test is that `carry[0]`, which counts the trips from 0,
+    is below an invariant, and the first `go` is that test too.
+    """
+    graph, split = Graph(simplify), len(args) - len(step.outvars)
+    go, *variables = (variable(var.aval) for var in step.invars[split:])
+    test, *outs = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
+    first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
+    ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
+    test, *outs = fold(graph, [test, *outs], ranges, keep=[test] * is_for)
+    tests = fold_together(graph, conjuncts(test), ranges, set(walk(outs)))
+    outs = _skip_rare_updates(graph, variables, outs)
+    loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 :], cast)
+    start = args[split]
+
+    # A late test can be made on what a trip leaves, and an early one on what it finds.
+    finals = {out: var for var, out in reversed(loop.steps.items()) if out.inputs}
+    early = [each for each in tests if not {go, *variables}.isdisjoint(walk(each[:1], finals))]
+    late = graph.rewrite([_all(graph, [each for each in tests if each not in early])], finals)[0]
+    flagged = functools.partial(loop.flagged, go, _all(graph, tests), start)
+    if any(go in node.inputs for node in (test, *outs)) or total_cost(walk([late])) > REPEATED_WORK:
+        return flagged()
+    if is_for and not early:
+        return loop.counted(late)
+
+    # The first `go` may have nothing to do with the test, so the loop has to know its first trip.
+    after = ranges_of(graph, outs, ranges)
+    marks = [v for v, (low, high) in first.items() if low == high < after[loop.steps[v]][0]]
+    rereads = any(node.op == READ and node.args[0].op == STORE for node in walk(t for t, _ in tests))
+    if all(
+        ranges_of(graph, [node], first)[node] == (truth, truth) or node.line == (0, truth)
+        for node, truth in conjuncts(late)
+    ):
+        more = graph.call(lax.bitwise_and, graph.closed_over(start), late)
+    elif OLD_LOOPS and marks:
+        more = _unless_first(graph, marks[0], first[marks[0]][0], start, late)
+    elif rereads and not early and not OLD_LOOPS:
+        mark = loop.add(graph.constant(1, jnp.int32), jnp.int32(0))
+        return loop.run(_unless_first(graph, mark, 0, start, late))[1:]
+    else:
+        return flagged()
+    if not early:
+        return loop.run(more)
+    return (OLD_LOOPS and len(early) == 1 and loop.rotated(more, *early[0])) or flagged()
+
+
+def _is_float(node: Node) -> bool:
+    return jnp.issubdtype(node.aval.dtype, jnp.inexact)
+
+
+def _all(graph: Graph, tests: Tests) -> Node:
+    nodes = [test if truth else graph.call(lax.bitwise_not, test) for test, truth in tests]
+    return functools.reduce(functools.partial(graph.call, lax.bitwise_and), nodes, graph.constant(True, bool))
+
+
+def _unless_first(graph: Graph, mark: Node, value: int, start: Any, test: Node) -> Node:
+    return graph.call(
+        lambda n, go, test: lax.select(n == value, go, test), mark, graph.closed_over(start), test
+    )
+
+
+def _skip_rare_updates(graph: Graph, variables: list[Node], outs: list[Node]) -> list[Node]:
+    """Branch on `if a[j] < a[best]: best = j`. With a select, each trip waits for the read before it."""
+
+    def branched(var: Node, out: Node) -> Node:
+        if out.op != "select_n" or out.args[0].aval.dtype != bool or out.aval.shape:
+            return out
+        test, *cases = out.args
+        is_index = any(node.op == READ and var in node.inputs for node in walk([test]))
+        if not is_index or var not in cases or all(var in case.inputs for case in cases):
+            return out
+        return graph.call(lambda test, a, b: lax.cond(test, lambda: b, lambda: a), *out.args)
+
+    return list(map(branched, variables, outs)) if jax.default_backend() == "cpu" else outs
+
+
+class _Loop:
+    def __init__(self, graph: Graph, steps: dict[Node, Node], first: Sequence[Any], cast: Cast) -> None:
+        self.graph, self.steps, self.first, self.cast = graph, steps, list(first), cast
+
+    def add(self, out: Node, first: Any, var: Node | None = None) -> Node:
+        """One more carry. It comes first, where XLA schedules a flag best."""
+        var = var or variable(out.aval)
+        self.steps, self.first = {var: out} | self.steps, [first, *self.first]
+        return var
+
+    def run(self, more: Node) -> list[Any]:
+        roots = [more, *self.steps.values()]
+        fixed = {node for node in walk(roots) if not node.inputs and node.eqn and node.size == 1}
+        hoisted = [node for node in edge(roots, fixed) if total_cost(walk([node])) <= REPEATED_WORK]
+        env: Env = dict(zip(hoisted, evaluate(hoisted, {}), strict=True))
+
+        def at(nodes: Sequence[Node], state: list[Any]) -> list[Any]:
+            return evaluate(nodes, env | dict(zip(self.steps, state, strict=True)))
+
+        return lax.while_loop(
+            lambda state: at(roots[:1], state)[0],
+            lambda state: self._typed(at(roots[1:], state)),
+            self._typed(self.first),
+        )
+
+    def _typed(self, state: Sequence[Any]) -> list[Any]:
+        return list(map(self.cast, state, (var.aval for var in self.steps)))
+
+    def flagged(self, go: Node, test: Node, start: Any) -> list[Any]:
+        return self.run(self.add(test, start, go))[1:]
+
+    def counted(self, more: Node) -> list[Any]:
+        """For `range(start, stop)`, carry the item itself if nothing else needs the trip."""
+        graph, ((trip, following), *rest) = self.graph, self.steps.items()
+        nodes = walk(out for _, out in rest)
+        users = [node for node in nodes if trip in node.args]
+        if len(users) != 1 or users[0].op != "add" or any(out is trip for _, out in rest):
+            return self.run(more)
+        shift = users[0].args[users[0].args[0] is trip]
+        if shift.inputs or shift.aval.shape or more.args[0] is not trip:
+            return self.run(more)
+        outs = graph.rewrite([out for _, out in rest], {users[0]: trip})
+        self.steps = dict(zip(self.steps, [following, *outs], strict=True))
+        (self.first[0],) = evaluate([shift], {})
+        # Unlike `<`, this test is right even if the sum overflows.
+        stop = graph.call(lambda length, shift: jnp.maximum(length, 0) + shift, more.args[1], shift)
+        item, *last = self.run(graph.call(lax.ne, trip, stop))
+        return self._typed([item - self.first[0], *last])
+
+    def rotated(self, more: Node, test: Node, truth: bool) -> list[Any] | None:
+        """Make a `break` at the top of the body part of the condition, and finish that trip after the loop."""
+        graph, outs = self.graph, list(self.steps.values())
+        stays, leaves = (graph.rewrite(outs, {test: graph.constant(t, bool)}) for t in (truth, not truth))
+        work = walk(out for var, out in zip(self.steps, leaves, strict=True) if out is not var)
+        is_idle = all(node.size == 1 and (node.literal or not _is_float(node)) for node in work)
+        if not is_idle or total_cost(walk([test, *work])) > REPEATED_WORK:
+            return None
+        self.steps = dict(zip(self.steps, stays, strict=True))
+        last = self.run(_all(graph, [(more, True), (test, truth)]))
+        broke, *ends = evaluate([more, *leaves], dict(zip(self.steps, last, strict=True)))
+        return self._typed([x if x is y else jnp.where(broke, x, y) for x, y in zip(ends, last, strict=True)])

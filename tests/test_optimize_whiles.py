@@ -1,0 +1,162 @@
+"""A loop with a traced end gives the eager answer in each of the forms that it is compiled to."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import vec
+
+import autolax
+
+LANES = np.stack(
+    [
+        vec(3.0, -1.0, 4.0, -1.5, 5.0, 9.0, -2.0, 6.0, -5.0, 3.5, 3.0, 0.0),
+        vec(9.0, 8.0, 8.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0, 0.5, -1.0, -2.0),
+        np.arange(12, dtype=np.float32) / 100,
+    ]
+)
+
+
+def insertion_sort(xs):
+    a = xs.copy()
+    for i in range(1, len(a)):
+        x, j = a[i], i
+        while j > 0 and a[j - 1] > x:
+            a[j] = a[j - 1]
+            j -= 1
+        a[j] = x
+    return a
+
+
+def selection_sort(xs):
+    a = xs.copy()
+    for i in range(len(a)):
+        least = i
+        for j in range(i + 1, len(a)):
+            if a[j] < a[least]:
+                least = j
+        a[i], a[least] = a[least], a[i]
+    return a
+
+
+def merge(xs):
+    a, b, out = xs[:6], xs[6:], np.zeros(12, np.float32)
+    i = j = 0
+    while i < len(a) and j < len(b):
+        if a[i] < b[j]:
+            out[i + j] = a[i]
+            i += 1
+        else:
+            out[i + j] = b[j]
+            j += 1
+    return out
+
+
+def counts_down_past_zero(xs):
+    total, j = xs[0], 3
+    while j > -4 and xs[j - 1] < 8:
+        total = total / 2 + xs[j]
+        j -= 1
+    return total + xs[j]
+
+
+def first_test_is_not_the_later_one(xs):
+    limit, j, total = 100.0, 0, xs[0]
+    while xs[j] < limit and j < 11:
+        limit = 0.0
+        total *= xs[j]
+        j += 1
+    return total + j
+
+
+def breaks_at_the_top(xs):
+    total, count = 0.0, 0
+    for x in xs:
+        if total + x > 8:
+            break
+        total += np.sqrt(8.5 - x - total) / 50 + x
+        count += 1
+    else:
+        count = -1
+    return total * count
+
+
+def returns_from_a_traced_range(xs):
+    for i in range(int(xs[1]), 12):
+        if xs[i] > 5:
+            return i * xs[0]
+    return xs[-1]
+
+
+def keeps_the_next_index(xs):
+    following = 99
+    for i in range(int(xs[1])):
+        following = i + 1
+    return following * xs[0]
+
+
+def ragged_ranges(xs):
+    total = xs[0]
+    for j in range(int(xs[0]) - 5, int(xs[1])):
+        total = total / 2 + xs[j] * j
+    return total
+
+
+PROGRAMS = [
+    insertion_sort,
+    selection_sort,
+    merge,
+    counts_down_past_zero,
+    first_test_is_not_the_later_one,
+    breaks_at_the_top,
+    returns_from_a_traced_range,
+    keeps_the_next_index,
+    ragged_ranges,
+]
+
+
+@pytest.fixture(params=[True, False], ids=["old", "new"])
+def either_back_end(request, monkeypatch):
+    for module in ("_optimize.tight", "_lower.branch"):
+        monkeypatch.setattr(f"autolax.{module}.OLD_LOOPS", request.param)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_values_agree_one_by_one_and_under_vmap(program, either_back_end):
+    converted, lanes = autolax.convert(program), np.vstack([LANES, np.where(LANES[0] == 4, np.nan, LANES[0])])
+    want = [program(xs) for xs in lanes]
+    np.testing.assert_allclose([converted(xs) for xs in lanes], want, rtol=1e-5)
+    np.testing.assert_allclose(jax.vmap(converted)(lanes), want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("program", [merge, counts_down_past_zero, breaks_at_the_top, ragged_ranges])
+def test_gradients_agree_with_the_direct_transcription(program):
+    def slopes(optimize):
+        converted = autolax.convert(program, optimize=optimize)
+        return jax.jit(jax.vmap(jax.grad(lambda xs: jnp.sin(converted(xs)).sum())))(LANES)
+
+    np.testing.assert_allclose(slopes(True), slopes(False), rtol=1e-4, atol=1e-6, equal_nan=False)
+
+
+def test_an_index_that_may_wrap_round_keeps_its_check():
+    def wraps(xs):
+        j, total = 2**31 - 3, xs[0]
+        while total < 50:
+            total += 10 if j > 0 else 17
+            j += np.int32(1)
+        return total
+
+    with np.errstate(over="ignore"):
+        assert autolax.convert(wraps)(LANES[0]) == wraps(LANES[0])
+
+
+def test_a_counter_that_the_test_bounds_needs_no_index_check():
+    def run_of_positives(xs):
+        total, i = xs[0], 0
+        while i < len(xs) and total > 0:
+            total += xs[i]
+            i += 1
+        return total
+
+    text = autolax.convert(run_of_positives).lower(LANES[0]).as_text()
+    assert text.count("compare LT") + text.count("compare  LT") == 1
