@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,9 +36,9 @@ def scan(
     if optimize and unroll is None and isinstance(length, int):
         traced = jax.make_jaxpr(lambda trip, carry: body(trip, carry))(0, carry)
         if is_plain(traced.jaxpr, *traced.consts):
-            outs, batched = run_loop(traced, length, carry)
+            outs, scans = run_loop(traced, length, carry)
             outs = [_cast(x, t) for x, t in zip(outs, traced.out_avals, strict=True)]
-            return outs[: len(carry)], outs[len(carry) :], "batched" if batched else "scan"
+            return outs[: len(carry)], outs[len(carry) :], "scan" if scans else "batched"
 
     def step(state: tuple[Any, Arrays], _: Any) -> tuple[tuple[Any, Arrays], Arrays]:
         carry, row = body(*state)
@@ -55,17 +56,18 @@ def fori_loop(
     *,
     checkpoints: int | None,
     optimize: bool,
+    likely: float = math.inf,
 ) -> Arrays:
     """Run `for trip in range(length): carry = body(go, trip, carry)` for a traced `length`.
 
-    `go` is false only under `vmap`, on lanes that have finished.
+    `go` is false only under `vmap`, on lanes that have finished. `likely` is a guess at the length.
     """
 
     def step(go: jax.Array, state: Arrays) -> tuple[jax.Array, Arrays]:
         trip = state[0]
         return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
 
-    loop = functools.partial(tight_loop, bounds=[(0, 0)], is_for=True) if optimize else while_loop
+    loop = functools.partial(tight_loop, bounds=[(0, 0)], likely=likely) if optimize else while_loop
     return loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
 
 
@@ -76,12 +78,12 @@ def tight_loop(
     *,
     checkpoints: int | None,
     bounds: Sequence[Range | None] = (),
-    is_for: bool = False,
+    likely: float | None = None,
 ) -> Arrays:
-    """A `while_loop` with less to do on each trip. `bounds` are the ranges of the integers in `carry`."""
+    """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `run_tight`."""
 
     def faster(step: Any, args: Sequence[Any]) -> Any:
-        return run_tight(step, args, bounds, is_for, _cast) if is_plain(step) else None
+        return run_tight(step, args, bounds, likely, _cast) if is_plain(step) else None
 
     return while_loop(body, go, carry, checkpoints=checkpoints, faster=faster)
 

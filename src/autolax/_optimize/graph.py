@@ -138,8 +138,12 @@ class Graph:
 
     def call(self, fn: Callable[..., Any], *args: Node) -> Node:
         """The node for `fn(*args)`, where `fn` is written in JAX."""
+        return self.calls(fn, *args)[0]
+
+    def calls(self, fn: Callable[..., Any], *args: Node) -> list[Node]:
+        """The same for a function with several results."""
         types = [jax.core.ShapedArray(arg.aval.shape, arg.aval.dtype) for arg in args]
-        return self.inline(jax.make_jaxpr(fn)(*types), args)[0]
+        return self.inline(jax.make_jaxpr(fn)(*types), args)
 
     def rewrite(
         self,

@@ -10,18 +10,19 @@ from jax import lax
 
 from autolax._optimize.arms import select, sink_stores, speculate
 from autolax._optimize.cost import arms_of, cost, feeds_parts, is_part
+from autolax._optimize.fences import fence_reads
 from autolax._optimize.graph import Graph, Node, evaluate, variable, walk
 from autolax._optimize.reductions import find_reductions
-from autolax._optimize.schedule import Schedule
+from autolax._optimize.schedule import Schedule, Stage
 from autolax._optimize.simplify import COMPARISONS, read, simplify
 from autolax._optimize.tiles import Tile, narrow
 from autolax._optimize.windows import spell_out_windows
 
 
-def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], bool]:
+def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], list[Stage]]:
     """Run the jaxpr `body`, from trip and carry to carry and row.
 
-    Gives the last carry followed by the stacked rows, and whether every trip was batched.
+    Gives the last carry followed by the stacked rows, and the scans that were left.
     """
     graph = Graph(simplify, trips)
     trip = variable(body.in_avals[0], line=(1, 0))
@@ -41,7 +42,7 @@ def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], bo
         roots = _split_gates(graph, roots) if feeds_parts() else roots
         loop = loop if roots == opened else _Loop(graph, trip, inits, roots)
     results = loop.run()
-    return results[: len(carry)] + results[len(inits) :], not loop.schedule.stages
+    return results[: len(carry)] + results[len(inits) :], loop.schedule.stages
 
 
 def _carry_keys(graph: Graph, trip: Node, inits: dict[Node, Node], roots: list[Node]) -> list[Node]:
@@ -117,6 +118,7 @@ class _Loop:
                     self.carries[k] = before, read(graph, init, tile.at, tile.shape)
             else:
                 self.carries[k] = var, init
+        roots = fence_reads(graph, roots)
         steps = {var: roots[k] for k, (var, _) in self.carries.items()}
         self.rows = {
             k: root for k, root in enumerate(roots) if k not in self.carries and k not in self.unchanged

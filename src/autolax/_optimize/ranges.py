@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from autolax._optimize.cost import arms_of
 from autolax._optimize.graph import Graph, Node, walk
-from autolax._optimize.simplify import COMPARISONS
+from autolax._optimize.simplify import COMPARISONS, READ, STORE, read, starts, window
 
 Range = tuple[int, int]
 Ranges = dict[Node, Range]
@@ -122,7 +122,21 @@ def fold(graph: Graph, roots: Sequence[Node], given: Ranges, keep: Collection[No
     known = ranges_of(graph, roots, given)
     sure = {node: low for node, (low, high) in known.items() if node.op in COMPARISONS and low == high}
     constants = {node: graph.constant(truth, bool) for node, truth in sure.items()}
-    return graph.rewrite(roots, constants | {node: node for node in keep})
+
+    # XLA updates an element in place only if it is read and stored at the very same index.
+    stored = {starts(node) for node in walk(roots) if node.op == STORE}
+
+    def unsigned(node: Node, args: list[Node]) -> list[Node] | None:
+        """An index that cannot be negative is then clamped on one side only."""
+        if node.op != READ or node.size != 1 or starts(node) in stored:
+            return None
+        if any(at not in known or known[at][0] < 0 for at in starts(node)):
+            return None
+        dtype = f"uint{8 * args[1].aval.dtype.itemsize}"
+        at = [graph.call(lambda i: i.astype(dtype), start) for start in args[1:]]
+        return [read(graph, args[0], at, window(node))]
+
+    return graph.rewrite(roots, constants | {node: node for node in keep}, unsigned)
 
 
 def fold_together(graph: Graph, tests: Tests, given: Ranges, keep: Collection[Node]) -> Tests:

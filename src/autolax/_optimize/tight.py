@@ -13,7 +13,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autolax._optimize.arms import select, sink_stores
+from autolax._optimize.chunks import run_chunks
 from autolax._optimize.cost import OLD_LOOPS, REPEATED_WORK, total_cost
+from autolax._optimize.fences import fence_reads
 from autolax._optimize.graph import Env, Graph, Node, edge, evaluate, variable, walk
 from autolax._optimize.ranges import Range, Tests, conjuncts, fold, fold_together, on_entry, ranges_of
 from autolax._optimize.simplify import READ, STORE, simplify
@@ -22,19 +25,20 @@ Cast = Callable[[Any, Any], Any]
 
 
 def run_tight(
-    step: Any, args: Sequence[Any], bounds: Sequence[Range | None], is_for: bool, cast: Cast
+    step: Any, args: Sequence[Any], bounds: Sequence[Range | None], likely: float | None, cast: Cast
 ) -> Any:
     """Run `while go: go, *carry = step(*consts, go, *carry)`, and give the last carry.
 
-    `bounds` are on the first carry. With `is_for`, the test is that `carry[0]`, which counts the trips from 0,
-    is below an invariant, and the first `go` is that test too.
+    `bounds` are on the first carry. A `for` gives `likely`, a guess at its length. Its `carry[0]` counts the
+    trips from 0, and its every `go` says that this is below the length.
     """
+    is_for = likely is not None
     graph, split = Graph(simplify), len(args) - len(step.outvars)
     go, *variables = (variable(var.aval) for var in step.invars[split:])
     test, *outs = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
     first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
     ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
-    test, *outs = fold(graph, [test, *outs], ranges, keep=[test] * is_for)
+    test, *outs = fence_reads(graph, fold(graph, [test, *outs], ranges, keep=[test] * is_for))
     tests = fold_together(graph, conjuncts(test), ranges, set(walk(outs)))
     outs = _skip_rare_updates(graph, variables, outs)
     loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 :], cast)
@@ -47,25 +51,17 @@ def run_tight(
     flagged = functools.partial(loop.flagged, go, _all(graph, tests), start)
     if any(go in node.inputs for node in (test, *outs)) or total_cost(walk([late])) > REPEATED_WORK:
         return flagged()
-    if is_for and not early:
-        return loop.counted(late)
+    if likely is not None and not early:
+        return loop.counted(late, likely)
 
-    # The first `go` may have nothing to do with the test, so the loop has to know its first trip.
-    after = ranges_of(graph, outs, ranges)
-    marks = [v for v, (low, high) in first.items() if low == high < after[loop.steps[v]][0]]
-    rereads = any(node.op == READ and node.args[0].op == STORE for node in walk(t for t, _ in tests))
-    if all(
-        ranges_of(graph, [node], first)[node] == (truth, truth) or node.line == (0, truth)
-        for node, truth in conjuncts(late)
-    ):
-        more = graph.call(lax.bitwise_and, graph.closed_over(start), late)
-    elif OLD_LOOPS and marks:
-        more = _unless_first(graph, marks[0], first[marks[0]][0], start, late)
-    elif rereads and not early and not OLD_LOOPS:
-        mark = loop.add(graph.constant(1, jnp.int32), jnp.int32(0))
-        return loop.run(_unless_first(graph, mark, 0, start, late))[1:]
-    else:
-        return flagged()
+    # The first `go` may have nothing to do with the test. If so, the first trip is made before the loop.
+    more = graph.closed_over(start)
+    if any(ranges_of(graph, [node], first)[node] != (truth, truth) for node, truth in conjuncts(late)):
+        # From JAX 0.12 a flag is as fast, unless the test reads what the trip stored.
+        rereads = any(node.op == READ and node.args[0].op == STORE for node in walk([test]))
+        if early or not (OLD_LOOPS or rereads) or not loop.peel(more):
+            return flagged()
+    more = _all(graph, [(more, True), (late, True)])
     if not early:
         return loop.run(more)
     return (OLD_LOOPS and len(early) == 1 and loop.rotated(more, *early[0])) or flagged()
@@ -78,12 +74,6 @@ def _is_float(node: Node) -> bool:
 def _all(graph: Graph, tests: Tests) -> Node:
     nodes = [test if truth else graph.call(lax.bitwise_not, test) for test, truth in tests]
     return functools.reduce(functools.partial(graph.call, lax.bitwise_and), nodes, graph.constant(True, bool))
-
-
-def _unless_first(graph: Graph, mark: Node, value: int, start: Any, test: Node) -> Node:
-    return graph.call(
-        lambda n, go, test: lax.select(n == value, go, test), mark, graph.closed_over(start), test
-    )
 
 
 def _skip_rare_updates(graph: Graph, variables: list[Node], outs: list[Node]) -> list[Node]:
@@ -105,12 +95,6 @@ class _Loop:
     def __init__(self, graph: Graph, steps: dict[Node, Node], first: Sequence[Any], cast: Cast) -> None:
         self.graph, self.steps, self.first, self.cast = graph, steps, list(first), cast
 
-    def add(self, out: Node, first: Any, var: Node | None = None) -> Node:
-        """One more carry. It comes first, where XLA schedules a flag best."""
-        var = var or variable(out.aval)
-        self.steps, self.first = {var: out} | self.steps, [first, *self.first]
-        return var
-
     def run(self, more: Node) -> list[Any]:
         roots = [more, *self.steps.values()]
         fixed = {node for node in walk(roots) if not node.inputs and node.eqn and node.size == 1}
@@ -130,25 +114,41 @@ class _Loop:
         return list(map(self.cast, state, (var.aval for var in self.steps)))
 
     def flagged(self, go: Node, test: Node, start: Any) -> list[Any]:
-        return self.run(self.add(test, start, go))[1:]
+        self.steps, self.first = {go: test} | self.steps, [start, *self.first]
+        return self.run(go)[1:]
 
-    def counted(self, more: Node) -> list[Any]:
-        """For `range(start, stop)`, carry the item itself if nothing else needs the trip."""
+    def peel(self, go: Node) -> bool:
+        """Make the first trip if `go`, without a branch. False if that is too much work to do in any case."""
+        graph = self.graph
+        before = list(map(graph.closed_over, self.first))
+        after = graph.rewrite(list(self.steps.values()), dict(zip(self.steps, before, strict=True)))
+        arms, finish = sink_stores(graph, [before, after])
+        merged = finish(select(graph, go, arms))
+        if is_cheap := total_cost(walk(merged)) <= REPEATED_WORK:
+            self.first = evaluate(merged, {})
+        return is_cheap
+
+    def counted(self, more: Node, likely: float) -> list[Any]:
         graph, ((trip, following), *rest) = self.graph, self.steps.items()
-        nodes = walk(out for _, out in rest)
-        users = [node for node in nodes if trip in node.args]
+        if more.args[0] is not trip:
+            return self.run(more)
+        self.first = run_chunks(self.steps, self.first, more.args[1], likely, self._typed)
+
+        # For `range(start, stop)`, carry the item itself if nothing else needs the trip.
+        users = [node for node in walk(out for _, out in rest) if trip in node.args]
         if len(users) != 1 or users[0].op != "add" or any(out is trip for _, out in rest):
             return self.run(more)
-        shift = users[0].args[users[0].args[0] is trip]
-        if shift.inputs or shift.aval.shape or more.args[0] is not trip:
+        start = users[0].args[users[0].args[0] is trip]
+        if start.inputs or start.aval.shape:
             return self.run(more)
         outs = graph.rewrite([out for _, out in rest], {users[0]: trip})
         self.steps = dict(zip(self.steps, [following, *outs], strict=True))
-        (self.first[0],) = evaluate([shift], {})
+        (shift,) = evaluate([start], {})
+        self.first[0] += shift
         # Unlike `<`, this test is right even if the sum overflows.
-        stop = graph.call(lambda length, shift: jnp.maximum(length, 0) + shift, more.args[1], shift)
+        stop = graph.call(lambda length: jnp.maximum(length, 0) + shift, more.args[1])
         item, *last = self.run(graph.call(lax.ne, trip, stop))
-        return self._typed([item - self.first[0], *last])
+        return self._typed([item - shift, *last])
 
     def rotated(self, more: Node, test: Node, truth: bool) -> list[Any] | None:
         """Make a `break` at the top of the body part of the condition, and finish that trip after the loop."""

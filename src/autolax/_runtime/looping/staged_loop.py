@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._errors import current_site
@@ -25,6 +27,8 @@ from autolax._runtime.state.sources import Column
 from autolax._runtime.state.values import Kind, Value
 
 Arrays = list[Any]
+
+_LIKELY_INNER_TRIPS = 400
 
 
 def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
@@ -200,14 +204,16 @@ class _Lowering:
         )
         if length is not None and is_plain:
             length = length if go is True else jnp.where(go, length, 0)
-            optimize = here.scope.root.optimize
-            return (
-                counted_loop.fori_loop(
-                    lambda *a: trip(*a)[2], length, state, checkpoints=options.checkpoints, optimize=optimize
-                ),
-                "fori_loop",
-                False,
+            known = exact.bounds_of(values.data_of(carry.length))
+            state = counted_loop.fori_loop(
+                lambda *a: trip(*a)[2],
+                length,
+                state,
+                checkpoints=options.checkpoints,
+                optimize=here.scope.root.optimize,
+                likely=known[1] if known else _LIKELY_INNER_TRIPS if here.scope.depth else math.inf,
             )
+            return state, "fori_loop", False
         counts = length is not None or carry.source is not None or options.max_steps is not None
 
         def body(go: Any, state: Arrays) -> tuple[Any, Arrays]:
@@ -272,6 +278,8 @@ def _key(column: Column, last: int, ignore_entry: bool) -> Hashable:
     """Equal for columns that hold the same thing once the loop has ended."""
 
     def of(source: Any) -> Hashable:
+        if type(source) is np.ndarray:  # Each merge has its own copy.
+            return source.dtype, source.shape, source.tobytes()
         return source if type(source) is forms.Output else forms.static_key(source)
 
     cases = [c for c in column.cases if c.path == last or (c.path == 0 and not ignore_entry)]
