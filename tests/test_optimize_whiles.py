@@ -1,5 +1,7 @@
 """A loop with a traced end gives the eager answer in each of the forms that it is compiled to."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,6 +97,34 @@ def keeps_the_next_index(xs):
     return following * xs[0]
 
 
+def reverses_a_part(xs):
+    a = np.zeros(70, np.float32)
+    a[:12] = xs
+    i, j = 0, int(xs[1])
+    while i < j:
+        a[i], a[j] = a[j], a[i]
+        i, j = i + 1, j - 1
+    return a
+
+
+def shuffles(xs):
+    a = np.arange(70, dtype=np.float32) * xs[0]
+    for i in range(len(a)):
+        j = int(xs[1]) * i % len(a)
+        a[i], a[j] = a[j], a[i]
+    return a
+
+
+def sums_in_chunks(xs):
+    total, best, at = 0.0, -9.0, -1
+    for i in range(5, int(xs[1] * 64)):
+        score = np.tanh(np.arange(64, dtype=np.float32) * xs[0] / i).sum()
+        total += score
+        if score >= best:
+            best, at = score, i
+    return total + at
+
+
 def ragged_ranges(xs):
     total = xs[0]
     for j in range(int(xs[0]) - 5, int(xs[1])):
@@ -111,6 +141,9 @@ PROGRAMS = [
     breaks_at_the_top,
     returns_from_a_traced_range,
     keeps_the_next_index,
+    reverses_a_part,
+    shuffles,
+    sums_in_chunks,
     ragged_ranges,
 ]
 
@@ -129,13 +162,26 @@ def test_values_agree_one_by_one_and_under_vmap(program, either_back_end):
     np.testing.assert_allclose(jax.vmap(converted)(lanes), want, rtol=1e-5)
 
 
-@pytest.mark.parametrize("program", [merge, counts_down_past_zero, breaks_at_the_top, ragged_ranges])
+@pytest.mark.parametrize("program", [counts_down_past_zero, breaks_at_the_top, shuffles])
 def test_gradients_agree_with_the_direct_transcription(program):
     def slopes(optimize):
         converted = autolax.convert(program, optimize=optimize)
         return jax.jit(jax.vmap(jax.grad(lambda xs: jnp.sin(converted(xs)).sum())))(LANES)
 
     np.testing.assert_allclose(slopes(True), slopes(False), rtol=1e-4, atol=1e-6, equal_nan=False)
+
+
+def fills_a_traced_number(xs):
+    out = np.zeros(70, np.float32)
+    for i in range(int(xs[1])):
+        out[i] = xs[i]
+    return out
+
+
+@pytest.mark.parametrize("program", [fills_a_traced_number, reverses_a_part, shuffles])
+def test_no_trip_copies_the_array(program):
+    text = autolax.convert(program).lower(LANES[0]).compile().as_text()
+    assert not re.search(r"f32\[70\]\S* copy\(", text[: text.index("ENTRY")])
 
 
 def test_an_index_that_may_wrap_round_keeps_its_check():

@@ -48,7 +48,10 @@ def run_tight(
     finals = {out: var for var, out in reversed(loop.steps.items()) if out.inputs}
     early = [each for each in tests if not {go, *variables}.isdisjoint(walk(each[:1], finals))]
     late = graph.rewrite([_all(graph, [each for each in tests if each not in early])], finals)[0]
-    flagged = functools.partial(loop.flagged, go, _all(graph, tests), start)
+
+    def flagged() -> list[Any]:
+        return loop.flagged(go, _all(graph, tests), start)
+
     if any(go in node.inputs for node in (test, *outs)) or total_cost(walk([late])) > REPEATED_WORK:
         return flagged()
     if likely is not None and not early:
@@ -57,9 +60,9 @@ def run_tight(
     # The first `go` may have nothing to do with the test. If so, the first trip is made before the loop.
     more = graph.closed_over(start)
     if any(ranges_of(graph, [node], first)[node] != (truth, truth) for node, truth in conjuncts(late)):
-        # From JAX 0.12 a flag is as fast, unless the test reads what the trip stored.
-        rereads = any(node.op == READ and node.args[0].op == STORE for node in walk([test]))
-        if early or not (OLD_LOOPS or rereads) or not loop.peel(more):
+        # A flag is as fast unless the test reads an array: from JAX 0.12, one that the trip stored into.
+        pays = any(node.op == READ and (OLD_LOOPS or node.args[0].op == STORE) for node in walk([test]))
+        if early or not pays or not loop.peel(more):
             return flagged()
     more = _all(graph, [(more, True), (late, True)])
     if not early:
@@ -73,7 +76,8 @@ def _is_float(node: Node) -> bool:
 
 def _all(graph: Graph, tests: Tests) -> Node:
     nodes = [test if truth else graph.call(lax.bitwise_not, test) for test, truth in tests]
-    return functools.reduce(functools.partial(graph.call, lax.bitwise_and), nodes, graph.constant(True, bool))
+    both = functools.partial(graph.call, lax.bitwise_and)
+    return functools.reduce(both, nodes or [graph.constant(True, bool)])
 
 
 def _skip_rare_updates(graph: Graph, variables: list[Node], outs: list[Node]) -> list[Node]:
