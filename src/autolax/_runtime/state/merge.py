@@ -246,6 +246,8 @@ class Merger:
         is_small = not of.shape and all(
             map(sources.is_outside, (x for c in cases for x in (*c.guards, c.source)))
         )
+        # If the paths compute anything there is a branch anyway, and a select beside it is only slower.
+        is_small &= of.dtype == bool or not any(path.jaxpr and path.jaxpr.eqns for path in self.paths)
         if self.conditions is None or not (
             on_host or is_small or (len(cases) == 1 and sources.is_outside(cases[0].source))
         ):
