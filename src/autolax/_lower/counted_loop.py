@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
 from autolax._optimize.cost import is_plain
 from autolax._optimize.loop import run_loop
-from autolax._optimize.search import Start, run_search, run_unflagged
+from autolax._optimize.ranges import Range
+from autolax._optimize.search import run_search
+from autolax._optimize.tight import run_tight
 
 
 def scan(
@@ -33,9 +36,9 @@ def scan(
     if optimize and unroll is None and isinstance(length, int):
         traced = jax.make_jaxpr(lambda trip, carry: body(trip, carry))(0, carry)
         if is_plain(traced.jaxpr, *traced.consts):
-            outs, batched = run_loop(traced, length, carry)
+            outs, scans = run_loop(traced, length, carry)
             outs = [_cast(x, t) for x, t in zip(outs, traced.out_avals, strict=True)]
-            return outs[: len(carry)], outs[len(carry) :], "batched" if batched else "scan"
+            return outs[: len(carry)], outs[len(carry) :], "scan" if scans else "batched"
 
     def step(state: tuple[Any, Arrays], _: Any) -> tuple[tuple[Any, Arrays], Arrays]:
         carry, row = body(*state)
@@ -53,17 +56,18 @@ def fori_loop(
     *,
     checkpoints: int | None,
     optimize: bool,
+    likely: float = math.inf,
 ) -> Arrays:
     """Run `for trip in range(length): carry = body(go, trip, carry)` for a traced `length`.
 
-    `go` is false only under `vmap`, on lanes that have finished.
+    `go` is false only under `vmap`, on lanes that have finished. `likely` is a guess at the length.
     """
 
     def step(go: jax.Array, state: Arrays) -> tuple[jax.Array, Arrays]:
         trip = state[0]
         return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
 
-    loop = functools.partial(tight_loop, start=Start.TESTED) if optimize else while_loop
+    loop = functools.partial(tight_loop, bounds=[(0, 0)], likely=likely) if optimize else while_loop
     return loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
 
 
@@ -73,12 +77,13 @@ def tight_loop(
     carry: Arrays,
     *,
     checkpoints: int | None,
-    start: Start = Start.MARKED,
+    bounds: Sequence[Range | None] = (),
+    likely: float | None = None,
 ) -> Arrays:
-    """A `while_loop` that may not need to carry `go`."""
+    """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `run_tight`."""
 
     def faster(step: Any, args: Sequence[Any]) -> Any:
-        return run_unflagged(step, args, start, _cast) if is_plain(step) else None
+        return run_tight(step, args, bounds, likely, _cast) if is_plain(step) else None
 
     return while_loop(body, go, carry, checkpoints=checkpoints, faster=faster)
 
@@ -90,13 +95,14 @@ def search_loop(
     *,
     length: int,
     checkpoints: int | None,
+    bounds: Sequence[Range | None] = (),
 ) -> Arrays:
     """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
-    loop = functools.partial(tight_loop, checkpoints=checkpoints, start=Start.COUNTED)
+    loop = functools.partial(tight_loop, checkpoints=checkpoints)
     traced = jax.make_jaxpr(lambda go, carry: body(go, carry))(go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
         return loop(body, go, carry)
-    return run_search(traced, length, [go, *carry], loop, _cast)
+    return run_search(traced, length, [go, *carry], bounds, loop, _cast)
 
 
 def _cast(x: Any, to: Any) -> jax.Array:
