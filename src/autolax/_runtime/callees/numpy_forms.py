@@ -21,6 +21,7 @@ from autolax._runtime.callees import builtin_twins, twin_table, twins
 from autolax._runtime.items import masks, moving_slices, selecting, stores
 from autolax._runtime.looping import folds, sequence_twins
 from autolax._runtime.state import aliases, arithmetic, exact, forcing, promotion, values, views
+from autolax._runtime.state.context import here
 
 Form = Callable[..., Any]
 _call = twins.call
@@ -149,6 +150,8 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     if narrow != array.dtype:
         return twins.plain(function, array, *args, **kwargs)
     eager = array.base.eager_dtype
+    if eager is not None and eager != dtype == narrow and id(array.base) not in here.scope.root.copies:
+        eager = None  # `dtype` may be the array's own, as it shows while tracing.
     if eager is not None or exact.int_dtype().itemsize == 8 or narrow.itemsize < 4:
         return _viewing(function, array) if eager is None or eager == dtype else twins.plain(np.array, array)
     # Whether this copies depends on a width that is not known, so a store makes the other one unreadable.
