@@ -54,6 +54,11 @@ def rows(o, xs):
 
 
 @becomes("batched")
+def polynomial_of_each(o, xs):
+    return o.loop(lambda i: o.loop(lambda k, p: p * xs[i] / 4 + W[0, k], jnp.float32(0), trips=12))
+
+
+@becomes("batched")
 def guarded_sum_and_count(o, xs):
     def body(i, total, count):
         return o.when(xs[i] > 0, lambda: (total + jnp.sqrt(xs[i]), count + 1), lambda: (total - 1, count))

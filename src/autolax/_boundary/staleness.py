@@ -79,7 +79,7 @@ def _referents(obj: Any) -> Iterable[Any]:
         return [obj()]
     if type(obj) is np.ndarray and obj.dtype == object:
         return obj.flat
-    if isinstance(obj, (frozenset, types.MappingProxyType)) or type(obj).__name__.startswith("dict_"):
+    if isinstance(obj, (frozenset, types.MappingProxyType)):
         return gc.get_referents(obj)
     return [vars(obj)] if _keeps_state_in_attributes(obj) else ()
 

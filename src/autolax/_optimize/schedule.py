@@ -13,7 +13,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import DENSE, ELEMENTWISE, RESHAPES, feeds_parts, is_part, memory, total_cost
+from autolax._optimize.cost import (
+    BATCHED_ARMS,
+    DENSE,
+    ELEMENTWISE,
+    RESHAPES,
+    cost,
+    feeds_parts,
+    is_part,
+    memory,
+    total_cost,
+)
 from autolax._optimize.folds import REDUCERS, reduce
 from autolax._optimize.graph import Env, Node, edge, evaluate, walk
 from autolax._optimize.products import batch_product
@@ -28,6 +38,7 @@ MOST_BYTES = 24 << 20
 _CHUNK_BYTES = 6 << 20
 #: Fewer trips than this in a chunk are not worth batching.
 _FEWEST = 4
+_LONGEST_UNROLLED = 32
 
 
 @dataclasses.dataclass
@@ -216,6 +227,12 @@ class Schedule:
                     known[node] = lax.optimization_barrier(*mapped([node]))
                 elif not (node.inputs and node.eqn):
                     continue
+                elif _is_short_chain(node):
+                    unrolled = node.eqn.replace(
+                        params=node.eqn.params | {"unroll": node.eqn.params["length"]}
+                    )
+                    for sibling in node.siblings:
+                        sibling.eqn = unrolled
                 elif (product := batch_product(node, value, known)) is not None:
                     known[node] = product
                 elif node.op in REDUCERS and not _sums_normal_draws(node):
@@ -257,6 +274,13 @@ class Schedule:
             values = reduction.combine([state[var] for var in reduction.carries], batched(reduction.terms))
             state.update(zip(reduction.carries, values, strict=True))
         return list(state.values()), batched(self.rows)
+
+
+def _is_short_chain(node: Node) -> bool:
+    """Is this a short inner loop on scalars? Batched, each of its trips would be a pass over memory."""
+    if node.op != "scan" or node.eqn is None or any(sibling.aval.shape for sibling in node.siblings):
+        return False
+    return bool(node.eqn.params["length"] <= _LONGEST_UNROLLED and cost(node.eqn) <= BATCHED_ARMS)
 
 
 def _sums_normal_draws(node: Node) -> bool:
