@@ -622,3 +622,33 @@ def test_objects_are_sorted_by_their_own_order(xs, times):
     events = sorted(Event(x, time) for x, time in zip(xs, times))
     few = sorted(Loud(x) for x in xs[:3])
     return [each.level for each in louds + few], [each.label for each in events]
+
+
+@agrees(TEN)
+def test_sorted_items_of_a_dict_built_inside(x):
+    metrics = {"loss": x.mean(), "acc": x.max()}
+    return dict(sorted(metrics.items()))
+
+
+@agrees(TEN)
+def test_sorted_metrics_printed(x):
+    for name, value in sorted({"n": (x > 0).sum(), "acc": x.max()}.items()):
+        print(name, value, end=" ")
+
+
+@agrees(TEN)
+def test_events_by_timestamp(x):
+    events = [(1700000060.0, x[0]), (1700000000.0, x[2]), (1700000030.0, x[1])]
+    return [v for _, v in sorted(events)]
+
+
+@agrees(TEN)
+def test_static_keys_that_tie_are_not_narrowed_either(xs):
+    times = [1700000060.0, 1700000000.0, 1700000000.0]
+    return sorted(range(3), key=lambda i: (times[i], -xs[i]))
+
+
+@agrees(float("nan"), 0.0, 3.0, 4.0, 10.0)
+def test_bisect_takes_the_steps_that_python_takes(x):
+    lists = [], [1, 3, 3, 5], [9, 7, 5, 3, 1], np.arange(12.0) / 2
+    return [(bisect.bisect_left(items, x), bisect.bisect_right(items, x)) for items in lists]

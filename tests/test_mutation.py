@@ -985,5 +985,5 @@ def test_a_view_of_a_dict_that_is_made_in_an_arm_follows_it(x):
     else:
         d = {"a": -2 * x}
         seen = d.values()
-    d["b"] = 5
+    d["a"] += 5
     return sum(seen)

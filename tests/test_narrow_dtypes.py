@@ -153,3 +153,12 @@ def test_operands_of_one_narrow_dtype_are_not_converted():
         return a * a + 1 < 9, h @ h, np.flip(a)
 
     assert "convert_element_type" not in primitives(program, (U8, F16))
+
+
+@agrees(np.array([200, 3, 255, 1], np.uint8))
+def test_previous_pixel_in_a_staged_static_loop(u):
+    previous, out = 0, []
+    for v in np.tile(u, 3):
+        out.append(previous - 1)
+        previous = v
+    return out[:4]

@@ -55,7 +55,7 @@ def rows(o, xs):
 
 @becomes("batched")
 def polynomial_of_each(o, xs):
-    return o.loop(lambda i: o.loop(lambda k, p: p * xs[i] / 4 + W[0, k], jnp.float32(0), trips=12))
+    return o.loop(lambda i: o.loop(lambda k, p: p * xs[i] / 4 + W[0, k], xs[i], trips=12))
 
 
 @becomes("batched")

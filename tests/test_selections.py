@@ -235,3 +235,29 @@ def test_jax_functions_of_a_selection(x):
 def test_what_needs_a_static_length_is_refused(program):
     with pytest.raises(autolax.ConversionError, match="length"):
         autolax.convert(program)(TEN, np.int32(3))
+
+
+@agrees((TEN, 5))
+def test_bool_as_a_bound(x, n):
+    skip = bool(x[0] > 0)
+    return x[:n].sum(), x[skip:n].sum()
+
+
+@agrees((np.arange(300.0), np.uint8(250)))
+def test_uint8_bound(x, a):
+    return len(x[: a + 10]), len(x[: a + np.int64(10)])
+
+
+@agrees((np.arange(300.0), np.uint8(250)))
+def test_uint8_window(x, a):
+    return x[a : a + 10].sum()
+
+
+@agrees(TEN)
+def test_diff_of_a_mask_selection(x):
+    return np.diff(np.flatnonzero(x > 0)).max()  # also np.diff(x[x > 0])
+
+
+@agrees((TEN, 3), raises=TypeError)
+def test_numpy_bool_as_a_bound(x, n):
+    return x[: n > 1].sum()

@@ -152,3 +152,24 @@ def test_a_view_left_in_an_object_under_an_outer_trace():
 
     whole = grid()
     assert jax.jit(outer)(1) == 24
+
+
+def test_overlapping_inputs_are_reshaped_and_stored_elsewhere():
+    def difference(a, b, out):
+        out[:] = a.reshape(3, 3) - b.ravel().reshape(3, 3)
+
+    def story(convert):
+        whole, out = np.arange(10.0) ** 2, np.zeros((3, 3))
+        convert(difference)(whole[1:], whole[:-1], out)
+        return out
+
+    same_story(story)
+
+
+def test_a_store_does_not_get_through_a_read_only_view():
+    def store(whole, wide):
+        wide[0, 0, 0] = 5
+
+    with pytest.raises((ValueError, autolax.ConversionError)):
+        autolax.convert(store)(whole := grid(), np.broadcast_to(whole, (2, 3, 4)))
+    assert whole[0, 0] == 0

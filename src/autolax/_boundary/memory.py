@@ -19,11 +19,15 @@ _WORK = 1000  # Whether two views overlap is NP-hard. Past this much work NumPy 
 
 
 def owner_of(array: Any) -> Any:
-    """The array whose elements `array` shows, or itself if they cannot be counted in that one."""
+    """The array whose elements `array` shows, or itself if a store could not go through that one."""
     owner = array
     while type(owner) is np.ndarray and type(owner.base) is np.ndarray:
         owner = owner.base
-    if owner is array or not owner.flags.c_contiguous or owner.dtype != array.dtype:
+    if (
+        owner is array
+        or not (owner.flags.c_contiguous and array.flags.writeable)
+        or owner.dtype != array.dtype
+    ):
         return array
     return array if any(n % array.itemsize for n in (_distance(array, owner), *array.strides)) else owner
 

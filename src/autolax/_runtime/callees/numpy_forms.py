@@ -66,14 +66,16 @@ def _layout(array: values.Value) -> Any:
     view = array.window
     if type(array.held) is np.ndarray:
         return array.held
-    if view is None:
+    if view is not None and view.index is None:
+        taken = view.take(values.Value(_layout(view.of), values.Kind.NUMPY)).data
+        if type(taken) is np.ndarray:
+            return taken
+    if view is None or view.index is None:
         dtype, order = array.dtype if isinstance(array.dtype, np.dtype) else bool, array.eager_order
         if order is None:
             *rows, last = array.shape
             return np.zeros([n + 1 for n in (*rows, 2 * last)], dtype)[*map(slice, rows), : 2 * last : 2]
         return np.zeros(array.shape, dtype, "F" if order == "F" else "C")
-    if view.index is None:
-        return view.take(values.Value(_layout(view.of), values.Kind.NUMPY)).data
 
     def anywhere(part: Any) -> Any:
         if moving_slices.goes_around(part):

@@ -108,6 +108,9 @@ def _cut(part: slice, size: Any) -> tuple[slice, values.Value]:
     if not step:
         raise ValueError("slice step cannot be zero")
 
+    if any(subscripts.is_mask(x) and x.kind is values.Kind.NUMPY for x in (part.start, part.stop)):
+        raise TypeError("slice indices must be integers or None or have an __index__ method")
+
     def measured(size: Any, start: Any, stop: Any) -> Any:
         low, high = (0, size) if step > 0 else (-1, size - 1)
         start, stop = (
@@ -122,7 +125,8 @@ def _cut(part: slice, size: Any) -> tuple[slice, values.Value]:
     ]
     bounds = [max(min(x, 2**31 - 1), 1 - 2**31) if type(x) is int else x for x in bounds]
     # Equal bounds give one count, and so slices that meet need no check of their lengths.
-    lines = map(arithmetic.linear, (size, part.start, part.stop))
+    given = zip((size, part.start, part.stop), bounds, strict=True)
+    lines = (arithmetic.linear(x) or arithmetic.linear(bound) for x, bound in given)
     key = _cut, step, *(line and (frozenset(line.terms.items()), line.constant) for line in lines)
     found = next((scope.computed[key] for scope in here.scope.lineage() if key in scope.computed), None)
     found = found or tuple(map(arithmetic.as_python, measured(*map(values.on_device, bounds))))

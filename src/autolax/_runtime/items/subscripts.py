@@ -23,8 +23,8 @@ def as_array(items: Any) -> Any:
 
 
 def not_promoted(index: Any) -> Any:
-    """`index`, unless it is a traced Python float, which may be an int that a merge has promoted."""
-    if type(index) is values.Value and index.kind is values.Kind.PYTHON and not index.is_host:
+    """`index`, unless it is a traced float, which may be an int that a merge has promoted."""
+    if type(index) is values.Value and not index.shape and not index.is_host:
         if arithmetic.python_type(index.data.dtype) is float:
             raise ConversionError(
                 "this index is a float, or an int that has met a float on another path",

@@ -30,6 +30,7 @@ from autolax._runtime.state import (
     logic,
     markers,
     merge,
+    promotion,
     shapes,
     sources,
     text,
@@ -208,6 +209,7 @@ class Carry:
         prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
         is_visible = (
             leaf.kind is not Kind.PYTHON
+            or promotion.is_narrow(column.type.dtype)
             or (
                 prints
                 and arithmetic.python_type(leaf.type.dtype) is not arithmetic.python_type(column.type.dtype)

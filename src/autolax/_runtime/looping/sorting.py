@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import heapq
 import operator
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
@@ -81,20 +83,26 @@ def _ranks(keys: list[Any]) -> list[Any]:
     ]
 
 
+def _on_device(column: values.Value) -> values.Value:
+    """Static keys go as their ranks, which no narrowing makes equal."""
+    is_static = type(column.data) is np.ndarray
+    data = np.unique(column.data, return_inverse=True)[1] if is_static else values.on_device(column)
+    return values.Value(jnp.asarray(data), column.kind, column.origins)
+
+
 def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     """`sorted`."""
     elements = rt.builtin_twins.list_(items)
     if choices.is_open(elements):
         return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
     keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
-    if not markers.has_stretch(keys) and not any(map(values.is_late, keys)):
-        try:
-            wrapped = keys if all(map(_is_plain, keys)) else list(map(_Static, keys))
+    are_plain = all(map(_is_plain, structure.segments(keys)))
+    if not markers.has_stretch(keys):
+        with contextlib.suppress(_Traced):
+            wrapped = keys if are_plain and not any(map(values.is_late, keys)) else list(map(_Static, keys))
             order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
             return [containers.item(elements, n) for n in order]
-        except _Traced:
-            keys = _comparable(keys)
-    elif not all(map(_is_plain, structure.segments(keys))):
+    if not are_plain:
         keys = _comparable(list(sequences.iterate(keys)))
     try:
         columns = runs.as_run(keys).columns
@@ -110,7 +118,7 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     order = arithmetic.compute(
         positions,
         positions,
-        [values.Value(jnp.asarray(values.on_device(c)), c.kind, c.origins) for c in columns],
+        list(map(_on_device, columns)),
         values.Kind.PYTHON,
     )
     return folds.collect(
@@ -120,17 +128,35 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     )
 
 
-def _bisect(original: Any, op: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
-    """In a sorted sequence, the place for `x` is the number of items that come before it."""
+def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
+    """Every item is compared, and the search then runs over the answers."""
     if bounds or options or not (values.is_late(x) or any(map(values.is_late, sequences.iterate(items)))):
         return original(markers.spelled_out(items), x, *bounds, **options)
-    return folds.collect(
-        "sum",
-        lambda items, emit: folds.each(
-            items, lambda item: emit(logic.truth(comparisons.ordered(op, item, x)))
-        ),
-        items,
+
+    def comes_before(item: Any) -> logic.Flag:
+        return _is_less(item, x) if original is bisect.bisect_left else logic.negate(_is_less(x, item))
+
+    flags = folds.collect(
+        "list", lambda items, emit: folds.each(items, lambda item: emit(comes_before(item))), items
     )
+    if not flags:
+        return 0
+    return arithmetic.compute(
+        lambda flags: bisect.bisect_left(range(len(flags)), True, key=lambda n: not flags[n]),
+        _first_false,
+        [rt.subscripts.as_array(flags)],
+        values.Kind.PYTHON,
+    )
+
+
+def _first_false(flags: Any) -> Any:
+    """As bisection finds it, also if the items are out of order or NaN."""
+    low, high = jnp.asarray(0), jnp.asarray(len(flags))
+    for _ in range(len(flags).bit_length()):
+        middle = (low + high) // 2
+        goes_up = (low < high) & flags[middle]
+        low, high = jnp.where(goes_up, middle + 1, low), jnp.where(goes_up, high, middle)
+    return low
 
 
 def _insort(find: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> None:
@@ -144,8 +170,8 @@ def _first(reverse: bool, n: int, iterable: Any, key: Any = None) -> Any:
 
 TWINS: dict[Any, Callable[..., Any]] = {
     sorted: in_order,
-    bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left, operator.lt),
-    bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right, operator.le),
+    bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left),
+    bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right),
     bisect.insort_left: functools.partial(_insort, bisect.bisect_left),
     bisect.insort_right: functools.partial(_insort, bisect.bisect_right),
     heapq.nsmallest: functools.partial(_first, False),

@@ -118,7 +118,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     )
     promotion.note_width(result, args, any)
     if type(result) is values.Value and not result.shape:
-        result.linear = _combine(op, args)
+        # An integer of 8 or 16 bits may well wrap round.
+        result.linear = _combine(op, args) if values.type_of(result.held).dtype.itemsize >= 4 else None
     if kind is values.Kind.JAX:
         cusps.note(result, op, args, {})
     return result

@@ -129,12 +129,12 @@ class _Dict(Shape):
 
 class _DictView(_Immutable):
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        return type(obj).__name__.removeprefix("dict_"), gc.get_referents(obj)
+        # Views of two dicts must not merge: their dicts might become a choice.
+        (of,) = gc.get_referents(obj)
+        return (type(obj).__name__.removeprefix("dict_"), Same(of)), [of]
 
     def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        if not isinstance(parts[0], dict):
-            raise parts[0]._refusal("a dict with a view")
-        return getattr(dict, layout)(parts[0])
+        return getattr(dict, layout[0])(parts[0])
 
     def label(self, layout: Any, index: int) -> str:
         return ""
