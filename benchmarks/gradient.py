@@ -52,8 +52,10 @@ def race(fns, args, rounds, clock):
     """The best time in seconds and the scratch bytes of each function. Their answers must agree."""
     calls = [jax.jit(fn).lower(*args).compile() for fn in fns]
     times, results = [[] for _ in calls], {}
-    for _ in range(rounds):
-        for call, taken in zip(calls, times, strict=True):
+    # A call of a few microseconds is faster or slower for the one that came before it.
+    orders = itertools.cycle(itertools.permutations(zip(calls, times, strict=True)))
+    for order in itertools.islice(orders, rounds):
+        for call, taken in order:
             if sum(taken) < 1 or len(taken) < 3:
                 start = clock()
                 results[call] = jax.block_until_ready(call(*args))
