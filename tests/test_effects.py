@@ -323,3 +323,14 @@ def test_repr_inside_a_list_or_percent(x):
 
     print([Length(x)], "%s" % Length(x))  # noqa: UP031
     Length.unit = "km"
+
+
+@agrees(3.0)
+def test_a_str_method_that_reads_its_class_calls_a_generated_repr(x):
+    class Labelled(Reading):
+        label = "now"
+
+        def __str__(self):
+            return f"{self.label} {self.__repr__()}"
+
+    print(Labelled(int(x)))

@@ -13,7 +13,8 @@ from typing import Any
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.state import markers, shapes, structure
+from autolax._libraries import is_users_module
+from autolax._runtime.state import forms, markers, shapes, structure
 from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.structure import Composite, Parts
 
@@ -35,12 +36,18 @@ def as_of_now(obj: Any, depth: int = 4) -> Any:
     ):
         with contextlib.suppress(ConversionError, TypeError, Unroll):
             texts = [method and method() for method in methods.values()]
-            return _Shown(obj, *texts)
+            # Code that is not converted, such as a dataclass's `__repr__`, has only a placeholder to show.
+            parts = (getattr(form, "obj", None) for form in forms.walk(rt.text.frozen(texts)))
+            if not any(type(part) is str and "<traced " in part for part in parts):
+                return _Shown(obj, *texts)
     return obj
 
 
 def _reads_elsewhere(method: Any, cls: type) -> bool:
-    code = getattr(method, "_inner", method).__code__
+    function = getattr(method, "_inner", method)
+    if not is_users_module(function.__globals__.get("__name__")):
+        return False
+    code = function.__code__
     on_class = (name for base in cls.__mro__[:-1] for name in shapes.CLASS.open(base)[0])  # type: ignore[attr-defined]
     return bool(set(code.co_freevars) - {"__class__"} or set(code.co_names).intersection(on_class))
 
