@@ -45,16 +45,10 @@ class _Chosen(structure.Composite):
         return next((obj for flag, obj in pairs if not values.is_abstract(flag) and flag), copy)
 
 
-class _Ordered(structure.Composite):
+class _Ordered(structure.Bundle):
     """A dict whose keys are in another order on each path. `keys` gives that order, or None."""
 
-    __slots__ = ("parts",)
-
-    def __init__(self, keys: Any, mapping: Any) -> None:
-        self.parts = keys, mapping
-
-    def take_apart(self) -> tuple[Hashable, structure.Parts]:
-        return None, self.parts
+    __slots__ = ()
 
     @classmethod
     def put_together(cls, layout: Any, parts: structure.Parts) -> Any:
@@ -62,19 +56,13 @@ class _Ordered(structure.Composite):
         return cls(*parts) if here.scope is not OUTSIDE else {key: mapping[key] for key in keys or mapping}
 
 
-class _Window(structure.Composite):
+class _Window(structure.Bundle):
     """A view of the NumPy array `base`. Under an outer trace it is `copy`.
 
     `corners` has the places in `base` of its first element, and of that one's neighbour on each axis.
     """
 
-    __slots__ = ("parts",)
-
-    def __init__(self, base: Any, corners: Any, copy: Any) -> None:
-        self.parts = base, corners, copy
-
-    def take_apart(self) -> tuple[Hashable, structure.Parts]:
-        return None, self.parts
+    __slots__ = ()
 
     @classmethod
     def put_together(cls, layout: Any, parts: structure.Parts) -> Any:

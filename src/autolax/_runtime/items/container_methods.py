@@ -107,8 +107,7 @@ def _remove(items: list[Any], wanted: Any) -> None:
 def _pop(items: list[Any], index: Any = -1) -> Any:
     if _is_traced(index) and items:
         index = rt.builtin_twins.index(index)
-        in_range = logic.both(logic.truth(index >= -len(items)), logic.truth(index < len(items)))
-        containers.fail_unless(in_range, IndexError("pop index out of range"))
+        containers.fail_unless_in_range(items, index, "pop index out of range")
         found, index = containers.item(markers.spelled_out(items), index), index % len(items)
         items[:] = [_before(index, n, *pair) for n, pair in enumerate(itertools.pairwise(items))]
         return found

@@ -40,6 +40,11 @@ def fail_unless(flag: logic.Flag, error: Exception) -> None:
     branches.either_way(flag, lambda: None, lambda: throw(error), [])
 
 
+def fail_unless_in_range(items: Any, index: Any, message: str) -> None:
+    in_range = logic.both(logic.truth(index >= -len(items)), logic.truth(index < len(items)))
+    fail_unless(in_range, IndexError(message))
+
+
 def item(obj: Any, key: Any) -> Any:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
@@ -157,8 +162,7 @@ def _checked(items: Any, index: values.Value) -> None:
     if bounds and -size <= bounds[0] and bounds[1] < size:
         return
     if not index.is_host:
-        in_range = logic.both(logic.truth(index >= -size), logic.truth(index < size))
-        return fail_unless(in_range, IndexError(f"{type(items).__name__} index out of range"))
+        return fail_unless_in_range(items, index, f"{type(items).__name__} index out of range")
     may_grow = type(items) is list and scope.loop_journal and scope.loop_journal.is_old(items)
     if may_grow and id(items) not in scope.root.fixed_lists:
         raise markers.ReadsBack(items, 0, None)
@@ -270,8 +274,7 @@ def delete(obj: Any, key: Any) -> Any:
         return method(key)
     aliases.will_change(obj)
     if type(obj) is list and values.is_abstract(values.data_of(key)):
-        in_range = logic.both(logic.truth(key >= -len(obj)), logic.truth(key < len(obj)))
-        fail_unless(in_range, IndexError("list assignment index out of range"))
+        fail_unless_in_range(obj, key, "list assignment index out of range")
         rt.container_methods.call_method(obj, "pop", key)
         return None
     del markers.spelled_out(obj)[aliases.looked_up(key, obj)]

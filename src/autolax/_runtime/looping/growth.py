@@ -255,10 +255,12 @@ class Lists:
         return [n for n, each in enumerate(identities) if growth.identities.keys() & each]
 
     def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
+        if not self.growing:
+            return
+        last = (e for copy in leaving.copies for e in copy.originals if e.path == len(leaving.paths) - 1)
+        handed_on = set(map(copies.identity_in, last))
         for growth in self.growing.values():
             added = {own: aliases.may_be(own) for own in growth.identities}
-            last = (e for copy in leaving.copies for e in copy.originals if e.path == len(leaving.paths) - 1)
-            handed_on = set(map(copies.identity_in, last))
             is_handed_on = any(not handed_on.isdisjoint(each) for each in added.values())
             taken_over = (own for own, each in added.items() if not each.isdisjoint(entering))
             growth.repeats = {growth.identities[own] for own in taken_over if is_handed_on}

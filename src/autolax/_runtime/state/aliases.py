@@ -157,15 +157,19 @@ def mutable_parts(roots: Sequence[Any]) -> list[Any]:
     return [obj for obj, is_mutable in found.values() if is_mutable]
 
 
+def _are_peers(a: Any, b: Any) -> bool:
+    first = known_identity(a)
+    return first is not None and known_identity(b) in first.peers
+
+
 def check_are_distinct(a: Any, b: Any) -> None:
-    first, second = known_identity(a), known_identity(b)
-    are_peers = first is not None and second in first.peers
+    are_peers = _are_peers(a, b)
     if are_peers or _may_be_one(a, b):
         raise Unreadable(
             "whether these are one object depends on a traced value",
             "Compare their contents, or keep a flag beside them that says which is which.",
             None,
-            _makers(first) if first and are_peers else (),
+            _makers(identity_of(a)) if are_peers else (),
         )
 
 
@@ -177,9 +181,7 @@ def _may_be_one(a: Any, b: Any) -> bool:
         return bool(pairs) and all(itertools.starmap(_may_be_one, pairs))
     if values.is_scalar(a) and values.is_scalar(b):
         return any(type(x) is values.Value and x.is_merged for x in (a, b))
-    first = known_identity(a)
-    is_choice = rt.choices.Choice in (type(a), type(b))
-    return is_choice or (first is not None and known_identity(b) in first.peers)
+    return rt.choices.Choice in (type(a), type(b)) or _are_peers(a, b)
 
 
 def looked_up(key: Any, keys: Iterable[Any]) -> Any:

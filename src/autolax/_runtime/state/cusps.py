@@ -104,7 +104,7 @@ def level(value: values.Value, *, is_guarded: bool = False) -> None:
 
 
 def leaves_a_trip(value: values.Value) -> None:
-    """No later trip may read it, and nothing after the loop."""
+    """Level a root that a trip hands on, since it may be overwritten or dropped without ever being used."""
     if here.scope.visits is not None and value.cusp is not None and value.cusp.root is not None:
         level(value)
 

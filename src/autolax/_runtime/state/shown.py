@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Hashable
 from typing import Any
 
 from autolax import _runtime as rt
@@ -16,7 +15,6 @@ from autolax._errors import ConversionError
 from autolax._libraries import is_users_module
 from autolax._runtime.state import forms, markers, shapes, structure
 from autolax._runtime.state.context import Unroll, here
-from autolax._runtime.state.structure import Composite, Parts
 
 
 def as_of_now(obj: Any, depth: int = 4) -> Any:
@@ -52,20 +50,10 @@ def _reads_elsewhere(method: Any, cls: type) -> bool:
     return bool(set(code.co_freevars) - {"__class__"} or set(code.co_names).intersection(on_class))
 
 
-class _Shown(Composite):
+class _Shown(structure.Bundle):
     """An object, and what its own `__repr__` and `__str__` gave, if it has them."""
 
-    __slots__ = ("parts",)
-
-    def __init__(self, *parts: Any) -> None:
-        self.parts = parts
-
-    def take_apart(self) -> tuple[Hashable, Parts]:
-        return None, self.parts
-
-    @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
-        return cls(*parts)
+    __slots__ = ()
 
     def __repr__(self) -> str:
         obj, text, _ = self.parts

@@ -54,6 +54,22 @@ class Composite:
         raise NotImplementedError
 
 
+class Bundle(Composite):
+    """A composite that is nothing but its parts."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        return None, self.parts
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
+        return cls(*parts)
+
+
 class Stretch(StandIn):
     """Stands for `count` neighbouring items of a list or tuple, and fills each of their places."""
 
