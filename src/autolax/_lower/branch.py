@@ -17,6 +17,7 @@ from autolax._optimize.arms import Arms, early_reads, select, shared, sink_store
 from autolax._optimize.cost import ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
 from autolax._optimize.simplify import READ, STORE, simplify, starts
+from autolax._tracing import jaxpr_of
 
 #: The most that running every arm and selecting may cost. On a CPU a branch costs next to nothing; an
 #: accelerator has to send the condition to the host.
@@ -33,8 +34,7 @@ def switch(
     """
     if not optimize:
         return conditional(index, arms), "cond"
-    # JAX caches a trace by the function's identity, and would keep the tracers that it closes over.
-    jaxprs = [jax.make_jaxpr(functools.partial(arm))() for arm in arms]
+    jaxprs = list(map(jaxpr_of, arms))
     if not all(is_plain(closed.jaxpr, index, *closed.consts) for closed in jaxprs):
         return conditional(index, [jaxpr_as_fun(closed) for closed in jaxprs]), "cond"
 

@@ -18,6 +18,7 @@ from autolax._optimize.loop import run_loop
 from autolax._optimize.ranges import Range
 from autolax._optimize.search import run_search
 from autolax._optimize.tight import run_tight
+from autolax._tracing import jaxpr_of
 
 
 def scan(
@@ -34,7 +35,7 @@ def scan(
     last carry, the stacked rows, and what the loop became: "scan" or "batched".
     """
     if optimize and unroll is None and isinstance(length, int):
-        traced = jax.make_jaxpr(lambda trip, carry: body(trip, carry))(0, carry)
+        traced = jaxpr_of(body, 0, carry)
         if is_plain(traced.jaxpr, *traced.consts):
             outs, scans = run_loop(traced, length, carry)
             outs = [_cast(x, t) for x, t in zip(outs, traced.out_avals, strict=True)]
@@ -99,7 +100,7 @@ def search_loop(
 ) -> Arrays:
     """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
     loop = functools.partial(tight_loop, checkpoints=checkpoints)
-    traced = jax.make_jaxpr(lambda go, carry: body(go, carry))(go, carry)
+    traced = jaxpr_of(body, go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
         return loop(body, go, carry)
     return run_search(traced, length, [go, *carry], bounds, loop, _cast)

@@ -15,6 +15,7 @@ from jax.extend.core import Jaxpr, take_current_trace
 from jax.interpreters import ad, partial_eval
 
 from autolax._lower.types import filler
+from autolax._tracing import jaxpr_of
 
 Arrays = list[jax.Array]
 Mask = tuple[bool, ...]
@@ -24,7 +25,7 @@ T = TypeVar("T")
 
 def trace(fn: Callable[..., Sequence[Any]], *args: Any) -> tuple[Jaxpr, Arrays]:
     """A jaxpr that takes what `fn` closes over and then `args`, and the values it closes over."""
-    closed = jax.make_jaxpr(fn)(*args)
+    closed = jaxpr_of(fn, *args)
     jaxpr = closed.jaxpr
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]), list(closed.consts)
 

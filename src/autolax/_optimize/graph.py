@@ -12,6 +12,8 @@ import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
+from autolax._tracing import jaxpr_of
+
 Env = dict["Node", Any]
 
 
@@ -143,7 +145,7 @@ class Graph:
     def calls(self, fn: Callable[..., Any], *args: Node) -> list[Node]:
         """The same for a function with several results."""
         types = [jax.core.ShapedArray(arg.aval.shape, arg.aval.dtype) for arg in args]
-        return self.inline(jax.make_jaxpr(fn)(*types), args)
+        return self.inline(jaxpr_of(fn, *types), args)
 
     def rewrite(
         self,

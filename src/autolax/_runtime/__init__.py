@@ -37,6 +37,7 @@ from autolax._runtime.state import merge as merge
 from autolax._runtime.control import jumps as jumps
 from autolax._runtime.control import failures as failures
 from autolax._runtime.control import outer_state as outer_state
+from autolax._runtime.control import drafts as drafts
 from autolax._runtime.control import staging as staging
 from autolax._runtime.control import branches as branches
 from autolax._runtime.control import handlers as handlers

@@ -189,9 +189,8 @@ def run(call: Call, root: Root, *, late: bool = False) -> Any:
     """Make the call in the current trace, if there is one. If `late`, it does not see the lane mask."""
     parent, scope = here.scope, Scope(root)
     if parent is not OUTSIDE:
-        scope = replace(
-            parent.inner(parent.journal), root=root, facts={}, implies_parent=late, depth=parent.depth
-        )
+        inner = parent.inner(parent.journal, facts={}, implies_parent=late, is_draft=False)
+        scope = replace(inner, root=root, depth=parent.depth)
         root.journals, root.identities = parent.root.journals, parent.root.identities
         root.has_stand_ins, root.has_markers = parent.root.has_stand_ins, parent.root.has_markers
         root.globals, root.stdout = parent.root.globals, parent.root.stdout

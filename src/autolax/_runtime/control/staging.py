@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._errors import ConversionError, Site
 from autolax._lower import branch
-from autolax._runtime.control import failures, jumps, outer_state
+from autolax._runtime.control import drafts, failures, jumps, outer_state
 from autolax._runtime.state import aliases, forms, logic, merge, values
 from autolax._runtime.state.context import Halt, Scope, entered, here
 from autolax._runtime.state.entries import Entry
 from autolax._runtime.state.forms import Form
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import DEAD
+from autolax._tracing import jaxpr_of
 
 MAX_DEPTH = 32
 
@@ -111,7 +111,7 @@ def trace(
     active = list(scope.root.journals)
     scope.root.journals.append(journal)
     try:
-        path.jaxpr = jax.make_jaxpr(body)(*inputs)
+        path.jaxpr = jaxpr_of(body, *inputs)
     except RecursionError:
         raise _too_deep() from None
     finally:
@@ -134,7 +134,10 @@ def emit(merger: merge.Merger) -> str:
     assert conditions is not None
     data: Sequence[Any] = ()
     became = "select"
-    if merger.columns or any(path.jaxpr is not None and path.jaxpr.effects for path in paths):
+    has_effects = any(path.jaxpr is not None and path.jaxpr.effects for path in paths)
+    if merger.columns and here.scope.drafts and not has_effects:
+        data = drafts.results([column.type for column in merger.columns])
+    elif merger.columns or has_effects:
 
         def arm(n: int) -> list[Any]:
             outputs = paths[n].replay()

@@ -146,19 +146,21 @@ class Carry:
         return [path] if path.changed else []
 
     def _iterate(self) -> tuple[merge.Merger, staging.Path]:
-        notes = self.scope.root.notes or []
+        notes = [] if self.scope.root.notes is None else self.scope.root.notes
         start = len(notes)
         self._carried = self._merge()
+        is_draft = len(self.paths) == 1
         for _ in range(MAX_TRACES):
             self._again, signature = False, self._carried.signature
             del notes[start:]
             try:
-                path = self._trace()
+                path = self._trace(is_draft)
             except markers.ReadsBack as signal:
                 self.lists.read_back(signal, can_grow=self._lists_can_grow, can_peel=self.source is not None)
                 del self.paths[1:]
                 self._carried = self._merge()
                 continue
+            is_draft = False
             self._examine(path)
             self.paths.append(self._for_the_next_trip(path))
             self._carried = self._merge()
@@ -232,9 +234,10 @@ class Carry:
         has_length = self.length is not None and type(self.length) is not Value
         return has_length and not self.may_jump and not self.stops_on_failure
 
-    def _trace(self) -> staging.Path:
+    def _trace(self, is_draft: bool) -> staging.Path:
         scope = self.scope
         inner = scope.inner(self.journal, is_on_host=self.is_exact, visits=(self._key, collections.Counter()))
+        inner.is_draft |= is_draft
         if self.is_exact:
             inner.axis = self.axis = exact.Axis(
                 inner.depth, values.data_of(self.length), values.data_of(scope.guard)
@@ -272,7 +275,10 @@ class Carry:
             self.trip_type(),
             *(column.type for column in self._carried.columns if not column.on_host),
         ]
-        return staging.trace(body, inner, self.loop.variables, inputs, extra)
+        omissions = scope.root.omissions
+        path = staging.trace(body, inner, self.loop.variables, inputs, extra)
+        self._again |= is_draft and not scope.drafts and scope.root.omissions > omissions
+        return path
 
     def _examine(self, path: staging.Path) -> None:
         """Act on what one trace has shown about how the loop ends."""

@@ -9,14 +9,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._errors import current_site
 from autolax._lower import counted_loop, types, while_loop
-from autolax._runtime.control import jumps, staging
+from autolax._runtime.control import drafts, jumps, staging
 from autolax._runtime.looping.carry import Carry, source_of
 from autolax._runtime.looping.loop_statement import Loop
 from autolax._runtime.looping.sequences import Indexed
@@ -25,6 +24,7 @@ from autolax._runtime.state.context import Unroll, because, here, note
 from autolax._runtime.state.forms import Keep
 from autolax._runtime.state.sources import Column
 from autolax._runtime.state.values import Kind, Value
+from autolax._tracing import jaxpr_and_tree
 
 Arrays = list[Any]
 
@@ -118,18 +118,19 @@ class _Lowering:
         carry = self.carry
         state_types = [column.type for column, _ in self.state]
         # Tracing it here asks for every table, and the host must know them all before it runs.
-        trace = jax.make_jaxpr(self._trip, return_shape=True)
-        traced, shapes = trace(carry.go_type, carry.trip_type(), state_types)
-        is_traced = bool(self.state or shapes[3] or traced.effects)
+        traced, tree = jaxpr_and_tree(self._trip, carry.go_type, carry.trip_type(), state_types)
+        gives_only_state = not traced.effects and all(map(sources.is_host, self.rows))
+        is_traced = bool(self.state) or not gives_only_state
         on_host, host_rows = self._run_on_host() if is_traced or here.scope.axis else self._run_untraced()
-        tree: Any = jax.tree.structure(shapes)
 
         def trip(go: Any, index: Any, state: Arrays) -> Any:
             inputs = types.cast(go, carry.go_type), types.cast(index, carry.trip_type()), *state
             return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
 
         state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
-        if is_traced:
+        if self.state and gives_only_state and here.scope.drafts and carry.loop.options.max_steps is None:
+            state = drafts.results(state_types)
+        elif is_traced:
             state = [column.on_path(0, ()) for column, _ in self.state]
             if carry.is_scan:
                 state, device_rows, became = self._scan(trip, state)

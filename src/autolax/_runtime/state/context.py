@@ -86,6 +86,8 @@ class Root:
     stdout: Any = field(default_factory=lambda: sys.stdout)
     """As it was when the call began. Any other was put in its place by converted code."""
     prints: int = 0
+    omissions: int = 0
+    """Counts the branches and loops that drafts have left out."""
     outer_state: Journal | None = None
     outer_objects: dict[int, Any] = field(default_factory=dict)
     """In place of `outer_state` when nothing is traced, and so nothing will be undone."""
@@ -145,6 +147,7 @@ class Scope:
     visits: tuple[Any, Any] | None = None
     """For the nearest staged loop: its key, and how often this trace of it has met each inner loop."""
     is_on_host: bool = True
+    is_draft: bool = False
     depth: int = 0
     facts: dict[int, tuple[object, bool]] = field(default_factory=dict)
     boxes: dict[int, tuple[object, Value]] = field(default_factory=dict)
@@ -155,7 +158,7 @@ class Scope:
 
     def inner(self, journal: Journal | None, **changes: Any) -> Scope:
         inherited = {name: getattr(self, name) for name in ("axis", "guard", "loop_journal", "visits")}
-        inherited["facts"] = dict(self.facts)
+        inherited |= {"facts": dict(self.facts), "is_draft": self.drafts}
         return Scope(self.root, self, journal, depth=self.depth + 1, **inherited | changes)
 
     def lineage(self) -> Iterator[Scope]:
@@ -168,6 +171,11 @@ class Scope:
     def is_static(self) -> bool:
         """Whether the host knows which trips get here: no enclosing condition is traced."""
         return all(scope.is_on_host for scope in self.lineage())
+
+    @property
+    def drafts(self) -> bool:
+        """Whether what is traced now will never run, nor be transformed."""
+        return self.is_draft and self.is_current_trace()
 
     def is_current_trace(self) -> bool:
         """False inside a JAX transformation that converted code has called."""
