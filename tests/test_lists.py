@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 
 import jax.numpy as jnp
 import numpy as np
-from oracle import DIGITS, GRID, TEN, agrees
+from oracle import DIGITS, GRID, TEN, agrees, vec
 
 
 def doubled(xs):
@@ -652,3 +652,14 @@ def test_static_keys_that_tie_are_not_narrowed_either(xs):
 def test_bisect_takes_the_steps_that_python_takes(x):
     lists = [], [1, 3, 3, 5], [9, 7, 5, 3, 1], np.arange(12.0) / 2
     return [(bisect.bisect_left(items, x), bisect.bisect_right(items, x)) for items in lists]
+
+
+@agrees(vec(1.0, np.nan, 0.0), vec(3.0, 2.0, 1.0))
+def test_nan_that_a_sort_never_compares_is_no_obstacle(x):
+    return sorted([(x[0], x[1]), (x[2], x[1])])
+
+
+@agrees(vec(1.0, np.nan, 0.0))
+def test_a_number_is_found_beside_nan(x):
+    items = list(x)
+    return items.index(min(items))

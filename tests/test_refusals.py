@@ -538,3 +538,50 @@ def test_is_on_a_tuple_that_a_traced_branch_chose(xs):
     points = [(xs[0], xs[1]), (xs[2], xs[3])]
     best = points[0] if xs[0] > xs[2] else points[1]
     return sum(point[0] for point in points if point is not best)  # here
+
+
+@refused(np.float32([1, np.nan, 0]), says="no consistent order", fix="`np.sort`")
+def test_nan_is_sorted(xs):
+    return sorted(xs)  # here
+
+
+@refused(np.float32([1, np.nan, 0]), says="no consistent order", fix="`np.sort`")
+def test_objects_are_sorted_by_nan(xs):
+    class Item:
+        def __init__(self, key):
+            self.key = key
+
+        def __lt__(self, other):
+            return self.key < other.key
+
+    return sorted(map(Item, xs))[0].key  # here
+
+
+@refused(np.float32([np.nan, 1, 0]), says="NaN is looked for", fix="`np.argmax`")
+def test_nan_is_found_by_its_identity(xs):
+    items = list(xs)
+    return items.index(max(items))  # here
+
+
+@refused(np.float32([np.nan, *[0] * 11]), says="NaN is looked for", fix="`np.argmax`")
+def test_nan_is_found_in_a_list_that_a_loop_built(xs):
+    items = [2 * x for x in xs]
+    return items[int(xs[1])] in items  # here
+
+
+@refused(3e9, says="does not fit in int32", fix="floats")
+def test_the_square_of_the_index_of_a_very_long_search_overflows(limit):
+    for i in range(10**6):
+        if i * i > limit:  # here
+            return i
+    return -1
+
+
+@refused(3e9, says="does not fit in int32", fix="floats")
+def test_the_sum_of_the_indices_of_a_very_long_search_overflows(limit):
+    total = 0
+    for i in range(10**6):
+        total += i  # here
+        if total > limit:
+            return i
+    return -1

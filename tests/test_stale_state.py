@@ -2,10 +2,13 @@
 
 import array
 import csv
+import dataclasses
 import enum
 import functools
 import gc
 import io
+import logging
+import operator
 import queue
 import threading
 import types
@@ -16,7 +19,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from oracle import agrees
+from oracle import TEN, agrees
 
 import autolax
 
@@ -520,3 +523,97 @@ def test_a_memoryview_is_changed_between_calls(convert):
     f, view = convert(lambda x, view: x * view[0]), memoryview(bytearray(b"a"))
     before, view[0] = f(ONE, view), 3
     return before, f(ONE, view)
+
+
+@scenario
+def test_an_attribute_that_one_path_sets_is_still_the_classs_on_the_other(convert):
+    class Employee:
+        rate = 1.5
+
+        @convert
+        def review(self, score):
+            if score > 0:
+                self.rate = 2 * score
+            return self.rate
+
+    seen = []
+    for score in (ONE, -ONE):
+        employee = Employee()
+        seen += [employee.review(score), "rate" in vars(employee)]
+        Employee.rate += 1
+        seen += [employee.rate, employee.review(score)]
+    return seen
+
+
+@scenario
+def test_an_object_with_such_attributes_is_returned(convert):
+    class Tally:
+        large, best = 0.5, None
+
+    def count(xs):
+        tally = Tally()
+        for x in xs:
+            if x > 5:
+                tally.large += x
+            if tally.best is None or x > tally.best:
+                tally.best = x
+        return tally
+
+    inside_jit = jax.jit(lambda xs: autolax.convert(count)(xs).large)
+    tallies = [(convert(count)(xs), xs) for xs in (TEN, -abs(TEN))]
+    return [[t.large, t.best, "large" in vars(t), inside_jit(xs)] for t, xs in tallies]
+
+
+@agrees(1.0, -1.0)
+def test_the_standard_library_reads_such_an_attribute(x):
+    @dataclasses.dataclass
+    class Options:
+        rate: float = dataclasses.field(default=2.0, init=False)
+
+    options = Options()
+    if x > 0:
+        options.rate = x
+    print(options)
+    return options == Options(), operator.attrgetter("rate")(options) + 1, dataclasses.asdict(options)
+
+
+@scenario
+def test_an_object_that_is_the_callers_on_one_path_comes_back_as_itself(convert):
+    def chosen(node, x):
+        return node if x > 0 else Node(x)
+
+    def doubled(node, x):
+        while node.weight < x:
+            node = Node(2 * node.weight)
+        return node
+
+    node = Node(ONE)
+    results = [fn(node, x) for fn in map(convert, (chosen, doubled)) for x in (ONE, -ONE, 9 * ONE)]
+    return [[result is node, result.weight] for result in results]
+
+
+@scenario
+def test_the_level_of_a_logger_is_changed_between_calls(convert):
+    logger, seen = logging.getLogger(__name__), []
+    is_verbose = convert(lambda logger, x: x + logger.isEnabledFor(logging.DEBUG))
+    for level in (logging.DEBUG, logging.ERROR):
+        logger.setLevel(level)
+        seen.append(is_verbose(logger, ONE))
+    return seen
+
+
+@scenario
+def test_weak_containers_know_the_callers_objects(convert):
+    known, other = Node(ONE), Node(ONE)
+    bonus, members = weakref.WeakKeyDictionary({known: 3}), weakref.WeakSet([known])
+    score = convert(lambda node, x: x + bonus.get(node, 0) + 10 * (node in bonus) + 100 * (node in members))
+    return score(known, ONE), score(other, ONE)
+
+
+def test_a_weak_reference_to_an_argument_may_not_outlive_the_call():
+    @autolax.convert
+    def adopt(parent, child):
+        child.parent = weakref.ref(parent)
+
+    with pytest.raises(autolax.ConversionError, match="a weak reference outlives the call"):
+        adopt(Node(ONE), Node(ONE))

@@ -804,3 +804,30 @@ def test_the_first_trip_of_a_static_while_keeps_its_narrow_array(a):
     while count < 20:
         a, count = (a + a[::-1]) / 2, count + 1
     return a
+
+
+@agrees(100.05, 5.0)
+def test_a_very_long_search_adds_up_python_floats_exactly(limit):
+    time = 0.0
+    for step in range(120_000):
+        time += 0.001
+        if time > limit:
+            return step
+    return -1
+
+
+@agrees(1e6, 5.0)
+def test_a_very_long_search_may_multiply_its_index_while_that_fits(limit):
+    for i in range(10**8):
+        if i * i > limit:
+            return i
+    return -1
+
+
+@agrees((np.ones(12), 1.0), (np.ones(12), -1.0))
+def test_a_wide_numpy_float_is_still_a_float_where_paths_have_met(xs, c):
+    total = 0.0
+    for x in xs:
+        total += x
+    wide, narrow = (xs[0], c) if c > 0 else (2 * xs[1], -c)
+    return [isinstance(each, float) for each in (total, wide, narrow)]

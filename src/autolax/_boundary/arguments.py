@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple
@@ -213,6 +214,11 @@ class Flattener:
 def _static(obj: Any) -> Static:
     if isinstance(obj, np.ndarray):
         return Static((obj.dtype, obj.shape, obj.tobytes()), Holder(obj))
+    if isinstance(obj, (logging.Logger, logging.LoggerAdapter)):
+        return Static(
+            (obj, *map(obj.isEnabledFor, range(0, logging.CRITICAL + 1, 10)), obj.getEffectiveLevel()),
+            Holder(obj),
+        )
     if isinstance(obj, frozenset):
         return Static(frozenset(map(structure.typed, obj)), Holder(obj))
     try:

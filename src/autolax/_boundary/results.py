@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -63,6 +64,12 @@ class _Freezer(forms.Freezer):
             raise ConversionError(
                 f"a {type(obj).__name__} is returned, and a compiled function cannot make a new one on each call",
                 "Return a list or an array.",
+                self.site,
+            )
+        if isinstance(obj, weakref.ref) and not (outer_state.is_outer(obj) or outer_state.is_outer(obj())):
+            raise ConversionError(
+                "a weak reference outlives the call, and would point to the copy of its object that was traced",
+                "Keep the object itself, or make the reference outside.",
                 self.site,
             )
         if not values.is_array(obj) or (type(obj) is np.ndarray and outer_state.is_outer(obj)):

@@ -118,6 +118,7 @@ class Exporter(forcing.Forcer):
                 self.undecided(snapshot.obj)
                 continue
             layout, parts = snapshot.shape.open(self.items(snapshot.obj))
+            parts = self.with_defaults(snapshot.obj, layout, parts)
             # A bare JAX array stays as it was: the caller never sees a store into it.
             snapshot.shape.fill(
                 snapshot.obj, layout, [p if values.is_array(p) else self.part(p) for p in parts]

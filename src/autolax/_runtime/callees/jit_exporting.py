@@ -21,7 +21,7 @@ from autolax._runtime.control import outer_state
 from autolax._runtime.state import aliases, choices, markers, runs, shapes, structure, values, views
 from autolax._runtime.state.context import OUTSIDE, here
 from autolax._runtime.state.journal import Journal
-from autolax._runtime.state.stand_in import StandIn
+from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
 
 class _Chosen(structure.Composite):
@@ -116,7 +116,7 @@ class JitExporter(Exporter):
         return super().other(stand_in)
 
     def force(self, obj: Any) -> Any:
-        if self.use == IN_AN_ARGUMENT and self._may_be_the_callers(obj):
+        if self._may_be_the_callers(obj):
             aliases.ask_to_keep_apart(aliases.identity_of(obj))
         return super().force(obj)
 
@@ -124,7 +124,7 @@ class JitExporter(Exporter):
         """Whether `obj` may be something else that is changed in place, and that the caller has."""
         identity = aliases.known_identity(obj)
         if type(obj) is values.Value:
-            if identity is None or obj.kind is not values.Kind.NUMPY:
+            if identity is None or obj.kind is not values.Kind.NUMPY or self.use != IN_AN_ARGUMENT:
                 return False
             self._left.add(identity)
             return any(peer in self._left for peer in identity.peers)
@@ -133,7 +133,9 @@ class JitExporter(Exporter):
         # Containers are replaced as often as JAX arrays are, so an old one counts only if it still has a name.
         is_plain = isinstance(shapes.shape_of(obj), shapes.Instance) and not shapes.is_pytree(type(obj))
         peers = aliases.known_peers(obj)
-        return any(id(peer) in self._still_held or (is_plain and self._was_given(peer)) for peer in peers)
+        if is_plain and any(map(self._was_given, peers)):
+            return True
+        return self.use == IN_AN_ARGUMENT and any(id(peer) in self._still_held for peer in peers)
 
     @functools.cached_property
     def _left(self) -> set[aliases.Identity | None]:
@@ -188,6 +190,10 @@ class JitExporter(Exporter):
             exported = obj
         self.done[id(exported)] = exported, exported
         return exported
+
+    def inherited(self, own: choices.Choice, default: Any) -> Any:
+        unset = [part for option in choices.possible(own) if option[1] is UNBOUND for part in option]
+        return _Chosen(unset, super().inherited(own, default))
 
     def part(self, part: Any) -> Any:
         if id(part) in self.done and self.done[id(part)][1] is part:

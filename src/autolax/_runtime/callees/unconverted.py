@@ -18,9 +18,9 @@ from autolax._libraries import Owner, is_standard
 from autolax._runtime.callees import calls, twins
 from autolax._runtime.control import outer_state
 from autolax._runtime.looping import hints, sequence_twins, sequences
-from autolax._runtime.state import aliases, choices, forcing, hidden_state, markers, values
+from autolax._runtime.state import aliases, choices, forcing, hidden_state, markers, originals, shapes, values
 from autolax._runtime.state.context import here, note
-from autolax._runtime.state.stand_in import StandIn
+from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -32,6 +32,11 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
     if markers.is_unsettled(getattr(fn, "__self__", None)):
         return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
+    for arg in inspected if fn not in (copy.copy, copy.deepcopy) else ():
+        for name, own in vars(arg).items() if _has_attributes(arg) else ():
+            if choices.may_be_unbound(own):
+                again = functools.partial(_plumbing, fn, *args, **kwargs)
+                return choices.resolve(functools.partial(_with_attribute, again, arg, name), own)
     hidden_state.check_not_hidden(*args, *kwargs.values())
     changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
     aliases.will_read_within(*args)
@@ -39,11 +44,25 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         aliases.will_change(arg)
     if getattr(fn, "__func__", None) is contextlib.ExitStack.callback and args:
         args = (calls.call(args[0]), *args[1:])
+    if isinstance(getattr(fn, "__self__", None), originals.WEAK) and args:
+        args = (originals.as_key(args[0], fn.__self__), *args[1:])
     if fn not in (copy.copy, copy.deepcopy):
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
         kwargs["key"] = calls.call(kwargs["key"])
     return values.boxed(rt.library_calls.with_users_functions(fn)(*args, **kwargs))
+
+
+def _has_attributes(obj: Any) -> bool:
+    return isinstance(shape := shapes.shape_of(obj), shapes.Instance) and shape.has_dict
+
+
+def _with_attribute(run: Callable[[], Any], obj: Any, name: str, own: Any) -> Any:
+    """Only converted code knows to look in the class for an attribute that some paths have not set."""
+    vars(obj)[name] = own
+    if own is UNBOUND:
+        del vars(obj)[name]
+    return run()
 
 
 _CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")

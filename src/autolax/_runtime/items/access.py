@@ -99,7 +99,8 @@ def get_attribute(obj: Any, name: str) -> Any:
     value = getattr(obj, name) if fallback is None else _with_fallback(obj, name, fallback)
     if choices.may_be_unbound(value):
         missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
-        if found is None and fallback is None:
+        found = structure.on_class(obj, name, UNBOUND)
+        if found is UNBOUND and fallback is None:
             return variables.bound_part(value, missing)
         return choices.resolve(
             lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value
@@ -112,7 +113,9 @@ def _from_the_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
     if type(found) is functools.cached_property:
         vars(obj)[name] = rt.calls.call(found.func)(obj)
         return vars(obj)[name]
-    return fallback(name) if found is None else found.__get__(obj, type(obj))
+    if found is UNBOUND:
+        return fallback(name)
+    return found.__get__(obj, type(obj)) if hasattr(type(found), "__get__") else values.boxed(found)
 
 
 def _with_fallback(obj: Any, name: str, fallback: Callable[[str], Any]) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from autolax import _runtime as rt
+from autolax._errors import ConversionError
 from autolax._runtime.items import operators
 from autolax._runtime.state import aliases, arithmetic, choices, logic, originals, structure, values
 from autolax._runtime.state.context import here
@@ -101,8 +102,27 @@ def compare(symbol: str, a: Any, b: Any) -> Any:
     return _BY_SYMBOL[symbol](a, b)
 
 
-def equal(a: Any, b: Any) -> logic.Flag:
+def _is_tied(a: Any, b: Any) -> logic.Flag:
     return a is b or logic.truth(ordered(operator.eq, a, b))
+
+
+def equal(a: Any, b: Any) -> logic.Flag:
+    """As containers test their items: `a is b or a == b`. Only for NaN does the first part matter."""
+    if a is not b and _may_be_nan(a) and _may_be_nan(b) and aliases.may_be_one(a, b):
+        rt.masks.raise_if(
+            logic.both(logic.truth(a != a), logic.truth(b != b)),
+            ConversionError(
+                "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value",
+                "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`.",
+            ),
+        )
+    return _is_tied(a, b)
+
+
+def _may_be_nan(x: Any) -> bool:
+    if type(x) is values.Value:
+        return not x.shape and arithmetic.python_type(values.type_of(x.held).dtype) is float
+    return values.is_number(x) and bool(x != x)
 
 
 def contains(container: Any, wanted: Any) -> logic.Flag:
@@ -123,7 +143,7 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
             container.start + trip * container.step == wanted,
         )
         return logic.all_of(map(logic.truth, tests))
-    is_hashed = isinstance(container, (Mapping, set, frozenset))
+    is_hashed = isinstance(container, (Mapping, set, frozenset, *originals.WEAK))
     if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
         return aliases.looked_up(wanted, container) in container
     found: logic.Flag = False
@@ -138,7 +158,8 @@ def compared_fields(obj: Any, option: str = "order") -> tuple[Any, ...] | None:
     """What the methods that `dataclass` wrote for `option` compare, if it wrote them."""
     if not getattr(structure.on_class(obj, "__dataclass_params__"), option, False):
         return None
-    return tuple(getattr(obj, field.name) for field in dataclasses.fields(obj) if field.compare)
+    names = (field.name for field in dataclasses.fields(obj) if field.compare)
+    return tuple(rt.access.get_attribute(obj, name) for name in names)
 
 
 def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -162,7 +183,7 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     for x, y in pairs:
         if undecided is False:
             break
-        same = equal(x, y)
+        same = equal(x, y) if is_test_of_equality else _is_tied(x, y)
         if not is_test_of_equality and same is not True:
             result = logic.either(
                 result,

@@ -206,7 +206,7 @@ def _switched(items: Sequence[Any], index: values.Value) -> Any:
 
 def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
-    if isinstance(obj, dict):
+    if isinstance(obj, Mapping):
         key = aliases.looked_up(key, obj)
     if isinstance(obj, dict) and values.is_late(key):
         return rt.keys.with_each_key(  # type: ignore[no-any-return]

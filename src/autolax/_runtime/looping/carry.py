@@ -45,6 +45,7 @@ from autolax._runtime.state.values import Kind, Value
 MAX_TRACES = 48
 _MAX_SHAPES = 3
 LONGEST_EXACT_WITH_EXIT = 100_000
+LONGEST_SUM_WITH_EXIT = 1_000_000
 
 
 class UnknownLength(ConversionError):
@@ -76,6 +77,7 @@ class Carry:
         if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
             self.is_exact = False
         self.is_exact &= may_be_exact
+        self.checks_overflow = not may_be_exact
         self.axis: exact.Axis | None = None
         self.counters, self.lists = counters.Counters(), growth.Lists(self.journal)
         self.mask = logic.active_lanes()
@@ -135,7 +137,9 @@ class Carry:
                 and (values.is_number(old) or type(old) is Value)
                 and np.shape(values.type_of(values.data_of(old))) == column.type.shape
             ):
-                leaf = Leaf(forms.Output(0), column.type, column.value.kind)
+                leaf = Leaf(
+                    forms.Output(0), column.type, column.value.kind, eager_dtype=column.value.eager_dtype
+                )
                 if column.is_store and type(old) is Value and old.window is None:
                     path.changed[id(old)], path.contents[id(old)] = old, leaf
                 elif self.loop.variables.cells.get(snapshot.name) is snapshot.obj and not column.is_store:
@@ -169,6 +173,11 @@ class Carry:
                 or self._again
                 or not self.counters.confirm(self._carried.columns)
             ):
+                continue
+            if self.axis and self._is_exactness_wasted(self.axis):
+                self.checks_overflow = self.axis.may_overflow()
+                self._give_up_exactness()
+                self._carried = self._merge()
                 continue
             if self.is_exact and self.length is None:
                 self._count_trips(path)
@@ -238,6 +247,7 @@ class Carry:
         scope = self.scope
         inner = scope.inner(self.journal, is_on_host=self.is_exact, visits=(self._key, collections.Counter()))
         inner.is_draft |= is_draft
+        inner.checks_overflow |= self.checks_overflow
         if self.is_exact:
             inner.axis = self.axis = exact.Axis(
                 inner.depth, values.data_of(self.length), values.data_of(scope.guard)
@@ -299,8 +309,7 @@ class Carry:
         could_run_in_python = self.go is True and (self.length is None or sequences.is_on_host(self.length))
         if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
             raise Unroll("the host decides when it is left")
-        is_wasted = self.may_end_far_early and not (self.axis and self.axis.is_wide_on_the_way())
-        if self.is_exact and (not sources.is_host(more) or is_wasted):
+        if self.is_exact and not sources.is_host(more):
             self._give_up_exactness()
         if self.lists.growing and (is_left or self.stops_on_failure or not sources.is_host(more)):
             raise _unknown_length(self.lists.names())
@@ -337,6 +346,11 @@ class Carry:
         # What a `with` or a `finally` leads to may have been made since it began.
         observers = [Journal(*each.seen.values()) if root.catching else each for each in root.observers]
         return any(each.is_old(obj) for each in observers for obj in path.changed.values())
+
+    def _is_exactness_wasted(self, axis: exact.Axis) -> bool:
+        if not self.may_end_far_early or axis.is_wide_on_the_way():
+            return False
+        return not (axis.may_drift() and self.length <= LONGEST_SUM_WITH_EXIT)
 
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True

@@ -16,7 +16,7 @@ import numpy as np
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.items import comparisons, containers
+from autolax._runtime.items import comparisons, containers, masks, subscripts
 from autolax._runtime.looping import folds, sequences
 from autolax._runtime.state import (
     arithmetic,
@@ -77,15 +77,36 @@ def _ranks(keys: list[Any]) -> list[Any]:
             f"this sorts more than the limit of {MAX_COMPARED} objects by a traced comparison",
             "Give a `key` that returns a number, or a tuple of numbers.",
         )
-    return [
-        folds.total([_is_less(other, key) for m, other in enumerate(keys) if m != n])
-        for n, key in enumerate(keys)
-    ]
+    less = [[m != n and _is_less(other, key) for m, other in enumerate(keys)] for n, key in enumerate(keys)]
+    ranks = list(map(folds.total, less))
+    row = subscripts.as_array(ranks)
+    _refuse_if_unordered((subscripts.as_array(less) != (row < row[:, None])).any())
+    return ranks
+
+
+def _refuse_if_unordered(flag: Any) -> None:
+    masks.raise_if(
+        flag,
+        ConversionError(
+            "this sorts keys that have no consistent order, as NaN has none",
+            "Python's result then depends on which pairs it happens to compare. Replace NaN first, with "
+            "`jnp.nan_to_num`, or use `np.sort`, which puts it last.",
+        ),
+    )
+
+
+def _compares_nan(order: Any, *columns: Any) -> Any:
+    """Whether NaN is the first thing in which two neighbours are not equal."""
+    tied, found = True, False
+    for column in (jnp.asarray(column)[order] for column in columns):
+        found |= tied & (jnp.isnan(column[1:]) | jnp.isnan(column[:-1]))
+        tied &= column[1:] == column[:-1]
+    return jnp.any(found)
 
 
 def _on_device(column: values.Value) -> values.Value:
     """Static keys go as their ranks, which no narrowing makes equal."""
-    is_static = type(column.data) is np.ndarray
+    is_static = type(column.data) is np.ndarray and np.array_equal(column.data, column.data)
     data = np.unique(column.data, return_inverse=True)[1] if is_static else values.on_device(column)
     return values.Value(jnp.asarray(data), column.kind, column.origins)
 
@@ -115,12 +136,10 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]
         return len(found) - 1 - found if reverse else found
 
-    order = arithmetic.compute(
-        positions,
-        positions,
-        list(map(_on_device, columns)),
-        values.Kind.PYTHON,
-    )
+    columns = list(map(_on_device, columns))
+    order = arithmetic.compute(positions, positions, columns, values.Kind.PYTHON)
+    if any(jnp.issubdtype(column.data.dtype, jnp.floating) for column in columns):
+        _refuse_if_unordered(arithmetic.compute(_compares_nan, _compares_nan, [order, *columns]))
     return folds.collect(
         "list",
         lambda ns, emit: folds.each(ns, lambda n: emit(containers.item(elements, n))),

@@ -16,6 +16,7 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._errors import current_site
 from autolax._lower import counted_loop, types, while_loop
 from autolax._runtime.control import drafts, jumps, staging
+from autolax._runtime.looping import extents
 from autolax._runtime.looping.carry import Carry, source_of
 from autolax._runtime.looping.loop_statement import Loop
 from autolax._runtime.looping.sequences import Indexed
@@ -33,9 +34,9 @@ _LIKELY_INNER_TRIPS = 400
 
 def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
-    carry = Carry(loop, source, go)
+    carry, places = Carry(loop, source, go), extents.places(source)
     try:
-        return _Lowering(carry, *carry.converge()).run()
+        return _Lowering(carry, *carry.converge(), places).run()
     except (Unroll, host_program.TooLong):
         if not (carry.is_exact and carry.may_end_far_early):
             raise
@@ -46,7 +47,8 @@ def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Ex
 class _Lowering:
     """The state of the compiled loop is what trips carry, and then what only the code after it reads."""
 
-    def __init__(self, carry: Carry, carried: merge.Merger, path: staging.Path) -> None:
+    def __init__(self, carry: Carry, carried: merge.Merger, path: staging.Path, places: Any = None) -> None:
+        self.places = places
         self.carry, self.path, self.last = carry, path, len(carried.paths) - 1
         sure = carry.runs_at_least_once
         self._merge_final()
@@ -189,6 +191,7 @@ class _Lowering:
 
         state = state + ([types.cast(mask, carry.go_type)] if self.path.failures else [])
         options = {"unroll": carry.loop.options.unroll, "optimize": here.scope.root.optimize}
+        options["known"] = extents.known_bounds()  # type: ignore[assignment]
         state, rows, became = counted_loop.scan(body, carry.length, state, **options)  # type: ignore[arg-type]
         return state[:count], rows, became
 
@@ -205,6 +208,10 @@ class _Lowering:
         )
         if length is not None and is_plain:
             length = length if go is True else jnp.where(go, length, 0)
+            if self.places and here.scope.root.optimize and options.checkpoints is None:
+                where = *self.places, extents.known_bounds()
+                if last := counted_loop.masked_loop(lambda *a: trip(*a)[2], length, state, *where):
+                    return last, "batched", False
             known = exact.bounds_of(values.data_of(carry.length))
             state = counted_loop.fori_loop(
                 lambda *a: trip(*a)[2],

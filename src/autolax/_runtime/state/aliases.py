@@ -164,7 +164,7 @@ def _are_peers(a: Any, b: Any) -> bool:
 
 def check_are_distinct(a: Any, b: Any) -> None:
     are_peers = _are_peers(a, b)
-    if are_peers or _may_be_one(a, b):
+    if are_peers or may_be_one(a, b):
         raise Unreadable(
             "whether these are one object depends on a traced value",
             "Compare their contents, or keep a flag beside them that says which is which.",
@@ -173,12 +173,12 @@ def check_are_distinct(a: Any, b: Any) -> None:
         )
 
 
-def _may_be_one(a: Any, b: Any) -> bool:
+def may_be_one(a: Any, b: Any) -> bool:
     """Numbers and tuples cannot change, so a merge does not keep track of which ones it has copied."""
     a, b = values.boxed(a), values.boxed(b)
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         pairs = [(x, y) for x, y in zip(a, b, strict=True) if values.boxed(x) is not values.boxed(y)]
-        return bool(pairs) and all(itertools.starmap(_may_be_one, pairs))
+        return bool(pairs) and all(itertools.starmap(may_be_one, pairs))
     if values.is_scalar(a) and values.is_scalar(b):
         return any(type(x) is values.Value and x.is_merged for x in (a, b))
     return rt.choices.Choice in (type(a), type(b)) or _are_peers(a, b)

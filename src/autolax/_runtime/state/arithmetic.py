@@ -15,11 +15,14 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.state import aliases, cusps, exact, promotion, values
+from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import COMPARISONS, IN_PLACE, StandIn
 from autolax._runtime.state.structure import Same
 
 _TESTS = frozenset(COMPARISONS.values())
 _LOGICAL = frozenset({operator.and_, operator.or_, operator.xor})
+_ON_FLOATS: dict[Any, Any] = {op: op for op in (operator.add, operator.sub, operator.mul, operator.pow)}
+_ON_FLOATS[operator.lshift] = lambda a, b: a * 2**b
 
 
 def kind_of_result(args: Sequence[Any]) -> values.Kind:
@@ -117,6 +120,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), cast, kind
     )
     promotion.note_width(result, args, any)
+    if here.scope.checks_overflow and kind is values.Kind.PYTHON and op in _ON_FLOATS:
+        _refuse_if_wrapped(op, args, result)
     if type(result) is values.Value and not result.shape:
         # An integer of 8 or 16 bits may well wrap round.
         result.linear = _combine(op, args) if values.type_of(result.held).dtype.itemsize >= 4 else None
@@ -153,6 +158,16 @@ def _refuse_if_negative(exponent: Any) -> None:
     if type(exponent) is values.Value and not exponent.is_host:
         fix = "Python gives a float and JAX gives 0. Make the base a float, as in `2.0 ** k`."
         rt.masks.raise_if(exponent < 0, ConversionError("an int is raised to a negative traced power", fix))
+
+
+def _refuse_if_wrapped(op: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
+    if type(result) is values.Value and not result.is_host and _is_integer(result.data):
+        roughly = _ON_FLOATS[op](*(jnp.asarray(values.on_device(x), float) for x in args))
+        error = ConversionError(
+            f"this Python int does not fit in {result.data.dtype}, in a loop too long for the host to compute it",
+            "Use floats or a smaller bound for the loop, or turn on `jax_enable_x64`.",
+        )
+        rt.masks.raise_if(abs(roughly - result.data) > float(np.iinfo(result.data.dtype).max), error)
 
 
 def either_refusal(use: str) -> ConversionError:

@@ -127,6 +127,9 @@ class Root:
         )
 
 
+_INHERITED = ("axis", "guard", "loop_journal", "visits", "checks_overflow")
+
+
 @dataclass(eq=False)
 class Scope:
     """A stretch of code that is traced into one jaxpr."""
@@ -148,6 +151,8 @@ class Scope:
     """For the nearest staged loop: its key, and how often this trace of it has met each inner loop."""
     is_on_host: bool = True
     is_draft: bool = False
+    checks_overflow: bool = False
+    """Whether Python ints that depend on no traced value are left to the device here."""
     depth: int = 0
     facts: dict[int, tuple[object, bool]] = field(default_factory=dict)
     boxes: dict[int, tuple[object, Value]] = field(default_factory=dict)
@@ -157,7 +162,7 @@ class Scope:
     trace: Any = None
 
     def inner(self, journal: Journal | None, **changes: Any) -> Scope:
-        inherited = {name: getattr(self, name) for name in ("axis", "guard", "loop_journal", "visits")}
+        inherited = {name: getattr(self, name) for name in _INHERITED}
         inherited |= {"facts": dict(self.facts), "is_draft": self.drafts}
         return Scope(self.root, self, journal, depth=self.depth + 1, **inherited | changes)
 

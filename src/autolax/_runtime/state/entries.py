@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from autolax import _runtime as rt
 from autolax._runtime.state import aliases, choices, forms, logic, runs, shapes, structure, values
-from autolax._runtime.state.forms import Either, Form, Keep, Leaf, Node
+from autolax._runtime.state.forms import Either, Form, Keep, Leaf
 from autolax._runtime.state.stand_in import UNBOUND
 
 
@@ -116,11 +115,6 @@ def with_all_attributes(entries: Sequence[Entry]) -> list[Entry]:
     result = []
     for entry in entries:
         own = dict(zip(entry.form.layout, entry.form.parts, strict=True))
-        parts = [own.get(name) or Keep(_inherited(entry.form, name)) for name in names]
+        parts = [own.get(name) or Keep(UNBOUND) for name in names]
         result.append(entry.holding(replace(entry.form, layout=names, parts=parts)))
     return result
-
-
-def _inherited(form: Node, name: str) -> Any:
-    found = inspect.getattr_static(form.cls, name, UNBOUND)
-    return UNBOUND if hasattr(type(found), "__get__") else found

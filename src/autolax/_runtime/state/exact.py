@@ -251,6 +251,17 @@ class Axis:
         wide = [step for step in steps if any(type(x) is int and not fits(x) for x in step.samples)]
         return bool(wide) and not any(step.table for step in wide)
 
+    def may_overflow(self) -> bool:
+        """Whether it computes an int that is not known to fit the device's."""
+        return any(
+            step.may_overflow() if isinstance(step, Axis) else type(step.example) is int and not step.bounds
+            for step in self.steps
+        )
+
+    def may_drift(self) -> bool:
+        """Whether it carries a float, whose rounding errors the device would add up."""
+        return any(isinstance(each.entering.example, (float, complex)) for each in self.carried)
+
     def finish(self, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
         """Run the program, or leave that to the loop outside if this one needs its values."""
         needed = rt.host_program.Program(self, [value for value, _ in wanted])

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from autolax import _runtime as rt
 from autolax._runtime.state import aliases, choices, markers, shapes, structure, values
-from autolax._runtime.state.stand_in import StandIn
+from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
 
 class Undecided(Exception):
@@ -65,13 +65,33 @@ class Forcer:
             return obj
         aliases.will_read(obj)
         layout, parts = shape.open(self.items(obj))
-        forced = [self.part(part) for part in parts] if shape.mutable else [self(part) for part in parts]
+        forced = list(map(self.part if shape.mutable else self, self.with_defaults(obj, layout, parts)))
         if all(map(operator.is_, parts, forced)) and not markers.has_stretch(obj):
             return obj
         new = shape.build(type(obj), layout, forced)
         if shape.mutable:
             self.copies.append((obj, new, layout, forced))
         return new
+
+    def with_defaults(self, obj: Any, layout: Any, parts: structure.Parts) -> structure.Parts:
+        """The parts of `obj`. An attribute that only some paths have set is its class's on the others."""
+        if not any(map(choices.may_be_unbound, parts)) or not isinstance(
+            shapes.shape_of(obj), shapes.Instance
+        ):
+            return parts
+        defaults = (structure.on_class(obj, name, UNBOUND) for name in layout)
+        return [
+            self.inherited(part, default)
+            if choices.may_be_unbound(part)
+            and default is not UNBOUND
+            and not hasattr(type(default), "__get__")
+            else part
+            for part, default in zip(parts, defaults, strict=True)
+        ]
+
+    def inherited(self, own: choices.Choice, default: Any) -> Any:
+        options = [(flag, values.boxed(default) if x is UNBOUND else x) for flag, x in choices.possible(own)]
+        return rt.merge.one_of(options, "this attribute")
 
     def part(self, part: Any) -> Any:
         if choices.may_be_unbound(part):

@@ -43,6 +43,7 @@ class Leaf:
     identity: aliases.Identity | None = None
     stored: bool = False
     linear: Any = None
+    eager_dtype: Any = None
     view: Node | None = None
     """How it was taken from another array, if a merge may have to take it again."""
 
@@ -126,9 +127,8 @@ class Freezer:
         data = value.data
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
-        return Leaf(
-            self.source(data), values.type_of(data), value.kind, value.origins, identity, value.stored, linear
-        )
+        source, of, eager = self.source(data), values.type_of(data), value.base.eager_dtype
+        return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager)
 
     def __call__(self, obj: Any) -> Form:
         if type(obj) in structure.ATOMS or obj is DEAD or obj is UNBOUND:

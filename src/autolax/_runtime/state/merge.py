@@ -237,9 +237,10 @@ class Merger:
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
         merged = values.Value(of, kind, origins)
         merged.stored, merged.is_merged = any(leaf.stored for leaf in leaves), len(leaves) > 1
+        merged.eager_dtype = sources.eager_width(leaves, of) if kind is values.Kind.NUMPY else None
         on_host = self._stay_on_host(group, leaves)
         column = Column(merged, of, cases, name, leaves, on_host=on_host)
-        self.signature.append((of, kind, on_host))
+        self.signature.append((of, kind, on_host, merged.eager_dtype is None))
         if on_host and self.solved is not None:
             merged.held = next(self.solved)
             return merged.held if values.is_number(merged.held) else merged

@@ -7,6 +7,7 @@ traced again, with the originals at hand.
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,8 @@ from autolax._runtime.state import structure, values
 from autolax._runtime.state.context import here
 
 _LOWEST_ADDRESS = 2**22
+WEAK = (weakref.WeakKeyDictionary, weakref.WeakSet)
+"""No journal sees the keys of these."""
 
 
 class Need(enum.IntEnum):
@@ -80,6 +83,9 @@ def _are_equal(a: Any, b: Any) -> bool:
 
 def as_key(key: Any, keys: Any) -> Any:
     """`key`, or the one among `keys` that it equals in the eager run."""
+    if isinstance(keys, WEAK) and _is_a_copy(key) and here.scope.root.outlives_the_call(keys):
+        _ask(Need.ALL)
+        return of(key)
     if not here.scope.root.copies or not _is_exposed(key) or key in keys:
         return key
     return next((other for other in keys if _are_equal(key, other)), key)

@@ -85,7 +85,13 @@ class Run(Stretch, Composite):
     __deepcopy__ = __copy__
 
     def row(self, index: Any) -> Any:
-        return self.template.item(lambda n: _element(self.columns[n], index))
+        def element(n: int) -> Any:
+            found = _element(self.columns[n], index)
+            if type(found) is values.Value:
+                found.is_merged = True  # Eagerly it is an object that the list holds, and not a new one.
+            return found
+
+        return self.template.item(element)
 
     def rows(self) -> list[Any]:
         if all(type(column) is not values.Value for column in self.columns):

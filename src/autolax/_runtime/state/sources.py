@@ -112,6 +112,13 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
     return types.join(found, dtype, weak, chosen_by), kind
 
 
+def eager_width(leaves: Sequence[Leaf], of: ShapedArray) -> Any:
+    """`float64`, if that is what the leaves promote to eagerly and JAX has narrowed it."""
+    found = (leaf.eager_dtype or getattr(leaf.source, "dtype", None) for leaf in leaves)
+    is_wide = of.dtype == np.float32 and any(dtype is not None and dtype == np.float64 for dtype in found)
+    return np.dtype(np.float64) if is_wide else None
+
+
 def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
     """Whether this Python number may not survive becoming an array of this dtype and kind."""
     if leaf.kind is not Kind.PYTHON or leaf.type.dtype == bool:

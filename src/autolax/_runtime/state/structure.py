@@ -147,9 +147,9 @@ class Same:
         return id(self.obj)
 
 
-def on_class(obj: Any, name: str) -> Any:
-    """What the class of `obj` holds under `name`, unbound, or None."""
-    return next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), None)
+def on_class(obj: Any, name: str, missing: Any = None) -> Any:
+    """What the class of `obj` holds under `name`, unbound."""
+    return next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), missing)
 
 
 def is_importable(fn: Any) -> bool:
