@@ -14,8 +14,8 @@ from jax import lax
 from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
 from autolax._optimize.cost import is_plain
-from autolax._optimize.loop import run_loop
-from autolax._optimize.ranges import Range
+from autolax._optimize.graph import Range
+from autolax._optimize.loop import Known, plan_loop, plan_masked_loop
 from autolax._optimize.search import run_search
 from autolax._optimize.tight import run_tight
 from autolax._tracing import jaxpr_of
@@ -28,6 +28,7 @@ def scan(
     *,
     unroll: int | None,
     optimize: bool,
+    known: Known | None = None,
 ) -> tuple[Arrays, Arrays, str]:
     """Run `for trip in range(length): carry, row = body(trip, carry)`.
 
@@ -37,9 +38,9 @@ def scan(
     if optimize and unroll is None and isinstance(length, int):
         traced = jaxpr_of(body, 0, carry)
         if is_plain(traced.jaxpr, *traced.consts):
-            outs, scans = run_loop(traced, length, carry)
-            outs = [_cast(x, t) for x, t in zip(outs, traced.out_avals, strict=True)]
-            return outs[: len(carry)], outs[len(carry) :], "scan" if scans else "batched"
+            plan = plan_loop(traced, length, carry, known or {})
+            outs = list(map(_cast, plan.run(), traced.out_avals))
+            return outs[: len(carry)], outs[len(carry) :], "batched" if plan.is_batched else "scan"
 
     def step(state: tuple[Any, Arrays], _: Any) -> tuple[tuple[Any, Arrays], Arrays]:
         carry, row = body(*state)
@@ -70,6 +71,30 @@ def fori_loop(
 
     loop = functools.partial(tight_loop, bounds=[(0, 0)], likely=likely) if optimize else while_loop
     return loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
+
+
+def masked_loop(
+    body: Callable[[jax.Array, jax.Array, Arrays], Arrays],
+    length: jax.Array,
+    carry: Arrays,
+    first: Any,
+    places: range,
+    known: Known,
+) -> Arrays | None:
+    """What `fori_loop` gives, from one batch over `places`. None if the trips cannot all be batched.
+
+    Trip `t` has the place `first + t`, which must be among `places`. The other places are masked.
+    """
+
+    def at_place(place: jax.Array, carry: Arrays) -> Arrays:
+        trip = place + places.start - first
+        return [*body(jnp.asarray(True), trip, carry), (trip >= 0) & (trip < length)]
+
+    traced = jaxpr_of(at_place, 0, carry)
+    if not is_plain(traced.jaxpr, *traced.consts):
+        return None
+    plan = plan_masked_loop(traced, len(places), carry, known)
+    return plan and list(map(_cast, plan.run(), traced.out_avals))
 
 
 def tight_loop(

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._optimize.cost import total_cost
 from autolax._optimize.graph import Node, evaluate, walk
-from autolax._optimize.loop import run_loop
+from autolax._optimize.loop import plan_loop
+from autolax._tracing import jaxpr_of
 
 #: The work in a chunk. Much less would not pay for the calls that it takes.
 _CHUNK_WORK = 32_768
@@ -31,7 +31,7 @@ def run_chunks(
     size = max(int(_CHUNK_WORK / max(work, 1)), _SIZES[0])
     if size > _SIZES[1] or 4 * size > likely or work == math.inf:
         return first
-    size, left = 1 << (size - 1).bit_length(), []
+    size, batched = 1 << (size - 1).bit_length(), []
 
     def chunk(start: Any, *carry: Any) -> list[Any]:
         def body(trip: Any, *carry: Any) -> Sequence[Any]:
@@ -39,12 +39,12 @@ def run_chunks(
                 1:
             ]
 
-        last, scans = run_loop(jax.make_jaxpr(body)(0, *carry), size, carry)
-        left.extend(scans)
-        return typed([start + size, *last])
+        plan = plan_loop(jaxpr_of(body, 0, *carry), size, carry, {})
+        batched.append(plan.is_batched)
+        return typed([start + size, *(plan.run() if plan.is_batched else carry)])
 
-    traced = jax.make_jaxpr(chunk)(*typed(first))
-    if left:
+    traced = jaxpr_of(chunk, *typed(first))
+    if not all(batched):
         return first
     last = jnp.maximum(evaluate([length], {})[0], 0) - size
     return lax.while_loop(

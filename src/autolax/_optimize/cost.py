@@ -19,6 +19,8 @@ from autolax._optimize.graph import Node
 BATCHED_ARMS = 400
 #: From this many units for each element moved through memory, batching pays for the move.
 DENSE = 8
+#: Work beside which it is no matter that a search or a scatter takes one element at a time.
+SCALAR_PASS = 32
 #: Work that is too little to mind if it is done twice, or when it is not needed.
 REPEATED_WORK = 64
 #: From JAX 0.12, XLA's CPU back end compiles loops differently, and other forms of them are fastest.

@@ -52,8 +52,8 @@ def identity(op: str, dtype: Any) -> Any:
     return limits.min if op == "max" else limits.max
 
 
-def reduce(op: str, x: Any, axes: tuple[int, ...]) -> Any:
-    """The plain reduction's value and derivatives."""
+def reduce(op: str, x: Any, axes: tuple[int, ...], *, of_columns: bool = False) -> Any:
+    """The plain reduction's value and derivatives. The library takes a column for rows of one element."""
     plain = functools.partial(FOLDS[op][1], axes=axes)
     long = [axis for axis, n in enumerate(x.shape) if n > 1]
     is_float = x.dtype in (jnp.float32, jnp.float64)
@@ -77,7 +77,8 @@ def reduce(op: str, x: Any, axes: tuple[int, ...]) -> Any:
         return jnp.where(jnp.isnan(x).any(axes), jnp.nan, plain(x))
 
     is_short = x.shape[last] <= (SHORT_REDUCED if last in axes else _SHORT_KEPT)
-    if not is_short and (op == "add" or not _LOSES_NAN):
+    is_short |= of_columns and last in axes and len(x) >= _FEWEST_TO_WIDEN
+    if (not is_short and (op == "add" or not _LOSES_NAN)) or (op == "add" and x.size <= SHORT_REDUCED):
         return plain(x)
     fast = jax.custom_jvp(by_xla if is_short or last in axes else with_nan)
     fast.defjvp(lambda xs, dxs: (fast(*xs), jax.jvp(plain, xs, dxs)[1]))

@@ -15,6 +15,12 @@ from jax.extend.core import JaxprEqn, Literal
 from autolax._tracing import jaxpr_of
 
 Env = dict["Node", Any]
+#: The least and the greatest value.
+Range = tuple[int, int]
+#: A slope and an offset.
+Line = tuple[int, int]
+#: The factor of each term of a sum: of a node, of "trip" or of "one".
+Terms = dict["Node | str", int]
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -29,7 +35,9 @@ class Node:
     #: The variables it depends on.
     inputs: frozenset[Node] = frozenset()
     #: `(slope, offset)` for an integer or bool that is `slope * trip + offset` on every trip.
-    line: tuple[int, int] | None = None
+    line: Line | None = None
+    #: For an integer that is a sum of multiples of others.
+    terms: Terms | None = None
     #: Every output of its equation.
     siblings: Sequence[Node] = ()
 
@@ -42,7 +50,18 @@ class Node:
         return math.prod(self.aval.shape)
 
 
-def variable(aval: Any, line: tuple[int, int] | None = None) -> Node:
+@dataclasses.dataclass
+class Reduction:
+    """`combine(values of carries, terms stacked over some trips)` gives their values after those trips."""
+
+    carries: list[Node]
+    terms: list[Node]
+    combine: Callable[[list[Any], list[Any]], list[Any]]
+    #: Whether XLA takes the terms one at a time, so that only the work before it gains.
+    is_scalar: bool = False
+
+
+def variable(aval: Any, line: Line | None = None) -> Node:
     node = Node(aval, line=line)
     node.inputs = frozenset([node])
     return node
@@ -90,7 +109,13 @@ class Graph:
     def __init__(self, simplify: Callable[[Graph, Node], Node], trips: int = 1) -> None:
         self.simplify = simplify
         self.trips = trips
+        #: The ranges that are known to hold on every trip.
+        self.ranges: dict[Node, Range] = {}
         self._made: dict[Any, list[Node]] = {}
+
+    @property
+    def all_trips(self) -> Range:
+        return 0, self.trips - 1
 
     def constant(self, value: Any, dtype: Any) -> Node:
         array = np.asarray(value, dtype)

@@ -3,46 +3,76 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jax import lax
 
-from autolax._optimize.arms import select, sink_stores, speculate
-from autolax._optimize.cost import arms_of, cost, feeds_parts, is_part
+from autolax._optimize.arms import Arms, select, sink_stores, speculate
+from autolax._optimize.cost import SCALAR_PASS, arms_of, cost, feeds_parts, is_part, total_cost
 from autolax._optimize.fences import fence_reads
-from autolax._optimize.graph import Graph, Node, evaluate, variable, walk
+from autolax._optimize.graph import Graph, Node, Range, evaluate, variable, walk
+from autolax._optimize.lines import COMPARISONS, limits
+from autolax._optimize.ranges import decided, ranges_of
 from autolax._optimize.reductions import find_reductions
-from autolax._optimize.schedule import Schedule, Stage
-from autolax._optimize.simplify import COMPARISONS, read, simplify
+from autolax._optimize.schedule import Schedule
+from autolax._optimize.simplify import read, simplify
 from autolax._optimize.tiles import Tile, narrow
 from autolax._optimize.windows import spell_out_windows
+from autolax._optimize.wraps import unwrap_reads
+
+#: The ranges of some of the integers that a body closes over, by their `id`.
+Known = Mapping[int, Range]
+#: The least work in a masked batch. In a loop that stays a loop, a batch has the fixed cost of several calls.
+_LEAST_MASKED = 2000
 
 
-def run_loop(body: Any, trips: int, carry: Sequence[Any]) -> tuple[list[Any], list[Stage]]:
-    """Run the jaxpr `body`, from trip and carry to carry and row.
+def plan_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) -> Plan:
+    """How to run the jaxpr `body`, from trip and carry to carry and row."""
+    graph, trip, inits, roots = _enter(body, trips, carry, known)
+    roots = _carry_keys(graph, trip, inits, roots)
+    # Opening every branch is right only if all is then batched: in a scan, a branch skips work.
+    opened = _for_batching(graph, _open_branches(graph, roots, lambda node: True))
+    plan = Plan(graph, trip, inits, opened, len(carry))
+    if plan.is_batched:
+        return plan
+    roots = _open_branches(graph, roots, lambda node: node.inputs <= {trip})
+    roots = _split_gates(graph, roots) if feeds_parts() else roots
+    return plan if roots == opened else Plan(graph, trip, inits, roots, len(carry))
 
-    Gives the last carry followed by the stacked rows, and the scans that were left.
-    """
+
+def plan_masked_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) -> Plan | None:
+    """The same, if it can all be batched, for a `body` whose last result says whether the trip counts."""
+    graph, trip, inits, roots = _enter(body, trips, carry, known)
+    *outs, counts = _open_branches(graph, roots, lambda node: True)
+    work = total_cost(node for node in walk(outs) if node.inputs and not node.line)
+    if total_cost(walk(outs)) == math.inf or work * trips < _LEAST_MASKED:
+        return None
+    roots = _choose(graph, counts, [list(inits), outs], set(inits))
+    plan = Plan(graph, trip, inits, _for_batching(graph, roots), len(carry))
+    is_scalar = work < SCALAR_PASS and any(each.is_scalar for each in plan.schedule.reductions)
+    return plan if plan.is_batched and not is_scalar else None
+
+
+def _enter(
+    body: Any, trips: int, carry: Sequence[Any], known: Known
+) -> tuple[Graph, Node, dict[Node, Node], list[Node]]:
+    """The graph, the trip, each carry with its first value, and the results."""
     graph = Graph(simplify, trips)
     trip = variable(body.in_avals[0], line=(1, 0))
     graph.unique((trip.line, trip.aval.dtype), trip)
     inits = {variable(aval): graph.closed_over(x) for aval, x in zip(body.in_avals[1:], carry, strict=True)}
     roots = graph.inline(body, [trip, *inits])
-    roots = graph.rewrite(
-        roots, {var: inits[var] for var, out in zip(inits, roots, strict=False) if out is var}
-    )
-    roots = _carry_keys(graph, trip, inits, roots)
+    given = {var: inits[var] for var, out in zip(inits, roots, strict=False) if out is var}
+    outer = {graph.closed_over(x): known[id(x)] for x in body.consts if id(x) in known}
+    if outer:
+        graph.ranges |= {node: ends for node, ends in outer.items() if limits(node)}
+        given |= decided(graph, ranges_of(graph, roots, graph.ranges))
+    return graph, trip, inits, graph.rewrite(roots, given)
 
-    # Opening every branch is right only if all is then batched: in a scan, a branch skips work.
-    opened = spell_out_windows(graph, _open_branches(graph, roots, lambda node: True))
-    loop = _Loop(graph, trip, inits, opened)
-    if loop.schedule.stages:
-        roots = _open_branches(graph, roots, lambda node: node.inputs <= {trip})
-        roots = _split_gates(graph, roots) if feeds_parts() else roots
-        loop = loop if roots == opened else _Loop(graph, trip, inits, roots)
-    results = loop.run()
-    return results[: len(carry)] + results[len(inits) :], loop.schedule.stages
+
+def _for_batching(graph: Graph, roots: Sequence[Node]) -> list[Node]:
+    return spell_out_windows(graph, unwrap_reads(graph, roots))
 
 
 def _carry_keys(graph: Graph, trip: Node, inits: dict[Node, Node], roots: list[Node]) -> list[Node]:
@@ -80,11 +110,14 @@ def _open_branches(
             index = index.args[0] if len(arms_of(node.eqn)) == 2 else index
         arms = [graph.inline(arm, operands) for arm in arms_of(node.eqn)]
         arms = [_open_branches(graph, arm, wanted, operands) for arm in arms]
-        before = set(walk(operands))
-        arms, finish = sink_stores(graph, arms, before)
-        return finish(select(graph, index, speculate(graph, index, arms, before)))
+        return _choose(graph, index, arms, set(walk(operands)))
 
     return graph.rewrite(roots, {node: node for node in outside}, rule)
+
+
+def _choose(graph: Graph, index: Node, arms: Arms, before: set[Node]) -> list[Node]:
+    arms, finish = sink_stores(graph, arms, before)
+    return finish(select(graph, index, speculate(graph, index, arms, before)))
 
 
 def _split_gates(graph: Graph, roots: Sequence[Node]) -> list[Node]:
@@ -99,11 +132,15 @@ def _split_gates(graph: Graph, roots: Sequence[Node]) -> list[Node]:
     return graph.rewrite(roots, {}, lambda node, args: cut(node.eqn, args[0], 3) if is_part(node) else None)
 
 
-class _Loop:
+class Plan:
     """A loop in which each carry is unchanged, a tile of rows, a reduction, or truly sequential."""
 
-    def __init__(self, graph: Graph, trip: Node, inits: dict[Node, Node], roots: list[Node]) -> None:
+    def __init__(
+        self, graph: Graph, trip: Node, inits: dict[Node, Node], roots: list[Node], count: int
+    ) -> None:
+        """The first `count` of the carries are the loop's own."""
         self.trips = graph.trips
+        self.wanted = [*range(count), *range(len(inits), len(roots))]
         self.tiles: dict[int, Tile] = {}
         #: For each carry that is still one, by position, its variable and its first value.
         self.carries: dict[int, tuple[Node, Node]] = {}
@@ -112,10 +149,10 @@ class _Loop:
             if roots[k] is init and not any(var in root.inputs for root in roots):
                 self.unchanged[k] = init
             elif narrowed := narrow(graph, var, init, roots, k):
-                tile, before, roots = narrowed
-                self.tiles[k] = tile
+                self.carries.update(enumerate(narrowed.lagging.items(), len(roots)))
+                self.tiles[k], roots = (tile := narrowed.tile), narrowed.roots
                 if tile.axis is None:
-                    self.carries[k] = before, read(graph, init, tile.at, tile.shape)
+                    self.carries[k] = narrowed.before, read(graph, init, tile.at, tile.shape)
             else:
                 self.carries[k] = var, init
         roots = fence_reads(graph, roots)
@@ -124,11 +161,13 @@ class _Loop:
             k: root for k, root in enumerate(roots) if k not in self.carries and k not in self.unchanged
         }
         rows = list(self.rows.values())
-        self.schedule = Schedule(trip, graph.trips, steps, rows, find_reductions(graph, steps, rows))
+        self.schedule = Schedule(graph, trip, steps, rows, find_reductions(graph, steps, rows))
+        self.is_batched = not self.schedule.stages
 
     def run(self) -> list[Any]:
+        """The last carry, followed by the stacked rows."""
         last, rows = self.schedule.run(evaluate([init for _, init in self.carries.values()], {}))
         results = {k: node.value for k, node in self.unchanged.items()}
         results.update(zip((*self.carries, *self.rows), (*last, *rows), strict=True))
         results.update({k: tile.write(results[k], self.trips) for k, tile in self.tiles.items()})
-        return [results[k] for k in sorted(results)]
+        return [results[k] for k in self.wanted]

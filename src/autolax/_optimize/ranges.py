@@ -1,17 +1,15 @@
-"""The least and the greatest value of each integer in a `while`, which show most index checks to be idle."""
+"""The least and the greatest value of each integer in a loop, which show most index checks to be idle."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Sequence
 
-import jax.numpy as jnp
-
 from autolax._optimize.cost import arms_of
-from autolax._optimize.graph import Graph, Node, walk
-from autolax._optimize.simplify import COMPARISONS, READ, STORE, read, starts, window
+from autolax._optimize.graph import Graph, Node, Range, walk
+from autolax._optimize.lines import COMPARISONS, limits, span
+from autolax._optimize.simplify import READ, STORE, read, starts, window
 
-Range = tuple[int, int]
 Ranges = dict[Node, Range]
 #: Tests that must all hold, each with the truth that it must have.
 Tests = list[tuple[Node, bool]]
@@ -38,13 +36,6 @@ def conjuncts(test: Node, truth: bool = True) -> Tests:
     return [(test, truth)]
 
 
-def _limits(node: Node) -> Range | None:
-    if node.aval.shape or not (node.aval.dtype == bool or jnp.issubdtype(node.aval.dtype, jnp.integer)):
-        return None
-    info = None if node.aval.dtype == bool else jnp.iinfo(node.aval.dtype)  # type: ignore[no-untyped-call]
-    return (int(info.min), int(info.max)) if info else (0, 1)
-
-
 def _union(parts: Sequence[Range]) -> Range:
     return min(low for low, _ in parts), max(high for _, high in parts)
 
@@ -54,17 +45,22 @@ def ranges_of(graph: Graph, roots: Sequence[Node], given: Ranges) -> Ranges:
     return _fill(graph, roots, dict(given))
 
 
+def bounds(graph: Graph, node: Node) -> Range:
+    """The range of an integer scalar over all the trips of a static loop."""
+    return _fill(graph, [node], graph.ranges)[node]
+
+
 def _fill(graph: Graph, roots: Sequence[Node], known: Ranges) -> Ranges:
     for node in walk(roots, known):
-        if limits := _limits(node):
-            found = _range(graph, node, known) or limits
-            known[node] = found if limits[0] <= found[0] and found[1] <= limits[1] else limits
+        if ends := limits(node):
+            found = _range(graph, node, known) or ends
+            known[node] = found if ends[0] <= found[0] and found[1] <= ends[1] else ends
     return known
 
 
 def _range(graph: Graph, node: Node, known: Ranges) -> Range | None:
-    if node.eqn is None:
-        return (int(node.value),) * 2 if node.literal else None
+    if node.line or node.eqn is None:
+        return node.line and span(node.line, graph.all_trips)
     if arms := arms_of(node.eqn):
         outs = [graph.inline(arm, node.args[1:])[node.siblings.index(node)] for arm in arms]
         _fill(graph, outs, known)
@@ -78,6 +74,8 @@ def _range(graph: Graph, node: Node, known: Ranges) -> Range | None:
     if compare := COMPARISONS.get(node.op):
         first, last = int(compare(a, d)), int(compare(b, c))
         return min(first, last), max(first, last)
+    if node.op == "mul":
+        return min(corners := [a * c, a * d, b * c, b * d]), max(corners)
     if node.op == "sub":
         return a - d, b - c
     return (rule(a, c), rule(b, d)) if (rule := _MONOTONIC.get(node.op)) else None
@@ -90,9 +88,9 @@ def _implied(tests: Tests, known: Ranges) -> Ranges:
         if _is_bound(test, known):
             less, more = test.args[:: 1 if (test.op in ("lt", "le")) == truth else -1]
             gap = (test.op in ("lt", "gt")) == truth
-            low, high = found.get(less) or _limits(less) or (0, 0)
+            low, high = found.get(less) or limits(less) or (0, 0)
             found[less] = low, min(high, known[more][1] - gap)
-            low, high = found.get(more) or _limits(more) or (0, 0)
+            low, high = found.get(more) or limits(more) or (0, 0)
             found[more] = max(low, known[less][0] + gap), high
     return found
 
@@ -109,7 +107,7 @@ def on_entry(graph: Graph, steps: dict[Node, Node], tests: Tests, first: Ranges)
         implied, before = _implied(tests, known), dict(ranges)
         for var, (low, high) in before.items():
             # A side that moves at all is taken to go as far as the tests let it.
-            least, most = implied.get(steps[var]) or _limits(var) or (0, 0)
+            least, most = implied.get(steps[var]) or limits(var) or (0, 0)
             new = known[steps[var]]
             ranges[var] = min(low, least) if new[0] < low else low, max(high, most) if new[1] > high else high
         if ranges == before:
@@ -117,11 +115,15 @@ def on_entry(graph: Graph, steps: dict[Node, Node], tests: Tests, first: Ranges)
     return {}
 
 
+def decided(graph: Graph, known: Ranges) -> dict[Node, Node]:
+    """The comparisons that always come out the same way, each with its answer."""
+    sure = {node: low for node, (low, high) in known.items() if node.op in COMPARISONS and low == high}
+    return {node: graph.constant(truth, bool) for node, truth in sure.items()}
+
+
 def fold(graph: Graph, roots: Sequence[Node], given: Ranges, keep: Collection[Node] = ()) -> list[Node]:
     """`roots` without the comparisons that always come out the same way, other than in `keep`."""
     known = ranges_of(graph, roots, given)
-    sure = {node: low for node, (low, high) in known.items() if node.op in COMPARISONS and low == high}
-    constants = {node: graph.constant(truth, bool) for node, truth in sure.items()}
 
     # XLA updates an element in place only if it is read and stored at the very same index.
     stored = {starts(node) for node in walk(roots) if node.op == STORE}
@@ -136,7 +138,7 @@ def fold(graph: Graph, roots: Sequence[Node], given: Ranges, keep: Collection[No
         at = [graph.call(lambda i: i.astype(dtype), start) for start in args[1:]]
         return [read(graph, args[0], at, window(node))]
 
-    return graph.rewrite(roots, constants | {node: node for node in keep}, unsigned)
+    return graph.rewrite(roots, decided(graph, known) | {node: node for node in keep}, unsigned)
 
 
 def fold_together(graph: Graph, tests: Tests, given: Ranges, keep: Collection[Node]) -> Tests:

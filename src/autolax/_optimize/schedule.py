@@ -25,9 +25,8 @@ from autolax._optimize.cost import (
     total_cost,
 )
 from autolax._optimize.folds import REDUCERS, reduce
-from autolax._optimize.graph import Env, Node, edge, evaluate, walk
+from autolax._optimize.graph import Env, Graph, Node, Reduction, edge, evaluate, walk
 from autolax._optimize.products import batch_product
-from autolax._optimize.reductions import Reduction
 from autolax._optimize.simplify import READ
 from autolax._optimize.tiles import swept_by
 
@@ -67,12 +66,13 @@ def _dense(node: Node) -> bool:
 
 class Schedule:
     def __init__(
-        self, trip: Node, trips: int, steps: dict[Node, Node], rows: list[Node], reductions: list[Reduction]
+        self, graph: Graph, trip: Node, steps: dict[Node, Node], rows: list[Node], reductions: list[Reduction]
     ) -> None:
+        trips = graph.trips
         self.trip, self.trips, self.steps, self.rows = trip, trips, steps, rows
         self.nodes = walk([*steps.values(), *rows, *(term for r in reductions for term in r.terms)])
         self.invariant = [node for node in self.nodes if not node.inputs]
-        self.tiles = {node: tile for node in self.nodes if (tile := swept_by(node, trips))}
+        self.tiles = {node: tile for node in self.nodes if (tile := swept_by(graph, node))}
         self._plan(reductions, batch=True)
         self.chunk, each = trips, self._bytes_per_trip()
         if (each - _bytes(rows)) * trips <= MOST_BYTES:  # Chunks would cost a copy of the rows too.
@@ -266,7 +266,12 @@ class Schedule:
             state[var] = later[-1]
         for stage in self.stages:
             start = [jnp.asarray(first, self.trip.aval.dtype), *(state[var] for var in stage.carries)]
-            last, stacked = lax.scan(functools.partial(step, stage), start, batched(stage.fed), length=size)
+            # A loop that counts down reads its tiles reversed. XLA cancels that against a second reversal.
+            down = sum(self.tiles[node].slope < 0 for node in edge(stage.fed, self.tiles))
+            reverse = 2 * down > len(edge(stage.fed, self.tiles))
+            fed = [lax.rev(x, (0,)) if reverse else x for x in batched(stage.fed)]
+            last, stacked = lax.scan(functools.partial(step, stage), start, fed, size, reverse)
+            stacked = [lax.rev(x, (0,)) if reverse else x for x in stacked]
             state.update(zip(stage.carries, last[1:], strict=True))
             known.update(zip(stage.stacked, stacked, strict=True))
         batched([*self.rows, *(term for reduction in self.reductions for term in reduction.terms)])

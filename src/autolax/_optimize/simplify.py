@@ -5,7 +5,6 @@ Weak types are dropped: a primitive does not look at them, and the caller restor
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +13,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax._optimize.cost import RESHAPES, arms_of
-from autolax._optimize.graph import Graph, Node
+from autolax._optimize.graph import Graph, Line, Node
+from autolax._optimize.lines import add_up, fitted, follow, span
 
 READ, STORE = "dynamic_slice", "dynamic_update_slice"
-COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
 _SCATTERS = {"scatter": lambda old, new: new, "scatter-add": lax.add, "scatter-sub": lax.sub}
 
 
@@ -52,22 +51,11 @@ def only_reshapes(node: Node) -> bool:
     return list(axes) == sorted(axes)
 
 
-def span(line: tuple[int, int], trips: int) -> list[int]:
-    """The least and the greatest value on a line."""
-    return sorted((line[1], line[1] + line[0] * (trips - 1)))
-
-
-def stays_inside(start: Node, width: int, extent: int, trips: int) -> bool:
-    """Is a window at `start` known never to be clamped?"""
-    if start.line is None:
-        return False
-    low, high = span(start.line, trips)
-    return low >= 0 and high + width <= extent
-
-
-def _is_inside(access: Node, trips: int) -> bool:
-    axes = zip(starts(access), window(access), access.args[0].aval.shape, strict=True)
-    return all(stays_inside(*axis, trips) for axis in axes)
+def _is_inside(graph: Graph, access: Node) -> bool:
+    """Is its window known never to be clamped?"""
+    spans = [start.line and span(start.line, graph.all_trips) for start in starts(access)]
+    axes = zip(spans, window(access), access.args[0].aval.shape, strict=True)
+    return all(ends and ends[0] >= 0 and ends[1] + width <= extent for ends, width, extent in axes)
 
 
 def simplify(graph: Graph, node: Node) -> Node:
@@ -75,20 +63,18 @@ def simplify(graph: Graph, node: Node) -> Node:
     assert node.eqn
     if op == "convert_element_type" and aval.dtype == args[0].aval.dtype:
         return args[0] if node.eqn.params["sharding"] is None else node
-    if line := _line(node, graph.trips):
+    if line := _line(graph, node):
         if line[0] == 0:
             return graph.constant(line[1], aval.dtype)
         node.line = line
         return graph.unique((line, aval.dtype), node)
     if op == "clamp" and all(arg.line for arg in args):
-        low, x, high = (span(arg.line, graph.trips) for arg in args if arg.line)
+        low, x, high = (span(arg.line, graph.all_trips) for arg in args if arg.line)
         return args[1] if low[1] <= x[0] and x[1] <= high[0] else node
     if op == "select_n":
         if args[0].line in [(0, case) for case in range(len(args) - 1)]:
             return args[1 + args[0].line[1]]
         return args[1] if len(set(args[1:])) == 1 else node
-    if op == "not" and aval.dtype == bool and args[0].literal:
-        return graph.constant(not args[0].value, bool)
     if (arms := arms_of(node.eqn)) and args[0].line in [(0, k) for k in range(len(arms))]:
         return graph.inline(arms[args[0].line[1]], args[1:])[node.siblings.index(node)]
     if op == "and" and aval.dtype == bool and args[0].aval.shape == args[1].aval.shape:
@@ -102,7 +88,7 @@ def simplify(graph: Graph, node: Node) -> Node:
         moved = [axis for axis in node.eqn.params["permutation"] if args[0].aval.shape[axis] != 1]
         return graph.call(lambda x: x.reshape(aval.shape), args[0]) if moved == sorted(moved) else node
     if op == READ and args[0].op == READ and not args[0].args[0].inputs:
-        if args[0].inputs and _is_inside(args[0], graph.trips) and _is_inside(node, graph.trips):
+        if args[0].inputs and _is_inside(graph, args[0]) and _is_inside(graph, node):
             pairs = zip(starts(args[0]), starts(node), strict=True)
             at = [graph.call(lambda i, j: i.astype(int) + j.astype(int), *pair) for pair in pairs]
             return read(graph, args[0].args[0], at, window(node))
@@ -114,25 +100,11 @@ def simplify(graph: Graph, node: Node) -> Node:
     return _scatter_as_store(graph, node) if op in _SCATTERS else node
 
 
-def _line(node: Node, trips: int) -> tuple[int, int] | None:
-    lines = [arg.line for arg in node.args if arg.line]
-    if not lines or len(lines) < len(node.args) or node.aval.shape:
-        return None
-    (a, b), (c, d) = lines[0], lines[-1]
-    if compare := COMPARISONS.get(node.op):
-        first, last = (compare(gap, 0) for gap in span((a - c, b - d), trips))
-        return (0, first) if first == last else None
-    line = {
-        "add": (a + c, b + d),
-        "sub": (a - c, b - d),
-        "neg": (-a, -b),
-        "mul": None if a and c else (a * d + b * c, b * d),
-        "convert_element_type": (a, b),
-    }.get(node.op)
-    if line is None or not jnp.issubdtype(node.aval.dtype, jnp.integer):
-        return None
-    (low, high), limits = span(line, trips), jnp.iinfo(node.aval.dtype)  # type: ignore[no-untyped-call]
-    return line if limits.min <= low and high <= limits.max else None
+def _line(graph: Graph, node: Node) -> Line | None:
+    node.terms = terms = add_up(node)
+    if terms is not None and terms.keys() <= {"trip", "one"}:
+        return fitted(node, (terms.get("trip", 0), terms.get("one", 0)), graph.all_trips)
+    return follow(node, [arg.line for arg in node.args], graph.all_trips)
 
 
 def _scatter_as_store(graph: Graph, node: Node) -> Node:

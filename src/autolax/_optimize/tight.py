@@ -17,8 +17,8 @@ from autolax._optimize.arms import select, sink_stores
 from autolax._optimize.chunks import run_chunks
 from autolax._optimize.cost import OLD_LOOPS, REPEATED_WORK, total_cost
 from autolax._optimize.fences import fence_reads
-from autolax._optimize.graph import Env, Graph, Node, edge, evaluate, variable, walk
-from autolax._optimize.ranges import Range, Tests, conjuncts, fold, fold_together, on_entry, ranges_of
+from autolax._optimize.graph import Env, Graph, Node, Range, edge, evaluate, variable, walk
+from autolax._optimize.ranges import Tests, conjuncts, fold, fold_together, on_entry, ranges_of
 from autolax._optimize.simplify import READ, STORE, simplify
 
 Cast = Callable[[Any, Any], Any]

@@ -12,9 +12,13 @@ from jax import lax
 
 from autolax._optimize.arms import stores_under
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
-from autolax._optimize.simplify import READ, STORE, read, starts, stays_inside, store, window
+from autolax._optimize.lines import gap, slope, terms_of
+from autolax._optimize.ranges import bounds
+from autolax._optimize.simplify import READ, STORE, read, starts, store, window
 
 _WIDEST_SLIDE = 64
+#: How many trips back a read such as `y[i - 2]` may reach, and still be served by a carry.
+_LONGEST_LAG = 4
 
 
 @dataclasses.dataclass
@@ -27,32 +31,37 @@ class Tile:
     axis: int | None
 
     @property
-    def line(self) -> tuple[int, int]:
-        return (self.axis is not None and self.at[self.axis].line) or (0, 0)
+    def slope(self) -> int:
+        return 0 if self.axis is None else slope(self.at[self.axis])
 
     def _block(self, first: Any, trips: int, env: Env) -> tuple[Any, list[Any], list[int]]:
         """The array, and the start and shape of what the window covers on these trips."""
         still = [start for axis, start in enumerate(self.at) if axis != self.axis]
         array, *at = evaluate([self.array, *still], env)
-        shape, (slope, offset) = list(self.shape), self.line
+        shape = list(self.shape)
         if self.axis is not None:
-            lowest = slope * (first if slope > 0 else first + trips - 1) + offset
+            terms = terms_of(self.at[self.axis])
+            given = {"trip": first if self.slope > 0 else first + trips - 1, "one": 1}
+            lowest = sum(
+                factor * (given[key] if isinstance(key, str) else evaluate([key], env)[0])
+                for key, factor in terms.items()
+            )
             at.insert(self.axis, jnp.asarray(lowest, self.at[0].aval.dtype))
-            shape[self.axis] += abs(slope) * (trips - 1)
+            shape[self.axis] += abs(self.slope) * (trips - 1)
         return array, at, shape
 
     def _in_trip_order(self, stacked: Any) -> Any:
-        return lax.rev(stacked, (0,)) if self.line[0] < 0 else stacked
+        return lax.rev(stacked, (0,)) if self.slope < 0 else stacked
 
     @property
     def abuts(self) -> bool:
-        return self.axis is not None and abs(self.line[0]) == self.shape[self.axis]
+        return self.axis is not None and abs(self.slope) == self.shape[self.axis]
 
     def read(self, first: Any, trips: int, env: Env) -> Any:
         """What a moving window shows on each trip from `first`, stacked."""
         assert self.axis is not None
         block, at, shape = self._block(first, trips, env)
-        axis, step = self.axis, abs(self.line[0])
+        axis, step = self.axis, abs(self.slope)
         if tuple(shape) != block.shape:
             block = lax.dynamic_slice(block, at, shape, allow_negative_indices=False)
         if self.abuts:
@@ -74,31 +83,63 @@ class Tile:
         return lax.dynamic_update_slice(array, values, at, allow_negative_indices=False)
 
 
-def _sweeps(start: Node, width: int, extent: int, trips: int, widest_slide: int = 0) -> bool:
-    if start.line is None or not start.line[0] or not width or abs(start.line[0]) != width > widest_slide:
-        return False
-    return stays_inside(start, width, extent, trips)
+def _is_inside(graph: Graph, access: Node, axis: int) -> bool:
+    """Is its window known never to be clamped along this axis?"""
+    low, high = bounds(graph, starts(access)[axis])
+    return low >= 0 and high + window(access)[axis] <= access.args[0].aval.shape[axis]
 
 
-def swept_by(node: Node, trips: int) -> Tile | None:
+def _sweeps(graph: Graph, access: Node, axis: int, widest_slide: int = 0) -> bool:
+    step, width = abs(slope(starts(access)[axis])), window(access)[axis]
+    return (
+        bool(step and width) and (step == width or width <= widest_slide) and _is_inside(graph, access, axis)
+    )
+
+
+def swept_by(graph: Graph, node: Node) -> Tile | None:
     """The tile of a read such as `xs[j, n - 2 * trip]` or `xs[trip : trip + 4]`, where one index varies."""
     if node.op != READ or node.args[0].inputs:
         return None
-    array, at = node.args[0], starts(node)
-    match [axis for axis, start in enumerate(at) if start.inputs]:
-        case [axis] if _sweeps(at[axis], window(node)[axis], array.aval.shape[axis], trips, _WIDEST_SLIDE):
-            return Tile(array, at, window(node), axis)
+    match [axis for axis, start in enumerate(starts(node)) if start.inputs]:
+        case [axis] if _sweeps(graph, node, axis, _WIDEST_SLIDE):
+            return Tile(node.args[0], starts(node), window(node), axis)
     return None
 
 
-def narrow(
-    graph: Graph, var: Node, init: Node, roots: list[Node], k: int
-) -> tuple[Tile, Node, list[Node]] | None:
-    """If the carried array `var`, which becomes `roots[k]`, is touched in one tile only, work on that.
+def _offset(graph: Graph, access: Node, other: Node, axis: int) -> int | None:
+    """How far along the axis one window starts after another, if that is known."""
+    start, origin = starts(access)[axis], starts(other)[axis]
+    if start is origin and window(access)[axis] == window(other)[axis]:
+        return 0
+    distance = gap(start, origin)
+    is_sure = distance is not None and _is_inside(graph, access, axis) and _is_inside(graph, other, axis)
+    return distance if is_sure else None
 
-    Gives the tile, its value at the start of a trip, and the new roots. No trip sees another's moving
-    tile, so that needs no carry at all. A still one, as in `total[i] += x[j]`, is a smaller carry.
-    """
+
+def _comes_first(graph: Graph, access: Node, stored: Node) -> bool:
+    """Has this store left the window of `access` alone on this trip and on all the earlier ones?"""
+    for axis, start in enumerate(starts(stored)):
+        if (offset := _offset(graph, access, stored, axis)) is not None:
+            step = _sweeps(graph, stored, axis) and slope(start)
+            after, before = offset >= window(stored)[axis], offset + window(access)[axis] <= 0
+            if (after or before) if not start.inputs else step and (after if step > 0 else before):
+                return True
+    return False
+
+
+@dataclasses.dataclass
+class Narrowed:
+    tile: Tile
+    #: Its value at the start of a trip. No trip sees another's moving tile, so that needs no carry.
+    before: Node
+    #: The first value of each new carry: the tile as the last trip left it, as the one before did, and so on.
+    lagging: dict[Node, Node]
+    #: The new roots, followed by the next values of those carries.
+    roots: list[Node]
+
+
+def narrow(graph: Graph, var: Node, init: Node, roots: list[Node], k: int) -> Narrowed | None:
+    """If the carried array `var`, which becomes `roots[k]`, is stored into in one tile only, work on that."""
     base, chain = stores_under(roots[k])
     versions = {var, *chain}
     if base is not var or not chain or versions.intersection(roots[:k] + roots[k + 1 :]):
@@ -106,41 +147,49 @@ def narrow(
     uses = [node for node in walk(roots) if versions.intersection(node.args)]
     if any((node.op != READ and node not in chain) or versions.intersection(node.args[1:]) for node in uses):
         return None
+    early = {use for use in uses if use.op == READ and all(_comes_first(graph, use, each) for each in chain)}
+    uses = [use for use in uses if use not in early]
 
     zero = graph.constant(0, starts(chain[0])[0].aval.dtype)
     at, shape, moving = [zero] * var.aval.ndim, list(var.aval.shape), None
-    narrowed = set()
+    narrowed, lags = set(), dict.fromkeys(uses, 0)
     for axis, (start, width) in enumerate(zip(starts(chain[0]), window(chain[0]), strict=True)):
-        if any(window(use)[axis] != width or not _same(starts(use)[axis], start) for use in uses):
+        offsets = {use: _offset(graph, use, chain[0], axis) for use in uses if window(use)[axis] == width}
+        moves = moving is None and _sweeps(graph, chain[0], axis)
+        behind: dict[int | None, int] = {-lag * slope(start): lag for lag in range(1 + moves * _LONGEST_LAG)}
+        if len(offsets) < len(uses) or (start.inputs and not moves) or any(offsets[each] for each in chain):
             continue
-        if moving is None and _sweeps(start, width, shape[axis], graph.trips):
-            moving = axis
-        elif start.inputs:
-            continue
-        at[axis], shape[axis] = start, width
-        narrowed.add(axis)
+        if all(offset in behind for offset in offsets.values()):
+            at[axis], shape[axis] = start, width
+            narrowed.add(axis)
+            if moves:
+                moving, lags = axis, {use: behind[offset] for use, offset in offsets.items()}
     touched = sum(node.args[1].size for node in chain)
     if tuple(shape) == var.aval.shape or math.prod(shape) > 8 * touched:
         return None
 
+    first, lagging = read(graph, init, at, shape), {}
+    for lag in range(1, max(lags.values()) + 1):
+        assert moving is not None
+        back = graph.call(lambda i, lag=lag: i - lag * slope(at[moving]), at[moving])
+        earlier = read(graph, init, [*at[:moving], back, *at[moving + 1 :]], shape)
+        at_first = {trip: graph.constant(0, trip.aval.dtype) for trip in back.inputs}
+        (lagging[variable(first.aval)],) = graph.rewrite([earlier], at_first)
+
     def within(node: Node, args: list[Node]) -> list[Node] | None:
-        if node not in uses:
+        if node in early:
+            return [read(graph, init, args[1:], window(node))]
+        if node not in lags:
             return None
-        old = args[-len(shape) :]
         new = [
             graph.constant(0, start.aval.dtype) if axis in narrowed else start
-            for axis, start in enumerate(old)
+            for axis, start in enumerate(args[-len(shape) :])
         ]
-        return [
-            store(graph, args[0], args[1], new)
-            if node.op == STORE
-            else read(graph, args[0], new, window(node))
-        ]
+        if node.op == STORE:
+            return [store(graph, args[0], args[1], new)]
+        return [read(graph, [args[0], *lagging][lags[node]], new, window(node))]
 
-    first = read(graph, init, at, shape)
     before = variable(first.aval) if moving is None else first
-    return Tile(init, at, tuple(shape), moving), before, graph.rewrite(roots, {var: before}, within)
-
-
-def _same(a: Node, b: Node) -> bool:
-    return a is b or (a.line is not None and a.line == b.line)
+    roots = graph.rewrite(roots, {var: before}, within)
+    steps = [roots[k], *lagging][: len(lagging)]
+    return Narrowed(Tile(init, at, tuple(shape), moving), before, lagging, roots + steps)

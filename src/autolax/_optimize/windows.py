@@ -24,15 +24,13 @@ _MOST_STEPS = 400
 
 
 def spell_out_windows(graph: Graph, roots: Sequence[Node]) -> list[Node]:
-    slides = {
-        node for node in walk(roots) if node.size > 1 and (t := swept_by(node, graph.trips)) and not t.abuts
-    }
+    slides = {node for node in walk(roots) if node.size > 1 and (t := swept_by(graph, node)) and not t.abuts}
 
     def rule(node: Node, args: list[Node]) -> list[Node] | None:
         is_sum = node.op == "reduce_sum" or (node.op == "dot_general" and args[0].aval.ndim == 1)
         if not is_sum or node.size != 1 or node.aval.dtype.itemsize < 4:
             return None
-        whole = {n for n in walk(args) if not n.inputs or n.size == 1 or swept_by(n, graph.trips)}
+        whole = {n for n in walk(args) if not n.inputs or n.size == 1 or swept_by(graph, n)}
         size, steps, given = args[0].size, walk(args, whole), edge(args, whole)
         if slides.isdisjoint(given) or size * (len(steps) + 1) > _MOST_STEPS:
             return None
