@@ -1,5 +1,7 @@
 """What is computed ahead of its guard puts no NaN in the gradient where the guard rules it out."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,6 +116,50 @@ def hinge_on_a_norm(x):
     return x.sum() + max(0.0, jnp.linalg.norm(x) - 1) ** 2
 
 
+def guard_on_something_else(x):
+    count = (x > 0).sum()
+    mean = x.sum() / count.astype(float)
+    return mean if x[0] > 0 else x[1]
+
+
+def softplus(x):
+    z = 200 - 66 * x[0]
+    grown = jnp.exp(z)
+    return jnp.log1p(grown) if z < 20 else z
+
+
+def missing_data(x):
+    total = 0.0
+    for target in jnp.tile(jnp.array([1.0, jnp.nan]), 5):
+        error = (x[0] * x[1] - target) ** 2
+        if not math.isnan(target):
+            total += error
+    return total
+
+
+def larger_logarithm(x):
+    return max(jnp.log(x[0] + 2), jnp.log(x[1]))
+
+
+def element_of_a_unit_vector(x):
+    first, _ = x / jnp.linalg.norm(x)
+    return first if x[0] else x[1]
+
+
+def used_after_another_branch(x):
+    inverse, total = 1 / x[0], x[1]
+    if x[0] > 0:
+        total += inverse
+    product = inverse * x[1]
+    return total + product if x[1] > 0 else total
+
+
+def product_with_a_matrix(x):
+    matrix = jnp.outer(jnp.arange(40.0), x + 1)
+    image = matrix @ (x / x.sum())
+    return image[1] if x[0] > 0 else matrix[1, 0]
+
+
 ROOTS = [
     normalise,
     leave_early,
@@ -126,7 +172,10 @@ ROOTS = [
     hinge_on_a_norm,
 ]
 UNUSED_TRIPS = [last_of_a_history_of_norms, error_that_is_overwritten]
-POLES = [unit, entropy, quadratic, skip_bad_step, ratio]
+POLES = [
+    unit, entropy, quadratic, skip_bad_step, ratio, guard_on_something_else, softplus, missing_data,
+    larger_logarithm, element_of_a_unit_vector, used_after_another_branch, product_with_a_matrix,
+]  # fmt: skip
 
 
 @pytest.mark.parametrize(
@@ -145,11 +194,50 @@ def test_the_gradient_is_the_eager_one(program, optimize):
     np.testing.assert_allclose(jax.vmap(slope)(xs), want, 1e-4, 1e-6)
 
 
+@pytest.mark.parametrize("program", [unit, entropy, larger_logarithm, product_with_a_matrix])
+def test_lanes_that_share_an_argument_add_no_nan_to_its_gradient(program):
+    xs, shift = jnp.array([[0.0, 0.0], [3.0, 4.0]]), jnp.zeros(2)
+    shifted = lambda shift, x: program(x + shift)
+    want = sum(jax.grad(shifted)(shift, x) for x in xs)
+    got = jax.grad(lambda shift: jax.vmap(autolax.convert(shifted), (None, 0))(shift, xs).sum())(shift)
+    np.testing.assert_allclose(got, want, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "second", [jax.hessian, lambda f: jax.jacrev(jax.grad(f)), lambda f: jax.jacrev(jax.jacfwd(f))]
+)
+def test_second_derivatives_are_right_where_a_cotangent_happens_to_be_zero(second):
+    def program(x):
+        error = jnp.log(x[0] * x[1])
+        return error**2 if x[0] > 0 else x[1]
+
+    np.testing.assert_allclose(second(autolax.convert(program))(jnp.ones(2)), np.full((2, 2), 2), 1e-5)
+
+
+def test_a_tested_root_that_is_used_keeps_its_infinite_slope():
+    def program(x):
+        root = jnp.sqrt(x)
+        return root if root < 1 else x
+
+    assert jax.grad(autolax.convert(program))(0.0) == jax.grad(program)(0.0) == jnp.inf
+
+
+def test_a_closed_over_tracer_keeps_its_derivative():
+    def loss(scale, convert):
+        def program(x):
+            quotient = scale / x
+            return quotient if x > 0 else x
+
+        return convert(program)(jnp.float32(2))
+
+    assert jax.grad(loss)(3.0, autolax.convert) == 0.5
+
+
 def test_a_root_that_nothing_tests_keeps_its_infinite_slope():
     assert jax.grad(autolax.convert(lambda x: jnp.sqrt(x)))(0.0) == jnp.inf
 
 
-def test_a_quotient_that_nothing_guards_is_left_as_it_is():
+def test_nothing_is_checked_until_a_derivative_is_taken():
     def program(x):
         quotient = x[0] / x[1]
         return quotient if x[2] > 0 else -quotient

@@ -85,7 +85,7 @@ def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
     result = twins.apply(on_host, on_device, (array, *args), kwargs, kind)
     if (
         kind is values.Kind.JAX
-        and name in ("std", "sum", "mean")
+        and name in ("std", "var", "sum", "mean", "max", "min", "dot")
         and not any(map(values.is_late, kwargs.values()))
     ):
         rt.cusps.note(result, getattr(jnp, name), (array, *args), kwargs)

@@ -141,7 +141,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     force.write_back()
     originals = {id(new): old for old, new in force.done.values() if shapes.shape_of(new) is not None}
     result = boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
-    if getattr(function, "__module__", None) in ("jax.numpy", "jax.numpy.linalg") or function is jax.lax.sqrt:
+    if type(name) is str and (
+        function in (jax.lax.sqrt, jax.lax.rsqrt)
+        or any(vars(module).get(name) is function for module in (jax.numpy, jax.numpy.linalg, jax.nn))
+    ):
         cusps.note(result, function, args, forced_kwargs)
     return result
 

@@ -19,7 +19,17 @@ from autolax._lower import types
 from autolax._runtime.callees import math_twins, twin_table
 from autolax._runtime.control import failures
 from autolax._runtime.items import indexing, masks, subscripts
-from autolax._runtime.state import arithmetic, choices, exact, forcing, hidden_state, promotion, values, views
+from autolax._runtime.state import (
+    arithmetic,
+    choices,
+    cusps,
+    exact,
+    forcing,
+    hidden_state,
+    promotion,
+    values,
+    views,
+)
 from autolax._runtime.state.context import here
 
 
@@ -209,6 +219,8 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that only computes its result from its arguments."""
     hidden_state.check_not_hidden(*args, *kwargs.values())
     twin, kind = twin_table.twin_of(function)
+    if getattr(function, "__name__", None) in cusps.FINITENESS_TESTS:
+        cusps.tests_finiteness()
     result = apply(function, twin, args, kwargs, kind, promotes=bool(twin) and kind is values.Kind.NUMPY)
     if twin and type(result) is values.Value and not result.is_host:
         _check(function, result, args)

@@ -38,7 +38,7 @@ def branch(
     sure = next((run for flag, run in arms if flag is True), arms[0][1] if len(arms) == 1 else None)
     if sure is not None:
         return sure()
-    scope, journal = here.scope, Journal(*reach)
+    scope, journal = here.scope, rt.linen.journal_for(*reach)
     paths = []
     for flag, run in arms:
         guard = (

@@ -12,7 +12,7 @@ from jax import lax
 
 from autolax._runtime.control import failures
 from autolax._runtime.items import moving_slices, selecting, subscripts
-from autolax._runtime.state import choices, exact, promotion, values, views
+from autolax._runtime.state import choices, cusps, exact, promotion, values, views
 
 
 def _gather(array: values.Value, index: Sequence[Any], proven: bool) -> Any:
@@ -39,7 +39,14 @@ def read(array: values.Value, raw_index: Any) -> Any:
         return selecting.read(array, index)
     if not subscripts.is_basic(index):
         return _read(array, index)
-    return views.view_of(array, lambda of: _read(of, index), index)
+    result = views.view_of(array, lambda of: _read(of, index), index)
+    if array.cusp is not None and all(type(part) is int or type(part) is values.Value for part in index):
+        cusps.note(result, _element, [array, *index], {}, "getitem")
+    return result
+
+
+def _element(array: Any, *index: Any) -> Any:
+    return array[index]
 
 
 def _read(array: values.Value, index: tuple[Any, ...]) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from autolax import _runtime as rt
 from autolax._errors import ConversionError, user_frames
 from autolax._lower import types
 from autolax._runtime.control import jumps, staging
@@ -69,7 +70,7 @@ class Carry:
     ) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length: Any = None if source is None else source.length
-        self.journal = Journal(loop, source)
+        self.journal = rt.linen.journal_for(loop, source)
         self.is_exact = (
             go is True and not loop.is_endless if source is None else sequences.is_on_host(self.length)
         )

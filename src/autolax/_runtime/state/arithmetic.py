@@ -93,9 +93,11 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         return operate(operator.floordiv, *args), operate(operator.mod, *args)
     if kind is values.Kind.EITHER and op not in _TESTS | _LOGICAL and all(map(_is_bool, args)):
         raise either_refusal("arithmetic")
+    if op in (operator.eq, operator.ne) and args[0] is args[1]:
+        cusps.tests_finiteness()
     for arg in args if op in _TESTS else ():
         if type(arg) is values.Value:
-            cusps.tested(arg)
+            cusps.level(arg)
     if op in _TESTS and (decided := _decided(op, args)) is not None:
         return decided
     if op is operator.pow and kind is values.Kind.PYTHON and _is_negated(args[1]):

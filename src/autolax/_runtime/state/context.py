@@ -86,6 +86,7 @@ class Root:
     stdout: Any = field(default_factory=lambda: sys.stdout)
     """As it was when the call began. Any other was put in its place by converted code."""
     prints: int = 0
+    tests_finiteness: bool = False
     omissions: int = 0
     """Counts the branches and loops that drafts have left out."""
     outer_state: Journal | None = None

@@ -95,7 +95,15 @@ def _is_compared_by_value(cls: type) -> bool:
     return cls.__name__ in _COMPARED_BY_VALUE and not is_users_module(cls.__module__)
 
 
-_COMPARED_BY_VALUE = {"Fraction", "_DimExpr", "PyTreeDef", "builtin_function_or_method", "PartitionSpec", "P"}
+_COMPARED_BY_VALUE = {
+    "Fraction",
+    "_DimExpr",
+    "PyTreeDef",
+    "builtin_function_or_method",
+    "PartitionSpec",
+    "P",
+    "Scope",
+}
 
 
 class Freezer:

@@ -71,7 +71,7 @@ def _truth_of_array(x: values.Value) -> Flag:
     if isinstance(data, exact.Exact):
         flag = x if type(data.example) is bool else values.Value(exact.step(bool, data), values.Kind.PYTHON)
     elif data.dtype != bool or x.shape:
-        cusps.tested(x)
+        cusps.level(x)
         flag = values.Value(jnp.reshape(data, ()) != 0, values.Kind.PYTHON, x.origins)
     elif x.kind is values.Kind.PYTHON:
         flag = x

@@ -1,0 +1,153 @@
+"""What `flax.linen` keeps behind a module while it runs: its variables, and counters for layer names and keys.
+
+A block changes these through no object that it names, so each block's journal is handed a view of them.
+Nothing here imports flax.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from autolax._errors import ConversionError
+from autolax._runtime.state import choices, forcing, shapes, structure
+from autolax._runtime.state.journal import Journal
+from autolax._runtime.state.structure import Parts, Same
+
+Slot = tuple[Same, Any]
+"""A dict, and a key of it."""
+
+
+def journal_for(*roots: Any) -> Journal:
+    """A journal for a staged block."""
+    journal, linen = Journal(*roots), sys.modules.get("flax.linen")
+    if linen is None:
+        return journal
+    running = sys.modules["flax.linen.module"]._context.module_stack
+    found = [
+        obj for obj in (*running, *journal.seen.values()) if isinstance(obj, (linen.Module, linen.Variable))
+    ]
+    bound = [obj for obj in found if obj.scope is not None]
+    modules = [obj for obj in bound if isinstance(obj, linen.Module)]
+    # `setup` runs when a module is first used, and must not be undone with an arm.
+    if waiting := [
+        each for each in modules if not each._state.in_setup and each._state.setup_called.name != "DONE"
+    ]:
+        for module in waiting:
+            module._try_setup()
+        return journal_for(*roots)
+    if bound:
+        journal.watch([State([obj.scope for obj in bound], modules)], "the state of a linen module")
+    return journal
+
+
+class _InDoubt:
+    """A count that differs between paths."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise ConversionError(
+            "linen counts the layers that are made and the keys that are drawn, and here that depends on a traced value",
+            "Make the layer before the branch or loop, or give it a `name`. Draw one key before it, and split that.",
+        )
+
+    __add__ = __format__ = _refuse
+
+
+_IN_DOUBT = _InDoubt()
+
+
+def _slots(table: dict[Any, Any]) -> Iterator[tuple[Slot, Any]]:
+    for key, value in table.items():
+        yield from _slots(value) if type(value) is dict else [((Same(table), key), value)]
+
+
+class State:
+    """Its parts are the counts, the places of the variables, and their values."""
+
+    def __init__(self, scopes: list[Any], modules: list[Any]) -> None:
+        self._reservations = [scope.reservations for scope in scopes]
+        self._counters = [scope.root.rng_counters for scope in scopes]
+        self._counters += [module._state.autoname_cursor for module in modules]
+        self._roots = {id(scope.root): scope.root for scope in scopes}.values()
+        self._scopes = [
+            (module, module.scope, copy.deepcopy(module.scope.reservations)) for module in modules
+        ]
+        self._known: dict[Hashable, Any] = {}
+
+    def _counts(self) -> dict[Slot, Any]:
+        found = {slot: count for table in self._counters for slot, count in _slots(table) if count != 0}
+        return found | {
+            (Same(names), n): frozenset(uses) for names in self._reservations for n, uses in names.items()
+        }
+
+    def _variables(self) -> dict[Slot, Any]:
+        tables = (
+            t
+            for root in self._roots
+            for name, t in root._variables.items()
+            if root.is_mutable_collection(name)
+        )
+        return {slot: value for table in tables for slot, value in _slots(table)}
+
+    def parts(self) -> Parts:
+        for module, scope, names in self._scopes:
+            if module.scope is not scope:  # A call has used it up, and the journal may put it back.
+                scope.reservations.clear()
+                scope.reservations.update(copy.deepcopy(names))
+        # A journal compares by identity, so equal parts have to be one object.
+        counts, variables = frozenset(self._counts().items()), self._variables()
+        places = _Places(variables)
+        return [
+            self._known.setdefault(counts, counts),
+            self._known.setdefault((_Places, *variables), places),
+            self._known.setdefault(tuple(map(id, variables.values())), tuple(variables.values())),
+        ]
+
+    def fill(self, parts: Parts) -> None:
+        counts, places, values = parts
+        self._set_counts([dict(each) for _, each in getattr(counts, "options", [(True, counts)])])
+        try:
+            values = forcing.Forcer()(values) if type(places) is not choices.Choice else None
+        except forcing.Undecided:
+            values = None
+        if values is None:
+            raise ConversionError(
+                "which variables a linen module has, or what it has sown, depends on a traced value",
+                "Make the variables outside the branch or loop. For `init`, use the function that is not converted.",
+            )
+        wanted = dict(zip(places.slots, values, strict=True))
+        for table, key in self._variables().keys() - wanted.keys():
+            del table.obj[key]
+        for (table, key), value in wanted.items():
+            table.obj[key] = value
+
+    def _set_counts(self, paths: list[dict[Slot, Any]]) -> None:
+        for slot in set(self._counts()).union(*paths):
+            (table, key), found = slot, {path.get(slot, 0) for path in paths}
+            count = found.pop() if len(found) == 1 else _IN_DOUBT
+            if not any(table.obj is names for names in self._reservations):
+                table.obj[key] = count
+            elif type(count) is frozenset:
+                table.obj[key] = set(count)
+            else:
+                table.obj.pop(key, None)
+
+
+class _Shape(structure.Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return None, obj.parts()
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        obj.fill(parts)
+
+
+shapes.ADAPTERS.append(lambda cls: _Shape() if cls is State else None)
+
+
+class _Places:
+    """Kept whole by a merge, as a tuple would not be."""
+
+    def __init__(self, variables: dict[Slot, Any]) -> None:
+        self.slots = tuple(variables)

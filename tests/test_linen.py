@@ -1,0 +1,143 @@
+"""Layer names, keys and variables of `flax.linen` follow branches and loops as they do eagerly."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import autolax
+
+KEY, X = jax.random.key(0), jnp.array([3.0, -1.0, 4.0])
+
+
+def module_of(body):
+    return type("Model", (nn.Module,), {"__call__": nn.compact(lambda self, x: body(self, x))})()
+
+
+def assert_same(got, want):
+    assert jax.tree.structure(got) == jax.tree.structure(want)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), got, want)
+
+
+def apply(model, variables, x):
+    return model.apply(variables, x, rngs={"dropout": KEY}, mutable=["stats", "batch_stats"])
+
+
+class Block(nn.Module):
+    def setup(self):
+        self.layer = nn.Dense(3)
+
+    def __call__(self, x):
+        return nn.tanh(self.layer(x))
+
+
+def ten_layers(self, x):
+    for _ in range(10):
+        x = nn.tanh(nn.Dense(3)(x))
+    return x
+
+
+def one_block_ten_times(self, x):
+    block = Block()
+    for _ in range(10):
+        x = block(x)
+    return x
+
+
+def keys_in_a_loop(self, x):
+    drop = nn.Dropout(0.3, deterministic=False)
+    for _ in range(10):
+        x = drop(x) + jax.random.normal(self.make_rng("dropout"))
+    return x
+
+
+def sown_in_a_loop(self, x):
+    for _ in range(10):
+        x = x + 1
+        self.sow("stats", "first", x[0])
+    return x
+
+
+def variable_in_an_arm_and_a_loop(self, x):
+    count = self.variable("stats", "count", lambda: 0.0)
+    if x[0] < 0:
+        count.value += 1
+    while x[2] ** 2 > 1:
+        x, count.value = x / 2, count.value + x[1]
+    return x
+
+
+def a_layer_in_each_arm(self, x):
+    x = nn.Dense(3)(x) if x[0] > 0 else -nn.Dense(3)(x)
+    return nn.Dense(3)(x)
+
+
+def a_block_first_used_in_an_arm(self, x):
+    block = Block()
+    x = block(x) if x[0] > 0 else 2 * block(x)
+    return block(x)
+
+
+def statistics_and_dropout_in_an_arm(self, x):
+    if x[0] > 0:
+        x = nn.BatchNorm(use_running_average=False)(jnp.stack([x, 2 * x]))[0]
+        x = nn.Dropout(0.5, deterministic=False)(x)
+    return nn.Dense(3)(x)
+
+
+ALSO_INITIALISED = [
+    ten_layers, one_block_ten_times, keys_in_a_loop, sown_in_a_loop, variable_in_an_arm_and_a_loop,
+    a_layer_in_each_arm, a_block_first_used_in_an_arm,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("body", [*ALSO_INITIALISED, statistics_and_dropout_in_an_arm])
+def test_apply_gives_the_eager_outputs_and_variables(body):
+    model = module_of(body)
+    variables, converted = model.init(KEY, X), autolax.convert(lambda v, x: apply(model, v, x))
+    for x in (X, -X):
+        assert_same(converted(variables, x), apply(model, variables, x))
+
+
+@pytest.mark.parametrize("body", ALSO_INITIALISED)
+def test_init_makes_the_eager_variables(body):
+    model = module_of(body)
+    assert_same(autolax.convert(lambda x: model.init(KEY, x))(X), model.init(KEY, X))
+
+
+def test_a_loop_that_leaves_linens_counts_alone_is_staged():
+    model = module_of(one_block_ten_times)
+    assert "scan" in str(autolax.convert(apply).trace(model, model.init(KEY, X), X).jaxpr)
+
+
+def a_name_after_an_arm(self, x):
+    if x[0] > 0:
+        x = nn.Dense(3)(x)
+    return nn.Dense(3)(x)
+
+
+def keys_in_a_traced_loop(self, x):
+    while x[0] > 0:
+        x = x - jax.random.uniform(self.make_rng("dropout"))
+    return x
+
+
+def sown_in_an_arm(self, x):
+    if x[0] > 0:
+        self.sow("stats", "first", 1.0)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        (a_name_after_an_arm, "linen counts"),
+        (keys_in_a_traced_loop, "linen counts"),
+        (sown_in_an_arm, "has sown"),
+    ],
+)
+def test_what_cannot_follow_a_traced_value_is_refused(body, says):
+    model = module_of(body)
+    with pytest.raises(autolax.ConversionError, match=f"{says}(?s:.*)in {body.__name__}"):
+        autolax.convert(apply)(model, model.init(KEY, X), X)
