@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import numbers
 import operator
 
@@ -116,3 +117,20 @@ def test_replace_converts_the_checks_of_a_dataclass(x):
                 raise ValueError("the rate must be positive")
 
     return dataclasses.replace(Config(1.0, 5), rate=x)
+
+
+@agrees(21, 41, 20)
+def test_an_int_is_really_divided_by_a_constant(n):
+    hits = np.arange(41) < n
+    return (
+        math.ceil(n / 7),
+        float(n) / 41 == 1,
+        hits.sum() / len(hits) == 1,
+        hits.mean() == 1,
+        np.mean(hits) == 1,
+    )
+
+
+@agrees(3.0)
+def test_a_rounded_float_prints_no_more_decimals(x):
+    print(round(float(x) / 7, 2), float(x / 4))

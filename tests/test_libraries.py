@@ -4,13 +4,17 @@ import math
 
 import equinox as eqx
 import flax.linen as nn
+import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.integrate
+import scipy.stats
 from flax import nnx
 from jax import lax
+from oracle import DIGITS, TEN, agrees
 
 import autolax
 
@@ -167,3 +171,135 @@ def test_an_nnx_variable_changes_only_on_the_path_taken():
     counter = Counter()
     feed(counter, X.ravel())
     assert counter.count[...] == (X > 0).sum()
+
+
+@flax.struct.dataclass
+class Clocked:
+    x: object
+    t: object = 0
+
+
+@agrees({"w": TEN})
+def test_a_store_through_tree_leaves_reaches_the_tree(params):
+    for leaf in jax.tree.leaves(params):
+        leaf *= 0.5
+    jax.tree.map_with_path(lambda _, leaf: leaf.fill(leaf[0]), params)
+    jax.block_until_ready(params)["w"][1] = 7
+
+
+@agrees(TEN)
+def test_python_numbers_stay_exact_through_replace(x):
+    state, power = Clocked(x, 0.0), Clocked(x, 1)
+    for _ in range(30):
+        state = state.replace(t=state.t + 0.1)
+        power = eqx.tree_at(lambda each: each.t, power, 3 * power.t)
+        if state.t >= 1.0:
+            state = state.replace(t=0.0, x=state.x * 2 + power.t % 7)
+    return state.x
+
+
+@agrees(TEN)
+def test_replace_shares_the_fields_that_it_keeps(x):
+    listed, buffered = Clocked([x]), Clocked(x)
+    listed.replace(t=1).x.append(x)
+    for _ in range(9):
+        buffered = buffered.replace(t=buffered.t + 1)
+        buffered.x[0] += 1
+    return len(listed.x)
+
+
+@agrees(TEN, DIGITS)
+def test_a_numpy_array_is_rebound_when_what_jax_made_is_added_to_it(w):
+    path = []
+    for _ in range(3):
+        w -= 0.1 * jnp.sin(w)[::-1].copy()
+        path.append(w)
+    return path
+
+
+def test_a_numpy_reduction_of_a_jax_array_is_a_jax_array():
+    def decay(x):
+        mean, history = np.mean(x, axis=0), []
+        for _ in range(3):
+            history.append(mean)
+            mean *= 0.5
+        return history
+
+    check(decay, X)
+
+
+@pytest.mark.parametrize("trips", [3, 12])
+def test_a_callback_sees_its_closure_as_it_was(trips):
+    def program(x, log):
+        for i in range(trips):
+            doubled = 2 * x
+            jax.debug.callback(lambda v: log((i, float(v), float(doubled))), x, ordered=True)
+            x = jax.pure_callback(lambda v: np.float32(v + i), jax.typeof(x), x)
+        return x
+
+    def run(fn):
+        seen = []
+        result = fn(jnp.float32(1), seen.append)
+        jax.effects_barrier()
+        return result, seen
+
+    assert run(autolax.convert(lambda x, log: program(x, log))) == run(program)
+
+
+def test_a_callback_reaches_the_callers_own_objects():
+    class Trainer:
+        def __init__(self):
+            self.history, self.weight = [], jnp.float32(1)
+
+        def record(self, loss):
+            self.history.append(float(loss))
+
+        @autolax.convert
+        def step(self, x):
+            self.weight += x
+            jax.debug.callback(self.record, self.weight)
+
+    first, second = Trainer(), Trainer()
+    for trainer in (first, second, first):
+        trainer.step(jnp.float32(2))
+        jax.effects_barrier()
+    assert (first.history, second.history) == ([3, 5], [3])
+
+
+@agrees(TEN)
+def test_a_jitted_closure_over_the_index_is_traced_once_as_it_is_eagerly(x):
+    step = jax.jit(lambda w: w + i + 1)
+    for i in range(10):
+        x = step(x)
+    return x
+
+
+def test_a_jitted_closure_over_what_an_arm_changes_is_refused():
+    def program(x):
+        step = jax.jit(lambda w: w * k)
+        if x > 0:
+            k = 2
+            return step(x)
+        k = 3
+        return step(x)
+
+    with pytest.raises(autolax.ConversionError, match="closes over `k`"):
+        autolax.convert(program)(jnp.float32(1))
+
+
+@agrees(TEN)
+def test_a_function_handed_to_grad_draws_from_a_generator_seeded_in_the_call(x):
+    generator = np.random.default_rng(0)
+    return jax.grad(lambda w: ((w - generator.normal()) ** 2).sum())(x), generator.normal()
+
+
+@agrees(TEN)
+def test_scipys_samplers_and_solvers_advance_on_every_trip(x):
+    sampler = scipy.stats.qmc.Halton(1, scramble=False)
+    solver = scipy.integrate.RK45(lambda t, y: -y, 0, [1.0], 10, first_step=0.1, max_step=0.1)
+    for _ in range(12):
+        x = x + sampler.random(1)[0, 0]
+    for _ in range(12):
+        solver.step()
+        x = x + 1
+    return x, solver.t

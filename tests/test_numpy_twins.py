@@ -572,3 +572,26 @@ def test_a_function_with_no_twin_runs_on_what_is_not_traced():
 def test_scipy_is_looked_at_only_once_the_user_has_imported_it(monkeypatch):
     monkeypatch.delitem(sys.modules, "scipy.special")
     assert twin_table.twin_of(scipy.special.erf)[0] is None
+
+
+@agrees(vec(3.0, 1.0, 4.0, 2.0), vec(3.0, 1.0, 4.0, 2.0, 6.0, 5.0), vec(3.0, np.nan, 4.0, 2.0, 1.0, 0.0))
+def test_the_nearest_quantile_takes_the_even_element_of_a_tie(x):
+    rows = np.nanquantile(x.reshape(2, -1), [0.25, 0.5], axis=1, method="nearest", keepdims=True)
+    return np.percentile(x, 50, method="nearest"), rows
+
+
+@agrees(vec(np.nan, np.nan), vec(np.nan, 1.0), raises=ValueError)
+def test_nanargmax_of_nothing_but_nan_raises(x):
+    return np.nanargmax(x)
+
+
+@agrees(vec(1.0, 2.0))
+def test_an_array_is_compared_with_none_element_by_element(x):
+    return x == None, x[0] != None  # noqa: E711
+
+
+@agrees((np.eye(2), np.array(1)), (np.eye(2), 1))
+def test_an_index_with_no_axes_copies_and_a_scalar_gives_a_view(m, k):
+    old = m[k]
+    m[k] = 0
+    return old

@@ -85,3 +85,4 @@ from autolax._runtime.callees import linen as linen
 from autolax._runtime.callees import exporting as exporting
 from autolax._runtime.callees import jit_exporting as jit_exporting
 from autolax._runtime.callees import roots as roots
+from autolax._runtime.callees import callbacks as callbacks

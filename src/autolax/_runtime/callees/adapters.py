@@ -11,6 +11,7 @@ from typing import Any
 from autolax import _runtime as rt
 from autolax._runtime.callees import calls, library_calls
 from autolax._runtime.state import shapes, structure
+from autolax._runtime.state.journal import Journal
 
 
 def _is_instance(obj: Any, module: str, name: str) -> bool:
@@ -20,6 +21,10 @@ def _is_instance(obj: Any, module: str, name: str) -> bool:
 def owns(obj: Any) -> bool:
     """Whether `obj` is an nnx object, which must hold real arrays."""
     return any(_is_instance(obj, "flax.nnx", name) for name in ("Variable", "Pytree", "State"))
+
+
+def owns_any(*objects: Any) -> bool:
+    return "flax.nnx" in sys.modules and any(map(owns, Journal(*objects).seen.values()))
 
 
 def before_call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -82,7 +82,7 @@ def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
         return getattr(jnp.asarray(data), name)(*args, **kwargs)
 
     kind = values.Kind.JAX if array.kind is values.Kind.JAX else values.Kind.NUMPY
-    result = twins.apply(on_host, on_device, (array, *args), kwargs, kind)
+    result = values.derived(twins.apply(on_host, on_device, (array, *args), kwargs, kind), array)
     if (
         kind is values.Kind.JAX
         and name in ("std", "var", "sum", "mean", "max", "min", "dot")

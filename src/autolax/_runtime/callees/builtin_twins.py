@@ -133,7 +133,10 @@ def round_(number: Any, ndigits: Any = None) -> Any:
         if kind is values.Kind.PYTHON and not number.shape:
             check_is_finite(number)
         return arithmetic.compute(round, lambda x: jnp.round(x).astype(int), [number], kind)
-    return arithmetic.compute(round, math_twins.rounded, [number, operator.index(ndigits)])
+    result = arithmetic.compute(round, math_twins.rounded, [number, operator.index(ndigits)])
+    if number.kind is values.Kind.PYTHON and values.is_abstract(values.data_of(result)):
+        result.eager_dtype = np.dtype(float) if arithmetic.python_type(result.dtype) is float else None
+    return result
 
 
 def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
@@ -322,5 +325,6 @@ def table() -> dict[Any, Callable[..., Any]]:
         itertools.pairwise: sequence_twins.pairwise, itertools.product: sequence_twins.product,
         functools.reduce: folds.reduce, operator.index: index, operator.not_: branches.not_, operator.truth: bool_,
         operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: comparisons.is_,
-        jax.tree.map: rt.library_calls.tree_map, jax.tree_util.tree_map: rt.library_calls.tree_map,
+        **{f: functools.partial(rt.library_calls.tree_map, f) for f in (
+            jax.tree.map, jax.tree.map_with_path, jax.tree_util.tree_map, jax.tree_util.tree_map_with_path)},
     }  # fmt: skip

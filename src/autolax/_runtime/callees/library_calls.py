@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable
@@ -41,15 +42,15 @@ _TRANSFORMATIONS = frozenset(
 class _ForLibrary(forcing.Forcer):
     """Also hands over the user's functions, converted."""
 
-    def __init__(self, function: Any) -> None:
-        super().__init__()
-        self.late = getattr(function, "__name__", "") in _MAY_CACHE
+    def __init__(self, function: Any, keeps_boxes: bool) -> None:
+        super().__init__((lambda box: box) if keeps_boxes else values.on_device)
+        self.name = getattr(function, "__name__", "")
 
     def force(self, obj: Any) -> Any:
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
         if is_function or (calls.is_converted(obj) and not isinstance(obj, rt.roots.Handed)):
             if calls.holds_user_code(obj):
-                return rt.roots.Handed(obj, late=self.late)
+                return rt.roots.Handed(obj, late=self.name in _MAY_CACHE, once=self.name in _TRACE_ONCE)
         return super().force(obj)
 
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
@@ -58,19 +59,26 @@ class _ForLibrary(forcing.Forcer):
         return is_closure or super().enters(obj, shape)
 
 
-_MAY_CACHE = frozenset(
-    {
-        "jit",
-        "filter_jit",
-        "checkpoint",
-        "remat",
-        "filter_checkpoint",
-        "defvjp",
-        "defjvp",
-        "custom_vjp",
-        "custom_jvp",
-    }
+_TRACE_ONCE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint"})
+_MAY_CACHE = _TRACE_ONCE | {"defvjp", "defjvp", "custom_vjp", "custom_jvp"}
+_MOVE_LEAVES = frozenset(
+    """leaves flatten unflatten leaves_with_path flatten_with_path tree_leaves tree_flatten tree_unflatten
+    tree_leaves_with_path tree_flatten_with_path""".split()
 )
+
+
+def _only_moves_leaves(function: Any) -> bool:
+    """Boxes pass through these as any leaf does, and keep their kinds and their aliases."""
+    name, owner = getattr(function, "__name__", None), getattr(function, "__self__", None)
+    if name == "replace":
+        return dataclasses.is_dataclass(owner)
+    if name == "tree_at" or function is jax.block_until_ready:
+        return True
+    homes = jax.tree, jax.tree_util
+    return name in _MOVE_LEAVES and (
+        isinstance(owner, jax.tree_util.PyTreeDef)
+        or any(getattr(home, name, None) is function for home in homes)
+    )
 
 
 def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -115,7 +123,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         and not isinstance(args[0], (types.FunctionType, StandIn))
     ):
         args = (_as_function(args[0]), *args[1:])
-    force = _ForLibrary(function)
+    moves_only = _only_moves_leaves(function) and not rt.adapters.owns_any(function, args)
+    force = _ForLibrary(function, moves_only)
     try:
         if isinstance(function, types.MethodType):
             function, args = function.__func__, (function.__self__, *args)
@@ -133,6 +142,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         with failures.tracing_errors(), rt.adapters.in_current_trace(new for _, new in force.done.values()):
             result = with_users_functions(function)(*forced_args, **forced_kwargs)
+    except rt.roots.ClosureChanged:
+        raise
     except (ConversionError, jax.errors.JAXTypeError):
         if not isinstance(function, jax.stages.Wrapped) or not calls.wraps_user_code(function):
             raise
@@ -140,6 +151,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(function.__wrapped__)(*args, **kwargs)  # type: ignore[attr-defined]
     force.write_back()
     originals = {id(new): old for old, new in force.done.values() if shapes.shape_of(new) is not None}
+    if moves_only:
+        originals |= {id(old): values.boxed(old) for old, new in force.done.values() if values.is_array(new)}
     result = boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
     if type(name) is str and (
         function in (jax.lax.sqrt, jax.lax.rsqrt)
@@ -184,7 +197,10 @@ def boxed_result(
         return originals[id(result)]
     shape = shapes.shape_of(result)
     if shape not in (shapes.TUPLE, shapes.LIST, shapes.DICT):
-        return values.fresh(result, kind, origins)
+        box = values.fresh(result, kind, origins)
+        if box is not result:
+            box.made_by_jax = originals is not None
+        return box
     layout, parts = shape.open(result)
     boxes = [boxed_result(part, kind, origins, originals) for part in parts]
     return (
@@ -222,18 +238,18 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
     return clone
 
 
-def tree_map(function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> Any:
+def tree_map(original: Any, function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> Any:
     """Boxes are leaves like any other, so they keep their kinds and their aliases."""
     if any(shapes.is_pytree(type(part)) and rt.adapters.owns(part) for part in trees):
-        return call(jax.tree.map, function, *trees, is_leaf=is_leaf)
+        return call(original, function, *trees, is_leaf=is_leaf)
     try:
         trees = forcing.Forcer(lambda box: box)(trees)
     except forcing.Undecided as undecided:
         return for_each_alternative(
-            undecided.value, lambda a, _: tree_map(*a, is_leaf=is_leaf), (function, *trees), {}
+            undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (function, *trees), {}
         )
     apply, test = calls.call(function), is_leaf and calls.call(is_leaf)
-    return jax.tree.map(lambda *leaves: apply(*map(values.boxed, leaves)), *trees, is_leaf=test)
+    return original(lambda *leaves: apply(*map(values.boxed, leaves)), *trees, is_leaf=test)
 
 
 def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:

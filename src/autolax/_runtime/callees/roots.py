@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autolax._errors import ConversionError, Site, raise_at, site_of_code
+from autolax._errors import ConversionError, Site, quoted, raise_at, site_of_code
 from autolax._lower import conditional
 from autolax._runtime.callees import calls
 from autolax._runtime.callees.exporting import Exporter
@@ -212,17 +213,22 @@ def call_returned(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return from_a_library(Call(fn, args, kwargs), ())
 
 
+class ClosureChanged(ConversionError):
+    """JAX would keep what it traces in one arm or trip, and use it in the others."""
+
+
 class Handed(calls.Wrapper):
     """A function of the user's in a library's hands. It may be called under any trace.
 
-    `late` says that the library may keep what it traces, and use it under other conditions.
+    `late` says that the library may keep what it traces, and use it under other conditions. `once` says that
+    it traces the function only once for each type of argument.
     """
 
-    def __init__(self, fn: Any, *, late: bool = False) -> None:
+    def __init__(self, fn: Any, *, late: bool = False, once: bool = False) -> None:
         # Libraries mark functions with attributes, as `flax.linen.compact` does.
         vars(self).update(vars(fn) if isinstance(fn, types.FunctionType) else {})
         self._inner = self.__wrapped__ = fn._inner if isinstance(fn, Handed) else fn
-        self._late, self._scope = late, here.scope
+        self._late, self._once, self._scope = late, once, here.scope
         root = here.scope.root
         self._options = root.recursive, root.optimize, root.notes
         target = fn.func if isinstance(fn, functools.partial) else fn
@@ -237,4 +243,16 @@ class Handed(calls.Wrapper):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         late = self._late and here.scope is not self._scope
+        if late and self._once:
+            self._check_closure()
         return from_a_library(Call(self._inner, args, kwargs), self._options, late=late)
+
+    def _check_closure(self) -> None:
+        inside = itertools.takewhile(lambda scope: scope is not self._scope, here.scope.lineage())
+        journals = [scope.journal for scope in inside if scope.journal and scope.journal.is_old(self._inner)]
+        read = Journal(self._inner).snapshots if journals else {}
+        for snapshot in (each for journal in journals for each in journal.changed() if id(each.obj) in read):
+            raise ClosureChanged(
+                f"a jitted function closes over {quoted(snapshot.name)}, which a traced branch or loop changes",
+                "JAX would read it once, and keep that value. Pass it as an argument.",
+            )

@@ -162,7 +162,32 @@ def _sliding_window_view(x: Any, window_shape: Any, **options: Any) -> Any:
     return jnp.ravel(x)[np.lib.stride_tricks.sliding_window_view(positions, window_shape, **options)]
 
 
+def _mean(a: Any, **options: Any) -> Any:
+    """Of whole numbers it is exact, as in `hits.mean() == 1`. XLA would multiply by the reciprocal of the count."""
+    if jnp.issubdtype(jnp.result_type(a), jnp.inexact) or not options.keys() <= {"axis", "keepdims"}:
+        return jnp.mean(a, **options)
+    total = jnp.sum(a, dtype=float, **options)
+    return total / jax.lax.optimization_barrier(jnp.asarray(jnp.size(a) // max(total.size, 1), float))
+
+
+def _quantile(twin: Twin, whole: int, *, skips_nan: bool) -> Twin:
+    def quantile(a: Any, q: Any, **options: Any) -> Any:
+        if options.get("method") != "nearest":
+            return twin(a, q, **options)
+        # Half way between two elements, NumPy takes the even one.
+        along = {name: x for name, x in options.items() if name in ("axis", "keepdims")}
+        last = jnp.sum(~jnp.isnan(a) | (not skips_nan), **along) - 1
+        position = jnp.tensordot(jnp.asarray(q / whole), last, 0)
+        lower, higher = (twin(a, q, **options | {"method": method}) for method in ("lower", "higher"))
+        return jnp.where(jnp.round(position) > jnp.floor(position), higher, lower)
+
+    return quantile
+
+
 _DIFFERENT: dict[str, Twin] = {
+    **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
+       for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
+    "numpy.mean": _mean,
     **dict.fromkeys(("numpy.array", "numpy.asarray", "numpy.asanyarray", "numpy.copy", "numpy.astype"), _array),
     **{f"numpy.{name}": _accumulating(getattr(jnp, name)) for name in (
         "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},

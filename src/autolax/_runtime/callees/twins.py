@@ -224,11 +224,21 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = apply(function, twin, args, kwargs, kind, promotes=bool(twin) and kind is values.Kind.NUMPY)
     if twin and type(result) is values.Value and not result.is_host:
         _check(function, result, args)
+        if getattr(function, "__name__", "") in _CALL_A_METHOD and values.kind_of(args[0]) is values.Kind.JAX:
+            result.kind = values.Kind.JAX
+            values.derived(result, args[0])
         dtype = function if isinstance(function, type) else kwargs.get("dtype")
         promotion.note_width(
             result, (*args, *kwargs.values()) if dtype is None else [np.empty(0, dtype)], all
         )
     return result
+
+
+_CALL_A_METHOD = frozenset(
+    """all amax amin any argmax argmin argsort around clip cumprod cumsum max mean min prod repeat reshape round
+    searchsorted squeeze std sum swapaxes take transpose var""".split()
+)
+"""Given a JAX array, these give one."""
 
 
 def _check(function: Any, result: values.Value, args: tuple[Any, ...]) -> None:
@@ -243,6 +253,8 @@ def _check(function: Any, result: values.Value, args: tuple[Any, ...]) -> None:
         return
     if function in (math.floor, math.ceil, math.trunc):
         rt.builtin_twins.check_is_finite(args[0])
+    if function in (np.nanargmax, np.nanargmin):
+        masks.raise_if((result < 0).any(), ValueError("All-NaN slice encountered"))
     error = _LINALG_ERRORS.get(name)
     # Like `1 / 0`, a domain error follows JAX's arithmetic. But a handler that waits for one must get it.
     if name in _HAVE_A_DOMAIN and function is getattr(math, name) and here.scope.root.catching:

@@ -18,14 +18,14 @@ from autolax._runtime.state import exact, forms, logic, shown, text, values
 from autolax._runtime.state.context import here
 
 
-class _ForCallback(forms.Freezer):
+class ForCallback(forms.Freezer):
     def source(self, data: Any) -> Any:
         return super().source(data.on_device() if isinstance(data, exact.Exact) else data)
 
 
-def shipped(value: Any) -> tuple[forms.Form, list[Any]]:
+def shipped(value: Any, freeze: ForCallback | None = None) -> tuple[forms.Form, list[Any]]:
     """A form of `value` that `text.on_host` can thaw, and the arrays that it needs."""
-    freeze = _ForCallback(lambda _: False)
+    freeze = freeze or ForCallback(lambda _: False)
     form = freeze(value)
     for part in forms.walk(form):
         if type(part) in (forms.Leaf, forms.Node):

@@ -12,7 +12,7 @@ from jax import lax
 
 from autolax._runtime.control import failures
 from autolax._runtime.items import moving_slices, selecting, subscripts
-from autolax._runtime.state import choices, cusps, exact, promotion, values, views
+from autolax._runtime.state import arithmetic, choices, cusps, exact, promotion, values, views
 
 
 def _gather(array: values.Value, index: Sequence[Any], proven: bool) -> Any:
@@ -37,12 +37,17 @@ def read(array: values.Value, raw_index: Any) -> Any:
         )
     if selecting.selects(array, index):
         return selecting.read(array, index)
-    if not subscripts.is_basic(index):
+    if not subscripts.is_basic(index) or any(map(_has_no_axes, index)):
         return _read(array, index)
     result = views.view_of(array, lambda of: _read(of, index), index)
     if array.cusp is not None and all(type(part) is int or type(part) is values.Value for part in index):
         cusps.note(result, _element, [array, *index], {}, "getitem")
     return result
+
+
+def _has_no_axes(part: Any) -> bool:
+    """NumPy copies for such an array, and not for a scalar."""
+    return type(part) is values.Value and arithmetic.changes_in_place(part)
 
 
 def _element(array: Any, *index: Any) -> Any:
@@ -70,4 +75,4 @@ def _read(array: values.Value, index: tuple[Any, ...]) -> Any:
     with failures.tracing_errors():
         result = values.Value(_gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
     promotion.note_width(result, [array], all)
-    return result
+    return values.derived(result, array)

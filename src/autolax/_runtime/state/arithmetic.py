@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ def compute(
         result = device(*map(values.on_device, args))
     if isinstance(result, tuple):
         return tuple(as_kind(part, kind, origins) for part in result)
-    return as_kind(result, kind, origins)
+    return values.derived(as_kind(result, kind, origins), *args)
 
 
 def as_kind(data: Any, kind: values.Kind, origins: frozenset[str]) -> Any:
@@ -80,7 +81,9 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     """A Python operator, with at least one boxed operand."""
     args = [_operand(x) for x in operands]
     if op in IN_PLACE:
-        if changes_in_place(args[0]):
+        # NumPy leaves the operator to a JAX array, which makes a new one.
+        is_left_to_jax = values.kind_of(args[0]) is values.Kind.NUMPY and values.is_made_by_jax(args[1])
+        if changes_in_place(args[0]) and not is_left_to_jax:
             return _in_place(op, *args)
         result = operate(IN_PLACE[op], *args)
         if type(args[0]) is values.Value and args[0].shape:
@@ -113,6 +116,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op is operator.pow and kind is values.Kind.JAX and _is_float(args[0]) and _is_a_count(args[1]):
         return compute(op, cusps.whole_power, args, kind)
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
+    if op is operator.truediv and _must_divide_exactly(*args):
+        args[1] = values.Value(as_python(jax.lax.optimization_barrier(float(args[1]))), values.Kind.PYTHON)
     cast = (
         promotion.operands(promotion.UFUNCS[op], args)
         if kind is values.Kind.NUMPY and len(args) == 2
@@ -130,6 +135,15 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if kind is values.Kind.JAX:
         cusps.note(result, op, args, {})
     return result
+
+
+def _must_divide_exactly(dividend: Any, divisor: Any) -> bool:
+    """XLA would multiply by the reciprocal of a constant, and `math.ceil(21 / 7)` would be 4."""
+    if type(dividend) is not values.Value or not values.is_abstract(dividend.held):
+        return False
+    if type(divisor) not in (int, float) or _is_huge(divisor) or abs(math.frexp(divisor)[0]) == 0.5:
+        return False
+    return dividend.kind is values.Kind.PYTHON or not _is_float(dividend)
 
 
 def _is_a_count(x: Any) -> bool:
@@ -237,6 +251,8 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
         for x in args
     ):
         return NotImplemented
+    if op in (operator.eq, operator.ne) and array.kind is values.Kind.NUMPY and any(x is None for x in args):
+        return values.fresh(np.full(array.shape, op is operator.ne)[()])
     repeats = op is operator.mul and not array.shape and _is_integer(array.held)
     if any(isinstance(x, (list, tuple)) for x in args) and array.kind is values.Kind.NUMPY and not repeats:
         as_array = rt.subscripts.as_array

@@ -44,6 +44,7 @@ class Leaf:
     stored: bool = False
     linear: Any = None
     eager_dtype: Any = None
+    made_by_jax: bool = False
     view: Node | None = None
     """How it was taken from another array, if a merge may have to take it again."""
 
@@ -136,7 +137,8 @@ class Freezer:
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
         source, of, eager = self.source(data), values.type_of(data), value.base.eager_dtype
-        return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager)
+        by_jax = values.is_made_by_jax(value)
+        return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager, by_jax)
 
     def __call__(self, obj: Any) -> Form:
         if type(obj) in structure.ATOMS or obj is DEAD or obj is UNBOUND:

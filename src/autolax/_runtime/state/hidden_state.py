@@ -13,7 +13,7 @@ import numpy as np
 
 from autolax._errors import ConversionError, quoted
 from autolax._runtime.state import shapes, structure
-from autolax._runtime.state.context import here
+from autolax._runtime.state.context import Root, here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import StandIn
 
@@ -25,6 +25,9 @@ GENERATORS = (
     np.random.SeedSequence,
 )
 _QUEUES = ("queue", "_queue")
+_SAMPLERS = ("scipy.stats._qmc", "scipy.stats._unuran")
+_STEPPERS = (*_SAMPLERS, "scipy.integrate._ode", "scipy.optimize._hessian", "scipy._lib._disjoint_set")
+_STEPPERS += tuple(f"scipy.integrate._ivp.{solver}" for solver in ("rk", "bdf", "radau", "lsoda"))
 
 
 def has_hidden_state(obj: object) -> bool:
@@ -35,7 +38,7 @@ def has_hidden_state(obj: object) -> bool:
         return True
     if isinstance(obj, np.ndarray):
         return obj.dtype.kind in "OSUT"
-    return cls.__module__ in (*_QUEUES, "_hashlib")
+    return cls.__module__ in (*_QUEUES, "_hashlib") or cls.__module__.startswith(_STEPPERS)
 
 
 _GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
@@ -50,9 +53,14 @@ def frozen_draw() -> ConversionError:
 
 def check_draws(function: Any, kwargs: dict[str, Any]) -> None:
     """SciPy's distributions draw from NumPy's global generator unless they are given another."""
-    if here.scope.root.staging and getattr(function, "__name__", None) == "rvs":
-        if kwargs.get("random_state") is None:
-            raise frozen_draw()
+    is_sampler = isinstance(function, type) and function.__module__.startswith(_SAMPLERS)
+    is_random = getattr(function, "__name__", None) == "rvs" or (is_sampler and kwargs.get("scramble", True))
+    if (
+        here.scope.root.staging
+        and is_random
+        and all(kwargs.get(n) is None for n in ("random_state", "seed", "rng"))
+    ):
+        raise frozen_draw()
 
 
 def takes_a_seed(function: Any) -> bool:
@@ -61,9 +69,14 @@ def takes_a_seed(function: Any) -> bool:
     )
 
 
+def _outermost() -> Root:
+    """A library traces a function that it is handed once for each call, in the eager run too."""
+    return [scope.root for scope in here.scope.lineage()][-1]
+
+
 def made(generator: Any, *seed: Any) -> Any:
     """A new random generator. With no seed it differs on each call, as if it had outlived the last one."""
-    outer = here.scope.root.outer_state
+    outer = _outermost().outer_state
     if outer is not None and (all(part is None for part in seed) or type(generator) is random.SystemRandom):
         outer.watch([generator])
     return generator
@@ -88,8 +101,8 @@ def check_not_hidden(*objects: Any) -> None:
             continue
         if type(obj).__name__ == "callable_iterator":
             check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
-        is_random = isinstance(obj, GENERATORS)
-        if is_random and (any(obj is g for g in _GLOBAL_GENERATORS) or scope.root.outlives_the_call(obj)):
+        is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
+        if is_random and (any(obj is g for g in _GLOBAL_GENERATORS) or _outermost().outlives_the_call(obj)):
             raise frozen_draw()
         if hasattr(obj, "__next__") and not hasattr(obj, "write") and scope.root.outlives_the_call(obj):
             raise ConversionError(

@@ -46,6 +46,13 @@ def of(obj: Any) -> Any:
     return obj if original is None else original
 
 
+def own(obj: Any) -> Any:
+    """The caller's object, if `obj` is a copy of one. It takes a second trace to learn which."""
+    if _is_a_copy(obj):
+        _ask(Need.ALL)
+    return of(obj)
+
+
 def are_one(a: Any, b: Any) -> bool:
     """`a is b` in the eager run, for two objects that are distinct here."""
     if type(a) is not type(b) or not (_is_a_copy(a) or _is_a_copy(b)):
@@ -83,9 +90,8 @@ def _are_equal(a: Any, b: Any) -> bool:
 
 def as_key(key: Any, keys: Any) -> Any:
     """`key`, or the one among `keys` that it equals in the eager run."""
-    if isinstance(keys, WEAK) and _is_a_copy(key) and here.scope.root.outlives_the_call(keys):
-        _ask(Need.ALL)
-        return of(key)
+    if isinstance(keys, WEAK) and here.scope.root.outlives_the_call(keys):
+        return own(key)
     if not here.scope.root.copies or not _is_exposed(key) or key in keys:
         return key
     return next((other for other in keys if _are_equal(key, other)), key)

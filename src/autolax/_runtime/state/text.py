@@ -107,7 +107,9 @@ def _captured(leaf: forms.Leaf) -> Any:
     if isinstance(source, exact.Exact) and source.bounds is None and not source.shape:
         # The device would round it to 32 bits, so it carries the bytes.
         return Text(_from_bytes, [values.Value(exact.step(_to_bytes, source), values.Kind.NUMPY)])
-    return values.Value(source, leaf.kind, leaf.origins)
+    value = values.Value(source, leaf.kind, leaf.origins)
+    value.eager_dtype = leaf.eager_dtype
+    return value
 
 
 _SCALARS = (bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64)
@@ -159,6 +161,8 @@ def on_host(form: forms.Form, outputs: Any) -> Any:
         if leaf.kind is values.Kind.JAX or (isinstance(data, jnp.ndarray) and values.is_abstract(data)):
             return data if isinstance(data, jnp.ndarray) else jnp.asarray(data)
         data = np.asarray(data)[()]
+        if leaf.kind is values.Kind.PYTHON and leaf.eager_dtype is not None and not data.shape:
+            return float(str(data))  # It was rounded to decimals, and widening it would add more.
         return (
             data
             if leaf.kind is values.Kind.NUMPY

@@ -41,12 +41,14 @@ class Value(StandIn):
 
     __slots__ = (
         "__weakref__", "born", "cusp", "eager_dtype", "eager_order", "held", "identity", "implies", "is_merged",
-        "kind", "linear", "negates", "origins", "stored", "window",
+        "kind", "linear", "made_by_jax", "negates", "origins", "stored", "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
         self.held, self.kind, self.origins = data, kind, origins
         self.born, self.stored, self.is_merged = tick(), False, False
+        self.made_by_jax = False
+        """Whether it would be a JAX array even if the arguments were NumPy's."""
         self.eager_dtype = data.dtype if type(data) is np.ndarray else None
         """The dtype that NumPy would have, if that is known."""
         self.eager_order: str | None = "C"
@@ -203,6 +205,17 @@ def kind_of(x: Any) -> Kind:
 
 def origins_of(*values: Any) -> frozenset[str]:
     return NO_ORIGIN.union(*(v.origins for v in values if type(v) is Value))
+
+
+def is_made_by_jax(x: Any) -> bool:
+    return type(x) is Value and x.made_by_jax and not x.base.stored
+
+
+def derived(result: Any, *sources: Any) -> Any:
+    """`result`, which an operator, an index or a method has made of `sources`."""
+    if type(result) is Value and result.kind is Kind.JAX:
+        result.made_by_jax = any(map(is_made_by_jax, sources))
+    return result
 
 
 def data_of(x: Any) -> Any:
