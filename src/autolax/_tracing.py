@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.api_util import debug_info, shaped_abstractify
 from jax.extend import linear_util
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr  # type: ignore[attr-defined]
 from jax.interpreters.partial_eval import trace_to_jaxpr_dynamic
 
 _NAMELESS = debug_info("autolax", lambda: None, (), {}, sourceinfo="a block").with_unknown_names()
@@ -17,10 +17,10 @@ _NAMELESS = debug_info("autolax", lambda: None, (), {}, sourceinfo="a block").wi
 def jaxpr_and_tree(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """The closed jaxpr of `fn`, and the tree of its results. `args` hold arrays, or their types."""
     leaves, tree = jax.tree.flatten(args)
-    trees = []
+    trees: list[Any] = []
 
     def flat(*tracers: Any) -> list[Any]:
-        outs, out_tree = jax.tree.flatten(fn(*tree.unflatten(tracers)))
+        outs, out_tree = jax.tree.flatten(fn(*jax.tree.unflatten(tree, tracers)))
         trees.append(out_tree)
         return outs
 

@@ -311,7 +311,9 @@ def _vars(obj: Any) -> Any:
 
 def table() -> dict[Any, Callable[..., Any]]:
     tests = {op: functools.partial(comparisons.ordered, op) for op in COMPARISONS.values()}
-    return operators.TWINS | tests | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
+    maps: Any = jax.tree.map, jax.tree.map_with_path, jax.tree_util.tree_map, jax.tree_util.tree_map_with_path
+    over_trees = {f: functools.partial(rt.library_calls.tree_map, f) for f in maps}
+    return operators.TWINS | tests | over_trees | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
         int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
         abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
         isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
@@ -325,6 +327,4 @@ def table() -> dict[Any, Callable[..., Any]]:
         itertools.pairwise: sequence_twins.pairwise, itertools.product: sequence_twins.product,
         functools.reduce: folds.reduce, operator.index: index, operator.not_: branches.not_, operator.truth: bool_,
         operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: comparisons.is_,
-        **{f: functools.partial(rt.library_calls.tree_map, f) for f in (
-            jax.tree.map, jax.tree.map_with_path, jax.tree_util.tree_map, jax.tree_util.tree_map_with_path)},
     }  # fmt: skip

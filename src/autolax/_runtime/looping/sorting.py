@@ -97,7 +97,7 @@ def _refuse_if_unordered(flag: Any) -> None:
 
 def _compares_nan(order: Any, *columns: Any) -> Any:
     """Whether NaN is the first thing in which two neighbours are not equal."""
-    tied, found = True, False
+    tied, found = jnp.bool_(True), jnp.bool_(False)
     for column in (jnp.asarray(column)[order] for column in columns):
         found |= tied & (jnp.isnan(column[1:]) | jnp.isnan(column[:-1]))
         tied &= column[1:] == column[:-1]

@@ -26,8 +26,10 @@ GENERATORS = (
 )
 _QUEUES = ("queue", "_queue")
 _SAMPLERS = ("scipy.stats._qmc", "scipy.stats._unuran")
-_STEPPERS = (*_SAMPLERS, "scipy.integrate._ode", "scipy.optimize._hessian", "scipy._lib._disjoint_set")
-_STEPPERS += tuple(f"scipy.integrate._ivp.{solver}" for solver in ("rk", "bdf", "radau", "lsoda"))
+_STEPPERS = (
+    *_SAMPLERS, "scipy.integrate._ode", "scipy.optimize._hessian", "scipy._lib._disjoint_set",
+    *(f"scipy.integrate._ivp.{solver}" for solver in ("rk", "bdf", "radau", "lsoda")),
+)  # fmt: skip
 
 
 def has_hidden_state(obj: object) -> bool:
