@@ -209,7 +209,7 @@ class _Lowering:
         if length is not None and is_plain:
             length = length if go is True else jnp.where(go, length, 0)
             if self.places and here.scope.root.optimize and options.checkpoints is None:
-                where = *self.places, extents.known_bounds()
+                where: Any = *self.places, extents.known_bounds()
                 if last := counted_loop.masked_loop(lambda *a: trip(*a)[2], length, state, *where):
                     return last, "batched", False
             known = exact.bounds_of(values.data_of(carry.length))
