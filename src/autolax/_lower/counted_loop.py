@@ -94,7 +94,7 @@ def masked_loop(
     if not is_plain(traced.jaxpr, *traced.consts):
         return None
     plan = plan_masked_loop(traced, len(places), carry, known)
-    return plan and list(map(_cast, plan.run(), traced.out_avals))
+    return list(map(_cast, plan.run(), traced.out_avals)) if plan else None
 
 
 def tight_loop(

@@ -27,7 +27,7 @@ REPEATED_WORK = 64
 OLD_LOOPS = jax.__version_info__ < (0, 12)
 
 RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
-_FREE = RESHAPES | {"stop_gradient", "random_wrap", "random_unwrap", "name", "copy"}
+_FREE = RESHAPES | {"stop_gradient", "random_wrap", "random_unwrap", "name", "copy", "optimization_barrier"}
 _PER_ELEMENT = {
     1: """abs add add_any and ceil clamp clz complex conj convert_element_type eq floor ge gt imag integer_pow
         is_finite le lt max min mul ne neg nextafter not or population_count real reduce_precision round

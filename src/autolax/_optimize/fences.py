@@ -1,11 +1,13 @@
-"""Keep XLA from copying an array on each trip of a loop that stores into it twice, as a swap does.
+"""Keep XLA from copying an array on each trip of a loop that reads it, stores into it, and uses what it read.
 
-XLA moves a read into the store that takes its value. If another store comes between, it needs the array as it
-was, and copies all of it. It does not move a read through a `cond`.
+XLA moves a read into whatever takes its value. If that may run after the store, as in a swap or in
+`total += a[k]; a[k] = x`, it needs the array as it was, and copies all of it. It does not move a read
+through a `cond`.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,26 +16,100 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax._optimize.arms import stores_under
+from autolax._optimize.cost import arms_of
 from autolax._optimize.graph import Graph, Node, walk
-from autolax._optimize.simplify import READ, starts
+from autolax._optimize.simplify import READ, STORE, read, starts, window
 
 #: How many times the size of a read its array must be, for a copy to cost more than a `cond`.
 _LARGE = 64
+#: Each takes a pass over the body.
+_MOST_STORES = 32
+_LONGEST_CHAIN = 3
+_LOOPS = {"scan", "while", "autolax_sealed"}
 
 
 def fence_reads(graph: Graph, roots: Sequence[Node]) -> list[Node]:
     roots = list(roots)
-    for k in range(len(roots)) if jax.default_backend() == "cpu" else ():
-        array, chain = stores_under(roots[k])
-        used = walk((arg for later in chain[1:] for arg in later.args[1:]), chain)
-        reads = [n for n in used if n.op == READ and n.args[0] is array and n.size * _LARGE <= array.size]
-        index = next((at for node in (*reads, *chain[:1]) for at in starts(node) if at.inputs), None)
-        if not reads or not index or not array.inputs or chain[0] in walk(reads):
-            continue
-        # The first store's value goes through it too, so that the reads come before that store.
-        held = list(dict.fromkeys([*reads, chain[0].args[1]]))
-        roots = graph.rewrite(roots, dict(zip(held, graph.calls(_fenced, index, *held), strict=True)))
+    if jax.default_backend() != "cpu" or (fenced := _fence_each(graph, roots)) == roots:
+        return roots
+    early = graph.rewrite(roots, {}, functools.partial(_read_first, graph))
+    return fenced if early == roots else _fence_each(graph, early)
+
+
+def _fence_each(graph: Graph, roots: list[Node]) -> list[Node]:
+    for k in range(_MOST_STORES):
+        nodes = walk(roots)
+        stores = [(node, *found) for node in nodes if (found := _stored(node))]
+        if k >= len(stores):
+            break
+        store, array, operand = stores[k]
+        held, index = _exposed(nodes, roots, store, array)
+        if held and index:
+            # An operand of the store goes through it too, so that the reads come before the store.
+            held = list(dict.fromkeys([*held, operand]))
+            roots = graph.rewrite(roots, dict(zip(held, graph.calls(_fenced, index, *held), strict=True)))
     return roots
+
+
+def _read_first(graph: Graph, node: Node, args: list[Node]) -> list[Node] | None:
+    """A read after a store, as one before it. XLA would make a fenced store a second time for it, on a copy."""
+    if node.op != READ or node.size * _LARGE > args[0].size:
+        return None
+    (array, chain), shape = stores_under(args[0]), window(node)
+    is_aligned = all(width in (1, extent) for width, extent in zip(shape, array.aval.shape, strict=True))
+    if not (0 < len(chain) <= _LONGEST_CHAIN and is_aligned and array.inputs):
+        return None
+    if any(window(store) != shape for store in chain):
+        return None
+
+    def latest(old: Any, new: Any, *indices: Any) -> Any:
+        axes = zip(indices, indices[len(shape) :], shape, array.aval.shape, strict=False)
+        same = [jnp.clip(i, 0, n - 1) == jnp.clip(j, 0, n - 1) for i, j, width, n in axes if width < n]
+        return lax.select(functools.reduce(lax.bitwise_and, same), new, old)
+
+    value = read(graph, array, args[1:], shape)
+    for store in chain:
+        value = graph.call(latest, value, store.args[1], *args[1:], *starts(store))
+    return [value]
+
+
+def _stored(node: Node) -> tuple[Node, Node] | None:
+    """The carried array that `node` is an update of, and another of its operands."""
+    if node.size < _LARGE or node.eqn is None:
+        return None
+    if node.op == STORE or node.op.startswith("scatter"):
+        return (node.args[0], node.args[1]) if node.args[0].inputs else None
+    arrays = [arg for arg in node.args[1:] if arg.inputs and arg.aval.shape == node.aval.shape]
+    for arm in arms_of(node.eqn) if arrays else ():
+        jaxpr = getattr(arm, "jaxpr", arm)
+        passed = jaxpr.outvars[node.siblings.index(node)]
+        for var, arg in zip(jaxpr.invars, node.args[1:], strict=True):
+            if var is passed and arg in arrays:
+                return arg, node.args[0]
+    return None
+
+
+def _exposed(
+    nodes: list[Node], roots: list[Node], store: Node, array: Node
+) -> tuple[list[Node], Node | None]:
+    """What has a read of `array` in it and is used other than by the store, and an integer that varies."""
+    ahead, behind = set(walk(store.args)), set(store.siblings)
+    reading: set[Node] = set()
+    used = list(roots)
+    for node in nodes:
+        if not behind.isdisjoint(node.args):
+            behind.add(node)
+        if node not in ahead and node not in store.siblings:
+            used += node.args
+        if node.op in (READ, "slice", "gather") and node.args[0] is array:
+            reading.update([node] if node.size * _LARGE <= array.size and node not in behind else [])
+        elif node in ahead and not reading.isdisjoint(node.args) and node.eqn:
+            reading.update([] if arms_of(node.eqn) or node.op in _LOOPS else [node])
+    integers = (node for node in nodes if node.inputs and not node.aval.shape and node not in behind)
+    index = next(
+        (node for node in integers if node in ahead and node.aval.dtype in (jnp.int32, jnp.int64)), None
+    )
+    return [node for node in used if node in reading], index
 
 
 def _fenced(index: Any, *values: Any) -> Any:

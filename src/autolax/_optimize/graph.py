@@ -111,6 +111,7 @@ class Graph:
         self.trips = trips
         #: The ranges that are known to hold on every trip.
         self.ranges: dict[Node, Range] = {}
+        self.is_nested = False
         self._made: dict[Any, list[Node]] = {}
 
     @property

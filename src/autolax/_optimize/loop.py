@@ -17,7 +17,7 @@ from autolax._optimize.ranges import decided, ranges_of
 from autolax._optimize.reductions import find_reductions
 from autolax._optimize.schedule import Schedule
 from autolax._optimize.simplify import read, simplify
-from autolax._optimize.tiles import Tile, narrow
+from autolax._optimize.tiles import Tile, narrow, untangle
 from autolax._optimize.windows import spell_out_windows
 from autolax._optimize.wraps import unwrap_reads
 
@@ -50,8 +50,8 @@ def plan_masked_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) 
         return None
     roots = _choose(graph, counts, [list(inits), outs], set(inits))
     plan = Plan(graph, trip, inits, _for_batching(graph, roots), len(carry))
-    is_scalar = work < SCALAR_PASS and any(each.is_scalar for each in plan.schedule.reductions)
-    return plan if plan.is_batched and not is_scalar else None
+    scalars = sum(term.size for each in plan.schedule.reductions if each.is_scalar for term in each.terms)
+    return plan if plan.is_batched and work >= SCALAR_PASS * scalars else None
 
 
 def _enter(
@@ -65,14 +65,14 @@ def _enter(
     roots = graph.inline(body, [trip, *inits])
     given = {var: inits[var] for var, out in zip(inits, roots, strict=False) if out is var}
     outer = {graph.closed_over(x): known[id(x)] for x in body.consts if id(x) in known}
-    if outer:
-        graph.ranges |= {node: ends for node, ends in outer.items() if limits(node)}
-        given |= decided(graph, ranges_of(graph, roots, graph.ranges))
+    graph.ranges |= {node: ends for node, ends in outer.items() if limits(node)}
+    graph.is_nested = bool(known)
     return graph, trip, inits, graph.rewrite(roots, given)
 
 
 def _for_batching(graph: Graph, roots: Sequence[Node]) -> list[Node]:
-    return spell_out_windows(graph, unwrap_reads(graph, roots))
+    roots = graph.rewrite(roots, decided(graph, ranges_of(graph, roots, graph.ranges)))
+    return spell_out_windows(graph, unwrap_reads(graph, untangle(graph, roots)))
 
 
 def _carry_keys(graph: Graph, trip: Node, inits: dict[Node, Node], roots: list[Node]) -> list[Node]:

@@ -26,6 +26,7 @@ from autolax._optimize.cost import (
 )
 from autolax._optimize.folds import REDUCERS, reduce
 from autolax._optimize.graph import Env, Graph, Node, Reduction, edge, evaluate, walk
+from autolax._optimize.lines import slope
 from autolax._optimize.products import batch_product
 from autolax._optimize.simplify import READ
 from autolax._optimize.tiles import swept_by
@@ -38,6 +39,7 @@ _CHUNK_BYTES = 6 << 20
 #: Fewer trips than this in a chunk are not worth batching.
 _FEWEST = 4
 _LONGEST_UNROLLED = 32
+_WIDEST_GATHERED = 512
 
 
 @dataclasses.dataclass
@@ -83,14 +85,25 @@ class Schedule:
             self.chunk = max(_CHUNK_BYTES // each, _FEWEST)
 
     def _must_stay(self, node: Node) -> bool:
-        """On a CPU, gathering more than a few elements is slower than slicing in a scan. The exception is a
-        row of a table, if there is much to do with it."""
-        if self._is_gather(node) and node.size > 4 and jax.default_backend() == "cpu":
-            is_row = node.op == READ and node.aval.shape == (1, *node.args[0].aval.shape[1:])
-            return not (
-                is_row and DENSE * node.size <= total_cost(n for n in self.nodes if n.inputs) < math.inf
-            )
-        return total_cost([node]) == math.inf
+        return total_cost([node]) == math.inf or (
+            jax.default_backend() == "cpu" and self._is_slow_gather(node)
+        )
+
+    def _is_slow_gather(self, node: Node) -> bool:
+        """On a CPU, gathering blocks of more than a few elements is slower than slicing in a scan.
+
+        The exceptions are a window that slides along a vector, and a row of a table with much to do on it.
+        """
+        if not self._is_gather(node) or node.eqn is None:
+            return False
+        width = math.prod(node.eqn.params["slice_sizes"]) if node.op == "gather" else node.size
+        if width <= 4 or node.op != READ:
+            return width > 4
+        array = node.args[0].aval
+        if array.ndim == 1 and slope(node.args[1]):
+            return width > _WIDEST_GATHERED
+        is_row = node.aval.shape == (1, *array.shape[1:])
+        return not (is_row and DENSE * width <= total_cost(n for n in self.nodes if n.inputs) < math.inf)
 
     def _is_gather(self, node: Node) -> bool:
         indices = {READ: node.args[1:], "gather": node.args[1:], "look_up": node.args}.get(node.op, ())

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax._optimize.arms import stores_under
+from autolax._optimize.cost import OLD_LOOPS
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
 from autolax._optimize.lines import gap, slope, terms_of
 from autolax._optimize.ranges import bounds
@@ -80,6 +81,17 @@ class Tile:
             values = jnp.moveaxis(self._in_trip_order(values), 0, self.axis).reshape(shape)
         if values.shape == array.shape:
             return values
+        if self.axis is not None and (line := self.at[self.axis].line) and 8 * values.size >= 7 * array.size:
+            low, axis = min(line[1], line[1] + line[0] * (trips - 1)), self.axis
+            if all(a == b for k, (a, b) in enumerate(zip(shape, array.shape)) if k != axis):
+                return lax.concatenate(
+                    [
+                        lax.slice_in_dim(array, 0, low, 1, axis),
+                        values,
+                        lax.slice_in_dim(array, low + shape[axis], None, 1, axis),
+                    ],
+                    axis,
+                )
         return lax.dynamic_update_slice(array, values, at, allow_negative_indices=False)
 
 
@@ -127,6 +139,25 @@ def _comes_first(graph: Graph, access: Node, stored: Node) -> bool:
     return False
 
 
+def untangle(graph: Graph, roots: Sequence[Node]) -> list[Node]:
+    """Make one store of `d[i, j] = d[i - 1, j]`, `if better: d[i, j] = d[i - 1, k] + v`."""
+
+    def rule(node: Node, args: list[Node]) -> list[Node] | None:
+        if node.op == READ and args[0].op == STORE:
+            (node,) = graph.apply(node.eqn, args)  # type: ignore[arg-type]
+            if node.op == READ and node.args[0] is args[0] and _comes_first(graph, node, args[0]):
+                return [read(graph, args[0].args[0], starts(node), window(node))]
+            return [node]
+        if node.op != "select_n" or args[0].aval.shape or any(case.op != STORE for case in args[1:]):
+            return None
+        if len({(case.args[0], starts(case), window(case)) for case in args[1:]}) > 1:
+            return None
+        update = graph.call(lax.select_n, args[0], *(case.args[1] for case in args[1:]))
+        return [store(graph, args[1].args[0], update, starts(args[1]))]
+
+    return graph.rewrite(roots, {}, rule)
+
+
 @dataclasses.dataclass
 class Narrowed:
     tile: Tile
@@ -152,11 +183,13 @@ def narrow(graph: Graph, var: Node, init: Node, roots: list[Node], k: int) -> Na
 
     zero = graph.constant(0, starts(chain[0])[0].aval.dtype)
     at, shape, moving = [zero] * var.aval.ndim, list(var.aval.shape), None
+    # Before JAX 0.12, the rows of a table fill faster in place.
+    longest = 0 if OLD_LOOPS and graph.is_nested else _LONGEST_LAG
     narrowed, lags = set(), dict.fromkeys(uses, 0)
     for axis, (start, width) in enumerate(zip(starts(chain[0]), window(chain[0]), strict=True)):
         offsets = {use: _offset(graph, use, chain[0], axis) for use in uses if window(use)[axis] == width}
         moves = moving is None and _sweeps(graph, chain[0], axis)
-        behind: dict[int | None, int] = {-lag * slope(start): lag for lag in range(1 + moves * _LONGEST_LAG)}
+        behind: dict[int | None, int] = {-lag * slope(start): lag for lag in range(1 + moves * longest)}
         if len(offsets) < len(uses) or (start.inputs and not moves) or any(offsets[each] for each in chain):
             continue
         if all(offset in behind for offset in offsets.values()):
@@ -174,7 +207,11 @@ def narrow(graph: Graph, var: Node, init: Node, roots: list[Node], k: int) -> Na
         back = graph.call(lambda i, lag=lag: i - lag * slope(at[moving]), at[moving])
         earlier = read(graph, init, [*at[:moving], back, *at[moving + 1 :]], shape)
         at_first = {trip: graph.constant(0, trip.aval.dtype) for trip in back.inputs}
-        (lagging[variable(first.aval)],) = graph.rewrite([earlier], at_first)
+        earlier = graph.call(jnp.squeeze, *graph.rewrite([earlier], at_first))
+        lagging[variable(earlier.aval)] = earlier
+
+    # XLA computes a value twice if it is carried with axes of length 1, and stored as well.
+    past = [graph.call(lambda x: x.reshape(shape), lagged) for lagged in lagging]
 
     def within(node: Node, args: list[Node]) -> list[Node] | None:
         if node in early:
@@ -187,9 +224,9 @@ def narrow(graph: Graph, var: Node, init: Node, roots: list[Node], k: int) -> Na
         ]
         if node.op == STORE:
             return [store(graph, args[0], args[1], new)]
-        return [read(graph, [args[0], *lagging][lags[node]], new, window(node))]
+        return [read(graph, [args[0], *past][lags[node]], new, window(node))]
 
     before = variable(first.aval) if moving is None else first
     roots = graph.rewrite(roots, {var: before}, within)
-    steps = [roots[k], *lagging][: len(lagging)]
+    steps = [graph.call(jnp.squeeze, roots[k]), *lagging][:-1] if lagging else []
     return Narrowed(Tile(init, at, tuple(shape), moving), before, lagging, roots + steps)
