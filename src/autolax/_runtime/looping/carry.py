@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Hashable
 from dataclasses import replace
-from types import CellType
 from typing import Any
 
 import numpy as np
 
 from autolax import _runtime as rt
-from autolax._errors import ConversionError, user_frames
+from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.control import jumps, staging
-from autolax._runtime.looping import counters, growth, sequences
+from autolax._runtime.looping import counters, growth, nests, sequences
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
 from autolax._runtime.state import (
@@ -32,13 +30,12 @@ from autolax._runtime.state import (
     markers,
     merge,
     promotion,
-    shapes,
     sources,
     text,
     values,
 )
 from autolax._runtime.state.context import Unroll, here
-from autolax._runtime.state.forms import Form, Leaf, Node
+from autolax._runtime.state.forms import Leaf, Node
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import UNBOUND
 from autolax._runtime.state.values import Kind, Value
@@ -51,11 +48,6 @@ LONGEST_SUM_WITH_EXIT = 1_000_000
 
 class UnknownLength(ConversionError):
     """Unrolling can help only a short loop: each trip adds an alternative."""
-
-
-def holding(form: Form) -> Node:
-    """The contents of a cell."""
-    return Node(shapes.CELL, CellType, None, [form])
 
 
 def source_of(flag: Any) -> Any:
@@ -92,7 +84,7 @@ class Carry:
         self._again = False
         self._copies: list[aliases.Identity] = []
         """Those of the arrays and objects that the last trace started with."""
-        self._key = _key_of_visit()
+        self._key = nests.key_of_visit()
 
     @property
     def runs_at_least_once(self) -> bool:
@@ -118,37 +110,13 @@ class Carry:
         """The carry, and the trace of a trip that maps it to itself."""
         hints = self.scope.root.hints
         try:
-            self.paths += self._hinted(hints.get(self._key, {}))
+            self.paths += nests.widened(hints.get(self._key, {}), self.journal, self.loop)
             merger, path = self._iterate()
             hints[self._key] = {c.name: c for c in merger.columns if not c.on_host and c.otherwise is None}
         finally:
             if self.scope.visits is None:
                 hints.clear()
         return merger, path
-
-    def _hinted(self, hint: dict[str, sources.Column]) -> list[staging.Path]:
-        """Types only widen from one trace of an outer loop to the next. Starting from the last ones saves a
-        trace, which would otherwise double the work at each level of a nest."""
-        path = staging.Path(is_partial=True)
-        for snapshot in self.journal.snapshots.values() if hint else ():
-            column = hint.get(snapshot.name) if snapshot.shape is shapes.CELL else None
-            old = values.boxed(snapshot.parts[0]) if column else None
-            if (
-                column
-                and (values.is_number(old) or type(old) is Value)
-                and np.shape(values.type_of(values.data_of(old))) == column.type.shape
-            ):
-                leaf = Leaf(
-                    forms.Output(0), column.type, column.value.kind, eager_dtype=column.value.eager_dtype
-                )
-                if column.is_store and type(old) is Value and old.window is None:
-                    path.changed[id(old)], path.contents[id(old)] = old, leaf
-                elif self.loop.variables.cells.get(snapshot.name) is snapshot.obj and not column.is_store:
-                    path.changed[id(snapshot.obj)], path.contents[id(snapshot.obj)] = (
-                        snapshot.obj,
-                        holding(leaf),
-                    )
-        return [path] if path.changed else []
 
     def _iterate(self) -> tuple[merge.Merger, staging.Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
@@ -360,7 +328,9 @@ class Carry:
         """The path as the next trip sees it: it has not jumped, and some variables are of no use to it."""
         cells = self.loop.variables.cells
         unread = {id(cells[name]) for name in self.loop.only_after if name in cells}
-        narrowed = {key: holding(by_way[None]) for key, by_way in path.narrowed.items() if None in by_way}
+        narrowed = {
+            key: nests.holding(by_way[None]) for key, by_way in path.narrowed.items() if None in by_way
+        }
         return replace(
             path,
             changed={key: obj for key, obj in path.changed.items() if key not in unread},
@@ -396,16 +366,6 @@ def _check_no_host_choice(path: staging.Path) -> None:
         if leaves and all(sources.is_host(leaf.source) for leaf in leaves):
             if not any(getattr(option, "obj", None) is UNBOUND for _, option in getattr(form, "options", ())):
                 raise Unroll("it keeps something other than a number that depends on its index")
-
-
-def _key_of_visit() -> Hashable:
-    """The same for this execution of a loop in each trace of the loops outside it."""
-    if here.scope.visits is None:
-        return None
-    outer, counts = here.scope.visits
-    stack = tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames())
-    counts[stack] += 1
-    return outer, stack, counts[stack]
 
 
 def _never_settles(conflict: str) -> ConversionError:
