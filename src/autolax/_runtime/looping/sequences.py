@@ -65,6 +65,8 @@ class Range(StandIn, Composite):
         span = self.stop if type(self.start) is int and self.start == 0 else self.stop - self.start
         if type(self.step) is int and self.step == 1:
             count = span
+        elif type(self.step) is int and self.step == -1 and is_on_host(span):
+            count = -span  # Unlike a quotient by a negative number, this has known bounds.
         else:
             # Dividing each bound first keeps a span of over 31 bits from overflowing.
             (a, r), (b, s) = divmod(self.stop, self.step), divmod(self.start, self.step)
