@@ -32,6 +32,8 @@ VALUES = [
     "rows[i] @ rows[i + 1]",
     "((rows[i] - w) ** 2).sum()",
     "sum(rows[i, j] * w[j] for j in range(6))",
+    "xs[(i + 9) % 66] - xs[i - 2] + rows[min(i + 20, 65), 1]",
+    "sum(xs[i - j] * xs[j] for j in range(10))",
 ]
 TESTS = ["{value} > 0", "i % 3 and {value} <= 2", "level > {value}", "top < {value}"]
 STATEMENTS = [
@@ -52,6 +54,12 @@ STATEMENTS = [
     "sums += np.outer(rows[i, :5], rows[i + 1])",
     "for j in range(i + 1, 62):\n    if xs[j] < xs[at]:\n        at = j",
     "for j in range(i, 62):\n    total += xs[j] * {value}",
+    "for j in range(i):\n    total += xs[i - j] * xs[j] + (rows[j] * w).sum()",
+    "for j in range(61, i, -1):\n    out[j] = out[j] % 9 + (rows[j] * rows[i]).max() + {value}",
+    "out[i + 2] = (out[i] + out[i + 1] * out[i + 3]) % 7 + {value}",
+    "k = int({value}) % 66\ntotal += out[k]\nout[k] = xs[i]\nout[i] += out[k]",
+    "counts[i % 5] += {value}\ncounts[int(xs[i])] -= 1",
+    "if out[i - 5] + {value} > out[i % 7]:\n    out[i % 7] = out[i - 5] % 5 + 1",
     "for j in range(20):\n    if xs[i - j] > {value}:\n        break\n    out[i] += j",
     "j, k = 0, 9\nwhile j < k:\n    if xs[j - 3] < {value}:\n        j += 1\n    else:\n        k -= 2\nout[i] = xs[k]",
 ]

@@ -14,14 +14,12 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._lower.conditional import conditional
 from autolax._lower.types import convert
 from autolax._optimize.arms import Arms, early_reads, select, shared, sink_stores, speculate
-from autolax._optimize.cost import ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
+from autolax._optimize.cost import CHEAP_ARMS, ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
 from autolax._optimize.simplify import READ, STORE, simplify, starts
 from autolax._tracing import jaxpr_of
 
-#: The most that running every arm and selecting may cost. On a CPU a branch costs next to nothing; an
-#: accelerator has to send the condition to the host.
-_CPU_SELECT_LIMIT = 32
+#: What `CHEAP_ARMS` is on a CPU. An accelerator has to send the condition to the host.
 _ACCELERATOR_SELECT_LIMIT = 20_000
 
 
@@ -49,7 +47,7 @@ def switch(
     # XLA moves a select into the store that takes its value. If that is not the only store, it may
     # then need the array as it was, and copy it. A cond is a fence against that, and free on a CPU.
     on_cpu = jax.default_backend() == "cpu"
-    is_cheap = waste <= (_CPU_SELECT_LIMIT if on_cpu else _ACCELERATOR_SELECT_LIMIT)
+    is_cheap = waste <= (CHEAP_ARMS if on_cpu else _ACCELERATOR_SELECT_LIMIT)
     is_fenced = storing and not (OLD_LOOPS and _is_one_store(whole))
     if is_cheap and not (
         on_cpu and (is_fenced or (not storing and _is_better_skipped(parts, common, differing)))

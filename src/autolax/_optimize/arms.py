@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolax._optimize.cost import RESHAPES, arms_of, total_cost
+from autolax._optimize.cost import RESHAPES, arms_of, cost, total_cost
 from autolax._optimize.detach import detach
 from autolax._optimize.graph import Graph, Node, walk
 from autolax._optimize.simplify import READ, STORE, read, starts, store, window
@@ -151,3 +152,27 @@ def _tame(node: Node) -> bool:
 
 def select(graph: Graph, index: Node, arms: Arms) -> list[Node]:
     return [graph.call(lax.select_n, index, *column) for column in zip(*arms, strict=True)]
+
+
+def open_branches(
+    graph: Graph, roots: Sequence[Node], wanted: Callable[[Node], bool], outside: Sequence[Node] = ()
+) -> list[Node]:
+    """Turn light branches into selects. `vmap` would too, but copies their operands for each trip."""
+
+    def rule(node: Node, args: list[Node]) -> list[Node] | None:
+        assert node.eqn
+        if not arms_of(node.eqn) or not wanted(node) or cost(node.eqn) == math.inf:
+            return None
+        index, *operands = args
+        if index.op == "convert_element_type" and index.args[0].aval.dtype == bool:
+            index = index.args[0] if len(arms_of(node.eqn)) == 2 else index
+        arms = [graph.inline(arm, operands) for arm in arms_of(node.eqn)]
+        arms = [open_branches(graph, arm, wanted, operands) for arm in arms]
+        return choose(graph, index, arms, set(walk(operands)))
+
+    return graph.rewrite(roots, {node: node for node in outside}, rule)
+
+
+def choose(graph: Graph, index: Node, arms: Arms, before: set[Node]) -> list[Node]:
+    arms, finish = sink_stores(graph, arms, before)
+    return finish(select(graph, index, speculate(graph, index, arms, before)))

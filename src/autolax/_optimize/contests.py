@@ -51,6 +51,11 @@ class _Contest:
     def key(self) -> Node | None:
         return self.best and self.values[self.best]
 
+    @property
+    def is_light(self) -> bool:
+        """Do the keys take less time than the search among them?"""
+        return total_cost(node for node in walk(filter(None, [self.key])) if node.inputs) < SCALAR_PASS
+
     def entered(self, stacked: Env) -> Any:
         """Which trips pass those of the masks that are stacked."""
         flags = jnp.ones(len(next(iter(stacked.values()))), bool)
@@ -68,12 +73,11 @@ class _Contest:
             trip = _last(entered)
         else:
             keys = stacked[self.key]
-            in_blocks = total_cost(node for node in walk([self.key]) if node.inputs) < SCALAR_PASS
             if self.test.op in ("gt", "lt"):
-                trip = _first_extreme(self.op, keys, entered, in_blocks, since)
+                trip = _first_extreme(self.op, keys, entered, self.is_light, since)
             else:  # Among keys that are all the worst possible, the last might not have entered.
                 entered &= (keys == keys) & (since is None or jnp.arange(len(keys)) >= since)
-                last = len(keys) - 1 - _first_extreme(self.op, keys[::-1], entered[::-1], in_blocks)
+                last = len(keys) - 1 - _first_extreme(self.op, keys[::-1], entered[::-1], self.is_light)
                 trip = jnp.where(entered[last], last, _last(entered))
         won = {
             term: lax.dynamic_index_in_dim(stacked[term], trip, 0, False) if term in stacked else trip < since

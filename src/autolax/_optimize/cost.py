@@ -15,6 +15,8 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from autolax._optimize.graph import Node
 
+#: The most that running every arm and selecting may cost on a CPU, where a branch costs next to nothing.
+CHEAP_ARMS = 32
 #: The most that the arms of a branch may cost for all of them to run in a batched loop.
 BATCHED_ARMS = 400
 #: From this many units for each element moved through memory, batching pays for the move.

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax import lax
 
-from autolax._optimize.arms import Arms, select, sink_stores, speculate
-from autolax._optimize.cost import SCALAR_PASS, arms_of, cost, feeds_parts, is_part, total_cost
+from autolax._optimize.arms import choose, open_branches
+from autolax._optimize.cost import SCALAR_PASS, feeds_parts, is_part, total_cost
 from autolax._optimize.fences import fence_reads
 from autolax._optimize.graph import Graph, Node, Range, evaluate, variable, walk
+from autolax._optimize.jumps import retune_branches
 from autolax._optimize.lines import COMPARISONS, limits
 from autolax._optimize.ranges import decided, ranges_of
 from autolax._optimize.reductions import find_reductions
@@ -32,11 +33,12 @@ def plan_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) -> Plan
     graph, trip, inits, roots = _enter(body, trips, carry, known)
     roots = _carry_keys(graph, trip, inits, roots)
     # Opening every branch is right only if all is then batched: in a scan, a branch skips work.
-    opened = _for_batching(graph, _open_branches(graph, roots, lambda node: True))
+    opened = _for_batching(graph, open_branches(graph, roots, lambda node: True))
     plan = Plan(graph, trip, inits, opened, len(carry))
     if plan.is_batched:
         return plan
-    roots = _open_branches(graph, roots, lambda node: node.inputs <= {trip})
+    roots = open_branches(graph, roots, lambda node: node.inputs <= {trip})
+    roots = retune_branches(graph, inits, roots)
     roots = _split_gates(graph, roots) if feeds_parts() else roots
     return plan if roots == opened else Plan(graph, trip, inits, roots, len(carry))
 
@@ -44,11 +46,11 @@ def plan_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) -> Plan
 def plan_masked_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) -> Plan | None:
     """The same, if it can all be batched, for a `body` whose last result says whether the trip counts."""
     graph, trip, inits, roots = _enter(body, trips, carry, known)
-    *outs, counts = _open_branches(graph, roots, lambda node: True)
+    *outs, counts = open_branches(graph, roots, lambda node: True)
     work = total_cost(node for node in walk(outs) if node.inputs and not node.line)
     if total_cost(walk(outs)) == math.inf or work * trips < _LEAST_MASKED:
         return None
-    roots = _choose(graph, counts, [list(inits), outs], set(inits))
+    roots = choose(graph, counts, [list(inits), outs], set(inits))
     plan = Plan(graph, trip, inits, _for_batching(graph, roots), len(carry))
     scalars = sum(term.size for each in plan.schedule.reductions if each.is_scalar for term in each.terms)
     return plan if plan.is_batched and work >= SCALAR_PASS * scalars else None
@@ -94,30 +96,6 @@ def _carry_keys(graph: Graph, trip: Node, inits: dict[Node, Node], roots: list[N
             roots = graph.rewrite([*roots[: len(inits)], step, *roots[len(inits) :]], {key: best})
             (inits[best],) = graph.rewrite([key], {var: init})
     return roots
-
-
-def _open_branches(
-    graph: Graph, roots: Sequence[Node], wanted: Callable[[Node], bool], outside: Sequence[Node] = ()
-) -> list[Node]:
-    """Turn light branches into selects. `vmap` would too, but copies their operands for each trip."""
-
-    def rule(node: Node, args: list[Node]) -> list[Node] | None:
-        assert node.eqn
-        if not arms_of(node.eqn) or not wanted(node) or cost(node.eqn) == math.inf:
-            return None
-        index, *operands = args
-        if index.op == "convert_element_type" and index.args[0].aval.dtype == bool:
-            index = index.args[0] if len(arms_of(node.eqn)) == 2 else index
-        arms = [graph.inline(arm, operands) for arm in arms_of(node.eqn)]
-        arms = [_open_branches(graph, arm, wanted, operands) for arm in arms]
-        return _choose(graph, index, arms, set(walk(operands)))
-
-    return graph.rewrite(roots, {node: node for node in outside}, rule)
-
-
-def _choose(graph: Graph, index: Node, arms: Arms, before: set[Node]) -> list[Node]:
-    arms, finish = sink_stores(graph, arms, before)
-    return finish(select(graph, index, speculate(graph, index, arms, before)))
 
 
 def _split_gates(graph: Graph, roots: Sequence[Node]) -> list[Node]:

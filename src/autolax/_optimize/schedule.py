@@ -17,6 +17,7 @@ from autolax._optimize.cost import (
     BATCHED_ARMS,
     DENSE,
     ELEMENTWISE,
+    OLD_LOOPS,
     RESHAPES,
     cost,
     feeds_parts,
@@ -227,6 +228,13 @@ class Schedule:
     ) -> tuple[list[Any], list[Any]]:
         state = dict(zip(self.steps, carry, strict=True))
         known: Env = {}
+        # Fused into a reduction, a gather from a constant is forty times slower on JAX 0.12. So it is kept apart,
+        # or if there is no reduction here, the rows are kept apart from any that follows.
+        gathers = set(filter(self._is_gather, self.nodes))
+        reduces = self.reductions or any(
+            node.op.startswith(("reduce", "arg", "custom")) for node in self.nodes
+        )
+        apart = gathers if OLD_LOOPS or reduces else set()
 
         def batched(nodes: Sequence[Node]) -> list[Any]:
             for node in edge(nodes, {*known, *self.tiles, self.trip}):
@@ -235,8 +243,7 @@ class Schedule:
                 elif node not in known:
                     known[node] = self.tiles[node].read(first, size, hoisted)
             for node in walk(nodes, known):
-                if self._is_gather(node):
-                    # Fused into a reduction, a gather from a constant is forty times slower on JAX 0.12.
+                if node in apart:
                     known[node] = lax.optimization_barrier(*mapped([node]))
                 elif not (node.inputs and node.eqn):
                     continue
@@ -291,7 +298,8 @@ class Schedule:
         for reduction in self.reductions:
             values = reduction.combine([state[var] for var in reduction.carries], batched(reduction.terms))
             state.update(zip(reduction.carries, values, strict=True))
-        return list(state.values()), batched(self.rows)
+        rows = batched(self.rows)
+        return list(state.values()), lax.optimization_barrier(rows) if gathers - apart else rows
 
 
 def _is_short_chain(node: Node) -> bool:

@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -18,6 +17,7 @@ from autolax._optimize.chunks import run_chunks
 from autolax._optimize.cost import OLD_LOOPS, REPEATED_WORK, total_cost
 from autolax._optimize.fences import fence_reads
 from autolax._optimize.graph import Env, Graph, Node, Range, edge, evaluate, variable, walk
+from autolax._optimize.jumps import retune_branches
 from autolax._optimize.ranges import Tests, conjuncts, fold, fold_together, on_entry, ranges_of
 from autolax._optimize.simplify import READ, STORE, simplify
 
@@ -38,9 +38,9 @@ def run_tight(
     test, *outs = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
     first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
     ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
+    *outs, test = retune_branches(graph, variables, [*outs, test])
     test, *outs = fence_reads(graph, fold(graph, [test, *outs], ranges, keep=[test] * is_for))
     tests = fold_together(graph, conjuncts(test), ranges, set(walk(outs)))
-    outs = _skip_rare_updates(graph, variables, outs)
     loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 :], cast)
     start = args[split]
 
@@ -78,21 +78,6 @@ def _all(graph: Graph, tests: Tests) -> Node:
     nodes = [test if truth else graph.call(lax.bitwise_not, test) for test, truth in tests]
     both = functools.partial(graph.call, lax.bitwise_and)
     return functools.reduce(both, nodes or [graph.constant(True, bool)])
-
-
-def _skip_rare_updates(graph: Graph, variables: list[Node], outs: list[Node]) -> list[Node]:
-    """Branch on `if a[j] < a[best]: best = j`. With a select, each trip waits for the read before it."""
-
-    def branched(var: Node, out: Node) -> Node:
-        if out.op != "select_n" or out.args[0].aval.dtype != bool or out.aval.shape:
-            return out
-        test, *cases = out.args
-        is_index = any(node.op == READ and var in node.inputs for node in walk([test]))
-        if not is_index or var not in cases or all(var in case.inputs for case in cases):
-            return out
-        return graph.call(lambda test, a, b: lax.cond(test, lambda: b, lambda: a), *out.args)
-
-    return list(map(branched, variables, outs)) if jax.default_backend() == "cpu" else outs
 
 
 class _Loop:

@@ -13,7 +13,7 @@ from jax import lax
 from autolax._optimize.arms import stores_under
 from autolax._optimize.cost import OLD_LOOPS
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
-from autolax._optimize.lines import gap, slope, terms_of
+from autolax._optimize.lines import gap, slope, span, terms_of
 from autolax._optimize.ranges import bounds
 from autolax._optimize.simplify import READ, STORE, read, starts, store, window
 
@@ -81,17 +81,15 @@ class Tile:
             values = jnp.moveaxis(self._in_trip_order(values), 0, self.axis).reshape(shape)
         if values.shape == array.shape:
             return values
-        if self.axis is not None and (line := self.at[self.axis].line) and 8 * values.size >= 7 * array.size:
-            low, axis = min(line[1], line[1] + line[0] * (trips - 1)), self.axis
-            if all(a == b for k, (a, b) in enumerate(zip(shape, array.shape)) if k != axis):
-                return lax.concatenate(
-                    [
-                        lax.slice_in_dim(array, 0, low, 1, axis),
-                        values,
-                        lax.slice_in_dim(array, low + shape[axis], None, 1, axis),
-                    ],
-                    axis,
-                )
+        line = None if self.axis is None else self.at[self.axis].line
+        partial = [axis for axis, n in enumerate(shape) if n != array.shape[axis]]
+        if line and partial == [self.axis] and 8 * values.size >= 7 * array.size:
+            # All but the ends. XLA would compute the values, copy the array, and then copy the values into it.
+            axis, low = partial[0], span(line, (0, trips - 1))[0]
+            head, tail = (
+                lax.slice_in_dim(array, *ends, 1, axis) for ends in ((0, low), (low + shape[axis], None))
+            )
+            return lax.concatenate([head, values, tail], axis)
         return lax.dynamic_update_slice(array, values, at, allow_negative_indices=False)
 
 

@@ -128,6 +128,7 @@ scratch = $junk"""),
         out[$j] = xs[$j] * x ; out[$j] = $float ; out[9 - $j] += x ; out[$j] = 0.5 * out[$j - 1] + xs[$j] ;
         $a += ks[$j] ; $u += xs[$j] * x ; $u = min($u, xs[$j]) ; $a = max($a, ks[$j] - $j) ;
         buf[ks[$j] % 4] += 1 ; buf[ks[$j] % 4] = $j ; $u = 0.5 * $u + xs[$j] * x ; $a = ks[$j] ;
+        out[$j] += xs[($j + 1) % 10] ; $u += out[9 - $j] ; buf[$j % 4] += ks[$j - 1] ;
 
 if xs[$j] > $level:
     $a += 1
