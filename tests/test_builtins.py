@@ -6,6 +6,8 @@ import math
 import numbers
 import operator
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import DIGITS, GRID, TEN, agrees, vec
@@ -134,3 +136,35 @@ def test_an_int_is_really_divided_by_a_constant(n):
 @agrees(3.0)
 def test_a_rounded_float_prints_no_more_decimals(x):
     print(round(float(x) / 7, 2), float(x / 4))
+
+
+def test_a_quotient_of_ints_has_jaxs_dtype():
+    program = lambda n: (n / 3 * jnp.ones(2, jnp.bfloat16), n / 7 == 3)
+    got, want = (fn(jnp.array([1000, 21])) for fn in (autolax.convert(program), program))
+    assert got[0].dtype == want[0].dtype == np.float32
+    assert got[1].tolist() == [False, True]
+
+
+@agrees(21)
+def test_an_int_is_really_divided_by_numpys_number(n):
+    return math.ceil(n / np.prod([7, 1])), np.divide(n, 7) == 3
+
+
+@agrees(TEN)
+def test_a_comparison_function_is_a_key(x):
+    key = functools.cmp_to_key(lambda a, b: -1 if abs(a) > abs(b) else int(abs(a) < abs(b)))
+    return sorted(x[:4], key=key), min(x, key=key)
+
+
+def test_single_dispatch_knows_a_jax_array():
+    doubled = functools.singledispatch(lambda x: x)
+    doubled.register(jax.Array, lambda x: 2 * x)
+
+    class Scaler:
+        @functools.singledispatchmethod
+        def scaled(self, x):
+            return x
+
+        scaled.register(jax.Array, lambda self, x: 3 * x)
+
+    assert autolax.convert(lambda x: Scaler().scaled(doubled(x)))(jnp.float32(1)) == 6

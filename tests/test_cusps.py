@@ -160,6 +160,11 @@ def product_with_a_matrix(x):
     return image[1] if x[0] > 0 else matrix[1, 0]
 
 
+def rearranged(x):
+    logs = jnp.stack([jnp.log(x), x]).T.reshape(4)[:1]
+    return logs.sum() if x[0] > 0 else x[1]
+
+
 ROOTS = [
     normalise,
     leave_early,
@@ -174,7 +179,7 @@ ROOTS = [
 UNUSED_TRIPS = [last_of_a_history_of_norms, error_that_is_overwritten]
 POLES = [
     unit, entropy, quadratic, skip_bad_step, ratio, guard_on_something_else, softplus, missing_data,
-    larger_logarithm, element_of_a_unit_vector, used_after_another_branch, product_with_a_matrix,
+    larger_logarithm, element_of_a_unit_vector, used_after_another_branch, product_with_a_matrix, rearranged,
 ]  # fmt: skip
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.integrate
+import scipy.sparse
 import scipy.stats
 from flax import nnx
 from jax import lax
@@ -228,44 +229,6 @@ def test_a_numpy_reduction_of_a_jax_array_is_a_jax_array():
     check(decay, X)
 
 
-@pytest.mark.parametrize("trips", [3, 12])
-def test_a_callback_sees_its_closure_as_it_was(trips):
-    def program(x, log):
-        for i in range(trips):
-            doubled = 2 * x
-            jax.debug.callback(lambda v: log((i, float(v), float(doubled))), x, ordered=True)
-            x = jax.pure_callback(lambda v: np.float32(v + i), jax.typeof(x), x)
-        return x
-
-    def run(fn):
-        seen = []
-        result = fn(jnp.float32(1), seen.append)
-        jax.effects_barrier()
-        return result, seen
-
-    assert run(autolax.convert(lambda x, log: program(x, log))) == run(program)
-
-
-def test_a_callback_reaches_the_callers_own_objects():
-    class Trainer:
-        def __init__(self):
-            self.history, self.weight = [], jnp.float32(1)
-
-        def record(self, loss):
-            self.history.append(float(loss))
-
-        @autolax.convert
-        def step(self, x):
-            self.weight += x
-            jax.debug.callback(self.record, self.weight)
-
-    first, second = Trainer(), Trainer()
-    for trainer in (first, second, first):
-        trainer.step(jnp.float32(2))
-        jax.effects_barrier()
-    assert (first.history, second.history) == ([3, 5], [3])
-
-
 @agrees(TEN)
 def test_a_jitted_closure_over_the_index_is_traced_once_as_it_is_eagerly(x):
     step = jax.jit(lambda w: w + i + 1)
@@ -303,3 +266,88 @@ def test_scipys_samplers_and_solvers_advance_on_every_trip(x):
         solver.step()
         x = x + 1
     return x, solver.t
+
+
+@agrees(TEN)
+def test_tree_at_finds_a_leaf_that_the_function_made(x):
+    class Pair(eqx.Module):
+        w: object
+        b: object
+
+    pair = Pair(np.zeros(3), 2 * x)
+    for _ in range(12):
+        pair = eqx.tree_at(lambda each: each.b, pair, 0.9 * pair.b)
+    pair.w[0] = x[0]
+    return pair.w, pair.b, jax.tree.all([x[0] > 0, x[1] > 0])
+
+
+def test_a_constructor_of_the_users_gets_arrays_when_its_tree_is_rebuilt():
+    @flax.struct.dataclass
+    class Checked:
+        x: object
+
+        def __post_init__(self):
+            assert jnp.ndim(jnp.atleast_1d(self.x)) == 2
+
+    def program(x):
+        leaves, tree = jax.tree.flatten(Checked(x).replace(x=2 * x))
+        return jax.tree.map(lambda leaf: leaf + 1, jax.tree.unflatten(tree, leaves)).x
+
+    check(program, X)
+
+
+@agrees((TEN, TEN / 2))
+def test_a_numpy_array_is_changed_by_what_a_library_only_passes_on(w, g):
+    optimizer = optax.sgd(0.1)
+    w += optimizer.update(g, optimizer.init(w))[0]
+    w += jax.device_get(jnp.sin(g))
+    if g[0] > 5:
+        g = jnp.clip(g, -1, 1)
+    w -= g
+
+
+@agrees(np.ones((6, 2), np.float32))
+def test_a_numpy_array_is_rebound_when_a_global_jax_array_is_added_to_it(w):
+    w -= X
+    return w
+
+
+def test_an_equinox_state_is_set_in_an_arm_and_a_while():
+    class Counter(eqx.Module):
+        index: eqx.nn.StateIndex
+
+        def __init__(self):
+            self.index = eqx.nn.StateIndex(jnp.array(0))
+
+    def program(model, state, x):
+        if x > 0:
+            state = state.set(model.index, state.get(model.index) + 10)
+        while x > 0:
+            state, x = state.set(model.index, state.get(model.index) + 1), x - 1
+        return state
+
+    for x, want in ((2.0, 12), (-2.0, 0)):
+        model, state = eqx.nn.make_with_state(Counter)()
+        assert autolax.convert(program)(model, state, jnp.float32(x)).get(model.index) == want
+
+
+@pytest.mark.parametrize(
+    ("base", "chain"), [(eqx.Module, eqx.nn.Sequential), (nnx.Module, lambda xs: nnx.Sequential(*xs))]
+)
+def test_a_module_in_a_sequential_may_branch(base, chain):
+    class Flip(base):
+        def __call__(self, x, *, key=None):
+            return x if x[0, 0] > 0 else -2 * x
+
+    model = chain([Flip(), chain([Flip()])])
+    for x in (X, -X):
+        check(lambda x: model(x), x)
+
+
+@agrees(TEN)
+def test_a_sparse_matrix_is_changed_on_every_trip(x):
+    matrix = scipy.sparse.csr_matrix(np.eye(10))
+    for _ in range(12):
+        matrix.data *= 2
+        x = x + matrix.diagonal()
+    return x

@@ -86,9 +86,33 @@ def statistics_and_dropout_in_an_arm(self, x):
     return nn.Dense(3)(x)
 
 
+def variable_ahead_of_a_break_and_after_a_raise(self, x):
+    count = self.variable("stats", "count", lambda: jnp.zeros(()))
+    for v in x:
+        count.value += 1
+        if v < 0:
+            break
+    try:
+        assert x[0] > 0
+        count.value += 10
+    except AssertionError:
+        pass
+    return x
+
+
+class Flip(nn.Module):
+    def __call__(self, x):
+        return x if x[0] > 0 else -2 * x
+
+
+def submodules_that_branch(self, x):
+    return nn.Sequential([Flip(), nn.Dense(3), Flip()])(Flip()(x))
+
+
 ALSO_INITIALISED = [
     ten_layers, one_block_ten_times, keys_in_a_loop, sown_in_a_loop, variable_in_an_arm_and_a_loop,
-    a_layer_in_each_arm, a_block_first_used_in_an_arm,
+    a_layer_in_each_arm, a_block_first_used_in_an_arm, variable_ahead_of_a_break_and_after_a_raise,
+    submodules_that_branch,
 ]  # fmt: skip
 
 
@@ -109,6 +133,38 @@ def test_init_makes_the_eager_variables(body):
 def test_a_loop_that_leaves_linens_counts_alone_is_staged():
     model = module_of(one_block_ten_times)
     assert "scan" in str(autolax.convert(apply).trace(model, model.init(KEY, X), X).jaxpr)
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, jax.jit])
+def test_converted_functions_inside_a_module_use_its_variables_and_keys(outer):
+    def run(convert):
+        @convert
+        def layer(x):
+            return nn.Dense(3)(x)
+
+        class Noise(nn.Module):
+            @convert
+            def __call__(self, x):
+                return x + jax.random.normal(self.make_rng("dropout"))
+
+        def body(self, x):
+            noise = Noise()
+            return noise(layer(noise(layer(x))))
+
+        model = module_of(body)
+        variables = outer(model.init)(KEY, X)
+        doubled = jax.tree.map(lambda p: 2 * p, variables)
+        return variables, [outer(lambda v: apply(model, v, X))(each) for each in (variables, doubled)]
+
+    assert_same(run(autolax.convert), run(lambda f: f))
+
+
+def test_a_bound_module_that_is_passed_in_draws_a_new_key_on_each_call():
+    def run(fn):
+        dropout = nn.Dropout(0.5, deterministic=False).bind({}, rngs={"dropout": KEY})
+        return [fn(dropout, jnp.ones(9)) for _ in range(2)]
+
+    assert_same(run(autolax.convert(lambda layer, x: layer(x))), run(lambda layer, x: layer(x)))
 
 
 def a_name_after_an_arm(self, x):

@@ -4,6 +4,7 @@ import collections
 import copy
 import enum
 import functools
+import graphlib
 import heapq
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -987,3 +988,35 @@ def test_a_view_of_a_dict_that_is_made_in_an_arm_follows_it(x):
         seen = d.values()
     d["a"] += 5
     return sum(seen)
+
+
+@agrees(1.0, -1.0)
+def test_a_key_that_an_arm_adds_is_seen_through_a_wrapper(x):
+    chained, wrapped, plain = collections.ChainMap({}, {"rate": 1.0}), collections.UserDict(), {}
+    proxy = types.MappingProxyType(plain)
+    if x > 0:
+        chained["rate"] = wrapped["b"] = plain["c"] = 2.0
+    return chained["rate"], wrapped.get("b", 0.0), "b" in wrapped, len(wrapped), proxy.get("c", 0.0)
+
+
+@agrees(TEN)
+def test_an_object_of_the_standard_library_advances_on_every_trip(x):
+    order, total = graphlib.TopologicalSorter({i: [i - 1] for i in range(1, 10)}), 0.0
+    order.prepare()
+    for _ in range(10):
+        (node,) = order.get_ready()
+        order.done(node)
+        total += x[node]
+    return total
+
+
+@agrees(1.0, -1.0)
+def test_an_attribute_that_an_arm_sets_over_the_classs(x):
+    class Tracker:
+        best, count = None, 0
+
+    tracker = Tracker()
+    if x > 0:
+        tracker.best, tracker.count = x, 4
+    total = sum(value for value in vars(tracker).values())
+    return hasattr(tracker, "best"), copy.deepcopy([tracker])[0].count, total, "count" in vars(tracker)

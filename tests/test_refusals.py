@@ -8,6 +8,7 @@ import io
 import itertools
 import math
 import random
+import threading
 import time
 
 import jax.numpy as jnp
@@ -585,3 +586,10 @@ def test_the_sum_of_the_indices_of_a_very_long_search_overflows(limit):
         if total > limit:
             return i
     return -1
+
+
+@refused(1.0, says="`state` is a _local", fix="an array or a dict")
+def test_an_object_that_no_journal_sees_into_is_changed_in_an_arm(x):
+    state = threading.local()
+    if x > 0:
+        state.scale = 2  # here

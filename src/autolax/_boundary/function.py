@@ -20,7 +20,7 @@ from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_a
 from autolax._boundary.staleness import Watch
 from autolax._errors import ConversionError, without_our_frames
 from autolax._recursion import room_to_recurse
-from autolax._runtime.callees import calls, roots
+from autolax._runtime.callees import calls, linen, roots
 from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.remedies import Remedies
@@ -31,6 +31,7 @@ Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 MAX_CACHED = 128
 _WARN_AT = 8
+_IN_PLACE: Any = object()
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class _Version:
 
     watch: Watch
     compiled: Any = None
+    """None if the function has to run in its caller's trace."""
     donated: Sequence[int] = ()
     has_written: bool = False
     """Whether tracing changed what is watched. The compiled function would not do so again."""
@@ -153,9 +155,13 @@ class Converted(calls.Wrapper, Generic[P, R]):
             self._cache[key] = self._cache.pop(key, version)
         self._calling.flat = flat
         try:
-            out = version.compiled(*flat.leaves)
+            out = _IN_PLACE if version.compiled is None else version.compiled(*flat.leaves)
+        except linen.Touched:
+            version.compiled, out = None, _IN_PLACE
         finally:
             self._calling.flat = None
+        if out is _IN_PLACE:
+            return roots.run(roots.Call(self, args, kwargs), self._root())
         if not kwargs and not version.watch and key[2:] == (Kind.JAX,) * len(flat.leaves):
             if are_jax_arrays(map(type, args)) and not self._sharing.need and not self._has_state:
                 self._on_arrays[tuple(map(type, args))] = version.compiled
@@ -221,7 +227,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         root.remedies = vars(self._calling).pop("remedies", None) or Remedies(can_retry=True)
         root.behind_arguments = version.watch.ids
         try:
-            with room_to_recurse():
+            with room_to_recurse(), linen.left_alone(fn, built):
                 return call.trace(Scope(root), finish)
         except ConversionError as error:
             if root.remedies.learn(error):
@@ -270,6 +276,8 @@ class Converted(calls.Wrapper, Generic[P, R]):
                 return True
             except _Retry:
                 notes.clear()
+            except linen.Touched:
+                return False
             finally:
                 self._calling.flat = None
 

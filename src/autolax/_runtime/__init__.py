@@ -82,6 +82,7 @@ from autolax._runtime.callees import caches as caches
 from autolax._runtime.callees import unconverted as unconverted
 from autolax._runtime.callees import library_calls as library_calls
 from autolax._runtime.callees import adapters as adapters
+from autolax._runtime.callees import trees as trees
 from autolax._runtime.callees import linen as linen
 from autolax._runtime.callees import exporting as exporting
 from autolax._runtime.callees import jit_exporting as jit_exporting

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from autolax._runtime.callees import builtin_twins, callbacks, calls, construction
+from autolax._runtime.callees import builtin_twins, callbacks, calls, construction, trees
 from autolax._runtime.callees.calls import call
-from autolax._runtime.callees.library_calls import transposed
+from autolax._runtime.callees.trees import transposed
 from autolax._runtime.control.branches import and_, assert_, chain, if_, if_else, not_, or_, then
 from autolax._runtime.control.handlers import not_ours, one_exception, plain_try, try_, with_
 from autolax._runtime.control.jumps import break_, continue_, result, return_
@@ -19,7 +19,7 @@ from autolax._runtime.looping.folds import collect, delegate, exhausted, start
 from autolax._runtime.looping.loops import for_, while_
 from autolax._runtime.state.text import field, text
 
-_TWINS = builtin_twins.table() | folds.TWINS | sorting.TWINS | callbacks.TWINS
+_TWINS = builtin_twins.table() | folds.TWINS | sorting.TWINS | callbacks.TWINS | trees.TWINS
 _TWINS |= {dataclasses.replace: construction.replace}
 calls.TWINS.update({id(function): twin for function, twin in _TWINS.items()})
 

@@ -1,4 +1,4 @@
-"""What flax needs beyond an ordinary library call. Nothing here imports it."""
+"""What flax and equinox need beyond an ordinary library call. Nothing here imports them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from autolax import _runtime as rt
-from autolax._runtime.callees import calls, library_calls
+from autolax._runtime.callees import calls
 from autolax._runtime.state import shapes, structure
+from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal
 
 
@@ -27,25 +27,15 @@ def owns_any(*objects: Any) -> bool:
     return "flax.nnx" in sys.modules and any(map(owns, Journal(*objects).seen.values()))
 
 
-def before_call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """linen finds the method to run by itself, and so would run the one that is not converted."""
-    name = getattr(function, "__name__", None)
-    if (
-        name in ("apply", "init", "init_with_output")
-        and args
-        and _is_instance(args[0], "flax.linen", "Module")
-    ):
-        method = kwargs.get("method") or "__call__"
-        method = (
-            getattr(type(args[0]), method, method)
-            if isinstance(method, str)
-            else getattr(method, "__func__", method)
-        )
-        if calls.wraps_user_code(method):
-            kwargs = kwargs | {"method": library_calls.with_users_functions(method)}
-        elif calls.holds_user_code(method):
-            kwargs = kwargs | {"method": rt.roots.Handed(method)}
-    return args, kwargs
+def chains_users_modules(obj: Any) -> bool:
+    """Whether this is a `Sequential` that would call modules of the user's without converting them."""
+    is_chain = any(_is_instance(obj, module, "Sequential") for module in ("equinox.nn", "flax.nnx"))
+    return is_chain and any(calls.holds_user_code(x) or chains_users_modules(x) for x in obj.layers)
+
+
+def is_spent_by_use(obj: Any) -> bool:
+    """equinox spoils an old `State` to catch slips. In a staged block that would differ between paths."""
+    return here.scope.journal is not None and _is_instance(obj, "equinox.nn", "State")
 
 
 class _TiedToATrace(shapes.Instance):

@@ -71,7 +71,10 @@ class ArrayMethod:
 
 def _property(array: values.Value, name: str) -> Any:
     get = operator.attrgetter(name)
-    return arithmetic.compute(get, lambda data: get(jnp.asarray(data)), [array])
+    result = arithmetic.compute(get, lambda data: get(jnp.asarray(data)), [array])
+    if array.cusp is not None:
+        rt.cusps.note(result, get, [array], {}, name)
+    return result
 
 
 def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
@@ -83,12 +86,8 @@ def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
 
     kind = values.Kind.JAX if array.kind is values.Kind.JAX else values.Kind.NUMPY
     result = values.derived(twins.apply(on_host, on_device, (array, *args), kwargs, kind), array)
-    if (
-        kind is values.Kind.JAX
-        and name in ("std", "var", "sum", "mean", "max", "min", "dot")
-        and not any(map(values.is_late, kwargs.values()))
-    ):
-        rt.cusps.note(result, getattr(jnp, name), (array, *args), kwargs)
+    if kind is values.Kind.JAX:
+        rt.cusps.note(result, on_device, (array, *args), kwargs, name)
     return result
 
 

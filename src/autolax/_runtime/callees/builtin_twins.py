@@ -152,7 +152,7 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
 
 def len_(x: Any) -> Any:
     x = values.boxed(x)
-    if choices.is_open(x):
+    if choices.shows_open(x):
         return choices.resolve(len_, x)
     if type(x) is values.Value and x.shape:
         return x.shape[0]
@@ -196,7 +196,18 @@ def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return type(*args, **kwargs) if len(args) != 1 else _of_the_type(type)(*args)
+    return type(*args, **kwargs) if len(args) != 1 else _of_the_type(_eager_type)(*args)
+
+
+def _eager_type(x: Any) -> type:
+    if (
+        not isinstance(x, jax.core.Tracer)
+        or not isinstance(x, jax.Array)
+        or not isinstance(x.dtype, np.dtype)
+    ):
+        return type(x)
+    with jax.ensure_compile_time_eval():
+        return type(jax.device_put(np.zeros(())))
 
 
 def getattr_(obj: Any, name: Any, *default: Any) -> Any:
@@ -221,7 +232,7 @@ def hasattr_(obj: Any, name: str) -> Any:
     if type(obj := masks.wholes(obj)) is values.Value:
         return hasattr(obj.data.example if isinstance(obj.data, exact.Exact) else _example(obj), name)
     own = getattr(obj, "__dict__", {}).get(name)
-    if type(own) is choices.Choice and structure.on_class(obj, name) is None:
+    if type(own) is choices.Choice and structure.on_class(obj, name, UNBOUND) is UNBOUND:
         if rt.calls.special_method(obj, "__getattr__") is None:
             return comparisons.is_not(own, UNBOUND)
 
@@ -234,7 +245,7 @@ def hasattr_(obj: Any, name: str) -> Any:
 
 def list_(items: Any = ()) -> Any:
     items = values.boxed(items)
-    if choices.is_open(items):
+    if choices.shows_open(items):
         return choices.resolve(list_, items)
     if markers.has_stretch(items) and not markers.is_growing(items):
         return list(items)
@@ -250,7 +261,7 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
     def make(*args: Any, **kwargs: Any) -> Any:
         if len(args) != 1:
             return kind(*args, **kwargs)
-        if choices.is_open(args[0]):
+        if choices.shows_open(args[0]):
             return choices.resolve(lambda items: make(items, **kwargs), args[0])
         aliases.will_read(args[0])
         if kind is tuple:
@@ -306,14 +317,16 @@ def _id(x: Any) -> int:
 
 
 def _vars(obj: Any) -> Any:
-    return access.get_attribute(obj, "__dict__") if type(obj) is choices.Choice else vars(obj)
+    return (
+        access.get_attribute(obj, "__dict__")
+        if type(obj) is choices.Choice or hasattr(obj, "__dict__")
+        else vars(obj)
+    )
 
 
 def table() -> dict[Any, Callable[..., Any]]:
     tests = {op: functools.partial(comparisons.ordered, op) for op in COMPARISONS.values()}
-    maps: Any = jax.tree.map, jax.tree.map_with_path, jax.tree_util.tree_map, jax.tree_util.tree_map_with_path
-    over_trees = {f: functools.partial(rt.library_calls.tree_map, f) for f in maps}
-    return operators.TWINS | tests | over_trees | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
+    return operators.TWINS | tests | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
         int: int_, float: float_, complex: complex_, bool: bool_, round: round_, pow: pow_, len: len_,
         abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
         isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),

@@ -1,55 +1,125 @@
-"""JAX's callbacks run after the trace, when its variables have moved on and its copies of the arguments are gone."""
+"""JAX's callbacks run after the trace, when its variables have moved on and its copies of the arguments are gone.
+
+So a callback takes along what it can reach, as that is now. Only globals, and the caller's objects that the
+function has not changed, are the real ones, which it may change.
+"""
 
 from __future__ import annotations
 
 import functools
-import types
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.experimental
+import numpy as np
 
-from autolax._runtime.callees import library_calls, roots
-from autolax._runtime.control import jumps, outer_state, printing
-from autolax._runtime.state import originals, shapes, structure, text, values
+from autolax._errors import ConversionError, Site, current_site
+from autolax._runtime.callees import library_calls
+from autolax._runtime.control import printing
+from autolax._runtime.state import forms, hidden_state, logic, originals, shapes, text, values
+from autolax._runtime.state.context import here, outside
+from autolax._runtime.state.journal import Journal, Snapshot
 from autolax._runtime.state.stand_in import StandIn
 
 
-class _Closure(printing.ForCallback):
-    """A function with its variables as they are now, and the caller's own objects in place of their copies."""
+def _refusal(site: Site | None) -> ConversionError:
+    return ConversionError(
+        "this callback changes something that the function makes or changes itself, and it runs apart from that",
+        "Keep the callback's state in a global, or in an argument that only the callback changes.",
+        site,
+    )
 
-    def __init__(self, callback: Any) -> None:
-        super().__init__(self._stays)
-        self._assigned: set[int] = set()
-        if type(callback) is types.FunctionType:
-            cells = dict(zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True))
-            self._assigned = {
-                id(cells[name]) for name in jumps.assigned_by(structure.Same(callback.__code__))
-            }
 
-    def _stays(self, obj: Any) -> bool:
-        if isinstance(obj, StandIn):
-            return False
-        is_variable = isinstance(obj, (types.CellType, types.FunctionType))
-        is_fixed = not getattr(shapes.shape_of(obj), "mutable", True)
-        return not (is_variable or is_fixed) or id(obj) in self._assigned or outer_state.is_outer(obj)
+class _Reach(printing.ForCallback):
+    def __init__(self) -> None:
+        super().__init__(self._is_real)
+        self._root = here.scope.outermost
+        self._own: set[int] = set()
+
+    def _is_real(self, obj: Any) -> bool:
+        outer = self._root.outer_state
+        return not isinstance(obj, StandIn) and (id(obj) in self._own or bool(outer and outer.is_old(obj)))
 
     def box(self, obj: Any) -> Any:
-        return values.boxed(obj) if values.is_array(obj) or isinstance(obj, StandIn) else originals.own(obj)
+        arguments = self._root.arguments
+        if values.is_array(obj) or isinstance(obj, StandIn) or arguments is None:
+            return values.boxed(obj)
+        if hidden_state.has_hidden_state(obj) and not self._root.outlives_the_call(obj):
+            raise _refusal(None)
+        if id(obj) in arguments.snapshots and not _has_changed(obj, arguments):
+            obj = originals.own(obj)
+            self._own.add(id(obj))
+        return obj
 
 
-def _call(send: Any, /, callback: Any, *args: Any, **kwargs: Any) -> Any:
-    """`send(callback, ...)`. The traced values that `callback` closes over go as operands."""
-    form, arrays = printing.shipped(callback, _Closure(callback))
+def _has_changed(obj: Any, arguments: Journal) -> bool:
+    changed = [snapshot.obj for snapshot in arguments.changed()] + [
+        held for _, held, _ in arguments.arrays.values()
+    ]
+    return not Journal(obj).seen.keys().isdisjoint(map(id, changed))
 
-    def run(*args: Any, _closure: Any, **kwargs: Any) -> Any:
-        return roots.call_returned(text.on_host(form, _closure), *args, **kwargs)
 
-    return library_calls.call(send, run, *args, _closure=arrays, **kwargs)
+def _run(form: forms.Form, arrays: Any, site: Site | None, args: Any, kwargs: Any) -> Any:
+    thaw = text.OnHost.of(arrays)
+    with outside():
+        callback = thaw(form)
+        made = [(obj, shapes.shape_of(obj)) for obj in thaw.made]
+        snapshots = [Snapshot.of(obj, shape) for obj, shape in made if shape is not None and shape.mutable]
+        for array in (obj for obj, _ in made if type(obj) is np.ndarray):
+            array.flags.writeable = False
+        try:
+            result = callback(*args, **kwargs)
+        except ValueError as error:
+            if "read-only" in str(error):
+                raise _refusal(site) from error
+            raise
+        if any(snapshot.has_changed() for snapshot in snapshots):
+            raise _refusal(site)
+    return result
+
+
+def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
+    if not here.scope.root.staging:
+        return library_calls.call(send, callback, *args, **kwargs)
+    (form, arrays), site = printing.shipped(callback, _Reach()), current_site()
+
+    def run(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
+        # Where JAX hands over all the lanes at once, only the callback knows the shape of its results.
+        if np.ndim(_active) or _active:
+            return _run(form, _closure, site, args, kwargs)
+        # Under `vmap`, and after a `raise`, code runs that the eager run does not get to.
+        return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
+
+    active = logic.active_lanes() if kwargs.get("vmap_method") != "legacy_vectorized" else True
+    return library_calls.call(send, run, *args, _closure=arrays, _active=active, **kwargs)
+
+
+def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> Any:
+    return _call(jax.debug.callback, None, callback, *args, **kwargs)
+
+
+def _with_results(send: Any, callback: Any, result_shape_dtypes: Any, *args: Any, **kwargs: Any) -> Any:
+    results = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), result_shape_dtypes)
+    return _call(send, results, callback, result_shape_dtypes, *args, **kwargs)
+
+
+def _debug_print(fmt: Any, *args: Any, **kwargs: Any) -> Any:
+    if logic.active_lanes() is True or not {"skip_format_check", "_use_logging"}.isdisjoint(kwargs):
+        return library_calls.call(jax.debug.print, fmt, *args, **kwargs)
+    return _debug_callback(functools.partial(_print, fmt, np.get_printoptions()), *args, **kwargs)
+
+
+def _print(fmt: str, options: Any, /, *args: Any, **kwargs: Any) -> None:
+    with np.printoptions(**options):
+        print(fmt.format(*args, **kwargs))
 
 
 TWINS: dict[Any, Callable[..., Any]] = {
-    send: functools.partial(_call, send)
-    for send in (jax.debug.callback, jax.pure_callback, jax.experimental.io_callback)
+    jax.debug.callback: _debug_callback,
+    jax.debug.print: _debug_print,
+    **{
+        send: functools.partial(_with_results, send)
+        for send in (jax.pure_callback, jax.experimental.io_callback)
+    },
 }

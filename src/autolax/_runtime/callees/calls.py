@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dis
 import functools
+import inspect
 import io
 import re
 import sys
@@ -18,7 +19,7 @@ from autolax._libraries import Owner, owner_of
 from autolax._runtime.callees import array_methods, builtin_twins, twins
 from autolax._runtime.control import outer_state, printing
 from autolax._runtime.items import access, container_methods
-from autolax._runtime.state import hidden_state, shapes, structure, text, values
+from autolax._runtime.state import choices, hidden_state, shapes, structure, text, values
 from autolax._runtime.state.context import OUTSIDE, here
 from autolax._runtime.state.stand_in import StandIn
 
@@ -144,6 +145,8 @@ def call(fn: Any) -> Any:
     method = special_method(fn, "__call__")
     if method is not None:
         return method
+    if here.scope.root.recursive and rt.adapters.chains_users_modules(fn):
+        return functools.partial(_converted(inspect.unwrap(kind.__call__)), fn)
     if root.staging and kind is _CACHED:
         return functools.partial(rt.caches.call, fn)
     inner = bound_special(fn, "__call__")
@@ -168,10 +171,17 @@ def _function(fn: types.FunctionType) -> Any:
         return functools.partial(_as_it_is, fn)
     owner = author(fn)
     if fn.__code__.co_qualname == "singledispatch.<locals>.wrapper" and here.scope.root.has_stand_ins:
-        return lambda first, *args, **kwargs: call(fn.dispatch(call(type)(first)))(first, *args, **kwargs)  # type: ignore[attr-defined]
+        return functools.partial(dispatch, fn, lambda found: found)
     if owner is not Owner.USER:
         return not_converted(fn, owner)
     return _converted(fn) if here.scope.root.recursive else functools.partial(_as_it_is, fn)
+
+
+def dispatch(dispatcher: Any, bind: Callable[[Any], Any], first: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`functools.singledispatch`, on the type that the eager run would have."""
+    if type(first) is choices.Choice:
+        return choices.resolve(lambda x: dispatch(dispatcher, bind, x, *args, **kwargs), first)
+    return call(bind(dispatcher.dispatch(call(type)(first))))(first, *args, **kwargs)
 
 
 def _converted(fn: types.FunctionType) -> Any:
@@ -230,6 +240,9 @@ _LOOK_AT_THEIR_CALLER = (
 )
 
 
+_CHANGE_THEIR_OBJECT = ("set", "reset", "setdiag", "resize", "fill")
+
+
 def not_converted(fn: Any, owner: Owner) -> Any:
     root = here.scope.root
     if owner is not Owner.JAX and getattr(fn, "__name__", None) in _LOOK_AT_THEIR_CALLER:
@@ -238,7 +251,10 @@ def not_converted(fn: Any, owner: Owner) -> Any:
         return functools.partial(rt.library_calls.call, fn)
     if root.is_plain:
         return fn
-    hidden_state.check_not_hidden(getattr(fn, "__self__", None))
+    changes_it = getattr(fn, "__name__", None) in _CHANGE_THEIR_OBJECT
+    (hidden_state.check_can_change if changes_it else hidden_state.check_not_hidden)(
+        getattr(fn, "__self__", None)
+    )
     call_it = functools.partial(rt.unconverted.BY_OWNER[owner], fn)
     if hidden_state.takes_a_seed(fn):
         return functools.partial(rt.unconverted.new_generator, call_it)

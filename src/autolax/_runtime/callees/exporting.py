@@ -82,7 +82,11 @@ class Exporter(forcing.Forcer):
     def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
         """Each NumPy argument that was given traced contents, and those contents."""
         boxes = [(raw, box) for raw, box in here.scope.boxes.values() if box.kind is values.Kind.NUMPY]
-        self._originals = {id(box): raw for raw, box in boxes}
+        self._originals = {
+            id(box): raw
+            for raw, box in boxes
+            if box.held is raw or id(raw) in arguments.seen or id(raw) in outer.seen
+        }
         for _, box in boxes:
             aliases.will_read(box)
         stored = []

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import dataclasses
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._libraries import Owner, owner_of
+from autolax._libraries import Owner, owner_of, package_of
 from autolax._runtime.callees import calls
-from autolax._runtime.control import failures
-from autolax._runtime.items import access, masks
+from autolax._runtime.control import branches, failures
+from autolax._runtime.items import masks
 from autolax._runtime.state import (
     choices,
     cusps,
     forcing,
+    logic,
     markers,
     promotion,
     runs,
@@ -27,7 +30,7 @@ from autolax._runtime.state import (
     structure,
     values,
 )
-from autolax._runtime.state.context import here
+from autolax._runtime.state.context import Halt, here
 from autolax._runtime.state.stand_in import StandIn
 
 TAKE_ARRAYS_FOR_LISTS = frozenset(
@@ -44,13 +47,20 @@ class _ForLibrary(forcing.Forcer):
 
     def __init__(self, function: Any, keeps_boxes: bool) -> None:
         super().__init__((lambda box: box) if keeps_boxes else values.on_device)
+        self.keeps_boxes = keeps_boxes
         self.name = getattr(function, "__name__", "")
 
     def force(self, obj: Any) -> Any:
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
         if is_function or (calls.is_converted(obj) and not isinstance(obj, rt.roots.Handed)):
+            if calls.holds_user_code(obj) and self.keeps_boxes:
+                return calls.call(obj)
             if calls.holds_user_code(obj):
                 return rt.roots.Handed(obj, late=self.name in _MAY_CACHE, once=self.name in _TRACE_ONCE)
+        if rt.adapters.is_spent_by_use(obj):
+            spare = copy.copy(super().force(obj))
+            self.copies = [each for each in self.copies if each[0] is not obj]
+            return spare
         return super().force(obj)
 
     def enters(self, obj: Any, shape: structure.Shape) -> bool:
@@ -61,24 +71,6 @@ class _ForLibrary(forcing.Forcer):
 
 _TRACE_ONCE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint"})
 _MAY_CACHE = _TRACE_ONCE | {"defvjp", "defjvp", "custom_vjp", "custom_jvp"}
-_MOVE_LEAVES = frozenset(
-    """leaves flatten unflatten leaves_with_path flatten_with_path tree_leaves tree_flatten tree_unflatten
-    tree_leaves_with_path tree_flatten_with_path""".split()
-)
-
-
-def _only_moves_leaves(function: Any) -> bool:
-    """Boxes pass through these as any leaf does, and keep their kinds and their aliases."""
-    name, owner = getattr(function, "__name__", None), getattr(function, "__self__", None)
-    if name == "replace":
-        return dataclasses.is_dataclass(owner)
-    if name == "tree_at" or function is jax.block_until_ready:
-        return True
-    homes = jax.tree, jax.tree_util
-    return name in _MOVE_LEAVES and (
-        isinstance(owner, jax.tree_util.PyTreeDef)
-        or any(getattr(home, name, None) is function for home in homes)
-    )
 
 
 def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -114,6 +106,35 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(type(arg) is masks.Masked for arg in args):
         return rt.selection_twins.call(call, function, *args, **kwargs)
     name = getattr(function, "__name__", None)
+    if name == "replace" and dataclasses.is_dataclass(getattr(function, "__self__", None)) and not args:
+        return rt.construction.replace(function.__self__, **kwargs)
+    if _may_store_in_a_ref(function, args) and (active := logic.active_lanes()) is not True:
+        store = functools.partial(forced_call, function, args, kwargs)
+        return branches.either_way(active, store, _halt, [function, args, kwargs])
+    if rt.trees.only_moves_leaves(function) and not rt.adapters.owns_any(function, args):
+        # It is pure. But it may run a constructor of the user's, which needs real arrays.
+        with contextlib.suppress(ConversionError, TypeError, ValueError, AssertionError):
+            return forced_call(function, args, kwargs, moves_only=True)
+    return forced_call(function, args, kwargs)
+
+
+def _may_store_in_a_ref(function: Any, args: Sequence[Any]) -> bool:
+    """Tracing goes on after a `raise`, and so does a `scan`. No journal could undo such a store."""
+    scope = here.scope
+    may_have_failed = scope.visits is not None or any(each.failures for each in scope.lineage())
+    is_read = getattr(function, "__name__", None) in ("__getitem__", "get")
+    objects = getattr(function, "__self__", None), *args
+    return may_have_failed and not is_read and any(isinstance(obj, jax.Ref) for obj in objects)
+
+
+def _halt() -> None:
+    raise Halt
+
+
+def forced_call(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, moves_only: bool = False
+) -> Any:
+    name = getattr(function, "__name__", None)
     if name in TAKE_ARRAYS_FOR_LISTS:
         args = stacked_lists(args)
     if (
@@ -123,7 +144,6 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         and not isinstance(args[0], (types.FunctionType, StandIn))
     ):
         args = (_as_function(args[0]), *args[1:])
-    moves_only = _only_moves_leaves(function) and not rt.adapters.owns_any(function, args)
     force = _ForLibrary(function, moves_only)
     try:
         if isinstance(function, types.MethodType):
@@ -138,9 +158,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         forced_args, forced_kwargs = [force(arg) for arg in args], {k: force(v) for k, v in kwargs.items()}
     except forcing.Undecided as undecided:
         return for_each_alternative(undecided.value, lambda a, k: call(function, *a, **k), args, kwargs)
-    forced_args, forced_kwargs = rt.adapters.before_call(function, forced_args, forced_kwargs)
     try:
-        with failures.tracing_errors(), rt.adapters.in_current_trace(new for _, new in force.done.values()):
+        with (
+            failures.tracing_errors(),
+            rt.adapters.in_current_trace(new for _, new in force.done.values()),
+            rt.linen.converting(function, *forced_args[:1]),
+        ):
             result = with_users_functions(function)(*forced_args, **forced_kwargs)
     except rt.roots.ClosureChanged:
         raise
@@ -154,12 +177,27 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if moves_only:
         originals |= {id(old): values.boxed(old) for old, new in force.done.values() if values.is_array(new)}
     result = boxed_result(result, values.Kind.JAX, values.origins_of(*force.boxes), originals)
-    if type(name) is str and (
-        function in (jax.lax.sqrt, jax.lax.rsqrt)
-        or any(vars(module).get(name) is function for module in (jax.numpy, jax.numpy.linalg, jax.nn))
-    ):
+    if _gives_jax_arrays(function):
+        for box in jax.tree.leaves(result):
+            if type(box) is values.Value:
+                box.made_by_jax = True
+    if _is_in(function, jax.numpy, jax.numpy.linalg, jax.nn) or function in (jax.lax.sqrt, jax.lax.rsqrt):
         cusps.note(result, function, args, forced_kwargs)
     return result
+
+
+def _is_in(function: Any, *modules: types.ModuleType) -> bool:
+    return any(vars(module).get(str(getattr(function, "__name__", None))) is function for module in modules)
+
+
+def _gives_jax_arrays(function: Any) -> bool:
+    """Whether it does so for NumPy arguments too. Other libraries may just apply operators to those."""
+    is_transformed = (
+        type(function) is types.FunctionType and package_of(function.__globals__.get("__name__")) == "jax"
+    )
+    if isinstance(function, jax.stages.Wrapped) or (is_transformed and calls.wraps_user_code(function)):
+        return True
+    return _is_in(function, jax.numpy, jax.numpy.linalg, jax.nn, jax.lax, jax.random)
 
 
 def _as_function(obj: Any) -> Any:
@@ -197,10 +235,7 @@ def boxed_result(
         return originals[id(result)]
     shape = shapes.shape_of(result)
     if shape not in (shapes.TUPLE, shapes.LIST, shapes.DICT):
-        box = values.fresh(result, kind, origins)
-        if box is not result:
-            box.made_by_jax = originals is not None
-        return box
+        return values.fresh(result, kind, origins)
     layout, parts = shape.open(result)
     boxes = [boxed_result(part, kind, origins, originals) for part in parts]
     return (
@@ -236,38 +271,3 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
         {name: part if name == "__wrapped__" else inner(part) for name, part in vars(wrapper).items()}
     )
     return clone
-
-
-def tree_map(original: Any, function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> Any:
-    """Boxes are leaves like any other, so they keep their kinds and their aliases."""
-    if any(shapes.is_pytree(type(part)) and rt.adapters.owns(part) for part in trees):
-        return call(original, function, *trees, is_leaf=is_leaf)
-    try:
-        trees = forcing.Forcer(lambda box: box)(trees)
-    except forcing.Undecided as undecided:
-        return for_each_alternative(
-            undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (function, *trees), {}
-        )
-    apply, test = calls.call(function), is_leaf and calls.call(is_leaf)
-    return original(lambda *leaves: apply(*map(values.boxed, leaves)), *trees, is_leaf=test)
-
-
-def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """`zip(*rows)` or `jax.tree.map(f, *rows)`, without spelling out a list that a staged loop built."""
-    *first, rows = args
-    if (
-        markers.has_stretch(rows)
-        and not markers.is_growing(rows)
-        and function in (zip, jax.tree.map, jax.tree_util.tree_map)
-    ):
-        try:
-            run = runs.as_run(rows)
-        except runs.Unlike:
-            pass
-        else:
-            tree = run.template.item(run.columns.__getitem__)
-            if function is not zip:
-                return jax.tree.map(lambda column: calls.call(*first)(*runs.of_array(column)), tree, **kwargs)
-            if isinstance(tree, (list, tuple)) and not markers.has_stretch(tree):
-                return iter([tuple(runs.of_tree(part, run.count)) for part in tree])
-    return calls.call(function)(*first, *access.unpack(rows), **kwargs)

@@ -6,13 +6,17 @@ Nothing here imports flax.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
+from autolax import _runtime as rt
 from autolax._errors import ConversionError
+from autolax._runtime.callees import calls
 from autolax._runtime.state import choices, forcing, shapes, structure
+from autolax._runtime.state.context import Signal
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.structure import Parts, Same
 
@@ -26,10 +30,7 @@ def journal_for(*roots: Any) -> Journal:
     if linen is None:
         return journal
     running = sys.modules["flax.linen.module"]._context.module_stack
-    found = [
-        obj for obj in (*running, *journal.seen.values()) if isinstance(obj, (linen.Module, linen.Variable))
-    ]
-    bound = [obj for obj in found if obj.scope is not None]
+    bound = _bound([*running, *journal.seen.values()])
     modules = [obj for obj in bound if isinstance(obj, linen.Module)]
     # `setup` runs when a module is first used, and must not be undone with an arm.
     if waiting := [
@@ -38,9 +39,49 @@ def journal_for(*roots: Any) -> Journal:
         for module in waiting:
             module._try_setup()
         return journal_for(*roots)
-    if bound:
-        journal.watch([State([obj.scope for obj in bound], modules)], "the state of a linen module")
-    return journal
+    return Journal(State([obj.scope for obj in bound], modules), *roots) if bound else journal
+
+
+def converting(*objects: Any) -> contextlib.AbstractContextManager[Any]:
+    """For a call into linen, which finds the methods to run by itself. Those of the user's are converted."""
+    linen = sys.modules.get("flax.linen")
+    is_linens = linen is not None and any(isinstance(obj, linen.Module) for obj in objects)
+    return linen.intercept_methods(_convert) if linen and is_linens else contextlib.nullcontext()
+
+
+def _convert(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
+    method = context.orig_method.func
+    if context.method_name == "setup" or not calls.holds_user_code(method):
+        return proceed(*args, **kwargs)
+    return rt.roots.Handed(method, late=True)(context.module, *args, **kwargs)
+
+
+class Touched(Signal):
+    """A function uses a module that is running or bound outside it, so it cannot be compiled by itself."""
+
+
+@contextlib.contextmanager
+def left_alone(*arguments: Any) -> Iterator[None]:
+    """Around a trace that `jax.jit` will keep."""
+    if "flax.linen" not in sys.modules:
+        yield
+        return
+    if _bound(Journal(*arguments).seen.values()):
+        raise Touched
+    journal = journal_for()
+    try:
+        yield
+    finally:
+        if journal.changed():
+            journal.roll_back()
+            raise Touched
+
+
+def _bound(objects: Iterable[Any]) -> list[Any]:
+    linen = sys.modules["flax.linen"]
+    return [
+        obj for obj in objects if isinstance(obj, (linen.Module, linen.Variable)) and obj.scope is not None
+    ]
 
 
 class _InDoubt:

@@ -49,9 +49,7 @@ def _fold(twin: Twin, start: Any) -> Twin:
 
 def rounded(x: Any, decimals: int = 0) -> Any:
     if 0 < decimals <= 10 and x.dtype in (np.float32, np.float64):
-        # XLA would divide by a constant as it multiplies by the reciprocal, and 20 * 0.01 is not 0.2.
-        unit = lax.optimization_barrier(jnp.full((), 10.0**decimals, x.dtype))
-        return jnp.round(x * unit) / unit
+        return arithmetic.quotient(jnp.round(x * 10.0**decimals), 10.0**decimals)  # 20 * 0.01 is not 0.2.
     if decimals >= 0 or not jnp.issubdtype(x.dtype, jnp.integer):
         return jnp.round(x, decimals)
     unit = 10**-decimals

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._runtime.callees import math_twins
-from autolax._runtime.state import promotion, values
+from autolax._runtime.state import arithmetic, promotion, values
 
 Twin = Callable[..., Any]
 
@@ -117,7 +117,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any
         # NumPy's own arithmetic, as whole numbers often lie right on an edge. XLA would multiply by 1 / bins.
         low, high = (1.0 * a.min(), 1.0 * a.max()) if range is None else range
         low, high = low - (low == high) / 2, high + (low == high) / 2
-        step = (high - low) / jax.lax.optimization_barrier(jnp.asarray(bins, float))
+        step = arithmetic.quotient(jnp.asarray(high - low), bins)
         bins = jnp.append(low + step * np.arange(bins), high)
     counts, _ = jnp.histogram(a, bins, **options)
     return counts if options.get("density") else counts.astype(
@@ -162,12 +162,16 @@ def _sliding_window_view(x: Any, window_shape: Any, **options: Any) -> Any:
     return jnp.ravel(x)[np.lib.stride_tricks.sliding_window_view(positions, window_shape, **options)]
 
 
+def _is_inexact(a: Any) -> bool:
+    return bool(jnp.issubdtype(jnp.result_type(a), jnp.inexact))
+
+
 def _mean(a: Any, **options: Any) -> Any:
-    """Of whole numbers it is exact, as in `hits.mean() == 1`. XLA would multiply by the reciprocal of the count."""
-    if jnp.issubdtype(jnp.result_type(a), jnp.inexact) or not options.keys() <= {"axis", "keepdims"}:
+    """Of whole numbers it is exact, as in `hits.mean() == 1`."""
+    if _is_inexact(a) or not options.keys() <= {"axis", "keepdims"}:
         return jnp.mean(a, **options)
     total = jnp.sum(a, dtype=float, **options)
-    return total / jax.lax.optimization_barrier(jnp.asarray(jnp.size(a) // max(total.size, 1), float))
+    return arithmetic.quotient(total, jnp.size(a) // max(total.size, 1))
 
 
 def _quantile(twin: Twin, whole: int, *, skips_nan: bool) -> Twin:
@@ -188,6 +192,7 @@ _DIFFERENT: dict[str, Twin] = {
     **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
        for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
     "numpy.mean": _mean,
+    "numpy.divide": lambda a, b: (jnp.divide if _is_inexact(a) else arithmetic.quotient)(jnp.asarray(a), b),
     **dict.fromkeys(("numpy.array", "numpy.asarray", "numpy.asanyarray", "numpy.copy", "numpy.astype"), _array),
     **{f"numpy.{name}": _accumulating(getattr(jnp, name)) for name in (
         "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},

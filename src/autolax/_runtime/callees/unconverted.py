@@ -30,9 +30,9 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
     if any(map(markers.is_unsettled, args)) or any(type(arg) is choices.Choice for arg in inspected):
         return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
-    if markers.is_unsettled(getattr(fn, "__self__", None)):
+    if choices.shows_open(getattr(fn, "__self__", None)):
         return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
-    for arg in inspected if fn not in (copy.copy, copy.deepcopy) else ():
+    for arg in inspected if fn is not copy.copy else ():
         for name, own in vars(arg).items() if _has_attributes(arg) else ():
             if choices.may_be_unbound(own):
                 again = functools.partial(_plumbing, fn, *args, **kwargs)

@@ -59,7 +59,7 @@ def add(raised: Sequence[Raised], *, marked: bool = True) -> None:
             none_so_far = logic.both(before, logic.negate(any_so_far))
             scope.failures.append(Failure(logic.both(before, flag), error, site, none_so_far))
     if marked and scope.root.observers and len(scope.failures) > count:
-        mark = Journal(
+        mark = rt.linen.journal_for(
             *(error for _, error, _ in raised),
             *(obj for observer in scope.root.observers for obj in observer.seen.values()),
         )

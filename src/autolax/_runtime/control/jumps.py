@@ -192,11 +192,11 @@ def _key(value: Any) -> Hashable:
 
 
 @functools.lru_cache(maxsize=4096)
-def assigned_by(block: structure.Same) -> frozenset[str]:
+def _assigned(block: structure.Same) -> frozenset[str]:
     """The free variables that this code, or code inside it, assigns or deletes."""
     code = block.obj
     found = {i.argval for i in dis.get_instructions(code) if i.opname in ("STORE_DEREF", "DELETE_DEREF")}
-    inner = (assigned_by(structure.Same(c)) for c in code.co_consts if isinstance(c, types.CodeType))
+    inner = (_assigned(structure.Same(c)) for c in code.co_consts if isinstance(c, types.CodeType))
     return frozenset(found.union(*inner) & set(code.co_freevars))
 
 
@@ -219,7 +219,7 @@ class Variables:
             name: cell
             for block in self.blocks
             for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
-            if name in assigned_by(structure.Same(block.__code__))
+            if name in _assigned(structure.Same(block.__code__))
         }
 
     def forget_dead(self, exit: Exit) -> None:

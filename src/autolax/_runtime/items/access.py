@@ -93,6 +93,10 @@ def get_attribute(obj: Any, name: str) -> Any:
         hasattr(type(found), "__set__") or name not in getattr(obj, "__dict__", ())
     ):
         return get(obj, type(obj))
+    if type(found) is functools.singledispatchmethod:
+        return functools.partial(rt.calls.dispatch, found.dispatcher, lambda f: f.__get__(obj, type(obj)))
+    if name == "__dict__" and any(map(choices.may_be_unbound, getattr(obj, name, {}).values())):
+        return _own_attributes(obj)
     if type(found) is functools.cached_property and name not in vars(obj):
         vars(obj)[name] = rt.calls.call(found.func)(obj)
     fallback = None if found is not None else rt.calls.special_method(obj, "__getattr__")
@@ -106,6 +110,18 @@ def get_attribute(obj: Any, name: str) -> Any:
             lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value
         )
     return values.boxed(value)
+
+
+def _own_attributes(obj: Any) -> Any:
+    """`vars(obj)`, where some paths have not set an attribute. It is a copy, so changing it is refused."""
+
+    def without_unset(*parts: Any) -> Any:
+        return {name: part for name, part in zip(vars(obj), parts, strict=True) if part is not UNBOUND}
+
+    found = choices.resolve(without_unset, *vars(obj).values())
+    for copy in [option for _, option in found.options] if type(found) is choices.Choice else [found]:
+        aliases.link(aliases.identity_of(copy), [aliases.identity_of(obj)])
+    return found
 
 
 def _from_the_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
@@ -150,7 +166,7 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     elif _is_librarys(obj):
         rt.library_calls.call(setattr, obj, name, value)
     else:
-        hidden_state.check_not_hidden(obj)
+        hidden_state.check_can_change(obj)
         setattr(obj, name, value)
     return None
 
@@ -164,7 +180,7 @@ def get_item(obj: Any, key: Any) -> Any:
     obj = values.boxed(obj)
     if type(obj) in (values.Value, masks.Masked):
         return obj[key]
-    if choices.is_open(obj) or type(key) is choices.Choice:
+    if choices.shows_open(obj) or type(key) is choices.Choice:
         return choices.resolve(get_item, obj, key)
     aliases.will_read(obj)
     method = rt.calls.special_method(obj, "__getitem__")
@@ -182,7 +198,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
     obj = values.boxed(obj)
     if type(obj) in (values.Value, masks.Masked):
         obj[key] = value
-    elif choices.is_open(obj) or type(key) is choices.Choice:
+    elif choices.shows_open(obj) or type(key) is choices.Choice:
         choices.resolve(set_item, obj, key, value)
     elif (method := rt.calls.special_method(obj, "__setitem__")) is not None:
         method(key, value)
@@ -190,7 +206,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         rt.library_calls.call(operator.setitem, obj, key, value)
     else:
         aliases.will_change(obj)
-        hidden_state.check_not_hidden(obj)
+        hidden_state.check_can_change(obj)
         containers.store(obj, key, value)
 
 

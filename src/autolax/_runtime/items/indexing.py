@@ -40,7 +40,7 @@ def read(array: values.Value, raw_index: Any) -> Any:
     if not subscripts.is_basic(index) or any(map(_has_no_axes, index)):
         return _read(array, index)
     result = views.view_of(array, lambda of: _read(of, index), index)
-    if array.cusp is not None and all(type(part) is int or type(part) is values.Value for part in index):
+    if array.cusp is not None:
         cusps.note(result, _element, [array, *index], {}, "getitem")
     return result
 

@@ -66,6 +66,8 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
     if _gives_text(name, a, b):
         return text.deferred(op, a, shown.as_of_now(b))
     # With an array on the right, `items += array` is the array's own sum.
+    if in_place and hasattr(type(a), f"__i{name}__"):
+        rt.hidden_state.check_can_change(a)
     changes = in_place and hasattr(type(a), f"__i{name}__") and values.Value not in (type(a), type(b))
     if changes and type(a) is list and name == "add":
         rt.container_methods.call_method(a, "extend", b)

@@ -46,7 +46,7 @@ def for_(
         return orelse() if orelse else None
     iterable, options = hints.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
-    if choices.is_open(iterable):
+    if choices.shows_open(iterable):
         return choices.resolve(
             lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables
         )

@@ -88,9 +88,9 @@ def _refuse_if_unordered(flag: Any) -> None:
     masks.raise_if(
         flag,
         ConversionError(
-            "this sorts keys that have no consistent order, as NaN has none",
+            "this sorts keys that have no consistent order, such as NaN",
             "Python's result then depends on which pairs it happens to compare. Replace NaN first, with "
-            "`jnp.nan_to_num`, or use `np.sort`, which puts it last.",
+            "`jnp.nan_to_num`, or use `np.sort`, which puts it last. A `__lt__` must be false for equals.",
         ),
     )
 
@@ -187,8 +187,24 @@ def _first(reverse: bool, n: int, iterable: Any, key: Any = None) -> Any:
     return rt.access.get_item(in_order(iterable, key=key, reverse=reverse), slice(max(n, 0)))
 
 
+class _Compared(structure.Bundle):
+    """What `functools.cmp_to_key` makes: the function, and an item."""
+
+    __slots__ = ()
+
+    def _sign(self, other: _Compared) -> Any:
+        return rt.calls.call(self.parts[0])(self.parts[1], other.parts[1])
+
+    def __lt__(self, other: _Compared) -> Any:
+        return self._sign(other) < 0
+
+    def __gt__(self, other: _Compared) -> Any:
+        return self._sign(other) > 0
+
+
 TWINS: dict[Any, Callable[..., Any]] = {
     sorted: in_order,
+    functools.cmp_to_key: lambda mycmp: functools.partial(_Compared, mycmp),
     bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left),
     bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right),
     bisect.insort_left: functools.partial(_insort, bisect.bisect_left),

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.control import jumps
 from autolax._runtime.control.jumps import Exit
@@ -111,7 +112,7 @@ def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: Budget) 
 
 def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     """The next item, for a loop that may already have been left. That must change nothing else."""
-    scope, journal = here.scope, Journal(iterator)
+    scope, journal = here.scope, rt.linen.journal_for(iterator)
     iterators = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
     for obj in iterators:
         aliases.identity_of(obj).refusal = None

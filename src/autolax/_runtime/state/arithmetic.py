@@ -116,15 +116,19 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op is operator.pow and kind is values.Kind.JAX and _is_float(args[0]) and _is_a_count(args[1]):
         return compute(op, cusps.whole_power, args, kind)
     is_python = kind is values.Kind.PYTHON or kind is values.Kind.EITHER
-    if op is operator.truediv and _must_divide_exactly(*args):
-        args[1] = values.Value(as_python(jax.lax.optimization_barrier(float(args[1]))), values.Kind.PYTHON)
     cast = (
         promotion.operands(promotion.UFUNCS[op], args)
         if kind is values.Kind.NUMPY and len(args) == 2
         else args
     )
+    on_device = op
+    if op is operator.truediv and type(args[0]) is values.Value and (is_python or not _is_float(args[0])):
+        on_device = quotient
     result = compute(
-        op, (lambda *data: _as_python_would(op, data)) if is_python else _on_arrays(op), cast, kind
+        op,
+        (lambda *data: _as_python_would(on_device, data)) if is_python else _on_arrays(on_device),
+        cast,
+        kind,
     )
     promotion.note_width(result, args, any)
     if here.scope.checks_overflow and kind is values.Kind.PYTHON and op in _ON_FLOATS:
@@ -137,13 +141,18 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     return result
 
 
-def _must_divide_exactly(dividend: Any, divisor: Any) -> bool:
-    """XLA would multiply by the reciprocal of a constant, and `math.ceil(21 / 7)` would be 4."""
-    if type(dividend) is not values.Value or not values.is_abstract(dividend.held):
-        return False
-    if type(divisor) not in (int, float) or _is_huge(divisor) or abs(math.frexp(divisor)[0]) == 0.5:
-        return False
-    return dividend.kind is values.Kind.PYTHON or not _is_float(dividend)
+def quotient(a: Any, b: Any) -> Any:
+    """`a / b`, really divided, so that `math.ceil(21 / 7)` is 3.
+
+    XLA multiplies by the reciprocal of a divisor that is constant or broadcast. This one is neither.
+    """
+    plain = a / b
+    if not jnp.issubdtype(plain.dtype, jnp.floating) or (
+        values.is_number(b) and abs(math.frexp(b)[0]) == 0.5
+    ):
+        return plain
+    a, b = (types.convert(x, plain.dtype, False) for x in (a, b))
+    return types.cast(a / jnp.where(jnp.isnan(a), jax.lax.stop_gradient(a), b), jax.typeof(plain))
 
 
 def _is_a_count(x: Any) -> bool:

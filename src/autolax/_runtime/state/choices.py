@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from autolax import _runtime as rt
@@ -116,11 +116,27 @@ def is_open(x: Any) -> bool:
     return type(x) is Choice or (here.scope.root.has_markers and markers.is_unsettled(x))
 
 
+def _open_within(x: Any) -> Any:
+    """An open container that code which is not converted reads when `x` is used, as a `ChainMap` does."""
+    if not here.scope.root.has_markers or type(x) in (dict, list, tuple, str, range):
+        return None
+    is_wrapper = isinstance(x, (Mapping, collections.UserList)) and not isinstance(x, dict)
+    inside = rt.journal.Journal(x).snapshots.values() if is_wrapper else ()
+    return next((snapshot.obj for snapshot in inside if markers.is_unsettled(snapshot.obj)), None)
+
+
+def shows_open(x: Any) -> bool:
+    return is_open(x) or _open_within(x) is not None
+
+
 def resolve(function: Callable[..., Any], *args: Any, variables: rt.jumps.Variables | None = None) -> Any:
     """`function(*args)` for each alternative of the open arguments, merged."""
     position = next((i for i, arg in enumerate(args) if is_open(arg)), None)
     if position is None:
-        return function(*args)
+        inner = next((found for arg in args if (found := _open_within(arg)) is not None), None)
+        if inner is None:
+            return function(*args)
+        return resolve(lambda _: resolve(function, *args, variables=variables), inner, variables=variables)
     arg = args[position]
 
     def with_option(option: Any) -> Any:

@@ -174,6 +174,11 @@ class Scope:
             scope = scope.parent
 
     @property
+    def outermost(self) -> Root:
+        """The converted call that holds this one, through any functions that were handed to libraries."""
+        return self.root if self.parent is None else self.parent.outermost
+
+    @property
     def is_static(self) -> bool:
         """Whether the host knows which trips get here: no enclosing condition is traced."""
         return all(scope.is_on_host for scope in self.lineage())

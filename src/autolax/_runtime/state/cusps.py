@@ -8,13 +8,13 @@ function that tests for NaN, since its data may hold some.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import Tracer
 
 from autolax._lower import types
@@ -29,7 +29,10 @@ _POLES = _ROOTS | frozenset(
 )
 _QUOTIENTS = frozenset({"truediv", "divide", "true_divide"})
 _POWERS = frozenset({"pow", "power"})
-_STRAIGHT = frozenset("add sub subtract neg negative sum mean getitem maximum minimum where".split())
+_STRAIGHT = frozenset(
+    """add sub subtract neg negative sum mean getitem maximum minimum where reshape ravel flatten squeeze T transpose
+    stack concatenate array asarray astype copy""".split()
+)
 """Their slopes are always finite. They are left outside, where the optimiser can see a reduction in them."""
 FINITENESS_TESTS = frozenset({"isfinite", "isnan", "isinf"})
 _DEEPEST, _DEEPEST_BEFORE_A_POLE = 64, 16
@@ -59,6 +62,12 @@ def _has_a_derivative(data: Any) -> bool:
     return isinstance(data, Tracer) and bool(jnp.issubdtype(data.dtype, jnp.floating))
 
 
+def _is_static(x: Any) -> bool:
+    if type(x) is slice:
+        return all(map(_is_static, (x.start, x.stop, x.step)))
+    return type(x) in structure.ATOMS or isinstance(x, (type, np.dtype, np.generic, type(...)))
+
+
 def _is_pole(name: str, args: Sequence[Any]) -> bool:
     is_traced = [type(arg) is values.Value and values.is_abstract(arg.held) for arg in args]
     if name in _POWERS and len(args) == 2:
@@ -75,17 +84,18 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         _has_a_derivative(result.held) and values.is_abstract(result.held)
     ):
         return
-    if not all(type(arg) is values.Value or type(arg) in structure.ATOMS for arg in args):
+    leaves, tree = jax.tree.flatten(tuple(args))
+    if not all(type(leaf) is values.Value or _is_static(leaf) for leaf in leaves):
         return
     if any(isinstance(x, (Tracer, values.Value)) for x in jax.tree.leaves(kwargs)):
         return
-    parts = [_cusp_of(arg) or values.on_device(arg) for arg in args]
+    parts = [_cusp_of(arg) or values.on_device(arg) for arg in leaves]
     inner = [part for part in parts if type(part) is Cusp]
     result.cusp = Cusp(
         scope,
         result.held,
         _is_pole(name, args) or any(cusp.has_pole for cusp in inner),
-        functools.partial(function, **kwargs),
+        lambda *leaves: function(*jax.tree.unflatten(tree, leaves), **kwargs),
         parts,
         name,
         1 + max((cusp.depth for cusp in inner), default=0),

@@ -6,14 +6,16 @@ import contextlib
 import gc
 import io
 import random
+import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from autolax._errors import ConversionError, quoted
-from autolax._runtime.state import shapes, structure
-from autolax._runtime.state.context import Root, here
+from autolax._libraries import Owner, is_users_module, owner_of
+from autolax._runtime.state import originals, shapes, structure
+from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import StandIn
 
@@ -71,14 +73,9 @@ def takes_a_seed(function: Any) -> bool:
     )
 
 
-def _outermost() -> Root:
-    """A library traces a function that it is handed once for each call, in the eager run too."""
-    return [scope.root for scope in here.scope.lineage()][-1]
-
-
 def made(generator: Any, *seed: Any) -> Any:
     """A new random generator. With no seed it differs on each call, as if it had outlived the last one."""
-    outer = _outermost().outer_state
+    outer = here.scope.outermost.outer_state
     if outer is not None and (all(part is None for part in seed) or type(generator) is random.SystemRandom):
         outer.watch([generator])
     return generator
@@ -95,6 +92,27 @@ def note_use(obj: Any) -> None:
         )
 
 
+def check_can_change(obj: Any) -> None:
+    """`obj` is about to be changed. A journal cannot undo that in an object which it takes whole."""
+    check_not_hidden(obj)
+    journal = here.scope.journal
+    if (
+        journal is None
+        or not journal.is_old(obj)
+        or id(obj) in journal.snapshots
+        or id(obj) in journal.namespaces
+    ):
+        return
+    is_watched = isinstance(obj, (type, types.ModuleType, types.FunctionType, BaseException, *originals.WEAK))
+    is_users = is_users_module(type(obj).__module__) or isinstance(obj, (StandIn, tuple, np.ndarray))
+    if not (is_watched or is_users or owner_of(type(obj).__module__) is Owner.REPORTING):
+        what = f"{quoted(journal.name_of(obj))} is a {type(obj).__name__}"
+        raise ConversionError(
+            f"{what}, whose state cannot follow a traced condition or loop",
+            "It would be changed once, while tracing, whichever path is taken. Keep the state in an array or a dict.",
+        )
+
+
 def check_not_hidden(*objects: Any) -> None:
     """Refuse to use something whose state the compiled function would not advance as Python does."""
     scope = here.scope
@@ -104,7 +122,9 @@ def check_not_hidden(*objects: Any) -> None:
         if type(obj).__name__ == "callable_iterator":
             check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
         is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
-        if is_random and (any(obj is g for g in _GLOBAL_GENERATORS) or _outermost().outlives_the_call(obj)):
+        if is_random and (
+            any(obj is g for g in _GLOBAL_GENERATORS) or scope.outermost.outlives_the_call(obj)
+        ):
             raise frozen_draw()
         if hasattr(obj, "__next__") and not hasattr(obj, "write") and scope.root.outlives_the_call(obj):
             raise ConversionError(

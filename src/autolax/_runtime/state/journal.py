@@ -18,8 +18,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from autolax._errors import variable_holding
-from autolax._libraries import is_users_module
+from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.state import aliases, cusps, shapes, structure, values
 from autolax._runtime.state.context import here, tick
 from autolax._runtime.state.structure import ATOMS, Parts, Shape
@@ -162,6 +164,14 @@ class Journal:
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
         if callable(obj) and not isinstance(obj, type):
             return [getattr(obj, "__dict__", {}).get(name) for name in ("__wrapped__", "_autolax_cache")]
+        owner, own = owner_of(type(obj).__module__), getattr(obj, "__dict__", None)
+        if (
+            owner in (Owner.USER, Owner.NUMERIC)
+            and type(own) is dict
+            and not isinstance(obj, types.ModuleType)
+        ):
+            # SciPy's objects fill caches as they are read, which is no change.
+            return [part for part in own.values() if owner is Owner.USER or type(part) is np.ndarray]
         return ()
 
     def is_old(self, obj: Any) -> bool:

@@ -96,6 +96,9 @@ class _Absent(StandIn):
     def __repr__(self) -> str:
         return self._name
 
+    def __deepcopy__(self, memo: object) -> _Absent:
+        return self
+
     def _refusal(self, use: str) -> BaseException:
         if self is UNBOUND:
             return UnboundLocalError("cannot access a variable where it is not associated with a value")

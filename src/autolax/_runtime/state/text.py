@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -132,6 +133,14 @@ def _from_bytes(words: Any) -> Any:
 class OnHost(forms.Thawer):
     """Thaws a form whose arrays have been computed."""
 
+    @classmethod
+    def of(cls, outputs: Any) -> OnHost:
+        return cls(functools.partial(_as_eager, outputs))
+
+    @property
+    def made(self) -> list[Any]:
+        return list(self._done.values())
+
     def chosen(self, form: Any) -> Any:
         while type(form) is forms.Either:
             form = next((option for flag, option in form.options if self(flag)), form.options[-1][1])
@@ -153,26 +162,23 @@ class OnHost(forms.Thawer):
         return self._done[id(run)]  # type: ignore[no-any-return]
 
 
+def _as_eager(outputs: Any, leaf: forms.Leaf) -> Any:
+    data = outputs[leaf.source.index] if type(leaf.source) is forms.Output else leaf.source
+    if leaf.kind is values.Kind.JAX or (isinstance(data, jnp.ndarray) and values.is_abstract(data)):
+        return data if isinstance(data, jnp.ndarray) else jnp.asarray(data)
+    data = np.asarray(data)[()]
+    if leaf.kind is values.Kind.NUMPY:
+        return data
+    if data.shape:
+        return np.array(data.tolist(), object)
+    # One that was rounded to decimals would gain more of them by being widened.
+    return data.item() if leaf.eager_dtype is None else float(str(data))
+
+
 def on_host(form: forms.Form, outputs: Any) -> Any:
     """The value of `form` as the eager run would hold it."""
-
-    def leaf(leaf: forms.Leaf) -> Any:
-        data = outputs[leaf.source.index] if type(leaf.source) is forms.Output else leaf.source
-        if leaf.kind is values.Kind.JAX or (isinstance(data, jnp.ndarray) and values.is_abstract(data)):
-            return data if isinstance(data, jnp.ndarray) else jnp.asarray(data)
-        data = np.asarray(data)[()]
-        if leaf.kind is values.Kind.PYTHON and leaf.eager_dtype is not None and not data.shape:
-            return float(str(data))  # It was rounded to decimals, and widening it would add more.
-        return (
-            data
-            if leaf.kind is values.Kind.NUMPY
-            else np.array(data.tolist(), object)
-            if data.shape
-            else data.item()
-        )
-
     with outside():
-        return OnHost(leaf)(form)
+        return OnHost.of(outputs)(form)
 
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}

@@ -208,7 +208,7 @@ def origins_of(*values: Any) -> frozenset[str]:
 
 
 def is_made_by_jax(x: Any) -> bool:
-    return type(x) is Value and x.made_by_jax and not x.base.stored
+    return type(x) is Value and x.kind is Kind.JAX and x.made_by_jax and not x.base.stored
 
 
 def derived(result: Any, *sources: Any) -> Any:
@@ -245,6 +245,9 @@ def boxed(x: Any) -> Any:
     if box is None:
         box = fresh(x)
         if box is not x:
+            box.made_by_jax = (
+                here.scope.root.staging and isinstance(x, jax.Array) and not isinstance(x, Tracer)
+            )
             here.scope.boxes[id(x)] = x, box
     return box
 
