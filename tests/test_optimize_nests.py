@@ -101,6 +101,18 @@ def triangle_with_a_recurrence(xs):
     return level
 
 
+@leaves(4)
+def loops_that_are_nearly_always_short(xs):
+    total = 0.0
+    for i in range(1, N):
+        for j in range(N // i):
+            total += xs[i] * xs[j]
+    for i in range(N):
+        for j in range(9 * i, N):
+            total += xs[i] * xs[j]
+    return total
+
+
 @leaves(0)
 def autocorrelation(xs):
     out = np.zeros(12, np.float32)

@@ -73,8 +73,6 @@ def cost(eqn: JaxprEqn, nested: bool = False) -> float:
     name, params = eqn.primitive.name, eqn.params
     if name.startswith("random_") and any("rbg>" in str(atom.aval) for atom in eqn.invars):
         return math.inf  # These generators draw other numbers under vmap.
-    if name == "optimization_barrier" and _elements(eqn.invars) == 1:
-        return 0  # It hides a divisor from XLA.
     if name == "dynamic_update_slice":
         return _elements(eqn.invars[1:2])
     if name in _OUTPUT_RATE:

@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from autolax._optimize.arms import stores_under
@@ -64,13 +65,17 @@ def _read_first(graph: Graph, node: Node, args: list[Node]) -> list[Node] | None
 
     def latest(old: Any, new: Any, *indices: Any) -> Any:
         axes = zip(indices, indices[len(shape) :], shape, array.aval.shape, strict=False)
-        same = [jnp.clip(i, 0, n - 1) == jnp.clip(j, 0, n - 1) for i, j, width, n in axes if width < n]
+        same = [_clamped(i, n) == _clamped(j, n) for i, j, width, n in axes if width < n]
         return lax.select(functools.reduce(lax.bitwise_and, same), new, old)
 
     value = read(graph, array, args[1:], shape)
     for store in chain:
         value = graph.call(latest, value, store.args[1], *args[1:], *starts(store))
     return [value]
+
+
+def _clamped(index: Any, extent: int) -> Any:
+    return jnp.clip(index, 0, min(extent - 1, np.iinfo(index.dtype).max)).astype(int)
 
 
 def _stored(node: Node) -> tuple[Node, Node] | None:

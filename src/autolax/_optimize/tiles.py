@@ -86,9 +86,8 @@ class Tile:
         if line and partial == [self.axis] and 8 * values.size >= 7 * array.size:
             # All but the ends. XLA would compute the values, copy the array, and then copy the values into it.
             axis, low = partial[0], span(line, (0, trips - 1))[0]
-            head, tail = (
-                lax.slice_in_dim(array, *ends, 1, axis) for ends in ((0, low), (low + shape[axis], None))
-            )
+            head = lax.slice_in_dim(array, 0, low, axis=axis)
+            tail = lax.slice_in_dim(array, low + shape[axis], None, axis=axis)
             return lax.concatenate([head, values, tail], axis)
         return lax.dynamic_update_slice(array, values, at, allow_negative_indices=False)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from autolax._runtime.looping.sequences import Indexed, Range
-from autolax._runtime.state import exact, values
+from autolax._runtime.state import arithmetic, exact, values
 from autolax._runtime.state.context import here
+from autolax._runtime.state.structure import Same
 
 
 def known_bounds() -> dict[int, exact.Bounds]:
@@ -33,8 +34,16 @@ def places(source: Indexed | None) -> tuple[Any, range] | None:
     if not (ends[0] and ends[1]):
         return None
     found = range(min(step * x for x in ends[0]), max(step * x for x in ends[1]))
+    # With ends such as `n // i`, or ones that soon cross, nearly all the places could be empty.
+    trips = {Same(scope.axis.trip) for scope in here.scope.lineage() if scope.axis}
+    is_linear = all(
+        (line := arithmetic.linear(x)) and line.terms.keys() <= trips for x in (items.start, items.stop)
+    )
+    shortest = min(step * x for x in ends[1]) - max(step * x for x in ends[0])
     longest = max((n for n in length.samples if type(n) is int), default=0)
-    if not (0 < len(found) <= 2 * longest and all(map(exact.fits, (found.start, found.stop, len(found))))):
+    if not (is_linear and 0 < len(found) <= 2 * longest and -shortest <= longest):
+        return None
+    if not all(map(exact.fits, (found.start, found.stop, len(found)))):
         return None
     start = values.on_device(items.start)
     return start if step > 0 else -start, found
