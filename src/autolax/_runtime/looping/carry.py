@@ -222,6 +222,11 @@ class Carry:
                 inner.depth, values.data_of(self.length), values.data_of(scope.guard)
             )
             inner.loop_journal = self.journal
+            if (
+                type(self.length) is Value
+            ):  # A step on outer indices alone is made outside, but only for a trip.
+                entered = logic.both(True if scope.guard is None else scope.guard, self.length > 0)
+                inner.guard = entered if type(entered) is Value else scope.guard
         more: list[logic.Flag] = []
 
         def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
