@@ -200,6 +200,25 @@ def knapsack(xs):
     return best
 
 
+@leaves(2)
+def palindromes_whose_last_row_has_no_trips(xs):
+    longest = np.eye(20, dtype=np.float32)
+    for i in range(19, -1, -1):
+        for j in range(i + 1, 20):
+            inside = longest[i + 1, j - 1] + 2 + xs[j]
+            longest[i, j] = inside if xs[i] == xs[j] else max(longest[i + 1, j], longest[i, j - 1])
+    return longest
+
+
+@leaves(0)
+def product_of_rows_some_of_them_infinite(xs):
+    rows, total = jnp.where(jnp.arange(N)[:, None] == 0, jnp.inf, xs[:, None] * xs[:5]), 0.0
+    for i in range(N):
+        for j in range(i + 1, N):
+            total += rows[j] @ (xs[:5] + xs[i]) / 64
+    return total
+
+
 @leaves(3)
 def shortest_paths_with_negative_loops(xs):
     d = abs(xs[:9, None] + xs[-9:]) - np.eye(9, dtype=np.float32) / 64
@@ -325,6 +344,31 @@ def test_interlocked_extremes_under_vmap_and_grad():
 
     lanes = np.stack([numbers(0, 1100), -np.arange(1100, dtype=np.float32), -np.sort(numbers(1, 1100))])
     assert_close(*(jax.vmap(jax.value_and_grad(spread, 1), (None, 0))(on, lanes) for on in (True, False)))
+
+
+def products_in_a_triangle(rows):
+    out = np.zeros((12, 12), np.float32)
+    for i in range(12):
+        for j in range(i, 12):
+            out[i, j] = rows[i] @ rows[j] + rows[j] @ rows[0]
+    return out
+
+
+def column_maxima(rows):
+    top = jnp.full(12, -9.0)
+    for row in rows:
+        top = jnp.maximum(top, row)
+    return top
+
+
+@pytest.mark.parametrize("program", [products_in_a_triangle, column_maxima])
+@pytest.mark.parametrize("axis", range(3))
+def test_gradient_of_a_map_along_any_axis_of_a_cube(program, axis):
+    def loss(optimize, cube):
+        outs = flat(jax.jit(jax.vmap(autolax.convert(program, optimize=optimize), axis))(cube))
+        return outs @ numbers(1, len(outs))
+
+    assert_close(*(jax.value_and_grad(loss, 1)(on, numbers(0, (12, 12, 12))) for on in (True, False)))
 
 
 def moving_sum(xs, keys):

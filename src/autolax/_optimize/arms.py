@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -131,8 +133,12 @@ def _shielded(graph: Graph, index: Node, k: int, arm: list[Node], common: set[No
     def rule(node: Node, args: list[Node]) -> list[Node]:
         assert node.eqn
         if any(map(exposed, node.siblings)) and not _tame(node):
-            args = [graph.call(shield, index, arg) if exposed(arg) else arg for arg in args]
-            outs = graph.apply(node.eqn, args)
+            if node.op == "dot_general" and graph.is_nested and not all(arg.inputs for arg in args):
+                outs = [graph.call(_shielded_product(node.eqn, shield), index, *args)]
+            else:
+                outs = graph.apply(
+                    node.eqn, [graph.call(shield, index, x) if exposed(x) else x for x in args]
+                )
             safe.update(outs)
             return outs
         outs = graph.apply(node.eqn, args)
@@ -140,6 +146,27 @@ def _shielded(graph: Graph, index: Node, k: int, arm: list[Node], common: set[No
         return outs
 
     return graph.rewrite(arm, {node: node for node in common}, rule)
+
+
+def _shielded_product(eqn: Any, shield: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Shield the derivative alone. A shielded factor varies with the trip, and would spoil a matrix product."""
+    multiply = functools.partial(eqn.primitive.bind, **eqn.params)
+
+    # `vmap` must map the same axis of the result with and without the rule, also if it maps the index alone.
+    @jax.custom_jvp
+    def product(index: Any, *factors: Any) -> Any:
+        value = multiply(*factors)
+        return lax.select(index.astype(bool), value, value)
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        index, *factors = primals
+        _, pushed = jax.jvp(
+            lambda *xs: multiply(*(shield(index, x) for x in xs)), factors, list(tangents[1:])
+        )
+        return product(*primals), pushed
+
+    product.defjvp(rule)
+    return product
 
 
 def _tame(node: Node) -> bool:

@@ -22,10 +22,10 @@ from autolax._optimize.graph import Graph, Node, walk
 from autolax._optimize.simplify import READ, STORE, read, starts, window
 
 #: How many times the size of a read its array must be, for a copy to cost more than a `cond`.
-_LARGE = 64
+_LARGE = 8
 #: Each takes a pass over the body.
 _MOST_STORES = 32
-_LONGEST_CHAIN = 3
+_LONGEST_CHAIN = 8
 _LOOPS = {"scan", "while", "autolax_sealed"}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -95,7 +94,8 @@ def _fold(graph: Graph, var: Node, out: Node) -> Reduction | None:
     if op in ("max", "min") and jnp.issubdtype(var.aval.dtype, jnp.floating):
         # `reduce_max` shares the derivative among ties in its own way, which is not the loop's.
         combine = jax.custom_jvp(fold)
-        combine.defjvp(functools.partial(jax.jvp, one_by_one))
+        # Under `vmap`, the value that a rule gives must have its lanes on the same axis as the function's.
+        combine.defjvp(lambda xs, dxs: (combine(*xs), jax.jvp(one_by_one, xs, dxs)[1]))
     return Reduction([var], [term], lambda values, terms: [combine(*values, *terms)])
 
 

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax._optimize.arms import stores_under
-from autolax._optimize.cost import OLD_LOOPS
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
 from autolax._optimize.lines import gap, slope, span, terms_of
 from autolax._optimize.ranges import bounds
@@ -180,8 +179,8 @@ def narrow(graph: Graph, var: Node, init: Node, roots: list[Node], k: int) -> Na
 
     zero = graph.constant(0, starts(chain[0])[0].aval.dtype)
     at, shape, moving = [zero] * var.aval.ndim, list(var.aval.shape), None
-    # Before JAX 0.12, the rows of a table fill faster in place.
-    longest = 0 if OLD_LOOPS and graph.is_nested else _LONGEST_LAG
+    # The rows of a table fill as fast in place, and each further carry of a vector costs a copy on each trip.
+    longest = 0 if graph.is_nested else _LONGEST_LAG if chain[0].args[1].size == 1 else 1
     narrowed, lags = set(), dict.fromkeys(uses, 0)
     for axis, (start, width) in enumerate(zip(starts(chain[0]), window(chain[0]), strict=True)):
         offsets = {use: _offset(graph, use, chain[0], axis) for use in uses if window(use)[axis] == width}
