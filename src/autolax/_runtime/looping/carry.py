@@ -222,9 +222,8 @@ class Carry:
                 inner.depth, values.data_of(self.length), values.data_of(scope.guard)
             )
             inner.loop_journal = self.journal
-            if (
-                type(self.length) is Value
-            ):  # A step on outer indices alone is made outside, but only for a trip.
+            # A step on outer indices alone is made in the outer loop, but must not be if there is no trip.
+            if type(self.length) is Value:
                 entered = logic.both(True if scope.guard is None else scope.guard, self.length > 0)
                 inner.guard = entered if type(entered) is Value else scope.guard
         more: list[logic.Flag] = []
