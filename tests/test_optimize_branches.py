@@ -29,6 +29,7 @@ def test_cheap_arms_are_selected_unless_the_optimiser_is_off():
     assert became(lambda x: 2 * x + 1, lambda x: x - 1, optimize=False) == "cond"
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a branch is cheap only on a CPU")
 def test_arithmetic_on_floats_in_one_arm_only_is_skipped():
     assert became(lambda x: 2 * x + 1) == "cond"
 
@@ -36,7 +37,7 @@ def test_arithmetic_on_floats_in_one_arm_only_is_skipped():
 @pytest.mark.parametrize(
     "arm",
     [
-        lambda x: (TABLE * x).sum(),
+        lambda x: (TABLE[:, None] * TABLE * x).sum(),
         lambda x: lax.while_loop(lambda x: x > 1, lambda x: x / 2, x),
         lambda x: (jax.debug.print("taken"), x)[1],
         lambda x: jax.pure_callback(np.negative, x, x),

@@ -105,7 +105,7 @@ def filters(o, xs):
     return o.loop(body, trips=10)
 
 
-@becomes("scan")
+@becomes("scan" if jax.default_backend() == "cpu" else "batched")
 def filter_in_two_dimensions_that_overhangs(o, xs):
     image = W * xs[:, None]
 

@@ -406,10 +406,21 @@ def ratings(xs, keys):
     return rating
 
 
+def factorisation(xs, keys):
+    users, items = np.ones((999, 8), np.float32), np.ones((999, 8), np.float32)
+    for i, x in enumerate(xs):
+        user, item = users[keys[i]].copy(), items[keys[i - 1]].copy()
+        error = (x - user @ item) / 999
+        users[keys[i]] += error * item
+        items[keys[i - 1]] += error * user
+    return users, items
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="fences are for the CPU")
-@pytest.mark.parametrize("program", [moving_sum, last_seen, two_arrays_in_a_while, ratings])
+@pytest.mark.parametrize("program", [moving_sum, last_seen, two_arrays_in_a_while, ratings, factorisation])
 def test_an_array_that_is_read_and_stored_into_is_not_copied_on_each_trip(program):
     args, converted = (numbers(0, 2000), numbers(1, 2000).astype(np.int32)), autolax.convert(program)
     assert_close(converted(*args), program(*args))
     in_loops, _ = converted.lower(*args).compile().as_text().split("ENTRY")
-    assert not re.search(r"\[999\]\S* copy\(", in_loops)
+    assert not re.search(r"\[999(,8)?\]\S* copy\(", in_loops)
+    assert in_loops.count(" conditional(") <= 3

@@ -25,6 +25,7 @@ from autolax._optimize.simplify import READ, STORE, read, starts, window
 _LARGE = 8
 #: Each takes a pass over the body.
 _MOST_STORES = 32
+#: A read is moved ahead of at most this many stores.
 _LONGEST_CHAIN = 8
 _LOOPS = {"scan", "while", "autolax_sealed"}
 
@@ -84,13 +85,11 @@ def _stored(node: Node) -> tuple[Node, Node] | None:
         return None
     if node.op == STORE or node.op.startswith("scatter"):
         return (node.args[0], node.args[1]) if node.args[0].inputs else None
-    arrays = [arg for arg in node.args[1:] if arg.inputs and arg.aval.shape == node.aval.shape]
-    for arm in arms_of(node.eqn) if arrays else ():
-        jaxpr = getattr(arm, "jaxpr", arm)
-        passed = jaxpr.outvars[node.siblings.index(node)]
-        for var, arg in zip(jaxpr.invars, node.args[1:], strict=True):
-            if var is passed and arg in arrays:
-                return arg, node.args[0]
+    arms = [getattr(arm, "jaxpr", arm) for arm in arms_of(node.eqn)]
+    for k, arg in enumerate(node.args[1:] if arms else ()):
+        is_passed = any(arm.outvars[node.siblings.index(node)] is arm.invars[k] for arm in arms)
+        if is_passed and arg.inputs and any(arm.invars[k] in eqn.invars for arm in arms for eqn in arm.eqns):
+            return arg, node.args[0]
     return None
 
 
@@ -98,7 +97,8 @@ def _exposed(
     nodes: list[Node], roots: list[Node], store: Node, array: Node
 ) -> tuple[list[Node], Node | None]:
     """What has a read of `array` in it and is used other than by the store, and an integer that varies."""
-    ahead, behind = set(walk(store.args)), set(store.siblings)
+    ahead = {each for node in walk(store.args) for each in node.siblings or [node]}
+    behind = set(store.siblings)
     reading: set[Node] = set()
     used = list(roots)
     for node in nodes:
@@ -110,10 +110,8 @@ def _exposed(
             reading.update([node] if node.size * _LARGE <= array.size and node not in behind else [])
         elif node in ahead and not reading.isdisjoint(node.args) and node.eqn:
             reading.update([] if arms_of(node.eqn) or node.op in _LOOPS else [node])
-    integers = (node for node in nodes if node.inputs and not node.aval.shape and node not in behind)
-    index = next(
-        (node for node in integers if node in ahead and node.aval.dtype in (jnp.int32, jnp.int64)), None
-    )
+    integers = (node for node in nodes if node in ahead and node.aval.dtype in (jnp.int32, jnp.int64))
+    index = next((node for node in integers if node.inputs and not node.aval.shape), None)
     return [node for node in used if node in reading], index
 
 
