@@ -136,7 +136,47 @@ def test_a_callback_may_not_fill_what_the_call_makes(make):
             last[0] = float(v)
             return v
 
-        return jax.pure_callback(record, jax.typeof(x), x), last
+        return io_callback(record, jax.typeof(x), x), last
 
     with pytest.raises(Exception, match="this callback changes"):
         jax.block_until_ready(autolax.convert(program)(X[0]))
+
+
+def test_a_pure_callback_may_use_a_scratch_buffer_and_mention_what_is_differentiated():
+    def program(x):
+        scratch = np.zeros(3, np.float32)
+        peak = lambda a: np.multiply(a, 2, out=scratch).max().astype(x.dtype)
+        return x.sum() * jax.pure_callback(peak, jax.typeof(x[0]), jax.lax.stop_gradient(x))
+
+    assert jax.grad(autolax.convert(program))(X).tolist() == [8, 8, 8]
+
+
+@pytest.mark.parametrize("method", ["expand_dims", "broadcast_all", "sequential"])
+def test_vmap_adds_no_axis_to_what_a_callback_closes_over(method):
+    def program(table, rows):
+        scaled = lambda a: np.asarray(a) * len(table) * np.asarray(table)[2]
+        return jax.vmap(lambda row: jax.pure_callback(scaled, row, row, vmap_method=method))(rows)
+
+    assert autolax.convert(program)(X, jnp.ones(2)).tolist() == [12, 12]
+
+
+def test_a_large_array_that_a_callback_closes_over_has_only_its_shape():
+    def program(data, read):
+        return jax.pure_callback(lambda: np.float32(read(data)), jax.typeof(data[0]))
+
+    assert autolax.convert(program)(jnp.ones(5000), len) == 5000
+    for read in (np.sum, repr, lambda data: data[0], lambda data: data + 1):
+        with pytest.raises(Exception, match="more than the limit of 4,096"):
+            jax.block_until_ready(autolax.convert(program)(jnp.ones(5000), read))
+
+
+def test_a_reference_is_stored_into_under_grad_and_vmap():
+    def program(xs):
+        total = jax.new_ref(0 * xs[0])
+        for x in xs:
+            total[...] += x**2
+        return total[...]
+
+    xs, converted = jnp.arange(12.0), autolax.convert(program)
+    np.testing.assert_allclose(jax.grad(converted)(xs), 2 * xs)
+    np.testing.assert_allclose(jax.vmap(converted)(xs[None]), [506])

@@ -13,7 +13,6 @@ import pytest
 import scipy.integrate
 import scipy.sparse
 import scipy.stats
-from flax import nnx
 from jax import lax
 from oracle import DIGITS, TEN, agrees
 
@@ -136,42 +135,6 @@ def test_a_linen_module_branches_and_bad_steps_are_skipped():
         return params, np.nanmean(losses)
 
     check(train, Gate().init(KEY, X), jnp.stack([X, X * jnp.nan, -X]), Y)
-
-
-def test_nnx_state_changed_in_a_loop_reaches_the_caller():
-    def train(model, optimizer, x, y):
-        loss = jnp.inf
-        while loss > 2:
-            loss, grads = nnx.value_and_grad(lambda m: jnp.mean((m(x) - y) ** 2))(model)
-            optimizer.update(model, grads)
-        return loss
-
-    def run(train):
-        model = nnx.Linear(2, 1, rngs=nnx.Rngs(0))
-        optimizer = nnx.Optimizer(model, optax.sgd(0.2), wrt=nnx.Param)
-        return train(model, optimizer, X, 3 * Y), model.kernel[...], optimizer.step[...]
-
-    assert_close(run(autolax.convert(train)), run(train))
-
-
-class Counter(nnx.Module):
-    def __init__(self):
-        self.count = nnx.Variable(jnp.int32(0))
-
-    def __call__(self, x):
-        if x > 0:
-            self.count[...] += 1
-
-
-def test_an_nnx_variable_changes_only_on_the_path_taken():
-    @autolax.convert
-    def feed(counter, xs):
-        for x in xs:
-            counter(x)
-
-    counter = Counter()
-    feed(counter, X.ravel())
-    assert counter.count[...] == (X > 0).sum()
 
 
 @flax.struct.dataclass
@@ -301,15 +264,26 @@ def test_a_numpy_array_is_changed_by_what_a_library_only_passes_on(w, g):
     optimizer = optax.sgd(0.1)
     w += optimizer.update(g, optimizer.init(w))[0]
     w += jax.device_get(jnp.sin(g))
+    w += jax.lax.stop_gradient(g)
+    scale = 1.0
     if g[0] > 5:
-        g = jnp.clip(g, -1, 1)
+        g, scale = jnp.clip(g, -1, 1), jnp.sum(g)
     w -= g
+    w -= scale * w[::-1]
 
 
 @agrees(np.ones((6, 2), np.float32))
 def test_a_numpy_array_is_rebound_when_a_global_jax_array_is_added_to_it(w):
     w -= X
     return w
+
+
+@agrees(TEN)
+def test_a_numpy_array_is_rebound_by_any_function_of_jax(w):
+    a, b = w, w
+    a += jax.scipy.special.erf(w)
+    b += jax.vmap(jnp.sin)(w)
+    return a, b, jax.tree.map(f=lambda leaf: 2 * leaf, tree=[w])
 
 
 def test_an_equinox_state_is_set_in_an_arm_and_a_while():
@@ -331,15 +305,12 @@ def test_an_equinox_state_is_set_in_an_arm_and_a_while():
         assert autolax.convert(program)(model, state, jnp.float32(x)).get(model.index) == want
 
 
-@pytest.mark.parametrize(
-    ("base", "chain"), [(eqx.Module, eqx.nn.Sequential), (nnx.Module, lambda xs: nnx.Sequential(*xs))]
-)
-def test_a_module_in_a_sequential_may_branch(base, chain):
-    class Flip(base):
+def test_a_module_in_a_sequential_may_branch():
+    class Flip(eqx.Module):
         def __call__(self, x, *, key=None):
             return x if x[0, 0] > 0 else -2 * x
 
-    model = chain([Flip(), chain([Flip()])])
+    model = eqx.nn.Sequential([Flip(), eqx.nn.Sequential([Flip()])])
     for x in (X, -X):
         check(lambda x: model(x), x)
 

@@ -109,10 +109,35 @@ def submodules_that_branch(self, x):
     return nn.Sequential([Flip(), nn.Dense(3), Flip()])(Flip()(x))
 
 
+class Deep(nn.Module):
+    def setup(self):
+        self.layers = self.make_layers()
+
+    def make_layers(self):
+        return [nn.Dense(3) for _ in range(12)]
+
+    def mask_out(self, mask):
+        np.fill_diagonal(mask, 0)
+
+    def positives(self, x):
+        return sum(1 for v in x if v > 0) or None
+
+    def __call__(self, x):
+        mask, count = np.ones((3, 3), np.float32), self.positives(x)
+        self.mask_out(mask)
+        for layer in self.layers:
+            x = layer(mask @ x)
+        return x * (1 if count is None else 2.0**-count)
+
+
+def methods_that_share_values_and_layers_from_a_loop(self, x):
+    return nn.Sequential([nn.Dense(3) for _ in range(12)])(Deep()(x))
+
+
 ALSO_INITIALISED = [
     ten_layers, one_block_ten_times, keys_in_a_loop, sown_in_a_loop, variable_in_an_arm_and_a_loop,
     a_layer_in_each_arm, a_block_first_used_in_an_arm, variable_ahead_of_a_break_and_after_a_raise,
-    submodules_that_branch,
+    submodules_that_branch, methods_that_share_values_and_layers_from_a_loop,
 ]  # fmt: skip
 
 
@@ -165,6 +190,11 @@ def test_a_bound_module_that_is_passed_in_draws_a_new_key_on_each_call():
         return [fn(dropout, jnp.ones(9)) for _ in range(2)]
 
     assert_same(run(autolax.convert(lambda layer, x: layer(x))), run(lambda layer, x: layer(x)))
+
+
+def test_apply_is_handed_to_vmap():
+    got = autolax.convert(lambda xs: jax.vmap(Flip().apply, (None, 0))({}, xs))(jnp.stack([X, -X]))
+    assert_same(got, jnp.stack([X, 2 * X]))
 
 
 def a_name_after_an_arm(self, x):

@@ -831,3 +831,16 @@ def test_a_wide_numpy_float_is_still_a_float_where_paths_have_met(xs, c):
         total += x
     wide, narrow = (xs[0], c) if c > 0 else (2 * xs[1], -c)
     return [isinstance(each, float) for each in (total, wide, narrow)]
+
+
+@agrees(TEN)
+def test_each_trip_makes_its_own_iterator_and_generator(xs):
+    agents = [SimpleNamespace(x=x, turns=itertools.cycle([1, -1])) for x in xs]
+    generators = [random.Random(7) for _ in range(12)]
+    return [agent.x * next(agent.turns) for agent in agents], [each.random() for each in generators]
+
+
+@agrees(TEN, staged_as="scan")
+def test_a_library_function_in_every_item_does_not_unroll_the_loop(xs):
+    items = [(jax.nn.relu, np.float32, Decimal(1), 2 * x) for x in xs]
+    return items[3][0](items[3][3])

@@ -22,6 +22,8 @@ from autolax._runtime.state.context import here, outside
 from autolax._runtime.state.journal import Journal, Snapshot
 from autolax._runtime.state.stand_in import StandIn
 
+MAX_SENT = 4096
+
 
 def _refusal(site: Site | None) -> ConversionError:
     return ConversionError(
@@ -29,6 +31,27 @@ def _refusal(site: Site | None) -> ConversionError:
         "Keep the callback's state in a global, or in an argument that only the callback changes.",
         site,
     )
+
+
+class _Withheld(StandIn):
+    """A large traced array. It is more likely wanted for its shape, and would be sent on every call."""
+
+    def __init__(self, array: values.Value) -> None:
+        self.shape, self.ndim, self.size, self.dtype = array.shape, array.ndim, array.size, array.dtype
+        self._site = current_site()
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def _refusal(self, use: str) -> BaseException:
+        problem = f"this callback closes over a traced array of more than the limit of {MAX_SENT:,} elements"
+        return ConversionError(problem, "Pass the array as an argument of the callback.", self._site)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else self._refusal(name)
+
+    def __repr__(self) -> str:
+        raise self._refusal("a string")
 
 
 class _Reach(printing.ForCallback):
@@ -43,8 +66,11 @@ class _Reach(printing.ForCallback):
 
     def box(self, obj: Any) -> Any:
         arguments = self._root.arguments
-        if values.is_array(obj) or isinstance(obj, StandIn) or arguments is None:
-            return values.boxed(obj)
+        obj = values.boxed(obj)
+        if type(obj) is values.Value and values.is_abstract(obj.data) and obj.size > MAX_SENT:
+            return _Withheld(obj)
+        if isinstance(obj, StandIn) or arguments is None:
+            return obj
         if hidden_state.has_hidden_state(obj) and not self._root.outlives_the_call(obj):
             raise _refusal(None)
         if id(obj) in arguments.snapshots and not _has_changed(obj, arguments):
@@ -60,10 +86,24 @@ def _has_changed(obj: Any, arguments: Journal) -> bool:
     return not Journal(obj).seen.keys().isdisjoint(map(id, changed))
 
 
-def _run(form: forms.Form, arrays: Any, site: Site | None, args: Any, kwargs: Any) -> Any:
+def _without_lanes(array: Any, ndim: int, site: Site | None) -> Any:
+    """A `vmap_method` may add axes to every operand."""
+    array = np.asarray(array)
+    first = array[(0,) * (array.ndim - ndim)]
+    if array.ndim > ndim and not np.array_equal(array, np.broadcast_to(first, array.shape), equal_nan=True):
+        fix = "Pass it as an argument of the callback."
+        raise ConversionError(
+            "this callback closes over a value that differs between `vmap` lanes", fix, site
+        )
+    return first
+
+
+def _run(form: forms.Form, arrays: Any, site: Site | None, is_pure: bool, args: Any, kwargs: Any) -> Any:
     thaw = text.OnHost.of(arrays)
     with outside():
         callback = thaw(form)
+        if is_pure:
+            return callback(*args, **kwargs)
         made = [(obj, shapes.shape_of(obj)) for obj in thaw.made]
         snapshots = [Snapshot.of(obj, shape) for obj, shape in made if shape is not None and shape.mutable]
         for array in (obj for obj, _ in made if type(obj) is np.ndarray):
@@ -83,11 +123,14 @@ def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> 
     if not here.scope.root.staging:
         return library_calls.call(send, callback, *args, **kwargs)
     (form, arrays), site = printing.shipped(callback, _Reach()), current_site()
+    arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
 
     def run(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
         # Where JAX hands over all the lanes at once, only the callback knows the shape of its results.
         if np.ndim(_active) or _active:
-            return _run(form, _closure, site, args, kwargs)
+            pairs = zip(_closure, ranks, strict=True)
+            sent = [x if np.ndim(x) == rank else _without_lanes(x, rank, site) for x, rank in pairs]
+            return _run(form, sent, site, send is jax.pure_callback, args, kwargs)
         # Under `vmap`, and after a `raise`, code runs that the eager run does not get to.
         return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
 

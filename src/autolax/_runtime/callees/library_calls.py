@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of, package_of
 from autolax._runtime.callees import calls
 from autolax._runtime.control import branches, failures
-from autolax._runtime.items import masks
+from autolax._runtime.items import access, masks
 from autolax._runtime.state import (
     choices,
     cusps,
@@ -108,9 +109,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(function, "__name__", None)
     if name == "replace" and dataclasses.is_dataclass(getattr(function, "__self__", None)) and not args:
         return rt.construction.replace(function.__self__, **kwargs)
-    if _may_store_in_a_ref(function, args) and (active := logic.active_lanes()) is not True:
-        store = functools.partial(forced_call, function, args, kwargs)
-        return branches.either_way(active, store, _halt, [function, args, kwargs])
+    if _may_store_in_a_ref(function, args) and (healthy := failures.none_so_far()) is not True:
+        return _store_if(healthy, function, args, kwargs)
+    if rt.linen.is_users_method(function):
+        return rt.linen.call_method(function, args, kwargs)
     if rt.trees.only_moves_leaves(function) and not rt.adapters.owns_any(function, args):
         # It is pure. But it may run a constructor of the user's, which needs real arrays.
         with contextlib.suppress(ConversionError, TypeError, ValueError, AssertionError):
@@ -119,12 +121,22 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _may_store_in_a_ref(function: Any, args: Sequence[Any]) -> bool:
-    """Tracing goes on after a `raise`, and so does a `scan`. No journal could undo such a store."""
-    scope = here.scope
-    may_have_failed = scope.visits is not None or any(each.failures for each in scope.lineage())
     is_read = getattr(function, "__name__", None) in ("__getitem__", "get")
-    objects = getattr(function, "__self__", None), *args
-    return may_have_failed and not is_read and any(isinstance(obj, jax.Ref) for obj in objects)
+    return not is_read and any(
+        isinstance(obj, jax.Ref) for obj in (getattr(function, "__self__", None), *args)
+    )
+
+
+def _store_if(healthy: logic.Flag, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Tracing goes on after a `raise`, and no journal could undo a store into a `jax.Ref`."""
+    if function is operator.setitem:  # JAX cannot transform a `cond` that stores.
+        ref, index, new = args
+        return forced_call(
+            function, (ref, index, call(jax.numpy.where, healthy, new, access.get_item(ref, index))), {}
+        )
+    return branches.either_way(
+        healthy, lambda: forced_call(function, args, kwargs), _halt, [function, args, kwargs]
+    )
 
 
 def _halt() -> None:
@@ -162,7 +174,7 @@ def forced_call(
         with (
             failures.tracing_errors(),
             rt.adapters.in_current_trace(new for _, new in force.done.values()),
-            rt.linen.converting(function, *forced_args[:1]),
+            rt.linen.converting(),
         ):
             result = with_users_functions(function)(*forced_args, **forced_kwargs)
     except rt.roots.ClosureChanged:
@@ -192,12 +204,14 @@ def _is_in(function: Any, *modules: types.ModuleType) -> bool:
 
 def _gives_jax_arrays(function: Any) -> bool:
     """Whether it does so for NumPy arguments too. Other libraries may just apply operators to those."""
-    is_transformed = (
-        type(function) is types.FunctionType and package_of(function.__globals__.get("__name__")) == "jax"
-    )
-    if isinstance(function, jax.stages.Wrapped) or (is_transformed and calls.wraps_user_code(function)):
-        return True
-    return _is_in(function, jax.numpy, jax.numpy.linalg, jax.nn, jax.lax, jax.random)
+    home = getattr(function, "__module__", None)
+    if package_of(home) == "jax":
+        return "tree" not in str(home) and getattr(function, "__name__", None) not in _PASS_NUMPY_ON
+    is_transformed = package_of(getattr(function, "__globals__", {}).get("__name__")) == "jax"
+    return is_transformed or isinstance(function, jax.stages.Wrapped)
+
+
+_PASS_NUMPY_ON = ("block_until_ready", "checkpoint_name", "device_get", "stop_gradient")
 
 
 def _as_function(obj: Any) -> Any:

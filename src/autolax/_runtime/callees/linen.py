@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
+import types
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import calls
 from autolax._runtime.state import choices, forcing, shapes, structure
-from autolax._runtime.state.context import Signal
+from autolax._runtime.state.context import Signal, here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.structure import Parts, Same
 
@@ -42,18 +43,43 @@ def journal_for(*roots: Any) -> Journal:
     return Journal(State([obj.scope for obj in bound], modules), *roots) if bound else journal
 
 
-def converting(*objects: Any) -> contextlib.AbstractContextManager[Any]:
-    """For a call into linen, which finds the methods to run by itself. Those of the user's are converted."""
+def converting() -> contextlib.AbstractContextManager[Any]:
+    """For a call into a library. linen finds the methods to run by itself, and the user's have to be converted."""
     linen = sys.modules.get("flax.linen")
-    is_linens = linen is not None and any(isinstance(obj, linen.Module) for obj in objects)
-    return linen.intercept_methods(_convert) if linen and is_linens else contextlib.nullcontext()
+    return contextlib.nullcontext() if linen is None else linen.intercept_methods(_convert)
 
 
 def _convert(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    method = context.orig_method.func
-    if context.method_name == "setup" or not calls.holds_user_code(method):
+    module, method = context.module, context.orig_method.func
+    if module._state.in_setup or not calls.holds_user_code(method):
         return proceed(*args, **kwargs)
-    return rt.roots.Handed(method, late=True)(context.module, *args, **kwargs)
+    is_direct = here.scope.computed.pop((Same(module), method), False)
+    return (calls.call(method) if is_direct else rt.roots.Handed(method, late=True))(module, *args, **kwargs)
+
+
+def _method_of(function: Any) -> tuple[Any, Any]:
+    if isinstance(function, types.MethodType):
+        return function.__self__, function.__func__
+    return function, structure.on_class(function, "__call__")
+
+
+def is_users_method(function: Any) -> bool:
+    """Whether this calls a method of the user's, and linen does nothing with what goes in and out."""
+    module, wrapper = _method_of(function)
+    code = getattr(wrapper, "__code__", None)
+    if code is None or code.co_name != "wrapped_module_method" or "flax.linen" not in sys.modules:
+        return False
+    context = sys.modules["flax.linen.module"]._context
+    is_watched = any(context.capture_stack) or context.call_info_stack or module._state.in_setup
+    return not is_watched and calls.holds_user_code(wrapper.__wrapped__)
+
+
+def call_method(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Its arguments keep their boxes, as in any other call of the user's code."""
+    module, wrapper = _method_of(function)
+    here.scope.computed[Same(module), wrapper.__wrapped__] = True
+    with converting():
+        return function(*args, **kwargs)
 
 
 class Touched(Signal):

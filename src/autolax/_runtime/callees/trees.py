@@ -37,23 +37,26 @@ def only_moves_leaves(function: Any) -> bool:
     )
 
 
-def tree_map(original: Any, function: Callable[..., Any], *trees: Any, is_leaf: Any = None) -> Any:
-    """Boxes are leaves like any other, so they keep their kinds and their aliases."""
+def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Any = None) -> Any:
+    trees = tree, *rest
     if any(shapes.is_pytree(type(part)) and adapters.owns(part) for part in trees):
-        return library_calls.call(original, function, *trees, is_leaf=is_leaf)
+        return library_calls.call(original, f, *trees, is_leaf=is_leaf)
     try:
         trees = forcing.Forcer(lambda box: box)(trees)
     except forcing.Undecided as undecided:
         return library_calls.for_each_alternative(
-            undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (function, *trees), {}
+            undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (f, *trees), {}
         )
-    apply, test, results = calls.call(function), is_leaf and calls.call(is_leaf), []
+    apply, test, results = calls.call(f), is_leaf and calls.call(is_leaf), []
     with_paths = original.__name__.endswith("with_path")
     paths, treedef = jax.tree.flatten_with_path(trees[0], is_leaf=test)
     flatten_up_to = treedef.flatten_up_to  # type: ignore[attr-defined]
-    others = [flatten_up_to(tree) for tree in trees[1:]]
-    for (path, leaf), *rest in zip(paths, *others, strict=True):
-        results.append(apply(*[path] * with_paths, *map(values.boxed, (leaf, *rest))))
+    try:
+        others = list(map(flatten_up_to, trees[1:]))
+    except ValueError:
+        return original(apply, *trees, is_leaf=test)  # Its message says where they differ.
+    for (path, leaf), *leaves in zip(paths, *others, strict=True):
+        results.append(apply(*[path] * with_paths, *map(values.boxed, (leaf, *leaves))))
     try:
         return jax.tree.unflatten(treedef, results)
     except (TypeError, ValueError, AssertionError):  # A constructor of the user's needs real arrays.

@@ -56,8 +56,8 @@ def add(raised: Sequence[Raised], *, marked: bool = True) -> None:
     for flag, error, site in raised:
         if flag is not False:
             any_so_far = logic.either(any_so_far, flag)
-            none_so_far = logic.both(before, logic.negate(any_so_far))
-            scope.failures.append(Failure(logic.both(before, flag), error, site, none_so_far))
+            healthy = logic.both(before, logic.negate(any_so_far))
+            scope.failures.append(Failure(logic.both(before, flag), error, site, healthy))
     if marked and scope.root.observers and len(scope.failures) > count:
         mark = rt.linen.journal_for(
             *(error for _, error, _ in raised),
@@ -171,13 +171,20 @@ def restore_marks(failures: Sequence[Failure]) -> None:
                 effect()
 
 
+def none_so_far() -> logic.Flag:
+    """Where this call has raised nothing."""
+    scope = here.scope
+    return logic.all_of(
+        s.failures[-1].none_so_far for s in scope.lineage() if s.failures and s.root is scope.root
+    )
+
+
 def shielded(data: Any) -> Any:
     """`data`, with no gradient on lanes that have failed: the wasted work there may well produce NaN."""
     scope = here.scope
     if not scope.root.catching or not jnp.issubdtype(data.dtype, jnp.inexact):
         return data
-    own = [s for s in scope.lineage() if s.failures and s.root is scope.root]
-    healthy = logic.all_of(s.failures[-1].none_so_far for s in own)
+    healthy = none_so_far()
     return (
         data
         if type(healthy) is bool

@@ -16,6 +16,7 @@ import numpy as np
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
+from autolax._lower.edit import prints
 from autolax._runtime.control import jumps, staging
 from autolax._runtime.looping import counters, growth, nests, sequences
 from autolax._runtime.looping.loop_statement import Loop, Peel
@@ -186,12 +187,12 @@ class Carry:
         leaves = [
             leaf for path, leaf in traced if not path.is_partial and leaf.type.dtype != column.type.dtype
         ]
-        prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
+        has_prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
         is_visible = (
             leaf.kind is not Kind.PYTHON
             or promotion.is_narrow(column.type.dtype)
             or (
-                prints
+                has_prints
                 and arithmetic.python_type(leaf.type.dtype) is not arithmetic.python_type(column.type.dtype)
             )
             for leaf in leaves
@@ -314,7 +315,7 @@ class Carry:
     def _is_watched(self, path: staging.Path) -> bool:
         """Whether a handler or the caller sees the state at a failure, so that no later trip may run."""
         root = self.scope.root
-        if root.clauses:
+        if root.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
             return True
         # What a `with` or a `finally` leads to may have been made since it began.
         observers = [Journal(*each.seen.values()) if root.catching else each for each in root.observers]

@@ -45,6 +45,7 @@ class Growth:
         self.window = types.CellType(())
         """The last items, which the loop carries like a variable."""
         self._placed: list[Any] = []
+        self._constants: list[Any] = []
 
     def last_items(self) -> tuple[Any, ...]:
         return tuple(access.get_item(self.snapshot.obj, -n) for n in range(self.depth, 0, -1))
@@ -73,6 +74,14 @@ class Growth:
         self._placed = []
         return structure.spread(added), when
 
+    def has_new_constants(self, journal: Journal) -> bool:
+        """What is taken whole is the same in every item. Only a second trace tells whether a trip made it."""
+        kept = [obj for obj in self.template.kept() if not journal.is_old(obj) and not _is_a_value(obj)]
+        before, self._constants = self._constants, kept
+        if before and not {id(obj) for obj in before}.issuperset(map(id, kept)):
+            raise Unroll(f"each trip makes a new {type(kept[-1]).__name__}")
+        return bool(kept) and not before
+
     def extend(
         self, columns: Sequence[values.Value], trips: int, peers: Sequence[aliases.Identity]
     ) -> list[Any]:
@@ -100,6 +109,13 @@ class Growth:
         end = slice(0, 0) if self.at_front else slice(len(items), None)
         items[end] = run.rows() if is_on_host else structure.spread([run])
         return ordered
+
+
+def _is_a_value(obj: Any) -> bool:
+    return type(forms.static_key(obj)) is not structure.Same or type(obj).__module__ in (
+        "decimal",
+        "datetime",
+    )
 
 
 def _longest(items: list[Any]) -> tuple[list[Any], logic.Flag]:
@@ -208,6 +224,7 @@ class Lists:
                 here.scope.root.fixed_lists.add(key)
                 continue
             growth.template, columns = columns_of(added, self.journal)
+            guessed_wrong |= growth.has_new_constants(self.journal)
             columns += [when] if growth.is_occasional else []
             identities = _Identities(self.journal, met)
             identities(tuple(added))

@@ -238,7 +238,7 @@ class Merger:
         merged = values.Value(of, kind, origins)
         merged.stored, merged.is_merged = any(leaf.stored for leaf in leaves), len(leaves) > 1
         merged.eager_dtype = sources.eager_width(leaves, of) if kind is values.Kind.NUMPY else None
-        merged.made_by_jax = all(leaf.made_by_jax or leaf.kind is values.Kind.PYTHON for leaf in leaves)
+        merged.made_by_jax = all(leaf.made_by_jax for leaf in leaves)
         on_host = self._stay_on_host(group, leaves)
         column = Column(merged, of, cases, name, leaves, on_host=on_host)
         self.signature.append((of, kind, on_host, merged.eager_dtype is None))
