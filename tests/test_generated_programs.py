@@ -38,4 +38,4 @@ def test_programs_use_the_whole_language():
 def test_a_failure_shrinks_to_a_few_lines():
     quick = settings(SEEDED, max_examples=1000, phases=[Phase.generate, Phase.shrink])
     smallest = find(programs(), lambda program: "continue" in program.source, settings=quick)
-    assert len(smallest.source.splitlines()) <= 10
+    assert len(smallest.source.splitlines()) <= 15

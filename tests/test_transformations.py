@@ -211,6 +211,18 @@ def test_checkify_sees_into_a_loop():
         assert "nan" in checked(f32(2.25))[0].get()
 
 
+def test_checkify_goes_past_a_loop_with_no_check_in_it():
+    def halve(x):
+        while x > 1:
+            x = x / 2
+        checkify.check(x < 1, "one")
+        return x
+
+    for fn in (convert(halve), grad(convert(halve))):
+        assert checkify.checkify(fn)(f32(3))[0].get() is None
+        assert "one" in checkify.checkify(fn)(f32(4))[0].get()
+
+
 def test_key_reuse_check_raises_no_false_alarm():
     def walk(x, key):
         while x < 9:

@@ -22,6 +22,10 @@ def prints(effects: Any) -> set[Any]:
     return {effect for effect in effects if type(effect).__name__ in _PRINTS}
 
 
+def has_checks(jaxpr: Jaxpr) -> bool:
+    return any(type(effect).__name__ == "ErrorEffect" for effect in jaxpr.effects)
+
+
 def _on_host(effects: Any) -> set[Any]:
     return {effect for effect in effects if type(effect).__name__ in _HOST_EFFECTS}
 

@@ -13,12 +13,17 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from autolax._lower.jaxprs import Arrays, has_tangent, pick, put, run
 
+#: Before JAX 0.12.2, `checkify` opens any primitive with a parameter `call_jaxpr`. Since then it refuses one.
+CHECKIFY_OPENS = jax.__version_info__ < (0, 12, 2)
+#: The parameter that holds the jaxpr which a primitive stands for.
+BODY = "call_jaxpr" if CHECKIFY_OPENS else "body"
+
 
 class _Primitive(Primitive):
     multiple_results = True
 
     def bind(self, *args: Any, subfuns: Any = (), **params: Any) -> Any:
-        if subfuns:  # `checkify` hands back a checked version of the parameter `call_jaxpr`.
+        if subfuns:  # `checkify` hands back a checked version of the body.
             return subfuns[0].call_wrapped(*args)
         bind: Any = super().bind
         if not jax.config.jax_debug_key_reuse:
@@ -48,7 +53,7 @@ def primitive(
     `split(*operands, **params)` is handed None for the operands that are not known yet, such as tangents.
     It gives the outputs that need none of them and None for the rest. It must have no effects, since
     `scan` moves what is known out of its body. Or it gives `NotImplemented`, to have the equations of
-    `call_jaxpr` split instead. `split_equation` is `seal.split_equation`, which `jax.checkpoint` needs.
+    its `BODY` split instead. `split_equation` is `seal.split_equation`, which `jax.checkpoint` needs.
     """
     new: Any = _Primitive(name)
     new.def_impl(impl)
@@ -73,7 +78,7 @@ def _split(of: Primitive, split: Any, staging: Any, /, *tracers: Any, **params: 
     outs = split(*args, **params)
     if outs is NotImplemented:
         with set_current_trace(staging):
-            return run(params["call_jaxpr"], *tracers)
+            return run(params[BODY], *tracers)
     later = staging.default_process_primitive(of, tracers, params)
     return [late if now is None else now for now, late in zip(outs, later, strict=True)]
 

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, Var
+from jax.extend.core import Var
 from jax.interpreters import ad
 
-from autolax._lower.edit import silence_equation
+from autolax._lower.edit import has_checks, silence_equation
 from autolax._lower.jaxprs import (
     Arrays,
     evaluate_partly,
@@ -24,7 +24,7 @@ from autolax._lower.jaxprs import (
     trace,
 )
 from autolax._lower.lanes import Lanes, axes, reached
-from autolax._lower.primitives import differentiate, primitive
+from autolax._lower.primitives import BODY, CHECKIFY_OPENS, differentiate, primitive
 from autolax._lower.types import filler
 
 Function = Callable[..., list[Any]]
@@ -39,27 +39,30 @@ def sealed(
     as for `primitive`; without it, partial evaluation opens the call.
     """
     jaxpr, consts = trace(fn, *args)
+    if has_checks(jaxpr) and not CHECKIFY_OPENS:
+        return run(jaxpr, *consts, *args)
     skip = len(consts)
 
     def padded(fn: Function | None) -> Function | None:
         return fn and (lambda *operands: fn(*operands[skip:]))
 
-    return _bind(*consts, *args, call_jaxpr=jaxpr, shortcut=padded(shortcut), split=padded(split))
+    return _bind(*consts, *args, **{BODY: jaxpr}, shortcut=padded(shortcut), split=padded(split))
 
 
-def _transpose(cotangents: Any, *args: Any, call_jaxpr: Jaxpr, **_: Any) -> Any:
+def _transpose(cotangents: Any, *args: Any, **params: Any) -> Any:
     """A linear function is its own derivative, and a loop has a reverse mode but no transpose."""
     linear = tuple(map(ad.is_undefined_primal, args))
     live = tuple(type(x) is not ad.Zero for x in cotangents)
-    zeros = map(filler, pick(linear, in_types(call_jaxpr)))
-    pull = jax.vjp(restrict(call_jaxpr, args, linear, live), *zeros)[1]
+    zeros = map(filler, pick(linear, in_types(params[BODY])))
+    pull = jax.vjp(restrict(params[BODY], args, linear, live), *zeros)[1]
     return put(linear, [None] * len(args), pull(pick(live, cotangents)))
 
 
-def _batch(axis: Any, args: Any, dims: Any, *, call_jaxpr: Jaxpr, **functions: Any) -> Any:
+def _batch(axis: Any, args: Any, dims: Any, **functions: Any) -> Any:
+    body = functions.pop(BODY)
     lanes, mapped = Lanes(axis), tuple(dim is not None for dim in dims)
-    outs = reached(call_jaxpr, lanes, mapped)
-    wide = lanes.map(partial(run, call_jaxpr), mapped, outs)
+    outs = reached(body, lanes, mapped)
+    wide = lanes.map(partial(run, body), mapped, outs)
     functions = {name: fn and lanes.map(fn, mapped, outs) for name, fn in functions.items()}
     return sealed(wide, *lanes.front(args, dims, mapped), **functions), axes(outs)
 
@@ -76,7 +79,7 @@ def split_equation(_policy: Any, unknown: Any, saved: Any, eqn: Any) -> Any:
         return pick(found, outs)
 
     traced = trace(partial(sealed, known), *pick(negate(unknown), types))[0]
-    (now,) = (each for each in traced.eqns if "call_jaxpr" in each.params)
+    (now,) = (each for each in traced.eqns if BODY in each.params)
     now = now.replace(invars=pick(negate(unknown), eqn.invars), outvars=pick(found, eqn.outvars))
     needed = [var for var in pick(negate(saved), eqn.invars) if isinstance(var, Var)]
     later = silence_equation(eqn) if now.effects else eqn
@@ -85,9 +88,9 @@ def split_equation(_policy: Any, unknown: Any, saved: Any, eqn: Any) -> Any:
 
 _bind = primitive(
     "autolax_sealed",
-    lambda *args, call_jaxpr, shortcut, split: shortcut(*args) if shortcut else run(call_jaxpr, *args),
-    lambda *args, call_jaxpr, **_: (out_types(call_jaxpr), call_jaxpr.effects),
-    jvp=lambda args, tangents, *, call_jaxpr, **_: differentiate(partial(run, call_jaxpr), args, tangents),
+    lambda *args, shortcut, **params: shortcut(*args) if shortcut else run(params[BODY], *args),
+    lambda *args, **params: (out_types(params[BODY]), params[BODY].effects),
+    jvp=lambda args, tangents, **params: differentiate(partial(run, params[BODY]), args, tangents),
     transpose=_transpose,
     batch=_batch,
     split=lambda *args, split, **_: split(*args) if split else NotImplemented,

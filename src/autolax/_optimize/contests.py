@@ -9,9 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.cost import SCALAR_PASS, total_cost
 from autolax._optimize.folds import FOLDS, identity
-from autolax._optimize.graph import Env, Graph, Node, Reduction, evaluate, walk
+from autolax._optimize.graph import Env, Graph, Node, Reduction, evaluate
 from autolax._optimize.lines import COMPARISONS
 
 #: The shape of the blocks of keys among which a search for the best trip chooses first.
@@ -51,11 +50,6 @@ class _Contest:
     def key(self) -> Node | None:
         return self.best and self.values[self.best]
 
-    @property
-    def is_light(self) -> bool:
-        """Do the keys take less time than the search among them?"""
-        return total_cost(node for node in walk(filter(None, [self.key])) if node.inputs) < SCALAR_PASS
-
     def entered(self, stacked: Env) -> Any:
         """Which trips pass those of the masks that are stacked."""
         flags = jnp.ones(len(next(iter(stacked.values()))), bool)
@@ -74,10 +68,10 @@ class _Contest:
         else:
             keys = stacked[self.key]
             if self.test.op in ("gt", "lt"):
-                trip = _first_extreme(self.op, keys, entered, self.is_light, since)
+                trip = _first_extreme(self.op, keys, entered, since)
             else:  # Among keys that are all the worst possible, the last might not have entered.
                 entered &= (keys == keys) & (since is None or jnp.arange(len(keys)) >= since)
-                last = len(keys) - 1 - _first_extreme(self.op, keys[::-1], entered[::-1], self.is_light)
+                last = len(keys) - 1 - _first_extreme(self.op, keys[::-1], entered[::-1])
                 trip = jnp.where(entered[last], last, _last(entered))
         won = {
             term: lax.dynamic_index_in_dim(stacked[term], trip, 0, False) if term in stacked else trip < since
@@ -152,7 +146,7 @@ def _last(flags: Any) -> Any:
     return jnp.where(flags, jnp.arange(len(flags)), 0).max()
 
 
-def _first_extreme(op: str, keys: Any, entered: Any, in_blocks: bool, since: Any = None) -> Any:
+def _first_extreme(op: str, keys: Any, entered: Any, since: Any = None) -> Any:
     """`argmax` among the entered keys from `since` on, but for NaN. `max` is far faster, and finds a block."""
     find, beats = (jnp.argmax, lax.gt) if op == "max" else (jnp.argmin, lax.lt)
     worst = jnp.array(identity(op, keys.dtype), keys.dtype)
@@ -161,7 +155,7 @@ def _first_extreme(op: str, keys: Any, entered: Any, in_blocks: bool, since: Any
     def first(keys: Any, trips: Any) -> Any:
         return find(jnp.where((keys == keys) & (since is None or trips >= since), keys, worst))
 
-    if len(keys) < _LONG or not in_blocks:
+    if len(keys) < _LONG:
         return first(keys, jnp.arange(len(keys)))
     size = math.prod(_BLOCK)
     count, left = divmod(len(keys), size)
