@@ -424,3 +424,50 @@ def test_an_array_that_is_read_and_stored_into_is_not_copied_on_each_trip(progra
     in_loops, _ = converted.lower(*args).compile().as_text().split("ENTRY")
     assert not re.search(r"\[999(,8)?\]\S* copy\(", in_loops)
     assert in_loops.count(" conditional(") <= 3
+
+
+def wrapped_rows(xs):
+    n, total = len(xs), 0.0
+    for i in range(n):
+        total += xs[(i + 1) % n] @ xs[(i - 1) % n] + xs[(i + 2) % n] @ xs[max(i - 2, 0)]
+    return total
+
+
+def clamped_far(xs):
+    return sum((xs[min(i, 3)] * i).sum() for i in range(8000))
+
+
+@pytest.mark.parametrize(("program", "shape"), [(wrapped_rows, (20_000, 256)), (clamped_far, (4, 4096))])
+def test_rolled_and_padded_copies_stay_within_the_bound(program, shape):
+    compiled = autolax.convert(program).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 40 << 20
+
+
+def triangle_in_a_triangle(xs):
+    total = 0.0
+    for i in range(len(xs)):
+        for j in range(i):
+            for k in range(j):
+                total += np.exp(xs[i] * xs[j] * xs[k])
+    return total
+
+
+def angles_of_pairs(xs):
+    return sum(np.arctan2(xs[i], xs[j]) for i in range(len(xs)) for j in range(i))
+
+
+def rare_angle(xs):
+    total = 0.0
+    for x in xs:
+        if x > 2:
+            total += np.arctan2(x, 1 + x)
+    return total
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="these costs are a CPU's")
+@pytest.mark.parametrize(
+    ("program", "kept"),
+    [(triangle_in_a_triangle, "while["), (angles_of_pairs, "while["), (rare_angle, "cond[")],
+)
+def test_work_that_a_batch_would_mostly_waste_stays_in_its_loop(program, kept):
+    assert kept in str(autolax.convert(program).trace(numbers(0, 100)).jaxpr)

@@ -50,6 +50,9 @@ _PER_INPUT = {
     8: "cummax cummin cumprod cumsum reduce_window_max reduce_window_min reduce_window_sum",
     100: "cholesky fft lu lu_pivots_to_permutation sort top_k triangular_solve",
 }
+#: On a CPU, XLA computes these on floats one element at a time, so a batch of them is no faster than a loop.
+_ONE_BY_ONE = {"pow": 240} | dict.fromkeys(["atan2", "cbrt", "digamma", "lgamma", "rem", "tan"], 600)
+_ONE_BY_ONE |= {"cos": 160, "sin": 160, "acos": 600, "asin": 600, "atan": 600} if OLD_LOOPS else {}
 ELEMENTWISE, _OUTPUT_RATE, _INPUT_RATE = (
     {name: rate for rate, names in table.items() for name in names.split()}
     for table in (_PER_ELEMENT, _PER_OUTPUT, _PER_INPUT)
@@ -69,6 +72,14 @@ def arms_of(eqn: JaxprEqn) -> Sequence[Any]:
     return eqn.params[key] if key and eqn.params.get("branches_platforms") is None else ()
 
 
+def serial_cost(eqn: JaxprEqn) -> int:
+    """The cost of an equation that does not vectorise, and 0 for any other."""
+    rate = _ONE_BY_ONE.get(eqn.primitive.name, 0)
+    if not rate or eqn.outvars[0].aval.dtype.kind in "iu":  # type: ignore[attr-defined]
+        return 0
+    return rate * _elements(eqn.outvars) if jax.default_backend() == "cpu" else 0
+
+
 def cost(eqn: JaxprEqn, nested: bool = False) -> float:
     name, params = eqn.primitive.name, eqn.params
     if name.startswith("random_") and any("rbg>" in str(atom.aval) for atom in eqn.invars):
@@ -76,7 +87,7 @@ def cost(eqn: JaxprEqn, nested: bool = False) -> float:
     if name == "dynamic_update_slice":
         return _elements(eqn.invars[1:2])
     if name in _OUTPUT_RATE:
-        return _OUTPUT_RATE[name] * _elements(eqn.outvars)
+        return serial_cost(eqn) or _OUTPUT_RATE[name] * _elements(eqn.outvars)
     if name in _INPUT_RATE:
         return _INPUT_RATE[name] * _elements(eqn.invars)
     if name == "dot_general":

@@ -9,7 +9,7 @@ from typing import Any
 from jax import lax
 
 from autolax._optimize.arms import choose, open_branches
-from autolax._optimize.cost import SCALAR_PASS, feeds_parts, is_part, total_cost
+from autolax._optimize.cost import SCALAR_PASS, feeds_parts, is_part, serial_cost, total_cost
 from autolax._optimize.fences import fence_reads
 from autolax._optimize.graph import Graph, Node, Range, evaluate, variable, walk
 from autolax._optimize.jumps import retune_branches
@@ -26,6 +26,8 @@ from autolax._optimize.wraps import unwrap_reads
 Known = Mapping[int, Range]
 #: The least work in a masked batch. In a loop that stays a loop, a batch has the fixed cost of several calls.
 _LEAST_MASKED = 2000
+#: What a trip of a plain loop costs. Masked trips may waste no more than this on what does not vectorise.
+_TRIP = 200
 
 
 def plan_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) -> Plan:
@@ -49,6 +51,8 @@ def plan_masked_loop(body: Any, trips: int, carry: Sequence[Any], known: Known) 
     *outs, counts = open_branches(graph, roots, lambda node: True)
     work = total_cost(node for node in walk(outs) if node.inputs and not node.line)
     if total_cost(walk(outs)) == math.inf or work * trips < _LEAST_MASKED:
+        return None
+    if sum(serial_cost(node.eqn) for node in walk(outs) if node.inputs and node.eqn) > _TRIP:
         return None
     roots = choose(graph, counts, [list(inits), outs], set(inits))
     plan = Plan(graph, trip, inits, _for_batching(graph, roots), len(carry))

@@ -17,15 +17,23 @@ from autolax._optimize.simplify import READ, read, starts, window
 from autolax._optimize.tiles import swept_by
 
 _MOST_PIECES = 4
+#: For all the copies that one loop makes. Chunks do not divide them.
+_MOST_COPIED = 16 << 20
 
 
 def unwrap_reads(graph: Graph, roots: Sequence[Node]) -> list[Node]:
+    room = _MOST_COPIED
+
     def rule(node: Node, args: list[Node]) -> list[Node] | None:
+        nonlocal room
         if node.op != READ or args[0].inputs or swept_by(graph, node):
             return None
         match [axis for axis, start in enumerate(starts(node)) if start.inputs]:
             case [axis] if window(node)[axis] == 1:
-                return _unwrapped(graph, node, axis)
+                size = graph.trips * node.size * node.aval.dtype.itemsize
+                if size <= room and (found := _unwrapped(graph, node, axis)):
+                    room -= size
+                    return found
         return None
 
     return graph.rewrite(roots, {}, rule)

@@ -35,7 +35,9 @@ def places(source: Indexed | None) -> tuple[Any, range] | None:
         return None
     found = range(min(step * x for x in ends[0]), max(step * x for x in ends[1]))
     # With ends such as `n // i`, or ones that soon cross, nearly all the places could be empty.
-    trips = {Same(scope.axis.trip) for scope in here.scope.lineage() if scope.axis}
+    # So could those of a triangle in a triangle.
+    axes = [scope.axis for scope in here.scope.lineage() if scope.axis]
+    trips = {Same(axis.trip) for axis in axes if type(axis.length) is int}
     is_linear = all(
         (line := arithmetic.linear(x)) and line.terms.keys() <= trips for x in (items.start, items.stop)
     )
