@@ -646,3 +646,25 @@ def test_finally_sees_what_a_long_loop_had_stored_when_it_failed(xs):
             sums["total"] += x
     finally:
         print(float(sums["total"]))
+
+
+@agrees(TEN)
+def test_numpy_arrays_that_do_not_broadcast_raise_numpys_error(xs):
+    try:
+        return xs + xs[:5]
+    except ValueError as error:
+        return str(error)
+
+
+@agrees(1.0, -1.0)
+def test_a_slot_that_is_set_on_one_path_is_missing_on_the_other(x):
+    class Slotted:
+        __slots__ = ("best",)
+
+    found = Slotted()
+    if x > 0:
+        found.best = x
+    try:
+        return found.best
+    except AttributeError:
+        return -7.0

@@ -617,3 +617,35 @@ def test_a_weak_reference_to_an_argument_may_not_outlive_the_call():
 
     with pytest.raises(autolax.ConversionError, match="a weak reference outlives the call"):
         adopt(Node(ONE), Node(ONE))
+
+
+class Named:
+    def __init__(self, name, mass):
+        self.name, self.mass = name, mass
+
+    def __hash__(self):
+        return hash(self.name)
+
+    def __eq__(self, other):
+        return self.name == other.name
+
+
+@pytest.mark.parametrize("hold", [set, frozenset, dict.fromkeys])
+def test_a_key_with_its_own_hash_never_goes_stale(hold):
+    @autolax.convert
+    def weigh(x, bodies):
+        for body in bodies:
+            x, body.mass = x * body.mass, body.mass + 1
+        return x
+
+    body, one = Named("a", 1), np.float32(1)
+    assert [weigh(one, hold([body])) for _ in range(2)] == [1, 2]
+    body.mass = 1
+    assert weigh(one, hold([body])) == 1 and body.mass == 2
+    assert weigh(one, hold([Named("a", 7)])) == 7
+
+
+def test_an_attribute_of_an_enum_member_never_goes_stale():
+    member, scale = enum.Enum("Mode", "FAST").FAST, autolax.convert(lambda x, mode: x * mode.weight)
+    for member.weight in (1, 2):
+        assert scale(np.float32(1), member) == member.weight

@@ -1,5 +1,6 @@
 """Scopes, closures, unbound names, and the kinds of number that variables hold."""
 
+import datetime
 import enum
 import functools
 import math
@@ -7,7 +8,10 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from oracle import DIGITS, TEN, agrees
+
+import autolax
 
 SCALE = 3.0
 
@@ -406,3 +410,61 @@ def test_or_rules_out_none_for_both_of_its_operands(xs):
         return xs
     xs[high] = low
     return xs
+
+
+def test_a_sentinel_that_has_met_other_values_is_not_taken_for_one_of_them():
+    def pair(xs):
+        best = missing = (-1, 0.0)
+        for i, x in enumerate(xs):
+            if x > 0:
+                best = i, x
+        return best is missing
+
+    def index_or_false(xs):
+        found = False
+        for i, x in enumerate(xs):
+            if x > 8:
+                found = i
+        return -1 if found is False else found
+
+    with pytest.raises(autolax.ConversionError, match="whether these are one object"):
+        autolax.convert(pair)(-abs(TEN))
+    assert autolax.convert(index_or_false)(TEN) == 5
+    with pytest.raises(autolax.ConversionError, match="`False` has become 0"):
+        autolax.convert(index_or_false)(-TEN)
+
+
+@agrees(TEN)
+def test_a_bool_that_the_index_replaces_is_still_told_from_zero(xs):
+    last, total = False, 0
+    for i, x in enumerate(xs):
+        total += x * (last is False)
+        last = i
+    return total
+
+
+@agrees(TEN, TEN.astype(float))
+def test_a_dtype_compares_as_it_does_eagerly(xs):
+    counts = np.zeros(2, int)
+    counts[0] = xs[2]
+    of_jax = jnp.zeros(2, xs.astype(np.float32).dtype) + xs[0]
+    same = counts.dtype == (counts + 1).dtype, of_jax.dtype == np.float32
+    return counts.dtype == int, xs.dtype != float, (2 * xs).dtype in (np.float32, "f2"), same
+
+
+@agrees(TEN, -TEN)
+def test_a_chosen_string_is_part_of_a_key(xs):
+    table = {("a", True): "b", ("a", False): "a", ("b", True): "c", ("b", False): "a", ("c", True): "a"}
+    state, count = "a", 0
+    for x in xs:
+        state = table.get((state, bool(x > 0)), "b")
+        count += table[state, True] == "c"
+    return count
+
+
+@agrees(3, 0)
+def test_a_date_is_computed_in_an_arm(n):
+    day = datetime.date(2024, 1, 30)
+    if n > 2:
+        day = (day + datetime.timedelta(3)).replace(year=2025)
+    return day.day, day.year

@@ -46,6 +46,8 @@ class Branch(NamedTuple):
     cls: type
     layout: Hashable
     parts: tuple[Spec, ...]
+    keys: tuple[Same, ...] = ()
+    """The objects among the keys of a dict or set that may change, and cannot be copied."""
 
 
 class FromNumPy(NamedTuple):
@@ -105,6 +107,19 @@ def _is_compared_by_identity(key: Any) -> bool:
         isinstance(shapes.shape_of(key), shapes.Instance)
         and structure.on_class(key, "__hash__") is object.__hash__
     )
+
+
+def _changeable(keys: Any) -> tuple[Same, ...]:
+    """Their own `__hash__` may need arrays to be concrete, or an object to be whole while it is being copied."""
+    found: list[Same] = []
+    for key in () if ATOMS.issuperset(map(type, keys)) else keys:
+        if isinstance(key, tuple):
+            found += _changeable(key)
+        elif isinstance(shapes.shape_of(key), shapes.Instance):
+            found += (
+                [] if getattr(structure.on_class(key, "__dataclass_params__"), "frozen", 0) else [Same(key)]
+            )
+    return tuple(found)
 
 
 _JAX_ARRAYS: set[type] = set()
@@ -168,14 +183,15 @@ class Flattener:
             return _static(obj)
         shape = with_keys(obj, shape)
         layout, parts = shape.open(obj)
+        keys = _changeable(obj) if isinstance(obj, (dict, set)) and shape is not _WITH_KEYS else ()
         count = len(self.leaves), len(self.objects)
         if shape.mutable:
             self.positions[id(obj)] = len(self.objects)
             self.objects.append(obj)
         if parts and self.mode is None and not self.need and _are_plain_arrays(parts):
             self.leaves += parts
-            return Branch(shape, cls, layout, (Kind.JAX,) * len(parts))
-        spec = Branch(shape, cls, layout, tuple(map(self, parts)))
+            return Branch(shape, cls, layout, (Kind.JAX,) * len(parts), keys)
+        spec = Branch(shape, cls, layout, tuple(map(self, parts)), keys)
         if id(obj) in self.shared and count[0] == len(self.leaves):
             for inner in self.objects[count[1] :]:
                 del self.positions[id(inner)]
@@ -220,7 +236,7 @@ def _static(obj: Any) -> Static:
             Holder(obj),
         )
     if isinstance(obj, frozenset):
-        return Static(frozenset(map(structure.typed, obj)), Holder(obj))
+        return Static((frozenset(map(structure.typed, obj)), frozenset(_changeable(obj))), Holder(obj))
     try:
         hash(obj)
     except (TypeError, ValueError):
@@ -267,7 +283,7 @@ class Builder:
         if type(spec) is not Branch:
             cls, value = spec
             return float.fromhex(value) if cls is float else complex(value) if cls is complex else value
-        self.statics.append(spec.cls)
+        self.statics += [spec.cls, tuple(key.obj for key in spec.keys)] if spec.keys else [spec.cls]
         if not spec.shape.mutable:
             return spec.shape.build(spec.cls, spec.layout, [self(part) for part in spec.parts])
         self.objects.append(obj := spec.shape.blank(spec.cls, spec.layout))

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from autolax._boundary import memory
 from autolax._boundary.arguments import Flattener
 from autolax._errors import ConversionError
@@ -52,7 +54,7 @@ def check_changes(call: roots.Call, root: Root, outcome: roots.Outcome, flat: Fl
     assert root.outer_state is not None
     also_global = [obj for obj in flat.objects if id(obj) in root.outer_state.snapshots] if flat else []
     changed = {id(snapshot.obj) for snapshot in root.outer_state.changed()}
-    passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, type)}
+    passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, (type, np.ndarray))}
     if changed & passed or (also_global and outcome.changed):
         raise ConversionError(
             "this changes an object that it reaches both as an argument and as a global or through a closure",

@@ -51,7 +51,7 @@ class Watch:
             data = [part for part in shapes.CLASS.open(obj)[1] if type(part) is not types.ModuleType]
             return [*data, *getattr(obj, "__bases__", ())]
         shape = shapes.shape_of(obj)
-        if type(obj) is np.ndarray and obj.flags.writeable:
+        if isinstance(obj, np.ndarray) and obj.flags.writeable:
             self._arrays.append((obj, obj.tobytes()))
         if shape is None or shape is shapes.FUNCTION:
             return _referents(obj)  # What a function closes over is read once for each trace.
@@ -86,10 +86,9 @@ def _referents(obj: Any) -> Iterable[Any]:
 
 def _keeps_state_in_attributes(obj: Any) -> bool:
     """Loggers and JAX's own objects are left out: they lead far, and fill caches as they are used."""
-    if (
-        isinstance(obj, (type, types.ModuleType, enum.Enum))
-        or type(getattr(obj, "__dict__", None)) is not dict
-    ):
+    if isinstance(obj, enum.Enum):
+        return not all(name.startswith("_") for name in vars(obj))
+    if isinstance(obj, (type, types.ModuleType)) or type(getattr(obj, "__dict__", None)) is not dict:
         return False
     if type(obj) is types.FunctionType:
         return is_users_module(obj.__module__) and bool(vars(obj)) and "__wrapped__" not in vars(obj)
@@ -107,7 +106,7 @@ def _not_copied(specs: Iterable[Any]) -> list[Any]:
         elif type(spec) is Known:
             pending.append(spec.spec)
         elif type(spec) is Branch:
-            found.append(spec.cls)
+            found += [spec.cls, *(key.obj for key in spec.keys)]
             pending += spec.parts
         elif type(spec) is tuple and spec[:1] == (types.ModuleType,):
             found.append(spec[1])

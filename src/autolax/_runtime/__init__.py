@@ -11,6 +11,7 @@ from autolax._runtime.state import stand_in as stand_in
 from autolax._runtime.state import structure as structure
 from autolax._runtime.state import shapes as shapes
 from autolax._runtime.state import values as values
+from autolax._runtime.state import host_arrays as host_arrays
 from autolax._runtime.state import shown as shown
 from autolax._runtime.state import originals as originals
 from autolax._runtime.state import cusps as cusps

@@ -16,7 +16,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.callees import builtin_twins, numpy_forms, twins
 from autolax._runtime.items import moving_slices, selecting, stores, subscripts
-from autolax._runtime.state import arithmetic, exact, runs, values, views
+from autolax._runtime.state import arithmetic, exact, promotion, runs, values, views
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
 _FUNCTIONS = frozenset(
@@ -32,6 +32,8 @@ def attribute(array: values.Value, name: str) -> Any:
         raise AttributeError(name)
     data, is_numpy = array.data, array.kind is values.Kind.NUMPY
     example = data.example if isinstance(data, exact.Exact) else data
+    if name == "dtype" and not array.is_host:
+        return promotion.shown_dtype(data.dtype, array.base.eager_dtype if is_numpy else None)
     if name in _OF_THE_TYPE:
         return getattr(np.asarray(example) if values.is_number(example) else example, name)
     if name in ("T", "mT"):

@@ -92,6 +92,8 @@ def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if fn is sys.exit:
         raise SystemExit(*args)
+    if _computes_a_date(fn):
+        return twins.with_real_arrays(fn, args, kwargs)
     if here.scope.journal is not None:
         raise ConversionError(
             f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",
@@ -108,6 +110,12 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
                 "Use `print(..., file=...)`, or call it with `jax.debug.callback`.",
             )
     return twins.with_real_arrays(fn, args, kwargs)
+
+
+def _computes_a_date(fn: Any) -> bool:
+    owner = getattr(fn, "__self__", fn)
+    home = (owner if isinstance(owner, type) else type(owner)).__module__
+    return home == "datetime" and fn.__name__ not in ("now", "today", "utcnow")
 
 
 def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

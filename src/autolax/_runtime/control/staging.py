@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._errors import ConversionError, Site
 from autolax._lower import branch
 from autolax._runtime.control import drafts, failures, jumps, outer_state
-from autolax._runtime.state import aliases, forms, logic, merge, values
+from autolax._runtime.state import aliases, forms, host_arrays, logic, merge, values
 from autolax._runtime.state.context import Halt, Scope, entered, here
 from autolax._runtime.state.entries import Entry
 from autolax._runtime.state.forms import Form
@@ -58,6 +58,8 @@ class Path:
 
     def record_changes(self, journal: Journal, freeze: forms.Freezer) -> None:
         for snapshot in journal.changed():
+            if snapshot.shape is host_arrays.CONTENTS:
+                raise host_arrays.refusal(snapshot.obj, snapshot.name)
             if effect := outer_state.as_host_effect(snapshot):
                 self.host_effects.append(effect)
                 continue

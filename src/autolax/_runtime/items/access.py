@@ -15,7 +15,7 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.control import outer_state
 from autolax._runtime.items import containers, masks, operators, variables
-from autolax._runtime.state import aliases, choices, hidden_state, structure, values
+from autolax._runtime.state import aliases, choices, hidden_state, host_arrays, structure, values
 from autolax._runtime.state.context import here
 from autolax._runtime.state.stand_in import UNBOUND, StandIn
 
@@ -104,12 +104,13 @@ def get_attribute(obj: Any, name: str) -> Any:
     if choices.may_be_unbound(value):
         missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
         found = structure.on_class(obj, name, UNBOUND)
+        found = UNBOUND if type(found) is types.MemberDescriptorType else found
         if found is UNBOUND and fallback is None:
             return variables.bound_part(value, missing)
         return choices.resolve(
             lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value
         )
-    return values.boxed(value)
+    return host_arrays.attribute(obj, name, value) if type(value) is np.ndarray else values.boxed(value)
 
 
 def _own_attributes(obj: Any) -> Any:
@@ -204,6 +205,8 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         method(key, value)
     elif _is_librarys(obj):
         rt.library_calls.call(operator.setitem, obj, key, value)
+    elif host_arrays.is_one(obj) and values.is_late((key, None if obj.dtype == object else value)):
+        raise host_arrays.refusal(obj)
     else:
         aliases.will_change(obj)
         hidden_state.check_can_change(obj)

@@ -9,11 +9,23 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.items import operators
-from autolax._runtime.state import aliases, arithmetic, choices, logic, originals, structure, values
-from autolax._runtime.state.context import here
+from autolax._runtime.state import (
+    aliases,
+    arithmetic,
+    choices,
+    exact,
+    logic,
+    originals,
+    promotion,
+    structure,
+    values,
+)
+from autolax._runtime.state.context import Unroll, here
 from autolax._runtime.state.stand_in import COMPARISONS, StandIn
 
 _SYMBOLS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
@@ -26,6 +38,8 @@ def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         return op(a, b)
     if choices.is_open(a) or choices.is_open(b):
         return choices.resolve(functools.partial(ordered, op), a, b)
+    if isinstance(a, np.dtype) or isinstance(b, np.dtype):
+        a, b = promotion.as_compared(a, b)
     a, b = values.boxed(a), values.boxed(b)
     if op is operator.ne and _inherits_ne(a) and _inherits_ne(b):
         return logic.negate(logic.truth(ordered(operator.eq, a, b)))
@@ -74,6 +88,13 @@ def _is_same_number(a: values.Value, b: Any) -> Any:
     kinds = {a.kind, values.kind_of(b)}
     if values.Kind.EITHER in kinds:
         raise arithmetic.either_refusal("`is`")
+    if a.may_be_bool and type(b) is bool:
+        if isinstance(a.data, exact.Exact):
+            raise Unroll("it keeps a bool on some trips and a number on others", a.data.axis)
+        problem = f"this is a bool on some paths and a number on others, so `{b}` has become {int(b)}"
+        rt.masks.raise_if(
+            operator.eq(a, b), ConversionError(problem, "Use `None` or `-1` in place of the bool.")
+        )
     if kinds != {values.Kind.PYTHON}:
         if type(b) is values.Value:
             aliases.check_are_distinct(a, b)

@@ -13,10 +13,7 @@ from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.control import branches, failures
 from autolax._runtime.items import containers
-from autolax._runtime.state import (
-    logic,
-    values,
-)
+from autolax._runtime.state import choices, logic, values
 from autolax._runtime.state.context import Halt, Unroll
 from autolax._runtime.state.stand_in import StandIn
 
@@ -35,6 +32,14 @@ def missing_key(key: Any) -> None:
 
 
 def with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
+    if type(key) is tuple and any(type(part) is choices.Choice for part in key):
+
+        def chosen(*parts: Any) -> Any:
+            if values.is_late(parts):
+                return with_each_key(keys, parts, found, missing)
+            return found(parts) if parts in keys else missing()
+
+        return choices.resolve(chosen, *key)
     if all(part.is_host for part in _scalars(key)):
         raise Unroll("its index is needed as a key of a dict or set")
     arms, before = [], False

@@ -45,7 +45,13 @@ def compute(
         return values.fresh(host(*data))
     kind = kind or kind_of_result(args)
     with rt.failures.tracing_errors():
-        result = device(*map(values.on_device, args))
+        try:
+            result = device(*map(values.on_device, args))
+        except TypeError:
+            if kind is values.Kind.NUMPY:  # It has errors of its own, as for shapes that do not match.
+                with np.errstate(all="ignore"):
+                    host(*(rt.twins.example(x) if type(x) is values.Value else x for x in args))
+            raise
     if isinstance(result, tuple):
         return tuple(as_kind(part, kind, origins) for part in result)
     return values.derived(as_kind(result, kind, origins), *args)

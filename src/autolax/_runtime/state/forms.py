@@ -45,6 +45,8 @@ class Leaf:
     linear: Any = None
     eager_dtype: Any = None
     made_by_jax: bool = False
+    may_be_bool: bool = False
+    is_merged: bool = False
     view: Node | None = None
     """How it was taken from another array, if a merge may have to take it again."""
 
@@ -137,8 +139,8 @@ class Freezer:
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
         source, of, eager = self.source(data), values.type_of(data), value.base.eager_dtype
-        by_jax = values.is_made_by_jax(value)
-        return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager, by_jax)
+        flags = values.is_made_by_jax(value), value.may_be_bool, value.is_merged
+        return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager, *flags)
 
     def __call__(self, obj: Any) -> Form:
         if type(obj) in structure.ATOMS or obj is DEAD or obj is UNBOUND:

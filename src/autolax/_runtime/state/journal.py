@@ -22,7 +22,7 @@ import numpy as np
 
 from autolax._errors import variable_holding
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.state import aliases, cusps, shapes, structure, values
+from autolax._runtime.state import aliases, cusps, host_arrays, shapes, structure, values
 from autolax._runtime.state.context import here, tick
 from autolax._runtime.state.structure import ATOMS, Parts, Shape
 
@@ -103,6 +103,8 @@ class Journal:
                 ]
                 continue
             shape = shapes.CLASS if shapes.is_users_class(obj) else shapes.shape_of(obj)
+            if shape is None and host_arrays.is_one(obj):
+                shape = host_arrays.CONTENTS
             if shape is None:
                 pending += [(part, holder, key) for part in self._inside(obj)]
                 continue

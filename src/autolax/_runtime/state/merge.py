@@ -236,9 +236,14 @@ class Merger:
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
         merged = values.Value(of, kind, origins)
-        merged.stored, merged.is_merged = any(leaf.stored for leaf in leaves), len(leaves) > 1
+        merged.stored = any(leaf.stored for leaf in leaves)
+        merged.is_merged = len(leaves) > 1 or leaves[0].is_merged
         merged.eager_dtype = sources.eager_width(leaves, of) if kind is values.Kind.NUMPY else None
         merged.made_by_jax = all(leaf.made_by_jax for leaf in leaves)
+        merged.may_be_bool = of.dtype != bool and any(
+            leaf.may_be_bool or (leaf.kind is values.Kind.PYTHON and leaf.type.dtype == bool)
+            for leaf in leaves
+        )
         on_host = self._stay_on_host(group, leaves)
         column = Column(merged, of, cases, name, leaves, on_host=on_host)
         self.signature.append((of, kind, on_host, merged.eager_dtype is None))

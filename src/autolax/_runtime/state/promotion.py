@@ -182,3 +182,25 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     if len(results) == len(wanted):
         results = [cast(x, t) if type(x) is values.Value else x for x, t in zip(results, wanted, strict=True)]
     return jax.tree.unflatten(shape, results)
+
+
+_NARROWED = {
+    np.dtype(wide): np.dtype(narrow, copy=True)
+    for wide, narrow in [("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8")]
+}
+"""Equal to the usual narrow dtypes, and told from them by their identity."""
+
+
+def shown_dtype(dtype: Any, eager: Any) -> Any:
+    """`array.dtype` has JAX's width, so that `np.finfo` of it gives a tolerance that can be met."""
+    if not isinstance(dtype, np.dtype) or dtype not in _NARROWED.values():
+        return dtype
+    narrowed = _NARROWED.get(eager)
+    return narrowed if narrowed is not None and narrowed == dtype else np.dtype(dtype.type)
+
+
+def as_compared(a: Any, b: Any) -> list[Any]:
+    """But `array.dtype == float` is as it is eagerly. Another array's narrow dtype may stand for either."""
+    if all(isinstance(x, np.dtype) and x in _NARROWED.values() for x in (a, b)):
+        return [a, b]
+    return [next((wide for wide, narrow in _NARROWED.items() if narrow is x), x) for x in (a, b)]

@@ -41,7 +41,7 @@ class Value(StandIn):
 
     __slots__ = (
         "__weakref__", "born", "cusp", "eager_dtype", "eager_order", "held", "identity", "implies", "is_merged",
-        "kind", "linear", "made_by_jax", "negates", "origins", "stored", "window",
+        "kind", "lender", "linear", "made_by_jax", "may_be_bool", "negates", "origins", "stored", "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
@@ -49,10 +49,14 @@ class Value(StandIn):
         self.born, self.stored, self.is_merged = tick(), False, False
         self.made_by_jax = False
         """Whether it would be a JAX array even if the arguments were NumPy's."""
+        self.may_be_bool = False
+        """Whether it is a number that is a Python bool on some path."""
         self.eager_dtype = data.dtype if type(data) is np.ndarray else None
         """The dtype that NumPy would have, if that is known."""
         self.eager_order: str | None = "C"
         """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
+        self.lender: Any = None
+        """An object that cannot be taken apart, and that this is an attribute of."""
         self.window: rt.views.View | None = None
         self.identity: rt.aliases.Identity | None = None
         self.linear: rt.arithmetic.Linear | None = None
@@ -77,6 +81,7 @@ class Value(StandIn):
 
     def assign(self, data: Any) -> None:
         """Replace the contents, for every name of this array."""
+        rt.host_arrays.check_can_leave_the_host(self)
         self.will_change(in_place=False)
         self.held = data
 
