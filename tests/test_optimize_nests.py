@@ -471,3 +471,15 @@ def rare_angle(xs):
 )
 def test_work_that_a_batch_would_mostly_waste_stays_in_its_loop(program, kept):
     assert kept in str(autolax.convert(program).trace(numbers(0, 100)).jaxpr)
+
+
+@pytest.mark.parametrize("width", [3, 40, 300])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.uint8, bool])
+def test_the_position_of_an_extreme_goes_to_the_first_tie_or_nan(dtype, width):
+    def program(rows):
+        return np.array([(np.argmin(row), np.argmax(row)) for row in rows])
+
+    items = [0, 1, 2, 3] + [-0.0, np.inf, -np.inf, np.nan] * (np.dtype(dtype).kind == "f")
+    rows = np.random.default_rng(0).choice(items, (3000, width)).astype(dtype)
+    rows[::2] = np.nan_to_num(rows[::2])
+    np.testing.assert_array_equal(autolax.convert(program)(rows), program(rows))

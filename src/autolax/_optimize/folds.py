@@ -40,6 +40,7 @@ _DISGUISED: dict[str, Pair] = {
 SHORT_REDUCED, _SHORT_KEPT = 32, 8
 _STRANDS = 16
 _FEWEST_TO_WIDEN = 1024
+_FEWEST_TO_SEARCH = 8192
 _LOSES_NAN = jax.__version_info__ < (0, 12, 1)
 
 
@@ -83,6 +84,15 @@ def reduce(op: str, x: Any, axes: tuple[int, ...], *, of_columns: bool = False) 
     fast = jax.custom_jvp(by_xla if is_short or last in axes else with_nan)
     fast.defjvp(lambda xs, dxs: (fast(*xs), jax.jvp(plain, xs, dxs)[1]))
     return fast(x)
+
+
+def position(op: str, x: Any, axis: int, dtype: Any) -> Any:
+    """`argmax` or `argmin`. On a CPU those take one element at a time, and two plain reductions are faster."""
+    if jax.default_backend() != "cpu" or x.size < _FEWEST_TO_SEARCH or x.dtype.kind not in "fiu":
+        return {"max": lax.argmax, "min": lax.argmin}[op](x, axis, dtype)
+    x = lax.optimization_barrier(lax.stop_gradient(x))
+    is_found = (x == lax.expand_dims(reduce(op, x, (axis,)), [axis])) | (x != x)
+    return jnp.where(is_found, lax.broadcasted_iota(dtype, x.shape, axis), x.shape[axis] - 1).min(axis)
 
 
 def _strands(pair: Pair, x: Any, axis: int) -> Any:

@@ -25,7 +25,7 @@ from autolax._optimize.cost import (
     memory,
     total_cost,
 )
-from autolax._optimize.folds import REDUCERS, reduce
+from autolax._optimize.folds import REDUCERS, position, reduce
 from autolax._optimize.graph import Env, Graph, Node, Reduction, edge, evaluate, walk
 from autolax._optimize.lines import slope
 from autolax._optimize.products import batch_product
@@ -258,6 +258,9 @@ class Schedule:
                 elif node.op in REDUCERS and not _sums_normal_draws(node):
                     axes = tuple(axis + 1 for axis in node.eqn.params["axes"])
                     known[node] = reduce(REDUCERS[node.op], mapped(node.args)[0], axes)
+                elif node.op in ("argmax", "argmin"):
+                    (axis,) = node.eqn.params["axes"]
+                    known[node] = position(node.op[3:], mapped(node.args)[0], axis + 1, node.aval.dtype)
             return mapped(nodes)
 
         def value(node: Node) -> Any:
