@@ -668,3 +668,15 @@ def test_a_slot_that_is_set_on_one_path_is_missing_on_the_other(x):
         return found.best
     except AttributeError:
         return -7.0
+
+
+@pytest.mark.parametrize("change", [lambda e: setattr(e, "args", ("other",)), lambda e: e.add_note("note")])
+def test_an_exception_is_not_changed_on_both_paths(change):
+    def program(x):
+        error = ValueError("first")
+        if x > 0:
+            change(error)
+        raise error
+
+    with pytest.raises(autolax.ConversionError, match="exception|ValueError"):
+        autolax.convert(program)(jnp.float32(-1))

@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.interpolate
+import scipy.linalg
 import scipy.sparse
 from oracle import TEN, agrees, check
 
@@ -113,7 +115,7 @@ def test_a_traced_store_into_the_data_of_a_sparse_matrix_is_refused():
             matrix.data[0] = 5
         return matrix.toarray()
 
-    with pytest.raises(autolax.ConversionError, match="belongs to a csr_matrix"):
+    with pytest.raises(autolax.ConversionError, match="shares its memory with a csr_matrix"):
         autolax.convert(program)(TEN)
 
 
@@ -122,3 +124,83 @@ def test_a_copy_of_a_field_takes_traced_stores(xs):
     mass, data = np.ones(2, FIELDS)["mass"].copy(), scipy.sparse.eye(2).tocsr().data.copy()
     mass[0] = data[1] = xs[0]
     return mass, data
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        np.ma.array,
+        lambda a: a.view(complex),
+        lambda a: np.meshgrid(a, a, copy=False),
+        lambda a: scipy.interpolate.RegularGridInterpolator(([0.0, 1.0],), a),
+    ],
+)
+def test_an_array_that_something_else_still_uses_takes_no_traced_store(wrap):
+    def program(xs, keep):
+        a = np.zeros(2)
+        wrapper = wrap(a) if keep else type(wrap(a))
+        a[0] = xs[0]
+        return a, wrapper is None
+
+    assert autolax.convert(program)(TEN, False)[0].tolist() == [3, 0]
+    with pytest.raises(autolax.ConversionError, match="shares its memory with"):
+        autolax.convert(program)(TEN, True)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda a: next(np.nditer(a, op_flags=["readwrite"])), lambda a: np.frombuffer(bytearray(8))]
+)
+def test_a_view_of_a_buffer_takes_no_traced_store(view):
+    def program(xs):
+        view(np.zeros(2))[...] = xs[0]
+
+    with pytest.raises(autolax.ConversionError, match="shares its memory with"):
+        autolax.convert(program)(TEN)
+
+
+class Counted(np.ndarray):
+    pass
+
+
+@agrees(TEN, -TEN)
+def test_attributes_of_a_subclass_follow_the_path(xs):
+    a = np.ones(3).view(Counted)
+    a.count = 0
+    for x in xs:
+        a.count += 2 if x > 0 else 1
+    return a.count
+
+
+@agrees(TEN)
+def test_changes_that_only_python_can_follow_unroll_the_loop(xs):
+    big, b, total = np.zeros(200_000, FIELDS), np.ones(2), 0
+    masked = np.ma.array([1.0, 2, 3], mask=[0, 1, 0], hard_mask=True)
+    for x in xs:
+        big["hits"][0] += 1
+        total += x
+    for x in xs:
+        scipy.linalg.blas.daxpy(np.ones(2), b)
+        total += x
+    for i, x in enumerate(xs):
+        if i == 7:
+            masked[0] = np.ma.masked
+        total += x * masked.count()
+    for i, x in enumerate(xs):
+        masked.fill_value += 1
+        total += x * (([False, 0.5] * 5)[i] is False)
+    return big["hits"][0], b, total
+
+
+@agrees(TEN, raises=ValueError)
+def test_a_read_only_array_takes_no_store(xs):
+    a = np.zeros(3)
+    a.flags.writeable = False
+    a[0] = xs[0]
+
+
+@agrees(TEN)
+def test_views_that_numpy_makes_of_a_static_array_still_follow_it(xs):
+    a, turned = np.zeros(6), np.zeros((2, 3)).T.copy(order="F")
+    (left, right), flipped = np.split(a, 2), np.flip(turned)
+    a[0] = right[1] = turned[0, 1] = flipped[0, 1] = xs[0]
+    return a, left, turned, flipped

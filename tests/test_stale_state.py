@@ -649,3 +649,43 @@ def test_an_attribute_of_an_enum_member_never_goes_stale():
     member, scale = enum.Enum("Mode", "FAST").FAST, autolax.convert(lambda x, mode: x * mode.weight)
     for member.weight in (1, 2):
         assert scale(np.float32(1), member) == member.weight
+
+
+def test_a_key_is_one_object_with_its_other_names_and_an_equal_one_is_not_compiled_again():
+    traces = []
+
+    @autolax.convert
+    def grow(x, weights, body):
+        traces.append(1)
+        body.mass = body.mass * x
+        return sum(each.mass * weight for each, weight in weights.items())
+
+    for _ in range(2):
+        body = Named("a", 3)
+        assert grow(np.float32(2), {body: 10}, body) == 60 and body.mass == 6
+    assert len(traces) == 1
+
+
+def test_what_is_inside_a_key_that_is_not_copied_never_goes_stale():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen:
+        sizes: list = dataclasses.field(compare=False)
+
+    member, frozen, node = enum.Enum("Mode", {"FAST": {"rate": 1}}).FAST, Frozen([1]), Named("a", 1)
+    node.neighbours = {node}
+
+    @autolax.convert
+    def total(x, table):
+        mode, holder, (inner,) = table
+        return x * mode.value["rate"] * holder.sizes[0] * inner.mass
+
+    found = []
+    for change in [
+        lambda: 0,
+        lambda: member.value.update(rate=2),
+        lambda: frozen.sizes.insert(0, 3),
+        lambda: setattr(node, "mass", 5),
+    ]:
+        change()
+        found.append(total(np.float32(1), dict.fromkeys([member, frozen, frozenset([node])])))
+    assert found == [1, 2, 6, 30]

@@ -431,6 +431,8 @@ def test_a_sentinel_that_has_met_other_values_is_not_taken_for_one_of_them():
         autolax.convert(pair)(-abs(TEN))
     assert autolax.convert(index_or_false)(TEN) == 5
     with pytest.raises(autolax.ConversionError, match="`False` has become 0"):
+        autolax.convert(lambda i: [False, 0][i] is False)(np.int32(0))
+    with pytest.raises(autolax.ConversionError, match="`False` has become 0"):
         autolax.convert(index_or_false)(-TEN)
 
 
@@ -448,8 +450,10 @@ def test_a_dtype_compares_as_it_does_eagerly(xs):
     counts = np.zeros(2, int)
     counts[0] = xs[2]
     of_jax = jnp.zeros(2, xs.astype(np.float32).dtype) + xs[0]
+    assert np.asarray(xs, "f4").dtype != float and np.issubdtype(counts.dtype, int)
+    np.asarray(xs, xs.dtype)[0] = 7
     same = counts.dtype == (counts + 1).dtype, of_jax.dtype == np.float32
-    return counts.dtype == int, xs.dtype != float, (2 * xs).dtype in (np.float32, "f2"), same
+    return counts.dtype == int, xs.dtype != float, (2 * xs).dtype in (float, "f2"), same
 
 
 @agrees(TEN, -TEN)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from autolax._boundary import memory
+from autolax._boundary.keys import WITH_KEYS, changeable, with_keys
 from autolax._runtime.state import shapes, structure
 from autolax._runtime.state.originals import Need
 from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
@@ -80,48 +81,6 @@ class Known(NamedTuple):
     spec: Spec
 
 
-class _WithKeys(Shape):
-    """A dict or a set whose keys are parts too: they are objects, and have to be copied with the rest."""
-
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        return None, list(obj) if type(obj) is set else [part for item in obj.items() for part in item]
-
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        obj.clear()
-        obj.update(parts if type(obj) is set else zip(parts[::2], parts[1::2], strict=True))
-
-
-_WITH_KEYS = _WithKeys()
-
-
-def with_keys(obj: Any, shape: Shape) -> Shape:
-    if type(obj) not in (dict, set) or ATOMS.issuperset(map(type, obj)):
-        return shape
-    return _WITH_KEYS if any(map(_is_compared_by_identity, obj)) else shape
-
-
-def _is_compared_by_identity(key: Any) -> bool:
-    if type(key) is tuple:
-        return any(map(_is_compared_by_identity, key))
-    return (
-        isinstance(shapes.shape_of(key), shapes.Instance)
-        and structure.on_class(key, "__hash__") is object.__hash__
-    )
-
-
-def _changeable(keys: Any) -> tuple[Same, ...]:
-    """Their own `__hash__` may need arrays to be concrete, or an object to be whole while it is being copied."""
-    found: list[Same] = []
-    for key in () if ATOMS.issuperset(map(type, keys)) else keys:
-        if isinstance(key, tuple):
-            found += _changeable(key)
-        elif isinstance(shapes.shape_of(key), shapes.Instance):
-            found += (
-                [] if getattr(structure.on_class(key, "__dataclass_params__"), "frozen", 0) else [Same(key)]
-            )
-    return tuple(found)
-
-
 _JAX_ARRAYS: set[type] = set()
 """The classes of array and tracer seen so far, which spares a slow `isinstance` for each leaf."""
 
@@ -183,7 +142,7 @@ class Flattener:
             return _static(obj)
         shape = with_keys(obj, shape)
         layout, parts = shape.open(obj)
-        keys = _changeable(obj) if isinstance(obj, (dict, set)) and shape is not _WITH_KEYS else ()
+        keys = changeable(obj) if isinstance(obj, (dict, set)) and shape is not WITH_KEYS else ()
         count = len(self.leaves), len(self.objects)
         if shape.mutable:
             self.positions[id(obj)] = len(self.objects)
@@ -236,7 +195,7 @@ def _static(obj: Any) -> Static:
             Holder(obj),
         )
     if isinstance(obj, frozenset):
-        return Static((frozenset(map(structure.typed, obj)), frozenset(_changeable(obj))), Holder(obj))
+        return Static((frozenset(map(structure.typed, obj)), frozenset(changeable(obj))), Holder(obj))
     try:
         hash(obj)
     except (TypeError, ValueError):

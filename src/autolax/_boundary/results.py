@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._boundary import memory
-from autolax._boundary.arguments import Builder, stands_for_a_number, with_keys
+from autolax._boundary.arguments import Builder, stands_for_a_number
+from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.callees import roots
 from autolax._runtime.control import outer_state, printing

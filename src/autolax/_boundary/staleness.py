@@ -87,7 +87,7 @@ def _referents(obj: Any) -> Iterable[Any]:
 def _keeps_state_in_attributes(obj: Any) -> bool:
     """Loggers and JAX's own objects are left out: they lead far, and fill caches as they are used."""
     if isinstance(obj, enum.Enum):
-        return not all(name.startswith("_") for name in vars(obj))
+        return type(obj._value_) not in structure.ATOMS or not all(name[0] == "_" for name in vars(obj))
     if isinstance(obj, (type, types.ModuleType)) or type(getattr(obj, "__dict__", None)) is not dict:
         return False
     if type(obj) is types.FunctionType:

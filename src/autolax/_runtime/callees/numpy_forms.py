@@ -21,7 +21,6 @@ from autolax._runtime.callees import builtin_twins, twin_table, twins
 from autolax._runtime.items import masks, moving_slices, selecting, stores
 from autolax._runtime.looping import folds, sequence_twins
 from autolax._runtime.state import aliases, arithmetic, exact, forcing, promotion, values, views
-from autolax._runtime.state.context import here
 
 Form = Callable[..., Any]
 _call = twins.call
@@ -142,6 +141,7 @@ def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.array` and its kin, which give their argument back if they may."""
     dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
+    dtype = promotion.as_eager(dtype)
     if copy or type(array) is not values.Value or not array.shape:
         return _new(function, array, *args, **kwargs)
     if kwargs.get("order") == "F":
@@ -152,10 +152,12 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     if narrow != array.dtype:
         return twins.plain(function, array, *args, **kwargs)
     eager = array.base.eager_dtype
-    if eager is not None and eager != dtype == narrow and id(array.base) not in here.scope.root.copies:
-        eager = None  # `dtype` may be the array's own, as it shows while tracing.
     if eager is not None or exact.int_dtype().itemsize == 8 or narrow.itemsize < 4:
-        return _viewing(function, array) if eager is None or eager == dtype else twins.plain(np.array, array)
+        return (
+            _viewing(function, array)
+            if eager is None or eager == dtype
+            else twins.plain(np.array, array, dtype=dtype)
+        )
     # Whether this copies depends on a width that is not known, so a store makes the other one unreadable.
     result = twins.plain(np.array, array)
     aliases.link(aliases.identity_of(result), aliases.may_be(aliases.identity_of(array)))
@@ -360,6 +362,7 @@ FORMS: dict[Any, Form] = {
         items if count < 0 else sequence_twins.map_(lambda _, x: x, range(count), items)), dtype),
     np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
     np.asfortranarray: lambda _, *args, **kwargs: _call(np.asarray, *args, order="F", **kwargs),
+    np.issubdtype: lambda _, dtype, of: np.issubdtype(dtype, of) or np.issubdtype(promotion.as_eager(dtype), of),
     np.broadcast_arrays: _broadcast_arrays,
     np.einsum: _einsum,
     np.ndenumerate: _ndenumerate,

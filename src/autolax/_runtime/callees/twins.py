@@ -26,6 +26,7 @@ from autolax._runtime.state import (
     exact,
     forcing,
     hidden_state,
+    host_arrays,
     promotion,
     values,
     views,
@@ -138,6 +139,8 @@ def _on_host(run: Callable[[Any], Any], boxes: list[values.Value], data: list[An
     arrays = [(box, x) for box, x in zip(boxes, data, strict=True) if type(x) is np.ndarray]
     journal = here.scope.journal
     guarded = [x for box, x in arrays if journal and journal.is_old(box.base) and x.flags.writeable]
+    # SciPy's wrappers of BLAS and LAPACK pay no heed to the flag.
+    copies = [(x, x.copy()) for x in guarded if x.nbytes <= host_arrays.MOST_COPIED]
     for array in guarded:
         array.flags.writeable = False
     try:
@@ -145,19 +148,27 @@ def _on_host(run: Callable[[Any], Any], boxes: list[values.Value], data: list[An
     except ValueError as error:
         if "read-only" not in str(error) or not guarded:
             raise
-        raise ConversionError(
-            "a library function changes a NumPy array in place, in code that is staged",
-            "Use a form that returns a new array, and store that with `a[...] = result`.",
-        ) from None
+        raise _changed_in_place() from None
     finally:
         for array in guarded:
             array.flags.writeable = True
+    if any(array.tobytes() != copy.tobytes() for array, copy in copies):
+        for array, copy in copies:
+            array[...] = copy
+        raise _changed_in_place()
     for box, array in arrays:
         if result is array:
             return box
         if type(result) is np.ndarray and result.base is not None and np.may_share_memory(result, array):
             return _view_of_memory(result, box.base)
-    return rt.library_calls.boxed_result(result)
+    return host_arrays.note_sharers(rt.library_calls.boxed_result(result), arrays)
+
+
+def _changed_in_place() -> ConversionError:
+    return ConversionError(
+        "a library function changes a NumPy array in place, in code that is staged",
+        "Use a form that returns a new array, and store that with `a[...] = result`.",
+    )
 
 
 def _view_of_memory(result: np.ndarray[Any, Any], base: values.Value) -> Any:
@@ -165,7 +176,7 @@ def _view_of_memory(result: np.ndarray[Any, Any], base: values.Value) -> Any:
     memory = base.held
     offset = result.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
     if not memory.flags.c_contiguous or result.dtype != memory.dtype:
-        return values.fresh(result)
+        return host_arrays.note_sharers(values.fresh(result), [(base, memory)])
     shape, strides = result.shape, result.strides
 
     def take(of: values.Value) -> Any:

@@ -156,6 +156,7 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         )
     if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and structure.is_importable(obj)):
         outer_state.global_variable(vars(obj), name)
+    hidden_state.check_attribute_is_watched(obj, name)
     aliases.will_change(obj)
     found, hook = structure.on_class(obj, name), rt.calls.special_method(obj, "__setattr__")
     if hook is not None:

@@ -38,8 +38,9 @@ def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         return op(a, b)
     if choices.is_open(a) or choices.is_open(b):
         return choices.resolve(functools.partial(ordered, op), a, b)
-    if isinstance(a, np.dtype) or isinstance(b, np.dtype):
-        a, b = promotion.as_compared(a, b)
+    if op in (operator.eq, operator.ne) and any(isinstance(x, np.dtype) for x in (a, b)):
+        if promotion.are_equal_eagerly(a, b):
+            return op is operator.eq
     a, b = values.boxed(a), values.boxed(b)
     if op is operator.ne and _inherits_ne(a) and _inherits_ne(b):
         return logic.negate(logic.truth(ordered(operator.eq, a, b)))

@@ -176,6 +176,8 @@ def _at_traced_index(items: Any, index: Any) -> Any:
     _checked(items, index)
     parts = structure.segments(items)
     if index.is_host and all(map(values.is_number, parts)):
+        if len({type(part) is bool for part in parts}) > 1:
+            raise Unroll("it runs over bools and other numbers", index.data.axis)
         step = exact.step(tuple(items).__getitem__, index.data)
         return values.Value(step, values.kind_of(step.example))
     if len(parts) > 1 or not isinstance(parts[0], Stretch):

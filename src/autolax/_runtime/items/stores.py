@@ -13,7 +13,7 @@ from jax.core import Tracer
 from autolax._lower import types
 from autolax._runtime.control import failures
 from autolax._runtime.items import masks, moving_slices, selecting, subscripts
-from autolax._runtime.state import aliases, arithmetic, choices, exact, markers, values, views
+from autolax._runtime.state import aliases, arithmetic, choices, exact, host_arrays, markers, values, views
 
 
 def write(array: values.Value, raw_index: Any, new: Any) -> None:
@@ -37,8 +37,11 @@ def write(array: values.Value, raw_index: Any, new: Any) -> None:
     if type(new) is masks.Masked:
         raise masks.refusal(*new.extents)
     base, view = array.base, array.window
+    if type(array.data) is np.ndarray and not array.data.flags.writeable:
+        raise ValueError("assignment destination is read-only")
     aliases.will_change(base)
     if not any(isinstance(x, (jax.Array, exact.Exact)) for x in data):
+        host_arrays.check_store(data[0])
         base.will_change(in_place=True)
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:

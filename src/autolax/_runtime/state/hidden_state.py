@@ -14,7 +14,7 @@ import numpy as np
 
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.state import originals, shapes, structure
+from autolax._runtime.state import host_arrays, originals, shapes, structure
 from autolax._runtime.state.context import here
 from autolax._runtime.state.journal import Journal
 from autolax._runtime.state.stand_in import StandIn
@@ -95,6 +95,7 @@ def note_use(obj: Any) -> None:
 def check_can_change(obj: Any) -> None:
     """`obj` is about to be changed. A journal cannot undo that in an object which it takes whole."""
     check_not_hidden(obj)
+    host_arrays.check_store(obj)
     journal = here.scope.journal
     if (
         journal is None
@@ -111,6 +112,17 @@ def check_can_change(obj: Any) -> None:
             f"{what}, whose state cannot follow a traced condition or loop",
             "It would be changed once, while tracing, whichever path is taken. Keep the state in an array or a dict.",
         )
+
+
+def check_attribute_is_watched(obj: Any, name: str) -> None:
+    """A journal sees the `__dict__` of an exception or of the user's kind of array, and not what is built in."""
+    if isinstance(obj, (BaseException, np.ndarray)) and here.scope.journal and here.scope.journal.is_old(obj):
+        is_field = name in (getattr(getattr(obj, "dtype", None), "names", None) or ())
+        if name in ("args", "__cause__", "shape", "dtype", "fill_value") and not is_field:
+            raise ConversionError(
+                f"`.{name}` of this {type(obj).__name__} cannot follow a traced condition or loop",
+                "Make a new one on that path.",
+            )
 
 
 def check_not_hidden(*objects: Any) -> None:

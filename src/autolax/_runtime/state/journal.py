@@ -103,7 +103,7 @@ class Journal:
                 ]
                 continue
             shape = shapes.CLASS if shapes.is_users_class(obj) else shapes.shape_of(obj)
-            if shape is None and host_arrays.is_one(obj):
+            if shape is None and host_arrays.is_watched(obj):
                 shape = host_arrays.CONTENTS
             if shape is None:
                 pending += [(part, holder, key) for part in self._inside(obj)]

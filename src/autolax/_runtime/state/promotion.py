@@ -199,8 +199,12 @@ def shown_dtype(dtype: Any, eager: Any) -> Any:
     return narrowed if narrowed is not None and narrowed == dtype else np.dtype(dtype.type)
 
 
-def as_compared(a: Any, b: Any) -> list[Any]:
-    """But `array.dtype == float` is as it is eagerly. Another array's narrow dtype may stand for either."""
-    if all(isinstance(x, np.dtype) and x in _NARROWED.values() for x in (a, b)):
-        return [a, b]
-    return [next((wide for wide, narrow in _NARROWED.items() if narrow is x), x) for x in (a, b)]
+def as_eager(obj: Any) -> Any:
+    """The dtype that the eager run has, if `obj` is one that was shown narrow."""
+    return next((wide for wide, narrow in _NARROWED.items() if narrow is obj), obj)
+
+
+def are_equal_eagerly(a: Any, b: Any) -> bool:
+    """So that `array.dtype == float` holds, as well as what holds of the narrow dtype."""
+    eager = as_eager(a), as_eager(b)
+    return (eager[0] is not a or eager[1] is not b) and (eager[0] == eager[1]) is True

@@ -88,6 +88,7 @@ class Run(Stretch, Composite):
         def element(n: int) -> Any:
             found = _element(self.columns[n], index)
             if type(found) is values.Value:
+                found.may_be_bool = self.columns[n].may_be_bool
                 found.is_merged = True  # Eagerly it is an object that the list holds, and not a new one.
             return found
 
@@ -252,7 +253,14 @@ def joined(pieces: Sequence[tuple[Any, bool]]) -> values.Value:
         on_host, on_device, parts if on_the_host else sources.with_room(parts), kind
     )
     column.kind = kind
+    column.may_be_bool = column.dtype != bool and any(map(_may_be_bool, parts))
     return column
+
+
+def _may_be_bool(x: Any) -> bool:
+    if type(x) is not values.Value:
+        return type(x) is bool
+    return x.may_be_bool or (x.kind is values.Kind.PYTHON and x.dtype == bool)
 
 
 def as_run(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> Run:

@@ -287,6 +287,9 @@ class _Partial(_Immutable):
 class _Exception(_Immutable):
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
         own = vars(obj)
+        for key in own:
+            if isinstance(key, StandIn):
+                raise key._refusal("the attributes of an exception")
         files = (obj.filename,) if isinstance(obj, OSError) and obj.filename else ()
         return tuple(own), [
             obj.args + files,

@@ -41,7 +41,7 @@ class Value(StandIn):
 
     __slots__ = (
         "__weakref__", "born", "cusp", "eager_dtype", "eager_order", "held", "identity", "implies", "is_merged",
-        "kind", "lender", "linear", "made_by_jax", "may_be_bool", "negates", "origins", "stored", "window",
+        "kind", "linear", "made_by_jax", "may_be_bool", "negates", "origins", "sharers", "stored", "window",
     )  # fmt: skip
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
@@ -55,8 +55,8 @@ class Value(StandIn):
         """The dtype that NumPy would have, if that is known."""
         self.eager_order: str | None = "C"
         """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
-        self.lender: Any = None
-        """An object that cannot be taken apart, and that this is an attribute of."""
+        self.sharers: tuple[Callable[[], Any], ...] = ()
+        """References to what uses its memory on the host, and is not a view of ours."""
         self.window: rt.views.View | None = None
         self.identity: rt.aliases.Identity | None = None
         self.linear: rt.arithmetic.Linear | None = None

@@ -1,0 +1,94 @@
+"""Objects that are keys of a dict or members of a set, where they cross the boundary.
+
+They are copied like any other object if a copy can be hashed. If not they are passed as they are, and watched.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from autolax._runtime.state import shapes, structure, values
+from autolax._runtime.state.context import here
+from autolax._runtime.state.stand_in import StandIn
+from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
+
+
+class _WithKeys(Shape):
+    """A dict or a set whose keys are parts too."""
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return None, list(obj) if type(obj) is set else [part for item in obj.items() for part in item]
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        obj.clear()
+        obj.update(parts if type(obj) is set else zip(parts[::2], parts[1::2], strict=True))
+
+
+WITH_KEYS = _WithKeys()
+
+
+def with_keys(obj: Any, shape: Shape) -> Shape:
+    if type(obj) not in (dict, set) or ATOMS.issuperset(map(type, obj)):
+        return shape
+    return WITH_KEYS if any(map(_is_copied, obj)) else shape
+
+
+def _is_copied(key: Any) -> bool:
+    if type(key) is tuple:
+        return any(map(_is_copied, key))
+    if not isinstance(shape := shapes.shape_of(key), shapes.Instance):
+        return False
+    hashed = structure.on_class(key, "__hash__")
+    if hashed is object.__hash__ or id(key) in here.scope.root.copies:
+        return True
+    if _is_a_value(key) or not hasattr(hashed, "__code__"):
+        return False
+    # Its hash must need no array, which would be traced, and no set that holds it may be built before it is.
+    own = shape.attributes(key)
+    reads_values = all(
+        _is_a_value(own[name]) if name in own else not hasattr(type(key), name)
+        for name in hashed.__code__.co_names
+    )
+    return reads_values and all(map(_leads_nowhere, own.values()))
+
+
+def _leads_nowhere(obj: Any) -> bool:
+    if type(obj) in (list, tuple):
+        return all(type(item) is not list and _leads_nowhere(item) for item in obj)
+    return _is_a_value(obj) or values.is_array(obj) or isinstance(obj, (np.generic, StandIn))
+
+
+def _is_a_value(obj: Any) -> bool:
+    return type(obj) in ATOMS or isinstance(obj, enum.Enum) or (_is_frozen(obj) and _holds_values(obj))
+
+
+def _is_frozen(obj: Any) -> bool:
+    return isinstance(obj, (tuple, frozenset)) or getattr(
+        structure.on_class(obj, "__dataclass_params__"), "frozen", False
+    )
+
+
+def _parts(obj: Any) -> Any:
+    shape = shapes.shape_of(obj)
+    return obj if isinstance(obj, (tuple, frozenset)) else shape.open(obj)[1] if shape else ()
+
+
+def _holds_values(obj: Any) -> bool:
+    return all(map(_is_a_value, _parts(obj)))
+
+
+def changeable(keys: Any) -> tuple[Same, ...]:
+    """What may change among `keys`, which are not copied."""
+    found: list[Same] = []
+    for key in () if ATOMS.issuperset(map(type, keys)) else keys:
+        if _is_frozen(key):
+            found += changeable(_parts(key))
+        elif isinstance(key, (enum.Enum, list, dict, set)) or isinstance(
+            shapes.shape_of(key), shapes.Instance
+        ):
+            found.append(Same(key))
+    return tuple(found)
