@@ -132,7 +132,70 @@ def ragged_ranges(xs):
     return total
 
 
+def digit_sums(xs):
+    total = 0
+    for k in range(-3, int(xs[1] * 99)):
+        while k > 0:
+            total += k % 10 + (k - 5) // 4 + (k - 5) % 3 + 7 // k
+            k //= 10
+        while k <= 0:
+            total += k % 3 + k // 2
+            k += 1
+    return total
+
+
+def a_test_that_reads_what_the_body_copies(xs):
+    a, b, trips = xs[0], xs[1], 0
+    while a * a > b:
+        a = a / 2
+        b, trips = a * a if trips > 2 else b, trips + 1
+    return trips
+
+
+def a_test_whose_variable_no_trip_reads(xs):
+    x, change, first = xs[1], xs[0], True
+    while first or change > 0.01:
+        x, change, first = x / 2, abs(x), False
+    return x
+
+
+def a_test_that_binds(xs):
+    x, total = xs[0], 0.0
+    while (x := x - 1) > 0:
+        total += x
+    return total + x
+
+
+def a_while_in_a_while(xs):
+    n, total = int(xs[0]), xs[3]
+    while n > 0 and total < 40:
+        x = xs[2] + n
+        while x * x > 2:
+            x, total = x / 2, total + x
+        n -= 1
+    return total
+
+
+def a_counter_that_is_dead_after_a_break(xs):
+    count = 0
+    for k in range(2, int(xs[0] * 5)):
+        d = 2
+        while d * d <= k:
+            if k % d == 0:
+                break
+            d += 1
+        else:
+            count += d
+    return count
+
+
 PROGRAMS = [
+    digit_sums,
+    a_test_that_reads_what_the_body_copies,
+    a_test_whose_variable_no_trip_reads,
+    a_test_that_binds,
+    a_while_in_a_while,
+    a_counter_that_is_dead_after_a_break,
     insertion_sort,
     selection_sort,
     merge,
@@ -162,7 +225,7 @@ def test_values_agree_one_by_one_and_under_vmap(program, either_back_end):
     np.testing.assert_allclose(jax.vmap(converted)(lanes), want, rtol=1e-5)
 
 
-@pytest.mark.parametrize("program", [counts_down_past_zero, breaks_at_the_top, shuffles])
+@pytest.mark.parametrize("program", [counts_down_past_zero, breaks_at_the_top, shuffles, a_while_in_a_while])
 def test_gradients_agree_with_the_direct_transcription(program):
     def slopes(optimize):
         converted = autolax.convert(program, optimize=optimize)
@@ -206,3 +269,14 @@ def test_a_counter_that_the_test_bounds_needs_no_index_check():
 
     text = autolax.convert(run_of_positives).lower(LANES[0]).as_text()
     assert text.count("compare LT") + text.count("compare  LT") == 1
+
+
+def test_a_number_that_the_test_keeps_positive_is_divided_with_no_care_for_its_sign():
+    def digit_sum(k):
+        total = 0
+        while k > 0:
+            total, k = total + k % 10, k // 10
+        return total
+
+    text = str(autolax.convert(digit_sum).trace(np.int32(5)).jaxpr)
+    assert "sign" not in text and "select_n" not in text

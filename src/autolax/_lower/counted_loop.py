@@ -17,7 +17,7 @@ from autolax._optimize.cost import is_plain
 from autolax._optimize.graph import Range
 from autolax._optimize.loop import Known, plan_loop, plan_masked_loop
 from autolax._optimize.search import run_search
-from autolax._optimize.tight import run_tight
+from autolax._optimize.tight import run_tested, run_tight
 from autolax._tracing import jaxpr_of
 
 
@@ -105,11 +105,21 @@ def tight_loop(
     checkpoints: int | None,
     bounds: Sequence[Range | None] = (),
     likely: float | None = None,
+    is_tested: bool = False,
 ) -> Arrays:
-    """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `run_tight`."""
+    """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `run_tight`.
+
+    If `is_tested`, the last carry is of no use, and the body gives there the test that let its trip start.
+    """
 
     def faster(step: Any, args: Sequence[Any]) -> Any:
-        return run_tight(step, args, bounds, likely, _cast) if is_plain(step) else None
+        if not is_plain(step):
+            return None
+        return (
+            run_tested(step, args, bounds, _cast)
+            if is_tested
+            else run_tight(step, args, bounds, likely, _cast)
+        )
 
     return while_loop(body, go, carry, checkpoints=checkpoints, faster=faster)
 

@@ -63,6 +63,7 @@ def _line(node: Node, lines: list[Line], over: Range) -> Line | None:
         "add": (a + c, b + d),
         "sub": (a - c, b - d),
         "neg": (-a, -b),
+        "sign": None if a else (0, (b > 0) - (b < 0)),
         "mul": None if a and c else (a * d + b * c, b * d),
         "convert_element_type": (a, b),
     }.get(op)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Sequence
 
+from jax import lax
+
 from autolax._optimize.cost import arms_of
 from autolax._optimize.graph import Graph, Node, Range, walk
 from autolax._optimize.lines import COMPARISONS, limits, span
@@ -15,6 +17,7 @@ Ranges = dict[Node, Range]
 Tests = list[tuple[Node, bool]]
 
 _ROUNDS = 4
+_TESTS = {*COMPARISONS, "eq", "ne"}
 _MONOTONIC: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "max": max,
@@ -76,6 +79,12 @@ def _range(graph: Graph, node: Node, known: Ranges) -> Range | None:
         return min(first, last), max(first, last)
     if node.op == "mul":
         return min(corners := [a * c, a * d, b * c, b * d]), max(corners)
+    if node.op in ("eq", "ne") and (b < c or d < a or a == b == c == d):
+        return (truth := int((a == c) == (node.op == "eq"))), truth
+    if node.op == "sign":
+        return (a > 0) - (a < 0), (b > 0) - (b < 0)
+    if node.op in ("div", "rem") and a >= 0 and c > 0:
+        return (a // d, b // c) if node.op == "div" else (0, min(b, d - 1))
     if node.op == "sub":
         return a - d, b - c
     return (rule(a, c), rule(b, d)) if (rule := _MONOTONIC.get(node.op)) else None
@@ -117,7 +126,7 @@ def on_entry(graph: Graph, steps: dict[Node, Node], tests: Tests, first: Ranges)
 
 def decided(graph: Graph, known: Ranges) -> dict[Node, Node]:
     """The comparisons that always come out the same way, each with its answer."""
-    sure = {node: low for node, (low, high) in known.items() if node.op in COMPARISONS and low == high}
+    sure = {node: low for node, (low, high) in known.items() if node.op in _TESTS and low == high}
     return {node: graph.constant(truth, bool) for node, truth in sure.items()}
 
 
@@ -129,25 +138,36 @@ def fold(graph: Graph, roots: Sequence[Node], given: Ranges, keep: Collection[No
     stored = {starts(node) for node in walk(roots) if node.op == STORE}
 
     def unsigned(node: Node, args: list[Node]) -> list[Node] | None:
-        """An index that cannot be negative is then clamped on one side only."""
+        """An index that cannot be negative is then clamped on one side only, and a division is simpler."""
+        dtype = f"uint{8 * args[-1].aval.dtype.itemsize}" if args and limits(args[-1]) else None
+        if (
+            node.op in ("div", "rem")
+            and node in known
+            and known[node.args[0]][0] >= 0 < known[node.args[1]][0]
+        ):
+            op = getattr(lax, node.op)
+            return [graph.call(lambda a, b: op(a.astype(dtype), b.astype(dtype)).astype(a.dtype), *args)]
         if node.op != READ or node.size != 1 or starts(node) in stored:
             return None
         if any(at not in known or known[at][0] < 0 for at in starts(node)):
             return None
-        dtype = f"uint{8 * args[1].aval.dtype.itemsize}"
         at = [graph.call(lambda i: i.astype(dtype), start) for start in args[1:]]
         return [read(graph, args[0], at, window(node))]
 
     return graph.rewrite(roots, decided(graph, known) | {node: node for node in keep}, unsigned)
 
 
-def fold_together(graph: Graph, tests: Tests, given: Ranges, keep: Collection[Node]) -> Tests:
-    """In `j > 0 and a[j - 1] > x`, the read matters only where `j` is positive."""
-    known = ranges_of(graph, [test for test, _ in tests], given)
-    narrow = given | {
+def given(graph: Graph, tests: Tests, ranges: Ranges) -> Ranges:
+    """`ranges`, narrowed to where the tests hold."""
+    known = ranges_of(graph, [test for test, _ in tests], ranges)
+    narrow = {
         node: (max(low, known[node][0]), min(high, known[node][1]))
         for node, (low, high) in _implied(tests, known).items()
     }
-    if any(low > high for low, high in narrow.values()):
-        return tests
+    return ranges if any(low > high for low, high in narrow.values()) else ranges | narrow
+
+
+def fold_together(graph: Graph, tests: Tests, ranges: Ranges, keep: Collection[Node]) -> Tests:
+    """In `j > 0 and a[j - 1] > x`, the read matters only where `j` is positive."""
+    known, narrow = ranges_of(graph, [test for test, _ in tests], ranges), given(graph, tests, ranges)
     return [(t if _is_bound(t, known) else fold(graph, [t], narrow, keep)[0], truth) for t, truth in tests]

@@ -78,6 +78,8 @@ def simplify(graph: Graph, node: Node) -> Node:
     if (arms := arms_of(node.eqn)) and args[0].line in [(0, k) for k in range(len(arms))]:
         return graph.inline(arms[args[0].line[1]], args[1:])[node.siblings.index(node)]
     if op == "and" and aval.dtype == bool and args[0].aval.shape == args[1].aval.shape:
+        if never := [arg for arg in args if arg.line == (0, 0)]:
+            return never[0]
         return args[1] if args[0].line == (0, 1) else args[0] if args[1].line == (0, 1) else node
     source = node
     while only_reshapes(source):

@@ -18,7 +18,7 @@ from autolax._optimize.cost import OLD_LOOPS, REPEATED_WORK, total_cost
 from autolax._optimize.fences import fence_reads
 from autolax._optimize.graph import Env, Graph, Node, Range, edge, evaluate, variable, walk
 from autolax._optimize.jumps import retune_branches
-from autolax._optimize.ranges import Tests, conjuncts, fold, fold_together, on_entry, ranges_of
+from autolax._optimize.ranges import Tests, conjuncts, fold, fold_together, given, on_entry, ranges_of
 from autolax._optimize.simplify import READ, STORE, simplify
 
 Cast = Callable[[Any, Any], Any]
@@ -36,6 +36,8 @@ def run_tight(
     graph, split = Graph(simplify), len(args) - len(step.outvars)
     go, *variables = (variable(var.aval) for var in step.invars[split:])
     test, *outs = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
+    if is_for:  # An inner loop reads `go`, which then need not be carried.
+        outs = graph.rewrite(outs, {go: graph.rewrite([test], {outs[0]: variables[0]})[0]})
     first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
     ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
     *outs, test = retune_branches(graph, variables, [*outs, test])
@@ -68,6 +70,30 @@ def run_tight(
     if not early:
         return loop.run(more)
     return (OLD_LOOPS and len(early) == 1 and loop.rotated(more, *early[0])) or flagged()
+
+
+def run_tested(step: Any, args: Sequence[Any], bounds: Sequence[Range | None], cast: Cast) -> Any:
+    """The same, where the last output of `step` is the loop's test on the carry that the trip finds."""
+    graph, split = Graph(simplify), len(args) - len(step.outvars)
+    go, *variables, spare = (variable(var.aval) for var in step.invars[split:])
+    test, *outs, entry = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables, spare])
+    first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
+    ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
+    more = _all(
+        graph, [(graph.closed_over(args[split]), True), *fold_together(graph, conjuncts(entry), {}, ())]
+    )
+    *outs, test = fold(
+        graph, retune_branches(graph, variables, [*outs, test]), given(graph, conjuncts(entry), ranges)
+    )
+    if (
+        is_cheap := go not in entry.inputs
+        and total_cost(n for n in walk([entry]) if n.inputs) <= REPEATED_WORK
+    ):
+        outs, test = fence_reads(graph, graph.rewrite(outs, {go: more})), more
+    else:
+        test, *outs = fence_reads(graph, [test, *outs])
+    loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 : -1], cast)
+    return [*(loop.run(more) if is_cheap else loop.flagged(go, test, args[split])), args[-1]]
 
 
 def _is_float(node: Node) -> bool:

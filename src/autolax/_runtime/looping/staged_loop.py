@@ -62,6 +62,10 @@ class _Lowering:
                 self.position[column] = len(self.state) if n is None else n
                 self.state += [(column, 1)] if n is None else []
         self.rows = [source_of(column) for row in path.extra.parts[1].parts for column in row.parts]
+        opening = source_of(path.extra.parts[2])
+        is_void = carry.may_jump or path.failures or any(cell in path.changed for cell in carry.opening.fixed)
+        self.tested = [opening] if type(opening) is forms.Output and not is_void else []
+        """The test of a `while` as a trip finds it, if nothing else ends the loop."""
         self.kinds = [_kind_of(column) for row in path.extra.parts[1].parts for column in row.parts]
 
     def _merge_final(self, solved: Sequence[Any] | None = None) -> None:
@@ -111,7 +115,11 @@ class _Lowering:
             jnp.logical_not(_any([fetch(flag) for flag, _, _ in path.failures])) if path.failures else True
         )
         following = [column.on_path(n, outputs) for column, n in self.state]
-        rows = [jnp.asarray(sources.fetch(row, outputs)) for row in self.rows if not sources.is_host(row)]
+        rows = [
+            jnp.asarray(sources.fetch(row, outputs))
+            for row in self.rows + self.tested
+            if not sources.is_host(row)
+        ]
         if axis is not None:
             axis.trip_on_device = None
         return _all([running, more, healthy]), healthy, following, rows
@@ -226,19 +234,20 @@ class _Lowering:
 
         def body(go: Any, state: Arrays) -> tuple[Any, Arrays]:
             index = state[len(self.state)] if counts else 0
-            go, _, following, _ = trip(go, index, state[: len(self.state)])
+            go, _, following, tested = trip(go, index, state[: len(self.state)])
             go = _all([go, True if length is None else index + 1 < length])
             following += [index + 1] if counts else []
             if options.max_steps is not None:
                 following.append(types.cast(_all([go, index + 1 >= options.max_steps]), carry.go_type))
                 go = _all([go, index + 1 < options.max_steps])
-            return types.cast(go, carry.go_type), following
+            return types.cast(go, carry.go_type), following + [types.cast(x, carry.go_type) for x in tested]
 
         go = _all([go, True if length is None else length > 0])
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
+        state += [types.cast(False, carry.go_type) for _ in self.tested]
         bounds = [_first_bounds(column) for column, _ in self.state] + [(0, 0)] * counts
-        run: Any = functools.partial(counted_loop.tight_loop, bounds=bounds)
+        run: Any = functools.partial(counted_loop.tight_loop, bounds=bounds, is_tested=bool(self.tested))
         if not here.scope.root.optimize:
             run = while_loop.while_loop
         elif type(carry.length) is int and length is not None and not options.max_steps:
