@@ -16,7 +16,6 @@ from autolax._lower.types import convert
 from autolax._optimize.arms import Arms, early_reads, select, shared, sink_stores, speculate
 from autolax._optimize.cost import CHEAP_ARMS, ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
-from autolax._optimize.lines import limits
 from autolax._optimize.simplify import READ, STORE, simplify, starts
 from autolax._tracing import jaxpr_of
 
@@ -25,16 +24,11 @@ _ACCELERATOR_SELECT_LIMIT = 20_000
 
 
 def switch(
-    index: jax.Array,
-    arms: Sequence[Callable[[], list[jax.Array]]],
-    *,
-    optimize: bool,
-    owners: Sequence[int | None] = (),
+    index: jax.Array, arms: Sequence[Callable[[], list[jax.Array]]], *, optimize: bool
 ) -> tuple[list[jax.Array], str]:
     """The outputs of `arms[index]`, and what it became: "cond" or "select".
 
-    `index` is an int32 scalar in range, or a bool scalar if there are two arms. `owners` names, for each
-    output, the only arm after which it is read, or None.
+    `index` is an int32 scalar in range, or a bool scalar if there are two arms.
     """
     if not optimize:
         return conditional(index, arms), "cond"
@@ -59,10 +53,6 @@ def switch(
         on_cpu and (is_fenced or (not storing and _is_better_skipped(parts, common, differing)))
     ):
         chooser = graph.closed_over(index)
-        # An integer that only one arm gives needs no select, so later work need not wait for the condition.
-        for n, owner in enumerate(() if storing else owners):
-            if owner is not None and limits(parts[owner][n]):
-                parts = [[*arm[:n], parts[owner][n], *arm[n + 1 :]] for arm in parts]
         parts = speculate(graph, chooser, parts)
         if on_cpu and _leave_to_llvm(differing):
             merged = _branch(graph, index, parts, set(walk(chain(*parts))))

@@ -81,6 +81,8 @@ def _range(graph: Graph, node: Node, known: Ranges) -> Range | None:
         return min(corners := [a * c, a * d, b * c, b * d]), max(corners)
     if node.op in ("eq", "ne") and (b < c or d < a or a == b == c == d):
         return (truth := int((a == c) == (node.op == "eq"))), truth
+    if node.op in ("and", "or") and node.aval.dtype == bool:
+        return (a & c, b & d) if node.op == "and" else (a | c, b | d)
     if node.op == "sign":
         return (a > 0) - (a < 0), (b > 0) - (b < 0)
     if node.op in ("div", "rem") and a >= 0 and c > 0:

@@ -18,6 +18,7 @@ from autolax._optimize.cost import (
     DENSE,
     ELEMENTWISE,
     OLD_LOOPS,
+    REPEATED_WORK,
     RESHAPES,
     cost,
     feeds_parts,
@@ -157,11 +158,14 @@ class Schedule:
                 serial.add(node)
         core = serial.intersection(walk([*carries, *fixed, *(self.steps[var] for var in carries)], known))
 
+        # Beside an inner `while` a little work does not show, and is not worth compiling apart.
+        least = REPEATED_WORK if total_cost(fixed) == math.inf else 0
+
         def after(targets: list[Node]) -> list[Node] | None:
             """What the scan must stack for `targets` to be batched after it, if that pays."""
             needed = edge(targets, core)
             work = total_cost(node for node in walk(targets, core) if node in serial)
-            return needed if work >= DENSE * sum(node.size for node in needed) else None
+            return needed if work >= max(least, DENSE * sum(node.size for node in needed)) else None
 
         stacked, self.reductions = [], []
         for reduction in reductions:

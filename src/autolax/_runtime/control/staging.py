@@ -145,17 +145,13 @@ def emit(merger: merge.Merger) -> str:
             outputs = paths[n].replay()
             return [column.on_path(n, outputs) for column in merger.columns]
 
-        order = list(range(len(paths)))
+        arms = [functools.partial(arm, n) for n in range(len(paths))]
         flags = [values.on_device(flag) for flag in conditions[:-1]]
         if len(flags) == 1:
-            index, order = jnp.asarray(flags[0]), order[::-1]
+            index, arms = jnp.asarray(flags[0]), arms[::-1]
         else:
             index = jnp.argmax(jnp.array([*flags, True])).astype("int32")
-        arms = [functools.partial(arm, n) for n in order]
-        owners = [
-            None if (path := column.only_path) is None else order.index(path) for column in merger.columns
-        ]
-        data, became = branch.switch(index, arms, optimize=here.scope.root.optimize, owners=owners)
+        data, became = branch.switch(index, arms, optimize=here.scope.root.optimize)
     merger.fill(data)
     return became
 

@@ -72,12 +72,6 @@ class Column:
         """Whether the user has a name for it, as against a flag or a result on its way out."""
         return quoted(self.name) != self.name
 
-    @property
-    def only_path(self) -> int | None:
-        """The path after which it is read, if there is just one."""
-        paths = {case.path for case in self.cases}
-        return paths.pop() if len(paths) == 1 and self.otherwise is None else None
-
     def on_path(self, path: int, outputs: Sequence[Any], otherwise: Any = None) -> Any:
         result = self.otherwise if otherwise is None else otherwise
         for case in reversed(self.cases):
