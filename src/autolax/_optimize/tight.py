@@ -79,21 +79,16 @@ def run_tested(step: Any, args: Sequence[Any], bounds: Sequence[Range | None], c
     test, *outs, entry = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables, spare])
     first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
     ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
-    more = _all(
-        graph, [(graph.closed_over(args[split]), True), *fold_together(graph, conjuncts(entry), {}, ())]
-    )
-    *outs, test = fold(
-        graph, retune_branches(graph, variables, [*outs, test]), given(graph, conjuncts(entry), ranges)
-    )
-    if (
-        is_cheap := go not in entry.inputs
-        and total_cost(n for n in walk([entry]) if n.inputs) <= REPEATED_WORK
-    ):
-        outs, test = fence_reads(graph, graph.rewrite(outs, {go: more})), more
+    start, holds = args[split], conjuncts(entry)
+    *outs, test = fold(graph, retune_branches(graph, variables, [*outs, test]), given(graph, holds, ranges))
+    work = total_cost(node for node in walk([entry]) if node.inputs)
+    if is_cheap := work <= REPEATED_WORK and go not in entry.inputs:
+        test = _all(graph, [(graph.closed_over(start), True), *fold_together(graph, holds, {}, ())])
+        outs = fence_reads(graph, graph.rewrite(outs, {go: test}))
     else:
         test, *outs = fence_reads(graph, [test, *outs])
     loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 : -1], cast)
-    return [*(loop.run(more) if is_cheap else loop.flagged(go, test, args[split])), args[-1]]
+    return [*(loop.run(test) if is_cheap else loop.flagged(go, test, start)), args[-1]]
 
 
 def _is_float(node: Node) -> bool:

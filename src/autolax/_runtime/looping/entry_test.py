@@ -17,7 +17,7 @@ from autolax._runtime.looping.loop_statement import Loop
 from autolax._runtime.state import logic, structure, values
 from autolax._runtime.state.context import here
 
-_PURE_MODULES = ("autolax", "jax.numpy", "numpy", "math")
+_PURE_MODULES = ("jax.numpy", "numpy", "math")
 _PURE_BUILTINS = (abs, all, any, bool, float, int, len, max, min, round, sum)
 #: What `:=` is rewritten to, and the ways in which NumPy changes an array or a generator.
 _WRITES = frozenset("assign copyto fill out partition place put putmask random sort".split())
@@ -32,14 +32,9 @@ class Opening(NamedTuple):
 def evaluate(loop: Loop, carried: Iterable[Any]) -> Opening:
     """The test at the start of a trip, if nothing else can end the loop and it can be repeated unnoticed."""
     scope, code = here.scope, loop.test.__code__
-    is_wanted = (
-        scope.root.optimize and scope.root.notes is None and not (scope.is_draft or loop.options.max_steps)
-    )
-    if (
-        not is_wanted
-        or jumps.can_leave(loop.body.__code__)
-        or not loop.only_after.isdisjoint(code.co_freevars)
-    ):
+    if scope.is_draft or not scope.root.optimize or scope.root.notes is not None or loop.options.max_steps:
+        return Opening()
+    if jumps.can_leave(loop.body.__code__) or not loop.only_after.isdisjoint(code.co_freevars):
         return Opening()
     cells = {id(cell): structure.contents(cell) for cell in loop.test.__closure__ or ()}
     codes, namespace = list(_codes(code)), collections.ChainMap(loop.test.__globals__, vars(builtins))
