@@ -334,3 +334,17 @@ def test_a_str_method_that_reads_its_class_calls_a_generated_repr(x):
             return f"{self.label} {self.__repr__()}"
 
     print(Labelled(int(x)))
+
+
+def test_a_function_that_prints_and_reads_no_argument_is_called_twice_under_jit(capsys):
+    traces = []
+
+    @autolax.convert
+    def announce(x):
+        traces.append(1)
+        print("here")
+        return x
+
+    assert jax.jit(lambda x: announce(x) + announce(x + 1))(jnp.float32(1)) == 3
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "here\nhere\n" and len(traces) == 1

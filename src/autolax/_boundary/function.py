@@ -58,6 +58,18 @@ class _Version:
     donated: Sequence[int] = ()
     has_written: bool = False
     """Whether tracing changed what is watched. The compiled function would not do so again."""
+    inlined: Any = None
+    """The same as `compiled`, but it leaves no call in an outer trace."""
+    prints: bool | None = None
+    """None until it has been traced."""
+
+    def run(self, leaves: Sequence[Any]) -> Any:
+        """XLA 0.12 aborts the process on a call that prints and has no operand left, so that is inlined."""
+        if self.prints is False or not is_tracing():
+            return self.compiled(*leaves)
+        if self.prints is None:
+            self.compiled.trace(*leaves)
+        return (self.inlined if self.prints else self.compiled)(*leaves)
 
     def is_stale(self) -> bool:
         return self.has_written or (bool(self.watch) and self.watch.has_changed())
@@ -155,14 +167,14 @@ class Converted(calls.Wrapper, Generic[P, R]):
             self._cache[key] = self._cache.pop(key, version)
         self._calling.flat = flat
         try:
-            out = _IN_PLACE if version.compiled is None else version.compiled(*flat.leaves)
+            out = _IN_PLACE if version.compiled is None else version.run(flat.leaves)
         except linen.Touched:
             version.compiled, out = None, _IN_PLACE
         finally:
             self._calling.flat = None
         if out is _IN_PLACE:
             return roots.run(roots.Call(self, args, kwargs), self._root())
-        if not kwargs and not version.watch and key[2:] == (Kind.JAX,) * len(flat.leaves):
+        if not (kwargs or version.watch or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
             if are_jax_arrays(map(type, args)) and not self._sharing.need and not self._has_state:
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
@@ -179,6 +191,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         run = functools.partial(self._trace, key, version, None)
         run.__name__ = self.__name__  # type: ignore[attr-defined]
         version.compiled, version.donated = jax.jit(run, donate_argnums=flat.donated), flat.donated
+        version.inlined = jax.jit(run, donate_argnums=flat.donated, inline=True)
         self._cache[key] = version
         while len(self._cache) > MAX_CACHED:
             self._cache.popitem(last=False)
@@ -222,6 +235,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
             self._learn(call, root)
             sharing.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
             version.has_written = root.is_single_use or version.watch.has_changed()
+            version.prints = bool(root.prints)
             return results.pack(outcome, build, version.donated, call.site)
 
         root.remedies = vars(self._calling).pop("remedies", None) or Remedies(can_retry=True)
