@@ -63,7 +63,7 @@ class _Version:
     prints: bool | None = None
     """None until it has been traced."""
 
-    def run(self, leaves: Sequence[Any]) -> Any:
+    def run(self, *leaves: Any) -> Any:
         """XLA 0.12 aborts the process on a call that prints and has no operand left, so that is inlined."""
         if self.prints is False or not is_tracing():
             return self.compiled(*leaves)
@@ -166,8 +166,9 @@ class Converted(calls.Wrapper, Generic[P, R]):
         elif len(self._cache) == MAX_CACHED:
             self._cache[key] = self._cache.pop(key, version)
         self._calling.flat = flat
+        run = version.compiled if getattr(self._calling, "keeps_call", False) else version.run
         try:
-            out = _IN_PLACE if version.compiled is None else version.run(flat.leaves)
+            out = _IN_PLACE if version.compiled is None else run(*flat.leaves)
         except linen.Touched:
             version.compiled, out = None, _IN_PLACE
         finally:
@@ -178,6 +179,14 @@ class Converted(calls.Wrapper, Generic[P, R]):
             if are_jax_arrays(map(type, args)) and not self._sharing.need and not self._has_state:
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
+
+    def _call_whole(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A call that is never inlined, for an outer trace that is read and not compiled."""
+        self._calling.keeps_call = True
+        try:
+            return self(*args, **kwargs)
+        finally:
+            self._calling.keeps_call = False
 
     def _root(self, notes: list[Note] | None = None) -> Root:
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)

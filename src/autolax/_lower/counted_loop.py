@@ -109,7 +109,7 @@ def tight_loop(
 ) -> Arrays:
     """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `run_tight`.
 
-    If `is_tested`, the last carry is of no use, and the body gives there the test that let its trip start.
+    If `is_tested`, the body gives, after the carry, the test that let its trip start.
     """
 
     def faster(step: Any, args: Sequence[Any]) -> Any:

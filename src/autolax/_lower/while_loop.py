@@ -51,21 +51,26 @@ def while_loop(
 
     The body is handed `go` because under `vmap` it also runs on lanes that have finished. Reverse
     mode keeps at most `checkpoints` copies of the carry. `faster` may run the loop instead, where it is
-    not differentiated.
+    not differentiated. It alone sees any values that the body gives after the carry.
     """
     go, *carry = map(on_mesh, [go, *carry])
-    step, consts = trace(lambda go, *carry: jax.tree.leaves(body(go, list(carry))), go, *carry)
-    args, types = [*consts, go, *carry], in_types(step)
+    whole, consts = trace(lambda go, *carry: jax.tree.leaves(body(go, list(carry))), go, *carry)
+    args, types = [*consts, go, *carry], in_types(whole)
+    has_ref = not all(isinstance(each, ShapedArray) for each in types)
+    has_slope = not has_ref and any(jnp.issubdtype(each.dtype, jnp.inexact) for each in types)
+    if has_slope:
+        whole, args = localise(go, whole, args)
+    outs = whole.outvars[: 1 + len(carry)]
+    step = whole.replace(outvars=outs, debug_info=whole.debug_info.with_unknown_names())
 
     def iterate(*args: jax.Array) -> Arrays:
-        return faster(step, args) or _iterate(step, *args)
+        return faster(whole, args) or _iterate(step, *args)
 
     # A `Ref` cannot be wound back, so a loop that closes over one is left to JAX.
-    if not all(isinstance(each, ShapedArray) for each in types):
+    if has_ref:
         return _iterate(step, *args)
-    if not any(jnp.issubdtype(each.dtype, jnp.inexact) for each in types):
+    if not has_slope:
         return iterate(*args)
-    step, args = localise(go, step, args)
     loop = jax.custom_jvp(iterate)
     loop.defjvp(partial(_iterate_jvp, step, checkpoints), symbolic_zeros=True)
     return sealed(loop, *args, split=partial(_iterate_known, step, checkpoints))

@@ -73,10 +73,10 @@ def run_tight(
 
 
 def run_tested(step: Any, args: Sequence[Any], bounds: Sequence[Range | None], cast: Cast) -> Any:
-    """The same, where the last output of `step` is the loop's test on the carry that the trip finds."""
-    graph, split = Graph(simplify), len(args) - len(step.outvars)
-    go, *variables, spare = (variable(var.aval) for var in step.invars[split:])
-    test, *outs, entry = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables, spare])
+    """The same, where `step` also gives, last, the loop's test on the carry that the trip finds."""
+    graph, split = Graph(simplify), len(args) + 1 - len(step.outvars)
+    go, *variables = (variable(var.aval) for var in step.invars[split:])
+    test, *outs, entry = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
     first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
     ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
     start, holds = args[split], conjuncts(entry)
@@ -87,8 +87,8 @@ def run_tested(step: Any, args: Sequence[Any], bounds: Sequence[Range | None], c
         outs = fence_reads(graph, graph.rewrite(outs, {go: test}))
     else:
         test, *outs = fence_reads(graph, [test, *outs])
-    loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 : -1], cast)
-    return [*(loop.run(test) if is_cheap else loop.flagged(go, test, start)), args[-1]]
+    loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 :], cast)
+    return loop.run(test) if is_cheap else loop.flagged(go, test, start)
 
 
 def _is_float(node: Node) -> bool:

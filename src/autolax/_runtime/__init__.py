@@ -64,7 +64,7 @@ from autolax._runtime.looping import loop_statement as loop_statement
 from autolax._runtime.looping import counters as counters
 from autolax._runtime.looping import growth as growth
 from autolax._runtime.looping import nests as nests
-from autolax._runtime.looping import entry_test as entry_test
+from autolax._runtime.looping import openings as openings
 from autolax._runtime.looping import carry as carry
 from autolax._runtime.looping import staged_loop as staged_loop
 from autolax._runtime.looping import unrolling as unrolling

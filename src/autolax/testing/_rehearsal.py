@@ -35,7 +35,7 @@ class Rehearsal:
         def stage() -> None:
             # The real call reports any error. One in handing back traced results comes after the staging.
             with contextlib.suppress(Exception):
-                self.converted(*args, **kwargs)
+                self.converted._call_whole(args, kwargs)
 
         self.limit, self.overran = limit, False
         outer = jax.make_jaxpr(stage)()  # The real call then uses the same trace.

@@ -18,7 +18,7 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._lower.edit import prints
 from autolax._runtime.control import jumps, staging
-from autolax._runtime.looping import counters, entry_test, growth, nests, sequences
+from autolax._runtime.looping import counters, growth, nests, openings, sequences
 from autolax._runtime.looping.loop_statement import Loop, Peel
 from autolax._runtime.looping.sequences import Indexed
 from autolax._runtime.state import (
@@ -85,7 +85,7 @@ class Carry:
         self._again = False
         self._copies: list[aliases.Identity] = []
         """Those of the arrays and objects that the last trace started with."""
-        self.opening = entry_test.Opening()
+        self.opening = openings.Opening()
         self._key = nests.key_of_visit()
 
     @property
@@ -245,7 +245,7 @@ class Carry:
             if self.source is not None:
                 return self.loop.trip(self.source.item(index))
             if not self.is_exact:
-                self.opening = entry_test.evaluate(self.loop, (column.value for column in merger.columns))
+                self.opening = openings.evaluate(self.loop, (column.value for column in merger.columns))
             exit, flag = self.loop.test_after(self.loop.trip())
             more.append(flag)
             return exit

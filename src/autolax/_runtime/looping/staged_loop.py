@@ -245,7 +245,6 @@ class _Lowering:
         go = _all([go, True if length is None else length > 0])
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
-        state += [types.cast(False, carry.go_type) for _ in self.tested]
         bounds = [_first_bounds(column) for column, _ in self.state] + [(0, 0)] * counts
         run: Any = functools.partial(counted_loop.tight_loop, bounds=bounds, is_tested=bool(self.tested))
         if not here.scope.root.optimize:
