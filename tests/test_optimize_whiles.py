@@ -280,3 +280,36 @@ def test_a_number_that_the_test_keeps_positive_is_divided_with_no_care_for_its_s
 
     text = str(autolax.convert(digit_sum).trace(np.int32(5)).jaxpr)
     assert "sign" not in text and "select_n" not in text
+
+
+def quotients_and_remainders(ks, divisor, n):
+    out = np.zeros((len(ks), 3), ks.dtype)
+    for i in range(n):
+        k = ks[i]
+        out[i, 0], out[i, 1] = k // divisor, k % divisor
+        # It looks like a remainder with its correction, but is not one.
+        out[i, 2] = jnp.where(k < 0, k, jax.lax.rem(k, jnp.asarray(divisor, k.dtype)))
+    return out
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+@pytest.mark.parametrize("divisor", [1, 2, 64, 6, -4])
+def test_a_division_in_a_loop_rounds_down_for_either_sign(dtype, divisor):
+    ends = np.iinfo(dtype)
+    ks = np.array([ends.min, ends.min + 1, -65, -64, *range(-5, 6), 63, 64, ends.max], dtype)
+    converted = autolax.convert(lambda ks, n: quotients_and_remainders(ks, divisor, n))
+    n = np.int32(len(ks))
+    np.testing.assert_array_equal(converted(ks, n), quotients_and_remainders(ks, divisor, n))
+
+
+def test_a_power_of_two_needs_no_division():
+    def halvings(k):
+        odd = 0
+        while k != 0 and k != -1:
+            odd, k = odd + k % 4, k // 2
+        return odd
+
+    converted = autolax.convert(halvings)
+    assert not re.search(r"\b(div|rem)\b", str(converted.trace(np.int32(5)).jaxpr))
+    ks = np.array([-(2**31), -77, -1, 0, 77, 2**31 - 1], np.int32)
+    assert jax.vmap(converted)(ks).tolist() == [converted(k) for k in ks] == list(map(halvings, ks))

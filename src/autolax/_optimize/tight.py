@@ -19,6 +19,7 @@ from autolax._optimize.fences import fence_reads
 from autolax._optimize.graph import Env, Graph, Node, Range, edge, evaluate, variable, walk
 from autolax._optimize.jumps import retune_branches
 from autolax._optimize.ranges import Tests, conjuncts, fold, fold_together, given, on_entry, ranges_of
+from autolax._optimize.shifts import shift_divisions
 from autolax._optimize.simplify import READ, STORE, simplify
 
 Cast = Callable[[Any, Any], Any]
@@ -106,7 +107,7 @@ class _Loop:
         self.graph, self.steps, self.first, self.cast = graph, steps, list(first), cast
 
     def run(self, more: Node) -> list[Any]:
-        roots = [more, *self.steps.values()]
+        roots = shift_divisions(self.graph, [more, *self.steps.values()])
         fixed = {node for node in walk(roots) if not node.inputs and node.eqn and node.size == 1}
         hoisted = [node for node in edge(roots, fixed) if total_cost(walk([node])) <= REPEATED_WORK]
         env: Env = dict(zip(hoisted, evaluate(hoisted, {}), strict=True))
