@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from autolax._lower.branch import switch
-from autolax._lower.counted_loop import fori_loop, scan, search_loop, tight_loop
+from autolax._lower.counted_loop import fori_loop, scan, search_loop, simplified_while_loop
 from autolax._lower.while_loop import while_loop
 from autolax._optimize import schedule
 
@@ -513,13 +513,13 @@ def ended_by_what_was_stored(optimize, xs):
         return (j > 0) & (a[j - 1] > 0), [a, j]
 
     # Whether there is a first trip has nothing to do with the test.
-    loop = tight_loop if optimize else while_loop
+    loop = simplified_while_loop if optimize else while_loop
     return loop(body, xs[5] > 0, [xs, jnp.asarray(N - 1)], checkpoints=None)
 
 
 @pytest.mark.parametrize("fn", [counted_to_a_traced_length, ended_by_what_was_stored])
 def test_a_loop_does_without_its_flag(fn, monkeypatch):
-    monkeypatch.setattr("autolax._optimize.tight.OLD_LOOPS", False)
+    monkeypatch.setattr("autolax._optimize.while_simplification.OLD_LOOPS", False)
     lanes = jnp.stack([jnp.roll(XS, k) for k in range(N)])
     for transform in (lambda f: partial(lax.map, f), jax.vmap, lambda f: jax.vmap(with_gradient(f))):
         assert_agree(lambda o, xs: fn(o.optimize, xs), transform, lanes)

@@ -213,7 +213,7 @@ PROGRAMS = [
 
 @pytest.fixture(params=[True, False], ids=["old", "new"])
 def either_back_end(request, monkeypatch):
-    for module in ("_optimize.tight", "_lower.branch"):
+    for module in ("_optimize.while_simplification", "_lower.branch"):
         monkeypatch.setattr(f"autolax.{module}.OLD_LOOPS", request.param)
 
 

@@ -13,9 +13,9 @@ from jax.extend.core import jaxpr_as_fun
 
 from autolax._lower.conditional import conditional
 from autolax._lower.types import convert
-from autolax._optimize.arms import Arms, early_reads, select, shared, sink_stores, speculate
 from autolax._optimize.cost import CHEAP_ARMS, ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
 from autolax._optimize.graph import Graph, Node, evaluate, walk
+from autolax._optimize.if_conversion import Arms, early_reads, select, shared, sink_stores, speculate
 from autolax._optimize.simplify import READ, STORE, simplify, starts
 from autolax._tracing import jaxpr_of
 

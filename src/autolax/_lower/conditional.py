@@ -44,8 +44,8 @@ from autolax._lower.jaxprs import (
     unknowns,
 )
 from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
+from autolax._lower.opaque_call import opaque_call, split_equation
 from autolax._lower.primitives import primitive, zero_tangent
-from autolax._lower.seal import sealed, split_equation
 from autolax._lower.types import cast, filler, join
 from autolax._optimize.detach import detach
 
@@ -216,7 +216,7 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
         return outs
 
     plain = partial(select, lambda taken, arm, operands: arm(*operands))
-    return sealed(partial(select, guarded), index, *operands, shortcut=plain), axes(differ)
+    return opaque_call(partial(select, guarded), index, *operands, shortcut=plain), axes(differ)
 
 
 def _prune(used: list[bool], eqn: JaxprEqn) -> Any:

@@ -14,10 +14,10 @@ from jax import lax
 from autolax._lower.types import convert
 from autolax._lower.while_loop import Arrays, while_loop
 from autolax._optimize.cost import is_plain
+from autolax._optimize.early_exit import run_search
 from autolax._optimize.graph import Range
 from autolax._optimize.loop import Known, plan_loop, plan_masked_loop
-from autolax._optimize.search import run_search
-from autolax._optimize.tight import run_tested, run_tight
+from autolax._optimize.while_simplification import run_tested, run_tight
 from autolax._tracing import jaxpr_of
 
 
@@ -69,7 +69,9 @@ def fori_loop(
         trip = state[0]
         return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
 
-    loop = functools.partial(tight_loop, bounds=[(0, 0)], likely=likely) if optimize else while_loop
+    loop = (
+        functools.partial(simplified_while_loop, bounds=[(0, 0)], likely=likely) if optimize else while_loop
+    )
     return loop(step, length > 0, [jnp.asarray(0), *carry], checkpoints=checkpoints)[1:]
 
 
@@ -97,7 +99,7 @@ def masked_loop(
     return list(map(_cast, plan.run(), traced.out_avals)) if plan else None
 
 
-def tight_loop(
+def simplified_while_loop(
     body: Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]],
     go: jax.Array,
     carry: Arrays,
@@ -105,11 +107,11 @@ def tight_loop(
     checkpoints: int | None,
     bounds: Sequence[Range | None] = (),
     likely: float | None = None,
-    is_tested: bool = False,
+    has_header_test: bool = False,
 ) -> Arrays:
     """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `run_tight`.
 
-    If `is_tested`, the body gives, after the carry, the test that let its trip start.
+    If `has_header_test`, the body gives, after the carry, the test that let its trip start.
     """
 
     def faster(step: Any, args: Sequence[Any]) -> Any:
@@ -117,7 +119,7 @@ def tight_loop(
             return None
         return (
             run_tested(step, args, bounds, _cast)
-            if is_tested
+            if has_header_test
             else run_tight(step, args, bounds, likely, _cast)
         )
 
@@ -134,7 +136,7 @@ def search_loop(
     bounds: Sequence[Range | None] = (),
 ) -> Arrays:
     """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
-    loop = functools.partial(tight_loop, checkpoints=checkpoints)
+    loop = functools.partial(simplified_while_loop, checkpoints=checkpoints)
     traced = jaxpr_of(body, go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
         return loop(body, go, carry)

@@ -50,7 +50,7 @@ def rewrite_params(params: dict[str, Any], edit: Edit) -> dict[str, Any]:
             return linear_util.wrap_init(
                 lambda *zeros: rewrite(value.call_wrapped(*zeros), edit), debug_info=value.debug_info
             )
-        if name in ("shortcut", "split") and callable(value):  # Of `sealed`.
+        if name in ("shortcut", "split") and callable(value):  # Of `opaque_call`.
             return partial(_call_rewritten, value, edit)
         return rewrite(value, edit)
 

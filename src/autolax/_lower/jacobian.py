@@ -33,7 +33,7 @@ from autolax._lower.jaxprs import (
 )
 from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
 from autolax._lower.primitives import differentiate, primitive
-from autolax._lower.sweep import sweep
+from autolax._lower.reverse_pass import reverse_pass
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _apply(
     args, vector = list(operands[: len(of.moving)]), list(operands[len(of.moving) :])
     loop = partial(of.loop, checkpoints=of.checkpoints)
     if of.transposed:
-        return sweep(loop, step, of.moving, of.checkpoints, trips, args, vector, is_final=is_final)
+        return reverse_pass(loop, step, of.moving, of.checkpoints, trips, args, vector, is_final=is_final)
     split = len(args) - len(step.outvars)
     count = sum(of.moving[split:])
 

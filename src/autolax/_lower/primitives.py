@@ -53,7 +53,7 @@ def primitive(
     `split(*operands, **params)` is handed None for the operands that are not known yet, such as tangents.
     It gives the outputs that need none of them and None for the rest. It must have no effects, since
     `scan` moves what is known out of its body. Or it gives `NotImplemented`, to have the equations of
-    its `BODY` split instead. `split_equation` is `seal.split_equation`, which `jax.checkpoint` needs.
+    its `BODY` split instead. `split_equation` is `opaque_call.split_equation`, which `jax.checkpoint` needs.
     """
     new: Any = _Primitive(name)
     new.def_impl(impl)

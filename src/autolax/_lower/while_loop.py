@@ -2,7 +2,7 @@
 
 It is a `lax.while_loop` inside a `custom_jvp`, so it costs nothing more until it is differentiated. For
 reverse mode the rule runs the loop once, with its effects, to count the trips, and leaves the rest to
-`jacobian`. The whole is `sealed`, since JAX would drop the rule or hide the values behind the tangents
+`jacobian`. The whole is `opaque_call`, since JAX would drop the rule or hide the values behind the tangents
 when a user's own rule carries both through the loop.
 """
 
@@ -35,7 +35,7 @@ from autolax._lower.jaxprs import (
     trace,
     unknowns,
 )
-from autolax._lower.seal import sealed
+from autolax._lower.opaque_call import opaque_call
 from autolax._lower.types import filler, on_mesh
 
 
@@ -73,7 +73,7 @@ def while_loop(
         return iterate(*args)
     loop = jax.custom_jvp(iterate)
     loop.defjvp(partial(_iterate_jvp, step, checkpoints), symbolic_zeros=True)
-    return sealed(loop, *args, split=partial(_iterate_known, step, checkpoints))
+    return opaque_call(loop, *args, split=partial(_iterate_known, step, checkpoints))
 
 
 def _iterate(step: Jaxpr, *args: jax.Array) -> Arrays:
@@ -128,5 +128,5 @@ def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any)
         return [*last, *pushed]
 
     vector = [x if has else filler(x.aval) for x, has in pick(moving, zip(tangents, given, strict=True))]
-    outs = sealed(apart, *args, *vector, shortcut=together)
+    outs = opaque_call(apart, *args, *vector, shortcut=together)
     return outs[: len(moved)], put(moved, tangents[split + 1 :], outs[len(moved) :])

@@ -8,19 +8,19 @@ from typing import Any
 
 from jax import lax
 
-from autolax._optimize.arms import choose, open_branches
+from autolax._optimize.affine_accesses import Tile, narrow, untangle
+from autolax._optimize.affine_expressions import COMPARISONS, limits
+from autolax._optimize.branch_tuning import retune_branches
 from autolax._optimize.cost import SCALAR_PASS, feeds_parts, is_part, serial_cost, total_cost
-from autolax._optimize.fences import fence_reads
+from autolax._optimize.fusion_barriers import fence_reads
 from autolax._optimize.graph import Graph, Node, Range, evaluate, variable, walk
-from autolax._optimize.jumps import retune_branches
-from autolax._optimize.lines import COMPARISONS, limits
-from autolax._optimize.ranges import decided, ranges_of
+from autolax._optimize.if_conversion import choose, open_branches
+from autolax._optimize.periodic_reads import unwrap_reads
 from autolax._optimize.reductions import find_reductions
 from autolax._optimize.schedule import Schedule
 from autolax._optimize.simplify import read, simplify
-from autolax._optimize.tiles import Tile, narrow, untangle
-from autolax._optimize.windows import spell_out_windows
-from autolax._optimize.wraps import unwrap_reads
+from autolax._optimize.sliding_windows import spell_out_windows
+from autolax._optimize.value_ranges import decided, ranges_of
 
 #: The ranges of some of the integers that a body closes over, by their `id`.
 Known = Mapping[int, Range]

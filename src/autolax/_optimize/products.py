@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax._optimize.cost import ELEMENTWISE
-from autolax._optimize.folds import SHORT_REDUCED, reduce
+from autolax._optimize.fast_reductions import SHORT_REDUCED, reduce
 from autolax._optimize.graph import Node
 
 

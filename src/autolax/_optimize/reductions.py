@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.arms import stores_under
-from autolax._optimize.contests import assignment, contest
+from autolax._optimize.argmax_reductions import assignment, contest
 from autolax._optimize.cost import RESHAPES
-from autolax._optimize.folds import FOLDS, identity, reduce
+from autolax._optimize.fast_reductions import FOLDS, identity, reduce
 from autolax._optimize.graph import Graph, Node, Reduction, walk
+from autolax._optimize.if_conversion import stores_under
 from autolax._optimize.products import contract, is_product
 from autolax._optimize.simplify import READ, only_reshapes, starts, window
 

@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autolax._optimize.affine_accesses import swept_by
+from autolax._optimize.affine_expressions import slope
 from autolax._optimize.cost import (
     BATCHED_ARMS,
     DENSE,
@@ -26,12 +28,10 @@ from autolax._optimize.cost import (
     memory,
     total_cost,
 )
-from autolax._optimize.folds import REDUCERS, position, reduce
+from autolax._optimize.fast_reductions import REDUCERS, position, reduce
 from autolax._optimize.graph import Env, Graph, Node, Reduction, edge, evaluate, walk
-from autolax._optimize.lines import slope
 from autolax._optimize.products import batch_product
 from autolax._optimize.simplify import READ
-from autolax._optimize.tiles import swept_by
 
 #: The most bytes that batched values may take, beyond one copy of the rows. On a CPU, a buffer of over
 #: 32 MiB is mapped afresh on every call, which can take longer than the work.

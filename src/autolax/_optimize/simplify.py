@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autolax._optimize.affine_expressions import add_up, fitted, follow, span
 from autolax._optimize.cost import RESHAPES, arms_of
 from autolax._optimize.graph import Graph, Line, Node
-from autolax._optimize.lines import add_up, fitted, follow, span
 
 READ, STORE = "dynamic_slice", "dynamic_update_slice"
 _SCATTERS = {"scatter": lambda old, new: new, "scatter-add": lax.add, "scatter-sub": lax.sub}

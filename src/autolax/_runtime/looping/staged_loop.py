@@ -246,7 +246,9 @@ class _Lowering:
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
         bounds = [_first_bounds(column) for column, _ in self.state] + [(0, 0)] * counts
-        run: Any = functools.partial(counted_loop.tight_loop, bounds=bounds, is_tested=bool(self.tested))
+        run: Any = functools.partial(
+            counted_loop.simplified_while_loop, bounds=bounds, has_header_test=bool(self.tested)
+        )
         if not here.scope.root.optimize:
             run = while_loop.while_loop
         elif type(carry.length) is int and length is not None and not options.max_steps:

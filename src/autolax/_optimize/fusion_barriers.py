@@ -16,9 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolax._optimize.arms import stores_under
 from autolax._optimize.cost import arms_of
 from autolax._optimize.graph import Graph, Node, walk
+from autolax._optimize.if_conversion import stores_under
 from autolax._optimize.simplify import READ, STORE, read, starts, window
 
 #: How many times the size of a read its array must be, for a copy to cost more than a `cond`.
@@ -27,7 +27,7 @@ _LARGE = 8
 _MOST_STORES = 32
 #: A read is moved ahead of at most this many stores.
 _LONGEST_CHAIN = 8
-_LOOPS = {"scan", "while", "autolax_sealed"}
+_LOOPS = {"scan", "while", "autolax_opaque_call"}
 
 
 def fence_reads(graph: Graph, roots: Sequence[Node]) -> list[Node]:

@@ -30,7 +30,7 @@ from autolax._lower.types import filler
 Function = Callable[..., list[Any]]
 
 
-def sealed(
+def opaque_call(
     fn: Function, *args: Any, shortcut: Function | None = None, split: Function | None = None
 ) -> Arrays:
     """`fn(*args)`. None of the functions may close over a tracer.
@@ -64,7 +64,7 @@ def _batch(axis: Any, args: Any, dims: Any, **functions: Any) -> Any:
     outs = reached(body, lanes, mapped)
     wide = lanes.map(partial(run, body), mapped, outs)
     functions = {name: fn and lanes.map(fn, mapped, outs) for name, fn in functions.items()}
-    return sealed(wide, *lanes.front(args, dims, mapped), **functions), axes(outs)
+    return opaque_call(wide, *lanes.front(args, dims, mapped), **functions), axes(outs)
 
 
 def split_equation(_policy: Any, unknown: Any, saved: Any, eqn: Any) -> Any:
@@ -78,7 +78,7 @@ def split_equation(_policy: Any, unknown: Any, saved: Any, eqn: Any) -> Any:
         found.extend(x is not None for x in outs)
         return pick(found, outs)
 
-    traced = trace(partial(sealed, known), *pick(negate(unknown), types))[0]
+    traced = trace(partial(opaque_call, known), *pick(negate(unknown), types))[0]
     (now,) = (each for each in traced.eqns if BODY in each.params)
     now = now.replace(invars=pick(negate(unknown), eqn.invars), outvars=pick(found, eqn.outvars))
     needed = [var for var in pick(negate(saved), eqn.invars) if isinstance(var, Var)]
@@ -87,7 +87,7 @@ def split_equation(_policy: Any, unknown: Any, saved: Any, eqn: Any) -> Any:
 
 
 _bind = primitive(
-    "autolax_sealed",
+    "autolax_opaque_call",
     lambda *args, shortcut, **params: shortcut(*args) if shortcut else run(params[BODY], *args),
     lambda *args, **params: (out_types(params[BODY]), params[BODY].effects),
     jvp=lambda args, tangents, **params: differentiate(partial(run, params[BODY]), args, tangents),

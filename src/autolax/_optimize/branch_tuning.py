@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.arms import open_branches
 from autolax._optimize.cost import CHEAP_ARMS, OLD_LOOPS, arms_of, total_cost
 from autolax._optimize.graph import Graph, Node, walk
+from autolax._optimize.if_conversion import open_branches
 from autolax._optimize.simplify import READ, STORE
 
 

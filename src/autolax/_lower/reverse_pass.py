@@ -63,7 +63,7 @@ def _waits_on_latency(step: Jaxpr) -> bool:
     )
 
 
-def sweep(
+def reverse_pass(
     loop: Callable[..., Arrays],
     step: Jaxpr,
     moving: Mask,

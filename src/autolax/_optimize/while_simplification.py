@@ -12,15 +12,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.arms import select, sink_stores
+from autolax._optimize.branch_tuning import retune_branches
 from autolax._optimize.chunks import run_chunks
 from autolax._optimize.cost import OLD_LOOPS, REPEATED_WORK, total_cost
-from autolax._optimize.fences import fence_reads
+from autolax._optimize.fusion_barriers import fence_reads
 from autolax._optimize.graph import Env, Graph, Node, Range, edge, evaluate, variable, walk
-from autolax._optimize.jumps import retune_branches
-from autolax._optimize.ranges import Tests, conjuncts, fold, fold_together, given, on_entry, ranges_of
-from autolax._optimize.shifts import shift_divisions
+from autolax._optimize.if_conversion import select, sink_stores
 from autolax._optimize.simplify import READ, STORE, simplify
+from autolax._optimize.strength_reduction import shift_divisions
+from autolax._optimize.value_ranges import Tests, conjuncts, fold, fold_together, given, on_entry, ranges_of
 
 Cast = Callable[[Any, Any], Any]
 

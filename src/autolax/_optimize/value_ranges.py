@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from jax import lax
 
+from autolax._optimize.affine_expressions import COMPARISONS, limits, span
 from autolax._optimize.cost import arms_of
 from autolax._optimize.graph import Graph, Node, Range, walk
-from autolax._optimize.lines import COMPARISONS, limits, span
 from autolax._optimize.simplify import READ, STORE, read, starts, window
 
 Ranges = dict[Node, Range]

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autolax._optimize.affine_accesses import swept_by
 from autolax._optimize.cost import ELEMENTWISE, RESHAPES
 from autolax._optimize.graph import Graph, Node, edge, walk
 from autolax._optimize.simplify import only_reshapes, starts
-from autolax._optimize.tiles import swept_by
 
 #: The most operations that one sum may become. Each adds to the time to compile.
 _MOST_STEPS = 400

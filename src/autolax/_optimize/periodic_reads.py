@@ -10,11 +10,11 @@ from typing import Any
 
 from jax import lax
 
+from autolax._optimize.affine_accesses import swept_by
+from autolax._optimize.affine_expressions import pieces, slope, span
 from autolax._optimize.graph import Graph, Line, Node, Range, walk
-from autolax._optimize.lines import pieces, slope, span
-from autolax._optimize.ranges import bounds
 from autolax._optimize.simplify import READ, read, starts, window
-from autolax._optimize.tiles import swept_by
+from autolax._optimize.value_ranges import bounds
 
 _MOST_PIECES = 4
 #: For all the copies that one loop makes. Chunks do not divide them.

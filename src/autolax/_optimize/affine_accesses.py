@@ -10,11 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.arms import stores_under
+from autolax._optimize.affine_expressions import gap, slope, span, terms_of
 from autolax._optimize.graph import Env, Graph, Node, evaluate, variable, walk
-from autolax._optimize.lines import gap, slope, span, terms_of
-from autolax._optimize.ranges import bounds
+from autolax._optimize.if_conversion import stores_under
 from autolax._optimize.simplify import READ, STORE, read, starts, store, window
+from autolax._optimize.value_ranges import bounds
 
 _WIDEST_SLIDE = 64
 #: How many trips back a read such as `y[i - 2]` may reach, and still be served by a carry.

@@ -9,9 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.folds import FOLDS, identity
+from autolax._optimize.affine_expressions import COMPARISONS
+from autolax._optimize.fast_reductions import FOLDS, identity
 from autolax._optimize.graph import Env, Graph, Node, Reduction, evaluate
-from autolax._optimize.lines import COMPARISONS
 
 #: The shape of the blocks of keys among which a search for the best trip chooses first.
 _BLOCK = 32, 16
