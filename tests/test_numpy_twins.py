@@ -17,7 +17,7 @@ import scipy.stats
 from oracle import DIGITS, GRID, TEN, agrees, check, vec
 
 import autolax
-from autolax._runtime.callees import math_twins, twin_table
+from autolax._runtime.overloads import math_twins, twin_table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::RuntimeWarning")
 

@@ -15,9 +15,9 @@ from autolax._compiler import load
 from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError, without_our_frames
 from autolax._rewriter import is_fixed, no_source, rewriter
-from autolax._runtime.callees import calls
-from autolax._runtime.looping import hints
-from autolax._runtime.state.context import here
+from autolax._runtime.calls import calls
+from autolax._runtime.core.context import here
+from autolax._runtime.loops import hints
 
 P = ParamSpec("P")
 R = TypeVar("R")

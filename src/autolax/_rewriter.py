@@ -12,8 +12,8 @@ from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner, is_standard, owner_of
 from autolax._runtime import api
-from autolax._runtime.callees import calls
-from autolax._runtime.state import structure
+from autolax._runtime.calls import calls
+from autolax._runtime.core import structure
 
 
 def is_fixed(value: object) -> bool:

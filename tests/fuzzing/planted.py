@@ -20,9 +20,9 @@ import autolax
 from autolax.testing import Program
 
 PACKAGE = Path(autolax.__file__).parent
-LIVENESS, JUMPS = "_compiler/liveness.py", "_runtime/control/jumps.py"
-MERGE, JOURNAL = "_runtime/state/merge.py", "_runtime/state/journal.py"
-ENTRIES = "_runtime/state/entries.py"
+LIVENESS, JUMPS = "_compiler/liveness.py", "_runtime/staging/jumps.py"
+MERGE, JOURNAL = "_runtime/staging/merge.py", "_runtime/heap/journal.py"
+ENTRIES = "_runtime/staging/entries.py"
 
 # Name: the file, the code to replace, and what to put there.
 FAULTS = {
@@ -46,7 +46,7 @@ FAULTS = {
         "all(type(x) is int for x in kept)",
     ),
     "merge-no-promotion": (
-        "_runtime/state/sources.py",
+        "_runtime/staging/sources.py",
         "if any((t.dtype, t.weak_type) != (dtype, weak) for t in found):",
         "if False:",
     ),

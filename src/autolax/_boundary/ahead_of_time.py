@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax._runtime.state.values import NUMBERS, is_array
+from autolax._runtime.values.values import NUMBERS, is_array
 
 
 def _is_traced(leaf: Any) -> bool:

@@ -13,10 +13,10 @@ import numpy as np
 
 from autolax._boundary import memory
 from autolax._boundary.keys import WITH_KEYS, changeable, with_keys
-from autolax._runtime.state import shapes, structure
-from autolax._runtime.state.originals import Need
-from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
-from autolax._runtime.state.values import NUMBERS, Kind, is_array
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape
+from autolax._runtime.heap.originals import Need
+from autolax._runtime.values.values import NUMBERS, Kind, is_array
 
 Spec = Any
 """A `Kind` or `FromNumPy` for an array, a (class, value) pair for an atom, or one of the classes below."""

@@ -20,11 +20,12 @@ from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_a
 from autolax._boundary.staleness import Watch
 from autolax._errors import ConversionError, without_our_frames
 from autolax._recursion import room_to_recurse
-from autolax._runtime.callees import calls, linen, roots
-from autolax._runtime.state.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
-from autolax._runtime.state.journal import Journal
-from autolax._runtime.state.remedies import Remedies
-from autolax._runtime.state.values import Kind, Value
+from autolax._runtime.calls import calls, roots
+from autolax._runtime.core.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
+from autolax._runtime.core.remedies import Remedies
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.integrations import linen
+from autolax._runtime.values.values import Kind, Value
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

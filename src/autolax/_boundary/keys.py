@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from autolax._runtime.state import shapes, structure, values
-from autolax._runtime.state.context import here
-from autolax._runtime.state.stand_in import StandIn
-from autolax._runtime.state.structure import ATOMS, Parts, Same, Shape
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape
+from autolax._runtime.values import values
 
 
 class _WithKeys(Shape):

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from autolax._runtime.items import indexing
-from autolax._runtime.state import values, views
+from autolax._runtime.ops import indexing
+from autolax._runtime.values import values, views
 
 _WORK = 1000  # Whether two views overlap is NP-hard. Past this much work NumPy says that they may.
 

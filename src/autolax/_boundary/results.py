@@ -15,11 +15,13 @@ from autolax._boundary import memory
 from autolax._boundary.arguments import Builder, stands_for_a_number
 from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
-from autolax._runtime.callees import roots
-from autolax._runtime.control import outer_state, printing
-from autolax._runtime.state import forms, hidden_state, shapes, structure, text, values
-from autolax._runtime.state.context import here, is_tracing, outside
-from autolax._runtime.state.stand_in import DEAD
+from autolax._runtime.calls import roots
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.context import here, is_tracing, outside
+from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.heap import forms, hidden_state, outer_state
+from autolax._runtime.ops import printing, text
+from autolax._runtime.values import values
 
 
 class _Argument(NamedTuple):

@@ -14,9 +14,9 @@ import numpy as np
 from autolax._boundary import memory
 from autolax._boundary.arguments import Flattener
 from autolax._errors import ConversionError
-from autolax._runtime.callees import roots
-from autolax._runtime.state.context import Root
-from autolax._runtime.state.originals import Need
+from autolax._runtime.calls import roots
+from autolax._runtime.core.context import Root
+from autolax._runtime.heap.originals import Need
 
 Key = tuple[Any, ...]
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from autolax._boundary.arguments import Branch, Known, Static
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.state import shapes, structure
-from autolax._runtime.state.journal import Snapshot
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.heap.journal import Snapshot
 
 _BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
 

@@ -16,7 +16,7 @@ from autolax._errors import ConversionError, site_of_code, without_our_frames
 from autolax._explain import render
 from autolax._explain.listings import listings
 from autolax._explain.records import HOST_EFFECT, REFUSED, Facts
-from autolax._runtime.state.context import Note
+from autolax._runtime.core.context import Note
 
 _REMARKS = {
     "plain Python": "No argument holds an array, so the undecorated function runs and nothing is compiled. "

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from autolax._errors import Site, source_lines
 from autolax._explain.records import Listing, Note
-from autolax._runtime.state import context
+from autolax._runtime.core import context
 
 
 def listings(start: Site | None, recorded: Iterable[context.Note]) -> list[Listing]:

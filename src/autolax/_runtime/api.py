@@ -2,22 +2,23 @@
 
 import dataclasses
 
-from autolax._runtime.callees import builtin_twins, callbacks, calls, construction, trees
-from autolax._runtime.callees.calls import call
-from autolax._runtime.callees.trees import transposed
-from autolax._runtime.control.branches import and_, assert_, chain, if_, if_else, not_, or_, then
-from autolax._runtime.control.handlers import not_ours, one_exception, plain_try, try_, with_
-from autolax._runtime.control.jumps import break_, continue_, result, return_
-from autolax._runtime.control.outer_state import outer, writes
-from autolax._runtime.control.patterns import bound, matches
-from autolax._runtime.items.access import at, unpack, unpack_mapping, updating
-from autolax._runtime.items.comparisons import compare, in_, is_, is_not, not_in
-from autolax._runtime.items.operators import op
-from autolax._runtime.items.variables import assign, in_frame, read
-from autolax._runtime.looping import folds, sorting
-from autolax._runtime.looping.folds import collect, delegate, exhausted, start
-from autolax._runtime.looping.loops import for_, while_
-from autolax._runtime.state.text import field, text
+from autolax._runtime.calls import calls, construction
+from autolax._runtime.calls.calls import call
+from autolax._runtime.heap.outer_state import outer, writes
+from autolax._runtime.loops import folds
+from autolax._runtime.loops.folds import collect, delegate, exhausted, start
+from autolax._runtime.loops.loops import for_, while_
+from autolax._runtime.ops.access import at, unpack, unpack_mapping, updating
+from autolax._runtime.ops.comparisons import compare, in_, is_, is_not, not_in
+from autolax._runtime.ops.operators import op
+from autolax._runtime.ops.patterns import bound, matches
+from autolax._runtime.ops.text import field, text
+from autolax._runtime.overloads import builtin_twins, callbacks, sorting, trees
+from autolax._runtime.overloads.trees import transposed
+from autolax._runtime.staging.branches import and_, assert_, chain, if_, if_else, not_, or_, then
+from autolax._runtime.staging.handlers import not_ours, one_exception, plain_try, try_, with_
+from autolax._runtime.staging.jumps import break_, continue_, result, return_
+from autolax._runtime.staging.variables import assign, in_frame, read
 
 _TWINS = builtin_twins.table() | folds.TWINS | sorting.TWINS | callbacks.TWINS | trees.TWINS
 _TWINS |= {dataclasses.replace: construction.replace}

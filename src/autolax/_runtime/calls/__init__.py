@@ -1,0 +1,1 @@
+"""Calls: what is converted, what is handed to a library, and what comes back from it."""

@@ -1,0 +1,141 @@
+"""What leaves converted code for good: the result, and what was left in arguments and globals."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError, Site, is_rewritten
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import DEAD, UNBOUND, StandIn
+from autolax._runtime.heap import aliases, outer_state
+from autolax._runtime.heap.journal import Journal, Snapshot
+from autolax._runtime.ops import masks, text
+from autolax._runtime.staging import forcing, runs
+from autolax._runtime.values import choices, markers, values
+
+
+def _holds_python_numbers(column: values.Value) -> bool:
+    return column.kind is values.Kind.PYTHON and type(column.data) is np.ndarray
+
+
+IN_AN_ARGUMENT = "left in an argument"
+
+
+class Exporter(forcing.Forcer):
+    """`site` is the function's, for refusals."""
+
+    def __init__(self, site: Site | None, *, into_objects: bool = True) -> None:
+        super().__init__(self._array, into_objects=into_objects)
+        self.site, self.use = site, "returned"
+        self.unless_on_host: tuple[Any, ...] = ()
+        """The refusal for a call under an outer trace, if something is left for the host to choose."""
+        self._originals: dict[int, Any] = {}
+        """The bare arrays that the boxes of NumPy arguments stand for."""
+
+    def _array(self, box: values.Value) -> Any:
+        if id(box) in self._originals:
+            return self._originals[id(box)]
+        return box.data if type(box.data) is np.ndarray else values.on_device(box)
+
+    def force(self, obj: Any) -> Any:
+        if not self.into_objects:
+            return super().force(obj)
+        is_stand_in = isinstance(obj, StandIn) or values.is_array(obj)
+        if outer_state.is_outer(obj) and not is_stand_in and here.scope.parent is None:
+            return obj
+        if type(obj) is types.FunctionType and is_rewritten(obj.__code__):
+            return functools.partial(rt.roots.call_returned, super().force(obj))
+        return super().force(obj)
+
+    def enters(self, obj: Any, shape: structure.Shape) -> bool:
+        return self.into_objects or super().enters(obj, shape)
+
+    def other(self, stand_in: StandIn) -> Any:
+        if type(stand_in) is runs.Run:
+            columns = [c.tolist() if _holds_python_numbers(c) else self(c) for c in stand_in.columns]
+            return runs.Run(stand_in.template, columns, stand_in.count)
+        if stand_in is DEAD or stand_in is UNBOUND:
+            return UNBOUND
+        refusal = stand_in._refusal(self.use)
+        if isinstance(refusal, ConversionError):
+            site = stand_in.site if isinstance(stand_in, (text.Text, masks.Masked)) else self.site
+            raise ConversionError(refusal._problem, refusal._fix, site)
+        raise refusal
+
+    def decide(self, obj: Any) -> Any:
+        merged = forcing.collapsed(forcing.broadcast(forcing.alternatives_of(obj)))
+        if type(merged) is choices.Choice:
+            return self.undecided(obj)
+        return merged
+
+    def undecided(self, obj: Any) -> Any:
+        """What becomes of a choice, or an unsettled container, that no one value can stand for."""
+        choice: Any = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+        raise choice._refusal(self.use)
+
+    def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
+        """Each NumPy argument that was given traced contents, and those contents."""
+        boxes = [(raw, box) for raw, box in here.scope.boxes.values() if box.kind is values.Kind.NUMPY]
+        self._originals = {
+            id(box): raw
+            for raw, box in boxes
+            if box.held is raw or id(raw) in arguments.seen or id(raw) in outer.seen
+        }
+        for _, box in boxes:
+            aliases.will_read(box)
+        stored = []
+        for box, held, _ in arguments.arrays.values():
+            is_numpy = box.kind is values.Kind.NUMPY
+            if box.held is not held and id(held) in arguments.seen and id(held) not in outer.seen:
+                stored += [(held, values.on_device(box))] if is_numpy else []
+            elif box.held is not held and (is_numpy or here.scope.parent):
+                raise outer_state.refusal(box, outer.name_of(held), self.site)
+        return stored
+
+    def changed_arguments(self, arguments: Journal, outer: Journal) -> list[Any]:
+        """Leave real values in the arguments and globals that changed, and list those arguments."""
+        for snapshot in outer.changed():
+            old = set(map(id, snapshot.parts))
+            new = tuple(part for part in snapshot.shape.open(snapshot.obj)[1] if id(part) not in old)
+            if markers.is_unsettled(snapshot.obj) or outer_state.is_traced(new):
+                raise outer_state.refusal(snapshot.obj, snapshot.name, self.site)
+        own = [snapshot for snapshot in arguments.snapshots.values() if not outer.is_old(snapshot.obj)]
+        for snapshot in own:
+            aliases.will_read(snapshot.obj)
+        own = [snapshot for snapshot in own if snapshot.has_changed()]
+        self.use = IN_AN_ARGUMENT
+        # An enclosing converted function can hold stand-ins, and goes on using them.
+        self._in_place(own + ([] if here.scope.parent else outer.changed()))
+        self.use = "returned"
+        return [snapshot.obj for snapshot in own]
+
+    def _in_place(self, snapshots: Sequence[Snapshot]) -> None:
+        self.done.update((id(snapshot.obj), (snapshot.obj, snapshot.obj)) for snapshot in snapshots)
+        for snapshot in snapshots:
+            if markers.is_unsettled(snapshot.obj):
+                self.undecided(snapshot.obj)
+                continue
+            layout, parts = snapshot.shape.open(self.items(snapshot.obj))
+            parts = self.with_defaults(snapshot.obj, layout, parts)
+            # A bare JAX array stays as it was: the caller never sees a store into it.
+            snapshot.shape.fill(
+                snapshot.obj, layout, [p if values.is_array(p) else self.part(p) for p in parts]
+            )
+        for snapshot in snapshots:
+            if not markers.is_unsettled(snapshot.obj):
+                del self.done[id(snapshot.obj)]
+
+    def unbox_within(self, *roots: Any) -> None:
+        """Replace the boxes in all that `roots` reach, when there is no journal to say what changed."""
+        for snapshot in Journal(*roots).snapshots.values():
+            parts = [self(part) if isinstance(part, (StandIn, tuple)) else part for part in snapshot.parts]
+            if not all(map(operator.is_, parts, snapshot.parts)):
+                snapshot.shape.fill(snapshot.obj, snapshot.layout, parts)

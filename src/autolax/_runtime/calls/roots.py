@@ -1,0 +1,260 @@
+"""Run converted code for a caller that is not converted: real values go in, and real values come out."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from autolax._errors import ConversionError, Site, quoted, raise_at, site_of_code
+from autolax._lower import conditional
+from autolax._runtime.calls import calls
+from autolax._runtime.calls.exporting import Exporter
+from autolax._runtime.calls.jit_exporting import JitExporter
+from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
+from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.heap import originals, outer_state
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.ops import printing
+from autolax._runtime.staging import failures
+from autolax._runtime.values import values
+
+
+@dataclass
+class Outcome:
+    """What a call did, with no stand-ins left but in `raised`."""
+
+    stored: list[tuple[Any, Any]]
+    """Each NumPy argument that was stored into, with its new contents."""
+    changed: list[Any]
+    """The containers and objects among the arguments that changed."""
+    result: Any
+    raised: list[failures.Raised] = field(default_factory=list)
+    unless_on_host: tuple[Any, ...] = ()
+    """A refusal for an outer trace, if what the arguments are left with is still to be chosen."""
+
+
+@dataclass
+class Call:
+    """One call of `fn` from outside. `arrays` has arrays among the arguments, each with its box."""
+
+    fn: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    arrays: Sequence[tuple[Any, values.Value]] = ()
+    outer: Sequence[Any] = ()
+    """What is among the arguments, but outlives the call as a global does."""
+    on_copies: bool = False
+    """Whether the arguments are copies, made for `jax.jit`."""
+    stores_into_arguments: bool = False
+
+    @property
+    def site(self) -> Site | None:
+        code = getattr(inspect.unwrap(getattr(self.fn, "_inner", self.fn)), "__code__", None)
+        return None if code is None else site_of_code(code)
+
+    def _invoke(self) -> Any:
+        kwargs = {name: values.boxed(value) for name, value in self.kwargs.items()}
+        return calls.call(self.fn)(*map(values.boxed, self.args), **kwargs)
+
+    def trace(self, scope: Scope, finish: Callable[[Outcome], Any]) -> Any:
+        """`finish` of the outcome of the call. A refusal or an interrupt undoes everything."""
+        root = scope.root
+        with entered(scope), conditional.in_call_with(self.args):
+            scope.boxes.update((id(array), (array, box)) for array, box in self.arrays)
+            is_copy = self.on_copies and not calls.is_converted(self.fn)
+            root.outer_state = outer = Journal(*self.outer, None if is_copy else self.fn)
+            root.arguments = arguments = Journal(self.fn if is_copy else None)
+            for name, arg in [*zip(self._names(), self.args, strict=False), *self.kwargs.items()]:
+                arguments.watch([arg], name)
+            arguments.watch([box.base.held for _, box in self.arrays if box.window], "a NumPy argument")
+            for name, arg in zip(self._names(), self.args, strict=False) if not self.on_copies else ():
+                if (
+                    values.is_array(arg)
+                    and type(box := values.boxed(arg)) is values.Value
+                    and not box.origins
+                ):
+                    box.origins = frozenset([name])
+            if arguments.snapshots or any(box.kind is values.Kind.NUMPY for _, box in self.arrays):
+                root.observers.append(arguments)
+            root.has_stand_ins = True
+            active = list(root.journals)
+            root.journals += [outer, arguments]
+            try:
+                return finish(self._outcome(self._run(scope, arguments), arguments, outer))
+            except BaseException as error:
+                # An ordinary exception leaves behind what was done before it, but no stand-in.
+                is_ordinary = isinstance(error, Exception) and not isinstance(error, ConversionError)
+                if not (is_ordinary and self._can_export(arguments, outer)):
+                    arguments.roll_back()
+                    outer.roll_back()
+                raise
+            finally:
+                root.journals[:] = active
+
+    def _names(self) -> list[str]:
+        code = getattr(getattr(self.fn, "_inner", self.fn), "__code__", None)
+        return [*(code.co_varnames[: code.co_argcount] if code else ()), *["an argument"] * len(self.args)]
+
+    def _run(self, scope: Scope, arguments: Journal) -> Any:
+        result = None
+        try:
+            return (result := self._invoke())
+        except Halt:
+            return DEAD
+        except Unroll as signal:
+            if scope.axis is not None:
+                raise
+            raise ConversionError(f"this cannot be staged: {signal.reason}", "", self.site) from None
+        except ConversionError:
+            raise
+        except Exception as error:
+            failures.check_is_genuine(error)
+            changed_copies = self.on_copies and (arguments.arrays or arguments.changed())
+            if not (scope.failures or scope.root.prints or changed_copies or outer_state.is_traced(error)):
+                raise
+            # What came before it has to run first.
+            return failures.run_to_the_end(failures.reraise)
+        finally:
+            if self.on_copies and scope.root.copies.ids and scope.root.outer_state:
+                left = Journal(self.args, self.kwargs, result)
+                originals.check_ids([*left.seen.values(), *scope.root.outer_state.seen.values()])
+
+    def _outcome(self, result: Any, arguments: Journal, outer: Journal) -> Outcome:
+        scope = here.scope
+        failures.restore_marks(scope.failures)
+        export = (JitExporter if self.on_copies else Exporter)(self.site)
+        stored, changed = (
+            export.stored_arguments(arguments, outer),
+            export.changed_arguments(arguments, outer),
+        )
+        outcome = Outcome(stored, changed, DEAD if result is DEAD else export(result))
+        outcome.raised = [(failure.flag, failure.error, failure.site) for failure in scope.failures]
+        outcome.unless_on_host = export.unless_on_host
+        self.stores_into_arguments = bool(arguments.arrays)
+        scope.root.is_single_use |= any(
+            id(snapshot.obj) in scope.root.defaults for snapshot in outer.changed()
+        )
+        for box, held, _ in arguments.arrays.values() if result is None and scope.parent is None else ():
+            if box.kind is values.Kind.JAX and id(held) in arguments.seen:
+                raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")
+        return outcome
+
+    def _can_export(self, arguments: Journal, outer: Journal) -> bool:
+        try:
+            Exporter(self.site).changed_arguments(arguments, outer)
+        except ConversionError:
+            return False
+        return True
+
+    def _lost_store(self, array: str) -> ConversionError:
+        return ConversionError(
+            f"this stores into {array} and returns None, so the store would be lost",
+            "A JAX array cannot change for the caller. Return the array, or pass a NumPy array.",
+            self.site,
+        )
+
+    def run_eagerly(self, scope: Scope) -> Any:
+        """Nothing is traced, so there is nothing to undo. JAX arrays are boxed so that they take stores."""
+        root = scope.root
+        with entered(scope):
+            Journal(self.args, self.kwargs)  # Boxes the JAX arrays among them.
+            try:
+                result = self._invoke()
+            finally:
+                if root.has_stand_ins and scope.parent is None:
+                    Exporter(self.site).unbox_within(self.args, self.kwargs, root.outer_objects)
+            if result is None and scope.parent is None and any(box.stored for _, box in scope.boxes.values()):
+                raise self._lost_store("a JAX array")
+            return Exporter(self.site)(result) if root.has_stand_ins else result
+
+    def finish_in_place(self, outcome: Outcome) -> Any:
+        """Act out the outcome of a call that was traced into someone else's trace."""
+        for array, _ in outcome.stored:
+            raise outer_state.refusal(array, "a NumPy argument", self.site)
+        if (
+            outcome.result is DEAD
+            and len(outcome.raised) == 1
+            and not outer_state.is_traced(outcome.raised[0][1])
+        ):
+            raise_at(*outcome.raised[0][1:])
+        if outcome.raised:
+            here.scope.failures = []
+            printing.raise_when_run(outcome.raised)
+        return None if outcome.result is DEAD else outcome.result
+
+
+def run(call: Call, root: Root, *, late: bool = False) -> Any:
+    """Make the call in the current trace, if there is one. If `late`, it does not see the lane mask."""
+    parent, scope = here.scope, Scope(root)
+    if parent is not OUTSIDE:
+        inner = parent.inner(parent.journal, facts={}, implies_parent=late, is_draft=False)
+        scope = replace(inner, root=root, depth=parent.depth)
+        root.journals, root.identities = parent.root.journals, parent.root.identities
+        root.has_stand_ins, root.has_markers = parent.root.has_stand_ins, parent.root.has_markers
+        root.globals, root.stdout = parent.root.globals, parent.root.stdout
+        root.hints, root.remedies, root.copies = parent.root.hints, parent.root.remedies, parent.root.copies
+    return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
+
+
+def from_a_library(call: Call, options: tuple[Any, ...], *, late: bool = False) -> Any:
+    if here.scope is OUTSIDE or not here.scope.is_current_trace():
+        return run(call, Root(is_tracing(), *options), late=late)
+    # No transformation lies between, so this is an ordinary call.
+    kwargs = {name: values.fresh(value) for name, value in call.kwargs.items()}
+    result = calls.call(call.fn)(*map(values.fresh, call.args), **kwargs)
+    return Exporter(call.site, into_objects=False)(result) if here.scope.root.has_stand_ins else result
+
+
+def call_returned(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a closure that converted code has returned."""
+    return from_a_library(Call(fn, args, kwargs), ())
+
+
+class ClosureChanged(ConversionError):
+    """JAX would keep what it traces in one arm or trip, and use it in the others."""
+
+
+class Handed(calls.Wrapper):
+    """A function of the user's in a library's hands. It may be called under any trace.
+
+    `late` says that the library may keep what it traces, and use it under other conditions. `once` says that
+    it traces the function only once for each type of argument.
+    """
+
+    def __init__(self, fn: Any, *, late: bool = False, once: bool = False) -> None:
+        # Libraries mark functions with attributes, as `flax.linen.compact` does.
+        vars(self).update(vars(fn) if isinstance(fn, types.FunctionType) else {})
+        self._inner = self.__wrapped__ = fn._inner if isinstance(fn, Handed) else fn
+        self._late, self._once, self._scope = late, once, here.scope
+        root = here.scope.root
+        self._options = root.recursive, root.optimize, root.notes
+        target = fn.func if isinstance(fn, functools.partial) else fn
+        for name in ("__name__", "__qualname__", "__doc__", "__module__"):
+            setattr(self, name, getattr(target, name, None) or type(target).__name__)
+
+    def reaches(self) -> Any:
+        return self._inner
+
+    def __get__(self, obj: Any, cls: Any = None) -> Any:
+        return self if obj is None else types.MethodType(self, obj)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        late = self._late and here.scope is not self._scope
+        if late and self._once:
+            self._check_closure()
+        return from_a_library(Call(self._inner, args, kwargs), self._options, late=late)
+
+    def _check_closure(self) -> None:
+        inside = itertools.takewhile(lambda scope: scope is not self._scope, here.scope.lineage())
+        journals = [scope.journal for scope in inside if scope.journal and scope.journal.is_old(self._inner)]
+        read = Journal(self._inner).snapshots if journals else {}
+        for snapshot in (each for journal in journals for each in journal.changed() if id(each.obj) in read):
+            raise ClosureChanged(
+                f"a jitted function closes over {quoted(snapshot.name)}, which a traced branch or loop changes",
+                "JAX would read it once, and keep that value. Pass it as an argument.",
+            )

@@ -1,0 +1,141 @@
+"""How a callee that is not converted gets its arguments, according to who owns it."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._libraries import Owner, is_standard
+from autolax._runtime.calls import calls
+from autolax._runtime.core import shapes
+from autolax._runtime.core.context import here, note
+from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.heap import aliases, hidden_state, originals, outer_state
+from autolax._runtime.loops import hints, sequences
+from autolax._runtime.overloads import sequence_twins, twins
+from autolax._runtime.staging import forcing
+from autolax._runtime.values import choices, markers, values
+
+
+def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Other arguments, such as what `partial` binds, may be only passed on.
+    inspected = (
+        args if isinstance(getattr(fn, "__self__", None), str) else args[: fn is not functools.partial]
+    )
+    if any(map(markers.is_unsettled, args)) or any(type(arg) is choices.Choice for arg in inspected):
+        return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
+    if choices.shows_open(getattr(fn, "__self__", None)):
+        return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
+    for arg in inspected if fn is not copy.copy else ():
+        for name, own in vars(arg).items() if _has_attributes(arg) else ():
+            if choices.may_be_unbound(own):
+                again = functools.partial(_plumbing, fn, *args, **kwargs)
+                return choices.resolve(functools.partial(_with_attribute, again, arg, name), own)
+    hidden_state.check_not_hidden(*args, *kwargs.values())
+    changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
+    aliases.will_read_within(*args)
+    for arg in args if changes else ():
+        aliases.will_change(arg)
+    if getattr(fn, "__func__", None) is contextlib.ExitStack.callback and args:
+        args = (calls.call(args[0]), *args[1:])
+    if isinstance(getattr(fn, "__self__", None), originals.WEAK) and args:
+        args = (originals.as_key(args[0], fn.__self__), *args[1:])
+    if fn not in (copy.copy, copy.deepcopy):
+        args = tuple(map(markers.spelled_out, args))
+    if callable(kwargs.get("key")):
+        kwargs["key"] = calls.call(kwargs["key"])
+    return values.boxed(rt.library_calls.with_users_functions(fn)(*args, **kwargs))
+
+
+def _has_attributes(obj: Any) -> bool:
+    return isinstance(shape := shapes.shape_of(obj), shapes.Instance) and shape.has_dict
+
+
+def _with_attribute(run: Callable[[], Any], obj: Any, name: str, own: Any) -> Any:
+    """Only converted code knows to look in the class for an attribute that some paths have not set."""
+    vars(obj)[name] = own
+    if own is UNBOUND:
+        del vars(obj)[name]
+    return run()
+
+
+_CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
+
+
+class _Described(forcing.Forcer):
+    def other(self, stand_in: StandIn) -> Any:
+        return repr(stand_in)
+
+    def decide(self, obj: Any) -> Any:
+        return repr(obj)
+
+
+def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Logging happens while tracing, as under `jax.jit`."""
+    if getattr(fn, "__name__", "") in ("tqdm", "trange", "track") and args:
+        iterable = sequence_twins.range_(*args) if fn.__name__ == "trange" else args[0]
+        if isinstance(iterable, (StandIn, sequences.Rows)):
+            return hints.Progress(iterable)
+    note("host effect", "it happens once for each trace, and not on each call")
+    args, kwargs = _Described(
+        lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
+    )((args, kwargs))
+    return fn(*args, **kwargs)
+
+
+def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if fn is sys.exit:
+        raise SystemExit(*args)
+    if _computes_a_date(fn):
+        return twins.with_real_arrays(fn, args, kwargs)
+    if here.scope.journal is not None:
+        raise ConversionError(
+            f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",
+            "It would run once, while tracing. Call it with `jax.debug.callback` or `jax.experimental.io_callback`; "
+            "if it is pure, call it from a function marked `@autolax.do_not_convert`.",
+        )
+    note("host effect", "it happens once for each trace, and not on each call")
+    hidden_state.check_not_hidden(*args, *kwargs.values())
+    if type(owner := getattr(fn, "__self__", None)).__module__ not in ("builtins", "threading", "_thread"):
+        hidden_state.note_use(owner)
+        if is_standard(type(owner).__module__) and outer_state.is_traced((args, kwargs)):
+            raise ConversionError(
+                f"`{getattr(fn, '__name__', 'this')}` is handed a traced value, which it would see while tracing",
+                "Use `print(..., file=...)`, or call it with `jax.debug.callback`.",
+            )
+    return twins.with_real_arrays(fn, args, kwargs)
+
+
+def _computes_a_date(fn: Any) -> bool:
+    owner = getattr(fn, "__self__", fn)
+    home = (owner if isinstance(owner, type) else type(owner)).__module__
+    return home == "datetime" and fn.__name__ not in ("now", "today", "utcnow")
+
+
+def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    hidden_state.check_draws(fn, kwargs)
+    return twins.call(fn, *args, **kwargs)
+
+
+def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    seed = *args, *kwargs.values()
+    hidden_state.check_not_hidden(*seed)
+    return hidden_state.made(make(*args, **kwargs), *seed)
+
+
+BY_OWNER: dict[Owner, Callable[..., Any]] = {
+    Owner.NUMERIC: _numeric,
+    Owner.REPORTING: _reporting,
+    Owner.PLUMBING: _plumbing,
+    Owner.WORLD: _worldly,
+    Owner.USER: _worldly,
+}

@@ -1,1 +1,0 @@
-"""Branches, jumps, exceptions and effects."""

@@ -1,0 +1,380 @@
+"""How each kind of container and object comes apart."""
+
+from __future__ import annotations
+
+import argparse
+import array
+import collections
+import enum
+import functools
+import gc
+import operator
+import random
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+
+from autolax._libraries import is_users_module
+from autolax._runtime.core import structure
+from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape
+
+_HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+class _Immutable(Shape):
+    mutable = False
+
+
+class _Composite(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return obj.take_apart()  # type: ignore[no-any-return]
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        return cls.put_together(layout, parts)
+
+    def label(self, layout: Any, index: int) -> str:
+        return ""
+
+
+class _Tuple(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        parts = structure.segments(obj)
+        return len(parts), parts
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        return tuple.__new__(cls, structure.spread(parts))
+
+
+class _Slice(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return None, (obj.start, obj.stop, obj.step)
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        return slice(*parts)
+
+
+class _List(Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        parts = structure.segments(obj if type(obj) is list else list.copy(obj))
+        return len(parts), parts
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        list.__setitem__(obj, slice(None), structure.spread(parts))
+
+
+class _Deque(Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return (len(obj), obj.maxlen), list(obj)
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        return cls(maxlen=layout[1])
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        if len(obj) != len(parts):
+            collections.deque.clear(obj)
+            collections.deque.extend(obj, parts)
+        for position, part in enumerate(parts):
+            collections.deque.__setitem__(obj, position, part)
+
+
+class _Set(Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return frozenset(obj), ()
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        set.clear(obj)
+        set.update(obj, layout)
+
+
+class _Bytes(Shape):
+    """A `bytearray` or an `array.array`."""
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return ((obj.typecode, bytes(obj)) if type(obj) is array.array else (bytes(obj),)), ()
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        return cls(*layout)
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        obj[:] = type(obj)(*layout)
+
+
+class _Dict(Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
+        keys = tuple(base.keys(obj))
+        factory = obj.default_factory if isinstance(obj, collections.defaultdict) else None
+        return (keys, tuple(map(type, keys)), factory), list(base.values(obj))
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        obj = cls.__new__(cls)
+        if layout[2] is not None:
+            obj.default_factory = layout[2]
+        return obj
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
+        # Clearing it would upset a loop over it.
+        if len(obj) != len(parts) or not all(map(operator.is_, base.keys(obj), layout[0])):
+            base.clear(obj)
+        for key, part in zip(layout[0], parts, strict=True):
+            base.__setitem__(obj, key, part)
+
+    def label(self, layout: Any, index: int) -> str:
+        return f"[{layout[0][index]!r}]"
+
+
+class _DictView(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        # Views of two dicts must not merge: their dicts might become a choice.
+        (of,) = gc.get_referents(obj)
+        return (type(obj).__name__.removeprefix("dict_"), Same(of)), [of]
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        return getattr(dict, layout[0])(parts[0])
+
+    def label(self, layout: Any, index: int) -> str:
+        return ""
+
+
+class _Cell(Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return None, (structure.contents(obj),)
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        obj.cell_contents = parts[0]
+        if parts[0] is UNBOUND:
+            del obj.cell_contents
+
+    def label(self, layout: Any, index: int) -> str:
+        return ""
+
+
+class Instance(Shape):
+    """An object whose state is its attributes. Its own `__setattr__` and `__init__` are not run."""
+
+    def __init__(self, cls: type) -> None:
+        members = {n: m for base in cls.__mro__ for n, m in vars(base).items() if "__slots__" in vars(base)}
+        self.slots = {n: m for n, m in members.items() if isinstance(m, types.MemberDescriptorType)}
+        self.has_dict = cls.__dictoffset__ != 0
+
+    def attributes(self, obj: Any) -> dict[str, Any]:
+        found = dict(object.__getattribute__(obj, "__dict__")) if self.has_dict else {}
+        for name, slot in self.slots.items():
+            try:
+                found[name] = slot.__get__(obj)
+            except AttributeError:
+                continue
+        return found
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        found = self.attributes(obj)
+        return tuple(found), list(found.values())
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        return cls() if cls is types.SimpleNamespace else object.__new__(cls)
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        wanted = {name: part for name, part in zip(layout, parts, strict=True) if part is not UNBOUND}
+        for name, slot in self.slots.items():
+            slot.__set__(obj, wanted.get(name))
+            if wanted.pop(name, UNBOUND) is UNBOUND:
+                slot.__delete__(obj)
+        if self.has_dict:
+            own = object.__getattribute__(obj, "__dict__")
+            if list(own) != list(wanted):
+                own.clear()
+            own.update(wanted)
+
+    def label(self, layout: Any, index: int) -> str:
+        return f".{layout[index]}"
+
+
+class _Subclass(Shape):
+    """A subclass of a builtin container, which has attributes as well as items."""
+
+    def __init__(self, items: Shape, cls: type) -> None:
+        self.items, self.attributes = items, Instance(cls)
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        layout, items = self.items.open(obj)
+        if self.attributes.has_dict and object.__getattribute__(obj, "__dict__") is obj:
+            return (layout, len(items), None), items  # Its items are its attributes.
+        names, values = self.attributes.open(obj)
+        return (layout, len(items), names), [*items, *values]
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        return self.items.blank(cls, layout[0]) if self.items is DICT else cls.__new__(cls)
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        self.items.fill(obj, layout[0], parts[: layout[1]])
+        if layout[2] is None:
+            object.__setattr__(obj, "__dict__", obj)
+        else:
+            self.attributes.fill(obj, layout[2], parts[layout[1] :])
+
+
+class _Class(Shape):
+    """The data attributes of one of the user's classes."""
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        found = {n: v for n, v in vars(obj).items() if not n.startswith(("__", "_abc_")) and not _is_code(v)}
+        return tuple(found), list(found.values())
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        for name in set(self.open(obj)[0]) - set(layout):  # type: ignore[call-overload]
+            delattr(obj, name)
+        for name, part in zip(layout, parts, strict=True):
+            setattr(obj, name, part)
+
+    def label(self, layout: Any, index: int) -> str:
+        return f".{layout[index]}"
+
+
+def _is_code(value: object) -> bool:
+    return hasattr(type(value), "__get__")
+
+
+class _Pytree(_Immutable):
+    """A registered pytree that is not simply a bag of attributes."""
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        parts, layout = jax.tree.flatten(obj, is_leaf=lambda part: part is not obj)
+        return layout, parts
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        return layout.unflatten(parts)
+
+
+class _Function(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        keywords = obj.__kwdefaults__ or {}
+        attributes = vars(obj)
+        names = obj.__name__, obj.__qualname__, obj.__doc__, obj.__module__
+        layout = Same(obj.__code__), Same(obj.__globals__), names, tuple(keywords), tuple(attributes)
+        return layout, [obj.__closure__, obj.__defaults__, *keywords.values(), *attributes.values()]
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        code, namespace, names, keywords, attributes = layout
+        fn = types.FunctionType(code.obj, namespace.obj, None, parts[1], parts[0])
+        fn.__name__, fn.__qualname__, fn.__doc__, fn.__module__ = names
+        fn.__kwdefaults__ = dict(zip(keywords, parts[2:], strict=False))
+        vars(fn).update(zip(attributes, parts[2 + len(keywords) :], strict=True))
+        return fn
+
+
+class _Method(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        if isinstance(obj, types.MethodType):
+            return None, (obj.__self__, obj.__func__)
+        return obj.__name__, (obj.__self__,)
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        return getattr(parts[0], layout) if layout else types.MethodType(parts[1], parts[0])
+
+
+class _Partial(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return tuple(obj.keywords), [obj.func, obj.args, *obj.keywords.values()]
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        return functools.partial(parts[0], *parts[1], **dict(zip(layout, parts[2:], strict=True)))
+
+
+class _Exception(_Immutable):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        own = vars(obj)
+        for key in own:
+            if isinstance(key, StandIn):
+                raise key._refusal("the attributes of an exception")
+        files = (obj.filename,) if isinstance(obj, OSError) and obj.filename else ()
+        return tuple(own), [
+            obj.args + files,
+            (obj.__cause__, obj.__context__, obj.__suppress_context__),
+            *own.values(),
+        ]
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        # A subclass's `__init__` need not take the arguments that it stored.
+        builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        error = builtin.__new__(cls, *parts[0])
+        builtin.__init__(error, *parts[0])
+        error.__cause__, error.__context__, error.__suppress_context__ = parts[1]
+        vars(error).update(zip(layout, parts[2:], strict=True))
+        return error
+
+
+LIST, DICT, SET, DEQUE, CELL, TUPLE = _List(), _Dict(), _Set(), _Deque(), _Cell(), _Tuple()
+FUNCTION, METHOD, CLASS, PYTREE, COMPOSITE = _Function(), _Method(), _Class(), _Pytree(), _Composite()
+_EXACT: dict[type, Shape | None] = dict.fromkeys(ATOMS) | {
+    list: LIST, tuple: TUPLE, dict: DICT, set: SET, collections.deque: DEQUE, slice: _Slice(),
+    bytearray: _Bytes(), array.array: _Bytes(),
+    collections.defaultdict: DICT, collections.OrderedDict: DICT, collections.Counter: DICT,
+    types.CellType: CELL, structure.Global: CELL, types.MethodType: METHOD, functools.partial: _Partial(),
+} | {type(getattr({}, name)()): _DictView() for name in ("keys", "values", "items")}  # fmt: skip
+ADAPTERS: list[Callable[[type], Shape | None]] = []
+"""For libraries whose objects need a shape of their own."""
+
+
+def shape_of(obj: Any) -> Shape | None:
+    """How `obj` comes apart, or None if it is taken whole."""
+    cls: Any = type(obj)
+    if cls in _EXACT:
+        return _EXACT[cls]
+    if cls is types.FunctionType:
+        return None if structure.is_importable(obj) else FUNCTION
+    if cls is types.BuiltinMethodType or cls is types.MethodWrapperType:
+        owner = obj.__self__
+        return None if owner is None or isinstance(owner, (types.ModuleType, type)) else METHOD
+    return _shape_of_class(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape_of_class(cls: type) -> Shape | None:
+    if issubclass(cls, structure.Composite):
+        return COMPOSITE
+    for adapter in ADAPTERS:
+        if (shape := adapter(cls)) is not None:
+            return shape
+    if issubclass(cls, (StandIn, type, enum.Enum, random.Random, jax.Array)):
+        return None
+    if issubclass(cls, BaseException):
+        return _Exception()
+    if issubclass(cls, tuple):
+        return TUPLE if hasattr(cls, "_fields") and cls.__module__ != "jax" else None
+    for base, items in ((list, LIST), (dict, DICT), (set, SET), (collections.deque, DEQUE)):
+        if issubclass(cls, base):
+            return _Subclass(items, cls)
+    in_python = all(
+        c.__flags__ & _HEAP_TYPE and not c.__flags__ & IMMUTABLE_TYPE
+        for c in cls.__mro__[:-1]
+        if c.__module__ != "typing"
+    )
+    is_users = is_users_module(cls.__module__)
+    if is_pytree(cls):
+        return Instance(cls) if in_python and cls.__module__.partition(".")[0] != "jax" else PYTREE
+    if (in_python and is_users) or cls in _BAGS:
+        return Instance(cls)
+    return None
+
+
+_BAGS = (
+    types.SimpleNamespace,
+    argparse.Namespace,
+    collections.ChainMap,
+    collections.UserDict,
+    collections.UserList,
+)
+
+
+def is_pytree(cls: type) -> bool:
+    return bool(jax.tree_util.is_tree_node(cls))
+
+
+def is_users_class(obj: object) -> bool:
+    if not isinstance(obj, type) or issubclass(obj, enum.Enum):
+        return False
+    return is_users_module(obj.__module__)

@@ -1,0 +1,159 @@
+"""Take an object apart into a layout and its parts, and put it together again.
+
+The journal, the merge and the call boundary see every container and object through these few functions.
+"""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autolax._runtime.core.stand_in import UNBOUND, StandIn
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, types.ModuleType, type(...)})
+Parts = Sequence[Any]
+
+
+class Shape:
+    """How one family of objects comes apart. A layout is hashable, and holds all but the parts."""
+
+    mutable = True
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        raise NotImplementedError
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        return cls()
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        raise NotImplementedError
+
+    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+        obj = self.blank(cls, layout)
+        self.fill(obj, layout, parts)
+        return obj
+
+    def label(self, layout: Any, index: int) -> str:
+        """How code would reach this part, for messages."""
+        return f"[{index}]"
+
+
+class Composite:
+    """A class of the runtime's own with no identity: `parts` may be traced, and `layout` is static."""
+
+    __slots__ = ()
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        raise NotImplementedError
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
+        raise NotImplementedError
+
+
+class Bundle(Composite):
+    """A composite that is nothing but its parts."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        return None, self.parts
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
+        return cls(*parts)
+
+
+class Stretch(StandIn):
+    """Stands for `count` neighbouring items of a list or tuple, and fills each of their places."""
+
+    __slots__ = ()
+    count: int = 1
+
+
+def segments(items: Sequence[Any]) -> list[Any]:
+    """The items, with each stretch once."""
+    if len(items) < 256 and not any(isinstance(item, Stretch) for item in items):
+        return list(items)
+    found, position = [], 0
+    while position < len(items):
+        found.append(item := items[position])
+        position += item.count if isinstance(item, Stretch) else 1
+        if position > len(items) or items[position - 1] is not item:
+            raise item._refusal("a list")
+    return found
+
+
+def spread(parts: Parts) -> list[Any]:
+    items: list[Any] = []
+    for part in parts:
+        items += [part] * part.count if isinstance(part, Stretch) else [part]
+    return items
+
+
+def typed(key: Any) -> Any:
+    """A key under which `1`, `1.0` and `True` differ, as do `0.0` and `-0.0`, and NaN equals itself."""
+    kind = type(key)
+    if kind is tuple:
+        return tuple(map(typed, key))
+    return kind, (repr(key) if kind is float or kind is complex else key)
+
+
+def contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+@dataclass(eq=False)
+class Global:
+    """A global variable, with the interface of a cell."""
+
+    namespace: dict[str, Any]
+    name: str
+
+    @property
+    def cell_contents(self) -> Any:
+        return self.namespace.get(self.name, UNBOUND)
+
+    @cell_contents.setter
+    def cell_contents(self, value: Any) -> None:
+        self.namespace[self.name] = value
+
+    @cell_contents.deleter
+    def cell_contents(self) -> None:
+        del self.namespace[self.name]
+
+
+class Same:
+    """Compares and hashes an object by identity, and keeps it alive."""
+
+    __slots__ = ("obj",)
+
+    def __init__(self, obj: Any) -> None:
+        self.obj = obj
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Same and other.obj is self.obj
+
+    def __hash__(self) -> int:
+        return id(self.obj)
+
+
+def on_class(obj: Any, name: str, missing: Any = None) -> Any:
+    """What the class of `obj` holds under `name`, unbound."""
+    return next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), missing)
+
+
+def is_importable(fn: Any) -> bool:
+    found: Any = sys.modules.get(fn.__module__)
+    for name in fn.__qualname__.split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found is fn or getattr(found, "__func__", None) is fn

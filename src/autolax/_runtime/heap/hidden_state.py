@@ -1,0 +1,164 @@
+"""Iterators, files and random generators: objects whose state the journal can neither see nor undo."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import random
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from autolax._errors import ConversionError, quoted
+from autolax._libraries import Owner, is_users_module, owner_of
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.heap import host_arrays, originals
+from autolax._runtime.heap.journal import Journal
+
+GENERATORS = (
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+)
+_QUEUES = ("queue", "_queue")
+_SAMPLERS = ("scipy.stats._qmc", "scipy.stats._unuran")
+_STEPPERS = (
+    *_SAMPLERS, "scipy.integrate._ode", "scipy.optimize._hessian", "scipy._lib._disjoint_set",
+    *(f"scipy.integrate._ivp.{solver}" for solver in ("rk", "bdf", "radau", "lsoda")),
+)  # fmt: skip
+
+
+def has_hidden_state(obj: object) -> bool:
+    cls = type(obj)
+    if cls in structure.ATOMS or isinstance(obj, (StandIn, type)) or shapes.shape_of(obj) is not None:
+        return False
+    if isinstance(obj, (Iterator, io.IOBase, memoryview, contextlib.ExitStack, *GENERATORS)):
+        return True
+    if isinstance(obj, np.ndarray):
+        return obj.dtype.kind in "OSUT"
+    return cls.__module__ in (*_QUEUES, "_hashlib") or cls.__module__.startswith(_STEPPERS)
+
+
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
+
+
+def frozen_draw() -> ConversionError:
+    return ConversionError(
+        "this draws from a random generator that outlives the call or has no seed, and compiling would freeze the draw",
+        "Use `jax.random` with a key that is an argument, or make a seeded generator inside the function.",
+    )
+
+
+def check_draws(function: Any, kwargs: dict[str, Any]) -> None:
+    """SciPy's distributions draw from NumPy's global generator unless they are given another."""
+    is_sampler = isinstance(function, type) and function.__module__.startswith(_SAMPLERS)
+    is_random = getattr(function, "__name__", None) == "rvs" or (is_sampler and kwargs.get("scramble", True))
+    if (
+        here.scope.root.staging
+        and is_random
+        and all(kwargs.get(n) is None for n in ("random_state", "seed", "rng"))
+    ):
+        raise frozen_draw()
+
+
+def takes_a_seed(function: Any) -> bool:
+    return function is np.random.default_rng or (
+        isinstance(function, type) and issubclass(function, GENERATORS)
+    )
+
+
+def made(generator: Any, *seed: Any) -> Any:
+    """A new random generator. With no seed it differs on each call, as if it had outlived the last one."""
+    outer = here.scope.outermost.outer_state
+    if outer is not None and (all(part is None for part in seed) or type(generator) is random.SystemRandom):
+        outer.watch([generator])
+    return generator
+
+
+def note_use(obj: Any) -> None:
+    """Code that autolax cannot follow uses `obj`. If that is the caller's, it has to on every call."""
+    for root in (scope.root for scope in here.scope.lineage()):
+        is_given = (
+            root.arguments is not None and id(obj) in root.arguments.seen and id(obj) not in root.copies
+        )
+        root.is_single_use |= (
+            is_given and structure.on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
+        )
+
+
+def check_can_change(obj: Any) -> None:
+    """`obj` is about to be changed. A journal cannot undo that in an object which it takes whole."""
+    check_not_hidden(obj)
+    host_arrays.check_store(obj)
+    journal = here.scope.journal
+    if (
+        journal is None
+        or not journal.is_old(obj)
+        or id(obj) in journal.snapshots
+        or id(obj) in journal.namespaces
+    ):
+        return
+    is_watched = isinstance(obj, (type, types.ModuleType, types.FunctionType, BaseException, *originals.WEAK))
+    is_users = is_users_module(type(obj).__module__) or isinstance(obj, (StandIn, tuple, np.ndarray))
+    if not (is_watched or is_users or owner_of(type(obj).__module__) is Owner.REPORTING):
+        what = f"{quoted(journal.name_of(obj))} is a {type(obj).__name__}"
+        raise ConversionError(
+            f"{what}, whose state cannot follow a traced condition or loop",
+            "It would be changed once, while tracing, whichever path is taken. Keep the state in an array or a dict.",
+        )
+
+
+def check_attribute_is_watched(obj: Any, name: str) -> None:
+    """A journal sees the `__dict__` of an exception or of the user's kind of array, and not what is built in."""
+    if isinstance(obj, (BaseException, np.ndarray)) and here.scope.journal and here.scope.journal.is_old(obj):
+        is_field = name in (getattr(getattr(obj, "dtype", None), "names", None) or ())
+        if name in ("args", "__cause__", "shape", "dtype", "fill_value") and not is_field:
+            raise ConversionError(
+                f"`.{name}` of this {type(obj).__name__} cannot follow a traced condition or loop",
+                "Make a new one on that path.",
+            )
+
+
+def check_not_hidden(*objects: Any) -> None:
+    """Refuse to use something whose state the compiled function would not advance as Python does."""
+    scope = here.scope
+    for obj in objects if scope.root.staging else ():
+        if not has_hidden_state(obj):
+            continue
+        if type(obj).__name__ == "callable_iterator":
+            check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
+        is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
+        if is_random and (
+            any(obj is g for g in _GLOBAL_GENERATORS) or scope.outermost.outlives_the_call(obj)
+        ):
+            raise frozen_draw()
+        if hasattr(obj, "__next__") and not hasattr(obj, "write") and scope.root.outlives_the_call(obj):
+            raise ConversionError(
+                "this advances an iterator that outlives the call, and compiling would freeze what it gives",
+                "Take the items out before the call, and pass them as an array or a list.",
+            )
+        if type(obj).__module__ in _QUEUES and scope.root.arguments and scope.root.arguments.is_old(obj):
+            raise ConversionError(
+                f"`{scope.root.arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
+                "Return the values, and put them in the queue outside.",
+            )
+        note_use(obj)
+        in_doubt = scope.root.catching and scope.failures and scope.root.observers[-1].is_old(obj)
+        if in_doubt or (scope.journal and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj))):
+            name = (scope.journal or Journal()).name_of(obj)
+            what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
+            if is_random:
+                fix = "Use `jax.random`, and split the key on each trip."
+            elif not hasattr(obj, "write") and hasattr(obj, "__next__"):
+                what, fix = "an iterator", "Put the items in an array first, and index it."
+            raise ConversionError(
+                f"{quoted(name)} is {what}, whose state cannot follow a traced condition or loop",
+                f"It would be advanced once, while tracing, whichever path is taken. {fix}",
+            )

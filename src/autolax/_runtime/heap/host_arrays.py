@@ -1,0 +1,145 @@
+"""NumPy arrays that JAX cannot hold: of records, objects, strings or dates, and subclasses such as masked ones.
+
+They are never boxed, so they work as long as nothing traced decides what is in them. So it is for a plain array
+whose memory is theirs, or is kept by an object of a library.
+"""
+
+from __future__ import annotations
+
+import array
+import types
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from autolax._errors import ConversionError, quoted
+from autolax._libraries import is_users_module
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.context import here
+from autolax._runtime.core.structure import Parts, Shape
+from autolax._runtime.values import values
+
+#: A journal copies an array up to this many bytes. Of a larger one it sees only what converted code stores.
+MOST_COPIED = 1 << 20
+_BUFFERS = (array.array, bytearray, memoryview, np.nditer)
+
+
+def is_one(obj: object) -> bool:
+    return isinstance(obj, (np.ndarray, np.void)) and not values.is_array(obj)
+
+
+def is_watched(obj: Any) -> bool:
+    return is_one(obj) and (obj.nbytes <= MOST_COPIED or obj.dtype.hasobject)
+
+
+class _Contents(Shape):
+    """Lets a journal see a change, undo it, and watch the objects that are held."""
+
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        data, mask = np.asarray(obj), np.ma.getmask(obj)
+        fields = [data[name] for name in data.dtype.names] if data.dtype.names else [data]
+        plain = tuple(tuple(x.flat) if x.dtype.kind == "T" else x.tobytes() for x in fields)
+        held = [item for x in fields if x.dtype == object for item in x.flat]
+        own = [vars(obj)] if is_users_module(type(obj).__module__) and hasattr(obj, "__dict__") else []
+        return (_Saved(data, mask), plain, mask.tobytes()), held + own
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        np.asarray(obj)[...] = layout[0].data
+        if (mask := np.ma.getmask(obj)) is not np.ma.nomask:
+            mask[...] = layout[0].mask
+
+
+class _Saved:
+    """Copies that take no part in the comparison of layouts."""
+
+    def __init__(self, data: Any, mask: Any) -> None:
+        self.data, self.mask = data.copy(), mask.copy()
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    def __hash__(self) -> int:
+        return 0
+
+
+CONTENTS = _Contents()
+
+
+def _owners(data: Any) -> list[Any]:
+    """`data`, and what it takes its memory from: for `records["mass"]` that is `records`."""
+    found = [data]
+    while isinstance(found[-1], (np.ndarray, np.void)) and found[-1].base is not None:
+        found.append(found[-1].base)
+    return found
+
+
+def check_store(data: Any) -> None:
+    """The host is about to store into `data`."""
+    for owner in _owners(data) if here.scope.journal is not None else ():
+        if is_one(owner) and not is_watched(owner):
+            raise refusal(owner)
+
+
+def _reference(obj: Any) -> Callable[[], Any]:
+    return weakref.ref(obj) if type(obj).__weakrefoffset__ else lambda: obj
+
+
+def attribute(obj: Any, name: str, data: Any) -> Any:
+    """The box of `data`, which is `obj.name`. A library that keeps it would never see a traced store."""
+    box = values.boxed(data)
+    if type(box) is values.Value and shapes.shape_of(obj) is None and not isinstance(obj, type):
+        is_users = is_users_module(type(obj).__module__) or isinstance(obj, types.FunctionType)
+        is_plain = is_users and any(
+            name in getattr(each, "__dict__", ()) for each in (obj, *type(obj).__mro__)
+        )
+        is_native = isinstance(structure.on_class(obj, name), types.GetSetDescriptorType)
+        if (is_native or not is_plain) and np.may_share_memory(data, getattr(obj, name)):
+            share(box, obj)
+    return box
+
+
+def share(box: values.Value, other: Any) -> None:
+    """`other` uses the memory of `box`, for as long as it lives."""
+    box.base.sharers = (*box.base.sharers, _reference(other))
+
+
+def note_sharers(result: Any, given: list[tuple[values.Value, Any]]) -> Any:
+    """A library may keep the arrays that it was `given` in its `result`, as an interpolator does."""
+    for obj in (result if type(result) in (list, tuple) else [result]) if given else ():
+        is_box = type(obj) is values.Value
+        parts = [obj.held] if is_box else [obj, *getattr(obj, "__dict__", {}).values()]
+        for part in (part for part in parts if isinstance(part, np.ndarray)):
+            for box in (box for box, data in given if np.may_share_memory(data, part)):
+                share(box, obj)
+                if is_box:
+                    share(obj, box.base)
+    return result
+
+
+def check_can_leave_the_host(box: values.Value) -> None:
+    """The contents of `box` are about to be traced, which others that use its memory would miss."""
+    if type(box.held) is not np.ndarray:
+        return
+    owners = _owners(box.held)
+    for owner in filter(is_one, owners):
+        raise refusal(owner)
+    others = [*(sharer() for sharer in box.sharers), *(x for x in owners if isinstance(x, _BUFFERS))]
+    for other in others:
+        if other is None or (type(other) is values.Value and other.base is box):
+            continue
+        what = "another array" if type(other) in (values.Value, np.ndarray) else f"a {type(other).__name__}"
+        raise ConversionError(
+            f"this array shares its memory with {what}, and a traced value or condition changes it",
+            "The other would not see the change. Give one of them a `.copy()`.",
+        )
+
+
+def refusal(data: Any, name: str = "an object") -> ConversionError:
+    kind = f"dtype {data.dtype}" if type(data) in (np.ndarray, np.void) else f"class {type(data).__name__}"
+    what = "this is in" if name == "an object" else f"{quoted(name)} is"
+    return ConversionError(
+        f"{what} a NumPy array of {kind}, which JAX cannot hold, and a traced value or condition changes it",
+        "Keep plain arrays of numbers, one for each field, or change a `.copy()` of the field.",
+    )

@@ -1,0 +1,130 @@
+"""The caller's own objects, for the few operations that can tell them from the copies that are traced.
+
+Which object an argument is does not belong in the cache key until a trace has asked. The call is then
+traced again, with the originals at hand.
+"""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from autolax._errors import ConversionError
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import here
+from autolax._runtime.values import values
+
+_LOWEST_ADDRESS = 2**22
+WEAK = (weakref.WeakKeyDictionary, weakref.WeakSet)
+"""No journal sees the keys of these."""
+
+
+class Need(enum.IntEnum):
+    """What the cache key has to say about the arguments. Each includes those before it."""
+
+    NOTHING = 0
+    ALIASES = 1
+    """Which of their arrays are one array."""
+    GLOBALS = 2
+    """Which of them the function also reaches as globals."""
+    ALL = 3
+    """Which objects they are."""
+
+
+def _is_a_copy(obj: Any) -> bool:
+    return id(obj) in here.scope.root.copies
+
+
+def _ask(need: Need) -> None:
+    copies = here.scope.root.copies
+    copies.need = max(copies.need, need)
+
+
+def of(obj: Any) -> Any:
+    original = here.scope.root.copies.get(id(obj))
+    return obj if original is None else original
+
+
+def own(obj: Any) -> Any:
+    """The caller's object, if `obj` is a copy of one. It takes a second trace to learn which."""
+    if _is_a_copy(obj):
+        _ask(Need.ALL)
+    return of(obj)
+
+
+def are_one(a: Any, b: Any) -> bool:
+    """`a is b` in the eager run, for two objects that are distinct here."""
+    if type(a) is not type(b) or not (_is_a_copy(a) or _is_a_copy(b)):
+        return False
+    outer = here.scope.root.outer_state
+    if _is_a_copy(a) and _is_a_copy(b):
+        _ask(Need.ALIASES if type(a) is values.Value else Need.NOTHING)
+        return False
+    raw = [_bare(x) for x in (a, b)]
+    if outer is not None and any(id(x) in outer.seen for x in raw):
+        _ask(Need.GLOBALS)
+    return of(a) is raw[1] or of(b) is raw[0]
+
+
+def _bare(obj: Any) -> Any:
+    return obj.held if type(obj) is values.Value else obj
+
+
+def _is_exposed(key: Any) -> bool:
+    """Whether `key` is or holds an object that has both a copy and an original."""
+    if type(key) in (tuple, frozenset):
+        return any(map(_is_exposed, key))
+    outer = here.scope.root.outer_state
+    is_met_twice = _is_a_copy(key) or (outer is not None and id(key) in outer.seen)
+    return is_met_twice and structure.on_class(key, "__eq__") is object.__eq__
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is tuple:
+        return len(a) == len(b) and all(map(_are_equal, a, b))
+    if type(a) is type(b) is frozenset:
+        return len(a) == len(b) and all(any(_are_equal(x, y) for y in b) for x in a)
+    return a is b or are_one(a, b) or (type(a) in structure.ATOMS and type(b) in structure.ATOMS and a == b)
+
+
+def as_key(key: Any, keys: Any) -> Any:
+    """`key`, or the one among `keys` that it equals in the eager run."""
+    if isinstance(keys, WEAK) and here.scope.root.outlives_the_call(keys):
+        return own(key)
+    if not here.scope.root.copies or not _is_exposed(key) or key in keys:
+        return key
+    return next((other for other in keys if _are_equal(key, other)), key)
+
+
+def as_members(other: Any, of_set: Any) -> Any:
+    """The other operand of an operation on a set, with its members as that set has them."""
+    if not isinstance(of_set, (set, frozenset)) or type(other) not in (set, frozenset, list, tuple):
+        return other
+    return type(other)(as_key(member, of_set) for member in other) if any(map(_is_exposed, other)) else other
+
+
+def id_of(obj: Any) -> int:
+    root = here.scope.root
+    outer = root.outer_state
+    is_outer = outer is not None and id(_bare(obj)) in outer.seen and not _is_a_copy(obj)
+    number = id(_bare(obj) if is_outer else of(obj))
+    if _is_a_copy(obj):
+        _ask(Need.ALIASES)
+    if root.copies and not is_outer:
+        root.copies.ids[number] = _is_a_copy(obj)
+    return number
+
+
+def check_ids(containers: Iterable[Any]) -> None:
+    """The ids of copies do for finding repeats within a call, but not as keys of `containers`, which outlive it."""
+    ids = here.scope.root.copies.ids
+    keys = [key for each in containers if isinstance(each, (dict, set)) for key in each if type(key) is int]
+    if any(ids.get(key) is False for key in keys):
+        raise ConversionError(
+            "the `id` of an object that this call makes is kept as a key, and each call would make another object",
+            "Key the state by a name or a position.",
+        )
+    if any(ids.values()) and any(key in ids or key > _LOWEST_ADDRESS for key in keys):
+        _ask(Need.ALL)

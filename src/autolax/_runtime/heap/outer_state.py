@@ -1,0 +1,123 @@
+"""Globals and closed-over values: they outlive the call, and the compiled function cannot write to them."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import numpy as np
+from jax.core import Tracer
+
+from autolax._errors import ConversionError, Site, quoted, user_frames
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import OUTSIDE, here, note
+from autolax._runtime.heap import aliases, forms
+from autolax._runtime.heap.journal import Snapshot
+from autolax._runtime.ops import text
+from autolax._runtime.values import values
+
+
+def outer(value: Any, name: str | None = None) -> Any:
+    """The value of a name that belongs to no converted function."""
+    if type(value) in structure.ATOMS:
+        return value
+    root = here.scope.root
+    for journal in root.journals:
+        if id(value) not in journal.seen:
+            journal.watch([value], name := name or _name_of(value))
+    if root.outer_state is None and here.scope is not OUTSIDE:
+        root.outer_objects[id(value)] = value
+    return values.boxed(value)
+
+
+def _name_of(value: Any) -> str:
+    frame = next(user_frames(), None)
+    names = frame.f_code.co_names if frame else ()
+    return next((name for name in names if frame and frame.f_globals.get(name) is value), "a global")
+
+
+def writes(*thunks: Any) -> None:
+    """Declares the `global` and `nonlocal` names that a function assigns, each by a lambda that reads it."""
+    for thunk in thunks:
+        code = thunk.__code__
+        if thunk.__closure__:
+            cell, name = outer(thunk.__closure__[0], code.co_freevars[0]), code.co_freevars[0]
+        else:
+            cell, name = global_variable(thunk.__globals__, code.co_names[0]), code.co_names[0]
+        if here.scope.root.staging and is_outer(cell) and (frame := next(user_frames(), None)):
+            will_change(cell, _first_store(frame.f_code, name))
+
+
+def _first_store(code: CodeType, name: str) -> Site | None:
+    for step in dis.get_instructions(code):
+        if step.opname in ("STORE_GLOBAL", "STORE_DEREF") and step.argval == name and step.positions:
+            return Site(code.co_filename, step.positions.lineno or code.co_firstlineno, code.co_name)
+    inner = (_first_store(c, name) for c in code.co_consts if isinstance(c, CodeType))
+    return next(filter(None, inner), None)
+
+
+def will_change(obj: Any, site: Site | None) -> None:
+    """Remember where outer state is changed, for `explain` and for a refusal."""
+    note("host effect", "a global or closed-over value is changed once for each trace", site=site)
+    here.scope.root.written_at[id(obj)] = site
+
+
+def global_variable(namespace: dict[str, Any], name: str) -> Any:
+    """Watch a global that is about to be assigned."""
+    if here.scope is OUTSIDE:
+        return None
+    variable = structure.Global(namespace, name)
+    return outer(here.scope.root.globals.setdefault((id(namespace), name), variable), name)
+
+
+def is_outer(obj: Any) -> bool:
+    state = here.scope.root.outer_state
+    return state is not None and state.is_old(obj)
+
+
+def is_traced(value: Any) -> bool:
+    parts = forms.walk(text.frozen(value))
+    return any(
+        type(p) is forms.Either or (type(p) is forms.Leaf and _is_traced_data(p.source)) for p in parts
+    )
+
+
+def _is_traced_data(data: Any) -> bool:
+    return not isinstance(data, np.ndarray) and (not values.is_array(data) or isinstance(data, Tracer))
+
+
+def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
+    """Entries added to a global log or cache under a traced condition, as an action to be done once."""
+    obj, old = snapshot.obj, snapshot.parts
+    scope = here.scope
+    if (
+        not is_outer(obj)
+        or id(obj) in scope.root.behind_arguments
+        or not isinstance(obj, (list, dict, set))
+        or (scope.axis is not None and scope.is_static)
+    ):
+        return None
+    _, parts = snapshot.shape.open(obj)
+    grew = len(obj) > len(snapshot.layout if isinstance(obj, set) else old)  # type: ignore[arg-type]
+    if not grew or any(a is not b for a, b in zip(old, parts, strict=False)) or is_traced(parts[len(old) :]):
+        return None
+    added = obj[len(old) :] if isinstance(obj, list) else obj.copy()
+
+    def apply() -> None:
+        if isinstance(obj, list):
+            obj.extend(added)
+            aliases.identity_of(obj).spoil(aliases.LOG)
+        else:
+            obj.update(added)
+
+    return apply
+
+
+def refusal(obj: Any, name: str, site: Site | None) -> ConversionError:
+    return ConversionError(
+        f"a traced value is written to {quoted(name)}, which outlives the compiled call",
+        "Return the value, or keep it in an argument's own attributes or items.",
+        here.scope.root.written_at.get(id(obj), site),
+    )

@@ -1,0 +1,1 @@
+"""Libraries that keep state outside their arguments. Nothing here imports them."""

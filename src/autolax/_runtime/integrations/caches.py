@@ -1,0 +1,144 @@
+"""Functions under `functools.cache` and `lru_cache`, whose tables the journal cannot see."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+
+from autolax._errors import ConversionError, is_rewritten, site_of_code
+from autolax._runtime.calls import calls
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import here, outside
+from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.heap import aliases, outer_state
+from autolax._runtime.heap.journal import Journal, with_effects
+from autolax._runtime.ops import access, comparisons, container_methods
+from autolax._runtime.staging import branches
+from autolax._runtime.values import choices, values
+
+
+def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if any(map(choices.is_open, args)):
+        return choices.resolve(functools.partial(call, cached, **kwargs), *args)
+    function, given = cached.__wrapped__, (*args, *kwargs.values())
+    run = functools.partial(calls.call(function), *args, **kwargs)
+    is_local = is_rewritten(getattr(function, "__code__", call.__code__))
+    if is_local and not values.is_late(given):
+        return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), run)
+    if not _is_constant(given):
+        return _uncached(cached, run)
+    if here.scope.journal is not None and "print" in getattr(function, "__code__", call.__code__).co_names:
+        raise _has_effects(cached)
+    # The cache outlives the call, so it must not keep a tracer, and what it gives is as a global.
+    with jax.ensure_compile_time_eval(), outside():
+        result = cached(*args, **kwargs)
+    return outer_state.outer(result, f"the result of {cached.__name__}")
+
+
+def clear(cached: Any) -> None:
+    if "_autolax_cache" in vars(cached):
+        _Local.of(cached).clear()
+    cached.cache_clear()
+
+
+def _is_constant(x: Any) -> bool:
+    """Whether `x` can be a key that outlives the trace."""
+    if isinstance(x, (tuple, frozenset)):
+        return all(map(_is_constant, x))
+    return not isinstance(x, StandIn) and (type(x) in structure.ATOMS or not Journal(x).reaches_arrays)
+
+
+def _uncached(cached: Any, run: Callable[[], Any]) -> Any:
+    """Whether the cache has the result is not known while tracing. For a pure function it does not matter."""
+    failures = len(here.scope.failures)
+    result, had_effects = with_effects(run, Journal(cached.__wrapped__))
+    if had_effects and len(here.scope.failures) == failures:
+        raise _has_effects(cached)
+    return result
+
+
+def _has_effects(cached: Any) -> ConversionError:
+    return ConversionError(
+        f"`{cached.__name__}` is cached and has effects, and whether it runs depends on a traced value",
+        "Remove the cache, or move the effect out of the function.",
+    )
+
+
+@dataclass(eq=False)
+class _Local:
+    """What is known of a cache that converted code made.
+
+    The real cache serves calls that surely happen. A call in a staged block puts its result in `results`,
+    which follows the paths as any dict does. But if nobody could tell, it is just made again later.
+    """
+
+    cached: Any
+    results: dict[Any, Any] = field(default_factory=dict)
+    in_doubt: set[Any] = field(default_factory=set)
+    """The keys that a staged block has added to `results`."""
+    inputs: dict[Any, Journal] = field(default_factory=dict)
+    """For each result that was not kept, all that the function could read at the time."""
+
+    @classmethod
+    def of(cls, cached: Any) -> _Local:
+        local: _Local = vars(cached).setdefault("_autolax_cache", cls(cached))
+        for journal in here.scope.root.journals:
+            if journal.is_old(cached):
+                journal.watch([local.results], f"the cache of {cached.__name__}")
+        return local
+
+    def reaches(self) -> Any:
+        return self.results
+
+    def result(self, key: Any, look_up: Callable[[], Any], run: Callable[[], Any]) -> Any:
+        scope = here.scope
+        for outer in scope.lineage():
+            if (self, key) in outer.computed:
+                return outer.computed[self, key]
+        is_staged = scope.journal is not None and scope.journal.is_old(self.cached)
+        if not is_staged and key not in self.in_doubt:
+            self._check_inputs(key)
+            access.set_item(self.results, key, result := look_up())
+            return result
+        known = functools.partial(access.get_item, self.results, key)
+        compute = functools.partial(self._compute, key, run)
+        return branches.either_way(comparisons.in_(key, self.results), known, compute, [self.cached, run])
+
+    @property
+    def _remedy(self) -> tuple[Any, str]:
+        return site_of_code(self.cached.__wrapped__.__code__), "its cache"
+
+    def _check_inputs(self, key: Any) -> None:
+        inputs = self.inputs.get(key)
+        if inputs is not None and inputs.changed():
+            raise aliases.Unreadable(
+                f"`{self.cached.__name__}` is cached on some paths only, and what it reads has changed",
+                "Pass what it reads as an argument.",
+                None,
+                [aliases.Maker(self._remedy)],
+            )
+
+    def _compute(self, key: Any, run: Callable[[], Any]) -> Any:
+        self._check_inputs(key)
+        journal = Journal(self.cached.__wrapped__)
+        journal.snapshots.pop(id(self.results), None)
+        result, had_effects = with_effects(run, journal)
+        can_change = any(values.kind_of(x) is not values.Kind.JAX for x in aliases.mutable_parts([result]))
+        if had_effects or can_change or self._remedy in here.scope.root.remedies.apart:
+            self.in_doubt.add(key)
+            access.set_item(self.results, key, result)
+        else:
+            here.scope.computed[self, key], self.inputs[key] = result, journal
+        return result
+
+    def clear(self) -> None:
+        for scope in here.scope.lineage():
+            for key in [key for key in scope.computed if type(key) is tuple and key[0] is self]:
+                del scope.computed[key]
+        if here.scope.journal is not None:
+            self.in_doubt |= {key for key in self.results if type(key) is tuple}
+        container_methods.call_method(self.results, "clear")

@@ -1,0 +1,222 @@
+"""What `flax.linen` keeps behind a module while it runs: its variables, and counters for layer names and keys.
+
+A block changes these through no object that it names, so each block's journal is handed a view of them.
+Nothing here imports flax.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import sys
+import types
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.calls import calls
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.context import Signal, here
+from autolax._runtime.core.structure import Parts, Same
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.staging import forcing
+from autolax._runtime.values import choices
+
+Slot = tuple[Same, Any]
+"""A dict, and a key of it."""
+
+
+def journal_for(*roots: Any) -> Journal:
+    """A journal for a staged block."""
+    journal, linen = Journal(*roots), sys.modules.get("flax.linen")
+    if linen is None:
+        return journal
+    running = sys.modules["flax.linen.module"]._context.module_stack
+    bound = _bound([*running, *journal.seen.values()])
+    modules = [obj for obj in bound if isinstance(obj, linen.Module)]
+    # `setup` runs when a module is first used, and must not be undone with an arm.
+    if waiting := [
+        each for each in modules if not each._state.in_setup and each._state.setup_called.name != "DONE"
+    ]:
+        for module in waiting:
+            module._try_setup()
+        return journal_for(*roots)
+    return Journal(State([obj.scope for obj in bound], modules), *roots) if bound else journal
+
+
+def converting() -> contextlib.AbstractContextManager[Any]:
+    """For a call into a library. linen finds the methods to run by itself, and the user's have to be converted."""
+    linen = sys.modules.get("flax.linen")
+    return contextlib.nullcontext() if linen is None else linen.intercept_methods(_convert)
+
+
+def _convert(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
+    module, method = context.module, context.orig_method.func
+    if module._state.in_setup or not calls.holds_user_code(method):
+        return proceed(*args, **kwargs)
+    is_direct = here.scope.computed.pop((Same(module), method), False)
+    return (calls.call(method) if is_direct else rt.roots.Handed(method, late=True))(module, *args, **kwargs)
+
+
+def _method_of(function: Any) -> tuple[Any, Any]:
+    if isinstance(function, types.MethodType):
+        return function.__self__, function.__func__
+    return function, structure.on_class(function, "__call__")
+
+
+def is_users_method(function: Any) -> bool:
+    """Whether this calls a method of the user's, and linen does nothing with what goes in and out."""
+    module, wrapper = _method_of(function)
+    code = getattr(wrapper, "__code__", None)
+    if code is None or code.co_name != "wrapped_module_method" or "flax.linen" not in sys.modules:
+        return False
+    context = sys.modules["flax.linen.module"]._context
+    is_watched = any(context.capture_stack) or context.call_info_stack or module._state.in_setup
+    return not is_watched and calls.holds_user_code(wrapper.__wrapped__)
+
+
+def call_method(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Its arguments keep their boxes, as in any other call of the user's code."""
+    module, wrapper = _method_of(function)
+    here.scope.computed[Same(module), wrapper.__wrapped__] = True
+    with converting():
+        return function(*args, **kwargs)
+
+
+class Touched(Signal):
+    """A function uses a module that is running or bound outside it, so it cannot be compiled by itself."""
+
+
+@contextlib.contextmanager
+def left_alone(*arguments: Any) -> Iterator[None]:
+    """Around a trace that `jax.jit` will keep."""
+    if "flax.linen" not in sys.modules:
+        yield
+        return
+    if _bound(Journal(*arguments).seen.values()):
+        raise Touched
+    journal = journal_for()
+    try:
+        yield
+    finally:
+        if journal.changed():
+            journal.roll_back()
+            raise Touched
+
+
+def _bound(objects: Iterable[Any]) -> list[Any]:
+    linen = sys.modules["flax.linen"]
+    return [
+        obj for obj in objects if isinstance(obj, (linen.Module, linen.Variable)) and obj.scope is not None
+    ]
+
+
+class _InDoubt:
+    """A count that differs between paths."""
+
+    def _refuse(self, *_: Any) -> Any:
+        raise ConversionError(
+            "linen counts the layers that are made and the keys that are drawn, and here that depends on a traced value",
+            "Make the layer before the branch or loop, or give it a `name`. Draw one key before it, and split that.",
+        )
+
+    __add__ = __format__ = _refuse
+
+
+_IN_DOUBT = _InDoubt()
+
+
+def _slots(table: dict[Any, Any]) -> Iterator[tuple[Slot, Any]]:
+    for key, value in table.items():
+        yield from _slots(value) if type(value) is dict else [((Same(table), key), value)]
+
+
+class State:
+    """Its parts are the counts, the places of the variables, and their values."""
+
+    def __init__(self, scopes: list[Any], modules: list[Any]) -> None:
+        self._reservations = [scope.reservations for scope in scopes]
+        self._counters = [scope.root.rng_counters for scope in scopes]
+        self._counters += [module._state.autoname_cursor for module in modules]
+        self._roots = {id(scope.root): scope.root for scope in scopes}.values()
+        self._scopes = [
+            (module, module.scope, copy.deepcopy(module.scope.reservations)) for module in modules
+        ]
+        self._known: dict[Hashable, Any] = {}
+
+    def _counts(self) -> dict[Slot, Any]:
+        found = {slot: count for table in self._counters for slot, count in _slots(table) if count != 0}
+        return found | {
+            (Same(names), n): frozenset(uses) for names in self._reservations for n, uses in names.items()
+        }
+
+    def _variables(self) -> dict[Slot, Any]:
+        tables = (
+            t
+            for root in self._roots
+            for name, t in root._variables.items()
+            if root.is_mutable_collection(name)
+        )
+        return {slot: value for table in tables for slot, value in _slots(table)}
+
+    def parts(self) -> Parts:
+        for module, scope, names in self._scopes:
+            if module.scope is not scope:  # A call has used it up, and the journal may put it back.
+                scope.reservations.clear()
+                scope.reservations.update(copy.deepcopy(names))
+        # A journal compares by identity, so equal parts have to be one object.
+        counts, variables = frozenset(self._counts().items()), self._variables()
+        places = _Places(variables)
+        return [
+            self._known.setdefault(counts, counts),
+            self._known.setdefault((_Places, *variables), places),
+            self._known.setdefault(tuple(map(id, variables.values())), tuple(variables.values())),
+        ]
+
+    def fill(self, parts: Parts) -> None:
+        counts, places, values = parts
+        self._set_counts([dict(each) for _, each in getattr(counts, "options", [(True, counts)])])
+        try:
+            values = forcing.Forcer()(values) if type(places) is not choices.Choice else None
+        except forcing.Undecided:
+            values = None
+        if values is None:
+            raise ConversionError(
+                "which variables a linen module has, or what it has sown, depends on a traced value",
+                "Make the variables outside the branch or loop. For `init`, use the function that is not converted.",
+            )
+        wanted = dict(zip(places.slots, values, strict=True))
+        for table, key in self._variables().keys() - wanted.keys():
+            del table.obj[key]
+        for (table, key), value in wanted.items():
+            table.obj[key] = value
+
+    def _set_counts(self, paths: list[dict[Slot, Any]]) -> None:
+        for slot in set(self._counts()).union(*paths):
+            (table, key), found = slot, {path.get(slot, 0) for path in paths}
+            count = found.pop() if len(found) == 1 else _IN_DOUBT
+            if not any(table.obj is names for names in self._reservations):
+                table.obj[key] = count
+            elif type(count) is frozenset:
+                table.obj[key] = set(count)
+            else:
+                table.obj.pop(key, None)
+
+
+class _Shape(structure.Shape):
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+        return None, obj.parts()
+
+    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+        obj.fill(parts)
+
+
+shapes.ADAPTERS.append(lambda cls: _Shape() if cls is State else None)
+
+
+class _Places:
+    """Kept whole by a merge, as a tuple would not be."""
+
+    def __init__(self, variables: dict[Slot, Any]) -> None:
+        self.slots = tuple(variables)

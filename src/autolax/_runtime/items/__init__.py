@@ -1,1 +1,0 @@
-"""Subscripts, attributes and comparisons, on arrays and containers."""

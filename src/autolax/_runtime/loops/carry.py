@@ -1,0 +1,383 @@
+"""Trace the body of a loop until what it carries has stable types.
+
+The first trace starts from the real values, so what no trip changes stays static. Each later one starts
+from the merge of the entry and of all the results so far.
+"""
+
+from __future__ import annotations
+
+import collections
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._lower import types
+from autolax._lower.edit import prints
+from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.stand_in import UNBOUND
+from autolax._runtime.heap import aliases, forms
+from autolax._runtime.heap.forms import Leaf, Node
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.loops import counters, growth, host_program, nests, openings, sequences
+from autolax._runtime.loops.loop_statement import Loop, Peel
+from autolax._runtime.loops.sequences import Indexed
+from autolax._runtime.ops import arithmetic, text
+from autolax._runtime.staging import jumps, merge, sources, staging
+from autolax._runtime.values import exact, logic, markers, promotion, values
+from autolax._runtime.values.values import Kind, Value
+
+MAX_TRACES = 48
+_MAX_SHAPES = 3
+LONGEST_EXACT_WITH_EXIT = 100_000
+LONGEST_SUM_WITH_EXIT = 1_000_000
+
+
+class UnknownLength(ConversionError):
+    """Unrolling can help only a short loop: each trip adds an alternative."""
+
+
+def source_of(flag: Any) -> Any:
+    return values.data_of(forms.held_by(flag))
+
+
+class Carry:
+    """A `for` over `source`, or a `while` whose test has just given `go`."""
+
+    def __init__(
+        self, loop: Loop, source: Indexed | None, go: logic.Flag, *, may_be_exact: bool = True
+    ) -> None:
+        self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
+        self.length: Any = None if source is None else source.length
+        self.journal = rt.linen.journal_for(loop, source)
+        self.is_exact = (
+            go is True and not loop.is_endless if source is None else sequences.is_on_host(self.length)
+        )
+        """Whether the host knows the trips, so that Python numbers can stay exact."""
+        if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
+            self.is_exact = False
+        self.is_exact &= may_be_exact
+        self.checks_overflow = not may_be_exact
+        self.axis: exact.Axis | None = None
+        self.counters, self.lists = counters.Counters(), growth.Lists(self.journal)
+        self.mask = logic.active_lanes()
+        deciders = [flag for flag in (go, self.length, self.mask) if type(flag) is Value]
+        self.origins = values.origins_of(go, self.length)
+        self.go_type = types.join(
+            [values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host]
+        )
+        self.paths = [staging.Path()]
+        self.may_jump = self.ends_on_device = self.stops_on_failure = False
+        self._again = False
+        self._copies: list[aliases.Identity] = []
+        """Those of the arrays and objects that the last trace started with."""
+        self.opening = openings.Opening()
+        self._key = nests.key_of_visit()
+
+    @property
+    def runs_at_least_once(self) -> bool:
+        return self.go is True and (self.length is None or type(self.length) is int)
+
+    @property
+    def may_end_far_early(self) -> bool:
+        """Whether the host might work through a great many trips that never run."""
+        return self.ends_on_device and type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
+
+    @property
+    def static_key(self) -> object:
+        """Identifies the loop, if it could be unrolled."""
+        return self.loop.key if self.go is True and type(self.length) is int else None
+
+    @property
+    def chosen_by(self) -> list[Value]:
+        """Stands for the conditions that end the loop, whose origins and devices everything carried shares."""
+        witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
+        return [Value(witness, Kind.PYTHON, self.origins)]
+
+    def converge(self) -> tuple[merge.Merger, staging.Path]:
+        """The carry, and the trace of a trip that maps it to itself."""
+        hints = self.scope.root.hints
+        try:
+            self.paths += nests.widened(hints.get(self._key, {}), self.journal, self.loop)
+            merger, path = self._iterate()
+            hints[self._key] = {c.name: c for c in merger.columns if not c.on_host and c.otherwise is None}
+        finally:
+            if self.scope.visits is None:
+                hints.clear()
+        return merger, path
+
+    def _iterate(self) -> tuple[merge.Merger, staging.Path]:
+        notes = [] if self.scope.root.notes is None else self.scope.root.notes
+        start = len(notes)
+        self._carried = self._merge()
+        is_draft = len(self.paths) == 1
+        for _ in range(MAX_TRACES):
+            self._again, signature = False, self._carried.signature
+            del notes[start:]
+            try:
+                path = self._trace(is_draft)
+            except markers.ReadsBack as signal:
+                self.lists.read_back(signal, can_grow=self._lists_can_grow, can_peel=self.source is not None)
+                del self.paths[1:]
+                self._carried = self._merge()
+                continue
+            is_draft = False
+            self._examine(path)
+            self.paths.append(self._for_the_next_trip(path))
+            self._carried = self._merge()
+            if (
+                self._carried.signature != signature
+                or self._again
+                or not self.counters.confirm(self._carried.columns)
+            ):
+                continue
+            if self.axis and self._is_exactness_wasted(self.axis):
+                self.checks_overflow = self.axis.may_overflow()
+                self._give_up_exactness()
+                self._carried = self._merge()
+                continue
+            if self.is_exact and self.length is None:
+                self._count_trips(path)
+                self._carried = self._merge()
+                continue
+            self.lists.check_aliases(self._copies, self._carried)
+            if self.is_exact and self.runs_at_least_once and not self.may_jump:
+                _check_no_host_choice(path)
+            return self._carried, path
+        raise _never_settles(max(self._carried.conflicts, default=(0, "a variable changes its type"))[1])
+
+    def _merge(self) -> merge.Merger:
+        merger = merge.Merger(
+            self.paths,
+            self.journal,
+            chosen_by=self.chosen_by,
+            keep_on_host=self.is_exact,
+            static_loop=self.static_key,
+        )
+        merger.merge_changes()
+        merger.finish()
+        can_peel = self.source is not None and type(self.length) is int
+        if type(self.length) is int and any(map(self._is_promoted, merger.columns)):
+            raise Peel
+        for families, conflict, first_differs in merger.conflicts:
+            if first_differs and can_peel:
+                raise Peel
+            if families > _MAX_SHAPES:
+                raise _never_settles(conflict)
+        return merger
+
+    def _is_promoted(self, column: sources.Column) -> bool:
+        """Whether a trip could tell that it does not get the dtype which it has eagerly."""
+        traced = [
+            (self.paths[case.path], leaf) for case, leaf in zip(column.cases, column.leaves, strict=False)
+        ]
+        leaves = [
+            leaf for path, leaf in traced if not path.is_partial and leaf.type.dtype != column.type.dtype
+        ]
+        has_prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
+        is_visible = (
+            leaf.kind is not Kind.PYTHON
+            or promotion.is_narrow(column.type.dtype)
+            or (
+                has_prints
+                and arithmetic.python_type(leaf.type.dtype) is not arithmetic.python_type(column.type.dtype)
+            )
+            for leaf in leaves
+        )
+        return not column.on_host and any(is_visible)
+
+    @property
+    def _lists_can_grow(self) -> bool:
+        return (self.go is True and type(self.length) is int) or (self.is_exact and self.length is None)
+
+    def trip_type(self) -> Any:
+        return types.with_varying(
+            values.type_of(0), types.varying(self.go_type) if not self.is_scan else frozenset()
+        )
+
+    @property
+    def is_scan(self) -> bool:
+        has_length = self.length is not None and type(self.length) is not Value
+        return has_length and not self.may_jump and not self.stops_on_failure
+
+    def _trace(self, is_draft: bool) -> staging.Path:
+        scope = self.scope
+        inner = scope.inner(self.journal, is_on_host=self.is_exact, visits=(self._key, collections.Counter()))
+        inner.is_draft |= is_draft
+        inner.checks_overflow |= self.checks_overflow
+        if self.is_exact:
+            inner.axis = self.axis = exact.Axis(
+                inner.depth, values.data_of(self.length), values.data_of(scope.guard)
+            )
+            inner.loop_journal = self.journal
+            # A step on outer indices alone is made in the outer loop, but must not be if there is no trip.
+            if type(self.length) is Value:
+                entered = logic.both(True if scope.guard is None else scope.guard, self.length > 0)
+                inner.guard = entered if type(entered) is Value else scope.guard
+        more: list[logic.Flag] = []
+
+        def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
+            # Its values are about to hold tracers, so nothing outside this trace may keep it.
+            merger = vars(self).pop("_carried")
+            self._copies = [copy.identity for copy in merger.copies]
+            inner.condition, inner.implies_parent = Value(go, Kind.PYTHON), True
+            index, on_host = Value(trip, Kind.PYTHON, self.origins), {}
+            if self.axis is not None:
+                self.axis.trip_on_device, index = trip, Value(self.axis.trip, Kind.PYTHON)
+                on_host = self.counters.enter(merger.columns, self.axis, index)
+            on_device = iter(carried)
+            merger.fill(on_host[column] if column.on_host else next(on_device) for column in merger.columns)
+            self.lists.hide(index)
+            if self.source is not None:
+                return self.loop.trip(self.source.item(index))
+            if not self.is_exact:
+                self.opening = openings.evaluate(self.loop, (column.value for column in merger.columns))
+            exit, flag = self.loop.test_after(self.loop.trip())
+            more.append(flag)
+            return exit
+
+        def extra() -> Any:
+            added, changed = self.lists.take() if self._lists_can_grow else ([], False)
+            self._again |= changed
+            if self.axis is not None:
+                self.axis.trip_on_device = None
+            opening, self.opening = self.opening.flag, self.opening._replace(flag=True)
+            return more.pop() if more else self.source is not None, added, opening
+
+        inputs = [
+            self.go_type,
+            self.trip_type(),
+            *(column.type for column in self._carried.columns if not column.on_host),
+        ]
+        omissions = scope.root.omissions
+        path = staging.trace(body, inner, self.loop.variables, inputs, extra)
+        self._again |= is_draft and not scope.drafts and scope.root.omissions > omissions
+        return path
+
+    def _examine(self, path: staging.Path) -> None:
+        """Act on what one trace has shown about how the loop ends."""
+        more = source_of(path.extra.parts[0])
+        flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
+        before = self.is_scan, self.go_type
+        self.ends_on_device = not all(map(sources.is_host, flags))
+        has_no_exit = self.loop.is_endless and not jumps.can_leave(self.loop.body.__code__)
+        if self.length is None and more is True and (self.scope.root.catching or has_no_exit):
+            # An exception may be the only way out.
+            self.ends_on_device |= not all(sources.is_host(source_of(flag)) for flag, _, _ in path.failures)
+        self.stops_on_failure = bool(path.failures) and self._is_watched(path)
+        ends_on_host = not self.ends_on_device and sources.is_host(more)
+        self.loop.may_break = self.may_jump = any(jumps.ways_in(path.result))
+        is_left = jumps.ways_in(path.result) != [None] or more is False
+        if ends_on_host and self.go is not True and self.go.is_host:
+            raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
+        could_run_in_python = self.go is True and (self.length is None or sequences.is_on_host(self.length))
+        if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
+            raise Unroll("the host decides when it is left")
+        if self.is_exact and not sources.is_host(more):
+            self._give_up_exactness()
+        if self.lists.growing and (is_left or self.stops_on_failure or not sources.is_host(more)):
+            raise _unknown_length(self.lists.names())
+        deciders = [*flags, more, *(source_of(flag) for flag, _, _ in path.failures)]
+        self.go_type = types.join([self.go_type, *map(path.type_of, deciders)], bool, False)
+        self.origins = self.origins.union(
+            *(
+                f.origins
+                for f in forms.walk(path.extra) + forms.walk(path.result)
+                if type(f) is Leaf and f.type.dtype == bool
+            )
+        )
+        known = {id(identity) for earlier in self.paths for identity, _ in earlier.spoiled}
+        # An old object that one trip makes unreadable is so at the start of the next.
+        old = [
+            i
+            for i, _ in path.spoiled
+            if (i.born < self.journal.start if i.obj is None else self.journal.is_old(i.obj))
+        ]
+        self._again |= any(id(identity) not in known for identity in old)
+        for earlier in self.paths if old else ():
+            earlier.changed = {
+                k: obj
+                for k, obj in earlier.changed.items()
+                if aliases.known_identity(obj) not in old or k in path.changed
+            }
+        self._again |= bool(types.varying(self.go_type)) and before != (self.is_scan, self.go_type)
+
+    def _is_watched(self, path: staging.Path) -> bool:
+        """Whether a handler or the caller sees the state at a failure, so that no later trip may run."""
+        root = self.scope.root
+        if root.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
+            return True
+        # What a `with` or a `finally` leads to may have been made since it began.
+        observers = [Journal(*each.seen.values()) if root.catching else each for each in root.observers]
+        return any(each.is_old(obj) for each in observers for obj in path.changed.values())
+
+    def _is_exactness_wasted(self, axis: exact.Axis) -> bool:
+        if not self.may_end_far_early or axis.is_wide_on_the_way():
+            return False
+        return not (axis.may_drift() and self.length <= LONGEST_SUM_WITH_EXIT)
+
+    def _give_up_exactness(self) -> None:
+        self.is_exact, self.axis, self._again = False, None, True
+
+    def _for_the_next_trip(self, path: staging.Path) -> staging.Path:
+        """The path as the next trip sees it: it has not jumped, and some variables are of no use to it."""
+        cells = self.loop.variables.cells
+        unread = {id(cells[name]) for name in self.loop.only_after if name in cells}
+        narrowed = {
+            key: nests.holding(by_way[None]) for key, by_way in path.narrowed.items() if None in by_way
+        }
+        return replace(
+            path,
+            changed={key: obj for key, obj in path.changed.items() if key not in unread},
+            contents={
+                key: narrowed.get(key, form) for key, form in path.contents.items() if key not in unread
+            },
+        )
+
+    def _count_trips(self, path: staging.Path) -> None:
+        """Run a `while` with a static test on the host, after which it is a counted loop."""
+        assert self.axis is not None
+        self.axis.more = source_of(path.extra.parts[0])
+        try:
+            if not isinstance(self.axis.more, exact.Exact):
+                raise Unroll("its test never changes")
+            self.axis.finish([])
+        except (Unroll, host_program.TooLong):
+            if not self.ends_on_device:
+                raise
+            return self._give_up_exactness()
+        if self.axis.length <= sequences.SHORT and not self.loop.options.stage:
+            raise Unroll("it is short")
+        self.length = self.axis.length
+        return None
+
+
+def _check_no_host_choice(path: staging.Path) -> None:
+    """A string or a choice that depends only on the index would come out of the loop as if it were traced."""
+    for form in (part for contents in path.contents.values() for part in forms.walk(contents)):
+        is_text = type(form) is Node and form.cls is text.Text
+        deciders = forms.walk(form) if is_text else [flag for flag, _ in getattr(form, "options", ())]
+        leaves = [part for part in deciders if type(part) is Leaf]
+        if leaves and all(sources.is_host(leaf.source) for leaf in leaves):
+            if not any(getattr(option, "obj", None) is UNBOUND for _, option in getattr(form, "options", ())):
+                raise Unroll("it keeps something other than a number that depends on its index")
+
+
+def _never_settles(conflict: str) -> ConversionError:
+    return ConversionError(
+        re.sub("on (another|the other)$", "after it", conflict.replace("on one path", "before a trip"))
+        + ", and keeps changing",
+        "The number of trips is traced, so what the loop carries needs one shape and structure. Allocate an "
+        "array of the largest size before the loop, and store into it: `out[i] = value`.",
+    )
+
+
+def _unknown_length(names: str) -> ConversionError:
+    return UnknownLength(
+        f"the length of the list {names} depends on when this loop is left, and that is traced",
+        "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "
+        "return the count beside it.",
+    )

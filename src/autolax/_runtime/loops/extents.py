@@ -1,0 +1,52 @@
+"""What the host knows of the indices in a nest of loops, for the optimiser."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autolax._runtime.core.context import here
+from autolax._runtime.core.structure import Same
+from autolax._runtime.loops.sequences import Indexed, Range
+from autolax._runtime.ops import arithmetic
+from autolax._runtime.values import exact, values
+
+
+def known_bounds() -> dict[int, exact.Bounds]:
+    """Those of the tracers that stand for exact integers, by their `id`."""
+    pairs: list[tuple[Any, Any]] = []
+    for scope in here.scope.lineage():
+        pairs += scope.computed.items()
+        pairs += [(scope.axis.trip, scope.axis.trip_on_device)] if scope.axis else []
+    return {id(tracer): key.bounds for key, tracer in pairs if isinstance(key, exact.Exact) and key.bounds}
+
+
+def places(source: Indexed | None) -> tuple[Any, range] | None:
+    """If a loop such as that over `range(i + 1, n)` takes up much of a static range: its start, and that range.
+
+    A loop that counts down is seen in a mirror. Ask before the body is traced, so that it has the same start.
+    """
+    if source is None or not isinstance(length := values.data_of(source.length), exact.Exact):
+        return None
+    match source.reach:
+        case [Range(step=int(1 | -1 as step)) as items]:
+            ends = [exact.bounds_of(values.data_of(end)) for end in (items.start, items.stop)]
+        case _:
+            return None
+    if not (ends[0] and ends[1]):
+        return None
+    found = range(min(step * x for x in ends[0]), max(step * x for x in ends[1]))
+    # With ends such as `n // i`, or ones that soon cross, nearly all the places could be empty.
+    # So could those of a triangle in a triangle.
+    axes = [scope.axis for scope in here.scope.lineage() if scope.axis]
+    trips = {Same(axis.trip) for axis in axes if type(axis.length) is int}
+    is_linear = all(
+        (line := arithmetic.linear(x)) and line.terms.keys() <= trips for x in (items.start, items.stop)
+    )
+    shortest = min(step * x for x in ends[1]) - max(step * x for x in ends[0])
+    longest = max((n for n in length.samples if type(n) is int), default=0)
+    if not (is_linear and 0 < len(found) <= 2 * longest and -shortest <= longest):
+        return None
+    if not all(map(exact.fits, (found.start, found.stop, len(found)))):
+        return None
+    start = values.on_device(items.start)
+    return start if step > 0 else -start, found

@@ -1,0 +1,219 @@
+"""Comprehensions and the builtins that consume them, as loops that can be staged.
+
+A *producer* is a function of the items and of `emit`, which it calls with each element.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._runtime.core.context import here
+from autolax._runtime.heap import hidden_state
+from autolax._runtime.loops import hints, loops, sequences
+from autolax._runtime.ops import arithmetic, comparisons, masks, operators
+from autolax._runtime.staging import branches, jumps, merge
+from autolax._runtime.values import choices, logic, markers, values
+
+Producer = Callable[[Any, Callable[[Any], Any]], Any]
+
+
+class _Nothing:
+    def __repr__(self) -> str:
+        return "nothing yet"
+
+
+_NOTHING: Any = _Nothing()
+
+
+def each(items: Any, emit: Callable[[Any], None]) -> None:
+    loops.for_(items, lambda item: emit(item), shared=True)
+
+
+def collect(consumer: str, producer: Producer, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`consumer(element for ... in items, *args, **kwargs)`, for the builtin of that name."""
+    root = here.scope.root
+    if root.staging and consumer == "sum":
+        return _sum(producer, items, *args, **kwargs)
+    if root.staging and consumer in ("min", "max"):
+        return _extreme(operator.lt if consumer == "min" else operator.gt, producer, items, *args, **kwargs)
+    elements: list[Any] = []
+    producer(items, elements.append)
+    return (
+        elements
+        if consumer == "list" and not args and not kwargs
+        else rt.calls.call(_BUILTINS[consumer])(elements, *args, **kwargs)
+    )
+
+
+_BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, sum, min, max)}
+
+
+def start(items: Any) -> Any:
+    """The iterator of a generator expression, which Python makes at once."""
+    return sequences.iterate(items)
+
+
+def delegate(items: Any) -> Any:
+    """The operand of `yield from`, which may be sent values and so cannot be wrapped."""
+    hidden_state.check_not_hidden(items)
+    return markers.spelled_out(items)
+
+
+def exhausted() -> None:
+    raise StopIteration
+
+
+def _sum(producer: Producer, items: Any, start: Any = 0) -> Any:
+    scope, terms, running_sum = here.scope, _Terms(), start
+
+    def add(term: Any) -> None:
+        nonlocal running_sum
+        running_sum = operators.op.add(running_sum, term)
+        terms.add(term, is_staged=here.scope is not scope)
+
+    producer(items, add)
+    return sum(terms.all, start) if type(running_sum) is float and terms.is_complete else running_sum
+
+
+class _Terms:
+    """Python's `sum` compensates for rounding, so terms that are all static must go through it."""
+
+    def __init__(self) -> None:
+        self.all: list[Any] = []
+        self.is_complete = True
+
+    def add(self, term: Any, is_staged: bool) -> None:
+        self.is_complete &= not is_staged and type(term) in values.NUMBERS
+        if self.is_complete:
+            self.all.append(term)
+
+
+def _is_selection(items: Any) -> bool:
+    return type(items) is masks.Masked and items.ndim == 1
+
+
+def total(items: Any, /, start: Any = 0) -> Any:
+    if not here.scope.root.staging:
+        return sum(sequences.iterate(items), start)
+    # `.sum()` widens narrow numbers, and `+` does not.
+    is_wide = _is_selection(items) and (items.dtype == bool or items.dtype.itemsize >= 4)
+    return start + items.sum() if is_wide else _sum(each, items, start)
+
+
+def _better(op: Any, new: Any, best: Any) -> Any:
+    """`new if op(new, best) else best`."""
+    if all(
+        values.is_number(x) or (type(x) is values.Value and x.is_host and not x.shape) for x in (new, best)
+    ):
+        return arithmetic.compute(min if op is operator.lt else max, min, [best, new])
+    flag = logic.truth(comparisons.ordered(op, new, best))
+    return (
+        (new if flag else best)
+        if type(flag) is bool
+        else merge.one_of([(flag, new), (logic.negate(flag), best)], "this value")
+    )
+
+
+def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, default: Any = _NOTHING) -> Any:
+    best = _NOTHING
+
+    def consider(item: Any) -> None:
+        nonlocal best
+        new = item if key is None else (rt.calls.call(key)(item), item)
+        best = (
+            choices.resolve(lambda old: better(new, old), best)
+            if _may_be_nothing(best)
+            else better(new, best)
+        )
+
+    def better(new: Any, old: Any) -> Any:
+        if old is _NOTHING:
+            return new
+        if key is None:
+            return _better(op, new, old)
+        return branches.either_way(
+            logic.truth(comparisons.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old]
+        )
+
+    def finish(found: Any) -> Any:
+        if found is _NOTHING:
+            return (min if op is operator.lt else max)(
+                [], **({} if default is _NOTHING else {"default": default})
+            )
+        return found if key is None else found[1]
+
+    producer(items, consider)
+    return choices.resolve(finish, best) if _may_be_nothing(best) else finish(best)
+
+
+def _may_be_nothing(x: Any) -> bool:
+    return type(x) is choices.Choice and any(option is _NOTHING for _, option in x.options)
+
+
+def extreme(op: Any, *args: Any, **options: Any) -> Any:
+    """`min` or `max`."""
+    if not here.scope.root.staging or not args or (len(args) > 1 and "default" in options):
+        key = {"key": rt.calls.call(options["key"])} if options.get("key") else {}
+        return (min if op is operator.lt else max)(*args, **options | key)
+    if len(args) > 1:
+        return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
+    if _is_selection(args[0]) and args[0].extents[0].shape and not options:
+        return args[0].min() if op is operator.lt else args[0].max()
+    return _extreme(op, each, args[0], **options)
+
+
+def _until(items: Any, stop_at: bool) -> Any:
+    items = values.boxed(items)
+    if (type(items) is values.Value and items.ndim == 1) or _is_selection(items):
+        return logic.truth(items.any() if stop_at else items.all())
+
+    def test(item: Any) -> jumps.Exit:
+        flag = logic.truth(item)
+        return branches.if_(flag if stop_at else logic.negate(flag), lambda: jumps.return_(stop_at))
+
+    return jumps.result(
+        branches.then(loops.for_(items, test, shared=True), lambda: jumps.return_(not stop_at))
+    )
+
+
+def any_(items: Any) -> Any:
+    return _until(items, True)
+
+
+def all_(items: Any) -> Any:
+    return _until(items, False)
+
+
+def reduce(function: Any, items: Any, *initial: Any) -> Any:
+    result = initial[0] if initial else _NOTHING
+
+    def step(item: Any) -> None:
+        nonlocal result
+        result = item if result is _NOTHING else rt.calls.call(function)(result, item)
+
+    each(items, step)
+    return functools.reduce(function, []) if result is _NOTHING else result
+
+
+def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    if sequences.indexed(items) is None:
+        return itertools.accumulate(sequences.iterate(items), func and rt.calls.call(func), initial=initial)
+    combine, latest = rt.calls.call(func or operator.add), _NOTHING if initial is None else initial
+    results = [] if initial is None else [initial]
+
+    def step(item: Any) -> None:
+        nonlocal latest
+        latest = item if latest is _NOTHING else combine(latest, item)
+        results.append(latest)
+
+    each(items, step)
+    source = sequences.indexed(results)
+    return sequences.Rows(source, hints.Options()) if source else iter(results)
+
+
+TWINS: dict[Any, Callable[..., Any]] = {itertools.accumulate: accumulate}

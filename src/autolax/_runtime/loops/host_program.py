@@ -1,0 +1,156 @@
+"""Run the exact steps of a staged loop on the host, for every trip, and fill the tables that the device reads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autolax._errors import ConversionError
+from autolax._runtime.core.context import Unroll
+from autolax._runtime.values import exact
+from autolax._runtime.values.exact import Axis, Exact
+
+MAX_HOST_STEPS = 50_000_000
+MAX_TABLE_SIZE = 20_000_000
+
+
+class TooLong(ConversionError):
+    """Unrolling the loop would be no way out."""
+
+
+class Program:
+    """The steps of a loop and of the loops inside it that have to run on the host."""
+
+    def __init__(self, axis: Axis, wanted: Sequence[Any]) -> None:
+        self.axis, self.needed, self.inputs = axis, set[Exact](), list[Exact]()
+        self.loops = [axis]
+        self.fuel = MAX_HOST_STEPS
+        self.rows: dict[Exact, dict[tuple[int, ...], Any]] = {}
+        pending = [*wanted, axis.more]
+        for loop in self.loops:
+            self.loops += [s for s in loop.steps if isinstance(s, Axis)]
+            steps = [s for s in loop.steps if isinstance(s, Exact)] + [c.entering for c in loop.carried]
+            pending += [s for s in steps if s.table or (s.function and not s.cannot_fail)]
+            pending += [result for result in loop.results if result.table]
+        if not any(isinstance(value, Exact) for value in pending):
+            return
+        sources: dict[Exact, tuple[Any, ...]] = {}
+        for loop in self.loops:
+            pending += [loop.length, loop.guard]
+            sources |= {c.entering: (c.first, c.following) for c in loop.carried}
+            sources |= {result: (value,) for result, (value, _) in loop.results.items()}
+        while pending:
+            value = pending.pop()
+            if not isinstance(value, Exact) or value in self.needed:
+                continue
+            if value.axis.depth < axis.depth:
+                self.inputs.append(value)
+            else:
+                self.needed.add(value)
+                pending += [*value.args, value.guard, *sources.get(value, ())]
+        # A table that is indexed by an outer loop's trip is filled when that loop runs.
+        self.inputs += [a.trip for v in self.needed if v.table for a in v.axes if a.depth < axis.depth]
+
+    def run(self, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
+        if not self.needed:
+            return [repeated(v, self.axis.length) if every else v for v, every in wanted]
+        self.rows = {value: {} for value in self.needed if value.table}
+        try:
+            results = self._loop(self.axis, {}, wanted)
+        except TooLong:
+            raise
+        except Exception as error:
+            raise Unroll(f"Python code raises {type(error).__name__} on some trip", self.axis) from None
+        for value, rows in self.rows.items():
+            self._fill(value, rows)
+        return results
+
+    def _loop(self, axis: Axis, env: dict[Exact, Any], wanted: Iterable[tuple[Any, bool]]) -> list[Any]:
+        def get(x: Any) -> Any:
+            return env.get(x) if type(x) is Exact else x
+
+        steps = [s for s in axis.steps if s in self.needed or isinstance(s, Axis)]
+        carried = [c for c in axis.carried if c.entering in self.needed]
+        tabled = [
+            (v, self.rows[v], [a.trip for a in exact.outermost_first(v.axes)])
+            for v in self.rows
+            if v.axis is axis
+        ]
+        length = get(axis.length) if axis.guard is None or get(axis.guard) else 0
+        cost = 1 + sum(1 + math.prod(s.shape) // 1000 for s in steps if isinstance(s, Exact))
+        self._spend(cost * max(length or 0, 0))
+        columns: list[tuple[Any, list[Any] | None]] = [
+            (value, [] if every else None) for value, every in wanted
+        ]
+        env.update((c.entering, get(c.first)) for c in carried)
+        for trip in itertools.count() if length is None else range(length):
+            env[axis.trip] = trip
+            for s in steps:
+                if isinstance(s, Axis):
+                    env.update(zip(s.results, self._loop(s, env, s.results.values()), strict=True))
+                elif s.guard is None or env[s.guard]:
+                    env[s] = s.function(*map(get, s.args))  # type: ignore[misc]
+                else:
+                    env[s] = None
+            for value, rows, trips in tabled:
+                if env.get(value) is not None:
+                    rows[tuple(map(env.__getitem__, trips))] = env[value]
+            for value, column in columns:
+                if column is not None:
+                    column.append(get(value))
+            env.update([(c.entering, get(c.following)) for c in carried])
+            if length is None:
+                self._spend(50 * cost)
+                if not get(axis.more):
+                    axis.length = trip + 1
+                    break
+        return [get(value) if column is None else _column(column, axis) for value, column in columns]
+
+    def _spend(self, steps: int) -> None:
+        self.fuel -= steps
+        if self.fuel < 0:
+            raise TooLong(
+                f"keeping this loop's Python arithmetic exact takes more than the limit of {MAX_HOST_STEPS:,} steps",
+                "Pass its bound as an array, or write `autolax.loop(..., stage=True)`, to compute with JAX's "
+                "32-bit numbers instead.",
+            )
+
+    def _fill(self, value: Exact, rows: dict[tuple[int, ...], Any]) -> None:
+        assert value.table is not None
+        where = np.array(list(rows), int).reshape(len(rows), len(value.axes))
+        size = tuple(where.max(axis=0, initial=0) + 1) + value.shape
+        if math.prod(size) > MAX_TABLE_SIZE:
+            raise Unroll("the table of its host values would be too large", self.axis)
+        table = np.zeros(size, value.table.type.dtype)
+        if rows:
+            try:
+                entries = np.array(
+                    list(rows.values()),
+                    float if table.dtype.kind == "f" and type(value.example) is float else None,
+                )
+                with np.errstate(over="ignore"):
+                    table[tuple(where.T)] = entries.astype(table.dtype, casting="same_kind")
+                fitted = table.dtype.kind not in "biu" or np.array_equal(table[tuple(where.T)], entries)
+            except (TypeError, ValueError, OverflowError):
+                fitted = False
+            if not fitted:
+                raise Unroll("a Python number changes its type or outgrows 32 bits", self.axis)
+        value.table.entries = table
+
+
+def repeated(value: Any, count: int) -> Any:
+    return np.full((count, *np.shape(value)), value)
+
+
+def _column(entries: list[Any], axis: Axis) -> Any:
+    # A trip that did not get as far as the value gives a row that is never read.
+    some = next((entry for entry in entries if entry is not None), 0)
+    entries = [some if entry is None else entry for entry in entries]
+    column = np.array(entries)
+    if len(set(map(type, entries))) > 1 or column.dtype.kind == "O":
+        raise Unroll("it collects Python numbers of mixed types", axis)
+    return column

@@ -1,0 +1,62 @@
+"""One execution of a `for` or `while` statement, however it comes to be run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from autolax._errors import ConversionError
+from autolax._runtime.core.context import Signal
+from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.loops import hints, sequences
+from autolax._runtime.staging import branches, jumps
+from autolax._runtime.staging.jumps import Exit, Variables, Way
+from autolax._runtime.values import logic
+
+
+class Peel(Signal):
+    """The first trip differs from the rest, and should run in Python."""
+
+
+@dataclass(eq=False)
+class Loop:
+    body: Any
+    variables: Variables
+    only_after: frozenset[str]
+    """The variables that are read after the loop, and never by a later trip."""
+    options: hints.Options
+    has_else: bool
+    test: Any = None
+    refusal: ConversionError | None = None
+    """Why it could not be staged, in case it cannot be unrolled either."""
+    is_endless: bool = False
+    may_break: bool = False
+    key: object = None
+    """The same for each execution of the statement."""
+
+    def reaches(self) -> Any:
+        return self.variables.blocks, self.test
+
+    def trip(self, *item: Any) -> Exit:
+        return jumps.land(self.body(*item), Way.CONTINUE)
+
+    def trip_of(self, source: sequences.Indexed, index: Any) -> Exit:
+        return self.trip(source.item(index))
+
+    def after(self, exit: Exit, block: Callable[[], Exit]) -> Exit:
+        return branches.then(exit, block, variables=self.variables)
+
+    def evaluate_test(self) -> logic.Flag:
+        return logic.truth(hints.unhinted(self.test())[0])
+
+    def test_after(self, exit: Exit) -> tuple[Exit, logic.Flag]:
+        """Evaluate the test on the paths that are still running. The flag means nothing on the others."""
+        more: Any = DEAD
+
+        def evaluate() -> None:
+            nonlocal more
+            more = self.evaluate_test()
+
+        exit = self.after(exit, evaluate)
+        return exit, False if more is DEAD else more

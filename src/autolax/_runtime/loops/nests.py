@@ -1,0 +1,54 @@
+"""A loop inside another is traced again with each trace of that one.
+
+Types only widen from one of those traces to the next. Starting from the last ones saves a trace, which would
+otherwise double the work at each level of a nest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from types import CellType
+
+from autolax._errors import user_frames
+from autolax._runtime.core import shapes
+from autolax._runtime.core.context import here
+from autolax._runtime.heap import forms
+from autolax._runtime.heap.forms import Form, Leaf, Node
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.loops.loop_statement import Loop
+from autolax._runtime.staging import sources, staging
+from autolax._runtime.values import values
+from autolax._runtime.values.values import Value
+
+
+def holding(form: Form) -> Node:
+    """The contents of a cell."""
+    return Node(shapes.CELL, CellType, None, [form])
+
+
+def key_of_visit() -> Hashable:
+    """The same for this execution of a loop in each trace of the loops outside it."""
+    if here.scope.visits is None:
+        return None
+    outer, counts = here.scope.visits
+    stack = tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames())
+    counts[stack] += 1
+    return outer, stack, counts[stack]
+
+
+def widened(carried: dict[str, sources.Column], journal: Journal, loop: Loop) -> list[staging.Path]:
+    """A made-up trip that gives each variable the type with which the last visit `carried` it."""
+    path = staging.Path(is_partial=True)
+    for snapshot in journal.snapshots.values() if carried else ():
+        column = carried.get(snapshot.name) if snapshot.shape is shapes.CELL else None
+        old = values.boxed(snapshot.parts[0]) if column else None
+        if column is None or not (values.is_number(old) or type(old) is Value):
+            continue
+        if values.type_of(values.data_of(old)).shape != column.type.shape:
+            continue
+        leaf = Leaf(forms.Output(0), column.type, column.value.kind, eager_dtype=column.value.eager_dtype)
+        if column.is_store and type(old) is Value and old.window is None:
+            path.changed[id(old)], path.contents[id(old)] = old, leaf
+        elif loop.variables.cells.get(snapshot.name) is snapshot.obj and not column.is_store:
+            path.changed[id(snapshot.obj)], path.contents[id(snapshot.obj)] = snapshot.obj, holding(leaf)
+    return [path] if path.changed else []

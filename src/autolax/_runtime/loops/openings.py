@@ -1,0 +1,61 @@
+"""The test of a `while`, as a function of what the loop carries.
+
+A trip ends with the test, which ties it to that trip's work. Made once more at the start of a trip, it tells the
+optimiser what holds there, and can be the loop's own condition.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import types
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import here
+from autolax._runtime.loops.loop_statement import Loop
+from autolax._runtime.staging import jumps
+from autolax._runtime.values import logic, values
+
+_PURE_MODULES = ("jax.numpy", "numpy", "math")
+_PURE_BUILTINS = (abs, all, any, bool, float, int, len, max, min, round, sum)
+#: What `:=` is rewritten to, and the ways in which NumPy changes an array or a generator.
+_WRITES = frozenset("assign copyto fill out partition place put putmask random sort".split())
+
+
+class Opening(NamedTuple):
+    flag: logic.Flag = True
+    fixed: Collection[int] = ()
+    """The ids of the cells that it read and that are not carried. It is void if the trip changes one."""
+
+
+def evaluate(loop: Loop, carried: Iterable[Any]) -> Opening:
+    """The test at the start of a trip, if nothing else can end the loop and it can be repeated unnoticed."""
+    scope, code = here.scope, loop.test.__code__
+    if scope.is_draft or not scope.root.optimize or scope.root.notes is not None or loop.options.max_steps:
+        return Opening()
+    if jumps.can_leave(loop.body.__code__) or not loop.only_after.isdisjoint(code.co_freevars):
+        return Opening()
+    cells = {id(cell): structure.contents(cell) for cell in loop.test.__closure__ or ()}
+    codes, namespace = list(_codes(code)), collections.ChainMap(loop.test.__globals__, vars(builtins))
+    names = {name for each in codes for name in each.co_names}
+    keywords = {x for each in codes for const in each.co_consts if type(const) is tuple for x in const}
+    read = [*cells.values(), *(namespace[name] for name in names if name in namespace)]
+    if not _WRITES.isdisjoint(names | keywords) or not all(map(_is_inert, read)):
+        return Opening()
+    ids = set(map(id, carried))
+    return Opening(loop.evaluate_test(), {cell for cell, value in cells.items() if id(value) not in ids})
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for const in code.co_consts:
+        yield from _codes(const) if isinstance(const, types.CodeType) else ()
+
+
+def _is_inert(obj: Any) -> bool:
+    if isinstance(obj, types.ModuleType):
+        return obj.__name__ in _PURE_MODULES or obj.__name__.startswith("autolax.")
+    is_data = type(obj) is values.Value or values.is_number(obj) or values.is_array(obj)
+    return is_data or any(obj is pure for pure in _PURE_BUILTINS)

@@ -1,0 +1,136 @@
+"""Run a loop in Python while its function is traced, within limits."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError, current_site
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import here, note
+from autolax._runtime.heap import aliases, hidden_state
+from autolax._runtime.heap.journal import Journal, with_effects
+from autolax._runtime.loops import sequences
+from autolax._runtime.loops.carry import UnknownLength
+from autolax._runtime.loops.loop_statement import Loop
+from autolax._runtime.staging import jumps
+from autolax._runtime.staging.jumps import Exit
+from autolax._runtime.values import choices, markers, values
+
+MAX_UNROLLED = 100_000
+"""The most trips that a loop may run in Python while it adds to the traced program."""
+MAX_GUARDED = 2_000
+"""The most trips that it may run in Python after one of them may have left it."""
+_WARN_AT = 1_000
+MAX_PEELED = 8
+_END = object()
+
+
+class Budget:
+    """Counts the trips of a loop that runs in Python, and objects when they are too many."""
+
+    def __init__(self, loop: Loop, reason: str) -> None:
+        self.loop, self.reason = loop, reason
+        self.trips = self.guarded = 0
+        self.failures = len(here.scope.failures)
+        self.last = here.scope.root.work
+
+    def spend(self, exit: Exit) -> None:
+        self.guarded += exit is not None or (
+            self.loop.is_endless and len(here.scope.failures) > self.failures
+        )
+        self.failures = len(here.scope.failures)
+        self.trips += self.last != here.scope.root.work
+        self.last = here.scope.root.work
+        if self.trips == _WARN_AT and (site := current_site()):
+            self.trips += 1
+            message = f"autolax is unrolling this loop, which will be slow to compile, because {self.reason}"
+            warnings.warn_explicit(message, UserWarning, site.filename, site.line, registry=_WARNED)
+        is_endless = self.loop.is_endless and self.guarded > (
+            MAX_PEELED if self.loop.refusal else MAX_GUARDED
+        )
+        if self.trips > MAX_UNROLLED or self.guarded > MAX_GUARDED or is_endless:
+            raise self.too_long()
+
+    def too_long(self) -> ConversionError:
+        limit = f"{MAX_GUARDED:,} trips after a traced exit" if self.guarded else f"{MAX_UNROLLED:,} trips"
+        return self.loop.refusal or ConversionError(
+            f"this loop has to be unrolled because {self.reason}, and runs past the limit of {limit}",
+            "Loop over a `range` or an array, and keep its state in numbers and arrays of fixed shape.",
+        )
+
+
+_WARNED: dict[Any, Any] = {}
+
+
+def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: Any = 0) -> Exit:
+    root, budget = here.scope.root, Budget(loop, reason)
+    note("unrolled" if length != 0 else "Python", reason)
+    limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
+    loop.is_endless = length is None or length > limit
+    iterator = sequences.iterate(iterable)
+    outer_trips = root.unrolled_trips
+    root.unrolled_trips *= (
+        max(len(iterable), 1) if type(iterable) in (range, values.Value) and length == 0 else 1
+    )
+    try:
+        while jumps.running(exit) is not False:
+            if exit is not None and type(iterable) is sequences.Rows:
+                return _rest_of_rows(loop, iterable, exit, budget)
+            item = next(iterator, _END) if exit is None else _advance_in_doubt(iterator)
+            if item is _END:
+                break
+            if isinstance(item, (markers.Unsettled, structure.Stretch, markers.Hidden)):
+                raise item._refusal("a sequence")
+            exit = loop.trip(item) if exit is None else loop.after(exit, functools.partial(loop.trip, item))
+            budget.spend(exit)
+    finally:
+        root.unrolled_trips = outer_trips
+    return exit
+
+
+def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: Budget) -> Exit:
+    """Each item is made only on the paths that get to it."""
+    source = rows.source.after(rows.position)
+    sequences.hand_over(rows)
+    for trip in itertools.count() if source.length is None else range(source.length):
+        if jumps.running(exit) is False:
+            break
+        exit = loop.after(exit, functools.partial(loop.trip_of, source, trip))
+        budget.spend(exit)
+    return exit
+
+
+def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
+    """The next item, for a loop that may already have been left. That must change nothing else."""
+    scope, journal = here.scope, rt.linen.journal_for(iterator)
+    iterators = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
+    for obj in iterators:
+        aliases.identity_of(obj).refusal = None
+    outer = scope.journal
+    # With this as the journal, a draw from a random generator is refused.
+    scope.journal = Journal(
+        *(obj for obj in journal.seen.values() if isinstance(obj, hidden_state.GENERATORS))
+    )
+    try:
+        item, had_effects = with_effects(lambda: next(iterator, _END), journal)
+    except Exception as error:
+        raise _cannot_advance() from error
+    finally:
+        scope.journal = outer
+    if had_effects:
+        raise _cannot_advance()
+    for obj in iterators:
+        sequences.hand_over(obj)
+    return item
+
+
+def _cannot_advance() -> ConversionError:
+    return ConversionError(
+        "this loop may be left on a traced condition, and its iterator has effects when it is advanced",
+        "Make a `list` or an array of the items first, and loop over that.",
+    )

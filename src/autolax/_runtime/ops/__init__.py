@@ -1,0 +1,1 @@
+"""Operators, subscripts, attributes and text, on stand-ins and on the containers that hold them."""

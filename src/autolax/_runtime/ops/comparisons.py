@@ -1,0 +1,209 @@
+"""`==`, `<`, `is` and `in`, on objects and containers with traced items."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.stand_in import COMPARISONS, StandIn
+from autolax._runtime.heap import aliases, originals
+from autolax._runtime.ops import arithmetic, operators
+from autolax._runtime.values import choices, exact, logic, promotion, values
+
+_SYMBOLS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """`a == b`, `a < b` and the like."""
+    if (type(a) in operators.SIMPLE and type(b) in operators.SIMPLE) or here.scope.root.is_plain:
+        return op(a, b)
+    if choices.is_open(a) or choices.is_open(b):
+        return choices.resolve(functools.partial(ordered, op), a, b)
+    if op in (operator.eq, operator.ne) and any(isinstance(x, np.dtype) for x in (a, b)):
+        if promotion.are_equal_eagerly(a, b):
+            return op is operator.eq
+    a, b = values.boxed(a), values.boxed(b)
+    if op is operator.ne and _inherits_ne(a) and _inherits_ne(b):
+        return logic.negate(logic.truth(ordered(operator.eq, a, b)))
+    methods = operators.methods_for(
+        a, f"__{op.__name__}__", b, f"__{_MIRRORED[op.__name__]}__", compares=True
+    )
+    if not methods:
+        return _item_by_item(op, a, b) if here.scope.root.staging else op(a, b)
+    result = operators.first_to_answer(methods)
+    if result is not NotImplemented:
+        return result
+    if op in (operator.eq, operator.ne):
+        return is_(a, b) if op is operator.eq else is_not(a, b)
+    symbol = next(symbol for symbol, name in _SYMBOLS.items() if name == op.__name__)
+    raise TypeError(
+        f"'{symbol}' not supported between instances of '{operators.type_name(a)}' and '{operators.type_name(b)}'"
+    )
+
+
+def _inherits_ne(obj: Any) -> bool:
+    """Whether `!=` on `obj` is the opposite of its `==`."""
+    return type(obj) in structure.ATOMS or structure.on_class(obj, "__ne__") is object.__ne__
+
+
+def is_(a: Any, b: Any) -> Any:
+    if a is b or not here.scope.root.has_stand_ins:
+        return a is b
+    if type(a) is choices.Choice and not isinstance(b, StandIn):
+        return logic.known(
+            logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
+        )
+    if type(a) is choices.Choice or type(b) is choices.Choice:
+        return choices.resolve(is_, a, b)
+    a, b = values.boxed(a), values.boxed(b)
+    if a is not b and originals.are_one(a, b):
+        return True
+    a, b = (b, a) if type(b) is values.Value else (a, b)
+    if type(a) is values.Value and not a.shape and (type(b) in (bool, int) or type(b) is values.Value):
+        return a is b or _is_same_number(a, b)
+    if a is not b:
+        aliases.check_are_distinct(a, b)
+    return a is b
+
+
+def _is_same_number(a: values.Value, b: Any) -> Any:
+    kinds = {a.kind, values.kind_of(b)}
+    if values.Kind.EITHER in kinds:
+        raise arithmetic.either_refusal("`is`")
+    if a.may_be_bool and type(b) is bool:
+        if isinstance(a.data, exact.Exact):
+            raise Unroll("it keeps a bool on some trips and a number on others", a.data.axis)
+        problem = f"this is a bool on some paths and a number on others, so `{b}` has become {int(b)}"
+        rt.masks.raise_if(
+            operator.eq(a, b), ConversionError(problem, "Use `None` or `-1` in place of the bool.")
+        )
+    if kinds != {values.Kind.PYTHON}:
+        if type(b) is values.Value:
+            aliases.check_are_distinct(a, b)
+        return False
+    is_bool = [values.type_of(values.data_of(x)).dtype == bool for x in (a, b)]
+    return is_bool[0] == is_bool[1] and logic.truth(a == b)
+
+
+def is_not(a: Any, b: Any) -> Any:
+    return logic.negate(is_(a, b))
+
+
+def in_(item: Any, container: Any) -> Any:
+    return item in container if here.scope.root.is_plain else choices.resolve(contains, container, item)
+
+
+def not_in(item: Any, container: Any) -> Any:
+    return logic.negate(in_(item, container))
+
+
+_BY_SYMBOL: dict[str, Callable[[Any, Any], Any]] = {"is": is_, "is not": is_not, "in": in_, "not in": not_in}
+_BY_SYMBOL |= {symbol: functools.partial(ordered, COMPARISONS[name]) for symbol, name in _SYMBOLS.items()}
+
+
+def compare(symbol: str, a: Any, b: Any) -> Any:
+    return _BY_SYMBOL[symbol](a, b)
+
+
+def _is_tied(a: Any, b: Any) -> logic.Flag:
+    return a is b or logic.truth(ordered(operator.eq, a, b))
+
+
+def equal(a: Any, b: Any) -> logic.Flag:
+    """As containers test their items: `a is b or a == b`. Only for NaN does the first part matter."""
+    if a is not b and _may_be_nan(a) and _may_be_nan(b) and aliases.may_be_one(a, b):
+        rt.masks.raise_if(
+            logic.both(logic.truth(a != a), logic.truth(b != b)),
+            ConversionError(
+                "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value",
+                "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`.",
+            ),
+        )
+    return _is_tied(a, b)
+
+
+def _may_be_nan(x: Any) -> bool:
+    if type(x) is values.Value:
+        return not x.shape and arithmetic.python_type(values.type_of(x.held).dtype) is float
+    return values.is_number(x) and bool(x != x)
+
+
+def contains(container: Any, wanted: Any) -> logic.Flag:
+    container, wanted = values.boxed(container), values.boxed(wanted)
+    aliases.will_read(container)
+    method = rt.calls.special_method(container, "__contains__")
+    if method is not None:
+        return logic.truth(method(wanted))
+    if type(container) in (values.Value, rt.masks.Masked):
+        return logic.truth((container == wanted).any())
+    if type(container) in (range, rt.sequences.Range) and (
+        values.is_late(wanted) or type(container) is not range
+    ):
+        trip = (wanted - container.start) // container.step
+        tests = (
+            trip >= 0,
+            trip < rt.builtin_twins.len_(container),
+            container.start + trip * container.step == wanted,
+        )
+        return logic.all_of(map(logic.truth, tests))
+    is_hashed = isinstance(container, (Mapping, set, frozenset, *originals.WEAK))
+    if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
+        return aliases.looked_up(wanted, container) in container
+    found: logic.Flag = False
+    for candidate in rt.sequences.iterate(container):
+        found = logic.either(found, equal(candidate, wanted))
+        if found is True:
+            break
+    return found
+
+
+def compared_fields(obj: Any, option: str = "order") -> tuple[Any, ...] | None:
+    """What the methods that `dataclass` wrote for `option` compare, if it wrote them."""
+    if not getattr(structure.on_class(obj, "__dataclass_params__"), option, False):
+        return None
+    names = (field.name for field in dataclasses.fields(obj) if field.compare)
+    return tuple(rt.access.get_attribute(obj, name) for name in names)
+
+
+def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """Python's own comparison would ask each pair of items for a plain bool."""
+    for obj in (a, b):
+        aliases.will_read(obj)
+    is_test_of_equality = op in (operator.eq, operator.ne)
+    option = "eq" if is_test_of_equality else "order"
+    if type(a) is type(b) and (fields := compared_fields(a, option)) is not None:
+        a, b = fields, compared_fields(b, option)
+    if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
+        a, b = list(a.values()), [b[key] for key in a]
+    if is_test_of_equality and a is not b and structure.on_class(a, "__eq__") is object.__eq__:
+        if originals.are_one(a, b):
+            return op is operator.eq
+        aliases.check_are_distinct(a, b)
+    if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, collections.deque)):
+        return op(a, originals.as_members(b, a))
+    pairs = list(zip(rt.sequences.iterate(a), rt.sequences.iterate(b), strict=False))
+    result, undecided = False, len(a) == len(b) or not is_test_of_equality
+    for x, y in pairs:
+        if undecided is False:
+            break
+        same = equal(x, y) if is_test_of_equality else _is_tied(x, y)
+        if not is_test_of_equality and same is not True:
+            result = logic.either(
+                result,
+                logic.all_of([undecided, logic.negate(same), logic.truth(ordered(op, x, y))]),
+            )
+        undecided = logic.both(undecided, same)
+    if is_test_of_equality:
+        return undecided if op is operator.eq else logic.negate(undecided)
+    return logic.either(result, logic.both(undecided, op(len(a), len(b))))

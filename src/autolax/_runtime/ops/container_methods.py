@@ -1,0 +1,146 @@
+"""Methods of the builtin containers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._runtime.heap import aliases, originals
+from autolax._runtime.ops import comparisons, containers, keys
+from autolax._runtime.staging import merge
+from autolax._runtime.values import choices, logic, markers, values
+
+_CHANGES = frozenset(
+    "append extend insert pop remove clear sort reverse update setdefault popitem add discard appendleft popleft "
+    "extendleft rotate move_to_end subtract difference_update intersection_update symmetric_difference_update "
+    "__setitem__ __delitem__ __iadd__".split()
+)
+_TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersection", "difference"})
+
+
+def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container."""
+    adds_to_list = type(obj) is list and name in ("append", "extend")
+    if not (adds_to_list and aliases.is_log(obj)):
+        (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
+    if name not in ("add", "remove", "discard"):
+        args = tuple(originals.as_members(arg, obj) for arg in args)
+    if name in _TAKE_ITEMS:
+        aliases.will_read_within(*args)
+    elif isinstance(obj, (dict, set)) and args:
+        args = (aliases.looked_up(args[0], obj), *args[1:])
+    if adds_to_list and len(args) == 1:
+        return (
+            choices.resolve(_extend, obj, args[0])
+            if name == "extend" and choices.is_open(args[0])
+            else obj.append(*args)
+            if name == "append"
+            else _extend(obj, *args)
+        )
+    if name == "keys" and choices.is_open(obj):
+        return choices.resolve(lambda mapping: dict.fromkeys(mapping).keys(), obj)
+    if name in ("values", "items") and choices.is_open(obj):
+        return choices.resolve(lambda mapping: list(getattr(mapping, name)()), obj)
+    takes_key = isinstance(obj, (dict, set)) and args
+    if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
+        return choices.resolve(
+            lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1]
+        )
+    if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
+        return obj.insert(*args)
+    if isinstance(obj, dict) and name == "get" and values.is_late(args[0]):
+        return keys.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
+    if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
+        return _LIST_METHODS[name](obj, *args, **kwargs)
+    if name in _TAKE_ITEMS:
+        args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
+    return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
+
+
+def call_inherited(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container that a subclass overrides, and calls through `super()`."""
+    (aliases.will_change if method.__name__ in _CHANGES else aliases.will_read)(method.__self__)
+    return choices.resolve(lambda _, *each: values.boxed(method(*each, **kwargs)), method.__self__, *args)
+
+
+def _extend(items: list[Any], more: Any) -> None:
+    items.extend(
+        more if markers.has_stretch(more) and not markers.is_growing(more) else rt.builtin_twins.list_(more)
+    )
+
+
+def _is_traced(index: Any) -> bool:
+    return type(index) is values.Value and values.is_abstract(index.data)
+
+
+def _before(index: Any, place: int, earlier: Any, later: Any) -> Any:
+    """`earlier if place < index else later`."""
+    flag = logic.truth(index > place)
+    return merge.one_of([(flag, earlier), (logic.negate(flag), later)], "this item")
+
+
+def _insert(items: list[Any], index: Any, new: Any) -> None:
+    if not _is_traced(index):
+        markers.spelled_out(items).insert(index, new)
+        return
+    old = list(markers.spelled_out(items))
+    index = rt.builtin_twins.index(index)
+    index = rt.builtin_twins.min_(rt.builtin_twins.max_(index + (index < 0) * len(old), 0), len(old))
+    items[:] = [
+        _before(index, n, earlier, _before(index + 1, n, new, later))
+        for n, (earlier, later) in enumerate(zip([*old, new], [new, *old], strict=True))
+    ]
+
+
+def _remove(items: list[Any], wanted: Any) -> None:
+    _pop(items, _index(items, wanted, missing="list.remove(x): x not in list"))
+
+
+def _pop(items: list[Any], index: Any = -1) -> Any:
+    if _is_traced(index) and items:
+        index = rt.builtin_twins.index(index)
+        containers.fail_unless_in_range(items, index, "pop index out of range")
+        found, index = containers.item(markers.spelled_out(items), index), index % len(items)
+        items[:] = [_before(index, n, *pair) for n, pair in enumerate(itertools.pairwise(items))]
+        return found
+    if not markers.has_stretch(items):
+        return values.boxed(items.pop(index))
+    index = range(len(items))[index]
+    found = containers.item(items, index)
+    items[:] = containers.sliced(items, slice(index)) + containers.sliced(items, slice(index + 1, None))
+    return found
+
+
+def _index(items: Any, wanted: Any, *bounds: int, missing: Any = None) -> Any:
+    positions = range(len(items))[slice(*bounds, None) if len(bounds) == 1 else slice(*bounds or (None,))]
+    options, before = [], False
+    for n in positions:
+        flag = logic.both(logic.negate(before), comparisons.equal(containers.item(items, n), wanted))
+        options += [] if flag is False else [(flag, n)]
+        if (before := logic.either(before, flag)) is True:
+            break
+    if before is not True:
+        if missing is None and type(items) is list:
+            missing = keys.text_of(wanted) + " is not in list"
+        containers.fail_unless(
+            before, ValueError("tuple.index(x): x not in tuple" if missing is None else missing)
+        )
+    return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")
+
+
+def _sort(items: list[Any], **options: Any) -> None:
+    items[:] = rt.sorting.in_order(items, **options)
+
+
+_LIST_METHODS: dict[str, Callable[..., Any]] = {
+    "reverse": lambda items: items.__setitem__(slice(None), containers.reversed_items(items)),
+    "copy": list.copy,
+    "pop": _pop,
+    "insert": _insert,
+    "remove": _remove,
+    "index": _index,
+    "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in rt.sequences.iterate(items)),
+    "sort": _sort,
+}

@@ -1,0 +1,276 @@
+"""Selections: arrays whose length is traced, as `a[mask]` and `a[:n]` are."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError, current_site
+from autolax._runtime.core.context import Unroll, because, here
+from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn
+from autolax._runtime.core.structure import Composite, Parts
+from autolax._runtime.ops import arithmetic
+from autolax._runtime.values import choices, logic, values, views
+
+Extent = Any
+"""What is selected along one axis: None for all, a traced int for that many from the start, or a mask."""
+
+
+class Masked(StandIn, Composite):
+    """The part of `whole` that lies within `extents`, which has an entry for each axis."""
+
+    __slots__ = ("parts", "site")
+
+    def __init__(self, whole: Any, extents: Sequence[Extent]) -> None:
+        self.parts, self.site = (whole, *extents), current_site()
+
+    @property
+    def whole(self) -> Any:
+        return _decided(self.parts[0])
+
+    @property
+    def extents(self) -> tuple[Extent, ...]:
+        return tuple(map(_decided, self.parts[1:]))
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        kinds = tuple(None if extent is None else extent.ndim for extent in self.extents)
+        return (self.whole.shape, kinds), self.parts
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
+        whole, *extents = parts
+        if here.scope.root.staging:
+            return cls(whole, extents)
+        if any(map(values.is_abstract, parts)):
+            raise refusal(*extents)
+        data = np.asarray(whole)
+        for axis, extent in enumerate(extents):
+            if extent is not None:
+                data = data.take(np.flatnonzero(extent) if np.ndim(extent) else np.arange(extent), axis)
+        return jnp.asarray(data) if isinstance(whole, jax.Array) else data
+
+    @property
+    def count(self) -> Any:
+        return self.length_of(0)
+
+    def length_of(self, axis: int) -> Any:
+        extent = self.extents[axis]
+        return self.whole.shape[axis] if extent is None else count_of(extent)
+
+    def _refusal(self, use: str) -> BaseException:
+        return refusal(*self.extents)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("shape", "size"):
+            shape = tuple(map(self.length_of, range(self.ndim)))
+            return shape if name == "shape" else math.prod(shape)
+        if name in ("ndim", "dtype"):
+            return getattr(self.whole, name)
+        if name == "T":
+            return Masked(self.whole.T, self.extents[::-1])
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return rt.selection_twins.method(self, name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return rt.selecting.read(self, rt.subscripts.parts_of(index, self.ndim))
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        rt.selecting.write(self, rt.subscripts.parts_of(index, self.ndim), values.boxed(new))
+
+    def __copy__(self, memo: object = None) -> Any:
+        return self.copy()
+
+    __deepcopy__ = __copy__
+
+    def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
+        if op in IN_PLACE:
+            result = self._operate(IN_PLACE[op], *operands)
+            if not arithmetic.changes_in_place(self.whole):
+                rt.aliases.will_be_rebound(self.whole)
+                return result
+            arithmetic.check_in_place(op, self.whole, wholes(result))
+            if any(extent is not None and not extent.shape for extent in self.extents):
+                assign(self, result)
+            else:  # What a mask leaves out of its copy is never read.
+                rt.stores.write(self.whole, ..., as_stored(self, result))
+            return self
+        if op is operator.matmul:
+            return rt.selection_twins.product(op, *operands)
+        if op is divmod:
+            return self._operate(operator.floordiv, *operands), self._operate(operator.mod, *operands)
+        scales = op is operator.mul and any(map(values.is_number, operands))
+        return elementwise(op, *operands, is_linear=scales or op in _LINEAR)
+
+
+_LINEAR = frozenset({operator.add, operator.sub, operator.neg, *COMPARISONS.values()})
+
+
+def _decided(part: Any) -> Any:
+    """A loop that has to keep arrays apart makes a choice of them."""
+    return part._concrete("an array whose length is traced") if type(part) is choices.Choice else part
+
+
+def raise_if(condition: Any, error: BaseException) -> None:
+    flag = logic.truth(values.boxed(condition))
+    if flag is True:
+        raise error
+    if flag is not False:
+        rt.failures.add([(flag, error, current_site())])
+
+
+def refusal(*extents: Extent) -> BaseException:
+    extent = next(each for each in extents if each is not None)
+    if type(extent) is values.Value and extent.is_host:
+        return Unroll("a mask depends on its index", extent.data.axis)
+    if extent.shape:
+        return ConversionError(
+            "the number of elements that this boolean mask selects is traced",
+            "Keep the shape fixed: use `jnp.where(mask, x, 0)`, or the `where=` argument of a reduction.",
+        )
+    return ConversionError(
+        "the length of this slice is traced",
+        f"A bound is traced because {because(values.origins_of(extent))}. Take a slice of fixed length, as in "
+        "`x[i : i + 4]`, or mask the whole array: `jnp.where(jnp.arange(len(x)) < n, x, 0)`.",
+    )
+
+
+def selection(whole: Any, extents: Sequence[Extent]) -> Any:
+    return Masked(whole, extents) if any(extent is not None for extent in extents) else whole
+
+
+def wholes(x: Any) -> Any:
+    return x.whole if type(x) is Masked else x
+
+
+def extents_of(x: Any) -> tuple[Extent, ...]:
+    return x.extents if type(x) is Masked else (None,) * len(getattr(x, "shape", ()))
+
+
+def count_of(extent: values.Value) -> Any:
+    return rt.builtin_twins.int_(extent.sum()) if extent.shape else extent
+
+
+def inside(extents: Sequence[Extent], shape: Sequence[int]) -> Any:
+    """Whether each element of an array of this shape is selected, ready to be broadcast."""
+    masks = [
+        (extent.data if extent.shape else jnp.arange(size) < extent.data).reshape(-1, *[1] * later)
+        for later, (extent, size) in enumerate(zip(extents[::-1], shape[::-1], strict=False))
+        if extent is not None
+    ]
+    return functools.reduce(operator.and_, masks) if masks else True
+
+
+def filled(x: Any, filler: Any) -> Any:
+    """The whole of `x`, with `filler` where nothing is selected."""
+    if type(x) is not Masked:
+        return x
+    data = jnp.asarray(values.on_device(x.whole))
+    data = jnp.where(inside(x.extents, data.shape), data, np.array(filler, data.dtype))
+    return values.Value(data, x.whole.kind, values.origins_of(x.whole, *x.extents))
+
+
+def packed(x: Masked, axis: int) -> Masked:
+    """A view of `x` in which the selected elements come first along `axis`."""
+    mask = x.extents[axis]
+    if mask is None or not mask.shape:
+        return x
+    so_far, places = jnp.cumsum(mask.data), jnp.arange(len(mask))
+    ranks = jnp.where(mask.data, so_far - 1, so_far[-1:] + places - so_far)
+    order = values.Value(places.at[ranks].set(places, unique_indices=True), values.Kind.NUMPY, mask.origins)
+    whole = views.view_of(x.whole, lambda of: of[*[slice(None)] * axis, order])
+    return Masked(whole, (*x.extents[:axis], count_of(mask), *x.extents[axis + 1 :]))
+
+
+def fitted(x: Any, axis: int, extent: Extent, size: int) -> Any:
+    """`x`, with its elements along `axis` where `extent` selects them from `size`."""
+    own, length = extents_of(x)[axis], wholes(x).shape[axis]
+    if own is None or extent is None:
+        if own is not extent and (extent is None or length != 1):
+            raise refusal(own, extent)
+        return x
+    if own.shape == extent.shape and length == size:
+        if own.held is not extent.held:
+            # `a[a < 0] = -a[a < 0]` computes its mask twice.
+            raise_if(rt.twins.call(np.any, own != extent), _unequal(own))
+        return x
+    x = packed(x, axis % x.ndim)
+    raise_if(x.length_of(axis) != count_of(extent), _unequal(own))
+    ranks = jnp.cumsum(extent.data) - 1 if extent.shape else jnp.arange(size)
+    data = jnp.take(values.on_device(x.whole), ranks, axis, mode="clip")
+    extents = list(x.extents)
+    extents[axis] = extent
+    return Masked(values.Value(data, x.whole.kind, x.whole.origins), extents)
+
+
+def _unequal(extent: values.Value) -> BaseException:
+    if extent.shape:
+        return refusal(extent)
+    return ConversionError(
+        "slices whose lengths are traced meet, and the lengths differ",
+        "Give them one length. To broadcast one element, index it: `x[i]` in place of `x[i:j]`.",
+    )
+
+
+def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
+    """Arrays that broadcast as `args` do, and the extents of the result. The first selection stays in place."""
+    operands = [
+        rt.subscripts.as_array(x) if isinstance(x, (list, tuple, range)) else values.boxed(x) for x in args
+    ]
+    extents: list[Extent] = []
+    for axis in range(-max(len(extents_of(x)) for x in operands), 0):
+        have = {n: extents_of(x)[axis] for n, x in enumerate(operands) if len(extents_of(x)) >= -axis}
+        first = next((n for n, extent in have.items() if extent is not None), None)
+        extents.append(None if first is None else have[first])
+        for n in have if first is not None else ():
+            operands[n] = fitted(operands[n], axis, extents[-1], operands[first or 0].whole.shape[axis])
+    return [_on_device(x.whole) if type(x) is Masked else x for x in operands], extents
+
+
+def _on_device(whole: values.Value) -> values.Value:
+    """NumPy would warn, or raise, about elements that are not selected."""
+    return values.Value(jnp.asarray(values.on_device(whole)), whole.kind) if whole.is_host else whole
+
+
+def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = False) -> Any:
+    operands, extents = aligned(*args)
+    shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in operands))
+
+    def shielded(x: Any) -> Any:
+        # Where nothing is selected the slope may not be finite, and zero times that is NaN.
+        data = values.data_of(x)
+        if is_linear or not isinstance(data, jax.core.Tracer) or not jnp.issubdtype(data.dtype, jnp.inexact):
+            return x
+        data = jnp.where(inside(extents, shape), data, jax.lax.stop_gradient(data))
+        return values.Value(data, x.kind, x.origins)
+
+    result = function(*map(shielded, operands))
+    if type(result) is not values.Value:
+        raise refusal(*extents)
+    return selection(result, extents)
+
+
+def as_stored(target: Masked, new: Any) -> Any:
+    """`new`, as what to store into the whole of `target`."""
+    (_, new), extents = aligned(target, new)
+    if len(extents) > target.ndim or not all(map(operator.is_, extents, target.extents)):
+        raise refusal(*extents)
+    return new
+
+
+def assign(target: Masked, new: Any) -> None:
+    """`target[...] = new`."""
+    old = jnp.asarray(values.on_device(target.whole))
+    everywhere = values.Value(old, target.whole.kind)
+    rt.stores.write(everywhere, ..., as_stored(target, new))
+    data = jnp.where(inside(target.extents, old.shape), everywhere.data, old)
+    origins = values.origins_of(everywhere, *target.extents)
+    rt.stores.write(target.whole, ..., values.Value(data, everywhere.kind, origins))

@@ -1,0 +1,109 @@
+"""Match a subject against a pattern that takes it apart. The compiler writes patterns as nested tuples."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._runtime.staging import branches
+from autolax._runtime.values import choices, logic, values
+
+Captures = Any
+"""A dict of the names bound, None if the match failed, or a choice of the two."""
+_SELF_MATCHING = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+_MISSING = object()
+
+
+def bound(*captured: Any) -> bool:
+    """A test that always passes, for the `:=` in its arguments."""
+    return True
+
+
+def matches(subject: Any, pattern: tuple[Any, ...]) -> Captures:
+    if choices.is_open(subject) and pattern[0] not in ("as", "or"):
+        return choices.resolve(matches, subject, pattern)
+    return _KINDS[pattern[0]](values.boxed(subject), *pattern[1:])
+
+
+def _when(test: Any, rest: Callable[[], Captures] = dict) -> Captures:
+    return branches.either_way(logic.truth(test), rest, lambda: None, [rest])
+
+
+def _all(pairs: Sequence[tuple[Any, Any]], found: Captures) -> Captures:
+    def extended(subject: Any, pattern: Any, earlier: Captures) -> Captures:
+        if earlier is None:
+            return None
+        return choices.resolve(
+            lambda more: None if more is None else earlier | more, matches(subject, pattern)
+        )
+
+    for subject, pattern in pairs:
+        found = choices.resolve(functools.partial(extended, subject, pattern), found)
+    return found
+
+
+def _or(subject: Any, options: Sequence[Any]) -> Captures:
+    found = None
+    for option in options:
+        found = choices.resolve(lambda old, p=option: matches(subject, p) if old is None else old, found)
+    return found
+
+
+def _as(subject: Any, name: str | None, inner: Sequence[Any] = ()) -> Captures:
+    return _all([(subject, pattern) for pattern in inner], {name: subject} if name else {})
+
+
+def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
+    match subject:
+        case [*_]:
+            items = list(rt.access.unpack(subject))
+        case _:
+            return None
+    star = next((n for n, pattern in enumerate(patterns) if pattern[0] == "star"), None)
+    if star is not None and len(items) >= len(patterns) - 1:
+        stop = star + len(items) - len(patterns) + 1
+        items[star:stop] = [items[star:stop]]
+    return _all(list(zip(items, patterns, strict=True)), {}) if len(items) == len(patterns) else None
+
+
+def _mapping(
+    subject: Any, keys: Callable[[], Sequence[Any]], patterns: Sequence[Any], rest: str | None
+) -> Captures:
+    if not isinstance(subject, Mapping):
+        return None
+    wanted = keys()
+    items = [subject.get(key, _MISSING) for key in wanted]
+    if any(item is _MISSING for item in items):
+        return None
+    others = {rest: {key: item for key, item in subject.items() if key not in wanted}} if rest else {}
+    return _all(list(zip(items, patterns, strict=True)), others)
+
+
+def _class(
+    subject: Any, get_class: Callable[[], Any], keywords: Sequence[str], patterns: Sequence[Any]
+) -> Captures:
+    cls, positional = get_class(), len(patterns) - len(keywords)
+    if not isinstance(cls, type):
+        raise TypeError("called match pattern must be a class")
+    if not rt.calls.call(isinstance)(subject, cls):
+        return None
+    names = getattr(cls, "__match_args__", (None,) if issubclass(cls, _SELF_MATCHING) else ())
+    if positional > len(names):
+        raise TypeError(f"{cls.__name__}() accepts {len(names)} positional sub-patterns ({positional} given)")
+    parts = [
+        subject if n is None else rt.builtin_twins.getattr_(subject, n, _MISSING)
+        for n in (*names[:positional], *keywords)
+    ]
+    return (
+        None if any(part is _MISSING for part in parts) else _all(list(zip(parts, patterns, strict=True)), {})
+    )
+
+
+_KINDS: dict[str, Callable[..., Captures]] = {
+    "value": lambda subject, value: _when(rt.comparisons.ordered(operator.eq, subject, value())),
+    "is": lambda subject, value: _when(rt.comparisons.is_(subject, value)),
+    "or": _or, "as": _as, "star": _as, "sequence": _sequence, "mapping": _mapping, "class": _class,
+}  # fmt: skip

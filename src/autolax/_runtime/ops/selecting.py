@@ -1,0 +1,264 @@
+"""Subscripts that make a selection, or are applied to one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._runtime.core.context import here
+from autolax._runtime.ops import arithmetic, masks, moving_slices, subscripts, text
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.values import choices, values
+
+_ALL = slice(None)
+
+
+def _is_traced_mask(part: Any) -> bool:
+    return subscripts.is_mask(part) and values.is_late(part)
+
+
+def selects(array: values.Value, index: Sequence[Any]) -> bool:
+    """Whether the shape of `array[index]` is traced."""
+    return any(
+        type(part) is Masked
+        or _is_traced_mask(part)
+        or (type(part) is slice and moving_slices.has_traced_length(part, array.shape[axis]))
+        for part, axis in zip(index, subscripts.axes_of(index, array.ndim), strict=True)
+    )
+
+
+def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
+    if any(map(choices.is_open, leaves := subscripts.leaves_of(index))):
+        return choices.resolve(lambda *each: read(array, subscripts.rebuild(index, each)), *leaves)
+    if subscripts.is_basic(index):
+        return masks.selection(*_basic(array, index, storing))
+    if type(array) is Masked:
+        return _filtered(array, index)
+    mask, *rest = index = _with_masks(array, index)
+    if (
+        _is_traced_mask(mask)
+        and all(type(p) in (int, slice) for p in rest)
+        and not selects(array, [0, *rest])
+    ):
+        _check_shape(array, mask, 0)
+        data = jnp.asarray(values.on_device(array)).reshape(mask.size, *array.shape[mask.ndim :])
+        whole = values.Value(data, array.kind, array.origins)[:, *rest]
+        return Masked(whole, (_flat(mask), *[None] * (whole.ndim - 1)))
+    return _gathered(array, index)[0]
+
+
+def write(array: Any, index: tuple[Any, ...], new: Any) -> None:
+    if subscripts.is_basic(index):
+        if type(array) is Masked and len(index) == array.ndim and all(map(subscripts.is_integer, index)):
+            places = tuple(_place(array, axis, part, True) for axis, part in enumerate(index))
+            return rt.stores.write(array.whole, places, new)
+        target = read(array, index, storing=True)
+        return masks.assign(target, new) if type(target) is Masked else rt.stores.write(target, ..., new)
+    if type(array) is Masked:
+        return masks.assign(Masked(array.whole, _filtered(array, index).extents), new)
+    index = _with_masks(array, index)
+    at = next((n for n, part in enumerate(index) if _is_traced_mask(part)), 0)
+    others = index[:at] + index[at + 1 :]
+    is_simple = not others or (subscripts.is_basic(others) and not masks.extents_of(new))
+    if _is_traced_mask(index[at]) and is_simple and not selects(array, (*index[:at], 0, *index[at + 1 :])):
+        return _write_under_mask(array, index, at, new)
+    target, only_there = _gathered(array, index)
+    return rt.stores.write(array, only_there(), masks.as_stored(target, new))
+
+
+# Slices and integers.
+
+
+def _basic(array: Any, index: tuple[Any, ...], storing: bool) -> tuple[Any, list[masks.Extent]]:
+    ndim, parts, extents = array.ndim, [], []
+    if not any(part is ... for part in index):
+        index = (*index, ...)
+    for given, first in zip(index, subscripts.axes_of(index, ndim), strict=True):
+        skipped = ndim - sum(part is not None and part is not ... for part in index)
+        for axis, part in enumerate([_ALL] * skipped if given is ... else [given], first):
+            extent = None if part is None else masks.extents_of(array)[axis]
+            if subscripts.is_integer(part):
+                parts.append(_place(array, axis, part, storing))
+                continue
+            if part is not None and not part.start is part.stop is part.step is None:
+                size = masks.wholes(array).shape[axis]
+                if extent is not None:
+                    array = masks.packed(array, axis)
+                    part, extent = _cut(part, array.extents[axis])
+                elif moving_slices.has_traced_length(part, size):
+                    part, extent = _cut(part, size)
+            parts.append(part)
+            extents.append(extent)
+    # Taking the row first keeps a store into it from moving the other rows.
+    leading = next((n for n, part in enumerate(parts) if not subscripts.is_integer(part)), len(parts))
+    whole = masks.wholes(array)[*parts[:leading]] if leading else masks.wholes(array)
+    return whole[*parts[leading:]] if extents else whole, extents
+
+
+def _cut(part: slice, size: Any) -> tuple[slice, values.Value]:
+    """A slice of fixed length that begins with what `part` takes from `size` elements, and how many that is."""
+    step = 1 if part.step is None else rt.builtin_twins.index(part.step)
+    if type(step) is not int:
+        raise masks.refusal(step)
+    if not step:
+        raise ValueError("slice step cannot be zero")
+
+    if any(subscripts.is_mask(x) and x.kind is values.Kind.NUMPY for x in (part.start, part.stop)):
+        raise TypeError("slice indices must be integers or None or have an __index__ method")
+
+    def measured(size: Any, start: Any, stop: Any) -> Any:
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+        start, stop = (
+            default if x is None else jnp.clip(jnp.where(x < 0, x + size, x), low, high)
+            for x, default in zip((start, stop), (low, high) if step > 0 else (high, low), strict=True)
+        )
+        return jnp.asarray(start), jnp.maximum(-((start - stop) // step), 0)
+
+    bounds = [
+        x if x is None else rt.builtin_twins.index(subscripts.not_promoted(x))
+        for x in (size, part.start, part.stop)
+    ]
+    bounds = [max(min(x, 2**31 - 1), 1 - 2**31) if type(x) is int else x for x in bounds]
+    # Equal bounds give one count, and so slices that meet need no check of their lengths.
+    given = zip((size, part.start, part.stop), bounds, strict=True)
+    lines = (arithmetic.linear(x) or arithmetic.linear(bound) for x, bound in given)
+    key = _cut, step, *(line and (frozenset(line.terms.items()), line.constant) for line in lines)
+    found = next((scope.computed[key] for scope in here.scope.lineage() if key in scope.computed), None)
+    found = found or tuple(map(arithmetic.as_python, measured(*map(values.on_device, bounds))))
+    if here.scope.is_current_trace():
+        here.scope.computed[key] = found
+    start, count = (values.Value(x, values.Kind.PYTHON, values.origins_of(*bounds)) for x in found)
+    if step > 0 and part.start is None:
+        return slice(None, None, step), count
+    return slice(start, moving_slices.AROUND, step), count
+
+
+def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
+    """Where in the whole the selected element of this index is."""
+    extent = masks.extents_of(array)[axis]
+    if extent is None:
+        return index
+    count, index = masks.count_of(extent), rt.builtin_twins.index(index)
+    rank = (count + index if index < 0 else index) if type(index) is int else index + (index < 0) * count
+    # JAX reads the nearest element, if there is one.
+    is_lenient = array.whole.kind is values.Kind.JAX and not storing
+    message = text.deferred(_out_of_bounds, index, axis, count)
+    masks.raise_if(count == 0 if is_lenient else (rank < 0) | (rank >= count), IndexError(message))
+    rank = rt.twins.call(np.clip, rank, 0, count - 1) if is_lenient else rank
+    if not array.whole.shape[axis]:
+        raise IndexError(message)
+    return (extent.cumsum() > rank).argmax() if extent.shape else rank
+
+
+def _out_of_bounds(index: int, axis: int, size: int) -> str:
+    return f"index {index} is out of bounds for axis {axis} with size {size}"
+
+
+def rows(array: Masked) -> tuple[Any, Callable[[Any], Any], tuple[Any, ...]]:
+    """What a loop needs: the number of trips, the item of each, and what that reads."""
+    array = masks.packed(array, 0)
+    return array.count, lambda trip: masks.selection(array.whole[trip], array.extents[1:]), (array,)
+
+
+# Masks, and selections of positions.
+
+
+def _flat(mask: values.Value) -> values.Value:
+    """A copy, which a later store into the mask does not reach."""
+    if mask.is_host:
+        raise masks.refusal(mask)
+    return values.Value(mask.data.reshape(-1), values.Kind.NUMPY, mask.origins)
+
+
+def _check_shape(array: values.Value, mask: values.Value, axis: int) -> None:
+    if array.shape[axis : axis + mask.ndim] != mask.shape:
+        raise IndexError("boolean index did not match indexed array")
+
+
+def nonzero(array: Any, kind: values.Kind = values.Kind.NUMPY) -> tuple[Masked, ...]:
+    for axis in range(array.ndim) if type(array) is Masked else ():
+        array = masks.packed(array, axis)
+    whole = masks.filled(array, 0)
+    mask = _flat(whole.astype(bool))
+    positions = (axis.ravel() for axis in np.indices(whole.shape))
+    return tuple(Masked(values.Value(axis, kind), [mask]) for axis in positions)
+
+
+def _with_masks(array: values.Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`a[np.flatnonzero(mask)]` is `a[mask]`, which needs no gather."""
+
+    def simplest(part: Any, axis: int) -> Any:
+        if type(part) is Masked and part.ndim == 1 and part.extents[0].shape and part.dtype.kind == "i":
+            data = part.whole.data
+            if type(data) is np.ndarray and np.array_equal(data, np.arange(array.shape[axis])):
+                return part.extents[0]
+        return part
+
+    return tuple(map(simplest, index, subscripts.axes_of(index, array.ndim)))
+
+
+def _filtered(array: Masked, index: tuple[Any, ...]) -> Masked:
+    """`array[mask]`, where the mask was computed from a selection too."""
+    mask = index[0]
+    if len(index) > 1 or type(mask) is not Masked or mask.ndim > 1 or mask.dtype != bool:
+        raise masks.refusal(*array.extents)
+    mask = masks.fitted(mask, 0, array.extents[0], len(array.whole))
+    return Masked(array.whole.copy(), (_flat(masks.filled(mask, False)), *array.extents[1:]))
+
+
+def _gathered(array: values.Value, index: tuple[Any, ...]) -> tuple[Masked, Callable[[], tuple[Any, ...]]]:
+    """`array[index]` by the positions that are selected, and what makes an index that stores only there."""
+    parts: list[Any] = []
+    for part, axis in zip(index, subscripts.axes_of(index, array.ndim), strict=True):
+        if _is_traced_mask(part):
+            _check_shape(array, part, axis)
+        parts += nonzero(part) if _is_traced_mask(part) else [part]
+    at = [n for n, part in enumerate(parts) if not (part is None or part is ... or type(part) is slice)]
+    chosen = [parts[n] for n in at if type(parts[n]) is Masked]
+    if not chosen or any(getattr(parts[n], "dtype", type(parts[n])) == np.bool_ for n in at):
+        raise masks.refusal(*(x for x in subscripts.leaves_of(parts) for x in _traced_in(x)))
+    positions, extents = masks.aligned(*(parts[n] for n in at))
+    for n, position in zip(at, positions, strict=True):
+        parts[n] = position
+    if selects(array, parts):
+        raise masks.refusal(*extents)
+    axes, whole = subscripts.axes_of(parts, array.ndim), array[*parts]
+    # As in NumPy, index arrays that are not neighbours put their axes first.
+    before = axes[at[0]] + sum(p is None for p in parts[: at[0]]) if at[-1] - at[0] < len(at) else 0
+
+    def places() -> tuple[Any, ...]:
+        # JAX drops a store that is out of bounds.
+        first = subscripts.for_jax([parts[at[0]]])[0]
+        inside = masks.inside(
+            extents, np.broadcast_shapes(*map(functools.partial(rt.twins.call, np.shape), positions))
+        )
+        dropped = values.Value(jnp.where(inside, first, array.shape[axes[at[0]]]), values.Kind.NUMPY)
+        return (*parts[: at[0]], dropped, *parts[at[0] + 1 :])
+
+    return Masked(whole, [*[None] * before, *extents, *[None] * (whole.ndim - before - len(extents))]), places
+
+
+def _traced_in(leaf: Any) -> Sequence[masks.Extent]:
+    return leaf.extents if type(leaf) is Masked else [leaf] if values.is_late(leaf) else []
+
+
+def _write_under_mask(array: values.Value, index: tuple[Any, ...], at: int, new: Any) -> None:
+    mask, old = index[at], jnp.asarray(values.on_device(array))
+    axis = subscripts.axes_of(index, old.ndim)[at]
+    _check_shape(array, mask, axis)
+    trailing = old.shape[axis + mask.ndim :]
+    if type(new) is Masked or isinstance(new, (list, tuple)) or len(masks.extents_of(new)) > len(trailing):
+        rows = values.Value(old.reshape(mask.size, *trailing), array.kind)
+        new = masks.as_stored(Masked(rows, (_flat(mask), *[None] * len(trailing))), new)
+        if new.ndim > len(trailing):
+            new = new.reshape((*(mask.shape if len(new) == mask.size else ()), *new.shape[1:]))
+    everywhere = values.Value(old, array.kind)
+    rt.stores.write(everywhere, (*index[:at], *[_ALL] * mask.ndim, *index[at + 1 :]), new)
+    chosen = jnp.asarray(values.on_device(mask)).reshape(mask.shape + (1,) * len(trailing))
+    data = jnp.where(chosen, everywhere.data, old)
+    rt.stores.write(array, ..., values.Value(data, array.kind, values.origins_of(everywhere, mask)))

@@ -1,0 +1,123 @@
+"""Store into arrays, through NumPy's views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import Tracer
+
+from autolax._lower import types
+from autolax._runtime.heap import aliases, host_arrays
+from autolax._runtime.ops import arithmetic, masks, moving_slices, selecting, subscripts
+from autolax._runtime.staging import failures
+from autolax._runtime.values import choices, exact, markers, values, views
+
+
+def write(array: values.Value, raw_index: Any, new: Any) -> None:
+    index, new = subscripts.parts_of(raw_index, array.ndim), values.boxed(new)
+    if any(map(choices.is_open, (new, *subscripts.leaves_of(index)))):
+        return choices.resolve(  # type: ignore[no-any-return]
+            lambda x, y, *leaves: write(x, subscripts.rebuild(index, leaves), y),
+            array,
+            new,
+            *subscripts.leaves_of(index),
+        )
+    if isinstance(new, (list, tuple, range)) or markers.has_stretch(new):
+        new = subscripts.as_array(new)
+    if array.kind is values.Kind.PYTHON:
+        raise TypeError(
+            f"'{arithmetic.python_type(array.dtype).__name__}' object does not support item assignment"
+        )
+    data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
+    if any(isinstance(x, (jax.Array, masks.Masked)) for x in data) and selecting.selects(array, index):
+        return selecting.write(array, index, new)
+    if type(new) is masks.Masked:
+        raise masks.refusal(*new.extents)
+    base, view = array.base, array.window
+    if type(array.data) is np.ndarray and not array.data.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    aliases.will_change(base)
+    if not any(isinstance(x, (jax.Array, exact.Exact)) for x in data):
+        host_arrays.check_store(data[0])
+        base.will_change(in_place=True)
+        data[0][subscripts.rebuild(index, data[2:])] = data[1]
+    elif view is None:
+        base.origins |= values.origins_of(new, *subscripts.leaves_of(index))
+        base.assign(updated(array, index, new))
+    elif (
+        view.index is not None
+        and all(map(subscripts.is_integer, view.index))
+        and subscripts.is_basic(index)
+        and not any(map(moving_slices.goes_around, index))
+    ):
+        write(view.of, view.index + index, new)
+    else:
+        whole = values.Value(updated(array, index, new), array.kind, values.origins_of(array, new))
+        write(view.of, view.index if view.index is not None else _positions(view), whole)
+    return None
+
+
+def _positions(view: views.View) -> tuple[Any, ...]:
+    """An index that selects the view from the array that it is a window on."""
+    shape = view.of.shape
+    flat = view.take(values.Value(np.arange(int(np.prod(shape))).reshape(shape), values.Kind.NUMPY))
+    if flat.is_host:
+        return np.unravel_index(flat.data, shape)
+    return tuple(values.Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
+
+
+def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
+    """The data of `array` after the store."""
+    data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
+    if not any(isinstance(x, jax.Array) for x in data):
+
+        def stored(of: Any, item: Any, *leaves: Any) -> Any:
+            of = of.copy()
+            of[subscripts.rebuild(index, leaves)] = item
+            return of
+
+        return (
+            exact.step(stored, *data, samples=exact.samples_of(data[0]))
+            if exact.axes_of(*data)
+            else stored(*data)
+        )
+    window = moving_slices.moving_slice(array, index)
+    if window is not None:
+        return window.updated(new)
+    proven = subscripts.check_bounds(array, index, strict=True)
+    with failures.tracing_errors():
+        old = jnp.asarray(values.on_device(array))
+        item = as_stored(new, old.dtype)
+        if len(index) == 1 and index[0] is ...:
+            return _broadcast(item, old.shape)
+        if item.ndim and not array.stored and isinstance(data[1], Tracer):
+            # XLA's CPU back end (JAX 0.12.1) can overwrite a row of a gather's result while still reading it.
+            item = lax.optimization_barrier(item)
+        if proven and all(map(subscripts.is_integer, index)) and all(type(n) is int for n in array.shape):
+            block = _broadcast(item, old.shape[len(index) :]).reshape(
+                (1,) * len(index) + old.shape[len(index) :]
+            )
+            return lax.dynamic_update_slice(
+                old, block, subscripts.corner(array, index), allow_negative_indices=False
+            )
+        return old.at[subscripts.for_jax(index)].set(item)
+
+
+def _broadcast(item: Any, shape: tuple[int, ...]) -> Any:
+    extra = max(item.ndim - len(shape), 0)
+    return jnp.broadcast_to(
+        item.reshape(item.shape[extra:]) if item.shape[:extra] == (1,) * extra else item, shape
+    )
+
+
+def as_stored(new: Any, dtype: Any) -> Any:
+    """A store keeps the array's dtype."""
+    if jnp.issubdtype(dtype, jax.dtypes.extended):
+        return values.on_device(new)
+    if type(new) is not values.Value and not values.is_array(new):
+        return jnp.asarray(np.array(new, dtype))
+    return types.convert(values.on_device(new), dtype, False)

@@ -1,0 +1,139 @@
+"""What is between the brackets after an array: its parts, the axes that they apply to, and their bounds."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._lower import types
+from autolax._runtime.ops import arithmetic
+from autolax._runtime.values import exact, promotion, values
+
+
+def as_array(items: Any) -> Any:
+    """A nested list or a range as a NumPy-like array."""
+    return rt.twins.call(np.asarray, items)
+
+
+def not_promoted(index: Any) -> Any:
+    """`index`, unless it is a traced float, which may be an int that a merge has promoted."""
+    if type(index) is values.Value and not index.shape and not index.is_host:
+        if arithmetic.python_type(index.data.dtype) is float:
+            raise ConversionError(
+                "this index is a float, or an int that has met a float on another path",
+                "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
+            )
+    return index
+
+
+def parts_of(index: Any, ndim: int) -> tuple[Any, ...]:
+    def part(x: Any) -> Any:
+        x = not_promoted(x)
+        if type(x) is slice:
+            return slice(*map(values.boxed, (x.start, x.stop, x.step)))
+        if isinstance(x, (list, tuple, range)):
+            return as_array(x) if len(x) else np.zeros(0, int)
+        return int(x) if isinstance(x, int) and type(x) is not bool else values.boxed(x)
+
+    parts = list(map(part, index if type(index) is tuple else (index,)))
+    # `a[i, :]` is `a[i]`, which has a faster form.
+    rest = list(itertools.dropwhile(is_integer, parts))
+    if len(rest) < len(parts) and all(
+        p is ... or (type(p) is slice and p.start is p.stop is p.step is None) for p in rest
+    ):
+        axes_of(parts, ndim)
+        del parts[len(parts) - len(rest) :]
+    return tuple(parts)
+
+
+def leaves_of(index: Sequence[Any]) -> list[Any]:
+    return [
+        x for part in index for x in ((part.start, part.stop, part.step) if type(part) is slice else (part,))
+    ]
+
+
+def rebuild(index: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
+    rest = iter(leaves)
+    return tuple(slice(next(rest), next(rest), next(rest)) if type(p) is slice else next(rest) for p in index)
+
+
+def is_integer(part: Any) -> bool:
+    if type(part) is values.Value:
+        return not part.shape and bool(jnp.issubdtype(values.type_of(part.held).dtype, jnp.integer))
+    return isinstance(part, (int, np.integer)) and type(part) is not bool
+
+
+def is_mask(part: Any) -> bool:
+    return type(part) is values.Value and values.type_of(part.held).dtype == bool
+
+
+def is_basic(index: Sequence[Any]) -> bool:
+    return all(p is None or p is ... or type(p) is slice or is_integer(p) for p in index)
+
+
+def axes_of(index: Sequence[Any], ndim: int) -> list[int]:
+    """The first axis that each part of `index` applies to."""
+    widths = [0 if p is None or p is ... or type(p) is bool else p.ndim if is_mask(p) else 1 for p in index]
+    widths = [ndim - sum(widths) if p is ... else width for p, width in zip(index, widths, strict=True)]
+    if sum(widths) > ndim:
+        raise IndexError(
+            f"too many indices for array: array is {ndim}-dimensional, but {sum(widths)} were indexed"
+        )
+    return [sum(widths[:n]) for n in range(len(index))]
+
+
+def _in_range(index: int, size: int, axis: int) -> bool:
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+    return True
+
+
+def check_bounds(array: values.Value, index: Sequence[Any], strict: bool) -> bool:
+    """Whether each integer is known to be in range and not negative. If `strict`, the host checks the rest."""
+    proven = True
+    for part, axis in zip(index, axes_of(index, array.ndim), strict=True):
+        if not is_integer(part):
+            continue
+        data, size = values.data_of(part), array.shape[axis]
+        bounds = (int(data), int(data)) if isinstance(data, (int, np.integer)) else exact.bounds_of(data)
+        if type(size) is not int:
+            proven = False
+            continue
+        proven &= bounds is not None and 0 <= bounds[0] and bounds[1] < size
+        if (
+            strict
+            and not isinstance(data, jax.Array)
+            and not (bounds and -size <= bounds[0] and bounds[1] < size)
+        ):
+            arithmetic.compute(_in_range, _in_range, [part, size, axis])
+    return proven
+
+
+def for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
+    def leaf(x: Any, in_slice: bool) -> Any:
+        if type(x) is not values.Value:
+            return int(x) if isinstance(x, np.integer) else x
+        if in_slice:
+            return operator.index(x)
+        # JAX adds the length of the axis to a negative index, in the index's own dtype.
+        return x.data if is_mask(x) and not values.is_late(x) else promotion.widened(values.on_device(x))
+
+    return tuple(
+        slice(*(leaf(x, True) for x in leaves_of([p]))) if type(p) is slice else leaf(p, False) for p in index
+    )
+
+
+def corner(array: values.Value, index: Sequence[Any]) -> list[Any]:
+    starts = [*for_jax(index), *[0] * (array.ndim - len(index))]
+    return [
+        types.convert(x, exact.int_dtype(), False) if hasattr(x, "dtype") else exact.int_dtype().type(x)
+        for x in starts
+    ]

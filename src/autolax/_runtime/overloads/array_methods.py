@@ -1,0 +1,241 @@
+"""Attributes and methods of boxed arrays and traced Python numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.ops import arithmetic, moving_slices, selecting, stores, subscripts
+from autolax._runtime.overloads import builtin_twins, numpy_forms, twins
+from autolax._runtime.staging import runs
+from autolax._runtime.values import exact, promotion, values, views
+
+_VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
+_FUNCTIONS = frozenset(
+    """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod put
+    repeat round searchsorted std sum take trace var""".split()
+)
+"""Methods of a NumPy array that take what the function of the same name takes."""
+_OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
+
+
+def attribute(array: values.Value, name: str) -> Any:
+    if name.startswith("__") or name in values.Value.__slots__:
+        raise AttributeError(name)
+    data, is_numpy = array.data, array.kind is values.Kind.NUMPY
+    example = data.example if isinstance(data, exact.Exact) else data
+    if name == "dtype" and not array.is_host:
+        return promotion.shown_dtype(data.dtype, array.base.eager_dtype if is_numpy else None)
+    if name in _OF_THE_TYPE:
+        return getattr(np.asarray(example) if values.is_number(example) else example, name)
+    if name in ("T", "mT"):
+        return views.view_of(array, lambda of: _property(of, name))
+    if name in ("real", "imag"):
+        return twins.call(getattr(np, name), array) if array.shape and is_numpy else _property(array, name)
+    if is_numpy and name in _FUNCTIONS:
+        return ArrayMethod(functools.partial(twins.call, getattr(np, name)), array)
+    if is_numpy and name in _OF_NUMPY:
+        return ArrayMethod(_OF_NUMPY[name], array)
+    if name == "flat" and (is_numpy or array.base.stored):
+        return Flat(array)
+    if name in _SPECIAL and (array.kind is values.Kind.PYTHON or name not in _OF_PYTHON_NUMBERS):
+        return ArrayMethod(_SPECIAL[name], array)
+    if not isinstance(data, jax.Array):
+        found = getattr(example, name)
+        if not callable(found):
+            return rt.library_calls.boxed_result(getattr(array._concrete("a NumPy array"), name))
+    elif not hasattr(data, name) and array.kind is values.Kind.NUMPY and hasattr(np.ndarray, name):
+        raise ConversionError(
+            f"`.{name}` of a NumPy array has no JAX twin", "Use a function of `jax.numpy` instead."
+        )
+    elif name == "at":
+        return At(array)
+    elif not callable(found := getattr(data, name)):
+        return found
+    return ArrayMethod(functools.partial(_view if name in _VIEWS else _method, name), array)
+
+
+class ArrayMethod:
+    def __init__(self, function: Callable[..., Any], array: values.Value) -> None:
+        self.function, self.array = function, array
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(self.array, *args, **kwargs)
+
+
+def _property(array: values.Value, name: str) -> Any:
+    get = operator.attrgetter(name)
+    result = arithmetic.compute(get, lambda data: get(jnp.asarray(data)), [array])
+    if array.cusp is not None:
+        rt.cusps.note(result, get, [array], {}, name)
+    return result
+
+
+def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    def on_host(data: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(data, name)(*args, **kwargs)
+
+    def on_device(data: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(jnp.asarray(data), name)(*args, **kwargs)
+
+    kind = values.Kind.JAX if array.kind is values.Kind.JAX else values.Kind.NUMPY
+    result = values.derived(twins.apply(on_host, on_device, (array, *args), kwargs, kind), array)
+    if kind is values.Kind.JAX:
+        rt.cusps.note(result, on_device, (array, *args), kwargs, name)
+    return result
+
+
+def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    if array.kind is values.Kind.JAX and (
+        array.window is None or jax.export.is_symbolic_dim(array.base.size)
+    ):
+        return views.view_of(array, lambda of: _method(name, of, *args, **kwargs))
+    if kwargs.get("order") == "F" and name in ("reshape", "ravel"):
+        shape = args[0] if len(args) == 1 and np.ndim(args[0]) else args or (-1,)
+        return array.T.reshape(shape[::-1]).T
+    return numpy_forms.maybe_view(
+        array, lambda of: _method(name, of, *args, **kwargs), lambda of: getattr(of, name), args, kwargs
+    )
+
+
+class Flat:
+    """`array.flat`."""
+
+    def __init__(self, array: values.Value) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return math.prod(self._array.shape)
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._array.flatten()[index]
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        twins.call(np.put, self._array, values.Value(np.arange(len(self)), values.Kind.NUMPY)[index], new)
+
+
+def _item(array: values.Value, *index: Any) -> Any:
+    if index:
+        array = array.reshape(-1)[index[0]] if len(index) == 1 else array[index]
+    if math.prod(np.shape(array)) != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return arithmetic.compute(lambda x: x.item(), lambda x: x.reshape(()), [array], values.Kind.PYTHON)
+
+
+def _tolist(array: values.Value) -> Any:
+    if not array.shape or type(array.data) is np.ndarray:
+        return array.data.tolist() if array.shape else _item(array)
+    if array.ndim > 1:
+        return [_tolist(row) for row in array]
+    data = arithmetic.as_python(array.data) if isinstance(array.data, jax.Array) else array.data
+    return runs.of_array(values.Value(data, values.Kind.PYTHON, array.origins))
+
+
+def _sort(array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    if array.kind is values.Kind.JAX and not array.base.stored:
+        return _method("sort", array, *args, **kwargs)
+    return stores.write(array, ..., twins.call(np.sort, array, *args, **kwargs))
+
+
+def _astype(array: values.Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+    if array.kind is values.Kind.JAX:
+        return _method("astype", array, dtype, *args, **kwargs)
+    if not kwargs.get("copy", True):
+        return twins.call(np.asarray, array, dtype)
+    if array.is_host:
+        return _method("astype", array, dtype, *args, **kwargs)
+    return twins.call(np.array, array, dtype)
+
+
+def _reinterpreted(array: values.Value, *dtype: Any) -> Any:
+    if not dtype:
+        return array[...]
+    if not array.is_host and (array.shape or np.dtype(*dtype).itemsize != array.itemsize):
+        raise ConversionError(
+            "`.view` reads the bytes of a traced array, whose width may not be NumPy's",
+            "Use `jax.lax.bitcast_convert_type`.",
+        )
+    return _method("view", array, *dtype)
+
+
+def _bit_length(number: values.Value) -> Any:
+    return arithmetic.compute(
+        int.bit_length, lambda n: np.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number]
+    )
+
+
+_OF_NUMPY: dict[str, Callable[..., Any]] = {
+    "clip": lambda array, min=None, max=None, out=None: twins.call(np.clip, array, min, max, out=out),
+    "compress": lambda array, condition, *args, **kwargs: twins.call(
+        np.compress, condition, array, *args, **kwargs
+    ),
+    "conj": lambda array: twins.call(np.conj, array) if array.dtype.kind == "c" else array,
+    "copy": lambda array, order="C": numpy_forms.in_order(_method("copy", array), order),
+    "partition": lambda array, *args, **kwargs: stores.write(
+        array, ..., twins.call(np.partition, array, *args, **kwargs)
+    ),
+    "view": _reinterpreted,
+}
+_OF_NUMPY["conjugate"] = _OF_NUMPY["conj"]
+_OF_PYTHON_NUMBERS = {"is_integer", "bit_length", "bit_count", "conjugate"}
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "item": _item,
+    "tolist": _tolist,
+    "sort": _sort,
+    "astype": _astype,
+    "fill": lambda array, value: stores.write(array, ..., value),
+    "block_until_ready": lambda array: array,
+    "is_integer": lambda number: builtin_twins.bool_(number % 1 == 0),
+    "bit_length": _bit_length,
+    "bit_count": lambda n: arithmetic.compute(int.bit_count, lambda x: jax.lax.population_count(abs(x)), [n]),
+    "conjugate": lambda number: arithmetic.compute(lambda x: x.conjugate(), jnp.conjugate, [number]),
+}
+
+
+class At:
+    """`array.at[index]`, which takes the same traced slices as a store does."""
+
+    def __init__(self, array: values.Value, index: Any = None) -> None:
+        self._array, self._index = array, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._array, index)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return ArrayMethod(functools.partial(_update, name, self._index), self._array)
+
+
+_UPDATES: dict[str, Callable[[Any, Any], Any]] = {
+    "set": lambda _, new: new, "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
+}  # fmt: skip
+
+
+def _update(name: str, index: Any, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+    def update(data: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(data.at[index], name)(*args, **kwargs)
+
+    parts = subscripts.parts_of(index, array.ndim) if moving_slices.has_slice(index) else ()
+    if name in _UPDATES and not kwargs and subscripts.is_basic(parts) and selecting.selects(array, parts):
+        result = array.copy()
+        result[parts] = _UPDATES[name](result[parts], *args)
+        result.stored = False
+        return result
+    window = moving_slices.moving_slice(array, parts)
+    if window is None:
+        return rt.library_calls.call(update, array, index, *args, **kwargs)
+    block = rt.library_calls.call(update, window.read(), window.rest, *args, **kwargs)
+    return block if name == "get" else values.Value(window.holding(block.data), array.kind, block.origins)

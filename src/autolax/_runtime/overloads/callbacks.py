@@ -1,0 +1,170 @@
+"""JAX's callbacks run after the trace, when its variables have moved on and its copies of the arguments are gone.
+
+So a callback takes along what it can reach, as that is now. Only globals, and the caller's objects that the
+function has not changed, are the real ones, which it may change.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.experimental
+import numpy as np
+
+from autolax._errors import ConversionError, Site, current_site
+from autolax._runtime.calls import library_calls
+from autolax._runtime.core import shapes
+from autolax._runtime.core.context import here, outside
+from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.heap import forms, hidden_state, originals
+from autolax._runtime.heap.journal import Journal, Snapshot
+from autolax._runtime.ops import printing, text
+from autolax._runtime.values import logic, values
+
+MAX_SENT = 4096
+
+
+def _refusal(site: Site | None) -> ConversionError:
+    return ConversionError(
+        "this callback changes something that the function makes or changes itself, and it runs apart from that",
+        "Keep the callback's state in a global, or in an argument that only the callback changes.",
+        site,
+    )
+
+
+class _Withheld(StandIn):
+    """A large traced array. It is more likely wanted for its shape, and would be sent on every call."""
+
+    def __init__(self, array: values.Value) -> None:
+        self.shape, self.ndim, self.size, self.dtype = array.shape, array.ndim, array.size, array.dtype
+        self._site = current_site()
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def _refusal(self, use: str) -> BaseException:
+        problem = f"this callback closes over a traced array of more than the limit of {MAX_SENT:,} elements"
+        return ConversionError(problem, "Pass the array as an argument of the callback.", self._site)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else self._refusal(name)
+
+    def __repr__(self) -> str:
+        raise self._refusal("a string")
+
+
+class _Reach(printing.ForCallback):
+    def __init__(self) -> None:
+        super().__init__(self._is_real)
+        self._root = here.scope.outermost
+        self._own: set[int] = set()
+
+    def _is_real(self, obj: Any) -> bool:
+        outer = self._root.outer_state
+        return not isinstance(obj, StandIn) and (id(obj) in self._own or bool(outer and outer.is_old(obj)))
+
+    def box(self, obj: Any) -> Any:
+        arguments = self._root.arguments
+        obj = values.boxed(obj)
+        if type(obj) is values.Value and values.is_abstract(obj.data) and obj.size > MAX_SENT:
+            return _Withheld(obj)
+        if isinstance(obj, StandIn) or arguments is None:
+            return obj
+        if hidden_state.has_hidden_state(obj) and not self._root.outlives_the_call(obj):
+            raise _refusal(None)
+        if id(obj) in arguments.snapshots and not _has_changed(obj, arguments):
+            obj = originals.own(obj)
+            self._own.add(id(obj))
+        return obj
+
+
+def _has_changed(obj: Any, arguments: Journal) -> bool:
+    changed = [snapshot.obj for snapshot in arguments.changed()] + [
+        held for _, held, _ in arguments.arrays.values()
+    ]
+    return not Journal(obj).seen.keys().isdisjoint(map(id, changed))
+
+
+def _without_lanes(array: Any, ndim: int, site: Site | None) -> Any:
+    """A `vmap_method` may add axes to every operand."""
+    array = np.asarray(array)
+    first = array[(0,) * (array.ndim - ndim)]
+    if array.ndim > ndim and not np.array_equal(array, np.broadcast_to(first, array.shape), equal_nan=True):
+        fix = "Pass it as an argument of the callback."
+        raise ConversionError(
+            "this callback closes over a value that differs between `vmap` lanes", fix, site
+        )
+    return first
+
+
+def _run(form: forms.Form, arrays: Any, site: Site | None, is_pure: bool, args: Any, kwargs: Any) -> Any:
+    thaw = text.OnHost.of(arrays)
+    with outside():
+        callback = thaw(form)
+        if is_pure:
+            return callback(*args, **kwargs)
+        made = [(obj, shapes.shape_of(obj)) for obj in thaw.made]
+        snapshots = [Snapshot.of(obj, shape) for obj, shape in made if shape is not None and shape.mutable]
+        for array in (obj for obj, _ in made if type(obj) is np.ndarray):
+            array.flags.writeable = False
+        try:
+            result = callback(*args, **kwargs)
+        except ValueError as error:
+            if "read-only" in str(error):
+                raise _refusal(site) from error
+            raise
+        if any(snapshot.has_changed() for snapshot in snapshots):
+            raise _refusal(site)
+    return result
+
+
+def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
+    if not here.scope.root.staging:
+        return library_calls.call(send, callback, *args, **kwargs)
+    (form, arrays), site = printing.shipped(callback, _Reach()), current_site()
+    arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
+
+    def run(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
+        # Where JAX hands over all the lanes at once, only the callback knows the shape of its results.
+        if np.ndim(_active) or _active:
+            pairs = zip(_closure, ranks, strict=True)
+            sent = [x if np.ndim(x) == rank else _without_lanes(x, rank, site) for x, rank in pairs]
+            return _run(form, sent, site, send is jax.pure_callback, args, kwargs)
+        # Under `vmap`, and after a `raise`, code runs that the eager run does not get to.
+        return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
+
+    active = logic.active_lanes() if kwargs.get("vmap_method") != "legacy_vectorized" else True
+    return library_calls.call(send, run, *args, _closure=arrays, _active=active, **kwargs)
+
+
+def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> Any:
+    return _call(jax.debug.callback, None, callback, *args, **kwargs)
+
+
+def _with_results(send: Any, callback: Any, result_shape_dtypes: Any, *args: Any, **kwargs: Any) -> Any:
+    results = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), result_shape_dtypes)
+    return _call(send, results, callback, result_shape_dtypes, *args, **kwargs)
+
+
+def _debug_print(fmt: Any, *args: Any, **kwargs: Any) -> Any:
+    if logic.active_lanes() is True or not {"skip_format_check", "_use_logging"}.isdisjoint(kwargs):
+        return library_calls.call(jax.debug.print, fmt, *args, **kwargs)
+    return _debug_callback(functools.partial(_print, fmt, np.get_printoptions()), *args, **kwargs)
+
+
+def _print(fmt: str, options: Any, /, *args: Any, **kwargs: Any) -> None:
+    with np.printoptions(**options):
+        print(fmt.format(*args, **kwargs))
+
+
+TWINS: dict[Any, Callable[..., Any]] = {
+    jax.debug.callback: _debug_callback,
+    jax.debug.print: _debug_print,
+    **{
+        send: functools.partial(_with_results, send)
+        for send in (jax.pure_callback, jax.experimental.io_callback)
+    },
+}

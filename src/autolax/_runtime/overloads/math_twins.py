@@ -1,0 +1,168 @@
+"""`math` and `cmath` on traced numbers."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy import special
+
+from autolax._runtime.ops import arithmetic
+
+Twin = Callable[..., Any]
+
+
+def exact_at_powers(log: Any, x: Any, base: Any) -> Any:
+    """JAX's `log10(1000)` may fall short of 3, and code that counts digits takes the floor."""
+    if jnp.iscomplexobj(log):
+        return log
+    whole = jnp.round(log)
+    is_power = jnp.isfinite(log) & (base**whole == x)
+    return log + lax.stop_gradient(jnp.where(is_power, whole - log, 0))
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return jnp.log(x) if base is None else exact_at_powers(jnp.log(x) / jnp.log(base), x, base)
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    tolerance = jnp.maximum(rel_tol * jnp.maximum(abs(a), abs(b)), abs_tol)
+    return (a == b) | (jnp.isfinite(a) & jnp.isfinite(b) & (abs(a - b) <= tolerance))
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    # `fmod` is exact, and by twice the divisor it keeps the parity that breaks ties.
+    rest = jnp.fmod(x, 2 * y)
+    return jnp.where(jnp.isinf(y), x, rest - y * jnp.round(rest / y))
+
+
+def _fold(twin: Twin, start: Any) -> Twin:
+    return lambda *parts: functools.reduce(twin, parts, start)
+
+
+def rounded(x: Any, decimals: int = 0) -> Any:
+    if 0 < decimals <= 10 and x.dtype in (np.float32, np.float64):
+        return arithmetic.quotient(jnp.round(x * 10.0**decimals), 10.0**decimals)  # 20 * 0.01 is not 0.2.
+    if decimals >= 0 or not jnp.issubdtype(x.dtype, jnp.integer):
+        return jnp.round(x, decimals)
+    unit = 10**-decimals
+    whole, rest = divmod(x, unit)
+    return (whole + (2 * rest + whole % 2 > unit)) * unit
+
+
+def _isqrt(n: Any) -> Any:
+    root = jnp.sqrt(n).astype(int)
+    root -= root > n // jnp.maximum(root, 1)
+    return root + (root + 1 <= n // (root + 1))
+
+
+def _perm(n: Any, k: Any = None) -> Any:
+    # More than 20 factors overflow any width.
+    steps = jnp.arange(20)
+    return jnp.prod(jnp.where(steps < (n if k is None else k), n - steps, 1))
+
+
+def _comb(n: Any, k: Any) -> Any:
+    def step(i: Any, total: Any) -> Any:
+        # Dividing first keeps every intermediate below the result.
+        common = jnp.gcd(total, i)
+        return total // common * ((n - fewer + i) // (i // common))
+
+    fewer = jnp.minimum(k, n - k)
+    return lax.fori_loop(1, jnp.minimum(fewer, 64) + 1, step, (k <= n).astype(int))
+
+
+def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+    """By repeated squaring, where each product is itself made by repeated doubling, so that none overflows."""
+    size = jnp.abs(modulus)
+
+    def repeat(combine: Twin, start: Any, x: Any, times: Any) -> Any:
+        def step(state: Any) -> Any:
+            total, x, times = state
+            return jnp.where(times & 1, combine(total, x), total), combine(x, x), times >> 1
+
+        state = tuple(jnp.asarray(part, int) for part in (start, x, times))
+        return lax.while_loop(lambda state: state[2] > 0, step, state)[0]
+
+    def add(a: Any, b: Any) -> Any:
+        return jnp.where(a >= size - b, a - (size - b), a + b)
+
+    def multiply(a: Any, b: Any) -> Any:
+        return a * b % size if type(modulus) is int and abs(modulus) < 2**15 else repeat(add, 0, a, b)
+
+    return repeat(multiply, 1 % size, base % size, exponent) % modulus
+
+
+def _on(to: type | None, twin: Twin) -> Twin:
+    """`twin` for scalars that Python would turn into `to`."""
+    accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to, (bool, int, float))  # type: ignore[arg-type]
+
+    def scalar(x: Any) -> Any:
+        x = jnp.asarray(to(x) if to and type(x) is int else x)
+        if x.shape or arithmetic.python_type(x.dtype) not in accepted:
+            raise TypeError(f"expected a number, got {jax.typeof(x)}")
+        return arithmetic.as_python(x, to) if to else x
+
+    return lambda *args, **kwargs: twin(*(x if x is None else scalar(x) for x in args), **kwargs)
+
+
+_SHARED = "sqrt exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite"
+_REAL = "atan2 cbrt copysign degrees radians exp2 expm1 log1p fabs fmod frexp modf nextafter pow"
+_ON_BOTH: dict[str, Twin] = {name: getattr(jnp, name) for name in _SHARED.split()} | {
+    "log": _log, "log10": lambda x: _log(x, 10.0), "isclose": _isclose,
+}  # fmt: skip
+_ON_FLOATS: dict[str, Twin] = {
+    **_ON_BOTH, **{name: getattr(jnp, name) for name in _REAL.split()},
+    "erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln,
+    "log2": lambda x: _log(x, 2.0), "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder,
+    "fma": lambda x, y, z: x * y + z, "ulp": lambda x: jnp.spacing(abs(x)),
+}  # fmt: skip
+_ON_INTEGERS: dict[str, Twin] = {
+    "gcd": _fold(jnp.gcd, 0), "lcm": _fold(jnp.lcm, 1),
+    "isqrt": _isqrt, "factorial": _perm, "perm": _perm, "comb": _comb,
+}  # fmt: skip
+_ON_EITHER: dict[str, Twin] = {
+    "floor": lambda x: jnp.floor(x).astype(int), "ceil": lambda x: jnp.ceil(x).astype(int),
+    "trunc": lambda x: x.astype(int), "ldexp": jnp.ldexp,
+}  # fmt: skip
+_ON_COMPLEX: dict[str, Twin] = _ON_BOTH | {"phase": jnp.angle, "polar": lambda z: (abs(z), jnp.angle(z))}
+
+TABLE: dict[Any, Twin] = {
+    getattr(module, name): _on(to, twin)
+    for module, to, twins in (
+        (math, float, _ON_FLOATS), (math, int, _ON_INTEGERS), (math, None, _ON_EITHER), (cmath, complex, _ON_COMPLEX),
+    )
+    for name, twin in twins.items()
+    if hasattr(module, name)
+} | {
+    math.fsum: lambda items: jnp.sum(jnp.asarray(items, float)),
+    math.dist: lambda p, q: jnp.linalg.norm(jnp.diff(jnp.asarray([p, q], float), axis=0)),
+    cmath.rect: _on(float, lambda r, phi: lax.complex(r * jnp.cos(phi), r * jnp.sin(phi))),
+}  # fmt: skip
+
+
+def _log_perm(n: Any, k: Any = None) -> Any:
+    steps = jnp.arange(64)
+    return jnp.sum(jnp.log(jnp.where(steps < (n if k is None else k), n - steps, 1)))
+
+
+def _log_comb(n: Any, k: Any) -> Any:
+    fewer = jnp.minimum(k, n - k)
+    return _log_perm(n, fewer) - _log_perm(fewer)
+
+
+def _too_large(log: Twin) -> Twin:
+    return lambda result, *args: log(*args) > math.log(np.iinfo(result.dtype).max)
+
+
+OVERFLOWS: dict[Any, Twin] = {
+    math.factorial: _too_large(_log_perm), math.perm: _too_large(_log_perm), math.comb: _too_large(_log_comb),
+}  # fmt: skip
+"""Whether a result has wrapped round, as these do for arguments as small as 13."""

@@ -1,0 +1,394 @@
+"""NumPy functions that do more, or less, than compute a new array.
+
+A form gets the original function, and then its arguments as `twin_table.by_name` spells them.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.heap import aliases
+from autolax._runtime.loops import folds
+from autolax._runtime.ops import arithmetic, masks, moving_slices, selecting, stores
+from autolax._runtime.overloads import builtin_twins, sequence_twins, twin_table, twins
+from autolax._runtime.staging import forcing
+from autolax._runtime.values import exact, promotion, values, views
+
+Form = Callable[..., Any]
+_call = twins.call
+
+
+def _is_traced(x: Any) -> bool:
+    return type(x) is values.Value and not x.is_host
+
+
+# Functions that look only at shapes and dtypes.
+
+
+def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def typed(x: Any) -> Any:
+        return twins.example(x) if type(x) is values.Value else x
+
+    if function is np.full_like:
+        like = _of_the_type(np.zeros_like, args[0], **kwargs)
+        return _call(np.full, like.shape, args[1], like.dtype)
+    if args and type(args[0]) in (list, tuple):
+        args = twins.plain(np.array, args[0]), *args[1:]
+    return _new(function, *map(typed, args), **kwargs)
+
+
+def _new(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # What `empty` leaves in memory might not fit in JAX's width.
+    function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
+    order = kwargs.pop("order") if kwargs.get("order") == "F" else None
+    return in_order(twins.plain(function, *args, **kwargs), order)
+
+
+def in_order(array: Any, order: str | None) -> Any:
+    """A column-major array is the transpose of a row-major one, which tells which reshapes of it are views."""
+    return array.T.copy().T if order == "F" else array
+
+
+# Views.
+
+
+def _layout(array: values.Value) -> Any:
+    """A host array that lies in memory as the eager run's does."""
+    view = array.window
+    if type(array.held) is np.ndarray:
+        return array.held
+    if view is not None and view.index is None:
+        taken = view.take(values.Value(_layout(view.of), values.Kind.NUMPY)).data
+        if type(taken) is np.ndarray:
+            return taken
+    if view is None or view.index is None:
+        dtype, order = array.dtype if isinstance(array.dtype, np.dtype) else bool, array.eager_order
+        if order is None:
+            *rows, last = array.shape
+            return np.zeros([n + 1 for n in (*rows, 2 * last)], dtype)[*map(slice, rows), : 2 * last : 2]
+        return np.zeros(array.shape, dtype, "F" if order == "F" else "C")
+
+    def anywhere(part: Any) -> Any:
+        if moving_slices.goes_around(part):
+            return slice(None, None, part.step)
+        if type(part) is slice and values.Value in (type(part.start), type(part.stop)):
+            length = arithmetic.difference(part.stop, part.start)
+            return part if length is None else slice(0, length, part.step)
+        return 0 if type(part) is values.Value else part
+
+    return _layout(view.of)[tuple(map(anywhere, view.index))]
+
+
+def maybe_view(array: values.Value, take: Form, on_host: Form, args: Any, kwargs: Any) -> Any:
+    """`take(array)`, as views wherever NumPy gives views, which a run on the host tells."""
+    result = take(array)
+    if not array.shape or result is array:
+        return result
+    layout = _layout(array)
+    args, kwargs = forcing.Forcer(twins.example)((args, kwargs))
+    shown = on_host(layout)(*args, **kwargs)
+    if shown is layout and array.kind is values.Kind.NUMPY:
+        return array
+    several = isinstance(shown, (list, tuple))
+    for n, (part, memory) in enumerate(zip(result, shown, strict=True) if several else [(result, shown)]):
+        if type(part) is values.Value and part.shape and np.may_share_memory(memory, layout):
+            part.window = views.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
+    return result
+
+
+def _viewing(function: Any, array: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    if type(array) is not values.Value:
+        return twins.plain(function, *(() if array is None else (array,)), *args, **kwargs)
+    if function in (np.reshape, np.ravel) and kwargs.get("order") == "F":
+        return array.reshape(*args or (kwargs.get("shape", -1),), order="F")
+
+    def take(of: values.Value) -> Any:
+        if function in (np.real, np.imag) and of.dtype.kind != "c" and array.dtype.kind == "c":
+            raise ConversionError(
+                "this stores into one part of a complex array", "Store both: `z[...] = real + 1j * z.imag`."
+            )
+        return twins.plain(function, of, *args, **kwargs)
+
+    return maybe_view(array, take, lambda of: functools.partial(function, of), args, kwargs)
+
+
+def _each(function: Any, /, *arrays: Any) -> Any:
+    return _viewing(function, *arrays) if len(arrays) == 1 else tuple(_call(function, x) for x in arrays)
+
+
+def _broadcast_arrays(_: Any, *arrays: Any, subok: bool = False) -> Any:
+    shape = np.broadcast_shapes(*(_call(np.shape, x) for x in arrays))
+    return tuple(_call(np.broadcast_to, x, shape) for x in arrays)
+
+
+def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 2 or type(args[1]) is not values.Value:
+        return twins.plain(function, *args, **kwargs)
+    return maybe_view(
+        args[1], lambda of: twins.plain(function, args[0], of, **kwargs),
+        lambda of: functools.partial(function, args[0], of), (), kwargs,
+    )  # fmt: skip
+
+
+def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`np.array` and its kin, which give their argument back if they may."""
+    dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
+    dtype = promotion.as_eager(dtype)
+    if copy or type(array) is not values.Value or not array.shape:
+        return _new(function, array, *args, **kwargs)
+    if kwargs.get("order") == "F":
+        return _call(np.ascontiguousarray, array.T, dtype).T
+    if dtype is None or not _is_traced(array):
+        return _viewing(function, array, *args, **kwargs)
+    narrow = jax.dtypes.canonicalize_dtype(dtype)
+    if narrow != array.dtype:
+        return twins.plain(function, array, *args, **kwargs)
+    eager = array.base.eager_dtype
+    if eager is not None or exact.int_dtype().itemsize == 8 or narrow.itemsize < 4:
+        return (
+            _viewing(function, array)
+            if eager is None or eager == dtype
+            else twins.plain(np.array, array, dtype=dtype)
+        )
+    # Whether this copies depends on a width that is not known, so a store makes the other one unreadable.
+    result = twins.plain(np.array, array)
+    aliases.link(aliases.identity_of(result), aliases.may_be(aliases.identity_of(array)))
+    return result
+
+
+# Stores.
+
+
+def _store_where(target: Any, new: Any, where: Any = True) -> None:
+    if where is not True:
+        new = _call(np.where, where, _call(np.array, new).astype(target.dtype), target)
+    stores.write(target, ..., new)
+
+
+def with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
+    targets = tuple(map(values.boxed, out if type(out) is tuple else (out,)))
+    if type(targets[0]) is not values.Value:
+        return twins.plain(function, *args, out=out, **kwargs)
+    is_ufunc = isinstance(function, np.ufunc)
+    where = kwargs.pop("where", True) if is_ufunc else True
+    with np.errstate(**{} if where is True else {"all": "ignore"}):  # type: ignore[arg-type]
+        result = _call(function, *args, **kwargs)
+    for target, new in zip(targets, result if len(targets) > 1 else (result,), strict=True):
+        if is_ufunc:
+            _check_cast(new, target, kwargs.get("casting", "same_kind"))
+        _store_where(target, new, where)
+    return targets if len(targets) > 1 else targets[0]
+
+
+def _check_cast(new: Any, target: Any, casting: Any) -> None:
+    source = (
+        _of_the_type(np.result_type, new, target) if values.kind_of(new) is values.Kind.PYTHON else new.dtype
+    )
+    if casting == "same_kind" and not np.can_cast(source, target.dtype, casting):
+        raise TypeError(f"Cannot cast from {source!r} to {target.dtype!r} according to the rule 'same_kind'")
+
+
+def _storing(store: Form) -> Form:
+    def form(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (store if type(array) is values.Value else function)(array, *args, **kwargs)
+
+    return form
+
+
+def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    _check_cast(src, dst, casting)
+    _store_where(dst, src, where)
+
+
+def _positions(array: Any) -> Any:
+    return np.arange(array.size).reshape(array.shape)
+
+
+def _put_at(array: Any, positions: Any, new: Any) -> None:
+    stores.write(array, _call(np.unravel_index, positions, array.shape), new)
+
+
+def _put(array: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    positions = _call(np.take, _positions(array), _call(np.ravel, ind), mode=mode)
+    _put_at(array, positions, _call(np.resize, v, positions.shape))
+
+
+def _fill_diagonal(array: Any, val: Any, wrap: bool = False) -> None:
+    diagonal = np.zeros(array.shape, bool)
+    np.fill_diagonal(diagonal, True, wrap)
+    _put(array, np.flatnonzero(diagonal), val)
+
+
+def _place(array: Any, mask: Any, vals: Any) -> None:
+    ranks = _call(np.cumsum, _call(np.not_equal, mask, 0)) - 1
+    _store_where(array, _call(np.take, vals, ranks, mode="wrap").reshape(array.shape), mask)
+
+
+_UPDATES: dict[Any, str] = {
+    np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.divide: "divide", np.maximum: "max",
+    np.minimum: "min",
+}  # fmt: skip
+
+
+def _at(ufunc: np.ufunc, array: Any, index: Any, *operand: Any) -> None:
+    def on_host(data: Any, index: Any, *operand: Any) -> Any:
+        data = data.copy()
+        ufunc.at(data, index, *operand)
+        return data
+
+    def on_device(data: Any, index: Any, operand: Any) -> Any:
+        parts = (
+            promotion.widened(jnp.asarray(x) if type(x) is list else x)
+            for x in (index if type(index) is tuple else (index,))
+        )
+        data, operand = jnp.asarray(data), jnp.asarray(operand)
+        return getattr(data.astype(jnp.result_type(data, operand)).at[*parts], _UPDATES[ufunc])(operand)
+
+    functools.update_wrapper(on_host, ufunc.at)
+    twin = on_device if ufunc in _UPDATES else None
+    stores.write(array, ..., twins.apply(on_host, twin, (array, index, *operand), {}, values.Kind.NUMPY))
+
+
+def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) -> Any:
+    if copy or not getattr(array, "shape", ()):
+        return twins.plain(function, array, **kwargs)
+    return with_out(function, array, out=array, **kwargs)
+
+
+# Results whose length depends on the data.
+
+
+def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
+    if rest or not _is_traced(array):
+        return twins.plain(function, array, *rest)
+    axes = selecting.nonzero(array.ravel() if function is np.flatnonzero else array)
+    if function is np.argwhere:
+        return masks.Masked(_call(np.stack, [axis.whole for axis in axes], 1), (*axes[0].extents, None))
+    return axes[0] if function is np.flatnonzero else axes
+
+
+def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    x, length = _call(np.asarray, x), kwargs.get("minlength", 0)
+    if _is_traced(x):
+        refusal = ConversionError(
+            "the length of what `numpy.bincount` gives depends on the data",
+            "Pass a `minlength` that is above every value.",
+        )
+        masks.raise_if(not length or (x >= length).any(), refusal)
+        masks.raise_if((x < 0).any(), ValueError("'list' argument must have no negative elements"))
+    elif type(getattr(x, "data", None)) is not exact.Exact:
+        kwargs["minlength"] = len(np.bincount(values.data_of(x), minlength=length))
+    return twins.plain(function, x, *args, **kwargs)
+
+
+# Functions of iterables, and of the user's functions.
+
+
+def _mapped(function: Any, *rows: Any) -> Any:
+    return _call(np.array, builtin_twins.list_(sequence_twins.map_(function, *rows)))
+
+
+def _apply_along_axis(_: Any, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    rows = _call(np.moveaxis, _call(np.asarray, arr), axis, -1)
+    outer, axis = rows.shape[:-1], axis % rows.ndim
+    flat = _mapped(lambda row: rt.calls.call(func1d)(row, *args, **kwargs), rows.reshape(-1, rows.shape[-1]))
+    inner = range(flat.ndim - 1)
+    result = flat.reshape(outer + flat.shape[1:])
+    return _call(np.moveaxis, result, [len(outer) + n for n in inner], [axis + n for n in inner])
+
+
+def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or function.excluded or function.signature or not any(map(_is_traced, args)):
+        return twins.plain(function, *args, **kwargs)
+    arrays = _call(np.broadcast_arrays, *args)
+    result = _mapped(function.pyfunc, *(x.ravel() for x in arrays)).reshape(arrays[0].shape)
+    return result.astype(function.otypes[0]) if function.otypes else result
+
+
+def _ndenumerate(_: Any, arr: Any) -> Any:
+    array = _call(np.asarray, arr)
+    return sequence_twins.map_(lambda at: (at, array[at]), sequence_twins.product(*map(range, array.shape)))
+
+
+def _sum_of_products(function: Any, p: Any, q: Any) -> Any:
+    return folds.total(sequence_twins.map_(math.prod, sequence_twins.zip_(p, q, strict=True)))
+
+
+def _listed(function: Any, /, *iterables: Any) -> Any:
+    lists = (x if type(x) is values.Value else builtin_twins.list_(x) for x in iterables)
+    return twins.plain(function, *(rt.library_calls.stacked_lists((x,))[0] for x in lists))
+
+
+def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """A seeded generator draws the same numbers whatever it then scales them by."""
+    if not (_is_traced(loc) or _is_traced(scale)):
+        return twins.plain(method, loc, scale, size)
+    shape = np.broadcast_shapes(_call(np.shape, loc), _call(np.shape, scale)) or None
+    return loc + scale * twins.plain(method, size=shape if size is None else size)
+
+
+def subscript(obj: Any, key: Any) -> Any:
+    """`np.r_[key]` or `np.c_[key]`."""
+    return _call(twin_table.r_ if obj is np.r_ else twin_table.c_, *key if type(key) is tuple else (key,))
+
+
+def _named(form: Form, names: str, module: Any = np) -> dict[Any, Form]:
+    return {getattr(module, name): form for name in names.split() if hasattr(module, name)}
+
+
+FORMS: dict[Any, Form] = {
+    **_named(_of_the_type, """shape ndim size isscalar iterable iscomplexobj isrealobj result_type can_cast zeros_like
+        ones_like empty_like full_like diag_indices_from tril_indices_from triu_indices_from"""),
+    **_named(_new, "zeros ones empty full eye copy"),
+    **_named(_viewing, """reshape ravel transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip
+        fliplr flipud rot90 broadcast_to diag diagonal diff real imag split array_split hsplit vsplit dsplit unstack"""),
+    **_named(_viewing, "diagonal matrix_transpose", np.linalg),
+    **_named(_viewing, "sliding_window_view", np.lib.stride_tricks),
+    **_named(_each, "atleast_1d atleast_2d atleast_3d"),
+    **_named(_as_array, "array asarray asanyarray ascontiguousarray"),
+    **_named(_nonzero, "where nonzero flatnonzero argwhere"),
+    **_named(_listed, "fsum dist", math),
+    **_named(_sum_of_products, "sumprod", math),
+    math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
+    np.fromiter: lambda _, items, dtype, count=-1: _call(np.array, builtin_twins.list_(
+        items if count < 0 else sequence_twins.map_(lambda _, x: x, range(count), items)), dtype),
+    np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
+    np.asfortranarray: lambda _, *args, **kwargs: _call(np.asarray, *args, order="F", **kwargs),
+    np.issubdtype: lambda _, dtype, of: np.issubdtype(dtype, of) or np.issubdtype(promotion.as_eager(dtype), of),
+    np.broadcast_arrays: _broadcast_arrays,
+    np.einsum: _einsum,
+    np.ndenumerate: _ndenumerate,
+    np.bincount: _bincount,
+    np.nan_to_num: _nan_to_num,
+    np.apply_along_axis: _apply_along_axis,
+    np.copyto: _storing(_copyto),
+    np.put: _storing(_put),
+    np.place: _storing(_place),
+    np.fill_diagonal: _storing(_fill_diagonal),
+    np.putmask: _storing(lambda a, mask, values: _store_where(a, _call(np.resize, values, a.shape), mask)),
+    np.put_along_axis: _storing(lambda a, indices, values, axis: _put_at(
+        a, _call(np.take_along_axis, _positions(a), indices, axis), values)),
+}  # fmt: skip
+
+
+def form_of(function: Any) -> Form:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and function.__name__ == "at":
+        return _storing(functools.partial(_at, owner))
+    if isinstance(owner, (np.random.Generator, np.random.RandomState)) and function.__name__ == "normal":
+        return _draw
+    if isinstance(function, np.poly1d):
+        return lambda p, x: _call(np.polyval, p.coeffs, x) if _is_traced(x) else twins.plain(p, x)
+    if isinstance(function, np.vectorize):
+        return _vectorized
+    return FORMS.get(function, twins.plain) if isinstance(function, Hashable) else twins.plain

@@ -1,0 +1,165 @@
+"""Functions of NumPy and JAX, on selections. Each runs on the whole, where the rest is made harmless."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from autolax import _runtime as rt
+from autolax._runtime.ops import masks, selecting
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.overloads import twin_table, twins
+from autolax._runtime.values import values
+
+Run = Callable[..., Any]
+"""The function, as converted code calls it."""
+
+
+def _extreme(dtype: Any, highest: bool) -> Any:
+    if jnp.issubdtype(dtype, jnp.integer):
+        return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
+    return highest if dtype == np.bool_ else np.inf if highest else -np.inf
+
+
+def _reduced(run: Run, name: str, x: Masked, **options: Any) -> Any:
+    axis, name = options.get("axis"), {"amin": "min", "amax": "max"}.get(name, name)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    for n in axes if name.startswith("arg") else ():
+        x = masks.packed(x, n)
+    within = [extent if n in axes else None for n, extent in enumerate(x.extents)]
+    left = [
+        None if n in axes else e for n, e in enumerate(x.extents) if n not in axes or options.get("keepdims")
+    ]
+    if name.endswith(("min", "max")):
+        if name.startswith("arg") and any(within[n] is not None for n in axes[1:]):
+            raise masks.refusal(*within)
+        for extent in within if "initial" not in options else ():
+            if extent is not None:
+                masks.raise_if(~extent.any() if extent.shape else extent == 0, _empty(name, x.whole.kind))
+        return masks.selection(run(masks.filled(x, _extreme(x.dtype, name.endswith("min"))), **options), left)
+    if name in ("norm", "count_nonzero"):
+        return masks.selection(run(masks.filled(x, 0), **options), left)
+    # `where=` masks only the last step of these, and along the other axes it masks nothing.
+    is_linear = name in ("sum", "mean", "any", "all")
+    whole = x.whole if is_linear else masks.filled(x, 0)
+    if any(extent is not None for extent in within):
+        options["where"] = values.Value(masks.inside(within, whole.shape), values.Kind.NUMPY)
+    result = run(whole, **options)
+    result.origins |= values.origins_of(*within)
+    return masks.selection(result, left)
+
+
+def _empty(name: str, kind: values.Kind) -> ValueError:
+    if name.startswith("arg"):
+        return ValueError(f"attempt to get {name} of an empty sequence")
+    operation = name if kind is values.Kind.JAX else f"{name}imum"
+    return ValueError(f"zero-size array to reduction operation {operation} which has no identity")
+
+
+def _along(run: Run, name: str, x: Masked, **options: Any) -> Any:
+    """Each element of the result depends only on those before it, once the rest has been put last."""
+    axis = options.get("axis", -1 if name == "sort" else None)
+    if (axis is None and x.ndim > 1) or options.keys() - {"axis", "dtype", "kind"}:
+        raise masks.refusal(*x.extents)
+    x = masks.packed(x, normalize_axis_index(axis or 0, x.ndim))
+    last = np.nan if jnp.issubdtype(x.dtype, jnp.inexact) else _extreme(x.dtype, True)
+    return Masked(run(masks.filled(x, last if name == "sort" else 1), **options), x.extents)
+
+
+def _median(run: Run, name: str, x: Masked, **options: Any) -> Any:
+    if x.ndim > 1 or options:
+        raise masks.refusal(*x.extents)
+    mask, whole = values.Value(masks.inside(x.extents, x.whole.shape), values.Kind.NUMPY), x.whole
+    middle = twins.call(np.nanmedian, twins.call(np.where, mask, whole, np.nan))
+    return twins.call(np.where, (mask & (whole != whole)).any(), np.nan, middle)
+
+
+def _difference(run: Run, name: str, x: Masked, **options: Any) -> Any:
+    if options:
+        raise masks.refusal(*x.extents)
+    x = masks.packed(x, x.ndim - 1)
+    return Masked(run(x.whole), x[..., 1:].extents)
+
+
+def product(run: Run, a: Any, b: Any) -> Any:
+    """`a @ b`, of vectors and matrices."""
+    a, b = (rt.subscripts.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in (a, b))
+    left, right = masks.extents_of(a), masks.extents_of(b)
+    if not (0 < len(left) <= 2 and 0 < len(right) <= 2) or (left[-1] is None) != (right[0] is None):
+        raise masks.refusal(*left, *right)
+    b = masks.fitted(b, 0, left[-1], masks.wholes(a).shape[-1])
+    return masks.selection(run(masks.filled(a, 0), masks.filled(b, 0)), left[:-1] + right[1:])
+
+
+def _outer(run: Run, a: Any, b: Any) -> Any:
+    extents = masks.extents_of(a) + masks.extents_of(b)
+    if len(extents) != 2 or len(masks.extents_of(a)) != 1:
+        raise masks.refusal(*extents)
+    return Masked(run(masks.filled(a, 0), masks.filled(b, 0)), extents)
+
+
+_OF_ONE: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys("sum prod mean std var any all min max amin amax argmin argmax count_nonzero".split(), _reduced),
+    **dict.fromkeys(("cumsum", "cumprod", "sort"), _along),
+    "norm": _reduced, "median": _median, "diff": _difference,
+}  # fmt: skip
+_OF_TWO: dict[str, Callable[..., Any]] = {"dot": product, "matmul": product, "outer": _outer}
+_OF_THE_WHOLE = frozenset("astype copy array asarray zeros_like ones_like".split())
+_ELEMENTWISE = frozenset("clip round around where isclose nan_to_num".split())
+_ACTIVATIONS = frozenset("relu sigmoid softplus log_sigmoid silu gelu elu".split())
+_METHODS = frozenset(
+    "sum prod mean std var any all min max argmin argmax cumsum cumprod dot astype copy clip round".split()
+)
+
+
+def call(call_it: Run, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`call_it(function, *args, **kwargs)`, where some of `args` are selections."""
+    x = next(arg for arg in args if type(arg) is Masked)
+    run, name = functools.partial(call_it, function), getattr(function, "__name__", "")
+    owners = (np.linalg, jnp.linalg) if name == "norm" else (jax.nn,) if name in _ACTIVATIONS else (np, jnp)
+    is_known = any(function is getattr(owner, name, None) for owner in owners)
+    original = getattr(owners[0], name, None) if is_known else function
+    is_ufunc = isinstance(original, np.ufunc) and original.nout == 1 and not original.signature
+    name = name if is_known else ""
+    if name in ("where", "nonzero", "flatnonzero") and len(args) == x.ndim == 1 and not kwargs:
+        positions = selecting.nonzero(x)
+        return positions[0] if name == "flatnonzero" else positions
+    if is_ufunc or name in _ACTIVATIONS or (name in _ELEMENTWISE and (name != "where" or len(args) == 3)):
+        # Options may be arrays too, as the bounds of `clip` are.
+        names = [key for key, option in kwargs.items() if type(option) in (values.Value, Masked, list)]
+        if name in ("round", "around") and len(args) > 1:
+            args, kwargs = args[:1], kwargs | {"decimals": args[1]}
+        return masks.elementwise(
+            lambda *all: run(*all[: len(args)], **kwargs | dict(zip(names, all[len(args) :], strict=True))),
+            *args,
+            *map(kwargs.get, names),
+        )
+    if name in _OF_TWO and len(args) == 2 and not kwargs:
+        return _OF_TWO[name](run, *args)
+    if args[0] is x and name in _OF_THE_WHOLE and not kwargs.keys() & {"shape", "ndmin"}:
+        return Masked(run(x.whole, *args[1:], **kwargs), x.extents)
+    if args[0] is x and name in _OF_ONE:
+        args, kwargs = twin_table.by_name(original, args, kwargs)
+        if len(args) == 1 and "where" not in kwargs and kwargs.get("ord") in (None, 1, 2, np.inf, "fro"):
+            return _OF_ONE[name](run, name, x, **kwargs)
+    if name in ("shape", "size", "ndim") and len(args) == 1 and not kwargs:
+        return getattr(x, name)
+    raise masks.refusal(*x.extents)
+
+
+def method(x: Masked, name: str) -> Any:
+    if name == "fill":
+        return rt.array_methods.ArrayMethod(masks.assign, x)  # type: ignore[arg-type]
+    if name not in _METHODS:
+        raise masks.refusal(*x.extents)
+    is_jax = x.whole.kind is values.Kind.JAX
+    call_it = functools.partial(
+        rt.library_calls.call if is_jax else twins.call, getattr(jnp if is_jax else np, name)
+    )
+    return rt.array_methods.ArrayMethod(call_it, x)  # type: ignore[arg-type]

@@ -1,0 +1,208 @@
+"""`sorted` and its kin, where the order is traced."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import functools
+import heapq
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import Signal
+from autolax._runtime.core.structure import ATOMS
+from autolax._runtime.loops import folds, sequences
+from autolax._runtime.ops import arithmetic, comparisons, containers, masks, subscripts
+from autolax._runtime.staging import runs
+from autolax._runtime.values import choices, logic, markers, values
+
+MAX_COMPARED = 64
+"""The most objects that are sorted by comparing each with every other."""
+
+
+def _is_less(a: Any, b: Any) -> logic.Flag:
+    return logic.truth(comparisons.ordered(operator.lt, a, b))
+
+
+class _Traced(Signal):
+    """A comparison has turned out to be traced."""
+
+
+@dataclass
+class _Static:
+    key: Any
+
+    def __lt__(self, other: _Static) -> bool:
+        if type(flag := _is_less(self.key, other.key)) is not bool:
+            raise _Traced
+        return flag
+
+
+def _is_plain(key: Any) -> bool:
+    """Whether it is ordered as the numbers and strings in it are, from left to right."""
+    if type(key) is runs.Run:
+        return _is_plain(key.row(0))
+    if structure.on_class(key, "__lt__") is tuple.__lt__:
+        return all(map(_is_plain, key))
+    return type(key) in ATOMS or values.is_scalar(values.boxed(key))
+
+
+def _comparable(keys: list[Any]) -> list[Any]:
+    """Plain keys in the same order."""
+    if any(rt.calls.special_method(key, "__lt__") for key in keys):
+        return _ranks(keys)
+    as_tuples = [tuple(key) if type(key) is list else comparisons.compared_fields(key) for key in keys]
+    is_plain = all(key is not None and _is_plain(key) for key in as_tuples)
+    return as_tuples if is_plain and len(set(map(type, keys))) == 1 else _ranks(keys)
+
+
+def _ranks(keys: list[Any]) -> list[Any]:
+    """For each key, how many are less."""
+    if len(keys) > MAX_COMPARED:
+        raise ConversionError(
+            f"this sorts more than the limit of {MAX_COMPARED} objects by a traced comparison",
+            "Give a `key` that returns a number, or a tuple of numbers.",
+        )
+    less = [[m != n and _is_less(other, key) for m, other in enumerate(keys)] for n, key in enumerate(keys)]
+    ranks = list(map(folds.total, less))
+    row = subscripts.as_array(ranks)
+    _refuse_if_unordered((subscripts.as_array(less) != (row < row[:, None])).any())
+    return ranks
+
+
+def _refuse_if_unordered(flag: Any) -> None:
+    masks.raise_if(
+        flag,
+        ConversionError(
+            "this sorts keys that have no consistent order, such as NaN",
+            "Python's result then depends on which pairs it happens to compare. Replace NaN first, with "
+            "`jnp.nan_to_num`, or use `np.sort`, which puts it last. A `__lt__` must be false for equals.",
+        ),
+    )
+
+
+def _compares_nan(order: Any, *columns: Any) -> Any:
+    """Whether NaN is the first thing in which two neighbours are not equal."""
+    tied, found = jnp.bool_(True), jnp.bool_(False)
+    for column in (jnp.asarray(column)[order] for column in columns):
+        found |= tied & (jnp.isnan(column[1:]) | jnp.isnan(column[:-1]))
+        tied &= column[1:] == column[:-1]
+    return jnp.any(found)
+
+
+def _on_device(column: values.Value) -> values.Value:
+    """Static keys go as their ranks, which no narrowing makes equal."""
+    is_static = type(column.data) is np.ndarray and np.array_equal(column.data, column.data)
+    data = np.unique(column.data, return_inverse=True)[1] if is_static else values.on_device(column)
+    return values.Value(jnp.asarray(data), column.kind, column.origins)
+
+
+def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """`sorted`."""
+    elements = rt.builtin_twins.list_(items)
+    if choices.is_open(elements):
+        return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
+    keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
+    are_plain = all(map(_is_plain, structure.segments(keys)))
+    if not markers.has_stretch(keys):
+        with contextlib.suppress(_Traced):
+            wrapped = keys if are_plain and not any(map(values.is_late, keys)) else list(map(_Static, keys))
+            order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
+            return [containers.item(elements, n) for n in order]
+    if not are_plain:
+        keys = _comparable(list(sequences.iterate(keys)))
+    try:
+        columns = runs.as_run(keys).columns
+    except runs.Unlike:
+        columns = runs.as_run(_ranks(list(sequences.iterate(keys)))).columns
+
+    def positions(*data: Any) -> Any:
+        # Reversing before and after keeps equal keys in their order, as Python does.
+        flip = slice(None, None, -1 if reverse else 1)
+        found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]
+        return len(found) - 1 - found if reverse else found
+
+    columns = list(map(_on_device, columns))
+    order = arithmetic.compute(positions, positions, columns, values.Kind.PYTHON)
+    if any(jnp.issubdtype(column.data.dtype, jnp.floating) for column in columns):
+        _refuse_if_unordered(arithmetic.compute(_compares_nan, _compares_nan, [order, *columns]))
+    return folds.collect(
+        "list",
+        lambda ns, emit: folds.each(ns, lambda n: emit(containers.item(elements, n))),
+        runs.of_array(order),
+    )
+
+
+def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
+    """Every item is compared, and the search then runs over the answers."""
+    if bounds or options or not (values.is_late(x) or any(map(values.is_late, sequences.iterate(items)))):
+        return original(markers.spelled_out(items), x, *bounds, **options)
+
+    def comes_before(item: Any) -> logic.Flag:
+        return _is_less(item, x) if original is bisect.bisect_left else logic.negate(_is_less(x, item))
+
+    flags = folds.collect(
+        "list", lambda items, emit: folds.each(items, lambda item: emit(comes_before(item))), items
+    )
+    if not flags:
+        return 0
+    return arithmetic.compute(
+        lambda flags: bisect.bisect_left(range(len(flags)), True, key=lambda n: not flags[n]),
+        _first_false,
+        [rt.subscripts.as_array(flags)],
+        values.Kind.PYTHON,
+    )
+
+
+def _first_false(flags: Any) -> Any:
+    """As bisection finds it, also if the items are out of order or NaN."""
+    low, high = jnp.asarray(0), jnp.asarray(len(flags))
+    for _ in range(len(flags).bit_length()):
+        middle = (low + high) // 2
+        goes_up = (low < high) & flags[middle]
+        low, high = jnp.where(goes_up, middle + 1, low), jnp.where(goes_up, high, middle)
+    return low
+
+
+def _insort(find: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> None:
+    key = rt.calls.call(options["key"])(x) if options.get("key") else x
+    rt.calls.call(items.insert)(TWINS[find](items, key, *bounds, **options), x)
+
+
+def _first(reverse: bool, n: int, iterable: Any, key: Any = None) -> Any:
+    return rt.access.get_item(in_order(iterable, key=key, reverse=reverse), slice(max(n, 0)))
+
+
+class _Compared(structure.Bundle):
+    """What `functools.cmp_to_key` makes: the function, and an item."""
+
+    __slots__ = ()
+
+    def _sign(self, other: _Compared) -> Any:
+        return rt.calls.call(self.parts[0])(self.parts[1], other.parts[1])
+
+    def __lt__(self, other: _Compared) -> Any:
+        return self._sign(other) < 0
+
+    def __gt__(self, other: _Compared) -> Any:
+        return self._sign(other) > 0
+
+
+TWINS: dict[Any, Callable[..., Any]] = {
+    sorted: in_order,
+    functools.cmp_to_key: lambda mycmp: functools.partial(_Compared, mycmp),
+    bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left),
+    bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right),
+    bisect.insort_left: functools.partial(_insort, bisect.bisect_left),
+    bisect.insort_right: functools.partial(_insort, bisect.bisect_right),
+    heapq.nsmallest: functools.partial(_first, False),
+    heapq.nlargest: functools.partial(_first, True),
+}

@@ -1,0 +1,90 @@
+"""JAX's functions of pytrees, to which a box is a leaf like any other."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from autolax._runtime.calls import calls, library_calls
+from autolax._runtime.core import shapes
+from autolax._runtime.integrations import adapters
+from autolax._runtime.loops import folds
+from autolax._runtime.ops import access
+from autolax._runtime.staging import forcing, runs
+from autolax._runtime.values import markers, values
+
+_MOVE_LEAVES = frozenset(
+    """leaves flatten unflatten leaves_with_path flatten_with_path tree_leaves tree_flatten tree_unflatten
+    tree_leaves_with_path tree_flatten_with_path""".split()
+)
+
+
+def only_moves_leaves(function: Any) -> bool:
+    """Boxes pass through these as any leaf does, and keep their kinds and their aliases."""
+    name, owner = getattr(function, "__name__", None), getattr(function, "__self__", None)
+    if name == "tree_at" or function is jax.block_until_ready:
+        return True
+    homes = jax.tree, jax.tree_util
+    return name in _MOVE_LEAVES and (
+        isinstance(owner, jax.tree_util.PyTreeDef)
+        or any(getattr(home, name, None) is function for home in homes)
+    )
+
+
+def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Any = None) -> Any:
+    trees = tree, *rest
+    if any(shapes.is_pytree(type(part)) and adapters.owns(part) for part in trees):
+        return library_calls.call(original, f, *trees, is_leaf=is_leaf)
+    try:
+        trees = forcing.Forcer(lambda box: box)(trees)
+    except forcing.Undecided as undecided:
+        return library_calls.for_each_alternative(
+            undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (f, *trees), {}
+        )
+    apply, test, results = calls.call(f), is_leaf and calls.call(is_leaf), []
+    with_paths = original.__name__.endswith("with_path")
+    paths, treedef = jax.tree.flatten_with_path(trees[0], is_leaf=test)
+    flatten_up_to = treedef.flatten_up_to  # type: ignore[attr-defined]
+    try:
+        others = list(map(flatten_up_to, trees[1:]))
+    except ValueError:
+        return original(apply, *trees, is_leaf=test)  # Its message says where they differ.
+    for (path, leaf), *leaves in zip(paths, *others, strict=True):
+        results.append(apply(*[path] * with_paths, *map(values.boxed, (leaf, *leaves))))
+    try:
+        return jax.tree.unflatten(treedef, results)
+    except (TypeError, ValueError, AssertionError):  # A constructor of the user's needs real arrays.
+        return library_calls.forced_call(jax.tree.unflatten, (treedef, results), {})
+
+
+def tree_all(tree: Any, **options: Any) -> Any:
+    return folds.all_(library_calls.call(jax.tree.leaves, tree, **options))
+
+
+def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """`zip(*rows)` or `jax.tree.map(f, *rows)`, without spelling out a list that a staged loop built."""
+    *first, rows = args
+    if (
+        markers.has_stretch(rows)
+        and not markers.is_growing(rows)
+        and function in (zip, jax.tree.map, jax.tree_util.tree_map)
+    ):
+        try:
+            run = runs.as_run(rows)
+        except runs.Unlike:
+            pass
+        else:
+            tree = run.template.item(run.columns.__getitem__)
+            if function is not zip:
+                return jax.tree.map(lambda column: calls.call(*first)(*runs.of_array(column)), tree, **kwargs)
+            if isinstance(tree, (list, tuple)) and not markers.has_stretch(tree):
+                return iter([tuple(runs.of_tree(part, run.count)) for part in tree])
+    return calls.call(function)(*first, *access.unpack(rows), **kwargs)
+
+
+_MAPS: Any = jax.tree.map, jax.tree.map_with_path, jax.tree_util.tree_map, jax.tree_util.tree_map_with_path
+TWINS: dict[Any, Callable[..., Any]] = {each: functools.partial(tree_map, each) for each in _MAPS}
+TWINS |= dict.fromkeys((jax.tree.all, jax.tree_util.tree_all), tree_all)

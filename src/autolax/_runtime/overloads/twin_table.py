@@ -1,0 +1,369 @@
+"""Which JAX function stands in for which function of NumPy and SciPy.
+
+A name is listed only once a test has compared the two: that JAX has a function of the same name is not
+enough. A twin gets the call as `by_name` spells it, with lists as arrays and dtypes at JAX's width.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax._runtime.ops import arithmetic
+from autolax._runtime.overloads import math_twins
+from autolax._runtime.values import promotion, values
+
+Twin = Callable[..., Any]
+
+UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count bitwise_or
+    bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide divmod equal exp exp2 expm1 fabs
+    float_power floor floor_divide fmax fmin fmod frexp gcd greater greater_equal heaviside hypot invert isfinite
+    isinf isnan lcm ldexp left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 logical_and
+    logical_not logical_or logical_xor matmul matvec maximum minimum modf multiply negative nextafter not_equal
+    positive power rad2deg radians reciprocal remainder right_shift rint sign signbit sin sinh spacing sqrt square
+    subtract tan tanh trunc vecdot vecmat"""
+_NUMPY = """all allclose amax amin angle any append argmax argmin argpartition argsort around array array_equal
+    array_equiv array_split asanyarray asarray ascontiguousarray astype atleast_1d atleast_2d atleast_3d average
+    bincount block broadcast_to choose clip column_stack compress concatenate convolve copy
+    corrcoef correlate count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum delete diag diagflat
+    diagonal diff digitize dot dsplit dstack ediff1d einsum expand_dims flip fliplr flipud full full_like geomspace
+    gradient histogram histogram_bin_edges hsplit hstack i0 imag inner insert interp isclose iscomplex
+    isin isneginf isposinf isreal ix_ kron lexsort linspace logspace matrix_transpose max mean median meshgrid min
+    moveaxis nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
+    nanprod nanquantile nanstd nansum nanvar outer packbits pad partition percentile polyadd polyder polyfit
+    polyint polysub polyval prod ptp quantile ravel ravel_multi_index real repeat reshape resize roll rollaxis rot90
+    round searchsorted select sinc sort sort_complex split squeeze stack std sum swapaxes take take_along_axis
+    tensordot tile trace transpose trapezoid tril triu unpackbits unravel_index unstack unwrap vander var vdot
+    vsplit vstack where"""
+_FFT = """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift
+    fftfreq rfftfreq"""
+NAMESPACES = {
+    "numpy": ("jax.numpy", f"{UFUNCS} {_NUMPY}"),
+    "numpy.fft": ("jax.numpy.fft", _FFT),
+    "numpy.linalg": ("jax.numpy.linalg", """cholesky cond cross det diagonal eig eigh eigvals eigvalsh inv lstsq
+        matmul matrix_norm matrix_power matrix_rank matrix_transpose multi_dot norm outer pinv qr slogdet solve svd
+        svdvals tensordot tensorinv tensorsolve trace vecdot vector_norm"""),
+    "numpy.lib.stride_tricks": ("jax.numpy", "sliding_window_view"),
+    "numpy.polynomial.polynomial": ("jax.numpy", "polyval"),
+    "statistics": ("jax.numpy", "fmean mean median pstdev pvariance stdev variance"),
+    "scipy.integrate": ("jax.numpy", "trapezoid"),
+    "scipy.fft": ("jax.numpy.fft", _FFT),
+    "scipy.linalg": ("jax.scipy.linalg", """block_diag cho_factor cho_solve cholesky det eigh eigvalsh expm inv lu
+        lu_factor lu_solve norm pinv polar qr solve solve_triangular svd toeplitz"""),
+    "scipy.special": ("jax.scipy.special", """beta betainc betaln digamma entr erf erfc erfinv exp1 expit factorial
+        gamma gammainc gammaincc gammaln i0 i0e i1 i1e kl_div log_expit log_ndtr log_softmax logit logsumexp
+        multigammaln ndtr ndtri polygamma rel_entr softmax xlog1py xlogy"""),
+    "scipy.stats:norm": ("jax.scipy.stats.norm", "cdf isf logcdf logpdf logsf pdf ppf sf"),
+}  # fmt: skip
+"""For each module, the one that has its twins and their names. Only what the user has imported is looked at."""
+
+_STATIC = frozenset(
+    """axes axis axis1 axis2 constant_values destination dims end_values indices_or_sections keepdims kth
+    pad_width range repeats reps s shape new_shape shift source stat_length window_shape""".split()
+)
+"""Parameters where a list is not an array."""
+_SEVERAL = frozenset("arrays tup choices choicelist condlist keys multi_index c_and_lower lu_and_piv".split())
+_HINTS = frozenset("kind stable subok casting optimize check_finite overwrite_input workers device".split())
+"""Parameters that change how NumPy works, and not what it gives."""
+
+
+def _accumulating(twin: Twin) -> Twin:
+    """NumPy adds up small integers at full width."""
+
+    def wide(a: Any, **options: Any) -> Any:
+        full = {"b": int, "i": int, "u": np.uint}.get(jnp.asarray(a).dtype.kind)
+        return twin(a, **{"dtype": full and jax.dtypes.canonicalize_dtype(full)} | options)
+
+    return wide
+
+
+def _array(a: Any, dtype: Any = None, *, ndmin: int = 0, order: Any = None, copy: Any = None) -> Any:
+    return jnp.array(a, dtype, ndmin=ndmin)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
+    bounds = {"min": a_min, "max": a_max} | bounds
+    a = a if hasattr(a, "dtype") else np.asarray(a)
+    if jnp.issubdtype(dtype := a.dtype, jnp.integer):
+        # NumPy ignores an int that no element can go beyond.
+        low, high = bounds["min"], bounds["max"]
+        bounds["min"] = None if type(low) is int and low < np.iinfo(dtype).min else low
+        bounds["max"] = None if type(high) is int and high > np.iinfo(dtype).max else high
+    return jnp.clip(a, **bounds)
+
+
+def _delete(a: Any, obj: Any, axis: int | None = None) -> Any:
+    is_one_traced = isinstance(obj, jax.Array) and not obj.shape
+    return jnp.delete(a, obj[None] if is_one_traced else obj, axis, assume_unique_indices=is_one_traced)
+
+
+def _take(a: Any, indices: Any, axis: int | None = None, **mode: Any) -> Any:
+    if not isinstance(indices, jax.Array):
+        # JAX's rule for what is out of bounds is for traced indices only.
+        indices = np.take(np.arange(a.size if axis is None else a.shape[axis]), indices, **mode)
+    return jnp.take(a, promotion.widened(indices), axis, **mode)
+
+
+def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
+    if not np.ndim(bins):
+        # NumPy's own arithmetic, as whole numbers often lie right on an edge. XLA would multiply by 1 / bins.
+        low, high = (1.0 * a.min(), 1.0 * a.max()) if range is None else range
+        low, high = low - (low == high) / 2, high + (low == high) / 2
+        step = arithmetic.quotient(jnp.asarray(high - low), bins)
+        bins = jnp.append(low + step * np.arange(bins), high)
+    counts, _ = jnp.histogram(a, bins, **options)
+    return counts if options.get("density") else counts.astype(
+        jnp.result_type(options.get("weights", 1))
+    ), bins
+
+
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    if jnp.issubdtype(jnp.result_type(a, v), jnp.inexact):
+        return jnp.correlate(a, v, mode)
+    # JAX would round integers to floats.
+    if len(a) < len(v):
+        return _correlate(v, a, mode)[::-1]
+    padding: Any = {"valid": 0, "full": len(v) - 1, "same": (len(v) // 2, (len(v) - 1) // 2)}[mode]
+    return _sliding_window_view(jnp.pad(a, padding), len(v)) @ v
+
+
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    a, v = (v, a) if len(a) < len(v) else (a, v)
+    return _correlate(a, jnp.conj(v[::-1]), mode)
+
+
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    x, residuals, rank, singular = jnp.linalg.lstsq(a, b, rcond)
+    return x, residuals if a.shape[0] > a.shape[1] else residuals[:0], rank, singular
+
+
+def _eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
+    result = tuple(jnp.linalg.eigh(a, "L" if lower else "U", symmetrize_input=False))
+    return result[0] if eigvals_only else result
+
+
+def _matrix_rank(a: Any, tol: Any = None, **options: Any) -> Any:
+    if tol is None and "rtol" not in options:
+        return jnp.linalg.matrix_rank(a)
+    singular = jnp.linalg.svdvals(a)
+    return (singular > (options["rtol"] * singular[..., :1] if tol is None else tol)).sum(-1)
+
+
+def _sliding_window_view(x: Any, window_shape: Any, **options: Any) -> Any:
+    positions = np.arange(x.size).reshape(x.shape)
+    return jnp.ravel(x)[np.lib.stride_tricks.sliding_window_view(positions, window_shape, **options)]
+
+
+def _is_inexact(a: Any) -> bool:
+    return bool(jnp.issubdtype(jnp.result_type(a), jnp.inexact))
+
+
+def _mean(a: Any, **options: Any) -> Any:
+    """Of whole numbers it is exact, as in `hits.mean() == 1`."""
+    if _is_inexact(a) or not options.keys() <= {"axis", "keepdims"}:
+        return jnp.mean(a, **options)
+    total = jnp.sum(a, dtype=float, **options)
+    return arithmetic.quotient(total, jnp.size(a) // max(total.size, 1))
+
+
+def _quantile(twin: Twin, whole: int, *, skips_nan: bool) -> Twin:
+    def quantile(a: Any, q: Any, **options: Any) -> Any:
+        if options.get("method") != "nearest":
+            return twin(a, q, **options)
+        # Half way between two elements, NumPy takes the even one.
+        along = {name: x for name, x in options.items() if name in ("axis", "keepdims")}
+        last = jnp.sum(~jnp.isnan(a) | (not skips_nan), **along) - 1
+        position = jnp.tensordot(jnp.asarray(q / whole), last, 0)
+        lower, higher = (twin(a, q, **options | {"method": method}) for method in ("lower", "higher"))
+        return jnp.where(jnp.round(position) > jnp.floor(position), higher, lower)
+
+    return quantile
+
+
+_DIFFERENT: dict[str, Twin] = {
+    **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
+       for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
+    "numpy.mean": _mean,
+    "numpy.divide": lambda a, b: (jnp.divide if _is_inexact(a) else arithmetic.quotient)(jnp.asarray(a), b),
+    **dict.fromkeys(("numpy.array", "numpy.asarray", "numpy.asanyarray", "numpy.copy", "numpy.astype"), _array),
+    **{f"numpy.{name}": _accumulating(getattr(jnp, name)) for name in (
+        "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},
+    "numpy.ascontiguousarray": functools.partial(_array, ndmin=1),
+    "numpy.clip": _clip,
+    **dict.fromkeys(("numpy.round", "numpy.around"), math_twins.rounded),
+    "numpy.histogram": _histogram,
+    "numpy.histogram_bin_edges": lambda a, **options: _histogram(a, **options)[1],
+    "numpy.convolve": _convolve,
+    "numpy.correlate": _correlate,
+    "numpy.polyder": lambda p, m=1: jnp.polyder(p, m).astype(jnp.result_type(p, np.int32)),
+    "numpy.vander": lambda x, **options: jnp.vander(x.astype(jnp.result_type(x, np.int32)), **options),
+    "numpy.log2": lambda x: math_twins.exact_at_powers(jnp.log2(x), x, 2.0),
+    "numpy.log10": lambda x: math_twins.exact_at_powers(jnp.log10(x), x, 10.0),
+    "numpy.reciprocal": lambda x: jnp.reciprocal(x).astype(x.dtype),
+    "numpy.polyfit": lambda x, y, deg, **options: jnp.polyfit(1.0 * x, 1.0 * y, deg, **options),
+    "numpy.sort": lambda a, axis=-1: jnp.sort(a, axis),
+    "numpy.argsort": lambda a, axis=-1: jnp.argsort(a, axis),
+    # A sorted array is one of the partitions that NumPy may give.
+    "numpy.partition": lambda a, kth, axis=-1: jnp.sort(a, axis),
+    "numpy.argpartition": lambda a, kth, axis=-1: jnp.argsort(a, axis),
+    "numpy.bincount": lambda x, weights=None, *, minlength: jnp.bincount(x, weights, length=minlength),
+    "numpy.compress": lambda condition, a, axis=None: jnp.take(a, np.flatnonzero(condition), axis),
+    "numpy.choose": functools.partial(jnp.choose, mode="clip"),
+    "numpy.ravel_multi_index": functools.partial(jnp.ravel_multi_index, mode="clip"),
+    "numpy.delete": _delete,
+    "numpy.take": _take,
+    "numpy.lib.stride_tricks.sliding_window_view": _sliding_window_view,
+    # NumPy reads one triangle, where JAX would average the two.
+    "numpy.linalg.cholesky": functools.partial(jnp.linalg.cholesky, symmetrize_input=False),
+    "numpy.linalg.eigh": functools.partial(jnp.linalg.eigh, symmetrize_input=False),
+    "numpy.linalg.eigvalsh": functools.partial(jnp.linalg.eigvalsh, symmetrize_input=False),
+    "numpy.linalg.lstsq": _lstsq,
+    "numpy.linalg.matrix_rank": _matrix_rank,
+    "numpy.polynomial.polynomial.polyval": lambda x, c: jnp.polyval(c[::-1].reshape(len(c)), x),
+    **dict.fromkeys(("statistics.fmean", "statistics.mean"), lambda data: jnp.mean(data)),
+    "statistics.pstdev": lambda data: jnp.std(data), "statistics.stdev": lambda data: jnp.std(data, ddof=1),
+    "statistics.pvariance": lambda data: jnp.var(data), "statistics.variance": lambda data: jnp.var(data, ddof=1),
+    "scipy.special.log_expit": jax.nn.log_sigmoid,
+    "scipy.linalg.eigh": _eigh,
+    "scipy.linalg.eigvalsh": functools.partial(_eigh, eigvals_only=True),
+    "scipy.linalg.pinv": jnp.linalg.pinv,
+    "scipy.linalg.norm": jnp.linalg.norm,
+}  # fmt: skip
+
+
+@functools.cache
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:
+        return _parameters(_UNSIGNED.get(function.__name__, lambda *args: None))
+
+
+_UNSIGNED: dict[str, Twin] = {
+    **dict.fromkeys(("array", "asarray", "asanyarray", "ascontiguousarray"), lambda a, dtype=None: None),
+    "bincount": lambda x, weights=None, minlength=0: None,
+    "concatenate": lambda arrays, axis=0, out=None: None,
+    "dot": lambda a, b, out=None: None,
+    "lexsort": lambda keys, axis=-1: None,
+    "ravel_multi_index": lambda multi_index, dims: None,
+    "unravel_index": lambda indices, shape: None,
+}
+"""Before NumPy 2.4, functions written in C have no signature."""
+
+
+def by_name(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The same call, with required arguments by position, the others by name, and none that is the default."""
+    parameters, positional, named = _parameters(function), list(args), dict(kwargs)
+    for parameter in parameters[len(args) :]:
+        if parameter.default is not parameter.empty or parameter.name not in named:
+            break
+        positional.append(named.pop(parameter.name))
+    if not any(p.kind is p.VAR_POSITIONAL for p in parameters) and len(args) <= len(parameters):
+        for p in reversed(parameters[: len(args)]):
+            if p.kind is not p.POSITIONAL_OR_KEYWORD or p.default is p.empty or p.name in named:
+                break
+            named[p.name] = positional.pop()
+    defaults = {p.name: p.default for p in parameters}
+    return tuple(positional), {name: x for name, x in named.items() if x is not defaults.get(name, ...)}
+
+
+def _converted(name: str, x: Any) -> Any:
+    if name == "dtype" and x is not None:
+        return jax.dtypes.canonicalize_dtype(x)
+    if not isinstance(x, (list, tuple, range, collections.deque)) or name in _STATIC:
+        return x
+    if name in _SEVERAL:
+        return [_converted("", part) for part in x]
+    x = x if type(x) is range else list(x)
+    is_traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(x))
+    return jnp.array(x) if is_traced else values.transferable(np.array(x))
+
+
+def _adapted(function: Any, twin: Twin) -> Twin:
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        names = [p.name for p in _parameters(function) if p.kind is not p.KEYWORD_ONLY] + [""] * len(args)
+        if function is not np.block:
+            args = tuple(map(_converted, names, args))
+        options = {name: _converted(name, x) for name, x in kwargs.items() if name not in _HINTS}
+        if isinstance(function, np.ufunc) and options.get("dtype", np.dtype(bool)) != np.dtype(bool):
+            args = tuple(map(functools.partial(jnp.asarray, dtype=options.pop("dtype")), args))
+        return twin(*args, **options)
+
+    return adapted
+
+
+def _ufunc_methods(function: np.ufunc, twin: Twin) -> dict[Any, Twin]:
+    def outer(a: Any, b: Any) -> Any:
+        return twin(jnp.reshape(a, jnp.shape(a) + (1,) * jnp.ndim(b)), b)
+
+    ufunc = twin if isinstance(twin, jnp.ufunc) else jnp.frompyfunc(twin, 2, 1)
+    accumulate = _accumulating(ufunc.accumulate) if function in (np.add, np.multiply) else ufunc.accumulate
+    return {function.outer: outer, function.reduce: ufunc.reduce, function.accumulate: accumulate}
+
+
+def _joined(join: Twin, at_least: Twin) -> Twin:
+    return lambda *parts: join([at_least(jnp.asarray(np.r_[x] if type(x) is slice else x)) for x in parts])
+
+
+def r_(*parts: Any) -> Any:
+    return np.r_[parts]
+
+
+def c_(*parts: Any) -> Any:
+    return np.c_[parts]
+
+
+@functools.cache
+def _namespace(source: str) -> dict[Any, Twin]:
+    module, _, attribute = source.partition(":")
+    owner = getattr(sys.modules[module], attribute) if attribute else sys.modules[module]
+    target, names = importlib.import_module(NAMESPACES[source][0]), NAMESPACES[source][1].split()
+    table = {
+        getattr(owner, name): _DIFFERENT.get(f"{source}.{name}") or getattr(target, name)
+        for name in names
+        if hasattr(owner, name)
+    }
+    if owner is np:
+        for function, twin in list(table.items()):
+            if (
+                isinstance(function, np.ufunc)
+                and (function.nin, function.nout) == (2, 1)
+                and not function.signature
+            ):
+                table |= _ufunc_methods(function, twin)
+        for scalar in (np.dtype(code).type for code in "?bhilqBHILQefdFD"):
+            table[scalar] = lambda x, to=scalar: _array(x, _converted("dtype", to))
+        table[r_] = _joined(jnp.concatenate, jnp.atleast_1d)
+        table[c_] = _joined(
+            functools.partial(jnp.concatenate, axis=-1), lambda x: x if x.ndim > 1 else x.reshape(-1, 1)
+        )
+    return {function: _adapted(function, twin) for function, twin in table.items()}
+
+
+def twin_of(function: Any) -> tuple[Twin | None, values.Kind]:
+    """The twin if there is one, and what `function` gives."""
+    if getattr(function, "__module__", None) in ("math", "cmath"):
+        return math_twins.TABLE.get(function), values.Kind.PYTHON
+    tables = (_namespace(source) for source in NAMESPACES if source.partition(":")[0] in sys.modules)
+    twins = (table[function] for table in tables if isinstance(function, Hashable) and function in table)
+    return next(twins, None), values.Kind.NUMPY
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    prefix = (
+        f"numpy.{owner.__name__}" if isinstance(owner, np.ufunc) else getattr(function, "__module__", None)
+    )
+    name = getattr(function, "__name__", type(function).__name__)
+    return ".".join([*(part for part in (prefix or "").split(".") if part and part[0] != "_"), name])

@@ -1,0 +1,1 @@
+"""Trace each path once and join the paths: branches, jumps and exceptions."""

@@ -1,0 +1,71 @@
+"""The arrays and objects that one merge makes, and which others each of them may be."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from autolax._runtime.core.context import here
+from autolax._runtime.heap import aliases
+from autolax._runtime.staging.entries import Entry
+from autolax._runtime.values import values
+
+
+def identity_in(entry: Entry) -> aliases.Identity | None:
+    return aliases.identity_of(entry.form.obj) if entry.is_old else getattr(entry.form, "identity", None)
+
+
+def must_be_avoided(entries: Sequence[Entry], name: str) -> bool:
+    return bool(here.scope.root.remedies.apart) and (
+        aliases.is_kept_apart(name) or any(map(_is_kept_apart, entries))
+    )
+
+
+def _is_kept_apart(entry: Entry) -> bool:
+    identity = aliases.known_identity(entry.form.obj) if entry.is_old else identity_in(entry)
+    return identity is not None and identity.is_kept_apart
+
+
+@dataclass(eq=False)
+class Copy:
+    """`obj` stands for a different one of `originals` on each path."""
+
+    obj: Any
+    originals: Sequence[Entry]
+    peers: set[aliases.Identity] = field(default_factory=set)
+
+    @property
+    def identity(self) -> aliases.Identity:
+        return aliases.identity_of(self.obj)
+
+    def inherit(self) -> None:
+        """A copy of something that may not be read may not be read either."""
+        for entry in self.originals:
+            if type(self.obj) is values.Value and self.obj.kind is values.Kind.JAX:
+                kind = (entry.form.obj if entry.is_old else entry.form).kind
+                identity = identity_in(entry)
+                self.identity.may_be_numpy |= kind is values.Kind.NUMPY or bool(
+                    identity and identity.may_be_numpy
+                )
+            if entry.is_old and (refusal := aliases.identity_of(entry.form.obj).refusal):
+                self.identity.spoil(refusal._replace(makers=[*refusal.makers, self.identity.maker]))
+
+
+def relate(copies: Sequence[Copy]) -> list[Hashable]:
+    """Find the peers of each copy. Gives, for each, the positions of the copies among them."""
+    users: dict[tuple[int, object], list[int]] = {}
+    for n, copy in enumerate(copies):
+        for entry in copy.originals:
+            users.setdefault((entry.path, identity_in(entry) or id(entry.form)), []).append(n)
+    found: list[Hashable] = []
+    for n, copy in enumerate(copies):
+        siblings = set[int]()
+        for entry in copy.originals:
+            identity = identity_in(entry)
+            related = aliases.may_be(identity) if identity else set()
+            copy.peers |= related
+            siblings.update(*(users.get((entry.path, other), ()) for other in (*related, id(entry.form))))
+        copy.peers |= {copies[sibling].identity for sibling in siblings}
+        found.append(frozenset(siblings - {n}))
+    return found

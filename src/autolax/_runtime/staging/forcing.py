@@ -1,0 +1,172 @@
+"""Turn stand-ins into the real values that a library or the caller needs."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+from autolax import _runtime as rt
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.heap import aliases
+from autolax._runtime.values import choices, markers, values
+
+
+class Undecided(Exception):
+    """A choice that no one value can stand for."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Forcer:
+    """Copies whatever holds a stand-in, and leaves all else as it is.
+
+    `leaf` says what a boxed array becomes. Plain objects are entered only if `into_objects` is set.
+    """
+
+    def __init__(
+        self, leaf: Callable[[values.Value], Any] = values.on_device, *, into_objects: bool = False
+    ) -> None:
+        self.leaf, self.into_objects = leaf, into_objects
+        self.done: dict[int, tuple[Any, Any]] = {}
+        self.boxes: list[values.Value] = []
+        self.copies: list[tuple[Any, Any, Any, structure.Parts]] = []
+        """Each mutable object that was copied, its copy, and the copy's layout and parts."""
+
+    def __call__(self, obj: Any) -> Any:
+        if type(obj) in structure.ATOMS:
+            return obj
+        if id(obj) not in self.done:
+            self.done[id(obj)] = obj, obj
+            self.done[id(obj)] = obj, self.force(obj)
+        return self.done[id(obj)][1]
+
+    def force(self, obj: Any) -> Any:
+        box = obj if type(obj) is values.Value else values.existing_box(obj) if values.is_array(obj) else None
+        if box is not None:
+            self.boxes.append(box)
+            return self.leaf(box) if box is obj or box.stored else obj
+        if choices.may_be_unbound(obj):
+            return self(
+                rt.variables.bound_part(
+                    obj, NameError("cannot access a free variable that is not associated with a value")
+                )
+            )
+        if choices.is_open(obj):
+            return self(self.decide(obj))
+        if isinstance(obj, StandIn):
+            return self.other(obj)
+        shape = shapes.shape_of(obj)
+        if shape is None or not self.enters(obj, shape):
+            return obj
+        aliases.will_read(obj)
+        layout, parts = shape.open(self.items(obj))
+        forced = list(map(self.part if shape.mutable else self, self.with_defaults(obj, layout, parts)))
+        if all(map(operator.is_, parts, forced)) and not markers.has_stretch(obj):
+            return obj
+        new = shape.build(type(obj), layout, forced)
+        if shape.mutable:
+            self.copies.append((obj, new, layout, forced))
+        return new
+
+    def with_defaults(self, obj: Any, layout: Any, parts: structure.Parts) -> structure.Parts:
+        """The parts of `obj`. An attribute that only some paths have set is its class's on the others."""
+        if not any(map(choices.may_be_unbound, parts)) or not isinstance(
+            shapes.shape_of(obj), shapes.Instance
+        ):
+            return parts
+        defaults = (structure.on_class(obj, name, UNBOUND) for name in layout)
+        return [
+            self.inherited(part, default)
+            if choices.may_be_unbound(part)
+            and default is not UNBOUND
+            and not hasattr(type(default), "__get__")
+            else part
+            for part, default in zip(parts, defaults, strict=True)
+        ]
+
+    def inherited(self, own: choices.Choice, default: Any) -> Any:
+        options = [(flag, values.boxed(default) if x is UNBOUND else x) for flag, x in choices.possible(own)]
+        return rt.merge.one_of(options, "this attribute")
+
+    def part(self, part: Any) -> Any:
+        if choices.may_be_unbound(part):
+            raise part._refusal("kept in an object")
+        return self(part)
+
+    def enters(self, obj: Any, shape: structure.Shape) -> bool:
+        if shape is shapes.FUNCTION or shape is shapes.METHOD:
+            return False
+        return self.into_objects or not isinstance(shape, shapes.Instance) or shapes.is_pytree(type(obj))
+
+    def items(self, obj: Any) -> Any:
+        if markers.has_stretch(obj) and not markers.is_growing(obj):
+            return type(obj)(markers.rows_of(obj, rt.runs.Run.rows))
+        return markers.spelled_out(obj)
+
+    def other(self, stand_in: StandIn) -> Any:
+        raise stand_in._refusal("an argument of a library")
+
+    def decide(self, obj: Any) -> Any:
+        merged = collapsed(alternatives_of(obj))
+        if type(merged) is choices.Choice:
+            raise Undecided(obj)
+        return merged
+
+    def write_back(self) -> None:
+        """Pass on what the callee did to the copies."""
+        originals = {id(forced): obj for obj, forced in self.done.values()}
+        for obj, new, layout, parts in self.copies:
+            shape = shapes.shape_of(new)
+            assert shape is not None
+            new_layout, new_parts = shape.open(new)
+            if new_layout != layout or not all(map(operator.is_, parts, new_parts)):
+                aliases.will_change(obj)
+                shape.fill(obj, new_layout, [originals.get(id(part), part) for part in new_parts])
+
+
+def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
+    """Those of a choice or an unsettled container."""
+    choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+    assert choice is not None
+    if any(markers.is_unsettled(option) for _, option in choice.options):
+        # A container that was changed through the choice is settled wherever it is the one chosen.
+        choice = choices.resolve(
+            lambda x: choices.resolve(copy.copy, x) if markers.is_unsettled(x) else x, choice
+        )
+    return choices.possible(choice) if type(choice) is choices.Choice else [(True, choice)]
+
+
+def collapsed(options: Any) -> Any:
+    """One value for alternatives that differ only in identity, numbers and the order of keys."""
+    plain: list[Any] = [(flag, x.value if isinstance(x, enum.IntEnum) else x) for flag, x in options]
+    last: Any = plain[-1][1]
+    if all(type(x) is dict and x.keys() == last.keys() for _, x in plain):
+        # JAX sorts keys, so a dict often comes back from it in another order.
+        plain = [(flag, {key: x[key] for key in last}) for flag, x in plain]
+    return plain[0][1] if len(plain) == 1 else rt.merge.one_of(plain, "this value", as_one=True)
+
+
+def broadcast(options: Any) -> Any:
+    """The alternatives, with Python numbers given the shape of the arrays among them, and room in their dtype."""
+    flags, found = zip(*options, strict=True)
+    if all(map(values.is_scalar, found)):
+        return list(zip(flags, rt.sources.with_room(found), strict=True))
+    shapes = {x.shape for _, x in options if type(x) is values.Value and x.shape}
+    if len(shapes) != 1:
+        return options
+
+    def widened(x: Any) -> Any:
+        if not values.is_scalar(x):
+            return x
+        return values.Value(
+            jnp.broadcast_to(values.on_device(x), *shapes), values.Kind.JAX, values.origins_of(x)
+        )
+
+    return [(flag, widened(x)) for flag, x in options]

@@ -1,0 +1,103 @@
+"""Which entries of a merge can become one value. Those that cannot become the alternatives of a choice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import BuiltinMethodType, FunctionType, MethodWrapperType
+from typing import Any
+
+import jax
+
+from autolax import _runtime as rt
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.heap import forms
+from autolax._runtime.heap.forms import Leaf, Node
+from autolax._runtime.staging import runs, sources
+from autolax._runtime.staging.entries import Entry, Reader
+from autolax._runtime.values import exact, markers, values
+
+_MAX_DISTINCT = 8
+"""Old objects of one layout stay apart, so that their identities are exact, up to this many."""
+Family = tuple[Any, ...]
+"""Begins with "array", "object" or "static"."""
+
+
+def has_identity(family: Family) -> bool:
+    """Whether a program can tell two equal members apart, by changing one."""
+    if family[0] == "array":
+        return bool(family[1])
+    if family[:2] == ("object", rt.masks.Masked):
+        return True
+    return family[0] == "object" and not issubclass(family[1], (tuple, slice, structure.Composite))
+
+
+@dataclass
+class Grouping:
+    reader: Reader
+    is_branch: bool
+    stay_on_host: Callable[[Sequence[Entry], Sequence[Leaf]], bool]
+
+    def groups(self, entries: Sequence[Entry], *, as_one: bool, apart: bool = False) -> list[list[Entry]]:
+        """With `as_one`, identities do not matter. With `apart`, they all do."""
+        families: dict[Family, list[Entry]] = {}
+        for entry in entries:
+            families.setdefault(self.family(entry), []).append(entry)
+        groups: dict[Hashable, list[Entry]] = {}
+        for n, (family, members) in enumerate(families.items()):
+            if family[:3] == ("array", (), None) and len(members) > 1:
+                keys = self._by_width(members)
+            elif has_identity(family) and not as_one:
+                keys = self._by_identity(family, members, apart)
+            else:
+                keys = [None] * len(members)
+            for entry, key in zip(members, keys, strict=True):
+                groups.setdefault((n, key), []).append(entry)
+        return list(groups.values())
+
+    def family(self, entry: Entry) -> Family:
+        form = entry.form
+        of = form.type if type(form) is Leaf else None
+        if entry.is_old and (type(form.obj) is values.Value or values.is_number(form.obj)):
+            is_view = getattr(form.obj, "window", None) is not None
+            of = values.type_of(form.obj.held) if is_view else self.reader.leaf(entry.path, form).type
+        if of is not None:
+            return (
+                "array",
+                of.shape,
+                of.dtype if jax.numpy.issubdtype(of.dtype, jax.dtypes.extended) else None,
+            )
+        shape = shapes.shape_of(form.obj) if entry.is_old else None
+        if shape is not None and not markers.is_unsettled(form.obj):
+            form = self.reader.opened(entry.path, form, shape)
+        if type(form) is not Node:
+            return "static", forms.static_key(entry.form.obj)
+        if form.cls in (BuiltinMethodType, MethodWrapperType):
+            # Such a method cannot be bound to a choice of objects.
+            owner = getattr(form.parts[0], "obj", getattr(form.parts[0], "cls", None))
+            return "object", form.cls, form.layout, forms.static_key(owner)
+        if isinstance(form.shape, shapes.Instance):
+            return "object", form.cls, frozenset(form.layout)
+        return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
+
+    def _by_width(self, numbers: list[Entry]) -> list[Hashable]:
+        """Keys that keep apart the Python numbers which the common dtype could not hold."""
+        leaves = [self.reader.leaf(entry.path, entry.form) for entry in numbers]
+        if self.stay_on_host(numbers, leaves):
+            return [None] * len(numbers)
+        of, kind = sources.common_type(leaves)
+        wide = [sources.loses_value(leaf, of.dtype, kind) for leaf in leaves]
+        huge = [type(leaf.source) is int and not exact.fits(leaf.source) for leaf in leaves]
+        return [leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)]
+
+    def _by_identity(self, family: Family, members: list[Entry], apart: bool) -> list[Hashable]:
+        if apart:
+            # Each trace of a loop's body makes its objects anew, so those have to share a place.
+            return [entry.which if entry.is_old or self.is_branch else None for entry in members]
+        if family[1] is FunctionType and self.is_branch:
+            # No hook sees a closure assign to its cells, so an old one is never copied.
+            return [entry.which if entry.is_old else None for entry in members]
+        keys: list[Hashable] = [entry.which for entry in members]
+        grows = any(entry.guards for entry in members) and len(set(keys)) > _MAX_DISTINCT
+        is_cheap = family[0] == "object" and all(entry.is_old for entry in members) and not grows
+        return keys if is_cheap else [None] * len(members)

@@ -1,0 +1,350 @@
+"""The one place where paths meet: the arms of a branch, or the entry and the trips of a loop.
+
+What is identical on all paths stays as it is. Numbers and arrays promote. Containers and objects merge
+part by part. Anything else becomes a choice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError, current_site, quoted
+from autolax._lower import types
+from autolax._runtime.core import shapes
+from autolax._runtime.core.stand_in import DEAD, UNBOUND
+from autolax._runtime.heap import aliases, forms
+from autolax._runtime.heap.forms import Either, Form, Keep, Leaf
+from autolax._runtime.heap.journal import Journal, Snapshot
+from autolax._runtime.staging import copies, grouping, sources
+from autolax._runtime.staging.entries import Entry, Reader, all_the_same, with_all_attributes
+from autolax._runtime.staging.sources import Case, Column
+from autolax._runtime.values import choices, exact, logic, markers, values, views
+
+
+class Merger:
+    """Builds the merged values at once. Those in `columns` get their data from `fill`.
+
+    `conditions` says which path is taken, for a branch. A loop has none: its first path is the entry.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[rt.staging.Path],
+        journal: Journal,
+        conditions: Sequence[logic.Flag] | None = None,
+        *,
+        chosen_by: Sequence[logic.Flag] = (),
+        keep_on_host: bool = False,
+        as_one: bool = False,
+        static_loop: object = None,
+    ) -> None:
+        self.static_loop = static_loop
+        self.paths, self.journal, self.conditions = paths, journal, conditions
+        self.keep_on_host, self.as_one = keep_on_host, as_one
+        self.chosen_by = [f for f in conditions or chosen_by if type(f) is values.Value]
+        self.solved: Iterator[Any] | None = None
+        """The data of the columns that are on the host, in order, if it is already known."""
+        self.columns: list[Column] = []
+        self.signature: list[Hashable] = []
+        """Equal for two merges whose columns correspond."""
+        self.conflicts: list[tuple[int, str, bool]] = []
+        """For each choice: its size, its description, and whether the first path has an option of its own."""
+        self._done: dict[Hashable, tuple[Any, int]] = {}
+        self._reader = Reader(paths)
+        self._grouping = grouping.Grouping(self._reader, conditions is not None, self._stay_on_host)
+        self.copies: list[copies.Copy] = []
+        self._after_fill: list[Callable[[], None]] = []
+        self._installs: list[Callable[[], None]] = []
+
+    # What changed
+
+    def merge_changes(self) -> None:
+        objects = {key: obj for path in self.paths for key, obj in path.changed.items()}
+        position = {key: i for i, key in enumerate(self.journal.snapshots)}
+        for key in sorted(objects, key=lambda key: (position.get(key, -1), key)):
+            length = len(self.signature)
+            self.signature.append(key)
+            if key not in position:
+                self._merge_stored(objects[key])
+            elif not self._merge_contents(self.journal.snapshots[key]):
+                del self.signature[length:]
+
+    def _merge_stored(self, array: values.Value) -> None:
+        entries = [
+            Entry(p, (), self._reader.leaf(p, Keep(array)))
+            for p, path in enumerate(self.paths)
+            if path.covers(array)
+        ]
+        merged = self._array(entries, self.journal.name_of(array))
+        for column in self.columns[-1:]:
+            column.is_store |= column.value is merged
+        self._installs.append(lambda: array.assign(getattr(merged, "held", merged)))
+        array.origins |= values.origins_of(merged)
+
+    def _merge_contents(self, snapshot: Snapshot) -> bool:
+        """False if the object turns out to be as it was."""
+        obj, shape = snapshot.obj, snapshot.shape
+        entries = self._reader.options(
+            Entry(p, (), self._reader.opened(p, Keep(obj), shape))
+            for p, path in enumerate(self.paths)
+            if path.covers(obj)
+        )
+        if isinstance(shape, shapes.Instance) or shape is shapes.CLASS:
+            entries = with_all_attributes(entries)
+        groups = self._grouping.groups(entries, as_one=self.as_one)
+        if len(groups) > 1:
+            choice = self._choice(groups, snapshot.name, entries)
+            self._installs.append(lambda: markers.unsettle(obj, choice))
+            return True
+        nodes = self._reader.aligned(entries)
+        layout, parts = self._parts(nodes, snapshot.name)
+        self._installs.append(lambda: shape.fill(obj, layout, parts))
+        return snapshot.differs_from(layout, parts)
+
+    def fill(self, data: Iterable[Any]) -> None:
+        """Give the columns their data, and put the merged contents in the objects that changed."""
+        for column, item in zip(self.columns, data, strict=True):
+            column.value.held = item
+        for action in self._after_fill + self._installs:
+            action()
+        for copy in self.copies:
+            aliases.link(copy.identity, copy.peers)
+        for path in self.paths:
+            for identity, refusal in path.spoiled:
+                identity.spoil(refusal)
+        for copy in self.copies:
+            copy.inherit()
+
+    def finish(self) -> None:
+        """Work out which copies may be one object. Call it once everything has been merged."""
+        self.signature += copies.relate(self.copies)
+
+    # One value
+
+    def merge_paths(self, each: Sequence[Form], name: str) -> Any:
+        return self.merge([Entry(p, (), form) for p, form in enumerate(each)], name)
+
+    def merge(self, entries: Sequence[Entry], name: str) -> Any:
+        live = [entry for entry in entries if not forms.is_dead(entry.form)]
+        if not self.as_one and all_the_same(live):
+            obj = live[0].form.obj if live else DEAD
+            self.signature.append(forms.static_key(obj))
+            return obj
+        options = self._reader.options(live)
+        apart = not self.as_one and copies.must_be_avoided(options, name)
+        if apart:
+            options = [entry.holding(getattr(entry.form, "view", None) or entry.form) for entry in options]
+        groups = self._grouping.groups(options, as_one=self.as_one, apart=apart)
+        if len(groups) > 1:
+            return self._choice(groups, name, live, apart)
+        return self._one(groups[0], name, apart)
+
+    def _one(self, group: list[Entry], name: str, apart: bool) -> Any:
+        family = self._grouping.family(group[0]) if apart or not all_the_same(group) else ("static",)
+        if all_the_same(group):
+            merged = group[0].form.obj
+            self.signature.append(forms.static_key(merged))
+        elif family[:2] == ("array", ()):
+            return self._array(group, name)
+        elif apart and self.conditions is not None and grouping.has_identity(family):
+            # It is one object, whichever names have it under whichever guards.
+            merged = self._copy([Entry(group[0].path, (), group[0].form)], family, name)
+        else:
+            merged = self._copy(group, family, name)
+        if apart and grouping.has_identity(family):
+            aliases.identity_of(merged).is_kept_apart = True
+        return merged
+
+    def _copy(self, group: list[Entry], family: grouping.Family, name: str) -> Any:
+        # Names that are aliases on every path are aliases afterwards.
+        key = tuple((entry.path, *map(id, entry.guards), entry.which) for entry in group)
+        if key in self._done:
+            self.signature.append(("alias", self._done[key][1]))
+            return self._done[key][0]
+        number = len(self._done)
+        if family[0] == "array":
+            merged = self._array(group, name)
+        else:
+            nodes = self._reader.aligned([e.holding(self._reader.opened(e.path, e.form)) for e in group])
+            first = nodes[0].form
+            if first.shape is views.RECIPE:
+                self._done[key] = self._view(nodes, name), number
+                return self._done[key][0]
+            if not first.shape.mutable:
+                return first.shape.build(first.cls, *self._parts(nodes, name))
+            merged = first.shape.blank(first.cls, first.layout)
+            self._done[key] = merged, number
+            first.shape.fill(merged, *self._parts(nodes, name))
+        self._done[key] = merged, number
+        self.copies.append(copies.Copy(merged, group))
+        self.copies[-1].identity.maker = aliases.Maker(aliases.this_merge(name), self.static_loop)
+        return merged
+
+    def _view(self, recipes: Sequence[Entry], name: str) -> values.Value:
+        """A view that is taken again from its array, once that and the index have their data."""
+        layout, parts = self._parts(recipes, name)
+        view = values.Value(None, values.Kind.NUMPY)
+        self._after_fill.append(lambda: views.remake(view, layout, parts))
+        return view
+
+    # Containers and objects
+
+    def _parts(self, nodes: Sequence[Any], name: str) -> tuple[Hashable, list[Any]]:
+        first = nodes[0].form
+        self.signature.append((first.cls, first.layout))
+        as_one, self.as_one = self.as_one, False
+        parts = [
+            self.merge(
+                [entry.holding(entry.form.parts[i]) for entry in nodes],
+                name + first.shape.label(first.layout, i),
+            )
+            for i in range(len(first.parts))
+        ]
+        self.as_one = as_one
+        return first.layout, parts
+
+    # Numbers and arrays
+
+    def _stay_on_host(self, group: Sequence[Entry], leaves: Sequence[Leaf]) -> bool:
+        flags = [guard for entry in group for guard in entry.guards] + (
+            self.chosen_by if self.conditions else []
+        )
+        inputs = [*(leaf.source for leaf in leaves), *map(values.data_of, flags)]
+        if self.conditions is None and any(entry.guards for entry in group):
+            return False
+        return (self.conditions is not None or self.keep_on_host) and all(map(sources.is_host, inputs))
+
+    def _array(self, group: Sequence[Entry], name: str) -> Any:
+        leaves = [self._reader.leaf(entry.path, entry.form) for entry in group]
+        traced = [flag.data for flag in self.chosen_by if not flag.is_host]
+        of, kind = sources.common_type(leaves, traced)
+        cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
+        origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
+        merged = values.Value(of, kind, origins)
+        merged.stored = any(leaf.stored for leaf in leaves)
+        merged.is_merged = len(leaves) > 1 or leaves[0].is_merged
+        merged.eager_dtype = sources.eager_width(leaves, of) if kind is values.Kind.NUMPY else None
+        merged.made_by_jax = all(leaf.made_by_jax for leaf in leaves)
+        merged.may_be_bool = of.dtype != bool and any(
+            leaf.may_be_bool or (leaf.kind is values.Kind.PYTHON and leaf.type.dtype == bool)
+            for leaf in leaves
+        )
+        on_host = self._stay_on_host(group, leaves)
+        column = Column(merged, of, cases, name, leaves, on_host=on_host)
+        self.signature.append((of, kind, on_host, merged.eager_dtype is None))
+        if on_host and self.solved is not None:
+            merged.held = next(self.solved)
+            return merged.held if values.is_number(merged.held) else merged
+        is_small = not of.shape and all(
+            map(sources.is_outside, (x for c in cases for x in (*c.guards, c.source)))
+        )
+        # If the paths compute anything there is a branch anyway, and a select beside it is only slower.
+        is_small &= of.dtype == bool or not any(path.jaxpr and path.jaxpr.eqns for path in self.paths)
+        if self.conditions is None or not (
+            on_host or is_small or (len(cases) == 1 and sources.is_outside(cases[0].source))
+        ):
+            return self._pending(column)
+        if len(cases) == 1:
+            merged.held, merged.linear = cases[0].source, leaves[0].linear
+        elif of.dtype == bool and not of.shape and kind is values.Kind.PYTHON:
+            return logic.any_of(logic.both(self._flag(case), _as_flag(case.source)) for case in cases)
+        else:
+            merged.held = self._select(column)
+        return merged.held if values.is_number(merged.held) else merged
+
+    def _flag(self, case: Case) -> logic.Flag:
+        assert self.conditions is not None
+        return logic.all_of([self.conditions[case.path], *map(_as_flag, case.guards)])
+
+    def _select(self, column: Column) -> Any:
+        result = column.cases[-1].source
+        for case in reversed(column.cases[:-1]):
+            flag = values.data_of(self._flag(case))
+            if type(flag) is bool:
+                result = case.source if flag else result
+            elif column.on_host:
+                result = exact.step(exact.select, flag, case.source, result)
+            else:
+                chosen, other = (
+                    types.cast(values.transferable(x), column.type) for x in (case.source, result)
+                )
+                result = types.cast(jax.numpy.where(values.transferable(flag), chosen, other), column.type)
+        return result
+
+    def _pending(self, column: Column) -> values.Value:
+        column.cases = [
+            case._replace(guards=tuple(map(values.data_of, case.guards))) for case in column.cases
+        ]
+        self.columns.append(column)
+        if self.conditions is not None and len(self.conditions) == 2 and column.type.dtype == bool:
+            sure = {c.source: c.path for c in column.cases if type(c.source) is bool and not c.guards}
+            if column.otherwise is False:
+                sure.update((False, p) for p in {0, 1} - {case.path for case in column.cases})
+            column.value.implies = {not value: (self.conditions[1 - path],) for value, path in sure.items()}
+        return column.value
+
+    # Choices
+
+    def flag(self, group: Sequence[Entry], name: str) -> logic.Flag:
+        """Whether one of these entries is the one in effect."""
+        cases = [Case(entry.path, entry.guards, True) for entry in group]
+        if self.conditions is not None and all(sources.is_outside(g) for case in cases for g in case.guards):
+            return logic.any_of(map(self._flag, cases))
+        traced = [flag.data for flag in self.chosen_by if not flag.is_host]
+        inner = [self.paths[c.path].type_of(g) for c in cases for g in c.guards]
+        of = types.join([values.type_of(True), *inner], np.dtype(bool), False, traced)
+        self.signature.append(of)
+        value = values.Value(of, values.Kind.PYTHON, values.origins_of(*self.chosen_by))
+        return self._pending(Column(value, of, cases, f"which kind of value {name} is", otherwise=False))
+
+    def _choice(
+        self, groups: list[list[Entry]], name: str, entries: Sequence[Entry], apart: bool = False
+    ) -> choices.Choice:
+        first, second, *others = (forms.describe(group[0].form) for group in groups[:3])
+        conflict = (
+            f"{quoted(name)} is {first} on one path and {second} on {'another' if others else 'the other'}"
+        )
+        # Containers that grow, and choices made from choices on every path, cost far more than their number.
+        multiplies = len(groups) > 1 + max(len(getattr(e.form, "options", ())) for e in entries) > 2
+        is_container = all(getattr(group[0].form, "cls", None) in (list, dict, set) for group in groups)
+        limit = choices.MAX_COMBINATIONS if multiplies or is_container else choices.MAX_ALTERNATIVES
+        if len(groups) > limit:
+            raise ConversionError(
+                f"{conflict}, and has more than the limit of {limit} alternatives",
+                "Keep the data in arrays of fixed size, with a count or a mask.",
+            )
+        earlier = [e.form for e in entries if type(e.form) is Either and len(e.form.options) == len(groups)]
+        choice = choices.Choice([], earlier[0].refusal if earlier else (conflict, current_site()))
+        lonely = not apart and any(
+            {e.path for e in g} == {0} and getattr(g[0].form, "obj", None) is not UNBOUND for g in groups
+        )
+        families = {self._grouping.family(group[0]) for group in groups}
+        self.conflicts.append((sum(family[0] != "static" for family in families), conflict, lonely))
+        self.signature.append(len(groups))
+        merged = [self._one(group, name, apart) for group in groups]
+        flags = [self.flag(group, name) for group in groups[:-1]]
+
+        def complete() -> None:
+            last = logic.negate(logic.any_of(flags))
+            choice.options = list(zip([*flags, last], merged, strict=True))
+
+        self._after_fill.append(complete)
+        return choice
+
+
+def _as_flag(source: Any) -> logic.Flag:
+    return source if type(source) in (bool, values.Value) else values.Value(source, values.Kind.PYTHON)
+
+
+def one_of(options: Sequence[tuple[logic.Flag, Any]], name: str, *, as_one: bool = False) -> Any:
+    """The merge of values that already exist, each under its flag."""
+    paths = [rt.staging.Path() for _ in options]
+    merger = Merger(paths, Journal(), [flag for flag, _ in options], as_one=as_one)
+    result = merger.merge_paths([Keep(values.boxed(value)) for _, value in options], name)
+    rt.staging.emit(merger)
+    return result

@@ -1,0 +1,361 @@
+"""Many items of a list, held as stacked arrays: what a staged loop appended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._errors import ConversionError
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.context import OUTSIDE, here, tick
+from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.structure import Composite, Parts, Stretch
+from autolax._runtime.heap import aliases, forms
+from autolax._runtime.heap.forms import Form, Keep, Leaf, Node, Output
+from autolax._runtime.ops import arithmetic
+from autolax._runtime.staging import sources
+from autolax._runtime.values import exact, values
+
+_MAX_LINKS = 250_000
+
+
+class Template:
+    """The structure of each item. A `Leaf` in `form` refers to a column by its position."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self._key = tuple(map(_shallow_key, forms.walk(form)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Template) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def kept(self) -> list[Any]:
+        """What every item shares."""
+        return [form.obj for form in forms.walk(self.form) if type(form) is Keep]
+
+    def item(self, leaf: Callable[[int], Any], thawer: type[forms.Thawer] = forms.Thawer) -> Any:
+        return thawer(lambda form: leaf(form.source.index))(self.form)
+
+
+def _shallow_key(form: Any) -> Hashable:
+    if type(form) is Node:
+        return form.cls, form.layout
+    return form.source if type(form) is Leaf else forms.static_key(form.obj)  # type: ignore[no-any-return]
+
+
+def _slot(position: int) -> Leaf:
+    return Leaf(Output(position), None, None)  # type: ignore[arg-type]
+
+
+ROWS = "the rows of this array"
+PLAIN = Template(_slot(0))
+"""Each item is one array or number."""
+
+
+class Run(Stretch, Composite):
+    """Item `i` is `template` over row `i` of each column. A column of Python numbers has their kind."""
+
+    __slots__ = ("columns", "count", "template")
+
+    def __init__(self, template: Template, columns: Parts, count: int) -> None:
+        self.template, self.columns, self.count = template, columns, count
+        here.scope.root.has_markers = here.scope is not OUTSIDE
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        return (self.template, self.count), self.columns
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
+        return cls(layout[0], parts, layout[1])
+
+    def _refusal(self, use: str) -> BaseException:
+        return ConversionError(
+            "a list that a staged loop built is read by code that is not converted",
+            "Turn it into an array with `jnp.stack` first, or write the loop as `autolax.loop(..., stage=False)`.",
+        )
+
+    def __copy__(self, memo: object = None) -> Run:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def row(self, index: Any) -> Any:
+        def element(n: int) -> Any:
+            found = _element(self.columns[n], index)
+            if type(found) is values.Value:
+                found.may_be_bool = self.columns[n].may_be_bool
+                found.is_merged = True  # Eagerly it is an object that the list holds, and not a new one.
+            return found
+
+        return self.template.item(element)
+
+    def rows(self) -> list[Any]:
+        if all(type(column) is not values.Value for column in self.columns):
+            unstacked = [jnp.unstack(c) if isinstance(c, jax.Array) else list(c) for c in self.columns]
+            rows = zip(*unstacked, strict=True) if unstacked else [()] * self.count
+            return [self.template.item(row.__getitem__, rt.text.OnHost) for row in rows]
+        return [self.row(i) for i in range(self.count)]
+
+    @property
+    def can_be_changed(self) -> bool:
+        """Whether the eager run could change an item in place."""
+        nodes = (form for form in forms.walk(self.template.form) if type(form) is Node)
+        has_arrays = any(column.kind is values.Kind.NUMPY and column.ndim > 1 for column in self.columns)
+        return has_arrays or any(node.shape.mutable for node in nodes)
+
+    def _part(self, part: slice) -> Run:
+        columns = [values.Value(rt.indexing.read(c, part).data, c.kind, c.origins) for c in self.columns]
+        return Run(self.template, columns, len(range(self.count)[part]))
+
+    def sliced(self, part: slice) -> list[Any]:
+        return self._shared_out([self._part(part)])
+
+    def around(self, index: int) -> list[Any]:
+        """The same items, with the one at `index` as a real object."""
+        return self._shared_out(
+            [self._part(slice(index)), self.row(index), self._part(slice(index + 1, None))]
+        )
+
+    def items(self) -> list[Any]:
+        """All of them as real objects."""
+        return self._shared_out(self.rows())
+
+    def _shared_out(self, pieces: list[Any]) -> list[Any]:
+        """Another list may hold this run too, or a piece of it. A change to an item must not pass that by."""
+        own = [aliases.identity_of(column) for column in self.columns if type(column) is values.Value]
+        peers = {peer for identity in own for peer in aliases.may_be(identity)}
+        parts = aliases.mutable_parts(pieces) if own else []
+        if len(parts) * len(peers) > _MAX_LINKS and len(peers) > _MAX_LINKS**0.5:
+            raise aliases.Unreadable(
+                "the items of a long list that a staged loop built are taken out through two lists",
+                "Use one of the lists, or write the loop as `autolax.loop(..., stage=False)`.",
+                None,
+                [identity.maker for identity in own],
+            )
+        kept = {id(part) for part in aliases.mutable_parts(self.template.kept())}
+        for identity in (aliases.identity_of(part) for part in parts if id(part) not in kept):
+            aliases.link(identity, peers)
+            identity.maker, identity.repeats = own[0].maker, own[0].repeats
+        return structure.spread(pieces)
+
+
+def _item_of(column: Any, index: Any) -> Any:
+    return column[index].item()
+
+
+def _element(column: Any, index: Any) -> Any:
+    if column.kind is not values.Kind.PYTHON:
+        item = rt.indexing.read(column, index)
+        return values.Value(item.data, item.kind, item.origins) if getattr(item, "window", None) else item
+    if column.is_host and not isinstance(values.data_of(index), jax.Array):
+        return arithmetic.compute(_item_of, _item_of, [column, index])
+    item = rt.indexing.read(values.Value(column.data, values.Kind.JAX, column.origins), index)
+    return arithmetic.as_kind(item.data, values.Kind.PYTHON, item.origins)
+
+
+def of_array(array: values.Value, *, linked: bool = False) -> list[Any]:
+    """`list(array)`. If `linked`, the rows are views of the array."""
+    column = values.Value(array.data, array.kind, array.origins)
+    if linked and array.ndim > 1:
+        aliases.link(aliases.identity_of(column), aliases.may_be(aliases.identity_of(array)))
+        aliases.identity_of(column).maker = aliases.Maker(aliases.this_merge(ROWS))
+    return structure.spread([Run(PLAIN, [column], len(array))])
+
+
+def of_tree(tree: Any, count: int) -> list[Any]:
+    """The list whose items are the rows of the arrays in `tree`."""
+    found: list[Any] = []
+    template = Template(_template_of(tree, found, lambda _: False, set()))
+    return structure.spread([Run(template, [column for column, _ in found], count)])
+
+
+class Unlike(Exception):
+    """These items cannot be stacked."""
+
+
+def packed(
+    items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False
+) -> tuple[Template, list[Any]]:
+    """Items and runs of one structure as a template, and for each column its pieces in order.
+
+    A piece is (value, whether it already has the leading axis). What `is_old` accepts keeps its identity.
+    """
+    template, pieces = None, list[list[Any]]()
+    for item in structure.segments(items):
+        found: list[Any] = []
+        if type(item) is Run:
+            own, found = item.template, [(column, True) for column in item.columns]
+        else:
+            own = Template(_template_of(item, found, is_old, set()))
+        if template is None:
+            template, pieces = own, [[] for _ in found]
+        if own != template:
+            raise Unlike
+        for column, piece in zip(pieces, found, strict=True):
+            column.append(piece)
+    if template is None or any(len({_row_type(*piece) for piece in column}) > 1 for column in pieces):
+        raise Unlike
+    return template, pieces
+
+
+def _row_type(value: Any, has_rows: bool) -> Hashable:
+    of = values.type_of(values.data_of(value))
+    is_array = values.kind_of(value) is not values.Kind.PYTHON
+    return of.shape[has_rows:], of.dtype if is_array and len(of.shape) > has_rows else None
+
+
+def _template_of(item: Any, found: list[Any], is_old: Callable[[Any], bool], inside: set[int]) -> Form:
+    item = values.boxed(item)
+    is_value = type(item) is values.Value
+    if is_old(item) and (not is_value or item.shape):
+        return Keep(item)
+    if is_value or values.is_number(item):
+        found.append((item, False))
+        return _slot(len(found) - 1)
+    shape = shapes.shape_of(item)
+    if id(item) in inside or (isinstance(item, StandIn) and type(item) is not Run):
+        raise Unlike
+    if shape is None:
+        return Keep(item)
+    inside.update([id(item)] if shape.mutable else [])
+    layout, parts = shape.open(item)
+    return Node(shape, type(item), layout, [_template_of(part, found, is_old, inside) for part in parts])
+
+
+def joined(pieces: Sequence[tuple[Any, bool]]) -> values.Value:
+    """One column from its pieces."""
+    parts = [value for value, _ in pieces]
+    if len(pieces) == 1 and pieces[0][1]:
+        return parts[0]  # type: ignore[no-any-return]
+
+    def on_host(*data: Any) -> Any:
+        return np.concatenate(
+            [x if has_rows else np.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
+        )
+
+    def on_device(*data: Any) -> Any:
+        if not any(has_rows for _, has_rows in pieces):
+            return jnp.stack(data)
+        return jnp.concatenate(
+            [x if has_rows else jnp.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
+        )
+
+    kind = arithmetic.kind_of_result(parts)
+    on_the_host = not any(isinstance(values.data_of(part), jax.Array) for part in parts)
+    if any(type(part) is int and not exact.fits(part) for part in parts):
+        raise Unlike
+    column: values.Value = arithmetic.compute(
+        on_host, on_device, parts if on_the_host else sources.with_room(parts), kind
+    )
+    column.kind = kind
+    column.may_be_bool = column.dtype != bool and any(map(_may_be_bool, parts))
+    return column
+
+
+def _may_be_bool(x: Any) -> bool:
+    if type(x) is not values.Value:
+        return type(x) is bool
+    return x.may_be_bool or (x.kind is values.Kind.PYTHON and x.dtype == bool)
+
+
+def as_run(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> Run:
+    template, pieces = packed(items, is_old)
+    return Run(template, [joined(column) for column in pieces], len(items))
+
+
+def as_array(items: Any) -> Any:
+    """Nested lists that hold runs, as one array."""
+    run = as_run(items)
+
+    def stacked(item: Any) -> Any:
+        if type(item) is values.Value:
+            return item
+        if type(item) not in (list, tuple):
+            raise Unlike
+        parts = structure.segments(item)
+        blocks = [
+            stacked(p.template.item(p.columns.__getitem__)) if type(p) is Run else stacked(p)[:, None]
+            for p in parts
+        ]
+        return arithmetic.compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
+
+    return stacked(run.template.item(run.columns.__getitem__))
+
+
+# The forms of lists, for the merge
+
+
+def _run_in(form: Any) -> Node | None:
+    if type(form) is Keep and type(form.obj) is Run:
+        run = form.obj
+        return Node(shapes.COMPOSITE, Run, run.take_apart()[0], [Keep(values.boxed(c)) for c in run.columns])
+    return form if type(form) is Node and form.cls is Run else None
+
+
+def length_of(form: Node) -> int:
+    return sum(run.layout[1] if (run := _run_in(part)) else 1 for part in form.parts)
+
+
+def aligned(lists: Sequence[tuple[Any, Callable[[Form], Leaf]]]) -> list[Node]:
+    """Lists of one length with their runs in the same places. Each comes with a way to get a part's leaf."""
+    layouts = [[run and run.layout for run in map(_run_in, form.parts)] for form, _ in lists]
+    if all(layout == layouts[0] for layout in layouts):
+        return [form for form, _ in lists]
+    whole = PLAIN, length_of(lists[0][0])
+    columns: list[Any] = [_column_of_numbers(form, leaf, whole) for form, leaf in lists]
+    if None not in columns:
+        return [
+            replace(f, layout=1, parts=[Node(shapes.COMPOSITE, Run, whole, [c])])
+            for (f, _), c in zip(lists, columns, strict=True)
+        ]
+    return [replace(form, layout=whole[1], parts=_spelled_out(form, leaf)) for form, leaf in lists]
+
+
+def _column_of_numbers(form: Node, leaf: Callable[[Form], Leaf], whole: Hashable) -> Leaf | None:
+    run = _run_in(form.parts[0])
+    if run is not None and run.layout == whole:
+        return None if leaf(run.parts[0]).type.shape[1:] else leaf(run.parts[0])
+    parts = _spelled_out(form, leaf)
+    return sources.stacked([leaf(part) for part in parts]) if all(map(_is_scalar, parts)) else None
+
+
+def _spelled_out(form: Node, leaf: Callable[[Form], Leaf]) -> list[Form]:
+    return [
+        row for part in form.parts for row in (_rows_of(_run_in(part), leaf) if _run_in(part) else [part])
+    ]
+
+
+def _is_scalar(form: Any) -> bool:
+    if type(form) is Keep:
+        return values.is_scalar(form.obj)
+    return type(form) is Leaf and not form.type.shape
+
+
+def _rows_of(run: Any, leaf: Callable[[Form], Leaf]) -> list[Form]:
+    columns = list(map(leaf, run.parts))
+    peers = {peer for column in columns if column.identity for peer in aliases.may_be(column.identity)}
+
+    def identity() -> aliases.Identity:
+        aliases.link(new := aliases.Identity(tick()), peers)
+        new.maker = next((peer.maker for peer in peers if peer.maker.loop), new.maker)
+        return new
+
+    def row(form: Any, index: int) -> Any:
+        if type(form) is Leaf:
+            item = sources.row(columns[form.source.index], index)
+            return replace(item, identity=identity()) if item.type.shape else item
+        if type(form) is not Node:
+            return form
+        parts = [row(part, index) for part in form.parts]
+        return Node(form.shape, form.cls, form.layout, parts, identity() if form.shape.mutable else None)
+
+    return [row(run.layout[0].form, index) for index in range(run.layout[1])]

@@ -1,0 +1,184 @@
+"""Where one merged array comes from on each path, and the type that holds them all."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+
+from autolax._errors import quoted
+from autolax._lower import types
+from autolax._runtime.heap.forms import Leaf, Output
+from autolax._runtime.ops import arithmetic
+from autolax._runtime.values import exact, promotion, values
+from autolax._runtime.values.values import Kind
+
+
+class Derived(NamedTuple):
+    """A source that is computed from others: a row of a stacked list, or the stack of a plain one."""
+
+    function: Callable[..., Any]
+    sources: tuple[Any, ...]
+
+
+def is_outside(source: Any) -> bool:
+    """Whether it can be had without running the path."""
+    return type(source) not in (Output, Derived)
+
+
+def is_host(source: Any) -> bool:
+    return is_outside(source) and not isinstance(source, jax.Array)
+
+
+def fetch(source: Any, outputs: Sequence[Any]) -> Any:
+    if type(source) is Output:
+        return outputs[source.index]
+    if type(source) is Derived:
+        return source.function(*(fetch(part, outputs) for part in source.sources))
+    return values.transferable(source)
+
+
+class Case(NamedTuple):
+    """The value on a path, where all of `guards` hold."""
+
+    path: int
+    guards: tuple[Any, ...]
+    source: Any
+
+
+@dataclass(eq=False)
+class Column:
+    """One output of a `cond`, or one carry of a loop. `value` is filled once that has been emitted."""
+
+    value: values.Value
+    type: ShapedArray
+    cases: list[Case]
+    name: str
+    leaves: Sequence[Leaf] = ()
+    """Those that the cases came from."""
+    otherwise: Any = None
+    """The value where no case applies, or None if it is not read there."""
+    on_host: bool = False
+    is_store: bool = False
+    """Whether it is the new contents of an old array."""
+
+    @property
+    def is_a_variable(self) -> bool:
+        """Whether the user has a name for it, as against a flag or a result on its way out."""
+        return quoted(self.name) != self.name
+
+    def on_path(self, path: int, outputs: Sequence[Any], otherwise: Any = None) -> Any:
+        result = self.otherwise if otherwise is None else otherwise
+        for case in reversed(self.cases):
+            if case.path != path:
+                continue
+            value = types.cast(fetch(case.source, outputs), self.type)
+            if result is not None and case.guards:
+                guard = functools.reduce(jnp.logical_and, (fetch(guard, outputs) for guard in case.guards))
+                value = guard if case.source is True and result is False else jnp.where(guard, value, result)
+            result = value
+        return types.filler(self.type) if result is None else types.cast(result, self.type)
+
+
+def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[ShapedArray, Kind]:
+    found = [leaf.type for leaf in leaves]
+    dtype, weak = found[0].dtype, found[0].weak_type
+    kinds = {leaf.kind for leaf in leaves}
+    kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
+    dtypes = {t.dtype for t in found}
+    if (
+        kind is Kind.NUMPY
+        and any(map(promotion.is_narrow, dtypes))
+        and all(t.kind in "biufc" for t in dtypes)
+    ):
+        eager = [
+            leaf.type.dtype if leaf.kind is Kind.NUMPY else arithmetic.python_type(leaf.type.dtype)(0)
+            for leaf in leaves
+        ]
+        dtype, weak = jax.dtypes.canonicalize_dtype(np.result_type(*eager)), False
+    elif any((t.dtype, t.weak_type) != (dtype, weak) for t in found):
+        examples = {arithmetic.python_type(t.dtype) if t.weak_type else t.dtype for t in found}
+        with jax.numpy_dtype_promotion("standard"):
+            dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
+    if dtype == np.bool_ and len(kinds) > 1 and kinds & {Kind.PYTHON, Kind.EITHER}:
+        kind = Kind.EITHER
+    elif kind is Kind.EITHER and dtype != np.bool_:
+        kind = Kind.PYTHON
+    return types.join(found, dtype, weak, chosen_by), kind
+
+
+def eager_width(leaves: Sequence[Leaf], of: ShapedArray) -> Any:
+    """`float64`, if that is what the leaves promote to eagerly and JAX has narrowed it."""
+    found = (leaf.eager_dtype or getattr(leaf.source, "dtype", None) for leaf in leaves)
+    is_wide = of.dtype == np.float32 and any(dtype is not None and dtype == np.float64 for dtype in found)
+    return np.dtype(np.float64) if is_wide else None
+
+
+def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
+    """Whether this Python number may not survive becoming an array of this dtype and kind."""
+    if leaf.kind is not Kind.PYTHON or leaf.type.dtype == bool:
+        return False
+    if dtype == np.float16 and kind is Kind.NUMPY:
+        with np.errstate(over="ignore"):
+            number = leaf.source
+            return type(number) not in (int, float) or (
+                number == number and float(dtype.type(number)) != number
+            )
+    if not jnp.issubdtype(dtype, jnp.integer):
+        return False
+    limits = np.iinfo(dtype)
+    if type(leaf.source) is int:
+        return not limits.min <= leaf.source <= limits.max
+    low, high = exact.bounds_of(leaf.source) or (limits.min - 1, 0)
+    return bool(dtype != leaf.type.dtype and not limits.min <= low <= high <= limits.max)
+
+
+def dtype_for_all(leaves: Sequence[Leaf]) -> Any:
+    """The common dtype, or a wider one if a Python number would not survive that."""
+    of, kind = common_type(leaves)
+    is_lossy = of.dtype.itemsize < 4 and any(loses_value(leaf, of.dtype, kind) for leaf in leaves)
+    return jax.dtypes.canonicalize_dtype(arithmetic.python_type(of.dtype)) if is_lossy else of.dtype
+
+
+def with_room(numbers: Sequence[Any]) -> Sequence[Any]:
+    """`numbers` in one dtype that holds each, if any of them is narrow."""
+    leaves = [Leaf(values.data_of(x), values.type_of(values.data_of(x)), values.kind_of(x)) for x in numbers]
+    if not any(promotion.is_narrow(leaf.type.dtype) for leaf in leaves):
+        return numbers
+    dtype = dtype_for_all(leaves)
+    return [x if values.kind_of(x) is Kind.PYTHON else promotion.cast(x, dtype) for x in numbers]
+
+
+def stacked(leaves: Sequence[Leaf]) -> Leaf:
+    of, kind = common_type(leaves)
+    of = of.update(dtype=dtype_for_all(leaves))
+    of = of.update(
+        shape=(len(leaves), *of.shape), sharding=of.sharding.update(spec=jax.P(None, *of.sharding.spec))
+    )
+    origins = frozenset().union(*(leaf.origins for leaf in leaves))
+    if (
+        all(values.is_number(leaf.source) for leaf in leaves)
+        and len({type(leaf.source) for leaf in leaves}) == 1
+    ):
+        return Leaf(np.array([leaf.source for leaf in leaves]), of, kind)
+    dtype = of.dtype if any(promotion.is_narrow(leaf.type.dtype) for leaf in leaves) else None
+
+    def stack(*rows: Any) -> Any:
+        return jnp.stack([types.convert(x, dtype, False) for x in rows] if dtype else rows)
+
+    return Leaf(Derived(stack, tuple(leaf.source for leaf in leaves)), of, kind, origins)
+
+
+def row(column: Leaf, index: int) -> Leaf:
+    of = column.type
+    of = of.update(shape=of.shape[1:], sharding=of.sharding.update(spec=jax.P(*of.sharding.spec[1:])))
+    if type(column.source) is np.ndarray:
+        item = column.source[index]
+        return Leaf(item.item() if column.kind is Kind.PYTHON else item, of, column.kind)
+    return Leaf(Derived(lambda rows: rows[index], (column.source,)), of, column.kind, column.origins)

@@ -1,0 +1,1 @@
+"""What converted code holds in place of arrays, of numbers and of values that differ between paths."""

@@ -1,0 +1,215 @@
+"""Values that are computed ahead of the branch that guards them, and may have no finite slope.
+
+In `n = norm(x)` and then `x / n if n > 0 else x`, the eager derivative never goes through `n` when it is
+zero. A compiled one does. So each float remembers how it was computed. If that was by a step with a pole or a
+cusp, it is handed to `_lower.unused` once it is compared or a staged block can read it. So is any other, in a
+function that tests for NaN, since its data may hold some.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from autolax._lower import types
+from autolax._lower.unused import maybe_unused
+from autolax._runtime.core import structure
+from autolax._runtime.core.context import Scope, here
+from autolax._runtime.values import values
+
+_ROOTS = frozenset("sqrt rsqrt cbrt hypot std norm vector_norm".split())
+_POLES = _ROOTS | frozenset(
+    """log log2 log10 log1p exp exp2 expm1 sinh cosh arccos arcsin arccosh arctanh arctan2 acos asin acosh atanh
+    atan2 reciprocal inv solve cholesky""".split()
+)
+_QUOTIENTS = frozenset({"truediv", "divide", "true_divide"})
+_POWERS = frozenset({"pow", "power"})
+_STRAIGHT = frozenset(
+    """add sub subtract neg negative sum mean getitem maximum minimum where reshape ravel flatten squeeze T transpose
+    stack concatenate array asarray astype copy""".split()
+)
+"""Their slopes are always finite. They are left outside, where the optimiser can see a reduction in them."""
+FINITENESS_TESTS = frozenset({"isfinite", "isnan", "isinf"})
+_DEEPEST, _DEEPEST_BEFORE_A_POLE = 64, 16
+_LARGE = 64
+
+
+@dataclass(eq=False, slots=True)
+class Cusp:
+    """How `data` was computed, and in which trace."""
+
+    scope: Scope
+    data: Any
+    has_pole: bool
+    function: Callable[..., Any] | None = None
+    """None if the steps before have been seen to, or are forgotten."""
+    args: Sequence[Any] = ()
+    """Data, or the `Cusp` of an argument that has one."""
+    name: str = ""
+    depth: int = 0
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.function is not None and (self.has_pole or self.scope.root.tests_finiteness)
+
+
+def _has_a_derivative(data: Any) -> bool:
+    return isinstance(data, Tracer) and bool(jnp.issubdtype(data.dtype, jnp.floating))
+
+
+def _is_static(x: Any) -> bool:
+    if type(x) is slice:
+        return all(map(_is_static, (x.start, x.stop, x.step)))
+    return type(x) in structure.ATOMS or isinstance(x, (type, np.dtype, np.generic, type(...)))
+
+
+def _is_pole(name: str, args: Sequence[Any]) -> bool:
+    is_traced = [type(arg) is values.Value and values.is_abstract(arg.held) for arg in args]
+    if name in _POWERS and len(args) == 2:
+        return any(is_traced) and not (values.is_number(args[1]) and args[1] % 1 == 0 <= args[1])
+    return any(is_traced[1:]) if name in _QUOTIENTS else name in _POLES and any(is_traced)
+
+
+def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = "") -> None:
+    """`result` is `function(*args, **kwargs)`, for an operator or a function of `jax.numpy`."""
+    name, scope = name or function.__name__, here.scope
+    if name in FINITENESS_TESTS:
+        tests_finiteness()
+    if type(result) is not values.Value or not (
+        _has_a_derivative(result.held) and values.is_abstract(result.held)
+    ):
+        return
+    leaves, tree = jax.tree.flatten(tuple(args))
+    if not all(type(leaf) is values.Value or _is_static(leaf) for leaf in leaves):
+        return
+    if any(isinstance(x, (Tracer, values.Value)) for x in jax.tree.leaves(kwargs)):
+        return
+    parts = [_cusp_of(arg) or values.on_device(arg) for arg in leaves]
+    inner = [part for part in parts if type(part) is Cusp]
+    result.cusp = Cusp(
+        scope,
+        result.held,
+        _is_pole(name, args) or any(cusp.has_pole for cusp in inner),
+        lambda *leaves: function(*jax.tree.unflatten(tree, leaves), **kwargs),
+        parts,
+        name,
+        1 + max((cusp.depth for cusp in inner), default=0),
+    )
+
+
+def _current(value: values.Value) -> Cusp | None:
+    """A view may have come to show other data."""
+    cusp = value.cusp
+    return cusp if cusp is not None and cusp.scope is here.scope and cusp.data is value.held else None
+
+
+def _cusp_of(arg: Any) -> Cusp | None:
+    cusp = _current(arg) if type(arg) is values.Value else None
+    if cusp is None:
+        return None
+    is_too_deep = cusp.depth >= (_DEEPEST if cusp.has_pole else _DEEPEST_BEFORE_A_POLE)
+    return Cusp(cusp.scope, cusp.data, cusp.has_pole) if is_too_deep else cusp
+
+
+def tests_finiteness() -> None:
+    here.scope.root.tests_finiteness = True
+
+
+def level(value: values.Value) -> None:
+    """From here on, `value` may go unused."""
+    cusp, scope = _current(value), here.scope
+    if cusp is not None and cusp.is_suspect and scope.is_current_trace():
+        value.held = types.cast(_levelled(cusp, {}), values.type_of(value.held))
+        value.cusp = Cusp(scope, value.held, cusp.has_pole)
+
+
+def leaves_a_trip(value: values.Value) -> None:
+    """Level a root that a trip hands on, since it may be overwritten or dropped without ever being used."""
+    if here.scope.visits is not None and value.cusp is not None and not value.shape:
+        if value.cusp.name in _ROOTS | _POWERS:
+            level(value)
+
+
+def _data(arg: Any) -> Any:
+    return arg.data if type(arg) is Cusp else arg
+
+
+def _levelled(cusp: Any, done: dict[Cusp, Any]) -> Any:
+    if type(cusp) is not Cusp or cusp.function is None or not cusp.is_suspect:
+        return _data(cusp)
+    if cusp not in done and cusp.name in _STRAIGHT:
+        args = [_levelled(arg, done) for arg in cusp.args]
+        is_same = all(new is _data(old) for new, old in zip(args, cusp.args, strict=True))
+        done[cusp] = cusp.data if is_same else cusp.function(*args)
+    elif cusp not in done:
+        steps = _Steps(cusp)
+        done[cusp] = maybe_unused(cusp.data, steps.run, steps.inputs, steps.gated)
+        steps.inputs = []  # The rule outlives the trace.
+    return done[cusp]
+
+
+class _Steps:
+    """The suspect steps that lead to a value, as a function of the traced values that they start from."""
+
+    def __init__(self, last: Cusp) -> None:
+        self.inputs: list[Any] = []
+        self.gated: list[bool] = []
+        self._steps: list[tuple[Any, list[Any], int | None]] = []
+        self._places: dict[int, _Place] = {}
+        self._add(last)
+
+    def _add(self, arg: Any, is_shared: bool = False) -> Any:
+        is_step = type(arg) is Cusp and arg.is_suspect
+        if not is_step and not isinstance(arg := _data(arg), Tracer):
+            return arg
+        if id(arg) not in self._places and is_step:
+            shared = _shared_operand(arg)
+            operands = [self._add(each, n == shared) for n, each in enumerate(arg.args)]
+            self._places[id(arg)] = _Place(True, len(self._steps))
+            self._steps.append((arg.function, operands, shared))
+        elif id(arg) not in self._places:
+            self._places[id(arg)] = _Place(False, len(self.inputs))
+            self.inputs.append(arg)
+            self.gated.append(_has_a_derivative(arg) and not is_shared)
+        return self._places[id(arg)]
+
+    def run(self, *inputs: Any) -> Any:
+        results: list[Any] = []
+        for function, operands, shared in self._steps:
+            args = [
+                (results if x.is_step else inputs)[x.position] if type(x) is _Place else x for x in operands
+            ]
+            if shared is not None:  # That operand has no gate, so its slope has to be finite.
+                args[1 - shared] = jnp.where(jnp.isfinite(args[1 - shared]), args[1 - shared], 0)
+            results.append(function(*args))
+        return results[-1]
+
+
+class _Place(NamedTuple):
+    is_step: bool
+    position: int
+
+
+def _shared_operand(step: Cusp) -> int | None:
+    """The matrix in a product with a vector. Under `vmap` a gate would copy it for each lane."""
+    sizes = [getattr(_data(arg), "size", 1) for arg in step.args]
+    if len(sizes) != 2 or not all(type(size) is int for size in (*sizes, step.data.size)):
+        return None
+    return next(
+        (n for n in (0, 1) if sizes[n] > max(_LARGE, step.data.size, sizes[1 - n]) and sizes[1 - n] > 1), None
+    )
+
+
+@jax.custom_jvp
+def whole_power(base: Any, exponent: Any) -> Any:
+    """For a traced int that is not negative. At zero JAX's second derivative is NaN, unlike that of `x ** 1`."""
+    return base**exponent
+
+
+whole_power.defjvps(lambda slope, _, base, k: slope * k * whole_power(base, jnp.maximum(k - 1, 0)), None)

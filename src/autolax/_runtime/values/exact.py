@@ -1,0 +1,282 @@
+"""Python numbers that change from trip to trip of a staged static loop, and stay exact.
+
+The body is traced once, so its index cannot be a Python int. It is an `Exact`: a step of a small program
+that the host runs for every trip once tracing is over, with Python's own arithmetic. The compiled loop
+looks the results up in a table. Integer arithmetic that provably fits in 32 bits needs no table.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from autolax import _runtime as rt
+from autolax._lower import types
+from autolax._lower.table import Table
+from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.values import values
+
+Bounds = tuple[int, int]
+_FAILED = object()
+_SAMPLES = 3
+
+
+class Exact:
+    """`samples` are its values on a few trips. They give it a type, and nothing else rests on them."""
+
+    def __init__(self, axes: frozenset[Axis], samples: list[Any]) -> None:
+        self.axes, self.samples = axes, samples
+        self.axis = max(axes, key=lambda axis: axis.depth)
+        self.function: Callable[..., Any] | None = None
+        self.args: Sequence[Any] = ()
+        self.guard: Any = None
+        self.bounds: Bounds | None = None
+        self.direct: Callable[[], Any] | None = None
+        """Computes it on the device, where that is known to give the same."""
+        self.cannot_fail = False
+        self.table: Table | None = None
+        good = [sample for sample in samples if sample is not _FAILED]
+        if not good or not all(values.is_number(s) or values.is_array(s) for s in good):
+            raise Unroll("it computes something other than a number from its index", self.axis)
+        if len({np.shape(sample) for sample in good}) > 1:
+            raise Unroll("a shape depends on its index", self.axis)
+        self.example = max(good, key=_rank)
+        self.shape: tuple[int, ...] = np.shape(self.example)
+
+    def on_device(self) -> Any:
+        scope = here.scope
+        for outer in scope.lineage():
+            if self in outer.computed:
+                return outer.computed[self]
+        if self.direct is not None:
+            result = self.direct()
+        else:
+            self.table = self.table or Table(values.type_of(self))
+            result = self.table.look_up([axis.trip_on_device for axis in outermost_first(self.axes)])
+        if scope.is_current_trace():
+            scope.computed[self] = result
+        return result
+
+
+def _rank(sample: Any) -> tuple[int, bool]:
+    kind = "i" if type(sample) is int else np.asarray(sample).dtype.kind
+    return "buifc".find(kind), not isinstance(sample, values.NUMBERS)
+
+
+def outermost_first(axes: Iterable[Axis]) -> list[Axis]:
+    return sorted(axes, key=lambda axis: axis.depth)
+
+
+def samples_of(x: Any) -> list[Any]:
+    return x.samples if isinstance(x, Exact) else [x] * _SAMPLES
+
+
+def axes_of(*args: Any) -> frozenset[Axis]:
+    return frozenset().union(*(arg.axes for arg in args if isinstance(arg, Exact)))
+
+
+def _sampled(function: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
+    samples = []
+    for row in zip(*map(samples_of, args), strict=True):
+        try:
+            with np.errstate(all="ignore"):
+                samples.append(_FAILED if any(x is _FAILED for x in row) else function(*row))
+        except Exception:
+            samples.append(_FAILED)
+    return samples
+
+
+def step(
+    function: Callable[..., Any],
+    *args: Any,
+    guarded: bool = True,
+    samples: list[Any] | None = None,
+    bounds: Bounds | None = None,
+) -> Exact:
+    """`function(*args)` on each trip that gets here, where some of `args` are `Exact`.
+
+    `samples` spares trying the function, where the type of its result is known. `bounds` is for integer
+    arithmetic whose result is known to fit, so that it may wrap round on the way.
+    """
+    args = tuple(arg.copy() if type(arg) is np.ndarray else arg for arg in args)
+    samples = samples or _sampled(function, args)
+    bounds = bounds or _bounds(function, args)
+    guard = (
+        None
+        if (bounds and all(_always_set(arg) for arg in args)) or not guarded
+        else values.data_of(here.scope.guard)
+    )
+    result = Exact(axes_of(*args, guard), samples)
+    result.function, result.args, result.guard, result.bounds = function, args, guard, bounds
+    result.cannot_fail = bounds is not None
+    if bounds:
+        result.direct = lambda: _in_32_bits(function, args, result)
+    result.axis.steps.append(result)
+    return result
+
+
+def _always_set(arg: Any) -> bool:
+    return not isinstance(arg, Exact) or arg.guard is None
+
+
+def _in_32_bits(function: Callable[..., Any], args: Sequence[Any], result: Exact) -> Any:
+    operands = [values.transferable(arg) for arg in args]
+    if function is select:
+        chosen = jax.numpy.where(*operands)
+    elif function in _ON_BOOLS and type(result.example) is bool:
+        chosen = _ON_DEVICE.get(function, function)(*operands)
+    else:
+        integers = [types.convert(x, int_dtype(), True) if hasattr(x, "dtype") else int(x) for x in operands]
+        chosen = _ON_DEVICE.get(function, function)(*integers)
+    return chosen if type(result.example) is bool else types.convert(chosen, int_dtype(), True)
+
+
+def int_dtype() -> Any:
+    return jax.dtypes.canonicalize_dtype(int)
+
+
+def select(flag: Any, if_true: Any, if_false: Any) -> Any:
+    return if_true if flag else if_false
+
+
+def both(a: Any, b: Any) -> bool:
+    """`a and b`, where `b` was not computed on the trips that fail `a`."""
+    return bool(a and b)
+
+
+def either(a: Any, b: Any) -> bool:
+    return bool(a or b)
+
+
+_ON_DEVICE: dict[Any, Callable[..., Any]] = {
+    min: jax.numpy.minimum, max: jax.numpy.maximum, operator.not_: jax.numpy.logical_not, both: operator.and_,
+    either: operator.or_, int: operator.pos, bool: lambda x: x != 0,
+}  # fmt: skip
+_ON_BOOLS = (operator.not_, both, either, operator.and_, operator.or_, operator.xor)
+_TESTS = (
+    operator.lt,
+    operator.le,
+    operator.gt,
+    operator.ge,
+    operator.eq,
+    operator.ne,
+    operator.not_,
+    both,
+    either,
+    bool,
+)
+_AT_CORNERS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, min, max, int)
+
+
+def bounds_of(x: Any) -> Bounds | None:
+    """The least and the greatest value of a Python int or bool, if the device can compute it too."""
+    if isinstance(x, Exact):
+        return x.bounds
+    return (x, x) if type(x) in (int, bool) and fits(x) else None
+
+
+def fits(number: int) -> bool:
+    limits = np.iinfo(int_dtype())
+    return bool(limits.min <= number <= limits.max)
+
+
+def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> Bounds | None:
+    known = [b for b in map(bounds_of, args) if b]
+    if len(known) < len(args):
+        return None
+    if function in _TESTS:
+        return 0, 1
+    if function is select:
+        extremes = [*known[1], *known[2]]
+    elif function in _AT_CORNERS or (function is operator.floordiv and known[1][0] > 0):
+        extremes = [function(*corner) for corner in itertools.product(*known)]
+    elif function is operator.mod and known[1][0] > 0:
+        extremes = [0, known[1][1] - 1]
+    elif function is operator.abs:
+        extremes = [0, *map(abs, known[0])]
+    elif function in _ON_BOOLS and min(low for low, _ in known) >= 0:
+        extremes = [0, (1 << max(high for _, high in known).bit_length()) - 1]
+    else:
+        return None
+    return (min(extremes), max(extremes)) if all(map(fits, extremes)) else None
+
+
+@dataclass(eq=False)
+class Carried:
+    """A Python value that each trip hands to the next."""
+
+    entering: Exact
+    first: Any
+    following: Any = None
+
+
+@dataclass(eq=False)
+class Axis:
+    """The trips of one staged loop, and the program that the host runs on each."""
+
+    depth: int
+    length: Any
+    """An int, an `Exact` of the loops outside, or None if `more` ends the loop."""
+    guard: Any
+    trip_on_device: Any = None
+    more: Any = None
+    steps: list[Exact | Axis] = field(default_factory=list)
+    carried: list[Carried] = field(default_factory=list)
+    results: dict[Exact, tuple[Any, bool]] = field(default_factory=dict)
+    """For the loops outside: the last value of something, or if the flag is set, its value on each trip."""
+
+    def __post_init__(self) -> None:
+        self.axes = axes_of(self.length, self.guard) | {self}
+        longest = bounds_of(self.length)
+        last = [max(n - 1, 0) if isinstance(n, (int, np.integer)) else 0 for n in samples_of(self.length)]
+        self.trip = Exact(frozenset({self}), [0, min(1, int(last[1])), int(last[2])])
+        self.trip.direct, self.trip.cannot_fail = (lambda: self.trip_on_device), True
+        self.trip.bounds = (0, max(longest[1] - 1, 0)) if longest else None
+
+    def carry(self, first: Any, later: Sequence[Any]) -> Carried:
+        """A value that starts as `first`, and later has the types of the samples `later`."""
+        outer = frozenset(scope.axis for scope in here.scope.lineage() if scope.axis)
+        self.carried.append(Carried(Exact(outer | {self}, [samples_of(first)[0], *later[1:]]), first))
+        return self.carried[-1]
+
+    def is_wide_on_the_way(self) -> bool:
+        """Whether an int is seen to outgrow the device's, though none that the device reads is."""
+        steps = [step for step in self.steps if isinstance(step, Exact)]
+        wide = [step for step in steps if any(type(x) is int and not fits(x) for x in step.samples)]
+        return bool(wide) and not any(step.table for step in wide)
+
+    def may_overflow(self) -> bool:
+        """Whether it computes an int that is not known to fit the device's."""
+        return any(
+            step.may_overflow() if isinstance(step, Axis) else type(step.example) is int and not step.bounds
+            for step in self.steps
+        )
+
+    def may_drift(self) -> bool:
+        """Whether it carries a float, whose rounding errors the device would add up."""
+        return any(isinstance(each.entering.example, (float, complex)) for each in self.carried)
+
+    def finish(self, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
+        """Run the program, or leave that to the loop outside if this one needs its values."""
+        needed = rt.host_program.Program(self, [value for value, _ in wanted])
+        outer = axes_of(*needed.inputs)
+        if not outer:
+            return needed.run(wanted)
+        if self.length is None:
+            raise Unroll("it holds a `while` whose test depends on its index", outermost_first(outer)[-1])
+        for value, every_trip in wanted:
+            if every_trip and isinstance(self.length, Exact):
+                raise Unroll("it holds a loop that fills a list of varying length", self.length.axis)
+            samples = [
+                np.array([s] * self.length) if every_trip and s is not _FAILED else s
+                for s in samples_of(value)
+            ]
+            self.results[Exact(outer, samples)] = value, every_trip
+        outermost_first(outer)[-1].steps.append(self)
+        return list(self.results)

@@ -1,0 +1,148 @@
+"""Markers that sit in a real list, dict or set in place of items that tracing cannot spell out.
+
+The container keeps its identity, so every alias sees the marker. Code that autolax does not see meets a
+stand-in that refuses every use.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from autolax import _runtime as rt
+from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.context import Signal, Unroll, here
+from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.structure import Composite, Parts, Stretch
+
+_CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
+
+
+class Unsettled(StandIn, Composite):
+    """The items of a container whose length or keys differ between paths: a choice of containers."""
+
+    __slots__ = ("choice",)
+
+    def __init__(self, choice: rt.choices.Choice) -> None:
+        self.choice = choice
+        here.scope.root.has_markers = True
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        return None, [self.choice]
+
+    def _refusal(self, use: str) -> BaseException:
+        return self.choice._refusal(use)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def unsettle(obj: Any, choice: rt.choices.Choice) -> None:
+    marker = Unsettled(choice)
+    # A subclass's own methods must not see the marker.
+    base: Any = next((base for base in _CONTAINERS if isinstance(obj, base)), None)
+    if base is None:
+        raise choice._refusal("an object")
+    base.clear(obj)
+    if isinstance(obj, dict):
+        base.__setitem__(obj, marker, marker)
+    else:
+        (base.add if base is set else base.append)(obj, marker)
+
+
+def _marker_in(obj: Any) -> Unsettled | None:
+    if not here.scope.root.has_markers or not isinstance(obj, _CONTAINERS):
+        return None
+    items = structure.segments(obj) if type(obj) is list else obj
+    return next((item for item in items if type(item) is Unsettled), None)
+
+
+def is_unsettled(obj: Any) -> bool:
+    return _marker_in(obj) is not None
+
+
+def alternatives(obj: Any) -> rt.choices.Choice | None:
+    """The whole contents of `obj` as a choice of containers, if they are unsettled."""
+    marker = _marker_in(obj)
+    if marker is None or len(obj) == 1:
+        return None if marker is None else marker.choice
+    if type(obj) is not list:
+        raise marker._refusal("an operand")
+    at = next(i for i, item in enumerate(obj) if item is marker)
+    options = [(flag, obj[:at] + items + obj[at + 1 :]) for flag, items in marker.choice.options]
+    return rt.choices.Choice(options, marker.choice.refusal)
+
+
+def settle(obj: Any, option: Any) -> None:
+    shape = shapes.shape_of(obj)
+    assert shape is not None
+    shape.fill(obj, *shape.open(option))
+
+
+class Hidden(StandIn):
+    """The items that earlier trips of a staged loop have added to a list, but for the last few."""
+
+    __slots__ = ("length", "owner")
+
+    def __init__(self, length: Any, owner: Any) -> None:
+        self.length, self.owner = length, owner
+        here.scope.root.has_markers = True
+
+    def _refusal(self, use: str) -> BaseException:
+        return Unroll("it reads a list that it is building")
+
+
+class ReadsBack(Signal):
+    """The body of a staged loop reads the last `depth` items of a list that it appends to."""
+
+    def __init__(self, items: list[Any], depth: int, owner: Any) -> None:
+        """With no `owner`, the list is not yet known to grow, but an index runs past its end."""
+        self.items, self.depth, self.owner = items, depth, owner
+
+
+def is_growing(items: Sequence[Any]) -> bool:
+    return here.scope.root.has_markers and any(type(item) is Hidden for item in structure.segments(items))
+
+
+def last_hidden(items: Sequence[Any]) -> Hidden:
+    return next(item for item in reversed(structure.segments(items)) if type(item) is Hidden)
+
+
+def length(items: Sequence[Any]) -> Any:
+    total: Any = len(items)
+    for item in structure.segments(items) if here.scope.root.has_markers else ():
+        if type(item) is Hidden:
+            if item.length is None:
+                raise item._refusal("a length")
+            total = total + item.length - 1
+    return total
+
+
+def has_stretch(items: Any) -> bool:
+    if not here.scope.root.has_markers or type(items) not in (list, tuple):
+        return False
+    return any(isinstance(item, Stretch) for item in structure.segments(items))
+
+
+def spelled_out(items: Any) -> Any:
+    """`items` with a real item in every place, for code that will look at them itself."""
+    if not here.scope.root.has_markers or type(items) not in (list, tuple):
+        return items
+    if is_growing(items):
+        raise last_hidden(items)._refusal("a list")
+    if not has_stretch(items):
+        return items
+    whole = rows_of(items, rt.runs.Run.items)
+    if type(items) is tuple:
+        return tuple(whole)
+    items[:] = whole
+    return items
+
+
+def rows_of(items: Sequence[Any], expand: Callable[[Any], list[Any]]) -> list[Any]:
+    parts = structure.segments(items)
+    return [row for part in parts for row in (expand(part) if type(part) is rt.runs.Run else [part])]
