@@ -8,7 +8,7 @@ import pytest
 
 import autolax
 
-KERNELS = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "kernels.py"))["SIZES"]
+KERNELS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "kernels.py"))["SIZES"]
 LOOPS_LEFT = {"huber_loss": 0, "nearest": 0, "gram_matrix": 0, "histogram": 0, "classify": 0, "diffuse": 1}
 
 

@@ -8,7 +8,7 @@ import zipfile
 import jax.numpy as jnp
 import pytest
 from jupyter_client.manager import start_new_kernel
-from test_source import load, python
+from scripts import load, python
 
 import autolax
 

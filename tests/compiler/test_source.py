@@ -6,15 +6,14 @@ import functools
 import importlib.util
 import linecache
 import posixpath
-import subprocess
 import sys
-import textwrap
 import warnings
 import zipfile
 import zipimport
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from scripts import load, python
 
 from autolax._compiler.source import NoSource, find_definition
 
@@ -27,22 +26,9 @@ def text_of(fn):
     return ast.unparse(find(fn).node)
 
 
-def load(path, source):
-    path.write_bytes(source if isinstance(source, bytes) else textwrap.dedent(source).encode())
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    exec(spec.loader.source_to_code(path.read_bytes(), str(path)), vars(module))  # Leaves no .pyc behind.
-    return module
-
-
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.py"
-
-
-def python(*args, stdin=None):
-    done = subprocess.run([sys.executable, *args], input=stdin, capture_output=True, text=True, timeout=120)
-    return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_only_the_devices_that_take_an_arm_print(capsys):
 
 
 def test_data_parallel_example():
-    example = Path(__file__).parents[1] / "examples" / "data_parallel.py"
+    example = Path(__file__).parents[2] / "examples" / "data_parallel.py"
     env = {**os.environ, "JAX_PLATFORMS": "cpu"}  # The example would take however many GPUs there are.
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=120, env=env)
     assert "on 4 devices" in done.stdout and "[ 2.  -1.   0.5]" in done.stdout, done.stderr
