@@ -19,7 +19,7 @@ if __name__ == "__main__":
     print("values:", values)
     print("slopes:", slopes)
 
-    # Each lane makes its own number of trips: 3, 2, 1 and 0.
+    # Each lane runs its own number of iterations: 3, 2, 1 and 0.
     powers = jnp.array([8, 4, 2, 1])
     assert jnp.allclose(values, xs**powers)
     assert jnp.allclose(slopes, powers * xs ** (powers - 1))

@@ -138,7 +138,7 @@ def test_pdb_stops_at_a_line_inside_a_staged_arm():
     assert "(Pdb) 42" in session.stdout.getvalue()
 
 
-def test_with_jit_disabled_a_breakpoint_sees_each_trips_values(monkeypatch):
+def test_with_jit_disabled_a_breakpoint_sees_each_iterations_values(monkeypatch):
     def paused(x):
         while x < 3:
             breakpoint()

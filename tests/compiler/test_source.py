@@ -78,9 +78,9 @@ def test_class_name_is_the_innermost_enclosing_class():
 
 
 def test_lambdas_on_one_line_are_told_apart():
-    one, true, twin, nested = (lambda x: x + 1), (lambda x: x + True), (lambda x: x + 1), (lambda: lambda: 2)
+    one, true, again, nested = (lambda x: x + 1), (lambda x: x + True), (lambda x: x + 1), (lambda: lambda: 2)
     assert (text_of(one), text_of(true)) == ("lambda x: x + 1", "lambda x: x + True")
-    assert find(one).node.col_offset < find(twin).node.col_offset
+    assert find(one).node.col_offset < find(again).node.col_offset
     assert (text_of(nested), text_of(nested())) == ("lambda: lambda: 2", "lambda: 2")
 
 

@@ -38,7 +38,7 @@ def close(got, expected):
 
 
 def own_path(w, x):
-    """Every row takes other branches and other trips, and the carries start out the same on all."""
+    """Every row takes other branches and other iterations, and the carries start out the same on all."""
     y, scale = jnp.zeros(8), 1.0
     while y.sum() < 30:
         if x[0] > 0:

@@ -37,12 +37,12 @@ def test_a_class_attribute_shows_through_until_the_instance_has_its_own():
         return counter.count
 
 
-def test_a_sure_jump_ends_a_traced_range_after_one_trip():
+def test_a_sure_jump_ends_a_traced_range_after_one_iteration():
     @check
     def by_break(n, x):
         a = 7
         for a in range(n):
-            print("trip")
+            print("iteration")
             break
         return a
 

@@ -237,12 +237,12 @@ def test_a_factorial_overflows(n):
 
 
 @refused(TEN, says="`numpy.unique` has no JAX twin", fix="`size=`")
-def test_a_numpy_function_has_no_twin(xs):
+def test_a_numpy_function_has_no_overload(xs):
     return np.unique(xs)  # here
 
 
 @refused(TEN, says="`.strides`", fix="`jax.numpy`")
-def test_an_array_attribute_has_no_twin(xs):
+def test_an_array_attribute_has_no_overload(xs):
     return xs.strides  # here
 
 
@@ -589,7 +589,7 @@ def test_the_sum_of_the_indices_of_a_very_long_search_overflows(limit):
 
 
 @refused(1.0, says="`state` is a _local", fix="an array or a dict")
-def test_an_object_that_no_journal_sees_into_is_changed_in_an_arm(x):
+def test_an_object_that_no_heap_snapshot_sees_into_is_changed_in_an_arm(x):
     state = threading.local()
     if x > 0:
         state.scale = 2  # here

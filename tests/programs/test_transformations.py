@@ -262,7 +262,7 @@ def test_passing_max_steps_is_an_error_under_grad_too():
         jax.effects_barrier()
 
 
-def test_print_fires_once_a_trip_under_grad(capsys):
+def test_print_fires_once_per_iteration_under_grad(capsys):
     @convert
     def noisy(x):
         while x < 9:
@@ -275,7 +275,7 @@ def test_print_fires_once_a_trip_under_grad(capsys):
     assert capsys.readouterr().out == "at 2.0\nat 4.0\nat 8.0\n"
 
 
-def test_print_that_is_the_same_on_every_trip_is_not_hoisted_by_grad(capsys):
+def test_print_that_is_the_same_on_every_iteration_is_not_hoisted_by_grad(capsys):
     @convert
     def inner(t, n):
         for _ in range(n):

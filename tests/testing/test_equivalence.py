@@ -25,11 +25,11 @@ def compiled(x):
 
 def test_a_right_function_passes_every_check():
     def halve(x, *, floor):
-        trips = 0
+        iterations = 0
         while x > floor:
-            x, trips = x / 2, trips + 1
+            x, iterations = x / 2, iterations + 1
             print("now", x)
-        return {"x": x * x, "trips": trips, "unit": "m"}
+        return {"x": x * x, "iterations": iterations, "unit": "m"}
 
     assert_equivalent(halve, X, floor=0.5, **ALL)
     assert_equivalent(autolax.convert(halve), np.float32(3), floor=0.5)

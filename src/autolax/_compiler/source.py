@@ -162,7 +162,7 @@ def _anywhere(code: CodeType, lines: list[str]) -> Definition | None:
         for imported in (imported_names(code), imports):
             again = recompile(found.node, found.class_name, imported, like=code)
             if again and fingerprint(again) == wanted:
-                if list(again.co_positions()) == positions:  # Tells twins on one line apart.
+                if list(again.co_positions()) == positions:  # Tells equal lambdas on one line apart.
                     return found
                 match = match or found
                 break

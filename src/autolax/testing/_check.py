@@ -125,10 +125,12 @@ class Checker:
         return want
 
     def _check_that_it_ends(self, call: Call) -> None:
-        """Comes straight after the eager run of `call`, which took at least one line for each trip."""
+        """Comes straight after the eager run of `call`, which took at least one line for each iteration."""
         limit = 2 * self.oracle.lines + 1000
         if self.rehearsal and self.compiles(call) and not self.rehearsal.ends(call, limit):
-            raise _Endless(f"the eager run ends, and a converted loop is still going after {limit:,} trips")
+            raise _Endless(
+                f"the eager run ends, and a converted loop is still going after {limit:,} iterations"
+            )
 
     def _call(self, call: Call) -> None:
         def converted(*args: Any, **kwargs: Any) -> Any:

@@ -97,7 +97,7 @@ def _arms(node: ast.AST) -> Iterator[tuple[int, str, _Nodes]]:
         for handler in node.handlers:
             yield handler.lineno, "the `except` clause never ran", handler.body
     elif isinstance(node, ast.For):
-        yield node.lineno, "the loop never made a trip", node.body
+        yield node.lineno, "the loop never ran an iteration", node.body
     elif isinstance(node, ast.While):
         yield node.lineno, f"`{ast.unparse(node.test)}` was never true", node.body
     elif isinstance(node, ast.If | ast.IfExp):

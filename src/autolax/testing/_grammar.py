@@ -5,7 +5,7 @@ hole with a capital letter may read the fresh names of its template: `i#` is an 
 `j#` an index below 10 that depends on no traced value. A template listed twice is drawn twice as often,
 and the first of each rule is what a failure shrinks to.
 
-Every loop is bounded, every index is in range, and no rule lets a number grow faster than the trip
+Every loop is bounded, every index is in range, and no rule lets a number grow faster than the iteration
 count, so that a difference is a fault and not an overflow.
 """
 
@@ -27,7 +27,7 @@ VARIABLES = {
     "box": ["{'p': 0, 'q': 1}", "{'q': n, 'p': 2}"],
     "same": ["box"],
     "row": ["[0, 1, 2]", "[n, 1, m]"],
-    "twin": ["row"],
+    "same_row": ["row"],
     "obj": ["SimpleNamespace(k=0, f=1.0)", "SimpleNamespace(k=m, f=x)"],
     "buf": ["np.zeros(4, np.int32)", "np.array(ks[:4])"],
     "alias": ["buf", "buf", "buf.copy()"],
@@ -90,7 +90,7 @@ FLAT = {
     "int": _each("$digit ; $a ; $a ; $a ; $a ; n ; m ; s ; $place ; $place ; ks[$digit] ; peek()"),
     "float": _each("x ; $u ; $u ; $u ; 0.5 ; xs[$digit] ; obj.f ; out[$digit]"),
     "place": _each("""
-        box['p'] ; same['p'] ; box['q'] ; row[0] ; twin[-1] ; row[$a % 3] ; obj.k ; state['k'] ;
+        box['p'] ; same['p'] ; box['q'] ; row[0] ; same_row[-1] ; row[$a % 3] ; obj.k ; state['k'] ;
         buf[1] ; buf[$a % 4] ; alias[n % 4] ; view[0] ; view[$a % 3] ; arr[$a % 4] ;
         grid[$a % 3, $digit % 4] ; grid[1][$a % 4] ; line[2] ; front[$a % 3] ; back[0]"""),
     "cond": _each("""
@@ -108,11 +108,11 @@ FLAT = {
         a, b, c = b, c, $int % 7 ; $u = $float ; $u = $float ; $u += xs[$digit] * x ; $u *= 0.5 ;
         flag = $cond ; flag = not flag ; $place = $int % 11 ; $place = $int % 11 ; $place += $int % 3 ;
         $place += 1 ; obj.f = $float ; out[$int % 10] = $float ; buf[:2] = $int % 9 ; alias += 1 ;
-        row[0], twin[1] = row[1], twin[0] ; box.update(q=$int % 7) ; prev = $int % 7 ; prev = None ;
+        row[0], same_row[1] = row[1], same_row[0] ; box.update(q=$int % 7) ; prev = $int % 7 ; prev = None ;
         mode = 'down' ; op = lambda k: k % 5 + 1 ; vec = 0.5 * vec + x * np.asarray(xs) ;
         print('at', #, $int) ; print(f'{$a:3d} and {$a}') ; assert $cond or $cond, 'failed #' ;
         row.reverse() ; front, back = back, front ; pair = (pair[1], $int % 7) ; a, b = pair ;
-        buf[buf > $digit] = 1 ; grid[$a % 3] = buf ; twin = [$a % 7, 1, 2] ; front = front[::-1] % 5 + 1 ;
+        buf[buf > $digit] = 1 ; grid[$a % 3] = buf ; same_row = [$a % 7, 1, 2] ; front = front[::-1] % 5 + 1 ;
 
 row.append($int % 7)
 $a = row.pop(0)
@@ -145,7 +145,7 @@ NESTED = {
         ($int + $int) ; ($int - $int) ; ($int * $int % 13) ; ($int // 2) ; ($int if $cond else $int) ;
         ($int and $int) ; ($int or $int) ; min($int, $int) ; abs($int) ; int($cond) ; op($int) ;
         ((not $cond) + (not $cond)) ; ks[$int % 10] ; (c := $int % 7) ; ($a if prev is None else prev) ;
-        (sum(row) % 19) ; max(twin) ; (buf.sum() % 19) ; pair[$a % 2] ; (sum(box.values()) % 19) ;
+        (sum(row) % 19) ; max(same_row) ; (buf.sum() % 19) ; pair[$a % 2] ; (sum(box.values()) % 19) ;
         (sum([$Int for j# in range(10)]) % 19) ; (sum($Int for i# in ks[:3] if $Cond) % 19)"""),
     "float": _each("""
         (0.5 * ($float + $float)) ; (0.5 * ($float - $float)) ; ($float * x) ; ($float * xs[$int % 10]) ;

@@ -75,8 +75,10 @@ class Oracle:
             outcome = replace(observe(self, map_arrays(jnp.asarray, call)), arguments={})
         elif _is_store_into_jax(outcome.error):
             # No JAX array can be stored into eagerly, not even one that the function makes itself.
-            twin = self._watch()(_on_numpy(self.fn))
-            outcome = replace(observe(twin, map_arrays(lambda each: np.array(each)[()], call)), arguments={})
+            copied = self._watch()(_on_numpy(self.fn))
+            outcome = replace(
+                observe(copied, map_arrays(lambda each: np.array(each)[()], call)), arguments={}
+            )
         self.errors += outcome.error is not None
         return outcome
 
@@ -134,14 +136,14 @@ def _on_numpy(fn: Callable[..., Any]) -> Callable[..., Any]:
     def moved(value: Any) -> Any:
         if not isinstance(value, FunctionType) or value.__globals__ is not module:
             return np if value is jnp else value
-        twin = FunctionType(value.__code__, names, value.__name__, value.__defaults__, value.__closure__)
-        twin.__kwdefaults__ = value.__kwdefaults__
-        return twin
+        copied = FunctionType(value.__code__, names, value.__name__, value.__defaults__, value.__closure__)
+        copied.__kwdefaults__ = value.__kwdefaults__
+        return copied
 
     uses_jnp = any(value is jnp for value in module.values())
     names |= {name: moved(value) if uses_jnp else value for name, value in module.items()}
-    twin: Callable[..., Any] = moved(fn)
-    return twin
+    copied: Callable[..., Any] = moved(fn)
+    return copied
 
 
 def _is_store_into_jax(error: Exception | None) -> bool:

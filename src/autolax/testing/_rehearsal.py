@@ -16,7 +16,7 @@ import autolax
 from autolax._lower.edit import rewrite, rewrite_params, silence
 from autolax.testing._outcome import Call
 
-_TRIPS_BETWEEN_CHECKS = 256
+_ITERATIONS_BETWEEN_CHECKS = 256
 _OUR_SOURCE = os.path.join(os.path.dirname(autolax.__file__), "")
 
 
@@ -29,7 +29,7 @@ class Rehearsal:
         self.limit, self.overran, self.loops = 0, False, 0
 
     def ends(self, call: Call, limit: int) -> bool:
-        """False if a loop would make more than `limit` trips."""
+        """False if a loop would run more than `limit` iterations."""
         args, kwargs = copy.deepcopy(call)
 
         def stage() -> None:
@@ -69,17 +69,17 @@ class Rehearsal:
         test, body = jaxpr_as_fun(params["cond_jaxpr"]), jaxpr_as_fun(params["body_jaxpr"])
         start, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
-        def ask(trips: Any) -> Any:
-            return jax.pure_callback(self._may_go_on, jax.ShapeDtypeStruct((), bool), trips)
+        def ask(iterations: Any) -> Any:
+            return jax.pure_callback(self._may_go_on, jax.ShapeDtypeStruct((), bool), iterations)
 
         def more(state: Any) -> Any:
-            may = lax.cond(state[0] % _TRIPS_BETWEEN_CHECKS == 0, ask, lambda _: True, state[0])
+            may = lax.cond(state[0] % _ITERATIONS_BETWEEN_CHECKS == 0, ask, lambda _: True, state[0])
             return may & test(*args[:start], *state[1:])[0]
 
         return lax.while_loop(more, lambda s: [s[0] + 1, *body(*args[start:end], *s[1:])], [1, *args[end:]])[
             1:
         ]
 
-    def _may_go_on(self, trips: Any) -> np.bool_:
-        self.overran |= int(trips) > self.limit
+    def _may_go_on(self, iterations: Any) -> np.bool_:
+        self.overran |= int(iterations) > self.limit
         return np.bool_(not self.overran)

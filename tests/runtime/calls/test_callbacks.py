@@ -20,10 +20,10 @@ def check_sign(v):
         raise ValueError("negative")
 
 
-@pytest.mark.parametrize("trips", [3, 12])
-def test_a_callback_sees_its_closure_as_it_was(trips):
+@pytest.mark.parametrize("iterations", [3, 12])
+def test_a_callback_sees_its_closure_as_it_was(iterations):
     def program(x, log):
-        for i in range(trips):
+        for i in range(iterations):
             doubled = 2 * x
             jax.debug.callback(lambda v: log((i, float(v), float(doubled))), x, ordered=True)
             x = jax.pure_callback(lambda v: np.float32(v + i), jax.typeof(x), x)

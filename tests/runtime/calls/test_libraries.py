@@ -220,7 +220,7 @@ def test_a_function_handed_to_grad_draws_from_a_generator_seeded_in_the_call(x):
 
 
 @agrees(TEN)
-def test_scipys_samplers_and_solvers_advance_on_every_trip(x):
+def test_scipys_samplers_and_solvers_advance_on_every_iteration(x):
     sampler = scipy.stats.qmc.Halton(1, scramble=False)
     solver = scipy.integrate.RK45(lambda t, y: -y, 0, [1.0], 10, first_step=0.1, max_step=0.1)
     for _ in range(12):
@@ -316,7 +316,7 @@ def test_a_module_in_a_sequential_may_branch():
 
 
 @agrees(TEN)
-def test_a_sparse_matrix_is_changed_on_every_trip(x):
+def test_a_sparse_matrix_is_changed_on_every_iteration(x):
     matrix = scipy.sparse.csr_matrix(np.eye(10))
     for _ in range(12):
         matrix.data *= 2

@@ -38,7 +38,7 @@ def whole_record(a, v):
 @pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize("store", [through_a_field, through_a_record, whole_field, whole_record])
 def test_a_store_into_records_is_static_or_refused(make, store):
-    def on_every_trip(xs):
+    def on_every_iteration(xs):
         a, total = make(), 0
         for i, x in enumerate(xs):
             store(a, i)
@@ -52,7 +52,7 @@ def test_a_store_into_records_is_static_or_refused(make, store):
     def of_a_traced_value(a, xs):
         store(a, xs[0])
 
-    check(on_every_trip, TEN)
+    check(on_every_iteration, TEN)
     for program in (in_an_arm, of_a_traced_value):
         given = make()
         with pytest.raises(autolax.ConversionError, match="which JAX cannot hold"):

@@ -161,7 +161,7 @@ def test_a_view_is_chosen_in_the_arm_that_stores_into_its_base(x):
 
 
 @agrees(vec(1.0, -2.0, 3.0), vec(-1.0, -2.0, -3.0))
-def test_a_list_is_replaced_on_some_trips(xs):
+def test_a_list_is_replaced_on_some_iterations(xs):
     first = current = [0.0]
     for x in xs:
         if x > 0:
@@ -270,7 +270,7 @@ def test_a_view_that_a_long_loop_appends_follows_its_array(xs):
 
 
 @agrees(1.0)
-def test_a_long_loop_appends_the_object_on_some_trips_and_a_copy_on_others(x):
+def test_a_long_loop_appends_the_object_on_some_iterations_and_a_copy_on_others(x):
     out, record, buffer = [], {"i": 0}, np.zeros(1)
     for i in range(12):
         record["i"] = i * x

@@ -175,7 +175,7 @@ def test_user_operators_mutate_and_branch(xs):
 
 
 @agrees(0, 1, 4)
-def test_buffers_swap_names_on_every_trip(n):
+def test_buffers_swap_names_on_every_iteration(n):
     a, b = np.zeros(3), np.ones(3)
     for i in range(n):
         a[:] = b + i
@@ -321,7 +321,7 @@ def test_a_host_store_in_an_arm_is_undone_for_its_views(x):
 
 
 @agrees(0, 3)
-def test_a_view_is_stored_through_on_every_trip(n):
+def test_a_view_is_stored_through_on_every_iteration(n):
     grid = np.zeros((3, 4))
     inner = grid[1:, 1:-1]
     for i in range(n):
@@ -600,10 +600,10 @@ def test_an_enum_member_changes_on_one_path_only(x):
 def test_a_deep_copy_in_an_arm_keeps_its_inner_aliases(x):
     a = np.ones(2) * x
     state = {"p": a, "q": a}
-    twin = copy.deepcopy(state)
+    clone = copy.deepcopy(state)
     if x > 0:
-        twin["p"][0] = 7
-    return state, twin
+        clone["p"][0] = 7
+    return state, clone
 
 
 @agrees(0, 1)
@@ -658,7 +658,7 @@ def test_the_previous_state_is_an_alias_unless_copied(n):
 
 
 @agrees(0, 1, 3)
-def test_an_alias_from_the_previous_trip_sees_a_store(n):
+def test_an_alias_from_the_previous_iteration_sees_a_store(n):
     u, old, total = np.ones(2), np.zeros(2), 0.0
     for _ in range(n):
         u[0] += 1
@@ -668,7 +668,7 @@ def test_an_alias_from_the_previous_trip_sees_a_store(n):
 
 
 @agrees(1.0)
-def test_an_alias_from_the_previous_static_trip_sees_a_store(x):
+def test_an_alias_from_the_previous_static_iteration_sees_a_store(x):
     u, old, total = np.ones(2) * x, np.zeros(2), 0.0
     for _ in range(10):
         u[0] += 1
@@ -1000,7 +1000,7 @@ def test_a_key_that_an_arm_adds_is_seen_through_a_wrapper(x):
 
 
 @agrees(TEN)
-def test_an_object_of_the_standard_library_advances_on_every_trip(x):
+def test_an_object_of_the_standard_library_advances_on_every_iteration(x):
     order, total = graphlib.TopologicalSorter({i: [i - 1] for i in range(1, 10)}), 0.0
     order.prepare()
     for _ in range(10):

@@ -67,7 +67,7 @@ def test_the_list_is_read_back_at_both_ends(xs):
 
 
 @agrees(TEN)
-def test_an_empty_list_is_false_on_the_first_trip_only(xs):
+def test_an_empty_list_is_false_on_the_first_iteration_only(xs):
     out = []
     for v in xs:
         out.append(out[-1] + v if out else 100.0)
@@ -181,7 +181,7 @@ def test_nested_comprehensions_give_nested_lists(grid):
 
 
 @agrees(TEN)
-def test_the_same_array_appended_on_every_trip_is_one_array(xs):
+def test_the_same_array_appended_on_every_iteration_is_one_array(xs):
     state, path = np.zeros(2), []
     for v in xs:
         state += v
@@ -190,7 +190,7 @@ def test_the_same_array_appended_on_every_trip_is_one_array(xs):
 
 
 @agrees(TEN)
-def test_copies_appended_on_every_trip_are_a_history(xs):
+def test_copies_appended_on_every_iteration_are_a_history(xs):
     state, path = np.zeros(2), []
     for v in xs:
         state += v
@@ -199,7 +199,7 @@ def test_copies_appended_on_every_trip_are_a_history(xs):
 
 
 @agrees(TEN)
-def test_an_item_is_changed_on_the_trip_after_it_was_added(xs):
+def test_an_item_is_changed_on_the_iteration_after_it_was_added(xs):
     rows = [[0.0]]
     for v in xs:
         rows[-1][0] += v
@@ -297,7 +297,7 @@ def test_bisect_finds_a_traced_value(x):
 
 
 @agrees(TEN)
-def test_a_failing_trip_leaves_the_earlier_items(xs):
+def test_a_failing_iteration_leaves_the_earlier_items(xs):
     out = []
     try:
         for i, v in enumerate(xs):
@@ -408,7 +408,7 @@ def test_an_outer_list_collects_from_an_inner_loop(xs):
 
 
 @agrees(TEN)
-def test_a_list_is_cleared_on_some_trips(xs):
+def test_a_list_is_cleared_on_some_iterations(xs):
     batch, sums = [], []
     for v in xs:
         batch.append(v)

@@ -80,10 +80,10 @@ def test_a_traced_step_of_zero_raises(step):
 
 @agrees((-2_000_000_000, 2_000_000_000))
 def test_a_range_wider_than_half_the_integers(low, high):
-    trips = 0
+    iterations = 0
     for _ in range(low, high, 1_000_000_000):
-        trips += 1
-    return trips
+        iterations += 1
+    return iterations
 
 
 @agrees(np.uint8(3))
@@ -292,10 +292,10 @@ def test_a_short_static_loop_runs_in_python():
     assert not {"scan", "while"} & set(primitives(cubed, 2.0))
 
 
-@pytest.mark.parametrize(("stage", "trips"), [(True, 2), (False, 12)])
-def test_the_stage_hint_overrides_the_length(stage, trips):
+@pytest.mark.parametrize(("stage", "iterations"), [(True, 2), (False, 12)])
+def test_the_stage_hint_overrides_the_length(stage, iterations):
     def halved(x):
-        for _ in autolax.loop(range(trips), stage=stage):
+        for _ in autolax.loop(range(iterations), stage=stage):
             x = x / 2
         return x
 
@@ -327,7 +327,7 @@ def test_a_store_in_a_loop_is_an_update_and_not_a_rebuild():
 
 
 @agrees(TEN)
-def test_a_dataclass_is_replaced_on_every_trip(xs):
+def test_a_dataclass_is_replaced_on_every_iteration(xs):
     @dataclass(frozen=True, order=True)
     class Best:
         score: float

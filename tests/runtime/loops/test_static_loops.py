@@ -1,4 +1,4 @@
-"""A static loop of more than eight trips is staged, and nothing but the jaxpr may show it."""
+"""A static loop of more than eight iterations is staged, and nothing but the jaxpr may show it."""
 
 import collections
 import functools
@@ -96,7 +96,7 @@ def test_a_string_grows_from_the_index(x):
 
 
 @agrees(1.0)
-def test_a_string_made_on_the_last_trip_is_returned(x):
+def test_a_string_made_on_the_last_iteration_is_returned(x):
     for i in range(10):
         label = f"step {i}"
         x = x + 1
@@ -178,7 +178,7 @@ def test_an_unused_division_by_the_index_raises(x):
 
 
 @agrees(1.0)
-def test_an_error_on_one_trip_is_caught(x):
+def test_an_error_on_one_iteration_is_caught(x):
     for i in range(-5, 5):
         try:
             x = x + 10 % i
@@ -188,7 +188,7 @@ def test_an_error_on_one_trip_is_caught(x):
 
 
 @agrees(1.0, -20.0, raises=ZeroDivisionError)
-def test_an_error_on_a_trip_that_is_not_reached_is_not_raised(x):
+def test_an_error_on_an_iteration_that_is_not_reached_is_not_raised(x):
     for i in range(10):
         if x > 3:
             break
@@ -251,12 +251,12 @@ def test_a_static_while_inside_a_staged_loop(x):
 
 @agrees(1.0, staged_as="scan")
 def test_a_static_while_with_a_float_test_runs_as_often(x):
-    t, trips = 0.0, 0
+    t, iterations = 0.0, 0
     while t < 1.0:
         t += 0.1
-        trips += 1
+        iterations += 1
         x = x + t
-    return x, trips
+    return x, iterations
 
 
 @agrees(1.0)
@@ -309,7 +309,7 @@ def test_a_host_table_is_read_in_double_precision(x):
 
 
 @agrees(1.0)
-def test_seeded_generators_draw_on_every_trip(x):
+def test_seeded_generators_draw_on_every_iteration(x):
     a, b, order = random.Random(1), np.random.default_rng(1), [1, 2, 3]
     for _ in range(10):
         a.shuffle(order)
@@ -325,7 +325,7 @@ def test_a_generator_seeded_by_the_index(x):
 
 
 @agrees(1.0)
-def test_a_bound_next_advances_on_every_trip(x):
+def test_a_bound_next_advances_on_every_iteration(x):
     draw, cycle = itertools.count(3).__next__, itertools.cycle([1, 5, 2])
     for _ in range(10):
         x = x + draw() * next(cycle)
@@ -384,7 +384,7 @@ def test_progress_bars_change_nothing(xs):
 
 
 @agrees(1.0)
-def test_a_bytearray_is_filled_on_every_trip(x):
+def test_a_bytearray_is_filled_on_every_iteration(x):
     data = bytearray(2)
     for i in range(10):
         data += b"a"
@@ -393,7 +393,7 @@ def test_a_bytearray_is_filled_on_every_trip(x):
 
 
 @agrees(1.0)
-def test_a_function_attribute_counts_every_trip(x):
+def test_a_function_attribute_counts_every_iteration(x):
     def step(v):
         step.calls += 1
         return v + 1
@@ -424,7 +424,7 @@ def test_an_inner_loop_variable_is_read_after_a_static_break(x):
 
 
 @agrees(1.0)
-def test_a_type_changes_on_a_trip_that_is_not_sampled(x):
+def test_a_type_changes_on_an_iteration_that_is_not_sampled(x):
     for i in range(10):
         k = 2 ** (1 - (i == 5) * 2)
         x = x + k
@@ -432,7 +432,7 @@ def test_a_type_changes_on_a_trip_that_is_not_sampled(x):
 
 
 @agrees(1.0)
-def test_a_shape_changes_on_a_trip_that_is_not_sampled(x):
+def test_a_shape_changes_on_an_iteration_that_is_not_sampled(x):
     for i in range(10):
         x = x + len(np.ones(2 if i == 5 else 3)) + np.arange(1 + (i == 4)).size
     return x
@@ -569,7 +569,7 @@ def test_a_single_dispatch_sees_the_index_as_an_int(x):
 
 
 @agrees(1.0)
-def test_a_generator_is_sent_to_on_every_trip(x):
+def test_a_generator_is_sent_to_on_every_iteration(x):
     def running():
         total = 0
         while True:
@@ -583,7 +583,7 @@ def test_a_generator_is_sent_to_on_every_trip(x):
 
 
 @agrees(1.0)
-def test_an_iterator_is_unpacked_on_every_trip(x):
+def test_an_iterator_is_unpacked_on_every_iteration(x):
     it = iter(range(100))
     for i in range(10):
         a, b = itertools.islice(it, 2)
@@ -592,7 +592,7 @@ def test_an_iterator_is_unpacked_on_every_trip(x):
 
 
 @agrees(1.0)
-def test_membership_consumes_an_iterator_on_every_trip(x):
+def test_membership_consumes_an_iterator_on_every_iteration(x):
     it = itertools.cycle([1, 2, 3])
     for i in range(10):
         x = x + (2 in it) + next(it)
@@ -628,7 +628,7 @@ def test_yield_from_an_outer_iterator(x):
 
 
 @agrees(1.0)
-def test_a_wrapped_iterator_is_advanced_on_every_trip(x):
+def test_a_wrapped_iterator_is_advanced_on_every_iteration(x):
     it = iter(range(100))
     for i in range(10):
         x = x + next(zip(it, [0]))[0]
@@ -636,7 +636,7 @@ def test_a_wrapped_iterator_is_advanced_on_every_trip(x):
 
 
 @agrees(1.0)
-def test_np_fromiter_advances_on_every_trip(x):
+def test_np_fromiter_advances_on_every_iteration(x):
     it = iter(range(100))
     for i in range(10):
         x = x + np.fromiter(it, int, 2).sum()
@@ -652,7 +652,7 @@ def test_a_draw_through_a_callable_argument(x):
 
 
 @agrees(1.0)
-def test_a_defaultdict_factory_draws_on_every_trip(x):
+def test_a_defaultdict_factory_draws_on_every_iteration(x):
     counter = itertools.count()
     for i in range(10):
         d = collections.defaultdict(counter.__next__)
@@ -661,7 +661,7 @@ def test_a_defaultdict_factory_draws_on_every_trip(x):
 
 
 @agrees(1.0)
-def test_a_dataclass_factory_draws_on_every_trip(x):
+def test_a_dataclass_factory_draws_on_every_iteration(x):
     counter = itertools.count()
 
     @dataclass
@@ -674,7 +674,7 @@ def test_a_dataclass_factory_draws_on_every_trip(x):
 
 
 @agrees(1.0)
-def test_an_operator_method_counts_on_every_trip(x):
+def test_an_operator_method_counts_on_every_iteration(x):
     calls = [0]
 
     class Op:
@@ -753,7 +753,7 @@ def test_a_static_recursion_goes_as_deep_as_in_python(x):
 
 
 @agrees(np.ones(70_000, bool), staged_as="while")
-def test_a_sieve_whose_trips_times_its_steps_pass_32_bits(is_prime):
+def test_a_sieve_whose_iterations_times_its_steps_pass_32_bits(is_prime):
     for i in range(2, len(is_prime)):
         if is_prime[i]:
             for j in range(2 * i, len(is_prime), i):
@@ -782,7 +782,7 @@ def test_a_very_long_loop_is_left_before_its_arithmetic_outgrows_32_bits(n):
 
 
 @agrees(DIGITS)
-def test_the_first_trip_keeps_its_int_array(a):
+def test_the_first_iteration_keeps_its_int_array(a):
     for _ in range(10):
         new = np.zeros_like(a)
         new[1:] = (a[1:] + a[:-1]) / 2
@@ -791,7 +791,7 @@ def test_the_first_trip_keeps_its_int_array(a):
 
 
 @agrees(TEN)
-def test_the_first_trip_prints_its_int(x):
+def test_the_first_iteration_prints_its_int(x):
     total = 0
     for i in range(10):
         print(total, end=" ")
@@ -799,7 +799,7 @@ def test_the_first_trip_prints_its_int(x):
 
 
 @agrees(np.array([200, 100], np.uint8))
-def test_the_first_trip_of_a_static_while_keeps_its_narrow_array(a):
+def test_the_first_iteration_of_a_static_while_keeps_its_narrow_array(a):
     count = 0
     while count < 20:
         a, count = (a + a[::-1]) / 2, count + 1
@@ -834,7 +834,7 @@ def test_a_wide_numpy_float_is_still_a_float_where_paths_have_met(xs, c):
 
 
 @agrees(TEN)
-def test_each_trip_makes_its_own_iterator_and_generator(xs):
+def test_each_iteration_makes_its_own_iterator_and_generator(xs):
     agents = [SimpleNamespace(x=x, turns=itertools.cycle([1, -1])) for x in xs]
     generators = [random.Random(7) for _ in range(12)]
     return [agent.x * next(agent.turns) for agent in agents], [each.random() for each in generators]

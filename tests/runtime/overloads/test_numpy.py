@@ -1,4 +1,4 @@
-"""Each function of NumPy, SciPy, `math` and `cmath` that has a twin, compared with the original."""
+"""Each function of NumPy, SciPy, `math` and `cmath` that has an overload, compared with the original."""
 
 import cmath
 import contextlib
@@ -202,7 +202,7 @@ def functions(source, names):
 
 
 @pytest.mark.parametrize("source", CALLS)
-def test_twins_give_what_the_originals_give(source, tmp_path):
+def test_overloads_give_what_the_originals_give(source, tmp_path):
     cases = {
         f"{name}({arguments})": f"{source.replace(':', '.')}.{name}({arguments})"
         for names, *argument_lists in CALLS[source]
@@ -240,7 +240,7 @@ def same(got, want):
     return alike and np.allclose(got, want, 1e-4, 1e-5, equal_nan=True)
 
 
-def test_every_twin_is_compared():
+def test_every_overload_is_compared():
     compared = {f for source, rows in CALLS.items() for row in rows for _, f in functions(source, row[0])}
     listed = [f for source, (_, names) in twin_table.NAMESPACES.items() for _, f in functions(source, names)]
     assert [f for f in [*listed, *math_twins.TABLE] if f not in compared] == []
@@ -372,7 +372,7 @@ def test_in_place_forms_follow_a_traced_condition(indices, weights):
 
 
 @agrees(TEN)
-def test_a_function_with_no_twin_fills_a_host_array(x):
+def test_a_function_with_no_overload_fills_a_host_array(x):
     noise = np.zeros(10)
     np.random.default_rng(0).random(out=noise)
     return x + noise
@@ -555,7 +555,7 @@ def different_masks(x):
         (lambda x: np.percentile(x, 5, method="weibull"), "has no JAX twin for these arguments"),
     ],
 )
-def test_what_has_no_twin_is_refused_by_name(program, message):
+def test_what_has_no_overload_is_refused_by_name(program, message):
     with pytest.raises(autolax.ConversionError, match=message):
         autolax.convert(program)(TEN.copy())
 
@@ -565,7 +565,7 @@ def test_a_wrong_call_raises_what_numpy_raises(x):
     return np.concatenate([x, np.ones((2, 2))])
 
 
-def test_a_function_with_no_twin_runs_on_what_is_not_traced():
+def test_a_function_with_no_overload_runs_on_what_is_not_traced():
     check(lambda x: x[np.unique([3, 1, 3])] * scipy.special.jv(1, 2.0), TEN)
 
 

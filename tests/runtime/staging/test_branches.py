@@ -126,7 +126,7 @@ def test_match_on_a_chosen_enum_and_mapping(x):
 
 
 @agrees(1.0, -1.0)
-def test_namedtuples_merge_field_by_field(x):
+def test_namedtuples_join_field_by_field(x):
     p = Point(x, 0)
     if x > 0:
         p = p._replace(y=x * 2)
@@ -204,7 +204,7 @@ def test_min_and_max_keep_the_first_when_nan_is_compared(a, b):
 
 
 @agrees(1.0, -1.0)
-def test_negative_power_of_a_merged_python_int_is_a_float(x):
+def test_negative_power_of_a_joined_python_int_is_a_float(x):
     n = 2 if x > 0 else 4
     return n**-1
 
@@ -261,7 +261,7 @@ def test_a_chosen_flag_reverses_a_sort(x):
 
 
 @agrees(1.0, -1.0)
-def test_a_merged_python_float_equals_its_literal(x):
+def test_a_joined_python_float_equals_its_literal(x):
     rate = 0.1 if x > 0 else 0.2
     return rate == 0.1, rate in (0.1, 0.3), {0.1: 1, 0.2: 2}[rate]
 

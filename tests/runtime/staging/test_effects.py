@@ -59,7 +59,7 @@ def test_arrays_print_as_their_own_kind(xs):
 
 
 @agrees(0, 3)
-def test_a_traced_loop_prints_once_a_trip(n):
+def test_a_traced_loop_prints_once_per_iteration(n):
     for i in range(n):
         for j in range(i):
             print(i, j, i / 2, i > j)
@@ -135,7 +135,7 @@ def test_writing_to_stdout_is_printing(x):
 
 
 @agrees(1.0)
-def test_a_local_buffer_is_written_on_every_trip(x):
+def test_a_local_buffer_is_written_on_every_iteration(x):
     buffer = io.StringIO()
     for i in range(10):
         print(i, file=buffer)
@@ -154,7 +154,7 @@ def test_a_print_is_redirected_inside_the_function(x):
 def test_prints_before_the_loop_is_unrolled_are_not_repeated(ns):
     seen = {}
     for i in range(10):
-        print("trip", i, ns[i])
+        print("iteration", i, ns[i])
         seen[str(i)] = 1
     return len(seen)
 
@@ -183,7 +183,7 @@ def test_a_global_changed_and_restored_in_an_arm(n):
     return n * SETTINGS["scale"]
 
 
-def test_a_global_counter_counts_each_trip_of_the_trace():
+def test_a_global_counter_counts_each_iteration_of_the_trace():
     def count(x):
         global CALLS
         CALLS = 0
@@ -221,20 +221,20 @@ def test_stderr_is_kept_apart(capsys):
     assert capsys.readouterr() == ("", "negative\n")
 
 
-@pytest.mark.parametrize("trips", [3, 10])
-def test_a_global_list_is_added_to_once_for_each_trace(trips):
+@pytest.mark.parametrize("iterations", [3, 10])
+def test_a_global_list_is_added_to_once_for_each_trace(iterations):
     log = []
 
     @autolax.convert
     def run(x):
-        for i in range(trips):
+        for i in range(iterations):
             log.append(i)
             x = x + 1
         return x
 
     run(jnp.float32(0))
     run(jnp.float32(1))
-    assert log == list(range(trips))
+    assert log == list(range(iterations))
 
 
 @agrees(2.0)

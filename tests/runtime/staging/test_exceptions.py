@@ -85,7 +85,7 @@ def test_the_class_to_raise_is_chosen(x):
 
 
 @agrees(TEN, np.abs(TEN), raises=ValueError)
-def test_the_first_failing_trip_wins_and_ends_the_prints(xs):
+def test_the_first_failing_iteration_wins_and_ends_the_prints(xs):
     for i, v in enumerate(xs):
         if v < 0:
             raise ValueError(f"item {i} is {v:.1f}")

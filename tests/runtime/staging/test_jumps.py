@@ -76,7 +76,7 @@ def test_continue_in_a_while_goes_to_the_test(n):
 
 
 @agrees(0, 3)
-def test_an_unconditional_break_allows_one_trip(n):
+def test_an_unconditional_break_allows_one_iteration(n):
     first = -1
     for i in range(n):
         first = i + 10

@@ -176,7 +176,7 @@ ROOTS = [
     clip_by_norm,
     hinge_on_a_norm,
 ]
-UNUSED_TRIPS = [last_of_a_history_of_norms, error_that_is_overwritten]
+UNUSED_ITERATIONS = [last_of_a_history_of_norms, error_that_is_overwritten]
 POLES = [
     unit, entropy, quadratic, skip_bad_step, ratio, guard_on_something_else, softplus, missing_data,
     larger_logarithm, element_of_a_unit_vector, used_after_another_branch, product_with_a_matrix, rearranged,
@@ -186,7 +186,7 @@ POLES = [
 @pytest.mark.parametrize(
     ("program", "optimize"),
     [
-        *((each, True) for each in ROOTS + UNUSED_TRIPS + POLES),
+        *((each, True) for each in ROOTS + UNUSED_ITERATIONS + POLES),
         *((each, False) for each in (normalise, pull, entropy)),
     ],
 )

@@ -60,7 +60,7 @@ def test_an_unbound_name_raises_on_its_path_only(x):
 
 
 @agrees(0, 2, raises=UnboundLocalError)
-def test_the_target_of_a_loop_with_no_trips_is_unbound(n):
+def test_the_target_of_a_loop_with_no_iterations_is_unbound(n):
     for i in range(n):
         pass
     return i
@@ -89,7 +89,7 @@ def test_a_closure_reads_an_unbound_name(x):
 
 
 @agrees(1, 3)
-def test_a_name_from_the_previous_trip_is_read_under_a_guard(n):
+def test_a_name_from_the_previous_iteration_is_read_under_a_guard(n):
     total = 0
     for i in range(n):
         if i > 0:
@@ -206,7 +206,7 @@ def test_defs_classes_imports_and_annotations_bind_in_an_arm(x):
 
 
 @agrees(1.0, -1.0)
-def test_a_class_body_reads_a_merged_variable(x):
+def test_a_class_body_reads_a_joined_variable(x):
     k = 1
     if x > 0:
         k = 5
@@ -218,7 +218,7 @@ def test_a_class_body_reads_a_merged_variable(x):
 
 
 @agrees(1.0, -1.0)
-def test_locals_and_eval_see_a_merged_variable(x):
+def test_locals_and_eval_see_a_joined_variable(x):
     k = 1
     if x > 0:
         k = 5
@@ -255,7 +255,7 @@ def test_a_mutable_default_is_made_once(n):
 
 
 @agrees(3)
-def test_a_default_in_a_loop_is_evaluated_on_each_trip(n):
+def test_a_default_in_a_loop_is_evaluated_on_each_iteration(n):
     total = 0
     for i in range(n):
 
