@@ -52,6 +52,17 @@ def test_a_traceback_has_the_frames_of_the_eager_run():
     assert converted == eager
 
 
+def test_a_function_may_have_a_name_that_the_compiler_also_uses():
+    def wrapper(x, table):
+        return x * table["gain"]
+
+    def caller(x):
+        return wrapper(x, {})
+
+    converted, eager = (frames_of(KeyError, f, jnp.ones(())) for f in (autolax.convert(caller), caller))
+    assert converted == eager
+
+
 def test_a_switch_shows_our_frames(monkeypatch):
     monkeypatch.setenv("AUTOLAX_FULL_TRACEBACK", "1")
     frames = frames_of(KeyError, autolax.convert(amplify), jnp.ones(()), {})

@@ -9,7 +9,8 @@ import gast
 
 Node = Any
 SCOPES = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
-_PLACE = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+UNPACKING = (gast.Tuple, gast.List)
+placed = gast.copy_location
 
 
 class Names:
@@ -18,6 +19,8 @@ class Names:
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = set(taken)
         self.generated: set[str] = set()
+        self.inline: set[str] = set()
+        """The generated functions that run at once where they are named, as a list comprehension does."""
         self.runtime, self.exit, self.item = map(self.fresh, ("_al", "exit_", "item"))
         self.items, self.emit, self.thunk = map(self.fresh, ("items", "emit", "_thunk"))
 
@@ -67,6 +70,11 @@ def assign(target: Node, value: Node) -> Node:
     return gast.Assign([target], value, None)
 
 
+def local(name: str) -> Node:
+    """`name: object`, which makes it a variable of the function and leaves it unbound."""
+    return gast.AnnAssign(store(name), load("object"), None, 1)
+
+
 def parameters(names: Sequence[str] = ()) -> Node:
     return gast.arguments([gast.Name(n, gast.Param(), None, None) for n in names], [], None, [], [], None, [])
 
@@ -79,32 +87,14 @@ def define(name: str, params: Sequence[str], body: list[Node]) -> Node:
     return gast.FunctionDef(name, parameters(params), body, [], None, None, [])
 
 
-def placed(new: Node, old: Node) -> Node:
-    """`new`, at the source position of `old`."""
-    for field in _PLACE:
-        setattr(new, field, getattr(old, field))
-    return new
-
-
 def placed_on_header(new: Node, old: Node) -> Node:
     """`new`, on the first line of the compound statement `old`, so that its body does not count as run."""
-    header: Any = getattr(old, "test", None) or getattr(old, "iter", None)
+    header: Node = getattr(old, "test", None) or getattr(old, "iter", None)
     on_one_line = header is not None and getattr(header, "end_lineno", None) == old.lineno
     new.lineno = new.end_lineno = old.lineno
     new.col_offset = old.col_offset
     new.end_col_offset = max(header.end_col_offset, old.col_offset) if on_one_line else old.col_offset
     return new
-
-
-def children(node: Node) -> list[Node]:
-    found: list[Node] = []
-    for field in node._fields:
-        value = getattr(node, field, None)
-        if type(value) is list:
-            found += [item for item in value if isinstance(item, gast.AST)]
-        elif field != "ctx" and isinstance(value, gast.AST):
-            found.append(value)
-    return found
 
 
 def header_of(node: Node) -> list[Node]:
@@ -128,18 +118,7 @@ def walk_scope(*nodes: Node) -> Iterator[Node]:
         node = pending.pop()
         yield node
         if type(node) is not gast.Name:
-            pending += header_of(node) if isinstance(node, SCOPES) else children(node)
-
-
-def replace_children(node: Node, change: Any) -> Node:
-    """Apply `change` to each child of `node`, in place."""
-    for field in node._fields:
-        value = getattr(node, field, None)
-        if type(value) is list:
-            value[:] = [change(item) if isinstance(item, gast.AST) else item for item in value]
-        elif field != "ctx" and isinstance(value, gast.AST):
-            setattr(node, field, change(value))
-    return node
+            pending += header_of(node) if isinstance(node, SCOPES) else gast.iter_child_nodes(node)
 
 
 def clauses(node: Node) -> tuple[list[Node], list[Node]]:

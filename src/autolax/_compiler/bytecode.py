@@ -1,4 +1,4 @@
-"""Compile one definition as Python did the first time, to check it against the running code."""
+"""Compile one definition outside its module, as Python compiled it inside."""
 
 import __future__
 
@@ -7,7 +7,7 @@ import copy
 import dis
 import inspect
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -67,28 +67,34 @@ def imported_names(code: CodeType) -> set[str]:
 def recompile(
     node: FunctionNode, class_name: str | None, imports: set[str], like: CodeType
 ) -> CodeType | None:
-    """Compile `node` alone, among the free variables and flags of `like`. None if it does not fit there."""
-    bare = _bare(node)
-    body: list[Any] = [ast.Expr(bare, **_AT) if isinstance(bare, ast.Lambda) else bare]
-    if class_name:  # Mangling ignores the underscores, which keep the class's real name global.
-        body = [_scope(f"class _____{class_name}: pass", body)]
-    body = [_scope(f"def _({', '.join(like.co_freevars)}): pass", body)]
+    """The code of `node`, if it does just what `like` does. Its lines and columns may differ."""
+    module = isolated(node, class_name, like.co_freevars)
     if imports:
-        body.append(ast.Import([ast.alias(name, **_AT) for name in imports], **_AT))
-    module = ast.Module(body, [])
+        module.body.append(ast.Import([ast.alias(name, **_AT) for name in imports], **_AT))
     if any("@pytest_ar" in each.co_names for each in nested(like)):
         module = _rewrite_asserts(module)
-    flags = like.co_flags & __future__.annotations.compiler_flag
-    optimize = 0 if like.co_filename.startswith("<frozen ") else -1  # Frozen modules ignore -O.
     try:
-        code: CodeType = compile(
-            module, like.co_filename, "exec", flags, dont_inherit=True, optimize=optimize
-        )
+        code = compile_isolated(module, like)
     except SyntaxError:
         return None
-    for _ in range(3 if class_name else 2):
-        code = next(each for each in code.co_consts if isinstance(each, CodeType))
-    return code
+    return code if fingerprint(code) == fingerprint(like) else None
+
+
+def isolated(node: FunctionNode, class_name: str | None, free: Iterable[str]) -> ast.Module:
+    """`node` in wrappers that never run, and only give it its free variables and its private names."""
+    bare = _bare(node)
+    body = ast.Expr(bare, **_AT) if isinstance(bare, ast.Lambda) else bare
+    # Mangling ignores the underscores, which keep the class's real name global.
+    inner = _scope(f"class _____{class_name}: pass", body) if class_name else body
+    return ast.Module([_scope(f"def _({', '.join(free)}): pass", inner)], [])
+
+
+def compile_isolated(module: ast.Module, like: CodeType) -> CodeType:
+    """The code of the function that `isolated` wrapped, compiled with the file name and flags of `like`."""
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    optimize = 0 if like.co_filename.startswith("<frozen ") else -1  # Frozen modules ignore -O.
+    code = compile(module, like.co_filename, "exec", flags, dont_inherit=True, optimize=optimize)
+    return next(each for each in nested(code) if each.co_name in ("<def>", "<lambda>"))
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -99,9 +105,9 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(each)
 
 
-def _scope(header: str, body: list[ast.stmt]) -> ast.stmt:
+def _scope(header: str, body: ast.stmt) -> ast.stmt:
     scope = ast.parse(header).body[0]
-    vars(scope).update(body=body)
+    vars(scope).update(body=[body])
     return scope
 
 

@@ -5,9 +5,7 @@ A comprehension becomes a function with a loop in it, defined just before the st
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Container
-from typing import Any
 
 import gast
 
@@ -20,124 +18,102 @@ _CONSUMERS = {"sum", "min", "max", "list", "tuple", "set", "frozenset", "dict", 
 _NEEDS_STATEMENTS = (*_COMPREHENSIONS, gast.GeneratorExp, gast.NamedExpr)
 
 
-class Desugar:
-    """Rewrites one function in place. `inline` collects the helpers that run only where they are named."""
+class Desugar(gast.NodeTransformer):  # type: ignore[misc]
+    """Rewrites one function in place. `shadowed` holds the names that may not mean the builtin."""
 
-    def __init__(self, names: Names, shadowed: Container[str], inline: set[str]) -> None:
-        self.names, self.shadowed, self.inline = names, shadowed, inline
+    def __init__(
+        self, node: Node, names: Names, shadowed: Container[str], is_comprehension: bool = False
+    ) -> None:
+        self.names, self.shadowed, self.is_comprehension = names, shadowed, is_comprehension
         self.hoisted: list[Node] = []
-        self.globals: set[str] = set()
-        self.in_comprehension = False
-
-    def function(self, node: Node, *, comprehension: bool = False) -> None:
-        inner = Desugar(self.names, self.shadowed, self.inline)
-        inner.in_comprehension = comprehension
-        inner.globals = {n for s in b.walk_scope(*node.body) if type(s) is gast.Global for n in s.names}
-        node.body = inner.statements(node.body)
+        self.globals = {n for s in b.walk_scope(*node.body) if type(s) is gast.Global for n in s.names}
+        node.body = self.statements(node.body)
 
     def statements(self, body: list[Node]) -> list[Node]:
-        outer, result = self.hoisted, []
-        for node in body:
-            self.hoisted = []
-            rewritten = self.statement(node)
-            result += [*self.hoisted, *rewritten]
-        self.hoisted = outer
-        return result
+        return [new for node in body for new in self.visit(node)]
 
-    def statement(self, node: Node) -> list[Node]:
+    def visit(self, node: Node) -> Node:
+        """A statement becomes a list of statements, which starts with the helpers that it needs."""
+        if not isinstance(node, gast.stmt):
+            return super().visit(node)
+        outer, self.hoisted = self.hoisted, []
+        rewritten = self._statement(node)
+        helpers, self.hoisted = self.hoisted, outer
+        return [*helpers, *rewritten]
+
+    def _statement(self, node: Node) -> list[Node]:
         if isinstance(node, gast.Match):
             return self.statements(as_if_chain(node, self.names))
         if isinstance(node, gast.With) and len(node.items) > 1:
             node.body = [b.placed(gast.With(node.items[1:], node.body, None), node)]
             del node.items[1:]
-        unpacks = any(isinstance(target, (gast.Tuple, gast.List)) for target in getattr(node, "targets", ()))
-        if isinstance(node, gast.Assign) and unpacks and len(node.targets) > 1:
-            name = self.names.variable(f"value_{node.lineno}")
-            pairs = [(b.store(name), node.value), *((target, b.load(name)) for target in node.targets)]
-            return self.statements([b.placed(b.assign(*pair), node) for pair in pairs])
-        if (
-            isinstance(node, gast.Assign)
-            and len(node.targets) == 1
-            and (inner := self._nested(node.targets[0]))
-        ):
-            return self.statements([node, *inner])
+        if isinstance(node, gast.Assign) and any(isinstance(t, b.UNPACKING) for t in node.targets):
+            if len(node.targets) > 1:
+                name = self.names.variable(f"value_{node.lineno}")
+                pairs = [(b.store(name), node.value), *((target, b.load(name)) for target in node.targets)]
+                return self.statements([b.placed(b.assign(*pair), node) for pair in pairs])
+            if inner := self._nested(node.targets[0]):
+                return self.statements([node, *inner])
         if isinstance(node, gast.For) and (inner := self._nested(node.target)):
             node.body = [*inner, *node.body]
         if isinstance(node, gast.If):
             chain, orelse = b.clauses(node)
             for clause in chain:
-                clause.test, clause.body = self.expression(clause.test), self.statements(clause.body)
+                clause.test, clause.body = self.visit(clause.test), self.statements(clause.body)
             chain[-1].orelse = self.statements(orelse)
         elif isinstance(node, gast.FunctionDef):
-            node.decorator_list = [self.expression(d) for d in node.decorator_list]
-            self._defaults(node.args)
-            self.function(node)
+            node.decorator_list = [self.visit(d) for d in node.decorator_list]
+            self.visit(node.args)
+            Desugar(node, self.names, self.shadowed)
         elif isinstance(node, gast.ClassDef):
             for method in node.body:
                 if isinstance(method, gast.FunctionDef):
-                    self.function(method)
+                    Desugar(method, self.names, self.shadowed)
+        elif isinstance(node, gast.AnnAssign):
+            node.target, node.value = self.visit(node.target), node.value and self.visit(node.value)
         elif not isinstance(node, gast.AsyncFunctionDef):
-            self._fields(node)
+            self.generic_visit(node)
         return [node]
 
     def _nested(self, target: Node) -> list[Node]:
         """Make `a, (b, c) = v` two assignments, so that the runtime sees each value that is unpacked."""
         later = []
         for n, part in enumerate(getattr(target, "elts", ())):
-            if isinstance(part, (gast.Tuple, gast.List)) and _only_names(target):
+            if isinstance(part, b.UNPACKING) and _only_names(target):
                 name = self.names.variable(f"part_{part.lineno}")
                 later.append(b.placed(b.assign(part, b.placed(b.load(name), part)), part))
                 target.elts[n] = b.placed(b.store(name), part)
         return later
 
-    def _fields(self, node: Node) -> None:
-        for field in node._fields:
-            value: Any = getattr(node, field, None)
-            if field == "handlers":
-                for handler in value:
-                    self._fields(handler)
-            elif field in ("body", "orelse", "finalbody"):
-                setattr(node, field, self.statements(value))
-            elif type(value) is list:
-                value[:] = [self.expression(v) if isinstance(v, gast.AST) else v for v in value]
-            elif isinstance(value, gast.AST) and field != "annotation":
-                setattr(node, field, self.expression(value))
+    def visit_Name(self, node: Node) -> Node:
+        return node  # A parameter is a name too, and its annotation is left alone.
 
-    def _defaults(self, args: Node) -> None:
-        args.defaults = [self.expression(d) for d in args.defaults]
-        args.kw_defaults = [d and self.expression(d) for d in args.kw_defaults]
+    visit_Constant = visit_Name
 
-    def expression(self, node: Node) -> Node:
-        kind = type(node)
-        if kind is gast.Name or kind is gast.Constant:
-            return node
-        if kind is gast.Lambda:
-            return self._lambda(node)
-        if kind in _COMPREHENSIONS:
-            name = _COMPREHENSIONS[kind]
-            element = b.row([node.key, node.value]) if kind is gast.DictComp else node.elt
-            return b.placed(self._collect(node, b.constant(name), element, f"{name}comp"), node)
-        if kind is gast.GeneratorExp:
-            return self._generator(node)
-        if kind is gast.Call and node.args and type(node.args[0]) is gast.GeneratorExp:
-            consumed = self._consumed(node)
-            if consumed is not None:
-                return b.placed(consumed, node)
-        return b.replace_children(node, self.expression)
+    def visit_ListComp(self, node: Node) -> Node:
+        name = _COMPREHENSIONS[type(node)]
+        element = b.row([node.key, node.value]) if isinstance(node, gast.DictComp) else node.elt
+        return b.placed(self._collect(node, name, element, f"{name}comp"), node)
 
-    def _lambda(self, node: Node) -> Node:
-        self._defaults(node.args)
+    visit_SetComp = visit_DictComp = visit_ListComp
+
+    def visit_Call(self, node: Node) -> Node:
+        consumed = node.args and isinstance(node.args[0], gast.GeneratorExp) and self._consumed(node)
+        return b.placed(consumed, node) if consumed else self.generic_visit(node)
+
+    def visit_Lambda(self, node: Node) -> Node:
+        self.visit(node.args)
         if not any(isinstance(part, _NEEDS_STATEMENTS) for part in gast.walk(node.body)):
             return node
         params = [p.id for p in b.parameters_of(node)]
         name = self.names.fresh(f"lambda_{node.lineno}")
         helper = b.placed(b.define(name, params, [b.placed(gast.Return(node.body), node.body)]), node)
-        self.function(helper)
+        Desugar(helper, self.names, self.shadowed)
         self.hoisted.append(helper)
         node.body = b.placed(b.call(b.load(name), *map(b.load, params)), node.body)
         return node
 
-    def _generator(self, node: Node) -> Node:
+    def visit_GeneratorExp(self, node: Node) -> Node:
         if any(clause.is_async for clause in node.generators):
             return node
         helper = self._helper(node, "genexpr", [], gast.Expr(gast.Yield(node.elt)))
@@ -150,9 +126,9 @@ class Desugar:
         if name is None or name in self.shadowed or any(c.is_async for c in source.generators):
             return None
         if name in _CONSUMERS:
-            result = self._collect(source, b.constant(name), source.elt, "genexpr")
-            result.args += map(self.expression, others)
-            result.keywords = [self.expression(keyword) for keyword in node.keywords]
+            result = self._collect(source, name, source.elt, "genexpr")
+            result.args += map(self.visit, others)
+            result.keywords = [self.visit(keyword) for keyword in node.keywords]
             return result
         if node.keywords or any(isinstance(other, gast.Starred) for other in others):
             return None
@@ -168,17 +144,17 @@ class Desugar:
         else:
             return None
         helper = self._helper(source, name, params, found, last)
-        self.inline.add(helper)
-        return b.call(b.load(helper), self._first_iterable(source), *map(self.expression, others))
+        self.names.inline.add(helper)
+        return b.call(b.load(helper), self._first_iterable(source), *map(self.visit, others))
 
-    def _collect(self, node: Node, consumer: Node, element: Node, stem: str) -> Node:
+    def _collect(self, node: Node, consumer: str, element: Node, stem: str) -> Node:
         emit = self.names.emit
         helper = self._helper(node, stem, [emit], gast.Expr(b.call(b.load(emit), element)))
-        self.inline.add(helper)
-        return self.names.call("collect", consumer, b.load(helper), self._first_iterable(node))
+        self.names.inline.add(helper)
+        return self.names.call("collect", b.constant(consumer), b.load(helper), self._first_iterable(node))
 
     def _first_iterable(self, node: Node) -> Node:
-        return self.expression(node.generators[0].iter)
+        return self.visit(node.generators[0].iter)
 
     def _helper(self, node: Node, stem: str, params: list[str], inner: Node, *after: Node) -> str:
         """Define a function that runs `inner` within the comprehension's clauses, and give its name."""
@@ -191,15 +167,12 @@ class Desugar:
         # `:=` in a comprehension binds in the function around it.
         escaping = sorted({n.target.id for n in b.walk_scope(inner) if isinstance(n, gast.NamedExpr)})
         declarations = [(gast.Global if n in self.globals else gast.Nonlocal)([n]) for n in escaping]
-        if not self.in_comprehension:
-            owned = [n for n in escaping if n not in self.globals]
-            self.hoisted += [
-                b.placed(gast.AnnAssign(b.store(n), b.load("object"), None, 1), node) for n in owned
-            ]
+        if not self.is_comprehension:
+            self.hoisted += [b.placed(b.local(n), node) for n in escaping if n not in self.globals]
         name = self.names.fresh(f"{stem}_{node.lineno}")
-        body = [b.placed(copy.copy(part), node) for part in (*declarations, inner, *after)]
+        body = [b.placed(part, node) for part in (*declarations, inner, *after)]
         helper = b.placed(b.define(name, [self.names.items, *params], body), node)
-        self.function(helper, comprehension=True)
+        Desugar(helper, self.names, self.shadowed, is_comprehension=True)
         self.hoisted.append(helper)
         return name
 

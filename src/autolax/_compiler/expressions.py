@@ -29,14 +29,13 @@ class Context:
     """What is the same throughout one converted definition."""
 
     names: Names
-    inline: set[str]
     is_fixed: Callable[[str], bool]
     """Whether a dotted global name is a library module, a function or another thing with no state."""
     is_to_run: bool
     """False for the source that people read, in which `a + b` does not become a call."""
 
 
-class Expressions:
+class Expressions(gast.NodeTransformer):  # type: ignore[misc]
     """Rewrites the expressions of one function or lambda."""
 
     def __init__(self, context: Context, scope: Scope, outer: Expressions | None = None) -> None:
@@ -53,19 +52,19 @@ class Expressions:
         own = {name for name in inner.free if self.may_be_unbound(name)} | self.scope.whole.deletes
         return (own - {inner.name}) | self._unsure
 
-    def __call__(self, node: Node) -> Node:
-        method = getattr(self, "_" + type(node).__name__, None)
-        new = method(node) if method else b.replace_children(node, self)
-        return b.placed(new, node) if new is not node and hasattr(node, "lineno") else new
+    def visit(self, node: Node) -> Node:
+        is_plain = isinstance(node, (gast.IfExp, gast.BoolOp, gast.Compare)) and not self._can_defer(node)
+        new = self.generic_visit(node) if is_plain else super().visit(node)
+        return new if new is node else b.placed(new, node)
 
     def thunk(self, node: Node) -> Node:
         outer, self._in_thunk = self._in_thunk, True
-        result = b.thunk(self(node))
+        result = b.thunk(self.visit(node))
         self._in_thunk = outer
         if self.context.is_to_run:
             # An unused parameter tells its code from that of the user's lambdas.
             result.args.vararg = gast.Name(self.names.thunk, gast.Param(), None, None)
-        return b.placed(result, node) if hasattr(node, "lineno") else result
+        return b.placed(result, node)
 
     def may_be_unbound(self, name: str) -> bool:
         return name in self.scope.locals and name not in self.bound and name not in self.names.generated
@@ -81,12 +80,12 @@ class Expressions:
             return False
         return node.id in self.names.generated or self.context.is_fixed(".".join([node.id, *path]))
 
-    def _Constant(self, node: Node) -> Node:
+    def visit_Constant(self, node: Node) -> Node:
         return node
 
-    _GeneratorExp = _Constant  # Only asynchronous ones are left by now.
+    visit_GeneratorExp = visit_Constant  # Only asynchronous ones are left by now.
 
-    def _Name(self, node: Node) -> Node:
+    def visit_Name(self, node: Node) -> Node:
         if not isinstance(node.ctx, gast.Load):
             return node
         if self.may_be_unbound(node.id):
@@ -97,42 +96,49 @@ class Expressions:
             return node
         return self.names.call("outer", node)
 
-    def _Attribute(self, node: Node) -> Node:
+    def visit_Attribute(self, node: Node) -> Node:
         if not (isinstance(node.ctx, gast.Load) and self.is_fixed(node)):
             node.value = self._at(node.value)
         return node
 
-    def _Subscript(self, node: Node) -> Node:
-        node.value, node.slice = self._at(node.value), self(node.slice)
+    def visit_Subscript(self, node: Node) -> Node:
+        node.value, node.slice = self._at(node.value), self.visit(node.slice)
         return node
 
     def _at(self, node: Node) -> Node:
-        return self.names.call("at", self.names.call("outer", node) if self.is_fixed(node) else self(node))
+        owner = self.names.call("outer", node) if self.is_fixed(node) else self.visit(node)
+        return self.names.call("at", owner)
 
-    def _Starred(self, node: Node) -> Node:
-        loaded = isinstance(node.ctx, gast.Load)
-        node.value = self.names.call("unpack", self(node.value)) if loaded else self(node.value)
+    def _wrap_value(self, node: Node, function: str | None) -> Node:
+        """Rewrite `node.value`, and pass it through that function of the runtime, if one is named."""
+        value = self.visit(node.value)
+        node.value = self.names.call(function, value) if function else value
         return node
 
-    def _YieldFrom(self, node: Node) -> Node:
-        node.value = self.names.call("delegate", self(node.value))
-        return node
+    def visit_Starred(self, node: Node) -> Node:
+        return self._wrap_value(node, "unpack" if isinstance(node.ctx, gast.Load) else None)
 
-    def _keyword(self, node: Node) -> Node:
-        node.value = self(node.value) if node.arg else self.names.call("unpack_mapping", self(node.value))
-        return node
+    def visit_YieldFrom(self, node: Node) -> Node:
+        return self._wrap_value(node, "delegate")
 
-    def _Dict(self, node: Node) -> Node:
-        b.replace_children(node, self)
+    def visit_keyword(self, node: Node) -> Node:
+        return self._wrap_value(node, None if node.arg else "unpack_mapping")
+
+    def visit_Interpolation(self, node: Node) -> Node:
+        return self._wrap_value(node, None)
+
+    def visit_Dict(self, node: Node) -> Node:
+        self.generic_visit(node)
         pairs = zip(node.keys, node.values, strict=True)
         node.values = [value if key else self.names.call("unpack_mapping", value) for key, value in pairs]
         return node
 
-    def _Call(self, node: Node) -> Node:
+    def visit_Call(self, node: Node) -> Node:
         function = node.func
         root = function.value if isinstance(function, gast.Attribute) else function
         if getattr(root, "id", None) in self.names.generated and getattr(root, "id", None) != self.names.item:
-            node.args, node.keywords = [self(a) for a in node.args], [self(k) for k in node.keywords]
+            node.args = [self.visit(arg) for arg in node.args]
+            node.keywords = [self.visit(keyword) for keyword in node.keywords]
             return node
         builtin = function.id if isinstance(function, gast.Name) and self.is_fixed(function) else None
         if builtin == "super" and not node.args and self.scope.params:
@@ -140,61 +146,53 @@ class Expressions:
         if builtin and reads_every_variable(node):
             variables = sorted((self.scope.locals | self.scope.free & self.visible) - self.names.generated)
             cells = b.thunk(b.row(map(b.load, variables)))
-            return self.names.call("in_frame", function, cells, *map(self, node.args))
+            return self.names.call("in_frame", function, cells, *map(self.visit, node.args))
         name = getattr(function, "attr", builtin) if self.is_fixed(function) else None
         starred = [type(arg) is gast.Starred for arg in node.args]
         if (name, starred) in (("zip", [True]), ("map", [False, True]), ("tree_map", [False, True])):
-            first = [self(arg) for arg in node.args[:-1]]
-            transposed = self.names.call("transposed", function, *first, self(node.args[-1].value))
-            transposed.keywords = [self(k) for k in node.keywords]
+            first = [self.visit(arg) for arg in node.args[:-1]]
+            transposed = self.names.call("transposed", function, *first, self.visit(node.args[-1].value))
+            transposed.keywords = [self.visit(k) for k in node.keywords]
             return transposed
-        b.replace_children(node, self)
+        self.generic_visit(node)
         node.func = self.names.call("call", node.func)
         return node
 
-    def _Lambda(self, node: Node) -> Node:
-        self.defaults(node.args)
-        scope = self.scope.inner.get(node) or Scope(node, self.context.inline)
-        node.body = Expressions(self.context, scope, self)(node.body)
+    def visit_Lambda(self, node: Node) -> Node:
+        self.visit(node.args)
+        scope = self.scope.inner.get(node) or Scope(node, self.names.inline)
+        node.body = Expressions(self.context, scope, self).visit(node.body)
         return node
 
-    def defaults(self, args: Node) -> None:
-        args.defaults = [self(d) for d in args.defaults]
-        args.kw_defaults = [d and self(d) for d in args.kw_defaults]
-
-    def _NamedExpr(self, node: Node) -> Node:
-        node.value = self(node.value)
+    def visit_NamedExpr(self, node: Node) -> Node:
+        node.value = self.visit(node.value)
         if not self._in_thunk:
             return node
         # In a lambda, `:=` would bind a variable of the lambda's own.
         return self.names.call("assign", b.thunk(b.load(node.target.id)), node.value)
 
-    def _IfExp(self, node: Node) -> Node:
-        if not self._can_defer(node):
-            return b.replace_children(node, self)
-        return self.names.call("if_else", self(node.test), self.thunk(node.body), self.thunk(node.orelse))
+    def visit_IfExp(self, node: Node) -> Node:
+        return self.names.call("if_else", self.visit(node.test), *map(self.thunk, (node.body, node.orelse)))
 
-    def _BoolOp(self, node: Node) -> Node:
-        if not self._can_defer(node):
-            return b.replace_children(node, self)
+    def visit_BoolOp(self, node: Node) -> Node:
         function = "and_" if isinstance(node.op, gast.And) else "or_"
-        return self.names.call(function, self(node.values[0]), *map(self.thunk, node.values[1:]))
+        return self.names.call(function, self.visit(node.values[0]), *map(self.thunk, node.values[1:]))
 
     def condition(self, node: Node, *, deferred: bool = False) -> Node:
         """An expression of which only the truth is used, so that its operands need not agree in type."""
-        new = (self.thunk if deferred else self)(node)
+        new = (self.thunk if deferred else self.visit)(node)
         if isinstance(node, gast.BoolOp) and self._can_defer(node):
             (new.body if deferred else new).keywords.append(gast.keyword("test", b.constant(True)))
         return new
 
-    def _UnaryOp(self, node: Node) -> Node:
+    def visit_UnaryOp(self, node: Node) -> Node:
         if isinstance(node.op, gast.Not):
             return self.names.call("not_", self.condition(node.operand))
-        node.operand = self(node.operand)
+        node.operand = self.visit(node.operand)
         return self._routed(node, _OPERATORS[type(node.op)], node.operand)
 
-    def _BinOp(self, node: Node) -> Node:
-        node.left, node.right = self(node.left), self(node.right)
+    def visit_BinOp(self, node: Node) -> Node:
+        node.left, node.right = self.visit(node.left), self.visit(node.right)
         return self._routed(node, _OPERATORS[type(node.op)], node.left, node.right)
 
     def _routed(self, node: Node, name: str, *operands: Node) -> Node:
@@ -204,46 +202,37 @@ class Expressions:
 
     def augmented(self, node: Node) -> Node:
         """The statement `target += value`, or one like it."""
-        target = node.target = self(node.target)
-        node.value = self(node.value)
+        target = node.target = self.visit(node.target)
+        node.value = self.visit(node.value)
         if not self.context.is_to_run:
             return node
         if type(target) is gast.Name:
-            name = "i" + _OPERATORS[type(node.op)]
-            return b.assign(
-                target, self.names.operator(name, b.placed(b.load(target.id), target), node.value)
-            )
+            old = b.placed(b.load(target.id), target)
+            return b.assign(target, self.names.operator("i" + _OPERATORS[type(node.op)], old, node.value))
         target.value = self.names.call("updating", *target.value.args)
         return node
 
-    def _Compare(self, node: Node) -> Node:
-        if not self._can_defer(node):
-            return b.replace_children(node, self)
+    def visit_Compare(self, node: Node) -> Node:
         if len(node.ops) > 1:
-            operands = [self(node.comparators[0]), *map(self.thunk, node.comparators[1:])]
+            operands = [self.visit(node.comparators[0]), *map(self.thunk, node.comparators[1:])]
             symbols = [b.constant(_SYMBOLS[type(op)]) for op in node.ops]
             parts = [part for pair in zip(symbols, operands, strict=True) for part in pair]
-            return self.names.call("chain", self(node.left), *parts)
-        function = _NOT_OVERLOADABLE.get(type(node.ops[0]))
-        if function:
-            return self.names.call(function, self(node.left), self(node.comparators[0]))
-        left, right = node.left, node.comparators[0] = self(node.left), self(node.comparators[0])
+            return self.names.call("chain", self.visit(node.left), *parts)
+        left, right = node.left, node.comparators[0] = self.visit(node.left), self.visit(node.comparators[0])
+        if function := _NOT_OVERLOADABLE.get(type(node.ops[0])):
+            return self.names.call(function, left, right)
         symbol = b.constant(_SYMBOLS[type(node.ops[0])])
         return self.names.call("compare", symbol, left, right) if self.context.is_to_run else node
 
-    def _JoinedStr(self, node: Node) -> Node:
+    def visit_JoinedStr(self, node: Node) -> Node:
         parts = []
         for part in node.values:
             if isinstance(part, gast.FormattedValue):
                 conversion = b.constant(chr(part.conversion) if part.conversion >= 0 else "")
-                spec = self(part.format_spec) if part.format_spec else b.constant("")
-                parts.append(self.names.call("field", self(part.value), conversion, spec))
+                spec = self.visit(part.format_spec) if part.format_spec else b.constant("")
+                parts.append(self.names.call("field", self.visit(part.value), conversion, spec))
             else:
                 parts.append(part)
         if all(isinstance(part, gast.Constant) for part in parts):
             return b.constant("".join(part.value for part in parts))
         return self.names.call("text", *parts)
-
-    def _Interpolation(self, node: Node) -> Node:
-        node.value = self(node.value)
-        return node

@@ -30,7 +30,7 @@ class Liveness:
         self.after: dict[Node, Live] = {}
         """For a statement, what is live once it has run; for a jump, where it lands."""
         self.in_body: dict[Node, Live] = {}
-        """For a loop, what is live as a trip starts."""
+        """For a loop, what is live as an iteration starts."""
         self.in_else: dict[Node, Live] = {}
         """For a loop or an `if`, what is live once a test has failed."""
         self._steps: dict[Node, tuple[Live, Live]] = {}
@@ -49,8 +49,10 @@ class Liveness:
             live = getattr(self, "_" + type(node).__name__, self._simple)(node, live, to)
         return live | to.on_raise
 
-    def _through(self, node: Node, live: Live) -> Live:
-        """What is live before an expression, a target or a simple statement."""
+    def _through(self, node: Node | None, live: Live) -> Live:
+        """What is live before an expression, a target or a simple statement. None is one that is left out."""
+        if node is None:
+            return live
         if node not in self._steps:
             usage = self.scope.usage(node)
             if isinstance(node, gast.expr):
@@ -65,21 +67,12 @@ class Liveness:
     def _simple(self, node: Node, live: Live, to: _Targets) -> Live:
         return self._through(node, live)
 
-    def _jump(self, node: Node, target: Live) -> Live:
-        self.after[node] = target
-        return self._through(node, target)
+    def _jump(self, node: Node, live: Live, to: _Targets) -> Live:
+        lands = {gast.Break: to.on_break, gast.Continue: to.on_continue, gast.Return: to.on_return}
+        self.after[node] = lands.get(type(node), to.on_raise)
+        return self._through(node, self.after[node])
 
-    def _Break(self, node: Node, live: Live, to: _Targets) -> Live:
-        return self._jump(node, to.on_break)
-
-    def _Continue(self, node: Node, live: Live, to: _Targets) -> Live:
-        return self._jump(node, to.on_continue)
-
-    def _Return(self, node: Node, live: Live, to: _Targets) -> Live:
-        return self._jump(node, to.on_return)
-
-    def _Raise(self, node: Node, live: Live, to: _Targets) -> Live:
-        return self._jump(node, to.on_raise)
+    _Break = _Continue = _Return = _Raise = _jump
 
     def _If(self, node: Node, live: Live, to: _Targets) -> Live:
         chain, orelse = b.clauses(node)
@@ -96,8 +89,7 @@ class Liveness:
             done = NOTHING
 
         def head() -> Live:
-            either = self.in_body.get(node, NOTHING) | done
-            return self._through(test, either) if test else either
+            return self._through(test, self.in_body.get(node, NOTHING) | done)
 
         trip = self._block(node.body, head(), replace(to, on_break=live, on_continue=head()))
         trip = trip if test else self._through(node.target, trip) | to.on_raise
@@ -119,7 +111,7 @@ class Liveness:
         caught = to.on_raise
         for handler in node.handlers:
             entry = self._block(handler.body, live, to) - targets_of(handler.name)
-            caught |= entry | (self._through(handler.type, NOTHING) if handler.type else NOTHING)
+            caught |= entry | self._through(handler.type, NOTHING)
         return self._block(node.body, self._block(node.orelse, live, to), replace(to, on_raise=caught))
 
     _TryStar = _Try
@@ -128,9 +120,7 @@ class Liveness:
         # The manager may swallow an exception from any point of the body.
         item = node.items[0]
         live = self._block(node.body, live, replace(to, on_raise=to.on_raise | live))
-        return self._through(
-            item.context_expr, self._through(item.optional_vars, live) if item.optional_vars else live
-        )
+        return self._through(item.context_expr, self._through(item.optional_vars, live))
 
 
 def surely_bound_by_statement(node: Node, writes: set[str]) -> set[str]:
@@ -142,5 +132,5 @@ def surely_bound_by_statement(node: Node, writes: set[str]) -> set[str]:
     if isinstance(node, gast.Assert) or getattr(node, "value", None) is None:
         return set()
     targets = getattr(node, "targets", None) or [getattr(node, "target", None) or getattr(node, "name", None)]
-    found = set().union(*map(targets_of, targets))
+    found = targets_of(*targets)
     return found if found == writes else found | surely_bound_by(node.value)

@@ -1,7 +1,6 @@
 """From a function to its rewritten code, under the user's own file name and lines."""
 
 from __future__ import annotations
-import __future__
 
 import ast
 import builtins
@@ -9,11 +8,12 @@ import re
 import threading
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 import gast
 
 from autolax._compiler import build as b
+from autolax._compiler import bytecode
 from autolax._compiler.build import Names, Node
 from autolax._compiler.desugar import Desugar
 from autolax._compiler.expressions import Context
@@ -23,12 +23,28 @@ from autolax._compiler.source import find_definition
 from autolax._errors import BLOCK, MARK
 from autolax._recursion import room_to_recurse
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _MISSING = object()
 _compiling = threading.RLock()
 _DEEPEST = 20_000
 """Frames for a long `elif` chain, which is a tree as deep as it is long."""
 
 
+def _with_room(fn: Callable[P, R]) -> Callable[P, R]:
+    """Call `fn` again with a deeper stack if it runs out. The limit is global, so it is not raised at first."""
+
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return fn(*args, **kwargs)
+        except RecursionError:
+            with room_to_recurse(_DEEPEST):
+                return fn(*args, **kwargs)
+
+    return retrying
+
+
+@_with_room
 def rewritten_tree(
     fn: types.FunctionType, is_fixed: Callable[[object], bool], *, is_to_run: bool
 ) -> tuple[Node, Names, str | None]:
@@ -36,26 +52,14 @@ def rewritten_tree(
 
     `is_fixed` tells the globals that the runtime need not see, such as library modules.
     """
-    try:
-        return _rewrite(fn, is_fixed, is_to_run)
-    except RecursionError:
-        with room_to_recurse(_DEEPEST):
-            return _rewrite(fn, is_fixed, is_to_run)
-
-
-def _rewrite(
-    fn: types.FunctionType, is_fixed: Callable[[object], bool], is_to_run: bool
-) -> tuple[Node, Names, str | None]:
     definition = find_definition(fn.__code__, fn.__globals__)
     node = gast.ast_to_gast(definition.node)
-    variables, mentioned = _names_in(fn.__code__)
-    names = Names(mentioned | variables)
+    codes = list(bytecode.nested(fn.__code__))
+    variables = {name for code in codes for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)}
+    names = Names(variables.union(*(code.co_names for code in codes)))
     if isinstance(node, gast.Lambda):
-        args, node = (
-            node.args,
-            b.placed(b.define("lambda_", [], [b.placed(gast.Return(node.body), node.body)]), node),
-        )
-        node.args = args
+        body = [b.placed(gast.Return(node.body), node.body)]
+        node = b.placed(gast.FunctionDef("lambda_", node.args, body, [], None, None, []), node)
     node.decorator_list = []
     if isinstance(node, gast.AsyncFunctionDef):
         return node, names, definition.class_name
@@ -67,27 +71,14 @@ def _rewrite(
             return False
         return is_fixed(value) and (not rest or isinstance(value, types.ModuleType))
 
-    inline: set[str] = set()
-    Desugar(names, variables | fn.__globals__.keys(), inline).function(node)
-    context = Context(names, inline, fixed, is_to_run)
-    Rewrite(context, node, Scope(node, inline), None, definition.class_name)
+    Desugar(node, names, variables | fn.__globals__.keys())
+    Rewrite(Context(names, fixed, is_to_run), node, Scope(node, names.inline), None, definition.class_name)
     return node, names, definition.class_name
 
 
-def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """The variables of this code and the code inside it, and the other names that they use."""
-    variables, others = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}, set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            more_variables, more_others = _names_in(inner)
-            variables |= more_variables
-            others |= more_others
-    return variables, others
-
-
+@_with_room
 def source_of(tree: Node) -> str:
-    with room_to_recurse(_DEEPEST):
-        return ast.unparse(ast.fix_missing_locations(gast.gast_to_ast(tree)))
+    return ast.unparse(ast.fix_missing_locations(gast.gast_to_ast(tree)))
 
 
 class Rewritten:
@@ -107,31 +98,12 @@ class Rewritten:
             return self._code
 
 
+@_with_room
 def _bytecode(node: Node, names: Names, class_name: str | None, original: types.CodeType) -> types.CodeType:
-    # The function object supplies these, so they are not evaluated again.
-    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-    node.returns, node.type_params = None, []
-    for param in b.parameters_of(node):
-        param.annotation = None
-    # The wrappers are never run. They give the code the free variables and private names that it had.
-    inner = gast.ClassDef(class_name, [], [], [node], [], []) if class_name else node
-    declared = [] if inner.name in original.co_freevars else [gast.Global([inner.name])]
-    wrapper = b.define(names.fresh("wrapper"), [*original.co_freevars, names.runtime], [*declared, inner])
-    module = gast.Module([b.placed(wrapper, node)], [])
-    flags = original.co_flags & __future__.annotations.compiler_flag
-    try:
-        code = _compile(module, original.co_filename, flags)
-    except RecursionError:
-        with room_to_recurse(_DEEPEST):
-            code = _compile(module, original.co_filename, flags)
-    for _ in range(3 if class_name else 2):
-        code = next(c for c in code.co_consts if isinstance(c, types.CodeType))
+    tree = ast.fix_missing_locations(gast.gast_to_ast(node))
+    module = bytecode.isolated(tree, class_name, [*original.co_freevars, names.runtime])
+    code = bytecode.compile_isolated(module, original)
     return _renamed(code, code.co_qualname, original, names.generated, original.co_name)
-
-
-def _compile(module: Node, filename: str, flags: int) -> types.CodeType:
-    tree = ast.fix_missing_locations(gast.gast_to_ast(module))
-    return compile(tree, filename, "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
 
 
 def _renamed(
@@ -145,7 +117,7 @@ def _renamed(
     qualname = original.co_qualname + path if code.co_qualname.startswith(prefix) else code.co_qualname
     name = owner if is_block or code.co_qualname == prefix else code.co_name
 
-    def constant(value: Any) -> Any:
+    def constant(value: object) -> object:
         if isinstance(value, types.CodeType):
             return _renamed(value, prefix, original, generated, name)
         # A class body holds its own qualified name as a constant.

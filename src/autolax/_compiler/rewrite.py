@@ -30,7 +30,7 @@ class Rewrite:
         self.context, self.names, self.scope, self.class_name = context, context.names, scope, class_name
         self.expr = Expressions(context, scope, outer)
         self.live, self.defined = Liveness(node.body, scope), Definedness(node.body, scope)
-        self.writes = {s: scope.may_write([s]) for s in self.live.after}
+        self.writes = {s: scope.may_write(s) for s in self.live.after}
         self.bound_here: set[str] = set()
         self.in_block = False
         self.loop: Node | None = None
@@ -47,7 +47,7 @@ class Rewrite:
         scope = self.scope
         result = self._declarations(scope.globals | scope.nonlocals)
         unseen = scope.locals - self.bound_here - set(scope.params) - self.names.generated
-        result += [gast.AnnAssign(b.store(name), b.load("object"), None, 1) for name in sorted(unseen)]
+        result += [b.local(name) for name in sorted(unseen)]
         shared = (scope.globals | scope.nonlocals - self.expr.enclosing) & scope.whole.writes
         cells = [b.thunk(b.load(name)) for name in sorted(shared)]
         return result + ([gast.Expr(self.names.call("writes", *cells))] if cells else [])
@@ -73,7 +73,7 @@ class Rewrite:
         if target is not None:
             self.bound_here |= targets_of(target)
             value = self._unpacked(b.load(self.names.item), [target])
-            statements.append(b.placed_on_header(b.assign(self.expr(target), value), at))
+            statements.append(b.placed_on_header(b.assign(self.expr.visit(target), value), at))
         if self.scope.usage(*body).introspects:
             # A debugger shows only the variables that the block has.
             self.bound_here |= self.scope.locals
@@ -133,12 +133,14 @@ class Rewrite:
             return
         if not (isinstance(node, gast.AnnAssign) and node.value is None):
             writes = self.scope.usage(node).writes
-            # A `:=` under a short circuit moves into a lambda, and no longer makes its target a local.
-            self.bound_here |= writes if self.in_block else writes - _walrus_targets(node, writes)
+            if not (self.in_block or isinstance(node, (gast.Import, gast.ImportFrom, *b.SCOPES))):
+                # A `:=` under a short circuit moves into a lambda, and no longer makes its target a local.
+                writes &= targets_of(*getattr(node, "targets", ()))
+            self.bound_here |= writes
 
     def _header(self, node: Node, *, test: bool = False) -> Node:
         self._note_bindings(node)
-        return self.expr.condition(node) if test else self.expr(node)
+        return self.expr.condition(node) if test else self.expr.visit(node)
 
     def _plain(self, node: Node) -> list[Node]:
         """A statement that stays Python, since it yields or is `except*`."""
@@ -180,13 +182,9 @@ class Rewrite:
             args.append(self.block("else", node, orelse, out))
         return self.names.call("if_", *args, **self._options(carry=self.writes[node] & self.live.after[node]))
 
-    def _While(self, node: Node, out: list[Node]) -> Node:
-        return self._loop(node, "while", self.expr.condition(node.test, deferred=True), out)
-
-    def _For(self, node: Node, out: list[Node]) -> Node:
-        return self._loop(node, "for", self._header(node.iter), out)
-
-    def _loop(self, node: Node, stem: str, head: Node, out: list[Node]) -> Node:
+    def _loop(self, node: Node, out: list[Node]) -> Node:
+        stem = "for" if isinstance(node, gast.For) else "while"
+        head = self._header(node.iter) if stem == "for" else self.expr.condition(node.test, deferred=True)
         outer, self.loop = self.loop, node
         args = [head, self.block(stem, node, node.body, out, getattr(node, "target", None))]
         self.loop = outer
@@ -195,6 +193,8 @@ class Rewrite:
         carry = self.writes[node] & self.live.in_body[node]
         after = self.writes[node] & (self.live.after[node] | self.live.in_else[node])
         return self.names.call(stem + "_", *args, **self._options(carry=carry, out=after - carry))
+
+    _For = _While = _loop
 
     def _Try(self, node: Node, out: list[Node]) -> Node:
         args = [self.block("try", node, node.body, out)]
@@ -215,7 +215,7 @@ class Rewrite:
     # Simple statements
 
     def _simple(self, node: Node) -> list[Node]:
-        return [b.replace_children(node, self.expr)]
+        return [self.expr.generic_visit(node)]
 
     def _untouched(self, node: Node) -> list[Node]:
         return [node]
@@ -232,7 +232,7 @@ class Rewrite:
         return [gast.Return(self.names.call(function, *args, **keep))]
 
     def _Break(self, node: Node) -> list[Node]:
-        function = type(node).__name__.lower() + "_"
+        function = "break_" if isinstance(node, gast.Break) else "continue_"
         return self._jump(function, node, self.writes[self.loop]) if self.loop else [node]
 
     _Continue = _Break
@@ -241,7 +241,7 @@ class Rewrite:
         if not self.in_block:
             return self._simple(node)
         written = self.scope.whole.writes | self.scope.free_writes
-        return self._jump("return_", node, written, *([self.expr(node.value)] if node.value else []))
+        return self._jump("return_", node, written, *([self.expr.visit(node.value)] if node.value else []))
 
     def _Assert(self, node: Node) -> list[Node]:
         if sys.flags.optimize or self.scope.usage(node).suspends:
@@ -251,17 +251,17 @@ class Rewrite:
 
     def _Raise(self, node: Node) -> list[Node]:
         is_one_class = isinstance(node.exc, gast.Call) and self.expr.is_fixed(node.exc.func)
-        b.replace_children(node, self.expr)
+        self.expr.generic_visit(node)
         if node.exc is not None and not is_one_class:
             node.exc = self.names.call("one_exception", node.exc)
         return [node]
 
     def _unpacked(self, value: Node, targets: Sequence[Node]) -> Node:
-        unpacks = len(targets) == 1 and isinstance(targets[0], (gast.Tuple, gast.List))
+        unpacks = len(targets) == 1 and isinstance(targets[0], b.UNPACKING)
         return self.names.call("unpack", value) if unpacks and not isinstance(value, gast.Tuple) else value
 
     def _Assign(self, node: Node) -> list[Node]:
-        b.replace_children(node, self.expr)
+        self.expr.generic_visit(node)
         node.value = self._unpacked(node.value, node.targets)
         return [node]
 
@@ -272,7 +272,7 @@ class Rewrite:
     def _checks(self, targets: Sequence[Node]) -> list[Node]:
         """A block's own complaint about an unbound variable would be a NameError."""
         names = [name for target in targets for name in sorted(targets_of(target))]
-        return [gast.Expr(self.expr(b.load(name))) for name in names if self.expr.may_be_unbound(name)]
+        return [gast.Expr(self.expr.visit(b.load(name))) for name in names if self.expr.may_be_unbound(name)]
 
     def _AugAssign(self, node: Node) -> list[Node]:
         return [*self._checks([node.target]), self.expr.augmented(node)]
@@ -282,9 +282,9 @@ class Rewrite:
 
     def _FunctionDef(self, node: Node) -> list[Node]:
         node.decorator_list = [
-            b.placed(self.names.call("call", self.expr(d)), d) for d in node.decorator_list
+            b.placed(self.names.call("call", self.expr.visit(d)), d) for d in node.decorator_list
         ]
-        self.expr.defaults(node.args)
+        self.expr.visit(node.args)
         Rewrite(self.context, node, self.scope.inner[node], self.expr, self.class_name)
         return [node]
 
@@ -293,11 +293,3 @@ class Rewrite:
             if isinstance(method, gast.FunctionDef) and method in node.body:
                 Rewrite(self.context, method, scope, self.expr, node.name)
         return [node]
-
-
-def _walrus_targets(node: Node, writes: set[str]) -> set[str]:
-    if len(writes) == 1 and isinstance(node, gast.Assign) and isinstance(node.targets[0], gast.Name):
-        return set()
-    if isinstance(node, gast.Assign) or not isinstance(node, (gast.Import, gast.ImportFrom, *b.SCOPES)):
-        return writes - set().union(*map(targets_of, getattr(node, "targets", ())))
-    return set()

@@ -64,7 +64,9 @@ class Scope:
         )
 
     def usage(self, *nodes: Node) -> Usage:
-        total = Usage()
+        return self._gather(nodes, Usage())
+
+    def _gather(self, nodes: Iterable[Node], total: Usage) -> Usage:
         for node in nodes:
             if isinstance(node, gast.stmt):
                 if node not in self._known:
@@ -75,19 +77,17 @@ class Scope:
                 self._visit(node, total)
         return total
 
-    def may_write(self, nodes: Iterable[Node]) -> set[str]:
+    def may_write(self, node: Node) -> set[str]:
         """The variables that this code, or a function defined in it, may bind."""
-        usage = self.usage(*nodes)
+        usage = self.usage(node)
         shared = {name for scope in self.inner.values() for name in scope.free_writes} & usage.captures
         return (usage.writes | shared) - self.globals
 
     def _visit(self, node: Node, usage: Usage) -> None:
-        kind = type(node)
+        kind, parts = type(node), []
         if kind is gast.Name:
-            return self._name(node, usage)
-        if kind is gast.Constant:
-            return None
-        if isinstance(node, b.SCOPES):
+            self._name(node, usage)
+        elif isinstance(node, b.SCOPES):
             self._scope(node, usage)
             parts = b.header_of(node)
         elif kind is gast.If:
@@ -100,13 +100,8 @@ class Scope:
             parts = ([node.test] if kind is gast.While else [node.target, node.iter]) + node.orelse
         else:
             self._other(node, usage)
-            parts = [p for p in b.children(node) if p is not getattr(node, "annotation", None)]
-        for part in parts:
-            if isinstance(part, gast.stmt):
-                usage.add(self._known.get(part) or self.usage(part))
-            else:
-                self._visit(part, usage)
-        return None
+            parts = [p for p in gast.iter_child_nodes(node) if p is not getattr(node, "annotation", None)]
+        self._gather(parts, usage)
 
     def _name(self, node: Node, usage: Usage) -> None:
         context = type(node.ctx)
@@ -155,7 +150,7 @@ class Scope:
 def surely_bound_by(expression: Node) -> set[str]:
     """The targets of the `:=` that no short circuit in `expression` can skip."""
     kind = type(expression)
-    if kind is gast.Name or kind is gast.Constant or kind is gast.Lambda:
+    if kind is gast.Lambda:
         return set()
     if kind is gast.BoolOp:
         parts = expression.values[:1]
@@ -164,15 +159,13 @@ def surely_bound_by(expression: Node) -> set[str]:
     elif kind is gast.Compare:
         parts = [expression.left, expression.comparators[0]]
     else:
-        parts = b.children(expression)
+        parts = gast.iter_child_nodes(expression)
     found = {expression.target.id} if kind is gast.NamedExpr else set()
     return found.union(*map(surely_bound_by, parts))
 
 
-def targets_of(node: Node) -> set[str]:
-    """The variables that an assignment to `node` binds."""
-    if isinstance(node, (gast.Tuple, gast.List)):
-        return set().union(*map(targets_of, node.elts))
-    if isinstance(node, gast.Starred):
-        return targets_of(node.value)
-    return {node.id} if isinstance(node, gast.Name) else set()
+def targets_of(*nodes: Node) -> set[str]:
+    """The variables that an assignment to `nodes` binds."""
+    nested = [node for node in nodes if isinstance(node, (*b.UNPACKING, gast.Starred))]
+    inner = (targets_of(*gast.iter_child_nodes(node)) for node in nested)
+    return {node.id for node in nodes if isinstance(node, gast.Name)}.union(*inner)

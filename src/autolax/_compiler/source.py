@@ -9,6 +9,7 @@ import contextlib
 import functools
 import linecache
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from autolax._compiler.bytecode import FunctionNode, fingerprint, imported_names, recompile
+from autolax._compiler.bytecode import FunctionNode, imported_names, recompile
 
 
 class NoSource(Exception):
@@ -35,7 +36,19 @@ class NoSource(Exception):
 @dataclass(frozen=True)
 class Definition:
     node: FunctionNode  # May be shared with other callers: do not mutate it.
-    class_name: str | None  # The innermost enclosing class, which mangles private names.
+    qualname: str
+
+    @property
+    def first_line(self) -> int:
+        """That of its first decorator, if it has one."""
+        return min(part.lineno for part in (self.node, *getattr(self.node, "decorator_list", ())))
+
+    @property
+    def class_name(self) -> str | None:
+        """The innermost enclosing class, which mangles private names."""
+        # In `A.f.<locals>.g`, the classes are the enclosing names that `<locals>` does not follow.
+        classes: list[str] = re.findall(r"([^.<>]+)\.(?!<locals>)", self.qualname)
+        return classes[-1] if classes else None
 
 
 # `catch_warnings` swaps global state, so two threads must not be inside it at once.
@@ -133,59 +146,45 @@ def _in_place(code: CodeType, lines: list[str]) -> Definition | None:
     node = block[0] if block else None
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) or node.name != code.co_name:
         return None
-    if min(part.lineno for part in (node, *node.decorator_list)) != code.co_firstlineno:
+    found = Definition(node, code.co_qualname)
+    if found.first_line != code.co_firstlineno:
         return None  # Another text may have it in its true place.
-    class_name = _class_in(code.co_qualname)
-    again = recompile(node, class_name, imported_names(code), like=code)
-    return Definition(node, class_name) if again and fingerprint(again) == fingerprint(code) else None
-
-
-def _class_in(qualname: str) -> str | None:
-    """In `A.f.<locals>.g`, the classes are the enclosing names that `<locals>` does not follow."""
-    parts = qualname.split(".")
-    for part, following in zip(parts[-2::-1], parts[::-1], strict=False):
-        if following != "<locals>" and not part.startswith("<"):
-            return part
-    return None
+    return found if recompile(node, found.class_name, imported_names(code), like=code) else None
 
 
 def _anywhere(code: CodeType, lines: list[str]) -> Definition | None:
     """Try every definition of that name, nearest first: this finds lambdas and functions that moved."""
-    definitions, imports = _index("".join(lines))
-    wanted, positions = fingerprint(code), list(code.co_positions())
+    definitions, imports = index("".join(lines))
+    named = [found for found in definitions if found.qualname.rpartition(".")[2] == code.co_name]
     match = None
-    for found in sorted(
-        definitions.get(code.co_name, ()), key=lambda found: abs(found.node.lineno - code.co_firstlineno)
-    ):
+    for found in sorted(named, key=lambda found: abs(found.node.lineno - code.co_firstlineno)):
         if match and found.node.lineno != match.node.lineno:
             break
         for imported in (imported_names(code), imports):
-            again = recompile(found.node, found.class_name, imported, like=code)
-            if again and fingerprint(again) == wanted:
-                if list(again.co_positions()) == positions:  # Tells equal lambdas on one line apart.
-                    return found
+            if again := recompile(found.node, found.class_name, imported, like=code):
+                if list(again.co_positions()) == list(code.co_positions()):
+                    return found  # And not an equal lambda on the same line.
                 match = match or found
                 break
     return match
 
 
 @functools.lru_cache(maxsize=16)
-def _index(text: str) -> tuple[dict[str, list[Definition]], set[str]]:
-    """The definitions in `text` by name, and the names it imports at module level."""
-    definitions: dict[str, list[Definition]] = {}
-    imports: set[str] = set()
+def index(text: str) -> tuple[list[Definition], set[str]]:
+    """The functions and lambdas in `text`, outer ones first, and the names that it imports at module level."""
+    definitions, imports = [], set()
     try:
-        pending: list[tuple[ast.AST, str | None, bool]] = [(ast.parse(text), None, True)]
+        pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
     except (SyntaxError, ValueError):
         pending = []
     while pending:
-        node, class_name, top = pending.pop()
-        if isinstance(node, ast.alias) and top:
+        node, prefix = pending.pop()
+        if isinstance(node, ast.alias) and not prefix:
             imports.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, FunctionNode):
-            definitions.setdefault(getattr(node, "name", "<lambda>"), []).append(Definition(node, class_name))
-        top = top and not isinstance(node, FunctionNode | ast.ClassDef)
+            definitions.append(Definition(node, prefix + getattr(node, "name", "<lambda>")))
+            prefix = f"{definitions[-1].qualname}.<locals>."
         for child in ast.iter_child_nodes(node):
-            owner = node.name if isinstance(node, ast.ClassDef) and child in node.body else class_name
-            pending.append((child, owner, top))
+            owner = f"{node.name}." if isinstance(node, ast.ClassDef) and child in node.body else ""
+            pending.append((child, prefix + owner))
     return definitions, imports - {"*"}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
+from autolax._compiler.source import index
 from autolax._errors import Site, source_lines
 from autolax._explain.records import Listing, Note
 from autolax._runtime.core import context
@@ -54,31 +54,12 @@ def _says_more(note: Note, other: Note) -> bool:
 
 
 def _enclosing(site: Site, source: list[str]) -> tuple[str, int, int]:
-    """The name, first line and last line of what to show: the function, or failing that the line."""
-    spans = _spans("".join(source))
-    around = [span for span in spans if span[1] <= site.line <= span[2]]
+    """The name, first line and last line of what to show: the innermost function, or failing that the line."""
+    # The user saw any warning about this text when Python compiled it.
+    with warnings.catch_warnings(action="ignore"):
+        definitions, _ = index("".join(source))
+    spans = [(each.qualname, each.first_line, each.node.end_lineno or 0) for each in definitions]
+    around = [span for span in spans if span[1] <= site.line <= span[2] and not span[0].endswith("<lambda>")]
     named = [span for span in around if span[0].rpartition(".")[2] == site.function]
-    return (named or around or [(site.function, site.line, site.line)])[-1]
-
-
-@functools.lru_cache(maxsize=16)
-def _spans(text: str) -> list[tuple[str, int, int]]:
-    try:
-        # The user saw any warning about this text when Python compiled it.
-        with warnings.catch_warnings(action="ignore"):
-            return list(_functions_in(ast.parse(text), ""))
-    except (SyntaxError, ValueError):
-        return []
-
-
-def _functions_in(node: ast.AST, prefix: str) -> Iterator[tuple[str, int, int]]:
-    """Outer functions come before those that they hold."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            first = min(part.lineno for part in (child, *child.decorator_list))
-            yield prefix + child.name, first, child.end_lineno or child.lineno
-            yield from _functions_in(child, "")
-        elif not isinstance(child, ast.expr):
-            yield from _functions_in(
-                child, f"{prefix}{child.name}." if isinstance(child, ast.ClassDef) else prefix
-            )
+    qualname, first, last = (named or around or [(site.function, site.line, site.line)])[-1]
+    return qualname.rpartition("<locals>.")[2], first, last
