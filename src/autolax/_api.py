@@ -16,6 +16,7 @@ from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError, without_our_frames
 from autolax._rewriter import is_fixed, no_source, rewriter
 from autolax._runtime.calls import calls
+from autolax._runtime.core import callables
 from autolax._runtime.core.context import here
 from autolax._runtime.loops import hints
 
@@ -108,7 +109,7 @@ def _convert(fn: Any, options: Options) -> Any:
     if isinstance(fn, types.FunctionType):
         try:
             rewriter.prepare(fn)
-        except calls.Unconvertible as error:
+        except callables.Unconvertible as error:
             raise ConversionError(*error.args) from None
         if (
             inspect.isgeneratorfunction(fn)
@@ -193,7 +194,9 @@ calls.TWINS[id(loop)] = _hinted
 
 def function_inside(fn: Any) -> types.FunctionType:
     """The Python function that a call of `fn` runs."""
-    while not isinstance(fn, types.FunctionType) or (not calls.is_users(fn) and hasattr(fn, "__wrapped__")):
+    while not isinstance(fn, types.FunctionType) or (
+        not callables.is_users(fn) and hasattr(fn, "__wrapped__")
+    ):
         inner = next(
             (getattr(fn, n) for n in ("__wrapped__", "__func__", "func", "fget") if hasattr(fn, n)), None
         )

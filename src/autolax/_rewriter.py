@@ -11,9 +11,8 @@ from autolax._compiler import load
 from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner, is_standard, owner_of
-from autolax._runtime import api
-from autolax._runtime.calls import calls
-from autolax._runtime.core import structure
+from autolax._runtime import api, wiring
+from autolax._runtime.core import callables, structure
 
 
 def is_fixed(value: object) -> bool:
@@ -33,7 +32,7 @@ def no_source(fn: types.FunctionType, error: NoSource) -> ConversionError:
     )
 
 
-class _Rewriter(calls.Rewriter):
+class _Rewriter:
     def __init__(self) -> None:
         # Code objects compare equal across files, so the key is the identity.
         self._compiled: dict[int, tuple[Any, load.Rewritten | tuple[str, str]]] = {}
@@ -52,7 +51,7 @@ class _Rewriter(calls.Rewriter):
             forget = weakref.ref(code, functools.partial(self._compiled.pop, id(code)))
             entry = self._compiled[id(code)] = forget, found
         if isinstance(entry[1], tuple):
-            raise calls.Unconvertible(*entry[1], site_of_code(code))
+            raise callables.Unconvertible(*entry[1], site_of_code(code))
         return entry[1]
 
     def rewritten(self, fn: types.FunctionType) -> types.FunctionType:
@@ -70,4 +69,5 @@ class _Rewriter(calls.Rewriter):
 
 
 _RUNTIME = types.CellType(api)
-calls.rewriter = rewriter = _Rewriter()
+rewriter = _Rewriter()
+wiring.connect(rewriter.rewritten)

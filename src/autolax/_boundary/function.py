@@ -20,11 +20,15 @@ from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_a
 from autolax._boundary.staleness import Watch
 from autolax._errors import ConversionError, without_our_frames
 from autolax._recursion import room_to_recurse
-from autolax._runtime.calls import calls, roots
+from autolax._runtime.calls import roots
+from autolax._runtime.core import callables
 from autolax._runtime.core.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.core.remedies import Remedies
+from autolax._runtime.heap import hooks
 from autolax._runtime.heap.journal import Journal
-from autolax._runtime.integrations import linen
+from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.originals import Copies
+from autolax._runtime.staging.effects import Prints
 from autolax._runtime.values.values import Kind, Value
 
 P = ParamSpec("P")
@@ -76,7 +80,7 @@ class _Version:
         return self.has_written or (bool(self.watch) and self.watch.has_changed())
 
 
-class Converted(calls.Wrapper, Generic[P, R]):
+class Converted(callables.Wrapper, Generic[P, R]):
     """A converted function."""
 
     __wrapped__: Callable[P, R]
@@ -86,7 +90,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         functools.update_wrapper(self, fn)
         self.__name__ = getattr(fn, "__name__", type(fn).__name__)
         self._inner, self._options = fn, options
-        self._has_state = not isinstance(fn, types.FunctionType) and calls.holds_user_code(fn)
+        self._has_state = not isinstance(fn, types.FunctionType) and callables.holds_user_code(fn)
         """Whether `fn` is an object that can change, and so must be treated as an argument."""
         self._modes = dict.fromkeys(options.static_argnames, "static") | dict.fromkeys(
             options.dynamic_argnames, "dynamic"
@@ -170,7 +174,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         run = version.compiled if getattr(self._calling, "keeps_call", False) else version.run
         try:
             out = _IN_PLACE if version.compiled is None else run(*flat.leaves)
-        except linen.Touched:
+        except hooks.NeedsCallersTrace:
             version.compiled, out = None, _IN_PLACE
         finally:
             self._calling.flat = None
@@ -218,7 +222,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
         def box(array: Any, spec: Kind | FromNumPy) -> None:
             value = Value(array, spec if isinstance(spec, Kind) else Kind.NUMPY, frozenset([name]))
             if isinstance(spec, FromNumPy):
-                value.eager_dtype, value.eager_order = spec.dtype, spec.order
+                value.eager.dtype, value.eager.order = spec.dtype, spec.order
                 value.stored = not (spec.is_scalar or value.shape)
             arrays.append((array, value))
 
@@ -238,24 +242,28 @@ class Converted(calls.Wrapper, Generic[P, R]):
             on_copies=True,
         )
         root = self._root(notes)
-        root.copies.update(dict.fromkeys(map(id, [*build.objects, *boxes.values()])))
-        root.copies.update((id(boxes.get(id(copy), copy)), original) for copy, original in build.originals)
+        Copies.of(root).update(dict.fromkeys(map(id, [*build.objects, *boxes.values()])))
+        Copies.of(root).update(
+            (id(boxes.get(id(copy), copy)), original) for copy, original in build.originals
+        )
 
         def finish(outcome: roots.Outcome) -> Any:
             self._learn(call, root)
             sharing.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
-            version.has_written = root.is_single_use or version.watch.has_changed()
-            version.prints = bool(root.prints)
+            version.has_written = Inputs.of(root).is_single_use or version.watch.has_changed()
+            version.prints = bool(Prints.of(root).count)
             return results.pack(outcome, build, version.donated, call.site)
 
-        root.remedies = vars(self._calling).pop("remedies", None) or Remedies(can_retry=True)
-        root.behind_arguments = version.watch.ids
+        root.states[Remedies] = remedies = vars(self._calling).pop("remedies", None) or Remedies(
+            can_retry=True
+        )
+        Inputs.of(root).behind_arguments = version.watch.ids
         try:
-            with room_to_recurse(), linen.left_alone(fn, built):
+            with room_to_recurse(), hooks.all_entered(lambda each: each.around_trace(fn, built)):
                 return call.trace(Scope(root), finish)
         except ConversionError as error:
-            if root.remedies.learn(error):
-                self._calling.remedies = root.remedies
+            if remedies.learn(error):
+                self._calling.remedies = remedies
                 raise _Retry from None
             raise
         except Exception:
@@ -300,7 +308,7 @@ class Converted(calls.Wrapper, Generic[P, R]):
                 return True
             except _Retry:
                 notes.clear()
-            except linen.Touched:
+            except hooks.NeedsCallersTrace:
                 return False
             finally:
                 self._calling.flat = None

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import here
+from autolax._runtime.core import shapes
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape
+from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape, on_class
+from autolax._runtime.heap.originals import Copies
 from autolax._runtime.values import values
 
 
@@ -43,8 +43,8 @@ def _is_copied(key: Any) -> bool:
         return any(map(_is_copied, key))
     if not isinstance(shape := shapes.shape_of(key), shapes.Instance):
         return False
-    hashed = structure.on_class(key, "__hash__")
-    if hashed is object.__hash__ or id(key) in here.scope.root.copies:
+    hashed = on_class(key, "__hash__")
+    if hashed is object.__hash__ or id(key) in Copies.current():
         return True
     if _is_a_value(key) or not hasattr(hashed, "__code__"):
         return False
@@ -69,7 +69,7 @@ def _is_a_value(obj: Any) -> bool:
 
 def _is_frozen(obj: Any) -> bool:
     return isinstance(obj, (tuple, frozenset)) or getattr(
-        structure.on_class(obj, "__dataclass_params__"), "frozen", False
+        on_class(obj, "__dataclass_params__"), "frozen", False
     )
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from autolax._runtime.ops import indexing
-from autolax._runtime.values import values, views
+from autolax._runtime.values import values
+from autolax._runtime.values.values import Kind, Value
 
 _WORK = 1000  # Whether two views overlap is NP-hard. Past this much work NumPy says that they may.
 
@@ -58,12 +59,12 @@ def place_in(owner: Any, array: Any) -> tuple[int, tuple[int, ...]]:
     return _distance(array, owner) // array.itemsize, tuple(n // array.itemsize for n in array.strides)
 
 
-def attach(view: values.Value, owner: values.Value, first: Any, steps: tuple[int, ...]) -> None:
+def attach(view: Value, owner: Value, first: Any, steps: tuple[int, ...]) -> None:
     """Make `view` follow `owner`. `first` is traced, so that a view which moves is not traced again."""
 
-    def take(of: values.Value) -> Any:
+    def take(of: Value) -> Any:
         grids = np.indices(view.shape, sparse=True)
         places = sum((grid * step for grid, step in zip(grids, steps, strict=True)), first)
-        return indexing.read(of.reshape(-1), values.Value(places, values.Kind.NUMPY))
+        return indexing.read(of.reshape(-1), Value(places, Kind.NUMPY))
 
-    view.window = views.View(owner, take)
+    view.window = values.View(owner, take)

@@ -16,12 +16,18 @@ from autolax._boundary.arguments import Builder, stands_for_a_number
 from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.calls import roots
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import here, is_tracing, outside
+from autolax._runtime.core import shapes
+from autolax._runtime.core.context import is_tracing, outside
 from autolax._runtime.core.stand_in import DEAD
-from autolax._runtime.heap import forms, hidden_state, outer_state
-from autolax._runtime.ops import printing, text
+from autolax._runtime.core.structure import Shape
+from autolax._runtime.heap import forms, hidden_state, lifetimes, on_host, outer_state
+from autolax._runtime.heap.forms import Form, Leaf, Node, Output
+from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.on_host import OnHost
+from autolax._runtime.staging import effects
+from autolax._runtime.staging.effects import Prints
 from autolax._runtime.values import values
+from autolax._runtime.values.values import Kind, Value
 
 
 class _Argument(NamedTuple):
@@ -34,9 +40,7 @@ class _Argument(NamedTuple):
 class _Freezer(forms.Freezer):
     def __init__(self, builder: Builder, donated: Collection[int], site: Site | None) -> None:
         super().__init__(
-            lambda obj: (
-                type(obj) is _Argument or (type(obj) is not values.Value and outer_state.is_outer(obj))
-            )
+            lambda obj: type(obj) is _Argument or (type(obj) is not Value and lifetimes.is_outer(obj))
         )
         self.site = site
         self.own = {id(obj): _Argument(n, False) for n, obj in enumerate(builder.objects)}
@@ -44,14 +48,14 @@ class _Freezer(forms.Freezer):
         self.donated = {id(builder.arrays[n]) for n in donated}
         self.refilled: dict[int, Any] = {}
         """The caller's objects that get new contents. With donation, their old arrays may be gone."""
-        self._boxes: dict[int, values.Value] = {}
+        self._boxes: dict[int, Value] = {}
 
-    def contents(self, obj: Any, shape: structure.Shape, *, remember: bool = False) -> forms.Form:
+    def contents(self, obj: Any, shape: Shape, *, remember: bool = False) -> Form:
         return super().contents(obj, with_keys(obj, shape), remember=remember)
 
-    def new_contents(self, changed: Sequence[Any]) -> list[tuple[int, forms.Form]]:
+    def new_contents(self, changed: Sequence[Any]) -> list[tuple[int, Form]]:
         self.refilled |= {id(obj): obj for obj in changed}
-        found: list[tuple[int, forms.Form]] = []
+        found: list[tuple[int, Form]] = []
         while pending := list(self.refilled.values())[len(found) :]:
             for obj in pending:
                 shape: Any = shapes.shape_of(obj)
@@ -63,31 +67,31 @@ class _Freezer(forms.Freezer):
             if self.donated and not self.own[id(obj)].is_array:
                 self.refilled.setdefault(id(obj), obj)
             return self.own[id(obj)]
-        if hidden_state.has_hidden_state(obj) and not outer_state.is_outer(obj):
+        if hidden_state.has_hidden_state(obj) and not lifetimes.is_outer(obj):
             raise ConversionError(
                 f"a {type(obj).__name__} is returned, and a compiled function cannot make a new one on each call",
                 "Return a list or an array.",
                 self.site,
             )
-        if isinstance(obj, weakref.ref) and not (outer_state.is_outer(obj) or outer_state.is_outer(obj())):
+        if isinstance(obj, weakref.ref) and not (lifetimes.is_outer(obj) or lifetimes.is_outer(obj())):
             raise ConversionError(
                 "a weak reference outlives the call, and would point to the copy of its object that was traced",
                 "Keep the object itself, or make the reference outside.",
                 self.site,
             )
-        if not values.is_array(obj) or (type(obj) is np.ndarray and outer_state.is_outer(obj)):
+        if not values.is_array(obj) or (type(obj) is np.ndarray and lifetimes.is_outer(obj)):
             return obj
-        return self._boxes.setdefault(id(obj), values.Value(obj, values.kind_of(obj)))
+        return self._boxes.setdefault(id(obj), Value(obj, values.kind_of(obj)))
 
 
 @dataclass(eq=False)
 class Plan:
     """How to act out the outcome, given the compiled function's arrays."""
 
-    result: forms.Form
+    result: Form
     changed: list[tuple[int, Any]]
-    stored: list[tuple[int, forms.Form]]
-    errors: list[tuple[forms.Form, Site | None]]
+    stored: list[tuple[int, Form]]
+    errors: list[tuple[Form, Site | None]]
     outer_arrays: list[Any]
     """The NumPy arrays among the globals, which a store into an argument must not reach."""
     unless_on_host: tuple[Any, ...]
@@ -113,16 +117,16 @@ class Packed:
         return cls(plan, *parts)
 
 
-def _is_plain(form: forms.Form) -> bool:
+def _is_plain(form: Form) -> bool:
     """Whether `jax.jit` gives this back as it is."""
-    if type(form) is forms.Node:
+    if type(form) is Node:
         return form.cls is tuple and all(map(_is_plain, form.parts))
-    return (type(form) is forms.Leaf and type(form.source) is forms.Output) or getattr(form, "obj", 0) is None
+    return (type(form) is Leaf and type(form.source) is Output) or getattr(form, "obj", 0) is None
 
 
 def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], site: Site | None) -> Any:
     freeze = _Freezer(builder, donated, site)
-    result, prints = freeze(outcome.result), bool(here.scope.root.prints)
+    result, prints = freeze(outcome.result), bool(Prints.current().count)
     if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
         return outcome.result
     changed = freeze.new_contents(outcome.changed)
@@ -130,10 +134,10 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
     code, errors, details = None, [], []
     for number, (flag, error, where) in enumerate(outcome.raised, 1):
         code = jnp.where(values.on_device(flag), number, 0 if code is None else code)
-        form, arrays = printing.shipped(error)
+        form, arrays = effects.shipped(error)
         errors.append((form, where))
         details.append(arrays)
-    outer = here.scope.root.outer_state
+    outer = Inputs.current().outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
     return Packed(
         Plan(result, changed, stored, errors, outer_arrays, outcome.unless_on_host, prints, site),
@@ -146,23 +150,19 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
     plan, arrays = packed.plan, packed.arrays
 
-    def leaf(form: forms.Leaf) -> Any:
+    def leaf(form: Leaf) -> Any:
         source = form.source
-        data = arrays[source.index] if type(source) is forms.Output else source
-        if form.kind is values.Kind.PYTHON and isinstance(data, jax.Array) and not data.shape:
+        data = arrays[source.index] if type(source) is Output else source
+        if form.kind is Kind.PYTHON and isinstance(data, jax.Array) and not data.shape:
             stands_for_a_number(data)
-        return (
-            np.array(data)
-            if form.kind is values.Kind.NUMPY and not isinstance(data, jax.core.Tracer)
-            else data
-        )
+        return np.array(data) if form.kind is Kind.NUMPY and not isinstance(data, jax.core.Tracer) else data
 
     def keep(obj: Any) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
 
     if plan.unless_on_host and any(map(values.is_abstract, arrays)):
         raise ConversionError(*plan.unless_on_host)
-    thaw = text.OnHost(leaf, keep)
+    thaw = OnHost(leaf, keep)
     with outside():
         for position, form in plan.stored:
             _store(leaves, position, thaw(form), plan)
@@ -209,7 +209,7 @@ def _raise(plan: Plan, code: Any, details: Any) -> None:
     def act(code: Any, details: Any) -> None:
         if code:
             form, site = plan.errors[code - 1]
-            raise_at(text.on_host(form, details[code - 1]), site)
+            raise_at(on_host.thawed(form, details[code - 1]), site)
 
     if not any(map(values.is_abstract, jax.tree.leaves((code, details)))):
         act(

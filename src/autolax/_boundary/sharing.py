@@ -16,7 +16,8 @@ from autolax._boundary.arguments import Flattener
 from autolax._errors import ConversionError
 from autolax._runtime.calls import roots
 from autolax._runtime.core.context import Root
-from autolax._runtime.heap.originals import Need
+from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.originals import Copies, Need
 
 Key = tuple[Any, ...]
 
@@ -38,11 +39,12 @@ class Sharing:
 
     def learn(self, call: roots.Call, root: Root, flat: Flattener | None) -> bool:
         """Take note of a trace. True if it was made without something that it needed, and so is void."""
-        assert root.outer_state is not None
-        asked, before = Need(root.copies.need), self.need
+        state = Inputs.of(root).outer_state
+        assert state is not None
+        asked, before = Copies.of(root).need, self.need
         self.need = max(before, asked, Need(call.stores_into_arguments))
-        outer = root.outer_state.seen if asked >= Need.GLOBALS else root.outer_state.snapshots
-        unknown = {key: root.outer_state.seen[key] for key in outer if key not in self._globals}
+        outer = state.seen if asked >= Need.GLOBALS else state.snapshots
+        unknown = {key: state.seen[key] for key in outer if key not in self._globals}
         self._globals.update(unknown)
         if asked > before or (self.need > before and (flat is None or memory.any_shared(flat.leaves))):
             return True
@@ -51,9 +53,10 @@ class Sharing:
 
 def check_changes(call: roots.Call, root: Root, outcome: roots.Outcome, flat: Flattener | None) -> None:
     """An argument and the global that it is are two objects in the trace, so neither may change."""
-    assert root.outer_state is not None
-    also_global = [obj for obj in flat.objects if id(obj) in root.outer_state.snapshots] if flat else []
-    changed = {id(snapshot.obj) for snapshot in root.outer_state.changed()}
+    state = Inputs.of(root).outer_state
+    assert state is not None
+    also_global = [obj for obj in flat.objects if id(obj) in state.snapshots] if flat else []
+    changed = {id(snapshot.obj) for snapshot in state.changed()}
     passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, (type, np.ndarray))}
     if changed & passed or (also_global and outcome.changed):
         raise ConversionError(

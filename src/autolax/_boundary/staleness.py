@@ -16,16 +16,16 @@ import numpy as np
 
 from autolax._boundary.arguments import Branch, Known, Static
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.heap.journal import Snapshot
+from autolax._runtime.core import shapes
+from autolax._runtime.core.structure import ATOMS, Parts, Shape, Snapshot
 
 _BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
 
 
-class _Namespace(structure.Shape):
+class _Namespace(Shape):
     """All that a class or a module defines, its functions too."""
 
-    def open(self, obj: Any) -> tuple[Hashable, structure.Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Parts]:
         found = vars(obj)
         if not _BOOKKEEPING.isdisjoint(found):
             found = {name: value for name, value in found.items() if name not in _BOOKKEEPING}
@@ -87,7 +87,7 @@ def _referents(obj: Any) -> Iterable[Any]:
 def _keeps_state_in_attributes(obj: Any) -> bool:
     """Loggers and JAX's own objects are left out: they lead far, and fill caches as they are used."""
     if isinstance(obj, enum.Enum):
-        return type(obj._value_) not in structure.ATOMS or not all(name[0] == "_" for name in vars(obj))
+        return type(obj._value_) not in ATOMS or not all(name[0] == "_" for name in vars(obj))
     if isinstance(obj, (type, types.ModuleType)) or type(getattr(obj, "__dict__", None)) is not dict:
         return False
     if type(obj) is types.FunctionType:

@@ -1,28 +1,21 @@
 """The names that rewritten code uses, as `_al.<name>`."""
 
-import dataclasses
-
-from autolax._runtime.calls import calls, construction
 from autolax._runtime.calls.calls import call
 from autolax._runtime.heap.outer_state import outer, writes
-from autolax._runtime.loops import folds
 from autolax._runtime.loops.folds import collect, delegate, exhausted, start
 from autolax._runtime.loops.loops import for_, while_
-from autolax._runtime.ops.access import at, unpack, unpack_mapping, updating
-from autolax._runtime.ops.comparisons import compare, in_, is_, is_not, not_in
+from autolax._runtime.ops.access import at, updating
+from autolax._runtime.ops.comparisons import chain, compare, in_, is_, is_not, not_in
+from autolax._runtime.ops.iteration import unpack, unpack_mapping
 from autolax._runtime.ops.operators import op
 from autolax._runtime.ops.patterns import bound, matches
 from autolax._runtime.ops.text import field, text
-from autolax._runtime.overloads import builtin_twins, callbacks, sorting, trees
 from autolax._runtime.overloads.trees import transposed
-from autolax._runtime.staging.branches import and_, assert_, chain, if_, if_else, not_, or_, then
+from autolax._runtime.staging.branches import then
+from autolax._runtime.staging.conditions import and_, assert_, if_, if_else, not_, or_
 from autolax._runtime.staging.handlers import not_ours, one_exception, plain_try, try_, with_
 from autolax._runtime.staging.jumps import break_, continue_, result, return_
 from autolax._runtime.staging.variables import assign, in_frame, read
-
-_TWINS = builtin_twins.table() | folds.TWINS | sorting.TWINS | callbacks.TWINS | trees.TWINS
-_TWINS |= {dataclasses.replace: construction.replace}
-calls.TWINS.update({id(function): twin for function, twin in _TWINS.items()})
 
 __all__ = [
     "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "compare", "continue_",

@@ -7,38 +7,40 @@ import enum
 import functools
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._libraries import Owner
-from autolax._runtime.calls import calls
+from autolax._runtime.calls import library_calls, unconverted
+from autolax._runtime.core import callables
+from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.heap import hidden_state
-from autolax._runtime.ops import keys
-from autolax._runtime.values import choices, values
+from autolax._runtime.ops import access, keys
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import values
 
 
 def constructor(cls: type) -> Any:
     root = here.scope.root
     if root.is_plain:
-        return calls.not_converted(cls, calls.author(cls))
+        return unconverted.not_converted(cls, callables.author(cls))
     if issubclass(cls, enum.Enum):
         return lambda *args, **kwargs: (
             keys.member(cls, *args) if len(args) == 1 and values.is_late(args[0]) else cls(*args, **kwargs)
         )
-    if any(calls.author(base) is Owner.JAX for base in cls.__mro__) and not issubclass(cls, tuple):
-        return functools.partial(rt.library_calls.call, cls)
-    if calls.author(cls) is not Owner.USER and not issubclass(cls, (tuple, BaseException)):
-        return calls.not_converted(cls, calls.author(cls))
+    if any(callables.author(base) is Owner.JAX for base in cls.__mro__) and not issubclass(cls, tuple):
+        return functools.partial(library_calls.call, cls)
+    if callables.author(cls) is not Owner.USER and not issubclass(cls, (tuple, BaseException)):
+        return unconverted.not_converted(cls, callables.author(cls))
     return functools.partial(_construct, cls) if type(cls).__call__ is type.__call__ else cls
 
 
 def replace(obj: Any, /, **changes: Any) -> Any:
     """`dataclasses.replace`, which would call the class without converting it."""
-    if choices.is_open(obj):
-        return choices.resolve(functools.partial(replace, **changes), obj)
-    if not calls.special_method(obj, "__post_init__") or calls.author(type(obj)) is not Owner.USER:
-        return rt.unconverted.BY_OWNER[Owner.PLUMBING](dataclasses.replace, obj, **changes)
+    if is_open(obj):
+        return resolve(functools.partial(replace, **changes), obj)
+    if not special_method(obj, "__post_init__") or callables.author(type(obj)) is not Owner.USER:
+        return unconverted.BY_OWNER[Owner.PLUMBING](dataclasses.replace, obj, **changes)
     kept = [field.name for field in dataclasses.fields(obj) if field.init and field.name not in changes]
-    return constructor(type(obj))(**{name: rt.access.get_attribute(obj, name) for name in kept}, **changes)
+    return constructor(type(obj))(**{name: access.get_attribute(obj, name) for name in kept}, **changes)
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +49,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         return obj
     factories = (field.default_factory for field in getattr(cls, "__dataclass_fields__", {}).values())
     hidden_state.check_not_hidden(*(getattr(factory, "__self__", None) for factory in factories))
-    init, post_init = calls.special_method(obj, "__init__"), calls.special_method(obj, "__post_init__")
+    init, post_init = special_method(obj, "__init__"), special_method(obj, "__post_init__")
     if init is None and post_init is not None and dataclasses.is_dataclass(obj) and hasattr(obj, "__dict__"):
         # The generated `__init__` looks the method up on the instance.
         vars(obj)["__post_init__"] = lambda *a: vars(obj).pop("__post_init__") and post_init(*a)

@@ -5,42 +5,47 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site, is_rewritten
-from autolax._runtime.core import structure
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import DEAD, UNBOUND, StandIn
-from autolax._runtime.heap import aliases, outer_state
-from autolax._runtime.heap.journal import Journal, Snapshot
-from autolax._runtime.ops import masks, text
-from autolax._runtime.staging import forcing, runs
-from autolax._runtime.values import choices, markers, values
+from autolax._runtime.core.structure import Shape, Snapshot
+from autolax._runtime.heap import aliases, lifetimes, outer_state
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.ops import text
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.staging import forcing
+from autolax._runtime.staging.runs import Run
+from autolax._runtime.values import markers, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.values import Boxes, Kind, Value
 
 
-def _holds_python_numbers(column: values.Value) -> bool:
-    return column.kind is values.Kind.PYTHON and type(column.data) is np.ndarray
+def _holds_python_numbers(column: Value) -> bool:
+    return column.kind is Kind.PYTHON and type(column.data) is np.ndarray
 
 
 IN_AN_ARGUMENT = "left in an argument"
 
 
 class Exporter(forcing.Forcer):
-    """`site` is the function's, for refusals."""
+    """`site` is the function's, for refusals. `call_returned` calls a converted closure that has left."""
 
-    def __init__(self, site: Site | None, *, into_objects: bool = True) -> None:
+    def __init__(
+        self, site: Site | None, call_returned: Callable[..., Any], *, into_objects: bool = True
+    ) -> None:
         super().__init__(self._array, into_objects=into_objects)
-        self.site, self.use = site, "returned"
+        self.site, self.use, self._call_returned = site, "returned", call_returned
         self.unless_on_host: tuple[Any, ...] = ()
         """The refusal for a call under an outer trace, if something is left for the host to choose."""
         self._originals: dict[int, Any] = {}
         """The bare arrays that the boxes of NumPy arguments stand for."""
 
-    def _array(self, box: values.Value) -> Any:
+    def _array(self, box: Value) -> Any:
         if id(box) in self._originals:
             return self._originals[id(box)]
         return box.data if type(box.data) is np.ndarray else values.on_device(box)
@@ -49,41 +54,41 @@ class Exporter(forcing.Forcer):
         if not self.into_objects:
             return super().force(obj)
         is_stand_in = isinstance(obj, StandIn) or values.is_array(obj)
-        if outer_state.is_outer(obj) and not is_stand_in and here.scope.parent is None:
+        if lifetimes.is_outer(obj) and not is_stand_in and here.scope.parent is None:
             return obj
         if type(obj) is types.FunctionType and is_rewritten(obj.__code__):
-            return functools.partial(rt.roots.call_returned, super().force(obj))
+            return functools.partial(self._call_returned, super().force(obj))
         return super().force(obj)
 
-    def enters(self, obj: Any, shape: structure.Shape) -> bool:
+    def enters(self, obj: Any, shape: Shape) -> bool:
         return self.into_objects or super().enters(obj, shape)
 
     def other(self, stand_in: StandIn) -> Any:
-        if type(stand_in) is runs.Run:
+        if type(stand_in) is Run:
             columns = [c.tolist() if _holds_python_numbers(c) else self(c) for c in stand_in.columns]
-            return runs.Run(stand_in.template, columns, stand_in.count)
+            return Run(stand_in.template, columns, stand_in.count)
         if stand_in is DEAD or stand_in is UNBOUND:
             return UNBOUND
         refusal = stand_in._refusal(self.use)
         if isinstance(refusal, ConversionError):
-            site = stand_in.site if isinstance(stand_in, (text.Text, masks.Masked)) else self.site
+            site = stand_in.site if isinstance(stand_in, (text.Text, Masked)) else self.site
             raise ConversionError(refusal._problem, refusal._fix, site)
         raise refusal
 
     def decide(self, obj: Any) -> Any:
         merged = forcing.collapsed(forcing.broadcast(forcing.alternatives_of(obj)))
-        if type(merged) is choices.Choice:
+        if type(merged) is Choice:
             return self.undecided(obj)
         return merged
 
     def undecided(self, obj: Any) -> Any:
         """What becomes of a choice, or an unsettled container, that no one value can stand for."""
-        choice: Any = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+        choice: Any = obj if type(obj) is Choice else markers.alternatives(obj)
         raise choice._refusal(self.use)
 
     def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
         """Each NumPy argument that was given traced contents, and those contents."""
-        boxes = [(raw, box) for raw, box in here.scope.boxes.values() if box.kind is values.Kind.NUMPY]
+        boxes = [(raw, box) for raw, box in Boxes.current().values() if box.kind is Kind.NUMPY]
         self._originals = {
             id(box): raw
             for raw, box in boxes
@@ -93,7 +98,7 @@ class Exporter(forcing.Forcer):
             aliases.will_read(box)
         stored = []
         for box, held, _ in arguments.arrays.values():
-            is_numpy = box.kind is values.Kind.NUMPY
+            is_numpy = box.kind is Kind.NUMPY
             if box.held is not held and id(held) in arguments.seen and id(held) not in outer.seen:
                 stored += [(held, values.on_device(box))] if is_numpy else []
             elif box.held is not held and (is_numpy or here.scope.parent):

@@ -19,11 +19,17 @@ from autolax._errors import ConversionError
 from autolax._runtime.calls.exporting import IN_AN_ARGUMENT, Exporter
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.context import OUTSIDE, here
+from autolax._runtime.core.remedies import Maker
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
-from autolax._runtime.heap import aliases, outer_state
+from autolax._runtime.core.structure import Parts
+from autolax._runtime.heap import aliases, lifetimes
 from autolax._runtime.heap.journal import Journal
-from autolax._runtime.staging import runs
+from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.staging.runs import Run
 from autolax._runtime.values import choices, markers, values, views
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Boxes, Kind, Value
 
 
 class _Chosen(structure.Composite):
@@ -35,11 +41,11 @@ class _Chosen(structure.Composite):
         self.options, self.copy = options, copy
         """Each flag, followed by its object."""
 
-    def take_apart(self) -> tuple[Hashable, structure.Parts]:
+    def take_apart(self) -> tuple[Hashable, Parts]:
         return None, [*self.options, self.copy]
 
     @classmethod
-    def put_together(cls, layout: Any, parts: structure.Parts) -> Any:
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
         *options, copy = parts
         if here.scope is not OUTSIDE:
             return cls(options, copy)
@@ -53,7 +59,7 @@ class _Ordered(structure.Bundle):
     __slots__ = ()
 
     @classmethod
-    def put_together(cls, layout: Any, parts: structure.Parts) -> Any:
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
         keys, mapping = parts
         return cls(*parts) if here.scope is not OUTSIDE else {key: mapping[key] for key in keys or mapping}
 
@@ -67,7 +73,7 @@ class _Window(structure.Bundle):
     __slots__ = ()
 
     @classmethod
-    def put_together(cls, layout: Any, parts: structure.Parts) -> Any:
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
         base, corners, copy = parts
         if here.scope is not OUTSIDE:
             return cls(*parts)
@@ -87,29 +93,29 @@ class JitExporter(Exporter):
     def items(self, obj: Any) -> Any:
         return obj
 
-    def _array(self, box: values.Value) -> Any:
+    def _array(self, box: Value) -> Any:
         if self._stays_a_view(box):
             places = views.places(box).data
             ends = np.eye(box.ndim + 1, box.ndim, -1, int) * (np.array(box.shape) > 1)
             return _Window(self(box.base), places[tuple(ends.T)], self._own_array(box))
         return self._own_array(box)
 
-    def _stays_a_view(self, box: values.Value) -> bool:
+    def _stays_a_view(self, box: Value) -> bool:
         """A later call may store into its base. That is left row by row, unless it is the caller's."""
         if self.use != IN_AN_ARGUMENT or box.window is None or id(box) in self._originals or 0 in box.shape:
             return False
         base = box.base
-        return base.kind is values.Kind.NUMPY and (id(base) in self._originals or base.eager_order == "C")
+        return base.kind is Kind.NUMPY and (id(base) in self._originals or base.eager.order == "C")
 
-    def _own_array(self, box: values.Value) -> Any:
+    def _own_array(self, box: Value) -> Any:
         is_computed = id(box) not in self._originals and not box.is_host
-        kind = values.Kind.NUMPY if box.shape else values.Kind.PYTHON
+        kind = Kind.NUMPY if box.shape else Kind.PYTHON
         if is_computed and self.use == IN_AN_ARGUMENT and box.kind is kind:
             return box  # The boundary sees to it that the next call takes it for what it is here.
         return super()._array(box)
 
     def other(self, stand_in: StandIn) -> Any:
-        if type(stand_in) is runs.Run and self.use == IN_AN_ARGUMENT and stand_in.can_be_changed:
+        if type(stand_in) is Run and self.use == IN_AN_ARGUMENT and stand_in.can_be_changed:
             for identity in map(aliases.identity_of, stand_in.columns):
                 self._left.add(identity)
                 is_held = (peer in self._left or id(peer.obj) in self._still_held for peer in identity.peers)
@@ -125,8 +131,8 @@ class JitExporter(Exporter):
     def _may_be_the_callers(self, obj: Any) -> bool:
         """Whether `obj` may be something else that is changed in place, and that the caller has."""
         identity = aliases.known_identity(obj)
-        if type(obj) is values.Value:
-            if identity is None or obj.kind is not values.Kind.NUMPY or self.use != IN_AN_ARGUMENT:
+        if type(obj) is Value:
+            if identity is None or obj.kind is not Kind.NUMPY or self.use != IN_AN_ARGUMENT:
                 return False
             self._left.add(identity)
             return any(peer in self._left for peer in identity.peers)
@@ -140,34 +146,34 @@ class JitExporter(Exporter):
         return self.use == IN_AN_ARGUMENT and any(id(peer) in self._still_held for peer in peers)
 
     @functools.cached_property
-    def _left(self) -> set[aliases.Identity | None]:
+    def _left(self) -> set[Identity | None]:
         """Those of the NumPy arrays that the caller has, as far as they have been met."""
-        return {box.identity for _, box in here.scope.boxes.values() if id(box) in self._originals}
+        return {box.identity for _, box in Boxes.current().values() if id(box) in self._originals}
 
     @functools.cached_property
     def _still_held(self) -> dict[int, Any]:
         """What the arguments lead to, now that the call is over."""
-        arguments = here.scope.root.arguments
+        arguments = Inputs.current().arguments
         assert arguments is not None
         return Journal(*(arguments.seen[key] for key in arguments.names if key in arguments.seen)).seen
 
     def _is_the_callers(self, obj: Any) -> bool:
-        if type(obj) is values.Value:
-            return self.use == IN_AN_ARGUMENT and obj.kind is values.Kind.NUMPY and bool(obj.shape)
+        if type(obj) is Value:
+            return self.use == IN_AN_ARGUMENT and obj.kind is Kind.NUMPY and bool(obj.shape)
         if isinstance(obj, enum.IntEnum):
             return self.use == IN_AN_ARGUMENT
-        is_mutable = getattr(shapes.shape_of(obj), "mutable", False) and not outer_state.is_outer(obj)
+        is_mutable = getattr(shapes.shape_of(obj), "mutable", False) and not lifetimes.is_outer(obj)
         return self._was_given(obj) or (is_mutable and self.use == IN_AN_ARGUMENT)
 
     def _was_given(self, obj: Any) -> bool:
-        arguments = here.scope.root.arguments
-        return arguments is not None and id(obj) in arguments.snapshots and not outer_state.is_outer(obj)
+        arguments = Inputs.current().arguments
+        return arguments is not None and id(obj) in arguments.snapshots and not lifetimes.is_outer(obj)
 
     def decide(self, obj: Any) -> Any:
         merged = super().decide(obj)
-        options = choices.possible(obj) if type(obj) is choices.Choice else []
+        options = choices.possible(obj) if type(obj) is Choice else []
         own = [part for option in options if self._is_the_callers(option[1]) for part in option]
-        if len(options) < 2 or type(merged) is choices.Choice:
+        if len(options) < 2 or type(merged) is Choice:
             return merged
         orders = [(flag, tuple(option)) for flag, option in options if type(option) is dict]
         if len({keys for _, keys in orders}) > 1:
@@ -175,25 +181,25 @@ class JitExporter(Exporter):
         if not own:
             return merged
         if (identity := aliases.known_identity(merged)) is not None:
-            identity.maker = aliases.Maker()  # It is the last resort, and no cause to trace again.
+            identity.maker = Maker()  # It is the last resort, and no cause to trace again.
         return _Chosen(own, merged)
 
     def undecided(self, obj: Any) -> Any:
         """What is left in an argument may differ between paths: the boundary can wait for the flags."""
-        choice: Any = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+        choice: Any = obj if type(obj) is Choice else markers.alternatives(obj)
         refusal = choice._refusal(self.use)
         if self.use != IN_AN_ARGUMENT or not isinstance(refusal, ConversionError):
             raise refusal
         self.unless_on_host = self.unless_on_host or refusal.args
         options = [(flag, self(option)) for flag, option in choices.possible(choice)]
-        exported = choices.Choice(options, choice.refusal)
+        exported = Choice(options, choice.refusal)
         if obj is not choice:
             markers.unsettle(obj, exported)
             exported = obj
         self.done[id(exported)] = exported, exported
         return exported
 
-    def inherited(self, own: choices.Choice, default: Any) -> Any:
+    def inherited(self, own: Choice, default: Any) -> Any:
         unset = [part for option in choices.possible(own) if option[1] is UNBOUND for part in option]
         return _Chosen(unset, super().inherited(own, default))
 

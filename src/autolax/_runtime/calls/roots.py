@@ -7,21 +7,26 @@ import inspect
 import itertools
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from autolax._errors import ConversionError, Site, quoted, raise_at, site_of_code
 from autolax._lower import conditional
-from autolax._runtime.calls import calls
 from autolax._runtime.calls.exporting import Exporter
 from autolax._runtime.calls.jit_exporting import JitExporter
+from autolax._runtime.core import callables, dispatch, trace_errors
 from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
 from autolax._runtime.core.stand_in import DEAD
 from autolax._runtime.heap import originals, outer_state
-from autolax._runtime.heap.journal import Journal
-from autolax._runtime.ops import printing
-from autolax._runtime.staging import failures
+from autolax._runtime.heap.journal import EnclosingBlock, Heap, Journal
+from autolax._runtime.heap.lifetimes import Failures, Handlers, Inputs
+from autolax._runtime.heap.originals import Copies
+from autolax._runtime.staging import effects, failures
+from autolax._runtime.staging.effects import Console, Prints
 from autolax._runtime.values import values
+from autolax._runtime.values.exact import EnclosingLoops
+from autolax._runtime.values.logic import PathCondition
+from autolax._runtime.values.values import Boxes, Kind, Value
 
 
 @dataclass
@@ -33,7 +38,7 @@ class Outcome:
     changed: list[Any]
     """The containers and objects among the arguments that changed."""
     result: Any
-    raised: list[failures.Raised] = field(default_factory=list)
+    raised: list[effects.Raised] = field(default_factory=list)
     unless_on_host: tuple[Any, ...] = ()
     """A refusal for an outer trace, if what the arguments are left with is still to be chosen."""
 
@@ -45,7 +50,7 @@ class Call:
     fn: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    arrays: Sequence[tuple[Any, values.Value]] = ()
+    arrays: Sequence[tuple[Any, Value]] = ()
     outer: Sequence[Any] = ()
     """What is among the arguments, but outlives the call as a global does."""
     on_copies: bool = False
@@ -59,31 +64,28 @@ class Call:
 
     def _invoke(self) -> Any:
         kwargs = {name: values.boxed(value) for name, value in self.kwargs.items()}
-        return calls.call(self.fn)(*map(values.boxed, self.args), **kwargs)
+        return dispatch.call(self.fn)(*map(values.boxed, self.args), **kwargs)
 
     def trace(self, scope: Scope, finish: Callable[[Outcome], Any]) -> Any:
         """`finish` of the outcome of the call. A refusal or an interrupt undoes everything."""
-        root = scope.root
+        root, inputs = scope.root, Inputs.of(scope.root)
         with entered(scope), conditional.in_call_with(self.args):
-            scope.boxes.update((id(array), (array, box)) for array, box in self.arrays)
-            is_copy = self.on_copies and not calls.is_converted(self.fn)
-            root.outer_state = outer = Journal(*self.outer, None if is_copy else self.fn)
-            root.arguments = arguments = Journal(self.fn if is_copy else None)
+            Boxes.of(scope).update((id(array), (array, box)) for array, box in self.arrays)
+            is_copy = self.on_copies and not callables.is_converted(self.fn)
+            inputs.outer_state = outer = Journal(*self.outer, None if is_copy else self.fn)
+            inputs.arguments = arguments = Journal(self.fn if is_copy else None)
             for name, arg in [*zip(self._names(), self.args, strict=False), *self.kwargs.items()]:
                 arguments.watch([arg], name)
             arguments.watch([box.base.held for _, box in self.arrays if box.window], "a NumPy argument")
             for name, arg in zip(self._names(), self.args, strict=False) if not self.on_copies else ():
-                if (
-                    values.is_array(arg)
-                    and type(box := values.boxed(arg)) is values.Value
-                    and not box.origins
-                ):
+                if values.is_array(arg) and type(box := values.boxed(arg)) is Value and not box.origins:
                     box.origins = frozenset([name])
-            if arguments.snapshots or any(box.kind is values.Kind.NUMPY for _, box in self.arrays):
-                root.observers.append(arguments)
+            if arguments.snapshots or any(box.kind is Kind.NUMPY for _, box in self.arrays):
+                Handlers.current().observers.append(arguments)
             root.has_stand_ins = True
-            active = list(root.journals)
-            root.journals += [outer, arguments]
+            Console.current()  # Notes `sys.stdout` before the function can replace it.
+            active = list(Heap.current().journals)
+            Heap.current().journals += [outer, arguments]
             try:
                 return finish(self._outcome(self._run(scope, arguments), arguments, outer))
             except BaseException as error:
@@ -94,7 +96,7 @@ class Call:
                     outer.roll_back()
                 raise
             finally:
-                root.journals[:] = active
+                Heap.current().journals[:] = active
 
     def _names(self) -> list[str]:
         code = getattr(getattr(self.fn, "_inner", self.fn), "__code__", None)
@@ -107,46 +109,48 @@ class Call:
         except Halt:
             return DEAD
         except Unroll as signal:
-            if scope.axis is not None:
+            if EnclosingLoops.current().axis is not None:
                 raise
             raise ConversionError(f"this cannot be staged: {signal.reason}", "", self.site) from None
         except ConversionError:
             raise
         except Exception as error:
-            failures.check_is_genuine(error)
+            trace_errors.check_is_genuine(error)
             changed_copies = self.on_copies and (arguments.arrays or arguments.changed())
-            if not (scope.failures or scope.root.prints or changed_copies or outer_state.is_traced(error)):
+            if not (
+                Failures.current() or Prints.current().count or changed_copies or outer_state.is_traced(error)
+            ):
                 raise
             # What came before it has to run first.
             return failures.run_to_the_end(failures.reraise)
         finally:
-            if self.on_copies and scope.root.copies.ids and scope.root.outer_state:
+            if self.on_copies and Copies.current().ids and (outer := Inputs.current().outer_state):
                 left = Journal(self.args, self.kwargs, result)
-                originals.check_ids([*left.seen.values(), *scope.root.outer_state.seen.values()])
+                originals.check_ids([*left.seen.values(), *outer.seen.values()])
 
     def _outcome(self, result: Any, arguments: Journal, outer: Journal) -> Outcome:
         scope = here.scope
-        failures.restore_marks(scope.failures)
-        export = (JitExporter if self.on_copies else Exporter)(self.site)
+        failures.restore_marks(Failures.current())
+        export = (JitExporter if self.on_copies else Exporter)(self.site, call_returned)
         stored, changed = (
             export.stored_arguments(arguments, outer),
             export.changed_arguments(arguments, outer),
         )
         outcome = Outcome(stored, changed, DEAD if result is DEAD else export(result))
-        outcome.raised = [(failure.flag, failure.error, failure.site) for failure in scope.failures]
+        outcome.raised = [(failure.flag, failure.error, failure.site) for failure in Failures.current()]
         outcome.unless_on_host = export.unless_on_host
         self.stores_into_arguments = bool(arguments.arrays)
-        scope.root.is_single_use |= any(
-            id(snapshot.obj) in scope.root.defaults for snapshot in outer.changed()
+        Inputs.current().is_single_use |= any(
+            id(snapshot.obj) in Inputs.current().defaults for snapshot in outer.changed()
         )
         for box, held, _ in arguments.arrays.values() if result is None and scope.parent is None else ():
-            if box.kind is values.Kind.JAX and id(held) in arguments.seen:
+            if box.kind is Kind.JAX and id(held) in arguments.seen:
                 raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")
         return outcome
 
     def _can_export(self, arguments: Journal, outer: Journal) -> bool:
         try:
-            Exporter(self.site).changed_arguments(arguments, outer)
+            Exporter(self.site, call_returned).changed_arguments(arguments, outer)
         except ConversionError:
             return False
         return True
@@ -167,10 +171,16 @@ class Call:
                 result = self._invoke()
             finally:
                 if root.has_stand_ins and scope.parent is None:
-                    Exporter(self.site).unbox_within(self.args, self.kwargs, root.outer_objects)
-            if result is None and scope.parent is None and any(box.stored for _, box in scope.boxes.values()):
+                    Exporter(self.site, call_returned).unbox_within(
+                        self.args, self.kwargs, Inputs.current().outer_objects
+                    )
+            if (
+                result is None
+                and scope.parent is None
+                and any(box.stored for _, box in Boxes.of(scope).values())
+            ):
                 raise self._lost_store("a JAX array")
-            return Exporter(self.site)(result) if root.has_stand_ins else result
+            return Exporter(self.site, call_returned)(result) if root.has_stand_ins else result
 
     def finish_in_place(self, outcome: Outcome) -> Any:
         """Act out the outcome of a call that was traced into someone else's trace."""
@@ -183,21 +193,18 @@ class Call:
         ):
             raise_at(*outcome.raised[0][1:])
         if outcome.raised:
-            here.scope.failures = []
-            printing.raise_when_run(outcome.raised)
+            Failures.current().clear()
+            effects.raise_when_run(outcome.raised)
         return None if outcome.result is DEAD else outcome.result
 
 
 def run(call: Call, root: Root, *, late: bool = False) -> Any:
     """Make the call in the current trace, if there is one. If `late`, it does not see the lane mask."""
-    parent, scope = here.scope, Scope(root)
-    if parent is not OUTSIDE:
-        inner = parent.inner(parent.journal, facts={}, implies_parent=late, is_draft=False)
-        scope = replace(inner, root=root, depth=parent.depth)
-        root.journals, root.identities = parent.root.journals, parent.root.identities
-        root.has_stand_ins, root.has_markers = parent.root.has_stand_ins, parent.root.has_markers
-        root.globals, root.stdout = parent.root.globals, parent.root.stdout
-        root.hints, root.remedies, root.copies = parent.root.hints, parent.root.remedies, parent.root.copies
+    scope = (
+        Scope(root)
+        if here.scope is OUTSIDE
+        else here.scope.called_back(root, PathCondition(implies_parent=late))
+    )
     return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
 
 
@@ -206,8 +213,12 @@ def from_a_library(call: Call, options: tuple[Any, ...], *, late: bool = False) 
         return run(call, Root(is_tracing(), *options), late=late)
     # No transformation lies between, so this is an ordinary call.
     kwargs = {name: values.fresh(value) for name, value in call.kwargs.items()}
-    result = calls.call(call.fn)(*map(values.fresh, call.args), **kwargs)
-    return Exporter(call.site, into_objects=False)(result) if here.scope.root.has_stand_ins else result
+    result = dispatch.call(call.fn)(*map(values.fresh, call.args), **kwargs)
+    return (
+        Exporter(call.site, call_returned, into_objects=False)(result)
+        if here.scope.root.has_stand_ins
+        else result
+    )
 
 
 def call_returned(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -219,7 +230,7 @@ class ClosureChanged(ConversionError):
     """JAX would keep what it traces in one arm or trip, and use it in the others."""
 
 
-class Handed(calls.Wrapper):
+class Handed(callables.Wrapper):
     """A function of the user's in a library's hands. It may be called under any trace.
 
     `late` says that the library may keep what it traces, and use it under other conditions. `once` says that
@@ -251,7 +262,9 @@ class Handed(calls.Wrapper):
 
     def _check_closure(self) -> None:
         inside = itertools.takewhile(lambda scope: scope is not self._scope, here.scope.lineage())
-        journals = [scope.journal for scope in inside if scope.journal and scope.journal.is_old(self._inner)]
+        journals = [
+            j for scope in inside if (j := EnclosingBlock.of(scope).journal) and j.is_old(self._inner)
+        ]
         read = Journal(self._inner).snapshots if journals else {}
         for snapshot in (each for journal in journals for each in journal.changed() if id(each.obj) in read):
             raise ClosureChanged(

@@ -12,18 +12,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, is_standard
-from autolax._runtime.calls import calls
-from autolax._runtime.core import shapes
-from autolax._runtime.core.context import here, note
+from autolax._runtime.calls import host_calls, library_calls
+from autolax._runtime.core import dispatch, shapes
+from autolax._runtime.core.context import OUTSIDE, here, note
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
-from autolax._runtime.heap import aliases, hidden_state, originals, outer_state
-from autolax._runtime.loops import hints, sequences
-from autolax._runtime.overloads import sequence_twins, twins
-from autolax._runtime.staging import forcing
+from autolax._runtime.heap import aliases, hidden_state, hooks, originals, outer_state
+from autolax._runtime.heap.journal import EnclosingBlock
+from autolax._runtime.staging import forcing, splitting
+from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values.choices import Choice
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -31,29 +31,29 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     inspected = (
         args if isinstance(getattr(fn, "__self__", None), str) else args[: fn is not functools.partial]
     )
-    if any(map(markers.is_unsettled, args)) or any(type(arg) is choices.Choice for arg in inspected):
-        return choices.resolve(functools.partial(_plumbing, fn, **kwargs), *args)
-    if choices.shows_open(getattr(fn, "__self__", None)):
-        return choices.resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
+    if any(map(markers.is_unsettled, args)) or any(type(arg) is Choice for arg in inspected):
+        return resolve(functools.partial(_plumbing, fn, **kwargs), *args)
+    if splitting.shows_open(getattr(fn, "__self__", None)):
+        return resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
     for arg in inspected if fn is not copy.copy else ():
         for name, own in vars(arg).items() if _has_attributes(arg) else ():
             if choices.may_be_unbound(own):
                 again = functools.partial(_plumbing, fn, *args, **kwargs)
-                return choices.resolve(functools.partial(_with_attribute, again, arg, name), own)
+                return resolve(functools.partial(_with_attribute, again, arg, name), own)
     hidden_state.check_not_hidden(*args, *kwargs.values())
     changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
     aliases.will_read_within(*args)
     for arg in args if changes else ():
         aliases.will_change(arg)
     if getattr(fn, "__func__", None) is contextlib.ExitStack.callback and args:
-        args = (calls.call(args[0]), *args[1:])
+        args = (dispatch.call(args[0]), *args[1:])
     if isinstance(getattr(fn, "__self__", None), originals.WEAK) and args:
         args = (originals.as_key(args[0], fn.__self__), *args[1:])
     if fn not in (copy.copy, copy.deepcopy):
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
-        kwargs["key"] = calls.call(kwargs["key"])
-    return values.boxed(rt.library_calls.with_users_functions(fn)(*args, **kwargs))
+        kwargs["key"] = dispatch.call(kwargs["key"])
+    return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
 
 
 def _has_attributes(obj: Any) -> bool:
@@ -79,12 +79,9 @@ class _Described(forcing.Forcer):
         return repr(obj)
 
 
-def _reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+def reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Logging happens while tracing, as under `jax.jit`."""
-    if getattr(fn, "__name__", "") in ("tqdm", "trange", "track") and args:
-        iterable = sequence_twins.range_(*args) if fn.__name__ == "trange" else args[0]
-        if isinstance(iterable, (StandIn, sequences.Rows)):
-            return hints.Progress(iterable)
+
     note("host effect", "it happens once for each trace, and not on each call")
     args, kwargs = _Described(
         lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
@@ -96,8 +93,8 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if fn is sys.exit:
         raise SystemExit(*args)
     if _computes_a_date(fn):
-        return twins.with_real_arrays(fn, args, kwargs)
-    if here.scope.journal is not None:
+        return host_calls.with_real_arrays(fn, args, kwargs)
+    if EnclosingBlock.current().journal is not None:
         raise ConversionError(
             f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",
             "It would run once, while tracing. Call it with `jax.debug.callback` or `jax.experimental.io_callback`; "
@@ -112,7 +109,7 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
                 f"`{getattr(fn, '__name__', 'this')}` is handed a traced value, which it would see while tracing",
                 "Use `print(..., file=...)`, or call it with `jax.debug.callback`.",
             )
-    return twins.with_real_arrays(fn, args, kwargs)
+    return host_calls.with_real_arrays(fn, args, kwargs)
 
 
 def _computes_a_date(fn: Any) -> bool:
@@ -123,7 +120,7 @@ def _computes_a_date(fn: Any) -> bool:
 
 def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     hidden_state.check_draws(fn, kwargs)
-    return twins.call(fn, *args, **kwargs)
+    return dispatch.call_numeric(fn, *args, **kwargs)
 
 
 def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -134,8 +131,44 @@ def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
 
 BY_OWNER: dict[Owner, Callable[..., Any]] = {
     Owner.NUMERIC: _numeric,
-    Owner.REPORTING: _reporting,
+    Owner.REPORTING: reporting,
     Owner.PLUMBING: _plumbing,
     Owner.WORLD: _worldly,
     Owner.USER: _worldly,
 }
+
+
+_LOOK_AT_THEIR_CALLER = (
+    "breakpoint",
+    "breakpointhook",
+    "set_trace",
+    "embed",
+    "_getframe",
+    "currentframe",
+    "globals",
+    "super",
+    "exc_info",
+)
+
+
+_CHANGE_THEIR_OBJECT = ("set", "reset", "setdiag", "resize", "fill")
+
+
+def not_converted(fn: Any, owner: Owner) -> Any:
+    for integration in hooks.active():
+        if (replacement := integration.callee(fn, owner)) is not None:
+            return replacement
+    if owner is not Owner.JAX and getattr(fn, "__name__", None) in _LOOK_AT_THEIR_CALLER:
+        return fn
+    if owner is Owner.JAX and here.scope is not OUTSIDE:
+        return functools.partial(library_calls.call, fn)
+    if here.scope.root.is_plain:
+        return fn
+    changes_it = getattr(fn, "__name__", None) in _CHANGE_THEIR_OBJECT
+    (hidden_state.check_can_change if changes_it else hidden_state.check_not_hidden)(
+        getattr(fn, "__self__", None)
+    )
+    call_it = functools.partial(BY_OWNER[owner], fn)
+    if hidden_state.takes_a_seed(fn):
+        return functools.partial(new_generator, call_it)
+    return call_it

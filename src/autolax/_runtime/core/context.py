@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import jax
 from jax.extend.core import get_opaque_trace_state
 
 from autolax._errors import Site, current_site
-from autolax._runtime.core.remedies import Remedies
 
-if TYPE_CHECKING:
-    from autolax._runtime.heap.aliases import Identity
-    from autolax._runtime.heap.journal import Journal
-    from autolax._runtime.staging.failures import Failure
-    from autolax._runtime.values.exact import Axis
-    from autolax._runtime.values.values import Value
-
+T = TypeVar("T")
 tick = itertools.count().__next__
 """A clock that orders the births of values against the starts of blocks."""
 
@@ -42,10 +34,14 @@ class Halt(Signal):
     """Every path that reaches this point has already raised."""
 
 
+class StagedLoop(Protocol):
+    depth: int
+
+
 class Unroll(Signal):
     """A static loop cannot be staged invisibly, and must run in Python."""
 
-    def __init__(self, reason: str, axis: Axis | None = None) -> None:
+    def __init__(self, reason: str, axis: StagedLoop | None = None) -> None:
         self.reason, self.axis = reason, axis
 
 
@@ -59,14 +55,45 @@ class Note:
     carried: tuple[tuple[str, str], ...] = ()
 
 
-class Copies(dict[int, Any]):
-    """By the id of each copy among the arguments: the caller's object, or None if the cache key omits that."""
+class _States(dict[type, Any]):
+    """One object of each subclass of `CallState` or `ScopeState`, made when it is first asked for."""
 
-    def __init__(self) -> None:
-        self.need = 0
-        """An `originals.Need`: what the trace has asked about them."""
-        self.ids: dict[int, bool] = {}
-        """The numbers that `id` has given, and whether each was for one of them."""
+    def __init__(self, outer: _States | None = None) -> None:
+        self.outer = outer
+
+    def __missing__(self, kind: type[CallState | ScopeState]) -> CallState | ScopeState:
+        self[kind] = state = self.outer[kind] if kind.is_inherited and self.outer is not None else kind()
+        return state
+
+
+class CallState:
+    """What one module keeps for each converted call. The module defines a subclass, and asks it for `current()`."""
+
+    is_inherited: ClassVar[bool] = False
+    """Whether a function that a library calls back shares it with the converted code that called the library."""
+
+    @classmethod
+    def current(cls) -> Self:
+        return here.scope.root.states[cls]  # type: ignore[no-any-return]
+
+    @classmethod
+    def of(cls, root: Root) -> Self:
+        return root.states[cls]  # type: ignore[no-any-return]
+
+
+class ScopeState:
+    """What one module keeps for each scope."""
+
+    is_inherited: ClassVar[bool] = False
+    """Whether a scope that is given none has that of the scope around it, and not a new one."""
+
+    @classmethod
+    def current(cls) -> Self:
+        return here.scope.states[cls]  # type: ignore[no-any-return]
+
+    @classmethod
+    def of(cls, scope: Scope) -> Self:
+        return scope.states[cls]  # type: ignore[no-any-return]
 
 
 @dataclass(eq=False)
@@ -83,89 +110,39 @@ class Root:
     """Whether any container holds a marker in place of its items."""
     work: int = 0
     """Counts the JAX values made, which tells a loop that adds to the traced program from one that does not."""
-    stdout: Any = field(default_factory=lambda: sys.stdout)
-    """As it was when the call began. Any other was put in its place by converted code."""
-    prints: int = 0
-    tests_finiteness: bool = False
-    omissions: int = 0
-    """Counts the branches and loops that drafts have left out."""
-    outer_state: Journal | None = None
-    outer_objects: dict[int, Any] = field(default_factory=dict)
-    """In place of `outer_state` when nothing is traced, and so nothing will be undone."""
-    globals: dict[tuple[int, str], Any] = field(default_factory=dict)
-    written_at: dict[int, Site | None] = field(default_factory=dict)
-    journals: list[Journal] = field(default_factory=list)
-    observers: list[Journal] = field(default_factory=list)
-    """The state that outlives an exception: the arguments, and what each enclosing `try` can reach."""
-    catching: int = 0
-    clauses: tuple[Any, ...] = ()
-    """The `except` clauses of the enclosing `try` statements."""
-    identities: dict[int, Identity] = field(default_factory=dict)
-    unrolled: dict[object, str] = field(default_factory=dict)
-    """Loops that could not be staged, and why, so that they are not tried again and again."""
-    unrolled_trips: int = 1
-    remedies: Remedies = field(default_factory=Remedies)
-    hints: dict[Any, Any] = field(default_factory=dict)
-    fixed_lists: set[int] = field(default_factory=set)
-    """Lists that were indexed past their end, and turned out not to grow."""
-    arguments: Journal | None = None
-    copies: Copies = field(default_factory=Copies)
-    defaults: set[int] = field(default_factory=set)
-    """The containers among the default values of callees."""
-    is_single_use: bool = False
-    """Whether tracing has used an argument in a way that the compiled function would not repeat."""
-    behind_arguments: set[int] = field(default_factory=set)
-    """The part of `outer_state` that the arguments lead to, such as their classes' attributes."""
+    states: _States = field(default_factory=_States)
 
     @property
     def is_plain(self) -> bool:
         """Whether every value is what the eager run would hold, so that Python can be left to it."""
         return not self.staging and not self.has_stand_ins
 
-    def outlives_the_call(self, obj: object) -> bool:
-        return any(
-            journal is not None and journal.is_old(obj) for journal in (self.outer_state, self.arguments)
-        )
 
-
-_INHERITED = ("axis", "guard", "loop_journal", "visits", "checks_overflow")
-
-
-@dataclass(eq=False)
 class Scope:
     """A stretch of code that is traced into one jaxpr."""
 
-    root: Root
-    parent: Scope | None = None
-    journal: Journal | None = None
-    """What existed before the nearest staged block."""
-    condition: Value | None = None
-    """True on the `vmap` lanes that enter."""
-    implies_parent: bool = False
-    axis: Axis | None = None
-    """The nearest staged loop whose Python numbers stay exact."""
-    guard: Value | None = None
-    """The trips of `axis` on which this runs, as far as the host knows them."""
-    loop_journal: Journal | None = None
-    """What existed before the loop of `axis`."""
-    visits: tuple[Any, Any] | None = None
-    """For the nearest staged loop: its key, and how often this trace of it has met each inner loop."""
-    is_on_host: bool = True
-    is_draft: bool = False
-    checks_overflow: bool = False
-    """Whether Python ints that depend on no traced value are left to the device here."""
-    depth: int = 0
-    facts: dict[int, tuple[object, bool]] = field(default_factory=dict)
-    boxes: dict[int, tuple[object, Value]] = field(default_factory=dict)
-    computed: dict[object, Any] = field(default_factory=dict)
-    """Results that hold in this trace and those inside it, such as the tracer for each `Exact`."""
-    failures: list[Failure] = field(default_factory=list)
-    trace: Any = None
+    def __init__(self, root: Root, parent: Scope | None = None, *states: ScopeState) -> None:
+        self.root, self.parent = root, parent
+        self.depth: int = 0 if parent is None else parent.depth
+        """How many staged blocks are around it."""
+        self.is_draft = False
+        self.trace: object = None
+        self.computed: dict[Hashable, Any] = {}
+        """Results that hold in this trace and those inside it, such as the tracer for each `Exact`."""
+        self.states: _States = _States(parent.states if parent else None)
+        self.states.update((type(state), state) for state in states)
 
-    def inner(self, journal: Journal | None, **changes: Any) -> Scope:
-        inherited = {name: getattr(self, name) for name in _INHERITED}
-        inherited |= {"facts": dict(self.facts), "is_draft": self.drafts}
-        return Scope(self.root, self, journal, depth=self.depth + 1, **inherited | changes)
+    def inner(self, *states: ScopeState) -> Scope:
+        """The scope of a staged block in this one."""
+        scope = Scope(self.root, self, *states)
+        scope.depth, scope.is_draft = self.depth + 1, self.drafts
+        return scope
+
+    def called_back(self, root: Root, *states: ScopeState) -> Scope:
+        """The scope of a function that a library calls, when this one has called the library."""
+        root.states.outer = self.root.states
+        root.has_stand_ins, root.has_markers = self.root.has_stand_ins, self.root.has_markers
+        return Scope(root, self, *states)
 
     def lineage(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -173,15 +150,20 @@ class Scope:
             yield scope
             scope = scope.parent
 
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, unless this scope or one around it has computed that under `key`."""
+        for scope in self.lineage():
+            if key in scope.computed:
+                return scope.computed[key]  # type: ignore[no-any-return]
+        result = make()
+        if self.is_current_trace():
+            self.computed[key] = result
+        return result
+
     @property
     def outermost(self) -> Root:
         """The converted call that holds this one, through any functions that were handed to libraries."""
         return self.root if self.parent is None else self.parent.outermost
-
-    @property
-    def is_static(self) -> bool:
-        """Whether the host knows which trips get here: no enclosing condition is traced."""
-        return all(scope.is_on_host for scope in self.lineage())
 
     @property
     def drafts(self) -> bool:
@@ -213,11 +195,9 @@ def entered(scope: Scope) -> Iterator[Scope]:
     finally:
         here.scope = outer
         # These hold the trace and its tracers, which must not outlive it.
-        scope.trace = scope.condition = None
-        scope.facts.clear()
-        scope.boxes.clear()
+        scope.trace = None
+        scope.states.clear()
         scope.computed.clear()
-        scope.failures = []
 
 
 @contextmanager

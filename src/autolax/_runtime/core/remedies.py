@@ -7,14 +7,54 @@ the objects apart, as a choice. If that is refused too, the static loops to blam
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, Site
+from autolax._runtime.core.context import CallState
 
 
-class Remedies:
+class Maker(NamedTuple):
+    """What made one copy of several objects."""
+
+    merge: tuple[Site | None, str] | None = None
+    loop: object = None
+    """The static loop that it belongs to. Unrolled, that would make no copy."""
+
+
+class Refusal(NamedTuple):
+    """The arguments of the `Unreadable` to raise if an object is read."""
+
+    problem: str
+    fix: str
+    site: Site | None = None
+    makers: Sequence[Maker] = ()
+
+
+class Unreadable(ConversionError):
+    """An object may have changed under another name. `makers` are to blame."""
+
+    is_optional = False
+
+    def __init__(
+        self, problem: str, fix: str, site: Site | None = None, makers: Sequence[Maker] = ()
+    ) -> None:
+        super().__init__(problem, fix, site)
+        self.merges = {maker.merge for maker in makers if maker.merge}
+        self.loops = {maker.loop for maker in makers if maker.loop}
+
+
+class Doubtful(Unreadable):
+    """Keeping the objects apart would be more exact, but the call need not be refused if that fails."""
+
+    is_optional = True
+
+
+class Remedies(CallState):
+    is_inherited = True
+
     def __init__(self, *, can_retry: bool = False) -> None:
-        self.apart: set[Any] = set()
+        self.apart: set[tuple[Site | None, str]] = set()
         """The merges that make no copies."""
         self.unrolled: set[object] = set()
         self._suspects: set[object] = set()
@@ -25,22 +65,23 @@ class Remedies:
 
     def would_keep_apart(self, error: ConversionError) -> bool:
         """Whether the call will be traced again for `error`, and no loop need be unrolled for it."""
-        is_new = not getattr(error, "merges", set()) <= self.apart
+        is_new = isinstance(error, Unreadable) and not error.merges <= self.apart
         return is_new and self._can_retry and not self._has_backed_off
 
-    def would_unroll(self, error: ConversionError) -> bool:
-        return self._can_retry and not getattr(error, "loops", set()) <= self.unrolled
+    def would_unroll(self, error: Unreadable) -> bool:
+        return self._can_retry and not error.loops <= self.unrolled
 
     def learn(self, error: ConversionError) -> bool:
         """False if nothing is left to try."""
-        if getattr(error, "is_optional", False) and self.would_unroll(error):
-            self.unrolled |= error.loops  # type: ignore[attr-defined]
-            return True
-        self._suspects |= getattr(error, "loops", set())
-        self._was_optional |= getattr(error, "is_optional", False)
-        if merges := getattr(error, "merges", set[Any]()) - self.apart:
-            self.apart |= merges
-            return True
+        if isinstance(error, Unreadable):
+            if error.is_optional and self.would_unroll(error):
+                self.unrolled |= error.loops
+                return True
+            self._suspects |= error.loops
+            self._was_optional |= error.is_optional
+            if merges := error.merges - self.apart:
+                self.apart |= merges
+                return True
         if self._suspects <= self.unrolled and (self._has_backed_off or not self._was_optional):
             return False
         self.unrolled |= self._suspects

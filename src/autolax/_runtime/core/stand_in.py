@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from autolax._errors import ConversionError
 
@@ -15,6 +18,32 @@ BINARY: dict[str, Callable[..., Any]] = {
 COMPARISONS: dict[str, Callable[..., Any]] = {n: getattr(operator, n) for n in "lt le eq ne gt ge".split()}
 UNARY: dict[str, Callable[..., Any]] = {n: getattr(operator, n) for n in "neg pos abs invert".split()}
 IN_PLACE = {getattr(operator, f"__i{name}__"): op for name, op in BINARY.items() if name != "divmod"}
+
+
+UFUNCS: dict[Callable[..., Any], np.ufunc] = {
+    operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply, operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide, operator.mod: np.remainder, operator.pow: np.power,
+    operator.matmul: np.matmul, operator.and_: np.bitwise_and, operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor, operator.lshift: np.left_shift, operator.rshift: np.right_shift,
+    operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
+    operator.eq: np.equal, operator.ne: np.not_equal,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Indexed:
+    length: Any
+    """An int, a symbolic dimension, a traced int, or None if it never ends."""
+    item: Callable[[Any], Any]
+    reach: tuple[Any, ...] = ()
+    worth_staging: bool = True
+
+    def reaches(self) -> Any:
+        return self.reach
+
+    def after(self, skipped: int) -> Indexed:
+        length = self.length if self.length is None else self.length - skipped
+        return replace(self, length=length, item=lambda trip: self.item(trip + skipped)) if skipped else self
 
 
 class StandIn:
@@ -28,6 +57,9 @@ class StandIn:
 
     def _concrete(self, use: str) -> Any:
         raise self._refusal(use)
+
+    def _example(self) -> object:
+        return self
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         raise self._refusal("an operator")

@@ -5,12 +5,14 @@ The journal, the merge and the call boundary see every container and object thro
 
 from __future__ import annotations
 
+import operator
 import sys
 import types
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+from autolax._errors import variable_holding
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, types.ModuleType, type(...)})
@@ -45,6 +47,7 @@ class Composite:
     """A class of the runtime's own with no identity: `parts` may be traced, and `layout` is static."""
 
     __slots__ = ()
+    has_identity: ClassVar[bool] = False
 
     def take_apart(self) -> tuple[Hashable, Parts]:
         raise NotImplementedError
@@ -75,6 +78,18 @@ class Stretch(StandIn):
 
     __slots__ = ()
     count: int = 1
+
+    def rows(self) -> list[Any]:
+        """The items, for reading only."""
+        raise NotImplementedError
+
+    def items(self) -> list[Any]:
+        """The items, as objects that can take its place in the list."""
+        raise NotImplementedError
+
+    def sliced(self, part: slice) -> list[Any]:
+        """What fills the places of some of the items."""
+        raise NotImplementedError
 
 
 def segments(items: Sequence[Any]) -> list[Any]:
@@ -157,3 +172,35 @@ def is_importable(fn: Any) -> bool:
     for name in fn.__qualname__.split("."):
         found = getattr(found, "__dict__", {}).get(name)
     return found is fn or getattr(found, "__func__", None) is fn
+
+
+@dataclass(eq=False, slots=True)
+class Snapshot:
+    obj: Any
+    shape: Shape
+    layout: Hashable
+    parts: Parts
+    holder: Snapshot | None = None
+    key: int | str = "an object"
+    """Its position in `holder`, or the name of the variable."""
+
+    @classmethod
+    def of(cls, obj: Any, shape: Shape) -> Snapshot:
+        return cls(obj, shape, *shape.open(obj))
+
+    def has_changed(self) -> bool:
+        return self.differs_from(*self.shape.open(self.obj))
+
+    def differs_from(self, layout: Hashable, parts: Parts) -> bool:
+        return layout != self.layout or not all(map(operator.is_, parts, self.parts))
+
+    @property
+    def name(self) -> str:
+        """An expression that reaches the object."""
+        if self.key == "an object":
+            self.key = variable_holding(lambda value: value is self.obj) or self.key
+        if isinstance(self.key, str) or self.holder is None:
+            return str(self.key)
+        if self.holder.name in ("an object", "emit"):
+            return "this list" if type(self.obj) is list else self.holder.name
+        return self.holder.name + self.holder.shape.label(self.holder.layout, self.key)

@@ -8,24 +8,21 @@ call is traced again with a remedy, and it is refused if there is none.
 from __future__ import annotations
 
 import itertools
-import weakref
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from autolax import _runtime as rt
-from autolax._errors import ConversionError, Site, current_site, quoted, variable_holding
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import here, tick
-from autolax._runtime.heap import originals
+from autolax._errors import Site, current_site, quoted, variable_holding
+from autolax._runtime.core import shapes
+from autolax._runtime.core.context import CallState, tick
+from autolax._runtime.core.remedies import Doubtful, Maker, Refusal, Remedies, Unreadable
+from autolax._runtime.core.structure import ATOMS, Snapshot, on_class
+from autolax._runtime.heap import lifetimes, originals
+from autolax._runtime.heap.journal import Heap, Journal
+from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.values import values
-
-
-class Maker(NamedTuple):
-    """What made one copy of several objects."""
-
-    merge: tuple[Site | None, str] | None = None
-    loop: object = None
-    """The static loop that it belongs to. Unrolled, that would make no copy."""
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Value
 
 
 def this_merge(name: str = "") -> tuple[Site | None, str]:
@@ -35,96 +32,42 @@ def this_merge(name: str = "") -> tuple[Site | None, str]:
 
 def is_kept_apart(name: str) -> bool:
     """Whether an earlier trace has shown that this merge must make no copy."""
-    apart = here.scope.root.remedies.apart
+    apart = Remedies.current().apart
     return bool(apart) and not apart.isdisjoint([this_merge(name), this_merge()])
 
 
-class Refusal(NamedTuple):
-    """The arguments of the `Unreadable` to raise if an object is read."""
+class Identities(CallState, dict[int, Identity]):
+    """Those of containers and objects, by id."""
 
-    problem: str
-    fix: str
-    site: Site | None = None
-    makers: Sequence[Maker] = ()
+    is_inherited = True
 
 
-class Unreadable(ConversionError):
-    """An object may have changed under another name. `makers` are to blame."""
-
-    def __init__(self, problem: str, fix: str, site: Any = None, makers: Sequence[Maker] = ()) -> None:
-        super().__init__(problem, fix, site)
-        self.merges = {maker.merge for maker in makers if maker.merge}
-        self.loops = {maker.loop for maker in makers if maker.loop}
-
-
-class Doubtful(Unreadable):
-    """Keeping the objects apart would be more exact, but the call need not be refused if that fails."""
-
-    is_optional = True
-
-
-class Identity:
-    __slots__ = (
-        "__weakref__",
-        "born",
-        "changed",
-        "contents",
-        "is_kept_apart",
-        "maker",
-        "may_be_numpy",
-        "obj",
-        "peers",
-        "refusal",
-        "repeats",
-    )
-
-    def __init__(self, born: int, obj: Any = None) -> None:
-        self.obj, self.born = obj, born
-        self.peers: weakref.WeakSet[Identity] = weakref.WeakSet()
-        self.refusal: Refusal | None = None
-        self.changed, self.maker = False, Maker()
-        self.may_be_numpy = False
-        """For a JAX array, whether it is a NumPy array on some path."""
-        self.repeats: Collection[type] = ()
-        """For what a staged loop put in a list: the classes of the parts that may be in several places."""
-        self.is_kept_apart = False
-        """Whether merges make a choice of it, and never a copy."""
-        self.contents: rt.journal.Snapshot | None = None
-        """What a container held when it got a peer, to catch changes that no hook sees, as in C code."""
-
-    def has_changed_unseen(self) -> bool:
-        return not self.changed and self.contents is not None and self.contents.has_changed()
-
-    def check(self) -> None:
-        if self.refusal:
-            raise Unreadable(*self.refusal)
-
-    def spoil(self, refusal: Refusal) -> None:
-        if self.refusal is None:
-            self.refusal = refusal
-            here.scope.root.remedies.has_unreadable |= self.obj is not None and bool(refusal.makers)
-            for journal in here.scope.root.journals:
-                journal.spoiled.append(self)
+def spoil(identity: Identity, refusal: Refusal) -> None:
+    if identity.refusal is None:
+        identity.refusal = refusal
+        Remedies.current().has_unreadable |= identity.obj is not None and bool(refusal.makers)
+        for journal in Heap.current().journals:
+            journal.spoiled.append(identity)
 
 
 def known_identity(obj: Any) -> Identity | None:
-    if type(obj) is values.Value:
+    if type(obj) is Value:
         return obj.base.identity
-    return here.scope.root.identities.get(id(obj))
+    return Identities.current().get(id(obj))
 
 
 def identity_of(obj: Any) -> Identity:
     found = known_identity(obj)
-    if found is None and type(obj) is values.Value:
+    if found is None and type(obj) is Value:
         found = obj.base.identity = Identity(obj.base.born)
     elif found is None:
-        found = here.scope.root.identities[id(obj)] = Identity(tick(), obj)
+        found = Identities.current()[id(obj)] = Identity(tick(), obj)
     return found
 
 
-def forget_new(journal: rt.journal.Journal) -> None:
+def forget_new(journal: Journal) -> None:
     """Let go of the containers that were made in a block which has ended."""
-    identities = here.scope.root.identities
+    identities = Identities.current()
     recent = itertools.takewhile(lambda item: item[1].born > journal.start, reversed(identities.items()))
     for key, identity in list(recent):
         if not journal.is_old(identity.obj) and shapes.shape_of(identity.obj) is not None:
@@ -145,7 +88,7 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
             for each in (identity, other):
                 shape = shapes.shape_of(each.obj)
                 if shape is not None:
-                    each.contents = rt.journal.Snapshot.of(each.obj, shape)
+                    each.contents = Snapshot.of(each.obj, shape)
 
 
 def mutable_parts(roots: Sequence[Any]) -> list[Any]:
@@ -153,7 +96,7 @@ def mutable_parts(roots: Sequence[Any]) -> list[Any]:
     while pending:
         obj = values.boxed(pending.pop())
         shape = shapes.shape_of(obj)
-        if id(obj) not in found and (shape or (type(obj) is values.Value and obj.shape)):
+        if id(obj) not in found and (shape or (type(obj) is Value and obj.shape)):
             found[id(obj)] = obj, shape is None or shape.mutable
             pending += shape.open(obj)[1] if shape and shape is not shapes.FUNCTION else ()
     return [obj for obj, is_mutable in found.values() if is_mutable]
@@ -182,15 +125,15 @@ def may_be_one(a: Any, b: Any) -> bool:
         pairs = [(x, y) for x, y in zip(a, b, strict=True) if values.boxed(x) is not values.boxed(y)]
         return bool(pairs) and all(itertools.starmap(may_be_one, pairs))
     if values.is_scalar(a) and values.is_scalar(b):
-        return any(type(x) is values.Value and x.is_merged for x in (a, b))
-    return rt.choices.Choice in (type(a), type(b)) or _are_peers(a, b)
+        return any(type(x) is Value and x.eager.is_merged for x in (a, b))
+    return Choice in (type(a), type(b)) or _are_peers(a, b)
 
 
 def looked_up(key: Any, keys: Iterable[Any]) -> Any:
     """What to look for among `keys` in place of `key`, which may be hashed by its identity."""
-    if type(key) in structure.ATOMS:
+    if type(key) in ATOMS:
         return key
-    identity = known_identity(key) if structure.on_class(key, "__eq__") is object.__eq__ else None
+    identity = known_identity(key) if on_class(key, "__eq__") is object.__eq__ else None
     for other in keys if identity is not None and identity.peers else ():
         check_are_distinct(key, other)
     return originals.as_key(key, keys)
@@ -204,13 +147,13 @@ def known_peers(obj: Any) -> list[Any]:
 
 def ask_to_keep_apart(identity: Identity) -> None:
     request = Doubtful("", "", None, [maker._replace(loop=None) for maker in _makers(identity)])
-    if here.scope.root.remedies.would_keep_apart(request):
+    if Remedies.current().would_keep_apart(request):
         raise request
 
 
 def ask_to_unroll(identity: Identity) -> None:
     request = Doubtful("", "", None, [maker._replace(merge=None) for maker in _makers(identity)])
-    if here.scope.root.remedies.would_unroll(request):
+    if Remedies.current().would_unroll(request):
         raise request
 
 
@@ -235,41 +178,36 @@ def is_log(obj: Any) -> bool:
 
 
 def will_read(obj: Any) -> None:
-    identity = known_identity(obj) if here.scope.root.identities or type(obj) is values.Value else None
+    identity = known_identity(obj) if Identities.current() or type(obj) is Value else None
     if identity is not None:
         for peer in list(identity.peers) if identity.obj is not None and len(identity.peers) < 32 else ():
             if peer.has_changed_unseen():
-                identity.spoil(_refusal(peer))
+                spoil(identity, _refusal(peer))
         identity.check()
 
 
 def will_read_within(*objects: Any) -> None:
     """Code that is not converted is about to look at `objects`, and at whatever they lead to."""
-    root = here.scope.root
-    if not root.identities or structure.ATOMS.issuperset(map(type, objects)):
+    if not Identities.current() or ATOMS.issuperset(map(type, objects)):
         return
-    if root.remedies.has_unreadable:
-        for snapshot in rt.journal.Journal(*objects).snapshots.values():
+    if Remedies.current().has_unreadable:
+        for snapshot in Journal(*objects).snapshots.values():
             will_read(snapshot.obj)
     for obj in objects:
         will_read(obj)
 
 
-def will_be_rebound(array: values.Value) -> None:
+def will_be_rebound(array: Value) -> None:
     """`array += ...` makes a new array. But on a path where it is NumPy's, it changes the old one."""
     if array.identity is not None and array.identity.may_be_numpy:
         will_change(array)
-        array.identity.spoil(_refusal(array.identity))
+        spoil(array.identity, _refusal(array.identity))
 
 
 def will_change(obj: Any) -> None:
-    outer = here.scope.root.outer_state
-    if (
-        outer is not None
-        and outer.is_old(obj)
-        and (type(obj) is not values.Value or id(obj.held) in outer.seen)
-    ):
-        rt.outer_state.will_change(obj, current_site())
+    outer = Inputs.current().outer_state
+    if outer is not None and outer.is_old(obj) and (type(obj) is not Value or id(obj.held) in outer.seen):
+        lifetimes.note_write(obj, current_site())
     identity = known_identity(obj)
     if identity is None:
         return
@@ -280,7 +218,7 @@ def will_change(obj: Any) -> None:
     if readable := [peer for peer in identity.peers if peer.refusal is None]:
         refusal = _refusal(identity)
         for peer in readable:
-            peer.spoil(refusal)
+            spoil(peer, refusal)
 
 
 def _refusal(identity: Identity) -> Refusal:

@@ -6,21 +6,25 @@ A form mirrors a Python value, with each tracer replaced by its position among t
 from __future__ import annotations
 
 import array
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import fractions
+import types
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.core import ShapedArray, Tracer
 
-from autolax import _runtime as rt
-from autolax._libraries import is_users_module
 from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import here
+from autolax._runtime.core.remedies import Remedies
 from autolax._runtime.core.stand_in import DEAD, UNBOUND
-from autolax._runtime.core.structure import Same, Shape
-from autolax._runtime.heap import aliases
-from autolax._runtime.values import cusps, values
+from autolax._runtime.core.structure import ATOMS, Same, Shape
+from autolax._runtime.heap import aliases, hooks
+from autolax._runtime.values import choices, cusps, markers, values, views
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Eager, Kind, Value, View
 
 
 class Output(NamedTuple):
@@ -40,15 +44,12 @@ class Leaf:
 
     source: Any
     type: ShapedArray
-    kind: values.Kind
+    kind: Kind
     origins: frozenset[str] = frozenset()
-    identity: aliases.Identity | None = None
+    identity: Identity | None = None
     stored: bool = False
     linear: Any = None
-    eager_dtype: Any = None
-    made_by_jax: bool = False
-    may_be_bool: bool = False
-    is_merged: bool = False
+    eager: Eager = field(default_factory=Eager)
     view: Node | None = None
     """How it was taken from another array, if a merge may have to take it again."""
 
@@ -61,7 +62,7 @@ class Node:
     cls: type
     layout: Any
     parts: list[Form] = field(default_factory=list)
-    identity: aliases.Identity | None = None
+    identity: Identity | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -87,28 +88,26 @@ def held_by(form: Any) -> Any:
 
 def static_key(obj: Any) -> Any:
     """Equal for two static values that no program can tell apart."""
-    if type(obj) in structure.ATOMS:
+    if type(obj) in ATOMS:
         return structure.typed(obj)
     if isinstance(obj, np.generic):
         return type(obj), obj.tobytes()
-    if isinstance(obj, (np.dtype, frozenset)) or _is_compared_by_value(type(obj)):
+    if _is_compared_by_value(obj):
         return type(obj), obj
     return Same(obj)
 
 
-def _is_compared_by_value(cls: type) -> bool:
-    return cls.__name__ in _COMPARED_BY_VALUE and not is_users_module(cls.__module__)
+def _is_compared_by_value(obj: Any) -> bool:
+    if (
+        type(obj) in _COMPARED_BY_VALUE
+        or isinstance(obj, (np.dtype, frozenset))
+        or jax.export.is_symbolic_dim(obj)
+    ):
+        return True
+    return any(integration.is_compared_by_value(obj) for integration in hooks.active())
 
 
-_COMPARED_BY_VALUE = {
-    "Fraction",
-    "_DimExpr",
-    "PyTreeDef",
-    "builtin_function_or_method",
-    "PartitionSpec",
-    "P",
-    "Scope",
-}
+_COMPARED_BY_VALUE = (fractions.Fraction, jax.tree_util.PyTreeDef, types.BuiltinFunctionType, jax.P)
 
 
 class Freezer:
@@ -119,7 +118,7 @@ class Freezer:
     ) -> None:
         """With `in_place`, the forms are for use in the same trace, and hold the tracers themselves."""
         self.is_old, self.in_place, self.keeps_views = is_old, in_place, keeps_views
-        self.old_views: list[values.Value] = []
+        self.old_views: list[Value] = []
         self.outputs: list[Any] = []
         self._positions: dict[int, Output] = {}
         self._done: dict[int, tuple[Any, Form]] = {}
@@ -135,32 +134,32 @@ class Freezer:
     def box(self, obj: Any) -> Any:
         return values.boxed(obj)
 
-    def leaf(self, value: values.Value) -> Leaf:
+    def leaf(self, value: Value) -> Leaf:
         cusps.leaves_a_trip(value)
         data = value.data
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
-        source, of, eager = self.source(data), values.type_of(data), value.base.eager_dtype
-        flags = values.is_made_by_jax(value), value.may_be_bool, value.is_merged
-        return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager, *flags)
+        eager = replace(value.eager, dtype=value.base.eager.dtype, made_by_jax=values.is_made_by_jax(value))
+        source, of = self.source(data), values.type_of(data)
+        return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager)
 
     def __call__(self, obj: Any) -> Form:
-        if type(obj) in structure.ATOMS or obj is DEAD or obj is UNBOUND:
+        if type(obj) in ATOMS or obj is DEAD or obj is UNBOUND:
             return Keep(obj)
         obj = self.box(obj)
         if id(obj) in self._done:
             return self._done[id(obj)][1]
         form: Form
-        if type(obj) is rt.choices.Choice:
+        if type(obj) is Choice:
             form = self._either(obj, self)
         elif self.is_old(obj):
             form = Keep(obj)
-            if type(obj) is values.Value and obj.window is not None:
+            if type(obj) is Value and obj.window is not None:
                 self.old_views.append(obj)
-        elif type(obj) is values.Value:
+        elif type(obj) is Value:
             form = self.leaf(obj)
-            if obj.window is not None and here.scope.root.remedies.apart and self.keeps_views:
-                form.view = rt.views.recipe(obj.window, self)
+            if obj.window is not None and Remedies.current().apart and self.keeps_views:
+                form.view = self._recipe(obj.window)
         elif (shape := shapes.shape_of(obj)) is not None:
             aliases.will_read(obj)
             return self.contents(obj, shape, remember=True)
@@ -169,13 +168,13 @@ class Freezer:
         self._done[id(obj)] = obj, form
         return form
 
-    def _either(self, choice: rt.choices.Choice, freeze: Callable[[Any], Form]) -> Form:
-        options = [(self(flag), freeze(value)) for flag, value in rt.choices.possible(choice)]
+    def _either(self, choice: Choice, freeze: Callable[[Any], Form]) -> Form:
+        options = [(self(flag), freeze(value)) for flag, value in choices.possible(choice)]
         return options[0][1] if len(options) == 1 else Either(options, choice.refusal)
 
     def contents(self, obj: Any, shape: Shape, *, remember: bool = False) -> Form:
         """What `obj` holds now, whether or not it is old."""
-        unsettled = rt.markers.alternatives(obj)
+        unsettled = markers.alternatives(obj)
         form: Form
         if unsettled is not None:
             form = self._either(unsettled, lambda option: self.contents(option, shape))
@@ -188,6 +187,22 @@ class Freezer:
         if type(form) is Node:
             form.parts += map(self, parts)
         return form
+
+    def _recipe(self, view: View) -> Node:
+        of: Any = self(view.of)
+        # Views of different arrays must not merge.
+        which = of.view.layout if getattr(of, "view", None) else Same(getattr(of, "obj", of))
+        if view.index is None:
+            return Node(views.RECIPE, View, (which, Same(view.take), None), [of])
+        fixed: Hashable = tuple(
+            (part.start, part.stop, part.step) if _is_fixed_slice(part) else None for part in view.index
+        )
+        parts = [self(None if _is_fixed_slice(part) else part) for part in view.index]
+        return Node(views.RECIPE, View, (which, None, fixed), [of, *parts])
+
+
+def _is_fixed_slice(part: Any) -> bool:
+    return type(part) is slice and not any(type(x) is Value for x in (part.start, part.stop, part.step))
 
 
 class Thawer:
@@ -214,13 +229,17 @@ class Thawer:
         return done[id(form)]
 
     def either(self, form: Either) -> Any:
-        return rt.choices.Choice([(self(flag), self(option)) for flag, option in form.options], form.refusal)
+        return Choice([(self(flag), self(option)) for flag, option in form.options], form.refusal)
 
     def parts(self, form: Node) -> list[Any]:
         return [self(part) for part in form.parts]
 
     def fill(self, obj: Any, form: Node) -> None:
         form.shape.fill(obj, form.layout, self.parts(form))
+
+
+def frozen(value: Any) -> Form:
+    return Freezer(lambda _: False, in_place=True)(value)
 
 
 def walk(form: Form) -> list[Form]:
@@ -251,7 +270,7 @@ def describe(form: Form) -> str:
         return _describe_object(form.cls, form.shape, form.layout, len(form.parts))
     assert type(form) is Keep
     obj = form.obj
-    if type(obj) is values.Value:
+    if type(obj) is Value:
         return describe(Leaf(None, values.type_of(obj.held), obj.kind))
     shape = shapes.shape_of(obj)
     if shape is not None and shape is not shapes.FUNCTION:
@@ -278,7 +297,5 @@ def _describe_object(cls: type, shape: Shape, layout: Any, size: int) -> str:
 def summary(value: Any) -> str:
     """The type of a value, for `explain`."""
     return (
-        values.describe_type(value.held)
-        if type(value) is values.Value
-        else describe(Freezer(lambda _: True)(value))
+        values.describe_type(value.held) if type(value) is Value else describe(Freezer(lambda _: True)(value))
     )

@@ -14,11 +14,14 @@ import numpy as np
 
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import shapes
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import host_arrays, originals
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.core.structure import ATOMS, on_class
+from autolax._runtime.heap import host_arrays, journal, lifetimes, originals
+from autolax._runtime.heap.journal import EnclosingBlock, Journal
+from autolax._runtime.heap.lifetimes import Failures, Handlers, Inputs
+from autolax._runtime.heap.originals import Copies
 
 GENERATORS = (
     random.Random,
@@ -37,7 +40,7 @@ _STEPPERS = (
 
 def has_hidden_state(obj: object) -> bool:
     cls = type(obj)
-    if cls in structure.ATOMS or isinstance(obj, (StandIn, type)) or shapes.shape_of(obj) is not None:
+    if cls in ATOMS or isinstance(obj, (StandIn, type)) or shapes.shape_of(obj) is not None:
         return False
     if isinstance(obj, (Iterator, io.IOBase, memoryview, contextlib.ExitStack, *GENERATORS)):
         return True
@@ -76,7 +79,7 @@ def takes_a_seed(function: Any) -> bool:
 
 def made(generator: Any, *seed: Any) -> Any:
     """A new random generator. With no seed it differs on each call, as if it had outlived the last one."""
-    outer = here.scope.outermost.outer_state
+    outer = Inputs.of(here.scope.outermost).outer_state
     if outer is not None and (all(part is None for part in seed) or type(generator) is random.SystemRandom):
         outer.watch([generator])
     return generator
@@ -85,19 +88,27 @@ def made(generator: Any, *seed: Any) -> Any:
 def note_use(obj: Any) -> None:
     """Code that autolax cannot follow uses `obj`. If that is the caller's, it has to on every call."""
     for root in (scope.root for scope in here.scope.lineage()):
-        is_given = (
-            root.arguments is not None and id(obj) in root.arguments.seen and id(obj) not in root.copies
-        )
-        root.is_single_use |= (
-            is_given and structure.on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
-        )
+        inputs = Inputs.of(root)
+        if (
+            inputs.arguments is not None
+            and id(obj) in inputs.arguments.seen
+            and id(obj) not in Copies.of(root)
+        ):
+            inputs.is_single_use |= on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
+
+
+def check_store(data: Any) -> None:
+    """The host is about to store into `data`."""
+    for owner in host_arrays.owners_of(data) if EnclosingBlock.current().journal is not None else ():
+        if host_arrays.is_one(owner) and not host_arrays.is_watched(owner):
+            raise host_arrays.refusal(owner)
 
 
 def check_can_change(obj: Any) -> None:
     """`obj` is about to be changed. A journal cannot undo that in an object which it takes whole."""
     check_not_hidden(obj)
-    host_arrays.check_store(obj)
-    journal = here.scope.journal
+    check_store(obj)
+    journal = EnclosingBlock.current().journal
     if (
         journal is None
         or not journal.is_old(obj)
@@ -117,7 +128,7 @@ def check_can_change(obj: Any) -> None:
 
 def check_attribute_is_watched(obj: Any, name: str) -> None:
     """A journal sees the `__dict__` of an exception or of the user's kind of array, and not what is built in."""
-    if isinstance(obj, (BaseException, np.ndarray)) and here.scope.journal and here.scope.journal.is_old(obj):
+    if isinstance(obj, (BaseException, np.ndarray)) and journal.is_from_before_the_block(obj):
         is_field = name in (getattr(getattr(obj, "dtype", None), "names", None) or ())
         if name in ("args", "__cause__", "shape", "dtype", "fill_value") and not is_field:
             raise ConversionError(
@@ -136,23 +147,28 @@ def check_not_hidden(*objects: Any) -> None:
             check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
         is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
         if is_random and (
-            any(obj is g for g in _GLOBAL_GENERATORS) or scope.outermost.outlives_the_call(obj)
+            any(obj is g for g in _GLOBAL_GENERATORS) or Inputs.of(scope.outermost).outlives_the_call(obj)
         ):
             raise frozen_draw()
-        if hasattr(obj, "__next__") and not hasattr(obj, "write") and scope.root.outlives_the_call(obj):
+        if hasattr(obj, "__next__") and not hasattr(obj, "write") and lifetimes.outlives_the_call(obj):
             raise ConversionError(
                 "this advances an iterator that outlives the call, and compiling would freeze what it gives",
                 "Take the items out before the call, and pass them as an array or a list.",
             )
-        if type(obj).__module__ in _QUEUES and scope.root.arguments and scope.root.arguments.is_old(obj):
+        arguments, journal = Inputs.current().arguments, EnclosingBlock.current().journal
+        if type(obj).__module__ in _QUEUES and arguments and arguments.is_old(obj):
             raise ConversionError(
-                f"`{scope.root.arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
+                f"`{arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
                 "Return the values, and put them in the queue outside.",
             )
         note_use(obj)
-        in_doubt = scope.root.catching and scope.failures and scope.root.observers[-1].is_old(obj)
-        if in_doubt or (scope.journal and (scope.journal.is_old(obj) or scope.root.outlives_the_call(obj))):
-            name = (scope.journal or Journal()).name_of(obj)
+        in_doubt = (
+            Handlers.current().catching
+            and Failures.current()
+            and Handlers.current().observers[-1].is_old(obj)
+        )
+        if in_doubt or (journal and (journal.is_old(obj) or lifetimes.outlives_the_call(obj))):
+            name = (journal or Journal()).name_of(obj)
             what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
             if is_random:
                 fix = "Use `jax.random`, and split the key on each trip."

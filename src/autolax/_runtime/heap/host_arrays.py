@@ -16,10 +16,10 @@ import numpy as np
 
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import is_users_module
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import here
-from autolax._runtime.core.structure import Parts, Shape
+from autolax._runtime.core import shapes
+from autolax._runtime.core.structure import Parts, Shape, on_class
 from autolax._runtime.values import values
+from autolax._runtime.values.values import Value
 
 #: A journal copies an array up to this many bytes. Of a larger one it sees only what converted code stores.
 MOST_COPIED = 1 << 20
@@ -67,19 +67,12 @@ class _Saved:
 CONTENTS = _Contents()
 
 
-def _owners(data: Any) -> list[Any]:
+def owners_of(data: Any) -> list[Any]:
     """`data`, and what it takes its memory from: for `records["mass"]` that is `records`."""
     found = [data]
     while isinstance(found[-1], (np.ndarray, np.void)) and found[-1].base is not None:
         found.append(found[-1].base)
     return found
-
-
-def check_store(data: Any) -> None:
-    """The host is about to store into `data`."""
-    for owner in _owners(data) if here.scope.journal is not None else ():
-        if is_one(owner) and not is_watched(owner):
-            raise refusal(owner)
 
 
 def _reference(obj: Any) -> Callable[[], Any]:
@@ -89,26 +82,26 @@ def _reference(obj: Any) -> Callable[[], Any]:
 def attribute(obj: Any, name: str, data: Any) -> Any:
     """The box of `data`, which is `obj.name`. A library that keeps it would never see a traced store."""
     box = values.boxed(data)
-    if type(box) is values.Value and shapes.shape_of(obj) is None and not isinstance(obj, type):
+    if type(box) is Value and shapes.shape_of(obj) is None and not isinstance(obj, type):
         is_users = is_users_module(type(obj).__module__) or isinstance(obj, types.FunctionType)
         is_plain = is_users and any(
             name in getattr(each, "__dict__", ()) for each in (obj, *type(obj).__mro__)
         )
-        is_native = isinstance(structure.on_class(obj, name), types.GetSetDescriptorType)
+        is_native = isinstance(on_class(obj, name), types.GetSetDescriptorType)
         if (is_native or not is_plain) and np.may_share_memory(data, getattr(obj, name)):
             share(box, obj)
     return box
 
 
-def share(box: values.Value, other: Any) -> None:
+def share(box: Value, other: Any) -> None:
     """`other` uses the memory of `box`, for as long as it lives."""
-    box.base.sharers = (*box.base.sharers, _reference(other))
+    box.base.eager.sharers = (*box.base.eager.sharers, _reference(other))
 
 
-def note_sharers(result: Any, given: list[tuple[values.Value, Any]]) -> Any:
+def note_sharers(result: Any, given: list[tuple[Value, Any]]) -> Any:
     """A library may keep the arrays that it was `given` in its `result`, as an interpolator does."""
     for obj in (result if type(result) in (list, tuple) else [result]) if given else ():
-        is_box = type(obj) is values.Value
+        is_box = type(obj) is Value
         parts = [obj.held] if is_box else [obj, *getattr(obj, "__dict__", {}).values()]
         for part in (part for part in parts if isinstance(part, np.ndarray)):
             for box in (box for box, data in given if np.may_share_memory(data, part)):
@@ -118,18 +111,18 @@ def note_sharers(result: Any, given: list[tuple[values.Value, Any]]) -> Any:
     return result
 
 
-def check_can_leave_the_host(box: values.Value) -> None:
+def check_can_leave_the_host(box: Value) -> None:
     """The contents of `box` are about to be traced, which others that use its memory would miss."""
     if type(box.held) is not np.ndarray:
         return
-    owners = _owners(box.held)
+    owners = owners_of(box.held)
     for owner in filter(is_one, owners):
         raise refusal(owner)
-    others = [*(sharer() for sharer in box.sharers), *(x for x in owners if isinstance(x, _BUFFERS))]
+    others = [*(sharer() for sharer in box.eager.sharers), *(x for x in owners if isinstance(x, _BUFFERS))]
     for other in others:
-        if other is None or (type(other) is values.Value and other.base is box):
+        if other is None or (type(other) is Value and other.base is box):
             continue
-        what = "another array" if type(other) in (values.Value, np.ndarray) else f"a {type(other).__name__}"
+        what = "another array" if type(other) in (Value, np.ndarray) else f"a {type(other).__name__}"
         raise ConversionError(
             f"this array shares its memory with {what}, and a traced value or condition changes it",
             "The other would not see the change. Give one of them a `.copy()`.",

@@ -11,11 +11,10 @@ import collections
 import enum
 import gc
 import itertools
-import operator
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,42 +22,12 @@ import numpy as np
 from autolax._errors import variable_holding
 from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import here, tick
-from autolax._runtime.core.structure import ATOMS, Parts, Shape
-from autolax._runtime.heap import aliases, host_arrays
+from autolax._runtime.core.context import CallState, ScopeState, here, tick
+from autolax._runtime.core.structure import ATOMS, Global, Snapshot
+from autolax._runtime.heap import host_arrays
 from autolax._runtime.values import cusps, values
-
-
-@dataclass(eq=False, slots=True)
-class Snapshot:
-    obj: Any
-    shape: Shape
-    layout: Hashable
-    parts: Parts
-    holder: Snapshot | None = None
-    key: int | str = "an object"
-    """Its position in `holder`, or the name of the variable."""
-
-    @classmethod
-    def of(cls, obj: Any, shape: Shape) -> Snapshot:
-        return cls(obj, shape, *shape.open(obj))
-
-    def has_changed(self) -> bool:
-        return self.differs_from(*self.shape.open(self.obj))
-
-    def differs_from(self, layout: Hashable, parts: Parts) -> bool:
-        return layout != self.layout or not all(map(operator.is_, parts, self.parts))
-
-    @property
-    def name(self) -> str:
-        """An expression that reaches the object."""
-        if self.key == "an object":
-            self.key = variable_holding(lambda value: value is self.obj) or self.key
-        if isinstance(self.key, str) or self.holder is None:
-            return str(self.key)
-        if self.holder.name in ("an object", "emit"):
-            return "this list" if type(self.obj) is list else self.holder.name
-        return self.holder.name + self.holder.shape.label(self.holder.layout, self.key)
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Boxes, Value
 
 
 class Journal:
@@ -67,15 +36,15 @@ class Journal:
         self.namespaces: set[int] = set()
         """The `__dict__` of each object. It is watched as a part of that."""
         self.snapshots: dict[int, Snapshot] = {}
-        self.arrays: dict[int, tuple[values.Value, Any, Any]] = {}
+        self.arrays: dict[int, tuple[Value, Any, Any]] = {}
         """The old arrays that have changed: each with its old data, and a copy if the host has overwritten that."""
-        self.spoiled: list[aliases.Identity] = []
+        self.spoiled: list[Identity] = []
         self.names: dict[int, str] = {}
         self.reaches_arrays = False
         self.start = -1
         self.watch(roots)
         # An assignment to a global goes through no object that `roots` could reach.
-        for variable in here.scope.root.globals.values():
+        for variable in Heap.current().globals.values():
             self.watch([variable], variable.name)
         self.start = tick()
 
@@ -89,7 +58,7 @@ class Journal:
             cls = type(obj)
             if cls in ATOMS or id(obj) in seen:
                 continue
-            if cls is values.Value:
+            if cls is Value:
                 self.reaches_arrays = True
                 cusps.level(obj)
                 continue
@@ -146,7 +115,7 @@ class Journal:
                 # It is as old as the call, and so its box must last as long.
                 box.born = -1
                 *_, first = (scope for scope in here.scope.lineage() if scope.root is here.scope.root)
-                first.boxes[id(obj)] = obj, box
+                Boxes.of(first)[id(obj)] = obj, box
             return ()
         if type(obj).__module__.startswith("autolax") and hasattr(type(obj), "reaches"):
             return [obj.reaches()]
@@ -181,11 +150,11 @@ class Journal:
     def is_old(self, obj: Any) -> bool:
         return (
             obj.born < self.start
-            if type(obj) is values.Value
+            if type(obj) is Value
             else id(obj) in self.seen or id(obj) in self.namespaces
         )
 
-    def save(self, array: values.Value, in_place: bool) -> None:
+    def save(self, array: Value, in_place: bool) -> None:
         if array.born < self.start:
             _, held, copy = self.arrays.setdefault(id(array), (array, array.held, None))
             if in_place and held is array.held and copy is None:
@@ -204,7 +173,7 @@ class Journal:
                 if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
                     return snapshot.name + snapshot.shape.label(snapshot.layout, index)
         return variable_holding(lambda value: value is obj) or (
-            "an array" if type(obj) is values.Value else "an object"
+            "an array" if type(obj) is Value else "an object"
         )
 
     def roll_back(self) -> None:
@@ -219,18 +188,42 @@ class Journal:
         self.arrays, self.spoiled = {}, []
 
 
-def with_effects(action: Callable[[], Any], journal: Journal) -> tuple[Any, bool]:
-    """The result of `action`, and whether it printed, may have raised, or changed what `journal` watches."""
-    scope = here.scope
-    before = scope.root.prints, len(scope.failures)
-    scope.root.journals.append(journal)
-    try:
-        result = action()
-    finally:
-        scope.root.journals.remove(journal)
-    return result, bool(
-        journal.arrays or journal.changed() or (scope.root.prints, len(scope.failures)) != before
-    )
+@dataclass(eq=False)
+class Heap(CallState):
+    is_inherited = True
+    journals: list[Journal] = field(default_factory=list)
+    """Those that are recording."""
+    globals: dict[tuple[int, str], Global] = field(default_factory=dict)
+    """The global variables that converted code assigns, by the id of their namespace and their name."""
+
+
+@dataclass(eq=False)
+class EnclosingBlock(ScopeState):
+    """What existed before the nearest staged block, and before the nearest staged loop with exact Python numbers."""
+
+    is_inherited = True
+    journal: Journal | None = None
+    loop_journal: Journal | None = None
+
+
+def is_from_before_the_block(obj: object) -> bool:
+    """Whether there is a staged block around the running code, and `obj` existed before it."""
+    journal = EnclosingBlock.current().journal
+    return journal is not None and journal.is_old(obj)
+
+
+def will_store(array: Value, *, in_place: bool) -> None:
+    for journal in Heap.current().journals:
+        journal.save(array, in_place)
+    array.stored, array.linear = True, None
+    array.analyses.clear()
+
+
+def assign(array: Value, data: Any) -> None:
+    """Replace the contents, for every name of this array."""
+    host_arrays.check_can_leave_the_host(array)
+    will_store(array, in_place=False)
+    array.held = data
 
 
 def _may_hold_state(member: object) -> bool:

@@ -12,9 +12,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import structure
-from autolax._runtime.core.context import here
-from autolax._runtime.values import values
+from autolax._runtime.core.context import CallState
+from autolax._runtime.core.structure import ATOMS, on_class
+from autolax._runtime.heap import lifetimes
+from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.values.values import Value
 
 _LOWEST_ADDRESS = 2**22
 WEAK = (weakref.WeakKeyDictionary, weakref.WeakSet)
@@ -33,17 +35,29 @@ class Need(enum.IntEnum):
     """Which objects they are."""
 
 
+class Copies(CallState, dict[int, Any]):
+    """By the id of each copy among the arguments: the caller's object, or None if the cache key omits that."""
+
+    is_inherited = True
+
+    def __init__(self) -> None:
+        self.need = Need.NOTHING
+        """What the trace has asked about them."""
+        self.ids: dict[int, bool] = {}
+        """The numbers that `id` has given, and whether each was for one of them."""
+
+
 def _is_a_copy(obj: Any) -> bool:
-    return id(obj) in here.scope.root.copies
+    return id(obj) in Copies.current()
 
 
 def _ask(need: Need) -> None:
-    copies = here.scope.root.copies
+    copies = Copies.current()
     copies.need = max(copies.need, need)
 
 
 def of(obj: Any) -> Any:
-    original = here.scope.root.copies.get(id(obj))
+    original = Copies.current().get(id(obj))
     return obj if original is None else original
 
 
@@ -58,9 +72,9 @@ def are_one(a: Any, b: Any) -> bool:
     """`a is b` in the eager run, for two objects that are distinct here."""
     if type(a) is not type(b) or not (_is_a_copy(a) or _is_a_copy(b)):
         return False
-    outer = here.scope.root.outer_state
+    outer = Inputs.current().outer_state
     if _is_a_copy(a) and _is_a_copy(b):
-        _ask(Need.ALIASES if type(a) is values.Value else Need.NOTHING)
+        _ask(Need.ALIASES if type(a) is Value else Need.NOTHING)
         return False
     raw = [_bare(x) for x in (a, b)]
     if outer is not None and any(id(x) in outer.seen for x in raw):
@@ -69,16 +83,16 @@ def are_one(a: Any, b: Any) -> bool:
 
 
 def _bare(obj: Any) -> Any:
-    return obj.held if type(obj) is values.Value else obj
+    return obj.held if type(obj) is Value else obj
 
 
 def _is_exposed(key: Any) -> bool:
     """Whether `key` is or holds an object that has both a copy and an original."""
     if type(key) in (tuple, frozenset):
         return any(map(_is_exposed, key))
-    outer = here.scope.root.outer_state
+    outer = Inputs.current().outer_state
     is_met_twice = _is_a_copy(key) or (outer is not None and id(key) in outer.seen)
-    return is_met_twice and structure.on_class(key, "__eq__") is object.__eq__
+    return is_met_twice and on_class(key, "__eq__") is object.__eq__
 
 
 def _are_equal(a: Any, b: Any) -> bool:
@@ -86,14 +100,14 @@ def _are_equal(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_are_equal, a, b))
     if type(a) is type(b) is frozenset:
         return len(a) == len(b) and all(any(_are_equal(x, y) for y in b) for x in a)
-    return a is b or are_one(a, b) or (type(a) in structure.ATOMS and type(b) in structure.ATOMS and a == b)
+    return a is b or are_one(a, b) or (type(a) in ATOMS and type(b) in ATOMS and a == b)
 
 
 def as_key(key: Any, keys: Any) -> Any:
     """`key`, or the one among `keys` that it equals in the eager run."""
-    if isinstance(keys, WEAK) and here.scope.root.outlives_the_call(keys):
+    if isinstance(keys, WEAK) and lifetimes.outlives_the_call(keys):
         return own(key)
-    if not here.scope.root.copies or not _is_exposed(key) or key in keys:
+    if not Copies.current() or not _is_exposed(key) or key in keys:
         return key
     return next((other for other in keys if _are_equal(key, other)), key)
 
@@ -106,20 +120,19 @@ def as_members(other: Any, of_set: Any) -> Any:
 
 
 def id_of(obj: Any) -> int:
-    root = here.scope.root
-    outer = root.outer_state
+    outer = Inputs.current().outer_state
     is_outer = outer is not None and id(_bare(obj)) in outer.seen and not _is_a_copy(obj)
     number = id(_bare(obj) if is_outer else of(obj))
     if _is_a_copy(obj):
         _ask(Need.ALIASES)
-    if root.copies and not is_outer:
-        root.copies.ids[number] = _is_a_copy(obj)
+    if Copies.current() and not is_outer:
+        Copies.current().ids[number] = _is_a_copy(obj)
     return number
 
 
 def check_ids(containers: Iterable[Any]) -> None:
     """The ids of copies do for finding repeats within a call, but not as keys of `containers`, which outlive it."""
-    ids = here.scope.root.copies.ids
+    ids = Copies.current().ids
     keys = [key for each in containers if isinstance(each, (dict, set)) for key in each if type(key) is int]
     if any(ids.get(key) is False for key in keys):
         raise ConversionError(

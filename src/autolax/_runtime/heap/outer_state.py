@@ -12,23 +12,25 @@ from jax.core import Tracer
 
 from autolax._errors import ConversionError, Site, quoted, user_frames
 from autolax._runtime.core import structure
-from autolax._runtime.core.context import OUTSIDE, here, note
-from autolax._runtime.heap import aliases, forms
-from autolax._runtime.heap.journal import Snapshot
-from autolax._runtime.ops import text
+from autolax._runtime.core.context import OUTSIDE, here
+from autolax._runtime.core.structure import ATOMS, Snapshot
+from autolax._runtime.heap import aliases, forms, lifetimes
+from autolax._runtime.heap.forms import Either, Leaf
+from autolax._runtime.heap.journal import Heap
+from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.values import values
+from autolax._runtime.values.exact import EnclosingLoops
 
 
 def outer(value: Any, name: str | None = None) -> Any:
     """The value of a name that belongs to no converted function."""
-    if type(value) in structure.ATOMS:
+    if type(value) in ATOMS:
         return value
-    root = here.scope.root
-    for journal in root.journals:
+    for journal in Heap.current().journals:
         if id(value) not in journal.seen:
             journal.watch([value], name := name or _name_of(value))
-    if root.outer_state is None and here.scope is not OUTSIDE:
-        root.outer_objects[id(value)] = value
+    if Inputs.current().outer_state is None and here.scope is not OUTSIDE:
+        Inputs.current().outer_objects[id(value)] = value
     return values.boxed(value)
 
 
@@ -46,8 +48,8 @@ def writes(*thunks: Any) -> None:
             cell, name = outer(thunk.__closure__[0], code.co_freevars[0]), code.co_freevars[0]
         else:
             cell, name = global_variable(thunk.__globals__, code.co_names[0]), code.co_names[0]
-        if here.scope.root.staging and is_outer(cell) and (frame := next(user_frames(), None)):
-            will_change(cell, _first_store(frame.f_code, name))
+        if here.scope.root.staging and lifetimes.is_outer(cell) and (frame := next(user_frames(), None)):
+            lifetimes.note_write(cell, _first_store(frame.f_code, name))
 
 
 def _first_store(code: CodeType, name: str) -> Site | None:
@@ -58,30 +60,17 @@ def _first_store(code: CodeType, name: str) -> Site | None:
     return next(filter(None, inner), None)
 
 
-def will_change(obj: Any, site: Site | None) -> None:
-    """Remember where outer state is changed, for `explain` and for a refusal."""
-    note("host effect", "a global or closed-over value is changed once for each trace", site=site)
-    here.scope.root.written_at[id(obj)] = site
-
-
 def global_variable(namespace: dict[str, Any], name: str) -> Any:
     """Watch a global that is about to be assigned."""
     if here.scope is OUTSIDE:
         return None
     variable = structure.Global(namespace, name)
-    return outer(here.scope.root.globals.setdefault((id(namespace), name), variable), name)
-
-
-def is_outer(obj: Any) -> bool:
-    state = here.scope.root.outer_state
-    return state is not None and state.is_old(obj)
+    return outer(Heap.current().globals.setdefault((id(namespace), name), variable), name)
 
 
 def is_traced(value: Any) -> bool:
-    parts = forms.walk(text.frozen(value))
-    return any(
-        type(p) is forms.Either or (type(p) is forms.Leaf and _is_traced_data(p.source)) for p in parts
-    )
+    parts = forms.walk(forms.frozen(value))
+    return any(type(p) is Either or (type(p) is Leaf and _is_traced_data(p.source)) for p in parts)
 
 
 def _is_traced_data(data: Any) -> bool:
@@ -91,12 +80,12 @@ def _is_traced_data(data: Any) -> bool:
 def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
     """Entries added to a global log or cache under a traced condition, as an action to be done once."""
     obj, old = snapshot.obj, snapshot.parts
-    scope = here.scope
+    loops = EnclosingLoops.current()
     if (
-        not is_outer(obj)
-        or id(obj) in scope.root.behind_arguments
+        not lifetimes.is_outer(obj)
+        or id(obj) in Inputs.current().behind_arguments
         or not isinstance(obj, (list, dict, set))
-        or (scope.axis is not None and scope.is_static)
+        or (loops.axis is not None and loops.is_static)
     ):
         return None
     _, parts = snapshot.shape.open(obj)
@@ -108,7 +97,7 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
     def apply() -> None:
         if isinstance(obj, list):
             obj.extend(added)
-            aliases.identity_of(obj).spoil(aliases.LOG)
+            aliases.spoil(aliases.identity_of(obj), aliases.LOG)
         else:
             obj.update(added)
 
@@ -119,5 +108,5 @@ def refusal(obj: Any, name: str, site: Site | None) -> ConversionError:
     return ConversionError(
         f"a traced value is written to {quoted(name)}, which outlives the compiled call",
         "Return the value, or keep it in an argument's own attributes or items.",
-        here.scope.root.written_at.get(id(obj), site),
+        Inputs.current().written_at.get(id(obj), site),
     )

@@ -10,28 +10,49 @@ from typing import Any
 import jax
 
 from autolax._errors import ConversionError, is_rewritten, site_of_code
-from autolax._runtime.calls import calls
-from autolax._runtime.core import structure
+from autolax._libraries import Owner
+from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here, outside
+from autolax._runtime.core.remedies import Maker, Remedies, Unreadable
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import aliases, outer_state
-from autolax._runtime.heap.journal import Journal, with_effects
+from autolax._runtime.core.structure import ATOMS
+from autolax._runtime.heap import aliases, journal, outer_state
+from autolax._runtime.heap.hooks import Integration
+from autolax._runtime.heap.journal import EnclosingBlock, Heap, Journal
+from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.ops import access, comparisons, container_methods
 from autolax._runtime.staging import branches
-from autolax._runtime.values import choices, values
+from autolax._runtime.staging.effects import with_effects
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import values
+from autolax._runtime.values.values import Kind
+
+_CACHED = type(functools.cache(len))
+
+
+class Caches(Integration):
+    def callee(self, fn: Any, owner: Owner) -> Callable[..., Any] | None:
+        if not here.scope.root.staging:
+            return None
+        if type(getattr(fn, "__self__", None)) is _CACHED and fn.__name__ == "cache_clear":
+            return functools.partial(clear, fn.__self__)
+        return functools.partial(call, fn) if type(fn) is _CACHED else None
 
 
 def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(map(choices.is_open, args)):
-        return choices.resolve(functools.partial(call, cached, **kwargs), *args)
+    if any(map(is_open, args)):
+        return resolve(functools.partial(call, cached, **kwargs), *args)
     function, given = cached.__wrapped__, (*args, *kwargs.values())
-    run = functools.partial(calls.call(function), *args, **kwargs)
+    run = functools.partial(dispatch.call(function), *args, **kwargs)
     is_local = is_rewritten(getattr(function, "__code__", call.__code__))
     if is_local and not values.is_late(given):
         return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), run)
     if not _is_constant(given):
         return _uncached(cached, run)
-    if here.scope.journal is not None and "print" in getattr(function, "__code__", call.__code__).co_names:
+    if (
+        EnclosingBlock.current().journal is not None
+        and "print" in getattr(function, "__code__", call.__code__).co_names
+    ):
         raise _has_effects(cached)
     # The cache outlives the call, so it must not keep a tracer, and what it gives is as a global.
     with jax.ensure_compile_time_eval(), outside():
@@ -49,14 +70,14 @@ def _is_constant(x: Any) -> bool:
     """Whether `x` can be a key that outlives the trace."""
     if isinstance(x, (tuple, frozenset)):
         return all(map(_is_constant, x))
-    return not isinstance(x, StandIn) and (type(x) in structure.ATOMS or not Journal(x).reaches_arrays)
+    return not isinstance(x, StandIn) and (type(x) in ATOMS or not Journal(x).reaches_arrays)
 
 
 def _uncached(cached: Any, run: Callable[[], Any]) -> Any:
     """Whether the cache has the result is not known while tracing. For a pure function it does not matter."""
-    failures = len(here.scope.failures)
+    failures = len(Failures.current())
     result, had_effects = with_effects(run, Journal(cached.__wrapped__))
-    if had_effects and len(here.scope.failures) == failures:
+    if had_effects and len(Failures.current()) == failures:
         raise _has_effects(cached)
     return result
 
@@ -86,9 +107,9 @@ class _Local:
     @classmethod
     def of(cls, cached: Any) -> _Local:
         local: _Local = vars(cached).setdefault("_autolax_cache", cls(cached))
-        for journal in here.scope.root.journals:
-            if journal.is_old(cached):
-                journal.watch([local.results], f"the cache of {cached.__name__}")
+        for each in Heap.current().journals:
+            if each.is_old(cached):
+                each.watch([local.results], f"the cache of {cached.__name__}")
         return local
 
     def reaches(self) -> Any:
@@ -99,7 +120,7 @@ class _Local:
         for outer in scope.lineage():
             if (self, key) in outer.computed:
                 return outer.computed[self, key]
-        is_staged = scope.journal is not None and scope.journal.is_old(self.cached)
+        is_staged = journal.is_from_before_the_block(self.cached)
         if not is_staged and key not in self.in_doubt:
             self._check_inputs(key)
             access.set_item(self.results, key, result := look_up())
@@ -115,11 +136,11 @@ class _Local:
     def _check_inputs(self, key: Any) -> None:
         inputs = self.inputs.get(key)
         if inputs is not None and inputs.changed():
-            raise aliases.Unreadable(
+            raise Unreadable(
                 f"`{self.cached.__name__}` is cached on some paths only, and what it reads has changed",
                 "Pass what it reads as an argument.",
                 None,
-                [aliases.Maker(self._remedy)],
+                [Maker(self._remedy)],
             )
 
     def _compute(self, key: Any, run: Callable[[], Any]) -> Any:
@@ -127,8 +148,8 @@ class _Local:
         journal = Journal(self.cached.__wrapped__)
         journal.snapshots.pop(id(self.results), None)
         result, had_effects = with_effects(run, journal)
-        can_change = any(values.kind_of(x) is not values.Kind.JAX for x in aliases.mutable_parts([result]))
-        if had_effects or can_change or self._remedy in here.scope.root.remedies.apart:
+        can_change = any(values.kind_of(x) is not Kind.JAX for x in aliases.mutable_parts([result]))
+        if had_effects or can_change or self._remedy in Remedies.current().apart:
             self.in_doubt.add(key)
             access.set_item(self.results, key, result)
         else:
@@ -139,6 +160,6 @@ class _Local:
         for scope in here.scope.lineage():
             for key in [key for key in scope.computed if type(key) is tuple and key[0] is self]:
                 del scope.computed[key]
-        if here.scope.journal is not None:
+        if EnclosingBlock.current().journal is not None:
             self.in_doubt |= {key for key in self.results if type(key) is tuple}
         container_methods.call_method(self.results, "clear")

@@ -6,103 +6,96 @@ Nothing here imports flax.
 
 from __future__ import annotations
 
-import contextlib
 import copy
+import functools
 import sys
 import types
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.calls import calls
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import Signal, here
-from autolax._runtime.core.structure import Parts, Same
+from autolax._libraries import Owner
+from autolax._runtime.calls import roots
+from autolax._runtime.core import callables, dispatch
+from autolax._runtime.core.context import OUTSIDE, here
+from autolax._runtime.core.structure import Parts, Same, Shape, on_class
+from autolax._runtime.heap.hooks import Integration, NeedsCallersTrace
 from autolax._runtime.heap.journal import Journal
 from autolax._runtime.staging import forcing
-from autolax._runtime.values import choices
+from autolax._runtime.values.choices import Choice
 
 Slot = tuple[Same, Any]
 """A dict, and a key of it."""
 
 
-def journal_for(*roots: Any) -> Journal:
-    """A journal for a staged block."""
-    journal, linen = Journal(*roots), sys.modules.get("flax.linen")
-    if linen is None:
-        return journal
-    running = sys.modules["flax.linen.module"]._context.module_stack
-    bound = _bound([*running, *journal.seen.values()])
-    modules = [obj for obj in bound if isinstance(obj, linen.Module)]
-    # `setup` runs when a module is first used, and must not be undone with an arm.
-    if waiting := [
-        each for each in modules if not each._state.in_setup and each._state.setup_called.name != "DONE"
-    ]:
-        for module in waiting:
-            module._try_setup()
-        return journal_for(*roots)
-    return Journal(State([obj.scope for obj in bound], modules), *roots) if bound else journal
+class Linen(Integration):
+    def callee(self, fn: Any, owner: Owner) -> Callable[..., Any] | None:
+        is_converted = owner is Owner.JAX and here.scope is not OUTSIDE and _is_users_method(fn)
+        return functools.partial(_call_method, fn) if is_converted else None
 
+    def extend_journal(self, journal: Journal, roots: Sequence[object]) -> Journal:
+        running = sys.modules["flax.linen.module"]._context.module_stack
+        bound = _bound([*running, *journal.seen.values()])
+        modules = [obj for obj in bound if isinstance(obj, sys.modules[self.module].Module)]
+        # `setup` runs when a module is first used, and must not be undone with an arm.
+        if waiting := [m for m in modules if not m._state.in_setup and m._state.setup_called.name != "DONE"]:
+            for module in waiting:
+                module._try_setup()
+            return self.extend_journal(Journal(*roots), roots)
+        return Journal(State([obj.scope for obj in bound], modules), *roots) if bound else journal
 
-def converting() -> contextlib.AbstractContextManager[Any]:
-    """For a call into a library. linen finds the methods to run by itself, and the user's have to be converted."""
-    linen = sys.modules.get("flax.linen")
-    return contextlib.nullcontext() if linen is None else linen.intercept_methods(_convert)
+    def around_library_call(self, objects: Iterable[object]) -> AbstractContextManager[object]:
+        """linen finds the methods to run by itself, and the user's have to be converted."""
+        return sys.modules[self.module].intercept_methods(_convert)  # type: ignore[no-any-return]
+
+    @contextmanager
+    def around_trace(self, *arguments: object) -> Iterator[None]:
+        if _bound(Journal(*arguments).seen.values()):
+            raise NeedsCallersTrace
+        journal = self.extend_journal(Journal(), ())
+        try:
+            yield
+        finally:
+            if journal.changed():
+                journal.roll_back()
+                raise NeedsCallersTrace
+
+    def is_compared_by_value(self, obj: object) -> bool:
+        return type(obj) is sys.modules["flax.core"].Scope
 
 
 def _convert(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
     module, method = context.module, context.orig_method.func
-    if module._state.in_setup or not calls.holds_user_code(method):
+    if module._state.in_setup or not callables.holds_user_code(method):
         return proceed(*args, **kwargs)
     is_direct = here.scope.computed.pop((Same(module), method), False)
-    return (calls.call(method) if is_direct else rt.roots.Handed(method, late=True))(module, *args, **kwargs)
+    return (dispatch.call(method) if is_direct else roots.Handed(method, late=True))(module, *args, **kwargs)
 
 
 def _method_of(function: Any) -> tuple[Any, Any]:
     if isinstance(function, types.MethodType):
         return function.__self__, function.__func__
-    return function, structure.on_class(function, "__call__")
+    return function, on_class(function, "__call__")
 
 
-def is_users_method(function: Any) -> bool:
+def _is_users_method(function: Any) -> bool:
     """Whether this calls a method of the user's, and linen does nothing with what goes in and out."""
     module, wrapper = _method_of(function)
     code = getattr(wrapper, "__code__", None)
-    if code is None or code.co_name != "wrapped_module_method" or "flax.linen" not in sys.modules:
+    if code is None or code.co_name != "wrapped_module_method":
         return False
     context = sys.modules["flax.linen.module"]._context
     is_watched = any(context.capture_stack) or context.call_info_stack or module._state.in_setup
-    return not is_watched and calls.holds_user_code(wrapper.__wrapped__)
+    return not is_watched and callables.holds_user_code(wrapper.__wrapped__)
 
 
-def call_method(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Its arguments keep their boxes, as in any other call of the user's code."""
     module, wrapper = _method_of(function)
     here.scope.computed[Same(module), wrapper.__wrapped__] = True
-    with converting():
+    with sys.modules["flax.linen"].intercept_methods(_convert):
         return function(*args, **kwargs)
-
-
-class Touched(Signal):
-    """A function uses a module that is running or bound outside it, so it cannot be compiled by itself."""
-
-
-@contextlib.contextmanager
-def left_alone(*arguments: Any) -> Iterator[None]:
-    """Around a trace that `jax.jit` will keep."""
-    if "flax.linen" not in sys.modules:
-        yield
-        return
-    if _bound(Journal(*arguments).seen.values()):
-        raise Touched
-    journal = journal_for()
-    try:
-        yield
-    finally:
-        if journal.changed():
-            journal.roll_back()
-            raise Touched
 
 
 def _bound(objects: Iterable[Any]) -> list[Any]:
@@ -178,7 +171,7 @@ class State:
         counts, places, values = parts
         self._set_counts([dict(each) for _, each in getattr(counts, "options", [(True, counts)])])
         try:
-            values = forcing.Forcer()(values) if type(places) is not choices.Choice else None
+            values = forcing.Forcer()(values) if type(places) is not Choice else None
         except forcing.Undecided:
             values = None
         if values is None:
@@ -204,7 +197,7 @@ class State:
                 table.obj.pop(key, None)
 
 
-class _Shape(structure.Shape):
+class _Shape(Shape):
     def open(self, obj: Any) -> tuple[Hashable, Parts]:
         return None, obj.parts()
 
@@ -212,7 +205,8 @@ class _Shape(structure.Shape):
         obj.fill(parts)
 
 
-shapes.ADAPTERS.append(lambda cls: _Shape() if cls is State else None)
+def shape_of_class(cls: type) -> Shape | None:
+    return _Shape() if cls is State else None
 
 
 class _Places:

@@ -6,28 +6,32 @@ from the merge of the entry and of all the results so far.
 
 from __future__ import annotations
 
-import collections
 import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._lower.edit import prints
-from autolax._runtime.core.context import Unroll, here
-from autolax._runtime.core.stand_in import UNBOUND
-from autolax._runtime.heap import aliases, forms
+from autolax._runtime.core.context import Scope, Unroll, here
+from autolax._runtime.core.stand_in import UNBOUND, Indexed
+from autolax._runtime.heap import aliases, forms, hooks
 from autolax._runtime.heap.forms import Leaf, Node
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.journal import EnclosingBlock, Journal
+from autolax._runtime.heap.lifetimes import Handlers
 from autolax._runtime.loops import counters, growth, host_program, nests, openings, sequences
 from autolax._runtime.loops.loop_statement import Loop, Peel
-from autolax._runtime.loops.sequences import Indexed
-from autolax._runtime.ops import arithmetic, text
-from autolax._runtime.staging import jumps, merge, sources, staging
-from autolax._runtime.values import exact, logic, markers, promotion, values
+from autolax._runtime.loops.nests import LastCarries, Visits
+from autolax._runtime.ops import ranges, text
+from autolax._runtime.staging import jumps, lanes, merge, sources, staging
+from autolax._runtime.staging.drafts import Omissions
+from autolax._runtime.staging.paths import Path
+from autolax._runtime.values import dtypes, exact, logic, markers, promotion, values
+from autolax._runtime.values.exact import EnclosingLoops, Exact
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.logic import Flag, PathCondition
 from autolax._runtime.values.values import Kind, Value
 
 MAX_TRACES = 48
@@ -47,14 +51,12 @@ def source_of(flag: Any) -> Any:
 class Carry:
     """A `for` over `source`, or a `while` whose test has just given `go`."""
 
-    def __init__(
-        self, loop: Loop, source: Indexed | None, go: logic.Flag, *, may_be_exact: bool = True
-    ) -> None:
+    def __init__(self, loop: Loop, source: Indexed | None, go: Flag, *, may_be_exact: bool = True) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length: Any = None if source is None else source.length
-        self.journal = rt.linen.journal_for(loop, source)
+        self.journal = hooks.journal_for(loop, source)
         self.is_exact = (
-            go is True and not loop.is_endless if source is None else sequences.is_on_host(self.length)
+            go is True and not loop.is_endless if source is None else ranges.is_on_host(self.length)
         )
         """Whether the host knows the trips, so that Python numbers can stay exact."""
         if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
@@ -63,16 +65,16 @@ class Carry:
         self.checks_overflow = not may_be_exact
         self.axis: exact.Axis | None = None
         self.counters, self.lists = counters.Counters(), growth.Lists(self.journal)
-        self.mask = logic.active_lanes()
+        self.mask = lanes.active_lanes()
         deciders = [flag for flag in (go, self.length, self.mask) if type(flag) is Value]
         self.origins = values.origins_of(go, self.length)
         self.go_type = types.join(
             [values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host]
         )
-        self.paths = [staging.Path()]
+        self.paths = [Path()]
         self.may_jump = self.ends_on_device = self.stops_on_failure = False
         self._again = False
-        self._copies: list[aliases.Identity] = []
+        self._copies: list[Identity] = []
         """Those of the arrays and objects that the last trace started with."""
         self.opening = openings.Opening()
         self._key = nests.key_of_visit()
@@ -97,19 +99,19 @@ class Carry:
         witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
         return [Value(witness, Kind.PYTHON, self.origins)]
 
-    def converge(self) -> tuple[merge.Merger, staging.Path]:
+    def converge(self) -> tuple[merge.Merger, Path]:
         """The carry, and the trace of a trip that maps it to itself."""
-        hints = self.scope.root.hints
+        hints = LastCarries.current()
         try:
             self.paths += nests.widened(hints.get(self._key, {}), self.journal, self.loop)
             merger, path = self._iterate()
             hints[self._key] = {c.name: c for c in merger.columns if not c.on_host and c.otherwise is None}
         finally:
-            if self.scope.visits is None:
+            if not EnclosingLoops.current().exist:
                 hints.clear()
         return merger, path
 
-    def _iterate(self) -> tuple[merge.Merger, staging.Path]:
+    def _iterate(self) -> tuple[merge.Merger, Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
         start = len(notes)
         self._carried = self._merge()
@@ -183,7 +185,7 @@ class Carry:
             or promotion.is_narrow(column.type.dtype)
             or (
                 has_prints
-                and arithmetic.python_type(leaf.type.dtype) is not arithmetic.python_type(column.type.dtype)
+                and dtypes.python_type(leaf.type.dtype) is not dtypes.python_type(column.type.dtype)
             )
             for leaf in leaves
         )
@@ -203,27 +205,31 @@ class Carry:
         has_length = self.length is not None and type(self.length) is not Value
         return has_length and not self.may_jump and not self.stops_on_failure
 
-    def _trace(self, is_draft: bool) -> staging.Path:
-        scope = self.scope
-        inner = scope.inner(self.journal, is_on_host=self.is_exact, visits=(self._key, collections.Counter()))
-        inner.is_draft |= is_draft
-        inner.checks_overflow |= self.checks_overflow
+    def _scope_of_trip(self) -> Scope:
+        block, outer = replace(EnclosingBlock.current(), journal=self.journal), EnclosingLoops.current()
+        checks_overflow = outer.checks_overflow or self.checks_overflow
+        loops = replace(
+            outer, exist=True, is_static=outer.is_static and self.is_exact, checks_overflow=checks_overflow
+        )
         if self.is_exact:
-            inner.axis = self.axis = exact.Axis(
-                inner.depth, values.data_of(self.length), values.data_of(scope.guard)
-            )
-            inner.loop_journal = self.journal
+            self.axis = exact.Axis(self.scope.depth + 1, values.data_of(self.length), outer.guard_data)
+            block.loop_journal = self.journal
             # A step on outer indices alone is made in the outer loop, but must not be if there is no trip.
-            if type(self.length) is Value:
-                entered = logic.both(True if scope.guard is None else scope.guard, self.length > 0)
-                inner.guard = entered if type(entered) is Value else scope.guard
-        more: list[logic.Flag] = []
+            entered = logic.both(outer.guard, self.length > 0) if type(self.length) is Value else True
+            loops = replace(loops, axis=self.axis, guard=outer.guard if type(entered) is bool else entered)
+        return self.scope.inner(block, loops, PathCondition.current().narrowed(None), Visits(self._key))
+
+    def _trace(self, is_draft: bool) -> Path:
+        inner = self._scope_of_trip()
+        inner.is_draft |= is_draft
+        more: list[Flag] = []
 
         def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
             # Its values are about to hold tracers, so nothing outside this trace may keep it.
             merger = vars(self).pop("_carried")
             self._copies = [copy.identity for copy in merger.copies]
-            inner.condition, inner.implies_parent = Value(go, Kind.PYTHON), True
+            condition = PathCondition.current()
+            condition.flag, condition.implies_parent = Value(go, Kind.PYTHON), True
             index, on_host = Value(trip, Kind.PYTHON, self.origins), {}
             if self.axis is not None:
                 self.axis.trip_on_device, index = trip, Value(self.axis.trip, Kind.PYTHON)
@@ -252,19 +258,19 @@ class Carry:
             self.trip_type(),
             *(column.type for column in self._carried.columns if not column.on_host),
         ]
-        omissions = scope.root.omissions
+        omissions = Omissions.current().count
         path = staging.trace(body, inner, self.loop.variables, inputs, extra)
-        self._again |= is_draft and not scope.drafts and scope.root.omissions > omissions
+        self._again |= is_draft and not self.scope.drafts and Omissions.current().count > omissions
         return path
 
-    def _examine(self, path: staging.Path) -> None:
+    def _examine(self, path: Path) -> None:
         """Act on what one trace has shown about how the loop ends."""
         more = source_of(path.extra.parts[0])
         flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
         before = self.is_scan, self.go_type
         self.ends_on_device = not all(map(sources.is_host, flags))
         has_no_exit = self.loop.is_endless and not jumps.can_leave(self.loop.body.__code__)
-        if self.length is None and more is True and (self.scope.root.catching or has_no_exit):
+        if self.length is None and more is True and (Handlers.current().catching or has_no_exit):
             # An exception may be the only way out.
             self.ends_on_device |= not all(sources.is_host(source_of(flag)) for flag, _, _ in path.failures)
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
@@ -273,7 +279,7 @@ class Carry:
         is_left = jumps.ways_in(path.result) != [None] or more is False
         if ends_on_host and self.go is not True and self.go.is_host:
             raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
-        could_run_in_python = self.go is True and (self.length is None or sequences.is_on_host(self.length))
+        could_run_in_python = self.go is True and (self.length is None or ranges.is_on_host(self.length))
         if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
             raise Unroll("the host decides when it is left")
         if self.is_exact and not sources.is_host(more):
@@ -305,13 +311,15 @@ class Carry:
             }
         self._again |= bool(types.varying(self.go_type)) and before != (self.is_scan, self.go_type)
 
-    def _is_watched(self, path: staging.Path) -> bool:
+    def _is_watched(self, path: Path) -> bool:
         """Whether a handler or the caller sees the state at a failure, so that no later trip may run."""
-        root = self.scope.root
-        if root.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
+        handlers = Handlers.current()
+        if handlers.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
             return True
         # What a `with` or a `finally` leads to may have been made since it began.
-        observers = [Journal(*each.seen.values()) if root.catching else each for each in root.observers]
+        observers = [
+            Journal(*each.seen.values()) if handlers.catching else each for each in handlers.observers
+        ]
         return any(each.is_old(obj) for each in observers for obj in path.changed.values())
 
     def _is_exactness_wasted(self, axis: exact.Axis) -> bool:
@@ -322,7 +330,7 @@ class Carry:
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True
 
-    def _for_the_next_trip(self, path: staging.Path) -> staging.Path:
+    def _for_the_next_trip(self, path: Path) -> Path:
         """The path as the next trip sees it: it has not jumped, and some variables are of no use to it."""
         cells = self.loop.variables.cells
         unread = {id(cells[name]) for name in self.loop.only_after if name in cells}
@@ -337,14 +345,14 @@ class Carry:
             },
         )
 
-    def _count_trips(self, path: staging.Path) -> None:
+    def _count_trips(self, path: Path) -> None:
         """Run a `while` with a static test on the host, after which it is a counted loop."""
         assert self.axis is not None
         self.axis.more = source_of(path.extra.parts[0])
         try:
-            if not isinstance(self.axis.more, exact.Exact):
+            if not isinstance(self.axis.more, Exact):
                 raise Unroll("its test never changes")
-            self.axis.finish([])
+            host_program.finish(self.axis, [])
         except (Unroll, host_program.TooLong):
             if not self.ends_on_device:
                 raise
@@ -355,7 +363,7 @@ class Carry:
         return None
 
 
-def _check_no_host_choice(path: staging.Path) -> None:
+def _check_no_host_choice(path: Path) -> None:
     """A string or a choice that depends only on the index would come out of the loop as if it were traced."""
     for form in (part for contents in path.contents.values() for part in forms.walk(contents)):
         is_text = type(form) is Node and form.cls is text.Text

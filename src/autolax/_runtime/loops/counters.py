@@ -8,15 +8,15 @@ from typing import Any
 
 from autolax._runtime.core.structure import Same
 from autolax._runtime.heap.forms import Leaf
-from autolax._runtime.ops import arithmetic
 from autolax._runtime.staging.sources import Column
-from autolax._runtime.values import exact, values
+from autolax._runtime.values import dtypes, exact, linear, values
+from autolax._runtime.values.values import Kind, Value
 
 
 def as_value(leaf: Leaf) -> Any:
     if values.is_number(leaf.source):
         return leaf.source
-    value = values.Value(leaf.source, leaf.kind)
+    value = Value(leaf.source, leaf.kind)
     value.linear = leaf.linear
     return value
 
@@ -39,15 +39,15 @@ class Counters:
         self._entering: dict[Hashable, Any] = {}
         self._closed: list[tuple[Any, Any, int]] = []
 
-    def enter(self, columns: Sequence[Column], axis: exact.Axis, index: values.Value) -> dict[Column, Any]:
+    def enter(self, columns: Sequence[Column], axis: exact.Axis, index: Value) -> dict[Column, Any]:
         """The data of the host's columns as a trip finds them."""
         found = {}
         for key, column in _keyed(columns).items():
             first, last = as_value(column.leaves[0]), as_value(column.leaves[-1])
             if key not in self._steps:
-                is_int = column.value.kind is values.Kind.PYTHON and column.type.dtype == exact.int_dtype()
+                is_int = column.value.kind is Kind.PYTHON and column.type.dtype == dtypes.int_dtype()
                 is_plain = is_int and type(getattr(values.data_of(first), "example", first)) is int
-                self._steps[key] = arithmetic.difference(last, first) if is_plain else None
+                self._steps[key] = linear.difference(last, first) if is_plain else None
             step = self._steps[key]
             if step is None:
                 self._entering[key] = axis.carry(
@@ -66,7 +66,7 @@ class Counters:
             following, step = as_value(column.leaves[-1]), self._steps[key]
             if step is None:
                 self._entering[key].following = values.data_of(following)
-            elif arithmetic.difference(following, self._entering[key]) == step:
+            elif linear.difference(following, self._entering[key]) == step:
                 self._closed.append((values.data_of(following), as_value(column.leaves[0]), step))
             else:
                 self._steps[key], confirmed = None, False
@@ -80,11 +80,11 @@ class Counters:
                 len(column.leaves) == 1 or _key(first) == _key(column.leaves[0].source)
             ):
                 return values.data_of(length * step + first), True
-        line = arithmetic.linear(as_value(last))
+        line = linear.of(as_value(last))
         if (
             len(column.leaves) == 1
             and line
-            and last.kind is values.Kind.PYTHON
+            and last.kind is Kind.PYTHON
             and line.terms.keys() <= {Same(axis.trip)}
         ):
             return values.data_of((length - 1) * sum(line.terms.values()) + line.constant), True

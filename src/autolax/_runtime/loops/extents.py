@@ -5,19 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import Indexed
 from autolax._runtime.core.structure import Same
-from autolax._runtime.loops.sequences import Indexed, Range
-from autolax._runtime.ops import arithmetic
-from autolax._runtime.values import exact, values
+from autolax._runtime.ops.ranges import Range
+from autolax._runtime.values import dtypes, exact, linear, values
+from autolax._runtime.values.exact import Exact
 
 
 def known_bounds() -> dict[int, exact.Bounds]:
     """Those of the tracers that stand for exact integers, by their `id`."""
-    pairs: list[tuple[Any, Any]] = []
-    for scope in here.scope.lineage():
-        pairs += scope.computed.items()
-        pairs += [(scope.axis.trip, scope.axis.trip_on_device)] if scope.axis else []
-    return {id(tracer): key.bounds for key, tracer in pairs if isinstance(key, exact.Exact) and key.bounds}
+    pairs = [pair for scope in here.scope.lineage() for pair in scope.computed.items()]
+    pairs += [(axis.trip, axis.trip_on_device) for axis in exact.enclosing_axes()]
+    return {id(tracer): key.bounds for key, tracer in pairs if isinstance(key, Exact) and key.bounds}
 
 
 def places(source: Indexed | None) -> tuple[Any, range] | None:
@@ -25,7 +24,7 @@ def places(source: Indexed | None) -> tuple[Any, range] | None:
 
     A loop that counts down is seen in a mirror. Ask before the body is traced, so that it has the same start.
     """
-    if source is None or not isinstance(length := values.data_of(source.length), exact.Exact):
+    if source is None or not isinstance(length := values.data_of(source.length), Exact):
         return None
     match source.reach:
         case [Range(step=int(1 | -1 as step)) as items]:
@@ -37,16 +36,13 @@ def places(source: Indexed | None) -> tuple[Any, range] | None:
     found = range(min(step * x for x in ends[0]), max(step * x for x in ends[1]))
     # With ends such as `n // i`, or ones that soon cross, nearly all the places could be empty.
     # So could those of a triangle in a triangle.
-    axes = [scope.axis for scope in here.scope.lineage() if scope.axis]
-    trips = {Same(axis.trip) for axis in axes if type(axis.length) is int}
-    is_linear = all(
-        (line := arithmetic.linear(x)) and line.terms.keys() <= trips for x in (items.start, items.stop)
-    )
+    trips = {Same(axis.trip) for axis in exact.enclosing_axes() if type(axis.length) is int}
+    is_linear = all((line := linear.of(x)) and line.terms.keys() <= trips for x in (items.start, items.stop))
     shortest = min(step * x for x in ends[1]) - max(step * x for x in ends[0])
     longest = max((n for n in length.samples if type(n) is int), default=0)
     if not (is_linear and 0 < len(found) <= 2 * longest and -shortest <= longest):
         return None
-    if not all(map(exact.fits, (found.start, found.stop, len(found)))):
+    if not all(map(dtypes.fits, (found.start, found.stop, len(found)))):
         return None
     start = values.on_device(items.start)
     return start if step > 0 else -start, found

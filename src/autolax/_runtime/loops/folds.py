@@ -11,13 +11,19 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from autolax import _runtime as rt
+from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
-from autolax._runtime.heap import hidden_state
+from autolax._runtime.heap import aliases, hidden_state
 from autolax._runtime.loops import hints, loops, sequences
-from autolax._runtime.ops import arithmetic, comparisons, masks, operators
-from autolax._runtime.staging import branches, jumps, merge
-from autolax._runtime.values import choices, logic, markers, values
+from autolax._runtime.ops import comparisons, iteration, operators
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.staging import branches, conditions, emission, jumps, runs, splitting
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import logic, markers, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.values import Value
 
 Producer = Callable[[Any, Callable[[Any], Any]], Any]
 
@@ -46,16 +52,30 @@ def collect(consumer: str, producer: Producer, items: Any, /, *args: Any, **kwar
     return (
         elements
         if consumer == "list" and not args and not kwargs
-        else rt.calls.call(_BUILTINS[consumer])(elements, *args, **kwargs)
+        else dispatch.call(_BUILTINS[consumer])(elements, *args, **kwargs)
     )
 
 
 _BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, sum, min, max)}
 
 
+def list_(items: Any = ()) -> Any:
+    items = values.boxed(items)
+    if splitting.shows_open(items):
+        return resolve(list_, items)
+    if markers.has_stretch(items) and not markers.is_growing(items):
+        return list(items)
+    if type(items) is Value and items.shape and len(items) > sequences.SHORT and not items.is_host:
+        if not aliases.is_kept_apart(runs.ROWS):
+            return runs.of_array(items, linked=True)
+    if type(items) is sequences.Rows:
+        return collect("list", each, items)
+    return list(iteration.iterate(items))
+
+
 def start(items: Any) -> Any:
     """The iterator of a generator expression, which Python makes at once."""
-    return sequences.iterate(items)
+    return iteration.iterate(items)
 
 
 def delegate(items: Any) -> Any:
@@ -94,12 +114,12 @@ class _Terms:
 
 
 def _is_selection(items: Any) -> bool:
-    return type(items) is masks.Masked and items.ndim == 1
+    return type(items) is Masked and items.ndim == 1
 
 
 def total(items: Any, /, start: Any = 0) -> Any:
     if not here.scope.root.staging:
-        return sum(sequences.iterate(items), start)
+        return sum(iteration.iterate(items), start)
     # `.sum()` widens narrow numbers, and `+` does not.
     is_wide = _is_selection(items) and (items.dtype == bool or items.dtype.itemsize >= 4)
     return start + items.sum() if is_wide else _sum(each, items, start)
@@ -107,15 +127,13 @@ def total(items: Any, /, start: Any = 0) -> Any:
 
 def _better(op: Any, new: Any, best: Any) -> Any:
     """`new if op(new, best) else best`."""
-    if all(
-        values.is_number(x) or (type(x) is values.Value and x.is_host and not x.shape) for x in (new, best)
-    ):
-        return arithmetic.compute(min if op is operator.lt else max, min, [best, new])
-    flag = logic.truth(comparisons.ordered(op, new, best))
+    if all(values.is_number(x) or (type(x) is Value and x.is_host and not x.shape) for x in (new, best)):
+        return compute(min if op is operator.lt else max, min, [best, new])
+    flag = truth(comparisons.ordered(op, new, best))
     return (
         (new if flag else best)
         if type(flag) is bool
-        else merge.one_of([(flag, new), (logic.negate(flag), best)], "this value")
+        else emission.one_of([(flag, new), (logic.negate(flag), best)], "this value")
     )
 
 
@@ -124,12 +142,8 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
 
     def consider(item: Any) -> None:
         nonlocal best
-        new = item if key is None else (rt.calls.call(key)(item), item)
-        best = (
-            choices.resolve(lambda old: better(new, old), best)
-            if _may_be_nothing(best)
-            else better(new, best)
-        )
+        new = item if key is None else (dispatch.call(key)(item), item)
+        best = resolve(lambda old: better(new, old), best) if _may_be_nothing(best) else better(new, best)
 
     def better(new: Any, old: Any) -> Any:
         if old is _NOTHING:
@@ -137,7 +151,7 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
         if key is None:
             return _better(op, new, old)
         return branches.either_way(
-            logic.truth(comparisons.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old]
+            truth(comparisons.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old]
         )
 
     def finish(found: Any) -> Any:
@@ -148,17 +162,17 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
         return found if key is None else found[1]
 
     producer(items, consider)
-    return choices.resolve(finish, best) if _may_be_nothing(best) else finish(best)
+    return resolve(finish, best) if _may_be_nothing(best) else finish(best)
 
 
 def _may_be_nothing(x: Any) -> bool:
-    return type(x) is choices.Choice and any(option is _NOTHING for _, option in x.options)
+    return type(x) is Choice and any(option is _NOTHING for _, option in x.options)
 
 
 def extreme(op: Any, *args: Any, **options: Any) -> Any:
     """`min` or `max`."""
     if not here.scope.root.staging or not args or (len(args) > 1 and "default" in options):
-        key = {"key": rt.calls.call(options["key"])} if options.get("key") else {}
+        key = {"key": dispatch.call(options["key"])} if options.get("key") else {}
         return (min if op is operator.lt else max)(*args, **options | key)
     if len(args) > 1:
         return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
@@ -169,12 +183,12 @@ def extreme(op: Any, *args: Any, **options: Any) -> Any:
 
 def _until(items: Any, stop_at: bool) -> Any:
     items = values.boxed(items)
-    if (type(items) is values.Value and items.ndim == 1) or _is_selection(items):
-        return logic.truth(items.any() if stop_at else items.all())
+    if (type(items) is Value and items.ndim == 1) or _is_selection(items):
+        return truth(items.any() if stop_at else items.all())
 
     def test(item: Any) -> jumps.Exit:
-        flag = logic.truth(item)
-        return branches.if_(flag if stop_at else logic.negate(flag), lambda: jumps.return_(stop_at))
+        flag = truth(item)
+        return conditions.if_(flag if stop_at else logic.negate(flag), lambda: jumps.return_(stop_at))
 
     return jumps.result(
         branches.then(loops.for_(items, test, shared=True), lambda: jumps.return_(not stop_at))
@@ -194,7 +208,7 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
 
     def step(item: Any) -> None:
         nonlocal result
-        result = item if result is _NOTHING else rt.calls.call(function)(result, item)
+        result = item if result is _NOTHING else dispatch.call(function)(result, item)
 
     each(items, step)
     return functools.reduce(function, []) if result is _NOTHING else result
@@ -202,8 +216,8 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
 
 def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
     if sequences.indexed(items) is None:
-        return itertools.accumulate(sequences.iterate(items), func and rt.calls.call(func), initial=initial)
-    combine, latest = rt.calls.call(func or operator.add), _NOTHING if initial is None else initial
+        return itertools.accumulate(iteration.iterate(items), func and dispatch.call(func), initial=initial)
+    combine, latest = dispatch.call(func or operator.add), _NOTHING if initial is None else initial
     results = [] if initial is None else [initial]
 
     def step(item: Any) -> None:

@@ -10,13 +10,22 @@ from typing import Any
 import numpy as np
 
 from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.context import Unroll
+from autolax._runtime.core.remedies import Maker
+from autolax._runtime.core.structure import Same, Snapshot
 from autolax._runtime.heap import aliases, forms
-from autolax._runtime.heap.journal import Journal, Snapshot
+from autolax._runtime.heap.journal import Journal
 from autolax._runtime.loops.loop_statement import Peel
-from autolax._runtime.ops import access, arithmetic
+from autolax._runtime.ops import access
 from autolax._runtime.staging import copies, merge, runs
-from autolax._runtime.values import exact, logic, markers, values
+from autolax._runtime.staging.runs import Run
+from autolax._runtime.values import dtypes, markers, values
+from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.markers import FixedLists
+from autolax._runtime.values.values import Kind, Value
 
 
 class Growth:
@@ -28,7 +37,7 @@ class Growth:
         self.is_occasional = False
         """Whether only some trips add to it. Every trip then gives a row, and the host picks among them."""
         self.template, self.width = runs.PLAIN, 0
-        self.identities: dict[aliases.Identity, type] = {}
+        self.identities: dict[Identity, type] = {}
         """Those of the arrays and objects that the last trace added, with their classes."""
         self.repeats: set[type] = set()
         """The classes of those that an earlier trip may have added too."""
@@ -46,7 +55,7 @@ class Growth:
         self._placed = [marker, *old] if self.at_front else [*old, marker, *self.window.cell_contents]
         shapes.LIST.fill(self.snapshot.obj, None, self._placed)
 
-    def take(self) -> tuple[list[Any], logic.Flag]:
+    def take(self) -> tuple[list[Any], Flag]:
         """What this trip added, and on which trips it does. The list is left as it was before the loop."""
         items = self.snapshot.obj
         before, (now, when) = self._placed or self.snapshot.parts, _longest(items)
@@ -72,13 +81,11 @@ class Growth:
             raise Unroll(f"each trip makes a new {type(kept[-1]).__name__}")
         return bool(kept) and not before
 
-    def extend(
-        self, columns: Sequence[values.Value], trips: int, peers: Sequence[aliases.Identity]
-    ) -> list[Any]:
+    def extend(self, columns: Sequence[Value], trips: int, peers: Sequence[Identity]) -> list[Any]:
         chosen: Any = slice(None)
         if self.is_occasional:
             *columns, when = columns
-            if isinstance(when.data, exact.Exact):
+            if isinstance(when.data, Exact):
                 raise Unroll("the length of a list depends on its index", when.data.axis)
             chosen, trips = np.flatnonzero(when.data), int(when.data.sum())
 
@@ -86,12 +93,12 @@ class Growth:
             column = column[chosen][::-1] if self.at_front else column[chosen]
             return column.reshape(trips * self.per_trip, *column.shape[2:]) if self.per_trip > 1 else column
 
-        ordered = [arithmetic.compute(in_order, in_order, [column]) for column in columns]
+        ordered = [compute(in_order, in_order, [column]) for column in columns]
         for new, column in zip(ordered, columns, strict=True):
             new.kind = column.kind
             aliases.link(aliases.identity_of(new), peers)
             aliases.identity_of(new).repeats = self.repeats
-        run = runs.Run(self.template, ordered, trips * self.per_trip)
+        run = Run(self.template, ordered, trips * self.per_trip)
         is_on_host = not (peers or self.repeats) and all(
             type(column.data) is np.ndarray for column in ordered
         )
@@ -102,13 +109,13 @@ class Growth:
 
 
 def _is_a_value(obj: Any) -> bool:
-    return type(forms.static_key(obj)) is not structure.Same or type(obj).__module__ in (
+    return type(forms.static_key(obj)) is not Same or type(obj).__module__ in (
         "decimal",
         "datetime",
     )
 
 
-def _longest(items: list[Any]) -> tuple[list[Any], logic.Flag]:
+def _longest(items: list[Any]) -> tuple[list[Any], Flag]:
     """The segments of a list and True; or, if the host knows on which trips it is longer, those and that."""
     choice = markers.alternatives(items)
     if choice is None or len(choice.options) != 2 or not all(flag.is_host for flag, _ in choice.options):
@@ -145,7 +152,7 @@ def discovered(snapshot: Snapshot) -> Growth | None:
 
 def _family(value: Any) -> tuple[type, bool]:
     """Numbers of one family lose nothing in one column: a static int must not become traced, or a float."""
-    kind = arithmetic.python_type(values.type_of(values.data_of(value)).dtype)
+    kind = dtypes.python_type(values.type_of(values.data_of(value)).dtype)
     return kind, kind is not float and getattr(value, "is_host", True)
 
 
@@ -168,16 +175,16 @@ class _Identities(forms.Freezer):
     def __init__(self, journal: Journal, met: dict[int, Any]) -> None:
         super().__init__(journal.is_old, in_place=True)
         self.met = met
-        self.found: dict[aliases.Identity, type] = {}
+        self.found: dict[Identity, type] = {}
 
     def box(self, obj: Any) -> Any:
         obj = super().box(obj)
         is_mutable = (
-            bool(obj.shape) if type(obj) is values.Value else getattr(shapes.shape_of(obj), "mutable", False)
+            bool(obj.shape) if type(obj) is Value else getattr(shapes.shape_of(obj), "mutable", False)
         )
         if is_mutable and not self.is_old(obj):
-            is_value = type(obj) is values.Value
-            if id(obj) in self.met and not (is_value and obj.kind is values.Kind.JAX):
+            is_value = type(obj) is Value
+            if id(obj) in self.met and not (is_value and obj.kind is Kind.JAX):
                 raise Unroll("it puts one object in two places")
             self.met[id(obj)] = obj
             self.found[aliases.identity_of(obj)] = type(obj)
@@ -211,7 +218,7 @@ class Lists:
             growth.per_trip, growth.is_occasional = len(added), when is not True
             if not added:
                 del self.growing[key]
-                here.scope.root.fixed_lists.add(key)
+                FixedLists.current().add(key)
                 continue
             growth.template, columns = columns_of(added, self.journal)
             guessed_wrong |= growth.has_new_constants(self.journal)
@@ -238,7 +245,7 @@ class Lists:
         if growth is None and can_grow and key in self.journal.snapshots:
             self.growing[key] = Growth(self.journal.snapshots[key], 1)
         elif growth is None:
-            here.scope.root.fixed_lists.add(key)
+            FixedLists.current().add(key)
         elif key not in self.growing or growth is not self.growing[key]:
             raise signal
         elif (
@@ -261,7 +268,7 @@ class Lists:
         identities = [map(copies.identity_in, copy.originals) for copy in merger.copies]
         return [n for n, each in enumerate(identities) if growth.identities.keys() & each]
 
-    def check_aliases(self, entering: Sequence[aliases.Identity], leaving: merge.Merger) -> None:
+    def check_aliases(self, entering: Sequence[Identity], leaving: merge.Merger) -> None:
         if not self.growing:
             return
         last = (e for copy in leaving.copies for e in copy.originals if e.path == len(leaving.paths) - 1)
@@ -274,7 +281,7 @@ class Lists:
             if any(entering[n].changed for n in self._were_added(leaving, growth)):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
-    def extend(self, columns: list[values.Value], trips: int, final: merge.Merger) -> None:
+    def extend(self, columns: list[Value], trips: int, final: merge.Merger) -> None:
         done: list[tuple[Growth, Any]] = []
         for growth in self.growing.values():
             peers = [final.copies[n].identity for n in self._were_added(final, growth)]
@@ -289,4 +296,4 @@ class Lists:
             done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
             columns = columns[growth.width :]
         for _, column in done:
-            aliases.identity_of(column).maker = aliases.Maker(None, final.static_loop)
+            aliases.identity_of(column).maker = Maker(None, final.static_loop)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from autolax import _runtime as rt
+from autolax._runtime.ops import iteration
 
 
 @dataclass(frozen=True)
@@ -25,35 +25,13 @@ class Hinted:
     options: Options
 
     def __iter__(self) -> Iterator[Any]:
-        return rt.sequences.iterate(self.value)
+        return iteration.iterate(self.value)
 
     def __bool__(self) -> bool:
         return bool(self.value)
 
     def reaches(self) -> Any:
         return self.value
-
-
-class Progress(Hinted):
-    """In place of a progress bar over something traced. It shows nothing."""
-
-    def __init__(self, iterable: Any) -> None:
-        super().__init__(iterable, NO_OPTIONS)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return _ignore
-
-    def __enter__(self) -> Progress:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        return None
-
-
-def _ignore(*args: Any, **kwargs: Any) -> None:
-    return None
 
 
 def unhinted(value: Any) -> tuple[Any, Options]:

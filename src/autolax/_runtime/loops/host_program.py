@@ -12,7 +12,7 @@ import numpy as np
 from autolax._errors import ConversionError
 from autolax._runtime.core.context import Unroll
 from autolax._runtime.values import exact
-from autolax._runtime.values.exact import Axis, Exact
+from autolax._runtime.values.exact import FAILED, Axis, Exact
 
 MAX_HOST_STEPS = 50_000_000
 MAX_TABLE_SIZE = 20_000_000
@@ -140,6 +140,26 @@ class Program:
             if not fitted:
                 raise Unroll("a Python number changes its type or outgrows 32 bits", self.axis)
         value.table.entries = table
+
+
+def finish(axis: Axis, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
+    """Run the program, or leave that to the loop outside if this one needs its values."""
+    needed = Program(axis, [value for value, _ in wanted])
+    outer = exact.axes_of(*needed.inputs)
+    if not outer:
+        return needed.run(wanted)
+    if axis.length is None:
+        raise Unroll("it holds a `while` whose test depends on its index", exact.outermost_first(outer)[-1])
+    for value, every_trip in wanted:
+        if every_trip and isinstance(axis.length, Exact):
+            raise Unroll("it holds a loop that fills a list of varying length", axis.length.axis)
+        samples = [
+            np.array([s] * axis.length) if every_trip and s is not FAILED else s
+            for s in exact.samples_of(value)
+        ]
+        axis.results[Exact(outer, samples)] = value, every_trip
+    exact.outermost_first(outer)[-1].steps.append(axis)
+    return list(axis.results)
 
 
 def repeated(value: Any, count: int) -> Any:

@@ -8,11 +8,12 @@ from typing import Any
 
 from autolax._errors import ConversionError
 from autolax._runtime.core.context import Signal
-from autolax._runtime.core.stand_in import DEAD
-from autolax._runtime.loops import hints, sequences
+from autolax._runtime.core.stand_in import DEAD, Indexed
+from autolax._runtime.loops import hints
 from autolax._runtime.staging import branches, jumps
+from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables, Way
-from autolax._runtime.values import logic
+from autolax._runtime.values.logic import Flag
 
 
 class Peel(Signal):
@@ -41,16 +42,16 @@ class Loop:
     def trip(self, *item: Any) -> Exit:
         return jumps.land(self.body(*item), Way.CONTINUE)
 
-    def trip_of(self, source: sequences.Indexed, index: Any) -> Exit:
+    def trip_of(self, source: Indexed, index: Any) -> Exit:
         return self.trip(source.item(index))
 
     def after(self, exit: Exit, block: Callable[[], Exit]) -> Exit:
         return branches.then(exit, block, variables=self.variables)
 
-    def evaluate_test(self) -> logic.Flag:
-        return logic.truth(hints.unhinted(self.test())[0])
+    def evaluate_test(self) -> Flag:
+        return truth(hints.unhinted(self.test())[0])
 
-    def test_after(self, exit: Exit) -> tuple[Exit, logic.Flag]:
+    def test_after(self, exit: Exit) -> tuple[Exit, Flag]:
         """Evaluate the test on the paths that are still running. The flag means nothing on the others."""
         more: Any = DEAD
 

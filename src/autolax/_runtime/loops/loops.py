@@ -8,17 +8,23 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.core import structure
 from autolax._runtime.core.context import Unroll, here, note
-from autolax._runtime.heap import aliases, hidden_state
+from autolax._runtime.core.remedies import Remedies
+from autolax._runtime.core.stand_in import Indexed
+from autolax._runtime.core.structure import Same
+from autolax._runtime.heap import aliases, hidden_state, hooks
 from autolax._runtime.heap.journal import Journal
 from autolax._runtime.loops import hints, host_program, sequences, staged_loop, unrolling
 from autolax._runtime.loops.loop_statement import Loop, Peel
-from autolax._runtime.loops.sequences import Indexed
-from autolax._runtime.staging import branches, jumps
+from autolax._runtime.loops.unrolling import Unrolled
+from autolax._runtime.ops import iteration
+from autolax._runtime.staging import branches, jumps, splitting
 from autolax._runtime.staging.branches import Block
+from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables, Way
-from autolax._runtime.values import choices, logic, values
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import values
+from autolax._runtime.values.logic import Flag
 
 _SHORT_NEST = 64
 
@@ -33,17 +39,15 @@ def for_(
 ) -> Exit:
     """`shared` says that `body` is the runtime's own, and so does not identify a loop of the user's."""
     if not here.scope.root.staging:
-        for item in sequences.iterate(iterable):
+        for item in iteration.iterate(iterable):
             exit = jumps.land(body(item), Way.CONTINUE)
             if exit is not None:
                 return jumps.land(exit, Way.BREAK)
         return orelse() if orelse else None
     iterable, options = hints.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
-    if choices.shows_open(iterable):
-        return choices.resolve(
-            lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables
-        )
+    if splitting.shows_open(iterable):
+        return resolve(lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables)
     loop = Loop(
         body,
         variables,
@@ -51,17 +55,10 @@ def for_(
         getattr(iterable, "options", options) if type(iterable) is sequences.Rows else options,
         orelse is not None,
     )
-    loop.key = current_site() if shared else structure.Same(body.__code__)
-    return _finish(_run_for(loop, _without_progress_bar(iterable)), orelse, variables)
-
-
-def _without_progress_bar(iterable: Any) -> Any:
-    """A bar would count the trips of the trace, and not of the run."""
-    if type(iterable).__module__.startswith("tqdm") and getattr(iterable, "iterable", None) is not None:
-        iterable.leave = False
-        iterable.close()
-        return iterable.iterable
-    return iterable
+    loop.key = current_site() if shared else Same(body.__code__)
+    for integration in hooks.active():
+        iterable = integration.unwrap_iterable(iterable)
+    return _finish(_run_for(loop, iterable), orelse, variables)
 
 
 def _finish(exit: Exit, orelse: Block | None, variables: Variables) -> Exit:
@@ -122,9 +119,7 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
         return bool(loop.options.stage) and source.length != 0
     if source.length is None or loop.options.unroll:
         return True
-    is_short = (
-        source.length <= sequences.SHORT and source.length * here.scope.root.unrolled_trips <= _SHORT_NEST
-    )
+    is_short = source.length <= sequences.SHORT and source.length * Unrolled.current().trips <= _SHORT_NEST
     return source.worth_staging and not is_short and source.length > 1
 
 
@@ -132,10 +127,10 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     """Stage a loop that could also run in Python. Gives its exit, or the reason why it has to."""
     root = here.scope.root
     key = loop.key, here.scope.depth, occasion
-    if loop.key in root.remedies.unrolled:
+    if loop.key in Remedies.current().unrolled:
         return None, "it must keep apart objects that are changed in place"
-    if key in root.unrolled:
-        return None, root.unrolled[key]
+    if key in Unrolled.current().reasons:
+        return None, Unrolled.current().reasons[key]
     notes = len(root.notes or ())
     try:
         return stage(), None
@@ -146,7 +141,7 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     except host_program.TooLong:
         raise
     except ConversionError as error:
-        if root.remedies.would_keep_apart(error):
+        if Remedies.current().would_keep_apart(error):
             raise
         reason, loop.refusal = error._problem, error
         if reason.startswith("this cannot be traced") and error._site:
@@ -156,7 +151,7 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
             f"this loop cannot be staged: {reason}", "Remove `stage=True` to run it in Python."
         )
     del (root.notes or [])[notes:]
-    root.unrolled[key] = reason
+    Unrolled.current().reasons[key] = reason
     return None, reason
 
 
@@ -194,11 +189,11 @@ def while_(
     first, options = hints.unhinted(test())
     variables = Variables([body, orelse], {*carry, *out})
     loop = Loop(body, variables, frozenset(out), options, orelse is not None, test)
-    loop.key = structure.Same(body.__code__)
-    return _finish(_run_while(loop, logic.truth(first)), orelse, variables)
+    loop.key = Same(body.__code__)
+    return _finish(_run_while(loop, truth(first)), orelse, variables)
 
 
-def _run_while(loop: Loop, more: logic.Flag) -> Exit:
+def _run_while(loop: Loop, more: Flag) -> Exit:
     """Python until the test or an exit is traced. The first trip looks ahead, so that it need not be peeled."""
     exit, reason = None, "its test is static"
     budget = unrolling.Budget(loop, reason)

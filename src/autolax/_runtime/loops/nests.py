@@ -6,19 +6,38 @@ otherwise double the work at each level of a nest.
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from types import CellType
 
 from autolax._errors import user_frames
 from autolax._runtime.core import shapes
-from autolax._runtime.core.context import here
-from autolax._runtime.heap import forms
-from autolax._runtime.heap.forms import Form, Leaf, Node
+from autolax._runtime.core.context import CallState, ScopeState
+from autolax._runtime.heap.forms import Form, Leaf, Node, Output
 from autolax._runtime.heap.journal import Journal
 from autolax._runtime.loops.loop_statement import Loop
-from autolax._runtime.staging import sources, staging
+from autolax._runtime.staging import sources
+from autolax._runtime.staging.paths import Path
+from autolax._runtime.staging.sources import Column
 from autolax._runtime.values import values
-from autolax._runtime.values.values import Value
+from autolax._runtime.values.exact import EnclosingLoops
+from autolax._runtime.values.values import Eager, Value
+
+
+@dataclass(eq=False)
+class Visits(ScopeState):
+    """For the nearest staged loop: its key, and how often this trace of it has met each inner loop."""
+
+    is_inherited = True
+    key: Hashable = None
+    counts: collections.Counter[Hashable] = field(default_factory=collections.Counter)
+
+
+class LastCarries(CallState, dict[Hashable, dict[str, Column]]):
+    """By the key of a visit, what the loop carried the last time."""
+
+    is_inherited = True
 
 
 def holding(form: Form) -> Node:
@@ -28,17 +47,17 @@ def holding(form: Form) -> Node:
 
 def key_of_visit() -> Hashable:
     """The same for this execution of a loop in each trace of the loops outside it."""
-    if here.scope.visits is None:
+    if not EnclosingLoops.current().exist:
         return None
-    outer, counts = here.scope.visits
+    outer, counts = Visits.current().key, Visits.current().counts
     stack = tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames())
     counts[stack] += 1
     return outer, stack, counts[stack]
 
 
-def widened(carried: dict[str, sources.Column], journal: Journal, loop: Loop) -> list[staging.Path]:
+def widened(carried: dict[str, sources.Column], journal: Journal, loop: Loop) -> list[Path]:
     """A made-up trip that gives each variable the type with which the last visit `carried` it."""
-    path = staging.Path(is_partial=True)
+    path = Path(is_partial=True)
     for snapshot in journal.snapshots.values() if carried else ():
         column = carried.get(snapshot.name) if snapshot.shape is shapes.CELL else None
         old = values.boxed(snapshot.parts[0]) if column else None
@@ -46,7 +65,7 @@ def widened(carried: dict[str, sources.Column], journal: Journal, loop: Loop) ->
             continue
         if values.type_of(values.data_of(old)).shape != column.type.shape:
             continue
-        leaf = Leaf(forms.Output(0), column.type, column.value.kind, eager_dtype=column.value.eager_dtype)
+        leaf = Leaf(Output(0), column.type, column.value.kind, eager=Eager(column.value.eager.dtype))
         if column.is_store and type(old) is Value and old.window is None:
             path.changed[id(old)], path.contents[id(old)] = old, leaf
         elif loop.variables.cells.get(snapshot.name) is snapshot.obj and not column.is_store:

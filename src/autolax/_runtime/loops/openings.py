@@ -16,7 +16,9 @@ from autolax._runtime.core import structure
 from autolax._runtime.core.context import here
 from autolax._runtime.loops.loop_statement import Loop
 from autolax._runtime.staging import jumps
-from autolax._runtime.values import logic, values
+from autolax._runtime.values import values
+from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.values import Value
 
 _PURE_MODULES = ("jax.numpy", "numpy", "math")
 _PURE_BUILTINS = (abs, all, any, bool, float, int, len, max, min, round, sum)
@@ -25,7 +27,7 @@ _WRITES = frozenset("assign copyto fill out partition place put putmask random s
 
 
 class Opening(NamedTuple):
-    flag: logic.Flag = True
+    flag: Flag = True
     fixed: Collection[int] = ()
     """The ids of the cells that it read and that are not carried. It is void if the trip changes one."""
 
@@ -57,5 +59,5 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 def _is_inert(obj: Any) -> bool:
     if isinstance(obj, types.ModuleType):
         return obj.__name__ in _PURE_MODULES or obj.__name__.startswith("autolax.")
-    is_data = type(obj) is values.Value or values.is_number(obj) or values.is_array(obj)
+    is_data = type(obj) is Value or values.is_number(obj) or values.is_array(obj)
     return is_data or any(obj is pure for pure in _PURE_BUILTINS)

@@ -16,15 +16,18 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._errors import current_site
 from autolax._lower import counted_loop, types, while_loop
 from autolax._runtime.core.context import Unroll, because, here, note
+from autolax._runtime.core.stand_in import Indexed
 from autolax._runtime.heap import forms
-from autolax._runtime.heap.forms import Keep
+from autolax._runtime.heap.forms import Either, Form, Keep, Output
 from autolax._runtime.loops import extents, host_program
 from autolax._runtime.loops.carry import Carry, source_of
 from autolax._runtime.loops.loop_statement import Loop
-from autolax._runtime.loops.sequences import Indexed
-from autolax._runtime.staging import drafts, jumps, merge, sources, staging
+from autolax._runtime.staging import drafts, emission, jumps, merge, sources, staging
+from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Column
-from autolax._runtime.values import exact, logic, values
+from autolax._runtime.values import dtypes, exact, logic, values
+from autolax._runtime.values.exact import EnclosingLoops
+from autolax._runtime.values.logic import Flag
 from autolax._runtime.values.values import Kind, Value
 from autolax._tracing import jaxpr_and_tree
 
@@ -33,7 +36,7 @@ Arrays = list[Any]
 _LIKELY_INNER_TRIPS = 400
 
 
-def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Exit:
+def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     carry, places = Carry(loop, source, go), extents.places(source)
     try:
@@ -48,7 +51,7 @@ def stage(loop: Loop, source: Indexed | None, go: logic.Flag = True) -> jumps.Ex
 class _Lowering:
     """The state of the compiled loop is what trips carry, and then what only the code after it reads."""
 
-    def __init__(self, carry: Carry, carried: merge.Merger, path: staging.Path, places: Any = None) -> None:
+    def __init__(self, carry: Carry, carried: merge.Merger, path: Path, places: Any = None) -> None:
         self.places = places
         self.carry, self.path, self.last = carry, path, len(carried.paths) - 1
         sure = carry.runs_at_least_once
@@ -65,14 +68,14 @@ class _Lowering:
         self.rows = [source_of(column) for row in path.extra.parts[1].parts for column in row.parts]
         opening = source_of(path.extra.parts[2])
         is_void = carry.may_jump or path.failures or any(cell in path.changed for cell in carry.opening.fixed)
-        self.tested = [opening] if type(opening) is forms.Output and not is_void else []
+        self.tested = [opening] if type(opening) is Output and not is_void else []
         """The test of a `while` as a trip finds it, if nothing else ends the loop."""
         self.kinds = [_kind_of(column) for row in path.extra.parts[1].parts for column in row.parts]
 
     def _merge_final(self, solved: Sequence[Any] | None = None) -> None:
         """The state after the loop: that after the last trip, or that before it if there may be no trip."""
         carry, sure = self.carry, self.carry.runs_at_least_once
-        entry = staging.Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
+        entry = Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
         on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
         self.final = merge.Merger(
             [entry, self.path],
@@ -86,7 +89,7 @@ class _Lowering:
         self.final.keep_on_host = False
         exit = self.path.result
         only_a_jump_ends_it = carry.length is None and source_of(self.path.extra.parts[0]) is True
-        if only_a_jump_ends_it and type(exit) is forms.Either:
+        if only_a_jump_ends_it and type(exit) is Either:
             exit = replace(
                 exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]]
             )
@@ -95,7 +98,7 @@ class _Lowering:
         exit = exit if carry.loop.has_else else _without_breaks(exit)
         self.exit = self.final.merge_paths([entry.result, exit], "the result")
         count = len(self.final.columns)
-        self.raised = staging.merge_failures(self.final)
+        self.raised = emission.merge_failures(self.final)
         self.of_failures = set(self.final.columns[count:])
         self.final.finish()
 
@@ -106,7 +109,7 @@ class _Lowering:
             axis.trip_on_device = trip
         outputs = path.replay(go, trip, *state[: self.inputs])
 
-        def fetch(flag: forms.Form) -> Any:
+        def fetch(flag: Form) -> Any:
             return sources.fetch(source_of(flag), outputs)
 
         options = getattr(path.result, "options", None) or [(Keep(True), path.result)]
@@ -132,7 +135,9 @@ class _Lowering:
         traced, tree = jaxpr_and_tree(self._trip, carry.go_type, carry.trip_type(), state_types)
         gives_only_state = not traced.effects and all(map(sources.is_host, self.rows))
         is_traced = bool(self.state) or not gives_only_state
-        on_host, host_rows = self._run_on_host() if is_traced or here.scope.axis else self._run_untraced()
+        on_host, host_rows = (
+            self._run_on_host() if is_traced or EnclosingLoops.current().axis else self._run_untraced()
+        )
 
         def trip(go: Any, index: Any, state: Arrays) -> Any:
             inputs = types.cast(go, carry.go_type), types.cast(index, carry.trip_type()), *state
@@ -171,7 +176,7 @@ class _Lowering:
             c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.columns if c.on_host
         }
         pending = [column for column, (_, is_final) in found.items() if not is_final]
-        results = carry.axis.finish([(found[column][0], False) for column in pending] + rows)
+        results = host_program.finish(carry.axis, [(found[column][0], False) for column in pending] + rows)
         known = {column: value for column, (value, _) in found.items()}
         return known | dict(zip(pending, results, strict=False)), results[len(pending) :]
 
@@ -204,11 +209,11 @@ class _Lowering:
         state, rows, became = counted_loop.scan(body, carry.length, state, **options)  # type: ignore[arg-type]
         return state[:count], rows, became
 
-    def _until_it_ends(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, logic.Flag]:
+    def _until_it_ends(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, Flag]:
         carry, options = self.carry, self.carry.loop.options
         length = (
             None
-            if type(carry.length) is int and not exact.fits(carry.length)
+            if type(carry.length) is int and not dtypes.fits(carry.length)
             else values.on_device(carry.length)
         )
         go = values.on_device(logic.both(carry.mask, carry.go))
@@ -278,7 +283,7 @@ class _Lowering:
 def _first_bounds(column: Column) -> tuple[int, int] | None:
     """The least and the greatest value that an integer can have as the loop starts."""
     cases = [case for case in column.cases if case.path == 0]
-    is_int = column.type.dtype == exact.int_dtype() and not column.type.shape
+    is_int = column.type.dtype == dtypes.int_dtype() and not column.type.shape
     return exact.bounds_of(cases[0].source) if is_int and len(cases) == 1 and not cases[0].guards else None
 
 
@@ -286,9 +291,9 @@ def _kind_of(form: Any) -> Kind:
     return values.kind_of(form.obj) if type(form) is Keep else form.kind
 
 
-def _without_breaks(exit: forms.Form) -> forms.Form:
+def _without_breaks(exit: Form) -> Form:
     """With no `else` clause, nothing tells a `break` from the end of the loop."""
-    if type(exit) is forms.Either:
+    if type(exit) is Either:
         return replace(exit, options=[(flag, _without_breaks(jump)) for flag, jump in exit.options])
     return Keep(None) if jumps.ways_in(exit) == [jumps.Way.BREAK] else exit
 
@@ -299,7 +304,7 @@ def _key(column: Column, last: int, ignore_entry: bool) -> Hashable:
     def of(source: Any) -> Hashable:
         if type(source) is np.ndarray:  # Each merge has its own copy.
             return source.dtype, source.shape, source.tobytes()
-        return source if type(source) is forms.Output else forms.static_key(source)
+        return source if type(source) is Output else forms.static_key(source)
 
     cases = [c for c in column.cases if c.path == last or (c.path == 0 and not ignore_entry)]
     return (

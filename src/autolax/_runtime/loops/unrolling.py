@@ -5,21 +5,25 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core import structure
-from autolax._runtime.core.context import here, note
-from autolax._runtime.heap import aliases, hidden_state
-from autolax._runtime.heap.journal import Journal, with_effects
+from autolax._runtime.core.context import CallState, here, note
+from autolax._runtime.heap import aliases, hidden_state, hooks
+from autolax._runtime.heap.journal import EnclosingBlock, Journal
+from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.loops import sequences
 from autolax._runtime.loops.carry import UnknownLength
 from autolax._runtime.loops.loop_statement import Loop
+from autolax._runtime.ops import iteration
 from autolax._runtime.staging import jumps
+from autolax._runtime.staging.effects import with_effects
 from autolax._runtime.staging.jumps import Exit
-from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values import choices, markers
+from autolax._runtime.values.values import Value
 
 MAX_UNROLLED = 100_000
 """The most trips that a loop may run in Python while it adds to the traced program."""
@@ -30,20 +34,26 @@ MAX_PEELED = 8
 _END = object()
 
 
+@dataclass(eq=False)
+class Unrolled(CallState):
+    reasons: dict[Hashable, str] = field(default_factory=dict)
+    """Loops that could not be staged, and why, so that they are not tried again and again."""
+    trips: int = 1
+    """The product of the lengths of the loops that are being unrolled around the running code."""
+
+
 class Budget:
     """Counts the trips of a loop that runs in Python, and objects when they are too many."""
 
     def __init__(self, loop: Loop, reason: str) -> None:
         self.loop, self.reason = loop, reason
         self.trips = self.guarded = 0
-        self.failures = len(here.scope.failures)
+        self.failures = len(Failures.current())
         self.last = here.scope.root.work
 
     def spend(self, exit: Exit) -> None:
-        self.guarded += exit is not None or (
-            self.loop.is_endless and len(here.scope.failures) > self.failures
-        )
-        self.failures = len(here.scope.failures)
+        self.guarded += exit is not None or (self.loop.is_endless and len(Failures.current()) > self.failures)
+        self.failures = len(Failures.current())
         self.trips += self.last != here.scope.root.work
         self.last = here.scope.root.work
         if self.trips == _WARN_AT and (site := current_site()):
@@ -68,14 +78,14 @@ _WARNED: dict[Any, Any] = {}
 
 
 def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: Any = 0) -> Exit:
-    root, budget = here.scope.root, Budget(loop, reason)
+    budget = Budget(loop, reason)
     note("unrolled" if length != 0 else "Python", reason)
     limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
     loop.is_endless = length is None or length > limit
-    iterator = sequences.iterate(iterable)
-    outer_trips = root.unrolled_trips
-    root.unrolled_trips *= (
-        max(len(iterable), 1) if type(iterable) in (range, values.Value) and length == 0 else 1
+    iterator = iteration.iterate(iterable)
+    outer_trips = Unrolled.current().trips
+    Unrolled.current().trips *= (
+        max(len(iterable), 1) if type(iterable) in (range, Value) and length == 0 else 1
     )
     try:
         while jumps.running(exit) is not False:
@@ -89,7 +99,7 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
             exit = loop.trip(item) if exit is None else loop.after(exit, functools.partial(loop.trip, item))
             budget.spend(exit)
     finally:
-        root.unrolled_trips = outer_trips
+        Unrolled.current().trips = outer_trips
     return exit
 
 
@@ -107,13 +117,13 @@ def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: Budget) 
 
 def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     """The next item, for a loop that may already have been left. That must change nothing else."""
-    scope, journal = here.scope, rt.linen.journal_for(iterator)
+    block, journal = EnclosingBlock.current(), hooks.journal_for(iterator)
     iterators = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
     for obj in iterators:
         aliases.identity_of(obj).refusal = None
-    outer = scope.journal
+    outer = block.journal
     # With this as the journal, a draw from a random generator is refused.
-    scope.journal = Journal(
+    block.journal = Journal(
         *(obj for obj in journal.seen.values() if isinstance(obj, hidden_state.GENERATORS))
     )
     try:
@@ -121,7 +131,7 @@ def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     except Exception as error:
         raise _cannot_advance() from error
     finally:
-        scope.journal = outer
+        block.journal = outer
     if had_effects:
         raise _cannot_advance()
     for obj in iterators:

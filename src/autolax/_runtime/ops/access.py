@@ -5,21 +5,36 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.core import structure
-from autolax._runtime.core.context import here
+from autolax._runtime.core import dispatch, shapes, structure
+from autolax._runtime.core.callables import special_method
+from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.structure import on_class
 from autolax._runtime.heap import aliases, hidden_state, host_arrays, outer_state
-from autolax._runtime.ops import containers, masks, operators
-from autolax._runtime.staging import variables
-from autolax._runtime.values import choices, values
+from autolax._runtime.ops import (
+    comparisons,
+    container_methods,
+    containers,
+    masks,
+    operators,
+    subscripts,
+    text,
+)
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.ops.ranges import Range
+from autolax._runtime.staging import handlers, jumps, splitting, variables
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import choices, dtypes, markers, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
 
 _target = object.__getattribute__
 
@@ -36,7 +51,7 @@ class At:
         set_attribute(_target(self, "obj"), name, value)
 
     def __delattr__(self, name: str) -> None:
-        choices.resolve(_delete_attribute, _target(self, "obj"), name)
+        resolve(_delete_attribute, _target(self, "obj"), name)
 
     def __getitem__(self, key: Any) -> Any:
         return get_item(_target(self, "obj"), key)
@@ -45,7 +60,7 @@ class At:
         set_item(_target(self, "obj"), key, value)
 
     def __delitem__(self, key: Any) -> None:
-        containers.delete(_target(self, "obj"), key)
+        delete_item(_target(self, "obj"), key)
 
 
 class Updating(At):
@@ -74,42 +89,42 @@ def updating(obj: Any) -> Any:
 
 def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
-    if type(obj) is choices.Choice and name == "__dict__":
+    if type(obj) is Choice and name == "__dict__":
         # A branch would merge these into a copy.
-        return choices.Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.refusal)
+        return Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.refusal)
     # The attributes of a container's subclass are as unsettled as its items.
-    if type(obj) is choices.Choice or (choices.is_open(obj) and not callable(structure.on_class(obj, name))):
-        return choices.resolve(get_attribute, obj, name)
-    if type(obj) is values.Value and obj.kind is values.Kind.PYTHON and obj.is_host and name != "__class__":
+    if type(obj) is Choice or (is_open(obj) and not callable(on_class(obj, name))):
+        return resolve(get_attribute, obj, name)
+    if type(obj) is Value and obj.kind is Kind.PYTHON and obj.is_host and name != "__class__":
         getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
     if isinstance(obj, StandIn):
-        return rt.calls.call(type)(obj) if name == "__class__" else getattr(obj, name)
+        return dispatch.call(type)(obj) if name == "__class__" else getattr(obj, name)
     if name not in ("append", "extend"):
         aliases.will_read(obj)
     if type(obj) is types.ModuleType:
         return outer_state.outer(getattr(obj, name), f"{obj.__name__}.{name}")
-    found = structure.on_class(obj, name)
+    found = on_class(obj, name)
     if type(found) is property and found.fget is not None:
-        return rt.calls.call(found.fget)(obj)
-    if (get := rt.calls.special_method(found, "__get__")) is not None and (
+        return dispatch.call(found.fget)(obj)
+    if (get := special_method(found, "__get__")) is not None and (
         hasattr(type(found), "__set__") or name not in getattr(obj, "__dict__", ())
     ):
         return get(obj, type(obj))
     if type(found) is functools.singledispatchmethod:
-        return functools.partial(rt.calls.dispatch, found.dispatcher, lambda f: f.__get__(obj, type(obj)))
+        return functools.partial(single_dispatch, found.dispatcher, lambda f: f.__get__(obj, type(obj)))
     if name == "__dict__" and any(map(choices.may_be_unbound, getattr(obj, name, {}).values())):
         return _own_attributes(obj)
     if type(found) is functools.cached_property and name not in vars(obj):
-        vars(obj)[name] = rt.calls.call(found.func)(obj)
-    fallback = None if found is not None else rt.calls.special_method(obj, "__getattr__")
+        vars(obj)[name] = dispatch.call(found.func)(obj)
+    fallback = None if found is not None else special_method(obj, "__getattr__")
     value = getattr(obj, name) if fallback is None else _with_fallback(obj, name, fallback)
     if choices.may_be_unbound(value):
         missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
-        found = structure.on_class(obj, name, UNBOUND)
+        found = on_class(obj, name, UNBOUND)
         found = UNBOUND if type(found) is types.MemberDescriptorType else found
         if found is UNBOUND and fallback is None:
             return variables.bound_part(value, missing)
-        return choices.resolve(
+        return resolve(
             lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value
         )
     return host_arrays.attribute(obj, name, value) if type(value) is np.ndarray else values.boxed(value)
@@ -121,8 +136,8 @@ def _own_attributes(obj: Any) -> Any:
     def without_unset(*parts: Any) -> Any:
         return {name: part for name, part in zip(vars(obj), parts, strict=True) if part is not UNBOUND}
 
-    found = choices.resolve(without_unset, *vars(obj).values())
-    for copy in [option for _, option in found.options] if type(found) is choices.Choice else [found]:
+    found = resolve(without_unset, *vars(obj).values())
+    for copy in [option for _, option in found.options] if type(found) is Choice else [found]:
         aliases.link(aliases.identity_of(copy), [aliases.identity_of(obj)])
     return found
 
@@ -130,7 +145,7 @@ def _own_attributes(obj: Any) -> Any:
 def _from_the_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
     """An attribute, on a path where the instance has none of its own."""
     if type(found) is functools.cached_property:
-        vars(obj)[name] = rt.calls.call(found.func)(obj)
+        vars(obj)[name] = dispatch.call(found.func)(obj)
         return vars(obj)[name]
     if found is UNBOUND:
         return fallback(name)
@@ -150,9 +165,9 @@ def _is_librarys(obj: Any) -> bool:
 
 
 def set_attribute(obj: Any, name: str, value: Any) -> None:
-    if choices.is_open(obj) or choices.is_open(name):
-        return choices.resolve(set_attribute, obj, name, value)  # type: ignore[no-any-return]
-    if type(obj) is values.Value:
+    if is_open(obj) or is_open(name):
+        return resolve(set_attribute, obj, name, value)  # type: ignore[no-any-return]
+    if type(obj) is Value:
         raise ConversionError(
             f"`.{name}` of an array cannot be assigned here", "Make a new array, as with `reshape`."
         )
@@ -160,15 +175,15 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         outer_state.global_variable(vars(obj), name)
     hidden_state.check_attribute_is_watched(obj, name)
     aliases.will_change(obj)
-    found, hook = structure.on_class(obj, name), rt.calls.special_method(obj, "__setattr__")
+    found, hook = on_class(obj, name), special_method(obj, "__setattr__")
     if hook is not None:
         hook(name, value)
     elif type(found) is property and found.fset is not None:
-        rt.calls.call(found.fset)(obj, value)
-    elif (set_it := rt.calls.special_method(found, "__set__")) is not None:
+        dispatch.call(found.fset)(obj, value)
+    elif (set_it := special_method(found, "__set__")) is not None:
         set_it(obj, value)
     elif _is_librarys(obj):
-        rt.library_calls.call(setattr, obj, name, value)
+        dispatch.call_library(setattr, obj, name, value)
     else:
         hidden_state.check_can_change(obj)
         setattr(obj, name, value)
@@ -182,32 +197,34 @@ def _delete_attribute(obj: Any, name: str) -> None:
 
 def get_item(obj: Any, key: Any) -> Any:
     obj = values.boxed(obj)
-    if type(obj) in (values.Value, masks.Masked):
+    if type(obj) in (Value, Masked):
         return obj[key]
-    if choices.shows_open(obj) or type(key) is choices.Choice:
-        return choices.resolve(get_item, obj, key)
+    if splitting.shows_open(obj) or type(key) is Choice:
+        return resolve(get_item, obj, key)
     aliases.will_read(obj)
-    method = rt.calls.special_method(obj, "__getitem__")
+    method = special_method(obj, "__getitem__")
     if method is not None:
         return method(key)
     if obj is np.r_ or obj is np.c_:
-        return rt.numpy_forms.subscript(obj, key)
+        return dispatch.call_numeric(
+            subscripts.r_ if obj is np.r_ else subscripts.c_, *key if type(key) is tuple else (key,)
+        )
     if _is_librarys(obj) or (owner_of(type(obj).__module__) is Owner.NUMERIC and not isinstance(obj, type)):
         if not isinstance(obj, (tuple, Mapping)):
-            return rt.library_calls.call(type(obj).__getitem__, obj, key)
+            return dispatch.call_library(type(obj).__getitem__, obj, key)
     return values.boxed(containers.item(obj, key))
 
 
 def set_item(obj: Any, key: Any, value: Any) -> None:
     obj = values.boxed(obj)
-    if type(obj) in (values.Value, masks.Masked):
+    if type(obj) in (Value, Masked):
         obj[key] = value
-    elif choices.shows_open(obj) or type(key) is choices.Choice:
-        choices.resolve(set_item, obj, key, value)
-    elif (method := rt.calls.special_method(obj, "__setitem__")) is not None:
+    elif splitting.shows_open(obj) or type(key) is Choice:
+        resolve(set_item, obj, key, value)
+    elif (method := special_method(obj, "__setitem__")) is not None:
         method(key, value)
     elif _is_librarys(obj):
-        rt.library_calls.call(operator.setitem, obj, key, value)
+        dispatch.call_library(operator.setitem, obj, key, value)
     elif host_arrays.is_one(obj) and values.is_late((key, None if obj.dtype == object else value)):
         raise host_arrays.refusal(obj)
     else:
@@ -216,19 +233,78 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         containers.store(obj, key, value)
 
 
-def unpack(value: Any) -> Any:
-    """What to iterate over for `a, b = value` and `*value`."""
-    if here.scope.root.is_plain:
-        return value
-    if choices.is_open(value):
-        return choices.resolve(lambda option: tuple(unpack(option)), value)
-    is_iterable = isinstance(value, Iterable) or hasattr(type(value), "__getitem__")
-    return rt.sequences.iterate(value) if is_iterable else value
+def delete_item(obj: Any, key: Any) -> Any:
+    if is_open(obj) or is_open(key):
+        return resolve(delete_item, obj, key)
+    if (method := special_method(obj, "__delitem__")) is not None:
+        return method(key)
+    aliases.will_change(obj)
+    if type(obj) is list and values.is_abstract(values.data_of(key)):
+        containers.fail_unless_in_range(obj, key, "list assignment index out of range")
+        container_methods.call_method(obj, "pop", key)
+        return None
+    del markers.spelled_out(obj)[aliases.looked_up(key, obj)]
+    return None
 
 
-def unpack_mapping(value: Any) -> Any:
-    if choices.is_open(value):
-        value = choices.resolve(dict, value)
-        return value._concrete("a mapping") if type(value) is choices.Choice else value
-    aliases.will_read(value)
-    return {key: values.boxed(item) for key, item in value.items()} if type(value) is dict else value
+def getattr_(obj: Any, name: Any, *default: Any) -> Any:
+    if is_open(name) or type(obj) is Choice:
+        return resolve(getattr_, obj, name, *default)
+    if not default or (type(obj) is Value and hasattr_(obj, name)):
+        return get_attribute(obj, name)
+    if type(obj) is Value:
+        return default[0]
+    return _unless_missing(lambda: get_attribute(obj, name), default[0])
+
+
+def _unless_missing(get: Callable[[], Any], default: Any) -> Any:
+    """`get()`, or `default` on the paths where that raises AttributeError."""
+    clause = (lambda: AttributeError), (lambda: jumps.return_(default))
+    return jumps.result(handlers.try_(lambda: jumps.return_(get()), clause))
+
+
+def hasattr_(obj: Any, name: str) -> Any:
+    if type(obj) is Choice:
+        return resolve(hasattr_, obj, name)
+    if type(obj := masks.wholes(obj)) is Value:
+        return hasattr(obj.data.example if isinstance(obj.data, Exact) else example_of(obj), name)
+    own = getattr(obj, "__dict__", {}).get(name)
+    if type(own) is Choice and on_class(obj, name, UNBOUND) is UNBOUND:
+        if special_method(obj, "__getattr__") is None:
+            return comparisons.is_not(own, UNBOUND)
+
+    def probe() -> bool:
+        get_attribute(obj, name)
+        return True
+
+    return _unless_missing(probe, False) if shapes.is_users_class(type(obj)) else hasattr(obj, name)
+
+
+def single_dispatch(
+    dispatcher: Any, bind: Callable[[Any], Any], first: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """`functools.singledispatch`, on the type that the eager run would have."""
+    if type(first) is Choice:
+        return resolve(lambda x: single_dispatch(dispatcher, bind, x, *args, **kwargs), first)
+    return dispatch.call(bind(dispatcher.dispatch(dispatch.call(type)(first))))(first, *args, **kwargs)
+
+
+def example_of(x: Any) -> Any:
+    """An object of the type that the eager run would have."""
+    x = masks.wholes(x)
+    if type(x) is text.Text:
+        return ""
+    if type(x) is not Value:
+        return range(0) if type(x) is Range else x
+    data = x.data
+    if isinstance(data, Exact):
+        if data.bounds is None and not data.shape:
+            raise Unroll("it asks for the type of a Python number that depends on its index", data.axis)
+        return data.example
+    if x.kind is Kind.EITHER:
+        raise dtypes.either_refusal("a test of its type")
+    if x.kind is Kind.PYTHON:
+        return dtypes.python_type(data.dtype)(0)
+    if x.kind is not Kind.NUMPY or x.is_host:
+        return data
+    return np.zeros((0,) * x.ndim, data.dtype if x.eager.dtype is None else x.eager.dtype)[()]

@@ -11,14 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.core import structure
+from autolax._runtime.core import callables, dispatch
+from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.stand_in import COMPARISONS, StandIn
+from autolax._runtime.core.structure import ATOMS, on_class
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import arithmetic, operators
-from autolax._runtime.values import choices, exact, logic, promotion, values
+from autolax._runtime.ops import iteration
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.ops.ranges import Range
+from autolax._runtime.staging import conditions
+from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import choices, dtypes, logic, promotion, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.values import SIMPLE, Kind, Value
 
 _SYMBOLS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -26,74 +36,72 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 
 def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """`a == b`, `a < b` and the like."""
-    if (type(a) in operators.SIMPLE and type(b) in operators.SIMPLE) or here.scope.root.is_plain:
+    if (type(a) in SIMPLE and type(b) in SIMPLE) or here.scope.root.is_plain:
         return op(a, b)
-    if choices.is_open(a) or choices.is_open(b):
-        return choices.resolve(functools.partial(ordered, op), a, b)
+    if is_open(a) or is_open(b):
+        return resolve(functools.partial(ordered, op), a, b)
     if op in (operator.eq, operator.ne) and any(isinstance(x, np.dtype) for x in (a, b)):
         if promotion.are_equal_eagerly(a, b):
             return op is operator.eq
     a, b = values.boxed(a), values.boxed(b)
     if op is operator.ne and _inherits_ne(a) and _inherits_ne(b):
-        return logic.negate(logic.truth(ordered(operator.eq, a, b)))
-    methods = operators.methods_for(
+        return logic.negate(truth(ordered(operator.eq, a, b)))
+    methods = callables.methods_for(
         a, f"__{op.__name__}__", b, f"__{_MIRRORED[op.__name__]}__", compares=True
     )
     if not methods:
         return _item_by_item(op, a, b) if here.scope.root.staging else op(a, b)
-    result = operators.first_to_answer(methods)
+    result = callables.first_to_answer(methods)
     if result is not NotImplemented:
         return result
     if op in (operator.eq, operator.ne):
         return is_(a, b) if op is operator.eq else is_not(a, b)
     symbol = next(symbol for symbol, name in _SYMBOLS.items() if name == op.__name__)
     raise TypeError(
-        f"'{symbol}' not supported between instances of '{operators.type_name(a)}' and '{operators.type_name(b)}'"
+        f"'{symbol}' not supported between instances of '{callables.type_name(a)}' and '{callables.type_name(b)}'"
     )
 
 
 def _inherits_ne(obj: Any) -> bool:
     """Whether `!=` on `obj` is the opposite of its `==`."""
-    return type(obj) in structure.ATOMS or structure.on_class(obj, "__ne__") is object.__ne__
+    return type(obj) in ATOMS or on_class(obj, "__ne__") is object.__ne__
 
 
 def is_(a: Any, b: Any) -> Any:
     if a is b or not here.scope.root.has_stand_ins:
         return a is b
-    if type(a) is choices.Choice and not isinstance(b, StandIn):
+    if type(a) is Choice and not isinstance(b, StandIn):
         return logic.known(
             logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
         )
-    if type(a) is choices.Choice or type(b) is choices.Choice:
-        return choices.resolve(is_, a, b)
+    if type(a) is Choice or type(b) is Choice:
+        return resolve(is_, a, b)
     a, b = values.boxed(a), values.boxed(b)
     if a is not b and originals.are_one(a, b):
         return True
-    a, b = (b, a) if type(b) is values.Value else (a, b)
-    if type(a) is values.Value and not a.shape and (type(b) in (bool, int) or type(b) is values.Value):
+    a, b = (b, a) if type(b) is Value else (a, b)
+    if type(a) is Value and not a.shape and (type(b) in (bool, int) or type(b) is Value):
         return a is b or _is_same_number(a, b)
     if a is not b:
         aliases.check_are_distinct(a, b)
     return a is b
 
 
-def _is_same_number(a: values.Value, b: Any) -> Any:
+def _is_same_number(a: Value, b: Any) -> Any:
     kinds = {a.kind, values.kind_of(b)}
-    if values.Kind.EITHER in kinds:
-        raise arithmetic.either_refusal("`is`")
-    if a.may_be_bool and type(b) is bool:
-        if isinstance(a.data, exact.Exact):
+    if Kind.EITHER in kinds:
+        raise dtypes.either_refusal("`is`")
+    if a.eager.may_be_bool and type(b) is bool:
+        if isinstance(a.data, Exact):
             raise Unroll("it keeps a bool on some trips and a number on others", a.data.axis)
         problem = f"this is a bool on some paths and a number on others, so `{b}` has become {int(b)}"
-        rt.masks.raise_if(
-            operator.eq(a, b), ConversionError(problem, "Use `None` or `-1` in place of the bool.")
-        )
-    if kinds != {values.Kind.PYTHON}:
-        if type(b) is values.Value:
+        raise_if(operator.eq(a, b), ConversionError(problem, "Use `None` or `-1` in place of the bool."))
+    if kinds != {Kind.PYTHON}:
+        if type(b) is Value:
             aliases.check_are_distinct(a, b)
         return False
     is_bool = [values.type_of(values.data_of(x)).dtype == bool for x in (a, b)]
-    return is_bool[0] == is_bool[1] and logic.truth(a == b)
+    return is_bool[0] == is_bool[1] and truth(a == b)
 
 
 def is_not(a: Any, b: Any) -> Any:
@@ -101,7 +109,7 @@ def is_not(a: Any, b: Any) -> Any:
 
 
 def in_(item: Any, container: Any) -> Any:
-    return item in container if here.scope.root.is_plain else choices.resolve(contains, container, item)
+    return item in container if here.scope.root.is_plain else resolve(contains, container, item)
 
 
 def not_in(item: Any, container: Any) -> Any:
@@ -116,15 +124,21 @@ def compare(symbol: str, a: Any, b: Any) -> Any:
     return _BY_SYMBOL[symbol](a, b)
 
 
-def _is_tied(a: Any, b: Any) -> logic.Flag:
-    return a is b or logic.truth(ordered(operator.eq, a, b))
+def chain(left: Any, symbol: str, right: Any, *rest: Any) -> Any:
+    """`a < b < c`, as `chain(a, "<", b, "<", lambda: c)`."""
+    first = compare(symbol, left, right)
+    return conditions.and_(first, lambda: chain(right, rest[0], rest[1](), *rest[2:])) if rest else first
 
 
-def equal(a: Any, b: Any) -> logic.Flag:
+def _is_tied(a: Any, b: Any) -> Flag:
+    return a is b or truth(ordered(operator.eq, a, b))
+
+
+def equal(a: Any, b: Any) -> Flag:
     """As containers test their items: `a is b or a == b`. Only for NaN does the first part matter."""
     if a is not b and _may_be_nan(a) and _may_be_nan(b) and aliases.may_be_one(a, b):
-        rt.masks.raise_if(
-            logic.both(logic.truth(a != a), logic.truth(b != b)),
+        raise_if(
+            logic.both(truth(a != a), truth(b != b)),
             ConversionError(
                 "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value",
                 "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`.",
@@ -134,34 +148,32 @@ def equal(a: Any, b: Any) -> logic.Flag:
 
 
 def _may_be_nan(x: Any) -> bool:
-    if type(x) is values.Value:
-        return not x.shape and arithmetic.python_type(values.type_of(x.held).dtype) is float
+    if type(x) is Value:
+        return not x.shape and dtypes.python_type(values.type_of(x.held).dtype) is float
     return values.is_number(x) and bool(x != x)
 
 
-def contains(container: Any, wanted: Any) -> logic.Flag:
+def contains(container: Any, wanted: Any) -> Flag:
     container, wanted = values.boxed(container), values.boxed(wanted)
     aliases.will_read(container)
-    method = rt.calls.special_method(container, "__contains__")
+    method = special_method(container, "__contains__")
     if method is not None:
-        return logic.truth(method(wanted))
-    if type(container) in (values.Value, rt.masks.Masked):
-        return logic.truth((container == wanted).any())
-    if type(container) in (range, rt.sequences.Range) and (
-        values.is_late(wanted) or type(container) is not range
-    ):
+        return truth(method(wanted))
+    if type(container) in (Value, Masked):
+        return truth((container == wanted).any())
+    if type(container) in (range, Range) and (values.is_late(wanted) or type(container) is not range):
         trip = (wanted - container.start) // container.step
         tests = (
             trip >= 0,
-            trip < rt.builtin_twins.len_(container),
+            trip < iteration.len_(container),
             container.start + trip * container.step == wanted,
         )
-        return logic.all_of(map(logic.truth, tests))
+        return logic.all_of(map(truth, tests))
     is_hashed = isinstance(container, (Mapping, set, frozenset, *originals.WEAK))
     if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
         return aliases.looked_up(wanted, container) in container
-    found: logic.Flag = False
-    for candidate in rt.sequences.iterate(container):
+    found: Flag = False
+    for candidate in iteration.iterate(container):
         found = logic.either(found, equal(candidate, wanted))
         if found is True:
             break
@@ -170,10 +182,10 @@ def contains(container: Any, wanted: Any) -> logic.Flag:
 
 def compared_fields(obj: Any, option: str = "order") -> tuple[Any, ...] | None:
     """What the methods that `dataclass` wrote for `option` compare, if it wrote them."""
-    if not getattr(structure.on_class(obj, "__dataclass_params__"), option, False):
+    if not getattr(on_class(obj, "__dataclass_params__"), option, False):
         return None
     names = (field.name for field in dataclasses.fields(obj) if field.compare)
-    return tuple(rt.access.get_attribute(obj, name) for name in names)
+    return tuple(dispatch.get_attribute(obj, name) for name in names)
 
 
 def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -186,13 +198,13 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         a, b = fields, compared_fields(b, option)
     if type(a) is dict and type(b) is dict and is_test_of_equality and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]
-    if is_test_of_equality and a is not b and structure.on_class(a, "__eq__") is object.__eq__:
+    if is_test_of_equality and a is not b and on_class(a, "__eq__") is object.__eq__:
         if originals.are_one(a, b):
             return op is operator.eq
         aliases.check_are_distinct(a, b)
     if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, collections.deque)):
         return op(a, originals.as_members(b, a))
-    pairs = list(zip(rt.sequences.iterate(a), rt.sequences.iterate(b), strict=False))
+    pairs = list(zip(iteration.iterate(a), iteration.iterate(b), strict=False))
     result, undecided = False, len(a) == len(b) or not is_test_of_equality
     for x, y in pairs:
         if undecided is False:
@@ -201,7 +213,7 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         if not is_test_of_equality and same is not True:
             result = logic.either(
                 result,
-                logic.all_of([undecided, logic.negate(same), logic.truth(ordered(op, x, y))]),
+                logic.all_of([undecided, logic.negate(same), truth(ordered(op, x, y))]),
             )
         undecided = logic.both(undecided, same)
     if is_test_of_equality:

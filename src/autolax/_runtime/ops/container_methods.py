@@ -6,11 +6,14 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from autolax import _runtime as rt
+from autolax._runtime.core import dispatch
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import comparisons, containers, keys
-from autolax._runtime.staging import merge
-from autolax._runtime.values import choices, logic, markers, values
+from autolax._runtime.ops import comparisons, containers, conversions, iteration, keys, text
+from autolax._runtime.staging import branches, emission
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import logic, markers, values
+from autolax._runtime.values.values import Value
 
 _CHANGES = frozenset(
     "append extend insert pop remove clear sort reverse update setdefault popitem add discard appendleft popleft "
@@ -33,21 +36,19 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         args = (aliases.looked_up(args[0], obj), *args[1:])
     if adds_to_list and len(args) == 1:
         return (
-            choices.resolve(_extend, obj, args[0])
-            if name == "extend" and choices.is_open(args[0])
+            resolve(_extend, obj, args[0])
+            if name == "extend" and is_open(args[0])
             else obj.append(*args)
             if name == "append"
             else _extend(obj, *args)
         )
-    if name == "keys" and choices.is_open(obj):
-        return choices.resolve(lambda mapping: dict.fromkeys(mapping).keys(), obj)
-    if name in ("values", "items") and choices.is_open(obj):
-        return choices.resolve(lambda mapping: list(getattr(mapping, name)()), obj)
+    if name == "keys" and is_open(obj):
+        return resolve(lambda mapping: dict.fromkeys(mapping).keys(), obj)
+    if name in ("values", "items") and is_open(obj):
+        return resolve(lambda mapping: list(getattr(mapping, name)()), obj)
     takes_key = isinstance(obj, (dict, set)) and args
-    if choices.is_open(obj) or (takes_key and choices.is_open(args[0])):
-        return choices.resolve(
-            lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1]
-        )
+    if is_open(obj) or (takes_key and is_open(args[0])):
+        return resolve(lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1])
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
         return obj.insert(*args)
     if isinstance(obj, dict) and name == "get" and values.is_late(args[0]):
@@ -55,30 +56,30 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
     if name in _TAKE_ITEMS:
-        args = tuple(arg if isinstance(arg, Mapping) else rt.sequences.iterate(arg) for arg in args)
+        args = tuple(arg if isinstance(arg, Mapping) else iteration.iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
 
 
 def call_inherited(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A method of a builtin container that a subclass overrides, and calls through `super()`."""
     (aliases.will_change if method.__name__ in _CHANGES else aliases.will_read)(method.__self__)
-    return choices.resolve(lambda _, *each: values.boxed(method(*each, **kwargs)), method.__self__, *args)
+    return resolve(lambda _, *each: values.boxed(method(*each, **kwargs)), method.__self__, *args)
 
 
 def _extend(items: list[Any], more: Any) -> None:
     items.extend(
-        more if markers.has_stretch(more) and not markers.is_growing(more) else rt.builtin_twins.list_(more)
+        more if markers.has_stretch(more) and not markers.is_growing(more) else dispatch.call(list)(more)
     )
 
 
 def _is_traced(index: Any) -> bool:
-    return type(index) is values.Value and values.is_abstract(index.data)
+    return type(index) is Value and values.is_abstract(index.data)
 
 
 def _before(index: Any, place: int, earlier: Any, later: Any) -> Any:
     """`earlier if place < index else later`."""
-    flag = logic.truth(index > place)
-    return merge.one_of([(flag, earlier), (logic.negate(flag), later)], "this item")
+    flag = truth(index > place)
+    return emission.one_of([(flag, earlier), (logic.negate(flag), later)], "this item")
 
 
 def _insert(items: list[Any], index: Any, new: Any) -> None:
@@ -86,8 +87,8 @@ def _insert(items: list[Any], index: Any, new: Any) -> None:
         markers.spelled_out(items).insert(index, new)
         return
     old = list(markers.spelled_out(items))
-    index = rt.builtin_twins.index(index)
-    index = rt.builtin_twins.min_(rt.builtin_twins.max_(index + (index < 0) * len(old), 0), len(old))
+    index = conversions.index(index)
+    index = dispatch.call(min)(dispatch.call(max)(index + (index < 0) * len(old), 0), len(old))
     items[:] = [
         _before(index, n, earlier, _before(index + 1, n, new, later))
         for n, (earlier, later) in enumerate(zip([*old, new], [new, *old], strict=True))
@@ -100,7 +101,7 @@ def _remove(items: list[Any], wanted: Any) -> None:
 
 def _pop(items: list[Any], index: Any = -1) -> Any:
     if _is_traced(index) and items:
-        index = rt.builtin_twins.index(index)
+        index = conversions.index(index)
         containers.fail_unless_in_range(items, index, "pop index out of range")
         found, index = containers.item(markers.spelled_out(items), index), index % len(items)
         items[:] = [_before(index, n, *pair) for n, pair in enumerate(itertools.pairwise(items))]
@@ -123,15 +124,15 @@ def _index(items: Any, wanted: Any, *bounds: int, missing: Any = None) -> Any:
             break
     if before is not True:
         if missing is None and type(items) is list:
-            missing = keys.text_of(wanted) + " is not in list"
-        containers.fail_unless(
+            missing = text.repr_(wanted) + " is not in list"
+        branches.fail_unless(
             before, ValueError("tuple.index(x): x not in tuple" if missing is None else missing)
         )
-    return options[0][1] if len(options) == 1 else merge.one_of(options, "this position")
+    return options[0][1] if len(options) == 1 else emission.one_of(options, "this position")
 
 
 def _sort(items: list[Any], **options: Any) -> None:
-    items[:] = rt.sorting.in_order(items, **options)
+    items[:] = dispatch.call(sorted)(items, **options)
 
 
 _LIST_METHODS: dict[str, Callable[..., Any]] = {
@@ -141,6 +142,6 @@ _LIST_METHODS: dict[str, Callable[..., Any]] = {
     "insert": _insert,
     "remove": _remove,
     "index": _index,
-    "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in rt.sequences.iterate(items)),
+    "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in iteration.iterate(items)),
     "sort": _sort,
 }

@@ -9,30 +9,29 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.core import structure
-from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.callables import special_method
+from autolax._runtime.core.context import Unroll
+from autolax._runtime.core.remedies import Maker
 from autolax._runtime.core.structure import Stretch
 from autolax._runtime.heap import aliases, hidden_state
-from autolax._runtime.ops import arithmetic, moving_slices, subscripts
-from autolax._runtime.staging import branches, merge, runs
-from autolax._runtime.values import choices, exact, logic, markers, values
+from autolax._runtime.heap.journal import EnclosingBlock
+from autolax._runtime.ops import conversions, iteration, keys, moving_slices, subscripts
+from autolax._runtime.staging import branches, emission, runs
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.runs import Run
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import dtypes, exact, linear, logic, markers, values
+from autolax._runtime.values.markers import FixedLists
+from autolax._runtime.values.values import Kind, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
 
 
-def throw(error: Exception) -> None:
-    raise error
-
-
-def fail_unless(flag: logic.Flag, error: Exception) -> None:
-    branches.either_way(flag, lambda: None, lambda: throw(error), [])
-
-
 def fail_unless_in_range(items: Any, index: Any, message: str) -> None:
-    in_range = logic.both(logic.truth(index >= -len(items)), logic.truth(index < len(items)))
-    fail_unless(in_range, IndexError(message))
+    in_range = logic.both(truth(index >= -len(items)), truth(index < len(items)))
+    branches.fail_unless(in_range, IndexError(message))
 
 
 def item(obj: Any, key: Any) -> Any:
@@ -41,17 +40,17 @@ def item(obj: Any, key: Any) -> Any:
         key = aliases.looked_up(key, obj)
         if isinstance(obj, collections.defaultdict):
             hidden_state.check_not_hidden(getattr(obj.default_factory, "__self__", None))
-        return rt.keys.look_up(obj, key, lambda: rt.keys.key_error(key)) if values.is_late(key) else obj[key]
+        return keys.look_up(obj, key, lambda: keys.key_error(key)) if values.is_late(key) else obj[key]
     if not isinstance(obj, _SEQUENCES):
         return obj[key]
     if type(obj) is list and markers.is_growing(obj):
         return _while_growing(obj, key)
     if type(key) is slice:
         return sliced(obj, key)
-    if (as_index := rt.calls.special_method(key, "__index__")) is not None:
+    if (as_index := special_method(key, "__index__")) is not None:
         return item(obj, as_index())
     if values.is_late(key):
-        return _at_traced_index(obj, rt.builtin_twins.index(subscripts.not_promoted(key)))
+        return _at_traced_index(obj, conversions.index(subscripts.not_promoted(key)))
     found = obj[key]
     return _take_from_run(obj, operator.index(key) % len(obj)) if isinstance(found, Stretch) else found
 
@@ -63,12 +62,8 @@ def _take_from_run(items: Any, index: int) -> Any:
             break
         start += run.count if isinstance(run, Stretch) else 1
     row = run.row(index - start)
-    is_mutable = (
-        row.shape and row.kind is values.Kind.NUMPY
-        if type(row) is values.Value
-        else not values.is_number(row)
-    )
-    if type(items) is list and is_mutable and here.scope.journal is None:
+    is_mutable = row.shape and row.kind is Kind.NUMPY if type(row) is Value else not values.is_number(row)
+    if type(items) is list and is_mutable and EnclosingBlock.current().journal is None:
         # A later change to the item must show in the list.
         items[start : start + run.count] = run.around(index - start)
         return items[index]
@@ -83,15 +78,15 @@ def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
     }
     for part in aliases.mutable_parts([copy]):
         aliases.link(aliases.identity_of(part), originals)
-        aliases.identity_of(part).maker = aliases.Maker(aliases.this_merge("this item"))
+        aliases.identity_of(part).maker = Maker(aliases.this_merge("this item"))
 
 
 def sliced(items: Any, key: slice) -> Any:
     bounds = key.start, key.stop, key.step
-    if any(map(choices.is_open, bounds)):
-        return choices.resolve(lambda items, *each: sliced(items, slice(*each)), items, *bounds)
+    if any(map(is_open, bounds)):
+        return resolve(lambda items, *each: sliced(items, slice(*each)), items, *bounds)
     if any(map(values.is_late, bounds)):
-        length = None if key.start is None or key.stop is None else arithmetic.difference(key.stop, key.start)
+        length = None if key.start is None or key.stop is None else linear.difference(key.stop, key.start)
         if length is None or key.step is not None or isinstance(items, str) or not 0 < length <= len(items):
             return items[key]
         moving_slices.check_window(key.start, length, len(items))
@@ -107,7 +102,7 @@ def sliced(items: Any, key: slice) -> Any:
             forwards.start + first * forwards.step, min(forwards.stop, start + count), forwards.step
         )
         if inside and isinstance(part, Stretch):
-            result += part.sliced(slice(inside.start - start, inside.stop - start, inside.step))  # type: ignore[attr-defined]
+            result += part.sliced(slice(inside.start - start, inside.stop - start, inside.step))
         elif inside:
             result.append(part)
         start += count
@@ -119,7 +114,7 @@ def reversed_items(items: Sequence[Any]) -> list[Any]:
     return [
         x
         for part in structure.segments(items)[flip]
-        for x in (part.sliced(flip) if type(part) is runs.Run else [part])
+        for x in (part.sliced(flip) if type(part) is Run else [part])
     ]
 
 
@@ -134,7 +129,7 @@ def _while_growing(items: list[Any], key: Any) -> Any:
         if type(key.start) is not int or key.start >= 0 or key.step is not None or (key.stop or -1) >= 0:
             raise marker._refusal("a slice")
         return [_while_growing(items, n) for n in range(key.start, key.stop or 0)]
-    index = arithmetic.difference(key, markers.length(items)) if values.is_late(key) else operator.index(key)
+    index = linear.difference(key, markers.length(items)) if values.is_late(key) else operator.index(key)
     if index is None or (values.is_late(key) and index >= 0):
         raise marker._refusal("a list")
     if index >= 0:
@@ -146,15 +141,15 @@ def _while_growing(items: list[Any], key: Any) -> Any:
     return item(items[len(items) - after :], index)
 
 
-def _checked(items: Any, index: values.Value) -> None:
-    size, scope = len(items), here.scope
+def _checked(items: Any, index: Value) -> None:
+    size, before = len(items), EnclosingBlock.current().loop_journal
     bounds = exact.bounds_of(index.data)
     if bounds and -size <= bounds[0] and bounds[1] < size:
         return
     if not index.is_host:
         return fail_unless_in_range(items, index, f"{type(items).__name__} index out of range")
-    may_grow = type(items) is list and scope.loop_journal and scope.loop_journal.is_old(items)
-    if may_grow and id(items) not in scope.root.fixed_lists:
+    may_grow = type(items) is list and before and before.is_old(items)
+    if may_grow and id(items) not in FixedLists.current():
         raise markers.ReadsBack(items, 0, None)
     exact.step(range(size).__getitem__, index.data)
     return None
@@ -169,7 +164,7 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         if len({type(part) is bool for part in parts}) > 1:
             raise Unroll("it runs over bools and other numbers", index.data.axis)
         step = exact.step(tuple(items).__getitem__, index.data)
-        return values.Value(step, values.kind_of(step.example))
+        return Value(step, values.kind_of(step.example))
     if len(parts) > 1 or not isinstance(parts[0], Stretch):
         is_apart = aliases.is_kept_apart("this item")
         if not markers.has_stretch(items) and (is_apart or any(map(_has_identity, parts))):
@@ -186,14 +181,14 @@ def _at_traced_index(items: Any, index: Any) -> Any:
 def _has_identity(obj: Any) -> bool:
     if isinstance(obj, tuple):
         return any(map(_has_identity, obj))
-    return not values.is_number(obj) and type(values.boxed(obj)) is not values.Value
+    return not values.is_number(obj) and type(values.boxed(obj)) is not Value
 
 
-def _switched(items: Sequence[Any], index: values.Value) -> Any:
+def _switched(items: Sequence[Any], index: Value) -> Any:
     if index.is_host:
         raise Unroll("it runs over unlike things", index.data.axis)
     position = index % len(items)
-    return merge.one_of([(logic.truth(position == n), x) for n, x in enumerate(items)], "this item")
+    return emission.one_of([(truth(position == n), x) for n, x in enumerate(items)], "this item")
 
 
 def store(obj: Any, key: Any, value: Any) -> None:
@@ -201,38 +196,38 @@ def store(obj: Any, key: Any, value: Any) -> None:
     if isinstance(obj, Mapping):
         key = aliases.looked_up(key, obj)
     if isinstance(obj, dict) and values.is_late(key):
-        return rt.keys.with_each_key(  # type: ignore[no-any-return]
-            obj, key, lambda k: obj.__setitem__(k, value), lambda: rt.keys.missing_key(key)
+        return keys.with_each_key(  # type: ignore[no-any-return]
+            obj, key, lambda k: obj.__setitem__(k, value), lambda: keys.missing_key(key)
         )
     if type(obj) is not list or type(key) is slice:
         markers.spelled_out(obj)[key] = (
-            list(rt.sequences.iterate(value)) if type(key) is slice and type(obj) is list else value
+            list(iteration.iterate(value)) if type(key) is slice and type(obj) is list else value
         )
         return None
     if markers.is_growing(obj):
         raise markers.last_hidden(obj)._refusal("a list")
     parts = structure.segments(obj)
-    is_packed = len(parts) == 1 and type(parts[0]) is runs.Run and parts[0].template == runs.PLAIN
+    is_packed = len(parts) == 1 and type(parts[0]) is Run and parts[0].template == runs.PLAIN
     if not values.is_late(key) and not (
         is_packed and values.is_scalar(value) and parts[0].columns[0].ndim == 1
     ):
         markers.spelled_out(obj)[key] = value
         return None
-    index = rt.builtin_twins.index(subscripts.not_promoted(key))
+    index = conversions.index(subscripts.not_promoted(key))
     if type(index) is int:
         range(len(obj))[index]
     else:
         _checked(obj, index)
     if values.is_scalar(value) and all(
-        values.is_scalar(p) or (type(p) is runs.Run and p.template == runs.PLAIN and p.columns[0].ndim == 1)
+        values.is_scalar(p) or (type(p) is Run and p.template == runs.PLAIN and p.columns[0].ndim == 1)
         for p in parts
     ):
         return _store_number(obj, index, value)
     if index.is_host:
         raise Unroll("it stores into a list at its index", index.data.axis)
-    flags = [logic.truth(index % len(obj) == n) for n in range(len(obj))]
+    flags = [truth(index % len(obj) == n) for n in range(len(obj))]
     obj[:] = [
-        merge.one_of([(f, value), (logic.negate(f), x)], "this item")
+        emission.one_of([(f, value), (logic.negate(f), x)], "this item")
         for f, x in zip(flags, markers.spelled_out(obj), strict=True)
     ]
     return None
@@ -246,28 +241,14 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
         raise ConversionError(
             "this list holds an int that does not fit in 32 bits", "Use `math.inf` for it."
         ) from None
-    if all(type(x) is not values.Value or x.is_host for x in (column, index, value)):
+    if all(type(x) is not Value or x.is_host for x in (column, index, value)):
         raise Unroll("it fills a list with Python numbers")
-    whole = values.Value(jnp.asarray(values.on_device(column)), values.Kind.NUMPY)
+    whole = Value(jnp.asarray(values.on_device(column)), Kind.NUMPY)
     dtype = jnp.result_type(
-        arithmetic.as_python(whole.data) if column.kind is values.Kind.PYTHON else whole.data,
+        dtypes.as_python(whole.data) if column.kind is Kind.PYTHON else whole.data,
         values.on_device(value),
     )
     whole = whole.astype(dtype)
     whole[index] = value
-    kind = arithmetic.kind_of_result([column, value])
-    items[:] = runs.of_array(arithmetic.as_kind(whole.data, kind, values.origins_of(column, index, value)))
-
-
-def delete(obj: Any, key: Any) -> Any:
-    if choices.is_open(obj) or choices.is_open(key):
-        return choices.resolve(delete, obj, key)
-    if (method := rt.calls.special_method(obj, "__delitem__")) is not None:
-        return method(key)
-    aliases.will_change(obj)
-    if type(obj) is list and values.is_abstract(values.data_of(key)):
-        fail_unless_in_range(obj, key, "list assignment index out of range")
-        rt.container_methods.call_method(obj, "pop", key)
-        return None
-    del markers.spelled_out(obj)[aliases.looked_up(key, obj)]
-    return None
+    kind = dtypes.kind_of_result([column, value])
+    items[:] = runs.of_array(dtypes.as_kind(whole.data, kind, values.origins_of(column, index, value)))

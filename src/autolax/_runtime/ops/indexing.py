@@ -10,12 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolax._runtime.ops import arithmetic, moving_slices, selecting, subscripts
-from autolax._runtime.staging import failures
-from autolax._runtime.values import choices, cusps, exact, promotion, values, views
+from autolax._runtime.core import trace_errors
+from autolax._runtime.ops import moving_slices, selecting, subscripts
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import cusps, dtypes, exact, promotion, values, views
+from autolax._runtime.values.cusps import Cusp
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
 
 
-def _gather(array: values.Value, index: Sequence[Any], proven: bool) -> Any:
+def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
     data = jnp.asarray(values.on_device(array))
     if (
         proven
@@ -29,50 +34,50 @@ def _gather(array: values.Value, index: Sequence[Any], proven: bool) -> Any:
     return data[subscripts.for_jax(index)]
 
 
-def read(array: values.Value, raw_index: Any) -> Any:
+def read(array: Value | Masked, raw_index: Any) -> Any:
     index = subscripts.parts_of(raw_index, array.ndim)
-    if any(map(choices.is_open, subscripts.leaves_of(index))):
-        return choices.resolve(
+    if any(map(is_open, subscripts.leaves_of(index))):
+        return resolve(
             lambda *leaves: read(array, subscripts.rebuild(index, leaves)), *subscripts.leaves_of(index)
         )
-    if selecting.selects(array, index):
+    if isinstance(array, Masked) or selecting.selects(array, index):
         return selecting.read(array, index)
     if not subscripts.is_basic(index) or any(map(_has_no_axes, index)):
         return _read(array, index)
     result = views.view_of(array, lambda of: _read(of, index), index)
-    if array.cusp is not None:
+    if Cusp.of(array):
         cusps.note(result, _element, [array, *index], {}, "getitem")
     return result
 
 
 def _has_no_axes(part: Any) -> bool:
     """NumPy copies for such an array, and not for a scalar."""
-    return type(part) is values.Value and arithmetic.changes_in_place(part)
+    return type(part) is Value and dtypes.changes_in_place(part)
 
 
 def _element(array: Any, *index: Any) -> Any:
     return array[index]
 
 
-def _read(array: values.Value, index: tuple[Any, ...]) -> Any:
+def _read(array: Value, index: tuple[Any, ...]) -> Any:
     leaves = subscripts.leaves_of(index)
     data = [values.data_of(x) for x in (array, *leaves)]
-    if not any(isinstance(x, (jax.Array, exact.Exact)) for x in data):
+    if not any(isinstance(x, (jax.Array, Exact)) for x in data):
         return values.fresh(data[0][subscripts.rebuild(index, data[1:])])
     window = moving_slices.moving_slice(array, index)
     if window is not None:
         return _read(window.read(), window.rest)
     on_host = not any(isinstance(x, jax.Array) for x in data)
-    proven = subscripts.check_bounds(array, index, strict=array.kind is values.Kind.NUMPY and not on_host)
+    proven = subscripts.check_bounds(array, index, strict=array.kind is Kind.NUMPY and not on_host)
     if on_host:
         step = exact.step(lambda of, *rest: np.copy(of[subscripts.rebuild(index, rest)])[()], *data)
         if type(data[0]) is np.ndarray and all(
             subscripts.is_integer(x) and exact.bounds_of(values.data_of(x)) for x in index
         ):
-            fixed = values.Value(step.args[0], array.kind)
+            fixed = Value(step.args[0], array.kind)
             step.direct, step.cannot_fail = (lambda: _gather(fixed, index, proven)), proven
-        return values.Value(step, array.kind)
-    with failures.tracing_errors():
-        result = values.Value(_gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
+        return Value(step, array.kind)
+    with trace_errors.tracing_errors():
+        result = Value(_gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
     promotion.note_width(result, [array], all)
     return values.derived(result, array)

@@ -9,13 +9,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.core.context import Halt, Unroll
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.ops import containers
+from autolax._runtime.ops import comparisons, text
 from autolax._runtime.staging import branches, failures
-from autolax._runtime.values import choices, logic, values
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import logic, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.values import Value
 
 
 def key_error(key: Any) -> Any:
@@ -32,32 +35,30 @@ def missing_key(key: Any) -> None:
 
 
 def with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
-    if type(key) is tuple and any(type(part) is choices.Choice for part in key):
+    if type(key) is tuple and any(type(part) is Choice for part in key):
 
         def chosen(*parts: Any) -> Any:
             if values.is_late(parts):
                 return with_each_key(keys, parts, found, missing)
             return found(parts) if parts in keys else missing()
 
-        return choices.resolve(chosen, *key)
+        return resolve(chosen, *key)
     if all(part.is_host for part in _scalars(key)):
         raise Unroll("its index is needed as a key of a dict or set")
     arms, before = [], False
     for candidate in list(keys):
-        flag = logic.both(
-            logic.negate(before), logic.truth(rt.comparisons.ordered(operator.eq, key, candidate))
-        )
+        flag = logic.both(logic.negate(before), truth(comparisons.ordered(operator.eq, key, candidate)))
         arms.append((flag, functools.partial(found, candidate)))
         before = logic.either(before, flag)
     return branches.branch([*arms, (logic.negate(before), missing)], [keys, found, missing])
 
 
-def _scalars(key: Any) -> list[values.Value]:
+def _scalars(key: Any) -> list[Value]:
     if isinstance(key, tuple):
         return [part for x in key for part in _scalars(x)]
-    if isinstance(key, StandIn) and type(key) is not values.Value:
+    if isinstance(key, StandIn) and type(key) is not Value:
         raise key._refusal("a key of a dict or set")
-    return [key] if type(key) is values.Value else []
+    return [key] if type(key) is Value else []
 
 
 def look_up(mapping: Any, key: Any, missing: Callable[[], Any]) -> Any:
@@ -72,9 +73,5 @@ def member(cls: type[enum.Enum], value: Any) -> Any:
     return look_up(
         members,
         value,
-        lambda: containers.throw(ValueError(text_of(value) + f" is not a valid {cls.__qualname__}")),
+        lambda: branches.throw(ValueError(text.repr_(value) + f" is not a valid {cls.__qualname__}")),
     )
-
-
-def text_of(value: Any) -> Any:
-    return rt.builtin_twins.repr_(value)

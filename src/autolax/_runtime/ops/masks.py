@@ -12,13 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site
+from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll, because, here
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn
 from autolax._runtime.core.structure import Composite, Parts
-from autolax._runtime.ops import arithmetic
-from autolax._runtime.values import choices, logic, values, views
+from autolax._runtime.heap import aliases
+from autolax._runtime.ops import conversions
+from autolax._runtime.staging.conditions import raise_if
+from autolax._runtime.values import dtypes, values, views
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.values import Kind, Value
 
 Extent = Any
 """What is selected along one axis: None for all, a traced int for that many from the start, or a mask."""
@@ -28,6 +32,7 @@ class Masked(StandIn, Composite):
     """The part of `whole` that lies within `extents`, which has an entry for each axis."""
 
     __slots__ = ("parts", "site")
+    has_identity = True
 
     def __init__(self, whole: Any, extents: Sequence[Extent]) -> None:
         self.parts, self.site = (whole, *extents), current_site()
@@ -78,13 +83,13 @@ class Masked(StandIn, Composite):
             return Masked(self.whole.T, self.extents[::-1])
         if name.startswith("__"):
             raise AttributeError(name)
-        return rt.selection_twins.method(self, name)
+        return dispatch.array_attribute(self, name)
 
     def __getitem__(self, index: Any) -> Any:
-        return rt.selecting.read(self, rt.subscripts.parts_of(index, self.ndim))
+        return dispatch.read_array(self, index)
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        rt.selecting.write(self, rt.subscripts.parts_of(index, self.ndim), values.boxed(new))
+        dispatch.write_array(self, index, new)
 
     def __copy__(self, memo: object = None) -> Any:
         return self.copy()
@@ -94,17 +99,17 @@ class Masked(StandIn, Composite):
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if op in IN_PLACE:
             result = self._operate(IN_PLACE[op], *operands)
-            if not arithmetic.changes_in_place(self.whole):
-                rt.aliases.will_be_rebound(self.whole)
+            if not dtypes.changes_in_place(self.whole):
+                aliases.will_be_rebound(self.whole)
                 return result
-            arithmetic.check_in_place(op, self.whole, wholes(result))
+            dtypes.check_in_place(op, self.whole, wholes(result))
             if any(extent is not None and not extent.shape for extent in self.extents):
                 assign(self, result)
             else:  # What a mask leaves out of its copy is never read.
-                rt.stores.write(self.whole, ..., as_stored(self, result))
+                dispatch.write_array(self.whole, ..., as_stored(self, result))
             return self
         if op is operator.matmul:
-            return rt.selection_twins.product(op, *operands)
+            return product(op, *operands)
         if op is divmod:
             return self._operate(operator.floordiv, *operands), self._operate(operator.mod, *operands)
         scales = op is operator.mul and any(map(values.is_number, operands))
@@ -116,20 +121,12 @@ _LINEAR = frozenset({operator.add, operator.sub, operator.neg, *COMPARISONS.valu
 
 def _decided(part: Any) -> Any:
     """A loop that has to keep arrays apart makes a choice of them."""
-    return part._concrete("an array whose length is traced") if type(part) is choices.Choice else part
-
-
-def raise_if(condition: Any, error: BaseException) -> None:
-    flag = logic.truth(values.boxed(condition))
-    if flag is True:
-        raise error
-    if flag is not False:
-        rt.failures.add([(flag, error, current_site())])
+    return part._concrete("an array whose length is traced") if type(part) is Choice else part
 
 
 def refusal(*extents: Extent) -> BaseException:
     extent = next(each for each in extents if each is not None)
-    if type(extent) is values.Value and extent.is_host:
+    if type(extent) is Value and extent.is_host:
         return Unroll("a mask depends on its index", extent.data.axis)
     if extent.shape:
         return ConversionError(
@@ -155,8 +152,8 @@ def extents_of(x: Any) -> tuple[Extent, ...]:
     return x.extents if type(x) is Masked else (None,) * len(getattr(x, "shape", ()))
 
 
-def count_of(extent: values.Value) -> Any:
-    return rt.builtin_twins.int_(extent.sum()) if extent.shape else extent
+def count_of(extent: Value) -> Any:
+    return conversions.int_(extent.sum()) if extent.shape else extent
 
 
 def inside(extents: Sequence[Extent], shape: Sequence[int]) -> Any:
@@ -175,7 +172,7 @@ def filled(x: Any, filler: Any) -> Any:
         return x
     data = jnp.asarray(values.on_device(x.whole))
     data = jnp.where(inside(x.extents, data.shape), data, np.array(filler, data.dtype))
-    return values.Value(data, x.whole.kind, values.origins_of(x.whole, *x.extents))
+    return Value(data, x.whole.kind, values.origins_of(x.whole, *x.extents))
 
 
 def packed(x: Masked, axis: int) -> Masked:
@@ -185,7 +182,7 @@ def packed(x: Masked, axis: int) -> Masked:
         return x
     so_far, places = jnp.cumsum(mask.data), jnp.arange(len(mask))
     ranks = jnp.where(mask.data, so_far - 1, so_far[-1:] + places - so_far)
-    order = values.Value(places.at[ranks].set(places, unique_indices=True), values.Kind.NUMPY, mask.origins)
+    order = Value(places.at[ranks].set(places, unique_indices=True), Kind.NUMPY, mask.origins)
     whole = views.view_of(x.whole, lambda of: of[*[slice(None)] * axis, order])
     return Masked(whole, (*x.extents[:axis], count_of(mask), *x.extents[axis + 1 :]))
 
@@ -200,7 +197,7 @@ def fitted(x: Any, axis: int, extent: Extent, size: int) -> Any:
     if own.shape == extent.shape and length == size:
         if own.held is not extent.held:
             # `a[a < 0] = -a[a < 0]` computes its mask twice.
-            raise_if(rt.twins.call(np.any, own != extent), _unequal(own))
+            raise_if(dispatch.call_numeric(np.any, own != extent), _unequal(own))
         return x
     x = packed(x, axis % x.ndim)
     raise_if(x.length_of(axis) != count_of(extent), _unequal(own))
@@ -208,10 +205,10 @@ def fitted(x: Any, axis: int, extent: Extent, size: int) -> Any:
     data = jnp.take(values.on_device(x.whole), ranks, axis, mode="clip")
     extents = list(x.extents)
     extents[axis] = extent
-    return Masked(values.Value(data, x.whole.kind, x.whole.origins), extents)
+    return Masked(Value(data, x.whole.kind, x.whole.origins), extents)
 
 
-def _unequal(extent: values.Value) -> BaseException:
+def _unequal(extent: Value) -> BaseException:
     if extent.shape:
         return refusal(extent)
     return ConversionError(
@@ -222,9 +219,7 @@ def _unequal(extent: values.Value) -> BaseException:
 
 def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
     """Arrays that broadcast as `args` do, and the extents of the result. The first selection stays in place."""
-    operands = [
-        rt.subscripts.as_array(x) if isinstance(x, (list, tuple, range)) else values.boxed(x) for x in args
-    ]
+    operands = [dtypes.as_array(x) if isinstance(x, (list, tuple, range)) else values.boxed(x) for x in args]
     extents: list[Extent] = []
     for axis in range(-max(len(extents_of(x)) for x in operands), 0):
         have = {n: extents_of(x)[axis] for n, x in enumerate(operands) if len(extents_of(x)) >= -axis}
@@ -235,9 +230,9 @@ def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
     return [_on_device(x.whole) if type(x) is Masked else x for x in operands], extents
 
 
-def _on_device(whole: values.Value) -> values.Value:
+def _on_device(whole: Value) -> Value:
     """NumPy would warn, or raise, about elements that are not selected."""
-    return values.Value(jnp.asarray(values.on_device(whole)), whole.kind) if whole.is_host else whole
+    return Value(jnp.asarray(values.on_device(whole)), whole.kind) if whole.is_host else whole
 
 
 def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = False) -> Any:
@@ -250,10 +245,10 @@ def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = Fals
         if is_linear or not isinstance(data, jax.core.Tracer) or not jnp.issubdtype(data.dtype, jnp.inexact):
             return x
         data = jnp.where(inside(extents, shape), data, jax.lax.stop_gradient(data))
-        return values.Value(data, x.kind, x.origins)
+        return Value(data, x.kind, x.origins)
 
     result = function(*map(shielded, operands))
-    if type(result) is not values.Value:
+    if type(result) is not Value:
         raise refusal(*extents)
     return selection(result, extents)
 
@@ -269,8 +264,18 @@ def as_stored(target: Masked, new: Any) -> Any:
 def assign(target: Masked, new: Any) -> None:
     """`target[...] = new`."""
     old = jnp.asarray(values.on_device(target.whole))
-    everywhere = values.Value(old, target.whole.kind)
-    rt.stores.write(everywhere, ..., as_stored(target, new))
+    everywhere = Value(old, target.whole.kind)
+    dispatch.write_array(everywhere, ..., as_stored(target, new))
     data = jnp.where(inside(target.extents, old.shape), everywhere.data, old)
     origins = values.origins_of(everywhere, *target.extents)
-    rt.stores.write(target.whole, ..., values.Value(data, everywhere.kind, origins))
+    dispatch.write_array(target.whole, ..., Value(data, everywhere.kind, origins))
+
+
+def product(run: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """`a @ b`, of vectors and matrices."""
+    a, b = (dtypes.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in (a, b))
+    left, right = extents_of(a), extents_of(b)
+    if not (0 < len(left) <= 2 and 0 < len(right) <= 2) or (left[-1] is None) != (right[0] is None):
+        raise refusal(*left, *right)
+    b = fitted(b, 0, left[-1], wholes(a).shape[-1])
+    return selection(run(filled(a, 0), filled(b, 0)), left[:-1] + right[1:])

@@ -7,32 +7,28 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autolax import _runtime as rt
 from autolax._runtime.core.context import Unroll
-from autolax._runtime.ops import arithmetic, subscripts
+from autolax._runtime.ops import masks, subscripts
 from autolax._runtime.staging import branches
-from autolax._runtime.values import exact, logic, promotion, values
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.values import exact, linear, logic, promotion, values
+from autolax._runtime.values.values import Value
 
 
 class MovingSlice:
     """A slice of fixed length that starts at a traced position."""
 
-    def __init__(
-        self, array: values.Value, axis: int, start: Any, length: int, rest: tuple[Any, ...]
-    ) -> None:
+    def __init__(self, array: Value, axis: int, start: Any, length: int, rest: tuple[Any, ...]) -> None:
         self.array, self.axis, self.length, self.rest = array, axis, length, rest
         self.start = start if start.is_host else promotion.widened(start)
         self.may_be_negative = check_window(self.start, length, array.shape[axis])
 
-    def read(self) -> values.Value:
+    def read(self) -> Value:
         data, start = jnp.asarray(values.on_device(self.array)), values.on_device(self.start)
         block = lax.dynamic_slice_in_dim(
             data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative
         )
-        return values.Value(block, self.array.kind, values.origins_of(self.array, self.start))
-
-    def updated(self, new: Any) -> Any:
-        return self.holding(rt.stores.updated(self.read(), self.rest, new))
+        return Value(block, self.array.kind, values.origins_of(self.array, self.start))
 
     def holding(self, block: Any) -> Any:
         data, start = jnp.asarray(values.on_device(self.array)), values.on_device(self.start)
@@ -46,12 +42,12 @@ AROUND = "around"
 
 
 class _Rotated(MovingSlice):
-    def __init__(self, array: values.Value, axis: int, start: Any, rest: tuple[Any, ...]) -> None:
+    def __init__(self, array: Value, axis: int, start: Any, rest: tuple[Any, ...]) -> None:
         self.array, self.axis, self.start, self.rest = array, axis, start, rest
 
-    def read(self) -> values.Value:
+    def read(self) -> Value:
         block = jnp.roll(values.on_device(self.array), -values.on_device(self.start), self.axis)
-        return values.Value(block, self.array.kind, values.origins_of(self.array, self.start))
+        return Value(block, self.array.kind, values.origins_of(self.array, self.start))
 
     def holding(self, block: Any) -> Any:
         return jnp.roll(block, values.on_device(self.start), self.axis)
@@ -63,10 +59,10 @@ def check_window(start: Any, length: int, size: int) -> bool:
     def overhang() -> None:
         raise IndexError("a slice with a traced start overhangs its array")
 
-    from_the_end = logic.both(logic.truth(start > -size - 1), logic.truth(start < -length))
-    from_the_start = logic.both(logic.truth(start > -1), logic.truth(start < size - length + 1))
+    from_the_end = logic.both(truth(start > -size - 1), truth(start < -length))
+    from_the_start = logic.both(truth(start > -1), truth(start < size - length + 1))
     fits = logic.either(from_the_start, from_the_end)
-    if type(fits) is values.Value and fits.is_host:
+    if type(fits) is Value and fits.is_host:
         exact.step(_must_hold, fits.data)
     elif fits is False and start.is_host:
         raise Unroll("a slice that depends on its index is cut short", start.data.axis)
@@ -90,7 +86,7 @@ def goes_around(part: Any) -> bool:
 
 
 def _fixed_length(part: slice, size: int) -> int | None:
-    length = None if part.start is None or part.stop is None else arithmetic.difference(part.stop, part.start)
+    length = None if part.start is None or part.stop is None else linear.difference(part.stop, part.start)
     step = 1 if part.step is None else part.step
     return length if length is not None and 0 < length <= size and type(step) is int and step > 0 else None
 
@@ -100,7 +96,7 @@ def has_traced_length(part: slice, size: int) -> bool:
     return is_traced and not goes_around(part) and _fixed_length(part, size) is None
 
 
-def moving_slice(array: values.Value, index: tuple[Any, ...]) -> MovingSlice | None:
+def moving_slice(array: Value, index: tuple[Any, ...]) -> MovingSlice | None:
     for n, (part, axis) in enumerate(zip(index, subscripts.axes_of(index, array.ndim), strict=True)):
         late = [x for x in subscripts.leaves_of([part]) if values.is_late(x)] if type(part) is slice else []
         if not late and not goes_around(part):
@@ -112,5 +108,5 @@ def moving_slice(array: values.Value, index: tuple[Any, ...]) -> MovingSlice | N
             return MovingSlice(array, axis, part.start, length, rest)
         if all(x.is_host for x in late):
             raise Unroll("the length of a slice depends on its index", late[0].data.axis)
-        raise rt.masks.refusal(*(x for x in late if not x.is_host))
+        raise masks.refusal(*(x for x in late if not x.is_host))
     return None

@@ -9,45 +9,21 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from autolax import _runtime as rt
-from autolax._runtime.core import structure
+from autolax._runtime.core import callables
+from autolax._runtime.core.callables import Method, special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
-from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import shown, text
-from autolax._runtime.values import choices, markers, values
+from autolax._runtime.core.structure import on_class
+from autolax._runtime.heap import aliases, hidden_state, originals
+from autolax._runtime.ops import container_methods, shown, text
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import markers
+from autolax._runtime.values.values import SIMPLE, Value
 
-SIMPLE = frozenset({values.Value, *values.NUMBERS})
 _SYMBOLS = dict(zip(BINARY, "+ - * / // % ** @ & | ^ << >> divmod()".split(), strict=True))
-Method = tuple[Any, str, Any]
-"""An object, the name of one of its methods, and the other operand."""
-
-
-def methods_for(a: Any, name: str, b: Any, reflected: str, *, compares: bool = False) -> list[Method]:
-    """The methods that Python would try, in order; or none, if the user wrote none of them."""
-    methods = [(a, name, b), (b, reflected, a)][: 2 if compares or type(a) is not type(b) else 1]
-    if not any(rt.calls.special_method(obj, name) for obj, name, _ in methods):
-        return []
-    overrides = compares or structure.on_class(a, reflected) is not structure.on_class(b, reflected)
-    is_subclass = type(a) is not type(b) and issubclass(type(b), type(a))
-    # A builtin sequence raises where a number would decline, so Python asks it last.
-    is_sequence = not compares and type(a) in (list, tuple, str, bytes) and name != "__mod__"
-    return methods[::-1] if (is_subclass and overrides) or is_sequence else methods
-
-
-def first_to_answer(methods: Sequence[Method]) -> Any:
-    for obj, name, other in methods:
-        method = rt.calls.special_method(obj, name) or rt.calls.bound_special(obj, name)
-        if method is not None and (result := method(other)) is not NotImplemented:
-            return result
-    return NotImplemented
-
-
-def type_name(obj: Any) -> str:
-    return str(rt.calls.call(type)(obj).__name__)
 
 
 def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
@@ -56,24 +32,24 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
         return op(a, b)
     # Joining lists needs no branch: the marker of an unsettled one goes along with the other items.
     joins_lists = name == "add" and type(a) is type(b) is list and not markers.is_unsettled(b)
-    if not joins_lists and (choices.is_open(a) or choices.is_open(b)):
-        return choices.resolve(functools.partial(_binary, name, in_place), a, b)
+    if not joins_lists and (is_open(a) or is_open(b)):
+        return resolve(functools.partial(_binary, name, in_place), a, b)
     if methods := _methods_for_operator(name, in_place, a, b):
-        result = first_to_answer(methods)
+        result = callables.first_to_answer(methods)
         if result is NotImplemented:
             symbol = _SYMBOLS[name] + "=" if in_place else _SYMBOLS[name].replace("**", "** or pow()")
             raise TypeError(
-                f"unsupported operand type(s) for {symbol}: '{type_name(a)}' and '{type_name(b)}'"
+                f"unsupported operand type(s) for {symbol}: '{callables.type_name(a)}' and '{callables.type_name(b)}'"
             )
         return result
     if _gives_text(name, a, b):
         return text.deferred(op, a, shown.as_of_now(b))
     # With an array on the right, `items += array` is the array's own sum.
     if in_place and hasattr(type(a), f"__i{name}__"):
-        rt.hidden_state.check_can_change(a)
-    changes = in_place and hasattr(type(a), f"__i{name}__") and values.Value not in (type(a), type(b))
+        hidden_state.check_can_change(a)
+    changes = in_place and hasattr(type(a), f"__i{name}__") and Value not in (type(a), type(b))
     if changes and type(a) is list and name == "add":
-        rt.container_methods.call_method(a, "extend", b)
+        container_methods.call_method(a, "extend", b)
         return a
     (aliases.will_change if changes else aliases.will_read)(a)
     aliases.will_read(b)
@@ -82,20 +58,20 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
 
 def _methods_for_operator(name: str, in_place: bool, a: Any, b: Any) -> list[Method]:
     forward, reflected, update = f"__{name}__", f"__r{name}__", (a, f"__i{name}__", b)
-    methods = methods_for(a, forward, b, reflected)
-    if in_place and rt.calls.special_method(a, update[1]):
+    methods = callables.methods_for(a, forward, b, reflected)
+    if in_place and special_method(a, update[1]):
         return [update, *(methods or [(a, forward, b), (b, reflected, a)])]
     if not (methods and in_place and hasattr(type(a), update[1])):
         return methods
     if type(a) is list:
         return [methods[0], update]
     # Python tries a subclass's own `__mul__` before it repeats a list.
-    return methods if structure.on_class(a, update[1]) is list.__imul__ else [update, *methods]
+    return methods if on_class(a, update[1]) is list.__imul__ else [update, *methods]
 
 
 def _gives_text(name: str, a: Any, b: Any) -> bool:
     """Whether this formats a string, or repeats one a traced number of times."""
-    if name == "mul" and {type(a), type(b)} == {str, values.Value}:
+    if name == "mul" and {type(a), type(b)} == {str, Value}:
         return not (b if type(a) is str else a).is_host
     return name == "mod" and type(a) is str
 
@@ -103,9 +79,9 @@ def _gives_text(name: str, a: Any, b: Any) -> bool:
 def _unary(name: str, x: Any) -> Any:
     if type(x) in SIMPLE or here.scope.root.is_plain:
         return UNARY[name](x)
-    if choices.is_open(x):
-        return choices.resolve(functools.partial(_unary, name), x)
-    method = rt.calls.special_method(x, f"__{name}__")
+    if is_open(x):
+        return resolve(functools.partial(_unary, name), x)
+    method = special_method(x, f"__{name}__")
     return method() if method else UNARY[name](x)
 
 

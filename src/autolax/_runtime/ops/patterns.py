@@ -7,9 +7,12 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from autolax import _runtime as rt
+from autolax._runtime.core import dispatch
+from autolax._runtime.ops import access, comparisons, iteration
 from autolax._runtime.staging import branches
-from autolax._runtime.values import choices, logic, values
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import values
 
 Captures = Any
 """A dict of the names bound, None if the match failed, or a choice of the two."""
@@ -23,32 +26,30 @@ def bound(*captured: Any) -> bool:
 
 
 def matches(subject: Any, pattern: tuple[Any, ...]) -> Captures:
-    if choices.is_open(subject) and pattern[0] not in ("as", "or"):
-        return choices.resolve(matches, subject, pattern)
+    if is_open(subject) and pattern[0] not in ("as", "or"):
+        return resolve(matches, subject, pattern)
     return _KINDS[pattern[0]](values.boxed(subject), *pattern[1:])
 
 
 def _when(test: Any, rest: Callable[[], Captures] = dict) -> Captures:
-    return branches.either_way(logic.truth(test), rest, lambda: None, [rest])
+    return branches.either_way(truth(test), rest, lambda: None, [rest])
 
 
 def _all(pairs: Sequence[tuple[Any, Any]], found: Captures) -> Captures:
     def extended(subject: Any, pattern: Any, earlier: Captures) -> Captures:
         if earlier is None:
             return None
-        return choices.resolve(
-            lambda more: None if more is None else earlier | more, matches(subject, pattern)
-        )
+        return resolve(lambda more: None if more is None else earlier | more, matches(subject, pattern))
 
     for subject, pattern in pairs:
-        found = choices.resolve(functools.partial(extended, subject, pattern), found)
+        found = resolve(functools.partial(extended, subject, pattern), found)
     return found
 
 
 def _or(subject: Any, options: Sequence[Any]) -> Captures:
     found = None
     for option in options:
-        found = choices.resolve(lambda old, p=option: matches(subject, p) if old is None else old, found)
+        found = resolve(lambda old, p=option: matches(subject, p) if old is None else old, found)
     return found
 
 
@@ -59,7 +60,7 @@ def _as(subject: Any, name: str | None, inner: Sequence[Any] = ()) -> Captures:
 def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
     match subject:
         case [*_]:
-            items = list(rt.access.unpack(subject))
+            items = list(iteration.unpack(subject))
         case _:
             return None
     star = next((n for n, pattern in enumerate(patterns) if pattern[0] == "star"), None)
@@ -88,13 +89,13 @@ def _class(
     cls, positional = get_class(), len(patterns) - len(keywords)
     if not isinstance(cls, type):
         raise TypeError("called match pattern must be a class")
-    if not rt.calls.call(isinstance)(subject, cls):
+    if not dispatch.call(isinstance)(subject, cls):
         return None
     names = getattr(cls, "__match_args__", (None,) if issubclass(cls, _SELF_MATCHING) else ())
     if positional > len(names):
         raise TypeError(f"{cls.__name__}() accepts {len(names)} positional sub-patterns ({positional} given)")
     parts = [
-        subject if n is None else rt.builtin_twins.getattr_(subject, n, _MISSING)
+        subject if n is None else access.getattr_(subject, n, _MISSING)
         for n in (*names[:positional], *keywords)
     ]
     return (
@@ -103,7 +104,7 @@ def _class(
 
 
 _KINDS: dict[str, Callable[..., Captures]] = {
-    "value": lambda subject, value: _when(rt.comparisons.ordered(operator.eq, subject, value())),
-    "is": lambda subject, value: _when(rt.comparisons.is_(subject, value)),
+    "value": lambda subject, value: _when(comparisons.ordered(operator.eq, subject, value())),
+    "is": lambda subject, value: _when(comparisons.is_(subject, value)),
     "or": _or, "as": _as, "star": _as, "sequence": _sequence, "mapping": _mapping, "class": _class,
 }  # fmt: skip

@@ -9,11 +9,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
+from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
-from autolax._runtime.ops import arithmetic, masks, moving_slices, subscripts, text
+from autolax._runtime.ops import conversions, masks, moving_slices, subscripts, text
 from autolax._runtime.ops.masks import Masked
-from autolax._runtime.values import choices, values
+from autolax._runtime.staging.conditions import raise_if
+from autolax._runtime.values import dtypes, linear, values
+from autolax._runtime.values.values import Kind, Value
 
 _ALL = slice(None)
 
@@ -22,7 +24,7 @@ def _is_traced_mask(part: Any) -> bool:
     return subscripts.is_mask(part) and values.is_late(part)
 
 
-def selects(array: values.Value, index: Sequence[Any]) -> bool:
+def selects(array: Value, index: Sequence[Any]) -> bool:
     """Whether the shape of `array[index]` is traced."""
     return any(
         type(part) is Masked
@@ -33,8 +35,7 @@ def selects(array: values.Value, index: Sequence[Any]) -> bool:
 
 
 def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
-    if any(map(choices.is_open, leaves := subscripts.leaves_of(index))):
-        return choices.resolve(lambda *each: read(array, subscripts.rebuild(index, each)), *leaves)
+
     if subscripts.is_basic(index):
         return masks.selection(*_basic(array, index, storing))
     if type(array) is Masked:
@@ -47,7 +48,7 @@ def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
     ):
         _check_shape(array, mask, 0)
         data = jnp.asarray(values.on_device(array)).reshape(mask.size, *array.shape[mask.ndim :])
-        whole = values.Value(data, array.kind, array.origins)[:, *rest]
+        whole = Value(data, array.kind, array.origins)[:, *rest]
         return Masked(whole, (_flat(mask), *[None] * (whole.ndim - 1)))
     return _gathered(array, index)[0]
 
@@ -56,9 +57,9 @@ def write(array: Any, index: tuple[Any, ...], new: Any) -> None:
     if subscripts.is_basic(index):
         if type(array) is Masked and len(index) == array.ndim and all(map(subscripts.is_integer, index)):
             places = tuple(_place(array, axis, part, True) for axis, part in enumerate(index))
-            return rt.stores.write(array.whole, places, new)
+            return dispatch.write_array(array.whole, places, new)
         target = read(array, index, storing=True)
-        return masks.assign(target, new) if type(target) is Masked else rt.stores.write(target, ..., new)
+        return masks.assign(target, new) if type(target) is Masked else dispatch.write_array(target, ..., new)
     if type(array) is Masked:
         return masks.assign(Masked(array.whole, _filtered(array, index).extents), new)
     index = _with_masks(array, index)
@@ -68,7 +69,7 @@ def write(array: Any, index: tuple[Any, ...], new: Any) -> None:
     if _is_traced_mask(index[at]) and is_simple and not selects(array, (*index[:at], 0, *index[at + 1 :])):
         return _write_under_mask(array, index, at, new)
     target, only_there = _gathered(array, index)
-    return rt.stores.write(array, only_there(), masks.as_stored(target, new))
+    return dispatch.write_array(array, only_there(), masks.as_stored(target, new))
 
 
 # Slices and integers.
@@ -100,15 +101,15 @@ def _basic(array: Any, index: tuple[Any, ...], storing: bool) -> tuple[Any, list
     return whole[*parts[leading:]] if extents else whole, extents
 
 
-def _cut(part: slice, size: Any) -> tuple[slice, values.Value]:
+def _cut(part: slice, size: Any) -> tuple[slice, Value]:
     """A slice of fixed length that begins with what `part` takes from `size` elements, and how many that is."""
-    step = 1 if part.step is None else rt.builtin_twins.index(part.step)
+    step = 1 if part.step is None else conversions.index(part.step)
     if type(step) is not int:
         raise masks.refusal(step)
     if not step:
         raise ValueError("slice step cannot be zero")
 
-    if any(subscripts.is_mask(x) and x.kind is values.Kind.NUMPY for x in (part.start, part.stop)):
+    if any(subscripts.is_mask(x) and x.kind is Kind.NUMPY for x in (part.start, part.stop)):
         raise TypeError("slice indices must be integers or None or have an __index__ method")
 
     def measured(size: Any, start: Any, stop: Any) -> Any:
@@ -120,19 +121,18 @@ def _cut(part: slice, size: Any) -> tuple[slice, values.Value]:
         return jnp.asarray(start), jnp.maximum(-((start - stop) // step), 0)
 
     bounds = [
-        x if x is None else rt.builtin_twins.index(subscripts.not_promoted(x))
+        x if x is None else conversions.index(subscripts.not_promoted(x))
         for x in (size, part.start, part.stop)
     ]
     bounds = [max(min(x, 2**31 - 1), 1 - 2**31) if type(x) is int else x for x in bounds]
     # Equal bounds give one count, and so slices that meet need no check of their lengths.
     given = zip((size, part.start, part.stop), bounds, strict=True)
-    lines = (arithmetic.linear(x) or arithmetic.linear(bound) for x, bound in given)
+    lines = (linear.of(x) or linear.of(bound) for x, bound in given)
     key = _cut, step, *(line and (frozenset(line.terms.items()), line.constant) for line in lines)
-    found = next((scope.computed[key] for scope in here.scope.lineage() if key in scope.computed), None)
-    found = found or tuple(map(arithmetic.as_python, measured(*map(values.on_device, bounds))))
-    if here.scope.is_current_trace():
-        here.scope.computed[key] = found
-    start, count = (values.Value(x, values.Kind.PYTHON, values.origins_of(*bounds)) for x in found)
+    found = here.scope.remembered(
+        key, lambda: tuple(map(dtypes.as_python, measured(*map(values.on_device, bounds))))
+    )
+    start, count = (Value(x, Kind.PYTHON, values.origins_of(*bounds)) for x in found)
     if step > 0 and part.start is None:
         return slice(None, None, step), count
     return slice(start, moving_slices.AROUND, step), count
@@ -143,13 +143,13 @@ def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
     extent = masks.extents_of(array)[axis]
     if extent is None:
         return index
-    count, index = masks.count_of(extent), rt.builtin_twins.index(index)
+    count, index = masks.count_of(extent), conversions.index(index)
     rank = (count + index if index < 0 else index) if type(index) is int else index + (index < 0) * count
     # JAX reads the nearest element, if there is one.
-    is_lenient = array.whole.kind is values.Kind.JAX and not storing
+    is_lenient = array.whole.kind is Kind.JAX and not storing
     message = text.deferred(_out_of_bounds, index, axis, count)
-    masks.raise_if(count == 0 if is_lenient else (rank < 0) | (rank >= count), IndexError(message))
-    rank = rt.twins.call(np.clip, rank, 0, count - 1) if is_lenient else rank
+    raise_if(count == 0 if is_lenient else (rank < 0) | (rank >= count), IndexError(message))
+    rank = dispatch.call_numeric(np.clip, rank, 0, count - 1) if is_lenient else rank
     if not array.whole.shape[axis]:
         raise IndexError(message)
     return (extent.cumsum() > rank).argmax() if extent.shape else rank
@@ -168,28 +168,28 @@ def rows(array: Masked) -> tuple[Any, Callable[[Any], Any], tuple[Any, ...]]:
 # Masks, and selections of positions.
 
 
-def _flat(mask: values.Value) -> values.Value:
+def _flat(mask: Value) -> Value:
     """A copy, which a later store into the mask does not reach."""
     if mask.is_host:
         raise masks.refusal(mask)
-    return values.Value(mask.data.reshape(-1), values.Kind.NUMPY, mask.origins)
+    return Value(mask.data.reshape(-1), Kind.NUMPY, mask.origins)
 
 
-def _check_shape(array: values.Value, mask: values.Value, axis: int) -> None:
+def _check_shape(array: Value, mask: Value, axis: int) -> None:
     if array.shape[axis : axis + mask.ndim] != mask.shape:
         raise IndexError("boolean index did not match indexed array")
 
 
-def nonzero(array: Any, kind: values.Kind = values.Kind.NUMPY) -> tuple[Masked, ...]:
+def nonzero(array: Any, kind: Kind = Kind.NUMPY) -> tuple[Masked, ...]:
     for axis in range(array.ndim) if type(array) is Masked else ():
         array = masks.packed(array, axis)
     whole = masks.filled(array, 0)
     mask = _flat(whole.astype(bool))
     positions = (axis.ravel() for axis in np.indices(whole.shape))
-    return tuple(Masked(values.Value(axis, kind), [mask]) for axis in positions)
+    return tuple(Masked(Value(axis, kind), [mask]) for axis in positions)
 
 
-def _with_masks(array: values.Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
+def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
     """`a[np.flatnonzero(mask)]` is `a[mask]`, which needs no gather."""
 
     def simplest(part: Any, axis: int) -> Any:
@@ -211,7 +211,7 @@ def _filtered(array: Masked, index: tuple[Any, ...]) -> Masked:
     return Masked(array.whole.copy(), (_flat(masks.filled(mask, False)), *array.extents[1:]))
 
 
-def _gathered(array: values.Value, index: tuple[Any, ...]) -> tuple[Masked, Callable[[], tuple[Any, ...]]]:
+def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Masked, Callable[[], tuple[Any, ...]]]:
     """`array[index]` by the positions that are selected, and what makes an index that stores only there."""
     parts: list[Any] = []
     for part, axis in zip(index, subscripts.axes_of(index, array.ndim), strict=True):
@@ -235,9 +235,9 @@ def _gathered(array: values.Value, index: tuple[Any, ...]) -> tuple[Masked, Call
         # JAX drops a store that is out of bounds.
         first = subscripts.for_jax([parts[at[0]]])[0]
         inside = masks.inside(
-            extents, np.broadcast_shapes(*map(functools.partial(rt.twins.call, np.shape), positions))
+            extents, np.broadcast_shapes(*map(functools.partial(dispatch.call_numeric, np.shape), positions))
         )
-        dropped = values.Value(jnp.where(inside, first, array.shape[axes[at[0]]]), values.Kind.NUMPY)
+        dropped = Value(jnp.where(inside, first, array.shape[axes[at[0]]]), Kind.NUMPY)
         return (*parts[: at[0]], dropped, *parts[at[0] + 1 :])
 
     return Masked(whole, [*[None] * before, *extents, *[None] * (whole.ndim - before - len(extents))]), places
@@ -247,18 +247,18 @@ def _traced_in(leaf: Any) -> Sequence[masks.Extent]:
     return leaf.extents if type(leaf) is Masked else [leaf] if values.is_late(leaf) else []
 
 
-def _write_under_mask(array: values.Value, index: tuple[Any, ...], at: int, new: Any) -> None:
+def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -> None:
     mask, old = index[at], jnp.asarray(values.on_device(array))
     axis = subscripts.axes_of(index, old.ndim)[at]
     _check_shape(array, mask, axis)
     trailing = old.shape[axis + mask.ndim :]
     if type(new) is Masked or isinstance(new, (list, tuple)) or len(masks.extents_of(new)) > len(trailing):
-        rows = values.Value(old.reshape(mask.size, *trailing), array.kind)
+        rows = Value(old.reshape(mask.size, *trailing), array.kind)
         new = masks.as_stored(Masked(rows, (_flat(mask), *[None] * len(trailing))), new)
         if new.ndim > len(trailing):
             new = new.reshape((*(mask.shape if len(new) == mask.size else ()), *new.shape[1:]))
-    everywhere = values.Value(old, array.kind)
-    rt.stores.write(everywhere, (*index[:at], *[_ALL] * mask.ndim, *index[at + 1 :]), new)
+    everywhere = Value(old, array.kind)
+    dispatch.write_array(everywhere, (*index[:at], *[_ALL] * mask.ndim, *index[at + 1 :]), new)
     chosen = jnp.asarray(values.on_device(mask)).reshape(mask.shape + (1,) * len(trailing))
     data = jnp.where(chosen, everywhere.data, old)
-    rt.stores.write(array, ..., values.Value(data, array.kind, values.origins_of(everywhere, mask)))
+    dispatch.write_array(array, ..., Value(data, array.kind, values.origins_of(everywhere, mask)))

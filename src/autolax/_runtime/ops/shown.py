@@ -10,11 +10,12 @@ import contextlib
 import operator
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._libraries import is_users_module
 from autolax._runtime.core import shapes, structure
+from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.structure import ATOMS, on_class
 from autolax._runtime.heap import forms
 from autolax._runtime.values import markers
 
@@ -28,16 +29,14 @@ def as_of_now(obj: Any, depth: int = 4) -> Any:
         layout, parts = shape.open(obj)
         new = [as_of_now(part, depth - 1) for part in parts]
         return obj if all(map(operator.is_, new, parts)) else shape.build(type(obj), layout, new)
-    if type(obj) in structure.ATOMS or not shapes.is_users_class(type(obj)):
+    if type(obj) in ATOMS or not shapes.is_users_class(type(obj)):
         return obj
-    methods = {name: rt.calls.special_method(obj, name) for name in ("__repr__", "__str__")}
-    if any(
-        own and _reads_elsewhere(structure.on_class(obj, name), type(obj)) for name, own in methods.items()
-    ):
+    methods = {name: special_method(obj, name) for name in ("__repr__", "__str__")}
+    if any(own and _reads_elsewhere(on_class(obj, name), type(obj)) for name, own in methods.items()):
         with contextlib.suppress(ConversionError, TypeError, Unroll):
             texts = [method and method() for method in methods.values()]
             # Code that is not converted, such as a dataclass's `__repr__`, has only a placeholder to show.
-            parts = (getattr(form, "obj", None) for form in forms.walk(rt.text.frozen(texts)))
+            parts = (getattr(form, "obj", None) for form in forms.walk(forms.frozen(texts)))
             if not any(type(part) is str and "<traced " in part for part in parts):
                 return _Shown(obj, *texts)
     return obj
@@ -64,5 +63,5 @@ class _Shown(structure.Bundle):
     def __str__(self) -> str:
         obj, _, text = self.parts
         if text is None:
-            return repr(self) if structure.on_class(obj, "__str__") is object.__str__ else str(obj)
+            return repr(self) if on_class(obj, "__str__") is object.__str__ else str(obj)
         return str(text)

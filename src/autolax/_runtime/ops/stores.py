@@ -11,43 +11,49 @@ from jax import lax
 from jax.core import Tracer
 
 from autolax._lower import types
-from autolax._runtime.heap import aliases, host_arrays
-from autolax._runtime.ops import arithmetic, masks, moving_slices, selecting, subscripts
-from autolax._runtime.staging import failures
-from autolax._runtime.values import choices, exact, markers, values, views
+from autolax._runtime.core import trace_errors
+from autolax._runtime.heap import aliases, hidden_state, journal
+from autolax._runtime.ops import masks, moving_slices, selecting, subscripts
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import dtypes, exact, markers, values
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
 
 
-def write(array: values.Value, raw_index: Any, new: Any) -> None:
+def write(array: Value | Masked, raw_index: Any, new: Any) -> None:
     index, new = subscripts.parts_of(raw_index, array.ndim), values.boxed(new)
-    if any(map(choices.is_open, (new, *subscripts.leaves_of(index)))):
-        return choices.resolve(  # type: ignore[no-any-return]
+    if any(map(is_open, (new, *subscripts.leaves_of(index)))):
+        return resolve(  # type: ignore[no-any-return]
             lambda x, y, *leaves: write(x, subscripts.rebuild(index, leaves), y),
             array,
             new,
             *subscripts.leaves_of(index),
         )
+    if isinstance(array, Masked):
+        return selecting.write(array, index, new)
     if isinstance(new, (list, tuple, range)) or markers.has_stretch(new):
-        new = subscripts.as_array(new)
-    if array.kind is values.Kind.PYTHON:
+        new = dtypes.as_array(new)
+    if array.kind is Kind.PYTHON:
         raise TypeError(
-            f"'{arithmetic.python_type(array.dtype).__name__}' object does not support item assignment"
+            f"'{dtypes.python_type(array.dtype).__name__}' object does not support item assignment"
         )
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
-    if any(isinstance(x, (jax.Array, masks.Masked)) for x in data) and selecting.selects(array, index):
+    if any(isinstance(x, (jax.Array, Masked)) for x in data) and selecting.selects(array, index):
         return selecting.write(array, index, new)
-    if type(new) is masks.Masked:
+    if type(new) is Masked:
         raise masks.refusal(*new.extents)
     base, view = array.base, array.window
     if type(array.data) is np.ndarray and not array.data.flags.writeable:
         raise ValueError("assignment destination is read-only")
     aliases.will_change(base)
-    if not any(isinstance(x, (jax.Array, exact.Exact)) for x in data):
-        host_arrays.check_store(data[0])
-        base.will_change(in_place=True)
+    if not any(isinstance(x, (jax.Array, Exact)) for x in data):
+        hidden_state.check_store(data[0])
+        journal.will_store(base, in_place=True)
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
         base.origins |= values.origins_of(new, *subscripts.leaves_of(index))
-        base.assign(updated(array, index, new))
+        journal.assign(base, updated(array, index, new))
     elif (
         view.index is not None
         and all(map(subscripts.is_integer, view.index))
@@ -56,21 +62,21 @@ def write(array: values.Value, raw_index: Any, new: Any) -> None:
     ):
         write(view.of, view.index + index, new)
     else:
-        whole = values.Value(updated(array, index, new), array.kind, values.origins_of(array, new))
+        whole = Value(updated(array, index, new), array.kind, values.origins_of(array, new))
         write(view.of, view.index if view.index is not None else _positions(view), whole)
     return None
 
 
-def _positions(view: views.View) -> tuple[Any, ...]:
+def _positions(view: values.View) -> tuple[Any, ...]:
     """An index that selects the view from the array that it is a window on."""
     shape = view.of.shape
-    flat = view.take(values.Value(np.arange(int(np.prod(shape))).reshape(shape), values.Kind.NUMPY))
+    flat = view.take(Value(np.arange(int(np.prod(shape))).reshape(shape), Kind.NUMPY))
     if flat.is_host:
         return np.unravel_index(flat.data, shape)
-    return tuple(values.Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
+    return tuple(Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
 
 
-def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
+def updated(array: Value, index: tuple[Any, ...], new: Any) -> Any:
     """The data of `array` after the store."""
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
     if not any(isinstance(x, jax.Array) for x in data):
@@ -87,9 +93,9 @@ def updated(array: values.Value, index: tuple[Any, ...], new: Any) -> Any:
         )
     window = moving_slices.moving_slice(array, index)
     if window is not None:
-        return window.updated(new)
+        return window.holding(updated(window.read(), window.rest, new))
     proven = subscripts.check_bounds(array, index, strict=True)
-    with failures.tracing_errors():
+    with trace_errors.tracing_errors():
         old = jnp.asarray(values.on_device(array))
         item = as_stored(new, old.dtype)
         if len(index) == 1 and index[0] is ...:
@@ -118,6 +124,6 @@ def as_stored(new: Any, dtype: Any) -> Any:
     """A store keeps the array's dtype."""
     if jnp.issubdtype(dtype, jax.dtypes.extended):
         return values.on_device(new)
-    if type(new) is not values.Value and not values.is_array(new):
+    if type(new) is not Value and not values.is_array(new):
         return jnp.asarray(np.array(new, dtype))
     return types.convert(values.on_device(new), dtype, False)

@@ -11,22 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.ops import arithmetic
-from autolax._runtime.values import exact, promotion, values
-
-
-def as_array(items: Any) -> Any:
-    """A nested list or a range as a NumPy-like array."""
-    return rt.twins.call(np.asarray, items)
+from autolax._runtime.values import dtypes, exact, promotion, values
+from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.values import Value
 
 
 def not_promoted(index: Any) -> Any:
     """`index`, unless it is a traced float, which may be an int that a merge has promoted."""
-    if type(index) is values.Value and not index.shape and not index.is_host:
-        if arithmetic.python_type(index.data.dtype) is float:
+    if type(index) is Value and not index.shape and not index.is_host:
+        if dtypes.python_type(index.data.dtype) is float:
             raise ConversionError(
                 "this index is a float, or an int that has met a float on another path",
                 "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
@@ -40,7 +35,7 @@ def parts_of(index: Any, ndim: int) -> tuple[Any, ...]:
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
         if isinstance(x, (list, tuple, range)):
-            return as_array(x) if len(x) else np.zeros(0, int)
+            return dtypes.as_array(x) if len(x) else np.zeros(0, int)
         return int(x) if isinstance(x, int) and type(x) is not bool else values.boxed(x)
 
     parts = list(map(part, index if type(index) is tuple else (index,)))
@@ -66,13 +61,13 @@ def rebuild(index: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def is_integer(part: Any) -> bool:
-    if type(part) is values.Value:
+    if type(part) is Value:
         return not part.shape and bool(jnp.issubdtype(values.type_of(part.held).dtype, jnp.integer))
     return isinstance(part, (int, np.integer)) and type(part) is not bool
 
 
 def is_mask(part: Any) -> bool:
-    return type(part) is values.Value and values.type_of(part.held).dtype == bool
+    return type(part) is Value and values.type_of(part.held).dtype == bool
 
 
 def is_basic(index: Sequence[Any]) -> bool:
@@ -96,7 +91,7 @@ def _in_range(index: int, size: int, axis: int) -> bool:
     return True
 
 
-def check_bounds(array: values.Value, index: Sequence[Any], strict: bool) -> bool:
+def check_bounds(array: Value, index: Sequence[Any], strict: bool) -> bool:
     """Whether each integer is known to be in range and not negative. If `strict`, the host checks the rest."""
     proven = True
     for part, axis in zip(index, axes_of(index, array.ndim), strict=True):
@@ -113,13 +108,13 @@ def check_bounds(array: values.Value, index: Sequence[Any], strict: bool) -> boo
             and not isinstance(data, jax.Array)
             and not (bounds and -size <= bounds[0] and bounds[1] < size)
         ):
-            arithmetic.compute(_in_range, _in_range, [part, size, axis])
+            compute(_in_range, _in_range, [part, size, axis])
     return proven
 
 
 def for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
     def leaf(x: Any, in_slice: bool) -> Any:
-        if type(x) is not values.Value:
+        if type(x) is not Value:
             return int(x) if isinstance(x, np.integer) else x
         if in_slice:
             return operator.index(x)
@@ -131,9 +126,17 @@ def for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
     )
 
 
-def corner(array: values.Value, index: Sequence[Any]) -> list[Any]:
+def corner(array: Value, index: Sequence[Any]) -> list[Any]:
     starts = [*for_jax(index), *[0] * (array.ndim - len(index))]
     return [
-        types.convert(x, exact.int_dtype(), False) if hasattr(x, "dtype") else exact.int_dtype().type(x)
+        types.convert(x, dtypes.int_dtype(), False) if hasattr(x, "dtype") else dtypes.int_dtype().type(x)
         for x in starts
     ]
+
+
+def r_(*parts: Any) -> Any:
+    return np.r_[parts]
+
+
+def c_(*parts: Any) -> Any:
+    return np.c_[parts]

@@ -12,12 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.ops import arithmetic, moving_slices, selecting, stores, subscripts
-from autolax._runtime.overloads import builtin_twins, numpy_forms, twins
-from autolax._runtime.staging import runs
-from autolax._runtime.values import exact, promotion, values, views
+from autolax._runtime.calls import library_calls
+from autolax._runtime.core.callables import ArrayMethod
+from autolax._runtime.ops import moving_slices, selecting, stores, subscripts
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.overloads import builtin_twins, numeric, numpy_forms, selection_twins, twins
+from autolax._runtime.staging import forcing, runs
+from autolax._runtime.values import cusps, dtypes, promotion, values, views
+from autolax._runtime.values.cusps import Cusp
+from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
 _FUNCTIONS = frozenset(
@@ -28,32 +34,34 @@ _FUNCTIONS = frozenset(
 _OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
 
 
-def attribute(array: values.Value, name: str) -> Any:
-    if name.startswith("__") or name in values.Value.__slots__:
+def attribute(array: Value | Masked, name: str) -> Any:
+    if isinstance(array, Masked):
+        return selection_twins.method(array, name)
+    if name.startswith("__") or name in Value.__slots__:
         raise AttributeError(name)
-    data, is_numpy = array.data, array.kind is values.Kind.NUMPY
-    example = data.example if isinstance(data, exact.Exact) else data
+    data, is_numpy = array.data, array.kind is Kind.NUMPY
+    example = data.example if isinstance(data, Exact) else data
     if name == "dtype" and not array.is_host:
-        return promotion.shown_dtype(data.dtype, array.base.eager_dtype if is_numpy else None)
+        return promotion.shown_dtype(data.dtype, array.base.eager.dtype if is_numpy else None)
     if name in _OF_THE_TYPE:
         return getattr(np.asarray(example) if values.is_number(example) else example, name)
     if name in ("T", "mT"):
         return views.view_of(array, lambda of: _property(of, name))
     if name in ("real", "imag"):
-        return twins.call(getattr(np, name), array) if array.shape and is_numpy else _property(array, name)
+        return numeric.call(getattr(np, name), array) if array.shape and is_numpy else _property(array, name)
     if is_numpy and name in _FUNCTIONS:
-        return ArrayMethod(functools.partial(twins.call, getattr(np, name)), array)
+        return ArrayMethod(functools.partial(numeric.call, getattr(np, name)), array)
     if is_numpy and name in _OF_NUMPY:
         return ArrayMethod(_OF_NUMPY[name], array)
     if name == "flat" and (is_numpy or array.base.stored):
         return Flat(array)
-    if name in _SPECIAL and (array.kind is values.Kind.PYTHON or name not in _OF_PYTHON_NUMBERS):
+    if name in _SPECIAL and (array.kind is Kind.PYTHON or name not in _OF_PYTHON_NUMBERS):
         return ArrayMethod(_SPECIAL[name], array)
     if not isinstance(data, jax.Array):
         found = getattr(example, name)
         if not callable(found):
-            return rt.library_calls.boxed_result(getattr(array._concrete("a NumPy array"), name))
-    elif not hasattr(data, name) and array.kind is values.Kind.NUMPY and hasattr(np.ndarray, name):
+            return forcing.boxed_result(getattr(array._concrete("a NumPy array"), name))
+    elif not hasattr(data, name) and array.kind is Kind.NUMPY and hasattr(np.ndarray, name):
         raise ConversionError(
             f"`.{name}` of a NumPy array has no JAX twin", "Use a function of `jax.numpy` instead."
         )
@@ -64,40 +72,30 @@ def attribute(array: values.Value, name: str) -> Any:
     return ArrayMethod(functools.partial(_view if name in _VIEWS else _method, name), array)
 
 
-class ArrayMethod:
-    def __init__(self, function: Callable[..., Any], array: values.Value) -> None:
-        self.function, self.array = function, array
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(self.array, *args, **kwargs)
-
-
-def _property(array: values.Value, name: str) -> Any:
+def _property(array: Value, name: str) -> Any:
     get = operator.attrgetter(name)
-    result = arithmetic.compute(get, lambda data: get(jnp.asarray(data)), [array])
-    if array.cusp is not None:
-        rt.cusps.note(result, get, [array], {}, name)
+    result = compute(get, lambda data: get(jnp.asarray(data)), [array])
+    if Cusp.of(array):
+        cusps.note(result, get, [array], {}, name)
     return result
 
 
-def _method(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+def _method(name: str, array: Value, *args: Any, **kwargs: Any) -> Any:
     def on_host(data: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(data, name)(*args, **kwargs)
 
     def on_device(data: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(jnp.asarray(data), name)(*args, **kwargs)
 
-    kind = values.Kind.JAX if array.kind is values.Kind.JAX else values.Kind.NUMPY
+    kind = Kind.JAX if array.kind is Kind.JAX else Kind.NUMPY
     result = values.derived(twins.apply(on_host, on_device, (array, *args), kwargs, kind), array)
-    if kind is values.Kind.JAX:
-        rt.cusps.note(result, on_device, (array, *args), kwargs, name)
+    if kind is Kind.JAX:
+        cusps.note(result, on_device, (array, *args), kwargs, name)
     return result
 
 
-def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
-    if array.kind is values.Kind.JAX and (
-        array.window is None or jax.export.is_symbolic_dim(array.base.size)
-    ):
+def _view(name: str, array: Value, *args: Any, **kwargs: Any) -> Any:
+    if array.kind is Kind.JAX and (array.window is None or jax.export.is_symbolic_dim(array.base.size)):
         return views.view_of(array, lambda of: _method(name, of, *args, **kwargs))
     if kwargs.get("order") == "F" and name in ("reshape", "ravel"):
         shape = args[0] if len(args) == 1 and np.ndim(args[0]) else args or (-1,)
@@ -110,7 +108,7 @@ def _view(name: str, array: values.Value, *args: Any, **kwargs: Any) -> Any:
 class Flat:
     """`array.flat`."""
 
-    def __init__(self, array: values.Value) -> None:
+    def __init__(self, array: Value) -> None:
         self._array = array
 
     def __len__(self) -> int:
@@ -123,43 +121,43 @@ class Flat:
         return self._array.flatten()[index]
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        twins.call(np.put, self._array, values.Value(np.arange(len(self)), values.Kind.NUMPY)[index], new)
+        numeric.call(np.put, self._array, Value(np.arange(len(self)), Kind.NUMPY)[index], new)
 
 
-def _item(array: values.Value, *index: Any) -> Any:
+def _item(array: Value, *index: Any) -> Any:
     if index:
         array = array.reshape(-1)[index[0]] if len(index) == 1 else array[index]
     if math.prod(np.shape(array)) != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
-    return arithmetic.compute(lambda x: x.item(), lambda x: x.reshape(()), [array], values.Kind.PYTHON)
+    return compute(lambda x: x.item(), lambda x: x.reshape(()), [array], Kind.PYTHON)
 
 
-def _tolist(array: values.Value) -> Any:
+def _tolist(array: Value) -> Any:
     if not array.shape or type(array.data) is np.ndarray:
         return array.data.tolist() if array.shape else _item(array)
     if array.ndim > 1:
         return [_tolist(row) for row in array]
-    data = arithmetic.as_python(array.data) if isinstance(array.data, jax.Array) else array.data
-    return runs.of_array(values.Value(data, values.Kind.PYTHON, array.origins))
+    data = dtypes.as_python(array.data) if isinstance(array.data, jax.Array) else array.data
+    return runs.of_array(Value(data, Kind.PYTHON, array.origins))
 
 
-def _sort(array: values.Value, *args: Any, **kwargs: Any) -> Any:
-    if array.kind is values.Kind.JAX and not array.base.stored:
+def _sort(array: Value, *args: Any, **kwargs: Any) -> Any:
+    if array.kind is Kind.JAX and not array.base.stored:
         return _method("sort", array, *args, **kwargs)
-    return stores.write(array, ..., twins.call(np.sort, array, *args, **kwargs))
+    return stores.write(array, ..., numeric.call(np.sort, array, *args, **kwargs))
 
 
-def _astype(array: values.Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-    if array.kind is values.Kind.JAX:
+def _astype(array: Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+    if array.kind is Kind.JAX:
         return _method("astype", array, dtype, *args, **kwargs)
     if not kwargs.get("copy", True):
-        return twins.call(np.asarray, array, dtype)
+        return numeric.call(np.asarray, array, dtype)
     if array.is_host:
         return _method("astype", array, dtype, *args, **kwargs)
-    return twins.call(np.array, array, dtype)
+    return numeric.call(np.array, array, dtype)
 
 
-def _reinterpreted(array: values.Value, *dtype: Any) -> Any:
+def _reinterpreted(array: Value, *dtype: Any) -> Any:
     if not dtype:
         return array[...]
     if not array.is_host and (array.shape or np.dtype(*dtype).itemsize != array.itemsize):
@@ -170,21 +168,19 @@ def _reinterpreted(array: values.Value, *dtype: Any) -> Any:
     return _method("view", array, *dtype)
 
 
-def _bit_length(number: values.Value) -> Any:
-    return arithmetic.compute(
-        int.bit_length, lambda n: np.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number]
-    )
+def _bit_length(number: Value) -> Any:
+    return compute(int.bit_length, lambda n: np.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number])
 
 
 _OF_NUMPY: dict[str, Callable[..., Any]] = {
-    "clip": lambda array, min=None, max=None, out=None: twins.call(np.clip, array, min, max, out=out),
-    "compress": lambda array, condition, *args, **kwargs: twins.call(
+    "clip": lambda array, min=None, max=None, out=None: numeric.call(np.clip, array, min, max, out=out),
+    "compress": lambda array, condition, *args, **kwargs: numeric.call(
         np.compress, condition, array, *args, **kwargs
     ),
-    "conj": lambda array: twins.call(np.conj, array) if array.dtype.kind == "c" else array,
+    "conj": lambda array: numeric.call(np.conj, array) if array.dtype.kind == "c" else array,
     "copy": lambda array, order="C": numpy_forms.in_order(_method("copy", array), order),
     "partition": lambda array, *args, **kwargs: stores.write(
-        array, ..., twins.call(np.partition, array, *args, **kwargs)
+        array, ..., numeric.call(np.partition, array, *args, **kwargs)
     ),
     "view": _reinterpreted,
 }
@@ -199,15 +195,15 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "block_until_ready": lambda array: array,
     "is_integer": lambda number: builtin_twins.bool_(number % 1 == 0),
     "bit_length": _bit_length,
-    "bit_count": lambda n: arithmetic.compute(int.bit_count, lambda x: jax.lax.population_count(abs(x)), [n]),
-    "conjugate": lambda number: arithmetic.compute(lambda x: x.conjugate(), jnp.conjugate, [number]),
+    "bit_count": lambda n: compute(int.bit_count, lambda x: jax.lax.population_count(abs(x)), [n]),
+    "conjugate": lambda number: compute(lambda x: x.conjugate(), jnp.conjugate, [number]),
 }
 
 
 class At:
     """`array.at[index]`, which takes the same traced slices as a store does."""
 
-    def __init__(self, array: values.Value, index: Any = None) -> None:
+    def __init__(self, array: Value, index: Any = None) -> None:
         self._array, self._index = array, index
 
     def __getitem__(self, index: Any) -> At:
@@ -224,7 +220,7 @@ _UPDATES: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 
 
-def _update(name: str, index: Any, array: values.Value, *args: Any, **kwargs: Any) -> Any:
+def _update(name: str, index: Any, array: Value, *args: Any, **kwargs: Any) -> Any:
     def update(data: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(data.at[index], name)(*args, **kwargs)
 
@@ -236,6 +232,6 @@ def _update(name: str, index: Any, array: values.Value, *args: Any, **kwargs: An
         return result
     window = moving_slices.moving_slice(array, parts)
     if window is None:
-        return rt.library_calls.call(update, array, index, *args, **kwargs)
-    block = rt.library_calls.call(update, window.read(), window.rest, *args, **kwargs)
-    return block if name == "get" else values.Value(window.holding(block.data), array.kind, block.origins)
+        return library_calls.call(update, array, index, *args, **kwargs)
+    block = library_calls.call(update, window.read(), window.rest, *args, **kwargs)
+    return block if name == "get" else Value(window.holding(block.data), array.kind, block.origins)

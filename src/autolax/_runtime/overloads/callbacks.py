@@ -19,10 +19,15 @@ from autolax._runtime.calls import library_calls
 from autolax._runtime.core import shapes
 from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import forms, hidden_state, originals
-from autolax._runtime.heap.journal import Journal, Snapshot
-from autolax._runtime.ops import printing, text
-from autolax._runtime.values import logic, values
+from autolax._runtime.core.structure import Snapshot
+from autolax._runtime.heap import hidden_state, originals
+from autolax._runtime.heap.forms import Form
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.on_host import OnHost
+from autolax._runtime.staging import effects, lanes
+from autolax._runtime.values import values
+from autolax._runtime.values.values import Value
 
 MAX_SENT = 4096
 
@@ -38,7 +43,7 @@ def _refusal(site: Site | None) -> ConversionError:
 class _Withheld(StandIn):
     """A large traced array. It is more likely wanted for its shape, and would be sent on every call."""
 
-    def __init__(self, array: values.Value) -> None:
+    def __init__(self, array: Value) -> None:
         self.shape, self.ndim, self.size, self.dtype = array.shape, array.ndim, array.size, array.dtype
         self._site = current_site()
 
@@ -56,24 +61,23 @@ class _Withheld(StandIn):
         raise self._refusal("a string")
 
 
-class _Reach(printing.ForCallback):
+class _Reach(effects.ForCallback):
     def __init__(self) -> None:
         super().__init__(self._is_real)
-        self._root = here.scope.outermost
+        self._inputs = Inputs.of(here.scope.outermost)
         self._own: set[int] = set()
 
     def _is_real(self, obj: Any) -> bool:
-        outer = self._root.outer_state
-        return not isinstance(obj, StandIn) and (id(obj) in self._own or bool(outer and outer.is_old(obj)))
+        return not isinstance(obj, StandIn) and (id(obj) in self._own or self._inputs.is_outer(obj))
 
     def box(self, obj: Any) -> Any:
-        arguments = self._root.arguments
+        arguments = self._inputs.arguments
         obj = values.boxed(obj)
-        if type(obj) is values.Value and values.is_abstract(obj.data) and obj.size > MAX_SENT:
+        if type(obj) is Value and values.is_abstract(obj.data) and obj.size > MAX_SENT:
             return _Withheld(obj)
         if isinstance(obj, StandIn) or arguments is None:
             return obj
-        if hidden_state.has_hidden_state(obj) and not self._root.outlives_the_call(obj):
+        if hidden_state.has_hidden_state(obj) and not self._inputs.outlives_the_call(obj):
             raise _refusal(None)
         if id(obj) in arguments.snapshots and not _has_changed(obj, arguments):
             obj = originals.own(obj)
@@ -100,8 +104,8 @@ def _without_lanes(array: Any, ndim: int, site: Site | None) -> Any:
     return first
 
 
-def _run(form: forms.Form, arrays: Any, site: Site | None, is_pure: bool, args: Any, kwargs: Any) -> Any:
-    thaw = text.OnHost.of(arrays)
+def _run(form: Form, arrays: Any, site: Site | None, is_pure: bool, args: Any, kwargs: Any) -> Any:
+    thaw = OnHost.of(arrays)
     with outside():
         callback = thaw(form)
         if is_pure:
@@ -124,7 +128,7 @@ def _run(form: forms.Form, arrays: Any, site: Site | None, is_pure: bool, args: 
 def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
     if not here.scope.root.staging:
         return library_calls.call(send, callback, *args, **kwargs)
-    (form, arrays), site = printing.shipped(callback, _Reach()), current_site()
+    (form, arrays), site = effects.shipped(callback, _Reach()), current_site()
     arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
 
     def run(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
@@ -136,7 +140,7 @@ def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> 
         # Under `vmap`, and after a `raise`, code runs that the eager run does not get to.
         return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
 
-    active = logic.active_lanes() if kwargs.get("vmap_method") != "legacy_vectorized" else True
+    active = lanes.active_lanes() if kwargs.get("vmap_method") != "legacy_vectorized" else True
     return library_calls.call(send, run, *args, _closure=arrays, _active=active, **kwargs)
 
 
@@ -150,7 +154,7 @@ def _with_results(send: Any, callback: Any, result_shape_dtypes: Any, *args: Any
 
 
 def _debug_print(fmt: Any, *args: Any, **kwargs: Any) -> Any:
-    if logic.active_lanes() is True or not {"skip_format_check", "_use_logging"}.isdisjoint(kwargs):
+    if lanes.active_lanes() is True or not {"skip_format_check", "_use_logging"}.isdisjoint(kwargs):
         return library_calls.call(jax.debug.print, fmt, *args, **kwargs)
     return _debug_callback(functools.partial(_print, fmt, np.get_printoptions()), *args, **kwargs)
 

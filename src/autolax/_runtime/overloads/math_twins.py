@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jax.scipy import special
 
-from autolax._runtime.ops import arithmetic
+from autolax._runtime.values import dtypes, evaluation
 
 Twin = Callable[..., Any]
 
@@ -49,7 +49,7 @@ def _fold(twin: Twin, start: Any) -> Twin:
 
 def rounded(x: Any, decimals: int = 0) -> Any:
     if 0 < decimals <= 10 and x.dtype in (np.float32, np.float64):
-        return arithmetic.quotient(jnp.round(x * 10.0**decimals), 10.0**decimals)  # 20 * 0.01 is not 0.2.
+        return evaluation.quotient(jnp.round(x * 10.0**decimals), 10.0**decimals)  # 20 * 0.01 is not 0.2.
     if decimals >= 0 or not jnp.issubdtype(x.dtype, jnp.integer):
         return jnp.round(x, decimals)
     unit = 10**-decimals
@@ -106,9 +106,9 @@ def _on(to: type | None, twin: Twin) -> Twin:
 
     def scalar(x: Any) -> Any:
         x = jnp.asarray(to(x) if to and type(x) is int else x)
-        if x.shape or arithmetic.python_type(x.dtype) not in accepted:
+        if x.shape or dtypes.python_type(x.dtype) not in accepted:
             raise TypeError(f"expected a number, got {jax.typeof(x)}")
-        return arithmetic.as_python(x, to) if to else x
+        return dtypes.as_python(x, to) if to else x
 
     return lambda *args, **kwargs: twin(*(x if x is None else scalar(x) for x in args), **kwargs)
 

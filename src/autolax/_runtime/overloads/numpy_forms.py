@@ -15,21 +15,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
+from autolax._runtime.core import dispatch
 from autolax._runtime.heap import aliases
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import arithmetic, masks, moving_slices, selecting, stores
-from autolax._runtime.overloads import builtin_twins, sequence_twins, twin_table, twins
-from autolax._runtime.staging import forcing
-from autolax._runtime.values import exact, promotion, values, views
+from autolax._runtime.ops import moving_slices, selecting, stores
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.overloads import sequence_twins, twins
+from autolax._runtime.staging import forcing, runs
+from autolax._runtime.staging.conditions import raise_if
+from autolax._runtime.values import dtypes, linear, promotion, values
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
 
 Form = Callable[..., Any]
-_call = twins.call
+
+
+def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return dispatch.call_numeric(function, *args, **kwargs)
 
 
 def _is_traced(x: Any) -> bool:
-    return type(x) is values.Value and not x.is_host
+    return type(x) is Value and not x.is_host
 
 
 # Functions that look only at shapes and dtypes.
@@ -37,7 +44,7 @@ def _is_traced(x: Any) -> bool:
 
 def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def typed(x: Any) -> Any:
-        return twins.example(x) if type(x) is values.Value else x
+        return dtypes.example(x) if type(x) is Value else x
 
     if function is np.full_like:
         like = _of_the_type(np.zeros_like, args[0], **kwargs)
@@ -62,17 +69,17 @@ def in_order(array: Any, order: str | None) -> Any:
 # Views.
 
 
-def _layout(array: values.Value) -> Any:
+def _layout(array: Value) -> Any:
     """A host array that lies in memory as the eager run's does."""
     view = array.window
     if type(array.held) is np.ndarray:
         return array.held
     if view is not None and view.index is None:
-        taken = view.take(values.Value(_layout(view.of), values.Kind.NUMPY)).data
+        taken = view.take(Value(_layout(view.of), Kind.NUMPY)).data
         if type(taken) is np.ndarray:
             return taken
     if view is None or view.index is None:
-        dtype, order = array.dtype if isinstance(array.dtype, np.dtype) else bool, array.eager_order
+        dtype, order = array.dtype if isinstance(array.dtype, np.dtype) else bool, array.eager.order
         if order is None:
             *rows, last = array.shape
             return np.zeros([n + 1 for n in (*rows, 2 * last)], dtype)[*map(slice, rows), : 2 * last : 2]
@@ -81,38 +88,38 @@ def _layout(array: values.Value) -> Any:
     def anywhere(part: Any) -> Any:
         if moving_slices.goes_around(part):
             return slice(None, None, part.step)
-        if type(part) is slice and values.Value in (type(part.start), type(part.stop)):
-            length = arithmetic.difference(part.stop, part.start)
+        if type(part) is slice and Value in (type(part.start), type(part.stop)):
+            length = linear.difference(part.stop, part.start)
             return part if length is None else slice(0, length, part.step)
-        return 0 if type(part) is values.Value else part
+        return 0 if type(part) is Value else part
 
     return _layout(view.of)[tuple(map(anywhere, view.index))]
 
 
-def maybe_view(array: values.Value, take: Form, on_host: Form, args: Any, kwargs: Any) -> Any:
+def maybe_view(array: Value, take: Form, on_host: Form, args: Any, kwargs: Any) -> Any:
     """`take(array)`, as views wherever NumPy gives views, which a run on the host tells."""
     result = take(array)
     if not array.shape or result is array:
         return result
     layout = _layout(array)
-    args, kwargs = forcing.Forcer(twins.example)((args, kwargs))
+    args, kwargs = forcing.Forcer(dtypes.example)((args, kwargs))
     shown = on_host(layout)(*args, **kwargs)
-    if shown is layout and array.kind is values.Kind.NUMPY:
+    if shown is layout and array.kind is Kind.NUMPY:
         return array
     several = isinstance(shown, (list, tuple))
     for n, (part, memory) in enumerate(zip(result, shown, strict=True) if several else [(result, shown)]):
-        if type(part) is values.Value and part.shape and np.may_share_memory(memory, layout):
-            part.window = views.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
+        if type(part) is Value and part.shape and np.may_share_memory(memory, layout):
+            part.window = values.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
     return result
 
 
 def _viewing(function: Any, array: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-    if type(array) is not values.Value:
+    if type(array) is not Value:
         return twins.plain(function, *(() if array is None else (array,)), *args, **kwargs)
     if function in (np.reshape, np.ravel) and kwargs.get("order") == "F":
         return array.reshape(*args or (kwargs.get("shape", -1),), order="F")
 
-    def take(of: values.Value) -> Any:
+    def take(of: Value) -> Any:
         if function in (np.real, np.imag) and of.dtype.kind != "c" and array.dtype.kind == "c":
             raise ConversionError(
                 "this stores into one part of a complex array", "Store both: `z[...] = real + 1j * z.imag`."
@@ -132,7 +139,7 @@ def _broadcast_arrays(_: Any, *arrays: Any, subok: bool = False) -> Any:
 
 
 def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) != 2 or type(args[1]) is not values.Value:
+    if len(args) != 2 or type(args[1]) is not Value:
         return twins.plain(function, *args, **kwargs)
     return maybe_view(
         args[1], lambda of: twins.plain(function, args[0], of, **kwargs),
@@ -144,7 +151,7 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.array` and its kin, which give their argument back if they may."""
     dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
     dtype = promotion.as_eager(dtype)
-    if copy or type(array) is not values.Value or not array.shape:
+    if copy or type(array) is not Value or not array.shape:
         return _new(function, array, *args, **kwargs)
     if kwargs.get("order") == "F":
         return _call(np.ascontiguousarray, array.T, dtype).T
@@ -153,8 +160,8 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     narrow = jax.dtypes.canonicalize_dtype(dtype)
     if narrow != array.dtype:
         return twins.plain(function, array, *args, **kwargs)
-    eager = array.base.eager_dtype
-    if eager is not None or exact.int_dtype().itemsize == 8 or narrow.itemsize < 4:
+    eager = array.base.eager.dtype
+    if eager is not None or dtypes.int_dtype().itemsize == 8 or narrow.itemsize < 4:
         return (
             _viewing(function, array)
             if eager is None or eager == dtype
@@ -177,7 +184,7 @@ def _store_where(target: Any, new: Any, where: Any = True) -> None:
 
 def with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
     targets = tuple(map(values.boxed, out if type(out) is tuple else (out,)))
-    if type(targets[0]) is not values.Value:
+    if type(targets[0]) is not Value:
         return twins.plain(function, *args, out=out, **kwargs)
     is_ufunc = isinstance(function, np.ufunc)
     where = kwargs.pop("where", True) if is_ufunc else True
@@ -191,16 +198,14 @@ def with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
 
 
 def _check_cast(new: Any, target: Any, casting: Any) -> None:
-    source = (
-        _of_the_type(np.result_type, new, target) if values.kind_of(new) is values.Kind.PYTHON else new.dtype
-    )
+    source = _of_the_type(np.result_type, new, target) if values.kind_of(new) is Kind.PYTHON else new.dtype
     if casting == "same_kind" and not np.can_cast(source, target.dtype, casting):
         raise TypeError(f"Cannot cast from {source!r} to {target.dtype!r} according to the rule 'same_kind'")
 
 
 def _storing(store: Form) -> Form:
     def form(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return (store if type(array) is values.Value else function)(array, *args, **kwargs)
+        return (store if type(array) is Value else function)(array, *args, **kwargs)
 
     return form
 
@@ -256,7 +261,7 @@ def _at(ufunc: np.ufunc, array: Any, index: Any, *operand: Any) -> None:
 
     functools.update_wrapper(on_host, ufunc.at)
     twin = on_device if ufunc in _UPDATES else None
-    stores.write(array, ..., twins.apply(on_host, twin, (array, index, *operand), {}, values.Kind.NUMPY))
+    stores.write(array, ..., twins.apply(on_host, twin, (array, index, *operand), {}, Kind.NUMPY))
 
 
 def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) -> Any:
@@ -273,7 +278,7 @@ def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
         return twins.plain(function, array, *rest)
     axes = selecting.nonzero(array.ravel() if function is np.flatnonzero else array)
     if function is np.argwhere:
-        return masks.Masked(_call(np.stack, [axis.whole for axis in axes], 1), (*axes[0].extents, None))
+        return Masked(_call(np.stack, [axis.whole for axis in axes], 1), (*axes[0].extents, None))
     return axes[0] if function is np.flatnonzero else axes
 
 
@@ -284,9 +289,9 @@ def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
             "the length of what `numpy.bincount` gives depends on the data",
             "Pass a `minlength` that is above every value.",
         )
-        masks.raise_if(not length or (x >= length).any(), refusal)
-        masks.raise_if((x < 0).any(), ValueError("'list' argument must have no negative elements"))
-    elif type(getattr(x, "data", None)) is not exact.Exact:
+        raise_if(not length or (x >= length).any(), refusal)
+        raise_if((x < 0).any(), ValueError("'list' argument must have no negative elements"))
+    elif type(getattr(x, "data", None)) is not Exact:
         kwargs["minlength"] = len(np.bincount(values.data_of(x), minlength=length))
     return twins.plain(function, x, *args, **kwargs)
 
@@ -295,13 +300,13 @@ def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _mapped(function: Any, *rows: Any) -> Any:
-    return _call(np.array, builtin_twins.list_(sequence_twins.map_(function, *rows)))
+    return _call(np.array, folds.list_(sequence_twins.map_(function, *rows)))
 
 
 def _apply_along_axis(_: Any, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     rows = _call(np.moveaxis, _call(np.asarray, arr), axis, -1)
     outer, axis = rows.shape[:-1], axis % rows.ndim
-    flat = _mapped(lambda row: rt.calls.call(func1d)(row, *args, **kwargs), rows.reshape(-1, rows.shape[-1]))
+    flat = _mapped(lambda row: dispatch.call(func1d)(row, *args, **kwargs), rows.reshape(-1, rows.shape[-1]))
     inner = range(flat.ndim - 1)
     result = flat.reshape(outer + flat.shape[1:])
     return _call(np.moveaxis, result, [len(outer) + n for n in inner], [axis + n for n in inner])
@@ -325,8 +330,8 @@ def _sum_of_products(function: Any, p: Any, q: Any) -> Any:
 
 
 def _listed(function: Any, /, *iterables: Any) -> Any:
-    lists = (x if type(x) is values.Value else builtin_twins.list_(x) for x in iterables)
-    return twins.plain(function, *(rt.library_calls.stacked_lists((x,))[0] for x in lists))
+    lists = (x if type(x) is Value else folds.list_(x) for x in iterables)
+    return twins.plain(function, *(runs.stacked_lists((x,))[0] for x in lists))
 
 
 def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -335,11 +340,6 @@ def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> An
         return twins.plain(method, loc, scale, size)
     shape = np.broadcast_shapes(_call(np.shape, loc), _call(np.shape, scale)) or None
     return loc + scale * twins.plain(method, size=shape if size is None else size)
-
-
-def subscript(obj: Any, key: Any) -> Any:
-    """`np.r_[key]` or `np.c_[key]`."""
-    return _call(twin_table.r_ if obj is np.r_ else twin_table.c_, *key if type(key) is tuple else (key,))
 
 
 def _named(form: Form, names: str, module: Any = np) -> dict[Any, Form]:
@@ -360,7 +360,7 @@ FORMS: dict[Any, Form] = {
     **_named(_listed, "fsum dist", math),
     **_named(_sum_of_products, "sumprod", math),
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
-    np.fromiter: lambda _, items, dtype, count=-1: _call(np.array, builtin_twins.list_(
+    np.fromiter: lambda _, items, dtype, count=-1: _call(np.array, folds.list_(
         items if count < 0 else sequence_twins.map_(lambda _, x: x, range(count), items)), dtype),
     np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
     np.asfortranarray: lambda _, *args, **kwargs: _call(np.asarray, *args, order="F", **kwargs),

@@ -11,13 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autolax import _runtime as rt
+from autolax._runtime.calls import library_calls
+from autolax._runtime.core import callables, dispatch
 from autolax._runtime.ops import masks, selecting
 from autolax._runtime.ops.masks import Masked
-from autolax._runtime.overloads import twin_table, twins
+from autolax._runtime.overloads import twin_table
+from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import values
+from autolax._runtime.values.values import Kind, Value
 
-Run = Callable[..., Any]
+Function = Callable[..., Any]
 """The function, as converted code calls it."""
 
 
@@ -27,7 +30,7 @@ def _extreme(dtype: Any, highest: bool) -> Any:
     return highest if dtype == np.bool_ else np.inf if highest else -np.inf
 
 
-def _reduced(run: Run, name: str, x: Masked, **options: Any) -> Any:
+def _reduced(run: Function, name: str, x: Masked, **options: Any) -> Any:
     axis, name = options.get("axis"), {"amin": "min", "amax": "max"}.get(name, name)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     for n in axes if name.startswith("arg") else ():
@@ -41,7 +44,7 @@ def _reduced(run: Run, name: str, x: Masked, **options: Any) -> Any:
             raise masks.refusal(*within)
         for extent in within if "initial" not in options else ():
             if extent is not None:
-                masks.raise_if(~extent.any() if extent.shape else extent == 0, _empty(name, x.whole.kind))
+                raise_if(~extent.any() if extent.shape else extent == 0, _empty(name, x.whole.kind))
         return masks.selection(run(masks.filled(x, _extreme(x.dtype, name.endswith("min"))), **options), left)
     if name in ("norm", "count_nonzero"):
         return masks.selection(run(masks.filled(x, 0), **options), left)
@@ -49,20 +52,20 @@ def _reduced(run: Run, name: str, x: Masked, **options: Any) -> Any:
     is_linear = name in ("sum", "mean", "any", "all")
     whole = x.whole if is_linear else masks.filled(x, 0)
     if any(extent is not None for extent in within):
-        options["where"] = values.Value(masks.inside(within, whole.shape), values.Kind.NUMPY)
+        options["where"] = Value(masks.inside(within, whole.shape), Kind.NUMPY)
     result = run(whole, **options)
     result.origins |= values.origins_of(*within)
     return masks.selection(result, left)
 
 
-def _empty(name: str, kind: values.Kind) -> ValueError:
+def _empty(name: str, kind: Kind) -> ValueError:
     if name.startswith("arg"):
         return ValueError(f"attempt to get {name} of an empty sequence")
-    operation = name if kind is values.Kind.JAX else f"{name}imum"
+    operation = name if kind is Kind.JAX else f"{name}imum"
     return ValueError(f"zero-size array to reduction operation {operation} which has no identity")
 
 
-def _along(run: Run, name: str, x: Masked, **options: Any) -> Any:
+def _along(run: Function, name: str, x: Masked, **options: Any) -> Any:
     """Each element of the result depends only on those before it, once the rest has been put last."""
     axis = options.get("axis", -1 if name == "sort" else None)
     if (axis is None and x.ndim > 1) or options.keys() - {"axis", "dtype", "kind"}:
@@ -72,32 +75,22 @@ def _along(run: Run, name: str, x: Masked, **options: Any) -> Any:
     return Masked(run(masks.filled(x, last if name == "sort" else 1), **options), x.extents)
 
 
-def _median(run: Run, name: str, x: Masked, **options: Any) -> Any:
+def _median(run: Function, name: str, x: Masked, **options: Any) -> Any:
     if x.ndim > 1 or options:
         raise masks.refusal(*x.extents)
-    mask, whole = values.Value(masks.inside(x.extents, x.whole.shape), values.Kind.NUMPY), x.whole
-    middle = twins.call(np.nanmedian, twins.call(np.where, mask, whole, np.nan))
-    return twins.call(np.where, (mask & (whole != whole)).any(), np.nan, middle)
+    mask, whole = Value(masks.inside(x.extents, x.whole.shape), Kind.NUMPY), x.whole
+    middle = dispatch.call_numeric(np.nanmedian, dispatch.call_numeric(np.where, mask, whole, np.nan))
+    return dispatch.call_numeric(np.where, (mask & (whole != whole)).any(), np.nan, middle)
 
 
-def _difference(run: Run, name: str, x: Masked, **options: Any) -> Any:
+def _difference(run: Function, name: str, x: Masked, **options: Any) -> Any:
     if options:
         raise masks.refusal(*x.extents)
     x = masks.packed(x, x.ndim - 1)
     return Masked(run(x.whole), x[..., 1:].extents)
 
 
-def product(run: Run, a: Any, b: Any) -> Any:
-    """`a @ b`, of vectors and matrices."""
-    a, b = (rt.subscripts.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in (a, b))
-    left, right = masks.extents_of(a), masks.extents_of(b)
-    if not (0 < len(left) <= 2 and 0 < len(right) <= 2) or (left[-1] is None) != (right[0] is None):
-        raise masks.refusal(*left, *right)
-    b = masks.fitted(b, 0, left[-1], masks.wholes(a).shape[-1])
-    return masks.selection(run(masks.filled(a, 0), masks.filled(b, 0)), left[:-1] + right[1:])
-
-
-def _outer(run: Run, a: Any, b: Any) -> Any:
+def _outer(run: Function, a: Any, b: Any) -> Any:
     extents = masks.extents_of(a) + masks.extents_of(b)
     if len(extents) != 2 or len(masks.extents_of(a)) != 1:
         raise masks.refusal(*extents)
@@ -109,7 +102,7 @@ _OF_ONE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("cumsum", "cumprod", "sort"), _along),
     "norm": _reduced, "median": _median, "diff": _difference,
 }  # fmt: skip
-_OF_TWO: dict[str, Callable[..., Any]] = {"dot": product, "matmul": product, "outer": _outer}
+_OF_TWO: dict[str, Callable[..., Any]] = {"dot": masks.product, "matmul": masks.product, "outer": _outer}
 _OF_THE_WHOLE = frozenset("astype copy array asarray zeros_like ones_like".split())
 _ELEMENTWISE = frozenset("clip round around where isclose nan_to_num".split())
 _ACTIVATIONS = frozenset("relu sigmoid softplus log_sigmoid silu gelu elu".split())
@@ -118,7 +111,7 @@ _METHODS = frozenset(
 )
 
 
-def call(call_it: Run, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`call_it(function, *args, **kwargs)`, where some of `args` are selections."""
     x = next(arg for arg in args if type(arg) is Masked)
     run, name = functools.partial(call_it, function), getattr(function, "__name__", "")
@@ -132,7 +125,7 @@ def call(call_it: Run, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return positions[0] if name == "flatnonzero" else positions
     if is_ufunc or name in _ACTIVATIONS or (name in _ELEMENTWISE and (name != "where" or len(args) == 3)):
         # Options may be arrays too, as the bounds of `clip` are.
-        names = [key for key, option in kwargs.items() if type(option) in (values.Value, Masked, list)]
+        names = [key for key, option in kwargs.items() if type(option) in (Value, Masked, list)]
         if name in ("round", "around") and len(args) > 1:
             args, kwargs = args[:1], kwargs | {"decimals": args[1]}
         return masks.elementwise(
@@ -155,11 +148,11 @@ def call(call_it: Run, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def method(x: Masked, name: str) -> Any:
     if name == "fill":
-        return rt.array_methods.ArrayMethod(masks.assign, x)  # type: ignore[arg-type]
+        return callables.ArrayMethod(masks.assign, x)
     if name not in _METHODS:
         raise masks.refusal(*x.extents)
-    is_jax = x.whole.kind is values.Kind.JAX
+    is_jax = x.whole.kind is Kind.JAX
     call_it = functools.partial(
-        rt.library_calls.call if is_jax else twins.call, getattr(jnp if is_jax else np, name)
+        library_calls.call if is_jax else dispatch.call_numeric, getattr(jnp if is_jax else np, name)
     )
-    return rt.array_methods.ArrayMethod(call_it, x)  # type: ignore[arg-type]
+    return callables.ArrayMethod(call_it, x)

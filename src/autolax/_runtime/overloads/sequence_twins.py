@@ -10,29 +10,32 @@ from typing import Any
 
 import jax
 
-from autolax import _runtime as rt
-from autolax._runtime.core.context import here
-from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import aliases
+from autolax._runtime.core import dispatch
+from autolax._runtime.core.stand_in import Indexed, StandIn
+from autolax._runtime.heap import aliases, journal
 from autolax._runtime.loops import hints, sequences
+from autolax._runtime.ops import conversions, iteration, ranges
+from autolax._runtime.ops.ranges import Range
 from autolax._runtime.staging import branches
-from autolax._runtime.values import choices, logic, markers
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import markers
 
 
 def range_(*args: Any) -> Any:
     if not any(isinstance(arg, StandIn) or jax.export.is_symbolic_dim(arg) for arg in args) or len(args) > 3:
         return range(*args)
-    if any(map(choices.is_open, args)):
-        return choices.resolve(range_, *args)
-    bounds = [rt.builtin_twins.index(arg) for arg in args]
+    if any(map(is_open, args)):
+        return resolve(range_, *args)
+    bounds = [conversions.index(arg) for arg in args]
     if all(type(bound) is int for bound in bounds):
         return range(*bounds)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    branches.either_way(logic.truth(step == 0), lambda: range(0, 0, 0), lambda: None, [])
-    return sequences.Range(start, stop, step)
+    branches.either_way(truth(step == 0), lambda: range(0, 0, 0), lambda: None, [])
+    return Range(start, stop, step)
 
 
-def _sources(iterables: Any, always: bool = False) -> tuple[list[sequences.Indexed], hints.Options] | None:
+def _sources(iterables: Any, always: bool = False) -> tuple[list[Indexed], hints.Options] | None:
     """The iterables as sources, if they all can be and it may pay."""
     plain = [hints.unhinted(iterable) for iterable in iterables]
     found = [
@@ -51,54 +54,54 @@ def _sources(iterables: Any, always: bool = False) -> tuple[list[sequences.Index
 
 
 def _is_temporary(rows: sequences.Rows) -> bool:
-    return rows.position == 0 and (here.scope.journal is None or not here.scope.journal.is_old(rows))
+    return rows.position == 0 and not journal.is_from_before_the_block(rows)
 
 
 def _shortest(lengths: list[Any]) -> Any:
     finite = [length for length in lengths if length is not None]
     if any(jax.export.is_symbolic_dim(length) for length in finite):
         return finite[0] if len(finite) == 1 else jax.core.min_dim(finite[0], _shortest(finite[1:]))
-    return rt.builtin_twins.min_(finite) if finite else None
+    return dispatch.call(min)(finite) if finite else None
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
-    if any(map(choices.is_open, iterables)):
-        return choices.resolve(lambda *each: tuple(zip_(*each, strict=strict)), *iterables)
+    if any(map(is_open, iterables)):
+        return resolve(lambda *each: tuple(zip_(*each, strict=strict)), *iterables)
     found = _sources(iterables) if len(set(map(id, iterables))) == len(iterables) else None
     if found is None or (
         strict and len({s.length if type(s.length) is int else id(s) for s in found[0]}) > 1
     ):
-        return zip(*map(sequences.iterate, iterables), strict=strict)
+        return zip(*map(iteration.iterate, iterables), strict=strict)
     sources, options = found
     reach = tuple(part for source in sources for part in source.reach)
     length = _shortest([source.length for source in sources])
     return sequences.Rows(
-        sequences.Indexed(length, lambda trip: tuple(source.item(trip) for source in sources), reach), options
+        Indexed(length, lambda trip: tuple(source.item(trip) for source in sources), reach), options
     )
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
-    if choices.is_open(iterable):
-        return choices.resolve(lambda items: tuple(enumerate_(items, start)), iterable)
+    if is_open(iterable):
+        return resolve(lambda items: tuple(enumerate_(items, start)), iterable)
     found = _sources([iterable])
     if found is None:
         counter = (start + n for n in itertools.count()) if isinstance(start, StandIn) else None
         return (
-            zip(counter, sequences.iterate(iterable), strict=False)
+            zip(counter, iteration.iterate(iterable), strict=False)
             if counter
-            else enumerate(sequences.iterate(iterable), start)
+            else enumerate(iteration.iterate(iterable), start)
         )
     (source,), options = found
     return sequences.Rows(
-        replace(source, item=lambda trip: (sequences.affine(start, 1, trip), source.item(trip))), options
+        replace(source, item=lambda trip: (ranges.affine(start, 1, trip), source.item(trip))), options
     )
 
 
 def reversed_(sequence: Any) -> Any:
     found = None if type(sequence) is sequences.Rows else _sources([sequence])
     if found is None:
-        if choices.is_open(sequence):
-            return choices.resolve(lambda items: tuple(reversed_(items)), sequence)
+        if is_open(sequence):
+            return resolve(lambda items: tuple(reversed_(items)), sequence)
         aliases.will_read(sequence)
         return reversed(markers.spelled_out(sequence))
     (source,), options = found
@@ -108,21 +111,19 @@ def reversed_(sequence: Any) -> Any:
 def count(start: Any = 0, step: Any = 1) -> Any:
     if any(isinstance(x, float) for x in (start, step)):
         return itertools.count(start, step)
-    return sequences.Rows(
-        sequences.Indexed(None, lambda trip: sequences.affine(start, step, trip)), hints.NO_OPTIONS
-    )
+    return sequences.Rows(Indexed(None, lambda trip: ranges.affine(start, step, trip)), hints.NO_OPTIONS)
 
 
 def map_(function: Any, *iterables: Any, **options: Any) -> Any:
     found = None if options or not iterables else _sources(iterables, always=True)
-    apply = rt.calls.call(function)
+    apply = dispatch.call(function)
     if found is None:
-        return builtins.map(apply, *map(sequences.iterate, iterables), **options)
+        return builtins.map(apply, *map(iteration.iterate, iterables), **options)
     sources, hints = found
     reach = (function, *(part for source in sources for part in source.reach))
     length = _shortest([source.length for source in sources])
     return sequences.Rows(
-        sequences.Indexed(
+        Indexed(
             length,
             lambda trip: apply(*(source.item(trip) for source in sources)),
             reach,
@@ -135,7 +136,7 @@ def map_(function: Any, *iterables: Any, **options: Any) -> Any:
 def pairwise(iterable: Any) -> Any:
     found = None if type(iterable) is sequences.Rows else _sources([iterable])
     if found is None or type(found[0][0].length) is not int:
-        return itertools.pairwise(sequences.iterate(iterable))
+        return itertools.pairwise(iteration.iterate(iterable))
     (source,), options = found
     pairs = replace(
         source, length=max(source.length - 1, 0), item=lambda t: (source.item(t), source.item(t + 1))
@@ -146,7 +147,7 @@ def pairwise(iterable: Any) -> Any:
 def product(*iterables: Any, repeat: int = 1) -> Any:
     found = None if any(type(x) is sequences.Rows for x in iterables) else _sources(iterables)
     if found is None or any(type(source.length) is not int for source in found[0]):
-        return itertools.product(*map(sequences.iterate, iterables), repeat=repeat)
+        return itertools.product(*map(iteration.iterate, iterables), repeat=repeat)
     sources = found[0] * repeat
     strides = list(itertools.accumulate([s.length for s in reversed(sources)], operator.mul, initial=1))
 
@@ -156,5 +157,5 @@ def product(*iterables: Any, repeat: int = 1) -> Any:
         )
 
     return sequences.Rows(
-        sequences.Indexed(strides[-1], item, tuple(part for s in sources for part in s.reach)), found[1]
+        Indexed(strides[-1], item, tuple(part for s in sources for part in s.reach)), found[1]
     )

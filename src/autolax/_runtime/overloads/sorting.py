@@ -14,22 +14,28 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.core import structure
+from autolax._runtime.core import dispatch, structure
+from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Signal
-from autolax._runtime.core.structure import ATOMS
-from autolax._runtime.loops import folds, sequences
-from autolax._runtime.ops import arithmetic, comparisons, containers, masks, subscripts
+from autolax._runtime.core.structure import ATOMS, on_class
+from autolax._runtime.loops import folds
+from autolax._runtime.ops import access, comparisons, containers, iteration
 from autolax._runtime.staging import runs
-from autolax._runtime.values import choices, logic, markers, values
+from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.staging.runs import Run
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import dtypes, logic, markers, values
+from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.values import Kind, Value
 
 MAX_COMPARED = 64
 """The most objects that are sorted by comparing each with every other."""
 
 
-def _is_less(a: Any, b: Any) -> logic.Flag:
-    return logic.truth(comparisons.ordered(operator.lt, a, b))
+def _is_less(a: Any, b: Any) -> Flag:
+    return truth(comparisons.ordered(operator.lt, a, b))
 
 
 class _Traced(Signal):
@@ -48,16 +54,16 @@ class _Static:
 
 def _is_plain(key: Any) -> bool:
     """Whether it is ordered as the numbers and strings in it are, from left to right."""
-    if type(key) is runs.Run:
+    if type(key) is Run:
         return _is_plain(key.row(0))
-    if structure.on_class(key, "__lt__") is tuple.__lt__:
+    if on_class(key, "__lt__") is tuple.__lt__:
         return all(map(_is_plain, key))
     return type(key) in ATOMS or values.is_scalar(values.boxed(key))
 
 
 def _comparable(keys: list[Any]) -> list[Any]:
     """Plain keys in the same order."""
-    if any(rt.calls.special_method(key, "__lt__") for key in keys):
+    if any(special_method(key, "__lt__") for key in keys):
         return _ranks(keys)
     as_tuples = [tuple(key) if type(key) is list else comparisons.compared_fields(key) for key in keys]
     is_plain = all(key is not None and _is_plain(key) for key in as_tuples)
@@ -73,13 +79,13 @@ def _ranks(keys: list[Any]) -> list[Any]:
         )
     less = [[m != n and _is_less(other, key) for m, other in enumerate(keys)] for n, key in enumerate(keys)]
     ranks = list(map(folds.total, less))
-    row = subscripts.as_array(ranks)
-    _refuse_if_unordered((subscripts.as_array(less) != (row < row[:, None])).any())
+    row = dtypes.as_array(ranks)
+    _refuse_if_unordered((dtypes.as_array(less) != (row < row[:, None])).any())
     return ranks
 
 
 def _refuse_if_unordered(flag: Any) -> None:
-    masks.raise_if(
+    raise_if(
         flag,
         ConversionError(
             "this sorts keys that have no consistent order, such as NaN",
@@ -98,19 +104,19 @@ def _compares_nan(order: Any, *columns: Any) -> Any:
     return jnp.any(found)
 
 
-def _on_device(column: values.Value) -> values.Value:
+def _on_device(column: Value) -> Value:
     """Static keys go as their ranks, which no narrowing makes equal."""
     is_static = type(column.data) is np.ndarray and np.array_equal(column.data, column.data)
     data = np.unique(column.data, return_inverse=True)[1] if is_static else values.on_device(column)
-    return values.Value(jnp.asarray(data), column.kind, column.origins)
+    return Value(jnp.asarray(data), column.kind, column.origins)
 
 
 def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     """`sorted`."""
-    elements = rt.builtin_twins.list_(items)
-    if choices.is_open(elements):
-        return choices.resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
-    keys = elements if key is None else [rt.calls.call(key)(x) for x in sequences.iterate(elements)]
+    elements = folds.list_(items)
+    if is_open(elements):
+        return resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
+    keys = elements if key is None else [dispatch.call(key)(x) for x in iteration.iterate(elements)]
     are_plain = all(map(_is_plain, structure.segments(keys)))
     if not markers.has_stretch(keys):
         with contextlib.suppress(_Traced):
@@ -118,11 +124,11 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
             order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
             return [containers.item(elements, n) for n in order]
     if not are_plain:
-        keys = _comparable(list(sequences.iterate(keys)))
+        keys = _comparable(list(iteration.iterate(keys)))
     try:
         columns = runs.as_run(keys).columns
     except runs.Unlike:
-        columns = runs.as_run(_ranks(list(sequences.iterate(keys)))).columns
+        columns = runs.as_run(_ranks(list(iteration.iterate(keys)))).columns
 
     def positions(*data: Any) -> Any:
         # Reversing before and after keeps equal keys in their order, as Python does.
@@ -131,9 +137,9 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         return len(found) - 1 - found if reverse else found
 
     columns = list(map(_on_device, columns))
-    order = arithmetic.compute(positions, positions, columns, values.Kind.PYTHON)
+    order = compute(positions, positions, columns, Kind.PYTHON)
     if any(jnp.issubdtype(column.data.dtype, jnp.floating) for column in columns):
-        _refuse_if_unordered(arithmetic.compute(_compares_nan, _compares_nan, [order, *columns]))
+        _refuse_if_unordered(compute(_compares_nan, _compares_nan, [order, *columns]))
     return folds.collect(
         "list",
         lambda ns, emit: folds.each(ns, lambda n: emit(containers.item(elements, n))),
@@ -143,10 +149,10 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
 
 def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
     """Every item is compared, and the search then runs over the answers."""
-    if bounds or options or not (values.is_late(x) or any(map(values.is_late, sequences.iterate(items)))):
+    if bounds or options or not (values.is_late(x) or any(map(values.is_late, iteration.iterate(items)))):
         return original(markers.spelled_out(items), x, *bounds, **options)
 
-    def comes_before(item: Any) -> logic.Flag:
+    def comes_before(item: Any) -> Flag:
         return _is_less(item, x) if original is bisect.bisect_left else logic.negate(_is_less(x, item))
 
     flags = folds.collect(
@@ -154,11 +160,11 @@ def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> 
     )
     if not flags:
         return 0
-    return arithmetic.compute(
+    return compute(
         lambda flags: bisect.bisect_left(range(len(flags)), True, key=lambda n: not flags[n]),
         _first_false,
-        [rt.subscripts.as_array(flags)],
-        values.Kind.PYTHON,
+        [dtypes.as_array(flags)],
+        Kind.PYTHON,
     )
 
 
@@ -173,12 +179,12 @@ def _first_false(flags: Any) -> Any:
 
 
 def _insort(find: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> None:
-    key = rt.calls.call(options["key"])(x) if options.get("key") else x
-    rt.calls.call(items.insert)(TWINS[find](items, key, *bounds, **options), x)
+    key = dispatch.call(options["key"])(x) if options.get("key") else x
+    dispatch.call(items.insert)(TWINS[find](items, key, *bounds, **options), x)
 
 
 def _first(reverse: bool, n: int, iterable: Any, key: Any = None) -> Any:
-    return rt.access.get_item(in_order(iterable, key=key, reverse=reverse), slice(max(n, 0)))
+    return access.get_item(in_order(iterable, key=key, reverse=reverse), slice(max(n, 0)))
 
 
 class _Compared(structure.Bundle):
@@ -187,7 +193,7 @@ class _Compared(structure.Bundle):
     __slots__ = ()
 
     def _sign(self, other: _Compared) -> Any:
-        return rt.calls.call(self.parts[0])(self.parts[1], other.parts[1])
+        return dispatch.call(self.parts[0])(self.parts[1], other.parts[1])
 
     def __lt__(self, other: _Compared) -> Any:
         return self._sign(other) < 0

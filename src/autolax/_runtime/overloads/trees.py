@@ -8,43 +8,27 @@ from typing import Any
 
 import jax
 
-from autolax._runtime.calls import calls, library_calls
-from autolax._runtime.core import shapes
-from autolax._runtime.integrations import adapters
+from autolax._runtime.calls import library_calls
+from autolax._runtime.core import dispatch, shapes
+from autolax._runtime.heap import hooks
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access
+from autolax._runtime.ops import iteration
 from autolax._runtime.staging import forcing, runs
 from autolax._runtime.values import markers, values
-
-_MOVE_LEAVES = frozenset(
-    """leaves flatten unflatten leaves_with_path flatten_with_path tree_leaves tree_flatten tree_unflatten
-    tree_leaves_with_path tree_flatten_with_path""".split()
-)
-
-
-def only_moves_leaves(function: Any) -> bool:
-    """Boxes pass through these as any leaf does, and keep their kinds and their aliases."""
-    name, owner = getattr(function, "__name__", None), getattr(function, "__self__", None)
-    if name == "tree_at" or function is jax.block_until_ready:
-        return True
-    homes = jax.tree, jax.tree_util
-    return name in _MOVE_LEAVES and (
-        isinstance(owner, jax.tree_util.PyTreeDef)
-        or any(getattr(home, name, None) is function for home in homes)
-    )
 
 
 def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Any = None) -> Any:
     trees = tree, *rest
-    if any(shapes.is_pytree(type(part)) and adapters.owns(part) for part in trees):
+    nodes = [part for part in trees if shapes.is_pytree(type(part))]
+    if any(integration.needs_real_arrays(nodes) for integration in hooks.active()):
         return library_calls.call(original, f, *trees, is_leaf=is_leaf)
     try:
         trees = forcing.Forcer(lambda box: box)(trees)
     except forcing.Undecided as undecided:
-        return library_calls.for_each_alternative(
+        return forcing.for_each_alternative(
             undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (f, *trees), {}
         )
-    apply, test, results = calls.call(f), is_leaf and calls.call(is_leaf), []
+    apply, test, results = dispatch.call(f), is_leaf and dispatch.call(is_leaf), []
     with_paths = original.__name__.endswith("with_path")
     paths, treedef = jax.tree.flatten_with_path(trees[0], is_leaf=test)
     flatten_up_to = treedef.flatten_up_to  # type: ignore[attr-defined]
@@ -79,10 +63,12 @@ def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
         else:
             tree = run.template.item(run.columns.__getitem__)
             if function is not zip:
-                return jax.tree.map(lambda column: calls.call(*first)(*runs.of_array(column)), tree, **kwargs)
+                return jax.tree.map(
+                    lambda column: dispatch.call(*first)(*runs.of_array(column)), tree, **kwargs
+                )
             if isinstance(tree, (list, tuple)) and not markers.has_stretch(tree):
                 return iter([tuple(runs.of_tree(part, run.count)) for part in tree])
-    return calls.call(function)(*first, *access.unpack(rows), **kwargs)
+    return dispatch.call(function)(*first, *iteration.unpack(rows), **kwargs)
 
 
 _MAPS: Any = jax.tree.map, jax.tree.map_with_path, jax.tree_util.tree_map, jax.tree_util.tree_map_with_path

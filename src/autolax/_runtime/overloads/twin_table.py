@@ -18,9 +18,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax._runtime.ops import arithmetic
+from autolax._runtime.ops import subscripts
 from autolax._runtime.overloads import math_twins
-from autolax._runtime.values import promotion, values
+from autolax._runtime.values import evaluation, promotion, values
+from autolax._runtime.values.values import Kind
 
 Twin = Callable[..., Any]
 
@@ -118,7 +119,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any
         # NumPy's own arithmetic, as whole numbers often lie right on an edge. XLA would multiply by 1 / bins.
         low, high = (1.0 * a.min(), 1.0 * a.max()) if range is None else range
         low, high = low - (low == high) / 2, high + (low == high) / 2
-        step = arithmetic.quotient(jnp.asarray(high - low), bins)
+        step = evaluation.quotient(jnp.asarray(high - low), bins)
         bins = jnp.append(low + step * np.arange(bins), high)
     counts, _ = jnp.histogram(a, bins, **options)
     return counts if options.get("density") else counts.astype(
@@ -172,7 +173,7 @@ def _mean(a: Any, **options: Any) -> Any:
     if _is_inexact(a) or not options.keys() <= {"axis", "keepdims"}:
         return jnp.mean(a, **options)
     total = jnp.sum(a, dtype=float, **options)
-    return arithmetic.quotient(total, jnp.size(a) // max(total.size, 1))
+    return evaluation.quotient(total, jnp.size(a) // max(total.size, 1))
 
 
 def _quantile(twin: Twin, whole: int, *, skips_nan: bool) -> Twin:
@@ -193,7 +194,7 @@ _DIFFERENT: dict[str, Twin] = {
     **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
        for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
     "numpy.mean": _mean,
-    "numpy.divide": lambda a, b: (jnp.divide if _is_inexact(a) else arithmetic.quotient)(jnp.asarray(a), b),
+    "numpy.divide": lambda a, b: (jnp.divide if _is_inexact(a) else evaluation.quotient)(jnp.asarray(a), b),
     **dict.fromkeys(("numpy.array", "numpy.asarray", "numpy.asanyarray", "numpy.copy", "numpy.astype"), _array),
     **{f"numpy.{name}": _accumulating(getattr(jnp, name)) for name in (
         "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},
@@ -316,14 +317,6 @@ def _joined(join: Twin, at_least: Twin) -> Twin:
     return lambda *parts: join([at_least(jnp.asarray(np.r_[x] if type(x) is slice else x)) for x in parts])
 
 
-def r_(*parts: Any) -> Any:
-    return np.r_[parts]
-
-
-def c_(*parts: Any) -> Any:
-    return np.c_[parts]
-
-
 @functools.cache
 def _namespace(source: str) -> dict[Any, Twin]:
     module, _, attribute = source.partition(":")
@@ -344,20 +337,20 @@ def _namespace(source: str) -> dict[Any, Twin]:
                 table |= _ufunc_methods(function, twin)
         for scalar in (np.dtype(code).type for code in "?bhilqBHILQefdFD"):
             table[scalar] = lambda x, to=scalar: _array(x, _converted("dtype", to))
-        table[r_] = _joined(jnp.concatenate, jnp.atleast_1d)
-        table[c_] = _joined(
+        table[subscripts.r_] = _joined(jnp.concatenate, jnp.atleast_1d)
+        table[subscripts.c_] = _joined(
             functools.partial(jnp.concatenate, axis=-1), lambda x: x if x.ndim > 1 else x.reshape(-1, 1)
         )
     return {function: _adapted(function, twin) for function, twin in table.items()}
 
 
-def twin_of(function: Any) -> tuple[Twin | None, values.Kind]:
+def twin_of(function: Any) -> tuple[Twin | None, Kind]:
     """The twin if there is one, and what `function` gives."""
     if getattr(function, "__module__", None) in ("math", "cmath"):
-        return math_twins.TABLE.get(function), values.Kind.PYTHON
+        return math_twins.TABLE.get(function), Kind.PYTHON
     tables = (_namespace(source) for source in NAMESPACES if source.partition(":")[0] in sys.modules)
     twins = (table[function] for table in tables if isinstance(function, Hashable) and function in table)
-    return next(twins, None), values.Kind.NUMPY
+    return next(twins, None), Kind.NUMPY
 
 
 def name_of(function: Any) -> str:

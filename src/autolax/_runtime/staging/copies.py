@@ -6,18 +6,19 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autolax._runtime.core.context import here
+from autolax._runtime.core.remedies import Remedies
 from autolax._runtime.heap import aliases
 from autolax._runtime.staging.entries import Entry
-from autolax._runtime.values import values
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Kind, Value
 
 
-def identity_in(entry: Entry) -> aliases.Identity | None:
+def identity_in(entry: Entry) -> Identity | None:
     return aliases.identity_of(entry.form.obj) if entry.is_old else getattr(entry.form, "identity", None)
 
 
 def must_be_avoided(entries: Sequence[Entry], name: str) -> bool:
-    return bool(here.scope.root.remedies.apart) and (
+    return bool(Remedies.current().apart) and (
         aliases.is_kept_apart(name) or any(map(_is_kept_apart, entries))
     )
 
@@ -33,23 +34,21 @@ class Copy:
 
     obj: Any
     originals: Sequence[Entry]
-    peers: set[aliases.Identity] = field(default_factory=set)
+    peers: set[Identity] = field(default_factory=set)
 
     @property
-    def identity(self) -> aliases.Identity:
+    def identity(self) -> Identity:
         return aliases.identity_of(self.obj)
 
     def inherit(self) -> None:
         """A copy of something that may not be read may not be read either."""
         for entry in self.originals:
-            if type(self.obj) is values.Value and self.obj.kind is values.Kind.JAX:
+            if type(self.obj) is Value and self.obj.kind is Kind.JAX:
                 kind = (entry.form.obj if entry.is_old else entry.form).kind
                 identity = identity_in(entry)
-                self.identity.may_be_numpy |= kind is values.Kind.NUMPY or bool(
-                    identity and identity.may_be_numpy
-                )
+                self.identity.may_be_numpy |= kind is Kind.NUMPY or bool(identity and identity.may_be_numpy)
             if entry.is_old and (refusal := aliases.identity_of(entry.form.obj).refusal):
-                self.identity.spoil(refusal._replace(makers=[*refusal.makers, self.identity.maker]))
+                aliases.spoil(self.identity, refusal._replace(makers=[*refusal.makers, self.identity.maker]))
 
 
 def relate(copies: Sequence[Copy]) -> list[Hashable]:

@@ -12,7 +12,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
 from autolax._lower.types import filler
-from autolax._runtime.core.context import here
+from autolax._runtime.core.context import CallState
 
 _results: Any = Primitive("autolax_draft")
 _results.multiple_results = True
@@ -20,6 +20,11 @@ _results.def_abstract_eval(lambda *, types: types)
 _results.def_impl(lambda *, types: list(map(filler, types)))  # For `jax.ensure_compile_time_eval`.
 
 
+class Omissions(CallState):
+    count = 0
+    """How many branches and loops drafts have left out."""
+
+
 def results(types: Sequence[ShapedArray]) -> list[Any]:
-    here.scope.root.omissions += 1
+    Omissions.current().count += 1
     return list(_results.bind(types=tuple(types)))

@@ -7,13 +7,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from autolax import _runtime as rt
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import shapes
+from autolax._runtime.core.remedies import Maker, Unreadable
 from autolax._runtime.core.stand_in import UNBOUND
+from autolax._runtime.core.structure import Shape
 from autolax._runtime.heap import aliases, forms
 from autolax._runtime.heap.forms import Either, Form, Keep, Leaf
 from autolax._runtime.staging import runs
+from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import choices, logic, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.values import Value
 
 
 class Entry(NamedTuple):
@@ -46,7 +50,7 @@ def all_the_same(entries: Sequence[Entry]) -> bool:
 class Reader:
     """Looks into entries. An old object may have other contents on each path."""
 
-    def __init__(self, paths: Sequence[rt.staging.Path]) -> None:
+    def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
         self._opened: dict[tuple[int, int], tuple[Any, Form]] = {}
 
@@ -55,7 +59,7 @@ class Reader:
         found = []
         for entry in entries:
             form, facts = entry.form, self.paths[entry.path].facts
-            if entry.is_old and type(form.obj) is choices.Choice:
+            if entry.is_old and type(form.obj) is Choice:
                 options = choices.possible(form.obj, facts)
                 form = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
             if type(form) is not Either:
@@ -63,13 +67,13 @@ class Reader:
                 continue
             for flag, option in form.options:
                 guard = forms.held_by(flag)
-                guard = logic.known(guard, facts) if type(guard) is values.Value else guard
+                guard = logic.known(guard, facts) if type(guard) is Value else guard
                 if guard is not False:
                     guards = entry.guards if guard is True else (*entry.guards, guard)
                     found += self.options([Entry(entry.path, guards, option)])
         return found
 
-    def opened(self, path: int, form: Form, shape: structure.Shape | None = None) -> Form:
+    def opened(self, path: int, form: Form, shape: Shape | None = None) -> Form:
         """The contents of an object on this path."""
         if type(form) is not Keep:
             return form
@@ -87,17 +91,17 @@ class Reader:
         if type(form) is Leaf:
             return form
         obj = form.obj
-        if type(obj) is not values.Value:
+        if type(obj) is not Value:
             return Leaf(obj, values.type_of(obj), values.kind_of(obj))
         contents: dict[int, Any] = self.paths[path].contents
         if id(obj) in contents:
             return contents[id(obj)]  # type: ignore[no-any-return]
         if id(obj.base) in contents:
-            raise aliases.Unreadable(
+            raise Unreadable(
                 "a view is merged with another array while a traced branch stores into its base",
                 "Take a `.copy()` of the view.",
                 None,
-                [aliases.Maker(aliases.this_merge())],
+                [Maker(aliases.this_merge())],
             )
         return forms.Freezer(lambda _: False, in_place=True).leaf(obj)
 

@@ -10,11 +10,15 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax import _runtime as rt
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import shapes
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.structure import ATOMS, Parts, Shape, on_class
 from autolax._runtime.heap import aliases
+from autolax._runtime.staging import emission, sources, variables
+from autolax._runtime.staging.splitting import is_open, resolve
 from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.values import Kind, Value
 
 
 class Undecided(Exception):
@@ -31,16 +35,16 @@ class Forcer:
     """
 
     def __init__(
-        self, leaf: Callable[[values.Value], Any] = values.on_device, *, into_objects: bool = False
+        self, leaf: Callable[[Value], Any] = values.on_device, *, into_objects: bool = False
     ) -> None:
         self.leaf, self.into_objects = leaf, into_objects
         self.done: dict[int, tuple[Any, Any]] = {}
-        self.boxes: list[values.Value] = []
-        self.copies: list[tuple[Any, Any, Any, structure.Parts]] = []
+        self.boxes: list[Value] = []
+        self.copies: list[tuple[Any, Any, Any, Parts]] = []
         """Each mutable object that was copied, its copy, and the copy's layout and parts."""
 
     def __call__(self, obj: Any) -> Any:
-        if type(obj) in structure.ATOMS:
+        if type(obj) in ATOMS:
             return obj
         if id(obj) not in self.done:
             self.done[id(obj)] = obj, obj
@@ -48,17 +52,17 @@ class Forcer:
         return self.done[id(obj)][1]
 
     def force(self, obj: Any) -> Any:
-        box = obj if type(obj) is values.Value else values.existing_box(obj) if values.is_array(obj) else None
+        box = obj if type(obj) is Value else values.existing_box(obj) if values.is_array(obj) else None
         if box is not None:
             self.boxes.append(box)
             return self.leaf(box) if box is obj or box.stored else obj
         if choices.may_be_unbound(obj):
             return self(
-                rt.variables.bound_part(
+                variables.bound_part(
                     obj, NameError("cannot access a free variable that is not associated with a value")
                 )
             )
-        if choices.is_open(obj):
+        if is_open(obj):
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
             return self.other(obj)
@@ -75,13 +79,13 @@ class Forcer:
             self.copies.append((obj, new, layout, forced))
         return new
 
-    def with_defaults(self, obj: Any, layout: Any, parts: structure.Parts) -> structure.Parts:
+    def with_defaults(self, obj: Any, layout: Any, parts: Parts) -> Parts:
         """The parts of `obj`. An attribute that only some paths have set is its class's on the others."""
         if not any(map(choices.may_be_unbound, parts)) or not isinstance(
             shapes.shape_of(obj), shapes.Instance
         ):
             return parts
-        defaults = (structure.on_class(obj, name, UNBOUND) for name in layout)
+        defaults = (on_class(obj, name, UNBOUND) for name in layout)
         return [
             self.inherited(part, default)
             if choices.may_be_unbound(part)
@@ -91,23 +95,23 @@ class Forcer:
             for part, default in zip(parts, defaults, strict=True)
         ]
 
-    def inherited(self, own: choices.Choice, default: Any) -> Any:
+    def inherited(self, own: Choice, default: Any) -> Any:
         options = [(flag, values.boxed(default) if x is UNBOUND else x) for flag, x in choices.possible(own)]
-        return rt.merge.one_of(options, "this attribute")
+        return emission.one_of(options, "this attribute")
 
     def part(self, part: Any) -> Any:
         if choices.may_be_unbound(part):
             raise part._refusal("kept in an object")
         return self(part)
 
-    def enters(self, obj: Any, shape: structure.Shape) -> bool:
+    def enters(self, obj: Any, shape: Shape) -> bool:
         if shape is shapes.FUNCTION or shape is shapes.METHOD:
             return False
         return self.into_objects or not isinstance(shape, shapes.Instance) or shapes.is_pytree(type(obj))
 
     def items(self, obj: Any) -> Any:
         if markers.has_stretch(obj) and not markers.is_growing(obj):
-            return type(obj)(markers.rows_of(obj, rt.runs.Run.rows))
+            return type(obj)(markers.rows_of(obj, lambda stretch: stretch.rows()))
         return markers.spelled_out(obj)
 
     def other(self, stand_in: StandIn) -> Any:
@@ -115,7 +119,7 @@ class Forcer:
 
     def decide(self, obj: Any) -> Any:
         merged = collapsed(alternatives_of(obj))
-        if type(merged) is choices.Choice:
+        if type(merged) is Choice:
             raise Undecided(obj)
         return merged
 
@@ -133,14 +137,12 @@ class Forcer:
 
 def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
     """Those of a choice or an unsettled container."""
-    choice = obj if type(obj) is choices.Choice else markers.alternatives(obj)
+    choice = obj if type(obj) is Choice else markers.alternatives(obj)
     assert choice is not None
     if any(markers.is_unsettled(option) for _, option in choice.options):
         # A container that was changed through the choice is settled wherever it is the one chosen.
-        choice = choices.resolve(
-            lambda x: choices.resolve(copy.copy, x) if markers.is_unsettled(x) else x, choice
-        )
-    return choices.possible(choice) if type(choice) is choices.Choice else [(True, choice)]
+        choice = resolve(lambda x: resolve(copy.copy, x) if markers.is_unsettled(x) else x, choice)
+    return choices.possible(choice) if type(choice) is Choice else [(True, choice)]
 
 
 def collapsed(options: Any) -> Any:
@@ -150,23 +152,61 @@ def collapsed(options: Any) -> Any:
     if all(type(x) is dict and x.keys() == last.keys() for _, x in plain):
         # JAX sorts keys, so a dict often comes back from it in another order.
         plain = [(flag, {key: x[key] for key in last}) for flag, x in plain]
-    return plain[0][1] if len(plain) == 1 else rt.merge.one_of(plain, "this value", as_one=True)
+    return plain[0][1] if len(plain) == 1 else emission.one_of(plain, "this value", as_one=True)
 
 
 def broadcast(options: Any) -> Any:
     """The alternatives, with Python numbers given the shape of the arrays among them, and room in their dtype."""
     flags, found = zip(*options, strict=True)
     if all(map(values.is_scalar, found)):
-        return list(zip(flags, rt.sources.with_room(found), strict=True))
-    shapes = {x.shape for _, x in options if type(x) is values.Value and x.shape}
+        return list(zip(flags, sources.with_room(found), strict=True))
+    shapes = {x.shape for _, x in options if type(x) is Value and x.shape}
     if len(shapes) != 1:
         return options
 
     def widened(x: Any) -> Any:
         if not values.is_scalar(x):
             return x
-        return values.Value(
-            jnp.broadcast_to(values.on_device(x), *shapes), values.Kind.JAX, values.origins_of(x)
-        )
+        return Value(jnp.broadcast_to(values.on_device(x), *shapes), Kind.JAX, values.origins_of(x))
 
     return [(flag, widened(x)) for flag, x in options]
+
+
+def for_each_alternative(
+    undecided: Any, again: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    def with_option(option: Any) -> Any:
+        class Substitute(Forcer):
+            def force(self, obj: Any) -> Any:
+                return (
+                    option
+                    if obj is undecided
+                    else obj
+                    if isinstance(obj, StandIn) or is_open(obj)
+                    else super().force(obj)
+                )
+
+        return again(*Substitute(lambda box: box)((args, kwargs)))
+
+    return resolve(with_option, undecided)
+
+
+def boxed_result(
+    result: Any,
+    kind: Kind | None = None,
+    origins: frozenset[str] = values.NO_ORIGIN,
+    originals: dict[int, Any] | None = None,
+) -> Any:
+    """Each array in `result` in a box of its own, since the library may have passed one straight through."""
+    if originals and id(result) in originals:
+        return originals[id(result)]
+    shape = shapes.shape_of(result)
+    if shape not in (shapes.TUPLE, shapes.LIST, shapes.DICT):
+        return values.fresh(result, kind, origins)
+    layout, parts = shape.open(result)
+    boxes = [boxed_result(part, kind, origins, originals) for part in parts]
+    return (
+        result
+        if all(a is b for a, b in zip(parts, boxes, strict=True))
+        else shape.build(type(result), layout, boxes)
+    )

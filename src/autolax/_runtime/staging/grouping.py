@@ -9,13 +9,13 @@ from typing import Any
 
 import jax
 
-from autolax import _runtime as rt
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.heap import forms
 from autolax._runtime.heap.forms import Leaf, Node
 from autolax._runtime.staging import runs, sources
 from autolax._runtime.staging.entries import Entry, Reader
-from autolax._runtime.values import exact, markers, values
+from autolax._runtime.values import dtypes, markers, values
+from autolax._runtime.values.values import Value
 
 _MAX_DISTINCT = 8
 """Old objects of one layout stay apart, so that their identities are exact, up to this many."""
@@ -27,9 +27,9 @@ def has_identity(family: Family) -> bool:
     """Whether a program can tell two equal members apart, by changing one."""
     if family[0] == "array":
         return bool(family[1])
-    if family[:2] == ("object", rt.masks.Masked):
-        return True
-    return family[0] == "object" and not issubclass(family[1], (tuple, slice, structure.Composite))
+    if family[0] == "object" and issubclass(family[1], structure.Composite):
+        return bool(family[1].has_identity)
+    return family[0] == "object" and not issubclass(family[1], (tuple, slice))
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Grouping:
     def family(self, entry: Entry) -> Family:
         form = entry.form
         of = form.type if type(form) is Leaf else None
-        if entry.is_old and (type(form.obj) is values.Value or values.is_number(form.obj)):
+        if entry.is_old and (type(form.obj) is Value or values.is_number(form.obj)):
             is_view = getattr(form.obj, "window", None) is not None
             of = values.type_of(form.obj.held) if is_view else self.reader.leaf(entry.path, form).type
         if of is not None:
@@ -87,7 +87,7 @@ class Grouping:
             return [None] * len(numbers)
         of, kind = sources.common_type(leaves)
         wide = [sources.loses_value(leaf, of.dtype, kind) for leaf in leaves]
-        huge = [type(leaf.source) is int and not exact.fits(leaf.source) for leaf in leaves]
+        huge = [type(leaf.source) is int and not dtypes.fits(leaf.source) for leaf in leaves]
         return [leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)]
 
     def _by_identity(self, family: Family, members: list[Entry], apart: bool) -> list[Hashable]:

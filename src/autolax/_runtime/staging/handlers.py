@@ -11,17 +11,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, is_rewritten, raise_at
-from autolax._runtime.core import structure
+from autolax._runtime.core import callables, dispatch, trace_errors
+from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Halt, Signal, here
 from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.core.structure import on_class
 from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.lifetimes import Failure, Failures, Handlers
 from autolax._runtime.staging import branches, failures, jumps
 from autolax._runtime.staging.branches import Block
-from autolax._runtime.staging.failures import Failure
+from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables
-from autolax._runtime.values import choices, logic
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import logic
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.logic import Flag
 
 _OURS = (Signal, ConversionError)
 _SEE_THE_EXCEPTION = frozenset({"exc_info", "exception", "format_exc"})
@@ -30,35 +35,34 @@ _SEE_THE_EXCEPTION = frozenset({"exc_info", "exception", "format_exc"})
 
 def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -> tuple[Exit, list[Failure]]:
     """The exit of `body`, and its traced failures. An exception that is certain is simply raised."""
-    scope = here.scope
-    if not scope.root.staging:
+    if not here.scope.root.staging:
         return body(), []
-    start = len(scope.failures)
-    scope.root.observers.append(Journal(*reach))
-    scope.root.catching += 1
-    outer, scope.root.clauses = scope.root.clauses, scope.root.clauses + clauses
+    start = len(Failures.current())
+    Handlers.current().observers.append(Journal(*reach))
+    Handlers.current().catching += 1
+    outer, Handlers.current().clauses = Handlers.current().clauses, Handlers.current().clauses + clauses
     try:
         exit = body()
     except Halt:
         exit = DEAD
     except BaseException as error:
-        failures.check_is_genuine(error)
-        if isinstance(error, (*_OURS, KeyboardInterrupt)) or len(scope.failures) == start:
+        trace_errors.check_is_genuine(error)
+        if isinstance(error, (*_OURS, KeyboardInterrupt)) or len(Failures.current()) == start:
             raise
         exit = failures.run_to_the_end(failures.reraise)
     finally:
-        scope.root.observers.pop()
-        scope.root.catching -= 1
-        scope.root.clauses = outer
-    caught = scope.failures[start:]
+        Handlers.current().observers.pop()
+        Handlers.current().catching -= 1
+        Handlers.current().clauses = outer
+    caught = Failures.current()[start:]
     failures.restore_marks(caught)
-    del scope.failures[start:]
+    del Failures.current()[start:]
     return exit, caught
 
 
 def is_awaited(kind: type[BaseException]) -> bool:
     """Whether an enclosing `except` clause would catch an exception of this type."""
-    for kinds, *_ in here.scope.root.clauses:
+    for kinds, *_ in Handlers.current().clauses:
         with contextlib.suppress(Exception):
             if kinds is None or issubclass(kind, kinds()):
                 return True
@@ -66,8 +70,8 @@ def is_awaited(kind: type[BaseException]) -> bool:
 
 
 def _while_handling(failure: Failure, handle: Callable[[BaseException], Exit]) -> Exit:
-    if type(failure.error) is choices.Choice:
-        return choices.resolve(lambda e: _while_handling(replace(failure, error=e), handle), failure.error)
+    if type(failure.error) is Choice:
+        return resolve(lambda e: _while_handling(replace(failure, error=e), handle), failure.error)
     try:
         raise_at(failure.error, failure.site)
     except ConversionError:
@@ -85,7 +89,7 @@ def _dispatch(exit: Exit, caught: list[Failure], handle: Any, otherwise: Block, 
     return branches.branch(arms, [*reach, exit], Variables(), noted=True)
 
 
-def _raise_again(exit: Exit, caught: Sequence[Failure], where: logic.Flag = True) -> Exit:
+def _raise_again(exit: Exit, caught: Sequence[Failure], where: Flag = True) -> Exit:
     failures.add([(logic.both(where, f.flag), f.error, f.site) for f in caught])
     if exit is DEAD:
         raise Halt
@@ -171,37 +175,35 @@ def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
 
 
 def with_(manager: Any, body: Any) -> Exit:
-    if type(manager) is choices.Choice:
-        return choices.resolve(with_, manager, body)
-    enter, leave = (rt.calls.bound_special(manager, name) for name in ("__enter__", "__exit__"))
+    if type(manager) is Choice:
+        return resolve(with_, manager, body)
+    enter, leave = (callables.bound_special(manager, name) for name in ("__enter__", "__exit__"))
     if enter is None or leave is None:
         with manager:
             raise AssertionError("Python refuses an object without both methods")
-    entered = rt.calls.call(enter)()
+    entered = dispatch.call(enter)()
     reach = [body, manager, entered]
 
     def handle(error: BaseException) -> Exit:
-        swallowed = logic.truth(rt.calls.call(leave)(*sys.exc_info()))
+        swallowed = truth(dispatch.call(leave)(*sys.exc_info()))
         return branches.either_way(swallowed, lambda: None, failures.reraise, [])
 
     def finish() -> Exit:
-        rt.calls.call(leave)(None, None, None)
+        dispatch.call(leave)(None, None, None)
         return exit
 
     try:
         exit, caught = _attempt(
             functools.partial(body, entered) if body.__code__.co_argcount else body,
-            reach
-            if _may_swallow(manager)
-            else [manager, entered, rt.calls.special_method(manager, "__exit__")],
+            reach if _may_swallow(manager) else [manager, entered, special_method(manager, "__exit__")],
         )
     except _OURS:
         with contextlib.suppress(Exception, Signal):
-            rt.calls.call(leave)(None, None, None)
+            dispatch.call(leave)(None, None, None)
         raise
     except BaseException as error:
         return handle(error)
-    if caught and (rt.calls.special_method(manager, "__exit__") or type(manager) is contextlib.suppress):
+    if caught and (special_method(manager, "__exit__") or type(manager) is contextlib.suppress):
         return _dispatch(exit, caught, handle, finish, reach)
     # Any other manager can be left only once, and so cannot be shown each exception.
     generator = getattr(manager, "gen", None) if caught else None
@@ -220,9 +222,9 @@ def with_(manager: Any, body: Any) -> Exit:
 
 def _may_swallow(manager: Any) -> bool:
     """Whether the code after the `with` may run though the body has failed."""
-    if not rt.calls.special_method(manager, "__exit__"):
+    if not special_method(manager, "__exit__"):
         return type(manager) is contextlib.suppress
-    code = getattr(structure.on_class(manager, "__exit__"), "__code__", None)
+    code = getattr(on_class(manager, "__exit__"), "__code__", None)
     if code is None or is_rewritten(code):
         return True
     steps = list(dis.get_instructions(code))
@@ -254,9 +256,9 @@ def _unseen_failure(what: str, instead: str) -> ConversionError:
 def plain_try() -> Iterator[None]:
     """Around the body of a `try` that stays Python, whose clauses would miss a traced failure."""
     scope = here.scope
-    count = len(scope.failures)
+    count = len(Failures.current())
     yield
-    if here.scope is scope and len(scope.failures) > count:
+    if here.scope is scope and len(Failures.current()) > count:
         raise _unseen_failure(
             "a `try` that yields or has `except*`", "a plain `try` in a function of its own"
         )
@@ -276,4 +278,4 @@ def one_exception(error: Any) -> Any:
     def throw(option: Any) -> None:
         raise option
 
-    return choices.resolve(throw, error) if type(error) is choices.Choice else error
+    return resolve(throw, error) if type(error) is Choice else error

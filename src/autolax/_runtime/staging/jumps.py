@@ -12,14 +12,18 @@ import types
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._runtime.core import structure
-from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import DEAD
-from autolax._runtime.core.structure import Composite, Parts
-from autolax._runtime.heap import forms
-from autolax._runtime.staging import merge
-from autolax._runtime.values import choices, logic, values
+from autolax._runtime.core.structure import ATOMS, Composite, Parts, Same
+from autolax._runtime.heap import forms, lifetimes
+from autolax._runtime.heap.forms import Either, Form, Keep, Leaf, Node, Output
+from autolax._runtime.heap.lifetimes import Failures, Handlers
+from autolax._runtime.staging import emission
+from autolax._runtime.staging.paths import Path
+from autolax._runtime.values import logic
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.values import Value
 
 Exit = Any
 
@@ -60,24 +64,24 @@ def return_(value: Any = None, keep: Collection[str] = ()) -> Jump:
     return Jump(Way.RETURN, keep, value)
 
 
-def options(exit: Exit) -> Sequence[tuple[logic.Flag, Jump | None]]:
-    return exit.options if type(exit) is choices.Choice else [(True, exit)]
+def options(exit: Exit) -> Sequence[tuple[Flag, Jump | None]]:
+    return exit.options if type(exit) is Choice else [(True, exit)]
 
 
 def way_of(jump: Jump | None) -> Way | None:
     return None if jump is None else jump.way
 
 
-def running(exit: Exit) -> logic.Flag:
-    if type(exit) is not choices.Choice:
+def running(exit: Exit) -> Flag:
+    if type(exit) is not Choice:
         return exit is None
     return logic.known(logic.any_of(flag for flag, jump in exit.options if jump is None))
 
 
-def _exit_of(kept: Sequence[tuple[logic.Flag, Jump | None]], narrowed: dict[int, Any]) -> Exit:
+def _exit_of(kept: Sequence[tuple[Flag, Jump | None]], narrowed: dict[int, Any]) -> Exit:
     if len(kept) == 1:
         return kept[0][1]
-    exit = choices.Choice(kept, None)
+    exit = Choice(kept, None)
     exit.narrowed = narrowed
     return exit
 
@@ -91,7 +95,7 @@ def jumped(exit: Exit) -> Exit:
 
 def land(exit: Exit, way: Way) -> Exit:
     """`exit` at the place that this kind of jump goes to."""
-    if type(exit) is not choices.Choice:
+    if type(exit) is not Choice:
         return None if way_of(exit) is way else exit
     arriving = [(flag, jump) for flag, jump in exit.options if way_of(jump) in (way, None)]
     others = [(flag, jump) for flag, jump in exit.options if way_of(jump) not in (way, None)]
@@ -120,7 +124,7 @@ def redirected(exit: Exit, way: Way, to: Way) -> Exit:
 def result(exit: Exit) -> Any:
     """What a function returns, given the exit of its body."""
     returned = [(flag, None if jump is None else jump.value) for flag, jump in options(exit)]
-    return returned[0][1] if len(returned) == 1 else merge.one_of(returned, "the result")
+    return returned[0][1] if len(returned) == 1 else emission.one_of(returned, "the result")
 
 
 # Where a path that has jumped meets one that has not, a Python value becomes traced. The code that runs
@@ -134,39 +138,35 @@ def narrow(exit: Exit) -> None:
             cell.cell_contents = by_way[None]
 
 
-def frozen_narrowing(exit: Exit, freeze: forms.Freezer) -> dict[int, dict[Any, forms.Form]]:
-    entries = exit.narrowed.items() if type(exit) is choices.Choice else ()
+def frozen_narrowing(exit: Exit, freeze: forms.Freezer) -> dict[int, dict[Any, Form]]:
+    entries = exit.narrowed.items() if type(exit) is Choice else ()
     return {
-        key: {way: forms.Keep(value) for way, value in by_way.items()}
+        key: {way: Keep(value) for way, value in by_way.items()}
         for key, (cell, merged, by_way) in entries
         if structure.contents(cell) is merged
     }
 
 
-def ways_in(form: forms.Form) -> list[Way | None]:
-    if type(form) is forms.Either:
+def ways_in(form: Form) -> list[Way | None]:
+    if type(form) is Either:
         return [way for _, option in form.options for way in ways_in(option)]
-    if type(form) is forms.Node:
+    if type(form) is Node:
         return [form.layout[0]]
     return [] if forms.is_dead(form) else [way_of(form.obj)]  # type: ignore[union-attr]
 
 
-def _static(form: forms.Form) -> Any:
+def _static(form: Form) -> Any:
     """The value if it is on the host, and otherwise DEAD."""
-    if type(form) is forms.Leaf and not form.type.shape and type(form.source) is not forms.Output:
-        value = values.Value(form.source, form.kind)
+    if type(form) is Leaf and not form.type.shape and type(form.source) is not Output:
+        value = Value(form.source, form.kind)
         value.linear = form.linear
-        form = forms.Keep(value)
-    if type(form) is not forms.Keep or (type(form.obj) is values.Value and not form.obj.is_host):
+        form = Keep(value)
+    if type(form) is not Keep or (type(form.obj) is Value and not form.obj.is_host):
         return DEAD
-    return (
-        form.obj
-        if (type(form.obj) is values.Value and not form.obj.shape) or type(form.obj) in structure.ATOMS
-        else DEAD
-    )
+    return form.obj if (type(form.obj) is Value and not form.obj.shape) or type(form.obj) in ATOMS else DEAD
 
 
-def narrowing(paths: Sequence[rt.staging.Path], before: dict[int, Any], earlier: Exit) -> dict[int, Any]:
+def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> dict[int, Any]:
     """The narrowing of a merged exit. `before` has the cells as they were, and `earlier` is the exit then.
 
     What `earlier` knows of a way holds only on the last path, which had already jumped. Another path may take
@@ -178,7 +178,7 @@ def narrowing(paths: Sequence[rt.staging.Path], before: dict[int, Any], earlier:
         found: dict[Any, list[Any]] = {}
         for path in paths:
             for way in ways_in(path.result):
-                now: Any = path.contents[key].parts[0] if key in path.contents else forms.Keep(old)  # type: ignore[union-attr]
+                now: Any = path.contents[key].parts[0] if key in path.contents else Keep(old)  # type: ignore[union-attr]
                 value = _static(path.narrowed.get(key, {}).get(way, now))
                 had_jumped = path is paths[-1] and key not in path.contents
                 if had_jumped and key in inherited and inherited[key][1] is old:
@@ -191,15 +191,15 @@ def narrowing(paths: Sequence[rt.staging.Path], before: dict[int, Any], earlier:
 
 
 def _key(value: Any) -> Hashable:
-    return forms.static_key(value.held if type(value) is values.Value else value)  # type: ignore[no-any-return]
+    return forms.static_key(value.held if type(value) is Value else value)  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=4096)
-def _assigned(block: structure.Same) -> frozenset[str]:
+def _assigned(block: Same) -> frozenset[str]:
     """The free variables that this code, or code inside it, assigns or deletes."""
     code = block.obj
     found = {i.argval for i in dis.get_instructions(code) if i.opname in ("STORE_DEREF", "DELETE_DEREF")}
-    inner = (_assigned(structure.Same(c)) for c in code.co_consts if isinstance(c, types.CodeType))
+    inner = (_assigned(Same(c)) for c in code.co_consts if isinstance(c, types.CodeType))
     return frozenset(found.union(*inner) & set(code.co_freevars))
 
 
@@ -222,20 +222,18 @@ class Variables:
             name: cell
             for block in self.blocks
             for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
-            if name in _assigned(structure.Same(block.__code__))
+            if name in _assigned(Same(block.__code__))
         }
 
     def forget_dead(self, exit: Exit) -> None:
         """Mark the variables that nothing reads after `exit`, so that they need not agree with other paths."""
-        scope = here.scope
-        if not self.blocks or (scope.failures and scope.root.catching):
+        if not self.blocks or (Failures.current() and Handlers.current().catching):
             return
         needed: set[str] = set()
         for _, jump in () if exit is DEAD else options(exit):
             if jump is None and self.live is None:
                 return
             needed.update(self.live or () if jump is None else jump.keep)
-        outer = scope.root.outer_state
         for name, cell in self.cells.items():
-            if name not in needed and not (outer and outer.is_old(cell)):
+            if name not in needed and not lifetimes.is_outer(cell):
                 cell.cell_contents = DEAD

@@ -12,18 +12,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, current_site, quoted
 from autolax._lower import types
 from autolax._runtime.core import shapes
+from autolax._runtime.core.remedies import Maker
 from autolax._runtime.core.stand_in import DEAD, UNBOUND
-from autolax._runtime.heap import aliases, forms
+from autolax._runtime.core.structure import Snapshot
+from autolax._runtime.heap import aliases, forms, journal
 from autolax._runtime.heap.forms import Either, Form, Keep, Leaf
-from autolax._runtime.heap.journal import Journal, Snapshot
+from autolax._runtime.heap.journal import Journal
 from autolax._runtime.staging import copies, grouping, sources
 from autolax._runtime.staging.entries import Entry, Reader, all_the_same, with_all_attributes
+from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Case, Column
 from autolax._runtime.values import choices, exact, logic, markers, values, views
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.logic import Flag, Implications
+from autolax._runtime.values.values import Kind, Value
 
 
 class Merger:
@@ -34,11 +39,11 @@ class Merger:
 
     def __init__(
         self,
-        paths: Sequence[rt.staging.Path],
+        paths: Sequence[Path],
         journal: Journal,
-        conditions: Sequence[logic.Flag] | None = None,
+        conditions: Sequence[Flag] | None = None,
         *,
-        chosen_by: Sequence[logic.Flag] = (),
+        chosen_by: Sequence[Flag] = (),
         keep_on_host: bool = False,
         as_one: bool = False,
         static_loop: object = None,
@@ -46,7 +51,7 @@ class Merger:
         self.static_loop = static_loop
         self.paths, self.journal, self.conditions = paths, journal, conditions
         self.keep_on_host, self.as_one = keep_on_host, as_one
-        self.chosen_by = [f for f in conditions or chosen_by if type(f) is values.Value]
+        self.chosen_by = [f for f in conditions or chosen_by if type(f) is Value]
         self.solved: Iterator[Any] | None = None
         """The data of the columns that are on the host, in order, if it is already known."""
         self.columns: list[Column] = []
@@ -74,7 +79,7 @@ class Merger:
             elif not self._merge_contents(self.journal.snapshots[key]):
                 del self.signature[length:]
 
-    def _merge_stored(self, array: values.Value) -> None:
+    def _merge_stored(self, array: Value) -> None:
         entries = [
             Entry(p, (), self._reader.leaf(p, Keep(array)))
             for p, path in enumerate(self.paths)
@@ -83,7 +88,7 @@ class Merger:
         merged = self._array(entries, self.journal.name_of(array))
         for column in self.columns[-1:]:
             column.is_store |= column.value is merged
-        self._installs.append(lambda: array.assign(getattr(merged, "held", merged)))
+        self._installs.append(lambda: journal.assign(array, getattr(merged, "held", merged)))
         array.origins |= values.origins_of(merged)
 
     def _merge_contents(self, snapshot: Snapshot) -> bool:
@@ -116,7 +121,7 @@ class Merger:
             aliases.link(copy.identity, copy.peers)
         for path in self.paths:
             for identity, refusal in path.spoiled:
-                identity.spoil(refusal)
+                aliases.spoil(identity, refusal)
         for copy in self.copies:
             copy.inherit()
 
@@ -182,13 +187,13 @@ class Merger:
             first.shape.fill(merged, *self._parts(nodes, name))
         self._done[key] = merged, number
         self.copies.append(copies.Copy(merged, group))
-        self.copies[-1].identity.maker = aliases.Maker(aliases.this_merge(name), self.static_loop)
+        self.copies[-1].identity.maker = Maker(aliases.this_merge(name), self.static_loop)
         return merged
 
-    def _view(self, recipes: Sequence[Entry], name: str) -> values.Value:
+    def _view(self, recipes: Sequence[Entry], name: str) -> Value:
         """A view that is taken again from its array, once that and the index have their data."""
         layout, parts = self._parts(recipes, name)
-        view = values.Value(None, values.Kind.NUMPY)
+        view = Value(None, Kind.NUMPY)
         self._after_fill.append(lambda: views.remake(view, layout, parts))
         return view
 
@@ -225,18 +230,18 @@ class Merger:
         of, kind = sources.common_type(leaves, traced)
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
-        merged = values.Value(of, kind, origins)
+        merged = Value(of, kind, origins)
         merged.stored = any(leaf.stored for leaf in leaves)
-        merged.is_merged = len(leaves) > 1 or leaves[0].is_merged
-        merged.eager_dtype = sources.eager_width(leaves, of) if kind is values.Kind.NUMPY else None
-        merged.made_by_jax = all(leaf.made_by_jax for leaf in leaves)
-        merged.may_be_bool = of.dtype != bool and any(
-            leaf.may_be_bool or (leaf.kind is values.Kind.PYTHON and leaf.type.dtype == bool)
+        merged.eager.is_merged = len(leaves) > 1 or leaves[0].eager.is_merged
+        merged.eager.dtype = sources.eager_width(leaves, of) if kind is Kind.NUMPY else None
+        merged.eager.made_by_jax = all(leaf.eager.made_by_jax for leaf in leaves)
+        merged.eager.may_be_bool = of.dtype != bool and any(
+            leaf.eager.may_be_bool or (leaf.kind is Kind.PYTHON and leaf.type.dtype == bool)
             for leaf in leaves
         )
         on_host = self._stay_on_host(group, leaves)
         column = Column(merged, of, cases, name, leaves, on_host=on_host)
-        self.signature.append((of, kind, on_host, merged.eager_dtype is None))
+        self.signature.append((of, kind, on_host, merged.eager.dtype is None))
         if on_host and self.solved is not None:
             merged.held = next(self.solved)
             return merged.held if values.is_number(merged.held) else merged
@@ -251,13 +256,13 @@ class Merger:
             return self._pending(column)
         if len(cases) == 1:
             merged.held, merged.linear = cases[0].source, leaves[0].linear
-        elif of.dtype == bool and not of.shape and kind is values.Kind.PYTHON:
+        elif of.dtype == bool and not of.shape and kind is Kind.PYTHON:
             return logic.any_of(logic.both(self._flag(case), _as_flag(case.source)) for case in cases)
         else:
             merged.held = self._select(column)
         return merged.held if values.is_number(merged.held) else merged
 
-    def _flag(self, case: Case) -> logic.Flag:
+    def _flag(self, case: Case) -> Flag:
         assert self.conditions is not None
         return logic.all_of([self.conditions[case.path], *map(_as_flag, case.guards)])
 
@@ -276,7 +281,7 @@ class Merger:
                 result = types.cast(jax.numpy.where(values.transferable(flag), chosen, other), column.type)
         return result
 
-    def _pending(self, column: Column) -> values.Value:
+    def _pending(self, column: Column) -> Value:
         column.cases = [
             case._replace(guards=tuple(map(values.data_of, case.guards))) for case in column.cases
         ]
@@ -285,12 +290,13 @@ class Merger:
             sure = {c.source: c.path for c in column.cases if type(c.source) is bool and not c.guards}
             if column.otherwise is False:
                 sure.update((False, p) for p in {0, 1} - {case.path for case in column.cases})
-            column.value.implies = {not value: (self.conditions[1 - path],) for value, path in sure.items()}
+            implied = {not value: (self.conditions[1 - path],) for value, path in sure.items()}
+            Implications(implied).attach(column.value)
         return column.value
 
     # Choices
 
-    def flag(self, group: Sequence[Entry], name: str) -> logic.Flag:
+    def flag(self, group: Sequence[Entry], name: str) -> Flag:
         """Whether one of these entries is the one in effect."""
         cases = [Case(entry.path, entry.guards, True) for entry in group]
         if self.conditions is not None and all(sources.is_outside(g) for case in cases for g in case.guards):
@@ -299,12 +305,12 @@ class Merger:
         inner = [self.paths[c.path].type_of(g) for c in cases for g in c.guards]
         of = types.join([values.type_of(True), *inner], np.dtype(bool), False, traced)
         self.signature.append(of)
-        value = values.Value(of, values.Kind.PYTHON, values.origins_of(*self.chosen_by))
+        value = Value(of, Kind.PYTHON, values.origins_of(*self.chosen_by))
         return self._pending(Column(value, of, cases, f"which kind of value {name} is", otherwise=False))
 
     def _choice(
         self, groups: list[list[Entry]], name: str, entries: Sequence[Entry], apart: bool = False
-    ) -> choices.Choice:
+    ) -> Choice:
         first, second, *others = (forms.describe(group[0].form) for group in groups[:3])
         conflict = (
             f"{quoted(name)} is {first} on one path and {second} on {'another' if others else 'the other'}"
@@ -319,7 +325,7 @@ class Merger:
                 "Keep the data in arrays of fixed size, with a count or a mask.",
             )
         earlier = [e.form for e in entries if type(e.form) is Either and len(e.form.options) == len(groups)]
-        choice = choices.Choice([], earlier[0].refusal if earlier else (conflict, current_site()))
+        choice = Choice([], earlier[0].refusal if earlier else (conflict, current_site()))
         lonely = not apart and any(
             {e.path for e in g} == {0} and getattr(g[0].form, "obj", None) is not UNBOUND for g in groups
         )
@@ -337,14 +343,5 @@ class Merger:
         return choice
 
 
-def _as_flag(source: Any) -> logic.Flag:
-    return source if type(source) in (bool, values.Value) else values.Value(source, values.Kind.PYTHON)
-
-
-def one_of(options: Sequence[tuple[logic.Flag, Any]], name: str, *, as_one: bool = False) -> Any:
-    """The merge of values that already exist, each under its flag."""
-    paths = [rt.staging.Path() for _ in options]
-    merger = Merger(paths, Journal(), [flag for flag, _ in options], as_one=as_one)
-    result = merger.merge_paths([Keep(values.boxed(value)) for _, value in options], name)
-    rt.staging.emit(merger)
-    return result
+def _as_flag(source: Any) -> Flag:
+    return source if type(source) in (bool, Value) else Value(source, Kind.PYTHON)

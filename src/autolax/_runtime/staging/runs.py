@@ -10,17 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.context import OUTSIDE, here, tick
+from autolax._runtime.core.remedies import Maker, Unreadable
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.core.structure import Composite, Parts, Stretch
 from autolax._runtime.heap import aliases, forms
 from autolax._runtime.heap.forms import Form, Keep, Leaf, Node, Output
-from autolax._runtime.ops import arithmetic
+from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.staging import sources
-from autolax._runtime.values import exact, values
+from autolax._runtime.values import dtypes, markers, promotion, values
+from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Kind, Value
 
 _MAX_LINKS = 250_000
 
@@ -91,29 +94,31 @@ class Run(Stretch, Composite):
     def row(self, index: Any) -> Any:
         def element(n: int) -> Any:
             found = _element(self.columns[n], index)
-            if type(found) is values.Value:
-                found.may_be_bool = self.columns[n].may_be_bool
-                found.is_merged = True  # Eagerly it is an object that the list holds, and not a new one.
+            if type(found) is Value:
+                found.eager.may_be_bool = self.columns[n].eager.may_be_bool
+                found.eager.is_merged = (
+                    True  # Eagerly it is an object that the list holds, and not a new one.
+                )
             return found
 
         return self.template.item(element)
 
     def rows(self) -> list[Any]:
-        if all(type(column) is not values.Value for column in self.columns):
+        if all(type(column) is not Value for column in self.columns):
             unstacked = [jnp.unstack(c) if isinstance(c, jax.Array) else list(c) for c in self.columns]
             rows = zip(*unstacked, strict=True) if unstacked else [()] * self.count
-            return [self.template.item(row.__getitem__, rt.text.OnHost) for row in rows]
+            return [self.template.item(row.__getitem__, OnHost) for row in rows]
         return [self.row(i) for i in range(self.count)]
 
     @property
     def can_be_changed(self) -> bool:
         """Whether the eager run could change an item in place."""
         nodes = (form for form in forms.walk(self.template.form) if type(form) is Node)
-        has_arrays = any(column.kind is values.Kind.NUMPY and column.ndim > 1 for column in self.columns)
+        has_arrays = any(column.kind is Kind.NUMPY and column.ndim > 1 for column in self.columns)
         return has_arrays or any(node.shape.mutable for node in nodes)
 
     def _part(self, part: slice) -> Run:
-        columns = [values.Value(rt.indexing.read(c, part).data, c.kind, c.origins) for c in self.columns]
+        columns = [Value(c[part].data, c.kind, c.origins) for c in self.columns]
         return Run(self.template, columns, len(range(self.count)[part]))
 
     def sliced(self, part: slice) -> list[Any]:
@@ -131,11 +136,11 @@ class Run(Stretch, Composite):
 
     def _shared_out(self, pieces: list[Any]) -> list[Any]:
         """Another list may hold this run too, or a piece of it. A change to an item must not pass that by."""
-        own = [aliases.identity_of(column) for column in self.columns if type(column) is values.Value]
+        own = [aliases.identity_of(column) for column in self.columns if type(column) is Value]
         peers = {peer for identity in own for peer in aliases.may_be(identity)}
         parts = aliases.mutable_parts(pieces) if own else []
         if len(parts) * len(peers) > _MAX_LINKS and len(peers) > _MAX_LINKS**0.5:
-            raise aliases.Unreadable(
+            raise Unreadable(
                 "the items of a long list that a staged loop built are taken out through two lists",
                 "Use one of the lists, or write the loop as `autolax.loop(..., stage=False)`.",
                 None,
@@ -153,21 +158,21 @@ def _item_of(column: Any, index: Any) -> Any:
 
 
 def _element(column: Any, index: Any) -> Any:
-    if column.kind is not values.Kind.PYTHON:
-        item = rt.indexing.read(column, index)
-        return values.Value(item.data, item.kind, item.origins) if getattr(item, "window", None) else item
+    if column.kind is not Kind.PYTHON:
+        item = column[index]
+        return Value(item.data, item.kind, item.origins) if getattr(item, "window", None) else item
     if column.is_host and not isinstance(values.data_of(index), jax.Array):
-        return arithmetic.compute(_item_of, _item_of, [column, index])
-    item = rt.indexing.read(values.Value(column.data, values.Kind.JAX, column.origins), index)
-    return arithmetic.as_kind(item.data, values.Kind.PYTHON, item.origins)
+        return compute(_item_of, _item_of, [column, index])
+    item = Value(column.data, Kind.JAX, column.origins)[index]
+    return dtypes.as_kind(item.data, Kind.PYTHON, item.origins)
 
 
-def of_array(array: values.Value, *, linked: bool = False) -> list[Any]:
+def of_array(array: Value, *, linked: bool = False) -> list[Any]:
     """`list(array)`. If `linked`, the rows are views of the array."""
-    column = values.Value(array.data, array.kind, array.origins)
+    column = Value(array.data, array.kind, array.origins)
     if linked and array.ndim > 1:
         aliases.link(aliases.identity_of(column), aliases.may_be(aliases.identity_of(array)))
-        aliases.identity_of(column).maker = aliases.Maker(aliases.this_merge(ROWS))
+        aliases.identity_of(column).maker = Maker(aliases.this_merge(ROWS))
     return structure.spread([Run(PLAIN, [column], len(array))])
 
 
@@ -209,13 +214,13 @@ def packed(
 
 def _row_type(value: Any, has_rows: bool) -> Hashable:
     of = values.type_of(values.data_of(value))
-    is_array = values.kind_of(value) is not values.Kind.PYTHON
+    is_array = values.kind_of(value) is not Kind.PYTHON
     return of.shape[has_rows:], of.dtype if is_array and len(of.shape) > has_rows else None
 
 
 def _template_of(item: Any, found: list[Any], is_old: Callable[[Any], bool], inside: set[int]) -> Form:
     item = values.boxed(item)
-    is_value = type(item) is values.Value
+    is_value = type(item) is Value
     if is_old(item) and (not is_value or item.shape):
         return Keep(item)
     if is_value or values.is_number(item):
@@ -231,7 +236,7 @@ def _template_of(item: Any, found: list[Any], is_old: Callable[[Any], bool], ins
     return Node(shape, type(item), layout, [_template_of(part, found, is_old, inside) for part in parts])
 
 
-def joined(pieces: Sequence[tuple[Any, bool]]) -> values.Value:
+def joined(pieces: Sequence[tuple[Any, bool]]) -> Value:
     """One column from its pieces."""
     parts = [value for value, _ in pieces]
     if len(pieces) == 1 and pieces[0][1]:
@@ -249,22 +254,20 @@ def joined(pieces: Sequence[tuple[Any, bool]]) -> values.Value:
             [x if has_rows else jnp.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
         )
 
-    kind = arithmetic.kind_of_result(parts)
+    kind = dtypes.kind_of_result(parts)
     on_the_host = not any(isinstance(values.data_of(part), jax.Array) for part in parts)
-    if any(type(part) is int and not exact.fits(part) for part in parts):
+    if any(type(part) is int and not dtypes.fits(part) for part in parts):
         raise Unlike
-    column: values.Value = arithmetic.compute(
-        on_host, on_device, parts if on_the_host else sources.with_room(parts), kind
-    )
+    column: Value = compute(on_host, on_device, parts if on_the_host else sources.with_room(parts), kind)
     column.kind = kind
-    column.may_be_bool = column.dtype != bool and any(map(_may_be_bool, parts))
+    column.eager.may_be_bool = column.dtype != bool and any(map(_may_be_bool, parts))
     return column
 
 
 def _may_be_bool(x: Any) -> bool:
-    if type(x) is not values.Value:
+    if type(x) is not Value:
         return type(x) is bool
-    return x.may_be_bool or (x.kind is values.Kind.PYTHON and x.dtype == bool)
+    return x.eager.may_be_bool or (x.kind is Kind.PYTHON and x.dtype == bool)
 
 
 def as_run(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> Run:
@@ -277,7 +280,7 @@ def as_array(items: Any) -> Any:
     run = as_run(items)
 
     def stacked(item: Any) -> Any:
-        if type(item) is values.Value:
+        if type(item) is Value:
             return item
         if type(item) not in (list, tuple):
             raise Unlike
@@ -286,12 +289,41 @@ def as_array(items: Any) -> Any:
             stacked(p.template.item(p.columns.__getitem__)) if type(p) is Run else stacked(p)[:, None]
             for p in parts
         ]
-        return arithmetic.compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
+        return compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
 
     return stacked(run.template.item(run.columns.__getitem__))
 
 
 # The forms of lists, for the merge
+
+
+def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`args`, with a first one that a staged loop built as the array that it really is."""
+    if not args or not _holds_run(args[0]):
+        return args
+    # NumPy would widen these, and stacking would not.
+    if len(found := set(map(promotion.eager_type, _numbers_in(args[0])))) > 1 and any(
+        map(promotion.is_narrow, found)
+    ):
+        return args
+    try:
+        return as_array(args[0]), *args[1:]
+    except Unlike:
+        return args
+
+
+def _numbers_in(item: Any) -> list[Any]:
+    if type(item) in (list, tuple):
+        return [x for part in structure.segments(item) for x in _numbers_in(part)]
+    if type(item) is Run:
+        return [values.boxed(column) for column in item.columns]
+    return [item] if type(item) is Value or values.is_number(item) else []
+
+
+def _holds_run(items: Any) -> bool:
+    if type(items) not in (list, tuple) or not here.scope.root.has_markers or markers.is_growing(items):
+        return False
+    return any(type(part) is Run or _holds_run(part) for part in structure.segments(items))
 
 
 def _run_in(form: Any) -> Node | None:
@@ -344,8 +376,8 @@ def _rows_of(run: Any, leaf: Callable[[Form], Leaf]) -> list[Form]:
     columns = list(map(leaf, run.parts))
     peers = {peer for column in columns if column.identity for peer in aliases.may_be(column.identity)}
 
-    def identity() -> aliases.Identity:
-        aliases.link(new := aliases.Identity(tick()), peers)
+    def identity() -> Identity:
+        aliases.link(new := Identity(tick()), peers)
         new.maker = next((peer.maker for peer in peers if peer.maker.loop), new.maker)
         return new
 

@@ -15,9 +15,8 @@ from jax.core import ShapedArray
 from autolax._errors import quoted
 from autolax._lower import types
 from autolax._runtime.heap.forms import Leaf, Output
-from autolax._runtime.ops import arithmetic
-from autolax._runtime.values import exact, promotion, values
-from autolax._runtime.values.values import Kind
+from autolax._runtime.values import dtypes, exact, promotion, values
+from autolax._runtime.values.values import Kind, Value
 
 
 class Derived(NamedTuple):
@@ -56,7 +55,7 @@ class Case(NamedTuple):
 class Column:
     """One output of a `cond`, or one carry of a loop. `value` is filled once that has been emitted."""
 
-    value: values.Value
+    value: Value
     type: ShapedArray
     cases: list[Case]
     name: str
@@ -91,19 +90,15 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
     dtype, weak = found[0].dtype, found[0].weak_type
     kinds = {leaf.kind for leaf in leaves}
     kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
-    dtypes = {t.dtype for t in found}
-    if (
-        kind is Kind.NUMPY
-        and any(map(promotion.is_narrow, dtypes))
-        and all(t.kind in "biufc" for t in dtypes)
-    ):
+    own = {t.dtype for t in found}
+    if kind is Kind.NUMPY and any(map(promotion.is_narrow, own)) and all(t.kind in "biufc" for t in own):
         eager = [
-            leaf.type.dtype if leaf.kind is Kind.NUMPY else arithmetic.python_type(leaf.type.dtype)(0)
+            leaf.type.dtype if leaf.kind is Kind.NUMPY else dtypes.python_type(leaf.type.dtype)(0)
             for leaf in leaves
         ]
         dtype, weak = jax.dtypes.canonicalize_dtype(np.result_type(*eager)), False
     elif any((t.dtype, t.weak_type) != (dtype, weak) for t in found):
-        examples = {arithmetic.python_type(t.dtype) if t.weak_type else t.dtype for t in found}
+        examples = {dtypes.python_type(t.dtype) if t.weak_type else t.dtype for t in found}
         with jax.numpy_dtype_promotion("standard"):
             dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
     if dtype == np.bool_ and len(kinds) > 1 and kinds & {Kind.PYTHON, Kind.EITHER}:
@@ -115,7 +110,7 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
 
 def eager_width(leaves: Sequence[Leaf], of: ShapedArray) -> Any:
     """`float64`, if that is what the leaves promote to eagerly and JAX has narrowed it."""
-    found = (leaf.eager_dtype or getattr(leaf.source, "dtype", None) for leaf in leaves)
+    found = (leaf.eager.dtype or getattr(leaf.source, "dtype", None) for leaf in leaves)
     is_wide = of.dtype == np.float32 and any(dtype is not None and dtype == np.float64 for dtype in found)
     return np.dtype(np.float64) if is_wide else None
 
@@ -143,7 +138,7 @@ def dtype_for_all(leaves: Sequence[Leaf]) -> Any:
     """The common dtype, or a wider one if a Python number would not survive that."""
     of, kind = common_type(leaves)
     is_lossy = of.dtype.itemsize < 4 and any(loses_value(leaf, of.dtype, kind) for leaf in leaves)
-    return jax.dtypes.canonicalize_dtype(arithmetic.python_type(of.dtype)) if is_lossy else of.dtype
+    return jax.dtypes.canonicalize_dtype(dtypes.python_type(of.dtype)) if is_lossy else of.dtype
 
 
 def with_room(numbers: Sequence[Any]) -> Sequence[Any]:

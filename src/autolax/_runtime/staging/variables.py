@@ -8,12 +8,13 @@ from autolax._runtime.core import structure
 from autolax._runtime.core.stand_in import UNBOUND
 from autolax._runtime.staging import branches
 from autolax._runtime.values import choices, logic
+from autolax._runtime.values.choices import Choice
 
 
 def read(thunk: Any, *, free: bool = False) -> Any:
     """A variable that may be unbound, given as a lambda that reads it. If `free`, it is an outer function's."""
     value = structure.contents(thunk.__closure__[0])
-    if value is not UNBOUND and type(value) is not choices.Choice:
+    if value is not UNBOUND and type(value) is not Choice:
         return value
     problem = f"variable '{thunk.__code__.co_freevars[0]}' where it is not associated with a value"
     if free:
@@ -23,7 +24,7 @@ def read(thunk: Any, *, free: bool = False) -> Any:
 
 def bound_part(value: Any, error: Exception) -> Any:
     """`value` where it is bound. On the other paths `error` is raised."""
-    options = choices.possible(value) if type(value) is choices.Choice else [(True, value)]
+    options = choices.possible(value) if type(value) is Choice else [(True, value)]
     bound = [option for option in options if option[1] is not UNBOUND]
 
     def fail() -> None:
@@ -31,7 +32,7 @@ def bound_part(value: Any, error: Exception) -> Any:
 
     unbound = logic.any_of(flag for flag, option in options if option is UNBOUND) if bound else True
     branches.either_way(unbound, fail, lambda: None, [])
-    return bound[0][1] if len(bound) == 1 else choices.Choice(bound, value.refusal)
+    return bound[0][1] if len(bound) == 1 else Choice(bound, value.refusal)
 
 
 def assign(thunk: Any, value: Any) -> Any:

@@ -8,15 +8,17 @@ from __future__ import annotations
 import collections
 import copy
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError, Site
-from autolax._runtime.core.context import Unroll, because, here
+from autolax._runtime.core import dispatch
+from autolax._runtime.core.context import Unroll, because
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
 from autolax._runtime.core.structure import Composite, Parts
-from autolax._runtime.values import exact, markers, values
+from autolax._runtime.values import dtypes, logic, values
+from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.values import Value
 
 MAX_ALTERNATIVES = 512
 MAX_COMBINATIONS = 24
@@ -27,9 +29,7 @@ class Choice(StandIn, Composite):
 
     __slots__ = ("narrowed", "options", "refusal")
 
-    def __init__(
-        self, options: Sequence[tuple[rt.logic.Flag, Any]], refusal: tuple[str, Site | None] | None
-    ) -> None:
+    def __init__(self, options: Sequence[tuple[Flag, Any]], refusal: tuple[str, Site | None] | None) -> None:
         self.options, self.refusal = options, refusal
         self.narrowed: dict[int, Any] = {}
 
@@ -37,7 +37,7 @@ class Choice(StandIn, Composite):
         return None, [value for _, value in self.options]
 
     def _refusal(self, use: str) -> BaseException:
-        flags = [flag for flag, _ in self.options if type(flag) is values.Value]
+        flags = [flag for flag, _ in self.options if type(flag) is Value]
         if all(flag.is_host for flag in flags):
             return Unroll(f"a value that depends on its index is needed as {use}")
         conflict, site = self.refusal or ("a value differs between paths", None)
@@ -55,11 +55,11 @@ class Choice(StandIn, Composite):
                 "If the function can reach its end, add a `return` there or make the last `elif` an `else`. "
                 "In place of None, return a value of the same shape, with a flag beside it."
             )
-        if any(isinstance(value, (str, rt.text.Text)) for value in found):
+        if any(isinstance(value._example() if isinstance(value, StandIn) else value, str) for value in found):
             return "Use a number or an IntEnum, and look the string up outside."
-        if any(type(value) is int and not exact.fits(value) for value in found):
+        if any(type(value) is int and not dtypes.fits(value) for value in found):
             return "An int here does not fit in 32 bits. Use a float or a smaller int, or turn on `jax_enable_x64`."
-        if all(type(value) is values.Value or values.is_number(value) for value in found):
+        if all(type(value) is Value or values.is_number(value) for value in found):
             return "Give every path an array of the same shape: pad the smaller, and keep a count or a mask."
         if all(isinstance(value, (list, collections.deque)) for value in found):
             return "Use an array of fixed size, with a count of the items that are in use."
@@ -74,78 +74,38 @@ class Choice(StandIn, Composite):
         return remaining[0][1]
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
-        return resolve(op, *operands)
+        return dispatch.split(op, *operands)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return rt.access.get_attribute(self, name)
+        return dispatch.get_attribute(self, name)
 
     def __getitem__(self, key: Any) -> Any:
-        return rt.access.get_item(self, key)
+        return dispatch.get_item(self, key)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return resolve(lambda fn: rt.calls.call(fn)(*args, **kwargs), self)
+        return dispatch.split(lambda fn: dispatch.call(fn)(*args, **kwargs), self)
 
     def __copy__(self) -> Any:
-        return resolve(copy.copy, self)
+        return dispatch.split(copy.copy, self)
 
     def __deepcopy__(self, memo: object) -> Any:
-        return resolve(copy.deepcopy, self)
+        return dispatch.split(copy.deepcopy, self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        return resolve(functools.partial(getattr(ufunc, method), **kwargs), *args)
+        return dispatch.split(functools.partial(getattr(ufunc, method), **kwargs), *args)
 
     def __repr__(self) -> str:
         return f"<one of {', '.join(repr(value) for _, value in self.options)}>"
 
 
-def possible(choice: Choice, facts: dict[int, Any] | None = None) -> list[tuple[rt.logic.Flag, Any]]:
+def possible(choice: Choice, facts: dict[int, Any] | None = None) -> list[tuple[Flag, Any]]:
     """The alternatives that the enclosing conditions leave."""
-    options = [(rt.logic.known(flag, facts), value) for flag, value in choice.options]
+    options = [(logic.known(flag, facts), value) for flag, value in choice.options]
     sure = [option for option in options if option[0] is True]
     return sure[:1] or [option for option in options if option[0] is not False] or options[:1]
 
 
 def may_be_unbound(x: Any) -> bool:
     return type(x) is Choice and any(option is UNBOUND for _, option in x.options)
-
-
-def is_open(x: Any) -> bool:
-    """Whether `x` is a choice, or a container whose length or keys are one."""
-    return type(x) is Choice or (here.scope.root.has_markers and markers.is_unsettled(x))
-
-
-def _open_within(x: Any) -> Any:
-    """An open container that code which is not converted reads when `x` is used, as a `ChainMap` does."""
-    if not here.scope.root.has_markers or type(x) in (dict, list, tuple, str, range):
-        return None
-    is_wrapper = isinstance(x, (Mapping, collections.UserList)) and not isinstance(x, dict)
-    inside = rt.journal.Journal(x).snapshots.values() if is_wrapper else ()
-    return next((snapshot.obj for snapshot in inside if markers.is_unsettled(snapshot.obj)), None)
-
-
-def shows_open(x: Any) -> bool:
-    return is_open(x) or _open_within(x) is not None
-
-
-def resolve(function: Callable[..., Any], *args: Any, variables: rt.jumps.Variables | None = None) -> Any:
-    """`function(*args)` for each alternative of the open arguments, merged."""
-    position = next((i for i, arg in enumerate(args) if is_open(arg)), None)
-    if position is None:
-        inner = next((found for arg in args if (found := _open_within(arg)) is not None), None)
-        if inner is None:
-            return function(*args)
-        return resolve(lambda _: resolve(function, *args, variables=variables), inner, variables=variables)
-    arg = args[position]
-
-    def with_option(option: Any) -> Any:
-        if type(arg) is not Choice:
-            markers.settle(arg, option)
-            option = arg
-        return resolve(function, *args[:position], option, *args[position + 1 :], variables=variables)
-
-    choice = arg if type(arg) is Choice else markers.alternatives(arg)
-    assert choice is not None
-    arms = [(flag, functools.partial(with_option, option)) for flag, option in possible(choice)]
-    return rt.branches.branch(arms, [function, args], variables, label=choice.refusal)

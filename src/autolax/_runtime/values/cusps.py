@@ -19,9 +19,11 @@ from jax.core import Tracer
 
 from autolax._lower import types
 from autolax._lower.unused import maybe_unused
-from autolax._runtime.core import structure
-from autolax._runtime.core.context import Scope, here
+from autolax._runtime.core.context import CallState, Scope, here
+from autolax._runtime.core.structure import ATOMS
 from autolax._runtime.values import values
+from autolax._runtime.values.exact import EnclosingLoops
+from autolax._runtime.values.values import Analysis, Value
 
 _ROOTS = frozenset("sqrt rsqrt cbrt hypot std norm vector_norm".split())
 _POLES = _ROOTS | frozenset(
@@ -40,8 +42,13 @@ _DEEPEST, _DEEPEST_BEFORE_A_POLE = 64, 16
 _LARGE = 64
 
 
+class Finiteness(CallState):
+    is_tested = False
+    """Whether the function tests for NaN or infinity, and so expects its data to hold some."""
+
+
 @dataclass(eq=False, slots=True)
-class Cusp:
+class Cusp(Analysis):
     """How `data` was computed, and in which trace."""
 
     scope: Scope
@@ -56,7 +63,7 @@ class Cusp:
 
     @property
     def is_suspect(self) -> bool:
-        return self.function is not None and (self.has_pole or self.scope.root.tests_finiteness)
+        return self.function is not None and (self.has_pole or Finiteness.of(self.scope.root).is_tested)
 
 
 def _has_a_derivative(data: Any) -> bool:
@@ -66,11 +73,11 @@ def _has_a_derivative(data: Any) -> bool:
 def _is_static(x: Any) -> bool:
     if type(x) is slice:
         return all(map(_is_static, (x.start, x.stop, x.step)))
-    return type(x) in structure.ATOMS or isinstance(x, (type, np.dtype, np.generic, type(...)))
+    return type(x) in ATOMS or isinstance(x, (type, np.dtype, np.generic, type(...)))
 
 
 def _is_pole(name: str, args: Sequence[Any]) -> bool:
-    is_traced = [type(arg) is values.Value and values.is_abstract(arg.held) for arg in args]
+    is_traced = [type(arg) is Value and values.is_abstract(arg.held) for arg in args]
     if name in _POWERS and len(args) == 2:
         return any(is_traced) and not (values.is_number(args[1]) and args[1] % 1 == 0 <= args[1])
     return any(is_traced[1:]) if name in _QUOTIENTS else name in _POLES and any(is_traced)
@@ -81,18 +88,16 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     name, scope = name or function.__name__, here.scope
     if name in FINITENESS_TESTS:
         tests_finiteness()
-    if type(result) is not values.Value or not (
-        _has_a_derivative(result.held) and values.is_abstract(result.held)
-    ):
+    if type(result) is not Value or not (_has_a_derivative(result.held) and values.is_abstract(result.held)):
         return
     leaves, tree = jax.tree.flatten(tuple(args))
-    if not all(type(leaf) is values.Value or _is_static(leaf) for leaf in leaves):
+    if not all(type(leaf) is Value or _is_static(leaf) for leaf in leaves):
         return
-    if any(isinstance(x, (Tracer, values.Value)) for x in jax.tree.leaves(kwargs)):
+    if any(isinstance(x, (Tracer, Value)) for x in jax.tree.leaves(kwargs)):
         return
     parts = [_cusp_of(arg) or values.on_device(arg) for arg in leaves]
     inner = [part for part in parts if type(part) is Cusp]
-    result.cusp = Cusp(
+    Cusp(
         scope,
         result.held,
         _is_pole(name, args) or any(cusp.has_pole for cusp in inner),
@@ -100,17 +105,17 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         parts,
         name,
         1 + max((cusp.depth for cusp in inner), default=0),
-    )
+    ).attach(result)
 
 
-def _current(value: values.Value) -> Cusp | None:
+def _current(value: Value) -> Cusp | None:
     """A view may have come to show other data."""
-    cusp = value.cusp
+    cusp = Cusp.of(value)
     return cusp if cusp is not None and cusp.scope is here.scope and cusp.data is value.held else None
 
 
 def _cusp_of(arg: Any) -> Cusp | None:
-    cusp = _current(arg) if type(arg) is values.Value else None
+    cusp = _current(arg) if type(arg) is Value else None
     if cusp is None:
         return None
     is_too_deep = cusp.depth >= (_DEEPEST if cusp.has_pole else _DEEPEST_BEFORE_A_POLE)
@@ -118,22 +123,22 @@ def _cusp_of(arg: Any) -> Cusp | None:
 
 
 def tests_finiteness() -> None:
-    here.scope.root.tests_finiteness = True
+    Finiteness.current().is_tested = True
 
 
-def level(value: values.Value) -> None:
+def level(value: Value) -> None:
     """From here on, `value` may go unused."""
     cusp, scope = _current(value), here.scope
     if cusp is not None and cusp.is_suspect and scope.is_current_trace():
         value.held = types.cast(_levelled(cusp, {}), values.type_of(value.held))
-        value.cusp = Cusp(scope, value.held, cusp.has_pole)
+        Cusp(scope, value.held, cusp.has_pole).attach(value)
 
 
-def leaves_a_trip(value: values.Value) -> None:
+def leaves_a_trip(value: Value) -> None:
     """Level a root that a trip hands on, since it may be overwritten or dropped without ever being used."""
-    if here.scope.visits is not None and value.cusp is not None and not value.shape:
-        if value.cusp.name in _ROOTS | _POWERS:
-            level(value)
+    cusp = Cusp.of(value)
+    if cusp and not value.shape and cusp.name in _ROOTS | _POWERS and EnclosingLoops.current().exist:
+        level(value)
 
 
 def _data(arg: Any) -> Any:

@@ -16,23 +16,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._lower import types
 from autolax._lower.table import Table
-from autolax._runtime.core.context import Unroll, here
-from autolax._runtime.values import values
+from autolax._runtime.core.context import ScopeState, Unroll, here
+from autolax._runtime.values import dtypes, values
+from autolax._runtime.values.values import HostComputed, Value
 
 Bounds = tuple[int, int]
-_FAILED = object()
+FAILED = object()
 _SAMPLES = 3
 
 
-class Exact:
+class Exact(HostComputed):
     """`samples` are its values on a few trips. They give it a type, and nothing else rests on them."""
 
     def __init__(self, axes: frozenset[Axis], samples: list[Any]) -> None:
         self.axes, self.samples = axes, samples
-        self.axis = max(axes, key=lambda axis: axis.depth)
+        self.axis: Axis = max(axes, key=lambda axis: axis.depth)
         self.function: Callable[..., Any] | None = None
         self.args: Sequence[Any] = ()
         self.guard: Any = None
@@ -41,7 +41,7 @@ class Exact:
         """Computes it on the device, where that is known to give the same."""
         self.cannot_fail = False
         self.table: Table | None = None
-        good = [sample for sample in samples if sample is not _FAILED]
+        good = [sample for sample in samples if sample is not FAILED]
         if not good or not all(values.is_number(s) or values.is_array(s) for s in good):
             raise Unroll("it computes something other than a number from its index", self.axis)
         if len({np.shape(sample) for sample in good}) > 1:
@@ -50,18 +50,11 @@ class Exact:
         self.shape: tuple[int, ...] = np.shape(self.example)
 
     def on_device(self) -> Any:
-        scope = here.scope
-        for outer in scope.lineage():
-            if self in outer.computed:
-                return outer.computed[self]
-        if self.direct is not None:
-            result = self.direct()
-        else:
-            self.table = self.table or Table(values.type_of(self))
-            result = self.table.look_up([axis.trip_on_device for axis in outermost_first(self.axes)])
-        if scope.is_current_trace():
-            scope.computed[self] = result
-        return result
+        return here.scope.remembered(self, self.direct or self._look_up)
+
+    def _look_up(self) -> Any:
+        self.table = self.table or Table(values.type_of(self))
+        return self.table.look_up([axis.trip_on_device for axis in outermost_first(self.axes)])
 
 
 def _rank(sample: Any) -> tuple[int, bool]:
@@ -86,9 +79,9 @@ def _sampled(function: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
     for row in zip(*map(samples_of, args), strict=True):
         try:
             with np.errstate(all="ignore"):
-                samples.append(_FAILED if any(x is _FAILED for x in row) else function(*row))
+                samples.append(FAILED if any(x is FAILED for x in row) else function(*row))
         except Exception:
-            samples.append(_FAILED)
+            samples.append(FAILED)
     return samples
 
 
@@ -110,7 +103,7 @@ def step(
     guard = (
         None
         if (bounds and all(_always_set(arg) for arg in args)) or not guarded
-        else values.data_of(here.scope.guard)
+        else EnclosingLoops.current().guard_data
     )
     result = Exact(axes_of(*args, guard), samples)
     result.function, result.args, result.guard, result.bounds = function, args, guard, bounds
@@ -132,13 +125,11 @@ def _in_32_bits(function: Callable[..., Any], args: Sequence[Any], result: Exact
     elif function in _ON_BOOLS and type(result.example) is bool:
         chosen = _ON_DEVICE.get(function, function)(*operands)
     else:
-        integers = [types.convert(x, int_dtype(), True) if hasattr(x, "dtype") else int(x) for x in operands]
+        integers = [
+            types.convert(x, dtypes.int_dtype(), True) if hasattr(x, "dtype") else int(x) for x in operands
+        ]
         chosen = _ON_DEVICE.get(function, function)(*integers)
-    return chosen if type(result.example) is bool else types.convert(chosen, int_dtype(), True)
-
-
-def int_dtype() -> Any:
-    return jax.dtypes.canonicalize_dtype(int)
+    return chosen if type(result.example) is bool else types.convert(chosen, dtypes.int_dtype(), True)
 
 
 def select(flag: Any, if_true: Any, if_false: Any) -> Any:
@@ -178,12 +169,7 @@ def bounds_of(x: Any) -> Bounds | None:
     """The least and the greatest value of a Python int or bool, if the device can compute it too."""
     if isinstance(x, Exact):
         return x.bounds
-    return (x, x) if type(x) in (int, bool) and fits(x) else None
-
-
-def fits(number: int) -> bool:
-    limits = np.iinfo(int_dtype())
-    return bool(limits.min <= number <= limits.max)
+    return (x, x) if type(x) in (int, bool) and dtypes.fits(x) else None
 
 
 def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> Bounds | None:
@@ -204,7 +190,7 @@ def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> Bounds | None:
         extremes = [0, (1 << max(high for _, high in known).bit_length()) - 1]
     else:
         return None
-    return (min(extremes), max(extremes)) if all(map(fits, extremes)) else None
+    return (min(extremes), max(extremes)) if all(map(dtypes.fits, extremes)) else None
 
 
 @dataclass(eq=False)
@@ -241,14 +227,14 @@ class Axis:
 
     def carry(self, first: Any, later: Sequence[Any]) -> Carried:
         """A value that starts as `first`, and later has the types of the samples `later`."""
-        outer = frozenset(scope.axis for scope in here.scope.lineage() if scope.axis)
+        outer = frozenset(enclosing_axes())
         self.carried.append(Carried(Exact(outer | {self}, [samples_of(first)[0], *later[1:]]), first))
         return self.carried[-1]
 
     def is_wide_on_the_way(self) -> bool:
         """Whether an int is seen to outgrow the device's, though none that the device reads is."""
         steps = [step for step in self.steps if isinstance(step, Exact)]
-        wide = [step for step in steps if any(type(x) is int and not fits(x) for x in step.samples)]
+        wide = [step for step in steps if any(type(x) is int and not dtypes.fits(x) for x in step.samples)]
         return bool(wide) and not any(step.table for step in wide)
 
     def may_overflow(self) -> bool:
@@ -262,21 +248,26 @@ class Axis:
         """Whether it carries a float, whose rounding errors the device would add up."""
         return any(isinstance(each.entering.example, (float, complex)) for each in self.carried)
 
-    def finish(self, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
-        """Run the program, or leave that to the loop outside if this one needs its values."""
-        needed = rt.host_program.Program(self, [value for value, _ in wanted])
-        outer = axes_of(*needed.inputs)
-        if not outer:
-            return needed.run(wanted)
-        if self.length is None:
-            raise Unroll("it holds a `while` whose test depends on its index", outermost_first(outer)[-1])
-        for value, every_trip in wanted:
-            if every_trip and isinstance(self.length, Exact):
-                raise Unroll("it holds a loop that fills a list of varying length", self.length.axis)
-            samples = [
-                np.array([s] * self.length) if every_trip and s is not _FAILED else s
-                for s in samples_of(value)
-            ]
-            self.results[Exact(outer, samples)] = value, every_trip
-        outermost_first(outer)[-1].steps.append(self)
-        return list(self.results)
+
+@dataclass(frozen=True)
+class EnclosingLoops(ScopeState):
+    """What the host knows of the staged loops around a scope."""
+
+    is_inherited = True
+    exist: bool = False
+    axis: Axis | None = None
+    """The nearest one whose Python numbers stay exact."""
+    guard: Value | bool = True
+    """The trips of `axis` on which this scope runs, as far as the host knows them."""
+    is_static: bool = True
+    """Whether the host knows all of that: no enclosing condition is traced."""
+    checks_overflow: bool = False
+    """Whether Python ints that depend on no traced value are left to the device here."""
+
+    @property
+    def guard_data(self) -> Any:
+        return None if self.guard is True else values.data_of(self.guard)
+
+
+def enclosing_axes() -> list[Axis]:
+    return [axis for scope in here.scope.lineage() if (axis := EnclosingLoops.of(scope).axis)]

@@ -7,25 +7,29 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
-from autolax import _runtime as rt
-from autolax._errors import ConversionError
-from autolax._runtime.core.context import Scope, here
-from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import aliases
-from autolax._runtime.values import choices, cusps, exact, markers, values
+from autolax._runtime.core.context import ScopeState
+from autolax._runtime.values import exact, values
+from autolax._runtime.values.values import Analysis, Kind, Value
 
 Flag = Any
+Facts = dict[int, tuple[object, bool]]
+"""By the id of the data of a flag: that data, and whether it is true."""
 
 
-class Negation(NamedTuple):
-    """`not of`, for a list of facts, where computing it would be a waste."""
+@dataclass(slots=True)
+class Negation(Analysis):
+    """`not flag`. In a list of facts it spares computing that."""
 
-    of: Flag
+    flag: Flag
+
+
+class Implications(Analysis, dict[bool, tuple[Any, ...]]):
+    """For each truth value of a flag, the flags that must then be true."""
 
 
 class Otherwise(NamedTuple):
@@ -36,102 +40,75 @@ class Otherwise(NamedTuple):
     value: bool
 
 
-def truth(x: Any) -> Flag:
-    """`bool(x)`, without failing if `x` is traced."""
-    if x is True or x is False:
-        return x
-    if not here.scope.root.staging:
-        return bool(x)
-    x = values.boxed(x)
-    if type(x) is values.Value:
-        return _truth_of_array(x)
-    if choices.is_open(x):
-        return choices.resolve(truth, x)
-    if type(x) is rt.text.Text and x.has_literal_text:
-        return True
-    aliases.will_read(x)
-    if type(x) is list and markers.is_growing(x):
-        return truth(markers.length(x) > 0)
-    if not isinstance(x, StandIn) or hasattr(x, "length"):
-        for name in ("__bool__", "__len__"):
-            method = rt.calls.special_method(x, name)
-            if method is not None:
-                return truth(method())
-    return bool(x)
+@dataclass(eq=False)
+class PathCondition(ScopeState):
+    flag: Value | None = None
+    """True on the `vmap` lanes that enter the scope."""
+    implies_parent: bool = False
+    facts: Facts = field(default_factory=dict)
+
+    def narrowed(self, flag: Value | None) -> PathCondition:
+        """That of a scope inside this one, which is entered where `flag` is true."""
+        inner = PathCondition(flag, facts=dict(self.facts))
+        if flag is not None:
+            _assume(inner.facts, flag)
+        return inner
 
 
-def _truth_of_array(x: values.Value) -> Flag:
-    data = x.data
-    if not isinstance(data, exact.Exact) and not values.is_abstract(data):
-        return bool(data)
-    if any(size != 1 for size in x.shape):
-        raise ConversionError(
-            f"this condition is an array {values.describe_type(data)}, and not one truth value",
-            "Reduce it with `.any()` or `.all()`, or choose for each element with `jnp.where`.",
-        )
-    if isinstance(data, exact.Exact):
-        flag = x if type(data.example) is bool else values.Value(exact.step(bool, data), values.Kind.PYTHON)
-    elif data.dtype != bool or x.shape:
-        cusps.level(x)
-        flag = values.Value(jnp.reshape(data, ()) != 0, values.Kind.PYTHON, x.origins)
-    elif x.kind is values.Kind.PYTHON:
-        flag = x
-    else:
-        flag = values.Value(data, values.Kind.PYTHON, x.origins)
-        flag.implies, flag.born = x.implies, x.born
-    return known(flag)
+def _negated(flag: Value) -> Value | None:
+    return negation.flag if (negation := Negation.of(flag)) else None
 
 
-def known(flag: Flag, facts: dict[int, Any] | None = None) -> Flag:
+def known(flag: Flag, facts: Facts | None = None) -> Flag:
     """`flag`, as a Python bool if the enclosing conditions settle it."""
     if type(flag) is bool:
         return flag
-    facts = here.scope.facts if facts is None else facts
+    facts = PathCondition.current().facts if facts is None else facts
     fact = facts.get(id(flag.held))
     if fact is not None:
         return fact[1]
-    fact = facts.get(id(flag.negates.held)) if flag.negates is not None else None
+    fact = None if (opposite := _negated(flag)) is None else facts.get(id(opposite.held))
     return flag if fact is None else not fact[1]
 
 
-def assume(scope: Scope, flag: Flag, holds: bool = True) -> None:
-    pending = [(flag, holds)]
+def _assume(facts: Facts, flag: Flag) -> None:
+    pending = [(flag, True)]
     # A long chain of early exits implies many flags, of which only the recent ones are of use.
     for _ in range(32):
         if not pending:
             return
         flag, holds = pending.pop(0)
         if type(flag) is Negation:
-            flag, holds = flag.of, not holds
+            flag, holds = flag.flag, not holds
         if type(flag) is Otherwise:
-            if known(flag.first, scope.facts) is not (not flag.value):
+            if known(flag.first, facts) is not (not flag.value):
                 continue
             flag, holds = flag.then, flag.value
-        if type(flag) is bool or id(flag.held) in scope.facts:
+        if type(flag) is bool or id(flag.held) in facts:
             continue
-        scope.facts[id(flag.held)] = flag.held, holds
-        if flag.negates is not None:
-            pending.append((flag.negates, not holds))
-        if flag.implies is not None:
-            pending += [(implied, True) for implied in flag.implies.get(holds, ())]
+        facts[id(flag.held)] = flag.held, holds
+        if _negated(flag) is not None:
+            pending.append((_negated(flag), not holds))
+        if implications := Implications.of(flag):
+            pending += [(implied, True) for implied in implications.get(holds, ())]
 
 
-def _combine(host: Callable[..., Any], device: Callable[..., Any], *flags: values.Value) -> values.Value:
+def _combine(host: Callable[..., Any], device: Callable[..., Any], *flags: Value) -> Value:
     data = [flag.data for flag in flags]
     if any(isinstance(d, jax.Array) for d in data):
         result = device(*map(values.transferable, data))
     else:
         result = exact.step(host, *data, guarded=False)
-    return values.Value(result, values.Kind.PYTHON, values.origins_of(*flags))
+    return Value(result, Kind.PYTHON, values.origins_of(*flags))
 
 
 def negate(flag: Flag) -> Flag:
     if type(flag) is bool:
         return not flag
-    if flag.negates is not None:
-        return flag.negates
+    if _negated(flag) is not None:
+        return _negated(flag)
     result = _combine(operator.not_, jax.lax.bitwise_not, flag)
-    result.negates = flag
+    Negation(flag).attach(result)
     return result
 
 
@@ -142,11 +119,11 @@ def _join(a: Flag, b: Flag, neutral: bool, host: Callable[..., Any], device: Cal
         return a if b is neutral else b
     if a is b:
         return a
-    if a.negates is b or b.negates is a:
+    if _negated(a) is b or _negated(b) is a:
         return not neutral
     result = _combine(host, device, a, b)
-    result.implies = {True: (a, b)} if neutral else {False: (Negation(a), Negation(b))}
-    result.implies[not neutral] = (Otherwise(a, b, not neutral),)
+    both_known = (a, b) if neutral else (Negation(a), Negation(b))
+    Implications({neutral: both_known, not neutral: (Otherwise(a, b, not neutral),)}).attach(result)
     return result
 
 
@@ -170,15 +147,3 @@ def any_of(flags: Iterable[Flag]) -> Flag:
     for flag in flags:
         result = either(result, flag)
     return result
-
-
-def active_lanes() -> Flag:
-    """Whether the eager run gets here. Under `vmap` every arm runs, and after a `raise` so does the rest."""
-    flags = []
-    for scope in here.scope.lineage():
-        flags += [failure.none_so_far for failure in scope.failures[-1:]]
-        if scope.condition is not None:
-            flags.append(scope.condition)
-        if scope.implies_parent:
-            break
-    return all_of(flags)

@@ -10,11 +10,11 @@ import collections
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from autolax import _runtime as rt
 from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.context import Signal, Unroll, here
+from autolax._runtime.core.context import CallState, Signal, Unroll, here
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.core.structure import Composite, Parts, Stretch
+from autolax._runtime.values.choices import Choice
 
 _CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
 
@@ -24,7 +24,7 @@ class Unsettled(StandIn, Composite):
 
     __slots__ = ("choice",)
 
-    def __init__(self, choice: rt.choices.Choice) -> None:
+    def __init__(self, choice: Choice) -> None:
         self.choice = choice
         here.scope.root.has_markers = True
 
@@ -41,7 +41,7 @@ class Unsettled(StandIn, Composite):
         return self is other
 
 
-def unsettle(obj: Any, choice: rt.choices.Choice) -> None:
+def unsettle(obj: Any, choice: Choice) -> None:
     marker = Unsettled(choice)
     # A subclass's own methods must not see the marker.
     base: Any = next((base for base in _CONTAINERS if isinstance(obj, base)), None)
@@ -65,7 +65,7 @@ def is_unsettled(obj: Any) -> bool:
     return _marker_in(obj) is not None
 
 
-def alternatives(obj: Any) -> rt.choices.Choice | None:
+def alternatives(obj: Any) -> Choice | None:
     """The whole contents of `obj` as a choice of containers, if they are unsettled."""
     marker = _marker_in(obj)
     if marker is None or len(obj) == 1:
@@ -74,7 +74,7 @@ def alternatives(obj: Any) -> rt.choices.Choice | None:
         raise marker._refusal("an operand")
     at = next(i for i, item in enumerate(obj) if item is marker)
     options = [(flag, obj[:at] + items + obj[at + 1 :]) for flag, items in marker.choice.options]
-    return rt.choices.Choice(options, marker.choice.refusal)
+    return Choice(options, marker.choice.refusal)
 
 
 def settle(obj: Any, option: Any) -> None:
@@ -102,6 +102,10 @@ class ReadsBack(Signal):
     def __init__(self, items: list[Any], depth: int, owner: Any) -> None:
         """With no `owner`, the list is not yet known to grow, but an index runs past its end."""
         self.items, self.depth, self.owner = items, depth, owner
+
+
+class FixedLists(CallState, set[int]):
+    """The ids of the lists that were indexed past their end, and turned out not to grow."""
 
 
 def is_growing(items: Sequence[Any]) -> bool:
@@ -136,13 +140,13 @@ def spelled_out(items: Any) -> Any:
         raise last_hidden(items)._refusal("a list")
     if not has_stretch(items):
         return items
-    whole = rows_of(items, rt.runs.Run.items)
+    whole = rows_of(items, lambda stretch: stretch.items())
     if type(items) is tuple:
         return tuple(whole)
     items[:] = whole
     return items
 
 
-def rows_of(items: Sequence[Any], expand: Callable[[Any], list[Any]]) -> list[Any]:
+def rows_of(items: Sequence[Any], expand: Callable[[Stretch], list[Any]]) -> list[Any]:
     parts = structure.segments(items)
-    return [row for part in parts for row in (expand(part) if type(part) is rt.runs.Run else [part])]
+    return [row for part in parts for row in (expand(part) if isinstance(part, Stretch) else [part])]

@@ -5,7 +5,6 @@ Operands of 32 bits or more are left alone: capped at JAX's width, NumPy's rules
 
 from __future__ import annotations
 
-import operator
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,18 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax import _runtime as rt
 from autolax._lower import types
-from autolax._runtime.values import exact, values
+from autolax._runtime.values import dtypes, values
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
 
-UFUNCS: dict[Callable[..., Any], np.ufunc] = {
-    operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply, operator.truediv: np.divide,
-    operator.floordiv: np.floor_divide, operator.mod: np.remainder, operator.pow: np.power,
-    operator.matmul: np.matmul, operator.and_: np.bitwise_and, operator.or_: np.bitwise_or,
-    operator.xor: np.bitwise_xor, operator.lshift: np.left_shift, operator.rshift: np.right_shift,
-    operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
-    operator.eq: np.equal, operator.ne: np.not_equal,
-}  # fmt: skip
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
@@ -37,14 +29,14 @@ def is_narrow(dtype: Any) -> bool:
 def eager_type(x: Any) -> Any:
     """The dtype of a number or an array, or the type of a Python number, which has none."""
     data = values.data_of(x)
-    data = data.example if isinstance(data, exact.Exact) else data
+    data = data.example if isinstance(data, Exact) else data
     dtype = data.dtype if hasattr(data, "dtype") else np.dtype(type(data))
-    is_weak = values.kind_of(x) is values.Kind.PYTHON and dtype != np.bool_
-    return rt.arithmetic.python_type(dtype) if is_weak else dtype
+    is_weak = values.kind_of(x) is Kind.PYTHON and dtype != np.bool_
+    return dtypes.python_type(dtype) if is_weak else dtype
 
 
 def _is_numeric(x: Any) -> bool:
-    return type(x) is values.Value or values.is_number(x)
+    return type(x) is Value or values.is_number(x)
 
 
 def _applies(operands: Sequence[Any]) -> bool:
@@ -64,8 +56,8 @@ def cast(x: Any, dtype: Any) -> Any:
     if isinstance(data, (np.ndarray, np.generic)):
         return values.fresh(data.astype(dtype))
     result = types.convert(values.on_device(x), dtype, False)
-    kind = values.Kind.JAX if values.kind_of(x) is values.Kind.JAX else values.Kind.NUMPY
-    return values.Value(result, kind, values.origins_of(x))
+    kind = Kind.JAX if values.kind_of(x) is Kind.JAX else Kind.NUMPY
+    return Value(result, kind, values.origins_of(x))
 
 
 def widened(x: Any) -> Any:
@@ -73,9 +65,9 @@ def widened(x: Any) -> Any:
     if not _is_numeric(x) and not values.is_array(x):
         return x
     dtype = values.type_of(values.data_of(x)).dtype
-    if not is_narrow(dtype) or dtype.kind == "f" or dtype.itemsize >= exact.int_dtype().itemsize:
+    if not is_narrow(dtype) or dtype.kind == "f" or dtype.itemsize >= dtypes.int_dtype().itemsize:
         return x
-    return cast(x, int) if type(x) is values.Value else x.astype(exact.int_dtype())
+    return cast(x, int) if type(x) is Value else x.astype(dtypes.int_dtype())
 
 
 def _holds(dtype: Any, number: int) -> bool:
@@ -96,7 +88,7 @@ def operands(ufunc: Any, args: Sequence[Any]) -> list[Any]:
             return cast(x, dtype)
         # An int that does not fit raises NumPy's own error here, unless the eager run may have 64 bits.
         typed = (np.uint64 if dtype == np.uint32 and x > 0 else dtype.type)(x)
-        return typed if type(x) is int and not exact.fits(x) else x
+        return typed if type(x) is int and not dtypes.fits(x) else x
 
     return list(map(operand, args, wanted))
 
@@ -122,24 +114,24 @@ def _by_value(args: Sequence[Any], found: Sequence[Any]) -> list[Any]:
     unsigned, signed = (jnp.asarray(values.on_device(x)) for x in (args[n], args[1 - n]))
     dtype = f"u{max(unsigned.dtype.itemsize, signed.dtype.itemsize)}"
     data = jnp.where(signed < 0, 1, unsigned.astype(dtype)), jnp.maximum(signed, 0).astype(dtype)
-    return [values.Value(x, values.Kind.NUMPY, values.origins_of(*args)) for x in data[:: -1 if n else 1]]
+    return [Value(x, Kind.NUMPY, values.origins_of(*args)) for x in data[:: -1 if n else 1]]
 
 
 def note_width(result: Any, operands: Sequence[Any], test: Callable[[Any], bool]) -> None:
     """Remember that a traced float has 64 bits eagerly, if `test` says so of NumPy's among `operands`."""
-    if type(result) is values.Value and result.kind is values.Kind.NUMPY and result.eager_dtype is None:
+    if type(result) is Value and result.kind is Kind.NUMPY and result.eager.dtype is None:
         found = [
-            x.base.eager_dtype if type(x) is values.Value else getattr(x, "dtype", None)
+            x.base.eager.dtype if type(x) is Value else getattr(x, "dtype", None)
             for x in operands
-            if values.kind_of(x) is not values.Kind.PYTHON or isinstance(x, (list, tuple))
+            if values.kind_of(x) is not Kind.PYTHON or isinstance(x, (list, tuple))
         ]
         is_wide = [dtype is not None and dtype == np.float64 for dtype in found]
         if found and test(is_wide) and getattr(result.held, "dtype", None) == np.float32:
-            result.eager_dtype = np.dtype(np.float64)
+            result.eager.dtype = np.dtype(np.float64)
 
 
 def _sample(x: Any) -> Any:
-    sample = rt.twins.example(x) if type(x) is values.Value else x
+    sample = dtypes.example(x) if type(x) is Value else x
     return sample[(slice(3),) * sample.ndim] if np.ndim(sample) else sample
 
 
@@ -151,7 +143,7 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     if not _applies(numbers) or function in (np.packbits, np.unpackbits):
         return run(args, kwargs)
     if isinstance(function, np.ufunc) and hasattr(np, function.__name__) and "dtype" not in kwargs:
-        arrays = [rt.subscripts.as_array(x) if isinstance(x, (list, tuple, range)) else x for x in args]
+        arrays = [dtypes.as_array(x) if isinstance(x, (list, tuple, range)) else x for x in args]
         return run(tuple(operands(function, arrays)), kwargs)
 
     def mapped(change: Callable[[Any], Any]) -> Any:
@@ -172,7 +164,7 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     def wider(x: Any) -> Any:
         if eager_type(x) is int and np.dtype(np.uint32) in own - set(wanted):
             # JAX would make a Python int unsigned too.
-            return cast(x, int) if type(x) is values.Value else np.int64(x) if x < 0 else x
+            return cast(x, int) if type(x) is Value else np.int64(x) if x < 0 else x
         return cast(x, float) if eager_type(x) == np.float16 and np.float16 not in wanted else widened(x)
 
     if own != set(wanted) or not all(_holds(t, x) for t in wanted if t.kind in "iu" for x in ints):
@@ -180,7 +172,7 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
         args, kwargs = mapped(wider)
     results, shape = jax.tree.flatten(run(args, kwargs))
     if len(results) == len(wanted):
-        results = [cast(x, t) if type(x) is values.Value else x for x, t in zip(results, wanted, strict=True)]
+        results = [cast(x, t) if type(x) is Value else x for x, t in zip(results, wanted, strict=True)]
     return jax.tree.unflatten(shape, results)
 
 

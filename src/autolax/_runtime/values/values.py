@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jax.core import ShapedArray, Tracer
 
-from autolax import _runtime as rt
 from autolax._errors import ConversionError
-from autolax._runtime.core.context import OUTSIDE, Unroll, because, here, tick
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core import dispatch
+from autolax._runtime.core.context import OUTSIDE, ScopeState, StagedLoop, Unroll, because, here, tick
+from autolax._runtime.core.stand_in import UFUNCS, StandIn
+from autolax._runtime.values.identities import Identity
 
 NUMBERS = (bool, int, float, complex)
 NO_ORIGIN: frozenset[str] = frozenset()
@@ -36,34 +38,73 @@ class Kind(enum.Enum):
     __hash__ = object.__hash__
 
 
+class HostComputed:
+    """Data that is not known while tracing, and that the host computes for each trip of a staged loop."""
+
+    example: Any
+    """Its value on some trip, which gives it a type."""
+    axis: StagedLoop
+
+    def on_device(self) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class Eager:
+    """What is known about the object that the eager run holds, beyond its `Kind`."""
+
+    dtype: np.dtype[Any] | None = None
+    """The dtype that NumPy would have, if that is known."""
+    order: str | None = "C"
+    """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
+    sharers: tuple[Callable[[], object], ...] = ()
+    """References to what uses its memory on the host, and is not a view of ours."""
+    made_by_jax: bool = False
+    """Whether it would be a JAX array even if the arguments were NumPy's."""
+    may_be_bool: bool = False
+    """Whether it is a number that is a Python bool on some path."""
+    is_merged: bool = False
+    """Whether it may be the same object as another number, which only `is` and NaN can tell."""
+
+
+class Analysis:
+    """What one module has worked out about the contents of a `Value`. A store into the value drops it."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, value: Value) -> Self | None:
+        return value.analyses.get(cls)
+
+    def attach(self, value: Value) -> None:
+        value.analyses[type(self)] = self
+
+
 class Value(StandIn):
     """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
 
     __slots__ = (
-        "__weakref__", "born", "cusp", "eager_dtype", "eager_order", "held", "identity", "implies", "is_merged",
-        "kind", "linear", "made_by_jax", "may_be_bool", "negates", "origins", "sharers", "stored", "window",
-    )  # fmt: skip
+        "__weakref__",
+        "analyses",
+        "born",
+        "eager",
+        "held",
+        "identity",
+        "kind",
+        "linear",
+        "origins",
+        "stored",
+        "window",
+    )
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
         self.held, self.kind, self.origins = data, kind, origins
-        self.born, self.stored, self.is_merged = tick(), False, False
-        self.made_by_jax = False
-        """Whether it would be a JAX array even if the arguments were NumPy's."""
-        self.may_be_bool = False
-        """Whether it is a number that is a Python bool on some path."""
-        self.eager_dtype = data.dtype if type(data) is np.ndarray else None
-        """The dtype that NumPy would have, if that is known."""
-        self.eager_order: str | None = "C"
-        """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
-        self.sharers: tuple[Callable[[], Any], ...] = ()
-        """References to what uses its memory on the host, and is not a view of ours."""
-        self.window: rt.views.View | None = None
-        self.identity: rt.aliases.Identity | None = None
-        self.linear: rt.arithmetic.Linear | None = None
-        self.cusp: rt.cusps.Cusp | None = None
-        self.negates: Value | None = None
-        self.implies: dict[bool, tuple[Any, ...]] | None = None
-        """For each truth value of this flag, the flags that must then be true."""
+        self.born, self.stored = tick(), False
+        self.eager = Eager(data.dtype if type(data) is np.ndarray else None)
+        self.window: View | None = None
+        self.identity: Identity | None = None
+        self.linear: Any = None
+        self.analyses: dict[type, Any] = {}
         if (scope := here.scope) is not OUTSIDE:
             scope.root.has_stand_ins = True
             scope.root.work += type(data) is not np.ndarray
@@ -79,17 +120,6 @@ class Value(StandIn):
         """The array that owns the memory."""
         return self if self.window is None else self.window.of.base
 
-    def assign(self, data: Any) -> None:
-        """Replace the contents, for every name of this array."""
-        rt.host_arrays.check_can_leave_the_host(self)
-        self.will_change(in_place=False)
-        self.held = data
-
-    def will_change(self, *, in_place: bool) -> None:
-        for journal in here.scope.root.journals:
-            journal.save(self, in_place)
-        self.stored, self.linear, self.cusp = True, None, None
-
     @property
     def shape(self) -> tuple[Any, ...]:
         return self.held.shape  # type: ignore[no-any-return]
@@ -104,7 +134,7 @@ class Value(StandIn):
         return not isinstance(self.data, jax.Array)
 
     def _refusal(self, use: str) -> BaseException:
-        if isinstance(self.data, rt.exact.Exact):
+        if isinstance(self.data, HostComputed):
             return Unroll(f"its index is needed as {use}", self.data.axis)
         fix = _FIXES.get(use, "Keep it an array and use `jax.numpy` on it, or pass it in as a Python value.")
         return ConversionError(
@@ -113,15 +143,15 @@ class Value(StandIn):
 
     def _concrete(self, use: str) -> Any:
         data = self.data
-        if isinstance(data, rt.exact.Exact) or is_abstract(data):
+        if isinstance(data, HostComputed) or is_abstract(data):
             raise self._refusal(use)
         return data.item() if self.kind is Kind.PYTHON and not isinstance(data, Tracer) else data
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
-        return rt.arithmetic.operate(op, *operands)
+        return dispatch.operate(op, *operands)
 
     def __getattr__(self, name: str) -> Any:
-        return rt.array_methods.attribute(self, name)
+        return dispatch.array_attribute(self, name)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -134,10 +164,10 @@ class Value(StandIn):
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        return rt.indexing.read(self, index)
+        return dispatch.read_array(self, index)
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        rt.stores.write(self, index, new)
+        dispatch.write_array(self, index, new)
 
     def __copy__(self, memo: object = None) -> Any:
         return self if self.kind is Kind.PYTHON else self.copy()
@@ -146,7 +176,7 @@ class Value(StandIn):
 
     def __repr__(self) -> str:
         held = self.held
-        if isinstance(held, (rt.exact.Exact, ShapedArray)) or is_abstract(held):
+        if isinstance(held, (HostComputed, ShapedArray)) or is_abstract(held):
             return f"<traced {describe_type(held)}>"
         return repr(self._concrete("a string"))
 
@@ -157,10 +187,38 @@ class Value(StandIn):
         return np.array(self._concrete("a NumPy array"), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        return rt.twins.ufunc(ufunc, method, args, kwargs)
+        """NumPy's own dispatch, from code that is not converted or from an operator of a NumPy scalar."""
+        op = next((op for op, each in UFUNCS.items() if each is ufunc), None)
+        if op is not None and method == "__call__" and not kwargs:
+            return dispatch.operate(
+                op, *(x[()] if type(x) is np.ndarray and not x.shape else x for x in args)
+            )
+        return dispatch.call_numeric(
+            ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return rt.twins.call(function, *args, **kwargs)
+        return dispatch.call_numeric(function, *args, **kwargs)
+
+
+class View:
+    """Makes an array a window on `of`. `take` computes the window, and moves elements only."""
+
+    def __init__(self, of: Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None) -> None:
+        self.of, self.take, self.index = of, take, index
+        self.seen, self.scope = of.base.held, here.scope
+
+    def read(self, view: Value) -> Any:
+        base = self.of.base
+        if base.identity is not None:
+            base.identity.check()
+        if base.held is self.seen and (type(base.held) is not np.ndarray or type(view.held) is np.ndarray):
+            return view.held
+        data = self.take(self.of).data
+        # What is computed in an inner trace cannot be kept for this one.
+        if here.scope is self.scope and self.scope.is_current_trace() and type(data) is not np.ndarray:
+            view.held, self.seen = data, base.held
+        return data
 
 
 _FIXES = {
@@ -186,7 +244,7 @@ def is_late(x: Any) -> bool:
     if isinstance(x, tuple):
         return any(map(is_late, x))
     if type(x) is Value:
-        return isinstance(x.data, rt.exact.Exact) or is_abstract(x.data)
+        return isinstance(x.data, HostComputed) or is_abstract(x.data)
     return isinstance(x, StandIn)
 
 
@@ -213,13 +271,13 @@ def origins_of(*values: Any) -> frozenset[str]:
 
 
 def is_made_by_jax(x: Any) -> bool:
-    return type(x) is Value and x.kind is Kind.JAX and x.made_by_jax and not x.base.stored
+    return type(x) is Value and x.kind is Kind.JAX and x.eager.made_by_jax and not x.base.stored
 
 
 def derived(result: Any, *sources: Any) -> Any:
     """`result`, which an operator, an index or a method has made of `sources`."""
     if type(result) is Value and result.kind is Kind.JAX:
-        result.made_by_jax = any(map(is_made_by_jax, sources))
+        result.eager.made_by_jax = any(map(is_made_by_jax, sources))
     return result
 
 
@@ -235,10 +293,14 @@ def fresh(x: Any, kind: Kind | None = None, origins: frozenset[str] = NO_ORIGIN)
     return Value(x, kind if kind and isinstance(x, jax.Array) else kind_of(x), origins)
 
 
+class Boxes(ScopeState, dict[int, tuple[object, Value]]):
+    """By id, the bare arrays that were first met in this scope, each with its box."""
+
+
 def existing_box(x: object) -> Value | None:
     for scope in here.scope.lineage():
-        if id(x) in scope.boxes:
-            return scope.boxes[id(x)][1]
+        if (found := Boxes.of(scope).get(id(x))) is not None:
+            return found[1]
     return None
 
 
@@ -250,11 +312,14 @@ def boxed(x: Any) -> Any:
     if box is None:
         box = fresh(x)
         if box is not x:
-            box.made_by_jax = (
+            box.eager.made_by_jax = (
                 here.scope.root.staging and isinstance(x, jax.Array) and not isinstance(x, Tracer)
             )
-            here.scope.boxes[id(x)] = x, box
+            Boxes.current()[id(x)] = x, box
     return box
+
+
+SIMPLE = frozenset({Value, *NUMBERS})
 
 
 _NEVER_ARRAYS = frozenset({Value, *NUMBERS, str, type(None), list, tuple, dict})
@@ -265,11 +330,11 @@ def on_device(x: Any) -> Any:
     if type(x) is not Value:
         return transferable(x)
     data = x.data
-    return rt.failures.shielded(data) if isinstance(data, Tracer) else transferable(data)
+    return dispatch.shield(data) if isinstance(data, Tracer) else transferable(data)
 
 
 def transferable(data: Any) -> Any:
-    if isinstance(data, rt.exact.Exact):
+    if isinstance(data, HostComputed):
         return data.on_device()
     if not isinstance(data, (np.ndarray, np.integer)):
         return data
@@ -284,7 +349,7 @@ def transferable(data: Any) -> Any:
 
 
 def type_of(data: Any) -> ShapedArray:
-    if isinstance(data, rt.exact.Exact):
+    if isinstance(data, HostComputed):
         data = data.example
     if type(data) is int:
         data = 0

@@ -1,0 +1,42 @@
+"""The operations that a lower layer needs and a higher layer implements.
+
+Python enters the runtime from below: `a[i]` calls a method of `Value`, and subscripts are implemented several
+layers up. So such a method forwards to a slot here. `_runtime/wiring.py` fills the slots. Read a slot when it is
+needed, as `dispatch.call(fn)`, and do not import it by name.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# Calls.
+rewrite: Callable[[types.FunctionType], types.FunctionType]
+"""The compiler's copy of a function. Raises `Unconvertible` if it has no source."""
+convert: Callable[[types.FunctionType], Callable[..., Any]]
+"""The converted copy of a function, whoever wrote it."""
+call: Callable[[Any], Callable[..., Any]]
+"""What converted code calls in place of a callable: its converted copy, its overload, or itself."""
+call_library: Callable[..., Any]
+"""Calls a function of JAX or of a library built on it. The function comes first, and then its arguments."""
+call_numeric: Callable[..., Any]
+"""The same for a function of NumPy, SciPy or `math`."""
+call_on_selection: Callable[..., Any]
+"""Runs one of those two for arguments of which some have a traced length."""
+
+# Operations on any object.
+get_attribute: Callable[[Any, str], Any]
+get_item: Callable[[Any, Any], Any]
+split: Callable[..., Any]
+"""Calls a function once for each alternative of its arguments, and joins the results."""
+
+# Operations on arrays and traced numbers.
+operate: Callable[..., Any]
+array_attribute: Callable[[Any, str], Any]
+read_array: Callable[[Any, Any], Any]
+write_array: Callable[[Any, Any, Any], None]
+shield: Callable[[Any], jax.Array]
+"""Masks the cotangent of a tracer on the lanes that have raised an exception."""

@@ -1,0 +1,79 @@
+"""Where the runtime asks about libraries that keep state outside their arguments. `integrations/` has the answers."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from autolax._libraries import Owner
+from autolax._runtime.core.context import Signal
+from autolax._runtime.heap.journal import Journal
+
+
+class Integration:
+    """Each hook does nothing by default. It is asked only once the user has imported `module`."""
+
+    def __init__(self, module: str) -> None:
+        self.module = module
+
+    def callee(self, fn: Any, owner: Owner) -> Callable[..., Any] | None:
+        """What to call in place of `fn`, which is not converted."""
+        return None
+
+    def extend_journal(self, journal: Journal, roots: Sequence[object]) -> Journal:
+        """`journal`, which was made of `roots`, with the state that a block can change and does not name."""
+        return journal
+
+    def around_library_call(self, objects: Iterable[object]) -> AbstractContextManager[object]:
+        """Entered while a JAX library runs. `objects` are those among its arguments."""
+        return contextlib.nullcontext()
+
+    def around_trace(self, *arguments: object) -> AbstractContextManager[object]:
+        """Entered during a trace that `jax.jit` will keep. It may raise `NeedsCallersTrace`."""
+        return contextlib.nullcontext()
+
+    def needs_real_arrays(self, objects: Iterable[object]) -> bool:
+        """Whether one of `objects` cannot hold a box."""
+        return False
+
+    def is_spent_by_use(self, obj: object) -> bool:
+        """Whether the library has to be handed a copy of `obj`."""
+        return False
+
+    def is_compared_by_value(self, obj: object) -> bool:
+        """Whether no program can tell `obj` from an object that equals it."""
+        return False
+
+    def unwrap_iterable(self, iterable: Any) -> Any:
+        """What a `for` loop should run over in place of `iterable`."""
+        return iterable
+
+
+class NeedsCallersTrace(Signal):
+    """A function uses a library's state that belongs to its caller's trace, so it cannot be compiled by itself."""
+
+
+INTEGRATIONS: list[Integration] = []
+
+
+def active() -> list[Integration]:
+    return [each for each in INTEGRATIONS if each.module in sys.modules]
+
+
+def journal_for(*roots: object) -> Journal:
+    """A journal for a staged block."""
+    journal = Journal(*roots)
+    for integration in active():
+        journal = integration.extend_journal(journal, roots)
+    return journal
+
+
+@contextmanager
+def all_entered(hook: Callable[[Integration], AbstractContextManager[object]]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for integration in active():
+            stack.enter_context(hook(integration))
+        yield

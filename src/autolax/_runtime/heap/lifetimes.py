@@ -1,0 +1,74 @@
+"""What outlives the converted call, and what outlives an exception in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from autolax._errors import Site
+from autolax._runtime.core.context import CallState, ScopeState, note
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.values.logic import Flag
+
+
+@dataclass(eq=False)
+class Inputs(CallState):
+    """The objects that the call did not make, as it found them."""
+
+    arguments: Journal | None = None
+    outer_state: Journal | None = None
+    """Globals and closed-over values."""
+    outer_objects: dict[int, object] = field(default_factory=dict)
+    """In place of `outer_state` when nothing is traced, and so nothing will be undone."""
+    written_at: dict[int, Site | None] = field(default_factory=dict)
+    defaults: set[int] = field(default_factory=set)
+    """The containers among the default values of callees."""
+    behind_arguments: set[int] = field(default_factory=set)
+    """The part of `outer_state` that the arguments lead to, such as their classes' attributes."""
+    is_single_use: bool = False
+    """Whether tracing has used an argument in a way that the compiled function would not repeat."""
+
+    def is_outer(self, obj: object) -> bool:
+        return self.outer_state is not None and self.outer_state.is_old(obj)
+
+    def outlives_the_call(self, obj: object) -> bool:
+        return self.is_outer(obj) or (self.arguments is not None and self.arguments.is_old(obj))
+
+
+def is_outer(obj: object) -> bool:
+    return Inputs.current().is_outer(obj)
+
+
+def outlives_the_call(obj: object) -> bool:
+    return Inputs.current().outlives_the_call(obj)
+
+
+def note_write(obj: object, site: Site | None) -> None:
+    """Remember where outer state is changed, for `explain` and for a refusal."""
+    note("host effect", "a global or closed-over value is changed once for each trace", site=site)
+    Inputs.current().written_at[id(obj)] = site
+
+
+@dataclass(eq=False)
+class Handlers(CallState):
+    """The enclosing `try` and `with` statements."""
+
+    observers: list[Journal] = field(default_factory=list)
+    """The state that outlives an exception: the arguments, and what each of the statements can reach."""
+    catching: int = 0
+    clauses: tuple[Any, ...] = ()
+    """The `except` clauses."""
+
+
+@dataclass(eq=False)
+class Failure:
+    flag: Flag
+    """True where this is the first exception raised."""
+    error: Any
+    site: Site | None
+    none_so_far: Flag
+    mark: tuple[Flag, Journal] | None = None
+
+
+class Failures(ScopeState, list[Failure]):
+    """The exceptions that have been raised in a scope on traced conditions."""

@@ -1,0 +1,67 @@
+"""Make the eager run's objects from forms, once their arrays have been computed."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autolax._runtime.core.context import outside
+from autolax._runtime.core.structure import Stretch
+from autolax._runtime.heap import forms
+from autolax._runtime.heap.forms import Either, Form, Leaf, Node, Output
+from autolax._runtime.values import values
+from autolax._runtime.values.values import Kind
+
+
+class OnHost(forms.Thawer):
+    """Thaws a form whose arrays have been computed."""
+
+    @classmethod
+    def of(cls, outputs: Any) -> OnHost:
+        return cls(functools.partial(_as_eager, outputs))
+
+    @property
+    def made(self) -> list[Any]:
+        return list(self._done.values())
+
+    def chosen(self, form: Any) -> Any:
+        while type(form) is Either:
+            form = next((option for flag, option in form.options if self(flag)), form.options[-1][1])
+        return form
+
+    def either(self, form: Either) -> Any:
+        return self(self.chosen(form))
+
+    def parts(self, form: Node) -> list[Any]:
+        parts = super().parts(form)
+        if form.cls not in (list, tuple):
+            return parts
+        return [row for part in parts for row in (self._rows(part) if isinstance(part, Stretch) else [part])]
+
+    def _rows(self, run: Stretch) -> list[Any]:
+        """Two lists that hold one run hold the same items."""
+        if id(run) not in self._done:
+            self._done[id(run)] = run.rows()
+        return self._done[id(run)]  # type: ignore[no-any-return]
+
+
+def _as_eager(outputs: Any, leaf: Leaf) -> Any:
+    data = outputs[leaf.source.index] if type(leaf.source) is Output else leaf.source
+    if leaf.kind is Kind.JAX or (isinstance(data, jnp.ndarray) and values.is_abstract(data)):
+        return data if isinstance(data, jnp.ndarray) else jnp.asarray(data)
+    data = np.asarray(data)[()]
+    if leaf.kind is Kind.NUMPY:
+        return data
+    if data.shape:
+        return np.array(data.tolist(), object)
+    # One that was rounded to decimals would gain more of them by being widened.
+    return data.item() if leaf.eager.dtype is None else float(str(data))
+
+
+def thawed(form: Form, outputs: Any) -> Any:
+    """The value of `form` as the eager run would hold it."""
+    with outside():
+        return OnHost.of(outputs)(form)

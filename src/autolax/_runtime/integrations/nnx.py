@@ -1,0 +1,57 @@
+"""`flax.nnx`, whose objects hold real arrays and are tied to the trace that made them."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from autolax._runtime.core import shapes
+from autolax._runtime.core.structure import Shape
+from autolax._runtime.heap.hooks import Integration
+
+
+class _TiedToATrace(shapes.Instance):
+    """An nnx object, less its note of the trace that made it, which is no part of its value."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls)
+        del self.slots["_trace_state"]
+
+    def blank(self, cls: Any, layout: Any) -> Any:
+        obj = super().blank(cls, layout)
+        _tie_to_current_trace(obj)
+        return obj
+
+
+def _tie_to_current_trace(obj: Any) -> None:
+    object.__setattr__(obj, "_trace_state", sys.modules["flax.nnx.tracers"].TraceState())
+
+
+def shape_of_class(cls: type) -> Shape | None:
+    slot = getattr(cls, "_trace_state", None)
+    is_nnx = isinstance(slot, types.MemberDescriptorType) and slot.__objclass__.__module__.startswith(
+        "flax.nnx"
+    )
+    return _TiedToATrace(cls) if is_nnx else None
+
+
+class Nnx(Integration):
+    def needs_real_arrays(self, objects: Iterable[object]) -> bool:
+        nnx = sys.modules[self.module]
+        return any(isinstance(obj, (nnx.Variable, nnx.Pytree, nnx.State)) for obj in objects)
+
+    @contextmanager
+    def around_library_call(self, objects: Iterable[Any]) -> Iterator[None]:
+        """nnx lets an object change only in the trace that made it. The journal makes that safe in any trace."""
+        tied = [obj for obj in objects if type(shapes.shape_of(obj)) is _TiedToATrace]
+        before = [obj._trace_state for obj in tied]
+        for obj in tied:
+            _tie_to_current_trace(obj)
+        try:
+            yield
+        finally:
+            for obj, state in zip(tied, before, strict=True):
+                object.__setattr__(obj, "_trace_state", state)

@@ -1,0 +1,93 @@
+"""`int`, `float`, `complex` and `operator.index`, on traced numbers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autolax._runtime.core.callables import special_method
+from autolax._runtime.staging import handlers
+from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import dtypes, logic, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.values import Kind, Value
+
+
+def check_is_finite(x: Value) -> None:
+    """`x` is about to become an int. As with a domain error, only a handler makes that worth checking."""
+    if x.is_host or dtypes.python_type(x.dtype) is not float:
+        return
+    errors = {
+        jnp.isnan: ValueError("cannot convert float NaN to integer"),
+        jnp.isinf: OverflowError("cannot convert float infinity to integer"),
+    }
+    raised = [(truth(test(x.data)), e) for test, e in errors.items() if handlers.is_awaited(type(e))]
+    if raised:
+        # As one failure, so that a handler knows how far the block had got.
+        error: Any = Choice(raised, None) if raised[1:] else raised[0][1]
+        raise_if(logic.any_of(flag for flag, _ in raised), error)
+
+
+def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        x = values.boxed(args[0]) if len(args) == 1 and not kwargs else None
+        if type(x) is Choice:
+            return resolve(convert, x)
+        method = special_method(x, f"__{to.__name__}__")
+        if type(x) is not Value:
+            return method() if method else to(*args, **kwargs)
+        if not values.is_late(x):
+            return to(x.data)
+        if x.shape:
+            raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
+        if x.kind is Kind.PYTHON and not x.is_host and dtypes.python_type(x.dtype) is to:
+            return x
+        if to is int:
+            check_is_finite(x)
+        return compute(to, device, [x], Kind.PYTHON)
+
+    return convert
+
+
+int_ = _conversion(int, lambda x: dtypes.as_python(x, int))
+
+
+float_ = _conversion(float, lambda x: dtypes.as_python(x, float))
+
+
+_complex = _conversion(complex, lambda x: dtypes.as_python(x, complex))
+
+
+def complex_(*args: Any, **kwargs: Any) -> Any:
+    parts = [*args, *kwargs.values()]
+    if len(parts) == 2 and any(map(values.is_late, parts)):
+        return compute(
+            complex,
+            lambda a, b: jax.lax.complex(*(dtypes.as_python(x, float) for x in (a, b))),
+            parts,
+            Kind.PYTHON,
+        )
+    return _complex(*args, **kwargs)
+
+
+def index(x: Any) -> Any:
+    """`operator.index(x)`."""
+    x = values.boxed(x)
+    if type(x) is Choice:
+        return resolve(index, x)
+    if (method := special_method(x, "__index__")) is not None:
+        return index(method())
+    if jax.export.is_symbolic_dim(x):
+        return x
+    if type(x) is not Value or not values.is_late(x):
+        return operator.index(x)
+    if x.shape or dtypes.python_type(values.type_of(x.data).dtype) not in (int, bool):
+        raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
+    is_python_int = x.kind is Kind.PYTHON and values.type_of(x.data).dtype != bool
+    return x if is_python_int else int_(x)

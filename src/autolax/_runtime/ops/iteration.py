@@ -1,0 +1,108 @@
+"""`iter`, `len` and unpacking, on any object."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator, MappingView
+from typing import Any
+
+from autolax._errors import ConversionError
+from autolax._runtime.core.callables import special_method
+from autolax._runtime.core.context import here
+from autolax._runtime.heap import aliases, hidden_state
+from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.ops.ranges import Range
+from autolax._runtime.staging import splitting
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import markers, values
+from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.values import Value
+
+
+def iterate(iterable: Any) -> Iterator[Any]:
+    """`iter(iterable)`, with boxed items."""
+    if here.scope.root.is_plain:
+        return iter(iterable)  # type: ignore[no-any-return]
+    if type(iterable) is Choice:
+        return iter(resolve(lambda x: tuple(iterate(x)), iterable))  # type: ignore[no-any-return]
+    if is_open(iterable):
+        raise markers.alternatives(iterable)._refusal("a sequence")  # type: ignore[union-attr]
+    aliases.will_read(iterable)
+    if isinstance(iterable, MappingView):
+        aliases.will_read_within(iterable)
+    hidden_state.check_not_hidden(iterable)
+    method = special_method(iterable, "__iter__")
+    iterator = method() if method else iter(markers.spelled_out(values.boxed(iterable)))
+    if not method and isinstance(iterable, (list, dict, set, collections.deque)) and here.scope.root.staging:
+        return _Live(iterable, iterator)
+    advance = special_method(iterator, "__next__")
+    return map(values.boxed, iter(functools.partial(_next_item, advance), _NEVER) if advance else iterator)
+
+
+class _Live:
+    """The iterator of a container, which a traced branch may unsettle in the meantime."""
+
+    def __init__(self, container: Any, iterator: Iterator[Any]) -> None:
+        self.container, self.iterator, self.size = container, iterator, len(container)
+
+    def reaches(self) -> Any:
+        return self.container
+
+    def __iter__(self) -> _Live:
+        return self
+
+    def __next__(self) -> Any:
+        size = len(self.container)
+        if (size != self.size or size == 1) and (choice := markers.alternatives(self.container)) is not None:
+            raise choice._refusal("a sequence")
+        self.size = size
+        return values.boxed(next(self.iterator))
+
+
+def _next_item(advance: Callable[[], Any]) -> Any:
+    failures = Failures.current()
+    count, item = len(failures), advance()
+    if any(isinstance(failure.error, StopIteration) for failure in failures[count:]):
+        raise ConversionError(
+            "this iterator ends on a traced condition",
+            "Write a `while` loop with that condition as its test.",
+        )
+    return item
+
+
+_NEVER = object()
+
+
+def unpack(value: Any) -> Any:
+    """What to iterate over for `a, b = value` and `*value`."""
+    if here.scope.root.is_plain:
+        return value
+    if is_open(value):
+        return resolve(lambda option: tuple(unpack(option)), value)
+    is_iterable = isinstance(value, Iterable) or hasattr(type(value), "__getitem__")
+    return iterate(value) if is_iterable else value
+
+
+def unpack_mapping(value: Any) -> Any:
+    if is_open(value):
+        value = resolve(dict, value)
+        return value._concrete("a mapping") if type(value) is Choice else value
+    aliases.will_read(value)
+    return {key: values.boxed(item) for key, item in value.items()} if type(value) is dict else value
+
+
+def len_(x: Any) -> Any:
+    x = values.boxed(x)
+    if splitting.shows_open(x):
+        return resolve(len_, x)
+    if type(x) is Value and x.shape:
+        return x.shape[0]
+    if type(x) is Range:
+        return x.length
+    if type(x) is Masked:
+        return x.count
+    aliases.will_read(x)
+    method = special_method(x, "__len__")
+    return method() if method else markers.length(x) if type(x) is list else len(x)

@@ -1,0 +1,101 @@
+"""A `range` with a traced bound."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import jax
+
+from autolax._errors import ConversionError
+from autolax._runtime.core import dispatch
+from autolax._runtime.core.context import Unroll
+from autolax._runtime.core.stand_in import Indexed, StandIn
+from autolax._runtime.core.structure import Composite, Parts
+from autolax._runtime.values import exact, linear, values
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
+
+
+class Range(StandIn, Composite):
+    """A `range` with a traced bound."""
+
+    __slots__ = ("start", "step", "stop")
+
+    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+        self.start, self.stop, self.step = start, stop, step
+
+    def take_apart(self) -> tuple[Hashable, Parts]:
+        return None, (self.start, self.stop, self.step)
+
+    @classmethod
+    def put_together(cls, layout: Any, parts: Parts) -> Any:
+        return cls(*parts)
+
+    @property
+    def length(self) -> Any:
+        span = linear.difference(self.stop, self.start)
+        if span is not None and type(self.step) is int:
+            return len(range(0, span, self.step))
+        span = self.stop if type(self.start) is int and self.start == 0 else self.stop - self.start
+        if type(self.step) is int and self.step == 1:
+            count = span
+        elif type(self.step) is int and self.step == -1 and is_on_host(span):
+            count = -span  # Unlike a quotient by a negative number, this has known bounds.
+        else:
+            # Dividing each bound first keeps a span of over 31 bits from overflowing.
+            (a, r), (b, s) = divmod(self.stop, self.step), divmod(self.start, self.step)
+            is_exact = not any(type(x) is Value and not x.is_host for x in (self.start, self.stop, self.step))
+            count = -(-span // self.step) if is_exact else a - b - (s - r) // self.step
+        return (
+            jax.core.max_dim(count, 0) if jax.export.is_symbolic_dim(count) else dispatch.call(max)(count, 0)
+        )
+
+    def _refusal(self, use: str) -> BaseException:
+        return _unknown_length(self.start, self.stop, self.step)
+
+    def __iter__(self) -> Iterator[Any]:
+        return trips(Indexed(self.length, functools.partial(item_of_range, self.start, self.stop, self.step)))
+
+
+def _unknown_length(*bounds: Any) -> BaseException:
+    if all(bound.is_host for bound in bounds if type(bound) is Value):
+        return Unroll("the length of a sequence depends on its index")
+    return ConversionError(
+        "a sequence whose length is traced is used outside a `for` loop",
+        "Loop over it directly, or use `jnp.arange` of the largest length and a mask. A generator cannot yield "
+        "in a loop whose length is traced.",
+    )
+
+
+def trips(source: Indexed) -> Iterator[Any]:
+    if source.length is not None and type(source.length) is not int:
+        raise _unknown_length(source.length)
+    return map(source.item, itertools.count() if source.length is None else range(source.length))
+
+
+def item_of_range(start: Any, stop: Any, step: Any, trip: Any) -> Any:
+    """It lies between the ends, although the most trips times the longest step may not fit in 32 bits."""
+    data = [values.data_of(x) for x in (start, step, trip)]
+    known = [bounds for x in (start, stop, step, trip) if (bounds := exact.bounds_of(values.data_of(x)))]
+    if len(known) < 4 or not isinstance(data[1], Exact):
+        item = affine(start, step, trip)
+        is_ragged = len(known) == 4 and isinstance(data[0], Exact) and isinstance(data[2], Exact)
+        if is_ragged and known[2][0] > 0 and (sums := item.data.bounds):
+            # In `range(i, n)`, the latest start and the most trips never come together.
+            item.data.bounds = sums[0], max(sums[0], min(sums[1], known[1][1] - 1))
+        return item
+    ends = *known[0], *known[1]
+    item = exact.step(lambda start, step, trip: start + step * trip, *data, bounds=(min(ends), max(ends)))
+    return Value(item, Kind.PYTHON)
+
+
+def affine(start: Any, step: Any, trip: Any) -> Any:
+    offset = trip if type(step) is int and step == 1 else trip * step
+    return offset if type(start) is int and start == 0 else offset + start
+
+
+def is_on_host(length: Any) -> bool:
+    return type(length) is int or isinstance(values.data_of(length), Exact)

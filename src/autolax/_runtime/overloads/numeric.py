@@ -1,0 +1,43 @@
+"""A call of NumPy, SciPy, `math` or `cmath`: put its arguments in one form, and pick what runs it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from autolax._runtime.core.callables import special_method
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.ops.masks import Masked
+from autolax._runtime.overloads import numpy_forms, selection_twins, twin_table
+from autolax._runtime.staging import runs
+from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.values import values
+from autolax._runtime.values.values import Kind
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function of NumPy, SciPy, `math` or `cmath`."""
+    if any(map(is_open, args)):
+        return resolve(functools.partial(call, function, **kwargs), *args)
+    twin, kind = twin_table.twin_of(function)
+    if twin:
+        args = tuple(_unwrapped(arg, "__float__" if kind is Kind.PYTHON else "__array__") for arg in args)
+    args = tuple(runs.stacked_lists((values.boxed(arg),))[0] for arg in args)
+    if twin and kind is Kind.NUMPY:
+        args, kwargs = twin_table.by_name(function, args, kwargs)
+    if isinstance(function, np.ufunc) and len(args) > function.nin:
+        args, kwargs = args[: function.nin], kwargs | {"out": args[function.nin :]}
+    if twin and kwargs.get("out") is not None:
+        return numpy_forms.with_out(function, *args, **kwargs)
+    if any(type(arg) is Masked for arg in args):
+        return selection_twins.call(call, function, *args, **kwargs)
+    return numpy_forms.form_of(function)(function, *args, **kwargs)
+
+
+def _unwrapped(arg: Any, protocol: str) -> Any:
+    """The number or the array that one of the user's objects says it is."""
+    method = special_method(arg, protocol)
+    overrides = hasattr(type(arg), "__array_ufunc__") or hasattr(type(arg), "__array_function__")
+    return method() if method and not overrides and Journal(arg, method).reaches_arrays else arg

@@ -1,0 +1,91 @@
+"""What compiled code has the host do, through a callback, on the lanes that the eager run gets to."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autolax._errors import Site, raise_at
+from autolax._runtime.core.context import CallState
+from autolax._runtime.heap import forms, on_host
+from autolax._runtime.heap.forms import Form, Leaf, Node
+from autolax._runtime.heap.journal import Heap, Journal
+from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.staging import lanes
+from autolax._runtime.values import logic, values
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.logic import Flag
+
+Raised = tuple[Any, Any, Site | None]
+
+
+class Console(CallState):
+    is_inherited = True
+
+    def __init__(self) -> None:
+        self.stdout = sys.stdout
+        """As it was when the call began. Any other was put in its place by converted code."""
+
+
+class Prints(CallState):
+    count = 0
+
+
+class ForCallback(forms.Freezer):
+    def source(self, data: Any) -> Any:
+        return super().source(data.on_device() if isinstance(data, Exact) else data)
+
+
+def shipped(value: Any, freeze: ForCallback | None = None) -> tuple[Form, list[Any]]:
+    """A form of `value` that `on_host.thawed` can thaw, and the arrays that it needs."""
+    freeze = freeze or ForCallback(lambda _: False)
+    form = freeze(value)
+    for part in forms.walk(form):
+        if type(part) in (Leaf, Node):
+            part.identity = None  # type: ignore[union-attr]
+    return form, freeze.outputs
+
+
+def when_run(action: Callable[[Any], None], value: Any, where: Flag, *, ordered: bool) -> None:
+    form, arrays = shipped(value)
+    options: Any = np.get_printoptions()  # The callback may run later, in another thread.
+
+    def callback(active: Any, *outputs: Any) -> None:
+        if active:
+            with np.printoptions(**options):
+                action(on_host.thawed(form, outputs))
+
+    jax.debug.callback(
+        callback, values.on_device(logic.both(lanes.active_lanes(), where)), *arrays, ordered=ordered
+    )
+
+
+def _raise_first(sites: Sequence[Any], raised: Sequence[tuple[Any, BaseException]]) -> None:
+    for (flag, error), site in zip(raised, sites, strict=True):
+        if flag:
+            raise_at(error, site)
+
+
+def raise_when_run(raised: Sequence[Raised]) -> None:
+    """Under someone else's trace there is no boundary to raise at, so JAX reports the exception."""
+    action = functools.partial(_raise_first, [site for _, _, site in raised])
+    failed = logic.any_of(flag for flag, _, _ in raised)
+    when_run(action, [(flag, error) for flag, error, _ in raised], failed, ordered=False)
+
+
+def with_effects(action: Callable[[], Any], journal: Journal) -> tuple[Any, bool]:
+    """The result of `action`, and whether it printed, may have raised, or changed what `journal` watches."""
+    before = Prints.current().count, len(Failures.current())
+    Heap.current().journals.append(journal)
+    try:
+        result = action()
+    finally:
+        Heap.current().journals.remove(journal)
+    return result, bool(
+        journal.arrays or journal.changed() or (Prints.current().count, len(Failures.current())) != before
+    )

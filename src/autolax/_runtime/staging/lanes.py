@@ -1,0 +1,44 @@
+"""Where the eager run gets to. Under `vmap` every arm runs, and after a traced `raise` so does the rest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autolax._runtime.core.context import here
+from autolax._runtime.heap.lifetimes import Failures, Handlers
+from autolax._runtime.values import logic, values
+from autolax._runtime.values.logic import Flag, PathCondition
+
+
+def active_lanes() -> Flag:
+    """Whether the eager run gets here."""
+    flags = []
+    for scope in here.scope.lineage():
+        flags += [failure.none_so_far for failure in Failures.of(scope)[-1:]]
+        condition = PathCondition.of(scope)
+        if condition.flag is not None:
+            flags.append(condition.flag)
+        if condition.implies_parent:
+            break
+    return logic.all_of(flags)
+
+
+def none_so_far() -> Flag:
+    """Where this call has raised nothing."""
+    own = (Failures.of(scope) for scope in here.scope.lineage() if scope.root is here.scope.root)
+    return logic.all_of(failures[-1].none_so_far for failures in own if failures)
+
+
+def shielded(data: Any) -> Any:
+    """`data`, with no gradient on lanes that have failed: the wasted work there may well produce NaN."""
+    if not Handlers.current().catching or not jnp.issubdtype(data.dtype, jnp.inexact):
+        return data
+    healthy = none_so_far()
+    return (
+        data
+        if type(healthy) is bool
+        else jnp.where(values.on_device(healthy), data, jax.lax.stop_gradient(data))
+    )

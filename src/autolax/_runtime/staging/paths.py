@@ -1,0 +1,68 @@
+"""The record of one traced way through a block, which can be merged with others and replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jax.core import ShapedArray
+from jax.extend.core import jaxpr_as_fun
+
+from autolax._errors import Site
+from autolax._runtime.core.remedies import Refusal
+from autolax._runtime.heap import aliases, forms, host_arrays, outer_state
+from autolax._runtime.heap.forms import Form, Output
+from autolax._runtime.heap.journal import Journal
+from autolax._runtime.values import values
+from autolax._runtime.values.identities import Identity
+
+
+@dataclass(eq=False)
+class Path:
+    """One way through a block. With no arguments, it is the way that does nothing."""
+
+    jaxpr: Any = None
+    result: Form = field(default_factory=lambda: forms.NOTHING)
+    changed: dict[int, Any] = field(default_factory=dict)
+    """The old objects and arrays that it changed, by id."""
+    contents: dict[int, Form] = field(default_factory=dict)
+    """What they held at its end."""
+    failures: list[tuple[Form, Form, Site | None]] = field(default_factory=list)
+    spoiled: list[tuple[Identity, Refusal]] = field(default_factory=list)
+    narrowed: dict[int, dict[Any, Form]] = field(default_factory=dict)
+    host_effects: list[Callable[[], None]] = field(default_factory=list)
+    extra: Any = None
+    facts: dict[int, Any] | None = None
+    """What its condition settles."""
+    is_partial: bool = False
+    """Whether it says nothing about what it did not change."""
+
+    def covers(self, obj: Any) -> bool:
+        return not self.is_partial or id(obj) in self.contents
+
+    def replay(self, *inputs: Any) -> Sequence[Any]:
+        return () if self.jaxpr is None else jaxpr_as_fun(self.jaxpr)(*inputs)
+
+    def type_of(self, source: Any) -> ShapedArray:
+        if type(source) is Output:
+            return self.jaxpr.out_avals[source.index]  # type: ignore[no-any-return]
+        return values.type_of(values.data_of(source))
+
+    def record_changes(self, journal: Journal, freeze: forms.Freezer) -> None:
+        for snapshot in journal.changed():
+            if snapshot.shape is host_arrays.CONTENTS:
+                raise host_arrays.refusal(snapshot.obj, snapshot.name)
+            if effect := outer_state.as_host_effect(snapshot):
+                self.host_effects.append(effect)
+                continue
+            self.changed[id(snapshot.obj)] = snapshot.obj
+            self.contents[id(snapshot.obj)] = freeze.contents(snapshot.obj, snapshot.shape)
+        for array, _, _ in journal.arrays.values():
+            if aliases.is_spoiled(array):
+                continue
+            self.changed[id(array)] = array
+            self.contents[id(array)] = freeze.leaf(array)
+        for view in freeze.old_views:
+            if id(view.base) in journal.arrays:
+                self.contents[id(view)] = freeze.leaf(view)

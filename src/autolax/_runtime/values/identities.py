@@ -1,0 +1,36 @@
+"""Which other objects an array or a container may be, and whether it can still be read."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from autolax._runtime.core.remedies import Maker, Refusal, Unreadable
+from autolax._runtime.core.structure import Snapshot
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Identity:
+    born: int
+    obj: object = None
+    """The container or object. An array holds its identity itself."""
+    peers: weakref.WeakSet[Identity] = field(default_factory=weakref.WeakSet)
+    refusal: Refusal | None = None
+    changed: bool = False
+    maker: Maker = field(default_factory=Maker)
+    may_be_numpy: bool = False
+    """For a JAX array, whether it is a NumPy array on some path."""
+    repeats: Collection[type] = ()
+    """For what a staged loop put in a list: the classes of the parts that may be in several places."""
+    is_kept_apart: bool = False
+    """Whether merges make a choice of it, and never a copy."""
+    contents: Snapshot | None = None
+    """What a container held when it got a peer, to catch changes that no hook sees, as in C code."""
+
+    def has_changed_unseen(self) -> bool:
+        return not self.changed and self.contents is not None and self.contents.has_changed()
+
+    def check(self) -> None:
+        if self.refusal:
+            raise Unreadable(*self.refusal)

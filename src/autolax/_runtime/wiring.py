@@ -1,0 +1,56 @@
+"""Fills the tables through which the lower layers reach the higher ones. Every upward call goes through these."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections.abc import Callable
+
+from autolax._runtime.calls import calls, construction, library_calls
+from autolax._runtime.core import dispatch, shapes
+from autolax._runtime.heap import hooks
+from autolax._runtime.integrations import caches, layers, linen, nnx, progress
+from autolax._runtime.loops import folds
+from autolax._runtime.ops import access, arithmetic, indexing, stores
+from autolax._runtime.overloads import (
+    array_methods,
+    builtin_twins,
+    callbacks,
+    numeric,
+    selection_twins,
+    sorting,
+    trees,
+)
+from autolax._runtime.staging import lanes, splitting
+
+
+def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None:
+    dispatch.rewrite = rewrite
+    dispatch.convert = calls.converted
+    dispatch.call = calls.call
+    dispatch.call_library = library_calls.call
+    dispatch.call_numeric = numeric.call
+    dispatch.call_on_selection = selection_twins.call
+    dispatch.get_attribute = access.get_attribute
+    dispatch.get_item = access.get_item
+    dispatch.split = splitting.resolve
+    dispatch.operate = arithmetic.operate
+    dispatch.array_attribute = array_methods.attribute
+    dispatch.read_array = indexing.read
+    dispatch.write_array = stores.write
+    dispatch.shield = lanes.shielded
+
+    twins = builtin_twins.table() | folds.TWINS | sorting.TWINS | callbacks.TWINS | trees.TWINS
+    twins |= {dataclasses.replace: construction.replace}
+    calls.TWINS.update({id(function): twin for function, twin in twins.items()})
+
+    shapes.ADAPTERS += [nnx.shape_of_class, linen.shape_of_class]
+    hooks.INTEGRATIONS += [
+        caches.Caches("functools"),
+        nnx.Nnx("flax.nnx"),
+        linen.Linen("flax.linen"),
+        layers.Sequential("flax.nnx"),
+        layers.Equinox("equinox.nn"),
+        progress.ProgressBars("tqdm"),
+        progress.ProgressBars("rich.progress"),
+    ]
