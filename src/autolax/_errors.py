@@ -98,9 +98,13 @@ def variable_holding(is_it: Callable[[Any], bool]) -> str | None:
     return next((name for frame in frames for name, value in frame.f_locals.items() if is_it(value)), None)
 
 
+def is_expression(name: str) -> bool:
+    """Whether `name` is code that reaches a value, and not a description such as "an object"."""
+    return bool(re.match(r"\w+($|[.[])", name))
+
+
 def quoted(name: str) -> str:
-    """An expression in backticks, and a description such as "an object" as it is."""
-    return f"`{name}`" if re.match(r"\w+($|[.[])", name) else name
+    return f"`{name}`" if is_expression(name) else name
 
 
 def current_site() -> Site | None:

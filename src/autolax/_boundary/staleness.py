@@ -6,9 +6,7 @@ It is no part of the cache key. Each call checks that it is as it was before the
 from __future__ import annotations
 
 import enum
-import gc
 import types
-import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -18,6 +16,7 @@ from autolax._boundary.arguments import Branch, Known, Static
 from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.core import shapes
 from autolax._runtime.core.structure import ATOMS, Parts, Shape, Snapshot
+from autolax._runtime.core.walk import Walker
 
 _BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
 
@@ -32,34 +31,37 @@ class _Namespace(Shape):
         return tuple(found), tuple(found.values())
 
 
-class Watch:
-    def __init__(self, specs: Iterable[Any], defaults: Iterable[Any]) -> None:
+class Watch(Walker):
+    def __init__(self, specs: Iterable[Any], defaults: Iterable[object]) -> None:
+        super().__init__()
         self._contents: list[Snapshot] = []
         self._arrays: list[tuple[Any, bytes]] = []
-        seen, pending = dict[int, Any](), [*_not_copied(specs), *defaults]
-        while pending:
-            obj = pending.pop()
-            if id(obj) not in seen:
-                seen[id(obj)] = obj
-                pending += self._note(obj)
+        roots = [*_not_copied(specs), *defaults]
+        # A module counts only if it is passed itself. Otherwise every import would be followed.
+        modules = {
+            root for root in roots if type(root) is types.ModuleType and is_users_module(root.__name__)
+        }
+        self.walk([*roots, *(part for module in modules for part in self._namespace(module))])
 
-    def _note(self, obj: Any) -> Iterable[Any]:
-        """Remember the contents of `obj`, and give what else it leads to."""
-        is_module = type(obj) is types.ModuleType and is_users_module(obj.__name__)
-        if is_module or shapes.is_users_class(obj):
-            self._contents.append(Snapshot.of(obj, _Namespace()))
-            data = [part for part in shapes.CLASS.open(obj)[1] if type(part) is not types.ModuleType]
-            return [*data, *getattr(obj, "__bases__", ())]
-        shape = shapes.shape_of(obj)
+    def _namespace(self, obj: Any) -> list[object]:
+        self._contents.append(Snapshot.of(obj, _Namespace()))
+        return [*shapes.CLASS.open(obj)[1], *getattr(obj, "__bases__", ())]
+
+    def visit(self, snapshot: Snapshot) -> None:
+        if snapshot.shape.mutable:
+            self._contents.append(snapshot)
+        super().visit(snapshot)
+        self.follow([type(snapshot.obj)])
+
+    def visit_opaque(self, obj: Any) -> Iterable[object]:
+        """What a function closes over is left out: it is read once for each trace."""
+        if shapes.is_users_class(obj):
+            return self._namespace(obj)
         if isinstance(obj, np.ndarray) and obj.flags.writeable:
             self._arrays.append((obj, obj.tobytes()))
-        if shape is None or shape is shapes.FUNCTION:
-            return _referents(obj)  # What a function closes over is read once for each trace.
-        layout, parts = shape.open(obj)
-        if shape.mutable:
-            self._contents.append(Snapshot(obj, shape, layout, parts))
-        keys = obj if isinstance(obj, (dict, set)) else [vars(obj)] if isinstance(obj, BaseException) else ()
-        return [*(part for part in parts if type(part) is not types.ModuleType), *keys, type(obj)]
+        if type(obj) is np.ndarray and obj.dtype == object:
+            return obj.flat
+        return [*super().visit_opaque(obj), vars(obj) if _keeps_state_in_attributes(obj) else None]
 
     @property
     def ids(self) -> set[int]:
@@ -72,16 +74,6 @@ class Watch:
         if any(map(Snapshot.has_changed, self._contents)):
             return True
         return any(array.tobytes() != data for array, data in self._arrays)
-
-
-def _referents(obj: Any) -> Iterable[Any]:
-    if isinstance(obj, weakref.ref):
-        return [obj()]
-    if type(obj) is np.ndarray and obj.dtype == object:
-        return obj.flat
-    if isinstance(obj, (frozenset, types.MappingProxyType)):
-        return gc.get_referents(obj)
-    return [vars(obj)] if _keeps_state_in_attributes(obj) else ()
 
 
 def _keeps_state_in_attributes(obj: Any) -> bool:

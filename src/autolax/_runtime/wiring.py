@@ -21,7 +21,7 @@ from autolax._runtime.overloads import (
     sorting,
     trees,
 )
-from autolax._runtime.staging import lanes, splitting
+from autolax._runtime.staging import conditions, lanes, splitting
 
 
 def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None:
@@ -36,6 +36,7 @@ def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None
     dispatch.split = splitting.resolve
     dispatch.operate = arithmetic.operate
     dispatch.array_attribute = array_methods.attribute
+    dispatch.array_truth = conditions.truth_of_array
     dispatch.read_array = indexing.read
     dispatch.write_array = stores.write
     dispatch.shield = lanes.shielded

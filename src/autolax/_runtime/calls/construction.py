@@ -14,7 +14,7 @@ from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.heap import hidden_state
 from autolax._runtime.ops import access, keys
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import values
 
 
@@ -33,10 +33,10 @@ def constructor(cls: type) -> Any:
     return functools.partial(_construct, cls) if type(cls).__call__ is type.__call__ else cls
 
 
+@operation()
 def replace(obj: Any, /, **changes: Any) -> Any:
     """`dataclasses.replace`, which would call the class without converting it."""
-    if is_open(obj):
-        return resolve(functools.partial(replace, **changes), obj)
+
     if not special_method(obj, "__post_init__") or callables.author(type(obj)) is not Owner.USER:
         return unconverted.BY_OWNER[Owner.PLUMBING](dataclasses.replace, obj, **changes)
     kept = [field.name for field in dataclasses.fields(obj) if field.init and field.name not in changes]

@@ -12,24 +12,14 @@ import numpy as np
 
 from autolax._errors import ConversionError, Site, is_rewritten
 from autolax._runtime.core.context import here
-from autolax._runtime.core.stand_in import DEAD, UNBOUND, StandIn
+from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.core.structure import Shape, Snapshot
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.journal import Journal
-from autolax._runtime.ops import text
-from autolax._runtime.ops.masks import Masked
 from autolax._runtime.staging import forcing
-from autolax._runtime.staging.runs import Run
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.values import Boxes, Kind, Value
-
-
-def _holds_python_numbers(column: Value) -> bool:
-    return column.kind is Kind.PYTHON and type(column.data) is np.ndarray
-
-
-IN_AN_ARGUMENT = "left in an argument"
 
 
 class Exporter(forcing.Forcer):
@@ -39,7 +29,7 @@ class Exporter(forcing.Forcer):
         self, site: Site | None, call_returned: Callable[..., Any], *, into_objects: bool = True
     ) -> None:
         super().__init__(self._array, into_objects=into_objects)
-        self.site, self.use, self._call_returned = site, "returned", call_returned
+        self.site, self.use, self._call_returned = site, Use.RETURNED, call_returned
         self.unless_on_host: tuple[Any, ...] = ()
         """The refusal for a call under an outer trace, if something is left for the host to choose."""
         self._originals: dict[int, Any] = {}
@@ -64,26 +54,20 @@ class Exporter(forcing.Forcer):
         return self.into_objects or super().enters(obj, shape)
 
     def other(self, stand_in: StandIn) -> Any:
-        if type(stand_in) is Run:
-            columns = [c.tolist() if _holds_python_numbers(c) else self(c) for c in stand_in.columns]
-            return Run(stand_in.template, columns, stand_in.count)
-        if stand_in is DEAD or stand_in is UNBOUND:
-            return UNBOUND
+        if (exported := stand_in._exported(self)) is not NotImplemented:
+            return exported
         refusal = stand_in._refusal(self.use)
         if isinstance(refusal, ConversionError):
-            site = stand_in.site if isinstance(stand_in, (text.Text, Masked)) else self.site
-            raise ConversionError(refusal._problem, refusal._fix, site)
+            raise ConversionError(refusal._problem, refusal._fix, stand_in._site or self.site)
         raise refusal
 
     def decide(self, obj: Any) -> Any:
         merged = forcing.collapsed(forcing.broadcast(forcing.alternatives_of(obj)))
-        if type(merged) is Choice:
-            return self.undecided(obj)
-        return merged
+        return self.undecided(obj) if type(merged) is Choice else merged
 
     def undecided(self, obj: Any) -> Any:
         """What becomes of a choice, or an unsettled container, that no one value can stand for."""
-        choice: Any = obj if type(obj) is Choice else markers.alternatives(obj)
+        choice: Any = markers.as_choice(obj)
         raise choice._refusal(self.use)
 
     def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
@@ -116,10 +100,10 @@ class Exporter(forcing.Forcer):
         for snapshot in own:
             aliases.will_read(snapshot.obj)
         own = [snapshot for snapshot in own if snapshot.has_changed()]
-        self.use = IN_AN_ARGUMENT
+        self.use = Use.LEFT
         # An enclosing converted function can hold stand-ins, and goes on using them.
         self._in_place(own + ([] if here.scope.parent else outer.changed()))
-        self.use = "returned"
+        self.use = Use.RETURNED
         return [snapshot.obj for snapshot in own]
 
     def _in_place(self, snapshots: Sequence[Snapshot]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import trace_errors
+from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import host_arrays, journal
 from autolax._runtime.ops import indexing
 from autolax._runtime.staging import forcing
@@ -37,7 +38,7 @@ def with_real_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs
 
 def _real(box: Value) -> Any:
     if isinstance(box.data, Exact):
-        raise box._refusal("an argument of a function that is not converted")
+        raise box._refusal(Use.FOR_UNCONVERTED)
     return box.data if box.is_host else values.on_device(box)
 
 

@@ -16,11 +16,11 @@ from jax.core import Tracer
 from numpy.lib.stride_tricks import as_strided
 
 from autolax._errors import ConversionError
-from autolax._runtime.calls.exporting import IN_AN_ARGUMENT, Exporter
+from autolax._runtime.calls.exporting import Exporter
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.remedies import Maker
-from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.core.structure import Parts
 from autolax._runtime.heap import aliases, lifetimes
 from autolax._runtime.heap.journal import Journal
@@ -102,7 +102,7 @@ class JitExporter(Exporter):
 
     def _stays_a_view(self, box: Value) -> bool:
         """A later call may store into its base. That is left row by row, unless it is the caller's."""
-        if self.use != IN_AN_ARGUMENT or box.window is None or id(box) in self._originals or 0 in box.shape:
+        if self.use is not Use.LEFT or box.window is None or id(box) in self._originals or 0 in box.shape:
             return False
         base = box.base
         return base.kind is Kind.NUMPY and (id(base) in self._originals or base.eager.order == "C")
@@ -110,12 +110,12 @@ class JitExporter(Exporter):
     def _own_array(self, box: Value) -> Any:
         is_computed = id(box) not in self._originals and not box.is_host
         kind = Kind.NUMPY if box.shape else Kind.PYTHON
-        if is_computed and self.use == IN_AN_ARGUMENT and box.kind is kind:
+        if is_computed and self.use is Use.LEFT and box.kind is kind:
             return box  # The boundary sees to it that the next call takes it for what it is here.
         return super()._array(box)
 
     def other(self, stand_in: StandIn) -> Any:
-        if type(stand_in) is Run and self.use == IN_AN_ARGUMENT and stand_in.can_be_changed:
+        if type(stand_in) is Run and self.use is Use.LEFT and stand_in.can_be_changed:
             for identity in map(aliases.identity_of, stand_in.columns):
                 self._left.add(identity)
                 is_held = (peer in self._left or id(peer.obj) in self._still_held for peer in identity.peers)
@@ -132,7 +132,7 @@ class JitExporter(Exporter):
         """Whether `obj` may be something else that is changed in place, and that the caller has."""
         identity = aliases.known_identity(obj)
         if type(obj) is Value:
-            if identity is None or obj.kind is not Kind.NUMPY or self.use != IN_AN_ARGUMENT:
+            if identity is None or obj.kind is not Kind.NUMPY or self.use is not Use.LEFT:
                 return False
             self._left.add(identity)
             return any(peer in self._left for peer in identity.peers)
@@ -143,7 +143,7 @@ class JitExporter(Exporter):
         peers = aliases.known_peers(obj)
         if is_plain and any(map(self._was_given, peers)):
             return True
-        return self.use == IN_AN_ARGUMENT and any(id(peer) in self._still_held for peer in peers)
+        return self.use is Use.LEFT and any(id(peer) in self._still_held for peer in peers)
 
     @functools.cached_property
     def _left(self) -> set[Identity | None]:
@@ -159,11 +159,11 @@ class JitExporter(Exporter):
 
     def _is_the_callers(self, obj: Any) -> bool:
         if type(obj) is Value:
-            return self.use == IN_AN_ARGUMENT and obj.kind is Kind.NUMPY and bool(obj.shape)
+            return self.use is Use.LEFT and obj.kind is Kind.NUMPY and bool(obj.shape)
         if isinstance(obj, enum.IntEnum):
-            return self.use == IN_AN_ARGUMENT
+            return self.use is Use.LEFT
         is_mutable = getattr(shapes.shape_of(obj), "mutable", False) and not lifetimes.is_outer(obj)
-        return self._was_given(obj) or (is_mutable and self.use == IN_AN_ARGUMENT)
+        return self._was_given(obj) or (is_mutable and self.use is Use.LEFT)
 
     def _was_given(self, obj: Any) -> bool:
         arguments = Inputs.current().arguments
@@ -171,7 +171,7 @@ class JitExporter(Exporter):
 
     def decide(self, obj: Any) -> Any:
         merged = super().decide(obj)
-        options = choices.possible(obj) if type(obj) is Choice else []
+        options = choices.possible(obj)
         own = [part for option in options if self._is_the_callers(option[1]) for part in option]
         if len(options) < 2 or type(merged) is Choice:
             return merged
@@ -186,13 +186,13 @@ class JitExporter(Exporter):
 
     def undecided(self, obj: Any) -> Any:
         """What is left in an argument may differ between paths: the boundary can wait for the flags."""
-        choice: Any = obj if type(obj) is Choice else markers.alternatives(obj)
+        choice: Any = markers.as_choice(obj)
         refusal = choice._refusal(self.use)
-        if self.use != IN_AN_ARGUMENT or not isinstance(refusal, ConversionError):
+        if self.use is not Use.LEFT or not isinstance(refusal, ConversionError):
             raise refusal
         self.unless_on_host = self.unless_on_host or refusal.args
         options = [(flag, self(option)) for flag, option in choices.possible(choice)]
-        exported = Choice(options, choice.refusal)
+        exported = Choice(options, choice.conflict)
         if obj is not choice:
             markers.unsettle(obj, exported)
             exported = obj
@@ -206,6 +206,6 @@ class JitExporter(Exporter):
     def part(self, part: Any) -> Any:
         if id(part) in self.done and self.done[id(part)][1] is part:
             return part
-        if choices.may_be_unbound(part) and self.use == IN_AN_ARGUMENT:
+        if choices.may_be_unbound(part) and self.use is Use.LEFT:
             return self.undecided(part)
         return super().part(part)

@@ -16,18 +16,16 @@ import jax
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of, package_of
 from autolax._runtime.calls import roots
-from autolax._runtime.core import callables, dispatch, shapes, structure, trace_errors
+from autolax._runtime.core import callables, dispatch, shapes, stand_in, structure, trace_errors
 from autolax._runtime.core.context import Halt, here
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import Flag, StandIn
 from autolax._runtime.core.structure import Shape
 from autolax._runtime.heap import hooks
 from autolax._runtime.heap.journal import Journal
 from autolax._runtime.ops import access
-from autolax._runtime.ops.masks import Masked
 from autolax._runtime.staging import branches, forcing, lanes, runs
 from autolax._runtime.values import cusps, values
-from autolax._runtime.values.logic import Flag
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind
 
 TAKE_ARRAYS_FOR_LISTS = frozenset(
     "array asarray stack concatenate concat vstack hstack dstack column_stack asanyarray ascontiguousarray".split()
@@ -72,8 +70,8 @@ _MAY_CACHE = _TRACE_ONCE | {"defvjp", "defjvp", "custom_vjp", "custom_jvp"}
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(type(arg) is Masked for arg in args):
-        return dispatch.call_on_selection(call, function, *args, **kwargs)
+    if (result := stand_in.taken_over(call, function, args, kwargs)) is not NotImplemented:
+        return result
     name = getattr(function, "__name__", None)
     if name == "replace" and dataclasses.is_dataclass(getattr(function, "__self__", None)) and not args:
         return dispatch.call(dataclasses.replace)(function.__self__, **kwargs)
@@ -183,9 +181,8 @@ def forced_call(
         originals |= {id(old): values.boxed(old) for old, new in force.done.values() if values.is_array(new)}
     result = forcing.boxed_result(result, Kind.JAX, values.origins_of(*force.boxes), originals)
     if _gives_jax_arrays(function):
-        for box in jax.tree.leaves(result):
-            if type(box) is Value:
-                box.eager.made_by_jax = True
+        for box in values.boxes_among(jax.tree.leaves(result)):
+            box.eager.made_by_jax = True
     if _is_in(function, jax.numpy, jax.numpy.linalg, jax.nn) or function in (jax.lax.sqrt, jax.lax.rsqrt):
         cusps.note(result, function, args, forced_kwargs)
     return result

@@ -16,7 +16,7 @@ from autolax._runtime.calls.exporting import Exporter
 from autolax._runtime.calls.jit_exporting import JitExporter
 from autolax._runtime.core import callables, dispatch, trace_errors
 from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
-from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.core.stand_in import DEAD, Referrer
 from autolax._runtime.heap import originals, outer_state
 from autolax._runtime.heap.journal import EnclosingBlock, Heap, Journal
 from autolax._runtime.heap.lifetimes import Failures, Handlers, Inputs
@@ -230,7 +230,7 @@ class ClosureChanged(ConversionError):
     """JAX would keep what it traces in one arm or trip, and use it in the others."""
 
 
-class Handed(callables.Wrapper):
+class Handed(callables.Wrapper, Referrer):
     """A function of the user's in a library's hands. It may be called under any trace.
 
     `late` says that the library may keep what it traces, and use it under other conditions. `once` says that
@@ -248,7 +248,7 @@ class Handed(callables.Wrapper):
         for name in ("__name__", "__qualname__", "__doc__", "__module__"):
             setattr(self, name, getattr(target, name, None) or type(target).__name__)
 
-    def reaches(self) -> Any:
+    def reaches(self) -> object:
         return self._inner
 
     def __get__(self, obj: Any, cls: Any = None) -> Any:

@@ -40,7 +40,7 @@ def author(fn: Any) -> Owner:
         return owner_of(fn.__globals__.get("__name__"))
     if isinstance(fn, (type, types.BuiltinFunctionType)):
         return owner_of(fn.__module__ or type(getattr(fn, "__self__", None)).__module__)
-    if type(fn).__name__ == "fortran":  # SciPy's wrappers of BLAS and LAPACK name no module.
+    if hasattr(fn, "_cpointer"):  # SciPy's wrappers of BLAS and LAPACK name no module.
         return Owner.NUMERIC
     owner = owner_of(type(fn).__module__)
     # A Cython function's class does not say whose it is.

@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 
+from autolax._runtime.core.stand_in import Flag
+
 # Calls.
 rewrite: Callable[[types.FunctionType], types.FunctionType]
 """The compiler's copy of a function. Raises `Unconvertible` if it has no source."""
@@ -25,7 +27,7 @@ call_library: Callable[..., Any]
 call_numeric: Callable[..., Any]
 """The same for a function of NumPy, SciPy or `math`."""
 call_on_selection: Callable[..., Any]
-"""Runs one of those two for arguments of which some have a traced length."""
+"""Runs one of those two where the length of an argument is traced."""
 
 # Operations on any object.
 get_attribute: Callable[[Any, str], Any]
@@ -36,6 +38,7 @@ split: Callable[..., Any]
 # Operations on arrays and traced numbers.
 operate: Callable[..., Any]
 array_attribute: Callable[[Any, str], Any]
+array_truth: Callable[[Any], Flag]
 read_array: Callable[[Any, Any], Any]
 write_array: Callable[[Any, Any, Any], None]
 shield: Callable[[Any], jax.Array]

@@ -18,7 +18,7 @@ import jax
 
 from autolax._libraries import is_users_module
 from autolax._runtime.core import structure
-from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape
 
 _HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -289,7 +289,7 @@ class _Exception(_Immutable):
         own = vars(obj)
         for key in own:
             if isinstance(key, StandIn):
-                raise key._refusal("the attributes of an exception")
+                raise key._refusal(Use.OBJECT)
         files = (obj.filename,) if isinstance(obj, OSError) and obj.filename else ()
         return tuple(own), [
             obj.args + files,

@@ -1,16 +1,23 @@
-"""The protocol of everything that stands for a value which JAX cannot hold as it is."""
+"""The protocol of everything that stands for a value which JAX cannot hold as it is.
+
+An operation asks a stand-in, and does not test its class. The names of the protocol begin with an underscore, as
+those of a named tuple do, because any other attribute belongs to the object that it stands for.
+"""
 
 from __future__ import annotations
 
+import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, Site
 
+Flag = Any
+"""A Python bool, or a boxed scalar that stands for one."""
 BINARY: dict[str, Callable[..., Any]] = {
     name: getattr(operator, f"__{name}__")
     for name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -30,15 +37,50 @@ UFUNCS: dict[Callable[..., Any], np.ufunc] = {
 }  # fmt: skip
 
 
+class Use(enum.StrEnum):
+    """What a real value is needed for."""
+
+    CONDITION = "a condition"
+    INT = "a Python int"
+    FLOAT = "a Python float"
+    COMPLEX = "a Python complex"
+    KEY = "a key of a dict or set"
+    STRING = "a string"
+    SEQUENCE = "a sequence"
+    MAPPING = "a mapping"
+    NUMPY_ARRAY = "a NumPy array"
+    SELECTION = "an array whose length is traced"
+    OBJECT = "an object"
+    OPERAND = "an operand"
+    ID = "an argument of `id`"
+    FOR_A_LIBRARY = "an argument of a library"
+    FOR_UNCONVERTED = "an argument of a function that is not converted"
+    KEPT = "kept in an object"
+    RETURNED = "returned"
+    LEFT = "left in an argument"
+
+    @property
+    def clause(self) -> str:
+        """What follows "it is" in a message."""
+        return self if self in (Use.KEPT, Use.RETURNED, Use.LEFT) else f"used as {self}"
+
+
+class Referrer:
+    """An object of the runtime's own that is taken whole, but keeps objects of the user's."""
+
+    def reaches(self) -> object:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Indexed:
+class Indexed(Referrer):
     length: Any
     """An int, a symbolic dimension, a traced int, or None if it never ends."""
     item: Callable[[Any], Any]
     reach: tuple[Any, ...] = ()
     worth_staging: bool = True
 
-    def reaches(self) -> Any:
+    def reaches(self) -> object:
         return self.reach
 
     def after(self, skipped: int) -> Indexed:
@@ -47,22 +89,52 @@ class Indexed:
 
 
 class StandIn:
-    """Operators go to `_operate`. Whatever needs a real Python value goes to `_concrete`, which refuses."""
+    """Every use is refused until a subclass says otherwise. To be joined part by part, it is a `Composite` too."""
 
     __slots__ = ()
     __array_priority__ = 2000
+    _description: ClassVar[str] = ""
+    """How messages speak of it, if not by its parts."""
+    _site: Site | None = None
+    """Where it was made, if a refusal at the end of the call should point there."""
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
+        """What to raise for a use that it cannot serve: a `ConversionError`, or `Unroll` if that would help."""
         raise NotImplementedError
 
-    def _concrete(self, use: str) -> Any:
+    def _concrete(self, use: Use) -> Any:
+        """The real value, for code that is not converted."""
         raise self._refusal(use)
 
     def _example(self) -> object:
+        """An object of the type that the eager run has, for `type`, `isinstance` and `hasattr`."""
         return self
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
-        raise self._refusal("an operator")
+        """A function of the `operator` module. This is one of the operands."""
+        raise self._refusal(Use.OPERAND)
+
+    def _truth(self) -> Flag:
+        return bool(self)
+
+    def _length(self) -> Any:
+        """`len(self)`, which may be traced."""
+        return len(self)
+
+    def _contains(self, item: Any) -> Any:
+        raise self._refusal(Use.SEQUENCE)
+
+    def _indexed(self) -> Indexed | None:
+        """Its items, if a `for` loop can be staged over them."""
+        return None
+
+    def _call_with(self, call: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Take over `call(function, *args, **kwargs)`, a call of JAX or NumPy that has this among `args`."""
+        return NotImplemented
+
+    def _exported(self, export: Callable[[Any], Any]) -> Any:
+        """What leaves the converted call in its place, where `export` gives that for a part."""
+        return NotImplemented
 
     if TYPE_CHECKING:  # `_define` adds every operator; these are the ones that the runtime itself uses.
 
@@ -71,37 +143,40 @@ class StandIn:
         __sub__ = __mul__ = __mod__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
 
     def __bool__(self) -> bool:
-        return bool(self._concrete("a condition"))
+        return bool(self._concrete(Use.CONDITION))
 
     def __index__(self) -> int:
-        return operator.index(self._concrete("a Python int"))
+        return operator.index(self._concrete(Use.INT))
 
     def __int__(self) -> int:
-        return int(self._concrete("a Python int"))
+        return int(self._concrete(Use.INT))
 
     def __float__(self) -> float:
-        return float(self._concrete("a Python float"))
+        return float(self._concrete(Use.FLOAT))
 
     def __complex__(self) -> complex:
-        return complex(self._concrete("a Python complex"))
+        return complex(self._concrete(Use.COMPLEX))
 
     def __hash__(self) -> int:
-        return hash(self._concrete("a key of a dict or set"))
+        return hash(self._concrete(Use.KEY))
 
     def __str__(self) -> str:
-        return str(self._concrete("a string"))
+        return str(self._concrete(Use.STRING))
 
     def __format__(self, spec: str) -> str:
-        return format(self._concrete("a string"), spec)
+        return format(self._concrete(Use.STRING), spec)
 
     def __len__(self) -> int:
-        return len(self._concrete("a sequence"))
+        return len(self._concrete(Use.SEQUENCE))
 
     def __iter__(self) -> Any:
-        return iter(self._concrete("a sequence"))
+        return iter(self._concrete(Use.SEQUENCE))
 
     def __getitem__(self, key: Any) -> Any:
-        return self._concrete("a sequence")[key]
+        return self._concrete(Use.SEQUENCE)[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise self._refusal(Use.OBJECT)
 
 
 def _define(name: str, op: Callable[..., Any], reflected: bool = False) -> None:
@@ -119,6 +194,16 @@ for _op in IN_PLACE:
     _define(_op.__name__, _op)
 
 
+def example_of(x: object) -> object:
+    return x._example() if isinstance(x, StandIn) else x
+
+
+def taken_over(call: Callable[..., Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The result of a call that one of its arguments takes over, or NotImplemented."""
+    results = (x._call_with(call, function, *args, **kwargs) for x in args if isinstance(x, StandIn))
+    return next((result for result in results if result is not NotImplemented), NotImplemented)
+
+
 class _Absent(StandIn):
     __slots__ = ("_name",)
 
@@ -131,7 +216,10 @@ class _Absent(StandIn):
     def __deepcopy__(self, memo: object) -> _Absent:
         return self
 
-    def _refusal(self, use: str) -> BaseException:
+    def _exported(self, export: Callable[[Any], Any]) -> Any:
+        return UNBOUND
+
+    def _refusal(self, use: Use) -> BaseException:
         if self is UNBOUND:
             return UnboundLocalError("cannot access a variable where it is not associated with a value")
         return ConversionError(
@@ -140,7 +228,7 @@ class _Absent(StandIn):
         )
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("__") else self._refusal(name)
+        raise AttributeError(name) if name.startswith("__") else self._refusal(Use.OBJECT)
 
 
 UNBOUND: Any = _Absent("unbound")

@@ -8,15 +8,17 @@ from __future__ import annotations
 import operator
 import sys
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from autolax._errors import variable_holding
-from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, types.ModuleType, type(...)})
 Parts = Sequence[Any]
+UNNAMED = "an object"
+"""How messages speak of an object that no variable is known to hold."""
 
 
 class Shape:
@@ -73,7 +75,13 @@ class Bundle(Composite):
         return cls(*parts)
 
 
-class Stretch(StandIn):
+class Marker(StandIn):
+    """Sits in a real container, in place of items that tracing cannot spell out."""
+
+    __slots__ = ()
+
+
+class Stretch(Marker):
     """Stands for `count` neighbouring items of a list or tuple, and fills each of their places."""
 
     __slots__ = ()
@@ -101,15 +109,25 @@ def segments(items: Sequence[Any]) -> list[Any]:
         found.append(item := items[position])
         position += item.count if isinstance(item, Stretch) else 1
         if position > len(items) or items[position - 1] is not item:
-            raise item._refusal("a list")
+            raise item._refusal(Use.SEQUENCE)
     return found
 
 
+def located(items: Sequence[Any]) -> Iterator[tuple[range, Any]]:
+    """Each of the `segments`, with the places that it fills."""
+    start = 0
+    for part in segments(items):
+        yield range(start, start := start + (part.count if isinstance(part, Stretch) else 1)), part
+
+
+def expanded(parts: Parts, expand: Callable[[Stretch], list[Any]]) -> list[Any]:
+    """`parts`, with `expand` of each stretch in its place."""
+    return [item for part in parts for item in (expand(part) if isinstance(part, Stretch) else [part])]
+
+
 def spread(parts: Parts) -> list[Any]:
-    items: list[Any] = []
-    for part in parts:
-        items += [part] * part.count if isinstance(part, Stretch) else [part]
-    return items
+    """The inverse of `segments`."""
+    return expanded(parts, lambda stretch: [stretch] * stretch.count)
 
 
 def typed(key: Any) -> Any:
@@ -181,7 +199,7 @@ class Snapshot:
     layout: Hashable
     parts: Parts
     holder: Snapshot | None = None
-    key: int | str = "an object"
+    key: int | str = UNNAMED
     """Its position in `holder`, or the name of the variable."""
 
     @classmethod
@@ -197,10 +215,10 @@ class Snapshot:
     @property
     def name(self) -> str:
         """An expression that reaches the object."""
-        if self.key == "an object":
+        if self.key is UNNAMED:
             self.key = variable_holding(lambda value: value is self.obj) or self.key
         if isinstance(self.key, str) or self.holder is None:
             return str(self.key)
-        if self.holder.name in ("an object", "emit"):
+        if self.holder.name in (UNNAMED, "emit"):
             return "this list" if type(self.obj) is list else self.holder.name
         return self.holder.name + self.holder.shape.label(self.holder.layout, self.key)

@@ -13,11 +13,20 @@ import jax
 
 from autolax._errors import ConversionError, passed_through_user, raised_by_user, site_of_error
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import StandIn
 
 _NEEDS_CONCRETE = re.compile(r"Tracer|[Tt]raced|[Cc]oncrete|must be (a )?static|static start/stop")
 
 
-_MENTIONS_STAND_IN = re.compile(r"\b(Value|Choice|Text|Run|Hidden|Unsettled|Range|Rows|Masked|_Absent)\b")
+class CannotTrace(ConversionError):
+    """Some code raised an exception only because a value is traced."""
+
+
+def _stand_in_names() -> re.Pattern[str]:
+    classes = [StandIn]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    return re.compile(rf"\b({'|'.join(cls.__name__ for cls in classes)}|Rows)\b")
 
 
 def check_is_genuine(error: BaseException) -> None:
@@ -29,7 +38,7 @@ def check_is_genuine(error: BaseException) -> None:
     text = error.args[0] if error.args and type(error.args[0]) is str else ""
     if (
         type(error) in (TypeError, AttributeError)
-        and _MENTIONS_STAND_IN.search(text)
+        and _stand_in_names().search(text)
         and not raised_by_user(error)
     ):
         # An array and None, say: Python would have objected to the same operands.
@@ -48,17 +57,15 @@ def _failed_to_trace(error: BaseException) -> ConversionError:
         fix = "This condition is traced, in code that is not converted. Decorate its function with `@autolax.convert`."
     elif isinstance(error, jax.errors.NonConcreteBooleanIndexError):
         fix = "Keep the shape fixed: use `jnp.where(mask, x, 0)`, or the `where=` argument of a reduction."
-    elif _MENTIONS_STAND_IN.search(summary):
-        summary = _MENTIONS_STAND_IN.sub("traced value", summary)
+    elif _stand_in_names().search(summary):
+        summary = _stand_in_names().sub("traced value", summary)
         fix = "It needs a Python value where this is traced. Use `jax.numpy`, or return the value and use it outside."
     elif _NEEDS_CONCRETE.search(str(error)):
         fix = (
             "It needs a Python value where this is traced. Shapes and slice lengths must be static: pass a "
             "Python int, or allocate the largest size and mask."
         )
-    return ConversionError(
-        f"this cannot be traced: {type(error).__name__}: {summary}", fix, site_of_error(error)
-    )
+    return CannotTrace(f"this cannot be traced: {type(error).__name__}: {summary}", fix, site_of_error(error))
 
 
 @contextmanager

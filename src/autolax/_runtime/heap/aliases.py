@@ -11,11 +11,12 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from autolax._errors import Site, current_site, quoted, variable_holding
+from autolax._errors import Site, current_site, is_expression, quoted, variable_holding
 from autolax._runtime.core import shapes
 from autolax._runtime.core.context import CallState, tick
 from autolax._runtime.core.remedies import Doubtful, Maker, Refusal, Remedies, Unreadable
-from autolax._runtime.core.structure import ATOMS, Snapshot, on_class
+from autolax._runtime.core.structure import ATOMS, UNNAMED, Snapshot, on_class
+from autolax._runtime.core.walk import Walker
 from autolax._runtime.heap import lifetimes, originals
 from autolax._runtime.heap.journal import Heap, Journal
 from autolax._runtime.heap.lifetimes import Inputs
@@ -91,15 +92,22 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
                     each.contents = Snapshot.of(each.obj, shape)
 
 
-def mutable_parts(roots: Sequence[Any]) -> list[Any]:
-    found, pending = {}, list(roots)
-    while pending:
-        obj = values.boxed(pending.pop())
-        shape = shapes.shape_of(obj)
-        if id(obj) not in found and (shape or (type(obj) is Value and obj.shape)):
-            found[id(obj)] = obj, shape is None or shape.mutable
-            pending += shape.open(obj)[1] if shape and shape is not shapes.FUNCTION else ()
-    return [obj for obj, is_mutable in found.values() if is_mutable]
+def is_mutable(obj: object) -> bool:
+    """Whether a change through one name of `obj` would show through another."""
+    return values.has_axes(obj) or bool((shape := shapes.shape_of(obj)) and shape.mutable)
+
+
+class _Parts(Walker):
+    def visit(self, snapshot: Snapshot) -> None:
+        """The keys of a dict are no parts of it."""
+
+    def visit_opaque(self, obj: Any) -> Iterable[object]:
+        return [values.boxed(obj)]
+
+
+def mutable_parts(roots: Sequence[object]) -> list[Any]:
+    (walker := _Parts()).walk(roots)
+    return list(filter(is_mutable, walker.seen.values()))
 
 
 def _are_peers(a: Any, b: Any) -> bool:
@@ -125,7 +133,7 @@ def may_be_one(a: Any, b: Any) -> bool:
         pairs = [(x, y) for x, y in zip(a, b, strict=True) if values.boxed(x) is not values.boxed(y)]
         return bool(pairs) and all(itertools.starmap(may_be_one, pairs))
     if values.is_scalar(a) and values.is_scalar(b):
-        return any(type(x) is Value and x.eager.is_merged for x in (a, b))
+        return any(x.eager.is_merged for x in values.boxes_among((a, b)))
     return Choice in (type(a), type(b)) or _are_peers(a, b)
 
 
@@ -222,11 +230,9 @@ def will_change(obj: Any) -> None:
 
 
 def _refusal(identity: Identity) -> Refusal:
-    names = [quoted(maker.merge[1]) for maker in _makers(identity) if maker.merge]
+    names = (maker.merge[1] for maker in _makers(identity) if maker.merge)
     variable = variable_holding(lambda value: known_identity(value) is identity)
-    what = (
-        f"`{variable}`" if variable else next((name for name in names if name.startswith("`")), "an object")
-    )
+    what = quoted(variable or next(filter(is_expression, names), UNNAMED))
     return Refusal(
         f"{what} is changed, and it has another name on some paths only, which is read later",
         "Which objects are the same depends on a traced value. Copy the object before you change it, or change "

@@ -18,11 +18,11 @@ from jax.core import ShapedArray, Tracer
 
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.remedies import Remedies
-from autolax._runtime.core.stand_in import DEAD, UNBOUND
+from autolax._runtime.core.stand_in import DEAD, UNBOUND, StandIn
 from autolax._runtime.core.structure import ATOMS, Same, Shape
 from autolax._runtime.heap import aliases, hooks
 from autolax._runtime.values import choices, cusps, markers, values, views
-from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Eager, Kind, Value, View
 
@@ -70,7 +70,7 @@ class Either:
     """A choice: each alternative under its flag."""
 
     options: list[tuple[Form, Form]]
-    refusal: Any = None
+    conflict: Conflict | None = None
 
 
 Form = Keep | Leaf | Node | Either
@@ -170,7 +170,7 @@ class Freezer:
 
     def _either(self, choice: Choice, freeze: Callable[[Any], Form]) -> Form:
         options = [(self(flag), freeze(value)) for flag, value in choices.possible(choice)]
-        return options[0][1] if len(options) == 1 else Either(options, choice.refusal)
+        return options[0][1] if len(options) == 1 else Either(options, choice.conflict)
 
     def contents(self, obj: Any, shape: Shape, *, remember: bool = False) -> Form:
         """What `obj` holds now, whether or not it is old."""
@@ -202,7 +202,7 @@ class Freezer:
 
 
 def _is_fixed_slice(part: Any) -> bool:
-    return type(part) is slice and not any(type(x) is Value for x in (part.start, part.stop, part.step))
+    return type(part) is slice and not values.boxes_among((part.start, part.stop, part.step))
 
 
 class Thawer:
@@ -229,7 +229,7 @@ class Thawer:
         return done[id(form)]
 
     def either(self, form: Either) -> Any:
-        return Choice([(self(flag), self(option)) for flag, option in form.options], form.refusal)
+        return Choice([(self(flag), self(option)) for flag, option in form.options], form.conflict)
 
     def parts(self, form: Node) -> list[Any]:
         return [self(part) for part in form.parts]
@@ -289,9 +289,7 @@ def _describe_object(cls: type, shape: Shape, layout: Any, size: int) -> str:
         return f"a {cls.__name__} of {size} item{'s' * (size != 1)}"
     if cls in (bytearray, array.array):
         return f"the bytes {layout[-1][:20]!r}"
-    return {"Text": "a string", "Masked": "an array whose length is traced"}.get(
-        cls.__name__, f"a {cls.__name__}"
-    )
+    return (cls._description if issubclass(cls, StandIn) else "") or f"a {cls.__name__}"
 
 
 def summary(value: Any) -> str:

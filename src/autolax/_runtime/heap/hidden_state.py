@@ -30,6 +30,7 @@ GENERATORS = (
     np.random.BitGenerator,
     np.random.SeedSequence,
 )
+_CALLABLE_ITERATOR = type(iter(int, 1))
 _QUEUES = ("queue", "_queue")
 _SAMPLERS = ("scipy.stats._qmc", "scipy.stats._unuran")
 _STEPPERS = (
@@ -143,7 +144,7 @@ def check_not_hidden(*objects: Any) -> None:
     for obj in objects if scope.root.staging else ():
         if not has_hidden_state(obj):
             continue
-        if type(obj).__name__ == "callable_iterator":
+        if type(obj) is _CALLABLE_ITERATOR:
             check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
         is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
         if is_random and (

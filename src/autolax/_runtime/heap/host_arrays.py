@@ -17,7 +17,7 @@ import numpy as np
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import is_users_module
 from autolax._runtime.core import shapes
-from autolax._runtime.core.structure import Parts, Shape, on_class
+from autolax._runtime.core.structure import UNNAMED, Parts, Shape, on_class
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Value
 
@@ -129,9 +129,9 @@ def check_can_leave_the_host(box: Value) -> None:
         )
 
 
-def refusal(data: Any, name: str = "an object") -> ConversionError:
+def refusal(data: Any, name: str = UNNAMED) -> ConversionError:
     kind = f"dtype {data.dtype}" if type(data) in (np.ndarray, np.void) else f"class {type(data).__name__}"
-    what = "this is in" if name == "an object" else f"{quoted(name)} is"
+    what = "this is in" if name is UNNAMED else f"{quoted(name)} is"
     return ConversionError(
         f"{what} a NumPy array of {kind}, which JAX cannot hold, and a traced value or condition changes it",
         "Keep plain arrays of numbers, one for each field, or change a `.copy()` of the field.",

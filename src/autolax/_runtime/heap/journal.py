@@ -23,16 +23,22 @@ from autolax._errors import variable_holding
 from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.context import CallState, ScopeState, here, tick
-from autolax._runtime.core.structure import ATOMS, Global, Snapshot
+from autolax._runtime.core.stand_in import Referrer
+from autolax._runtime.core.structure import UNNAMED, Global, Shape, Snapshot
+from autolax._runtime.core.walk import Walker
 from autolax._runtime.heap import host_arrays
 from autolax._runtime.values import cusps, values
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Boxes, Value
 
+_ORDERED_VIEWS = tuple(
+    type(getattr(collections.OrderedDict(), name)()) for name in ("keys", "values", "items")
+)
 
-class Journal:
-    def __init__(self, *roots: Any) -> None:
-        self.seen: dict[int, Any] = {}
+
+class Journal(Walker):
+    def __init__(self, *roots: object) -> None:
+        super().__init__()
         self.namespaces: set[int] = set()
         """The `__dict__` of each object. It is watched as a part of that."""
         self.snapshots: dict[int, Snapshot] = {}
@@ -48,104 +54,83 @@ class Journal:
             self.watch([variable], variable.name)
         self.start = tick()
 
-    def watch(self, roots: Sequence[Any], name: str = "an object") -> None:
+    def watch(self, roots: Sequence[object], name: str = UNNAMED) -> None:
         """Count `roots`, and all that they reach, as having existed before the block."""
-        seen = self.seen
-        self.names.update((id(root), name) for root in roots if name != "an object")
-        pending: list[tuple[Any, Snapshot | None, int | str]] = [(root, None, name) for root in roots]
-        while pending:
-            obj, holder, key = pending.pop()
-            cls = type(obj)
-            if cls in ATOMS or id(obj) in seen:
-                continue
-            if cls is Value:
-                self.reaches_arrays = True
-                cusps.level(obj)
-                continue
-            seen[id(obj)] = obj
-            if cls is types.FunctionType and not structure.is_importable(obj):
-                pending += [
-                    (c, None, n) for n, c in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
-                ]
-                pending += [
-                    (obj.__defaults__, holder, key),
-                    (obj.__kwdefaults__, holder, key),
-                    (vars(obj), holder, key),
-                ]
-                continue
-            shape = shapes.CLASS if shapes.is_users_class(obj) else shapes.shape_of(obj)
-            if shape is None and host_arrays.is_watched(obj):
-                shape = host_arrays.CONTENTS
-            if shape is None:
-                pending += [(part, holder, key) for part in self._inside(obj)]
-                continue
-            layout, parts = shape.open(obj)
-            snapshot = Snapshot(
-                obj, shape, layout, parts, holder, obj.__name__ if shape is shapes.CLASS else key
-            )
-            if shape.mutable:
-                self.snapshots[id(obj)] = snapshot
-            if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
-                pending += [(member, None, "an object") for member in obj]
-            factories = getattr(obj, "__dataclass_fields__", {}).values() if shape is shapes.CLASS else [obj]
-            if shape is shapes.CLASS or type(obj) is collections.defaultdict:
-                pending += [(each.default_factory, None, "an object") for each in factories]
-            if isinstance(obj, BaseException):
-                pending.append((vars(obj), holder, key))
-            elif isinstance(shape, shapes.Instance):
-                pending.append((cls, None, cls.__name__))
-                if shape.has_dict:
-                    own = object.__getattribute__(obj, "__dict__")
-                    self.namespaces.add(id(own))
-            elif shape is shapes.CLASS:
-                pending += [
-                    (part, None, obj.__name__)
-                    for part in (*obj.__bases__, *vars(obj).values())
-                    if _may_hold_state(part)
-                ]
-            if not ATOMS.issuperset(map(type, parts)):
-                pending += [(part, snapshot, i) for i, part in enumerate(parts)]
+        self.names.update((id(root), name) for root in roots if name is not UNNAMED)
+        self.walk(roots, name)
 
-    def _inside(self, obj: Any) -> Iterable[Any]:
-        """What an object that cannot be taken apart may still change."""
+    def stops_at(self, obj: object) -> bool:
+        if type(obj) is not Value:
+            return False
+        self.reaches_arrays = True
+        cusps.level(obj)
+        return True
+
+    def shape_of(self, obj: object) -> Shape | None:
+        if shapes.is_users_class(obj):
+            return shapes.CLASS
+        return super().shape_of(obj) or (host_arrays.CONTENTS if host_arrays.is_watched(obj) else None)
+
+    def visit(self, snapshot: Snapshot) -> None:
+        obj, shape = snapshot.obj, snapshot.shape
+        if shape.mutable:
+            self.snapshots[id(obj)] = snapshot
+        super().visit(snapshot)
+        if type(obj) is collections.defaultdict:
+            self.follow([obj.default_factory])
+        elif isinstance(shape, shapes.Instance):
+            self.follow([type(obj)])
+            if shape.has_dict:
+                self.namespaces.add(id(object.__getattribute__(obj, "__dict__")))
+        elif shape is shapes.CLASS:
+            self.follow(each.default_factory for each in getattr(obj, "__dataclass_fields__", {}).values())
+            members = (*obj.__bases__, *vars(obj).values())
+            self.follow((x for x in members if isinstance(x, (type, types.FunctionType))), None, obj.__name__)
+
+    def visit_opaque(self, obj: Any) -> Iterable[object]:
+        """What a block may still change through `obj`."""
         if values.is_array(obj):
-            box = values.boxed(obj)
-            self.reaches_arrays = True
-            if box is not obj and 0 <= self.start < box.born:
-                # It is as old as the call, and so its box must last as long.
-                box.born = -1
-                *_, first = (scope for scope in here.scope.lineage() if scope.root is here.scope.root)
-                Boxes.of(first)[id(obj)] = obj, box
+            self._box(obj)
             return ()
-        if type(obj).__module__.startswith("autolax") and hasattr(type(obj), "reaches"):
+        if type(obj) is types.FunctionType and not structure.is_importable(obj):
+            for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
+                self.follow([cell], None, name)
+            return [obj.__defaults__, obj.__kwdefaults__, vars(obj)]
+        if isinstance(obj, Referrer):
             return [obj.reaches()]
-        is_users = is_users_module(type(obj).__module__)
         if isinstance(obj, enum.EnumType) and is_users_module(obj.__module__):
             return list(obj)
-        if isinstance(obj, (tuple, frozenset)) or (is_users and not isinstance(obj, type)):
-            return [*(obj if isinstance(obj, (tuple, frozenset)) else ()), getattr(obj, "__dict__", None)]
+        if isinstance(obj, (tuple, frozenset)) or (
+            is_users_module(type(obj).__module__) and not isinstance(obj, type)
+        ):
+            return [*super().visit_opaque(obj), getattr(obj, "__dict__", None)]
         if isinstance(obj, types.GeneratorType):
             return obj.gi_frame.f_locals.values() if obj.gi_frame else ()
         if isinstance(obj, itertools.cycle):
             # The list in which it saves its items is its own affair.
             return [x for part in gc.get_referents(obj) for x in (part if type(part) is list else [part])]
-        if isinstance(obj, weakref.ref):
-            return [obj()]
-        if isinstance(obj, (Iterator, types.MappingProxyType)) or type(obj).__name__.startswith(
-            ("dict_", "odict_")
-        ):
+        if isinstance(obj, (Iterator, *_ORDERED_VIEWS)):
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
-        if callable(obj) and not isinstance(obj, type):
+        if callable(obj) and not isinstance(obj, (type, weakref.ref)):
             return [getattr(obj, "__dict__", {}).get(name) for name in ("__wrapped__", "_autolax_cache")]
         owner, own = owner_of(type(obj).__module__), getattr(obj, "__dict__", None)
         if (
             owner in (Owner.USER, Owner.NUMERIC)
             and type(own) is dict
-            and not isinstance(obj, types.ModuleType)
+            and not isinstance(obj, (types.ModuleType, weakref.ref))
         ):
             # SciPy's objects fill caches as they are read, which is no change.
             return [part for part in own.values() if owner is Owner.USER or type(part) is np.ndarray]
-        return ()
+        return super().visit_opaque(obj)
+
+    def _box(self, array: object) -> None:
+        box = values.boxed(array)
+        self.reaches_arrays = True
+        if box is not array and 0 <= self.start < box.born:
+            # It is as old as the call, and so its box must last as long.
+            box.born = -1
+            *_, first = (scope for scope in here.scope.lineage() if scope.root is here.scope.root)
+            Boxes.of(first)[id(array)] = array, box
 
     def is_old(self, obj: Any) -> bool:
         return (
@@ -172,9 +157,7 @@ class Journal:
             for index, part in enumerate(snapshot.parts):
                 if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
                     return snapshot.name + snapshot.shape.label(snapshot.layout, index)
-        return variable_holding(lambda value: value is obj) or (
-            "an array" if type(obj) is Value else "an object"
-        )
+        return variable_holding(lambda value: value is obj) or ("an array" if type(obj) is Value else UNNAMED)
 
     def roll_back(self) -> None:
         for snapshot in self.changed():
@@ -224,7 +207,3 @@ def assign(array: Value, data: Any) -> None:
     host_arrays.check_can_leave_the_host(array)
     will_store(array, in_place=False)
     array.held = data
-
-
-def _may_hold_state(member: object) -> bool:
-    return isinstance(member, (type, types.FunctionType))

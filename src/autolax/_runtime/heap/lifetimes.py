@@ -7,8 +7,8 @@ from typing import Any
 
 from autolax._errors import Site
 from autolax._runtime.core.context import CallState, ScopeState, note
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap.journal import Journal
-from autolax._runtime.values.logic import Flag
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from autolax._runtime.core import structure
 from autolax._runtime.core.context import outside
 from autolax._runtime.core.structure import Stretch
 from autolax._runtime.heap import forms
@@ -39,7 +40,7 @@ class OnHost(forms.Thawer):
         parts = super().parts(form)
         if form.cls not in (list, tuple):
             return parts
-        return [row for part in parts for row in (self._rows(part) if isinstance(part, Stretch) else [part])]
+        return structure.expanded(parts, self._rows)
 
     def _rows(self, run: Stretch) -> list[Any]:
         """Two lists that hold one run hold the same items."""

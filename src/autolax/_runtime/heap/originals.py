@@ -12,10 +12,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from autolax._errors import ConversionError
+from autolax._runtime.core import walk
 from autolax._runtime.core.context import CallState
 from autolax._runtime.core.structure import ATOMS, on_class
 from autolax._runtime.heap import lifetimes
 from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.values import values
 from autolax._runtime.values.values import Value
 
 _LOWEST_ADDRESS = 2**22
@@ -76,23 +78,20 @@ def are_one(a: Any, b: Any) -> bool:
     if _is_a_copy(a) and _is_a_copy(b):
         _ask(Need.ALIASES if type(a) is Value else Need.NOTHING)
         return False
-    raw = [_bare(x) for x in (a, b)]
+    raw = [values.held_in(x) for x in (a, b)]
     if outer is not None and any(id(x) in outer.seen for x in raw):
         _ask(Need.GLOBALS)
     return of(a) is raw[1] or of(b) is raw[0]
 
 
-def _bare(obj: Any) -> Any:
-    return obj.held if type(obj) is Value else obj
-
-
-def _is_exposed(key: Any) -> bool:
+def _is_exposed(key: object) -> bool:
     """Whether `key` is or holds an object that has both a copy and an original."""
-    if type(key) in (tuple, frozenset):
-        return any(map(_is_exposed, key))
     outer = Inputs.current().outer_state
-    is_met_twice = _is_a_copy(key) or (outer is not None and id(key) in outer.seen)
-    return is_met_twice and on_class(key, "__eq__") is object.__eq__
+    return any(
+        (_is_a_copy(part) or (outer is not None and id(part) in outer.seen))
+        and on_class(part, "__eq__") is object.__eq__
+        for part in walk.leaves(key, (tuple, frozenset))
+    )
 
 
 def _are_equal(a: Any, b: Any) -> bool:
@@ -121,8 +120,8 @@ def as_members(other: Any, of_set: Any) -> Any:
 
 def id_of(obj: Any) -> int:
     outer = Inputs.current().outer_state
-    is_outer = outer is not None and id(_bare(obj)) in outer.seen and not _is_a_copy(obj)
-    number = id(_bare(obj) if is_outer else of(obj))
+    is_outer = outer is not None and id(values.held_in(obj)) in outer.seen and not _is_a_copy(obj)
+    number = id(values.held_in(obj) if is_outer else of(obj))
     if _is_a_copy(obj):
         _ask(Need.ALIASES)
     if Copies.current() and not is_outer:

@@ -11,10 +11,10 @@ import jax
 
 from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner
-from autolax._runtime.core import dispatch
+from autolax._runtime.core import dispatch, walk
 from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.remedies import Maker, Remedies, Unreadable
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import Referrer, StandIn
 from autolax._runtime.core.structure import ATOMS
 from autolax._runtime.heap import aliases, journal, outer_state
 from autolax._runtime.heap.hooks import Integration
@@ -23,7 +23,7 @@ from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.ops import access, comparisons, container_methods
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.effects import with_effects
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind
 
@@ -39,9 +39,9 @@ class Caches(Integration):
         return functools.partial(call, fn) if type(fn) is _CACHED else None
 
 
+@operation(operands=None)
 def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if any(map(is_open, args)):
-        return resolve(functools.partial(call, cached, **kwargs), *args)
+
     function, given = cached.__wrapped__, (*args, *kwargs.values())
     run = functools.partial(dispatch.call(function), *args, **kwargs)
     is_local = is_rewritten(getattr(function, "__code__", call.__code__))
@@ -66,11 +66,10 @@ def clear(cached: Any) -> None:
     cached.cache_clear()
 
 
-def _is_constant(x: Any) -> bool:
+def _is_constant(x: object) -> bool:
     """Whether `x` can be a key that outlives the trace."""
-    if isinstance(x, (tuple, frozenset)):
-        return all(map(_is_constant, x))
-    return not isinstance(x, StandIn) and (type(x) in ATOMS or not Journal(x).reaches_arrays)
+    parts = (part for part in walk.leaves(x, (tuple, frozenset)) if type(part) not in ATOMS)
+    return not any(isinstance(part, StandIn) or Journal(part).reaches_arrays for part in parts)
 
 
 def _uncached(cached: Any, run: Callable[[], Any]) -> Any:
@@ -90,7 +89,7 @@ def _has_effects(cached: Any) -> ConversionError:
 
 
 @dataclass(eq=False)
-class _Local:
+class _Local(Referrer):
     """What is known of a cache that converted code made.
 
     The real cache serves calls that surely happen. A call in a staged block puts its result in `results`,
@@ -112,7 +111,7 @@ class _Local:
                 each.watch([local.results], f"the cache of {cached.__name__}")
         return local
 
-    def reaches(self) -> Any:
+    def reaches(self) -> object:
         return self.results
 
     def result(self, key: Any, look_up: Callable[[], Any], run: Callable[[], Any]) -> Any:

@@ -23,6 +23,7 @@ from autolax._runtime.core.structure import Parts, Same, Shape, on_class
 from autolax._runtime.heap.hooks import Integration, NeedsCallersTrace
 from autolax._runtime.heap.journal import Journal
 from autolax._runtime.staging import forcing
+from autolax._runtime.values import choices
 from autolax._runtime.values.choices import Choice
 
 Slot = tuple[Same, Any]
@@ -169,7 +170,7 @@ class State:
 
     def fill(self, parts: Parts) -> None:
         counts, places, values = parts
-        self._set_counts([dict(each) for _, each in getattr(counts, "options", [(True, counts)])])
+        self._set_counts([dict(each) for _, each in choices.options_of(counts)])
         try:
             values = forcing.Forcer()(values) if type(places) is not Choice else None
         except forcing.Undecided:

@@ -6,17 +6,16 @@ from the merge of the entry and of all the results so far.
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, quoted
 from autolax._lower import types
 from autolax._lower.edit import prints
 from autolax._runtime.core.context import Scope, Unroll, here
-from autolax._runtime.core.stand_in import UNBOUND, Indexed
+from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
 from autolax._runtime.heap import aliases, forms, hooks
 from autolax._runtime.heap.forms import Leaf, Node
 from autolax._runtime.heap.journal import EnclosingBlock, Journal
@@ -28,10 +27,11 @@ from autolax._runtime.ops import ranges, text
 from autolax._runtime.staging import jumps, lanes, merge, sources, staging
 from autolax._runtime.staging.drafts import Omissions
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.values import dtypes, exact, logic, markers, promotion, values
+from autolax._runtime.values import dtypes, exact, logic, markers, values
+from autolax._runtime.values.choices import Conflict
 from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.identities import Identity
-from autolax._runtime.values.logic import Flag, PathCondition
+from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Kind, Value
 
 MAX_TRACES = 48
@@ -56,7 +56,7 @@ class Carry:
         self.length: Any = None if source is None else source.length
         self.journal = hooks.journal_for(loop, source)
         self.is_exact = (
-            go is True and not loop.is_endless if source is None else ranges.is_on_host(self.length)
+            go is True and not loop.is_endless if source is None else ranges.is_static(self.length)
         )
         """Whether the host knows the trips, so that Python numbers can stay exact."""
         if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
@@ -66,7 +66,7 @@ class Carry:
         self.axis: exact.Axis | None = None
         self.counters, self.lists = counters.Counters(), growth.Lists(self.journal)
         self.mask = lanes.active_lanes()
-        deciders = [flag for flag in (go, self.length, self.mask) if type(flag) is Value]
+        deciders = values.boxes_among((go, self.length, self.mask))
         self.origins = values.origins_of(go, self.length)
         self.go_type = types.join(
             [values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host]
@@ -149,7 +149,7 @@ class Carry:
             if self.is_exact and self.runs_at_least_once and not self.may_jump:
                 _check_no_host_choice(path)
             return self._carried, path
-        raise _never_settles(max(self._carried.conflicts, default=(0, "a variable changes its type"))[1])
+        raise _never_settles(max(self._carried.conflicts, key=lambda each: each[0], default=(0, None))[1])
 
     def _merge(self) -> merge.Merger:
         merger = merge.Merger(
@@ -182,7 +182,7 @@ class Carry:
         has_prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
         is_visible = (
             leaf.kind is not Kind.PYTHON
-            or promotion.is_narrow(column.type.dtype)
+            or dtypes.is_narrow(column.type.dtype)
             or (
                 has_prints
                 and dtypes.python_type(leaf.type.dtype) is not dtypes.python_type(column.type.dtype)
@@ -279,7 +279,7 @@ class Carry:
         is_left = jumps.ways_in(path.result) != [None] or more is False
         if ends_on_host and self.go is not True and self.go.is_host:
             raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
-        could_run_in_python = self.go is True and (self.length is None or ranges.is_on_host(self.length))
+        could_run_in_python = self.go is True and (self.length is None or ranges.is_static(self.length))
         if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
             raise Unroll("the host decides when it is left")
         if self.is_exact and not sources.is_host(more):
@@ -374,10 +374,13 @@ def _check_no_host_choice(path: Path) -> None:
                 raise Unroll("it keeps something other than a number that depends on its index")
 
 
-def _never_settles(conflict: str) -> ConversionError:
+def _never_settles(conflict: Conflict | None) -> ConversionError:
+    change = (
+        conflict
+        and f"{quoted(conflict.name)} is {conflict.first} before a trip and {conflict.second} after it"
+    )
     return ConversionError(
-        re.sub("on (another|the other)$", "after it", conflict.replace("on one path", "before a trip"))
-        + ", and keeps changing",
+        f"{change or 'a variable changes its type'}, and keeps changing",
         "The number of trips is traced, so what the loop carries needs one shape and structure. Allocate an "
         "array of the largest size before the loop, and store into it: `out[i] = value`.",
     )

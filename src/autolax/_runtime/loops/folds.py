@@ -17,13 +17,11 @@ from autolax._runtime.heap import aliases, hidden_state
 from autolax._runtime.loops import hints, loops, sequences
 from autolax._runtime.ops import comparisons, iteration, operators
 from autolax._runtime.ops.masks import Masked
-from autolax._runtime.staging import branches, conditions, emission, jumps, runs, splitting
+from autolax._runtime.staging import branches, conditions, emission, jumps, runs
 from autolax._runtime.staging.conditions import truth
-from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import logic, markers, values
-from autolax._runtime.values.choices import Choice
+from autolax._runtime.staging.splitting import operation, resolve
+from autolax._runtime.values import choices, logic, markers, values
 from autolax._runtime.values.evaluation import compute
-from autolax._runtime.values.values import Value
 
 Producer = Callable[[Any, Callable[[Any], Any]], Any]
 
@@ -59,13 +57,11 @@ def collect(consumer: str, producer: Producer, items: Any, /, *args: Any, **kwar
 _BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, sum, min, max)}
 
 
+@operation()
 def list_(items: Any = ()) -> Any:
-    items = values.boxed(items)
-    if splitting.shows_open(items):
-        return resolve(list_, items)
-    if markers.has_stretch(items) and not markers.is_growing(items):
+    if markers.is_stacked(items):
         return list(items)
-    if type(items) is Value and items.shape and len(items) > sequences.SHORT and not items.is_host:
+    if values.has_axes(items) and len(items) > sequences.SHORT and not items.is_host:
         if not aliases.is_kept_apart(runs.ROWS):
             return runs.of_array(items, linked=True)
     if type(items) is sequences.Rows:
@@ -127,7 +123,7 @@ def total(items: Any, /, start: Any = 0) -> Any:
 
 def _better(op: Any, new: Any, best: Any) -> Any:
     """`new if op(new, best) else best`."""
-    if all(values.is_number(x) or (type(x) is Value and x.is_host and not x.shape) for x in (new, best)):
+    if all(values.is_scalar(x) and not values.is_on_device(x) for x in (new, best)):
         return compute(min if op is operator.lt else max, min, [best, new])
     flag = truth(comparisons.ordered(op, new, best))
     return (
@@ -143,7 +139,11 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
     def consider(item: Any) -> None:
         nonlocal best
         new = item if key is None else (dispatch.call(key)(item), item)
-        best = resolve(lambda old: better(new, old), best) if _may_be_nothing(best) else better(new, best)
+        best = (
+            resolve(lambda old: better(new, old), best)
+            if choices.may_be(best, _NOTHING)
+            else better(new, best)
+        )
 
     def better(new: Any, old: Any) -> Any:
         if old is _NOTHING:
@@ -162,11 +162,7 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
         return found if key is None else found[1]
 
     producer(items, consider)
-    return resolve(finish, best) if _may_be_nothing(best) else finish(best)
-
-
-def _may_be_nothing(x: Any) -> bool:
-    return type(x) is Choice and any(option is _NOTHING for _, option in x.options)
+    return resolve(finish, best) if choices.may_be(best, _NOTHING) else finish(best)
 
 
 def extreme(op: Any, *args: Any, **options: Any) -> Any:
@@ -183,7 +179,7 @@ def extreme(op: Any, *args: Any, **options: Any) -> Any:
 
 def _until(items: Any, stop_at: bool) -> Any:
     items = values.boxed(items)
-    if (type(items) is Value and items.ndim == 1) or _is_selection(items):
+    if (values.has_axes(items) and items.ndim == 1) or _is_selection(items):
         return truth(items.any() if stop_at else items.all())
 
     def test(item: Any) -> jumps.Exit:

@@ -12,6 +12,7 @@ import numpy as np
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.context import Unroll
 from autolax._runtime.core.remedies import Maker
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.core.structure import Same, Snapshot
 from autolax._runtime.heap import aliases, forms
 from autolax._runtime.heap.journal import Journal
@@ -23,7 +24,6 @@ from autolax._runtime.values import dtypes, markers, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.identities import Identity
-from autolax._runtime.values.logic import Flag
 from autolax._runtime.values.markers import FixedLists
 from autolax._runtime.values.values import Kind, Value
 
@@ -152,7 +152,7 @@ def discovered(snapshot: Snapshot) -> Growth | None:
 
 def _family(value: Any) -> tuple[type, bool]:
     """Numbers of one family lose nothing in one column: a static int must not become traced, or a float."""
-    kind = dtypes.python_type(values.type_of(values.data_of(value)).dtype)
+    kind = dtypes.python_type(values.dtype_of(value))
     return kind, kind is not float and getattr(value, "is_host", True)
 
 
@@ -179,12 +179,8 @@ class _Identities(forms.Freezer):
 
     def box(self, obj: Any) -> Any:
         obj = super().box(obj)
-        is_mutable = (
-            bool(obj.shape) if type(obj) is Value else getattr(shapes.shape_of(obj), "mutable", False)
-        )
-        if is_mutable and not self.is_old(obj):
-            is_value = type(obj) is Value
-            if id(obj) in self.met and not (is_value and obj.kind is Kind.JAX):
+        if aliases.is_mutable(obj) and not self.is_old(obj):
+            if id(obj) in self.met and values.kind_of(obj) is not Kind.JAX:
                 raise Unroll("it puts one object in two places")
             self.met[id(obj)] = obj
             self.found[aliases.identity_of(obj)] = type(obj)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from autolax._runtime.core.stand_in import Referrer
 from autolax._runtime.ops import iteration
 
 
@@ -18,7 +19,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Hinted:
+class Hinted(Referrer):
     """The iterable or test of a loop, with the choices that `autolax.loop` made for it."""
 
     value: Any
@@ -30,7 +31,7 @@ class Hinted:
     def __bool__(self) -> bool:
         return bool(self.value)
 
-    def reaches(self) -> Any:
+    def reaches(self) -> object:
         return self.value
 
 

@@ -8,12 +8,11 @@ from typing import Any
 
 from autolax._errors import ConversionError
 from autolax._runtime.core.context import Signal
-from autolax._runtime.core.stand_in import DEAD, Indexed
+from autolax._runtime.core.stand_in import DEAD, Flag, Indexed, Referrer
 from autolax._runtime.loops import hints
 from autolax._runtime.staging import branches, jumps
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables, Way
-from autolax._runtime.values.logic import Flag
 
 
 class Peel(Signal):
@@ -21,7 +20,7 @@ class Peel(Signal):
 
 
 @dataclass(eq=False)
-class Loop:
+class Loop(Referrer):
     body: Any
     variables: Variables
     only_after: frozenset[str]
@@ -36,7 +35,7 @@ class Loop:
     key: object = None
     """The same for each execution of the statement."""
 
-    def reaches(self) -> Any:
+    def reaches(self) -> object:
         return self.variables.blocks, self.test
 
     def trip(self, *item: Any) -> Exit:

@@ -10,8 +10,9 @@ from typing import Any
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core.context import Unroll, here, note
 from autolax._runtime.core.remedies import Remedies
-from autolax._runtime.core.stand_in import Indexed
+from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.core.structure import Same
+from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.heap import aliases, hidden_state, hooks
 from autolax._runtime.heap.journal import Journal
 from autolax._runtime.loops import hints, host_program, sequences, staged_loop, unrolling
@@ -24,7 +25,6 @@ from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables, Way
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import values
-from autolax._runtime.values.logic import Flag
 
 _SHORT_NEST = 64
 
@@ -144,7 +144,7 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
         if Remedies.current().would_keep_apart(error):
             raise
         reason, loop.refusal = error._problem, error
-        if reason.startswith("this cannot be traced") and error._site:
+        if isinstance(error, CannotTrace) and error._site:
             reason = f"line {error._site.line} works only on Python values, such as its index"
     if loop.options.stage:
         raise ConversionError(

@@ -61,7 +61,7 @@ def widened(carried: dict[str, sources.Column], journal: Journal, loop: Loop) ->
     for snapshot in journal.snapshots.values() if carried else ():
         column = carried.get(snapshot.name) if snapshot.shape is shapes.CELL else None
         old = values.boxed(snapshot.parts[0]) if column else None
-        if column is None or not (values.is_number(old) or type(old) is Value):
+        if column is None or not (values.is_numeric(old)):
             continue
         if values.type_of(values.data_of(old)).shape != column.type.shape:
             continue

@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 
 from autolax._runtime.core import structure
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.loops.loop_statement import Loop
 from autolax._runtime.staging import jumps
 from autolax._runtime.values import values
-from autolax._runtime.values.logic import Flag
-from autolax._runtime.values.values import Value
 
 _PURE_MODULES = ("jax.numpy", "numpy", "math")
 _PURE_BUILTINS = (abs, all, any, bool, float, int, len, max, min, round, sum)
@@ -59,5 +58,5 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 def _is_inert(obj: Any) -> bool:
     if isinstance(obj, types.ModuleType):
         return obj.__name__ in _PURE_MODULES or obj.__name__.startswith("autolax.")
-    is_data = type(obj) is Value or values.is_number(obj) or values.is_array(obj)
+    is_data = values.is_numeric(obj) or values.is_array(obj)
     return is_data or any(obj is pure for pure in _PURE_BUILTINS)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from autolax._runtime.core.remedies import Maker, Refusal, Unreadable
-from autolax._runtime.core.stand_in import Indexed
+from autolax._runtime.core.stand_in import Indexed, Referrer, StandIn
 from autolax._runtime.heap import aliases, hidden_state
 from autolax._runtime.loops import hints
-from autolax._runtime.ops import access, ranges, selecting
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.ops.ranges import Range
-from autolax._runtime.staging.splitting import is_open
+from autolax._runtime.ops import access, ranges
 from autolax._runtime.values import markers, values
-from autolax._runtime.values.values import Value
+from autolax._runtime.values.markers import is_open
 
 SHORT = 8
 """A static loop of at most this many trips runs in Python."""
@@ -22,7 +18,7 @@ SHORT_LIST = 32
 _ROWS = "these rows"
 
 
-class Rows:
+class Rows(Referrer):
     """The iterator of `zip`, `enumerate` and their kin, where a loop over it could be staged."""
 
     def __init__(self, source: Indexed, options: hints.Options) -> None:
@@ -40,7 +36,7 @@ class Rows:
             )
         return self.source.after(self.position)
 
-    def reaches(self) -> Any:
+    def reaches(self) -> object:
         return self.source
 
     def __iter__(self) -> Rows:
@@ -58,16 +54,10 @@ def indexed(iterable: Any) -> Indexed | None:
     """`iterable` as a source of trips, if it can be one."""
     iterable = values.boxed(iterable)
     kind = type(iterable)
-    if kind is range or kind is Range:
-        start, step = iterable.start, iterable.step
-        length = iterable.length if kind is Range else max(0, -((start - iterable.stop) // step))
-        return Indexed(
-            length, functools.partial(ranges.item_of_range, start, iterable.stop, step), (iterable,)
-        )
-    if kind is Value and iterable.shape:
-        return Indexed(iterable.shape[0], iterable.__getitem__, (iterable,))
-    if kind is Masked:
-        return Indexed(*selecting.rows(iterable))
+    if isinstance(iterable, StandIn):
+        return iterable._indexed()
+    if kind is range:
+        return ranges.indexed(iterable)
     if kind is Rows:
         return iterable.remaining()  # type: ignore[no-any-return]
     if kind is list and aliases.is_kept_apart(_ROWS):
@@ -79,9 +69,7 @@ def indexed(iterable: Any) -> Indexed | None:
 
 
 def _are_alike(items: Any) -> bool:
-    return all(
-        type(x) is Value or type(x) is tuple or values.is_number(x) or values.is_array(x) for x in items
-    )
+    return all(type(x) is tuple or values.is_numeric(x) or values.is_array(x) for x in items)
 
 
 # The builtins that make sequences

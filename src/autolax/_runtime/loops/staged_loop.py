@@ -16,7 +16,7 @@ from jax.extend.core import jaxpr_as_fun
 from autolax._errors import current_site
 from autolax._lower import counted_loop, types, while_loop
 from autolax._runtime.core.context import Unroll, because, here, note
-from autolax._runtime.core.stand_in import Indexed
+from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.heap import forms
 from autolax._runtime.heap.forms import Either, Form, Keep, Output
 from autolax._runtime.loops import extents, host_program
@@ -27,7 +27,6 @@ from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Column
 from autolax._runtime.values import dtypes, exact, logic, values
 from autolax._runtime.values.exact import EnclosingLoops
-from autolax._runtime.values.logic import Flag
 from autolax._runtime.values.values import Kind, Value
 from autolax._tracing import jaxpr_and_tree
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.core import structure
 from autolax._runtime.core.context import CallState, here, note
+from autolax._runtime.core.stand_in import Use
+from autolax._runtime.core.structure import Marker
 from autolax._runtime.heap import aliases, hidden_state, hooks
 from autolax._runtime.heap.journal import EnclosingBlock, Journal
 from autolax._runtime.heap.lifetimes import Failures
@@ -22,7 +23,7 @@ from autolax._runtime.ops import iteration
 from autolax._runtime.staging import jumps
 from autolax._runtime.staging.effects import with_effects
 from autolax._runtime.staging.jumps import Exit
-from autolax._runtime.values import choices, markers
+from autolax._runtime.values import choices
 from autolax._runtime.values.values import Value
 
 MAX_UNROLLED = 100_000
@@ -94,8 +95,8 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
             item = next(iterator, _END) if exit is None else _advance_in_doubt(iterator)
             if item is _END:
                 break
-            if isinstance(item, (markers.Unsettled, structure.Stretch, markers.Hidden)):
-                raise item._refusal("a sequence")
+            if isinstance(item, Marker):
+                raise item._refusal(Use.SEQUENCE)
             exit = loop.trip(item) if exit is None else loop.after(exit, functools.partial(loop.trip, item))
             budget.spend(exit)
     finally:

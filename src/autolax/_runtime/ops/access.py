@@ -14,26 +14,17 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
 from autolax._runtime.core import dispatch, shapes, structure
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
 from autolax._runtime.core.structure import on_class
 from autolax._runtime.heap import aliases, hidden_state, host_arrays, outer_state
-from autolax._runtime.ops import (
-    comparisons,
-    container_methods,
-    containers,
-    masks,
-    operators,
-    subscripts,
-    text,
-)
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.ops.ranges import Range
-from autolax._runtime.staging import handlers, jumps, splitting, variables
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import choices, dtypes, markers, values
+from autolax._runtime.ops import comparisons, container_methods, containers, operators, subscripts
+from autolax._runtime.staging import handlers, jumps, variables
+from autolax._runtime.staging.splitting import operation, resolve
+from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 _target = object.__getattribute__
@@ -51,7 +42,7 @@ class At:
         set_attribute(_target(self, "obj"), name, value)
 
     def __delattr__(self, name: str) -> None:
-        resolve(_delete_attribute, _target(self, "obj"), name)
+        _delete_attribute(_target(self, "obj"), name)
 
     def __getitem__(self, key: Any) -> Any:
         return get_item(_target(self, "obj"), key)
@@ -91,11 +82,11 @@ def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
     if type(obj) is Choice and name == "__dict__":
         # A branch would merge these into a copy.
-        return Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.refusal)
+        return Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.conflict)
     # The attributes of a container's subclass are as unsettled as its items.
     if type(obj) is Choice or (is_open(obj) and not callable(on_class(obj, name))):
         return resolve(get_attribute, obj, name)
-    if type(obj) is Value and obj.kind is Kind.PYTHON and obj.is_host and name != "__class__":
+    if values.kind_of(obj) is Kind.PYTHON and values.is_on_host(obj) and name != "__class__":
         getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
     if isinstance(obj, StandIn):
         return dispatch.call(type)(obj) if name == "__class__" else getattr(obj, name)
@@ -137,7 +128,7 @@ def _own_attributes(obj: Any) -> Any:
         return {name: part for name, part in zip(vars(obj), parts, strict=True) if part is not UNBOUND}
 
     found = resolve(without_unset, *vars(obj).values())
-    for copy in [option for _, option in found.options] if type(found) is Choice else [found]:
+    for copy in (option for _, option in choices.options_of(found)):
         aliases.link(aliases.identity_of(copy), [aliases.identity_of(obj)])
     return found
 
@@ -164,9 +155,8 @@ def _is_librarys(obj: Any) -> bool:
     return any(owner_of(cls.__module__) is Owner.JAX for cls in type(obj).__mro__)
 
 
+@operation(operands=2)
 def set_attribute(obj: Any, name: str, value: Any) -> None:
-    if is_open(obj) or is_open(name):
-        return resolve(set_attribute, obj, name, value)  # type: ignore[no-any-return]
     if type(obj) is Value:
         raise ConversionError(
             f"`.{name}` of an array cannot be assigned here", "Make a new array, as with `reshape`."
@@ -187,42 +177,30 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     else:
         hidden_state.check_can_change(obj)
         setattr(obj, name, value)
-    return None
 
 
+@operation(report=aliases.will_change)
 def _delete_attribute(obj: Any, name: str) -> None:
-    aliases.will_change(obj)
     delattr(obj, name)
 
 
+@operation("__getitem__", operands=2, report=aliases.will_read)
 def get_item(obj: Any, key: Any) -> Any:
-    obj = values.boxed(obj)
-    if type(obj) in (Value, Masked):
-        return obj[key]
-    if splitting.shows_open(obj) or type(key) is Choice:
-        return resolve(get_item, obj, key)
-    aliases.will_read(obj)
-    method = special_method(obj, "__getitem__")
-    if method is not None:
-        return method(key)
+    if isinstance(obj, StandIn):
+        return values.boxed(obj[key])
     if obj is np.r_ or obj is np.c_:
-        return dispatch.call_numeric(
-            subscripts.r_ if obj is np.r_ else subscripts.c_, *key if type(key) is tuple else (key,)
-        )
+        function = subscripts.r_ if obj is np.r_ else subscripts.c_
+        return dispatch.call_numeric(function, *key if type(key) is tuple else (key,))
     if _is_librarys(obj) or (owner_of(type(obj).__module__) is Owner.NUMERIC and not isinstance(obj, type)):
         if not isinstance(obj, (tuple, Mapping)):
             return dispatch.call_library(type(obj).__getitem__, obj, key)
     return values.boxed(containers.item(obj, key))
 
 
+@operation("__setitem__", operands=2)
 def set_item(obj: Any, key: Any, value: Any) -> None:
-    obj = values.boxed(obj)
-    if type(obj) in (Value, Masked):
+    if isinstance(obj, StandIn):
         obj[key] = value
-    elif splitting.shows_open(obj) or type(key) is Choice:
-        resolve(set_item, obj, key, value)
-    elif (method := special_method(obj, "__setitem__")) is not None:
-        method(key, value)
     elif _is_librarys(obj):
         dispatch.call_library(operator.setitem, obj, key, value)
     elif host_arrays.is_one(obj) and values.is_late((key, None if obj.dtype == object else value)):
@@ -233,27 +211,22 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         containers.store(obj, key, value)
 
 
-def delete_item(obj: Any, key: Any) -> Any:
-    if is_open(obj) or is_open(key):
-        return resolve(delete_item, obj, key)
-    if (method := special_method(obj, "__delitem__")) is not None:
-        return method(key)
+@operation("__delitem__", operands=2)
+def delete_item(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
     if type(obj) is list and values.is_abstract(values.data_of(key)):
         containers.fail_unless_in_range(obj, key, "list assignment index out of range")
         container_methods.call_method(obj, "pop", key)
-        return None
-    del markers.spelled_out(obj)[aliases.looked_up(key, obj)]
-    return None
+    else:
+        del markers.spelled_out(obj)[aliases.looked_up(key, obj)]
 
 
+@operation(operands=2, looks_inside=False)
 def getattr_(obj: Any, name: Any, *default: Any) -> Any:
-    if is_open(name) or type(obj) is Choice:
-        return resolve(getattr_, obj, name, *default)
-    if not default or (type(obj) is Value and hasattr_(obj, name)):
+    if not default:
         return get_attribute(obj, name)
-    if type(obj) is Value:
-        return default[0]
+    if values.is_numeric(obj):
+        return get_attribute(obj, name) if hasattr_(obj, name) else default[0]
     return _unless_missing(lambda: get_attribute(obj, name), default[0])
 
 
@@ -263,11 +236,11 @@ def _unless_missing(get: Callable[[], Any], default: Any) -> Any:
     return jumps.result(handlers.try_(lambda: jumps.return_(get()), clause))
 
 
+@operation(looks_inside=False)
 def hasattr_(obj: Any, name: str) -> Any:
-    if type(obj) is Choice:
-        return resolve(hasattr_, obj, name)
-    if type(obj := masks.wholes(obj)) is Value:
-        return hasattr(obj.data.example if isinstance(obj.data, Exact) else example_of(obj), name)
+    if isinstance(obj, StandIn):
+        # Whichever type a Python number has on some trip, it has no attribute of an array.
+        return hasattr(values.dummy(obj) if isinstance(values.data_of(obj), Exact) else obj._example(), name)
     own = getattr(obj, "__dict__", {}).get(name)
     if type(own) is Choice and on_class(obj, name, UNBOUND) is UNBOUND:
         if special_method(obj, "__getattr__") is None:
@@ -280,31 +253,10 @@ def hasattr_(obj: Any, name: str) -> Any:
     return _unless_missing(probe, False) if shapes.is_users_class(type(obj)) else hasattr(obj, name)
 
 
+@operation(operands=3, looks_inside=False)
 def single_dispatch(
     dispatcher: Any, bind: Callable[[Any], Any], first: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """`functools.singledispatch`, on the type that the eager run would have."""
-    if type(first) is Choice:
-        return resolve(lambda x: single_dispatch(dispatcher, bind, x, *args, **kwargs), first)
+
     return dispatch.call(bind(dispatcher.dispatch(dispatch.call(type)(first))))(first, *args, **kwargs)
-
-
-def example_of(x: Any) -> Any:
-    """An object of the type that the eager run would have."""
-    x = masks.wholes(x)
-    if type(x) is text.Text:
-        return ""
-    if type(x) is not Value:
-        return range(0) if type(x) is Range else x
-    data = x.data
-    if isinstance(data, Exact):
-        if data.bounds is None and not data.shape:
-            raise Unroll("it asks for the type of a Python number that depends on its index", data.axis)
-        return data.example
-    if x.kind is Kind.EITHER:
-        raise dtypes.either_refusal("a test of its type")
-    if x.kind is Kind.PYTHON:
-        return dtypes.python_type(data.dtype)(0)
-    if x.kind is not Kind.NUMPY or x.is_host:
-        return data
-    return np.zeros((0,) * x.ndim, data.dtype if x.eager.dtype is None else x.eager.dtype)[()]

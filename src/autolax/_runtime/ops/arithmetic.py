@@ -13,7 +13,7 @@ import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, stand_in
-from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn
+from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import masks
 from autolax._runtime.ops.masks import Masked
@@ -41,24 +41,27 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op in IN_PLACE:
         # NumPy leaves the operator to a JAX array, which makes a new one.
         is_left_to_jax = values.kind_of(args[0]) is Kind.NUMPY and values.is_made_by_jax(args[1])
-        if dtypes.changes_in_place(args[0]) and not is_left_to_jax:
+        if evaluation.changes_in_place(args[0]) and not is_left_to_jax:
             return _in_place(op, *args)
         result = operate(IN_PLACE[op], *args)
-        if type(args[0]) is Value and args[0].shape:
+        if values.has_axes(args[0]):
             aliases.will_be_rebound(args[0])
         return result
-    if not all(type(x) is Value or values.is_number(x) or _is_dimension(x) for x in args):
+    if not all(values.is_numeric(x) or jax.export.is_symbolic_dim(x) for x in args):
         return _with_other(op, args)
-    kind = dtypes.kind_of_result(args)
+    kind = evaluation.kind_of_result(args)
     if op is divmod:
         return operate(operator.floordiv, *args), operate(operator.mod, *args)
-    if kind is Kind.EITHER and op not in _TESTS | _LOGICAL and all(map(_is_bool, args)):
-        raise dtypes.either_refusal("arithmetic")
+    if (
+        kind is Kind.EITHER
+        and op not in _TESTS | _LOGICAL
+        and all(values.dtype_of(x) == np.bool_ for x in args)
+    ):
+        raise values.either_refusal("arithmetic")
     if op in (operator.eq, operator.ne) and args[0] is args[1]:
         cusps.tests_finiteness()
-    for arg in args if op in _TESTS else ():
-        if type(arg) is Value:
-            cusps.level(arg)
+    for arg in values.boxes_among(args) if op in _TESTS else ():
+        cusps.level(arg)
     if op in _TESTS and (decided := _decided(op, args)) is not None:
         return decided
     if op is operator.pow and kind is Kind.PYTHON and _is_negated(args[1]):
@@ -66,7 +69,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     elif op is operator.pow and kind is Kind.PYTHON and all(_is_integer(values.data_of(x)) for x in args):
         _refuse_if_negative(args[1])
     if any(map(_is_huge, args)) and (op is operator.truediv or any(map(_is_float, args))):
-        args = [float(x) if _is_huge(x) and not any(map(_is_on_host, args)) else x for x in args]
+        args = [float(x) if _is_huge(x) and not any(map(values.is_on_host, args)) else x for x in args]
     if op is operator.pow and kind is Kind.JAX and _is_float(args[0]) and _is_a_count(args[1]):
         return compute(op, cusps.whole_power, args, kind)
     is_python = kind is Kind.PYTHON or kind is Kind.EITHER
@@ -101,42 +104,35 @@ def _is_huge(x: Any) -> bool:
     return type(x) is int and not dtypes.fits(x)
 
 
-def _is_on_host(x: Any) -> bool:
-    return type(x) is Value and x.is_host
+def _is_float(x: object) -> bool:
+    """Whether this is a boxed float or complex number, or an array of them."""
+    return not values.is_number(x) and values.number_type(x) in (float, complex)
 
 
-def _is_float(x: Any) -> bool:
-    return type(x) is Value and dtypes.python_type(values.type_of(x.held).dtype) in (float, complex)
+def _is_integer(data: Any) -> bool:
+    return dtypes.python_type(values.type_of(data).dtype) is int
 
 
 def _is_negated(exponent: Any) -> bool:
     """Whether this is the `-k` of `2 ** -k`, which Python makes a float and JAX would make 0."""
-    line = linear.of(exponent) if type(exponent) is Value and not exponent.is_host else None
+    line = linear.of(exponent) if values.is_on_device(exponent) else None
     return line is not None and line.constant <= 0 and all(factor < 0 for factor in line.terms.values())
 
 
 def _refuse_if_negative(exponent: Any) -> None:
-    if type(exponent) is Value and not exponent.is_host:
+    if values.is_on_device(exponent):
         fix = "Python gives a float and JAX gives 0. Make the base a float, as in `2.0 ** k`."
         raise_if(exponent < 0, ConversionError("an int is raised to a negative traced power", fix))
 
 
 def _refuse_if_wrapped(op: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
-    if type(result) is Value and not result.is_host and _is_integer(result.data):
+    if values.is_on_device(result) and _is_integer(result.data):
         roughly = _ON_FLOATS[op](*(jnp.asarray(values.on_device(x), float) for x in args))
         error = ConversionError(
             f"this Python int does not fit in {result.data.dtype}, in a loop too long for the host to compute it",
             "Use floats or a smaller bound for the loop, or turn on `jax_enable_x64`.",
         )
         raise_if(abs(roughly - result.data) > float(np.iinfo(result.data.dtype).max), error)
-
-
-def _is_dimension(x: Any) -> bool:
-    return bool(jax.export.is_symbolic_dim(x))
-
-
-def _is_bool(x: Any) -> bool:
-    return bool(values.type_of(values.data_of(x)).dtype == bool)
 
 
 def _on_arrays(op: Callable[..., Any]) -> Callable[..., Any]:
@@ -155,10 +151,6 @@ def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
             "Use smaller numbers, or turn on `jax_enable_x64`.",
         )
     return op(*data)
-
-
-def _is_integer(data: Any) -> bool:
-    return dtypes.python_type(values.type_of(data).dtype) is int
 
 
 def _decided(op: Callable[..., Any], args: Sequence[Any]) -> bool | None:
@@ -181,9 +173,10 @@ def _decided(op: Callable[..., Any], args: Sequence[Any]) -> bool | None:
 
 def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     """An operator whose other operand is not a number: a list, a string, None."""
-    if any(isinstance(x, StandIn) and type(x) is not Value for x in args):
+    array = values.boxes_among(args)[0]
+    others = [x for x in args if x is not array]
+    if any(isinstance(x, StandIn) for x in others):
         return NotImplemented
-    array = next(x for x in args if type(x) is Value)
     if any(
         isinstance(x, (list, tuple)) and hasattr(getattr(x, f"__r{op.__name__}__", None), "__func__")
         for x in args
@@ -193,20 +186,20 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
         return values.fresh(np.full(array.shape, op is operator.ne)[()])
     repeats = op is operator.mul and not array.shape and _is_integer(array.held)
     if any(isinstance(x, (list, tuple)) for x in args) and array.kind is Kind.NUMPY and not repeats:
-        as_array = dtypes.as_array
+        as_array = evaluation.as_array
         return operate(op, *(as_array(x) if isinstance(x, (list, tuple)) else x for x in args))
     if (op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args)) or (
-        array.is_host and any(hasattr(type(x), "__float__") and type(x) is not Value for x in args)
+        array.is_host and any(hasattr(type(x), "__float__") for x in others)
     ):
-        return values.fresh(op(*(x._concrete("a Python int") if x is array else x for x in args)))
-    if any(hasattr(x, "__jax_array__") and type(x) is not Value for x in args):
-        return compute(op, op, [x if type(x) is Value else jnp.asarray(x.__jax_array__()) for x in args])
+        return values.fresh(op(*(x._concrete(Use.INT) if x is array else x for x in args)))
+    if any(hasattr(x, "__jax_array__") for x in others):
+        return compute(op, op, [x if x is array else jnp.asarray(x.__jax_array__()) for x in args])
     return NotImplemented
 
 
 def _in_place(op: Callable[..., Any], target: Value, other: Any) -> Any:
     result = IN_PLACE[op](target, other)
-    dtypes.check_in_place(op, target, masks.wholes(result))
+    evaluation.check_in_place(op, target, masks.wholes(result))
     if type(result) is not Masked and result.shape != target.shape:
         raise ValueError(
             f"non-broadcastable output operand with shape {target.shape} doesn't match {result.shape}"

@@ -13,21 +13,18 @@ import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import callables, dispatch
-from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Unroll, here
-from autolax._runtime.core.stand_in import COMPARISONS, StandIn
+from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn
 from autolax._runtime.core.structure import ATOMS, on_class
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import iteration
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.ops.ranges import Range
+from autolax._runtime.ops import iteration, ranges
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import choices, dtypes, logic, promotion, values
+from autolax._runtime.staging.splitting import operation, resolve
+from autolax._runtime.values import choices, logic, promotion, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import SIMPLE, Kind, Value
 
 _SYMBOLS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
@@ -74,33 +71,35 @@ def is_(a: Any, b: Any) -> Any:
         return logic.known(
             logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
         )
-    if type(a) is Choice or type(b) is Choice:
-        return resolve(is_, a, b)
-    a, b = values.boxed(a), values.boxed(b)
-    if a is not b and originals.are_one(a, b):
+    return _is_same(a, b)
+
+
+@operation(operands=2, looks_inside=False)
+def _is_same(a: Any, b: Any) -> Any:
+    b = values.boxed(b)
+    if a is b or originals.are_one(a, b):
         return True
     a, b = (b, a) if type(b) is Value else (a, b)
     if type(a) is Value and not a.shape and (type(b) in (bool, int) or type(b) is Value):
-        return a is b or _is_same_number(a, b)
-    if a is not b:
-        aliases.check_are_distinct(a, b)
-    return a is b
+        return _is_same_number(a, b)
+    aliases.check_are_distinct(a, b)
+    return False
 
 
 def _is_same_number(a: Value, b: Any) -> Any:
     kinds = {a.kind, values.kind_of(b)}
     if Kind.EITHER in kinds:
-        raise dtypes.either_refusal("`is`")
+        raise values.either_refusal("`is`")
     if a.eager.may_be_bool and type(b) is bool:
         if isinstance(a.data, Exact):
             raise Unroll("it keeps a bool on some trips and a number on others", a.data.axis)
         problem = f"this is a bool on some paths and a number on others, so `{b}` has become {int(b)}"
         raise_if(operator.eq(a, b), ConversionError(problem, "Use `None` or `-1` in place of the bool."))
     if kinds != {Kind.PYTHON}:
-        if type(b) is Value:
+        if type(b) not in (bool, int):
             aliases.check_are_distinct(a, b)
         return False
-    is_bool = [values.type_of(values.data_of(x)).dtype == bool for x in (a, b)]
+    is_bool = [values.dtype_of(x) == np.bool_ for x in (a, b)]
     return is_bool[0] == is_bool[1] and truth(a == b)
 
 
@@ -109,7 +108,7 @@ def is_not(a: Any, b: Any) -> Any:
 
 
 def in_(item: Any, container: Any) -> Any:
-    return item in container if here.scope.root.is_plain else resolve(contains, container, item)
+    return item in container if here.scope.root.is_plain else truth(_contains(container, item))
 
 
 def not_in(item: Any, container: Any) -> Any:
@@ -148,27 +147,16 @@ def equal(a: Any, b: Any) -> Flag:
 
 
 def _may_be_nan(x: Any) -> bool:
-    if type(x) is Value:
-        return not x.shape and dtypes.python_type(values.type_of(x.held).dtype) is float
-    return values.is_number(x) and bool(x != x)
+    return bool(x != x) if values.is_number(x) else values.is_scalar(x) and values.number_type(x) is float
 
 
-def contains(container: Any, wanted: Any) -> Flag:
-    container, wanted = values.boxed(container), values.boxed(wanted)
-    aliases.will_read(container)
-    method = special_method(container, "__contains__")
-    if method is not None:
-        return truth(method(wanted))
-    if type(container) in (Value, Masked):
-        return truth((container == wanted).any())
-    if type(container) in (range, Range) and (values.is_late(wanted) or type(container) is not range):
-        trip = (wanted - container.start) // container.step
-        tests = (
-            trip >= 0,
-            trip < iteration.len_(container),
-            container.start + trip * container.step == wanted,
-        )
-        return logic.all_of(map(truth, tests))
+@operation("__contains__", operands=2, report=aliases.will_read)
+def _contains(container: Any, wanted: Any) -> Any:
+    wanted = values.boxed(wanted)
+    if isinstance(container, StandIn):
+        return container._contains(wanted)
+    if type(container) is range and values.is_late(wanted):
+        return ranges.contains(container, wanted)
     is_hashed = isinstance(container, (Mapping, set, frozenset, *originals.WEAK))
     if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
         return aliases.looked_up(wanted, container) in container

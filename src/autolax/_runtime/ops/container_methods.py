@@ -11,9 +11,9 @@ from autolax._runtime.heap import aliases, originals
 from autolax._runtime.ops import comparisons, containers, conversions, iteration, keys, text
 from autolax._runtime.staging import branches, emission
 from autolax._runtime.staging.conditions import truth
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import logic, markers, values
-from autolax._runtime.values.values import Value
+from autolax._runtime.values.markers import is_open
 
 _CHANGES = frozenset(
     "append extend insert pop remove clear sort reverse update setdefault popitem add discard appendleft popleft "
@@ -67,13 +67,11 @@ def call_inherited(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _extend(items: list[Any], more: Any) -> None:
-    items.extend(
-        more if markers.has_stretch(more) and not markers.is_growing(more) else dispatch.call(list)(more)
-    )
+    items.extend(more if markers.is_stacked(more) else dispatch.call(list)(more))
 
 
 def _is_traced(index: Any) -> bool:
-    return type(index) is Value and values.is_abstract(index.data)
+    return values.is_abstract(values.data_of(index))
 
 
 def _before(index: Any, place: int, earlier: Any, later: Any) -> Any:

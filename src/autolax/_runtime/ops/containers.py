@@ -10,20 +10,20 @@ from typing import Any
 import jax.numpy as jnp
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import structure
+from autolax._runtime.core import structure, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Unroll
 from autolax._runtime.core.remedies import Maker
+from autolax._runtime.core.stand_in import Use
 from autolax._runtime.core.structure import Stretch
 from autolax._runtime.heap import aliases, hidden_state
 from autolax._runtime.heap.journal import EnclosingBlock
 from autolax._runtime.ops import conversions, iteration, keys, moving_slices, subscripts
 from autolax._runtime.staging import branches, emission, runs
 from autolax._runtime.staging.conditions import truth
-from autolax._runtime.staging.runs import Run
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import dtypes, exact, linear, logic, markers, values
-from autolax._runtime.values.markers import FixedLists
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import dtypes, evaluation, exact, linear, logic, markers, values
+from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
@@ -56,16 +56,12 @@ def item(obj: Any, key: Any) -> Any:
 
 
 def _take_from_run(items: Any, index: int) -> Any:
-    start = 0
-    for run in structure.segments(items):
-        if index < start + (run.count if isinstance(run, Stretch) else 1):
-            break
-        start += run.count if isinstance(run, Stretch) else 1
-    row = run.row(index - start)
-    is_mutable = row.shape and row.kind is Kind.NUMPY if type(row) is Value else not values.is_number(row)
+    places, run = next(found for found in structure.located(items) if index in found[0])
+    row = run.row(index - places.start)
+    is_mutable = row.kind is Kind.NUMPY if values.has_axes(row) else not values.is_scalar(row)
     if type(items) is list and is_mutable and EnclosingBlock.current().journal is None:
         # A later change to the item must show in the list.
-        items[start : start + run.count] = run.around(index - start)
+        items[places.start : places.stop] = run.around(index - places.start)
         return items[index]
     _stands_for_items(row, [run])
     return row
@@ -94,28 +90,21 @@ def sliced(items: Any, key: slice) -> Any:
     if not markers.has_stretch(items):
         return items[key]
     wanted = range(len(items))[key]
-    forwards, result, start = wanted if wanted.step > 0 else wanted[::-1], [], 0
-    for part in structure.segments(items):
-        count = part.count if isinstance(part, Stretch) else 1
-        first = max(0, -((forwards.start - start) // forwards.step))
-        inside = range(
-            forwards.start + first * forwards.step, min(forwards.stop, start + count), forwards.step
-        )
-        if inside and isinstance(part, Stretch):
-            result += part.sliced(slice(inside.start - start, inside.stop - start, inside.step))
-        elif inside:
-            result.append(part)
-        start += count
+    forwards, result = wanted if wanted.step > 0 else wanted[::-1], []
+    for places, part in structure.located(items):
+        start, step = places.start, forwards.step
+        first = max(0, -((forwards.start - start) // step))
+        if inside := range(forwards.start + first * step, min(forwards.stop, places.stop), step):
+            result += _sliced([part], slice(inside.start - start, inside.stop - start, step))
     return type(items)(result if wanted.step > 0 else reversed_items(result))
 
 
+def _sliced(parts: Sequence[Any], key: slice) -> list[Any]:
+    return structure.expanded(parts, lambda stretch: stretch.sliced(key))
+
+
 def reversed_items(items: Sequence[Any]) -> list[Any]:
-    flip = slice(None, None, -1)
-    return [
-        x
-        for part in structure.segments(items)[flip]
-        for x in (part.sliced(flip) if type(part) is Run else [part])
-    ]
+    return _sliced(structure.segments(items)[::-1], slice(None, None, -1))
 
 
 def _while_growing(items: list[Any], key: Any) -> Any:
@@ -127,14 +116,14 @@ def _while_growing(items: list[Any], key: Any) -> Any:
     after = next(n for n, part in enumerate(reversed(items)) if part is marker)
     if type(key) is slice:
         if type(key.start) is not int or key.start >= 0 or key.step is not None or (key.stop or -1) >= 0:
-            raise marker._refusal("a slice")
+            raise marker._refusal(Use.SEQUENCE)
         return [_while_growing(items, n) for n in range(key.start, key.stop or 0)]
     index = linear.difference(key, markers.length(items)) if values.is_late(key) else operator.index(key)
     if index is None or (values.is_late(key) and index >= 0):
-        raise marker._refusal("a list")
+        raise marker._refusal(Use.SEQUENCE)
     if index >= 0:
         if marker.owner.at_front or not places or index >= places[0]:
-            raise marker._refusal("a list")
+            raise marker._refusal(Use.SEQUENCE)
         return item(items[: places[0]], index)
     if -index > after:
         raise markers.ReadsBack(items, marker.owner.depth - index - after, marker.owner)
@@ -167,7 +156,9 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         return Value(step, values.kind_of(step.example))
     if len(parts) > 1 or not isinstance(parts[0], Stretch):
         is_apart = aliases.is_kept_apart("this item")
-        if not markers.has_stretch(items) and (is_apart or any(map(_has_identity, parts))):
+        if not markers.has_stretch(items) and (
+            is_apart or not all(map(values.is_numeric, map(values.boxed, walk.leaves(tuple(parts), tuple))))
+        ):
             return _switched(parts, index)
     try:
         run = runs.as_run(items)
@@ -176,12 +167,6 @@ def _at_traced_index(items: Any, index: Any) -> Any:
     row = run.row(index)
     _stands_for_items(row, parts)
     return row
-
-
-def _has_identity(obj: Any) -> bool:
-    if isinstance(obj, tuple):
-        return any(map(_has_identity, obj))
-    return not values.is_number(obj) and type(values.boxed(obj)) is not Value
 
 
 def _switched(items: Sequence[Any], index: Value) -> Any:
@@ -205,12 +190,10 @@ def store(obj: Any, key: Any, value: Any) -> None:
         )
         return None
     if markers.is_growing(obj):
-        raise markers.last_hidden(obj)._refusal("a list")
+        raise markers.last_hidden(obj)._refusal(Use.SEQUENCE)
     parts = structure.segments(obj)
-    is_packed = len(parts) == 1 and type(parts[0]) is Run and parts[0].template == runs.PLAIN
-    if not values.is_late(key) and not (
-        is_packed and values.is_scalar(value) and parts[0].columns[0].ndim == 1
-    ):
+    is_packed = len(parts) == 1 and runs.holds_numbers(parts[0])
+    if not values.is_late(key) and not (is_packed and values.is_scalar(value)):
         markers.spelled_out(obj)[key] = value
         return None
     index = conversions.index(subscripts.not_promoted(key))
@@ -218,10 +201,7 @@ def store(obj: Any, key: Any, value: Any) -> None:
         range(len(obj))[index]
     else:
         _checked(obj, index)
-    if values.is_scalar(value) and all(
-        values.is_scalar(p) or (type(p) is Run and p.template == runs.PLAIN and p.columns[0].ndim == 1)
-        for p in parts
-    ):
+    if values.is_scalar(value) and all(values.is_scalar(p) or runs.holds_numbers(p) for p in parts):
         return _store_number(obj, index, value)
     if index.is_host:
         raise Unroll("it stores into a list at its index", index.data.axis)
@@ -241,7 +221,7 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
         raise ConversionError(
             "this list holds an int that does not fit in 32 bits", "Use `math.inf` for it."
         ) from None
-    if all(type(x) is not Value or x.is_host for x in (column, index, value)):
+    if not any(map(values.is_on_device, (column, index, value))):
         raise Unroll("it fills a list with Python numbers")
     whole = Value(jnp.asarray(values.on_device(column)), Kind.NUMPY)
     dtype = jnp.result_type(
@@ -250,5 +230,5 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
     )
     whole = whole.astype(dtype)
     whole[index] = value
-    kind = dtypes.kind_of_result([column, value])
-    items[:] = runs.of_array(dtypes.as_kind(whole.data, kind, values.origins_of(column, index, value)))
+    kind = evaluation.kind_of_result([column, value])
+    items[:] = runs.of_array(evaluation.as_kind(whole.data, kind, values.origins_of(column, index, value)))

@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.staging import handlers
 from autolax._runtime.staging.conditions import raise_if, truth
-from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import dtypes, logic, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.evaluation import compute
@@ -21,7 +22,7 @@ from autolax._runtime.values.values import Kind, Value
 
 def check_is_finite(x: Value) -> None:
     """`x` is about to become an int. As with a domain error, only a handler makes that worth checking."""
-    if x.is_host or dtypes.python_type(x.dtype) is not float:
+    if x.is_host or values.number_type(x) is not float:
         return
     errors = {
         jnp.isnan: ValueError("cannot convert float NaN to integer"),
@@ -35,10 +36,9 @@ def check_is_finite(x: Value) -> None:
 
 
 def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
+    @operation(looks_inside=False)
     def convert(*args: Any, **kwargs: Any) -> Any:
-        x = values.boxed(args[0]) if len(args) == 1 and not kwargs else None
-        if type(x) is Choice:
-            return resolve(convert, x)
+        x = args[0] if len(args) == 1 and not kwargs else None
         method = special_method(x, f"__{to.__name__}__")
         if type(x) is not Value:
             return method() if method else to(*args, **kwargs)
@@ -46,7 +46,7 @@ def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
             return to(x.data)
         if x.shape:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
-        if x.kind is Kind.PYTHON and not x.is_host and dtypes.python_type(x.dtype) is to:
+        if x.kind is Kind.PYTHON and not x.is_host and values.number_type(x) is to:
             return x
         if to is int:
             check_is_finite(x)
@@ -76,18 +76,17 @@ def complex_(*args: Any, **kwargs: Any) -> Any:
     return _complex(*args, **kwargs)
 
 
+@operation(looks_inside=False)
 def index(x: Any) -> Any:
     """`operator.index(x)`."""
-    x = values.boxed(x)
-    if type(x) is Choice:
-        return resolve(index, x)
+
     if (method := special_method(x, "__index__")) is not None:
         return index(method())
     if jax.export.is_symbolic_dim(x):
         return x
     if type(x) is not Value or not values.is_late(x):
         return operator.index(x)
-    if x.shape or dtypes.python_type(values.type_of(x.data).dtype) not in (int, bool):
+    if x.shape or values.number_type(x) not in (int, bool):
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
-    is_python_int = x.kind is Kind.PYTHON and values.type_of(x.data).dtype != bool
+    is_python_int = x.kind is Kind.PYTHON and values.dtype_of(x) != np.bool_
     return x if is_python_int else int_(x)

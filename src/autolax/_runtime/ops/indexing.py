@@ -13,10 +13,11 @@ from jax import lax
 from autolax._runtime.core import trace_errors
 from autolax._runtime.ops import moving_slices, selecting, subscripts
 from autolax._runtime.ops.masks import Masked
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import cusps, dtypes, exact, promotion, values, views
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import cusps, evaluation, exact, promotion, values, views
 from autolax._runtime.values.cusps import Cusp
 from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -42,17 +43,13 @@ def read(array: Value | Masked, raw_index: Any) -> Any:
         )
     if isinstance(array, Masked) or selecting.selects(array, index):
         return selecting.read(array, index)
-    if not subscripts.is_basic(index) or any(map(_has_no_axes, index)):
+    # NumPy copies for an index that is an array with no axes, and not for a scalar.
+    if not subscripts.is_basic(index) or any(map(evaluation.changes_in_place, index)):
         return _read(array, index)
     result = views.view_of(array, lambda of: _read(of, index), index)
     if Cusp.of(array):
         cusps.note(result, _element, [array, *index], {}, "getitem")
     return result
-
-
-def _has_no_axes(part: Any) -> bool:
-    """NumPy copies for such an array, and not for a scalar."""
-    return type(part) is Value and dtypes.changes_in_place(part)
 
 
 def _element(array: Any, *index: Any) -> Any:

@@ -10,15 +10,13 @@ from typing import Any
 from autolax._errors import ConversionError
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import Referrer, StandIn, Use
 from autolax._runtime.heap import aliases, hidden_state
 from autolax._runtime.heap.lifetimes import Failures
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.ops.ranges import Range
-from autolax._runtime.staging import splitting
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import markers, values
+from autolax._runtime.staging.splitting import operation, resolve
+from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
-from autolax._runtime.values.values import Value
+from autolax._runtime.values.markers import is_open
 
 
 def iterate(iterable: Any) -> Iterator[Any]:
@@ -28,7 +26,7 @@ def iterate(iterable: Any) -> Iterator[Any]:
     if type(iterable) is Choice:
         return iter(resolve(lambda x: tuple(iterate(x)), iterable))  # type: ignore[no-any-return]
     if is_open(iterable):
-        raise markers.alternatives(iterable)._refusal("a sequence")  # type: ignore[union-attr]
+        raise markers.alternatives(iterable)._refusal(Use.SEQUENCE)  # type: ignore[union-attr]
     aliases.will_read(iterable)
     if isinstance(iterable, MappingView):
         aliases.will_read_within(iterable)
@@ -41,13 +39,13 @@ def iterate(iterable: Any) -> Iterator[Any]:
     return map(values.boxed, iter(functools.partial(_next_item, advance), _NEVER) if advance else iterator)
 
 
-class _Live:
+class _Live(Referrer):
     """The iterator of a container, which a traced branch may unsettle in the meantime."""
 
     def __init__(self, container: Any, iterator: Iterator[Any]) -> None:
         self.container, self.iterator, self.size = container, iterator, len(container)
 
-    def reaches(self) -> Any:
+    def reaches(self) -> object:
         return self.container
 
     def __iter__(self) -> _Live:
@@ -56,7 +54,7 @@ class _Live:
     def __next__(self) -> Any:
         size = len(self.container)
         if (size != self.size or size == 1) and (choice := markers.alternatives(self.container)) is not None:
-            raise choice._refusal("a sequence")
+            raise choice._refusal(Use.SEQUENCE)
         self.size = size
         return values.boxed(next(self.iterator))
 
@@ -87,22 +85,11 @@ def unpack(value: Any) -> Any:
 
 def unpack_mapping(value: Any) -> Any:
     if is_open(value):
-        value = resolve(dict, value)
-        return value._concrete("a mapping") if type(value) is Choice else value
+        return choices.decided(resolve(dict, value), Use.MAPPING)
     aliases.will_read(value)
     return {key: values.boxed(item) for key, item in value.items()} if type(value) is dict else value
 
 
+@operation("__len__", report=aliases.will_read)
 def len_(x: Any) -> Any:
-    x = values.boxed(x)
-    if splitting.shows_open(x):
-        return resolve(len_, x)
-    if type(x) is Value and x.shape:
-        return x.shape[0]
-    if type(x) is Range:
-        return x.length
-    if type(x) is Masked:
-        return x.count
-    aliases.will_read(x)
-    method = special_method(x, "__len__")
-    return method() if method else markers.length(x) if type(x) is list else len(x)
+    return x._length() if isinstance(x, StandIn) else markers.length(x) if type(x) is list else len(x)

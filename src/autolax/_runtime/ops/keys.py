@@ -10,15 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 from autolax._errors import ConversionError
+from autolax._runtime.core import walk
 from autolax._runtime.core.context import Halt, Unroll
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.ops import comparisons, text
 from autolax._runtime.staging import branches, failures
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import logic, values
 from autolax._runtime.values.choices import Choice
-from autolax._runtime.values.values import Value
 
 
 def key_error(key: Any) -> Any:
@@ -43,7 +43,11 @@ def with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Cal
             return found(parts) if parts in keys else missing()
 
         return resolve(chosen, *key)
-    if all(part.is_host for part in _scalars(key)):
+    parts = walk.leaves(key, tuple)
+    for part in parts:
+        if isinstance(part, StandIn) and not values.is_numeric(part):
+            raise part._refusal(Use.KEY)
+    if not any(map(values.is_on_device, parts)):
         raise Unroll("its index is needed as a key of a dict or set")
     arms, before = [], False
     for candidate in list(keys):
@@ -51,14 +55,6 @@ def with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Cal
         arms.append((flag, functools.partial(found, candidate)))
         before = logic.either(before, flag)
     return branches.branch([*arms, (logic.negate(before), missing)], [keys, found, missing])
-
-
-def _scalars(key: Any) -> list[Value]:
-    if isinstance(key, tuple):
-        return [part for x in key for part in _scalars(x)]
-    if isinstance(key, StandIn) and type(key) is not Value:
-        raise key._refusal("a key of a dict or set")
-    return [key] if type(key) is Value else []
 
 
 def look_up(mapping: Any, key: Any, missing: Callable[[], Any]) -> Any:

@@ -15,13 +15,12 @@ import numpy as np
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll, because, here
-from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn
+from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, Indexed, StandIn, Use
 from autolax._runtime.core.structure import Composite, Parts
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import conversions
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import dtypes, values, views
-from autolax._runtime.values.choices import Choice
+from autolax._runtime.values import choices, evaluation, values, views
 from autolax._runtime.values.values import Kind, Value
 
 Extent = Any
@@ -31,19 +30,21 @@ Extent = Any
 class Masked(StandIn, Composite):
     """The part of `whole` that lies within `extents`, which has an entry for each axis."""
 
-    __slots__ = ("parts", "site")
+    __slots__ = ("_site", "parts")
+    _description = "an array whose length is traced"
     has_identity = True
 
     def __init__(self, whole: Any, extents: Sequence[Extent]) -> None:
-        self.parts, self.site = (whole, *extents), current_site()
+        self.parts, self._site = (whole, *extents), current_site()
 
     @property
     def whole(self) -> Any:
-        return _decided(self.parts[0])
+        # A loop that has to keep arrays apart makes a choice of them.
+        return choices.decided(self.parts[0], Use.SELECTION)
 
     @property
     def extents(self) -> tuple[Extent, ...]:
-        return tuple(map(_decided, self.parts[1:]))
+        return tuple(choices.decided(part, Use.SELECTION) for part in self.parts[1:])
 
     def take_apart(self) -> tuple[Hashable, Parts]:
         kinds = tuple(None if extent is None else extent.ndim for extent in self.extents)
@@ -62,16 +63,28 @@ class Masked(StandIn, Composite):
                 data = data.take(np.flatnonzero(extent) if np.ndim(extent) else np.arange(extent), axis)
         return jnp.asarray(data) if isinstance(whole, jax.Array) else data
 
-    @property
-    def count(self) -> Any:
-        return self.length_of(0)
-
     def length_of(self, axis: int) -> Any:
         extent = self.extents[axis]
         return self.whole.shape[axis] if extent is None else count_of(extent)
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         return refusal(*self.extents)
+
+    def _example(self) -> object:
+        return self.whole._example()
+
+    def _length(self) -> Any:
+        return self.length_of(0)
+
+    def _contains(self, item: Any) -> Any:
+        return (self == item).any()
+
+    def _indexed(self) -> Indexed:
+        rows = packed(self, 0)
+        return Indexed(rows._length(), lambda trip: selection(rows.whole[trip], rows.extents[1:]), (rows,))
+
+    def _call_with(self, call: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call_on_selection(self, call, function, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "size"):
@@ -99,10 +112,10 @@ class Masked(StandIn, Composite):
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if op in IN_PLACE:
             result = self._operate(IN_PLACE[op], *operands)
-            if not dtypes.changes_in_place(self.whole):
+            if not evaluation.changes_in_place(self.whole):
                 aliases.will_be_rebound(self.whole)
                 return result
-            dtypes.check_in_place(op, self.whole, wholes(result))
+            evaluation.check_in_place(op, self.whole, wholes(result))
             if any(extent is not None and not extent.shape for extent in self.extents):
                 assign(self, result)
             else:  # What a mask leaves out of its copy is never read.
@@ -119,14 +132,9 @@ class Masked(StandIn, Composite):
 _LINEAR = frozenset({operator.add, operator.sub, operator.neg, *COMPARISONS.values()})
 
 
-def _decided(part: Any) -> Any:
-    """A loop that has to keep arrays apart makes a choice of them."""
-    return part._concrete("an array whose length is traced") if type(part) is Choice else part
-
-
 def refusal(*extents: Extent) -> BaseException:
     extent = next(each for each in extents if each is not None)
-    if type(extent) is Value and extent.is_host:
+    if values.is_on_host(extent):
         return Unroll("a mask depends on its index", extent.data.axis)
     if extent.shape:
         return ConversionError(
@@ -219,7 +227,9 @@ def _unequal(extent: Value) -> BaseException:
 
 def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
     """Arrays that broadcast as `args` do, and the extents of the result. The first selection stays in place."""
-    operands = [dtypes.as_array(x) if isinstance(x, (list, tuple, range)) else values.boxed(x) for x in args]
+    operands = [
+        evaluation.as_array(x) if isinstance(x, (list, tuple, range)) else values.boxed(x) for x in args
+    ]
     extents: list[Extent] = []
     for axis in range(-max(len(extents_of(x)) for x in operands), 0):
         have = {n: extents_of(x)[axis] for n, x in enumerate(operands) if len(extents_of(x)) >= -axis}
@@ -273,7 +283,7 @@ def assign(target: Masked, new: Any) -> None:
 
 def product(run: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """`a @ b`, of vectors and matrices."""
-    a, b = (dtypes.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in (a, b))
+    a, b = (evaluation.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in (a, b))
     left, right = extents_of(a), extents_of(b)
     if not (0 < len(left) <= 2 and 0 < len(right) <= 2) or (left[-1] is None) != (right[0] is None):
         raise refusal(*left, *right)

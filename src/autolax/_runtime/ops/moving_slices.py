@@ -62,7 +62,7 @@ def check_window(start: Any, length: int, size: int) -> bool:
     from_the_end = logic.both(truth(start > -size - 1), truth(start < -length))
     from_the_start = logic.both(truth(start > -1), truth(start < size - length + 1))
     fits = logic.either(from_the_start, from_the_end)
-    if type(fits) is Value and fits.is_host:
+    if values.is_on_host(fits):
         exact.step(_must_hold, fits.data)
     elif fits is False and start.is_host:
         raise Unroll("a slice that depends on its index is cut short", start.data.axis)

@@ -19,8 +19,9 @@ from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
 from autolax._runtime.core.structure import on_class
 from autolax._runtime.heap import aliases, hidden_state, originals
 from autolax._runtime.ops import container_methods, shown, text
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import markers
+from autolax._runtime.staging.splitting import operation, resolve
+from autolax._runtime.values import markers, values
+from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import SIMPLE, Value
 
 _SYMBOLS = dict(zip(BINARY, "+ - * / // % ** @ & | ^ << >> divmod()".split(), strict=True))
@@ -71,24 +72,21 @@ def _methods_for_operator(name: str, in_place: bool, a: Any, b: Any) -> list[Met
 
 def _gives_text(name: str, a: Any, b: Any) -> bool:
     """Whether this formats a string, or repeats one a traced number of times."""
-    if name == "mul" and {type(a), type(b)} == {str, Value}:
-        return not (b if type(a) is str else a).is_host
+    if name == "mul" and str in (type(a), type(b)):
+        return values.is_on_device(b if type(a) is str else a)
     return name == "mod" and type(a) is str
 
 
-def _unary(name: str, x: Any) -> Any:
-    if type(x) in SIMPLE or here.scope.root.is_plain:
-        return UNARY[name](x)
-    if is_open(x):
-        return resolve(functools.partial(_unary, name), x)
-    method = special_method(x, f"__{name}__")
-    return method() if method else UNARY[name](x)
+def _unary(name: str) -> Callable[[Any], Any]:
+    op = UNARY[name]
+    in_general = operation(f"__{name}__")(op)
+    return lambda x: op(x) if type(x) in SIMPLE or here.scope.root.is_plain else in_general(x)
 
 
 TWINS: dict[Any, Callable[..., Any]] = (
     {op: functools.partial(_binary, name, False) for name, op in BINARY.items()}
     | {op: functools.partial(_binary, op.__name__[1:], True) for op in IN_PLACE}
-    | {op: functools.partial(_unary, name) for name, op in UNARY.items()}
+    | {op: _unary(name) for name, op in UNARY.items()}
 )
 op = types.SimpleNamespace(**{function.__name__.rstrip("_"): twin for function, twin in TWINS.items()})
 """`op.add(a, b)` is `a + b`, and `op.iadd(a, b)` is the new value of `a` after `a += b`."""

@@ -11,8 +11,9 @@ from autolax._runtime.core import dispatch
 from autolax._runtime.ops import access, comparisons, iteration
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import truth
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import values
+from autolax._runtime.values.markers import is_open
 
 Captures = Any
 """A dict of the names bound, None if the match failed, or a choice of the two."""

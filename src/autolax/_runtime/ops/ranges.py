@@ -12,9 +12,10 @@ import jax
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll
-from autolax._runtime.core.stand_in import Indexed, StandIn
+from autolax._runtime.core.stand_in import Flag, Indexed, StandIn, Use
 from autolax._runtime.core.structure import Composite, Parts
-from autolax._runtime.values import exact, linear, values
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.values import exact, linear, logic, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -34,34 +35,60 @@ class Range(StandIn, Composite):
     def put_together(cls, layout: Any, parts: Parts) -> Any:
         return cls(*parts)
 
-    @property
-    def length(self) -> Any:
+    def _length(self) -> Any:
         span = linear.difference(self.stop, self.start)
         if span is not None and type(self.step) is int:
             return len(range(0, span, self.step))
         span = self.stop if type(self.start) is int and self.start == 0 else self.stop - self.start
         if type(self.step) is int and self.step == 1:
             count = span
-        elif type(self.step) is int and self.step == -1 and is_on_host(span):
+        elif type(self.step) is int and self.step == -1 and is_static(span):
             count = -span  # Unlike a quotient by a negative number, this has known bounds.
         else:
             # Dividing each bound first keeps a span of over 31 bits from overflowing.
             (a, r), (b, s) = divmod(self.stop, self.step), divmod(self.start, self.step)
-            is_exact = not any(type(x) is Value and not x.is_host for x in (self.start, self.stop, self.step))
+            is_exact = not any(values.is_on_device(x) for x in (self.start, self.stop, self.step))
             count = -(-span // self.step) if is_exact else a - b - (s - r) // self.step
         return (
             jax.core.max_dim(count, 0) if jax.export.is_symbolic_dim(count) else dispatch.call(max)(count, 0)
         )
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         return _unknown_length(self.start, self.stop, self.step)
 
+    def _example(self) -> object:
+        return range(0)
+
+    def _contains(self, item: Any) -> Flag:
+        return contains(self, item)
+
+    def _indexed(self) -> Indexed:
+        return indexed(self)
+
     def __iter__(self) -> Iterator[Any]:
-        return trips(Indexed(self.length, functools.partial(item_of_range, self.start, self.stop, self.step)))
+        return trips(indexed(self))
+
+
+def _length_of(items: Range | range) -> Any:
+    # `len` refuses a range that is longer than 64 bits can count.
+    return (
+        items._length() if isinstance(items, Range) else max(0, -((items.start - items.stop) // items.step))
+    )
+
+
+def indexed(items: Range | range) -> Indexed:
+    return Indexed(_length_of(items), functools.partial(_item, items.start, items.stop, items.step), (items,))
+
+
+def contains(items: Range | range, wanted: Any) -> Flag:
+    trip = (wanted - items.start) // items.step
+    return logic.all_of(
+        map(truth, (trip >= 0, trip < _length_of(items), items.start + trip * items.step == wanted))
+    )
 
 
 def _unknown_length(*bounds: Any) -> BaseException:
-    if all(bound.is_host for bound in bounds if type(bound) is Value):
+    if all(bound.is_host for bound in values.boxes_among(bounds)):
         return Unroll("the length of a sequence depends on its index")
     return ConversionError(
         "a sequence whose length is traced is used outside a `for` loop",
@@ -76,7 +103,7 @@ def trips(source: Indexed) -> Iterator[Any]:
     return map(source.item, itertools.count() if source.length is None else range(source.length))
 
 
-def item_of_range(start: Any, stop: Any, step: Any, trip: Any) -> Any:
+def _item(start: Any, stop: Any, step: Any, trip: Any) -> Any:
     """It lies between the ends, although the most trips times the longest step may not fit in 32 bits."""
     data = [values.data_of(x) for x in (start, step, trip)]
     known = [bounds for x in (start, stop, step, trip) if (bounds := exact.bounds_of(values.data_of(x)))]
@@ -97,5 +124,5 @@ def affine(start: Any, step: Any, trip: Any) -> Any:
     return offset if type(start) is int and start == 0 else offset + start
 
 
-def is_on_host(length: Any) -> bool:
+def is_static(length: Any) -> bool:
     return type(length) is int or isinstance(values.data_of(length), Exact)

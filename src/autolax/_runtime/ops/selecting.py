@@ -159,12 +159,6 @@ def _out_of_bounds(index: int, axis: int, size: int) -> str:
     return f"index {index} is out of bounds for axis {axis} with size {size}"
 
 
-def rows(array: Masked) -> tuple[Any, Callable[[Any], Any], tuple[Any, ...]]:
-    """What a loop needs: the number of trips, the item of each, and what that reads."""
-    array = masks.packed(array, 0)
-    return array.count, lambda trip: masks.selection(array.whole[trip], array.extents[1:]), (array,)
-
-
 # Masks, and selections of positions.
 
 

@@ -7,17 +7,16 @@ too late for a method that also reads what is not in the object.
 from __future__ import annotations
 
 import contextlib
-import operator
 from typing import Any
 
 from autolax._errors import ConversionError
 from autolax._libraries import is_users_module
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import shapes, structure, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.structure import ATOMS, on_class
-from autolax._runtime.heap import forms
 from autolax._runtime.values import markers
+from autolax._runtime.values.values import Placeholders
 
 
 def as_of_now(obj: Any, depth: int = 4) -> Any:
@@ -26,18 +25,16 @@ def as_of_now(obj: Any, depth: int = 4) -> Any:
         return obj
     if type(obj) in (list, tuple, dict) and depth and not markers.is_unsettled(obj):
         shape: Any = shapes.shape_of(obj)
-        layout, parts = shape.open(obj)
-        new = [as_of_now(part, depth - 1) for part in parts]
-        return obj if all(map(operator.is_, new, parts)) else shape.build(type(obj), layout, new)
+        return walk.mapped(obj, shape, lambda part: as_of_now(part, depth - 1))
     if type(obj) in ATOMS or not shapes.is_users_class(type(obj)):
         return obj
     methods = {name: special_method(obj, name) for name in ("__repr__", "__str__")}
     if any(own and _reads_elsewhere(on_class(obj, name), type(obj)) for name, own in methods.items()):
         with contextlib.suppress(ConversionError, TypeError, Unroll):
+            before = Placeholders.current().count
             texts = [method and method() for method in methods.values()]
             # Code that is not converted, such as a dataclass's `__repr__`, has only a placeholder to show.
-            parts = (getattr(form, "obj", None) for form in forms.walk(forms.frozen(texts)))
-            if not any(type(part) is str and "<traced " in part for part in parts):
+            if Placeholders.current().count == before:
                 return _Shown(obj, *texts)
     return obj
 

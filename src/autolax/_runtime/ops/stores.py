@@ -15,9 +15,10 @@ from autolax._runtime.core import trace_errors
 from autolax._runtime.heap import aliases, hidden_state, journal
 from autolax._runtime.ops import masks, moving_slices, selecting, subscripts
 from autolax._runtime.ops.masks import Masked
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import dtypes, exact, markers, values
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import dtypes, evaluation, exact, markers, values
 from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -33,7 +34,7 @@ def write(array: Value | Masked, raw_index: Any, new: Any) -> None:
     if isinstance(array, Masked):
         return selecting.write(array, index, new)
     if isinstance(new, (list, tuple, range)) or markers.has_stretch(new):
-        new = dtypes.as_array(new)
+        new = evaluation.as_array(new)
     if array.kind is Kind.PYTHON:
         raise TypeError(
             f"'{dtypes.python_type(array.dtype).__name__}' object does not support item assignment"

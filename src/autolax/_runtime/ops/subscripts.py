@@ -8,24 +8,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.values import dtypes, exact, promotion, values
+from autolax._runtime.values import dtypes, evaluation, exact, promotion, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Value
 
 
 def not_promoted(index: Any) -> Any:
     """`index`, unless it is a traced float, which may be an int that a merge has promoted."""
-    if type(index) is Value and not index.shape and not index.is_host:
-        if dtypes.python_type(index.data.dtype) is float:
-            raise ConversionError(
-                "this index is a float, or an int that has met a float on another path",
-                "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
-            )
+    if values.is_on_device(index) and not index.shape and values.number_type(index) is float:
+        raise ConversionError(
+            "this index is a float, or an int that has met a float on another path",
+            "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
+        )
     return index
 
 
@@ -35,7 +33,7 @@ def parts_of(index: Any, ndim: int) -> tuple[Any, ...]:
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
         if isinstance(x, (list, tuple, range)):
-            return dtypes.as_array(x) if len(x) else np.zeros(0, int)
+            return evaluation.as_array(x) if len(x) else np.zeros(0, int)
         return int(x) if isinstance(x, int) and type(x) is not bool else values.boxed(x)
 
     parts = list(map(part, index if type(index) is tuple else (index,)))
@@ -61,13 +59,12 @@ def rebuild(index: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def is_integer(part: Any) -> bool:
-    if type(part) is Value:
-        return not part.shape and bool(jnp.issubdtype(values.type_of(part.held).dtype, jnp.integer))
-    return isinstance(part, (int, np.integer)) and type(part) is not bool
+    is_an_int = isinstance(part, int) and type(part) is not bool  # It may be a member of an `IntEnum`.
+    return is_an_int or (values.is_scalar(part) and values.number_type(part) is int)
 
 
 def is_mask(part: Any) -> bool:
-    return type(part) is Value and values.type_of(part.held).dtype == bool
+    return not values.is_number(part) and values.number_type(part) is bool
 
 
 def is_basic(index: Sequence[Any]) -> bool:

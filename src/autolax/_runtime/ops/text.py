@@ -10,12 +10,12 @@ import numpy as np
 
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core.context import Unroll, here
-from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.core.structure import ATOMS, Composite, Parts, on_class
+from autolax._runtime.core.stand_in import Flag, StandIn, Use
+from autolax._runtime.core.structure import ATOMS, Composite, Marker, Parts, on_class
 from autolax._runtime.heap import forms, on_host
 from autolax._runtime.heap.forms import Either, Keep, Leaf
 from autolax._runtime.ops import shown
-from autolax._runtime.values import exact, markers, values
+from autolax._runtime.values import exact, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -23,10 +23,11 @@ from autolax._runtime.values.values import Kind, Value
 class Text(StandIn, Composite):
     """`render(*args)`, once the traced values in `args` are known."""
 
-    __slots__ = ("args", "render", "site")
+    __slots__ = ("_site", "args", "render")
+    _description = "a string"
 
     def __init__(self, render: Callable[..., Any], args: Parts) -> None:
-        self.render, self.args, self.site = render, args, current_site()
+        self.render, self.args, self._site = render, args, current_site()
 
     def take_apart(self) -> tuple[Hashable, Parts]:
         return (self.render, len(self.args)), self.args
@@ -35,12 +36,12 @@ class Text(StandIn, Composite):
     def put_together(cls, layout: Any, parts: Parts) -> Any:
         return cls(layout[0], parts) if here.scope.root.staging else layout[0](*parts)
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         leaves = [form for form in forms.walk(forms.frozen(self)) if type(form) is Leaf]
         if all(isinstance(leaf.source, (Exact, np.ndarray)) for leaf in leaves):
             return Unroll(f"a string made from its index is needed as {use}")
         return ConversionError(
-            f"a string made from a traced value is {'used as ' * use.startswith('a')}{use}",
+            f"a string made from a traced value is {use.clause}",
             "Such a string can only be the message of an exception, or be printed to a file that was opened "
             "outside the function. Return the value, and format it outside.",
         )
@@ -48,16 +49,19 @@ class Text(StandIn, Composite):
     def _example(self) -> object:
         return ""
 
+    def _truth(self) -> Flag:
+        return self.has_literal_text or bool(self)
+
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if op not in (operator.add, operator.iadd):
-            raise self._refusal("an operand")
+            raise self._refusal(Use.OPERAND)
         return deferred(operator.add, *operands)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(str, name):
             raise AttributeError(name)
         if name not in _GIVES_TEXT:
-            raise self._refusal("a string")
+            raise self._refusal(Use.STRING)
         return lambda *args: deferred(getattr(str, name), self, *args)
 
     @property
@@ -93,8 +97,8 @@ def deferred(render: Callable[..., Any], *args: Any) -> Any:
     form = forms.frozen(args)
     parts = forms.walk(form)
     for part in parts:
-        if type(part) is Keep and type(part.obj) is markers.Hidden:
-            raise part.obj._refusal("a string")
+        if type(part) is Keep and isinstance(part.obj, Marker):
+            raise part.obj._refusal(Use.STRING)
     if not any(type(p) is Either or (type(p) is Leaf and _is_late(p.source)) for p in parts):
         has_stand_ins = any(type(p) is Leaf for p in parts)
         return render(*(on_host.thawed(form, ()) if has_stand_ins else args))

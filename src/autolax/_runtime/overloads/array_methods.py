@@ -15,6 +15,7 @@ import numpy as np
 from autolax._errors import ConversionError
 from autolax._runtime.calls import library_calls
 from autolax._runtime.core.callables import ArrayMethod
+from autolax._runtime.core.stand_in import Use
 from autolax._runtime.ops import moving_slices, selecting, stores, subscripts
 from autolax._runtime.ops.masks import Masked
 from autolax._runtime.overloads import builtin_twins, numeric, numpy_forms, selection_twins, twins
@@ -60,7 +61,7 @@ def attribute(array: Value | Masked, name: str) -> Any:
     if not isinstance(data, jax.Array):
         found = getattr(example, name)
         if not callable(found):
-            return forcing.boxed_result(getattr(array._concrete("a NumPy array"), name))
+            return forcing.boxed_result(getattr(array._concrete(Use.NUMPY_ARRAY), name))
     elif not hasattr(data, name) and array.kind is Kind.NUMPY and hasattr(np.ndarray, name):
         raise ConversionError(
             f"`.{name}` of a NumPy array has no JAX twin", "Use a function of `jax.numpy` instead."

@@ -13,18 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch
+from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.stand_in import COMPARISONS, StandIn
+from autolax._runtime.core.stand_in import COMPARISONS, StandIn, Use
 from autolax._runtime.heap import aliases, hidden_state, originals
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import access, comparisons, conversions, iteration, operators, printing, text
 from autolax._runtime.overloads import math_twins, sequence_twins
-from autolax._runtime.staging import conditions, splitting
+from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import dtypes, values
-from autolax._runtime.values.choices import Choice
+from autolax._runtime.staging.splitting import operation, resolve
+from autolax._runtime.values import choices, dtypes, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Kind, Value
 
@@ -42,9 +41,11 @@ def bool_(x: Any = False) -> Any:
 
 
 def round_(number: Any, ndigits: Any = None) -> Any:
-    number = values.boxed(number)
-    if is_open(number) or is_open(ndigits):
-        return resolve(round_, number, ndigits)
+    return _round(number, ndigits)
+
+
+@operation(operands=2)
+def _round(number: Any, ndigits: Any) -> Any:
     if (method := special_method(number, "__round__")) is not None:
         return method() if ndigits is None else method(ndigits)
     if type(number) is not Value:
@@ -64,7 +65,7 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None or not any(isinstance(x, StandIn) for x in (base, exp, mod)):
         return operators.op.pow(base, exp) if mod is None else pow(base, exp, mod)
 
-    if any(type(x) is Value and not x.is_host for x in (base, exp, mod)):
+    if any(values.is_on_device(x) for x in (base, exp, mod)):
         raise_if(mod == 0, ValueError("pow() 3rd argument cannot be 0"))
         fix = "For a prime modulus, the inverse is `pow(base, mod - 2, mod)`."
         raise_if(exp < 0, ConversionError("this asks for a modular inverse of traced numbers", fix))
@@ -72,10 +73,9 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
+    @operation(operands=None, looks_inside=False)
     def twin(*args: Any, **kwargs: Any) -> Any:
-        if any(type(arg) is Choice for arg in args):
-            return resolve(twin, *args)
-        return function(*map(access.example_of, args[:1]), *args[1:], **kwargs)
+        return function(*map(stand_in.example_of, args[:1]), *args[1:], **kwargs)
 
     return twin
 
@@ -96,12 +96,11 @@ def _eager_type(x: Any) -> type:
 
 
 def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
+    @operation(report=aliases.will_read)
     def make(*args: Any, **kwargs: Any) -> Any:
         if len(args) != 1:
             return kind(*args, **kwargs)
-        if splitting.shows_open(args[0]):
-            return resolve(lambda items: make(items, **kwargs), args[0])
-        aliases.will_read(args[0])
+
         if kind is tuple:
             return args[0] if type(args[0]) is tuple else resolve(tuple, folds.list_(args[0]))
         return kind(args[0] if hasattr(type(args[0]), "keys") else iteration.iterate(args[0]), **kwargs)
@@ -110,16 +109,13 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _of_an_int(function: Callable[[Any], str]) -> Callable[[Any], Any]:
-    return lambda x: (
-        text.deferred(function, conversions.index(x)) if type(x) is Value and not x.is_host else function(x)
-    )
+    return lambda x: text.deferred(function, conversions.index(x)) if values.is_on_device(x) else function(x)
 
 
+@operation(report=aliases.will_read)
 def next_(iterator: Any, *default: Any) -> Any:
-    if type(iterator) is Choice:
-        return resolve(lambda option: next_(option, *default), iterator)
     hidden_state.check_not_hidden(iterator)
-    aliases.will_read(iterator)
+
     advance = special_method(iterator, "__next__")
     return values.boxed(advance() if advance and not default else next(iterator, *default))
 
@@ -137,15 +133,12 @@ def filter_(function: Any, items: Any) -> Any:
 def _id(x: Any) -> int:
     for peer in aliases.known_peers(x):
         aliases.check_are_distinct(x, peer)
-    return originals.id_of(x._concrete("an argument of `id`") if type(x) is Choice else values.boxed(x))
+    return originals.id_of(values.boxed(choices.decided(x, Use.ID)))
 
 
 def _vars(obj: Any) -> Any:
-    return (
-        access.get_attribute(obj, "__dict__")
-        if type(obj) is Choice or hasattr(obj, "__dict__")
-        else vars(obj)
-    )
+    has_dict = all(hasattr(option, "__dict__") for _, option in choices.possible(obj))
+    return access.get_attribute(obj, "__dict__") if has_dict else resolve(vars, obj)
 
 
 def table() -> dict[Any, Callable[..., Any]]:

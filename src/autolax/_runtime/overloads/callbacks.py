@@ -18,7 +18,7 @@ from autolax._errors import ConversionError, Site, current_site
 from autolax._runtime.calls import library_calls
 from autolax._runtime.core import shapes
 from autolax._runtime.core.context import here, outside
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.core.structure import Snapshot
 from autolax._runtime.heap import hidden_state, originals
 from autolax._runtime.heap.forms import Form
@@ -50,15 +50,15 @@ class _Withheld(StandIn):
     def __len__(self) -> int:
         return int(self.shape[0])
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         problem = f"this callback closes over a traced array of more than the limit of {MAX_SENT:,} elements"
         return ConversionError(problem, "Pass the array as an argument of the callback.", self._site)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name.startswith("_") else self._refusal(name)
+        raise AttributeError(name) if name.startswith("_") else self._refusal(Use.OBJECT)
 
     def __repr__(self) -> str:
-        raise self._refusal("a string")
+        raise self._refusal(Use.STRING)
 
 
 class _Reach(effects.ForCallback):
@@ -73,7 +73,7 @@ class _Reach(effects.ForCallback):
     def box(self, obj: Any) -> Any:
         arguments = self._inputs.arguments
         obj = values.boxed(obj)
-        if type(obj) is Value and values.is_abstract(obj.data) and obj.size > MAX_SENT:
+        if values.has_axes(obj) and values.is_abstract(obj.data) and obj.size > MAX_SENT:
             return _Withheld(obj)
         if isinstance(obj, StandIn) or arguments is None:
             return obj

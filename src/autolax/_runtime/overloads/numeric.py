@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from autolax._runtime.core import stand_in
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.heap.journal import Journal
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.overloads import numpy_forms, selection_twins, twin_table
+from autolax._runtime.overloads import numpy_forms, twin_table
 from autolax._runtime.staging import runs
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind
 
 
+@operation(operands=None)
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function of NumPy, SciPy, `math` or `cmath`."""
-    if any(map(is_open, args)):
-        return resolve(functools.partial(call, function, **kwargs), *args)
+
     twin, kind = twin_table.twin_of(function)
     if twin:
         args = tuple(_unwrapped(arg, "__float__" if kind is Kind.PYTHON else "__array__") for arg in args)
@@ -31,8 +30,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = args[: function.nin], kwargs | {"out": args[function.nin :]}
     if twin and kwargs.get("out") is not None:
         return numpy_forms.with_out(function, *args, **kwargs)
-    if any(type(arg) is Masked for arg in args):
-        return selection_twins.call(call, function, *args, **kwargs)
+    if (result := stand_in.taken_over(call, function, args, kwargs)) is not NotImplemented:
+        return result
     return numpy_forms.form_of(function)(function, *args, **kwargs)
 
 

@@ -35,23 +35,17 @@ def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch.call_numeric(function, *args, **kwargs)
 
 
-def _is_traced(x: Any) -> bool:
-    return type(x) is Value and not x.is_host
-
-
 # Functions that look only at shapes and dtypes.
 
 
 def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def typed(x: Any) -> Any:
-        return dtypes.example(x) if type(x) is Value else x
 
     if function is np.full_like:
         like = _of_the_type(np.zeros_like, args[0], **kwargs)
         return _call(np.full, like.shape, args[1], like.dtype)
     if args and type(args[0]) in (list, tuple):
         args = twins.plain(np.array, args[0]), *args[1:]
-    return _new(function, *map(typed, args), **kwargs)
+    return _new(function, *map(values.dummy, args), **kwargs)
 
 
 def _new(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -88,7 +82,7 @@ def _layout(array: Value) -> Any:
     def anywhere(part: Any) -> Any:
         if moving_slices.goes_around(part):
             return slice(None, None, part.step)
-        if type(part) is slice and Value in (type(part.start), type(part.stop)):
+        if type(part) is slice and values.boxes_among((part.start, part.stop)):
             length = linear.difference(part.stop, part.start)
             return part if length is None else slice(0, length, part.step)
         return 0 if type(part) is Value else part
@@ -102,13 +96,13 @@ def maybe_view(array: Value, take: Form, on_host: Form, args: Any, kwargs: Any) 
     if not array.shape or result is array:
         return result
     layout = _layout(array)
-    args, kwargs = forcing.Forcer(dtypes.example)((args, kwargs))
+    args, kwargs = forcing.Forcer(values.dummy)((args, kwargs))
     shown = on_host(layout)(*args, **kwargs)
     if shown is layout and array.kind is Kind.NUMPY:
         return array
     several = isinstance(shown, (list, tuple))
     for n, (part, memory) in enumerate(zip(result, shown, strict=True) if several else [(result, shown)]):
-        if type(part) is Value and part.shape and np.may_share_memory(memory, layout):
+        if values.has_axes(part) and np.may_share_memory(memory, layout):
             part.window = values.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
     return result
 
@@ -151,11 +145,11 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.array` and its kin, which give their argument back if they may."""
     dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
     dtype = promotion.as_eager(dtype)
-    if copy or type(array) is not Value or not array.shape:
+    if copy or not values.has_axes(array):
         return _new(function, array, *args, **kwargs)
     if kwargs.get("order") == "F":
         return _call(np.ascontiguousarray, array.T, dtype).T
-    if dtype is None or not _is_traced(array):
+    if dtype is None or not values.is_on_device(array):
         return _viewing(function, array, *args, **kwargs)
     narrow = jax.dtypes.canonicalize_dtype(dtype)
     if narrow != array.dtype:
@@ -274,7 +268,7 @@ def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) 
 
 
 def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
-    if rest or not _is_traced(array):
+    if rest or not values.is_on_device(array):
         return twins.plain(function, array, *rest)
     axes = selecting.nonzero(array.ravel() if function is np.flatnonzero else array)
     if function is np.argwhere:
@@ -284,7 +278,7 @@ def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
 
 def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     x, length = _call(np.asarray, x), kwargs.get("minlength", 0)
-    if _is_traced(x):
+    if values.is_on_device(x):
         refusal = ConversionError(
             "the length of what `numpy.bincount` gives depends on the data",
             "Pass a `minlength` that is above every value.",
@@ -313,7 +307,7 @@ def _apply_along_axis(_: Any, func1d: Any, axis: int, arr: Any, *args: Any, **kw
 
 
 def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs or function.excluded or function.signature or not any(map(_is_traced, args)):
+    if kwargs or function.excluded or function.signature or not any(map(values.is_on_device, args)):
         return twins.plain(function, *args, **kwargs)
     arrays = _call(np.broadcast_arrays, *args)
     result = _mapped(function.pyfunc, *(x.ravel() for x in arrays)).reshape(arrays[0].shape)
@@ -336,7 +330,7 @@ def _listed(function: Any, /, *iterables: Any) -> Any:
 
 def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     """A seeded generator draws the same numbers whatever it then scales them by."""
-    if not (_is_traced(loc) or _is_traced(scale)):
+    if not (values.is_on_device(loc) or values.is_on_device(scale)):
         return twins.plain(method, loc, scale, size)
     shape = np.broadcast_shapes(_call(np.shape, loc), _call(np.shape, scale)) or None
     return loc + scale * twins.plain(method, size=shape if size is None else size)
@@ -388,7 +382,7 @@ def form_of(function: Any) -> Form:
     if isinstance(owner, (np.random.Generator, np.random.RandomState)) and function.__name__ == "normal":
         return _draw
     if isinstance(function, np.poly1d):
-        return lambda p, x: _call(np.polyval, p.coeffs, x) if _is_traced(x) else twins.plain(p, x)
+        return lambda p, x: _call(np.polyval, p.coeffs, x) if values.is_on_device(x) else twins.plain(p, x)
     if isinstance(function, np.vectorize):
         return _vectorized
     return FORMS.get(function, twins.plain) if isinstance(function, Hashable) else twins.plain

@@ -111,9 +111,9 @@ _METHODS = frozenset(
 )
 
 
-def call(call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`call_it(function, *args, **kwargs)`, where some of `args` are selections."""
-    x = next(arg for arg in args if type(arg) is Masked)
+def call(x: Masked, call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`call_it(function, *args, **kwargs)`, where `x` is the first selection among `args`."""
+
     run, name = functools.partial(call_it, function), getattr(function, "__name__", "")
     owners = (np.linalg, jnp.linalg) if name == "norm" else (jax.nn,) if name in _ACTIVATIONS else (np, jnp)
     is_known = any(function is getattr(owner, name, None) for owner in owners)

@@ -18,15 +18,19 @@ from autolax._runtime.ops import conversions, iteration, ranges
 from autolax._runtime.ops.ranges import Range
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import truth
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import markers
+from autolax._runtime.values.markers import is_open
 
 
 def range_(*args: Any) -> Any:
     if not any(isinstance(arg, StandIn) or jax.export.is_symbolic_dim(arg) for arg in args) or len(args) > 3:
         return range(*args)
-    if any(map(is_open, args)):
-        return resolve(range_, *args)
+    return _traced_range(*args)
+
+
+@operation(operands=None)
+def _traced_range(*args: Any) -> Any:
     bounds = [conversions.index(arg) for arg in args]
     if all(type(bound) is int for bound in bounds):
         return range(*bounds)

@@ -18,16 +18,17 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, structure
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Signal
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.core.structure import ATOMS, on_class
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import access, comparisons, containers, iteration
 from autolax._runtime.staging import runs
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.runs import Run
-from autolax._runtime.staging.splitting import is_open, resolve
-from autolax._runtime.values import dtypes, logic, markers, values
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.values import evaluation, logic, markers, values
 from autolax._runtime.values.evaluation import compute
-from autolax._runtime.values.logic import Flag
+from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 MAX_COMPARED = 64
@@ -79,8 +80,8 @@ def _ranks(keys: list[Any]) -> list[Any]:
         )
     less = [[m != n and _is_less(other, key) for m, other in enumerate(keys)] for n, key in enumerate(keys)]
     ranks = list(map(folds.total, less))
-    row = dtypes.as_array(ranks)
-    _refuse_if_unordered((dtypes.as_array(less) != (row < row[:, None])).any())
+    row = evaluation.as_array(ranks)
+    _refuse_if_unordered((evaluation.as_array(less) != (row < row[:, None])).any())
     return ranks
 
 
@@ -163,7 +164,7 @@ def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> 
     return compute(
         lambda flags: bisect.bisect_left(range(len(flags)), True, key=lambda n: not flags[n]),
         _first_false,
-        [dtypes.as_array(flags)],
+        [evaluation.as_array(flags)],
         Kind.PYTHON,
     )
 

@@ -51,11 +51,7 @@ def tree_all(tree: Any, **options: Any) -> Any:
 def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
     """`zip(*rows)` or `jax.tree.map(f, *rows)`, without spelling out a list that a staged loop built."""
     *first, rows = args
-    if (
-        markers.has_stretch(rows)
-        and not markers.is_growing(rows)
-        and function in (zip, jax.tree.map, jax.tree_util.tree_map)
-    ):
+    if markers.is_stacked(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
         try:
             run = runs.as_run(rows)
         except runs.Unlike:

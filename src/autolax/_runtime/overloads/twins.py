@@ -23,7 +23,7 @@ from autolax._runtime.ops import conversions
 from autolax._runtime.overloads import math_twins, twin_table
 from autolax._runtime.staging import forcing
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import cusps, dtypes, exact, promotion, values
+from autolax._runtime.values import cusps, dtypes, evaluation, exact, promotion, values
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -43,7 +43,7 @@ def apply(
         return forcing.for_each_alternative(
             undecided.value, lambda a, k: apply(host, device, a, k, kind, promotes), args, kwargs
         )
-    if promotes and any(promotion.is_narrow(promotion.eager_type(box)) for box in survey.boxes):
+    if promotes and any(dtypes.is_narrow(promotion.eager_type(box)) for box in survey.boxes):
         return promotion.call(host, functools.partial(apply, host, device, kind=kind), args, kwargs)
     boxes = survey.boxes + [Value(x, Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)]
 
@@ -68,10 +68,10 @@ def apply(
                 summary = str(error).partition("\n")[0]
                 if not re.search("[Tt]race[dr]|[Cc]oncrete", str(error)):
                     with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-                        run(host, map(dtypes.example, boxes))
+                        run(host, map(values.dummy, boxes))
                 raise _no_twin(host, f" for these arguments: {summary}") from None
         if kind is Kind.PYTHON:
-            return jax.tree.map(lambda x: dtypes.as_kind(x, kind, values.origins_of(*boxes)), result)
+            return jax.tree.map(lambda x: evaluation.as_kind(x, kind, values.origins_of(*boxes)), result)
         if kind is Kind.NUMPY:
             result = jax.tree.map(_strong, result)
         return forcing.boxed_result(result, kind, values.origins_of(*boxes))
@@ -110,7 +110,7 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if getattr(function, "__name__", None) in cusps.FINITENESS_TESTS:
         cusps.tests_finiteness()
     result = apply(function, twin, args, kwargs, kind, promotes=bool(twin) and kind is Kind.NUMPY)
-    if twin and type(result) is Value and not result.is_host:
+    if twin and values.is_on_device(result):
         _check(function, result, args)
         if getattr(function, "__name__", "") in _CALL_A_METHOD and values.kind_of(args[0]) is Kind.JAX:
             result.kind = Kind.JAX
@@ -148,7 +148,7 @@ def _check(function: Any, result: Value, args: tuple[Any, ...]) -> None:
     if name in _HAVE_A_DOMAIN and function is getattr(math, name) and Handlers.current().catching:
         error = ValueError, "math domain error"
     if error:
-        given = jnp.array([jnp.isfinite(values.on_device(dtypes.as_array(x))).all() for x in args])
+        given = jnp.array([jnp.isfinite(values.on_device(evaluation.as_array(x))).all() for x in args])
         raise_if(given.all() & ~jnp.isfinite(result.data).all(), error[0](error[1]))
 
 

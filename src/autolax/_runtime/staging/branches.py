@@ -9,15 +9,15 @@ from typing import Any
 from autolax._errors import Site
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.context import Scope, because, here, note
-from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import forms, hooks
 from autolax._runtime.heap.journal import EnclosingBlock, Journal
 from autolax._runtime.staging import emission, jumps, merge, staging
 from autolax._runtime.staging.jumps import Exit, Variables
 from autolax._runtime.values import logic, values
-from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.exact import EnclosingLoops
-from autolax._runtime.values.logic import Flag, PathCondition
+from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Value
 
 Block = Callable[[], Any]
@@ -28,7 +28,7 @@ def branch(
     reach: Sequence[Any],
     variables: Variables | None = None,
     *,
-    label: Any = None,
+    conflict: Conflict | None = None,
     earlier: Exit = None,
     noted: Site | bool = False,
 ) -> Any:
@@ -53,15 +53,15 @@ def branch(
     }
     cells |= {
         k: (cell, structure.contents(cell))
-        for k, (cell, _, _) in getattr(earlier, "narrowed", {}).items()
+        for k, (cell, _, _) in jumps.narrowed_by(earlier).items()
         if k not in cells
     }
     became = emission.emit(merger)
     if type(result) is Choice:
         if variables is not None:
             result.narrowed = jumps.narrowing(paths, cells, earlier)
-        elif label is not None:
-            result.refusal = label
+        elif conflict is not None:
+            result.conflict = conflict
     if noted and scope.root.notes is not None:
         flag = arms[0][0]
         why = "it depends on the index of a staged loop" if flag.is_host else because(flag.origins)
@@ -118,7 +118,7 @@ def then(exit: Exit, block: Block, carry: Collection[str] = (), variables: Varia
     return either_way(flag, rest, lambda: jumps.jumped(exit), reach, variables=variables, earlier=exit)
 
 
-def throw(error: Exception) -> None:
+def throw(error: BaseException) -> None:
     raise error
 
 

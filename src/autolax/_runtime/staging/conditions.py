@@ -11,15 +11,15 @@ import jax.numpy as jnp
 from autolax._errors import ConversionError, Site, current_site, site_of_code
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here, note
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import Flag, StandIn
 from autolax._runtime.heap import aliases
 from autolax._runtime.staging import branches, failures, jumps
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.jumps import Exit, Variables, Way
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import cusps, exact, logic, markers, values
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.logic import Flag, Implications
+from autolax._runtime.values.logic import Implications
 from autolax._runtime.values.values import Kind, Value
 
 _LONGEST_NESTED_CHAIN = 4
@@ -32,32 +32,20 @@ def truth(x: Any) -> Flag:
     """`bool(x)`, without failing if `x` is traced."""
     if x is True or x is False:
         return x
-    if not here.scope.root.staging:
-        return bool(x)
-    x = values.boxed(x)
-    if type(x) is Value:
-        return _truth_of_array(x)
-    if is_open(x):
-        return resolve(truth, x)
-    if (
-        isinstance(x, StandIn)
-        and not hasattr(x, "options")
-        and getattr(type(x), "has_literal_text", None)
-        and x.has_literal_text
-    ):
-        return True
-    aliases.will_read(x)
+    return _truth(x) if here.scope.root.staging else bool(x)
+
+
+@operation(report=aliases.will_read)
+def _truth(x: Any) -> Flag:
+    if isinstance(x, StandIn):
+        return x._truth()
     if type(x) is list and markers.is_growing(x):
         return truth(markers.length(x) > 0)
-    if not isinstance(x, StandIn) or hasattr(x, "length"):
-        for name in ("__bool__", "__len__"):
-            method = special_method(x, name)
-            if method is not None:
-                return truth(method())
-    return bool(x)
+    method = special_method(x, "__bool__") or special_method(x, "__len__")
+    return truth(method()) if method else bool(x)
 
 
-def _truth_of_array(x: Value) -> Flag:
+def truth_of_array(x: Value) -> Flag:
     data = x.data
     if not isinstance(data, Exact) and not values.is_abstract(data):
         return bool(data)
@@ -150,7 +138,7 @@ def _truth_of(operand: Block) -> Block:
 
 
 def _decided(value: Any, outcome: bool, test: bool) -> Any:
-    is_flag = type(value) is Value and value.kind is Kind.PYTHON and value.dtype == bool
+    is_flag = values.kind_of(value) is Kind.PYTHON and values.number_type(value) is bool
     return outcome if test or is_flag else value
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from autolax._errors import Site, raise_at
 from autolax._runtime.core.context import CallState
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap import forms, on_host
 from autolax._runtime.heap.forms import Form, Leaf, Node
 from autolax._runtime.heap.journal import Heap, Journal
@@ -19,7 +20,6 @@ from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.staging import lanes
 from autolax._runtime.values import logic, values
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.logic import Flag
 
 Raised = tuple[Any, Any, Site | None]
 

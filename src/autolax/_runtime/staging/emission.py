@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from autolax._errors import Site
 from autolax._lower import branch
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap import forms
 from autolax._runtime.heap.forms import Keep
 from autolax._runtime.heap.journal import Journal
@@ -19,7 +20,6 @@ from autolax._runtime.staging.entries import Entry
 from autolax._runtime.staging.merge import Merger
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import values
-from autolax._runtime.values.logic import Flag
 
 
 def emit(merger: merge.Merger) -> str:

@@ -10,14 +10,15 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax._runtime.core import shapes
-from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core import shapes, structure, walk
+from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.core.structure import ATOMS, Parts, Shape, on_class
 from autolax._runtime.heap import aliases
 from autolax._runtime.staging import emission, sources, variables
-from autolax._runtime.staging.splitting import is_open, resolve
+from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -101,7 +102,7 @@ class Forcer:
 
     def part(self, part: Any) -> Any:
         if choices.may_be_unbound(part):
-            raise part._refusal("kept in an object")
+            raise part._refusal(Use.KEPT)
         return self(part)
 
     def enters(self, obj: Any, shape: Shape) -> bool:
@@ -110,12 +111,12 @@ class Forcer:
         return self.into_objects or not isinstance(shape, shapes.Instance) or shapes.is_pytree(type(obj))
 
     def items(self, obj: Any) -> Any:
-        if markers.has_stretch(obj) and not markers.is_growing(obj):
-            return type(obj)(markers.rows_of(obj, lambda stretch: stretch.rows()))
+        if markers.is_stacked(obj):
+            return type(obj)(structure.expanded(structure.segments(obj), lambda stretch: stretch.rows()))
         return markers.spelled_out(obj)
 
     def other(self, stand_in: StandIn) -> Any:
-        raise stand_in._refusal("an argument of a library")
+        raise stand_in._refusal(Use.FOR_A_LIBRARY)
 
     def decide(self, obj: Any) -> Any:
         merged = collapsed(alternatives_of(obj))
@@ -137,12 +138,12 @@ class Forcer:
 
 def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
     """Those of a choice or an unsettled container."""
-    choice = obj if type(obj) is Choice else markers.alternatives(obj)
+    choice = markers.as_choice(obj)
     assert choice is not None
     if any(markers.is_unsettled(option) for _, option in choice.options):
         # A container that was changed through the choice is settled wherever it is the one chosen.
         choice = resolve(lambda x: resolve(copy.copy, x) if markers.is_unsettled(x) else x, choice)
-    return choices.possible(choice) if type(choice) is Choice else [(True, choice)]
+    return choices.possible(choice)
 
 
 def collapsed(options: Any) -> Any:
@@ -160,7 +161,7 @@ def broadcast(options: Any) -> Any:
     flags, found = zip(*options, strict=True)
     if all(map(values.is_scalar, found)):
         return list(zip(flags, sources.with_room(found), strict=True))
-    shapes = {x.shape for _, x in options if type(x) is Value and x.shape}
+    shapes = {x.shape for _, x in options if values.has_axes(x)}
     if len(shapes) != 1:
         return options
 
@@ -203,10 +204,4 @@ def boxed_result(
     shape = shapes.shape_of(result)
     if shape not in (shapes.TUPLE, shapes.LIST, shapes.DICT):
         return values.fresh(result, kind, origins)
-    layout, parts = shape.open(result)
-    boxes = [boxed_result(part, kind, origins, originals) for part in parts]
-    return (
-        result
-        if all(a is b for a, b in zip(parts, boxes, strict=True))
-        else shape.build(type(result), layout, boxes)
-    )
+    return walk.mapped(result, shape, lambda part: boxed_result(part, kind, origins, originals))

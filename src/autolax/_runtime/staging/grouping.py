@@ -15,7 +15,6 @@ from autolax._runtime.heap.forms import Leaf, Node
 from autolax._runtime.staging import runs, sources
 from autolax._runtime.staging.entries import Entry, Reader
 from autolax._runtime.values import dtypes, markers, values
-from autolax._runtime.values.values import Value
 
 _MAX_DISTINCT = 8
 """Old objects of one layout stay apart, so that their identities are exact, up to this many."""
@@ -58,7 +57,7 @@ class Grouping:
     def family(self, entry: Entry) -> Family:
         form = entry.form
         of = form.type if type(form) is Leaf else None
-        if entry.is_old and (type(form.obj) is Value or values.is_number(form.obj)):
+        if entry.is_old and (values.is_numeric(form.obj)):
             is_view = getattr(form.obj, "window", None) is not None
             of = values.type_of(form.obj.held) if is_view else self.reader.leaf(entry.path, form).type
         if of is not None:

@@ -15,7 +15,7 @@ from autolax._errors import ConversionError, is_rewritten, raise_at
 from autolax._runtime.core import callables, dispatch, trace_errors
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Halt, Signal, here
-from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.core.structure import on_class
 from autolax._runtime.heap.journal import Journal
 from autolax._runtime.heap.lifetimes import Failure, Failures, Handlers
@@ -23,10 +23,9 @@ from autolax._runtime.staging import branches, failures, jumps
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables
-from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import logic
 from autolax._runtime.values.choices import Choice
-from autolax._runtime.values.logic import Flag
 
 _OURS = (Signal, ConversionError)
 _SEE_THE_EXCEPTION = frozenset({"exc_info", "exception", "format_exc"})
@@ -174,9 +173,9 @@ def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
     return branches.then(last, lambda: exit, variables=Variables())
 
 
+@operation(looks_inside=False)
 def with_(manager: Any, body: Any) -> Exit:
-    if type(manager) is Choice:
-        return resolve(with_, manager, body)
+
     enter, leave = (callables.bound_special(manager, name) for name in ("__enter__", "__exit__"))
     if enter is None or leave is None:
         with manager:
@@ -275,7 +274,4 @@ def not_ours() -> None:
 def one_exception(error: Any) -> Any:
     """What to raise. A choice of exceptions is raised here, each on its own path."""
 
-    def throw(option: Any) -> None:
-        raise option
-
-    return resolve(throw, error) if type(error) is Choice else error
+    return resolve(branches.throw, error) if type(error) is Choice else error

@@ -13,16 +13,15 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 from autolax._runtime.core import structure
-from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.core.structure import ATOMS, Composite, Parts, Same
 from autolax._runtime.heap import forms, lifetimes
 from autolax._runtime.heap.forms import Either, Form, Keep, Leaf, Node, Output
 from autolax._runtime.heap.lifetimes import Failures, Handlers
 from autolax._runtime.staging import emission
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.values import logic
+from autolax._runtime.values import choices, logic, values
 from autolax._runtime.values.choices import Choice
-from autolax._runtime.values.logic import Flag
 from autolax._runtime.values.values import Value
 
 Exit = Any
@@ -64,18 +63,18 @@ def return_(value: Any = None, keep: Collection[str] = ()) -> Jump:
     return Jump(Way.RETURN, keep, value)
 
 
-def options(exit: Exit) -> Sequence[tuple[Flag, Jump | None]]:
-    return exit.options if type(exit) is Choice else [(True, exit)]
-
-
 def way_of(jump: Jump | None) -> Way | None:
     return None if jump is None else jump.way
 
 
+def narrowed_by(exit: Exit) -> dict[int, Any]:
+    return exit.narrowed if type(exit) is Choice else {}
+
+
 def running(exit: Exit) -> Flag:
-    if type(exit) is not Choice:
-        return exit is None
-    return logic.known(logic.any_of(flag for flag, jump in exit.options if jump is None))
+    return exit is None or logic.known(
+        logic.any_of(flag for flag, jump in choices.options_of(exit) if jump is None)
+    )
 
 
 def _exit_of(kept: Sequence[tuple[Flag, Jump | None]], narrowed: dict[int, Any]) -> Exit:
@@ -89,7 +88,7 @@ def _exit_of(kept: Sequence[tuple[Flag, Jump | None]], narrowed: dict[int, Any])
 def jumped(exit: Exit) -> Exit:
     """`exit`, on the paths that are not still running."""
     return _exit_of(
-        [option for option in options(exit) if option[1] is not None], getattr(exit, "narrowed", {})
+        [option for option in choices.options_of(exit) if option[1] is not None], narrowed_by(exit)
     )
 
 
@@ -113,17 +112,20 @@ def land(exit: Exit, way: Way) -> Exit:
 
 
 def redirected(exit: Exit, way: Way, to: Way) -> Exit:
-    kept = [(flag, Jump(to, jump.keep) if jump and jump.way is way else jump) for flag, jump in options(exit)]
+    kept = [
+        (flag, Jump(to, jump.keep) if jump and jump.way is way else jump)
+        for flag, jump in choices.options_of(exit)
+    ]
     narrowed = {
         key: (cell, merged, {to if w is way else w: value for w, value in by_way.items()})
-        for key, (cell, merged, by_way) in getattr(exit, "narrowed", {}).items()
+        for key, (cell, merged, by_way) in narrowed_by(exit).items()
     }
     return _exit_of(kept, narrowed)
 
 
 def result(exit: Exit) -> Any:
     """What a function returns, given the exit of its body."""
-    returned = [(flag, None if jump is None else jump.value) for flag, jump in options(exit)]
+    returned = [(flag, None if jump is None else jump.value) for flag, jump in choices.options_of(exit)]
     return returned[0][1] if len(returned) == 1 else emission.one_of(returned, "the result")
 
 
@@ -133,16 +135,16 @@ def result(exit: Exit) -> Any:
 
 def narrow(exit: Exit) -> None:
     """Give the variables the static values that they have on the paths that are still running."""
-    for cell, merged, by_way in getattr(exit, "narrowed", {}).values():
+    for cell, merged, by_way in narrowed_by(exit).values():
         if None in by_way and structure.contents(cell) is merged:
             cell.cell_contents = by_way[None]
 
 
 def frozen_narrowing(exit: Exit, freeze: forms.Freezer) -> dict[int, dict[Any, Form]]:
-    entries = exit.narrowed.items() if type(exit) is Choice else ()
+
     return {
         key: {way: Keep(value) for way, value in by_way.items()}
-        for key, (cell, merged, by_way) in entries
+        for key, (cell, merged, by_way) in narrowed_by(exit).items()
         if structure.contents(cell) is merged
     }
 
@@ -161,9 +163,10 @@ def _static(form: Form) -> Any:
         value = Value(form.source, form.kind)
         value.linear = form.linear
         form = Keep(value)
-    if type(form) is not Keep or (type(form.obj) is Value and not form.obj.is_host):
-        return DEAD
-    return form.obj if (type(form.obj) is Value and not form.obj.shape) or type(form.obj) in ATOMS else DEAD
+    is_static = type(form) is Keep and (
+        type(form.obj) in ATOMS or (values.is_on_host(form.obj) and not form.obj.shape)
+    )
+    return forms.held_by(form) if is_static else DEAD
 
 
 def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> dict[int, Any]:
@@ -173,7 +176,7 @@ def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> d
     the same way now, with other values.
     """
     narrowed = {}
-    inherited = getattr(earlier, "narrowed", {})
+    inherited = narrowed_by(earlier)
     for key, (cell, old) in before.items():
         found: dict[Any, list[Any]] = {}
         for path in paths:
@@ -191,7 +194,7 @@ def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> d
 
 
 def _key(value: Any) -> Hashable:
-    return forms.static_key(value.held if type(value) is Value else value)  # type: ignore[no-any-return]
+    return forms.static_key(values.held_in(value))  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -230,7 +233,7 @@ class Variables:
         if not self.blocks or (Failures.current() and Handlers.current().catching):
             return
         needed: set[str] = set()
-        for _, jump in () if exit is DEAD else options(exit):
+        for _, jump in () if exit is DEAD else choices.options_of(exit):
             if jump is None and self.live is None:
                 return
             needed.update(self.live or () if jump is None else jump.keep)

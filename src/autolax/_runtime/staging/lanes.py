@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap.lifetimes import Failures, Handlers
 from autolax._runtime.values import logic, values
-from autolax._runtime.values.logic import Flag, PathCondition
+from autolax._runtime.values.logic import PathCondition
 
 
 def active_lanes() -> Flag:

@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax._errors import ConversionError, current_site, quoted
+from autolax._errors import ConversionError, current_site
 from autolax._lower import types
 from autolax._runtime.core import shapes
 from autolax._runtime.core.remedies import Maker
-from autolax._runtime.core.stand_in import DEAD, UNBOUND
+from autolax._runtime.core.stand_in import DEAD, UNBOUND, Flag
 from autolax._runtime.core.structure import Snapshot
 from autolax._runtime.heap import aliases, forms, journal
 from autolax._runtime.heap.forms import Either, Form, Keep, Leaf
@@ -26,8 +26,8 @@ from autolax._runtime.staging.entries import Entry, Reader, all_the_same, with_a
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Case, Column
 from autolax._runtime.values import choices, exact, logic, markers, values, views
-from autolax._runtime.values.choices import Choice
-from autolax._runtime.values.logic import Flag, Implications
+from autolax._runtime.values.choices import Choice, Conflict
+from autolax._runtime.values.logic import Implications
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -51,13 +51,13 @@ class Merger:
         self.static_loop = static_loop
         self.paths, self.journal, self.conditions = paths, journal, conditions
         self.keep_on_host, self.as_one = keep_on_host, as_one
-        self.chosen_by = [f for f in conditions or chosen_by if type(f) is Value]
+        self.chosen_by = values.boxes_among(conditions or chosen_by)
         self.solved: Iterator[Any] | None = None
         """The data of the columns that are on the host, in order, if it is already known."""
         self.columns: list[Column] = []
         self.signature: list[Hashable] = []
         """Equal for two merges whose columns correspond."""
-        self.conflicts: list[tuple[int, str, bool]] = []
+        self.conflicts: list[tuple[int, Conflict, bool]] = []
         """For each choice: its size, its description, and whether the first path has an option of its own."""
         self._done: dict[Hashable, tuple[Any, int]] = {}
         self._reader = Reader(paths)
@@ -312,9 +312,7 @@ class Merger:
         self, groups: list[list[Entry]], name: str, entries: Sequence[Entry], apart: bool = False
     ) -> Choice:
         first, second, *others = (forms.describe(group[0].form) for group in groups[:3])
-        conflict = (
-            f"{quoted(name)} is {first} on one path and {second} on {'another' if others else 'the other'}"
-        )
+        conflict = Conflict(name, first, second, bool(others), current_site())
         # Containers that grow, and choices made from choices on every path, cost far more than their number.
         multiplies = len(groups) > 1 + max(len(getattr(e.form, "options", ())) for e in entries) > 2
         is_container = all(getattr(group[0].form, "cls", None) in (list, dict, set) for group in groups)
@@ -325,7 +323,7 @@ class Merger:
                 "Keep the data in arrays of fixed size, with a count or a mask.",
             )
         earlier = [e.form for e in entries if type(e.form) is Either and len(e.form.options) == len(groups)]
-        choice = Choice([], earlier[0].refusal if earlier else (conflict, current_site()))
+        choice = Choice([], earlier[0].conflict if earlier else conflict)
         lonely = not apart and any(
             {e.path for e in g} == {0} and getattr(g[0].form, "obj", None) is not UNBOUND for g in groups
         )

@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import shapes, structure, walk
 from autolax._runtime.core.context import OUTSIDE, here, tick
 from autolax._runtime.core.remedies import Maker, Unreadable
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.core.structure import Composite, Parts, Stretch
 from autolax._runtime.heap import aliases, forms
 from autolax._runtime.heap.forms import Form, Keep, Leaf, Node, Output
 from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.staging import sources
-from autolax._runtime.values import dtypes, markers, promotion, values
+from autolax._runtime.values import dtypes, evaluation, markers, promotion, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Kind, Value
@@ -80,11 +80,18 @@ class Run(Stretch, Composite):
     def put_together(cls, layout: Any, parts: Parts) -> Any:
         return cls(layout[0], parts, layout[1])
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         return ConversionError(
             "a list that a staged loop built is read by code that is not converted",
             "Turn it into an array with `jnp.stack` first, or write the loop as `autolax.loop(..., stage=False)`.",
         )
+
+    def _exported(self, export: Callable[[Any], Any]) -> Run:
+        are_static = [c.kind is Kind.PYTHON and type(c.data) is np.ndarray for c in self.columns]
+        columns = [
+            c.tolist() if static else export(c) for c, static in zip(self.columns, are_static, strict=True)
+        ]
+        return Run(self.template, columns, self.count)
 
     def __copy__(self, memo: object = None) -> Run:
         return self
@@ -104,7 +111,7 @@ class Run(Stretch, Composite):
         return self.template.item(element)
 
     def rows(self) -> list[Any]:
-        if all(type(column) is not Value for column in self.columns):
+        if not values.boxes_among(self.columns):
             unstacked = [jnp.unstack(c) if isinstance(c, jax.Array) else list(c) for c in self.columns]
             rows = zip(*unstacked, strict=True) if unstacked else [()] * self.count
             return [self.template.item(row.__getitem__, OnHost) for row in rows]
@@ -136,7 +143,7 @@ class Run(Stretch, Composite):
 
     def _shared_out(self, pieces: list[Any]) -> list[Any]:
         """Another list may hold this run too, or a piece of it. A change to an item must not pass that by."""
-        own = [aliases.identity_of(column) for column in self.columns if type(column) is Value]
+        own = list(map(aliases.identity_of, values.boxes_among(self.columns)))
         peers = {peer for identity in own for peer in aliases.may_be(identity)}
         parts = aliases.mutable_parts(pieces) if own else []
         if len(parts) * len(peers) > _MAX_LINKS and len(peers) > _MAX_LINKS**0.5:
@@ -153,6 +160,11 @@ class Run(Stretch, Composite):
         return structure.spread(pieces)
 
 
+def holds_numbers(item: object) -> bool:
+    """Whether this is a run in which each item is one number."""
+    return type(item) is Run and item.template == PLAIN and item.columns[0].ndim == 1
+
+
 def _item_of(column: Any, index: Any) -> Any:
     return column[index].item()
 
@@ -164,7 +176,7 @@ def _element(column: Any, index: Any) -> Any:
     if column.is_host and not isinstance(values.data_of(index), jax.Array):
         return compute(_item_of, _item_of, [column, index])
     item = Value(column.data, Kind.JAX, column.origins)[index]
-    return dtypes.as_kind(item.data, Kind.PYTHON, item.origins)
+    return evaluation.as_kind(item.data, Kind.PYTHON, item.origins)
 
 
 def of_array(array: Value, *, linked: bool = False) -> list[Any]:
@@ -220,10 +232,9 @@ def _row_type(value: Any, has_rows: bool) -> Hashable:
 
 def _template_of(item: Any, found: list[Any], is_old: Callable[[Any], bool], inside: set[int]) -> Form:
     item = values.boxed(item)
-    is_value = type(item) is Value
-    if is_old(item) and (not is_value or item.shape):
+    if is_old(item) and not values.is_scalar(item):
         return Keep(item)
-    if is_value or values.is_number(item):
+    if values.is_numeric(item):
         found.append((item, False))
         return _slot(len(found) - 1)
     shape = shapes.shape_of(item)
@@ -254,7 +265,7 @@ def joined(pieces: Sequence[tuple[Any, bool]]) -> Value:
             [x if has_rows else jnp.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
         )
 
-    kind = dtypes.kind_of_result(parts)
+    kind = evaluation.kind_of_result(parts)
     on_the_host = not any(isinstance(values.data_of(part), jax.Array) for part in parts)
     if any(type(part) is int and not dtypes.fits(part) for part in parts):
         raise Unlike
@@ -265,9 +276,8 @@ def joined(pieces: Sequence[tuple[Any, bool]]) -> Value:
 
 
 def _may_be_bool(x: Any) -> bool:
-    if type(x) is not Value:
-        return type(x) is bool
-    return x.eager.may_be_bool or (x.kind is Kind.PYTHON and x.dtype == bool)
+    is_bool = values.kind_of(x) is Kind.PYTHON and values.number_type(x) is bool
+    return is_bool or (not values.is_number(x) and x.eager.may_be_bool)
 
 
 def as_run(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> Run:
@@ -299,31 +309,19 @@ def as_array(items: Any) -> Any:
 
 def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """`args`, with a first one that a staged loop built as the array that it really is."""
-    if not args or not _holds_run(args[0]):
+    if not args or type(args[0]) not in (list, tuple) or not here.scope.root.has_markers:
         return args
-    # NumPy would widen these, and stacking would not.
-    if len(found := set(map(promotion.eager_type, _numbers_in(args[0])))) > 1 and any(
-        map(promotion.is_narrow, found)
-    ):
+    parts = walk.leaves(args[0], (list, tuple))
+    columns = [column for part in parts if type(part) is Run for column in part.columns]
+    if not any(type(part) is Run for part in parts) or markers.is_growing(args[0]):
         return args
+    found = {promotion.eager_type(x) for x in (*parts, *map(values.boxed, columns)) if values.is_numeric(x)}
+    if len(found) > 1 and any(map(dtypes.is_narrow, found)):
+        return args  # NumPy would widen these, and stacking would not.
     try:
         return as_array(args[0]), *args[1:]
     except Unlike:
         return args
-
-
-def _numbers_in(item: Any) -> list[Any]:
-    if type(item) in (list, tuple):
-        return [x for part in structure.segments(item) for x in _numbers_in(part)]
-    if type(item) is Run:
-        return [values.boxed(column) for column in item.columns]
-    return [item] if type(item) is Value or values.is_number(item) else []
-
-
-def _holds_run(items: Any) -> bool:
-    if type(items) not in (list, tuple) or not here.scope.root.has_markers or markers.is_growing(items):
-        return False
-    return any(type(part) is Run or _holds_run(part) for part in structure.segments(items))
 
 
 def _run_in(form: Any) -> Node | None:

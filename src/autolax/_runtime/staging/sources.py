@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
-from autolax._errors import quoted
+from autolax._errors import is_expression
 from autolax._lower import types
 from autolax._runtime.heap.forms import Leaf, Output
 from autolax._runtime.values import dtypes, exact, promotion, values
@@ -70,7 +70,7 @@ class Column:
     @property
     def is_a_variable(self) -> bool:
         """Whether the user has a name for it, as against a flag or a result on its way out."""
-        return quoted(self.name) != self.name
+        return is_expression(self.name)
 
     def on_path(self, path: int, outputs: Sequence[Any], otherwise: Any = None) -> Any:
         result = self.otherwise if otherwise is None else otherwise
@@ -91,7 +91,7 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
     kinds = {leaf.kind for leaf in leaves}
     kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
     own = {t.dtype for t in found}
-    if kind is Kind.NUMPY and any(map(promotion.is_narrow, own)) and all(t.kind in "biufc" for t in own):
+    if kind is Kind.NUMPY and any(map(dtypes.is_narrow, own)) and all(t.kind in "biufc" for t in own):
         eager = [
             leaf.type.dtype if leaf.kind is Kind.NUMPY else dtypes.python_type(leaf.type.dtype)(0)
             for leaf in leaves
@@ -144,7 +144,7 @@ def dtype_for_all(leaves: Sequence[Leaf]) -> Any:
 def with_room(numbers: Sequence[Any]) -> Sequence[Any]:
     """`numbers` in one dtype that holds each, if any of them is narrow."""
     leaves = [Leaf(values.data_of(x), values.type_of(values.data_of(x)), values.kind_of(x)) for x in numbers]
-    if not any(promotion.is_narrow(leaf.type.dtype) for leaf in leaves):
+    if not any(dtypes.is_narrow(leaf.type.dtype) for leaf in leaves):
         return numbers
     dtype = dtype_for_all(leaves)
     return [x if values.kind_of(x) is Kind.PYTHON else promotion.cast(x, dtype) for x in numbers]
@@ -162,7 +162,7 @@ def stacked(leaves: Sequence[Leaf]) -> Leaf:
         and len({type(leaf.source) for leaf in leaves}) == 1
     ):
         return Leaf(np.array([leaf.source for leaf in leaves]), of, kind)
-    dtype = of.dtype if any(promotion.is_narrow(leaf.type.dtype) for leaf in leaves) else None
+    dtype = of.dtype if any(dtypes.is_narrow(leaf.type.dtype) for leaf in leaves) else None
 
     def stack(*rows: Any) -> Any:
         return jnp.stack([types.convert(x, dtype, False) for x in rows] if dtype else rows)

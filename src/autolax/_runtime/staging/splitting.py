@@ -7,16 +7,15 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap.journal import Journal
-from autolax._runtime.staging import branches, jumps
-from autolax._runtime.values import choices, markers
+from autolax._runtime.staging import branches
+from autolax._runtime.staging.jumps import Variables
+from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
-
-
-def is_open(x: Any) -> bool:
-    """Whether `x` is a choice, or a container whose length or keys are one."""
-    return type(x) is Choice or (here.scope.root.has_markers and markers.is_unsettled(x))
+from autolax._runtime.values.markers import is_open
 
 
 def _open_within(x: Any) -> Any:
@@ -32,7 +31,7 @@ def shows_open(x: Any) -> bool:
     return is_open(x) or _open_within(x) is not None
 
 
-def resolve(function: Callable[..., Any], *args: Any, variables: jumps.Variables | None = None) -> Any:
+def resolve(function: Callable[..., Any], *args: Any, variables: Variables | None = None) -> Any:
     """`function(*args)` for each alternative of the open arguments, merged."""
     position = next((i for i, arg in enumerate(args) if is_open(arg)), None)
     if position is None:
@@ -41,14 +40,50 @@ def resolve(function: Callable[..., Any], *args: Any, variables: jumps.Variables
             return function(*args)
         return resolve(lambda _: resolve(function, *args, variables=variables), inner, variables=variables)
     arg = args[position]
+    choice = markers.as_choice(arg)
+    assert choice is not None
+    is_container = choice is not arg
 
     def with_option(option: Any) -> Any:
-        if type(arg) is not Choice:
+        if is_container:
             markers.settle(arg, option)
             option = arg
         return resolve(function, *args[:position], option, *args[position + 1 :], variables=variables)
 
-    choice = arg if type(arg) is Choice else markers.alternatives(arg)
-    assert choice is not None
     arms = [(flag, functools.partial(with_option, option)) for flag, option in choices.possible(choice)]
-    return branches.branch(arms, [function, args], variables, label=choice.refusal)
+    return branches.branch(arms, [function, args], variables, conflict=choice.conflict)
+
+
+def operation(
+    special: str = "",
+    *,
+    operands: int | None = 1,
+    looks_inside: bool = True,
+    report: Callable[[Any], None] | None = None,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Gives an operation what they all need, so that it handles only one alternative of a built-in type or stand-in.
+
+    Args:
+        special: The method that takes over if the user wrote it for the first operand, such as `__len__`.
+        operands: How many of the positional arguments are split into their alternatives. None for all.
+        looks_inside: False if the contents of a container do not matter, so that only a choice is split.
+        report: `aliases.will_read` or `aliases.will_change`, for the first operand. A stand-in reports for itself.
+    """
+    needs_split = shows_open if looks_inside else lambda x: type(x) is Choice
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if any(map(needs_split, split := args[:operands])):
+                return resolve(lambda *each: run(*each, *args[len(split) :], **kwargs), *split)
+            if not args:
+                return function(**kwargs)
+            first, *rest = values.boxed(args[0]), *args[1:]
+            if report is not None and not isinstance(first, StandIn):
+                report(first)
+            method = special_method(first, special) if special else None
+            return method(*rest, **kwargs) if method else function(first, *rest, **kwargs)
+
+        return run
+
+    return decorate

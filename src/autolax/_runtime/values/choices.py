@@ -9,57 +9,70 @@ import collections
 import copy
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from autolax._errors import ConversionError, Site
+from autolax._errors import ConversionError, Site, quoted
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll, because
-from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use, example_of
 from autolax._runtime.core.structure import Composite, Parts
 from autolax._runtime.values import dtypes, logic, values
-from autolax._runtime.values.logic import Flag
-from autolax._runtime.values.values import Value
+from autolax._runtime.values.logic import Facts
 
 MAX_ALTERNATIVES = 512
 MAX_COMBINATIONS = 24
 
 
+class Conflict(NamedTuple):
+    """Why a choice was made, for messages. `first` and `second` describe two of its alternatives."""
+
+    name: str
+    first: str
+    second: str
+    has_more: bool
+    site: Site | None
+
+    def __str__(self) -> str:
+        other = "another" if self.has_more else "the other"
+        return f"{quoted(self.name)} is {self.first} on one path and {self.second} on {other}"
+
+
 class Choice(StandIn, Composite):
-    """Exactly one flag of `options` is true. `refusal` says where the choice was made, for messages."""
+    """Exactly one flag of `options` is true."""
 
-    __slots__ = ("narrowed", "options", "refusal")
+    __slots__ = ("conflict", "narrowed", "options")
 
-    def __init__(self, options: Sequence[tuple[Flag, Any]], refusal: tuple[str, Site | None] | None) -> None:
-        self.options, self.refusal = options, refusal
+    def __init__(self, options: Sequence[tuple[Flag, Any]], conflict: Conflict | None) -> None:
+        self.options, self.conflict = options, conflict
         self.narrowed: dict[int, Any] = {}
 
     def take_apart(self) -> tuple[Hashable, Parts]:
         return None, [value for _, value in self.options]
 
-    def _refusal(self, use: str) -> BaseException:
-        flags = [flag for flag, _ in self.options if type(flag) is Value]
+    def _refusal(self, use: Use) -> BaseException:
+        flags = values.boxes_among(flag for flag, _ in self.options)
         if all(flag.is_host for flag in flags):
             return Unroll(f"a value that depends on its index is needed as {use}")
-        conflict, site = self.refusal or ("a value differs between paths", None)
+        conflict = self.conflict or "a value differs between paths"
         return ConversionError(
-            f"{conflict}, and is used as {use}" if use.startswith("a") else f"{conflict}, and is {use}",
+            f"{conflict}, and is {use.clause}",
             f"The condition is traced because {because(values.origins_of(*flags))}, and compiled code needs one "
             f"type, shape and structure here. {self._advice(use)}",
-            site,
+            self.conflict.site if self.conflict else None,
         )
 
-    def _advice(self, use: str) -> str:
+    def _advice(self, use: Use) -> str:
         found = [value for _, value in self.options]
-        if any(value is None for value in found) and use == "returned":
+        if any(value is None for value in found) and use is Use.RETURNED:
             return (
                 "If the function can reach its end, add a `return` there or make the last `elif` an `else`. "
                 "In place of None, return a value of the same shape, with a flag beside it."
             )
-        if any(isinstance(value._example() if isinstance(value, StandIn) else value, str) for value in found):
+        if any(isinstance(example_of(value), str) for value in found if not values.is_numeric(value)):
             return "Use a number or an IntEnum, and look the string up outside."
         if any(type(value) is int and not dtypes.fits(value) for value in found):
             return "An int here does not fit in 32 bits. Use a float or a smaller int, or turn on `jax_enable_x64`."
-        if all(type(value) is Value or values.is_number(value) for value in found):
+        if all(values.is_numeric(value) for value in found):
             return "Give every path an array of the same shape: pad the smaller, and keep a count or a mask."
         if all(isinstance(value, (list, collections.deque)) for value in found):
             return "Use an array of fixed size, with a count of the items that are in use."
@@ -67,7 +80,7 @@ class Choice(StandIn, Composite):
             return "Use the same keys on every path, or an array of fixed size with a count for what grows."
         return "Give every path the same one, and keep a number or a flag that says which case it is."
 
-    def _concrete(self, use: str) -> Any:
+    def _concrete(self, use: Use) -> Any:
         remaining = possible(self)
         if len(remaining) > 1:
             raise self._refusal(use)
@@ -100,12 +113,29 @@ class Choice(StandIn, Composite):
         return f"<one of {', '.join(repr(value) for _, value in self.options)}>"
 
 
-def possible(choice: Choice, facts: dict[int, Any] | None = None) -> list[tuple[Flag, Any]]:
-    """The alternatives that the enclosing conditions leave."""
-    options = [(logic.known(flag, facts), value) for flag, value in choice.options]
+def possible(x: object, facts: Facts | None = None) -> list[tuple[Flag, Any]]:
+    """The alternatives that the enclosing conditions leave. Anything but a choice is its own only alternative."""
+    if type(x) is not Choice:
+        return [(True, x)]
+    options = [(logic.known(flag, facts), value) for flag, value in x.options]
     sure = [option for option in options if option[0] is True]
     return sure[:1] or [option for option in options if option[0] is not False] or options[:1]
 
 
-def may_be_unbound(x: Any) -> bool:
-    return type(x) is Choice and any(option is UNBOUND for _, option in x.options)
+def options_of(x: object) -> Sequence[tuple[Flag, Any]]:
+    """All the alternatives, whatever the enclosing conditions are."""
+    return x.options if type(x) is Choice else [(True, x)]
+
+
+def may_be(x: object, sentinel: object) -> bool:
+    """Whether `x` is a choice that is `sentinel` on some path."""
+    return type(x) is Choice and any(option is sentinel for _, option in x.options)
+
+
+def may_be_unbound(x: object) -> bool:
+    return may_be(x, UNBOUND)
+
+
+def decided(x: object, use: Use) -> Any:
+    """`x`, or the only alternative that the enclosing conditions leave of it."""
+    return x._concrete(use) if type(x) is Choice else x

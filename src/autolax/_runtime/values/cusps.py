@@ -77,7 +77,7 @@ def _is_static(x: Any) -> bool:
 
 
 def _is_pole(name: str, args: Sequence[Any]) -> bool:
-    is_traced = [type(arg) is Value and values.is_abstract(arg.held) for arg in args]
+    is_traced = [values.is_abstract(values.held_in(arg)) for arg in args]
     if name in _POWERS and len(args) == 2:
         return any(is_traced) and not (values.is_number(args[1]) and args[1] % 1 == 0 <= args[1])
     return any(is_traced[1:]) if name in _QUOTIENTS else name in _POLES and any(is_traced)
@@ -91,7 +91,7 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     if type(result) is not Value or not (_has_a_derivative(result.held) and values.is_abstract(result.held)):
         return
     leaves, tree = jax.tree.flatten(tuple(args))
-    if not all(type(leaf) is Value or _is_static(leaf) for leaf in leaves):
+    if not all(values.is_numeric(leaf) or _is_static(leaf) for leaf in leaves):
         return
     if any(isinstance(x, (Tracer, Value)) for x in jax.tree.leaves(kwargs)):
         return

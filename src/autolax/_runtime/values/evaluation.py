@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +12,48 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._lower import types
-from autolax._runtime.core import trace_errors
+from autolax._runtime.core import dispatch, trace_errors
 from autolax._runtime.values import dtypes, exact, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
+
+
+def kind_of_result(args: Sequence[Any]) -> Kind:
+    kinds = set(map(values.kind_of, args))
+    order = (Kind.JAX, Kind.NUMPY, Kind.EITHER)
+    return next((kind for kind in order if kind in kinds), Kind.PYTHON)
+
+
+def as_kind(data: Any, kind: Kind, origins: frozenset[str]) -> Any:
+    if not isinstance(data, jax.Array):
+        return values.fresh(data)
+    if kind is Kind.PYTHON or kind is Kind.EITHER:
+        if data.dtype != bool:
+            data, kind = dtypes.as_python(data), Kind.PYTHON
+    return Value(data, kind, origins)
+
+
+def changes_in_place(target: Any) -> bool:
+    if type(target) is not Value or not (target.shape or target.stored or type(target.held) is np.ndarray):
+        return False
+    return target.base.kind is Kind.NUMPY or target.base.stored
+
+
+def check_in_place(op: Callable[..., Any], target: Value, result: Any) -> None:
+    have, want = (values.type_of(values.data_of(x)) for x in (result, target))
+    order = [bool, int, float, complex]
+    loses_sign = (have.dtype.kind, want.dtype.kind) == ("i", "u") and values.kind_of(result) is Kind.NUMPY
+    if loses_sign or order.index(dtypes.python_type(have.dtype)) > order.index(
+        dtypes.python_type(want.dtype)
+    ):
+        eager = target.base.eager.dtype or want.dtype
+        other = np.ones(1, eager if op is operator.itruediv else have.dtype)
+        op(np.ones(1, eager), other)  # NumPy's own error.
+
+
+def as_array(items: Any) -> Any:
+    """A nested list or a range as a NumPy-like array."""
+    return dispatch.call_numeric(np.asarray, items)
 
 
 def compute(
@@ -28,18 +67,18 @@ def compute(
             step = exact.step(host, *data)
             return Value(step, values.kind_of(step.example))
         return values.fresh(host(*data))
-    kind = kind or dtypes.kind_of_result(args)
+    kind = kind or kind_of_result(args)
     with trace_errors.tracing_errors():
         try:
             result = device(*map(values.on_device, args))
         except TypeError:
             if kind is Kind.NUMPY:  # It has errors of its own, as for shapes that do not match.
                 with np.errstate(all="ignore"):
-                    host(*(dtypes.example(x) if type(x) is Value else x for x in args))
+                    host(*(values.dummy(x) for x in args))
             raise
     if isinstance(result, tuple):
-        return tuple(dtypes.as_kind(part, kind, origins) for part in result)
-    return values.derived(dtypes.as_kind(result, kind, origins), *args)
+        return tuple(as_kind(part, kind, origins) for part in result)
+    return values.derived(as_kind(result, kind, origins), *args)
 
 
 def quotient(a: Any, b: Any) -> Any:

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autolax._runtime.core.structure import Same
-from autolax._runtime.values import dtypes, values
-from autolax._runtime.values.values import Value
+from autolax._runtime.values import values
 
 
 class Linear(NamedTuple):
@@ -23,7 +22,7 @@ class Linear(NamedTuple):
 def of(x: Any) -> Linear | None:
     if isinstance(x, (int, np.integer)):
         return Linear({}, int(x))
-    if type(x) is not Value or x.shape or dtypes.python_type(values.type_of(x.held).dtype) is not int:
+    if not values.is_scalar(x) or values.number_type(x) is not int:
         return None
     return x.linear or Linear({Same(x.data): 1}, 0)
 

@@ -1,7 +1,4 @@
-"""Truth values that may be traced, and what is known about them on the current path.
-
-A flag is a Python bool, or a boxed scalar that stands for one.
-"""
+"""Truth values that may be traced, and what is known about them on the current path."""
 
 from __future__ import annotations
 
@@ -13,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 
 from autolax._runtime.core.context import ScopeState
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.values import exact, values
 from autolax._runtime.values.values import Analysis, Kind, Value
 
-Flag = Any
 Facts = dict[int, tuple[object, bool]]
 """By the id of the data of a flag: that data, and whether it is true."""
 

@@ -7,19 +7,19 @@ stand-in that refuses every use.
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.context import CallState, Signal, Unroll, here
-from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.core.structure import Composite, Parts, Stretch
+from autolax._runtime.core.stand_in import Use
+from autolax._runtime.core.structure import Composite, Marker, Parts, Stretch
 from autolax._runtime.values.choices import Choice
 
 _CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
 
 
-class Unsettled(StandIn, Composite):
+class Unsettled(Marker, Composite):
     """The items of a container whose length or keys differ between paths: a choice of containers."""
 
     __slots__ = ("choice",)
@@ -31,7 +31,7 @@ class Unsettled(StandIn, Composite):
     def take_apart(self) -> tuple[Hashable, Parts]:
         return None, [self.choice]
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         return self.choice._refusal(use)
 
     def __hash__(self) -> int:
@@ -46,7 +46,7 @@ def unsettle(obj: Any, choice: Choice) -> None:
     # A subclass's own methods must not see the marker.
     base: Any = next((base for base in _CONTAINERS if isinstance(obj, base)), None)
     if base is None:
-        raise choice._refusal("an object")
+        raise choice._refusal(Use.OBJECT)
     base.clear(obj)
     if isinstance(obj, dict):
         base.__setitem__(obj, marker, marker)
@@ -71,10 +71,20 @@ def alternatives(obj: Any) -> Choice | None:
     if marker is None or len(obj) == 1:
         return None if marker is None else marker.choice
     if type(obj) is not list:
-        raise marker._refusal("an operand")
+        raise marker._refusal(Use.OPERAND)
     at = next(i for i, item in enumerate(obj) if item is marker)
     options = [(flag, obj[:at] + items + obj[at + 1 :]) for flag, items in marker.choice.options]
-    return Choice(options, marker.choice.refusal)
+    return Choice(options, marker.choice.conflict)
+
+
+def as_choice(x: object) -> Choice | None:
+    """`x` if it is a choice, and its alternatives if it is an unsettled container."""
+    return x if type(x) is Choice else alternatives(x)
+
+
+def is_open(x: object) -> bool:
+    """Whether `x` is a choice, or a container whose length or keys are one."""
+    return type(x) is Choice or is_unsettled(x)
 
 
 def settle(obj: Any, option: Any) -> None:
@@ -83,7 +93,7 @@ def settle(obj: Any, option: Any) -> None:
     shape.fill(obj, *shape.open(option))
 
 
-class Hidden(StandIn):
+class Hidden(Marker):
     """The items that earlier trips of a staged loop have added to a list, but for the last few."""
 
     __slots__ = ("length", "owner")
@@ -92,7 +102,7 @@ class Hidden(StandIn):
         self.length, self.owner = length, owner
         here.scope.root.has_markers = True
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         return Unroll("it reads a list that it is building")
 
 
@@ -121,7 +131,7 @@ def length(items: Sequence[Any]) -> Any:
     for item in structure.segments(items) if here.scope.root.has_markers else ():
         if type(item) is Hidden:
             if item.length is None:
-                raise item._refusal("a length")
+                raise item._refusal(Use.SEQUENCE)
             total = total + item.length - 1
     return total
 
@@ -132,21 +142,21 @@ def has_stretch(items: Any) -> bool:
     return any(isinstance(item, Stretch) for item in structure.segments(items))
 
 
+def is_stacked(items: object) -> bool:
+    """Whether this is a list or tuple that a staged loop has built, and is no longer adding to."""
+    return has_stretch(items) and not is_growing(items)  # type: ignore[arg-type]
+
+
 def spelled_out(items: Any) -> Any:
     """`items` with a real item in every place, for code that will look at them itself."""
     if not here.scope.root.has_markers or type(items) not in (list, tuple):
         return items
     if is_growing(items):
-        raise last_hidden(items)._refusal("a list")
+        raise last_hidden(items)._refusal(Use.SEQUENCE)
     if not has_stretch(items):
         return items
-    whole = rows_of(items, lambda stretch: stretch.items())
+    whole = structure.expanded(structure.segments(items), lambda stretch: stretch.items())
     if type(items) is tuple:
         return tuple(whole)
     items[:] = whole
     return items
-
-
-def rows_of(items: Sequence[Any], expand: Callable[[Stretch], list[Any]]) -> list[Any]:
-    parts = structure.segments(items)
-    return [row for part in parts for row in (expand(part) if isinstance(part, Stretch) else [part])]

@@ -14,16 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._lower import types
-from autolax._runtime.values import dtypes, values
+from autolax._runtime.values import dtypes, evaluation, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-
-
-def is_narrow(dtype: Any) -> bool:
-    """Whether it lacks some of the range of `int32` or `float32`."""
-    return isinstance(dtype, np.dtype) and (dtype.kind == "u" or (dtype.kind in "if" and dtype.itemsize < 4))
 
 
 def eager_type(x: Any) -> Any:
@@ -35,14 +30,10 @@ def eager_type(x: Any) -> Any:
     return dtypes.python_type(dtype) if is_weak else dtype
 
 
-def _is_numeric(x: Any) -> bool:
-    return type(x) is Value or values.is_number(x)
-
-
 def _applies(operands: Sequence[Any]) -> bool:
     found = [eager_type(x) for x in operands]
     return (
-        any(map(is_narrow, found))
+        any(map(dtypes.is_narrow, found))
         and all(isinstance(t, type) or (isinstance(t, np.dtype) and t.kind in "biufc") for t in found)
         and any(isinstance(values.data_of(x), jax.Array) for x in operands)
     )
@@ -62,10 +53,10 @@ def cast(x: Any, dtype: Any) -> Any:
 
 def widened(x: Any) -> Any:
     """An integer of 8 or 16 bits at full width."""
-    if not _is_numeric(x) and not values.is_array(x):
+    if not values.is_numeric(x) and not values.is_array(x):
         return x
-    dtype = values.type_of(values.data_of(x)).dtype
-    if not is_narrow(dtype) or dtype.kind == "f" or dtype.itemsize >= dtypes.int_dtype().itemsize:
+    dtype = values.dtype_of(x)
+    if not dtypes.is_narrow(dtype) or dtype.kind == "f" or dtype.itemsize >= dtypes.int_dtype().itemsize:
         return x
     return cast(x, int) if type(x) is Value else x.astype(dtypes.int_dtype())
 
@@ -76,7 +67,7 @@ def _holds(dtype: Any, number: int) -> bool:
 
 def operands(ufunc: Any, args: Sequence[Any]) -> list[Any]:
     """`args`, such that JAX computes with them what this ufunc of NumPy does."""
-    if not all(map(_is_numeric, args)) or not _applies(args):
+    if not all(map(values.is_numeric, args)) or not _applies(args):
         return list(args)
     found = [eager_type(x) for x in args]
     if ufunc in _COMPARISONS and all(np.dtype(t).kind in "iub" for t in found):
@@ -98,7 +89,7 @@ def _by_value(args: Sequence[Any], found: Sequence[Any]) -> list[Any]:
     for n, x in enumerate(args):
         if type(x) is int or isinstance(x, np.integer):
             other = args[1 - n]
-            dtype = values.type_of(other.data).dtype
+            dtype = values.dtype_of(other)
             if dtype != np.bool_ and _holds(dtype, int(x)):
                 pair = dtype.type(x), other
             else:
@@ -131,7 +122,7 @@ def note_width(result: Any, operands: Sequence[Any], test: Callable[[Any], bool]
 
 
 def _sample(x: Any) -> Any:
-    sample = dtypes.example(x) if type(x) is Value else x
+    sample = values.dummy(x)
     return sample[(slice(3),) * sample.ndim] if np.ndim(sample) else sample
 
 
@@ -139,15 +130,15 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     """`run(args, kwargs)`, with the dtypes that `function` of NumPy works in and gives."""
     leaves, tree = jax.tree.flatten((args, list(kwargs.values())), lambda x: not isinstance(x, (list, tuple)))
     leaves = list(map(values.boxed, leaves))
-    numbers = list(filter(_is_numeric, leaves))
+    numbers = list(filter(values.is_numeric, leaves))
     if not _applies(numbers) or function in (np.packbits, np.unpackbits):
         return run(args, kwargs)
     if isinstance(function, np.ufunc) and hasattr(np, function.__name__) and "dtype" not in kwargs:
-        arrays = [dtypes.as_array(x) if isinstance(x, (list, tuple, range)) else x for x in args]
+        arrays = [evaluation.as_array(x) if isinstance(x, (list, tuple, range)) else x for x in args]
         return run(tuple(operands(function, arrays)), kwargs)
 
     def mapped(change: Callable[[Any], Any]) -> Any:
-        new, options = jax.tree.unflatten(tree, [change(x) if _is_numeric(x) else x for x in leaves])
+        new, options = jax.tree.unflatten(tree, [change(x) if values.is_numeric(x) else x for x in leaves])
         return new, dict(zip(kwargs, options, strict=True))
 
     try:

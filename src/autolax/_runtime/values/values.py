@@ -7,9 +7,9 @@ it is known whether the eager run would hold a Python number, a NumPy array or a
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import jax
 import numpy as np
@@ -17,8 +17,18 @@ from jax.core import ShapedArray, Tracer
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
-from autolax._runtime.core.context import OUTSIDE, ScopeState, StagedLoop, Unroll, because, here, tick
-from autolax._runtime.core.stand_in import UFUNCS, StandIn
+from autolax._runtime.core.context import (
+    OUTSIDE,
+    CallState,
+    ScopeState,
+    StagedLoop,
+    Unroll,
+    because,
+    here,
+    tick,
+)
+from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
+from autolax._runtime.values import dtypes
 from autolax._runtime.values.identities import Identity
 
 NUMBERS = (bool, int, float, complex)
@@ -44,6 +54,7 @@ class HostComputed:
     example: Any
     """Its value on some trip, which gives it a type."""
     axis: StagedLoop
+    bounds: tuple[int, int] | None
 
     def on_device(self) -> Any:
         raise NotImplementedError
@@ -78,6 +89,12 @@ class Analysis:
 
     def attach(self, value: Value) -> None:
         value.analyses[type(self)] = self
+
+
+class Placeholders(CallState):
+    is_inherited = True
+    count = 0
+    """How often `repr` has given a placeholder for a traced value."""
 
 
 class Value(StandIn):
@@ -133,7 +150,7 @@ class Value(StandIn):
         """Whether it depends on no traced value."""
         return not isinstance(self.data, jax.Array)
 
-    def _refusal(self, use: str) -> BaseException:
+    def _refusal(self, use: Use) -> BaseException:
         if isinstance(self.data, HostComputed):
             return Unroll(f"its index is needed as {use}", self.data.axis)
         fix = _FIXES.get(use, "Keep it an array and use `jax.numpy` on it, or pass it in as a Python value.")
@@ -141,11 +158,37 @@ class Value(StandIn):
             f"a traced value is used as {use}", f"It is traced because {because(self.origins)}. {fix}"
         )
 
-    def _concrete(self, use: str) -> Any:
+    def _concrete(self, use: Use) -> Any:
         data = self.data
         if isinstance(data, HostComputed) or is_abstract(data):
             raise self._refusal(use)
         return data.item() if self.kind is Kind.PYTHON and not isinstance(data, Tracer) else data
+
+    def _example(self) -> object:
+        data = self.data
+        if isinstance(data, HostComputed):
+            if data.bounds is None and not self.shape:
+                raise Unroll("it asks for the type of a Python number that depends on its index", data.axis)
+            return data.example
+        if self.kind is Kind.EITHER:
+            raise either_refusal("a test of its type")
+        if self.kind is Kind.PYTHON:
+            return dtypes.python_type(data.dtype)(0)
+        if self.kind is not Kind.NUMPY or self.is_host:
+            return data
+        return np.zeros((0,) * self.ndim, data.dtype if self.eager.dtype is None else self.eager.dtype)[()]
+
+    def _truth(self) -> Flag:
+        return dispatch.array_truth(self)
+
+    def _length(self) -> Any:
+        return self.shape[0] if self.shape else len(self)  # The former may be a symbolic dimension.
+
+    def _contains(self, item: Any) -> Any:
+        return (self == item).any()
+
+    def _indexed(self) -> Indexed | None:
+        return Indexed(self.shape[0], self.__getitem__, (self,)) if self.shape else None
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         return dispatch.operate(op, *operands)
@@ -177,14 +220,15 @@ class Value(StandIn):
     def __repr__(self) -> str:
         held = self.held
         if isinstance(held, (HostComputed, ShapedArray)) or is_abstract(held):
+            Placeholders.current().count += 1
             return f"<traced {describe_type(held)}>"
-        return repr(self._concrete("a string"))
+        return repr(self._concrete(Use.STRING))
 
     def __jax_array__(self) -> Any:
         return jax.numpy.asarray(on_device(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self._concrete("a NumPy array"), dtype, copy=copy)
+        return np.array(self._concrete(Use.NUMPY_ARRAY), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         """NumPy's own dispatch, from code that is not converted or from an operator of a NumPy scalar."""
@@ -222,12 +266,19 @@ class View:
 
 
 _FIXES = {
-    "a condition": "The code that tests it is not converted. If it is a function of yours, decorate it with "
+    Use.CONDITION: "The code that tests it is not converted. If it is a function of yours, decorate it with "
     "`@autolax.convert`; a generator cannot yield under a traced condition; and for a built-in that "
     "compares, such as `heapq.heappush`, write the loop out.",
-    "a key of a dict or set": "Keep a fixed-size array and index it with the value, as in `seen[k] = True`.",
-    "a Python int": "Sizes must be static: allocate the largest size and mask, or pass a Python int.",
+    Use.KEY: "Keep a fixed-size array and index it with the value, as in `seen[k] = True`.",
+    Use.INT: "Sizes must be static: allocate the largest size and mask, or pass a Python int.",
 }
+
+
+def either_refusal(use: str) -> ConversionError:
+    return ConversionError(
+        f"this is a Python bool on one path and a boolean array on another, and {use} treats them differently",
+        "Make it the same on every path, with `bool(...)` or `jnp.asarray(...)`.",
+    )
 
 
 def is_abstract(data: Any) -> bool:
@@ -248,8 +299,57 @@ def is_late(x: Any) -> bool:
     return isinstance(x, StandIn)
 
 
-def is_scalar(x: Any) -> bool:
+def is_numeric(x: object) -> bool:
+    """Whether `x` is a number or a boxed array."""
+    return type(x) is Value or is_number(x)
+
+
+def is_scalar(x: object) -> bool:
     return is_number(x) or (type(x) is Value and not x.shape)
+
+
+def has_axes(x: object) -> TypeGuard[Value]:
+    """Whether `x` is a boxed array that is not a scalar, and so can be stored into."""
+    return type(x) is Value and bool(x.shape)
+
+
+def is_on_device(x: object) -> TypeGuard[Value]:
+    """Whether `x` is the box of a JAX array or tracer."""
+    return type(x) is Value and not x.is_host
+
+
+def is_on_host(x: object) -> TypeGuard[Value]:
+    """Whether `x` is a box whose contents depend on no traced value."""
+    return type(x) is Value and x.is_host
+
+
+def number_type(x: object) -> type | None:
+    """`bool`, `int`, `float` or `complex`: what a number is, or what a boxed array holds. None for anything else."""
+    return dtypes.python_type(type_of(held_in(x)).dtype) if is_numeric(x) else None
+
+
+def dtype_of(x: Any) -> Any:
+    """That of a number or an array, at JAX's width."""
+    return type_of(data_of(x)).dtype
+
+
+def boxes_among(items: Iterable[object]) -> list[Value]:
+    return [x for x in items if type(x) is Value]
+
+
+def held_in(x: Any) -> Any:
+    """As `data_of`, but it does not count as a read, and a view may be out of date."""
+    return x.held if type(x) is Value else x
+
+
+def dummy(x: Any) -> Any:
+    """For a box, a host value of its type and shape, on which to try what NumPy does."""
+    if type(x) is not Value:
+        return x
+    if not isinstance(data := x.data, jax.Array):
+        return data.example if isinstance(data, HostComputed) else data
+    ones = np.broadcast_to(np.ones((), data.dtype), data.shape)
+    return ones.item() if x.kind is Kind.PYTHON and not x.shape else ones[()]
 
 
 def is_array(x: object) -> bool:
@@ -267,7 +367,7 @@ def kind_of(x: Any) -> Kind:
 
 
 def origins_of(*values: Any) -> frozenset[str]:
-    return NO_ORIGIN.union(*(v.origins for v in values if type(v) is Value))
+    return NO_ORIGIN.union(*(box.origins for box in boxes_among(values)))
 
 
 def is_made_by_jax(x: Any) -> bool:

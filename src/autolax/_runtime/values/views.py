@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from autolax._runtime.core.structure import Shape
+from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, Value, View
 
 
@@ -21,7 +22,7 @@ def places(view: Value) -> Any:
 
 def view_of(array: Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None) -> Any:
     result = take(array)
-    if type(result) is Value and result.shape:
+    if values.has_axes(result):
         result.window = View(array, take, index)
     return result
 
