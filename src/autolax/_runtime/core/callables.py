@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autolax._errors import is_rewritten
@@ -69,6 +69,13 @@ def wraps_user_code(fn: Any) -> bool:
         if is_converted(fn) or (isinstance(fn, types.FunctionType) and is_users(fn)):
             return True
     return False
+
+
+def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    """`code`, and that of the functions and blocks inside it at any depth."""
+    yield code
+    for const in code.co_consts:
+        yield from nested_codes(const) if isinstance(const, types.CodeType) else ()
 
 
 def bound_special(obj: Any, name: str) -> Any:

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from jax.core import ShapedArray, Tracer
 
+from autolax._analysis.affine import Affine
 from autolax._runtime.core import shapes, structure
 from autolax._runtime.core.remedies import Remedies
 from autolax._runtime.core.stand_in import DEAD, UNBOUND, StandIn
@@ -48,7 +49,7 @@ class Leaf:
     origins: frozenset[str] = frozenset()
     identity: Identity | None = None
     stored: bool = False
-    linear: Any = None
+    linear: Affine[Same] | None = None
     eager: Eager = field(default_factory=Eager)
     view: Node | None = None
     """How it was taken from another array, if a merge may have to take it again."""

@@ -11,7 +11,7 @@ import numpy as np
 from jax.core import Tracer
 
 from autolax._errors import ConversionError, Site, quoted, user_frames
-from autolax._runtime.core import structure
+from autolax._runtime.core import callables, structure
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.structure import ATOMS, Snapshot
 from autolax._runtime.heap import aliases, forms, lifetimes
@@ -52,12 +52,12 @@ def writes(*thunks: Any) -> None:
             lifetimes.note_write(cell, _first_store(frame.f_code, name))
 
 
-def _first_store(code: CodeType, name: str) -> Site | None:
-    for step in dis.get_instructions(code):
-        if step.opname in ("STORE_GLOBAL", "STORE_DEREF") and step.argval == name and step.positions:
-            return Site(code.co_filename, step.positions.lineno or code.co_firstlineno, code.co_name)
-    inner = (_first_store(c, name) for c in code.co_consts if isinstance(c, CodeType))
-    return next(filter(None, inner), None)
+def _first_store(function: CodeType, name: str) -> Site | None:
+    for code in callables.nested_codes(function):
+        for step in dis.get_instructions(code):
+            if step.opname in ("STORE_GLOBAL", "STORE_DEREF") and step.argval == name and step.positions:
+                return Site(code.co_filename, step.positions.lineno or code.co_firstlineno, code.co_name)
+    return None
 
 
 def global_variable(namespace: dict[str, Any], name: str) -> Any:

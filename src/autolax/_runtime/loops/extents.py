@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from autolax._analysis.intervals import Interval
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import Indexed
 from autolax._runtime.core.structure import Same
@@ -12,7 +13,7 @@ from autolax._runtime.values import dtypes, exact, linear, values
 from autolax._runtime.values.exact import Exact
 
 
-def known_bounds() -> dict[int, exact.Bounds]:
+def known_bounds() -> dict[int, Interval]:
     """Those of the tracers that stand for exact integers, by their `id`."""
     pairs = [pair for scope in here.scope.lineage() for pair in scope.computed.items()]
     pairs += [(axis.trip, axis.trip_on_device) for axis in exact.enclosing_axes()]
@@ -28,7 +29,7 @@ def places(source: Indexed | None) -> tuple[Any, range] | None:
         return None
     match source.reach:
         case [Range(step=int(1 | -1 as step)) as items]:
-            ends = [exact.bounds_of(values.data_of(end)) for end in (items.start, items.stop)]
+            ends = [exact.bounds_of(end) for end in (items.start, items.stop)]
         case _:
             return None
     if not (ends[0] and ends[1]):

@@ -9,10 +9,10 @@ from __future__ import annotations
 import builtins
 import collections
 import types
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from autolax._runtime.core import structure
+from autolax._runtime.core import callables, structure
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.loops.loop_statement import Loop
@@ -39,7 +39,10 @@ def evaluate(loop: Loop, carried: Iterable[Any]) -> Opening:
     if jumps.can_leave(loop.body.__code__) or not loop.only_after.isdisjoint(code.co_freevars):
         return Opening()
     cells = {id(cell): structure.contents(cell) for cell in loop.test.__closure__ or ()}
-    codes, namespace = list(_codes(code)), collections.ChainMap(loop.test.__globals__, vars(builtins))
+    codes, namespace = (
+        list(callables.nested_codes(code)),
+        collections.ChainMap(loop.test.__globals__, vars(builtins)),
+    )
     names = {name for each in codes for name in each.co_names}
     keywords = {x for each in codes for const in each.co_consts if type(const) is tuple for x in const}
     read = [*cells.values(), *(namespace[name] for name in names if name in namespace)]
@@ -47,12 +50,6 @@ def evaluate(loop: Loop, carried: Iterable[Any]) -> Opening:
         return Opening()
     ids = set(map(id, carried))
     return Opening(loop.evaluate_test(), {cell for cell, value in cells.items() if id(value) not in ids})
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for const in code.co_consts:
-        yield from _codes(const) if isinstance(const, types.CodeType) else ()
 
 
 def _is_inert(obj: Any) -> bool:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from autolax._analysis.intervals import Interval
 from autolax._errors import current_site
 from autolax._lower import counted_loop, types, while_loop
 from autolax._runtime.core.context import Unroll, because, here, note
@@ -225,14 +226,14 @@ class _Lowering:
                 where: Any = *self.places, extents.known_bounds()
                 if last := counted_loop.masked_loop(lambda *a: trip(*a)[2], length, state, *where):
                     return last, "batched", False
-            known = exact.bounds_of(values.data_of(carry.length))
+            known = exact.bounds_of(carry.length)
             state = counted_loop.fori_loop(
                 lambda *a: trip(*a)[2],
                 length,
                 state,
                 checkpoints=options.checkpoints,
                 optimize=here.scope.root.optimize,
-                likely=known[1] if known else _LIKELY_INNER_TRIPS if here.scope.depth else math.inf,
+                likely=known.high if known else _LIKELY_INNER_TRIPS if here.scope.depth else math.inf,
             )
             return state, "fori_loop", False
         counts = length is not None or carry.source is not None or options.max_steps is not None
@@ -250,7 +251,7 @@ class _Lowering:
         go = _all([go, True if length is None else length > 0])
         state = state + ([types.cast(0, carry.trip_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
-        bounds = [_first_bounds(column) for column, _ in self.state] + [(0, 0)] * counts
+        bounds = [_first_bounds(column) for column, _ in self.state] + [Interval(0, 0)] * counts
         run: Any = functools.partial(
             counted_loop.simplified_while_loop, bounds=bounds, has_header_test=bool(self.tested)
         )
@@ -279,7 +280,7 @@ class _Lowering:
         note(became, why, tuple(carried.items()))
 
 
-def _first_bounds(column: Column) -> tuple[int, int] | None:
+def _first_bounds(column: Column) -> Interval | None:
     """The least and the greatest value that an integer can have as the loop starts."""
     cases = [case for case in column.cases if case.path == 0]
     is_int = column.type.dtype == dtypes.int_dtype() and not column.type.shape

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolax._analysis import intervals
+from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
@@ -97,7 +99,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
 def _is_a_count(x: Any) -> bool:
     """Whether this is a Python int that a staged loop counts up from zero or more."""
     data = values.data_of(x)
-    return isinstance(data, Exact) and data.bounds is not None and data.bounds[0] >= 0
+    return isinstance(data, Exact) and data.bounds is not None and data.bounds.low >= 0
 
 
 def _is_huge(x: Any) -> bool:
@@ -153,22 +155,17 @@ def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
     return op(*data)
 
 
+def _interval(x: Any) -> Interval | None:
+    data = values.data_of(x)
+    if isinstance(data, jax.Array):
+        return intervals.of_dtype(data.dtype) if not data.shape and data.dtype == dtypes.int_dtype() else None
+    return Interval(data, data) if type(data) is int else data.bounds if isinstance(data, Exact) else None
+
+
 def _decided(op: Callable[..., Any], args: Sequence[Any]) -> bool | None:
-    """The result of a comparison that the ranges of two integers settle, such as `i < 2**63`."""
-    ranges = []
-    for arg in args:
-        data = values.data_of(arg)
-        if type(data) is int:
-            ranges.append((data, data))
-        elif isinstance(data, Exact) and data.bounds:
-            ranges.append(data.bounds)
-        elif isinstance(data, jax.Array) and not data.shape and data.dtype == dtypes.int_dtype():
-            limits = np.iinfo(data.dtype)
-            ranges.append((limits.min, limits.max))
-        else:
-            return None
-    (low, high), (other_low, other_high) = ranges
-    return bool(op(low, other_low)) if high < other_low or other_high < low else None
+    """The result of a comparison of two integers whose intervals do not overlap, such as `i < 2**63`."""
+    a, b = map(_interval, args)
+    return bool(op(a.low, b.low)) if a and b and (a.high < b.low or b.high < a.low) else None
 
 
 def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:

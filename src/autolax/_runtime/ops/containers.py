@@ -9,6 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import structure, walk
 from autolax._runtime.core.callables import special_method
@@ -133,7 +134,7 @@ def _while_growing(items: list[Any], key: Any) -> Any:
 def _checked(items: Any, index: Value) -> None:
     size, before = len(items), EnclosingBlock.current().loop_journal
     bounds = exact.bounds_of(index.data)
-    if bounds and -size <= bounds[0] and bounds[1] < size:
+    if bounds and bounds.within(Interval(-size, size - 1)):
         return
     if not index.is_host:
         return fail_unless_in_range(items, index, f"{type(items).__name__} index out of range")
@@ -223,7 +224,7 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
         ) from None
     if not any(map(values.is_on_device, (column, index, value))):
         raise Unroll("it fills a list with Python numbers")
-    whole = Value(jnp.asarray(values.on_device(column)), Kind.NUMPY)
+    whole = Value(values.as_jax(column), Kind.NUMPY)
     dtype = jnp.result_type(
         dtypes.as_python(whole.data) if column.kind is Kind.PYTHON else whole.data,
         values.on_device(value),

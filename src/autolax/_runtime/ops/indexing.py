@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -22,7 +21,7 @@ from autolax._runtime.values.values import Kind, Value
 
 
 def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
-    data = jnp.asarray(values.on_device(array))
+    data = values.as_jax(array)
     if (
         proven
         and all(map(subscripts.is_integer, index))
@@ -69,7 +68,7 @@ def _read(array: Value, index: tuple[Any, ...]) -> Any:
     if on_host:
         step = exact.step(lambda of, *rest: np.copy(of[subscripts.rebuild(index, rest)])[()], *data)
         if type(data[0]) is np.ndarray and all(
-            subscripts.is_integer(x) and exact.bounds_of(values.data_of(x)) for x in index
+            subscripts.is_integer(x) and exact.bounds_of(x) for x in index
         ):
             fixed = Value(step.args[0], array.kind)
             step.direct, step.cannot_fail = (lambda: _gather(fixed, index, proven)), proven

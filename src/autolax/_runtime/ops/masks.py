@@ -178,7 +178,7 @@ def filled(x: Any, filler: Any) -> Any:
     """The whole of `x`, with `filler` where nothing is selected."""
     if type(x) is not Masked:
         return x
-    data = jnp.asarray(values.on_device(x.whole))
+    data = values.as_jax(x.whole)
     data = jnp.where(inside(x.extents, data.shape), data, np.array(filler, data.dtype))
     return Value(data, x.whole.kind, values.origins_of(x.whole, *x.extents))
 
@@ -242,7 +242,7 @@ def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
 
 def _on_device(whole: Value) -> Value:
     """NumPy would warn, or raise, about elements that are not selected."""
-    return Value(jnp.asarray(values.on_device(whole)), whole.kind) if whole.is_host else whole
+    return Value(values.as_jax(whole), whole.kind) if whole.is_host else whole
 
 
 def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = False) -> Any:
@@ -273,7 +273,7 @@ def as_stored(target: Masked, new: Any) -> Any:
 
 def assign(target: Masked, new: Any) -> None:
     """`target[...] = new`."""
-    old = jnp.asarray(values.on_device(target.whole))
+    old = values.as_jax(target.whole)
     everywhere = Value(old, target.whole.kind)
     dispatch.write_array(everywhere, ..., as_stored(target, new))
     data = jnp.where(inside(target.extents, old.shape), everywhere.data, old)

@@ -24,14 +24,14 @@ class MovingSlice:
         self.may_be_negative = check_window(self.start, length, array.shape[axis])
 
     def read(self) -> Value:
-        data, start = jnp.asarray(values.on_device(self.array)), values.on_device(self.start)
+        data, start = values.as_jax(self.array), values.on_device(self.start)
         block = lax.dynamic_slice_in_dim(
             data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative
         )
         return Value(block, self.array.kind, values.origins_of(self.array, self.start))
 
     def holding(self, block: Any) -> Any:
-        data, start = jnp.asarray(values.on_device(self.array)), values.on_device(self.start)
+        data, start = values.as_jax(self.array), values.on_device(self.start)
         return lax.dynamic_update_slice_in_dim(
             data, block, start, self.axis, allow_negative_indices=self.may_be_negative
         )

@@ -9,6 +9,8 @@ from typing import Any
 
 import jax
 
+from autolax._analysis import intervals
+from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll
@@ -106,20 +108,22 @@ def trips(source: Indexed) -> Iterator[Any]:
 def _item(start: Any, stop: Any, step: Any, trip: Any) -> Any:
     """It lies between the ends, although the most trips times the longest step may not fit in 32 bits."""
     data = [values.data_of(x) for x in (start, step, trip)]
-    known = [bounds for x in (start, stop, step, trip) if (bounds := exact.bounds_of(values.data_of(x)))]
+    known = [bounds for x in (start, stop, step, trip) if (bounds := exact.bounds_of(x))]
     if len(known) < 4 or not isinstance(data[1], Exact):
-        item = affine(start, step, trip)
+        item = progression(start, step, trip)
         is_ragged = len(known) == 4 and isinstance(data[0], Exact) and isinstance(data[2], Exact)
-        if is_ragged and known[2][0] > 0 and (sums := item.data.bounds):
+        if is_ragged and known[2].low > 0 and (sums := item.data.bounds):
             # In `range(i, n)`, the latest start and the most trips never come together.
-            item.data.bounds = sums[0], max(sums[0], min(sums[1], known[1][1] - 1))
+            item.data.bounds = Interval(sums.low, max(sums.low, min(sums.high, known[1].high - 1)))
         return item
-    ends = *known[0], *known[1]
-    item = exact.step(lambda start, step, trip: start + step * trip, *data, bounds=(min(ends), max(ends)))
+
+    item = exact.step(
+        lambda start, step, trip: start + step * trip, *data, bounds=intervals.union(*known[:2])
+    )
     return Value(item, Kind.PYTHON)
 
 
-def affine(start: Any, step: Any, trip: Any) -> Any:
+def progression(start: Any, step: Any, trip: Any) -> Any:
     offset = trip if type(step) is int and step == 1 else trip * step
     return offset if type(start) is int and start == 0 else offset + start
 

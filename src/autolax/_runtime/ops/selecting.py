@@ -47,7 +47,7 @@ def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
         and not selects(array, [0, *rest])
     ):
         _check_shape(array, mask, 0)
-        data = jnp.asarray(values.on_device(array)).reshape(mask.size, *array.shape[mask.ndim :])
+        data = values.as_jax(array).reshape(mask.size, *array.shape[mask.ndim :])
         whole = Value(data, array.kind, array.origins)[:, *rest]
         return Masked(whole, (_flat(mask), *[None] * (whole.ndim - 1)))
     return _gathered(array, index)[0]
@@ -127,8 +127,7 @@ def _cut(part: slice, size: Any) -> tuple[slice, Value]:
     bounds = [max(min(x, 2**31 - 1), 1 - 2**31) if type(x) is int else x for x in bounds]
     # Equal bounds give one count, and so slices that meet need no check of their lengths.
     given = zip((size, part.start, part.stop), bounds, strict=True)
-    lines = (linear.of(x) or linear.of(bound) for x, bound in given)
-    key = _cut, step, *(line and (frozenset(line.terms.items()), line.constant) for line in lines)
+    key = _cut, step, *(linear.of(x) or linear.of(bound) for x, bound in given)
     found = here.scope.remembered(
         key, lambda: tuple(map(dtypes.as_python, measured(*map(values.on_device, bounds))))
     )
@@ -242,7 +241,7 @@ def _traced_in(leaf: Any) -> Sequence[masks.Extent]:
 
 
 def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -> None:
-    mask, old = index[at], jnp.asarray(values.on_device(array))
+    mask, old = index[at], values.as_jax(array)
     axis = subscripts.axes_of(index, old.ndim)[at]
     _check_shape(array, mask, axis)
     trailing = old.shape[axis + mask.ndim :]
@@ -253,6 +252,6 @@ def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -
             new = new.reshape((*(mask.shape if len(new) == mask.size else ()), *new.shape[1:]))
     everywhere = Value(old, array.kind)
     dispatch.write_array(everywhere, (*index[:at], *[_ALL] * mask.ndim, *index[at + 1 :]), new)
-    chosen = jnp.asarray(values.on_device(mask)).reshape(mask.shape + (1,) * len(trailing))
+    chosen = values.as_jax(mask).reshape(mask.shape + (1,) * len(trailing))
     data = jnp.where(chosen, everywhere.data, old)
     dispatch.write_array(array, ..., Value(data, array.kind, values.origins_of(everywhere, mask)))

@@ -97,7 +97,7 @@ def updated(array: Value, index: tuple[Any, ...], new: Any) -> Any:
         return window.holding(updated(window.read(), window.rest, new))
     proven = subscripts.check_bounds(array, index, strict=True)
     with trace_errors.tracing_errors():
-        old = jnp.asarray(values.on_device(array))
+        old = values.as_jax(array)
         item = as_stored(new, old.dtype)
         if len(index) == 1 and index[0] is ...:
             return _broadcast(item, old.shape)

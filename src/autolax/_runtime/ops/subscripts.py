@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.values import dtypes, evaluation, exact, promotion, values
@@ -95,15 +96,17 @@ def check_bounds(array: Value, index: Sequence[Any], strict: bool) -> bool:
         if not is_integer(part):
             continue
         data, size = values.data_of(part), array.shape[axis]
-        bounds = (int(data), int(data)) if isinstance(data, (int, np.integer)) else exact.bounds_of(data)
+        bounds = (
+            Interval(int(data), int(data)) if isinstance(data, (int, np.integer)) else exact.bounds_of(data)
+        )
         if type(size) is not int:
             proven = False
             continue
-        proven &= bounds is not None and 0 <= bounds[0] and bounds[1] < size
+        proven &= bounds is not None and bounds.within(Interval(0, size - 1))
         if (
             strict
             and not isinstance(data, jax.Array)
-            and not (bounds and -size <= bounds[0] and bounds[1] < size)
+            and not (bounds and bounds.within(Interval(-size, size - 1)))
         ):
             compute(_in_range, _in_range, [part, size, axis])
     return proven

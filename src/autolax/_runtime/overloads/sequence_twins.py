@@ -97,7 +97,7 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
         )
     (source,), options = found
     return sequences.Rows(
-        replace(source, item=lambda trip: (ranges.affine(start, 1, trip), source.item(trip))), options
+        replace(source, item=lambda trip: (ranges.progression(start, 1, trip), source.item(trip))), options
     )
 
 
@@ -115,7 +115,7 @@ def reversed_(sequence: Any) -> Any:
 def count(start: Any = 0, step: Any = 1) -> Any:
     if any(isinstance(x, float) for x in (start, step)):
         return itertools.count(start, step)
-    return sequences.Rows(Indexed(None, lambda trip: ranges.affine(start, step, trip)), hints.NO_OPTIONS)
+    return sequences.Rows(Indexed(None, lambda trip: ranges.progression(start, step, trip)), hints.NO_OPTIONS)
 
 
 def map_(function: Any, *iterables: Any, **options: Any) -> Any:

@@ -12,7 +12,7 @@ import types
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
-from autolax._runtime.core import structure
+from autolax._runtime.core import callables, structure
 from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.core.structure import ATOMS, Composite, Parts, Same
 from autolax._runtime.heap import forms, lifetimes
@@ -208,8 +208,7 @@ def _assigned(block: Same) -> frozenset[str]:
 
 def can_leave(code: types.CodeType) -> bool:
     """Whether a block holds a `break` or a `return`."""
-    inner = (can_leave(c) for c in code.co_consts if isinstance(c, types.CodeType))
-    return not {"break_", "return_"}.isdisjoint(code.co_names) or any(inner)
+    return any(not {"break_", "return_"}.isdisjoint(each.co_names) for each in callables.nested_codes(code))
 
 
 class Variables:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
+from autolax._analysis import intervals
 from autolax._errors import is_expression
 from autolax._lower import types
 from autolax._runtime.heap.forms import Leaf, Output
@@ -127,11 +128,11 @@ def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
             )
     if not jnp.issubdtype(dtype, jnp.integer):
         return False
-    limits = np.iinfo(dtype)
+    limits = intervals.of_dtype(dtype)
     if type(leaf.source) is int:
-        return not limits.min <= leaf.source <= limits.max
-    low, high = exact.bounds_of(leaf.source) or (limits.min - 1, 0)
-    return bool(dtype != leaf.type.dtype and not limits.min <= low <= high <= limits.max)
+        return not limits.low <= leaf.source <= limits.high
+    bounds = exact.bounds_of(leaf.source)
+    return bool(dtype != leaf.type.dtype and not (bounds and bounds.within(limits)))
 
 
 def dtype_for_all(leaves: Sequence[Leaf]) -> Any:

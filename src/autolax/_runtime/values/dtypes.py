@@ -15,8 +15,9 @@ def int_dtype() -> Any:
     return jax.dtypes.canonicalize_dtype(int)
 
 
-def fits(number: int) -> bool:
-    limits = np.iinfo(int_dtype())
+def fits(number: int, dtype: Any = None) -> bool:
+    """Whether an integer dtype holds `number`. By default that is the one which JAX gives a Python int."""
+    limits = np.iinfo(int_dtype() if dtype is None else dtype)
     return bool(limits.min <= number <= limits.max)
 
 

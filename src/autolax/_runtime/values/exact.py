@@ -7,7 +7,6 @@ looks the results up in a table. Integer arithmetic that provably fits in 32 bit
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,13 +15,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from autolax._analysis import intervals
+from autolax._analysis.intervals import Interval
 from autolax._lower import types
 from autolax._lower.table import Table
 from autolax._runtime.core.context import ScopeState, Unroll, here
+from autolax._runtime.core.stand_in import COMPARISONS
 from autolax._runtime.values import dtypes, values
 from autolax._runtime.values.values import HostComputed, Value
 
-Bounds = tuple[int, int]
 FAILED = object()
 _SAMPLES = 3
 
@@ -36,7 +37,7 @@ class Exact(HostComputed):
         self.function: Callable[..., Any] | None = None
         self.args: Sequence[Any] = ()
         self.guard: Any = None
-        self.bounds: Bounds | None = None
+        self.bounds: Interval | None = None
         self.direct: Callable[[], Any] | None = None
         """Computes it on the device, where that is known to give the same."""
         self.cannot_fail = False
@@ -90,7 +91,7 @@ def step(
     *args: Any,
     guarded: bool = True,
     samples: list[Any] | None = None,
-    bounds: Bounds | None = None,
+    bounds: Interval | None = None,
 ) -> Exact:
     """`function(*args)` on each trip that gets here, where some of `args` are `Exact`.
 
@@ -150,47 +151,26 @@ _ON_DEVICE: dict[Any, Callable[..., Any]] = {
     either: operator.or_, int: operator.pos, bool: lambda x: x != 0,
 }  # fmt: skip
 _ON_BOOLS = (operator.not_, both, either, operator.and_, operator.or_, operator.xor)
-_TESTS = (
-    operator.lt,
-    operator.le,
-    operator.gt,
-    operator.ge,
-    operator.eq,
-    operator.ne,
-    operator.not_,
-    both,
-    either,
-    bool,
-)
-_AT_CORNERS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, min, max, int)
 
 
-def bounds_of(x: Any) -> Bounds | None:
+_TESTS = (*COMPARISONS.values(), operator.not_, both, either, bool)
+
+
+def bounds_of(x: Any) -> Interval | None:
     """The least and the greatest value of a Python int or bool, if the device can compute it too."""
-    if isinstance(x, Exact):
+    if isinstance(x := values.data_of(x), Exact):
         return x.bounds
-    return (x, x) if type(x) in (int, bool) and dtypes.fits(x) else None
+    return Interval(x, x) if type(x) in (int, bool) and dtypes.fits(x) else None
 
 
-def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> Bounds | None:
+def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> Interval | None:
     known = [b for b in map(bounds_of, args) if b]
     if len(known) < len(args):
         return None
     if function in _TESTS:
-        return 0, 1
-    if function is select:
-        extremes = [*known[1], *known[2]]
-    elif function in _AT_CORNERS or (function is operator.floordiv and known[1][0] > 0):
-        extremes = [function(*corner) for corner in itertools.product(*known)]
-    elif function is operator.mod and known[1][0] > 0:
-        extremes = [0, known[1][1] - 1]
-    elif function is operator.abs:
-        extremes = [0, *map(abs, known[0])]
-    elif function in _ON_BOOLS and min(low for low, _ in known) >= 0:
-        extremes = [0, (1 << max(high for _, high in known).bit_length()) - 1]
-    else:
-        return None
-    return (min(extremes), max(extremes)) if all(map(dtypes.fits, extremes)) else None
+        return intervals.BOOL
+    found = intervals.union(*known[1:]) if function is select else intervals.apply(function, *known)
+    return found if found and found.within(intervals.of_dtype(dtypes.int_dtype())) else None
 
 
 @dataclass(eq=False)
@@ -223,7 +203,7 @@ class Axis:
         last = [max(n - 1, 0) if isinstance(n, (int, np.integer)) else 0 for n in samples_of(self.length)]
         self.trip = Exact(frozenset({self}), [0, min(1, int(last[1])), int(last[2])])
         self.trip.direct, self.trip.cannot_fail = (lambda: self.trip_on_device), True
-        self.trip.bounds = (0, max(longest[1] - 1, 0)) if longest else None
+        self.trip.bounds = Interval(0, max(longest.high - 1, 0)) if longest else None
 
     def carry(self, first: Any, later: Sequence[Any]) -> Carried:
         """A value that starts as `first`, and later has the types of the samples `later`."""

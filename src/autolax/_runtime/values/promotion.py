@@ -61,10 +61,6 @@ def widened(x: Any) -> Any:
     return cast(x, int) if type(x) is Value else x.astype(dtypes.int_dtype())
 
 
-def _holds(dtype: Any, number: int) -> bool:
-    return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
-
-
 def operands(ufunc: Any, args: Sequence[Any]) -> list[Any]:
     """`args`, such that JAX computes with them what this ufunc of NumPy does."""
     if not all(map(values.is_numeric, args)) or not _applies(args):
@@ -90,7 +86,7 @@ def _by_value(args: Sequence[Any], found: Sequence[Any]) -> list[Any]:
         if type(x) is int or isinstance(x, np.integer):
             other = args[1 - n]
             dtype = values.dtype_of(other)
-            if dtype != np.bool_ and _holds(dtype, int(x)):
+            if dtype != np.bool_ and dtypes.fits(int(x), dtype):
                 pair = dtype.type(x), other
             else:
                 # Every element lies on the same side of it, unless they are truth values.
@@ -102,7 +98,7 @@ def _by_value(args: Sequence[Any], found: Sequence[Any]) -> list[Any]:
         return [cast(x, common) for x in args]
     # No dtype holds both. Where the signed one is negative it is the lesser, as 0 is less than 1.
     n = next(n for n, t in enumerate(found) if np.dtype(t).kind == "u")
-    unsigned, signed = (jnp.asarray(values.on_device(x)) for x in (args[n], args[1 - n]))
+    unsigned, signed = (values.as_jax(x) for x in (args[n], args[1 - n]))
     dtype = f"u{max(unsigned.dtype.itemsize, signed.dtype.itemsize)}"
     data = jnp.where(signed < 0, 1, unsigned.astype(dtype)), jnp.maximum(signed, 0).astype(dtype)
     return [Value(x, Kind.NUMPY, values.origins_of(*args)) for x in data[:: -1 if n else 1]]
@@ -158,7 +154,7 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
             return cast(x, int) if type(x) is Value else np.int64(x) if x < 0 else x
         return cast(x, float) if eager_type(x) == np.float16 and np.float16 not in wanted else widened(x)
 
-    if own != set(wanted) or not all(_holds(t, x) for t in wanted if t.kind in "iu" for x in ints):
+    if own != set(wanted) or not all(dtypes.fits(x, t) for t in wanted if t.kind in "iu" for x in ints):
         # Sums and products wrap round alike, whether that happens on the way or at the end.
         args, kwargs = mapped(wider)
     results, shape = jax.tree.flatten(run(args, kwargs))

@@ -15,6 +15,8 @@ import jax
 import numpy as np
 from jax.core import ShapedArray, Tracer
 
+from autolax._analysis.affine import Affine
+from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import (
@@ -28,6 +30,7 @@ from autolax._runtime.core.context import (
     tick,
 )
 from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
+from autolax._runtime.core.structure import Same
 from autolax._runtime.values import dtypes
 from autolax._runtime.values.identities import Identity
 
@@ -54,7 +57,7 @@ class HostComputed:
     example: Any
     """Its value on some trip, which gives it a type."""
     axis: StagedLoop
-    bounds: tuple[int, int] | None
+    bounds: Interval | None
 
     def on_device(self) -> Any:
         raise NotImplementedError
@@ -120,7 +123,7 @@ class Value(StandIn):
         self.eager = Eager(data.dtype if type(data) is np.ndarray else None)
         self.window: View | None = None
         self.identity: Identity | None = None
-        self.linear: Any = None
+        self.linear: Affine[Same] | None = None
         self.analyses: dict[type, Any] = {}
         if (scope := here.scope) is not OUTSIDE:
             scope.root.has_stand_ins = True
@@ -225,7 +228,7 @@ class Value(StandIn):
         return repr(self._concrete(Use.STRING))
 
     def __jax_array__(self) -> Any:
-        return jax.numpy.asarray(on_device(self))
+        return as_jax(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self._concrete(Use.NUMPY_ARRAY), dtype, copy=copy)
@@ -431,6 +434,10 @@ def on_device(x: Any) -> Any:
         return transferable(x)
     data = x.data
     return dispatch.shield(data) if isinstance(data, Tracer) else transferable(data)
+
+
+def as_jax(x: Any) -> jax.Array:
+    return jax.numpy.asarray(on_device(x))
 
 
 def transferable(data: Any) -> Any:
