@@ -18,7 +18,7 @@ from autolax._rewriter import is_fixed, no_source, rewriter
 from autolax._runtime.calls import calls
 from autolax._runtime.core import callables
 from autolax._runtime.core.context import here
-from autolax._runtime.loops import hints
+from autolax._runtime.loops import loop_options
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -171,8 +171,8 @@ def loop(
 
     Args:
         stage: True stages the loop however short it is, or refuses. False runs a static loop in Python.
-        unroll: How many trips of a `scan` to put in one compiled step.
-        max_steps: A loop with a traced number of trips raises RuntimeError rather than run more than this many.
+        unroll: How many iterations of a `scan` to put in one compiled step.
+        max_steps: A loop with a traced number of iterations raises RuntimeError rather than run more than this many.
         checkpoints: How many states the gradient of such a loop keeps at each level.
     """
     if stage not in (None, True, False):
@@ -186,10 +186,10 @@ def loop(
 def _hinted(value: Any = None, /, **options: Any) -> Any:
     value = options.pop("iterable_or_test", value)
     loop(value, **options)
-    return hints.Hinted(value, hints.Options(**options)) if here.scope.root.staging else value
+    return loop_options.Hinted(value, loop_options.Options(**options)) if here.scope.root.staging else value
 
 
-calls.TWINS[id(loop)] = _hinted
+calls.OVERLOADS[id(loop)] = _hinted
 
 
 def function_inside(fn: Any) -> types.FunctionType:

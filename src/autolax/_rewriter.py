@@ -12,7 +12,7 @@ from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner, is_standard, owner_of
 from autolax._runtime import api, wiring
-from autolax._runtime.core import callables, structure
+from autolax._runtime.core import callables, nodes
 
 
 def is_fixed(value: object) -> bool:
@@ -20,7 +20,7 @@ def is_fixed(value: object) -> bool:
     if isinstance(value, types.ModuleType):
         return owner_of(value.__name__) is not Owner.USER or is_standard(value.__name__)
     if isinstance(value, types.FunctionType):
-        return not value.__closure__ or structure.is_importable(value)
+        return not value.__closure__ or nodes.is_importable(value)
     if isinstance(value, types.BuiltinFunctionType):
         return value.__self__ is None or isinstance(value.__self__, types.ModuleType)
     return isinstance(value, type)

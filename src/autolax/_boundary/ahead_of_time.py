@@ -29,17 +29,17 @@ def _jitted(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], finish: Callab
     positions = [key for key in kept if type(key) is int]
 
     def call(*traced_args: Any, **traced_kwargs: Any) -> Any:
-        merged = dict(given)
+        joined = dict(given)
         for key, arg in (dict(zip(positions, traced_args, strict=True)) | traced_kwargs).items():
             tree: Any
             leaves, tree = jax.tree.flatten(given[key])
             new = tree.flatten_up_to(arg)
-            merged[key] = _in_order(
+            joined[key] = _in_order(
                 tree.unflatten(b if is_traced(key, a) else a for a, b in zip(leaves, new, strict=True)),
                 given[key],
             )
         return finish(
-            fn(*(merged[n] for n in range(len(args))), **{keyword: merged[keyword] for keyword in kwargs})
+            fn(*(joined[n] for n in range(len(args))), **{keyword: joined[keyword] for keyword in kwargs})
         )
 
     def for_jit(key: Any) -> Any:

@@ -13,9 +13,10 @@ import numpy as np
 
 from autolax._boundary import memory
 from autolax._boundary.keys import WITH_KEYS, changeable, with_keys
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape
-from autolax._runtime.heap.originals import Need
+from autolax._runtime.core import handlers, nodes
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, Same
+from autolax._runtime.heap.originals import IdentityGuard
 from autolax._runtime.values.values import NUMBERS, Kind, is_array
 
 Spec = Any
@@ -43,10 +44,10 @@ class Holder:
 
 
 class Branch(NamedTuple):
-    shape: Shape
+    handler: NodeHandler
     cls: type
-    layout: Hashable
-    parts: tuple[Spec, ...]
+    aux: Hashable
+    children: tuple[Spec, ...]
     keys: tuple[Same, ...] = ()
     """The objects among the keys of a dict or set that may change, and cannot be copied."""
 
@@ -95,7 +96,7 @@ def stands_for_a_number(array: Any) -> None:
     _NUMBERS_LEFT[key] = weakref.ref(array, lambda _, forget=_NUMBERS_LEFT.pop: forget(key, None))  # type: ignore[misc]
 
 
-def _are_plain_arrays(parts: Parts) -> bool:
+def _are_plain_arrays(parts: Children) -> bool:
     return _JAX_ARRAYS.issuperset(map(type, parts)) and (
         not _NUMBERS_LEFT or _NUMBERS_LEFT.keys().isdisjoint(map(id, parts))
     )
@@ -110,7 +111,7 @@ class Flattener:
 
     __slots__ = ("donated", "leaves", "mode", "need", "objects", "owners", "positions", "shared")
 
-    def __init__(self, shared: dict[int, Any], need: Need, owners: Collection[int] = ()) -> None:
+    def __init__(self, shared: dict[int, Any], need: IdentityGuard, owners: Collection[int] = ()) -> None:
         self.leaves: list[Any] = []
         self.donated: list[int] = []
         self.objects: list[Any] = []
@@ -137,30 +138,30 @@ class Flattener:
             return self._known(obj, spec) if self.need else spec
         if id(obj) in self.positions:
             return Alias(self.positions[id(obj)], False)
-        shape = shapes.shape_of(obj)
-        if shape is None or shape is shapes.FUNCTION or isinstance(obj, BaseException):
+        handler = handler_of(obj)
+        if handler is None or handler is handlers.FUNCTION or isinstance(obj, BaseException):
             return _static(obj)
-        shape = with_keys(obj, shape)
-        layout, parts = shape.open(obj)
-        keys = changeable(obj) if isinstance(obj, (dict, set)) and shape is not WITH_KEYS else ()
+        handler = with_keys(obj, handler)
+        aux, parts = handler.open(obj)
+        keys = changeable(obj) if isinstance(obj, (dict, set)) and handler is not WITH_KEYS else ()
         count = len(self.leaves), len(self.objects)
-        if shape.mutable:
+        if handler.mutable:
             self.positions[id(obj)] = len(self.objects)
             self.objects.append(obj)
         if parts and self.mode is None and not self.need and _are_plain_arrays(parts):
             self.leaves += parts
-            return Branch(shape, cls, layout, (Kind.JAX,) * len(parts), keys)
-        spec = Branch(shape, cls, layout, tuple(map(self, parts)), keys)
+            return Branch(handler, cls, aux, (Kind.JAX,) * len(parts), keys)
+        spec = Branch(handler, cls, aux, tuple(map(self, parts)), keys)
         if id(obj) in self.shared and count[0] == len(self.leaves):
             for inner in self.objects[count[1] :]:
                 del self.positions[id(inner)]
             del self.objects[count[1] :]
             return Static((Same(obj), spec), Holder(obj))
-        return self._known(obj, spec) if self.need and shape.mutable else spec
+        return self._known(obj, spec) if self.need and handler.mutable else spec
 
     def _known(self, obj: Any, spec: Spec) -> Spec:
-        is_global = self.need >= Need.GLOBALS and id(obj) in self.shared
-        is_asked_for = is_global or (self.need is Need.ALL and not isinstance(obj, np.generic))
+        is_global = self.need >= IdentityGuard.GLOBALS and id(obj) in self.shared
+        is_asked_for = is_global or (self.need is IdentityGuard.ALL and not isinstance(obj, np.generic))
         return Known(Same(obj), spec) if is_asked_for and type(spec) not in (Alias, Static) else spec
 
     def _array(self, array: Any, cls: type) -> Spec:
@@ -195,7 +196,7 @@ def _static(obj: Any) -> Static:
             Holder(obj),
         )
     if isinstance(obj, frozenset):
-        return Static((frozenset(map(structure.typed, obj)), frozenset(changeable(obj))), Holder(obj))
+        return Static((frozenset(map(nodes.typed, obj)), frozenset(changeable(obj))), Holder(obj))
     try:
         hash(obj)
     except (TypeError, ValueError):
@@ -243,10 +244,10 @@ class Builder:
             cls, value = spec
             return float.fromhex(value) if cls is float else complex(value) if cls is complex else value
         self.statics += [spec.cls, tuple(key.obj for key in spec.keys)] if spec.keys else [spec.cls]
-        if not spec.shape.mutable:
-            return spec.shape.build(spec.cls, spec.layout, [self(part) for part in spec.parts])
-        self.objects.append(obj := spec.shape.blank(spec.cls, spec.layout))
-        spec.shape.fill(obj, spec.layout, [self(part) for part in spec.parts])
+        if not spec.handler.mutable:
+            return spec.handler.build(spec.cls, spec.aux, [self(part) for part in spec.children])
+        self.objects.append(obj := spec.handler.blank(spec.cls, spec.aux))
+        spec.handler.fill(obj, spec.aux, [self(part) for part in spec.children])
         return obj
 
     def discard(self) -> None:

@@ -15,19 +15,19 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
-from autolax._boundary import ahead_of_time, memory, results, sharing
+from autolax._boundary import ahead_of_time, alias_guard, memory, results
 from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_arrays
-from autolax._boundary.staleness import Watch
+from autolax._boundary.state_guard import StateGuard
 from autolax._errors import ConversionError, without_our_frames
 from autolax._recursion import room_to_recurse
 from autolax._runtime.calls import roots
 from autolax._runtime.core import callables
 from autolax._runtime.core.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
-from autolax._runtime.core.remedies import Remedies
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import hooks
-from autolax._runtime.heap.journal import Journal
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging.effects import Prints
 from autolax._runtime.values.values import Kind, Value
 
@@ -57,7 +57,7 @@ class _Retry(Signal):
 class _Version:
     """What the cache holds for one key."""
 
-    watch: Watch
+    guard: StateGuard
     compiled: Any = None
     """None if the function has to run in its caller's trace."""
     donated: Sequence[int] = ()
@@ -77,7 +77,7 @@ class _Version:
         return (self.inlined if self.prints else self.compiled)(*leaves)
 
     def is_stale(self) -> bool:
-        return self.has_written or (bool(self.watch) and self.watch.has_changed())
+        return self.has_written or (bool(self.guard) and self.guard.has_changed())
 
 
 class Converted(callables.Wrapper, Generic[P, R]):
@@ -98,7 +98,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._cache: collections.OrderedDict[tuple[Any, ...], _Version] = collections.OrderedDict()
         self._on_arrays: dict[tuple[type, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
-        self._sharing = sharing.Sharing()
+        self._alias_guard = alias_guard.AliasGuard()
         self._misses = 0
         self._calling = threading.local()
         """For each thread: the arguments of its call, and the remedies if it is about to trace again."""
@@ -151,9 +151,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
         if options.jit is False:
             return roots.run(roots.Call(self, args, kwargs), self._root())
         try:
-            flat, key = self._sharing.flatten(self._key, args, kwargs)
+            flat, key = self._alias_guard.flatten(self._key, args, kwargs)
         except RecursionError:
-            if not options.jit and not is_tracing() and not Journal(args, kwargs).reaches_arrays:
+            if not options.jit and not is_tracing() and not HeapSnapshot(args, kwargs).reaches_arrays:
                 return self._inner(*args, **kwargs)
             raise ConversionError(
                 "an argument is nested past the limit that Python's recursion allows",
@@ -180,8 +180,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._calling.flat = None
         if out is _IN_PLACE:
             return roots.run(roots.Call(self, args, kwargs), self._root())
-        if not (kwargs or version.watch or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
-            if are_jax_arrays(map(type, args)) and not self._sharing.need and not self._has_state:
+        if not (kwargs or version.guard or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
+            if are_jax_arrays(map(type, args)) and not self._alias_guard.need and not self._has_state:
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
 
@@ -197,7 +197,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
     def _version(self, key: tuple[Any, ...]) -> _Version:
-        return _Version(Watch(key, (parameter.default for parameter in self._parameters)))
+        return _Version(StateGuard(key, (parameter.default for parameter in self._parameters)))
 
     def _compile(self, key: tuple[Any, ...], flat: Flattener) -> _Version:
         self._warn_of_retracing(key)
@@ -249,21 +249,21 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
         def finish(outcome: roots.Outcome) -> Any:
             self._learn(call, root)
-            sharing.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
-            version.has_written = Inputs.of(root).is_single_use or version.watch.has_changed()
+            alias_guard.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
+            version.has_written = Inputs.of(root).is_single_use or version.guard.has_changed()
             version.prints = bool(Prints.of(root).count)
             return results.pack(outcome, build, version.donated, call.site)
 
-        root.states[Remedies] = remedies = vars(self._calling).pop("remedies", None) or Remedies(
+        root.states[RetraceHints] = hints = vars(self._calling).pop("hints", None) or RetraceHints(
             can_retry=True
         )
-        Inputs.of(root).behind_arguments = version.watch.ids
+        Inputs.of(root).behind_arguments = version.guard.ids
         try:
             with room_to_recurse(), hooks.all_entered(lambda each: each.around_trace(fn, built)):
                 return call.trace(Scope(root), finish)
         except ConversionError as error:
-            if remedies.learn(error):
-                self._calling.remedies = remedies
+            if hints.learn(error):
+                self._calling.hints = hints
                 raise _Retry from None
             raise
         except Exception:
@@ -273,8 +273,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
             build.discard()
 
     def _learn(self, call: roots.Call, root: Root) -> None:
-        is_void = self._sharing.learn(call, root, getattr(self._calling, "flat", None))
-        if is_void or self._sharing.need:
+        is_void = self._alias_guard.learn(call, root, getattr(self._calling, "flat", None))
+        if is_void or self._alias_guard.need:
             self._on_arrays.clear()
         if is_void:
             self._cache.clear()
@@ -299,7 +299,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
         """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
         while True:
-            flat, key = self._sharing.flatten(self._key, args, kwargs)
+            flat, key = self._alias_guard.flatten(self._key, args, kwargs)
             if not flat.leaves and not self._options.jit:
                 return False
             self._calling.flat = flat

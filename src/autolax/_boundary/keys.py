@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from autolax._runtime.core import shapes
+from autolax._runtime.core import handlers
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, Same, on_class
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape, on_class
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.values import values
 
 
-class _WithKeys(Shape):
+class _WithKeys(NodeHandler):
     """A dict or a set whose keys are parts too."""
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         return None, list(obj) if type(obj) is set else [part for item in obj.items() for part in item]
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+    def fill(self, obj: Any, aux: Any, parts: Children) -> None:
         obj.clear()
         obj.update(parts if type(obj) is set else zip(parts[::2], parts[1::2], strict=True))
 
@@ -32,16 +33,16 @@ class _WithKeys(Shape):
 WITH_KEYS = _WithKeys()
 
 
-def with_keys(obj: Any, shape: Shape) -> Shape:
+def with_keys(obj: Any, handler: NodeHandler) -> NodeHandler:
     if type(obj) not in (dict, set) or ATOMS.issuperset(map(type, obj)):
-        return shape
-    return WITH_KEYS if any(map(_is_copied, obj)) else shape
+        return handler
+    return WITH_KEYS if any(map(_is_copied, obj)) else handler
 
 
 def _is_copied(key: Any) -> bool:
     if type(key) is tuple:
         return any(map(_is_copied, key))
-    if not isinstance(shape := shapes.shape_of(key), shapes.Instance):
+    if not isinstance(handler := handler_of(key), handlers.Instance):
         return False
     hashed = on_class(key, "__hash__")
     if hashed is object.__hash__ or id(key) in Copies.current():
@@ -49,7 +50,7 @@ def _is_copied(key: Any) -> bool:
     if _is_a_value(key) or not hasattr(hashed, "__code__"):
         return False
     # Its hash must need no array, which would be traced, and no set that holds it may be built before it is.
-    own = shape.attributes(key)
+    own = handler.attributes(key)
     reads_values = all(
         _is_a_value(own[name]) if name in own else not hasattr(type(key), name)
         for name in hashed.__code__.co_names
@@ -74,8 +75,8 @@ def _is_frozen(obj: Any) -> bool:
 
 
 def _parts(obj: Any) -> Any:
-    shape = shapes.shape_of(obj)
-    return obj if isinstance(obj, (tuple, frozenset)) else shape.open(obj)[1] if shape else ()
+    handler = handler_of(obj)
+    return obj if isinstance(obj, (tuple, frozenset)) else handler.open(obj)[1] if handler else ()
 
 
 def _holds_values(obj: Any) -> bool:
@@ -88,8 +89,6 @@ def changeable(keys: Any) -> tuple[Same, ...]:
     for key in () if ATOMS.issuperset(map(type, keys)) else keys:
         if _is_frozen(key):
             found += changeable(_parts(key))
-        elif isinstance(key, (enum.Enum, list, dict, set)) or isinstance(
-            shapes.shape_of(key), shapes.Instance
-        ):
+        elif isinstance(key, (enum.Enum, list, dict, set)) or isinstance(handler_of(key), handlers.Instance):
             found.append(Same(key))
     return tuple(found)

@@ -16,12 +16,12 @@ from autolax._boundary.arguments import Builder, stands_for_a_number
 from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.calls import roots
-from autolax._runtime.core import shapes
 from autolax._runtime.core.context import is_tracing, outside
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import NodeHandler
 from autolax._runtime.core.stand_in import DEAD
-from autolax._runtime.core.structure import Shape
-from autolax._runtime.heap import forms, hidden_state, lifetimes, on_host, outer_state
-from autolax._runtime.heap.forms import Form, Leaf, Node, Output
+from autolax._runtime.heap import abstraction, lifetimes, on_host, opaque, outer_state
+from autolax._runtime.heap.abstraction import AbstractValue, Leaf, Node, Output
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.staging import effects
@@ -37,7 +37,7 @@ class _Argument(NamedTuple):
     is_array: bool
 
 
-class _Freezer(forms.Freezer):
+class _Abstractor(abstraction.Abstractor):
     def __init__(self, builder: Builder, donated: Collection[int], site: Site | None) -> None:
         super().__init__(
             lambda obj: type(obj) is _Argument or (type(obj) is not Value and lifetimes.is_outer(obj))
@@ -50,16 +50,16 @@ class _Freezer(forms.Freezer):
         """The caller's objects that get new contents. With donation, their old arrays may be gone."""
         self._boxes: dict[int, Value] = {}
 
-    def contents(self, obj: Any, shape: Shape, *, remember: bool = False) -> Form:
-        return super().contents(obj, with_keys(obj, shape), remember=remember)
+    def contents(self, obj: Any, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
+        return super().contents(obj, with_keys(obj, handler), remember=remember)
 
-    def new_contents(self, changed: Sequence[Any]) -> list[tuple[int, Form]]:
+    def new_contents(self, changed: Sequence[Any]) -> list[tuple[int, AbstractValue]]:
         self.refilled |= {id(obj): obj for obj in changed}
-        found: list[tuple[int, Form]] = []
+        found: list[tuple[int, AbstractValue]] = []
         while pending := list(self.refilled.values())[len(found) :]:
             for obj in pending:
-                shape: Any = shapes.shape_of(obj)
-                found.append((self.own[id(obj)].position, self.contents(obj, shape)))
+                handler: Any = handler_of(obj)
+                found.append((self.own[id(obj)].position, self.contents(obj, handler)))
         return found
 
     def box(self, obj: Any) -> Any:
@@ -67,7 +67,7 @@ class _Freezer(forms.Freezer):
             if self.donated and not self.own[id(obj)].is_array:
                 self.refilled.setdefault(id(obj), obj)
             return self.own[id(obj)]
-        if hidden_state.has_hidden_state(obj) and not lifetimes.is_outer(obj):
+        if opaque.has_hidden_state(obj) and not lifetimes.is_outer(obj):
             raise ConversionError(
                 f"a {type(obj).__name__} is returned, and a compiled function cannot make a new one on each call",
                 "Return a list or an array.",
@@ -88,10 +88,10 @@ class _Freezer(forms.Freezer):
 class Plan:
     """How to act out the outcome, given the compiled function's arrays."""
 
-    result: Form
+    result: AbstractValue
     changed: list[tuple[int, Any]]
-    stored: list[tuple[int, Form]]
-    errors: list[tuple[Form, Site | None]]
+    stored: list[tuple[int, AbstractValue]]
+    errors: list[tuple[AbstractValue, Site | None]]
     outer_arrays: list[Any]
     """The NumPy arrays among the globals, which a store into an argument must not reach."""
     unless_on_host: tuple[Any, ...]
@@ -117,31 +117,31 @@ class Packed:
         return cls(plan, *parts)
 
 
-def _is_plain(form: Form) -> bool:
+def _is_plain(aval: AbstractValue) -> bool:
     """Whether `jax.jit` gives this back as it is."""
-    if type(form) is Node:
-        return form.cls is tuple and all(map(_is_plain, form.parts))
-    return (type(form) is Leaf and type(form.source) is Output) or getattr(form, "obj", 0) is None
+    if type(aval) is Node:
+        return aval.cls is tuple and all(map(_is_plain, aval.children))
+    return (type(aval) is Leaf and type(aval.source) is Output) or getattr(aval, "obj", 0) is None
 
 
 def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], site: Site | None) -> Any:
-    freeze = _Freezer(builder, donated, site)
-    result, prints = freeze(outcome.result), bool(Prints.current().count)
+    abstract = _Abstractor(builder, donated, site)
+    result, prints = abstract(outcome.result), bool(Prints.current().count)
     if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
         return outcome.result
-    changed = freeze.new_contents(outcome.changed)
-    stored = [(freeze.own[id(array)].position, freeze(new)) for array, new in outcome.stored]
+    changed = abstract.new_contents(outcome.changed)
+    stored = [(abstract.own[id(array)].position, abstract(new)) for array, new in outcome.stored]
     code, errors, details = None, [], []
     for number, (flag, error, where) in enumerate(outcome.raised, 1):
         code = jnp.where(values.on_device(flag), number, 0 if code is None else code)
-        form, arrays = effects.shipped(error)
-        errors.append((form, where))
+        aval, arrays = effects.shipped(error)
+        errors.append((aval, where))
         details.append(arrays)
     outer = Inputs.current().outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
     return Packed(
         Plan(result, changed, stored, errors, outer_arrays, outcome.unless_on_host, prints, site),
-        freeze.outputs,
+        abstract.outputs,
         code,
         details,
     )
@@ -150,25 +150,25 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
     plan, arrays = packed.plan, packed.arrays
 
-    def leaf(form: Leaf) -> Any:
-        source = form.source
+    def leaf(aval: Leaf) -> Any:
+        source = aval.source
         data = arrays[source.index] if type(source) is Output else source
-        if form.kind is Kind.PYTHON and isinstance(data, jax.Array) and not data.shape:
+        if aval.kind is Kind.PYTHON and isinstance(data, jax.Array) and not data.shape:
             stands_for_a_number(data)
-        return np.array(data) if form.kind is Kind.NUMPY and not isinstance(data, jax.core.Tracer) else data
+        return np.array(data) if aval.kind is Kind.NUMPY and not isinstance(data, jax.core.Tracer) else data
 
     def keep(obj: Any) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
 
     if plan.unless_on_host and any(map(values.is_abstract, arrays)):
         raise ConversionError(*plan.unless_on_host)
-    thaw = OnHost(leaf, keep)
+    reconstruct = OnHost(leaf, keep)
     with outside():
-        for position, form in plan.stored:
-            _store(leaves, position, thaw(form), plan)
+        for position, aval in plan.stored:
+            _store(leaves, position, reconstruct(aval), plan)
         for position, contents in plan.changed:
-            thaw.fill(objects[position], thaw.chosen(contents))
-        result = thaw(plan.result)
+            reconstruct.fill(objects[position], reconstruct.chosen(contents))
+        result = reconstruct(plan.result)
     if plan.prints and not is_tracing():
         jax.effects_barrier()
     if packed.code is not None:
@@ -208,8 +208,8 @@ def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
 def _raise(plan: Plan, code: Any, details: Any) -> None:
     def act(code: Any, details: Any) -> None:
         if code:
-            form, site = plan.errors[code - 1]
-            raise_at(on_host.thawed(form, details[code - 1]), site)
+            aval, site = plan.errors[code - 1]
+            raise_at(on_host.reconstructed(aval, details[code - 1]), site)
 
     if not any(map(values.is_abstract, jax.tree.leaves((code, details)))):
         act(

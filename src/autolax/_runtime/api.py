@@ -6,7 +6,7 @@ from autolax._runtime.loops.folds import collect, delegate, exhausted, start
 from autolax._runtime.loops.loops import for_, while_
 from autolax._runtime.ops.access import at, updating
 from autolax._runtime.ops.comparisons import chain, compare, in_, is_, is_not, not_in
-from autolax._runtime.ops.iteration import unpack, unpack_mapping
+from autolax._runtime.ops.iterables import unpack, unpack_mapping
 from autolax._runtime.ops.operators import op
 from autolax._runtime.ops.patterns import bound, matches
 from autolax._runtime.ops.text import field, text

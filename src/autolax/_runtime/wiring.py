@@ -7,17 +7,17 @@ import types
 from collections.abc import Callable
 
 from autolax._runtime.calls import calls, construction, library_calls
-from autolax._runtime.core import dispatch, shapes
+from autolax._runtime.core import dispatch, handlers
 from autolax._runtime.heap import hooks
 from autolax._runtime.integrations import caches, layers, linen, nnx, progress
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import access, arithmetic, indexing, stores
 from autolax._runtime.overloads import (
     array_methods,
-    builtin_twins,
+    builtin_functions,
     callbacks,
     numeric,
-    selection_twins,
+    selection_functions,
     sorting,
     trees,
 )
@@ -30,7 +30,7 @@ def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None
     dispatch.call = calls.call
     dispatch.call_library = library_calls.call
     dispatch.call_numeric = numeric.call
-    dispatch.call_on_selection = selection_twins.call
+    dispatch.call_on_selection = selection_functions.call
     dispatch.get_attribute = access.get_attribute
     dispatch.get_item = access.get_item
     dispatch.split = splitting.resolve
@@ -41,11 +41,17 @@ def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None
     dispatch.write_array = stores.write
     dispatch.shield = lanes.shielded
 
-    twins = builtin_twins.table() | folds.TWINS | sorting.TWINS | callbacks.TWINS | trees.TWINS
-    twins |= {dataclasses.replace: construction.replace}
-    calls.TWINS.update({id(function): twin for function, twin in twins.items()})
+    overloads = (
+        builtin_functions.table()
+        | folds.OVERLOADS
+        | sorting.OVERLOADS
+        | callbacks.OVERLOADS
+        | trees.OVERLOADS
+    )
+    overloads |= {dataclasses.replace: construction.replace}
+    calls.OVERLOADS.update({id(function): overload for function, overload in overloads.items()})
 
-    shapes.ADAPTERS += [nnx.shape_of_class, linen.shape_of_class]
+    handlers.HANDLER_FACTORIES += [nnx.handler_of_class, linen.handler_of_class]
     hooks.INTEGRATIONS += [
         caches.Caches("functools"),
         nnx.Nnx("flax.nnx"),

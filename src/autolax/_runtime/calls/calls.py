@@ -1,4 +1,4 @@
-"""Which callees are converted, which have a twin, and which are called as they are."""
+"""Which callees are converted, which have an overload, and which are called as they are."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from typing import Any
 from autolax._errors import ConversionError, is_rewritten
 from autolax._libraries import Owner
 from autolax._runtime.calls import construction, host_calls, unconverted
-from autolax._runtime.core import callables, dispatch, shapes
+from autolax._runtime.core import callables, dispatch
 from autolax._runtime.core.callables import Unconvertible, Wrapper, special_method
 from autolax._runtime.core.context import OUTSIDE, here
+from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
-from autolax._runtime.ops import access, container_methods, iteration, printing, text
+from autolax._runtime.ops import access, container_methods, iterables, printing, text
 from autolax._runtime.staging.effects import Console
 from autolax._runtime.values import values
 
-TWINS: dict[int, Callable[..., Any]] = {}
+OVERLOADS: dict[int, Callable[..., Any]] = {}
 """By the id of the function that each stands in for."""
 
 
@@ -34,8 +35,8 @@ def call(fn: Any) -> Any:
     kind = type(fn)
     if root.staging and (stream := _stream_written_by(fn)) is not None:
         return functools.partial(printing.write, stream) if fn.__name__ == "write" else lambda: None
-    if id(fn) in TWINS:
-        return TWINS[id(fn)] if not root.is_plain else fn
+    if id(fn) in OVERLOADS:
+        return OVERLOADS[id(fn)] if not root.is_plain else fn
     if kind is types.FunctionType:
         return _function(fn)
     if kind is types.MethodType:
@@ -45,7 +46,7 @@ def call(fn: Any) -> Any:
         return unconverted.not_converted(fn, callables.author(target))
     if isinstance(fn, functools.partial) and callables.author(fn) is Owner.PLUMBING:
         return functools.partial(
-            call(fn.func), *map(values.boxed, fn.args), **iteration.unpack_mapping(fn.keywords)
+            call(fn.func), *map(values.boxed, fn.args), **iterables.unpack_mapping(fn.keywords)
         )
     if isinstance(fn, Wrapper):
         return call(fn._inner) if type(fn._inner) is not types.FunctionType else converted(fn._inner)
@@ -93,7 +94,7 @@ def converted(fn: types.FunctionType) -> Any:
     try:
         new = dispatch.rewrite(fn)
     except Unconvertible as error:
-        # The journal sees what it does to objects, and a traced condition in it is refused. That leaves these.
+        # The heap snapshot sees what it does to objects, and a traced condition in it is refused. That leaves these.
         has_effects = "print" in fn.__code__.co_names or any(
             i.opname == "STORE_GLOBAL" for i in dis.get_instructions(fn)
         )
@@ -143,7 +144,7 @@ def _builtin(fn: Any) -> Any:
         return functools.partial(container_methods.call_method, obj, fn.__name__)
     if isinstance(obj, BaseException):
         return fn
-    if type(fn) is types.MethodWrapperType and shapes.shape_of(obj) is not None:
+    if type(fn) is types.MethodWrapperType and handler_of(obj) is not None:
         return fn
     if isinstance(obj, str) and fn.__name__ in ("format", "join"):
         return functools.partial(_string_method, getattr(str, fn.__name__), obj)

@@ -12,7 +12,7 @@ from autolax._runtime.calls import library_calls, unconverted
 from autolax._runtime.core import callables
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
-from autolax._runtime.heap import hidden_state
+from autolax._runtime.heap import opaque
 from autolax._runtime.ops import access, keys
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import values
@@ -24,7 +24,7 @@ def constructor(cls: type) -> Any:
         return unconverted.not_converted(cls, callables.author(cls))
     if issubclass(cls, enum.Enum):
         return lambda *args, **kwargs: (
-            keys.member(cls, *args) if len(args) == 1 and values.is_late(args[0]) else cls(*args, **kwargs)
+            keys.member(cls, *args) if len(args) == 1 and values.is_dynamic(args[0]) else cls(*args, **kwargs)
         )
     if any(callables.author(base) is Owner.JAX for base in cls.__mro__) and not issubclass(cls, tuple):
         return functools.partial(library_calls.call, cls)
@@ -48,7 +48,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(obj, cls):
         return obj
     factories = (field.default_factory for field in getattr(cls, "__dataclass_fields__", {}).values())
-    hidden_state.check_not_hidden(*(getattr(factory, "__self__", None) for factory in factories))
+    opaque.check_not_hidden(*(getattr(factory, "__self__", None) for factory in factories))
     init, post_init = special_method(obj, "__init__"), special_method(obj, "__post_init__")
     if init is None and post_init is not None and dataclasses.is_dataclass(obj) and hasattr(obj, "__dict__"):
         # The generated `__init__` looks the method up on the instance.

@@ -12,17 +12,17 @@ import numpy as np
 
 from autolax._errors import ConversionError, Site, is_rewritten
 from autolax._runtime.core.context import here
+from autolax._runtime.core.nodes import NodeHandler, ObjectSnapshot
 from autolax._runtime.core.stand_in import StandIn, Use
-from autolax._runtime.core.structure import Shape, Snapshot
 from autolax._runtime.heap import aliases, lifetimes, outer_state
-from autolax._runtime.heap.journal import Journal
-from autolax._runtime.staging import forcing
+from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.staging import materialising
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.values import Boxes, Kind, Value
 
 
-class Exporter(forcing.Forcer):
+class Exporter(materialising.Materialiser):
     """`site` is the function's, for refusals. `call_returned` calls a converted closure that has left."""
 
     def __init__(
@@ -40,17 +40,17 @@ class Exporter(forcing.Forcer):
             return self._originals[id(box)]
         return box.data if type(box.data) is np.ndarray else values.on_device(box)
 
-    def force(self, obj: Any) -> Any:
+    def materialise(self, obj: Any) -> Any:
         if not self.into_objects:
-            return super().force(obj)
+            return super().materialise(obj)
         is_stand_in = isinstance(obj, StandIn) or values.is_array(obj)
         if lifetimes.is_outer(obj) and not is_stand_in and here.scope.parent is None:
             return obj
         if type(obj) is types.FunctionType and is_rewritten(obj.__code__):
-            return functools.partial(self._call_returned, super().force(obj))
-        return super().force(obj)
+            return functools.partial(self._call_returned, super().materialise(obj))
+        return super().materialise(obj)
 
-    def enters(self, obj: Any, shape: Shape) -> bool:
+    def enters(self, obj: Any, shape: NodeHandler) -> bool:
         return self.into_objects or super().enters(obj, shape)
 
     def other(self, stand_in: StandIn) -> Any:
@@ -62,15 +62,15 @@ class Exporter(forcing.Forcer):
         raise refusal
 
     def decide(self, obj: Any) -> Any:
-        merged = forcing.collapsed(forcing.broadcast(forcing.alternatives_of(obj)))
-        return self.undecided(obj) if type(merged) is Choice else merged
+        joined = materialising.collapsed(materialising.broadcast(materialising.alternatives_of(obj)))
+        return self.undecided(obj) if type(joined) is Choice else joined
 
     def undecided(self, obj: Any) -> Any:
         """What becomes of a choice, or an unsettled container, that no one value can stand for."""
         choice: Any = markers.as_choice(obj)
         raise choice._refusal(self.use)
 
-    def stored_arguments(self, arguments: Journal, outer: Journal) -> list[tuple[Any, Any]]:
+    def stored_arguments(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> list[tuple[Any, Any]]:
         """Each NumPy argument that was given traced contents, and those contents."""
         boxes = [(raw, box) for raw, box in Boxes.current().values() if box.kind is Kind.NUMPY]
         self._originals = {
@@ -89,11 +89,11 @@ class Exporter(forcing.Forcer):
                 raise outer_state.refusal(box, outer.name_of(held), self.site)
         return stored
 
-    def changed_arguments(self, arguments: Journal, outer: Journal) -> list[Any]:
+    def changed_arguments(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> list[Any]:
         """Leave real values in the arguments and globals that changed, and list those arguments."""
         for snapshot in outer.changed():
-            old = set(map(id, snapshot.parts))
-            new = tuple(part for part in snapshot.shape.open(snapshot.obj)[1] if id(part) not in old)
+            old = set(map(id, snapshot.children))
+            new = tuple(part for part in snapshot.handler.open(snapshot.obj)[1] if id(part) not in old)
             if markers.is_unsettled(snapshot.obj) or outer_state.is_traced(new):
                 raise outer_state.refusal(snapshot.obj, snapshot.name, self.site)
         own = [snapshot for snapshot in arguments.snapshots.values() if not outer.is_old(snapshot.obj)]
@@ -106,25 +106,25 @@ class Exporter(forcing.Forcer):
         self.use = Use.RETURNED
         return [snapshot.obj for snapshot in own]
 
-    def _in_place(self, snapshots: Sequence[Snapshot]) -> None:
+    def _in_place(self, snapshots: Sequence[ObjectSnapshot]) -> None:
         self.done.update((id(snapshot.obj), (snapshot.obj, snapshot.obj)) for snapshot in snapshots)
         for snapshot in snapshots:
             if markers.is_unsettled(snapshot.obj):
                 self.undecided(snapshot.obj)
                 continue
-            layout, parts = snapshot.shape.open(self.items(snapshot.obj))
-            parts = self.with_defaults(snapshot.obj, layout, parts)
+            aux, parts = snapshot.handler.open(self.items(snapshot.obj))
+            parts = self.with_defaults(snapshot.obj, aux, parts)
             # A bare JAX array stays as it was: the caller never sees a store into it.
-            snapshot.shape.fill(
-                snapshot.obj, layout, [p if values.is_array(p) else self.part(p) for p in parts]
+            snapshot.handler.fill(
+                snapshot.obj, aux, [p if values.is_array(p) else self.part(p) for p in parts]
             )
         for snapshot in snapshots:
             if not markers.is_unsettled(snapshot.obj):
                 del self.done[id(snapshot.obj)]
 
     def unbox_within(self, *roots: Any) -> None:
-        """Replace the boxes in all that `roots` reach, when there is no journal to say what changed."""
-        for snapshot in Journal(*roots).snapshots.values():
-            parts = [self(part) if isinstance(part, (StandIn, tuple)) else part for part in snapshot.parts]
-            if not all(map(operator.is_, parts, snapshot.parts)):
-                snapshot.shape.fill(snapshot.obj, snapshot.layout, parts)
+        """Replace the boxes in all that `roots` reach, when there is no heap snapshot to say what changed."""
+        for snapshot in HeapSnapshot(*roots).snapshots.values():
+            parts = [self(part) if isinstance(part, (StandIn, tuple)) else part for part in snapshot.children]
+            if not all(map(operator.is_, parts, snapshot.children)):
+                snapshot.handler.fill(snapshot.obj, snapshot.aux, parts)

@@ -11,9 +11,9 @@ import numpy as np
 from autolax._errors import ConversionError
 from autolax._runtime.core import trace_errors
 from autolax._runtime.core.stand_in import Use
-from autolax._runtime.heap import host_arrays, journal
+from autolax._runtime.heap import host_arrays, snapshots
 from autolax._runtime.ops import indexing
-from autolax._runtime.staging import forcing
+from autolax._runtime.staging import materialising
 from autolax._runtime.values import values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Value
@@ -21,18 +21,20 @@ from autolax._runtime.values.values import Value
 
 def with_real_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call code that is not converted, with the arrays that it would get under plain `jax.jit`."""
-    force = forcing.Forcer(_real, into_objects=True)
+    materialise = materialising.Materialiser(_real, into_objects=True)
     try:
-        real_args, real_kwargs = force((args, kwargs))
-    except forcing.Undecided as undecided:
-        return forcing.for_each_alternative(
+        real_args, real_kwargs = materialise((args, kwargs))
+    except materialising.Undecided as undecided:
+        return materialising.for_each_alternative(
             undecided.value, functools.partial(with_real_arrays, function), args, kwargs
         )
     with trace_errors.tracing_errors():
         result = run_on_host(
-            lambda _: function(*real_args, **real_kwargs), force.boxes, [box.data for box in force.boxes]
+            lambda _: function(*real_args, **real_kwargs),
+            materialise.boxes,
+            [box.data for box in materialise.boxes],
         )
-    force.write_back()
+    materialise.write_back()
     return result
 
 
@@ -45,7 +47,7 @@ def _real(box: Value) -> Any:
 def run_on_host(run: Callable[[Any], Any], boxes: list[Value], data: list[Any]) -> Any:
     """Host code may store into its arrays or hand back a view of one, so it gets views that show which."""
     arrays = [(box, x) for box, x in zip(boxes, data, strict=True) if type(x) is np.ndarray]
-    guarded = [x for box, x in arrays if journal.is_from_before_the_block(box.base) and x.flags.writeable]
+    guarded = [x for box, x in arrays if snapshots.is_from_before_the_block(box.base) and x.flags.writeable]
     # SciPy's wrappers of BLAS and LAPACK pay no heed to the flag.
     copies = [(x, x.copy()) for x in guarded if x.nbytes <= host_arrays.MOST_COPIED]
     for array in guarded:
@@ -68,7 +70,7 @@ def run_on_host(run: Callable[[Any], Any], boxes: list[Value], data: list[Any]) 
             return box
         if type(result) is np.ndarray and result.base is not None and np.may_share_memory(result, array):
             return _view_of_memory(result, box.base)
-    return host_arrays.note_sharers(forcing.boxed_result(result), arrays)
+    return host_arrays.note_sharers(materialising.boxed_result(result), arrays)
 
 
 def _changed_in_place() -> ConversionError:

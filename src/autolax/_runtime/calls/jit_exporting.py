@@ -17,22 +17,23 @@ from numpy.lib.stride_tricks import as_strided
 
 from autolax._errors import ConversionError
 from autolax._runtime.calls.exporting import Exporter
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import OUTSIDE, here
-from autolax._runtime.core.remedies import Maker
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import Children
+from autolax._runtime.core.retrace import JoinSite
 from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
-from autolax._runtime.core.structure import Parts
 from autolax._runtime.heap import aliases, lifetimes
-from autolax._runtime.heap.journal import Journal
 from autolax._runtime.heap.lifetimes import Inputs
-from autolax._runtime.staging.runs import Run
+from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.staging.stacks import StackedItems
 from autolax._runtime.values import choices, markers, values, views
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Boxes, Kind, Value
 
 
-class _Chosen(structure.Composite):
+class _Chosen(nodes.Composite):
     """One of the caller's own objects if its flag is true. Otherwise, or under an outer trace, it is `copy`."""
 
     __slots__ = ("copy", "options")
@@ -41,11 +42,11 @@ class _Chosen(structure.Composite):
         self.options, self.copy = options, copy
         """Each flag, followed by its object."""
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         return None, [*self.options, self.copy]
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
+    def put_together(cls, aux: Any, parts: Children) -> Any:
         *options, copy = parts
         if here.scope is not OUTSIDE:
             return cls(options, copy)
@@ -53,18 +54,18 @@ class _Chosen(structure.Composite):
         return next((obj for flag, obj in pairs if not values.is_abstract(flag) and flag), copy)
 
 
-class _Ordered(structure.Bundle):
+class _Ordered(nodes.Bundle):
     """A dict whose keys are in another order on each path. `keys` gives that order, or None."""
 
     __slots__ = ()
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
+    def put_together(cls, aux: Any, parts: Children) -> Any:
         keys, mapping = parts
         return cls(*parts) if here.scope is not OUTSIDE else {key: mapping[key] for key in keys or mapping}
 
 
-class _Window(structure.Bundle):
+class _Window(nodes.Bundle):
     """A view of the NumPy array `base`. Under an outer trace it is `copy`.
 
     `corners` has the places in `base` of its first element, and of that one's neighbour on each axis.
@@ -73,7 +74,7 @@ class _Window(structure.Bundle):
     __slots__ = ()
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
+    def put_together(cls, aux: Any, parts: Children) -> Any:
         base, corners, copy = parts
         if here.scope is not OUTSIDE:
             return cls(*parts)
@@ -115,18 +116,20 @@ class JitExporter(Exporter):
         return super()._array(box)
 
     def other(self, stand_in: StandIn) -> Any:
-        if type(stand_in) is Run and self.use is Use.LEFT and stand_in.can_be_changed:
+        if type(stand_in) is StackedItems and self.use is Use.LEFT and stand_in.can_be_changed:
             for identity in map(aliases.identity_of, stand_in.columns):
                 self._left.add(identity)
-                is_held = (peer in self._left or id(peer.obj) in self._still_held for peer in identity.peers)
+                is_held = (
+                    alias in self._left or id(alias.obj) in self._still_held for alias in identity.may_alias
+                )
                 if identity.repeats or any(is_held):
                     aliases.ask_to_unroll(identity)
         return super().other(stand_in)
 
-    def force(self, obj: Any) -> Any:
+    def materialise(self, obj: Any) -> Any:
         if self._may_be_the_callers(obj):
             aliases.ask_to_keep_apart(aliases.identity_of(obj))
-        return super().force(obj)
+        return super().materialise(obj)
 
     def _may_be_the_callers(self, obj: Any) -> bool:
         """Whether `obj` may be something else that is changed in place, and that the caller has."""
@@ -135,15 +138,15 @@ class JitExporter(Exporter):
             if identity is None or obj.kind is not Kind.NUMPY or self.use is not Use.LEFT:
                 return False
             self._left.add(identity)
-            return any(peer in self._left for peer in identity.peers)
-        if identity is None or identity.maker.merge is None:
+            return any(alias in self._left for alias in identity.may_alias)
+        if identity is None or identity.join_site.join is None:
             return False
         # Containers are replaced as often as JAX arrays are, so an old one counts only if it still has a name.
-        is_plain = isinstance(shapes.shape_of(obj), shapes.Instance) and not shapes.is_pytree(type(obj))
-        peers = aliases.known_peers(obj)
-        if is_plain and any(map(self._was_given, peers)):
+        is_plain = isinstance(handler_of(obj), handlers.Instance) and not handlers.is_pytree(type(obj))
+        may_alias = aliases.known_aliases(obj)
+        if is_plain and any(map(self._was_given, may_alias)):
             return True
-        return self.use is Use.LEFT and any(id(peer) in self._still_held for peer in peers)
+        return self.use is Use.LEFT and any(id(alias) in self._still_held for alias in may_alias)
 
     @functools.cached_property
     def _left(self) -> set[Identity | None]:
@@ -155,14 +158,14 @@ class JitExporter(Exporter):
         """What the arguments lead to, now that the call is over."""
         arguments = Inputs.current().arguments
         assert arguments is not None
-        return Journal(*(arguments.seen[key] for key in arguments.names if key in arguments.seen)).seen
+        return HeapSnapshot(*(arguments.seen[key] for key in arguments.names if key in arguments.seen)).seen
 
     def _is_the_callers(self, obj: Any) -> bool:
         if type(obj) is Value:
             return self.use is Use.LEFT and obj.kind is Kind.NUMPY and bool(obj.shape)
         if isinstance(obj, enum.IntEnum):
             return self.use is Use.LEFT
-        is_mutable = getattr(shapes.shape_of(obj), "mutable", False) and not lifetimes.is_outer(obj)
+        is_mutable = getattr(handler_of(obj), "mutable", False) and not lifetimes.is_outer(obj)
         return self._was_given(obj) or (is_mutable and self.use is Use.LEFT)
 
     def _was_given(self, obj: Any) -> bool:
@@ -170,19 +173,19 @@ class JitExporter(Exporter):
         return arguments is not None and id(obj) in arguments.snapshots and not lifetimes.is_outer(obj)
 
     def decide(self, obj: Any) -> Any:
-        merged = super().decide(obj)
+        joined = super().decide(obj)
         options = choices.possible(obj)
         own = [part for option in options if self._is_the_callers(option[1]) for part in option]
-        if len(options) < 2 or type(merged) is Choice:
-            return merged
+        if len(options) < 2 or type(joined) is Choice:
+            return joined
         orders = [(flag, tuple(option)) for flag, option in options if type(option) is dict]
         if len({keys for _, keys in orders}) > 1:
-            merged = _Ordered(_Chosen([part for order in orders for part in order], None), merged)
+            joined = _Ordered(_Chosen([part for order in orders for part in order], None), joined)
         if not own:
-            return merged
-        if (identity := aliases.known_identity(merged)) is not None:
-            identity.maker = Maker()  # It is the last resort, and no cause to trace again.
-        return _Chosen(own, merged)
+            return joined
+        if (identity := aliases.known_identity(joined)) is not None:
+            identity.join_site = JoinSite()  # It is the last resort, and no cause to trace again.
+        return _Chosen(own, joined)
 
     def undecided(self, obj: Any) -> Any:
         """What is left in an argument may differ between paths: the boundary can wait for the flags."""

@@ -16,15 +16,16 @@ import jax
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of, package_of
 from autolax._runtime.calls import roots
-from autolax._runtime.core import callables, dispatch, shapes, stand_in, structure, trace_errors
+from autolax._runtime.core import callables, dispatch, handlers, nodes, stand_in, trace_errors
 from autolax._runtime.core.context import Halt, here
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import NodeHandler
 from autolax._runtime.core.stand_in import Flag, StandIn
-from autolax._runtime.core.structure import Shape
 from autolax._runtime.heap import hooks
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import access
-from autolax._runtime.staging import branches, forcing, lanes, runs
-from autolax._runtime.values import cusps, values
+from autolax._runtime.staging import branches, lanes, materialising, stacks
+from autolax._runtime.values import singularities, values
 from autolax._runtime.values.values import Kind
 
 TAKE_ARRAYS_FOR_LISTS = frozenset(
@@ -36,7 +37,7 @@ _TRANSFORMATIONS = frozenset(
 )
 
 
-class _ForLibrary(forcing.Forcer):
+class _ForLibrary(materialising.Materialiser):
     """Also hands over the user's functions, converted."""
 
     def __init__(self, function: Any, keeps_boxes: bool) -> None:
@@ -44,25 +45,25 @@ class _ForLibrary(forcing.Forcer):
         self.keeps_boxes = keeps_boxes
         self.name = getattr(function, "__name__", "")
 
-    def force(self, obj: Any) -> Any:
+    def materialise(self, obj: Any) -> Any:
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
         if is_function or (callables.is_converted(obj) and not isinstance(obj, roots.Handed)):
             if callables.holds_user_code(obj) and self.keeps_boxes:
                 return dispatch.call(obj)
             if callables.holds_user_code(obj):
-                return roots.Handed(obj, late=self.name in _MAY_CACHE, once=self.name in _TRACE_ONCE)
+                return roots.Handed(obj, may_be_cached=self.name in _MAY_CACHE, once=self.name in _TRACE_ONCE)
         if any(integration.is_spent_by_use(obj) for integration in hooks.active()):
-            spare = copy.copy(super().force(obj))
+            spare = copy.copy(super().materialise(obj))
             self.copies = [each for each in self.copies if each[0] is not obj]
             return spare
-        return super().force(obj)
+        return super().materialise(obj)
 
-    def enters(self, obj: Any, shape: Shape) -> bool:
-        # A library's closure holds boxes once it has been through a merge.
+    def enters(self, obj: Any, handler: NodeHandler) -> bool:
+        # A library's closure holds boxes once it has been through a join.
         is_closure = (
-            shape is shapes.FUNCTION and not callables.is_left_alone(obj) and not callables.is_users(obj)
+            handler is handlers.FUNCTION and not callables.is_left_alone(obj) and not callables.is_users(obj)
         )
-        return is_closure or super().enters(obj, shape)
+        return is_closure or super().enters(obj, handler)
 
 
 _TRACE_ONCE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint"})
@@ -83,8 +84,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     ):
         # It is pure. But it may run a constructor of the user's, which needs real arrays.
         with contextlib.suppress(ConversionError, TypeError, ValueError, AssertionError):
-            return forced_call(function, args, kwargs, moves_only=True)
-    return forced_call(function, args, kwargs)
+            return materialised_call(function, args, kwargs, moves_only=True)
+    return materialised_call(function, args, kwargs)
 
 
 _MOVE_LEAVES = frozenset(
@@ -107,7 +108,7 @@ def only_moves_leaves(function: Any) -> bool:
 
 def _reachable(*objects: object) -> Iterator[object]:
     """A generator, so that there is no walk unless an integration looks."""
-    yield from Journal(*objects).seen.values()
+    yield from HeapSnapshot(*objects).seen.values()
 
 
 def _may_store_in_a_ref(function: Any, args: Sequence[Any]) -> bool:
@@ -118,14 +119,14 @@ def _may_store_in_a_ref(function: Any, args: Sequence[Any]) -> bool:
 
 
 def _store_if(healthy: Flag, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Tracing goes on after a `raise`, and no journal could undo a store into a `jax.Ref`."""
+    """Tracing goes on after a `raise`, and no heap snapshot could undo a store into a `jax.Ref`."""
     if function is operator.setitem:  # JAX cannot transform a `cond` that stores.
         ref, index, new = args
-        return forced_call(
+        return materialised_call(
             function, (ref, index, call(jax.numpy.where, healthy, new, access.get_item(ref, index))), {}
         )
     return branches.either_way(
-        healthy, lambda: forced_call(function, args, kwargs), _halt, [function, args, kwargs]
+        healthy, lambda: materialised_call(function, args, kwargs), _halt, [function, args, kwargs]
     )
 
 
@@ -133,12 +134,12 @@ def _halt() -> None:
     raise Halt
 
 
-def forced_call(
+def materialised_call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, moves_only: bool = False
 ) -> Any:
     name = getattr(function, "__name__", None)
     if name in TAKE_ARRAYS_FOR_LISTS:
-        args = runs.stacked_lists(args)
+        args = stacks.stacked_lists(args)
     if (
         name in _TRANSFORMATIONS
         and args
@@ -146,28 +147,33 @@ def forced_call(
         and not isinstance(args[0], (types.FunctionType, StandIn))
     ):
         args = (_as_function(args[0]), *args[1:])
-    force = _ForLibrary(function, moves_only)
+    materialise = _ForLibrary(function, moves_only)
     try:
         if isinstance(function, types.MethodType):
             function, args = function.__func__, (function.__self__, *args)
-        elif shapes.is_pytree(type(function)):
+        elif handlers.is_pytree(type(function)):
             function, args = type(function).__call__, (function, *args)
         function = (
-            force(function)
+            materialise(function)
             if isinstance(function, types.FunctionType) and not callables.is_users(function)
             else function
         )
-        forced_args, forced_kwargs = [force(arg) for arg in args], {k: force(v) for k, v in kwargs.items()}
-    except forcing.Undecided as undecided:
-        return forcing.for_each_alternative(
+        real_args, real_kwargs = (
+            [materialise(arg) for arg in args],
+            {k: materialise(v) for k, v in kwargs.items()},
+        )
+    except materialising.Undecided as undecided:
+        return materialising.for_each_alternative(
             undecided.value, lambda a, k: call(function, *a, **k), args, kwargs
         )
     try:
         with (
             trace_errors.tracing_errors(),
-            hooks.all_entered(lambda each: each.around_library_call(new for _, new in force.done.values())),
+            hooks.all_entered(
+                lambda each: each.around_library_call(new for _, new in materialise.done.values())
+            ),
         ):
-            result = with_users_functions(function)(*forced_args, **forced_kwargs)
+            result = with_users_functions(function)(*real_args, **real_kwargs)
     except roots.ClosureChanged:
         raise
     except (ConversionError, jax.errors.JAXTypeError):
@@ -175,16 +181,18 @@ def forced_call(
             raise
         # What is inside a jitted function cannot be replaced, but the `jit` adds nothing here.
         return dispatch.call(function.__wrapped__)(*args, **kwargs)  # type: ignore[attr-defined]
-    force.write_back()
-    originals = {id(new): old for old, new in force.done.values() if shapes.shape_of(new) is not None}
+    materialise.write_back()
+    originals = {id(new): old for old, new in materialise.done.values() if handler_of(new) is not None}
     if moves_only:
-        originals |= {id(old): values.boxed(old) for old, new in force.done.values() if values.is_array(new)}
-    result = forcing.boxed_result(result, Kind.JAX, values.origins_of(*force.boxes), originals)
+        originals |= {
+            id(old): values.boxed(old) for old, new in materialise.done.values() if values.is_array(new)
+        }
+    result = materialising.boxed_result(result, Kind.JAX, values.origins_of(*materialise.boxes), originals)
     if _gives_jax_arrays(function):
         for box in values.boxes_among(jax.tree.leaves(result)):
             box.eager.made_by_jax = True
     if _is_in(function, jax.numpy, jax.numpy.linalg, jax.nn) or function in (jax.lax.sqrt, jax.lax.rsqrt):
-        cusps.note(result, function, args, forced_kwargs)
+        singularities.note(result, function, args, real_kwargs)
     return result
 
 
@@ -218,18 +226,16 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
         if (isinstance(part, types.FunctionType) and callables.is_users(part)) or callables.is_converted(
             part
         ):
-            return roots.Handed(part, late=True)
+            return roots.Handed(part, may_be_cached=True)
         return (
             with_users_functions(part, depth + 1) if callable(part) and not isinstance(part, type) else part
         )
 
     if isinstance(wrapper, types.FunctionType):
-        cells = [(cell, inner(structure.contents(cell))) for cell in wrapper.__closure__ or ()]
-        closure = tuple(
-            cell if new is structure.contents(cell) else types.CellType(new) for cell, new in cells
-        )
-        layout, parts = shapes.FUNCTION.open(wrapper)
-        return shapes.FUNCTION.build(None, layout, [closure, *parts[1:]])
+        cells = [(cell, inner(nodes.contents(cell))) for cell in wrapper.__closure__ or ()]
+        closure = tuple(cell if new is nodes.contents(cell) else types.CellType(new) for cell, new in cells)
+        aux, parts = handlers.FUNCTION.open(wrapper)
+        return handlers.FUNCTION.build(None, aux, [closure, *parts[1:]])
     if isinstance(wrapper, jax.stages.Wrapped) or owner_of(type(wrapper).__module__) is not Owner.JAX:
         return wrapper
     clone = object.__new__(type(wrapper))

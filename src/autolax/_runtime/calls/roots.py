@@ -18,9 +18,9 @@ from autolax._runtime.core import callables, dispatch, trace_errors
 from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
 from autolax._runtime.core.stand_in import DEAD, Referrer
 from autolax._runtime.heap import originals, outer_state
-from autolax._runtime.heap.journal import EnclosingBlock, Heap, Journal
-from autolax._runtime.heap.lifetimes import Failures, Handlers, Inputs
+from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
+from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
 from autolax._runtime.staging import effects, failures
 from autolax._runtime.staging.effects import Console, Prints
 from autolax._runtime.values import values
@@ -72,8 +72,8 @@ class Call:
         with entered(scope), conditional.in_call_with(self.args):
             Boxes.of(scope).update((id(array), (array, box)) for array, box in self.arrays)
             is_copy = self.on_copies and not callables.is_converted(self.fn)
-            inputs.outer_state = outer = Journal(*self.outer, None if is_copy else self.fn)
-            inputs.arguments = arguments = Journal(self.fn if is_copy else None)
+            inputs.outer_state = outer = HeapSnapshot(*self.outer, None if is_copy else self.fn)
+            inputs.arguments = arguments = HeapSnapshot(self.fn if is_copy else None)
             for name, arg in [*zip(self._names(), self.args, strict=False), *self.kwargs.items()]:
                 arguments.watch([arg], name)
             arguments.watch([box.base.held for _, box in self.arrays if box.window], "a NumPy argument")
@@ -81,11 +81,11 @@ class Call:
                 if values.is_array(arg) and type(box := values.boxed(arg)) is Value and not box.origins:
                     box.origins = frozenset([name])
             if arguments.snapshots or any(box.kind is Kind.NUMPY for _, box in self.arrays):
-                Handlers.current().observers.append(arguments)
+                TryBlocks.current().observers.append(arguments)
             root.has_stand_ins = True
             Console.current()  # Notes `sys.stdout` before the function can replace it.
-            active = list(Heap.current().journals)
-            Heap.current().journals += [outer, arguments]
+            active = list(Recording.current().heaps)
+            Recording.current().heaps += [outer, arguments]
             try:
                 return finish(self._outcome(self._run(scope, arguments), arguments, outer))
             except BaseException as error:
@@ -96,13 +96,13 @@ class Call:
                     outer.roll_back()
                 raise
             finally:
-                Heap.current().journals[:] = active
+                Recording.current().heaps[:] = active
 
     def _names(self) -> list[str]:
         code = getattr(getattr(self.fn, "_inner", self.fn), "__code__", None)
         return [*(code.co_varnames[: code.co_argcount] if code else ()), *["an argument"] * len(self.args)]
 
-    def _run(self, scope: Scope, arguments: Journal) -> Any:
+    def _run(self, scope: Scope, arguments: HeapSnapshot) -> Any:
         result = None
         try:
             return (result := self._invoke())
@@ -125,10 +125,10 @@ class Call:
             return failures.run_to_the_end(failures.reraise)
         finally:
             if self.on_copies and Copies.current().ids and (outer := Inputs.current().outer_state):
-                left = Journal(self.args, self.kwargs, result)
+                left = HeapSnapshot(self.args, self.kwargs, result)
                 originals.check_ids([*left.seen.values(), *outer.seen.values()])
 
-    def _outcome(self, result: Any, arguments: Journal, outer: Journal) -> Outcome:
+    def _outcome(self, result: Any, arguments: HeapSnapshot, outer: HeapSnapshot) -> Outcome:
         scope = here.scope
         failures.restore_marks(Failures.current())
         export = (JitExporter if self.on_copies else Exporter)(self.site, call_returned)
@@ -148,7 +148,7 @@ class Call:
                 raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")
         return outcome
 
-    def _can_export(self, arguments: Journal, outer: Journal) -> bool:
+    def _can_export(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> bool:
         try:
             Exporter(self.site, call_returned).changed_arguments(arguments, outer)
         except ConversionError:
@@ -166,7 +166,7 @@ class Call:
         """Nothing is traced, so there is nothing to undo. JAX arrays are boxed so that they take stores."""
         root = scope.root
         with entered(scope):
-            Journal(self.args, self.kwargs)  # Boxes the JAX arrays among them.
+            HeapSnapshot(self.args, self.kwargs)  # Boxes the JAX arrays among them.
             try:
                 result = self._invoke()
             finally:
@@ -198,19 +198,19 @@ class Call:
         return None if outcome.result is DEAD else outcome.result
 
 
-def run(call: Call, root: Root, *, late: bool = False) -> Any:
-    """Make the call in the current trace, if there is one. If `late`, it does not see the lane mask."""
+def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:
+    """Make the call in the current trace, if there is one. If `may_be_cached`, it does not see the lane mask."""
     scope = (
         Scope(root)
         if here.scope is OUTSIDE
-        else here.scope.called_back(root, PathCondition(implies_parent=late))
+        else here.scope.called_back(root, PathCondition(implies_parent=may_be_cached))
     )
     return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
 
 
-def from_a_library(call: Call, options: tuple[Any, ...], *, late: bool = False) -> Any:
+def from_a_library(call: Call, options: tuple[Any, ...], *, may_be_cached: bool = False) -> Any:
     if here.scope is OUTSIDE or not here.scope.is_current_trace():
-        return run(call, Root(is_tracing(), *options), late=late)
+        return run(call, Root(is_tracing(), *options), may_be_cached=may_be_cached)
     # No transformation lies between, so this is an ordinary call.
     kwargs = {name: values.fresh(value) for name, value in call.kwargs.items()}
     result = dispatch.call(call.fn)(*map(values.fresh, call.args), **kwargs)
@@ -227,21 +227,21 @@ def call_returned(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class ClosureChanged(ConversionError):
-    """JAX would keep what it traces in one arm or trip, and use it in the others."""
+    """JAX would keep what it traces in one arm or iteration, and use it in the others."""
 
 
 class Handed(callables.Wrapper, Referrer):
     """A function of the user's in a library's hands. It may be called under any trace.
 
-    `late` says that the library may keep what it traces, and use it under other conditions. `once` says that
+    `may_be_cached` says that the library may keep what it traces, and use it under other conditions. `once` says that
     it traces the function only once for each type of argument.
     """
 
-    def __init__(self, fn: Any, *, late: bool = False, once: bool = False) -> None:
+    def __init__(self, fn: Any, *, may_be_cached: bool = False, once: bool = False) -> None:
         # Libraries mark functions with attributes, as `flax.linen.compact` does.
         vars(self).update(vars(fn) if isinstance(fn, types.FunctionType) else {})
         self._inner = self.__wrapped__ = fn._inner if isinstance(fn, Handed) else fn
-        self._late, self._once, self._scope = late, once, here.scope
+        self._may_be_cached, self._once, self._scope = may_be_cached, once, here.scope
         root = here.scope.root
         self._options = root.recursive, root.optimize, root.notes
         target = fn.func if isinstance(fn, functools.partial) else fn
@@ -255,18 +255,16 @@ class Handed(callables.Wrapper, Referrer):
         return self if obj is None else types.MethodType(self, obj)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        late = self._late and here.scope is not self._scope
-        if late and self._once:
+        may_be_cached = self._may_be_cached and here.scope is not self._scope
+        if may_be_cached and self._once:
             self._check_closure()
-        return from_a_library(Call(self._inner, args, kwargs), self._options, late=late)
+        return from_a_library(Call(self._inner, args, kwargs), self._options, may_be_cached=may_be_cached)
 
     def _check_closure(self) -> None:
         inside = itertools.takewhile(lambda scope: scope is not self._scope, here.scope.lineage())
-        journals = [
-            j for scope in inside if (j := EnclosingBlock.of(scope).journal) and j.is_old(self._inner)
-        ]
-        read = Journal(self._inner).snapshots if journals else {}
-        for snapshot in (each for journal in journals for each in journal.changed() if id(each.obj) in read):
+        heaps = [j for scope in inside if (j := EnclosingBlock.of(scope).heap) and j.is_old(self._inner)]
+        read = HeapSnapshot(self._inner).snapshots if heaps else {}
+        for snapshot in (each for heap in heaps for each in heap.changed() if id(each.obj) in read):
             raise ClosureChanged(
                 f"a jitted function closes over {quoted(snapshot.name)}, which a traced branch or loop changes",
                 "JAX would read it once, and keep that value. Pass it as an argument.",

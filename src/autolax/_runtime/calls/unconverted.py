@@ -15,12 +15,13 @@ import numpy as np
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, is_standard
 from autolax._runtime.calls import host_calls, library_calls
-from autolax._runtime.core import dispatch, shapes
+from autolax._runtime.core import dispatch, handlers
 from autolax._runtime.core.context import OUTSIDE, here, note
+from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
-from autolax._runtime.heap import aliases, hidden_state, hooks, originals, outer_state
-from autolax._runtime.heap.journal import EnclosingBlock
-from autolax._runtime.staging import forcing, splitting
+from autolax._runtime.heap import aliases, hooks, opaque, originals, outer_state
+from autolax._runtime.heap.snapshots import EnclosingBlock
+from autolax._runtime.staging import materialising, splitting
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
@@ -40,7 +41,7 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             if choices.may_be_unbound(own):
                 again = functools.partial(_plumbing, fn, *args, **kwargs)
                 return resolve(functools.partial(_with_attribute, again, arg, name), own)
-    hidden_state.check_not_hidden(*args, *kwargs.values())
+    opaque.check_not_hidden(*args, *kwargs.values())
     changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
     aliases.will_read_within(*args)
     for arg in args if changes else ():
@@ -57,7 +58,7 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _has_attributes(obj: Any) -> bool:
-    return isinstance(shape := shapes.shape_of(obj), shapes.Instance) and shape.has_dict
+    return isinstance(handler := handler_of(obj), handlers.Instance) and handler.has_dict
 
 
 def _with_attribute(run: Callable[[], Any], obj: Any, name: str, own: Any) -> Any:
@@ -71,7 +72,7 @@ def _with_attribute(run: Callable[[], Any], obj: Any, name: str, own: Any) -> An
 _CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
 
 
-class _Described(forcing.Forcer):
+class _Described(materialising.Materialiser):
     def other(self, stand_in: StandIn) -> Any:
         return repr(stand_in)
 
@@ -94,16 +95,16 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise SystemExit(*args)
     if _computes_a_date(fn):
         return host_calls.with_real_arrays(fn, args, kwargs)
-    if EnclosingBlock.current().journal is not None:
+    if EnclosingBlock.current().heap is not None:
         raise ConversionError(
             f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",
             "It would run once, while tracing. Call it with `jax.debug.callback` or `jax.experimental.io_callback`; "
             "if it is pure, call it from a function marked `@autolax.do_not_convert`.",
         )
     note("host effect", "it happens once for each trace, and not on each call")
-    hidden_state.check_not_hidden(*args, *kwargs.values())
+    opaque.check_not_hidden(*args, *kwargs.values())
     if type(owner := getattr(fn, "__self__", None)).__module__ not in ("builtins", "threading", "_thread"):
-        hidden_state.note_use(owner)
+        opaque.note_use(owner)
         if is_standard(type(owner).__module__) and outer_state.is_traced((args, kwargs)):
             raise ConversionError(
                 f"`{getattr(fn, '__name__', 'this')}` is handed a traced value, which it would see while tracing",
@@ -119,14 +120,14 @@ def _computes_a_date(fn: Any) -> bool:
 
 
 def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    hidden_state.check_draws(fn, kwargs)
+    opaque.check_draws(fn, kwargs)
     return dispatch.call_numeric(fn, *args, **kwargs)
 
 
 def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     seed = *args, *kwargs.values()
-    hidden_state.check_not_hidden(*seed)
-    return hidden_state.made(make(*args, **kwargs), *seed)
+    opaque.check_not_hidden(*seed)
+    return opaque.made(make(*args, **kwargs), *seed)
 
 
 BY_OWNER: dict[Owner, Callable[..., Any]] = {
@@ -165,10 +166,8 @@ def not_converted(fn: Any, owner: Owner) -> Any:
     if here.scope.root.is_plain:
         return fn
     changes_it = getattr(fn, "__name__", None) in _CHANGE_THEIR_OBJECT
-    (hidden_state.check_can_change if changes_it else hidden_state.check_not_hidden)(
-        getattr(fn, "__self__", None)
-    )
+    (opaque.check_can_change if changes_it else opaque.check_not_hidden)(getattr(fn, "__self__", None))
     call_it = functools.partial(BY_OWNER[owner], fn)
-    if hidden_state.takes_a_seed(fn):
+    if opaque.takes_a_seed(fn):
         return functools.partial(new_generator, call_it)
     return call_it

@@ -10,10 +10,10 @@ from typing import Any
 
 from autolax._errors import is_rewritten
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.core import dispatch, shapes
+from autolax._runtime.core import dispatch, handlers
 from autolax._runtime.core.context import here
+from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.core.structure import on_class
 
 
 class Unconvertible(Exception):
@@ -86,7 +86,7 @@ def bound_special(obj: Any, name: str) -> Any:
 def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
     """The converted method that Python would call for an operator, if the user wrote it."""
     cls = type(obj)
-    if cls.__flags__ & shapes.IMMUTABLE_TYPE or isinstance(obj, StandIn):
+    if cls.__flags__ & handlers.IMMUTABLE_TYPE or isinstance(obj, StandIn):
         return None
     found = on_class(obj, name)
     if type(found) is types.FunctionType and _DERIVED_ORDER.fullmatch(found.__code__.co_name):

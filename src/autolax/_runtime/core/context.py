@@ -119,13 +119,13 @@ class Root:
 
 
 class Scope:
-    """A stretch of code that is traced into one jaxpr."""
+    """A span of code that is traced into one jaxpr."""
 
     def __init__(self, root: Root, parent: Scope | None = None, *states: ScopeState) -> None:
         self.root, self.parent = root, parent
         self.depth: int = 0 if parent is None else parent.depth
         """How many staged blocks are around it."""
-        self.is_draft = False
+        self.infers_types = False
         self.trace: object = None
         self.computed: dict[Hashable, Any] = {}
         """Results that hold in this trace and those inside it, such as the tracer for each `Exact`."""
@@ -135,7 +135,7 @@ class Scope:
     def inner(self, *states: ScopeState) -> Scope:
         """The scope of a staged block in this one."""
         scope = Scope(self.root, self, *states)
-        scope.depth, scope.is_draft = self.depth + 1, self.drafts
+        scope.depth, scope.infers_types = self.depth + 1, self.is_inferring_types
         return scope
 
     def called_back(self, root: Root, *states: ScopeState) -> Scope:
@@ -166,9 +166,9 @@ class Scope:
         return self.root if self.parent is None else self.parent.outermost
 
     @property
-    def drafts(self) -> bool:
+    def is_inferring_types(self) -> bool:
         """Whether what is traced now will never run, nor be transformed."""
-        return self.is_draft and self.is_current_trace()
+        return self.infers_types and self.is_current_trace()
 
     def is_current_trace(self) -> bool:
         """False inside a JAX transformation that converted code has called."""

@@ -85,7 +85,11 @@ class Indexed(Referrer):
 
     def after(self, skipped: int) -> Indexed:
         length = self.length if self.length is None else self.length - skipped
-        return replace(self, length=length, item=lambda trip: self.item(trip + skipped)) if skipped else self
+        return (
+            replace(self, length=length, item=lambda iteration: self.item(iteration + skipped))
+            if skipped
+            else self
+        )
 
 
 class StandIn:
@@ -234,4 +238,4 @@ class _Absent(StandIn):
 UNBOUND: Any = _Absent("unbound")
 """The content of an empty cell or a missing attribute."""
 DEAD: Any = _Absent("dead")
-"""A value that nothing reads. It merges with anything, and gives way to it."""
+"""A value that nothing reads. It joins with anything, and gives way to it."""

@@ -9,8 +9,9 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.structure import ATOMS, UNNAMED, Shape, Snapshot
+from autolax._runtime.core import nodes
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ATOMS, UNNAMED, NodeHandler, ObjectSnapshot
 
 
 class Walker:
@@ -24,24 +25,26 @@ class Walker:
 
     def walk(self, roots: Iterable[object], name: str = UNNAMED) -> None:
         seen = self.seen
-        self._pending: list[tuple[Any, Snapshot | None, int | str]] = [(root, None, name) for root in roots]
+        self._pending: list[tuple[Any, ObjectSnapshot | None, int | str]] = [
+            (root, None, name) for root in roots
+        ]
         while self._pending:
             obj, holder, key = self._pending.pop()
             if type(obj) in ATOMS or id(obj) in seen or self.stops_at(obj):
                 continue
             seen[id(obj)] = obj
-            if (shape := self.shape_of(obj)) is None:
+            if (handler := self.handler_of(obj)) is None:
                 self.follow(self.visit_opaque(obj), holder, key)
                 continue
-            snapshot = Snapshot(
-                obj, shape, *shape.open(obj), holder, obj.__name__ if isinstance(obj, type) else key
+            snapshot = ObjectSnapshot(
+                obj, handler, *handler.open(obj), holder, obj.__name__ if isinstance(obj, type) else key
             )
             self.visit(snapshot)
-            if not ATOMS.issuperset(map(type, snapshot.parts)):
-                self._pending += [(part, snapshot, i) for i, part in enumerate(snapshot.parts)]
+            if not ATOMS.issuperset(map(type, snapshot.children)):
+                self._pending += [(part, snapshot, i) for i, part in enumerate(snapshot.children)]
 
     def follow(
-        self, objects: Iterable[object], holder: Snapshot | None = None, key: int | str = UNNAMED
+        self, objects: Iterable[object], holder: ObjectSnapshot | None = None, key: int | str = UNNAMED
     ) -> None:
         """Visit `objects` too. `holder` and `key` give them their names in messages."""
         self._pending += [(obj, holder, key) for obj in objects]
@@ -50,11 +53,11 @@ class Walker:
         """Whether to pass `obj` by, and leave it out of `seen`."""
         return False
 
-    def shape_of(self, obj: object) -> Shape | None:
-        return None if type(obj) is types.FunctionType else shapes.shape_of(obj)
+    def handler_of(self, obj: object) -> NodeHandler | None:
+        return None if type(obj) is types.FunctionType else handler_of(obj)
 
-    def visit(self, snapshot: Snapshot) -> None:
-        """An object that comes apart. Its parts are visited next."""
+    def visit(self, snapshot: ObjectSnapshot) -> None:
+        """An object that comes apart. Its children are visited next."""
         obj = snapshot.obj
         if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
             self.follow(obj)
@@ -75,12 +78,12 @@ def leaves(obj: Any, through: type | tuple[type, ...]) -> list[Any]:
     if not isinstance(obj, through):
         return [obj]
     items: Any = obj
-    parts = structure.segments(items) if isinstance(items, (list, tuple)) else items
-    return [leaf for part in parts for leaf in leaves(part, through)]
+    children = nodes.segments(items) if isinstance(items, (list, tuple)) else items
+    return [leaf for part in children for leaf in leaves(part, through)]
 
 
-def mapped(obj: Any, shape: Shape, function: Callable[[Any], Any]) -> Any:
-    """A copy of `obj` with `function` of each of its parts, or `obj` itself if they are all as they were."""
-    layout, parts = shape.open(obj)
-    new = list(map(function, parts))
-    return obj if all(map(operator.is_, new, parts)) else shape.build(type(obj), layout, new)
+def mapped(obj: Any, handler: NodeHandler, function: Callable[[Any], Any]) -> Any:
+    """A copy of `obj` with `function` of each of its children, or `obj` itself if they are all as they were."""
+    aux, children = handler.open(obj)
+    new = list(map(function, children))
+    return obj if all(map(operator.is_, new, children)) else handler.build(type(obj), aux, new)

@@ -12,29 +12,29 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autolax._errors import Site, current_site, is_expression, quoted, variable_holding
-from autolax._runtime.core import shapes
 from autolax._runtime.core.context import CallState, tick
-from autolax._runtime.core.remedies import Doubtful, Maker, Refusal, Remedies, Unreadable
-from autolax._runtime.core.structure import ATOMS, UNNAMED, Snapshot, on_class
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ATOMS, UNNAMED, ObjectSnapshot, on_class
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, OptionalRetrace, Refusal, RetraceHints
 from autolax._runtime.core.walk import Walker
 from autolax._runtime.heap import lifetimes, originals
-from autolax._runtime.heap.journal import Heap, Journal
 from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.snapshots import HeapSnapshot, Recording
 from autolax._runtime.values import values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Value
 
 
-def this_merge(name: str = "") -> tuple[Site | None, str]:
-    """The same in each trace, for the merge of `name` at the current line. With no name, for all of them."""
+def this_join(name: str = "") -> tuple[Site | None, str]:
+    """The same in each trace, for the join of `name` at the current line. With no name, for all of them."""
     return current_site(), name
 
 
 def is_kept_apart(name: str) -> bool:
-    """Whether an earlier trace has shown that this merge must make no copy."""
-    apart = Remedies.current().apart
-    return bool(apart) and not apart.isdisjoint([this_merge(name), this_merge()])
+    """Whether an earlier trace has shown that this join must make no copy."""
+    apart = RetraceHints.current().apart
+    return bool(apart) and not apart.isdisjoint([this_join(name), this_join()])
 
 
 class Identities(CallState, dict[int, Identity]):
@@ -43,12 +43,12 @@ class Identities(CallState, dict[int, Identity]):
     is_inherited = True
 
 
-def spoil(identity: Identity, refusal: Refusal) -> None:
+def invalidate(identity: Identity, refusal: Refusal) -> None:
     if identity.refusal is None:
         identity.refusal = refusal
-        Remedies.current().has_unreadable |= identity.obj is not None and bool(refusal.makers)
-        for journal in Heap.current().journals:
-            journal.spoiled.append(identity)
+        RetraceHints.current().has_invalidated |= identity.obj is not None and bool(refusal.join_sites)
+        for heap in Recording.current().heaps:
+            heap.invalidated.append(identity)
 
 
 def known_identity(obj: Any) -> Identity | None:
@@ -66,39 +66,39 @@ def identity_of(obj: Any) -> Identity:
     return found
 
 
-def forget_new(journal: Journal) -> None:
+def forget_new(heap: HeapSnapshot) -> None:
     """Let go of the containers that were made in a block which has ended."""
     identities = Identities.current()
-    recent = itertools.takewhile(lambda item: item[1].born > journal.start, reversed(identities.items()))
+    recent = itertools.takewhile(lambda item: item[1].born > heap.start, reversed(identities.items()))
     for key, identity in list(recent):
-        if not journal.is_old(identity.obj) and shapes.shape_of(identity.obj) is not None:
+        if not heap.is_old(identity.obj) and handler_of(identity.obj) is not None:
             if identity.has_changed_unseen():
                 will_change(identity.obj)
             identities.pop(key).obj = identity.contents = None
 
 
 def may_be(identity: Identity) -> set[Identity]:
-    return {identity, *identity.peers}
+    return {identity, *identity.may_alias}
 
 
 def link(identity: Identity, others: Iterable[Identity]) -> None:
     for other in others:
         if other is not identity:
-            identity.peers.add(other)
-            other.peers.add(identity)
+            identity.may_alias.add(other)
+            other.may_alias.add(identity)
             for each in (identity, other):
-                shape = shapes.shape_of(each.obj)
-                if shape is not None:
-                    each.contents = Snapshot.of(each.obj, shape)
+                handler = handler_of(each.obj)
+                if handler is not None:
+                    each.contents = ObjectSnapshot.of(each.obj, handler)
 
 
 def is_mutable(obj: object) -> bool:
     """Whether a change through one name of `obj` would show through another."""
-    return values.has_axes(obj) or bool((shape := shapes.shape_of(obj)) and shape.mutable)
+    return values.has_axes(obj) or bool((handler := handler_of(obj)) and handler.mutable)
 
 
 class _Parts(Walker):
-    def visit(self, snapshot: Snapshot) -> None:
+    def visit(self, snapshot: ObjectSnapshot) -> None:
         """The keys of a dict are no parts of it."""
 
     def visit_opaque(self, obj: Any) -> Iterable[object]:
@@ -110,31 +110,31 @@ def mutable_parts(roots: Sequence[object]) -> list[Any]:
     return list(filter(is_mutable, walker.seen.values()))
 
 
-def _are_peers(a: Any, b: Any) -> bool:
+def _may_alias(a: Any, b: Any) -> bool:
     first = known_identity(a)
-    return first is not None and known_identity(b) in first.peers
+    return first is not None and known_identity(b) in first.may_alias
 
 
 def check_are_distinct(a: Any, b: Any) -> None:
-    are_peers = _are_peers(a, b)
-    if are_peers or may_be_one(a, b):
-        raise Unreadable(
+    may_alias = _may_alias(a, b)
+    if may_alias or may_be_one(a, b):
+        raise InvalidatedRead(
             "whether these are one object depends on a traced value",
             "Compare their contents, or keep a flag beside them that says which is which.",
             None,
-            _makers(identity_of(a)) if are_peers else (),
+            _join_sites(identity_of(a)) if may_alias else (),
         )
 
 
 def may_be_one(a: Any, b: Any) -> bool:
-    """Numbers and tuples cannot change, so a merge does not keep track of which ones it has copied."""
+    """Numbers and tuples cannot change, so a join does not keep track of which ones it has copied."""
     a, b = values.boxed(a), values.boxed(b)
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         pairs = [(x, y) for x, y in zip(a, b, strict=True) if values.boxed(x) is not values.boxed(y)]
         return bool(pairs) and all(itertools.starmap(may_be_one, pairs))
     if values.is_scalar(a) and values.is_scalar(b):
-        return any(x.eager.is_merged for x in values.boxes_among((a, b)))
-    return Choice in (type(a), type(b)) or _are_peers(a, b)
+        return any(x.eager.is_joined for x in values.boxes_among((a, b)))
+    return Choice in (type(a), type(b)) or _may_alias(a, b)
 
 
 def looked_up(key: Any, keys: Iterable[Any]) -> Any:
@@ -142,31 +142,35 @@ def looked_up(key: Any, keys: Iterable[Any]) -> Any:
     if type(key) in ATOMS:
         return key
     identity = known_identity(key) if on_class(key, "__eq__") is object.__eq__ else None
-    for other in keys if identity is not None and identity.peers else ():
+    for other in keys if identity is not None and identity.may_alias else ():
         check_are_distinct(key, other)
     return originals.as_key(key, keys)
 
 
-def known_peers(obj: Any) -> list[Any]:
+def known_aliases(obj: Any) -> list[Any]:
     """The containers and objects that `obj` may be."""
     identity = known_identity(obj)
-    return [peer.obj for peer in identity.peers if peer.obj is not None] if identity else []
+    return [alias.obj for alias in identity.may_alias if alias.obj is not None] if identity else []
 
 
 def ask_to_keep_apart(identity: Identity) -> None:
-    request = Doubtful("", "", None, [maker._replace(loop=None) for maker in _makers(identity)])
-    if Remedies.current().would_keep_apart(request):
+    request = OptionalRetrace(
+        "", "", None, [join_site._replace(loop=None) for join_site in _join_sites(identity)]
+    )
+    if RetraceHints.current().would_keep_apart(request):
         raise request
 
 
 def ask_to_unroll(identity: Identity) -> None:
-    request = Doubtful("", "", None, [maker._replace(merge=None) for maker in _makers(identity)])
-    if Remedies.current().would_unroll(request):
+    request = OptionalRetrace(
+        "", "", None, [join_site._replace(join=None) for join_site in _join_sites(identity)]
+    )
+    if RetraceHints.current().would_unroll(request):
         raise request
 
 
-def _makers(identity: Identity) -> list[Maker]:
-    return [each.maker for each in (identity, *identity.peers)]
+def _join_sites(identity: Identity) -> list[JoinSite]:
+    return [each.join_site for each in (identity, *identity.may_alias)]
 
 
 LOG = Refusal(
@@ -175,7 +179,7 @@ LOG = Refusal(
 )
 
 
-def is_spoiled(obj: Any) -> bool:
+def is_invalidated(obj: Any) -> bool:
     return getattr(known_identity(obj), "refusal", None) is not None
 
 
@@ -188,9 +192,11 @@ def is_log(obj: Any) -> bool:
 def will_read(obj: Any) -> None:
     identity = known_identity(obj) if Identities.current() or type(obj) is Value else None
     if identity is not None:
-        for peer in list(identity.peers) if identity.obj is not None and len(identity.peers) < 32 else ():
-            if peer.has_changed_unseen():
-                spoil(identity, _refusal(peer))
+        for alias in (
+            list(identity.may_alias) if identity.obj is not None and len(identity.may_alias) < 32 else ()
+        ):
+            if alias.has_changed_unseen():
+                invalidate(identity, _refusal(alias))
         identity.check()
 
 
@@ -198,8 +204,8 @@ def will_read_within(*objects: Any) -> None:
     """Code that is not converted is about to look at `objects`, and at whatever they lead to."""
     if not Identities.current() or ATOMS.issuperset(map(type, objects)):
         return
-    if Remedies.current().has_unreadable:
-        for snapshot in Journal(*objects).snapshots.values():
+    if RetraceHints.current().has_invalidated:
+        for snapshot in HeapSnapshot(*objects).snapshots.values():
             will_read(snapshot.obj)
     for obj in objects:
         will_read(obj)
@@ -209,7 +215,7 @@ def will_be_rebound(array: Value) -> None:
     """`array += ...` makes a new array. But on a path where it is NumPy's, it changes the old one."""
     if array.identity is not None and array.identity.may_be_numpy:
         will_change(array)
-        spoil(array.identity, _refusal(array.identity))
+        invalidate(array.identity, _refusal(array.identity))
 
 
 def will_change(obj: Any) -> None:
@@ -221,16 +227,16 @@ def will_change(obj: Any) -> None:
         return
     identity.check()
     if type(obj) in identity.repeats:
-        raise Unreadable(*_refusal(identity))
+        raise InvalidatedRead(*_refusal(identity))
     identity.changed = True
-    if readable := [peer for peer in identity.peers if peer.refusal is None]:
+    if readable := [alias for alias in identity.may_alias if alias.refusal is None]:
         refusal = _refusal(identity)
-        for peer in readable:
-            spoil(peer, refusal)
+        for alias in readable:
+            invalidate(alias, refusal)
 
 
 def _refusal(identity: Identity) -> Refusal:
-    names = (maker.merge[1] for maker in _makers(identity) if maker.merge)
+    names = (join_site.join[1] for join_site in _join_sites(identity) if join_site.join)
     variable = variable_holding(lambda value: known_identity(value) is identity)
     what = quoted(variable or next(filter(is_expression, names), UNNAMED))
     return Refusal(
@@ -238,5 +244,5 @@ def _refusal(identity: Identity) -> Refusal:
         "Which objects are the same depends on a traced value. Copy the object before you change it, or change "
         "each object under its own name.",
         current_site(),
-        _makers(identity),
+        _join_sites(identity),
     )

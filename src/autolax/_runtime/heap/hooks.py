@@ -10,7 +10,7 @@ from typing import Any
 
 from autolax._libraries import Owner
 from autolax._runtime.core.context import Signal
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.snapshots import HeapSnapshot
 
 
 class Integration:
@@ -23,9 +23,9 @@ class Integration:
         """What to call in place of `fn`, which is not converted."""
         return None
 
-    def extend_journal(self, journal: Journal, roots: Sequence[object]) -> Journal:
-        """`journal`, which was made of `roots`, with the state that a block can change and does not name."""
-        return journal
+    def extend_snapshot(self, heap: HeapSnapshot, roots: Sequence[object]) -> HeapSnapshot:
+        """`heap`, which was made of `roots`, with the state that a block can change and does not name."""
+        return heap
 
     def around_library_call(self, objects: Iterable[object]) -> AbstractContextManager[object]:
         """Entered while a JAX library runs. `objects` are those among its arguments."""
@@ -63,12 +63,12 @@ def active() -> list[Integration]:
     return [each for each in INTEGRATIONS if each.module in sys.modules]
 
 
-def journal_for(*roots: object) -> Journal:
-    """A journal for a staged block."""
-    journal = Journal(*roots)
+def snapshot_for(*roots: object) -> HeapSnapshot:
+    """A heap snapshot for a staged block."""
+    heap = HeapSnapshot(*roots)
     for integration in active():
-        journal = integration.extend_journal(journal, roots)
-    return journal
+        heap = integration.extend_snapshot(heap, roots)
+    return heap
 
 
 @contextmanager

@@ -16,12 +16,12 @@ import numpy as np
 
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import is_users_module
-from autolax._runtime.core import shapes
-from autolax._runtime.core.structure import UNNAMED, Parts, Shape, on_class
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import UNNAMED, Children, NodeHandler, on_class
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Value
 
-#: A journal copies an array up to this many bytes. Of a larger one it sees only what converted code stores.
+#: A heap snapshot copies an array up to this many bytes. Of a larger one it sees only what converted code stores.
 MOST_COPIED = 1 << 20
 _BUFFERS = (array.array, bytearray, memoryview, np.nditer)
 
@@ -34,10 +34,10 @@ def is_watched(obj: Any) -> bool:
     return is_one(obj) and (obj.nbytes <= MOST_COPIED or obj.dtype.hasobject)
 
 
-class _Contents(Shape):
-    """Lets a journal see a change, undo it, and watch the objects that are held."""
+class _Contents(NodeHandler):
+    """Lets a heap snapshot see a change, undo it, and watch the objects that are held."""
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         data, mask = np.asarray(obj), np.ma.getmask(obj)
         fields = [data[name] for name in data.dtype.names] if data.dtype.names else [data]
         plain = tuple(tuple(x.flat) if x.dtype.kind == "T" else x.tobytes() for x in fields)
@@ -45,10 +45,10 @@ class _Contents(Shape):
         own = [vars(obj)] if is_users_module(type(obj).__module__) and hasattr(obj, "__dict__") else []
         return (_Saved(data, mask), plain, mask.tobytes()), held + own
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        np.asarray(obj)[...] = layout[0].data
+    def fill(self, obj: Any, aux: Any, parts: Children) -> None:
+        np.asarray(obj)[...] = aux[0].data
         if (mask := np.ma.getmask(obj)) is not np.ma.nomask:
-            mask[...] = layout[0].mask
+            mask[...] = aux[0].mask
 
 
 class _Saved:
@@ -82,7 +82,7 @@ def _reference(obj: Any) -> Callable[[], Any]:
 def attribute(obj: Any, name: str, data: Any) -> Any:
     """The box of `data`, which is `obj.name`. A library that keeps it would never see a traced store."""
     box = values.boxed(data)
-    if type(box) is Value and shapes.shape_of(obj) is None and not isinstance(obj, type):
+    if type(box) is Value and handler_of(obj) is None and not isinstance(obj, type):
         is_users = is_users_module(type(obj).__module__) or isinstance(obj, types.FunctionType)
         is_plain = is_users and any(
             name in getattr(each, "__dict__", ()) for each in (obj, *type(obj).__mro__)

@@ -8,15 +8,15 @@ from typing import Any
 from autolax._errors import Site
 from autolax._runtime.core.context import CallState, ScopeState, note
 from autolax._runtime.core.stand_in import Flag
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.snapshots import HeapSnapshot
 
 
 @dataclass(eq=False)
 class Inputs(CallState):
     """The objects that the call did not make, as it found them."""
 
-    arguments: Journal | None = None
-    outer_state: Journal | None = None
+    arguments: HeapSnapshot | None = None
+    outer_state: HeapSnapshot | None = None
     """Globals and closed-over values."""
     outer_objects: dict[int, object] = field(default_factory=dict)
     """In place of `outer_state` when nothing is traced, and so nothing will be undone."""
@@ -50,10 +50,10 @@ def note_write(obj: object, site: Site | None) -> None:
 
 
 @dataclass(eq=False)
-class Handlers(CallState):
+class TryBlocks(CallState):
     """The enclosing `try` and `with` statements."""
 
-    observers: list[Journal] = field(default_factory=list)
+    observers: list[HeapSnapshot] = field(default_factory=list)
     """The state that outlives an exception: the arguments, and what each of the statements can reach."""
     catching: int = 0
     clauses: tuple[Any, ...] = ()
@@ -67,7 +67,7 @@ class Failure:
     error: Any
     site: Site | None
     none_so_far: Flag
-    mark: tuple[Flag, Journal] | None = None
+    mark: tuple[Flag, HeapSnapshot] | None = None
 
 
 class Failures(ScopeState, list[Failure]):

@@ -8,16 +8,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autolax._runtime.core import structure
+from autolax._runtime.core import nodes
 from autolax._runtime.core.context import outside
-from autolax._runtime.core.structure import Stretch
-from autolax._runtime.heap import forms
-from autolax._runtime.heap.forms import Either, Form, Leaf, Node, Output
+from autolax._runtime.core.nodes import Span
+from autolax._runtime.heap import abstraction
+from autolax._runtime.heap.abstraction import AbstractValue, Either, Leaf, Node, Output
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind
 
 
-class OnHost(forms.Thawer):
+class OnHost(abstraction.Reconstructor):
     """Thaws a form whose arrays have been computed."""
 
     @classmethod
@@ -28,21 +28,21 @@ class OnHost(forms.Thawer):
     def made(self) -> list[Any]:
         return list(self._done.values())
 
-    def chosen(self, form: Any) -> Any:
-        while type(form) is Either:
-            form = next((option for flag, option in form.options if self(flag)), form.options[-1][1])
-        return form
+    def chosen(self, aval: Any) -> Any:
+        while type(aval) is Either:
+            aval = next((option for flag, option in aval.options if self(flag)), aval.options[-1][1])
+        return aval
 
-    def either(self, form: Either) -> Any:
-        return self(self.chosen(form))
+    def either(self, aval: Either) -> Any:
+        return self(self.chosen(aval))
 
-    def parts(self, form: Node) -> list[Any]:
-        parts = super().parts(form)
-        if form.cls not in (list, tuple):
+    def children(self, aval: Node) -> list[Any]:
+        parts = super().children(aval)
+        if aval.cls not in (list, tuple):
             return parts
-        return structure.expanded(parts, self._rows)
+        return nodes.expanded(parts, self._rows)
 
-    def _rows(self, run: Stretch) -> list[Any]:
+    def _rows(self, run: Span) -> list[Any]:
         """Two lists that hold one run hold the same items."""
         if id(run) not in self._done:
             self._done[id(run)] = run.rows()
@@ -62,7 +62,7 @@ def _as_eager(outputs: Any, leaf: Leaf) -> Any:
     return data.item() if leaf.eager.dtype is None else float(str(data))
 
 
-def thawed(form: Form, outputs: Any) -> Any:
-    """The value of `form` as the eager run would hold it."""
+def reconstructed(aval: AbstractValue, outputs: Any) -> Any:
+    """The value of `aval` as the eager run would hold it."""
     with outside():
-        return OnHost.of(outputs)(form)
+        return OnHost.of(outputs)(aval)

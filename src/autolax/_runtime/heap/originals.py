@@ -14,7 +14,7 @@ from typing import Any
 from autolax._errors import ConversionError
 from autolax._runtime.core import walk
 from autolax._runtime.core.context import CallState
-from autolax._runtime.core.structure import ATOMS, on_class
+from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.heap import lifetimes
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.values import values
@@ -22,10 +22,10 @@ from autolax._runtime.values.values import Value
 
 _LOWEST_ADDRESS = 2**22
 WEAK = (weakref.WeakKeyDictionary, weakref.WeakSet)
-"""No journal sees the keys of these."""
+"""No heap snapshot sees the keys of these."""
 
 
-class Need(enum.IntEnum):
+class IdentityGuard(enum.IntEnum):
     """What the cache key has to say about the arguments. Each includes those before it."""
 
     NOTHING = 0
@@ -43,7 +43,7 @@ class Copies(CallState, dict[int, Any]):
     is_inherited = True
 
     def __init__(self) -> None:
-        self.need = Need.NOTHING
+        self.need = IdentityGuard.NOTHING
         """What the trace has asked about them."""
         self.ids: dict[int, bool] = {}
         """The numbers that `id` has given, and whether each was for one of them."""
@@ -53,7 +53,7 @@ def _is_a_copy(obj: Any) -> bool:
     return id(obj) in Copies.current()
 
 
-def _ask(need: Need) -> None:
+def _ask(need: IdentityGuard) -> None:
     copies = Copies.current()
     copies.need = max(copies.need, need)
 
@@ -66,7 +66,7 @@ def of(obj: Any) -> Any:
 def own(obj: Any) -> Any:
     """The caller's object, if `obj` is a copy of one. It takes a second trace to learn which."""
     if _is_a_copy(obj):
-        _ask(Need.ALL)
+        _ask(IdentityGuard.ALL)
     return of(obj)
 
 
@@ -76,11 +76,11 @@ def are_one(a: Any, b: Any) -> bool:
         return False
     outer = Inputs.current().outer_state
     if _is_a_copy(a) and _is_a_copy(b):
-        _ask(Need.ALIASES if type(a) is Value else Need.NOTHING)
+        _ask(IdentityGuard.ALIASES if type(a) is Value else IdentityGuard.NOTHING)
         return False
     raw = [values.held_in(x) for x in (a, b)]
     if outer is not None and any(id(x) in outer.seen for x in raw):
-        _ask(Need.GLOBALS)
+        _ask(IdentityGuard.GLOBALS)
     return of(a) is raw[1] or of(b) is raw[0]
 
 
@@ -123,7 +123,7 @@ def id_of(obj: Any) -> int:
     is_outer = outer is not None and id(values.held_in(obj)) in outer.seen and not _is_a_copy(obj)
     number = id(values.held_in(obj) if is_outer else of(obj))
     if _is_a_copy(obj):
-        _ask(Need.ALIASES)
+        _ask(IdentityGuard.ALIASES)
     if Copies.current() and not is_outer:
         Copies.current().ids[number] = _is_a_copy(obj)
     return number
@@ -139,4 +139,4 @@ def check_ids(containers: Iterable[Any]) -> None:
             "Key the state by a name or a position.",
         )
     if any(ids.values()) and any(key in ids or key > _LOWEST_ADDRESS for key in keys):
-        _ask(Need.ALL)
+        _ask(IdentityGuard.ALL)

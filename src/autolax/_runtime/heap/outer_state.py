@@ -11,13 +11,13 @@ import numpy as np
 from jax.core import Tracer
 
 from autolax._errors import ConversionError, Site, quoted, user_frames
-from autolax._runtime.core import callables, structure
+from autolax._runtime.core import callables, nodes
 from autolax._runtime.core.context import OUTSIDE, here
-from autolax._runtime.core.structure import ATOMS, Snapshot
-from autolax._runtime.heap import aliases, forms, lifetimes
-from autolax._runtime.heap.forms import Either, Leaf
-from autolax._runtime.heap.journal import Heap
+from autolax._runtime.core.nodes import ATOMS, ObjectSnapshot
+from autolax._runtime.heap import abstraction, aliases, lifetimes
+from autolax._runtime.heap.abstraction import Either, Leaf
 from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.snapshots import Recording
 from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 
@@ -26,9 +26,9 @@ def outer(value: Any, name: str | None = None) -> Any:
     """The value of a name that belongs to no converted function."""
     if type(value) in ATOMS:
         return value
-    for journal in Heap.current().journals:
-        if id(value) not in journal.seen:
-            journal.watch([value], name := name or _name_of(value))
+    for heap in Recording.current().heaps:
+        if id(value) not in heap.seen:
+            heap.watch([value], name := name or _name_of(value))
     if Inputs.current().outer_state is None and here.scope is not OUTSIDE:
         Inputs.current().outer_objects[id(value)] = value
     return values.boxed(value)
@@ -64,12 +64,12 @@ def global_variable(namespace: dict[str, Any], name: str) -> Any:
     """Watch a global that is about to be assigned."""
     if here.scope is OUTSIDE:
         return None
-    variable = structure.Global(namespace, name)
-    return outer(Heap.current().globals.setdefault((id(namespace), name), variable), name)
+    variable = nodes.Global(namespace, name)
+    return outer(Recording.current().globals.setdefault((id(namespace), name), variable), name)
 
 
 def is_traced(value: Any) -> bool:
-    parts = forms.walk(forms.frozen(value))
+    parts = abstraction.walk(abstraction.abstracted(value))
     return any(type(p) is Either or (type(p) is Leaf and _is_traced_data(p.source)) for p in parts)
 
 
@@ -77,9 +77,9 @@ def _is_traced_data(data: Any) -> bool:
     return not isinstance(data, np.ndarray) and (not values.is_array(data) or isinstance(data, Tracer))
 
 
-def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
+def as_host_effect(snapshot: ObjectSnapshot) -> Callable[[], None] | None:
     """Entries added to a global log or cache under a traced condition, as an action to be done once."""
-    obj, old = snapshot.obj, snapshot.parts
+    obj, old = snapshot.obj, snapshot.children
     loops = EnclosingLoops.current()
     if (
         not lifetimes.is_outer(obj)
@@ -88,8 +88,8 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
         or (loops.axis is not None and loops.is_static)
     ):
         return None
-    _, parts = snapshot.shape.open(obj)
-    grew = len(obj) > len(snapshot.layout if isinstance(obj, set) else old)  # type: ignore[arg-type]
+    _, parts = snapshot.handler.open(obj)
+    grew = len(obj) > len(snapshot.aux if isinstance(obj, set) else old)  # type: ignore[arg-type]
     if not grew or any(a is not b for a, b in zip(old, parts, strict=False)) or is_traced(parts[len(old) :]):
         return None
     added = obj[len(old) :] if isinstance(obj, list) else obj.copy()
@@ -97,7 +97,7 @@ def as_host_effect(snapshot: Snapshot) -> Callable[[], None] | None:
     def apply() -> None:
         if isinstance(obj, list):
             obj.extend(added)
-            aliases.spoil(aliases.identity_of(obj), aliases.LOG)
+            aliases.invalidate(aliases.identity_of(obj), aliases.LOG)
         else:
             obj.update(added)
 

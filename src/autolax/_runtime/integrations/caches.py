@@ -1,4 +1,4 @@
-"""Functions under `functools.cache` and `lru_cache`, whose tables the journal cannot see."""
+"""Functions under `functools.cache` and `lru_cache`, whose tables the heap snapshot cannot see."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner
 from autolax._runtime.core import dispatch, walk
 from autolax._runtime.core.context import here, outside
-from autolax._runtime.core.remedies import Maker, Remedies, Unreadable
+from autolax._runtime.core.nodes import ATOMS
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Referrer, StandIn
-from autolax._runtime.core.structure import ATOMS
-from autolax._runtime.heap import aliases, journal, outer_state
+from autolax._runtime.heap import aliases, outer_state, snapshots
 from autolax._runtime.heap.hooks import Integration
-from autolax._runtime.heap.journal import EnclosingBlock, Heap, Journal
 from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
 from autolax._runtime.ops import access, comparisons, container_methods
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.effects import with_effects
@@ -45,12 +45,12 @@ def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, given = cached.__wrapped__, (*args, *kwargs.values())
     run = functools.partial(dispatch.call(function), *args, **kwargs)
     is_local = is_rewritten(getattr(function, "__code__", call.__code__))
-    if is_local and not values.is_late(given):
+    if is_local and not values.is_dynamic(given):
         return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), run)
     if not _is_constant(given):
         return _uncached(cached, run)
     if (
-        EnclosingBlock.current().journal is not None
+        EnclosingBlock.current().heap is not None
         and "print" in getattr(function, "__code__", call.__code__).co_names
     ):
         raise _has_effects(cached)
@@ -69,13 +69,13 @@ def clear(cached: Any) -> None:
 def _is_constant(x: object) -> bool:
     """Whether `x` can be a key that outlives the trace."""
     parts = (part for part in walk.leaves(x, (tuple, frozenset)) if type(part) not in ATOMS)
-    return not any(isinstance(part, StandIn) or Journal(part).reaches_arrays for part in parts)
+    return not any(isinstance(part, StandIn) or HeapSnapshot(part).reaches_arrays for part in parts)
 
 
 def _uncached(cached: Any, run: Callable[[], Any]) -> Any:
     """Whether the cache has the result is not known while tracing. For a pure function it does not matter."""
     failures = len(Failures.current())
-    result, had_effects = with_effects(run, Journal(cached.__wrapped__))
+    result, had_effects = with_effects(run, HeapSnapshot(cached.__wrapped__))
     if had_effects and len(Failures.current()) == failures:
         raise _has_effects(cached)
     return result
@@ -100,13 +100,13 @@ class _Local(Referrer):
     results: dict[Any, Any] = field(default_factory=dict)
     in_doubt: set[Any] = field(default_factory=set)
     """The keys that a staged block has added to `results`."""
-    inputs: dict[Any, Journal] = field(default_factory=dict)
+    inputs: dict[Any, HeapSnapshot] = field(default_factory=dict)
     """For each result that was not kept, all that the function could read at the time."""
 
     @classmethod
     def of(cls, cached: Any) -> _Local:
         local: _Local = vars(cached).setdefault("_autolax_cache", cls(cached))
-        for each in Heap.current().journals:
+        for each in Recording.current().heaps:
             if each.is_old(cached):
                 each.watch([local.results], f"the cache of {cached.__name__}")
         return local
@@ -119,7 +119,7 @@ class _Local(Referrer):
         for outer in scope.lineage():
             if (self, key) in outer.computed:
                 return outer.computed[self, key]
-        is_staged = journal.is_from_before_the_block(self.cached)
+        is_staged = snapshots.is_from_before_the_block(self.cached)
         if not is_staged and key not in self.in_doubt:
             self._check_inputs(key)
             access.set_item(self.results, key, result := look_up())
@@ -129,36 +129,36 @@ class _Local(Referrer):
         return branches.either_way(comparisons.in_(key, self.results), known, compute, [self.cached, run])
 
     @property
-    def _remedy(self) -> tuple[Any, str]:
+    def _retrace_hint(self) -> tuple[Any, str]:
         return site_of_code(self.cached.__wrapped__.__code__), "its cache"
 
     def _check_inputs(self, key: Any) -> None:
         inputs = self.inputs.get(key)
         if inputs is not None and inputs.changed():
-            raise Unreadable(
+            raise InvalidatedRead(
                 f"`{self.cached.__name__}` is cached on some paths only, and what it reads has changed",
                 "Pass what it reads as an argument.",
                 None,
-                [Maker(self._remedy)],
+                [JoinSite(self._retrace_hint)],
             )
 
     def _compute(self, key: Any, run: Callable[[], Any]) -> Any:
         self._check_inputs(key)
-        journal = Journal(self.cached.__wrapped__)
-        journal.snapshots.pop(id(self.results), None)
-        result, had_effects = with_effects(run, journal)
+        heap = HeapSnapshot(self.cached.__wrapped__)
+        heap.snapshots.pop(id(self.results), None)
+        result, had_effects = with_effects(run, heap)
         can_change = any(values.kind_of(x) is not Kind.JAX for x in aliases.mutable_parts([result]))
-        if had_effects or can_change or self._remedy in Remedies.current().apart:
+        if had_effects or can_change or self._retrace_hint in RetraceHints.current().apart:
             self.in_doubt.add(key)
             access.set_item(self.results, key, result)
         else:
-            here.scope.computed[self, key], self.inputs[key] = result, journal
+            here.scope.computed[self, key], self.inputs[key] = result, heap
         return result
 
     def clear(self) -> None:
         for scope in here.scope.lineage():
             for key in [key for key in scope.computed if type(key) is tuple and key[0] is self]:
                 del scope.computed[key]
-        if EnclosingBlock.current().journal is not None:
+        if EnclosingBlock.current().heap is not None:
             self.in_doubt |= {key for key in self.results if type(key) is tuple}
         container_methods.call_method(self.results, "clear")

@@ -1,6 +1,6 @@
 """What `flax.linen` keeps behind a module while it runs: its variables, and counters for layer names and keys.
 
-A block changes these through no object that it names, so each block's journal is handed a view of them.
+A block changes these through no object that it names, so each block's heap snapshot is handed a view of them.
 Nothing here imports flax.
 """
 
@@ -19,10 +19,10 @@ from autolax._libraries import Owner
 from autolax._runtime.calls import roots
 from autolax._runtime.core import callables, dispatch
 from autolax._runtime.core.context import OUTSIDE, here
-from autolax._runtime.core.structure import Parts, Same, Shape, on_class
+from autolax._runtime.core.nodes import Children, NodeHandler, Same, on_class
 from autolax._runtime.heap.hooks import Integration, NeedsCallersTrace
-from autolax._runtime.heap.journal import Journal
-from autolax._runtime.staging import forcing
+from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.staging import materialising
 from autolax._runtime.values import choices
 from autolax._runtime.values.choices import Choice
 
@@ -35,16 +35,16 @@ class Linen(Integration):
         is_converted = owner is Owner.JAX and here.scope is not OUTSIDE and _is_users_method(fn)
         return functools.partial(_call_method, fn) if is_converted else None
 
-    def extend_journal(self, journal: Journal, roots: Sequence[object]) -> Journal:
+    def extend_snapshot(self, heap: HeapSnapshot, roots: Sequence[object]) -> HeapSnapshot:
         running = sys.modules["flax.linen.module"]._context.module_stack
-        bound = _bound([*running, *journal.seen.values()])
+        bound = _bound([*running, *heap.seen.values()])
         modules = [obj for obj in bound if isinstance(obj, sys.modules[self.module].Module)]
         # `setup` runs when a module is first used, and must not be undone with an arm.
         if waiting := [m for m in modules if not m._state.in_setup and m._state.setup_called.name != "DONE"]:
             for module in waiting:
                 module._try_setup()
-            return self.extend_journal(Journal(*roots), roots)
-        return Journal(State([obj.scope for obj in bound], modules), *roots) if bound else journal
+            return self.extend_snapshot(HeapSnapshot(*roots), roots)
+        return HeapSnapshot(State([obj.scope for obj in bound], modules), *roots) if bound else heap
 
     def around_library_call(self, objects: Iterable[object]) -> AbstractContextManager[object]:
         """linen finds the methods to run by itself, and the user's have to be converted."""
@@ -52,14 +52,14 @@ class Linen(Integration):
 
     @contextmanager
     def around_trace(self, *arguments: object) -> Iterator[None]:
-        if _bound(Journal(*arguments).seen.values()):
+        if _bound(HeapSnapshot(*arguments).seen.values()):
             raise NeedsCallersTrace
-        journal = self.extend_journal(Journal(), ())
+        heap = self.extend_snapshot(HeapSnapshot(), ())
         try:
             yield
         finally:
-            if journal.changed():
-                journal.roll_back()
+            if heap.changed():
+                heap.roll_back()
                 raise NeedsCallersTrace
 
     def is_compared_by_value(self, obj: object) -> bool:
@@ -71,7 +71,9 @@ def _convert(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
     if module._state.in_setup or not callables.holds_user_code(method):
         return proceed(*args, **kwargs)
     is_direct = here.scope.computed.pop((Same(module), method), False)
-    return (dispatch.call(method) if is_direct else roots.Handed(method, late=True))(module, *args, **kwargs)
+    return (dispatch.call(method) if is_direct else roots.Handed(method, may_be_cached=True))(
+        module, *args, **kwargs
+    )
 
 
 def _method_of(function: Any) -> tuple[Any, Any]:
@@ -154,12 +156,12 @@ class State:
         )
         return {slot: value for table in tables for slot, value in _slots(table)}
 
-    def parts(self) -> Parts:
+    def children(self) -> Children:
         for module, scope, names in self._scopes:
-            if module.scope is not scope:  # A call has used it up, and the journal may put it back.
+            if module.scope is not scope:  # A call has used it up, and the heap snapshot may put it back.
                 scope.reservations.clear()
                 scope.reservations.update(copy.deepcopy(names))
-        # A journal compares by identity, so equal parts have to be one object.
+        # A heap snapshot compares by identity, so equal parts have to be one object.
         counts, variables = frozenset(self._counts().items()), self._variables()
         places = _Places(variables)
         return [
@@ -168,12 +170,12 @@ class State:
             self._known.setdefault(tuple(map(id, variables.values())), tuple(variables.values())),
         ]
 
-    def fill(self, parts: Parts) -> None:
+    def fill(self, parts: Children) -> None:
         counts, places, values = parts
         self._set_counts([dict(each) for _, each in choices.options_of(counts)])
         try:
-            values = forcing.Forcer()(values) if type(places) is not Choice else None
-        except forcing.Undecided:
+            values = materialising.Materialiser()(values) if type(places) is not Choice else None
+        except materialising.Undecided:
             values = None
         if values is None:
             raise ConversionError(
@@ -198,20 +200,20 @@ class State:
                 table.obj.pop(key, None)
 
 
-class _Shape(Shape):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        return None, obj.parts()
+class _Handler(NodeHandler):
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        return None, obj.children()
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+    def fill(self, obj: Any, aux: Any, parts: Children) -> None:
         obj.fill(parts)
 
 
-def shape_of_class(cls: type) -> Shape | None:
-    return _Shape() if cls is State else None
+def handler_of_class(cls: type) -> NodeHandler | None:
+    return _Handler() if cls is State else None
 
 
 class _Places:
-    """Kept whole by a merge, as a tuple would not be."""
+    """Kept whole by a join, as a tuple would not be."""
 
     def __init__(self, variables: dict[Slot, Any]) -> None:
         self.slots = tuple(variables)

@@ -8,20 +8,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from autolax._runtime.core import shapes
-from autolax._runtime.core.structure import Shape
+from autolax._runtime.core import handlers
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import NodeHandler
 from autolax._runtime.heap.hooks import Integration
 
 
-class _TiedToATrace(shapes.Instance):
+class _TiedToATrace(handlers.Instance):
     """An nnx object, less its note of the trace that made it, which is no part of its value."""
 
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
         del self.slots["_trace_state"]
 
-    def blank(self, cls: Any, layout: Any) -> Any:
-        obj = super().blank(cls, layout)
+    def blank(self, cls: Any, aux: Any) -> Any:
+        obj = super().blank(cls, aux)
         _tie_to_current_trace(obj)
         return obj
 
@@ -30,7 +31,7 @@ def _tie_to_current_trace(obj: Any) -> None:
     object.__setattr__(obj, "_trace_state", sys.modules["flax.nnx.tracers"].TraceState())
 
 
-def shape_of_class(cls: type) -> Shape | None:
+def handler_of_class(cls: type) -> NodeHandler | None:
     slot = getattr(cls, "_trace_state", None)
     is_nnx = isinstance(slot, types.MemberDescriptorType) and slot.__objclass__.__module__.startswith(
         "flax.nnx"
@@ -45,8 +46,8 @@ class Nnx(Integration):
 
     @contextmanager
     def around_library_call(self, objects: Iterable[Any]) -> Iterator[None]:
-        """nnx lets an object change only in the trace that made it. The journal makes that safe in any trace."""
-        tied = [obj for obj in objects if type(shapes.shape_of(obj)) is _TiedToATrace]
+        """nnx lets an object change only in the trace that made it. The heap snapshot makes that safe in any trace."""
+        tied = [obj for obj in objects if type(handler_of(obj)) is _TiedToATrace]
         before = [obj._trace_state for obj in tied]
         for obj in tied:
             _tie_to_current_trace(obj)

@@ -1,4 +1,4 @@
-"""The progress bars of tqdm and rich. Around a staged loop a bar would count the trips of the trace."""
+"""The progress bars of tqdm and rich. Around a staged loop a bar would count the iterations of the trace."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from autolax._runtime.calls import unconverted
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap.hooks import Integration
-from autolax._runtime.loops.hints import NO_OPTIONS, Hinted
+from autolax._runtime.loops.loop_options import NO_OPTIONS, Hinted
 from autolax._runtime.loops.sequences import Rows
-from autolax._runtime.overloads import sequence_twins
+from autolax._runtime.overloads import iterators
 
 
 class ProgressBars(Integration):
@@ -31,7 +31,7 @@ class ProgressBars(Integration):
 
 def _bar(make: Any, /, *args: Any, **kwargs: Any) -> Any:
     if args:
-        iterable = sequence_twins.range_(*args) if make.__name__ == "trange" else args[0]
+        iterable = iterators.range_(*args) if make.__name__ == "trange" else args[0]
         if isinstance(iterable, (StandIn, Rows)):
             return Progress(iterable)
     return unconverted.reporting(make, *args, **kwargs)

@@ -1,7 +1,7 @@
 """Trace the body of a loop until what it carries has stable types.
 
-The first trace starts from the real values, so what no trip changes stays static. Each later one starts
-from the merge of the entry and of all the results so far.
+The first trace starts from the real values, so what no iteration changes stays static. Each later one starts
+from the join of the entry and of all the results so far.
 """
 
 from __future__ import annotations
@@ -16,16 +16,16 @@ from autolax._lower import types
 from autolax._lower.edit import prints
 from autolax._runtime.core.context import Scope, Unroll, here
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
-from autolax._runtime.heap import aliases, forms, hooks
-from autolax._runtime.heap.forms import Leaf, Node
-from autolax._runtime.heap.journal import EnclosingBlock, Journal
-from autolax._runtime.heap.lifetimes import Handlers
-from autolax._runtime.loops import counters, growth, host_program, nests, openings, sequences
+from autolax._runtime.heap import abstraction, aliases, hooks
+from autolax._runtime.heap.abstraction import Leaf, Node
+from autolax._runtime.heap.lifetimes import TryBlocks
+from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
+from autolax._runtime.loops import counters, growth, header_test, host_program, nests, sequences
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import LastCarries, Visits
 from autolax._runtime.ops import ranges, text
-from autolax._runtime.staging import jumps, lanes, merge, sources, staging
-from autolax._runtime.staging.drafts import Omissions
+from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
+from autolax._runtime.staging.inference import Omissions
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import dtypes, exact, logic, markers, values
 from autolax._runtime.values.choices import Conflict
@@ -41,11 +41,11 @@ LONGEST_SUM_WITH_EXIT = 1_000_000
 
 
 class UnknownLength(ConversionError):
-    """Unrolling can help only a short loop: each trip adds an alternative."""
+    """Unrolling can help only a short loop: each iteration adds an alternative."""
 
 
 def source_of(flag: Any) -> Any:
-    return values.data_of(forms.held_by(flag))
+    return values.data_of(abstraction.held_by(flag))
 
 
 class Carry:
@@ -54,17 +54,17 @@ class Carry:
     def __init__(self, loop: Loop, source: Indexed | None, go: Flag, *, may_be_exact: bool = True) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length: Any = None if source is None else source.length
-        self.journal = hooks.journal_for(loop, source)
+        self.heap = hooks.snapshot_for(loop, source)
         self.is_exact = (
             go is True and not loop.is_endless if source is None else ranges.is_static(self.length)
         )
-        """Whether the host knows the trips, so that Python numbers can stay exact."""
+        """Whether the host knows the iterations, so that Python numbers can stay exact."""
         if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
             self.is_exact = False
         self.is_exact &= may_be_exact
         self.checks_overflow = not may_be_exact
         self.axis: exact.Axis | None = None
-        self.counters, self.lists = counters.Counters(), growth.Lists(self.journal)
+        self.counters, self.lists = counters.Counters(), growth.Lists(self.heap)
         self.mask = lanes.active_lanes()
         deciders = values.boxes_among((go, self.length, self.mask))
         self.origins = values.origins_of(go, self.length)
@@ -76,7 +76,7 @@ class Carry:
         self._again = False
         self._copies: list[Identity] = []
         """Those of the arrays and objects that the last trace started with."""
-        self.opening = openings.Opening()
+        self.header = header_test.HeaderTest()
         self._key = nests.key_of_visit()
 
     @property
@@ -85,7 +85,7 @@ class Carry:
 
     @property
     def may_end_far_early(self) -> bool:
-        """Whether the host might work through a great many trips that never run."""
+        """Whether the host might work through a great many iterations that never run."""
         return self.ends_on_device and type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
 
     @property
@@ -99,51 +99,51 @@ class Carry:
         witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
         return [Value(witness, Kind.PYTHON, self.origins)]
 
-    def converge(self) -> tuple[merge.Merger, Path]:
-        """The carry, and the trace of a trip that maps it to itself."""
+    def converge(self) -> tuple[joins.Join, Path]:
+        """The carry, and the trace of an iteration that maps it to itself."""
         hints = LastCarries.current()
         try:
-            self.paths += nests.widened(hints.get(self._key, {}), self.journal, self.loop)
-            merger, path = self._iterate()
-            hints[self._key] = {c.name: c for c in merger.columns if not c.on_host and c.otherwise is None}
+            self.paths += nests.widened(hints.get(self._key, {}), self.heap, self.loop)
+            join, path = self._iterate()
+            hints[self._key] = {c.name: c for c in join.phis if not c.on_host and c.otherwise is None}
         finally:
             if not EnclosingLoops.current().exist:
                 hints.clear()
-        return merger, path
+        return join, path
 
-    def _iterate(self) -> tuple[merge.Merger, Path]:
+    def _iterate(self) -> tuple[joins.Join, Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
         start = len(notes)
-        self._carried = self._merge()
-        is_draft = len(self.paths) == 1
+        self._carried = self._join()
+        infers_types = len(self.paths) == 1
         for _ in range(MAX_TRACES):
             self._again, signature = False, self._carried.signature
             del notes[start:]
             try:
-                path = self._trace(is_draft)
+                path = self._trace(infers_types)
             except markers.ReadsBack as signal:
                 self.lists.read_back(signal, can_grow=self._lists_can_grow, can_peel=self.source is not None)
                 del self.paths[1:]
-                self._carried = self._merge()
+                self._carried = self._join()
                 continue
-            is_draft = False
+            infers_types = False
             self._examine(path)
-            self.paths.append(self._for_the_next_trip(path))
-            self._carried = self._merge()
+            self.paths.append(self._for_the_next_iteration(path))
+            self._carried = self._join()
             if (
                 self._carried.signature != signature
                 or self._again
-                or not self.counters.confirm(self._carried.columns)
+                or not self.counters.confirm(self._carried.phis)
             ):
                 continue
             if self.axis and self._is_exactness_wasted(self.axis):
                 self.checks_overflow = self.axis.may_overflow()
                 self._give_up_exactness()
-                self._carried = self._merge()
+                self._carried = self._join()
                 continue
             if self.is_exact and self.length is None:
-                self._count_trips(path)
-                self._carried = self._merge()
+                self._count_iterations(path)
+                self._carried = self._join()
                 continue
             self.lists.check_aliases(self._copies, self._carried)
             if self.is_exact and self.runs_at_least_once and not self.may_jump:
@@ -151,51 +151,44 @@ class Carry:
             return self._carried, path
         raise _never_settles(max(self._carried.conflicts, key=lambda each: each[0], default=(0, None))[1])
 
-    def _merge(self) -> merge.Merger:
-        merger = merge.Merger(
+    def _join(self) -> joins.Join:
+        join = joins.Join(
             self.paths,
-            self.journal,
+            self.heap,
             chosen_by=self.chosen_by,
             keep_on_host=self.is_exact,
             static_loop=self.static_key,
         )
-        merger.merge_changes()
-        merger.finish()
+        join.join_changes()
+        join.finish()
         can_peel = self.source is not None and type(self.length) is int
-        if type(self.length) is int and any(map(self._is_promoted, merger.columns)):
+        if type(self.length) is int and any(map(self._is_promoted, join.phis)):
             raise Peel
-        for families, conflict, first_differs in merger.conflicts:
+        for families, conflict, first_differs in join.conflicts:
             if first_differs and can_peel:
                 raise Peel
             if families > _MAX_SHAPES:
                 raise _never_settles(conflict)
-        return merger
+        return join
 
-    def _is_promoted(self, column: sources.Column) -> bool:
-        """Whether a trip could tell that it does not get the dtype which it has eagerly."""
-        traced = [
-            (self.paths[case.path], leaf) for case, leaf in zip(column.cases, column.leaves, strict=False)
-        ]
-        leaves = [
-            leaf for path, leaf in traced if not path.is_partial and leaf.type.dtype != column.type.dtype
-        ]
+    def _is_promoted(self, phi: sources.Phi) -> bool:
+        """Whether an iteration could tell that it does not get the dtype which it has eagerly."""
+        traced = [(self.paths[case.path], leaf) for case, leaf in zip(phi.cases, phi.leaves, strict=False)]
+        leaves = [leaf for path, leaf in traced if not path.is_partial and leaf.type.dtype != phi.type.dtype]
         has_prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
         is_visible = (
             leaf.kind is not Kind.PYTHON
-            or dtypes.is_narrow(column.type.dtype)
-            or (
-                has_prints
-                and dtypes.python_type(leaf.type.dtype) is not dtypes.python_type(column.type.dtype)
-            )
+            or dtypes.is_narrow(phi.type.dtype)
+            or (has_prints and dtypes.python_type(leaf.type.dtype) is not dtypes.python_type(phi.type.dtype))
             for leaf in leaves
         )
-        return not column.on_host and any(is_visible)
+        return not phi.on_host and any(is_visible)
 
     @property
     def _lists_can_grow(self) -> bool:
         return (self.go is True and type(self.length) is int) or (self.is_exact and self.length is None)
 
-    def trip_type(self) -> Any:
+    def iteration_type(self) -> Any:
         return types.with_varying(
             values.type_of(0), types.varying(self.go_type) if not self.is_scan else frozenset()
         )
@@ -205,43 +198,43 @@ class Carry:
         has_length = self.length is not None and type(self.length) is not Value
         return has_length and not self.may_jump and not self.stops_on_failure
 
-    def _scope_of_trip(self) -> Scope:
-        block, outer = replace(EnclosingBlock.current(), journal=self.journal), EnclosingLoops.current()
+    def _scope_of_iteration(self) -> Scope:
+        block, outer = replace(EnclosingBlock.current(), heap=self.heap), EnclosingLoops.current()
         checks_overflow = outer.checks_overflow or self.checks_overflow
         loops = replace(
             outer, exist=True, is_static=outer.is_static and self.is_exact, checks_overflow=checks_overflow
         )
         if self.is_exact:
             self.axis = exact.Axis(self.scope.depth + 1, values.data_of(self.length), outer.guard_data)
-            block.loop_journal = self.journal
-            # A step on outer indices alone is made in the outer loop, but must not be if there is no trip.
+            block.loop_heap = self.heap
+            # A step on outer indices alone is made in the outer loop, but must not be if there is no iteration.
             entered = logic.both(outer.guard, self.length > 0) if type(self.length) is Value else True
             loops = replace(loops, axis=self.axis, guard=outer.guard if type(entered) is bool else entered)
         return self.scope.inner(block, loops, PathCondition.current().narrowed(None), Visits(self._key))
 
-    def _trace(self, is_draft: bool) -> Path:
-        inner = self._scope_of_trip()
-        inner.is_draft |= is_draft
+    def _trace(self, infers_types: bool) -> Path:
+        inner = self._scope_of_iteration()
+        inner.infers_types |= infers_types
         more: list[Flag] = []
 
-        def body(go: Any, trip: Any, *carried: Any) -> jumps.Exit:
+        def body(go: Any, iteration: Any, *carried: Any) -> jumps.Exit:
             # Its values are about to hold tracers, so nothing outside this trace may keep it.
-            merger = vars(self).pop("_carried")
-            self._copies = [copy.identity for copy in merger.copies]
+            join = vars(self).pop("_carried")
+            self._copies = [copy.identity for copy in join.copies]
             condition = PathCondition.current()
             condition.flag, condition.implies_parent = Value(go, Kind.PYTHON), True
-            index, on_host = Value(trip, Kind.PYTHON, self.origins), {}
+            index, on_host = Value(iteration, Kind.PYTHON, self.origins), {}
             if self.axis is not None:
-                self.axis.trip_on_device, index = trip, Value(self.axis.trip, Kind.PYTHON)
-                on_host = self.counters.enter(merger.columns, self.axis, index)
+                self.axis.iteration_on_device, index = iteration, Value(self.axis.iteration, Kind.PYTHON)
+                on_host = self.counters.enter(join.phis, self.axis, index)
             on_device = iter(carried)
-            merger.fill(on_host[column] if column.on_host else next(on_device) for column in merger.columns)
+            join.fill(on_host[phi] if phi.on_host else next(on_device) for phi in join.phis)
             self.lists.hide(index)
             if self.source is not None:
-                return self.loop.trip(self.source.item(index))
+                return self.loop.iteration(self.source.item(index))
             if not self.is_exact:
-                self.opening = openings.evaluate(self.loop, (column.value for column in merger.columns))
-            exit, flag = self.loop.test_after(self.loop.trip())
+                self.header = header_test.evaluate(self.loop, (phi.value for phi in join.phis))
+            exit, flag = self.loop.test_after(self.loop.iteration())
             more.append(flag)
             return exit
 
@@ -249,28 +242,30 @@ class Carry:
             added, changed = self.lists.take() if self._lists_can_grow else ([], False)
             self._again |= changed
             if self.axis is not None:
-                self.axis.trip_on_device = None
-            opening, self.opening = self.opening.flag, self.opening._replace(flag=True)
-            return more.pop() if more else self.source is not None, added, opening
+                self.axis.iteration_on_device = None
+            header, self.header = self.header.flag, self.header._replace(flag=True)
+            return more.pop() if more else self.source is not None, added, header
 
         inputs = [
             self.go_type,
-            self.trip_type(),
-            *(column.type for column in self._carried.columns if not column.on_host),
+            self.iteration_type(),
+            *(phi.type for phi in self._carried.phis if not phi.on_host),
         ]
         omissions = Omissions.current().count
-        path = staging.trace(body, inner, self.loop.variables, inputs, extra)
-        self._again |= is_draft and not self.scope.drafts and Omissions.current().count > omissions
+        path = tracing.trace(body, inner, self.loop.variables, inputs, extra)
+        self._again |= (
+            infers_types and not self.scope.is_inferring_types and Omissions.current().count > omissions
+        )
         return path
 
     def _examine(self, path: Path) -> None:
         """Act on what one trace has shown about how the loop ends."""
-        more = source_of(path.extra.parts[0])
+        more = source_of(path.extra.children[0])
         flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
         before = self.is_scan, self.go_type
         self.ends_on_device = not all(map(sources.is_host, flags))
         has_no_exit = self.loop.is_endless and not jumps.can_leave(self.loop.body.__code__)
-        if self.length is None and more is True and (Handlers.current().catching or has_no_exit):
+        if self.length is None and more is True and (TryBlocks.current().catching or has_no_exit):
             # An exception may be the only way out.
             self.ends_on_device |= not all(sources.is_host(source_of(flag)) for flag, _, _ in path.failures)
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
@@ -291,16 +286,16 @@ class Carry:
         self.origins = self.origins.union(
             *(
                 f.origins
-                for f in forms.walk(path.extra) + forms.walk(path.result)
+                for f in abstraction.walk(path.extra) + abstraction.walk(path.result)
                 if type(f) is Leaf and f.type.dtype == bool
             )
         )
-        known = {id(identity) for earlier in self.paths for identity, _ in earlier.spoiled}
-        # An old object that one trip makes unreadable is so at the start of the next.
+        known = {id(identity) for earlier in self.paths for identity, _ in earlier.invalidated}
+        # An old object that one iteration makes unreadable is so at the start of the next.
         old = [
             i
-            for i, _ in path.spoiled
-            if (i.born < self.journal.start if i.obj is None else self.journal.is_old(i.obj))
+            for i, _ in path.invalidated
+            if (i.born < self.heap.start if i.obj is None else self.heap.is_old(i.obj))
         ]
         self._again |= any(id(identity) not in known for identity in old)
         for earlier in self.paths if old else ():
@@ -312,13 +307,13 @@ class Carry:
         self._again |= bool(types.varying(self.go_type)) and before != (self.is_scan, self.go_type)
 
     def _is_watched(self, path: Path) -> bool:
-        """Whether a handler or the caller sees the state at a failure, so that no later trip may run."""
-        handlers = Handlers.current()
+        """Whether a handler or the caller sees the state at a failure, so that no later iteration may run."""
+        handlers = TryBlocks.current()
         if handlers.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
             return True
         # What a `with` or a `finally` leads to may have been made since it began.
         observers = [
-            Journal(*each.seen.values()) if handlers.catching else each for each in handlers.observers
+            HeapSnapshot(*each.seen.values()) if handlers.catching else each for each in handlers.observers
         ]
         return any(each.is_old(obj) for each in observers for obj in path.changed.values())
 
@@ -330,8 +325,8 @@ class Carry:
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True
 
-    def _for_the_next_trip(self, path: Path) -> Path:
-        """The path as the next trip sees it: it has not jumped, and some variables are of no use to it."""
+    def _for_the_next_iteration(self, path: Path) -> Path:
+        """The path as the next iteration sees it: it has not jumped, and some variables are of no use to it."""
         cells = self.loop.variables.cells
         unread = {id(cells[name]) for name in self.loop.only_after if name in cells}
         narrowed = {
@@ -341,14 +336,14 @@ class Carry:
             path,
             changed={key: obj for key, obj in path.changed.items() if key not in unread},
             contents={
-                key: narrowed.get(key, form) for key, form in path.contents.items() if key not in unread
+                key: narrowed.get(key, aval) for key, aval in path.contents.items() if key not in unread
             },
         )
 
-    def _count_trips(self, path: Path) -> None:
+    def _count_iterations(self, path: Path) -> None:
         """Run a `while` with a static test on the host, after which it is a counted loop."""
         assert self.axis is not None
-        self.axis.more = source_of(path.extra.parts[0])
+        self.axis.more = source_of(path.extra.children[0])
         try:
             if not isinstance(self.axis.more, Exact):
                 raise Unroll("its test never changes")
@@ -365,23 +360,23 @@ class Carry:
 
 def _check_no_host_choice(path: Path) -> None:
     """A string or a choice that depends only on the index would come out of the loop as if it were traced."""
-    for form in (part for contents in path.contents.values() for part in forms.walk(contents)):
-        is_text = type(form) is Node and form.cls is text.Text
-        deciders = forms.walk(form) if is_text else [flag for flag, _ in getattr(form, "options", ())]
+    for aval in (part for contents in path.contents.values() for part in abstraction.walk(contents)):
+        is_text = type(aval) is Node and aval.cls is text.Text
+        deciders = abstraction.walk(aval) if is_text else [flag for flag, _ in getattr(aval, "options", ())]
         leaves = [part for part in deciders if type(part) is Leaf]
         if leaves and all(sources.is_host(leaf.source) for leaf in leaves):
-            if not any(getattr(option, "obj", None) is UNBOUND for _, option in getattr(form, "options", ())):
+            if not any(getattr(option, "obj", None) is UNBOUND for _, option in getattr(aval, "options", ())):
                 raise Unroll("it keeps something other than a number that depends on its index")
 
 
 def _never_settles(conflict: Conflict | None) -> ConversionError:
     change = (
         conflict
-        and f"{quoted(conflict.name)} is {conflict.first} before a trip and {conflict.second} after it"
+        and f"{quoted(conflict.name)} is {conflict.first} before an iteration and {conflict.second} after it"
     )
     return ConversionError(
         f"{change or 'a variable changes its type'}, and keeps changing",
-        "The number of trips is traced, so what the loop carries needs one shape and structure. Allocate an "
+        "The number of iterations is traced, so what the loop carries needs one shape and structure. Allocate an "
         "array of the largest size before the loop, and store into it: `out[i] = value`.",
     )
 

@@ -1,4 +1,4 @@
-"""The Python values that a static loop carries from trip to trip, on the host."""
+"""The Python values that a static loop carries from iteration to iteration, on the host."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import collections
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from autolax._runtime.core.structure import Same
-from autolax._runtime.heap.forms import Leaf
-from autolax._runtime.staging.sources import Column
+from autolax._runtime.core.nodes import Same
+from autolax._runtime.heap.abstraction import Leaf
+from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, linear, values
 from autolax._runtime.values.values import Kind, Value
 
@@ -21,31 +21,31 @@ def as_value(leaf: Leaf) -> Any:
     return value
 
 
-def _keyed(columns: Sequence[Column]) -> dict[Hashable, Column]:
+def _keyed(phis: Sequence[Phi]) -> dict[Hashable, Phi]:
     seen = collections.Counter[str]()
-    keyed: dict[Hashable, Column] = {}
-    for column in columns:
-        seen[column.name] += 1
-        if column.on_host:
-            keyed[column.name, seen[column.name]] = column
+    keyed: dict[Hashable, Phi] = {}
+    for phi in phis:
+        seen[phi.name] += 1
+        if phi.on_host:
+            keyed[phi.name, seen[phi.name]] = phi
     return keyed
 
 
 class Counters:
-    """A value that grows by the same int on each trip has a closed form. The host has to run the others."""
+    """A value that grows by the same int on each iteration has a closed form. The host has to run the others."""
 
     def __init__(self) -> None:
         self._steps: dict[Hashable, int | None] = {}
         self._entering: dict[Hashable, Any] = {}
         self._closed: list[tuple[Any, Any, int]] = []
 
-    def enter(self, columns: Sequence[Column], axis: exact.Axis, index: Value) -> dict[Column, Any]:
-        """The data of the host's columns as a trip finds them."""
+    def enter(self, phis: Sequence[Phi], axis: exact.Axis, index: Value) -> dict[Phi, Any]:
+        """The data of the host's columns as an iteration finds them."""
         found = {}
-        for key, column in _keyed(columns).items():
-            first, last = as_value(column.leaves[0]), as_value(column.leaves[-1])
+        for key, phi in _keyed(phis).items():
+            first, last = as_value(phi.leaves[0]), as_value(phi.leaves[-1])
             if key not in self._steps:
-                is_int = column.value.kind is Kind.PYTHON and column.type.dtype == dtypes.int_dtype()
+                is_int = phi.value.kind is Kind.PYTHON and phi.type.dtype == dtypes.int_dtype()
                 is_plain = is_int and type(getattr(values.data_of(first), "example", first)) is int
                 self._steps[key] = linear.difference(last, first) if is_plain else None
             step = self._steps[key]
@@ -53,43 +53,43 @@ class Counters:
                 self._entering[key] = axis.carry(
                     values.data_of(first), exact.samples_of(values.data_of(last))
                 )
-                found[column] = self._entering[key].entering
+                found[phi] = self._entering[key].entering
             else:
                 self._entering[key] = counter = index * step + first
-                found[column], column.value.linear = counter.data, counter.linear
+                found[phi], phi.value.linear = counter.data, counter.linear
         return found
 
-    def confirm(self, columns: Sequence[Column]) -> bool:
+    def confirm(self, phis: Sequence[Phi]) -> bool:
         """Tie each value to what the last trace made of it. False if a guessed step was wrong."""
         self._closed, confirmed = [], True
-        for key, column in _keyed(columns).items():
-            following, step = as_value(column.leaves[-1]), self._steps[key]
+        for key, phi in _keyed(phis).items():
+            following, step = as_value(phi.leaves[-1]), self._steps[key]
             if step is None:
                 self._entering[key].following = values.data_of(following)
             elif linear.difference(following, self._entering[key]) == step:
-                self._closed.append((values.data_of(following), as_value(column.leaves[0]), step))
+                self._closed.append((values.data_of(following), as_value(phi.leaves[0]), step))
             else:
                 self._steps[key], confirmed = None, False
         return confirmed
 
-    def last_value(self, column: Column, axis: exact.Axis, length: Any) -> tuple[Any, bool]:
+    def last_value(self, phi: Phi, axis: exact.Axis, length: Any) -> tuple[Any, bool]:
         """A host column after the loop, and whether that is final or the host has yet to run the loop."""
-        last = column.leaves[-1]
+        last = phi.leaves[-1]
         for following, first, step in self._closed:
             if following is last.source and (
-                len(column.leaves) == 1 or _key(first) == _key(column.leaves[0].source)
+                len(phi.leaves) == 1 or _key(first) == _key(phi.leaves[0].source)
             ):
                 return values.data_of(length * step + first), True
         line = linear.of(as_value(last))
         if (
-            len(column.leaves) == 1
+            len(phi.leaves) == 1
             and line
             and last.kind is Kind.PYTHON
-            and line.terms.keys() <= {Same(axis.trip)}
+            and line.terms.keys() <= {Same(axis.iteration)}
         ):
             return values.data_of((length - 1) * sum(line.terms.values()) + line.constant), True
         carried = axis.carry(
-            column.leaves[0].source if len(column.leaves) > 1 else 0, exact.samples_of(last.source)
+            phi.leaves[0].source if len(phi.leaves) > 1 else 0, exact.samples_of(last.source)
         )
         carried.following = last.source
         return carried.entering, False

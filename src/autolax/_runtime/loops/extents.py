@@ -6,8 +6,8 @@ from typing import Any
 
 from autolax._analysis.intervals import Interval
 from autolax._runtime.core.context import here
+from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import Indexed
-from autolax._runtime.core.structure import Same
 from autolax._runtime.ops.ranges import Range
 from autolax._runtime.values import dtypes, exact, linear, values
 from autolax._runtime.values.exact import Exact
@@ -16,7 +16,7 @@ from autolax._runtime.values.exact import Exact
 def known_bounds() -> dict[int, Interval]:
     """Those of the tracers that stand for exact integers, by their `id`."""
     pairs = [pair for scope in here.scope.lineage() for pair in scope.computed.items()]
-    pairs += [(axis.trip, axis.trip_on_device) for axis in exact.enclosing_axes()]
+    pairs += [(axis.iteration, axis.iteration_on_device) for axis in exact.enclosing_axes()]
     return {id(tracer): key.bounds for key, tracer in pairs if isinstance(key, Exact) and key.bounds}
 
 
@@ -37,8 +37,10 @@ def places(source: Indexed | None) -> tuple[Any, range] | None:
     found = range(min(step * x for x in ends[0]), max(step * x for x in ends[1]))
     # With ends such as `n // i`, or ones that soon cross, nearly all the places could be empty.
     # So could those of a triangle in a triangle.
-    trips = {Same(axis.trip) for axis in exact.enclosing_axes() if type(axis.length) is int}
-    is_linear = all((line := linear.of(x)) and line.terms.keys() <= trips for x in (items.start, items.stop))
+    iterations = {Same(axis.iteration) for axis in exact.enclosing_axes() if type(axis.length) is int}
+    is_linear = all(
+        (line := linear.of(x)) and line.terms.keys() <= iterations for x in (items.start, items.stop)
+    )
     shortest = min(step * x for x in ends[1]) - max(step * x for x in ends[0])
     longest = max((n for n in length.samples if type(n) is int), default=0)
     if not (is_linear and 0 < len(found) <= 2 * longest and -shortest <= longest):

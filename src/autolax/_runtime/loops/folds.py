@@ -13,11 +13,12 @@ from typing import Any
 
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
-from autolax._runtime.heap import aliases, hidden_state
-from autolax._runtime.loops import hints, loops, sequences
-from autolax._runtime.ops import comparisons, iteration, operators
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.staging import branches, conditions, emission, jumps, runs
+from autolax._runtime.heap import aliases, opaque
+from autolax._runtime.loops import loop_options, loops, sequences
+from autolax._runtime.ops import comparisons, operators
+from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.ops.selections import Selection
+from autolax._runtime.staging import branches, conditions, emission, jumps, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, logic, markers, values
@@ -62,21 +63,21 @@ def list_(items: Any = ()) -> Any:
     if markers.is_stacked(items):
         return list(items)
     if values.has_axes(items) and len(items) > sequences.SHORT and not items.is_host:
-        if not aliases.is_kept_apart(runs.ROWS):
-            return runs.of_array(items, linked=True)
+        if not aliases.is_kept_apart(stacks.ROWS):
+            return stacks.of_array(items, linked=True)
     if type(items) is sequences.Rows:
         return collect("list", each, items)
-    return list(iteration.iterate(items))
+    return list(iterate(items))
 
 
 def start(items: Any) -> Any:
     """The iterator of a generator expression, which Python makes at once."""
-    return iteration.iterate(items)
+    return iterate(items)
 
 
 def delegate(items: Any) -> Any:
     """The operand of `yield from`, which may be sent values and so cannot be wrapped."""
-    hidden_state.check_not_hidden(items)
+    opaque.check_not_hidden(items)
     return markers.spelled_out(items)
 
 
@@ -110,12 +111,12 @@ class _Terms:
 
 
 def _is_selection(items: Any) -> bool:
-    return type(items) is Masked and items.ndim == 1
+    return type(items) is Selection and items.ndim == 1
 
 
 def total(items: Any, /, start: Any = 0) -> Any:
     if not here.scope.root.staging:
-        return sum(iteration.iterate(items), start)
+        return sum(iterate(items), start)
     # `.sum()` widens narrow numbers, and `+` does not.
     is_wide = _is_selection(items) and (items.dtype == bool or items.dtype.itemsize >= 4)
     return start + items.sum() if is_wide else _sum(each, items, start)
@@ -212,7 +213,7 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
 
 def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
     if sequences.indexed(items) is None:
-        return itertools.accumulate(iteration.iterate(items), func and dispatch.call(func), initial=initial)
+        return itertools.accumulate(iterate(items), func and dispatch.call(func), initial=initial)
     combine, latest = dispatch.call(func or operator.add), _NOTHING if initial is None else initial
     results = [] if initial is None else [initial]
 
@@ -223,7 +224,7 @@ def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
 
     each(items, step)
     source = sequences.indexed(results)
-    return sequences.Rows(source, hints.Options()) if source else iter(results)
+    return sequences.Rows(source, loop_options.Options()) if source else iter(results)
 
 
-TWINS: dict[Any, Callable[..., Any]] = {itertools.accumulate: accumulate}
+OVERLOADS: dict[Any, Callable[..., Any]] = {itertools.accumulate: accumulate}

@@ -1,4 +1,4 @@
-"""Lists that a staged static loop adds to. What each trip adds is an output of the `scan`."""
+"""Lists that a staged static loop adds to. What each iteration adds is an output of the `scan`."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import Unroll
-from autolax._runtime.core.remedies import Maker
+from autolax._runtime.core.nodes import ObjectSnapshot, Same
+from autolax._runtime.core.retrace import JoinSite
 from autolax._runtime.core.stand_in import Flag
-from autolax._runtime.core.structure import Same, Snapshot
-from autolax._runtime.heap import aliases, forms
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap import abstraction, aliases
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops.loop_statement import Peel
 from autolax._runtime.ops import access
-from autolax._runtime.staging import copies, merge, runs
-from autolax._runtime.staging.runs import Run
+from autolax._runtime.staging import copies, joins, stacks
+from autolax._runtime.staging.stacks import StackedItems
 from autolax._runtime.values import dtypes, markers, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
@@ -31,16 +31,16 @@ from autolax._runtime.values.values import Kind, Value
 class Growth:
     """While the body is traced, the list holds its old items, a marker, and its last `depth` items."""
 
-    def __init__(self, snapshot: Snapshot, per_trip: int, at_front: bool = False) -> None:
-        self.snapshot, self.per_trip, self.at_front = snapshot, per_trip, at_front
+    def __init__(self, snapshot: ObjectSnapshot, per_iteration: int, at_front: bool = False) -> None:
+        self.snapshot, self.per_iteration, self.at_front = snapshot, per_iteration, at_front
         self.depth = 0
         self.is_occasional = False
-        """Whether only some trips add to it. Every trip then gives a row, and the host picks among them."""
-        self.template, self.width = runs.PLAIN, 0
+        """Whether only some iterations add to it. Every iteration then gives a row, and the host picks among them."""
+        self.template, self.width = stacks.PLAIN, 0
         self.identities: dict[Identity, type] = {}
         """Those of the arrays and objects that the last trace added, with their classes."""
         self.repeats: set[type] = set()
-        """The classes of those that an earlier trip may have added too."""
+        """The classes of those that an earlier iteration may have added too."""
         self.window = types.CellType(())
         """The last items, which the loop carries like a variable."""
         self._placed: list[Any] = []
@@ -49,18 +49,20 @@ class Growth:
     def last_items(self) -> tuple[Any, ...]:
         return tuple(access.get_item(self.snapshot.obj, -n) for n in range(self.depth, 0, -1))
 
-    def hide(self, trip: Any) -> None:
-        marker = markers.Hidden(None if self.is_occasional else trip * self.per_trip - self.depth, self)
-        old = list(self.snapshot.parts)
+    def hide(self, iteration: Any) -> None:
+        marker = markers.EarlierItems(
+            None if self.is_occasional else iteration * self.per_iteration - self.depth, self
+        )
+        old = list(self.snapshot.children)
         self._placed = [marker, *old] if self.at_front else [*old, marker, *self.window.cell_contents]
-        shapes.LIST.fill(self.snapshot.obj, None, self._placed)
+        handlers.LIST.fill(self.snapshot.obj, None, self._placed)
 
     def take(self) -> tuple[list[Any], Flag]:
-        """What this trip added, and on which trips it does. The list is left as it was before the loop."""
+        """What this iteration added, and on which iterations it does. The list is left as it was before the loop."""
         items = self.snapshot.obj
-        before, (now, when) = self._placed or self.snapshot.parts, _longest(items)
-        if not self.snapshot.parts and not self.depth and added_to(before, now, self.at_front) is None:
-            # A trip that starts from an empty list does not show which end it adds to.
+        before, (now, when) = self._placed or self.snapshot.children, _longest(items)
+        if not self.snapshot.children and not self.depth and added_to(before, now, self.at_front) is None:
+            # An iteration that starts from an empty list does not show which end it adds to.
             self.at_front = not self.at_front
         added = added_to(before, now, self.at_front)
         if added is None or (when is not True and (self.depth or not _is_otherwise(items, before))):
@@ -69,66 +71,70 @@ class Growth:
             )
         if self.depth:
             self.window.cell_contents = self.last_items()
-        shapes.LIST.fill(items, None, self.snapshot.parts)
+        handlers.LIST.fill(items, None, self.snapshot.children)
         self._placed = []
-        return structure.spread(added), when
+        return nodes.spread(added), when
 
-    def has_new_constants(self, journal: Journal) -> bool:
-        """What is taken whole is the same in every item. Only a second trace tells whether a trip made it."""
-        kept = [obj for obj in self.template.kept() if not journal.is_old(obj) and not _is_a_value(obj)]
+    def has_new_constants(self, heap: HeapSnapshot) -> bool:
+        """What is taken whole is the same in every item. Only a second trace tells whether an iteration made it."""
+        kept = [obj for obj in self.template.kept() if not heap.is_old(obj) and not _is_a_value(obj)]
         before, self._constants = self._constants, kept
         if before and not {id(obj) for obj in before}.issuperset(map(id, kept)):
-            raise Unroll(f"each trip makes a new {type(kept[-1]).__name__}")
+            raise Unroll(f"each iteration makes a new {type(kept[-1]).__name__}")
         return bool(kept) and not before
 
-    def extend(self, columns: Sequence[Value], trips: int, peers: Sequence[Identity]) -> list[Any]:
+    def extend(self, columns: Sequence[Value], iterations: int, may_alias: Sequence[Identity]) -> list[Any]:
         chosen: Any = slice(None)
         if self.is_occasional:
             *columns, when = columns
             if isinstance(when.data, Exact):
                 raise Unroll("the length of a list depends on its index", when.data.axis)
-            chosen, trips = np.flatnonzero(when.data), int(when.data.sum())
+            chosen, iterations = np.flatnonzero(when.data), int(when.data.sum())
 
         def in_order(column: Any) -> Any:
             column = column[chosen][::-1] if self.at_front else column[chosen]
-            return column.reshape(trips * self.per_trip, *column.shape[2:]) if self.per_trip > 1 else column
+            return (
+                column.reshape(iterations * self.per_iteration, *column.shape[2:])
+                if self.per_iteration > 1
+                else column
+            )
 
         ordered = [compute(in_order, in_order, [column]) for column in columns]
         for new, column in zip(ordered, columns, strict=True):
             new.kind = column.kind
-            aliases.link(aliases.identity_of(new), peers)
+            aliases.link(aliases.identity_of(new), may_alias)
             aliases.identity_of(new).repeats = self.repeats
-        run = Run(self.template, ordered, trips * self.per_trip)
-        is_on_host = not (peers or self.repeats) and all(
+        run = StackedItems(self.template, ordered, iterations * self.per_iteration)
+        is_on_host = not (may_alias or self.repeats) and all(
             type(column.data) is np.ndarray for column in ordered
         )
         items = self.snapshot.obj
         end = slice(0, 0) if self.at_front else slice(len(items), None)
-        items[end] = run.rows() if is_on_host else structure.spread([run])
+        items[end] = run.rows() if is_on_host else nodes.spread([run])
         return ordered
 
 
 def _is_a_value(obj: Any) -> bool:
-    return type(forms.static_key(obj)) is not Same or type(obj).__module__ in (
+    return type(abstraction.static_key(obj)) is not Same or type(obj).__module__ in (
         "decimal",
         "datetime",
     )
 
 
 def _longest(items: list[Any]) -> tuple[list[Any], Flag]:
-    """The segments of a list and True; or, if the host knows on which trips it is longer, those and that."""
+    """The segments of a list and True; or, if the host knows on which iterations it is longer, those and that."""
     choice = markers.alternatives(items)
     if choice is None or len(choice.options) != 2 or not all(flag.is_host for flag, _ in choice.options):
-        return structure.segments(items), True
+        return nodes.segments(items), True
     when, longer = max(choice.options, key=lambda option: len(option[1]))
-    return structure.segments(longer), when
+    return nodes.segments(longer), when
 
 
 def _is_otherwise(items: list[Any], before: Sequence[Any]) -> bool:
-    """Whether the list is as it was `before` on the trips that do not add to it."""
+    """Whether the list is as it was `before` on the iterations that do not add to it."""
     choice: Any = markers.alternatives(items)
     shorter = min((option for _, option in choice.options), key=len)
-    return added_to(before, structure.segments(shorter), False) == []
+    return added_to(before, nodes.segments(shorter), False) == []
 
 
 def added_to(old: Sequence[Any], new: Sequence[Any], at_front: bool) -> list[Any] | None:
@@ -139,14 +145,14 @@ def added_to(old: Sequence[Any], new: Sequence[Any], at_front: bool) -> list[Any
     return list(added) if extra >= 0 and is_plain and all(map(operator.is_, kept, old)) else None
 
 
-def discovered(snapshot: Snapshot) -> Growth | None:
-    """The growth of a list that one trip has changed, if it only added to it."""
+def discovered(snapshot: ObjectSnapshot) -> Growth | None:
+    """The growth of a list that one iteration has changed, if it only added to it."""
     if type(snapshot.obj) is not list:
         return None
     now, _ = _longest(snapshot.obj)
     for at_front in (False, True):
-        if added := added_to(snapshot.parts, now, at_front):
-            return Growth(snapshot, len(structure.spread(added)), at_front)
+        if added := added_to(snapshot.children, now, at_front):
+            return Growth(snapshot, len(nodes.spread(added)), at_front)
     return None
 
 
@@ -156,24 +162,24 @@ def _family(value: Any) -> tuple[type, bool]:
     return kind, kind is not float and getattr(value, "is_host", True)
 
 
-def columns_of(added: list[Any], journal: Journal) -> tuple[runs.Template, list[Any]]:
-    """What one trip added, as a template and a value for each column."""
+def columns_of(added: list[Any], heap: HeapSnapshot) -> tuple[stacks.Template, list[Any]]:
+    """What one iteration added, as a template and a value for each column."""
     try:
-        template, pieces = runs.packed(added, lambda obj: type(obj) is not tuple and journal.is_old(obj))
+        template, pieces = stacks.packed(added, lambda obj: type(obj) is not tuple and heap.is_old(obj))
         if any(len({_family(value) for value, _ in column}) > 1 for column in pieces):
-            raise runs.Unlike
+            raise stacks.Unlike
         if len(added) > 1:
-            return template, [runs.joined(column) for column in pieces]
-    except runs.Unlike:
+            return template, [stacks.joined(column) for column in pieces]
+    except stacks.Unlike:
         raise Unroll("it collects things that cannot be stacked") from None
     return template, [value[0] if has_rows else value for ((value, has_rows),) in pieces]
 
 
-class _Identities(forms.Freezer):
+class _Identities(abstraction.Abstractor):
     """Collects the identity of each new array and object in a value."""
 
-    def __init__(self, journal: Journal, met: dict[int, Any]) -> None:
-        super().__init__(journal.is_old, in_place=True)
+    def __init__(self, heap: HeapSnapshot, met: dict[int, Any]) -> None:
+        super().__init__(heap.is_old, in_place=True)
         self.met = met
         self.found: dict[Identity, type] = {}
 
@@ -190,36 +196,36 @@ class _Identities(forms.Freezer):
 class Lists:
     """All the lists that one loop adds to."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, heap: HeapSnapshot) -> None:
+        self.heap = heap
         self.growing: dict[int, Growth] = {}
 
     def names(self) -> str:
         return ", ".join(f"`{growth.snapshot.name}`" for growth in self.growing.values())
 
-    def hide(self, trip: Any) -> None:
+    def hide(self, iteration: Any) -> None:
         for growth in self.growing.values():
-            growth.hide(trip)
+            growth.hide(iteration)
 
     def take(self) -> tuple[list[list[Any]], bool]:
-        """For each list the columns that this trip added, and whether the trace rested on a wrong guess."""
+        """For each list the columns that this iteration added, and whether the trace rested on a wrong guess."""
         guessed_wrong = False
-        for snapshot in self.journal.changed():
+        for snapshot in self.heap.changed():
             if id(snapshot.obj) not in self.growing and (growth := discovered(snapshot)):
                 self.growing[id(snapshot.obj)], guessed_wrong = growth, True
         taken, met = [], dict[int, Any]()
         for key, growth in list(self.growing.items()):
             added, when = growth.take()
-            guessed_wrong |= (len(added), when is not True) != (growth.per_trip, growth.is_occasional)
-            growth.per_trip, growth.is_occasional = len(added), when is not True
+            guessed_wrong |= (len(added), when is not True) != (growth.per_iteration, growth.is_occasional)
+            growth.per_iteration, growth.is_occasional = len(added), when is not True
             if not added:
                 del self.growing[key]
                 FixedLists.current().add(key)
                 continue
-            growth.template, columns = columns_of(added, self.journal)
-            guessed_wrong |= growth.has_new_constants(self.journal)
+            growth.template, columns = columns_of(added, self.heap)
+            guessed_wrong |= growth.has_new_constants(self.heap)
             columns += [when] if growth.is_occasional else []
-            identities = _Identities(self.journal, met)
+            identities = _Identities(self.heap, met)
             identities(tuple(added))
             growth.width, growth.identities = len(columns), identities.found
             self._check_is_a_copy(growth)
@@ -228,9 +234,9 @@ class Lists:
 
     def _check_is_a_copy(self, growth: Growth) -> None:
         """A row of the stacked list cannot follow an older object that it may be, or be a view of."""
-        stored = {aliases.known_identity(array) for array, _, _ in self.journal.arrays.values()}
+        stored = {aliases.known_identity(array) for array, _, _ in self.heap.arrays.values()}
         for other in (other for own in growth.identities for other in aliases.may_be(own)):
-            snapshot = self.journal.snapshots.get(id(other.obj))
+            snapshot = self.heap.snapshots.get(id(other.obj))
             if other in stored or (snapshot is not None and snapshot.has_changed()):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
@@ -238,8 +244,8 @@ class Lists:
         """Make ready for a trace in which the read that raised `signal` will succeed."""
         key = id(signal.items)
         growth: Any = signal.owner
-        if growth is None and can_grow and key in self.journal.snapshots:
-            self.growing[key] = Growth(self.journal.snapshots[key], 1)
+        if growth is None and can_grow and key in self.heap.snapshots:
+            self.growing[key] = Growth(self.heap.snapshots[key], 1)
         elif growth is None:
             FixedLists.current().add(key)
         elif key not in self.growing or growth is not self.growing[key]:
@@ -257,14 +263,14 @@ class Lists:
         else:
             growth.depth = signal.depth
             growth.window = types.CellType(growth.last_items())
-            self.journal.watch([growth.window], f"the end of {growth.snapshot.name}")
+            self.heap.watch([growth.window], f"the end of {growth.snapshot.name}")
 
-    def _were_added(self, merger: merge.Merger, growth: Growth) -> list[int]:
-        """The positions of the merged copies that are, on the last trip, also in the list."""
-        identities = [map(copies.identity_in, copy.originals) for copy in merger.copies]
+    def _were_added(self, join: joins.Join, growth: Growth) -> list[int]:
+        """The positions of the joined copies that are, on the last iteration, also in the list."""
+        identities = [map(copies.identity_in, copy.originals) for copy in join.copies]
         return [n for n, each in enumerate(identities) if growth.identities.keys() & each]
 
-    def check_aliases(self, entering: Sequence[Identity], leaving: merge.Merger) -> None:
+    def check_aliases(self, entering: Sequence[Identity], leaving: joins.Join) -> None:
         if not self.growing:
             return
         last = (e for copy in leaving.copies for e in copy.originals if e.path == len(leaving.paths) - 1)
@@ -277,19 +283,21 @@ class Lists:
             if any(entering[n].changed for n in self._were_added(leaving, growth)):
                 raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
 
-    def extend(self, columns: list[Value], trips: int, final: merge.Merger) -> None:
+    def extend(self, columns: list[Value], iterations: int, final: joins.Join) -> None:
         done: list[tuple[Growth, Any]] = []
         for growth in self.growing.values():
-            peers = [final.copies[n].identity for n in self._were_added(final, growth)]
+            may_alias = [final.copies[n].identity for n in self._were_added(final, growth)]
             # What it added may be a view of an older array, or be in another list too.
-            peers += [
+            may_alias += [
                 other
                 for own in growth.identities
                 for other in aliases.may_be(own)
-                if other.born < self.journal.start or id(other.obj) in self.journal.snapshots
+                if other.born < self.heap.start or id(other.obj) in self.heap.snapshots
             ]
-            peers += [aliases.identity_of(c) for g, c in done if g.identities.keys() & growth.identities]
-            done += [(growth, column) for column in growth.extend(columns[: growth.width], trips, peers)]
+            may_alias += [aliases.identity_of(c) for g, c in done if g.identities.keys() & growth.identities]
+            done += [
+                (growth, column) for column in growth.extend(columns[: growth.width], iterations, may_alias)
+            ]
             columns = columns[growth.width :]
         for _, column in done:
-            aliases.identity_of(column).maker = Maker(None, final.static_loop)
+            aliases.identity_of(column).join_site = JoinSite(None, final.static_loop)

@@ -1,4 +1,4 @@
-"""Run the exact steps of a staged loop on the host, for every trip, and fill the tables that the device reads."""
+"""Run the exact steps of a staged loop on the host, for every iteration, and fill the tables that the device reads."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ class Program:
             else:
                 self.needed.add(value)
                 pending += [*value.args, value.guard, *sources.get(value, ())]
-        # A table that is indexed by an outer loop's trip is filled when that loop runs.
-        self.inputs += [a.trip for v in self.needed if v.table for a in v.axes if a.depth < axis.depth]
+        # A table that is indexed by an outer loop's iteration is filled when that loop runs.
+        self.inputs += [a.iteration for v in self.needed if v.table for a in v.axes if a.depth < axis.depth]
 
     def run(self, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
         if not self.needed:
@@ -64,7 +64,7 @@ class Program:
         except TooLong:
             raise
         except Exception as error:
-            raise Unroll(f"Python code raises {type(error).__name__} on some trip", self.axis) from None
+            raise Unroll(f"Python code raises {type(error).__name__} on some iteration", self.axis) from None
         for value, rows in self.rows.items():
             self._fill(value, rows)
         return results
@@ -76,7 +76,7 @@ class Program:
         steps = [s for s in axis.steps if s in self.needed or isinstance(s, Axis)]
         carried = [c for c in axis.carried if c.entering in self.needed]
         tabled = [
-            (v, self.rows[v], [a.trip for a in exact.outermost_first(v.axes)])
+            (v, self.rows[v], [a.iteration for a in exact.outermost_first(v.axes)])
             for v in self.rows
             if v.axis is axis
         ]
@@ -87,8 +87,8 @@ class Program:
             (value, [] if every else None) for value, every in wanted
         ]
         env.update((c.entering, get(c.first)) for c in carried)
-        for trip in itertools.count() if length is None else range(length):
-            env[axis.trip] = trip
+        for iteration in itertools.count() if length is None else range(length):
+            env[axis.iteration] = iteration
             for s in steps:
                 if isinstance(s, Axis):
                     env.update(zip(s.results, self._loop(s, env, s.results.values()), strict=True))
@@ -96,9 +96,9 @@ class Program:
                     env[s] = s.function(*map(get, s.args))  # type: ignore[misc]
                 else:
                     env[s] = None
-            for value, rows, trips in tabled:
+            for value, rows, iterations in tabled:
                 if env.get(value) is not None:
-                    rows[tuple(map(env.__getitem__, trips))] = env[value]
+                    rows[tuple(map(env.__getitem__, iterations))] = env[value]
             for value, column in columns:
                 if column is not None:
                     column.append(get(value))
@@ -106,7 +106,7 @@ class Program:
             if length is None:
                 self._spend(50 * cost)
                 if not get(axis.more):
-                    axis.length = trip + 1
+                    axis.length = iteration + 1
                     break
         return [get(value) if column is None else _column(column, axis) for value, column in columns]
 
@@ -150,14 +150,14 @@ def finish(axis: Axis, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
         return needed.run(wanted)
     if axis.length is None:
         raise Unroll("it holds a `while` whose test depends on its index", exact.outermost_first(outer)[-1])
-    for value, every_trip in wanted:
-        if every_trip and isinstance(axis.length, Exact):
+    for value, every_iteration in wanted:
+        if every_iteration and isinstance(axis.length, Exact):
             raise Unroll("it holds a loop that fills a list of varying length", axis.length.axis)
         samples = [
-            np.array([s] * axis.length) if every_trip and s is not FAILED else s
+            np.array([s] * axis.length) if every_iteration and s is not FAILED else s
             for s in exact.samples_of(value)
         ]
-        axis.results[Exact(outer, samples)] = value, every_trip
+        axis.results[Exact(outer, samples)] = value, every_iteration
     exact.outermost_first(outer)[-1].steps.append(axis)
     return list(axis.results)
 
@@ -167,7 +167,7 @@ def repeated(value: Any, count: int) -> Any:
 
 
 def _column(entries: list[Any], axis: Axis) -> Any:
-    # A trip that did not get as far as the value gives a row that is never read.
+    # An iteration that did not get as far as the value gives a row that is never read.
     some = next((entry for entry in entries if entry is not None), 0)
     entries = [some if entry is None else entry for entry in entries]
     column = np.array(entries)

@@ -9,14 +9,14 @@ from typing import Any
 from autolax._errors import ConversionError
 from autolax._runtime.core.context import Signal
 from autolax._runtime.core.stand_in import DEAD, Flag, Indexed, Referrer
-from autolax._runtime.loops import hints
+from autolax._runtime.loops import loop_options
 from autolax._runtime.staging import branches, jumps
 from autolax._runtime.staging.conditions import truth
-from autolax._runtime.staging.jumps import Exit, Variables, Way
+from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
 
 
 class Peel(Signal):
-    """The first trip differs from the rest, and should run in Python."""
+    """The first iteration differs from the rest, and should run in Python."""
 
 
 @dataclass(eq=False)
@@ -24,8 +24,8 @@ class Loop(Referrer):
     body: Any
     variables: Variables
     only_after: frozenset[str]
-    """The variables that are read after the loop, and never by a later trip."""
-    options: hints.Options
+    """The variables that are read after the loop, and never by a later iteration."""
+    options: loop_options.Options
     has_else: bool
     test: Any = None
     refusal: ConversionError | None = None
@@ -38,17 +38,17 @@ class Loop(Referrer):
     def reaches(self) -> object:
         return self.variables.blocks, self.test
 
-    def trip(self, *item: Any) -> Exit:
-        return jumps.land(self.body(*item), Way.CONTINUE)
+    def iteration(self, *item: Any) -> Exit:
+        return jumps.land(self.body(*item), JumpKind.CONTINUE)
 
-    def trip_of(self, source: Indexed, index: Any) -> Exit:
-        return self.trip(source.item(index))
+    def iteration_of(self, source: Indexed, index: Any) -> Exit:
+        return self.iteration(source.item(index))
 
     def after(self, exit: Exit, block: Callable[[], Exit]) -> Exit:
         return branches.then(exit, block, variables=self.variables)
 
     def evaluate_test(self) -> Flag:
-        return truth(hints.unhinted(self.test())[0])
+        return truth(loop_options.unhinted(self.test())[0])
 
     def test_after(self, exit: Exit) -> tuple[Exit, Flag]:
         """Evaluate the test on the paths that are still running. The flag means nothing on the others."""

@@ -9,20 +9,20 @@ from typing import Any
 
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core.context import Unroll, here, note
-from autolax._runtime.core.remedies import Remedies
+from autolax._runtime.core.nodes import Same
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import Flag, Indexed
-from autolax._runtime.core.structure import Same
 from autolax._runtime.core.trace_errors import CannotTrace
-from autolax._runtime.heap import aliases, hidden_state, hooks
-from autolax._runtime.heap.journal import Journal
-from autolax._runtime.loops import hints, host_program, sequences, staged_loop, unrolling
+from autolax._runtime.heap import aliases, hooks, opaque
+from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.loops import host_program, loop_options, sequences, staged_loop, unrolling
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.unrolling import Unrolled
-from autolax._runtime.ops import iteration
+from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, jumps, splitting
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
-from autolax._runtime.staging.jumps import Exit, Variables, Way
+from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import values
 
@@ -39,12 +39,12 @@ def for_(
 ) -> Exit:
     """`shared` says that `body` is the runtime's own, and so does not identify a loop of the user's."""
     if not here.scope.root.staging:
-        for item in iteration.iterate(iterable):
-            exit = jumps.land(body(item), Way.CONTINUE)
+        for item in iterate(iterable):
+            exit = jumps.land(body(item), JumpKind.CONTINUE)
             if exit is not None:
-                return jumps.land(exit, Way.BREAK)
+                return jumps.land(exit, JumpKind.BREAK)
         return orelse() if orelse else None
-    iterable, options = hints.unhinted(iterable)
+    iterable, options = loop_options.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
     if splitting.shows_open(iterable):
         return resolve(lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables)
@@ -63,15 +63,15 @@ def for_(
 
 def _finish(exit: Exit, orelse: Block | None, variables: Variables) -> Exit:
     if orelse is None:
-        return jumps.land(exit, Way.BREAK)
+        return jumps.land(exit, JumpKind.BREAK)
     # A `break` in the `else` clause belongs to the loop outside.
-    exit = branches.then(jumps.redirected(exit, Way.BREAK, Way.ONWARD), orelse, variables=variables)
-    return jumps.land(exit, Way.ONWARD)
+    exit = branches.then(jumps.redirected(exit, JumpKind.BREAK, JumpKind.ONWARD), orelse, variables=variables)
+    return jumps.land(exit, JumpKind.ONWARD)
 
 
 def _run_for(loop: Loop, iterable: Any) -> Exit:
     aliases.will_read(iterable)
-    hidden_state.check_not_hidden(iterable)
+    opaque.check_not_hidden(iterable)
     source = sequences.indexed(iterable)
     if source is None:
         return unrolling.unrolled(loop, iterable, "it runs over a Python iterable")
@@ -119,7 +119,9 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
         return bool(loop.options.stage) and source.length != 0
     if source.length is None or loop.options.unroll:
         return True
-    is_short = source.length <= sequences.SHORT and source.length * Unrolled.current().trips <= _SHORT_NEST
+    is_short = (
+        source.length <= sequences.SHORT and source.length * Unrolled.current().iterations <= _SHORT_NEST
+    )
     return source.worth_staging and not is_short and source.length > 1
 
 
@@ -127,7 +129,7 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     """Stage a loop that could also run in Python. Gives its exit, or the reason why it has to."""
     root = here.scope.root
     key = loop.key, here.scope.depth, occasion
-    if loop.key in Remedies.current().unrolled:
+    if loop.key in RetraceHints.current().unrolled:
         return None, "it must keep apart objects that are changed in place"
     if key in Unrolled.current().reasons:
         return None, Unrolled.current().reasons[key]
@@ -141,7 +143,7 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
     except host_program.TooLong:
         raise
     except ConversionError as error:
-        if Remedies.current().would_keep_apart(error):
+        if RetraceHints.current().would_keep_apart(error):
             raise
         reason, loop.refusal = error._problem, error
         if isinstance(error, CannotTrace) and error._site:
@@ -156,18 +158,18 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
 
 
 def _try_staging(loop: Loop, source: Indexed, exit: Exit, done: int) -> tuple[Any, str | None]:
-    """The exit of the staged loop; or the exit and the number of the trips peeled, and why no more."""
+    """The exit of the staged loop; or the exit and the number of the iterations peeled, and why no more."""
     while True:
         rest = source.after(done)
         if jumps.running(exit) is False or rest.length == 0:
             return exit, None
         if done > unrolling.MAX_PEELED:
-            return (exit, done), "what it carries changes its structure on every trip"
+            return (exit, done), "what it carries changes its structure on every iteration"
         stage = functools.partial(staged_loop.stage, loop, rest)
         try:
             staged, reason = _attempt(loop, functools.partial(loop.after, exit, stage))
         except Peel:
-            exit = loop.after(exit, functools.partial(loop.trip_of, rest, 0))
+            exit = loop.after(exit, functools.partial(loop.iteration_of, rest, 0))
             done += 1
             continue
         return (staged, None) if reason is None else ((exit, done), reason)
@@ -182,11 +184,11 @@ def while_(
 ) -> Exit:
     if not here.scope.root.staging:
         while test():
-            exit = jumps.land(body(), Way.CONTINUE)
+            exit = jumps.land(body(), JumpKind.CONTINUE)
             if exit is not None:
-                return jumps.land(exit, Way.BREAK)
+                return jumps.land(exit, JumpKind.BREAK)
         return orelse() if orelse else None
-    first, options = hints.unhinted(test())
+    first, options = loop_options.unhinted(test())
     variables = Variables([body, orelse], {*carry, *out})
     loop = Loop(body, variables, frozenset(out), options, orelse is not None, test)
     loop.key = Same(body.__code__)
@@ -194,19 +196,20 @@ def while_(
 
 
 def _run_while(loop: Loop, more: Flag) -> Exit:
-    """Python until the test or an exit is traced. The first trip looks ahead, so that it need not be peeled."""
+    """Python until the test or an exit is traced. The first iteration looks ahead, so that it need not be peeled."""
     exit, reason = None, "its test is static"
     budget = unrolling.Budget(loop, reason)
     loop.is_endless = not (loop.test.__code__.co_names or loop.test.__code__.co_freevars)
     peeled = 0
-    for trips in itertools.count():
+    for iterations in itertools.count():
         if more is False or jumps.running(exit) is False:
             break
         stage = functools.partial(loop.after, exit, functools.partial(staged_loop.stage, loop, None, more))
         if more is not True:
             return stage()
         if loop.options.stage is not False and (
-            budget.guarded or (trips == peeled <= unrolling.MAX_PEELED and Journal(loop).reaches_arrays)
+            budget.guarded
+            or (iterations == peeled <= unrolling.MAX_PEELED and HeapSnapshot(loop).reaches_arrays)
         ):
             try:
                 staged, why = _attempt(loop, stage, min(budget.guarded, 3))
@@ -215,7 +218,7 @@ def _run_while(loop: Loop, more: Flag) -> Exit:
             if why is None:
                 return staged
             budget.reason = reason = why
-        exit = loop.after(exit, loop.trip)
+        exit = loop.after(exit, loop.iteration)
         budget.spend(exit)
         if exit is None:
             more = loop.evaluate_test()

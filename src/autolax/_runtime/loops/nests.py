@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from types import CellType
 
 from autolax._errors import user_frames
-from autolax._runtime.core import shapes
+from autolax._runtime.core import handlers
 from autolax._runtime.core.context import CallState, ScopeState
-from autolax._runtime.heap.forms import Form, Leaf, Node, Output
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.abstraction import AbstractValue, Leaf, Node, Output
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops.loop_statement import Loop
 from autolax._runtime.staging import sources
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.staging.sources import Column
+from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Eager, Value
@@ -34,15 +34,15 @@ class Visits(ScopeState):
     counts: collections.Counter[Hashable] = field(default_factory=collections.Counter)
 
 
-class LastCarries(CallState, dict[Hashable, dict[str, Column]]):
+class LastCarries(CallState, dict[Hashable, dict[str, Phi]]):
     """By the key of a visit, what the loop carried the last time."""
 
     is_inherited = True
 
 
-def holding(form: Form) -> Node:
+def holding(aval: AbstractValue) -> Node:
     """The contents of a cell."""
-    return Node(shapes.CELL, CellType, None, [form])
+    return Node(handlers.CELL, CellType, None, [aval])
 
 
 def key_of_visit() -> Hashable:
@@ -55,19 +55,19 @@ def key_of_visit() -> Hashable:
     return outer, stack, counts[stack]
 
 
-def widened(carried: dict[str, sources.Column], journal: Journal, loop: Loop) -> list[Path]:
-    """A made-up trip that gives each variable the type with which the last visit `carried` it."""
+def widened(carried: dict[str, sources.Phi], heap: HeapSnapshot, loop: Loop) -> list[Path]:
+    """A made-up iteration that gives each variable the type with which the last visit `carried` it."""
     path = Path(is_partial=True)
-    for snapshot in journal.snapshots.values() if carried else ():
-        column = carried.get(snapshot.name) if snapshot.shape is shapes.CELL else None
-        old = values.boxed(snapshot.parts[0]) if column else None
-        if column is None or not (values.is_numeric(old)):
+    for snapshot in heap.snapshots.values() if carried else ():
+        phi = carried.get(snapshot.name) if snapshot.handler is handlers.CELL else None
+        old = values.boxed(snapshot.children[0]) if phi else None
+        if phi is None or not (values.is_numeric(old)):
             continue
-        if values.type_of(values.data_of(old)).shape != column.type.shape:
+        if values.type_of(values.data_of(old)).shape != phi.type.shape:
             continue
-        leaf = Leaf(Output(0), column.type, column.value.kind, eager=Eager(column.value.eager.dtype))
-        if column.is_store and type(old) is Value and old.window is None:
+        leaf = Leaf(Output(0), phi.type, phi.value.kind, eager=Eager(phi.value.eager.dtype))
+        if phi.is_store and type(old) is Value and old.window is None:
             path.changed[id(old)], path.contents[id(old)] = old, leaf
-        elif loop.variables.cells.get(snapshot.name) is snapshot.obj and not column.is_store:
+        elif loop.variables.cells.get(snapshot.name) is snapshot.obj and not phi.is_store:
             path.changed[id(snapshot.obj)], path.contents[id(snapshot.obj)] = snapshot.obj, holding(leaf)
     return [path] if path.changed else []

@@ -1,19 +1,19 @@
-"""What a `for` loop can be staged over: anything with a length and an item for each trip."""
+"""What a `for` loop can be staged over: anything with a length and an item for each iteration."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from autolax._runtime.core.remedies import Maker, Refusal, Unreadable
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
 from autolax._runtime.core.stand_in import Indexed, Referrer, StandIn
-from autolax._runtime.heap import aliases, hidden_state
-from autolax._runtime.loops import hints
+from autolax._runtime.heap import aliases, opaque
+from autolax._runtime.loops import loop_options
 from autolax._runtime.ops import access, ranges
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
 
 SHORT = 8
-"""A static loop of at most this many trips runs in Python."""
+"""A static loop of at most this many iterations runs in Python."""
 SHORT_LIST = 32
 _ROWS = "these rows"
 
@@ -21,18 +21,18 @@ _ROWS = "these rows"
 class Rows(Referrer):
     """The iterator of `zip`, `enumerate` and their kin, where a loop over it could be staged."""
 
-    def __init__(self, source: Indexed, options: hints.Options) -> None:
+    def __init__(self, source: Indexed, options: loop_options.Options) -> None:
         self.source, self.options, self.position = source, options, 0
         self._lengths = [(part, len(part)) for part in source.reach if type(part) is list]
-        self._maker = Maker(aliases.this_merge(_ROWS) if self._lengths else None)
+        self._join_site = JoinSite(aliases.this_join(_ROWS) if self._lengths else None)
 
     def remaining(self) -> Indexed:
         if any(len(items) != length for items, length in self._lengths):
-            raise Unreadable(
+            raise InvalidatedRead(
                 "a list changes its length while `zip`, `enumerate` or `map` runs over it",
                 "Loop over a copy, or write a `while` loop with an index.",
                 None,
-                [self._maker],
+                [self._join_site],
             )
         return self.source.after(self.position)
 
@@ -44,14 +44,14 @@ class Rows(Referrer):
 
     def __next__(self) -> Any:
         aliases.will_read(self)
-        hidden_state.check_not_hidden(self)
-        item = next(ranges.trips(self.remaining()))
+        opaque.check_not_hidden(self)
+        item = next(ranges.iterations(self.remaining()))
         self.position += 1
         return item
 
 
 def indexed(iterable: Any) -> Indexed | None:
-    """`iterable` as a source of trips, if it can be one."""
+    """`iterable` as a source of iterations, if it can be one."""
     iterable = values.boxed(iterable)
     kind = type(iterable)
     if isinstance(iterable, StandIn):
@@ -63,8 +63,10 @@ def indexed(iterable: Any) -> Indexed | None:
     if kind is list and aliases.is_kept_apart(_ROWS):
         return None  # It changes its length in the meantime.
     if kind in (list, tuple) and not is_open(iterable) and not markers.is_growing(iterable):
-        is_long = markers.has_stretch(iterable) or (len(iterable) > SHORT_LIST and _are_alike(iterable))
-        return Indexed(len(iterable), lambda trip: access.get_item(iterable, trip), (iterable,), is_long)
+        is_long = markers.has_span(iterable) or (len(iterable) > SHORT_LIST and _are_alike(iterable))
+        return Indexed(
+            len(iterable), lambda iteration: access.get_item(iterable, iteration), (iterable,), is_long
+        )
     return None
 
 
@@ -78,7 +80,7 @@ def _are_alike(items: Any) -> bool:
 def hand_over(iterator: Any) -> None:
     """Staged code takes over this iterator, and its own position no longer means anything."""
     aliases.will_read(iterator)
-    aliases.spoil(aliases.identity_of(iterator), Refusal(
+    aliases.invalidate(aliases.identity_of(iterator), Refusal(
         "this iterator is used again after a loop that was staged or left on a traced condition",
         "Index an array in place of the iterator, or make a `list` of it first.",
     ))  # fmt: skip

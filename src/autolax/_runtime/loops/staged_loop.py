@@ -18,14 +18,14 @@ from autolax._errors import current_site
 from autolax._lower import counted_loop, types, while_loop
 from autolax._runtime.core.context import Unroll, because, here, note
 from autolax._runtime.core.stand_in import Flag, Indexed
-from autolax._runtime.heap import forms
-from autolax._runtime.heap.forms import Either, Form, Keep, Output
+from autolax._runtime.heap import abstraction
+from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Output
 from autolax._runtime.loops import extents, host_program
 from autolax._runtime.loops.carry import Carry, source_of
 from autolax._runtime.loops.loop_statement import Loop
-from autolax._runtime.staging import drafts, emission, jumps, merge, sources, staging
+from autolax._runtime.staging import emission, inference, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.staging.sources import Column
+from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, logic, values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Kind, Value
@@ -33,7 +33,7 @@ from autolax._tracing import jaxpr_and_tree
 
 Arrays = list[Any]
 
-_LIKELY_INNER_TRIPS = 400
+_LIKELY_INNER_ITERATIONS = 400
 
 
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
@@ -49,72 +49,72 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
 
 
 class _Lowering:
-    """The state of the compiled loop is what trips carry, and then what only the code after it reads."""
+    """The state of the compiled loop is what iterations carry, and then what only the code after it reads."""
 
-    def __init__(self, carry: Carry, carried: merge.Merger, path: Path, places: Any = None) -> None:
+    def __init__(self, carry: Carry, carried: joins.Join, path: Path, places: Any = None) -> None:
         self.places = places
         self.carry, self.path, self.last = carry, path, len(carried.paths) - 1
         sure = carry.runs_at_least_once
-        self._merge_final()
-        self.state = [(column, self.last) for column in carried.columns if not column.on_host]
+        self._join_final()
+        self.state = [(column, self.last) for column in carried.phis if not column.on_host]
         self.inputs = len(self.state)
         shared = {_key(column, self.last, sure): n for n, (column, _) in enumerate(self.state)}
-        self.position: dict[Column, int] = {}
-        for column in self.final.columns:
+        self.position: dict[Phi, int] = {}
+        for column in self.final.phis:
             if not column.on_host:
                 n = None if column in self.of_failures else shared.get(_key(column, 1, sure))
                 self.position[column] = len(self.state) if n is None else n
                 self.state += [(column, 1)] if n is None else []
-        self.rows = [source_of(column) for row in path.extra.parts[1].parts for column in row.parts]
-        opening = source_of(path.extra.parts[2])
-        is_void = carry.may_jump or path.failures or any(cell in path.changed for cell in carry.opening.fixed)
-        self.tested = [opening] if type(opening) is Output and not is_void else []
-        """The test of a `while` as a trip finds it, if nothing else ends the loop."""
-        self.kinds = [_kind_of(column) for row in path.extra.parts[1].parts for column in row.parts]
+        self.rows = [source_of(column) for row in path.extra.children[1].children for column in row.children]
+        header = source_of(path.extra.children[2])
+        is_void = carry.may_jump or path.failures or any(cell in path.changed for cell in carry.header.fixed)
+        self.tested = [header] if type(header) is Output and not is_void else []
+        """The test of a `while` as an iteration finds it, if nothing else ends the loop."""
+        self.kinds = [_kind_of(column) for row in path.extra.children[1].children for column in row.children]
 
-    def _merge_final(self, solved: Sequence[Any] | None = None) -> None:
-        """The state after the loop: that after the last trip, or that before it if there may be no trip."""
+    def _join_final(self, solved: Sequence[Any] | None = None) -> None:
+        """The state after the loop: that after the last iteration, or that before it if there may be no iteration."""
         carry, sure = self.carry, self.carry.runs_at_least_once
-        entry = Path(is_partial=sure, result=forms.NOTHING if sure else Keep(None))
+        entry = Path(is_partial=sure, result=abstraction.NOTHING if sure else Keep(None))
         on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
-        self.final = merge.Merger(
+        self.final = joins.Join(
             [entry, self.path],
-            carry.journal,
+            carry.heap,
             chosen_by=carry.chosen_by,
             keep_on_host=on_host,
             static_loop=carry.static_key,
         )
         self.final.solved = None if solved is None else iter(solved)
-        self.final.merge_changes()
+        self.final.join_changes()
         self.final.keep_on_host = False
         exit = self.path.result
-        only_a_jump_ends_it = carry.length is None and source_of(self.path.extra.parts[0]) is True
+        only_a_jump_ends_it = carry.length is None and source_of(self.path.extra.children[0]) is True
         if only_a_jump_ends_it and type(exit) is Either:
             exit = replace(
                 exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]]
             )
         elif only_a_jump_ends_it and jumps.ways_in(exit) == [None]:
-            exit = forms.NOTHING
+            exit = abstraction.NOTHING
         exit = exit if carry.loop.has_else else _without_breaks(exit)
-        self.exit = self.final.merge_paths([entry.result, exit], "the result")
-        count = len(self.final.columns)
-        self.raised = emission.merge_failures(self.final)
-        self.of_failures = set(self.final.columns[count:])
+        self.exit = self.final.join_paths([entry.result, exit], "the result")
+        count = len(self.final.phis)
+        self.raised = emission.join_failures(self.final)
+        self.of_failures = set(self.final.phis[count:])
         self.final.finish()
 
-    def _trip(self, go: Any, trip: Any, state: Arrays) -> tuple[Any, Any, Arrays, Arrays]:
+    def _iteration(self, go: Any, iteration: Any, state: Arrays) -> tuple[Any, Any, Arrays, Arrays]:
         """Whether to go on, whether nothing was raised, the next state and the rows."""
         path, axis = self.path, self.carry.axis
         if axis is not None:
-            axis.trip_on_device = trip
-        outputs = path.replay(go, trip, *state[: self.inputs])
+            axis.iteration_on_device = iteration
+        outputs = path.replay(go, iteration, *state[: self.inputs])
 
-        def fetch(flag: Form) -> Any:
+        def fetch(flag: AbstractValue) -> Any:
             return sources.fetch(source_of(flag), outputs)
 
         options = getattr(path.result, "options", None) or [(Keep(True), path.result)]
         running = _any([fetch(flag) for flag, jump in options if type(jump) is Keep and jump.obj is None])
-        more = True if self.carry.length is not None else fetch(path.extra.parts[0])
+        more = True if self.carry.length is not None else fetch(path.extra.children[0])
         healthy = (
             jnp.logical_not(_any([fetch(flag) for flag, _, _ in path.failures])) if path.failures else True
         )
@@ -125,39 +125,44 @@ class _Lowering:
             if not sources.is_host(row)
         ]
         if axis is not None:
-            axis.trip_on_device = None
+            axis.iteration_on_device = None
         return _all([running, more, healthy]), healthy, following, rows
 
     def run(self) -> jumps.Exit:
         carry = self.carry
         state_types = [column.type for column, _ in self.state]
         # Tracing it here asks for every table, and the host must know them all before it runs.
-        traced, tree = jaxpr_and_tree(self._trip, carry.go_type, carry.trip_type(), state_types)
+        traced, tree = jaxpr_and_tree(self._iteration, carry.go_type, carry.iteration_type(), state_types)
         gives_only_state = not traced.effects and all(map(sources.is_host, self.rows))
         is_traced = bool(self.state) or not gives_only_state
         on_host, host_rows = (
             self._run_on_host() if is_traced or EnclosingLoops.current().axis else self._run_untraced()
         )
 
-        def trip(go: Any, index: Any, state: Arrays) -> Any:
-            inputs = types.cast(go, carry.go_type), types.cast(index, carry.trip_type()), *state
+        def iteration(go: Any, index: Any, state: Arrays) -> Any:
+            inputs = types.cast(go, carry.go_type), types.cast(index, carry.iteration_type()), *state
             return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
 
         state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
-        if self.state and gives_only_state and here.scope.drafts and carry.loop.options.max_steps is None:
-            state = drafts.results(state_types)
+        if (
+            self.state
+            and gives_only_state
+            and here.scope.is_inferring_types
+            and carry.loop.options.max_steps is None
+        ):
+            state = inference.results(state_types)
         elif is_traced:
             state = [column.on_path(0, ()) for column, _ in self.state]
             if carry.is_scan:
-                state, device_rows, became = self._scan(trip, state)
+                state, device_rows, became = self._scan(iteration, state)
             else:
-                state, became, too_long = self._until_it_ends(trip, state)
+                state, became, too_long = self._until_it_ends(iteration, state)
         if on_host:
             # What the host computed goes back in as plain numbers.
-            self._merge_final(list(on_host.values()))
+            self._join_final(list(on_host.values()))
         self.final.fill(state[n] for n in self.position.values())
         rows = iter(device_rows), iter(host_rows)
-        origins = carry.origins.union(*(getattr(f, "origins", ()) for f in forms.walk(self.path.extra)))
+        origins = carry.origins.union(*(getattr(f, "origins", ()) for f in abstraction.walk(self.path.extra)))
         columns = [
             Value(next(rows[sources.is_host(row)]), kind, origins)
             for row, kind in zip(self.rows, self.kinds, strict=True)
@@ -165,39 +170,39 @@ class _Lowering:
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={carry.loop.options.max_steps}")
-        return staging.conclude([self.path], [*self.raised, (too_long, limit, current_site())], self.exit)
+        return tracing.conclude([self.path], [*self.raised, (too_long, limit, current_site())], self.exit)
 
-    def _run_on_host(self) -> tuple[dict[Column, Any], Arrays]:
+    def _run_on_host(self) -> tuple[dict[Phi, Any], Arrays]:
         carry = self.carry
         rows = [(row, True) for row in self.rows if sources.is_host(row)]
         if carry.axis is None:
             return {}, [host_program.repeated(row, carry.length) for row, _ in rows]
         found = {
-            c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.columns if c.on_host
+            c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.phis if c.on_host
         }
         pending = [column for column, (_, is_final) in found.items() if not is_final]
         results = host_program.finish(carry.axis, [(found[column][0], False) for column in pending] + rows)
         known = {column: value for column, (value, _) in found.items()}
         return known | dict(zip(pending, results, strict=False)), results[len(pending) :]
 
-    def _run_untraced(self) -> tuple[dict[Column, Any], Arrays]:
+    def _run_untraced(self) -> tuple[dict[Phi, Any], Arrays]:
         """The host's program is the faster way, but it has a limit and copies an array at each store."""
         with contextlib.suppress(host_program.TooLong):
-            if not any(column.type.shape for column in self.final.columns):
+            if not any(column.type.shape for column in self.final.phis):
                 return self._run_on_host()
         raise Unroll("nothing in it is traced")
 
-    def _scan(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, Arrays, str]:
+    def _scan(self, iteration: Callable[..., Any], state: Arrays) -> tuple[Arrays, Arrays, str]:
         carry, count = self.carry, len(state)
         mask = values.on_device(carry.mask)
 
         def body(index: Any, state: Arrays) -> tuple[Arrays, Arrays]:
             if not self.path.failures:
-                # Differentiating a scan moves a print out of it, unless the print depends on the trip.
+                # Differentiating a scan moves a print out of it, unless the print depends on the iteration.
                 go = mask & (index >= 0) if self.path.jaxpr.effects else mask
-                return trip(go, index, state)[2:]  # type: ignore[no-any-return]
-            # A scan cannot stop. Later trips run masked, and leave the first exception as it is.
-            _, healthy, following, rows = trip(state[-1], index, state[:-1])
+                return iteration(go, index, state)[2:]  # type: ignore[no-any-return]
+            # A scan cannot stop. Later iterations run masked, and leave the first exception as it is.
+            _, healthy, following, rows = iteration(state[-1], index, state[:-1])
             for n, (column, _) in enumerate(self.state):
                 if column in self.of_failures:
                     following[n] = types.cast(jnp.where(state[-1], following[n], state[n]), column.type)
@@ -209,7 +214,7 @@ class _Lowering:
         state, rows, became = counted_loop.scan(body, carry.length, state, **options)  # type: ignore[arg-type]
         return state[:count], rows, became
 
-    def _until_it_ends(self, trip: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, Flag]:
+    def _until_it_ends(self, iteration: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, Flag]:
         carry, options = self.carry, self.carry.loop.options
         length = (
             None
@@ -224,23 +229,23 @@ class _Lowering:
             length = length if go is True else jnp.where(go, length, 0)
             if self.places and here.scope.root.optimize and options.checkpoints is None:
                 where: Any = *self.places, extents.known_bounds()
-                if last := counted_loop.masked_loop(lambda *a: trip(*a)[2], length, state, *where):
+                if last := counted_loop.masked_loop(lambda *a: iteration(*a)[2], length, state, *where):
                     return last, "batched", False
             known = exact.bounds_of(carry.length)
             state = counted_loop.fori_loop(
-                lambda *a: trip(*a)[2],
+                lambda *a: iteration(*a)[2],
                 length,
                 state,
                 checkpoints=options.checkpoints,
                 optimize=here.scope.root.optimize,
-                likely=known.high if known else _LIKELY_INNER_TRIPS if here.scope.depth else math.inf,
+                likely=known.high if known else _LIKELY_INNER_ITERATIONS if here.scope.depth else math.inf,
             )
             return state, "fori_loop", False
         counts = length is not None or carry.source is not None or options.max_steps is not None
 
         def body(go: Any, state: Arrays) -> tuple[Any, Arrays]:
             index = state[len(self.state)] if counts else 0
-            go, _, following, tested = trip(go, index, state[: len(self.state)])
+            go, _, following, tested = iteration(go, index, state[: len(self.state)])
             go = _all([go, True if length is None else index + 1 < length])
             following += [index + 1] if counts else []
             if options.max_steps is not None:
@@ -249,7 +254,7 @@ class _Lowering:
             return types.cast(go, carry.go_type), following + [types.cast(x, carry.go_type) for x in tested]
 
         go = _all([go, True if length is None else length > 0])
-        state = state + ([types.cast(0, carry.trip_type())] if counts else [])
+        state = state + ([types.cast(0, carry.iteration_type())] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
         bounds = [_first_bounds(column) for column, _ in self.state] + [Interval(0, 0)] * counts
         run: Any = functools.partial(
@@ -268,43 +273,43 @@ class _Lowering:
             why = "it computes nothing traced that is used"
         elif carry.is_scan:
             why = (
-                f"it has {carry.length} trips"
+                f"it has {carry.length} iterations"
                 + (became == "batched") * ", with work that does not depend on earlier ones"
             )
         elif carry.origins or not carry.is_exact or carry.ends_on_device:
-            why = because(carry.origins).replace("it", "its number of trips", 1)
+            why = because(carry.origins).replace("it", "its number of iterations", 1)
         else:
-            why = "its number of trips depends on the index of a staged loop"
+            why = "its number of iterations depends on the index of a staged loop"
         columns = [*(column for column, _ in self.state[: self.inputs]), *self.position]
         carried = {c.name: values.describe_type(c.type) for c in columns if c.is_a_variable}
         note(became, why, tuple(carried.items()))
 
 
-def _first_bounds(column: Column) -> Interval | None:
+def _first_bounds(column: Phi) -> Interval | None:
     """The least and the greatest value that an integer can have as the loop starts."""
     cases = [case for case in column.cases if case.path == 0]
     is_int = column.type.dtype == dtypes.int_dtype() and not column.type.shape
     return exact.bounds_of(cases[0].source) if is_int and len(cases) == 1 and not cases[0].guards else None
 
 
-def _kind_of(form: Any) -> Kind:
-    return values.kind_of(form.obj) if type(form) is Keep else form.kind
+def _kind_of(aval: Any) -> Kind:
+    return values.kind_of(aval.obj) if type(aval) is Keep else aval.kind
 
 
-def _without_breaks(exit: Form) -> Form:
+def _without_breaks(exit: AbstractValue) -> AbstractValue:
     """With no `else` clause, nothing tells a `break` from the end of the loop."""
     if type(exit) is Either:
         return replace(exit, options=[(flag, _without_breaks(jump)) for flag, jump in exit.options])
-    return Keep(None) if jumps.ways_in(exit) == [jumps.Way.BREAK] else exit
+    return Keep(None) if jumps.ways_in(exit) == [jumps.JumpKind.BREAK] else exit
 
 
-def _key(column: Column, last: int, ignore_entry: bool) -> Hashable:
+def _key(column: Phi, last: int, ignore_entry: bool) -> Hashable:
     """Equal for columns that hold the same thing once the loop has ended."""
 
     def of(source: Any) -> Hashable:
-        if type(source) is np.ndarray:  # Each merge has its own copy.
+        if type(source) is np.ndarray:  # Each join has its own copy.
             return source.dtype, source.shape, source.tobytes()
-        return source if type(source) is Output else forms.static_key(source)
+        return source if type(source) is Output else abstraction.static_key(source)
 
     cases = [c for c in column.cases if c.path == last or (c.path == 0 and not ignore_entry)]
     return (

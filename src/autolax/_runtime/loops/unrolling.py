@@ -11,15 +11,15 @@ from typing import Any
 
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core.context import CallState, here, note
+from autolax._runtime.core.nodes import Marker
 from autolax._runtime.core.stand_in import Use
-from autolax._runtime.core.structure import Marker
-from autolax._runtime.heap import aliases, hidden_state, hooks
-from autolax._runtime.heap.journal import EnclosingBlock, Journal
+from autolax._runtime.heap import aliases, hooks, opaque
 from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.loops import sequences
 from autolax._runtime.loops.carry import UnknownLength
 from autolax._runtime.loops.loop_statement import Loop
-from autolax._runtime.ops import iteration
+from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import jumps
 from autolax._runtime.staging.effects import with_effects
 from autolax._runtime.staging.jumps import Exit
@@ -27,9 +27,9 @@ from autolax._runtime.values import choices
 from autolax._runtime.values.values import Value
 
 MAX_UNROLLED = 100_000
-"""The most trips that a loop may run in Python while it adds to the traced program."""
+"""The most iterations that a loop may run in Python while it adds to the traced program."""
 MAX_GUARDED = 2_000
-"""The most trips that it may run in Python after one of them may have left it."""
+"""The most iterations that it may run in Python after one of them may have left it."""
 _WARN_AT = 1_000
 MAX_PEELED = 8
 _END = object()
@@ -39,36 +39,40 @@ _END = object()
 class Unrolled(CallState):
     reasons: dict[Hashable, str] = field(default_factory=dict)
     """Loops that could not be staged, and why, so that they are not tried again and again."""
-    trips: int = 1
+    iterations: int = 1
     """The product of the lengths of the loops that are being unrolled around the running code."""
 
 
 class Budget:
-    """Counts the trips of a loop that runs in Python, and objects when they are too many."""
+    """Counts the iterations of a loop that runs in Python, and objects when they are too many."""
 
     def __init__(self, loop: Loop, reason: str) -> None:
         self.loop, self.reason = loop, reason
-        self.trips = self.guarded = 0
+        self.iterations = self.guarded = 0
         self.failures = len(Failures.current())
         self.last = here.scope.root.work
 
     def spend(self, exit: Exit) -> None:
         self.guarded += exit is not None or (self.loop.is_endless and len(Failures.current()) > self.failures)
         self.failures = len(Failures.current())
-        self.trips += self.last != here.scope.root.work
+        self.iterations += self.last != here.scope.root.work
         self.last = here.scope.root.work
-        if self.trips == _WARN_AT and (site := current_site()):
-            self.trips += 1
+        if self.iterations == _WARN_AT and (site := current_site()):
+            self.iterations += 1
             message = f"autolax is unrolling this loop, which will be slow to compile, because {self.reason}"
             warnings.warn_explicit(message, UserWarning, site.filename, site.line, registry=_WARNED)
         is_endless = self.loop.is_endless and self.guarded > (
             MAX_PEELED if self.loop.refusal else MAX_GUARDED
         )
-        if self.trips > MAX_UNROLLED or self.guarded > MAX_GUARDED or is_endless:
+        if self.iterations > MAX_UNROLLED or self.guarded > MAX_GUARDED or is_endless:
             raise self.too_long()
 
     def too_long(self) -> ConversionError:
-        limit = f"{MAX_GUARDED:,} trips after a traced exit" if self.guarded else f"{MAX_UNROLLED:,} trips"
+        limit = (
+            f"{MAX_GUARDED:,} iterations after a traced exit"
+            if self.guarded
+            else f"{MAX_UNROLLED:,} iterations"
+        )
         return self.loop.refusal or ConversionError(
             f"this loop has to be unrolled because {self.reason}, and runs past the limit of {limit}",
             "Loop over a `range` or an array, and keep its state in numbers and arrays of fixed shape.",
@@ -83,9 +87,9 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
     note("unrolled" if length != 0 else "Python", reason)
     limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
     loop.is_endless = length is None or length > limit
-    iterator = iteration.iterate(iterable)
-    outer_trips = Unrolled.current().trips
-    Unrolled.current().trips *= (
+    iterator = iterate(iterable)
+    outer_iterations = Unrolled.current().iterations
+    Unrolled.current().iterations *= (
         max(len(iterable), 1) if type(iterable) in (range, Value) and length == 0 else 1
     )
     try:
@@ -97,10 +101,14 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
                 break
             if isinstance(item, Marker):
                 raise item._refusal(Use.SEQUENCE)
-            exit = loop.trip(item) if exit is None else loop.after(exit, functools.partial(loop.trip, item))
+            exit = (
+                loop.iteration(item)
+                if exit is None
+                else loop.after(exit, functools.partial(loop.iteration, item))
+            )
             budget.spend(exit)
     finally:
-        Unrolled.current().trips = outer_trips
+        Unrolled.current().iterations = outer_iterations
     return exit
 
 
@@ -108,31 +116,29 @@ def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: Budget) 
     """Each item is made only on the paths that get to it."""
     source = rows.source.after(rows.position)
     sequences.hand_over(rows)
-    for trip in itertools.count() if source.length is None else range(source.length):
+    for iteration in itertools.count() if source.length is None else range(source.length):
         if jumps.running(exit) is False:
             break
-        exit = loop.after(exit, functools.partial(loop.trip_of, source, trip))
+        exit = loop.after(exit, functools.partial(loop.iteration_of, source, iteration))
         budget.spend(exit)
     return exit
 
 
 def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     """The next item, for a loop that may already have been left. That must change nothing else."""
-    block, journal = EnclosingBlock.current(), hooks.journal_for(iterator)
-    iterators = [obj for obj in journal.seen.values() if isinstance(obj, Iterator)]
+    block, heap = EnclosingBlock.current(), hooks.snapshot_for(iterator)
+    iterators = [obj for obj in heap.seen.values() if isinstance(obj, Iterator)]
     for obj in iterators:
         aliases.identity_of(obj).refusal = None
-    outer = block.journal
-    # With this as the journal, a draw from a random generator is refused.
-    block.journal = Journal(
-        *(obj for obj in journal.seen.values() if isinstance(obj, hidden_state.GENERATORS))
-    )
+    outer = block.heap
+    # With this as the heap snapshot, a draw from a random generator is refused.
+    block.heap = HeapSnapshot(*(obj for obj in heap.seen.values() if isinstance(obj, opaque.GENERATORS)))
     try:
-        item, had_effects = with_effects(lambda: next(iterator, _END), journal)
+        item, had_effects = with_effects(lambda: next(iterator, _END), heap)
     except Exception as error:
         raise _cannot_advance() from error
     finally:
-        block.journal = outer
+        block.heap = outer
     if had_effects:
         raise _cannot_advance()
     for obj in iterators:

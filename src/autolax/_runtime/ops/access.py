@@ -12,14 +12,14 @@ import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.core import dispatch, shapes, structure
+from autolax._runtime.core import dispatch, handlers, nodes
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
+from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
-from autolax._runtime.core.structure import on_class
-from autolax._runtime.heap import aliases, hidden_state, host_arrays, outer_state
+from autolax._runtime.heap import aliases, host_arrays, opaque, outer_state
 from autolax._runtime.ops import comparisons, container_methods, containers, operators, subscripts
-from autolax._runtime.staging import handlers, jumps, variables
+from autolax._runtime.staging import exceptions, jumps, variables
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
@@ -81,7 +81,7 @@ def updating(obj: Any) -> Any:
 def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
     if type(obj) is Choice and name == "__dict__":
-        # A branch would merge these into a copy.
+        # A branch would join these into a copy.
         return Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.conflict)
     # The attributes of a container's subclass are as unsettled as its items.
     if type(obj) is Choice or (is_open(obj) and not callable(on_class(obj, name))):
@@ -161,9 +161,9 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         raise ConversionError(
             f"`.{name}` of an array cannot be assigned here", "Make a new array, as with `reshape`."
         )
-    if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and structure.is_importable(obj)):
+    if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and nodes.is_importable(obj)):
         outer_state.global_variable(vars(obj), name)
-    hidden_state.check_attribute_is_watched(obj, name)
+    opaque.check_attribute_is_watched(obj, name)
     aliases.will_change(obj)
     found, hook = on_class(obj, name), special_method(obj, "__setattr__")
     if hook is not None:
@@ -175,7 +175,7 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     elif _is_librarys(obj):
         dispatch.call_library(setattr, obj, name, value)
     else:
-        hidden_state.check_can_change(obj)
+        opaque.check_can_change(obj)
         setattr(obj, name, value)
 
 
@@ -203,11 +203,11 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         obj[key] = value
     elif _is_librarys(obj):
         dispatch.call_library(operator.setitem, obj, key, value)
-    elif host_arrays.is_one(obj) and values.is_late((key, None if obj.dtype == object else value)):
+    elif host_arrays.is_one(obj) and values.is_dynamic((key, None if obj.dtype == object else value)):
         raise host_arrays.refusal(obj)
     else:
         aliases.will_change(obj)
-        hidden_state.check_can_change(obj)
+        opaque.check_can_change(obj)
         containers.store(obj, key, value)
 
 
@@ -233,13 +233,13 @@ def getattr_(obj: Any, name: Any, *default: Any) -> Any:
 def _unless_missing(get: Callable[[], Any], default: Any) -> Any:
     """`get()`, or `default` on the paths where that raises AttributeError."""
     clause = (lambda: AttributeError), (lambda: jumps.return_(default))
-    return jumps.result(handlers.try_(lambda: jumps.return_(get()), clause))
+    return jumps.result(exceptions.try_(lambda: jumps.return_(get()), clause))
 
 
 @operation(looks_inside=False)
 def hasattr_(obj: Any, name: str) -> Any:
     if isinstance(obj, StandIn):
-        # Whichever type a Python number has on some trip, it has no attribute of an array.
+        # Whichever type a Python number has on some iteration, it has no attribute of an array.
         return hasattr(values.dummy(obj) if isinstance(values.data_of(obj), Exact) else obj._example(), name)
     own = getattr(obj, "__dict__", {}).get(name)
     if type(own) is Choice and on_class(obj, name, UNBOUND) is UNBOUND:
@@ -250,7 +250,7 @@ def hasattr_(obj: Any, name: str) -> Any:
         get_attribute(obj, name)
         return True
 
-    return _unless_missing(probe, False) if shapes.is_users_class(type(obj)) else hasattr(obj, name)
+    return _unless_missing(probe, False) if handlers.is_users_class(type(obj)) else hasattr(obj, name)
 
 
 @operation(operands=3, looks_inside=False)

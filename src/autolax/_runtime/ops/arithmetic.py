@@ -17,10 +17,10 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import masks
-from autolax._runtime.ops.masks import Masked
+from autolax._runtime.ops import selections
+from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import cusps, dtypes, evaluation, linear, promotion, values
+from autolax._runtime.values import dtypes, evaluation, linear, promotion, singularities, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.values import Kind, Value
@@ -61,9 +61,9 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     ):
         raise values.either_refusal("arithmetic")
     if op in (operator.eq, operator.ne) and args[0] is args[1]:
-        cusps.tests_finiteness()
+        singularities.tests_finiteness()
     for arg in values.boxes_among(args) if op in _TESTS else ():
-        cusps.level(arg)
+        singularities.mask_cotangent(arg)
     if op in _TESTS and (decided := _decided(op, args)) is not None:
         return decided
     if op is operator.pow and kind is Kind.PYTHON and _is_negated(args[1]):
@@ -73,7 +73,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if any(map(_is_huge, args)) and (op is operator.truediv or any(map(_is_float, args))):
         args = [float(x) if _is_huge(x) and not any(map(values.is_on_host, args)) else x for x in args]
     if op is operator.pow and kind is Kind.JAX and _is_float(args[0]) and _is_a_count(args[1]):
-        return compute(op, cusps.whole_power, args, kind)
+        return compute(op, singularities.whole_power, args, kind)
     is_python = kind is Kind.PYTHON or kind is Kind.EITHER
     cast = promotion.operands(stand_in.UFUNCS[op], args) if kind is Kind.NUMPY and len(args) == 2 else args
     on_device = op
@@ -92,7 +92,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         # An integer of 8 or 16 bits may well wrap round.
         result.linear = linear.combine(op, args) if values.type_of(result.held).dtype.itemsize >= 4 else None
     if kind is Kind.JAX:
-        cusps.note(result, op, args, {})
+        singularities.note(result, op, args, {})
     return result
 
 
@@ -196,8 +196,8 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 def _in_place(op: Callable[..., Any], target: Value, other: Any) -> Any:
     result = IN_PLACE[op](target, other)
-    evaluation.check_in_place(op, target, masks.wholes(result))
-    if type(result) is not Masked and result.shape != target.shape:
+    evaluation.check_in_place(op, target, selections.wholes(result))
+    if type(result) is not Selection and result.shape != target.shape:
         raise ValueError(
             f"non-broadcastable output operand with shape {target.shape} doesn't match {result.shape}"
         )

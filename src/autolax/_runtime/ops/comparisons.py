@@ -14,10 +14,11 @@ import numpy as np
 from autolax._errors import ConversionError
 from autolax._runtime.core import callables, dispatch
 from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn
-from autolax._runtime.core.structure import ATOMS, on_class
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import iteration, ranges
+from autolax._runtime.ops import ranges
+from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
@@ -92,7 +93,7 @@ def _is_same_number(a: Value, b: Any) -> Any:
         raise values.either_refusal("`is`")
     if a.eager.may_be_bool and type(b) is bool:
         if isinstance(a.data, Exact):
-            raise Unroll("it keeps a bool on some trips and a number on others", a.data.axis)
+            raise Unroll("it keeps a bool on some iterations and a number on others", a.data.axis)
         problem = f"this is a bool on some paths and a number on others, so `{b}` has become {int(b)}"
         raise_if(operator.eq(a, b), ConversionError(problem, "Use `None` or `-1` in place of the bool."))
     if kinds != {Kind.PYTHON}:
@@ -155,13 +156,13 @@ def _contains(container: Any, wanted: Any) -> Any:
     wanted = values.boxed(wanted)
     if isinstance(container, StandIn):
         return container._contains(wanted)
-    if type(container) is range and values.is_late(wanted):
+    if type(container) is range and values.is_dynamic(wanted):
         return ranges.contains(container, wanted)
     is_hashed = isinstance(container, (Mapping, set, frozenset, *originals.WEAK))
-    if isinstance(container, str) or (is_hashed and not values.is_late(wanted)):
+    if isinstance(container, str) or (is_hashed and not values.is_dynamic(wanted)):
         return aliases.looked_up(wanted, container) in container
     found: Flag = False
-    for candidate in iteration.iterate(container):
+    for candidate in iterate(container):
         found = logic.either(found, equal(candidate, wanted))
         if found is True:
             break
@@ -192,7 +193,7 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         aliases.check_are_distinct(a, b)
     if not any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple, collections.deque)):
         return op(a, originals.as_members(b, a))
-    pairs = list(zip(iteration.iterate(a), iteration.iterate(b), strict=False))
+    pairs = list(zip(iterate(a), iterate(b), strict=False))
     result, undecided = False, len(a) == len(b) or not is_test_of_equality
     for x, y in pairs:
         if undecided is False:

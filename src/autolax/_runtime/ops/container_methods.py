@@ -8,7 +8,8 @@ from typing import Any
 
 from autolax._runtime.core import dispatch
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import comparisons, containers, conversions, iteration, keys, text
+from autolax._runtime.ops import comparisons, containers, conversions, keys, text
+from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
@@ -51,12 +52,12 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         return resolve(lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1])
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
         return obj.insert(*args)
-    if isinstance(obj, dict) and name == "get" and values.is_late(args[0]):
+    if isinstance(obj, dict) and name == "get" and values.is_dynamic(args[0]):
         return keys.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
     if name in _TAKE_ITEMS:
-        args = tuple(arg if isinstance(arg, Mapping) else iteration.iterate(arg) for arg in args)
+        args = tuple(arg if isinstance(arg, Mapping) else iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
 
 
@@ -104,7 +105,7 @@ def _pop(items: list[Any], index: Any = -1) -> Any:
         found, index = containers.item(markers.spelled_out(items), index), index % len(items)
         items[:] = [_before(index, n, *pair) for n, pair in enumerate(itertools.pairwise(items))]
         return found
-    if not markers.has_stretch(items):
+    if not markers.has_span(items):
         return values.boxed(items.pop(index))
     index = range(len(items))[index]
     found = containers.item(items, index)
@@ -140,6 +141,6 @@ _LIST_METHODS: dict[str, Callable[..., Any]] = {
     "insert": _insert,
     "remove": _remove,
     "index": _index,
-    "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in iteration.iterate(items)),
+    "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in iterate(items)),
     "sort": _sort,
 }

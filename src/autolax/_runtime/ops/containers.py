@@ -11,16 +11,17 @@ import jax.numpy as jnp
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
-from autolax._runtime.core import structure, walk
+from autolax._runtime.core import nodes, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Unroll
-from autolax._runtime.core.remedies import Maker
+from autolax._runtime.core.nodes import Span
+from autolax._runtime.core.retrace import JoinSite
 from autolax._runtime.core.stand_in import Use
-from autolax._runtime.core.structure import Stretch
-from autolax._runtime.heap import aliases, hidden_state
-from autolax._runtime.heap.journal import EnclosingBlock
-from autolax._runtime.ops import conversions, iteration, keys, moving_slices, subscripts
-from autolax._runtime.staging import branches, emission, runs
+from autolax._runtime.heap import aliases, opaque
+from autolax._runtime.heap.snapshots import EnclosingBlock
+from autolax._runtime.ops import conversions, keys, moving_slices, subscripts
+from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.staging import branches, emission, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import dtypes, evaluation, exact, linear, logic, markers, values
@@ -40,8 +41,8 @@ def item(obj: Any, key: Any) -> Any:
     if isinstance(obj, Mapping):
         key = aliases.looked_up(key, obj)
         if isinstance(obj, collections.defaultdict):
-            hidden_state.check_not_hidden(getattr(obj.default_factory, "__self__", None))
-        return keys.look_up(obj, key, lambda: keys.key_error(key)) if values.is_late(key) else obj[key]
+            opaque.check_not_hidden(getattr(obj.default_factory, "__self__", None))
+        return keys.look_up(obj, key, lambda: keys.key_error(key)) if values.is_dynamic(key) else obj[key]
     if not isinstance(obj, _SEQUENCES):
         return obj[key]
     if type(obj) is list and markers.is_growing(obj):
@@ -50,17 +51,17 @@ def item(obj: Any, key: Any) -> Any:
         return sliced(obj, key)
     if (as_index := special_method(key, "__index__")) is not None:
         return item(obj, as_index())
-    if values.is_late(key):
+    if values.is_dynamic(key):
         return _at_traced_index(obj, conversions.index(subscripts.not_promoted(key)))
     found = obj[key]
-    return _take_from_run(obj, operator.index(key) % len(obj)) if isinstance(found, Stretch) else found
+    return _take_from_stack(obj, operator.index(key) % len(obj)) if isinstance(found, Span) else found
 
 
-def _take_from_run(items: Any, index: int) -> Any:
-    places, run = next(found for found in structure.located(items) if index in found[0])
+def _take_from_stack(items: Any, index: int) -> Any:
+    places, run = next(found for found in nodes.located(items) if index in found[0])
     row = run.row(index - places.start)
     is_mutable = row.kind is Kind.NUMPY if values.has_axes(row) else not values.is_scalar(row)
-    if type(items) is list and is_mutable and EnclosingBlock.current().journal is None:
+    if type(items) is list and is_mutable and EnclosingBlock.current().heap is None:
         # A later change to the item must show in the list.
         items[places.start : places.stop] = run.around(index - places.start)
         return items[index]
@@ -75,24 +76,24 @@ def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
     }
     for part in aliases.mutable_parts([copy]):
         aliases.link(aliases.identity_of(part), originals)
-        aliases.identity_of(part).maker = Maker(aliases.this_merge("this item"))
+        aliases.identity_of(part).join_site = JoinSite(aliases.this_join("this item"))
 
 
 def sliced(items: Any, key: slice) -> Any:
     bounds = key.start, key.stop, key.step
     if any(map(is_open, bounds)):
         return resolve(lambda items, *each: sliced(items, slice(*each)), items, *bounds)
-    if any(map(values.is_late, bounds)):
+    if any(map(values.is_dynamic, bounds)):
         length = None if key.start is None or key.stop is None else linear.difference(key.stop, key.start)
         if length is None or key.step is not None or isinstance(items, str) or not 0 < length <= len(items):
             return items[key]
         moving_slices.check_window(key.start, length, len(items))
         return type(items)(_at_traced_index(items, key.start + n) for n in range(length))
-    if not markers.has_stretch(items):
+    if not markers.has_span(items):
         return items[key]
     wanted = range(len(items))[key]
     forwards, result = wanted if wanted.step > 0 else wanted[::-1], []
-    for places, part in structure.located(items):
+    for places, part in nodes.located(items):
         start, step = places.start, forwards.step
         first = max(0, -((forwards.start - start) // step))
         if inside := range(forwards.start + first * step, min(forwards.stop, places.stop), step):
@@ -101,26 +102,28 @@ def sliced(items: Any, key: slice) -> Any:
 
 
 def _sliced(parts: Sequence[Any], key: slice) -> list[Any]:
-    return structure.expanded(parts, lambda stretch: stretch.sliced(key))
+    return nodes.expanded(parts, lambda span: span.sliced(key))
 
 
 def reversed_items(items: Sequence[Any]) -> list[Any]:
-    return _sliced(structure.segments(items)[::-1], slice(None, None, -1))
+    return _sliced(nodes.segments(items)[::-1], slice(None, None, -1))
 
 
 def _while_growing(items: list[Any], key: Any) -> Any:
     """An item of a list that the enclosing staged loop appends to."""
-    marker = markers.last_hidden(items)
+    marker = markers.last_earlier_items(items)
     places = (
-        [n for n, part in enumerate(items) if type(part) is markers.Hidden] if len(items) < 4096 else None
+        [n for n, part in enumerate(items) if type(part) is markers.EarlierItems]
+        if len(items) < 4096
+        else None
     )
     after = next(n for n, part in enumerate(reversed(items)) if part is marker)
     if type(key) is slice:
         if type(key.start) is not int or key.start >= 0 or key.step is not None or (key.stop or -1) >= 0:
             raise marker._refusal(Use.SEQUENCE)
         return [_while_growing(items, n) for n in range(key.start, key.stop or 0)]
-    index = linear.difference(key, markers.length(items)) if values.is_late(key) else operator.index(key)
-    if index is None or (values.is_late(key) and index >= 0):
+    index = linear.difference(key, markers.length(items)) if values.is_dynamic(key) else operator.index(key)
+    if index is None or (values.is_dynamic(key) and index >= 0):
         raise marker._refusal(Use.SEQUENCE)
     if index >= 0:
         if marker.owner.at_front or not places or index >= places[0]:
@@ -132,7 +135,7 @@ def _while_growing(items: list[Any], key: Any) -> Any:
 
 
 def _checked(items: Any, index: Value) -> None:
-    size, before = len(items), EnclosingBlock.current().loop_journal
+    size, before = len(items), EnclosingBlock.current().loop_heap
     bounds = exact.bounds_of(index.data)
     if bounds and bounds.within(Interval(-size, size - 1)):
         return
@@ -149,21 +152,21 @@ def _at_traced_index(items: Any, index: Any) -> Any:
     if type(index) is int:
         return item(items, index)
     _checked(items, index)
-    parts = structure.segments(items)
+    parts = nodes.segments(items)
     if index.is_host and all(map(values.is_number, parts)):
         if len({type(part) is bool for part in parts}) > 1:
             raise Unroll("it runs over bools and other numbers", index.data.axis)
         step = exact.step(tuple(items).__getitem__, index.data)
         return Value(step, values.kind_of(step.example))
-    if len(parts) > 1 or not isinstance(parts[0], Stretch):
+    if len(parts) > 1 or not isinstance(parts[0], Span):
         is_apart = aliases.is_kept_apart("this item")
-        if not markers.has_stretch(items) and (
+        if not markers.has_span(items) and (
             is_apart or not all(map(values.is_numeric, map(values.boxed, walk.leaves(tuple(parts), tuple))))
         ):
             return _switched(parts, index)
     try:
-        run = runs.as_run(items)
-    except runs.Unlike:
+        run = stacks.as_stack(items)
+    except stacks.Unlike:
         return _switched(list(markers.spelled_out(items)), index)
     row = run.row(index)
     _stands_for_items(row, parts)
@@ -181,20 +184,20 @@ def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
         key = aliases.looked_up(key, obj)
-    if isinstance(obj, dict) and values.is_late(key):
+    if isinstance(obj, dict) and values.is_dynamic(key):
         return keys.with_each_key(  # type: ignore[no-any-return]
             obj, key, lambda k: obj.__setitem__(k, value), lambda: keys.missing_key(key)
         )
     if type(obj) is not list or type(key) is slice:
         markers.spelled_out(obj)[key] = (
-            list(iteration.iterate(value)) if type(key) is slice and type(obj) is list else value
+            list(iterate(value)) if type(key) is slice and type(obj) is list else value
         )
         return None
     if markers.is_growing(obj):
-        raise markers.last_hidden(obj)._refusal(Use.SEQUENCE)
-    parts = structure.segments(obj)
-    is_packed = len(parts) == 1 and runs.holds_numbers(parts[0])
-    if not values.is_late(key) and not (is_packed and values.is_scalar(value)):
+        raise markers.last_earlier_items(obj)._refusal(Use.SEQUENCE)
+    parts = nodes.segments(obj)
+    is_packed = len(parts) == 1 and stacks.holds_numbers(parts[0])
+    if not values.is_dynamic(key) and not (is_packed and values.is_scalar(value)):
         markers.spelled_out(obj)[key] = value
         return None
     index = conversions.index(subscripts.not_promoted(key))
@@ -202,7 +205,7 @@ def store(obj: Any, key: Any, value: Any) -> None:
         range(len(obj))[index]
     else:
         _checked(obj, index)
-    if values.is_scalar(value) and all(values.is_scalar(p) or runs.holds_numbers(p) for p in parts):
+    if values.is_scalar(value) and all(values.is_scalar(p) or stacks.holds_numbers(p) for p in parts):
         return _store_number(obj, index, value)
     if index.is_host:
         raise Unroll("it stores into a list at its index", index.data.axis)
@@ -217,8 +220,8 @@ def store(obj: Any, key: Any, value: Any) -> None:
 def _store_number(items: list[Any], index: Any, value: Any) -> None:
     """A list of numbers that is stored into at a traced index becomes one array."""
     try:
-        (column,) = runs.as_run(items).columns
-    except runs.Unlike:
+        (column,) = stacks.as_stack(items).columns
+    except stacks.Unlike:
         raise ConversionError(
             "this list holds an int that does not fit in 32 bits", "Use `math.inf` for it."
         ) from None
@@ -232,4 +235,4 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
     whole = whole.astype(dtype)
     whole[index] = value
     kind = evaluation.kind_of_result([column, value])
-    items[:] = runs.of_array(evaluation.as_kind(whole.data, kind, values.origins_of(column, index, value)))
+    items[:] = stacks.of_array(evaluation.as_kind(whole.data, kind, values.origins_of(column, index, value)))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.staging import handlers
+from autolax._runtime.staging import exceptions
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import dtypes, logic, values
@@ -28,7 +28,7 @@ def check_is_finite(x: Value) -> None:
         jnp.isnan: ValueError("cannot convert float NaN to integer"),
         jnp.isinf: OverflowError("cannot convert float infinity to integer"),
     }
-    raised = [(truth(test(x.data)), e) for test, e in errors.items() if handlers.is_awaited(type(e))]
+    raised = [(truth(test(x.data)), e) for test, e in errors.items() if exceptions.is_awaited(type(e))]
     if raised:
         # As one failure, so that a handler knows how far the block had got.
         error: Any = Choice(raised, None) if raised[1:] else raised[0][1]
@@ -42,7 +42,7 @@ def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
         method = special_method(x, f"__{to.__name__}__")
         if type(x) is not Value:
             return method() if method else to(*args, **kwargs)
-        if not values.is_late(x):
+        if not values.is_dynamic(x):
             return to(x.data)
         if x.shape:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
@@ -66,7 +66,7 @@ _complex = _conversion(complex, lambda x: dtypes.as_python(x, complex))
 
 def complex_(*args: Any, **kwargs: Any) -> Any:
     parts = [*args, *kwargs.values()]
-    if len(parts) == 2 and any(map(values.is_late, parts)):
+    if len(parts) == 2 and any(map(values.is_dynamic, parts)):
         return compute(
             complex,
             lambda a, b: jax.lax.complex(*(dtypes.as_python(x, float) for x in (a, b))),
@@ -84,7 +84,7 @@ def index(x: Any) -> Any:
         return index(method())
     if jax.export.is_symbolic_dim(x):
         return x
-    if type(x) is not Value or not values.is_late(x):
+    if type(x) is not Value or not values.is_dynamic(x):
         return operator.index(x)
     if x.shape or values.number_type(x) not in (int, bool):
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")

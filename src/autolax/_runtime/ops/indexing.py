@@ -11,12 +11,12 @@ from jax import lax
 
 from autolax._runtime.core import trace_errors
 from autolax._runtime.ops import moving_slices, selecting, subscripts
-from autolax._runtime.ops.masks import Masked
+from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import cusps, evaluation, exact, promotion, values, views
-from autolax._runtime.values.cusps import Cusp
+from autolax._runtime.values import evaluation, exact, promotion, singularities, values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
+from autolax._runtime.values.singularities import Derivation
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -25,7 +25,7 @@ def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
     if (
         proven
         and all(map(subscripts.is_integer, index))
-        and any(map(values.is_late, index))
+        and any(map(values.is_dynamic, index))
         and all(type(n) is int for n in array.shape)
     ):
         sizes = (1,) * len(index) + array.shape[len(index) :]
@@ -34,20 +34,20 @@ def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
     return data[subscripts.for_jax(index)]
 
 
-def read(array: Value | Masked, raw_index: Any) -> Any:
+def read(array: Value | Selection, raw_index: Any) -> Any:
     index = subscripts.parts_of(raw_index, array.ndim)
     if any(map(is_open, subscripts.leaves_of(index))):
         return resolve(
             lambda *leaves: read(array, subscripts.rebuild(index, leaves)), *subscripts.leaves_of(index)
         )
-    if isinstance(array, Masked) or selecting.selects(array, index):
+    if isinstance(array, Selection) or selecting.selects(array, index):
         return selecting.read(array, index)
     # NumPy copies for an index that is an array with no axes, and not for a scalar.
     if not subscripts.is_basic(index) or any(map(evaluation.changes_in_place, index)):
         return _read(array, index)
     result = views.view_of(array, lambda of: _read(of, index), index)
-    if Cusp.of(array):
-        cusps.note(result, _element, [array, *index], {}, "getitem")
+    if Derivation.of(array):
+        singularities.note(result, _element, [array, *index], {}, "getitem")
     return result
 
 

@@ -38,7 +38,7 @@ def with_each_key(keys: Any, key: Any, found: Callable[[Any], Any], missing: Cal
     if type(key) is tuple and any(type(part) is Choice for part in key):
 
         def chosen(*parts: Any) -> Any:
-            if values.is_late(parts):
+            if values.is_dynamic(parts):
                 return with_each_key(keys, parts, found, missing)
             return found(parts) if parts in keys else missing()
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autolax._runtime.core.context import Unroll
-from autolax._runtime.ops import masks, subscripts
+from autolax._runtime.ops import selections, subscripts
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.values import exact, linear, logic, promotion, values
@@ -92,21 +92,23 @@ def _fixed_length(part: slice, size: int) -> int | None:
 
 
 def has_traced_length(part: slice, size: int) -> bool:
-    is_traced = any(values.is_late(x) and not x.is_host for x in subscripts.leaves_of([part]))
+    is_traced = any(values.is_dynamic(x) and not x.is_host for x in subscripts.leaves_of([part]))
     return is_traced and not goes_around(part) and _fixed_length(part, size) is None
 
 
 def moving_slice(array: Value, index: tuple[Any, ...]) -> MovingSlice | None:
     for n, (part, axis) in enumerate(zip(index, subscripts.axes_of(index, array.ndim), strict=True)):
-        late = [x for x in subscripts.leaves_of([part]) if values.is_late(x)] if type(part) is slice else []
-        if not late and not goes_around(part):
+        dynamic = (
+            [x for x in subscripts.leaves_of([part]) if values.is_dynamic(x)] if type(part) is slice else []
+        )
+        if not dynamic and not goes_around(part):
             continue
         rest = (*index[:n], slice(None, None, part.step), *index[n + 1 :])
         if goes_around(part):
             return _Rotated(array, axis, part.start + (part.step < 0), rest)
         if (length := _fixed_length(part, array.shape[axis])) is not None:
             return MovingSlice(array, axis, part.start, length, rest)
-        if all(x.is_host for x in late):
-            raise Unroll("the length of a slice depends on its index", late[0].data.axis)
-        raise masks.refusal(*(x for x in late if not x.is_host))
+        if all(x.is_host for x in dynamic):
+            raise Unroll("the length of a slice depends on its index", dynamic[0].data.axis)
+        raise selections.refusal(*(x for x in dynamic if not x.is_host))
     return None

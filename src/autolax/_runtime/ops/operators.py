@@ -15,10 +15,10 @@ from typing import Any
 from autolax._runtime.core import callables
 from autolax._runtime.core.callables import Method, special_method
 from autolax._runtime.core.context import here
+from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
-from autolax._runtime.core.structure import on_class
-from autolax._runtime.heap import aliases, hidden_state, originals
-from autolax._runtime.ops import container_methods, shown, text
+from autolax._runtime.heap import aliases, opaque, originals
+from autolax._runtime.ops import container_methods, reprs, text
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
@@ -44,10 +44,10 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
             )
         return result
     if _gives_text(name, a, b):
-        return text.deferred(op, a, shown.as_of_now(b))
+        return text.deferred(op, a, reprs.as_of_now(b))
     # With an array on the right, `items += array` is the array's own sum.
     if in_place and hasattr(type(a), f"__i{name}__"):
-        hidden_state.check_can_change(a)
+        opaque.check_can_change(a)
     changes = in_place and hasattr(type(a), f"__i{name}__") and Value not in (type(a), type(b))
     if changes and type(a) is list and name == "add":
         container_methods.call_method(a, "extend", b)
@@ -83,12 +83,14 @@ def _unary(name: str) -> Callable[[Any], Any]:
     return lambda x: op(x) if type(x) in SIMPLE or here.scope.root.is_plain else in_general(x)
 
 
-TWINS: dict[Any, Callable[..., Any]] = (
+OVERLOADS: dict[Any, Callable[..., Any]] = (
     {op: functools.partial(_binary, name, False) for name, op in BINARY.items()}
     | {op: functools.partial(_binary, op.__name__[1:], True) for op in IN_PLACE}
     | {op: _unary(name) for name, op in UNARY.items()}
 )
-op = types.SimpleNamespace(**{function.__name__.rstrip("_"): twin for function, twin in TWINS.items()})
+op = types.SimpleNamespace(
+    **{function.__name__.rstrip("_"): overload for function, overload in OVERLOADS.items()}
+)
 """`op.add(a, b)` is `a + b`, and `op.iadd(a, b)` is the new value of `a` after `a += b`."""
 
 
@@ -102,4 +104,8 @@ class Target:
 
 
 for _op in IN_PLACE:
-    setattr(Target, f"__{_op.__name__}__", lambda self, other, twin=TWINS[_op]: twin(self.value, other))
+    setattr(
+        Target,
+        f"__{_op.__name__}__",
+        lambda self, other, overload=OVERLOADS[_op]: overload(self.value, other),
+    )

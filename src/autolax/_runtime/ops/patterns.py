@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from autolax._runtime.core import dispatch
-from autolax._runtime.ops import access, comparisons, iteration
+from autolax._runtime.ops import access, comparisons, iterables
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
@@ -61,7 +61,7 @@ def _as(subject: Any, name: str | None, inner: Sequence[Any] = ()) -> Captures:
 def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
     match subject:
         case [*_]:
-            items = list(iteration.unpack(subject))
+            items = list(iterables.unpack(subject))
         case _:
             return None
     star = next((n for n, pattern in enumerate(patterns) if pattern[0] == "star"), None)

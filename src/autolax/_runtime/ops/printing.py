@@ -11,7 +11,7 @@ import jax
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
 from autolax._runtime.heap import lifetimes
-from autolax._runtime.ops import shown, text
+from autolax._runtime.ops import reprs, text
 from autolax._runtime.staging import effects
 from autolax._runtime.staging.effects import Console, Prints
 from autolax._runtime.values.values import Boxes
@@ -25,7 +25,7 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     root = here.scope.root
     if not root.staging:
         return builtins.print(*args, sep=sep, end=end, file=file, flush=flush)
-    line = text.deferred(_joined, sep, end, *map(shown.as_of_now, args))
+    line = text.deferred(_joined, sep, end, *map(reprs.as_of_now, args))
     file = sys.stdout if file is None else file
     if file is None:
         return None

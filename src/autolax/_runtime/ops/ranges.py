@@ -14,8 +14,8 @@ from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll
+from autolax._runtime.core.nodes import Children, Composite
 from autolax._runtime.core.stand_in import Flag, Indexed, StandIn, Use
-from autolax._runtime.core.structure import Composite, Parts
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.values import exact, linear, logic, values
 from autolax._runtime.values.exact import Exact
@@ -30,11 +30,11 @@ class Range(StandIn, Composite):
     def __init__(self, start: Any, stop: Any, step: Any) -> None:
         self.start, self.stop, self.step = start, stop, step
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         return None, (self.start, self.stop, self.step)
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
+    def put_together(cls, aux: Any, parts: Children) -> Any:
         return cls(*parts)
 
     def _length(self) -> Any:
@@ -68,7 +68,7 @@ class Range(StandIn, Composite):
         return indexed(self)
 
     def __iter__(self) -> Iterator[Any]:
-        return trips(indexed(self))
+        return iterations(indexed(self))
 
 
 def _length_of(items: Range | range) -> Any:
@@ -83,9 +83,12 @@ def indexed(items: Range | range) -> Indexed:
 
 
 def contains(items: Range | range, wanted: Any) -> Flag:
-    trip = (wanted - items.start) // items.step
+    iteration = (wanted - items.start) // items.step
     return logic.all_of(
-        map(truth, (trip >= 0, trip < _length_of(items), items.start + trip * items.step == wanted))
+        map(
+            truth,
+            (iteration >= 0, iteration < _length_of(items), items.start + iteration * items.step == wanted),
+        )
     )
 
 
@@ -99,32 +102,32 @@ def _unknown_length(*bounds: Any) -> BaseException:
     )
 
 
-def trips(source: Indexed) -> Iterator[Any]:
+def iterations(source: Indexed) -> Iterator[Any]:
     if source.length is not None and type(source.length) is not int:
         raise _unknown_length(source.length)
     return map(source.item, itertools.count() if source.length is None else range(source.length))
 
 
-def _item(start: Any, stop: Any, step: Any, trip: Any) -> Any:
-    """It lies between the ends, although the most trips times the longest step may not fit in 32 bits."""
-    data = [values.data_of(x) for x in (start, step, trip)]
-    known = [bounds for x in (start, stop, step, trip) if (bounds := exact.bounds_of(x))]
+def _item(start: Any, stop: Any, step: Any, iteration: Any) -> Any:
+    """It lies between the ends, although the most iterations times the longest step may not fit in 32 bits."""
+    data = [values.data_of(x) for x in (start, step, iteration)]
+    known = [bounds for x in (start, stop, step, iteration) if (bounds := exact.bounds_of(x))]
     if len(known) < 4 or not isinstance(data[1], Exact):
-        item = progression(start, step, trip)
+        item = progression(start, step, iteration)
         is_ragged = len(known) == 4 and isinstance(data[0], Exact) and isinstance(data[2], Exact)
         if is_ragged and known[2].low > 0 and (sums := item.data.bounds):
-            # In `range(i, n)`, the latest start and the most trips never come together.
+            # In `range(i, n)`, the latest start and the most iterations never come together.
             item.data.bounds = Interval(sums.low, max(sums.low, min(sums.high, known[1].high - 1)))
         return item
 
     item = exact.step(
-        lambda start, step, trip: start + step * trip, *data, bounds=intervals.union(*known[:2])
+        lambda start, step, iteration: start + step * iteration, *data, bounds=intervals.union(*known[:2])
     )
     return Value(item, Kind.PYTHON)
 
 
-def progression(start: Any, step: Any, trip: Any) -> Any:
-    offset = trip if type(step) is int and step == 1 else trip * step
+def progression(start: Any, step: Any, iteration: Any) -> Any:
+    offset = iteration if type(step) is int and step == 1 else iteration * step
     return offset if type(start) is int and start == 0 else offset + start
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
-from autolax._runtime.ops import conversions, masks, moving_slices, subscripts, text
-from autolax._runtime.ops.masks import Masked
+from autolax._runtime.ops import conversions, moving_slices, selections, subscripts, text
+from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import dtypes, linear, values
 from autolax._runtime.values.values import Kind, Value
@@ -21,13 +21,13 @@ _ALL = slice(None)
 
 
 def _is_traced_mask(part: Any) -> bool:
-    return subscripts.is_mask(part) and values.is_late(part)
+    return subscripts.is_mask(part) and values.is_dynamic(part)
 
 
 def selects(array: Value, index: Sequence[Any]) -> bool:
     """Whether the shape of `array[index]` is traced."""
     return any(
-        type(part) is Masked
+        type(part) is Selection
         or _is_traced_mask(part)
         or (type(part) is slice and moving_slices.has_traced_length(part, array.shape[axis]))
         for part, axis in zip(index, subscripts.axes_of(index, array.ndim), strict=True)
@@ -37,8 +37,8 @@ def selects(array: Value, index: Sequence[Any]) -> bool:
 def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
 
     if subscripts.is_basic(index):
-        return masks.selection(*_basic(array, index, storing))
-    if type(array) is Masked:
+        return selections.selection(*_basic(array, index, storing))
+    if type(array) is Selection:
         return _filtered(array, index)
     mask, *rest = index = _with_masks(array, index)
     if (
@@ -49,47 +49,51 @@ def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
         _check_shape(array, mask, 0)
         data = values.as_jax(array).reshape(mask.size, *array.shape[mask.ndim :])
         whole = Value(data, array.kind, array.origins)[:, *rest]
-        return Masked(whole, (_flat(mask), *[None] * (whole.ndim - 1)))
+        return Selection(whole, (_flat(mask), *[None] * (whole.ndim - 1)))
     return _gathered(array, index)[0]
 
 
 def write(array: Any, index: tuple[Any, ...], new: Any) -> None:
     if subscripts.is_basic(index):
-        if type(array) is Masked and len(index) == array.ndim and all(map(subscripts.is_integer, index)):
+        if type(array) is Selection and len(index) == array.ndim and all(map(subscripts.is_integer, index)):
             places = tuple(_place(array, axis, part, True) for axis, part in enumerate(index))
             return dispatch.write_array(array.whole, places, new)
         target = read(array, index, storing=True)
-        return masks.assign(target, new) if type(target) is Masked else dispatch.write_array(target, ..., new)
-    if type(array) is Masked:
-        return masks.assign(Masked(array.whole, _filtered(array, index).extents), new)
+        return (
+            selections.assign(target, new)
+            if type(target) is Selection
+            else dispatch.write_array(target, ..., new)
+        )
+    if type(array) is Selection:
+        return selections.assign(Selection(array.whole, _filtered(array, index).extents), new)
     index = _with_masks(array, index)
     at = next((n for n, part in enumerate(index) if _is_traced_mask(part)), 0)
     others = index[:at] + index[at + 1 :]
-    is_simple = not others or (subscripts.is_basic(others) and not masks.extents_of(new))
+    is_simple = not others or (subscripts.is_basic(others) and not selections.extents_of(new))
     if _is_traced_mask(index[at]) and is_simple and not selects(array, (*index[:at], 0, *index[at + 1 :])):
         return _write_under_mask(array, index, at, new)
     target, only_there = _gathered(array, index)
-    return dispatch.write_array(array, only_there(), masks.as_stored(target, new))
+    return dispatch.write_array(array, only_there(), selections.as_stored(target, new))
 
 
 # Slices and integers.
 
 
-def _basic(array: Any, index: tuple[Any, ...], storing: bool) -> tuple[Any, list[masks.Extent]]:
+def _basic(array: Any, index: tuple[Any, ...], storing: bool) -> tuple[Any, list[selections.Extent]]:
     ndim, parts, extents = array.ndim, [], []
     if not any(part is ... for part in index):
         index = (*index, ...)
     for given, first in zip(index, subscripts.axes_of(index, ndim), strict=True):
         skipped = ndim - sum(part is not None and part is not ... for part in index)
         for axis, part in enumerate([_ALL] * skipped if given is ... else [given], first):
-            extent = None if part is None else masks.extents_of(array)[axis]
+            extent = None if part is None else selections.extents_of(array)[axis]
             if subscripts.is_integer(part):
                 parts.append(_place(array, axis, part, storing))
                 continue
             if part is not None and not part.start is part.stop is part.step is None:
-                size = masks.wholes(array).shape[axis]
+                size = selections.wholes(array).shape[axis]
                 if extent is not None:
-                    array = masks.packed(array, axis)
+                    array = selections.packed(array, axis)
                     part, extent = _cut(part, array.extents[axis])
                 elif moving_slices.has_traced_length(part, size):
                     part, extent = _cut(part, size)
@@ -97,7 +101,7 @@ def _basic(array: Any, index: tuple[Any, ...], storing: bool) -> tuple[Any, list
             extents.append(extent)
     # Taking the row first keeps a store into it from moving the other rows.
     leading = next((n for n, part in enumerate(parts) if not subscripts.is_integer(part)), len(parts))
-    whole = masks.wholes(array)[*parts[:leading]] if leading else masks.wholes(array)
+    whole = selections.wholes(array)[*parts[:leading]] if leading else selections.wholes(array)
     return whole[*parts[leading:]] if extents else whole, extents
 
 
@@ -105,7 +109,7 @@ def _cut(part: slice, size: Any) -> tuple[slice, Value]:
     """A slice of fixed length that begins with what `part` takes from `size` elements, and how many that is."""
     step = 1 if part.step is None else conversions.index(part.step)
     if type(step) is not int:
-        raise masks.refusal(step)
+        raise selections.refusal(step)
     if not step:
         raise ValueError("slice step cannot be zero")
 
@@ -139,10 +143,10 @@ def _cut(part: slice, size: Any) -> tuple[slice, Value]:
 
 def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
     """Where in the whole the selected element of this index is."""
-    extent = masks.extents_of(array)[axis]
+    extent = selections.extents_of(array)[axis]
     if extent is None:
         return index
-    count, index = masks.count_of(extent), conversions.index(index)
+    count, index = selections.count_of(extent), conversions.index(index)
     rank = (count + index if index < 0 else index) if type(index) is int else index + (index < 0) * count
     # JAX reads the nearest element, if there is one.
     is_lenient = array.whole.kind is Kind.JAX and not storing
@@ -164,7 +168,7 @@ def _out_of_bounds(index: int, axis: int, size: int) -> str:
 def _flat(mask: Value) -> Value:
     """A copy, which a later store into the mask does not reach."""
     if mask.is_host:
-        raise masks.refusal(mask)
+        raise selections.refusal(mask)
     return Value(mask.data.reshape(-1), Kind.NUMPY, mask.origins)
 
 
@@ -173,20 +177,20 @@ def _check_shape(array: Value, mask: Value, axis: int) -> None:
         raise IndexError("boolean index did not match indexed array")
 
 
-def nonzero(array: Any, kind: Kind = Kind.NUMPY) -> tuple[Masked, ...]:
-    for axis in range(array.ndim) if type(array) is Masked else ():
-        array = masks.packed(array, axis)
-    whole = masks.filled(array, 0)
+def nonzero(array: Any, kind: Kind = Kind.NUMPY) -> tuple[Selection, ...]:
+    for axis in range(array.ndim) if type(array) is Selection else ():
+        array = selections.packed(array, axis)
+    whole = selections.filled(array, 0)
     mask = _flat(whole.astype(bool))
     positions = (axis.ravel() for axis in np.indices(whole.shape))
-    return tuple(Masked(Value(axis, kind), [mask]) for axis in positions)
+    return tuple(Selection(Value(axis, kind), [mask]) for axis in positions)
 
 
 def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
     """`a[np.flatnonzero(mask)]` is `a[mask]`, which needs no gather."""
 
     def simplest(part: Any, axis: int) -> Any:
-        if type(part) is Masked and part.ndim == 1 and part.extents[0].shape and part.dtype.kind == "i":
+        if type(part) is Selection and part.ndim == 1 and part.extents[0].shape and part.dtype.kind == "i":
             data = part.whole.data
             if type(data) is np.ndarray and np.array_equal(data, np.arange(array.shape[axis])):
                 return part.extents[0]
@@ -195,16 +199,16 @@ def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(simplest, index, subscripts.axes_of(index, array.ndim)))
 
 
-def _filtered(array: Masked, index: tuple[Any, ...]) -> Masked:
+def _filtered(array: Selection, index: tuple[Any, ...]) -> Selection:
     """`array[mask]`, where the mask was computed from a selection too."""
     mask = index[0]
-    if len(index) > 1 or type(mask) is not Masked or mask.ndim > 1 or mask.dtype != bool:
-        raise masks.refusal(*array.extents)
-    mask = masks.fitted(mask, 0, array.extents[0], len(array.whole))
-    return Masked(array.whole.copy(), (_flat(masks.filled(mask, False)), *array.extents[1:]))
+    if len(index) > 1 or type(mask) is not Selection or mask.ndim > 1 or mask.dtype != bool:
+        raise selections.refusal(*array.extents)
+    mask = selections.fitted(mask, 0, array.extents[0], len(array.whole))
+    return Selection(array.whole.copy(), (_flat(selections.filled(mask, False)), *array.extents[1:]))
 
 
-def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Masked, Callable[[], tuple[Any, ...]]]:
+def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Selection, Callable[[], tuple[Any, ...]]]:
     """`array[index]` by the positions that are selected, and what makes an index that stores only there."""
     parts: list[Any] = []
     for part, axis in zip(index, subscripts.axes_of(index, array.ndim), strict=True):
@@ -212,14 +216,14 @@ def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Masked, Callable[[]
             _check_shape(array, part, axis)
         parts += nonzero(part) if _is_traced_mask(part) else [part]
     at = [n for n, part in enumerate(parts) if not (part is None or part is ... or type(part) is slice)]
-    chosen = [parts[n] for n in at if type(parts[n]) is Masked]
+    chosen = [parts[n] for n in at if type(parts[n]) is Selection]
     if not chosen or any(getattr(parts[n], "dtype", type(parts[n])) == np.bool_ for n in at):
-        raise masks.refusal(*(x for x in subscripts.leaves_of(parts) for x in _traced_in(x)))
-    positions, extents = masks.aligned(*(parts[n] for n in at))
+        raise selections.refusal(*(x for x in subscripts.leaves_of(parts) for x in _traced_in(x)))
+    positions, extents = selections.aligned(*(parts[n] for n in at))
     for n, position in zip(at, positions, strict=True):
         parts[n] = position
     if selects(array, parts):
-        raise masks.refusal(*extents)
+        raise selections.refusal(*extents)
     axes, whole = subscripts.axes_of(parts, array.ndim), array[*parts]
     # As in NumPy, index arrays that are not neighbours put their axes first.
     before = axes[at[0]] + sum(p is None for p in parts[: at[0]]) if at[-1] - at[0] < len(at) else 0
@@ -227,17 +231,19 @@ def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Masked, Callable[[]
     def places() -> tuple[Any, ...]:
         # JAX drops a store that is out of bounds.
         first = subscripts.for_jax([parts[at[0]]])[0]
-        inside = masks.inside(
+        inside = selections.inside(
             extents, np.broadcast_shapes(*map(functools.partial(dispatch.call_numeric, np.shape), positions))
         )
         dropped = Value(jnp.where(inside, first, array.shape[axes[at[0]]]), Kind.NUMPY)
         return (*parts[: at[0]], dropped, *parts[at[0] + 1 :])
 
-    return Masked(whole, [*[None] * before, *extents, *[None] * (whole.ndim - before - len(extents))]), places
+    return Selection(
+        whole, [*[None] * before, *extents, *[None] * (whole.ndim - before - len(extents))]
+    ), places
 
 
-def _traced_in(leaf: Any) -> Sequence[masks.Extent]:
-    return leaf.extents if type(leaf) is Masked else [leaf] if values.is_late(leaf) else []
+def _traced_in(leaf: Any) -> Sequence[selections.Extent]:
+    return leaf.extents if type(leaf) is Selection else [leaf] if values.is_dynamic(leaf) else []
 
 
 def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -> None:
@@ -245,9 +251,13 @@ def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -
     axis = subscripts.axes_of(index, old.ndim)[at]
     _check_shape(array, mask, axis)
     trailing = old.shape[axis + mask.ndim :]
-    if type(new) is Masked or isinstance(new, (list, tuple)) or len(masks.extents_of(new)) > len(trailing):
+    if (
+        type(new) is Selection
+        or isinstance(new, (list, tuple))
+        or len(selections.extents_of(new)) > len(trailing)
+    ):
         rows = Value(old.reshape(mask.size, *trailing), array.kind)
-        new = masks.as_stored(Masked(rows, (_flat(mask), *[None] * len(trailing))), new)
+        new = selections.as_stored(Selection(rows, (_flat(mask), *[None] * len(trailing))), new)
         if new.ndim > len(trailing):
             new = new.reshape((*(mask.shape if len(new) == mask.size else ()), *new.shape[1:]))
     everywhere = Value(old, array.kind)

@@ -12,9 +12,9 @@ from jax.core import Tracer
 
 from autolax._lower import types
 from autolax._runtime.core import trace_errors
-from autolax._runtime.heap import aliases, hidden_state, journal
-from autolax._runtime.ops import masks, moving_slices, selecting, subscripts
-from autolax._runtime.ops.masks import Masked
+from autolax._runtime.heap import aliases, opaque, snapshots
+from autolax._runtime.ops import moving_slices, selecting, selections, subscripts
+from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import dtypes, evaluation, exact, markers, values
 from autolax._runtime.values.exact import Exact
@@ -22,7 +22,7 @@ from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 
-def write(array: Value | Masked, raw_index: Any, new: Any) -> None:
+def write(array: Value | Selection, raw_index: Any, new: Any) -> None:
     index, new = subscripts.parts_of(raw_index, array.ndim), values.boxed(new)
     if any(map(is_open, (new, *subscripts.leaves_of(index)))):
         return resolve(  # type: ignore[no-any-return]
@@ -31,30 +31,30 @@ def write(array: Value | Masked, raw_index: Any, new: Any) -> None:
             new,
             *subscripts.leaves_of(index),
         )
-    if isinstance(array, Masked):
+    if isinstance(array, Selection):
         return selecting.write(array, index, new)
-    if isinstance(new, (list, tuple, range)) or markers.has_stretch(new):
+    if isinstance(new, (list, tuple, range)) or markers.has_span(new):
         new = evaluation.as_array(new)
     if array.kind is Kind.PYTHON:
         raise TypeError(
             f"'{dtypes.python_type(array.dtype).__name__}' object does not support item assignment"
         )
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
-    if any(isinstance(x, (jax.Array, Masked)) for x in data) and selecting.selects(array, index):
+    if any(isinstance(x, (jax.Array, Selection)) for x in data) and selecting.selects(array, index):
         return selecting.write(array, index, new)
-    if type(new) is Masked:
-        raise masks.refusal(*new.extents)
+    if type(new) is Selection:
+        raise selections.refusal(*new.extents)
     base, view = array.base, array.window
     if type(array.data) is np.ndarray and not array.data.flags.writeable:
         raise ValueError("assignment destination is read-only")
     aliases.will_change(base)
     if not any(isinstance(x, (jax.Array, Exact)) for x in data):
-        hidden_state.check_store(data[0])
-        journal.will_store(base, in_place=True)
+        opaque.check_store(data[0])
+        snapshots.will_store(base, in_place=True)
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
         base.origins |= values.origins_of(new, *subscripts.leaves_of(index))
-        journal.assign(base, updated(array, index, new))
+        snapshots.assign(base, updated(array, index, new))
     elif (
         view.index is not None
         and all(map(subscripts.is_integer, view.index))

@@ -19,7 +19,7 @@ from autolax._runtime.values.values import Value
 
 
 def not_promoted(index: Any) -> Any:
-    """`index`, unless it is a traced float, which may be an int that a merge has promoted."""
+    """`index`, unless it is a traced float, which may be an int that a join has promoted."""
     if values.is_on_device(index) and not index.shape and values.number_type(index) is float:
         raise ConversionError(
             "this index is a float, or an int that has met a float on another path",
@@ -119,7 +119,7 @@ def for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
         if in_slice:
             return operator.index(x)
         # JAX adds the length of the axis to a negative index, in the index's own dtype.
-        return x.data if is_mask(x) and not values.is_late(x) else promotion.widened(values.on_device(x))
+        return x.data if is_mask(x) and not values.is_dynamic(x) else promotion.widened(values.on_device(x))
 
     return tuple(
         slice(*(leaf(x, True) for x in leaves_of([p]))) if type(p) is slice else leaf(p, False) for p in index

@@ -10,11 +10,11 @@ import numpy as np
 
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.nodes import ATOMS, Children, Composite, Marker, on_class
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
-from autolax._runtime.core.structure import ATOMS, Composite, Marker, Parts, on_class
-from autolax._runtime.heap import forms, on_host
-from autolax._runtime.heap.forms import Either, Keep, Leaf
-from autolax._runtime.ops import shown
+from autolax._runtime.heap import abstraction, on_host
+from autolax._runtime.heap.abstraction import Either, Keep, Leaf
+from autolax._runtime.ops import reprs
 from autolax._runtime.values import exact, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
@@ -26,18 +26,18 @@ class Text(StandIn, Composite):
     __slots__ = ("_site", "args", "render")
     _description = "a string"
 
-    def __init__(self, render: Callable[..., Any], args: Parts) -> None:
+    def __init__(self, render: Callable[..., Any], args: Children) -> None:
         self.render, self.args, self._site = render, args, current_site()
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         return (self.render, len(self.args)), self.args
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
-        return cls(layout[0], parts) if here.scope.root.staging else layout[0](*parts)
+    def put_together(cls, aux: Any, parts: Children) -> Any:
+        return cls(aux[0], parts) if here.scope.root.staging else aux[0](*parts)
 
     def _refusal(self, use: Use) -> BaseException:
-        leaves = [form for form in forms.walk(forms.frozen(self)) if type(form) is Leaf]
+        leaves = [aval for aval in abstraction.walk(abstraction.abstracted(self)) if type(aval) is Leaf]
         if all(isinstance(leaf.source, (Exact, np.ndarray)) for leaf in leaves):
             return Unroll(f"a string made from its index is needed as {use}")
         return ConversionError(
@@ -94,18 +94,18 @@ def deferred(render: Callable[..., Any], *args: Any) -> Any:
     """`render(*args)` now if nothing in `args` is traced, and otherwise later, on `args` as they are now."""
     if not here.scope.root.staging or ATOMS.issuperset(map(type, args)):
         return render(*args)
-    form = forms.frozen(args)
-    parts = forms.walk(form)
+    aval = abstraction.abstracted(args)
+    parts = abstraction.walk(aval)
     for part in parts:
         if type(part) is Keep and isinstance(part.obj, Marker):
             raise part.obj._refusal(Use.STRING)
-    if not any(type(p) is Either or (type(p) is Leaf and _is_late(p.source)) for p in parts):
+    if not any(type(p) is Either or (type(p) is Leaf and _is_dynamic(p.source)) for p in parts):
         has_stand_ins = any(type(p) is Leaf for p in parts)
-        return render(*(on_host.thawed(form, ()) if has_stand_ins else args))
-    return Text(render, forms.Thawer(_captured)(form))
+        return render(*(on_host.reconstructed(aval, ()) if has_stand_ins else args))
+    return Text(render, abstraction.Reconstructor(_captured)(aval))
 
 
-def _is_late(source: Any) -> bool:
+def _is_dynamic(source: Any) -> bool:
     return isinstance(source, Exact) or values.is_abstract(source)
 
 
@@ -149,7 +149,7 @@ def _concatenate(*parts: str) -> str:
 
 def field(value: Any, conversion: str, spec: Any) -> Any:
     if conversion or (type(spec) is str and not spec and on_class(value, "__format__") is object.__format__):
-        value = shown.as_of_now(value)
+        value = reprs.as_of_now(value)
     return deferred(_format, value, conversion, spec)
 
 
@@ -158,12 +158,12 @@ def text(*parts: Any) -> Any:
 
 
 def rendered(function: Callable[..., Any]) -> Callable[..., Any]:
-    def twin(*args: Any, **kwargs: Any) -> Any:
+    def overload(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and function is not format:
-            args = (shown.as_of_now(args[0]),)
+            args = (reprs.as_of_now(args[0]),)
         return function(*args, **kwargs) if kwargs else deferred(function, *args)
 
-    return twin
+    return overload
 
 
 repr_ = rendered(repr)

@@ -17,13 +17,19 @@ from autolax._runtime.calls import library_calls
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.ops import moving_slices, selecting, stores, subscripts
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.overloads import builtin_twins, numeric, numpy_forms, selection_twins, twins
-from autolax._runtime.staging import forcing, runs
-from autolax._runtime.values import cusps, dtypes, promotion, values, views
-from autolax._runtime.values.cusps import Cusp
+from autolax._runtime.ops.selections import Selection
+from autolax._runtime.overloads import (
+    builtin_functions,
+    numeric,
+    numpy_rules,
+    pure_functions,
+    selection_functions,
+)
+from autolax._runtime.staging import materialising, stacks
+from autolax._runtime.values import dtypes, promotion, singularities, values, views
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.singularities import Derivation
 from autolax._runtime.values.values import Kind, Value
 
 _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze"}
@@ -35,9 +41,9 @@ _FUNCTIONS = frozenset(
 _OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
 
 
-def attribute(array: Value | Masked, name: str) -> Any:
-    if isinstance(array, Masked):
-        return selection_twins.method(array, name)
+def attribute(array: Value | Selection, name: str) -> Any:
+    if isinstance(array, Selection):
+        return selection_functions.method(array, name)
     if name.startswith("__") or name in Value.__slots__:
         raise AttributeError(name)
     data, is_numpy = array.data, array.kind is Kind.NUMPY
@@ -61,10 +67,10 @@ def attribute(array: Value | Masked, name: str) -> Any:
     if not isinstance(data, jax.Array):
         found = getattr(example, name)
         if not callable(found):
-            return forcing.boxed_result(getattr(array._concrete(Use.NUMPY_ARRAY), name))
+            return materialising.boxed_result(getattr(array._concrete(Use.NUMPY_ARRAY), name))
     elif not hasattr(data, name) and array.kind is Kind.NUMPY and hasattr(np.ndarray, name):
         raise ConversionError(
-            f"`.{name}` of a NumPy array has no JAX twin", "Use a function of `jax.numpy` instead."
+            f"`.{name}` of a NumPy array has no JAX overload", "Use a function of `jax.numpy` instead."
         )
     elif name == "at":
         return At(array)
@@ -76,8 +82,8 @@ def attribute(array: Value | Masked, name: str) -> Any:
 def _property(array: Value, name: str) -> Any:
     get = operator.attrgetter(name)
     result = compute(get, lambda data: get(jnp.asarray(data)), [array])
-    if Cusp.of(array):
-        cusps.note(result, get, [array], {}, name)
+    if Derivation.of(array):
+        singularities.note(result, get, [array], {}, name)
     return result
 
 
@@ -89,9 +95,9 @@ def _method(name: str, array: Value, *args: Any, **kwargs: Any) -> Any:
         return getattr(jnp.asarray(data), name)(*args, **kwargs)
 
     kind = Kind.JAX if array.kind is Kind.JAX else Kind.NUMPY
-    result = values.derived(twins.apply(on_host, on_device, (array, *args), kwargs, kind), array)
+    result = values.derived(pure_functions.apply(on_host, on_device, (array, *args), kwargs, kind), array)
     if kind is Kind.JAX:
-        cusps.note(result, on_device, (array, *args), kwargs, name)
+        singularities.note(result, on_device, (array, *args), kwargs, name)
     return result
 
 
@@ -101,7 +107,7 @@ def _view(name: str, array: Value, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("order") == "F" and name in ("reshape", "ravel"):
         shape = args[0] if len(args) == 1 and np.ndim(args[0]) else args or (-1,)
         return array.T.reshape(shape[::-1]).T
-    return numpy_forms.maybe_view(
+    return numpy_rules.maybe_view(
         array, lambda of: _method(name, of, *args, **kwargs), lambda of: getattr(of, name), args, kwargs
     )
 
@@ -139,7 +145,7 @@ def _tolist(array: Value) -> Any:
     if array.ndim > 1:
         return [_tolist(row) for row in array]
     data = dtypes.as_python(array.data) if isinstance(array.data, jax.Array) else array.data
-    return runs.of_array(Value(data, Kind.PYTHON, array.origins))
+    return stacks.of_array(Value(data, Kind.PYTHON, array.origins))
 
 
 def _sort(array: Value, *args: Any, **kwargs: Any) -> Any:
@@ -179,7 +185,7 @@ _OF_NUMPY: dict[str, Callable[..., Any]] = {
         np.compress, condition, array, *args, **kwargs
     ),
     "conj": lambda array: numeric.call(np.conj, array) if array.dtype.kind == "c" else array,
-    "copy": lambda array, order="C": numpy_forms.in_order(_method("copy", array), order),
+    "copy": lambda array, order="C": numpy_rules.in_order(_method("copy", array), order),
     "partition": lambda array, *args, **kwargs: stores.write(
         array, ..., numeric.call(np.partition, array, *args, **kwargs)
     ),
@@ -194,7 +200,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "astype": _astype,
     "fill": lambda array, value: stores.write(array, ..., value),
     "block_until_ready": lambda array: array,
-    "is_integer": lambda number: builtin_twins.bool_(number % 1 == 0),
+    "is_integer": lambda number: builtin_functions.bool_(number % 1 == 0),
     "bit_length": _bit_length,
     "bit_count": lambda n: compute(int.bit_count, lambda x: jax.lax.population_count(abs(x)), [n]),
     "conjugate": lambda number: compute(lambda x: x.conjugate(), jnp.conjugate, [number]),

@@ -16,15 +16,15 @@ import numpy as np
 
 from autolax._errors import ConversionError, Site, current_site
 from autolax._runtime.calls import library_calls
-from autolax._runtime.core import shapes
 from autolax._runtime.core.context import here, outside
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.core.stand_in import StandIn, Use
-from autolax._runtime.core.structure import Snapshot
-from autolax._runtime.heap import hidden_state, originals
-from autolax._runtime.heap.forms import Form
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap import opaque, originals
+from autolax._runtime.heap.abstraction import AbstractValue
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.on_host import OnHost
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import effects, lanes
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Value
@@ -77,7 +77,7 @@ class _Reach(effects.ForCallback):
             return _Withheld(obj)
         if isinstance(obj, StandIn) or arguments is None:
             return obj
-        if hidden_state.has_hidden_state(obj) and not self._inputs.outlives_the_call(obj):
+        if opaque.has_hidden_state(obj) and not self._inputs.outlives_the_call(obj):
             raise _refusal(None)
         if id(obj) in arguments.snapshots and not _has_changed(obj, arguments):
             obj = originals.own(obj)
@@ -85,11 +85,11 @@ class _Reach(effects.ForCallback):
         return obj
 
 
-def _has_changed(obj: Any, arguments: Journal) -> bool:
+def _has_changed(obj: Any, arguments: HeapSnapshot) -> bool:
     changed = [snapshot.obj for snapshot in arguments.changed()] + [
         held for _, held, _ in arguments.arrays.values()
     ]
-    return not Journal(obj).seen.keys().isdisjoint(map(id, changed))
+    return not HeapSnapshot(obj).seen.keys().isdisjoint(map(id, changed))
 
 
 def _without_lanes(array: Any, ndim: int, site: Site | None) -> Any:
@@ -104,14 +104,16 @@ def _without_lanes(array: Any, ndim: int, site: Site | None) -> Any:
     return first
 
 
-def _run(form: Form, arrays: Any, site: Site | None, is_pure: bool, args: Any, kwargs: Any) -> Any:
-    thaw = OnHost.of(arrays)
+def _run(aval: AbstractValue, arrays: Any, site: Site | None, is_pure: bool, args: Any, kwargs: Any) -> Any:
+    reconstruct = OnHost.of(arrays)
     with outside():
-        callback = thaw(form)
+        callback = reconstruct(aval)
         if is_pure:
             return callback(*args, **kwargs)
-        made = [(obj, shapes.shape_of(obj)) for obj in thaw.made]
-        snapshots = [Snapshot.of(obj, shape) for obj, shape in made if shape is not None and shape.mutable]
+        made = [(obj, handler_of(obj)) for obj in reconstruct.made]
+        snapshots = [
+            ObjectSnapshot.of(obj, shape) for obj, shape in made if shape is not None and shape.mutable
+        ]
         for array in (obj for obj, _ in made if type(obj) is np.ndarray):
             array.flags.writeable = False
         try:
@@ -128,7 +130,7 @@ def _run(form: Form, arrays: Any, site: Site | None, is_pure: bool, args: Any, k
 def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
     if not here.scope.root.staging:
         return library_calls.call(send, callback, *args, **kwargs)
-    (form, arrays), site = effects.shipped(callback, _Reach()), current_site()
+    (aval, arrays), site = effects.shipped(callback, _Reach()), current_site()
     arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
 
     def run(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
@@ -136,7 +138,7 @@ def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> 
         if np.ndim(_active) or _active:
             pairs = zip(_closure, ranks, strict=True)
             sent = [x if np.ndim(x) == rank else _without_lanes(x, rank, site) for x, rank in pairs]
-            return _run(form, sent, site, send is jax.pure_callback, args, kwargs)
+            return _run(aval, sent, site, send is jax.pure_callback, args, kwargs)
         # Under `vmap`, and after a `raise`, code runs that the eager run does not get to.
         return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
 
@@ -164,7 +166,7 @@ def _print(fmt: str, options: Any, /, *args: Any, **kwargs: Any) -> None:
         print(fmt.format(*args, **kwargs))
 
 
-TWINS: dict[Any, Callable[..., Any]] = {
+OVERLOADS: dict[Any, Callable[..., Any]] = {
     jax.debug.callback: _debug_callback,
     jax.debug.print: _debug_print,
     **{

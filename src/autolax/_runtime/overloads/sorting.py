@@ -15,17 +15,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch, structure
+from autolax._runtime.core import dispatch, nodes
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Signal
+from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import Flag
-from autolax._runtime.core.structure import ATOMS, on_class
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, comparisons, containers, iteration
-from autolax._runtime.staging import runs
+from autolax._runtime.ops import access, comparisons, containers
+from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.staging import stacks
 from autolax._runtime.staging.conditions import raise_if, truth
-from autolax._runtime.staging.runs import Run
 from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.staging.stacks import StackedItems
 from autolax._runtime.values import evaluation, logic, markers, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.markers import is_open
@@ -55,7 +56,7 @@ class _Static:
 
 def _is_plain(key: Any) -> bool:
     """Whether it is ordered as the numbers and strings in it are, from left to right."""
-    if type(key) is Run:
+    if type(key) is StackedItems:
         return _is_plain(key.row(0))
     if on_class(key, "__lt__") is tuple.__lt__:
         return all(map(_is_plain, key))
@@ -117,19 +118,21 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     elements = folds.list_(items)
     if is_open(elements):
         return resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
-    keys = elements if key is None else [dispatch.call(key)(x) for x in iteration.iterate(elements)]
-    are_plain = all(map(_is_plain, structure.segments(keys)))
-    if not markers.has_stretch(keys):
+    keys = elements if key is None else [dispatch.call(key)(x) for x in iterate(elements)]
+    are_plain = all(map(_is_plain, nodes.segments(keys)))
+    if not markers.has_span(keys):
         with contextlib.suppress(_Traced):
-            wrapped = keys if are_plain and not any(map(values.is_late, keys)) else list(map(_Static, keys))
+            wrapped = (
+                keys if are_plain and not any(map(values.is_dynamic, keys)) else list(map(_Static, keys))
+            )
             order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
             return [containers.item(elements, n) for n in order]
     if not are_plain:
-        keys = _comparable(list(iteration.iterate(keys)))
+        keys = _comparable(list(iterate(keys)))
     try:
-        columns = runs.as_run(keys).columns
-    except runs.Unlike:
-        columns = runs.as_run(_ranks(list(iteration.iterate(keys)))).columns
+        columns = stacks.as_stack(keys).columns
+    except stacks.Unlike:
+        columns = stacks.as_stack(_ranks(list(iterate(keys)))).columns
 
     def positions(*data: Any) -> Any:
         # Reversing before and after keeps equal keys in their order, as Python does.
@@ -144,13 +147,13 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     return folds.collect(
         "list",
         lambda ns, emit: folds.each(ns, lambda n: emit(containers.item(elements, n))),
-        runs.of_array(order),
+        stacks.of_array(order),
     )
 
 
 def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
     """Every item is compared, and the search then runs over the answers."""
-    if bounds or options or not (values.is_late(x) or any(map(values.is_late, iteration.iterate(items)))):
+    if bounds or options or not (values.is_dynamic(x) or any(map(values.is_dynamic, iterate(items)))):
         return original(markers.spelled_out(items), x, *bounds, **options)
 
     def comes_before(item: Any) -> Flag:
@@ -181,20 +184,20 @@ def _first_false(flags: Any) -> Any:
 
 def _insort(find: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> None:
     key = dispatch.call(options["key"])(x) if options.get("key") else x
-    dispatch.call(items.insert)(TWINS[find](items, key, *bounds, **options), x)
+    dispatch.call(items.insert)(OVERLOADS[find](items, key, *bounds, **options), x)
 
 
 def _first(reverse: bool, n: int, iterable: Any, key: Any = None) -> Any:
     return access.get_item(in_order(iterable, key=key, reverse=reverse), slice(max(n, 0)))
 
 
-class _Compared(structure.Bundle):
+class _Compared(nodes.Bundle):
     """What `functools.cmp_to_key` makes: the function, and an item."""
 
     __slots__ = ()
 
     def _sign(self, other: _Compared) -> Any:
-        return dispatch.call(self.parts[0])(self.parts[1], other.parts[1])
+        return dispatch.call(self.children[0])(self.children[1], other.children[1])
 
     def __lt__(self, other: _Compared) -> Any:
         return self._sign(other) < 0
@@ -203,7 +206,7 @@ class _Compared(structure.Bundle):
         return self._sign(other) > 0
 
 
-TWINS: dict[Any, Callable[..., Any]] = {
+OVERLOADS: dict[Any, Callable[..., Any]] = {
     sorted: in_order,
     functools.cmp_to_key: lambda mycmp: functools.partial(_Compared, mycmp),
     bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left),

@@ -9,23 +9,23 @@ from typing import Any
 import jax
 
 from autolax._runtime.calls import library_calls
-from autolax._runtime.core import dispatch, shapes
+from autolax._runtime.core import dispatch, handlers
 from autolax._runtime.heap import hooks
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import iteration
-from autolax._runtime.staging import forcing, runs
+from autolax._runtime.ops import iterables
+from autolax._runtime.staging import materialising, stacks
 from autolax._runtime.values import markers, values
 
 
 def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Any = None) -> Any:
     trees = tree, *rest
-    nodes = [part for part in trees if shapes.is_pytree(type(part))]
+    nodes = [part for part in trees if handlers.is_pytree(type(part))]
     if any(integration.needs_real_arrays(nodes) for integration in hooks.active()):
         return library_calls.call(original, f, *trees, is_leaf=is_leaf)
     try:
-        trees = forcing.Forcer(lambda box: box)(trees)
-    except forcing.Undecided as undecided:
-        return forcing.for_each_alternative(
+        trees = materialising.Materialiser(lambda box: box)(trees)
+    except materialising.Undecided as undecided:
+        return materialising.for_each_alternative(
             undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (f, *trees), {}
         )
     apply, test, results = dispatch.call(f), is_leaf and dispatch.call(is_leaf), []
@@ -41,7 +41,7 @@ def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_
     try:
         return jax.tree.unflatten(treedef, results)
     except (TypeError, ValueError, AssertionError):  # A constructor of the user's needs real arrays.
-        return library_calls.forced_call(jax.tree.unflatten, (treedef, results), {})
+        return library_calls.materialised_call(jax.tree.unflatten, (treedef, results), {})
 
 
 def tree_all(tree: Any, **options: Any) -> Any:
@@ -53,20 +53,20 @@ def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
     *first, rows = args
     if markers.is_stacked(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
         try:
-            run = runs.as_run(rows)
-        except runs.Unlike:
+            run = stacks.as_stack(rows)
+        except stacks.Unlike:
             pass
         else:
             tree = run.template.item(run.columns.__getitem__)
             if function is not zip:
                 return jax.tree.map(
-                    lambda column: dispatch.call(*first)(*runs.of_array(column)), tree, **kwargs
+                    lambda column: dispatch.call(*first)(*stacks.of_array(column)), tree, **kwargs
                 )
-            if isinstance(tree, (list, tuple)) and not markers.has_stretch(tree):
-                return iter([tuple(runs.of_tree(part, run.count)) for part in tree])
-    return dispatch.call(function)(*first, *iteration.unpack(rows), **kwargs)
+            if isinstance(tree, (list, tuple)) and not markers.has_span(tree):
+                return iter([tuple(stacks.of_tree(part, run.count)) for part in tree])
+    return dispatch.call(function)(*first, *iterables.unpack(rows), **kwargs)
 
 
 _MAPS: Any = jax.tree.map, jax.tree.map_with_path, jax.tree_util.tree_map, jax.tree_util.tree_map_with_path
-TWINS: dict[Any, Callable[..., Any]] = {each: functools.partial(tree_map, each) for each in _MAPS}
-TWINS |= dict.fromkeys((jax.tree.all, jax.tree_util.tree_all), tree_all)
+OVERLOADS: dict[Any, Callable[..., Any]] = {each: functools.partial(tree_map, each) for each in _MAPS}
+OVERLOADS |= dict.fromkeys((jax.tree.all, jax.tree_util.tree_all), tree_all)

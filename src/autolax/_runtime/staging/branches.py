@@ -1,4 +1,4 @@
-"""Stage a branch: trace each arm once, merge the paths, and go on from the merged state."""
+"""Stage a branch: trace each arm once, join the paths, and go on from the joined state."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from autolax._errors import Site
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import Scope, because, here, note
 from autolax._runtime.core.stand_in import DEAD, Flag
-from autolax._runtime.heap import forms, hooks
-from autolax._runtime.heap.journal import EnclosingBlock, Journal
-from autolax._runtime.staging import emission, jumps, merge, staging
+from autolax._runtime.heap import abstraction, hooks
+from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
+from autolax._runtime.staging import emission, joins, jumps, tracing
 from autolax._runtime.staging.jumps import Exit, Variables
 from autolax._runtime.values import logic, values
 from autolax._runtime.values.choices import Choice, Conflict
@@ -40,23 +40,23 @@ def branch(
     sure = next((run for flag, run in arms if flag is True), arms[0][1] if len(arms) == 1 else None)
     if sure is not None:
         return sure()
-    scope, journal = here.scope, hooks.journal_for(*reach)
-    paths = [staging.trace(run, _scope_of_arm(flag, journal), variables or Variables()) for flag, run in arms]
-    merger = merge.Merger(paths, journal, [flag for flag, _ in arms])
-    result = merger.merge_paths([path.result for path in paths], "the result" if variables else "this value")
-    merger.merge_changes()
-    raised = emission.merge_failures(merger)
+    scope, heap = here.scope, hooks.snapshot_for(*reach)
+    paths = [tracing.trace(run, _scope_of_arm(flag, heap), variables or Variables()) for flag, run in arms]
+    join = joins.Join(paths, heap, [flag for flag, _ in arms])
+    result = join.join_paths([path.result for path in paths], "the result" if variables else "this value")
+    join.join_changes()
+    raised = emission.join_failures(join)
     cells = {
-        k: (s.obj, s.parts[0])
-        for k, s in journal.snapshots.items()
-        if any(k in p.changed for p in paths) and s.shape is shapes.CELL
+        k: (s.obj, s.children[0])
+        for k, s in heap.snapshots.items()
+        if any(k in p.changed for p in paths) and s.handler is handlers.CELL
     }
     cells |= {
-        k: (cell, structure.contents(cell))
+        k: (cell, nodes.contents(cell))
         for k, (cell, _, _) in jumps.narrowed_by(earlier).items()
         if k not in cells
     }
-    became = emission.emit(merger)
+    became = emission.emit(join)
     if type(result) is Choice:
         if variables is not None:
             result.narrowed = jumps.narrowing(paths, cells, earlier)
@@ -65,20 +65,20 @@ def branch(
     if noted and scope.root.notes is not None:
         flag = arms[0][0]
         why = "it depends on the index of a staged loop" if flag.is_host else because(flag.origins)
-        stored = {c.name: values.describe_type(c.type) for c in merger.columns if c.is_a_variable}
+        stored = {c.name: values.describe_type(c.type) for c in join.phis if c.is_a_variable}
         note(
             became,
             why,
-            tuple((stored | _described(cells, journal)).items()),
+            tuple((stored | _described(cells, heap)).items()),
             noted if isinstance(noted, Site) else None,
         )
-    return staging.conclude(paths, raised, result)
+    return tracing.conclude(paths, raised, result)
 
 
-def _scope_of_arm(flag: Value, journal: Journal) -> Scope:
+def _scope_of_arm(flag: Value, heap: HeapSnapshot) -> Scope:
     loops = EnclosingLoops.current()
     return here.scope.inner(
-        replace(EnclosingBlock.current(), journal=journal),
+        replace(EnclosingBlock.current(), heap=heap),
         PathCondition.current().narrowed(flag),
         replace(loops, guard=logic.both(loops.guard, flag))
         if flag.is_host
@@ -86,13 +86,13 @@ def _scope_of_arm(flag: Value, journal: Journal) -> Scope:
     )
 
 
-def _described(cells: dict[int, Any], journal: Journal) -> dict[str, str]:
+def _described(cells: dict[int, Any], heap: HeapSnapshot) -> dict[str, str]:
     now = {
-        journal.snapshots[key].name: structure.contents(cell)
+        heap.snapshots[key].name: nodes.contents(cell)
         for key, (cell, _) in cells.items()
-        if key in journal.snapshots
+        if key in heap.snapshots
     }
-    return {name: forms.summary(value) for name, value in now.items() if value is not DEAD}
+    return {name: abstraction.summary(value) for name, value in now.items() if value is not DEAD}
 
 
 def either_way(flag: Flag, if_true: Block, if_false: Block, reach: Sequence[Any], **options: Any) -> Any:

@@ -15,9 +15,9 @@ from autolax._runtime.core.stand_in import Flag, StandIn
 from autolax._runtime.heap import aliases
 from autolax._runtime.staging import branches, failures, jumps
 from autolax._runtime.staging.branches import Block
-from autolax._runtime.staging.jumps import Exit, Variables, Way
+from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
 from autolax._runtime.staging.splitting import operation
-from autolax._runtime.values import cusps, exact, logic, markers, values
+from autolax._runtime.values import exact, logic, markers, singularities, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.logic import Implications
 from autolax._runtime.values.values import Kind, Value
@@ -57,7 +57,7 @@ def truth_of_array(x: Value) -> Flag:
     if isinstance(data, Exact):
         flag = x if type(data.example) is bool else Value(exact.step(bool, data), Kind.PYTHON)
     elif data.dtype != bool or x.shape:
-        cusps.level(x)
+        singularities.mask_cotangent(x)
         flag = Value(jnp.reshape(data, ()) != 0, Kind.PYTHON, x.origins)
     elif x.kind is Kind.PYTHON:
         flag = x
@@ -98,7 +98,7 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
     """A long chain as one branch after another, each arm jumping to the end, so that nothing nests."""
 
     def chosen(body: Block) -> Exit:
-        return branches.then(body(), lambda: jumps.Jump(Way.ONWARD, carry), variables=Variables())
+        return branches.then(body(), lambda: jumps.Jump(JumpKind.ONWARD, carry), variables=Variables())
 
     def clause(test: Block, body: Block) -> Exit:
         taken = functools.partial(chosen, body)
@@ -111,7 +111,7 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
     for part in clauses:
         test, body = part if type(part) is tuple else (lambda: True, part)
         exit = branches.then(exit, functools.partial(clause, test, body), variables=Variables([body]))
-    return jumps.land(exit, Way.ONWARD)
+    return jumps.land(exit, JumpKind.ONWARD)
 
 
 def if_else(test: Any, if_true: Block, if_false: Block) -> Any:

@@ -13,10 +13,10 @@ import numpy as np
 from autolax._errors import Site, raise_at
 from autolax._runtime.core.context import CallState
 from autolax._runtime.core.stand_in import Flag
-from autolax._runtime.heap import forms, on_host
-from autolax._runtime.heap.forms import Form, Leaf, Node
-from autolax._runtime.heap.journal import Heap, Journal
+from autolax._runtime.heap import abstraction, on_host
+from autolax._runtime.heap.abstraction import AbstractValue, Leaf, Node
 from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.heap.snapshots import HeapSnapshot, Recording
 from autolax._runtime.staging import lanes
 from autolax._runtime.values import logic, values
 from autolax._runtime.values.exact import Exact
@@ -36,29 +36,29 @@ class Prints(CallState):
     count = 0
 
 
-class ForCallback(forms.Freezer):
+class ForCallback(abstraction.Abstractor):
     def source(self, data: Any) -> Any:
         return super().source(data.on_device() if isinstance(data, Exact) else data)
 
 
-def shipped(value: Any, freeze: ForCallback | None = None) -> tuple[Form, list[Any]]:
-    """A form of `value` that `on_host.thawed` can thaw, and the arrays that it needs."""
-    freeze = freeze or ForCallback(lambda _: False)
-    form = freeze(value)
-    for part in forms.walk(form):
+def shipped(value: Any, abstract: ForCallback | None = None) -> tuple[AbstractValue, list[Any]]:
+    """A form of `value` that `on_host.reconstructed` can thaw, and the arrays that it needs."""
+    abstract = abstract or ForCallback(lambda _: False)
+    aval = abstract(value)
+    for part in abstraction.walk(aval):
         if type(part) in (Leaf, Node):
             part.identity = None  # type: ignore[union-attr]
-    return form, freeze.outputs
+    return aval, abstract.outputs
 
 
 def when_run(action: Callable[[Any], None], value: Any, where: Flag, *, ordered: bool) -> None:
-    form, arrays = shipped(value)
+    aval, arrays = shipped(value)
     options: Any = np.get_printoptions()  # The callback may run later, in another thread.
 
     def callback(active: Any, *outputs: Any) -> None:
         if active:
             with np.printoptions(**options):
-                action(on_host.thawed(form, outputs))
+                action(on_host.reconstructed(aval, outputs))
 
     jax.debug.callback(
         callback, values.on_device(logic.both(lanes.active_lanes(), where)), *arrays, ordered=ordered
@@ -78,14 +78,14 @@ def raise_when_run(raised: Sequence[Raised]) -> None:
     when_run(action, [(flag, error) for flag, error, _ in raised], failed, ordered=False)
 
 
-def with_effects(action: Callable[[], Any], journal: Journal) -> tuple[Any, bool]:
-    """The result of `action`, and whether it printed, may have raised, or changed what `journal` watches."""
+def with_effects(action: Callable[[], Any], heap: HeapSnapshot) -> tuple[Any, bool]:
+    """The result of `action`, and whether it printed, may have raised, or changed what `heap` watches."""
     before = Prints.current().count, len(Failures.current())
-    Heap.current().journals.append(journal)
+    Recording.current().heaps.append(heap)
     try:
         result = action()
     finally:
-        Heap.current().journals.remove(journal)
+        Recording.current().heaps.remove(heap)
     return result, bool(
-        journal.arrays or journal.changed() or (Prints.current().count, len(Failures.current())) != before
+        heap.arrays or heap.changed() or (Prints.current().count, len(Failures.current())) != before
     )

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from autolax._runtime.core import shapes
-from autolax._runtime.core.remedies import Maker, Unreadable
+from autolax._runtime.core import handlers
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import NodeHandler
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite
 from autolax._runtime.core.stand_in import UNBOUND
-from autolax._runtime.core.structure import Shape
-from autolax._runtime.heap import aliases, forms
-from autolax._runtime.heap.forms import Either, Form, Keep, Leaf
-from autolax._runtime.staging import runs
+from autolax._runtime.heap import abstraction, aliases
+from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf
+from autolax._runtime.staging import stacks
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import choices, logic, values
 from autolax._runtime.values.choices import Choice
@@ -25,26 +26,26 @@ class Entry(NamedTuple):
 
     path: int
     guards: tuple[Any, ...]
-    form: Any
+    aval: Any
 
-    def holding(self, form: Form) -> Entry:
-        return Entry(self.path, self.guards, form)
+    def holding(self, aval: AbstractValue) -> Entry:
+        return Entry(self.path, self.guards, aval)
 
     @property
     def is_old(self) -> bool:
-        return type(self.form) is Keep
+        return type(self.aval) is Keep
 
     @property
     def which(self) -> int:
         """Equal for entries that hold one object."""
-        return id(self.form.obj if self.is_old else self.form)
+        return id(self.aval.obj if self.is_old else self.aval)
 
 
 def all_the_same(entries: Sequence[Entry]) -> bool:
     if not all(entry.is_old for entry in entries):
         return False
-    kept = [entry.form.obj for entry in entries]
-    return all(obj is kept[0] for obj in kept) or len(set(map(forms.static_key, kept))) == 1
+    kept = [entry.aval.obj for entry in entries]
+    return all(obj is kept[0] for obj in kept) or len(set(map(abstraction.static_key, kept))) == 1
 
 
 class Reader:
@@ -52,76 +53,76 @@ class Reader:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
-        self._opened: dict[tuple[int, int], tuple[Any, Form]] = {}
+        self._opened: dict[tuple[int, int], tuple[Any, AbstractValue]] = {}
 
     def options(self, entries: Iterable[Entry]) -> list[Entry]:
         """The entries, with each choice spread into its alternatives."""
         found = []
         for entry in entries:
-            form, facts = entry.form, self.paths[entry.path].facts
-            if entry.is_old and type(form.obj) is Choice:
-                options = choices.possible(form.obj, facts)
-                form = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
-            if type(form) is not Either:
+            aval, facts = entry.aval, self.paths[entry.path].facts
+            if entry.is_old and type(aval.obj) is Choice:
+                options = choices.possible(aval.obj, facts)
+                aval = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
+            if type(aval) is not Either:
                 found.append(entry)
                 continue
-            for flag, option in form.options:
-                guard = forms.held_by(flag)
+            for flag, option in aval.options:
+                guard = abstraction.held_by(flag)
                 guard = logic.known(guard, facts) if type(guard) is Value else guard
                 if guard is not False:
                     guards = entry.guards if guard is True else (*entry.guards, guard)
                     found += self.options([Entry(entry.path, guards, option)])
         return found
 
-    def opened(self, path: int, form: Form, shape: Shape | None = None) -> Form:
+    def opened(self, path: int, aval: AbstractValue, handler: NodeHandler | None = None) -> AbstractValue:
         """The contents of an object on this path."""
-        if type(form) is not Keep:
-            return form
-        obj = form.obj
+        if type(aval) is not Keep:
+            return aval
+        obj = aval.obj
         if id(obj) in self.paths[path].contents:
             return self.paths[path].contents[id(obj)]
         if (path, id(obj)) not in self._opened:
-            shape = shape or shapes.shape_of(obj)
-            assert shape is not None
-            self._opened[path, id(obj)] = obj, forms.Freezer(lambda _: True).contents(obj, shape)
+            handler = handler or handler_of(obj)
+            assert handler is not None
+            self._opened[path, id(obj)] = obj, abstraction.Abstractor(lambda _: True).contents(obj, handler)
         return self._opened[path, id(obj)][1]
 
-    def leaf(self, path: int, form: Any) -> Leaf:
+    def leaf(self, path: int, aval: Any) -> Leaf:
         """A number, or the contents of an array on this path."""
-        if type(form) is Leaf:
-            return form
-        obj = form.obj
+        if type(aval) is Leaf:
+            return aval
+        obj = aval.obj
         if type(obj) is not Value:
             return Leaf(obj, values.type_of(obj), values.kind_of(obj))
         contents: dict[int, Any] = self.paths[path].contents
         if id(obj) in contents:
             return contents[id(obj)]  # type: ignore[no-any-return]
         if id(obj.base) in contents:
-            raise Unreadable(
+            raise InvalidatedRead(
                 "a view is merged with another array while a traced branch stores into its base",
                 "Take a `.copy()` of the view.",
                 None,
-                [Maker(aliases.this_merge())],
+                [JoinSite(aliases.this_join())],
             )
-        return forms.Freezer(lambda _: False, in_place=True).leaf(obj)
+        return abstraction.Abstractor(lambda _: False, in_place=True).leaf(obj)
 
     def aligned(self, nodes: list[Entry]) -> list[Entry]:
         """The contents of objects of one family, with the same parts in the same places."""
-        first = nodes[0].form
-        if isinstance(first.shape, shapes.Instance):
+        first = nodes[0].aval
+        if isinstance(first.handler, handlers.Instance):
             return with_all_attributes(nodes)
         if first.cls not in (list, tuple):
             return nodes
-        lists = runs.aligned([(entry.form, functools.partial(self.leaf, entry.path)) for entry in nodes])
-        return [entry.holding(form) for entry, form in zip(nodes, lists, strict=True)]
+        lists = stacks.aligned([(entry.aval, functools.partial(self.leaf, entry.path)) for entry in nodes])
+        return [entry.holding(aval) for entry, aval in zip(nodes, lists, strict=True)]
 
 
 def with_all_attributes(entries: Sequence[Entry]) -> list[Entry]:
     """An attribute that is set on only some paths is unbound on the others, as a variable would be."""
-    names = tuple(dict.fromkeys(name for entry in entries for name in entry.form.layout))
+    names = tuple(dict.fromkeys(name for entry in entries for name in entry.aval.aux))
     result = []
     for entry in entries:
-        own = dict(zip(entry.form.layout, entry.form.parts, strict=True))
+        own = dict(zip(entry.aval.aux, entry.aval.children, strict=True))
         parts = [own.get(name) or Keep(UNBOUND) for name in names]
-        result.append(entry.holding(replace(entry.form, layout=names, parts=parts)))
+        result.append(entry.holding(replace(entry.aval, aux=names, children=parts)))
     return result

@@ -17,10 +17,10 @@ from autolax._errors import (
 from autolax._runtime.core import trace_errors
 from autolax._runtime.core.context import Halt, Signal, here
 from autolax._runtime.core.stand_in import DEAD
-from autolax._runtime.heap import forms, hooks
-from autolax._runtime.heap.journal import Heap
-from autolax._runtime.heap.lifetimes import Failure, Failures, Handlers
-from autolax._runtime.staging import effects, emission, merge
+from autolax._runtime.heap import abstraction, hooks
+from autolax._runtime.heap.lifetimes import Failure, Failures, TryBlocks
+from autolax._runtime.heap.snapshots import Recording
+from autolax._runtime.staging import effects, emission, joins
 from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import logic
@@ -38,13 +38,13 @@ def add(raised: Sequence[Raised], *, marked: bool = True) -> None:
             any_so_far = logic.either(any_so_far, flag)
             healthy = logic.both(before, logic.negate(any_so_far))
             Failures.current().append(Failure(logic.both(before, flag), error, site, healthy))
-    if marked and Handlers.current().observers and len(Failures.current()) > count:
-        mark = hooks.journal_for(
+    if marked and TryBlocks.current().observers and len(Failures.current()) > count:
+        mark = hooks.snapshot_for(
             *(error for _, error, _ in raised),
-            *(obj for observer in Handlers.current().observers for obj in observer.seen.values()),
+            *(obj for observer in TryBlocks.current().observers for obj in observer.seen.values()),
         )
         Failures.current()[-1].mark = any_so_far, mark
-        Heap.current().journals.append(mark)
+        Recording.current().heaps.append(mark)
 
 
 def run_to_the_end(block: Callable[[], Any]) -> Any:
@@ -82,15 +82,17 @@ def restore_marks(failures: Sequence[Failure]) -> None:
     for failure in reversed(failures):
         if failure.mark is None:
             continue
-        (flag, journal), failure.mark = failure.mark, None
-        Heap.current().journals.remove(journal)
+        (flag, heap), failure.mark = failure.mark, None
+        Recording.current().heaps.remove(heap)
         since = Path()
-        since.record_changes(journal, forms.Freezer(journal.is_old, in_place=True, keeps_views=True))
-        since.spoiled = [(identity, identity.refusal) for identity in journal.spoiled if identity.refusal]
-        journal.roll_back()
+        since.record_changes(heap, abstraction.Abstractor(heap.is_old, in_place=True, keeps_views=True))
+        since.invalidated = [
+            (identity, identity.refusal) for identity in heap.invalidated if identity.refusal
+        ]
+        heap.roll_back()
         if flag is not True:
-            merger = merge.Merger([Path(), since], journal, [flag, logic.negate(flag)])
-            merger.merge_changes()
-            emission.emit(merger)
+            join = joins.Join([Path(), since], heap, [flag, logic.negate(flag)])
+            join.join_changes()
+            emission.emit(join)
             for effect in since.host_effects:
                 effect()

@@ -1,4 +1,4 @@
-"""Which entries of a merge can become one value. Those that cannot become the alternatives of a choice."""
+"""Which entries of a join can become one value. Those that cannot become the alternatives of a choice."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import Any
 
 import jax
 
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.heap import forms
-from autolax._runtime.heap.forms import Leaf, Node
-from autolax._runtime.staging import runs, sources
+from autolax._runtime.core import handlers, nodes
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.heap import abstraction
+from autolax._runtime.heap.abstraction import Leaf, Node
+from autolax._runtime.staging import sources, stacks
 from autolax._runtime.staging.entries import Entry, Reader
 from autolax._runtime.values import dtypes, markers, values
 
@@ -26,7 +27,7 @@ def has_identity(family: Family) -> bool:
     """Whether a program can tell two equal members apart, by changing one."""
     if family[0] == "array":
         return bool(family[1])
-    if family[0] == "object" and issubclass(family[1], structure.Composite):
+    if family[0] == "object" and issubclass(family[1], nodes.Composite):
         return bool(family[1].has_identity)
     return family[0] == "object" and not issubclass(family[1], (tuple, slice))
 
@@ -55,33 +56,33 @@ class Grouping:
         return list(groups.values())
 
     def family(self, entry: Entry) -> Family:
-        form = entry.form
-        of = form.type if type(form) is Leaf else None
-        if entry.is_old and (values.is_numeric(form.obj)):
-            is_view = getattr(form.obj, "window", None) is not None
-            of = values.type_of(form.obj.held) if is_view else self.reader.leaf(entry.path, form).type
+        aval = entry.aval
+        of = aval.type if type(aval) is Leaf else None
+        if entry.is_old and (values.is_numeric(aval.obj)):
+            is_view = getattr(aval.obj, "window", None) is not None
+            of = values.type_of(aval.obj.held) if is_view else self.reader.leaf(entry.path, aval).type
         if of is not None:
             return (
                 "array",
                 of.shape,
                 of.dtype if jax.numpy.issubdtype(of.dtype, jax.dtypes.extended) else None,
             )
-        shape = shapes.shape_of(form.obj) if entry.is_old else None
-        if shape is not None and not markers.is_unsettled(form.obj):
-            form = self.reader.opened(entry.path, form, shape)
-        if type(form) is not Node:
-            return "static", forms.static_key(entry.form.obj)
-        if form.cls in (BuiltinMethodType, MethodWrapperType):
+        shape = handler_of(aval.obj) if entry.is_old else None
+        if shape is not None and not markers.is_unsettled(aval.obj):
+            aval = self.reader.opened(entry.path, aval, shape)
+        if type(aval) is not Node:
+            return "static", abstraction.static_key(entry.aval.obj)
+        if aval.cls in (BuiltinMethodType, MethodWrapperType):
             # Such a method cannot be bound to a choice of objects.
-            owner = getattr(form.parts[0], "obj", getattr(form.parts[0], "cls", None))
-            return "object", form.cls, form.layout, forms.static_key(owner)
-        if isinstance(form.shape, shapes.Instance):
-            return "object", form.cls, frozenset(form.layout)
-        return "object", form.cls, runs.length_of(form) if form.cls in (list, tuple) else form.layout
+            owner = getattr(aval.children[0], "obj", getattr(aval.children[0], "cls", None))
+            return "object", aval.cls, aval.aux, abstraction.static_key(owner)
+        if isinstance(aval.handler, handlers.Instance):
+            return "object", aval.cls, frozenset(aval.aux)
+        return "object", aval.cls, stacks.length_of(aval) if aval.cls in (list, tuple) else aval.aux
 
     def _by_width(self, numbers: list[Entry]) -> list[Hashable]:
         """Keys that keep apart the Python numbers which the common dtype could not hold."""
-        leaves = [self.reader.leaf(entry.path, entry.form) for entry in numbers]
+        leaves = [self.reader.leaf(entry.path, entry.aval) for entry in numbers]
         if self.stay_on_host(numbers, leaves):
             return [None] * len(numbers)
         of, kind = sources.common_type(leaves)

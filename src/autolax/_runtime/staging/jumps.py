@@ -12,12 +12,12 @@ import types
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
-from autolax._runtime.core import callables, structure
+from autolax._runtime.core import callables, nodes
+from autolax._runtime.core.nodes import ATOMS, Children, Composite, Same
 from autolax._runtime.core.stand_in import DEAD, Flag
-from autolax._runtime.core.structure import ATOMS, Composite, Parts, Same
-from autolax._runtime.heap import forms, lifetimes
-from autolax._runtime.heap.forms import Either, Form, Keep, Leaf, Node, Output
-from autolax._runtime.heap.lifetimes import Failures, Handlers
+from autolax._runtime.heap import abstraction, lifetimes
+from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Node, Output
+from autolax._runtime.heap.lifetimes import Failures, TryBlocks
 from autolax._runtime.staging import emission
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import choices, logic, values
@@ -27,7 +27,7 @@ from autolax._runtime.values.values import Value
 Exit = Any
 
 
-class Way(enum.Enum):
+class JumpKind(enum.Enum):
     BREAK = enum.auto()
     CONTINUE = enum.auto()
     RETURN = enum.auto()
@@ -40,30 +40,30 @@ class Jump(Composite):
 
     __slots__ = ("keep", "value", "way")
 
-    def __init__(self, way: Way, keep: Collection[str], value: Any = None) -> None:
+    def __init__(self, way: JumpKind, keep: Collection[str], value: Any = None) -> None:
         self.way, self.keep, self.value = way, keep, value
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         return (self.way, tuple(self.keep)), [self.value]
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
-        return cls(layout[0], layout[1], parts[0])
+    def put_together(cls, aux: Any, parts: Children) -> Any:
+        return cls(aux[0], aux[1], parts[0])
 
 
 def break_(keep: Collection[str] = ()) -> Jump:
-    return Jump(Way.BREAK, keep)
+    return Jump(JumpKind.BREAK, keep)
 
 
 def continue_(keep: Collection[str] = ()) -> Jump:
-    return Jump(Way.CONTINUE, keep)
+    return Jump(JumpKind.CONTINUE, keep)
 
 
 def return_(value: Any = None, keep: Collection[str] = ()) -> Jump:
-    return Jump(Way.RETURN, keep, value)
+    return Jump(JumpKind.RETURN, keep, value)
 
 
-def way_of(jump: Jump | None) -> Way | None:
+def way_of(jump: Jump | None) -> JumpKind | None:
     return None if jump is None else jump.way
 
 
@@ -92,7 +92,7 @@ def jumped(exit: Exit) -> Exit:
     )
 
 
-def land(exit: Exit, way: Way) -> Exit:
+def land(exit: Exit, way: JumpKind) -> Exit:
     """`exit` at the place that this kind of jump goes to."""
     if type(exit) is not Choice:
         return None if way_of(exit) is way else exit
@@ -103,22 +103,22 @@ def land(exit: Exit, way: Way) -> Exit:
     if not others:
         return None
     narrowed = {}
-    for key, (cell, merged, by_way) in exit.narrowed.items():
+    for key, (cell, joined, by_way) in exit.narrowed.items():
         known = [by_way.get(way_of(jump), DEAD) for _, jump in arriving]
         kept = {w: value for w, value in by_way.items() if w not in (way, None)}
-        agreed = known[0] is not DEAD and len(set(map(forms.static_key, known))) == 1
-        narrowed[key] = cell, merged, kept | ({None: known[0]} if agreed else {})
+        agreed = known[0] is not DEAD and len(set(map(abstraction.static_key, known))) == 1
+        narrowed[key] = cell, joined, kept | ({None: known[0]} if agreed else {})
     return _exit_of([(logic.negate(logic.any_of(flag for flag, _ in others)), None), *others], narrowed)
 
 
-def redirected(exit: Exit, way: Way, to: Way) -> Exit:
+def redirected(exit: Exit, way: JumpKind, to: JumpKind) -> Exit:
     kept = [
         (flag, Jump(to, jump.keep) if jump and jump.way is way else jump)
         for flag, jump in choices.options_of(exit)
     ]
     narrowed = {
-        key: (cell, merged, {to if w is way else w: value for w, value in by_way.items()})
-        for key, (cell, merged, by_way) in narrowed_by(exit).items()
+        key: (cell, joined, {to if w is way else w: value for w, value in by_way.items()})
+        for key, (cell, joined, by_way) in narrowed_by(exit).items()
     }
     return _exit_of(kept, narrowed)
 
@@ -135,42 +135,42 @@ def result(exit: Exit) -> Any:
 
 def narrow(exit: Exit) -> None:
     """Give the variables the static values that they have on the paths that are still running."""
-    for cell, merged, by_way in narrowed_by(exit).values():
-        if None in by_way and structure.contents(cell) is merged:
+    for cell, joined, by_way in narrowed_by(exit).values():
+        if None in by_way and nodes.contents(cell) is joined:
             cell.cell_contents = by_way[None]
 
 
-def frozen_narrowing(exit: Exit, freeze: forms.Freezer) -> dict[int, dict[Any, Form]]:
+def abstract_narrowing(exit: Exit, abstract: abstraction.Abstractor) -> dict[int, dict[Any, AbstractValue]]:
 
     return {
         key: {way: Keep(value) for way, value in by_way.items()}
-        for key, (cell, merged, by_way) in narrowed_by(exit).items()
-        if structure.contents(cell) is merged
+        for key, (cell, joined, by_way) in narrowed_by(exit).items()
+        if nodes.contents(cell) is joined
     }
 
 
-def ways_in(form: Form) -> list[Way | None]:
-    if type(form) is Either:
-        return [way for _, option in form.options for way in ways_in(option)]
-    if type(form) is Node:
-        return [form.layout[0]]
-    return [] if forms.is_dead(form) else [way_of(form.obj)]  # type: ignore[union-attr]
+def ways_in(aval: AbstractValue) -> list[JumpKind | None]:
+    if type(aval) is Either:
+        return [way for _, option in aval.options for way in ways_in(option)]
+    if type(aval) is Node:
+        return [aval.aux[0]]
+    return [] if abstraction.is_dead(aval) else [way_of(aval.obj)]  # type: ignore[union-attr]
 
 
-def _static(form: Form) -> Any:
+def _static(aval: AbstractValue) -> Any:
     """The value if it is on the host, and otherwise DEAD."""
-    if type(form) is Leaf and not form.type.shape and type(form.source) is not Output:
-        value = Value(form.source, form.kind)
-        value.linear = form.linear
-        form = Keep(value)
-    is_static = type(form) is Keep and (
-        type(form.obj) in ATOMS or (values.is_on_host(form.obj) and not form.obj.shape)
+    if type(aval) is Leaf and not aval.type.shape and type(aval.source) is not Output:
+        value = Value(aval.source, aval.kind)
+        value.linear = aval.linear
+        aval = Keep(value)
+    is_static = type(aval) is Keep and (
+        type(aval.obj) in ATOMS or (values.is_on_host(aval.obj) and not aval.obj.shape)
     )
-    return forms.held_by(form) if is_static else DEAD
+    return abstraction.held_by(aval) if is_static else DEAD
 
 
 def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> dict[int, Any]:
-    """The narrowing of a merged exit. `before` has the cells as they were, and `earlier` is the exit then.
+    """The narrowing of a joined exit. `before` has the cells as they were, and `earlier` is the exit then.
 
     What `earlier` knows of a way holds only on the last path, which had already jumped. Another path may take
     the same way now, with other values.
@@ -181,7 +181,7 @@ def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> d
         found: dict[Any, list[Any]] = {}
         for path in paths:
             for way in ways_in(path.result):
-                now: Any = path.contents[key].parts[0] if key in path.contents else Keep(old)  # type: ignore[union-attr]
+                now: Any = path.contents[key].children[0] if key in path.contents else Keep(old)  # type: ignore[union-attr]
                 value = _static(path.narrowed.get(key, {}).get(way, now))
                 had_jumped = path is paths[-1] and key not in path.contents
                 if had_jumped and key in inherited and inherited[key][1] is old:
@@ -189,12 +189,12 @@ def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> d
                 found.setdefault(way, []).append(value)
         agreed = {w: v[0] for w, v in found.items() if v[0] is not DEAD and len(set(map(_key, v))) == 1}
         if agreed:
-            narrowed[key] = cell, structure.contents(cell), agreed
+            narrowed[key] = cell, nodes.contents(cell), agreed
     return narrowed
 
 
 def _key(value: Any) -> Hashable:
-    return forms.static_key(values.held_in(value))  # type: ignore[no-any-return]
+    return abstraction.static_key(values.held_in(value))  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -229,7 +229,7 @@ class Variables:
 
     def forget_dead(self, exit: Exit) -> None:
         """Mark the variables that nothing reads after `exit`, so that they need not agree with other paths."""
-        if not self.blocks or (Failures.current() and Handlers.current().catching):
+        if not self.blocks or (Failures.current() and TryBlocks.current().catching):
             return
         needed: set[str] = set()
         for _, jump in () if exit is DEAD else choices.options_of(exit):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import Flag
-from autolax._runtime.heap.lifetimes import Failures, Handlers
+from autolax._runtime.heap.lifetimes import Failures, TryBlocks
 from autolax._runtime.values import logic, values
 from autolax._runtime.values.logic import PathCondition
 
@@ -35,7 +35,7 @@ def none_so_far() -> Flag:
 
 def shielded(data: Any) -> Any:
     """`data`, with no gradient on lanes that have failed: the wasted work there may well produce NaN."""
-    if not Handlers.current().catching or not jnp.issubdtype(data.dtype, jnp.inexact):
+    if not TryBlocks.current().catching or not jnp.issubdtype(data.dtype, jnp.inexact):
         return data
     healthy = none_so_far()
     return (

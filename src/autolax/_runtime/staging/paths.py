@@ -1,4 +1,4 @@
-"""The record of one traced way through a block, which can be merged with others and replayed."""
+"""The record of one traced way through a block, which can be joined with others and replayed."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from jax.core import ShapedArray
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._errors import Site
-from autolax._runtime.core.remedies import Refusal
-from autolax._runtime.heap import aliases, forms, host_arrays, outer_state
-from autolax._runtime.heap.forms import Form, Output
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.core.retrace import Refusal
+from autolax._runtime.heap import abstraction, aliases, host_arrays, outer_state
+from autolax._runtime.heap.abstraction import AbstractValue, Output
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.values import values
 from autolax._runtime.values.identities import Identity
 
@@ -23,14 +23,14 @@ class Path:
     """One way through a block. With no arguments, it is the way that does nothing."""
 
     jaxpr: Any = None
-    result: Form = field(default_factory=lambda: forms.NOTHING)
+    result: AbstractValue = field(default_factory=lambda: abstraction.NOTHING)
     changed: dict[int, Any] = field(default_factory=dict)
     """The old objects and arrays that it changed, by id."""
-    contents: dict[int, Form] = field(default_factory=dict)
+    contents: dict[int, AbstractValue] = field(default_factory=dict)
     """What they held at its end."""
-    failures: list[tuple[Form, Form, Site | None]] = field(default_factory=list)
-    spoiled: list[tuple[Identity, Refusal]] = field(default_factory=list)
-    narrowed: dict[int, dict[Any, Form]] = field(default_factory=dict)
+    failures: list[tuple[AbstractValue, AbstractValue, Site | None]] = field(default_factory=list)
+    invalidated: list[tuple[Identity, Refusal]] = field(default_factory=list)
+    narrowed: dict[int, dict[Any, AbstractValue]] = field(default_factory=dict)
     host_effects: list[Callable[[], None]] = field(default_factory=list)
     extra: Any = None
     facts: dict[int, Any] | None = None
@@ -49,20 +49,20 @@ class Path:
             return self.jaxpr.out_avals[source.index]  # type: ignore[no-any-return]
         return values.type_of(values.data_of(source))
 
-    def record_changes(self, journal: Journal, freeze: forms.Freezer) -> None:
-        for snapshot in journal.changed():
-            if snapshot.shape is host_arrays.CONTENTS:
+    def record_changes(self, heap: HeapSnapshot, abstract: abstraction.Abstractor) -> None:
+        for snapshot in heap.changed():
+            if snapshot.handler is host_arrays.CONTENTS:
                 raise host_arrays.refusal(snapshot.obj, snapshot.name)
             if effect := outer_state.as_host_effect(snapshot):
                 self.host_effects.append(effect)
                 continue
             self.changed[id(snapshot.obj)] = snapshot.obj
-            self.contents[id(snapshot.obj)] = freeze.contents(snapshot.obj, snapshot.shape)
-        for array, _, _ in journal.arrays.values():
-            if aliases.is_spoiled(array):
+            self.contents[id(snapshot.obj)] = abstract.contents(snapshot.obj, snapshot.handler)
+        for array, _, _ in heap.arrays.values():
+            if aliases.is_invalidated(array):
                 continue
             self.changed[id(array)] = array
-            self.contents[id(array)] = freeze.leaf(array)
-        for view in freeze.old_views:
-            if id(view.base) in journal.arrays:
-                self.contents[id(view)] = freeze.leaf(view)
+            self.contents[id(array)] = abstract.leaf(array)
+        for view in abstract.old_views:
+            if id(view.base) in heap.arrays:
+                self.contents[id(view)] = abstract.leaf(view)

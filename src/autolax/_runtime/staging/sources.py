@@ -1,4 +1,4 @@
-"""Where one merged array comes from on each path, and the type that holds them all."""
+"""Where one joined array comes from on each path, and the type that holds them all."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from jax.core import ShapedArray
 from autolax._analysis import intervals
 from autolax._errors import is_expression
 from autolax._lower import types
-from autolax._runtime.heap.forms import Leaf, Output
+from autolax._runtime.heap.abstraction import Leaf, Output
 from autolax._runtime.values import dtypes, exact, promotion, values
 from autolax._runtime.values.values import Kind, Value
 
@@ -53,7 +53,7 @@ class Case(NamedTuple):
 
 
 @dataclass(eq=False)
-class Column:
+class Phi:
     """One output of a `cond`, or one carry of a loop. `value` is filled once that has been emitted."""
 
     value: Value

@@ -10,7 +10,7 @@ from typing import Any
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.jumps import Variables
 from autolax._runtime.values import choices, markers, values
@@ -23,7 +23,7 @@ def _open_within(x: Any) -> Any:
     if not here.scope.root.has_markers or type(x) in (dict, list, tuple, str, range):
         return None
     is_wrapper = isinstance(x, (Mapping, collections.UserList)) and not isinstance(x, dict)
-    inside = Journal(x).snapshots.values() if is_wrapper else ()
+    inside = HeapSnapshot(x).snapshots.values() if is_wrapper else ()
     return next((snapshot.obj for snapshot in inside if markers.is_unsettled(snapshot.obj)), None)
 
 
@@ -32,7 +32,7 @@ def shows_open(x: Any) -> bool:
 
 
 def resolve(function: Callable[..., Any], *args: Any, variables: Variables | None = None) -> Any:
-    """`function(*args)` for each alternative of the open arguments, merged."""
+    """`function(*args)` for each alternative of the open arguments, joined."""
     position = next((i for i, arg in enumerate(args) if is_open(arg)), None)
     if position is None:
         inner = next((found for arg in args if (found := _open_within(arg)) is not None), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autolax._runtime.core import structure
+from autolax._runtime.core import nodes
 from autolax._runtime.core.stand_in import UNBOUND
 from autolax._runtime.staging import branches
 from autolax._runtime.values import choices, logic
@@ -13,7 +13,7 @@ from autolax._runtime.values.choices import Choice
 
 def read(thunk: Any, *, free: bool = False) -> Any:
     """A variable that may be unbound, given as a lambda that reads it. If `free`, it is an outer function's."""
-    value = structure.contents(thunk.__closure__[0])
+    value = nodes.contents(thunk.__closure__[0])
     if value is not UNBOUND and type(value) is not Choice:
         return value
     problem = f"variable '{thunk.__code__.co_freevars[0]}' where it is not associated with a value"
@@ -44,7 +44,7 @@ def assign(thunk: Any, value: Any) -> Any:
 def in_frame(function: Any, variables: Any, *args: Any) -> Any:
     """`locals()`, `eval(text)` and their kin, given a lambda that reads all the function's variables."""
     cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
-    visible = {name: value for name, cell in cells if (value := structure.contents(cell)) is not UNBOUND}
+    visible = {name: value for name, cell in cells if (value := nodes.contents(cell)) is not UNBOUND}
     if function in (eval, exec):
         return function(*args, variables.__globals__, visible)
     return sorted(visible) if function is dir else visible

@@ -1,6 +1,6 @@
 """A value that is one of several unlike things, depending on a traced value.
 
-Nothing is decided when a choice is made. Each use branches over the alternatives, and merges the results.
+Nothing is decided when a choice is made. Each use branches over the alternatives, and joins the results.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from autolax._errors import ConversionError, Site, quoted
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll, because
+from autolax._runtime.core.nodes import Children, Composite
 from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use, example_of
-from autolax._runtime.core.structure import Composite, Parts
 from autolax._runtime.values import dtypes, logic, values
 from autolax._runtime.values.logic import Facts
 
@@ -46,7 +46,7 @@ class Choice(StandIn, Composite):
         self.options, self.conflict = options, conflict
         self.narrowed: dict[int, Any] = {}
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         return None, [value for _, value in self.options]
 
     def _refusal(self, use: Use) -> BaseException:

@@ -1,7 +1,7 @@
-"""Python numbers that change from trip to trip of a staged static loop, and stay exact.
+"""Python numbers that change from iteration to iteration of a staged static loop, and stay exact.
 
 The body is traced once, so its index cannot be a Python int. It is an `Exact`: a step of a small program
-that the host runs for every trip once tracing is over, with Python's own arithmetic. The compiled loop
+that the host runs for every iteration once tracing is over, with Python's own arithmetic. The compiled loop
 looks the results up in a table. Integer arithmetic that provably fits in 32 bits needs no table.
 """
 
@@ -29,7 +29,7 @@ _SAMPLES = 3
 
 
 class Exact(HostComputed):
-    """`samples` are its values on a few trips. They give it a type, and nothing else rests on them."""
+    """`samples` are its values on a few iterations. They give it a type, and nothing else rests on them."""
 
     def __init__(self, axes: frozenset[Axis], samples: list[Any]) -> None:
         self.axes, self.samples = axes, samples
@@ -55,7 +55,7 @@ class Exact(HostComputed):
 
     def _look_up(self) -> Any:
         self.table = self.table or Table(values.type_of(self))
-        return self.table.look_up([axis.trip_on_device for axis in outermost_first(self.axes)])
+        return self.table.look_up([axis.iteration_on_device for axis in outermost_first(self.axes)])
 
 
 def _rank(sample: Any) -> tuple[int, bool]:
@@ -93,7 +93,7 @@ def step(
     samples: list[Any] | None = None,
     bounds: Interval | None = None,
 ) -> Exact:
-    """`function(*args)` on each trip that gets here, where some of `args` are `Exact`.
+    """`function(*args)` on each iteration that gets here, where some of `args` are `Exact`.
 
     `samples` spares trying the function, where the type of its result is known. `bounds` is for integer
     arithmetic whose result is known to fit, so that it may wrap round on the way.
@@ -138,7 +138,7 @@ def select(flag: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def both(a: Any, b: Any) -> bool:
-    """`a and b`, where `b` was not computed on the trips that fail `a`."""
+    """`a and b`, where `b` was not computed on the iterations that fail `a`."""
     return bool(a and b)
 
 
@@ -175,7 +175,7 @@ def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> Interval | Non
 
 @dataclass(eq=False)
 class Carried:
-    """A Python value that each trip hands to the next."""
+    """A Python value that each iteration hands to the next."""
 
     entering: Exact
     first: Any
@@ -184,26 +184,26 @@ class Carried:
 
 @dataclass(eq=False)
 class Axis:
-    """The trips of one staged loop, and the program that the host runs on each."""
+    """The iterations of one staged loop, and the program that the host runs on each."""
 
     depth: int
     length: Any
     """An int, an `Exact` of the loops outside, or None if `more` ends the loop."""
     guard: Any
-    trip_on_device: Any = None
+    iteration_on_device: Any = None
     more: Any = None
     steps: list[Exact | Axis] = field(default_factory=list)
     carried: list[Carried] = field(default_factory=list)
     results: dict[Exact, tuple[Any, bool]] = field(default_factory=dict)
-    """For the loops outside: the last value of something, or if the flag is set, its value on each trip."""
+    """For the loops outside: the last value of something, or if the flag is set, its value on each iteration."""
 
     def __post_init__(self) -> None:
         self.axes = axes_of(self.length, self.guard) | {self}
         longest = bounds_of(self.length)
         last = [max(n - 1, 0) if isinstance(n, (int, np.integer)) else 0 for n in samples_of(self.length)]
-        self.trip = Exact(frozenset({self}), [0, min(1, int(last[1])), int(last[2])])
-        self.trip.direct, self.trip.cannot_fail = (lambda: self.trip_on_device), True
-        self.trip.bounds = Interval(0, max(longest.high - 1, 0)) if longest else None
+        self.iteration = Exact(frozenset({self}), [0, min(1, int(last[1])), int(last[2])])
+        self.iteration.direct, self.iteration.cannot_fail = (lambda: self.iteration_on_device), True
+        self.iteration.bounds = Interval(0, max(longest.high - 1, 0)) if longest else None
 
     def carry(self, first: Any, later: Sequence[Any]) -> Carried:
         """A value that starts as `first`, and later has the types of the samples `later`."""
@@ -238,7 +238,7 @@ class EnclosingLoops(ScopeState):
     axis: Axis | None = None
     """The nearest one whose Python numbers stay exact."""
     guard: Value | bool = True
-    """The trips of `axis` on which this scope runs, as far as the host knows them."""
+    """The iterations of `axis` on which this scope runs, as far as the host knows them."""
     is_static: bool = True
     """Whether the host knows all of that: no enclosing condition is traced."""
     checks_overflow: bool = False

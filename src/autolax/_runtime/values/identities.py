@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from autolax._runtime.core.remedies import Maker, Refusal, Unreadable
-from autolax._runtime.core.structure import Snapshot
+from autolax._runtime.core.nodes import ObjectSnapshot
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -15,17 +15,17 @@ class Identity:
     born: int
     obj: object = None
     """The container or object. An array holds its identity itself."""
-    peers: weakref.WeakSet[Identity] = field(default_factory=weakref.WeakSet)
+    may_alias: weakref.WeakSet[Identity] = field(default_factory=weakref.WeakSet)
     refusal: Refusal | None = None
     changed: bool = False
-    maker: Maker = field(default_factory=Maker)
+    join_site: JoinSite = field(default_factory=JoinSite)
     may_be_numpy: bool = False
     """For a JAX array, whether it is a NumPy array on some path."""
     repeats: Collection[type] = ()
     """For what a staged loop put in a list: the classes of the parts that may be in several places."""
     is_kept_apart: bool = False
-    """Whether merges make a choice of it, and never a copy."""
-    contents: Snapshot | None = None
+    """Whether joins make a choice of it, and never a copy."""
+    contents: ObjectSnapshot | None = None
     """What a container held when it got a peer, to catch changes that no hook sees, as in C code."""
 
     def has_changed_unseen(self) -> bool:
@@ -33,4 +33,4 @@ class Identity:
 
     def check(self) -> None:
         if self.refusal:
-            raise Unreadable(*self.refusal)
+            raise InvalidatedRead(*self.refusal)

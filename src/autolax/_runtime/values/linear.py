@@ -10,7 +10,7 @@ import numpy as np
 
 from autolax._analysis import affine
 from autolax._analysis.affine import Affine
-from autolax._runtime.core.structure import Same
+from autolax._runtime.core.nodes import Same
 from autolax._runtime.values import values
 
 

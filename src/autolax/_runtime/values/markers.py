@@ -10,10 +10,11 @@ import collections
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import nodes
 from autolax._runtime.core.context import CallState, Signal, Unroll, here
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import Children, Composite, Marker, Span
 from autolax._runtime.core.stand_in import Use
-from autolax._runtime.core.structure import Composite, Marker, Parts, Stretch
 from autolax._runtime.values.choices import Choice
 
 _CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
@@ -28,7 +29,7 @@ class Unsettled(Marker, Composite):
         self.choice = choice
         here.scope.root.has_markers = True
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         return None, [self.choice]
 
     def _refusal(self, use: Use) -> BaseException:
@@ -57,7 +58,7 @@ def unsettle(obj: Any, choice: Choice) -> None:
 def _marker_in(obj: Any) -> Unsettled | None:
     if not here.scope.root.has_markers or not isinstance(obj, _CONTAINERS):
         return None
-    items = structure.segments(obj) if type(obj) is list else obj
+    items = nodes.segments(obj) if type(obj) is list else obj
     return next((item for item in items if type(item) is Unsettled), None)
 
 
@@ -88,13 +89,13 @@ def is_open(x: object) -> bool:
 
 
 def settle(obj: Any, option: Any) -> None:
-    shape = shapes.shape_of(obj)
-    assert shape is not None
-    shape.fill(obj, *shape.open(option))
+    handler = handler_of(obj)
+    assert handler is not None
+    handler.fill(obj, *handler.open(option))
 
 
-class Hidden(Marker):
-    """The items that earlier trips of a staged loop have added to a list, but for the last few."""
+class EarlierItems(Marker):
+    """The items that earlier iterations of a staged loop have added to a list, but for the last few."""
 
     __slots__ = ("length", "owner")
 
@@ -119,32 +120,32 @@ class FixedLists(CallState, set[int]):
 
 
 def is_growing(items: Sequence[Any]) -> bool:
-    return here.scope.root.has_markers and any(type(item) is Hidden for item in structure.segments(items))
+    return here.scope.root.has_markers and any(type(item) is EarlierItems for item in nodes.segments(items))
 
 
-def last_hidden(items: Sequence[Any]) -> Hidden:
-    return next(item for item in reversed(structure.segments(items)) if type(item) is Hidden)
+def last_earlier_items(items: Sequence[Any]) -> EarlierItems:
+    return next(item for item in reversed(nodes.segments(items)) if type(item) is EarlierItems)
 
 
 def length(items: Sequence[Any]) -> Any:
     total: Any = len(items)
-    for item in structure.segments(items) if here.scope.root.has_markers else ():
-        if type(item) is Hidden:
+    for item in nodes.segments(items) if here.scope.root.has_markers else ():
+        if type(item) is EarlierItems:
             if item.length is None:
                 raise item._refusal(Use.SEQUENCE)
             total = total + item.length - 1
     return total
 
 
-def has_stretch(items: Any) -> bool:
+def has_span(items: Any) -> bool:
     if not here.scope.root.has_markers or type(items) not in (list, tuple):
         return False
-    return any(isinstance(item, Stretch) for item in structure.segments(items))
+    return any(isinstance(item, Span) for item in nodes.segments(items))
 
 
 def is_stacked(items: object) -> bool:
     """Whether this is a list or tuple that a staged loop has built, and is no longer adding to."""
-    return has_stretch(items) and not is_growing(items)  # type: ignore[arg-type]
+    return has_span(items) and not is_growing(items)  # type: ignore[arg-type]
 
 
 def spelled_out(items: Any) -> Any:
@@ -152,10 +153,10 @@ def spelled_out(items: Any) -> Any:
     if not here.scope.root.has_markers or type(items) not in (list, tuple):
         return items
     if is_growing(items):
-        raise last_hidden(items)._refusal(Use.SEQUENCE)
-    if not has_stretch(items):
+        raise last_earlier_items(items)._refusal(Use.SEQUENCE)
+    if not has_span(items):
         return items
-    whole = structure.expanded(structure.segments(items), lambda stretch: stretch.items())
+    whole = nodes.expanded(nodes.segments(items), lambda span: span.items())
     if type(items) is tuple:
         return tuple(whole)
     items[:] = whole

@@ -29,8 +29,8 @@ from autolax._runtime.core.context import (
     here,
     tick,
 )
+from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
-from autolax._runtime.core.structure import Same
 from autolax._runtime.values import dtypes
 from autolax._runtime.values.identities import Identity
 
@@ -52,10 +52,10 @@ class Kind(enum.Enum):
 
 
 class HostComputed:
-    """Data that is not known while tracing, and that the host computes for each trip of a staged loop."""
+    """Data that is not known while tracing, and that the host computes for each iteration of a staged loop."""
 
     example: Any
-    """Its value on some trip, which gives it a type."""
+    """Its value on some iteration, which gives it a type."""
     axis: StagedLoop
     bounds: Interval | None
 
@@ -77,7 +77,7 @@ class Eager:
     """Whether it would be a JAX array even if the arguments were NumPy's."""
     may_be_bool: bool = False
     """Whether it is a number that is a Python bool on some path."""
-    is_merged: bool = False
+    is_joined: bool = False
     """Whether it may be the same object as another number, which only `is` and NaN can tell."""
 
 
@@ -293,10 +293,10 @@ def is_number(x: object) -> bool:
     return type(x) in NUMBERS or isinstance(x, (np.number, np.bool_))
 
 
-def is_late(x: Any) -> bool:
+def is_dynamic(x: Any) -> bool:
     """Whether `x`, or a part of it, is not known while tracing."""
     if isinstance(x, tuple):
-        return any(map(is_late, x))
+        return any(map(is_dynamic, x))
     if type(x) is Value:
         return isinstance(x.data, HostComputed) or is_abstract(x.data)
     return isinstance(x, StandIn)

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax._runtime.core.structure import Shape
+from autolax._runtime.core.nodes import NodeHandler
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, Value, View
 
@@ -27,21 +27,21 @@ def view_of(array: Value, take: Callable[[Any], Any], index: tuple[Any, ...] | N
     return result
 
 
-class _Recipe(Shape):
+class _Recipe(NodeHandler):
     """A view as its array and its index, so that it can be made again where paths have met."""
 
     mutable = False
 
-    def label(self, layout: Any, index: int) -> str:
+    def label(self, aux: Any, index: int) -> str:
         return ""
 
 
 RECIPE = _Recipe()
 
 
-def remake(view: Value, layout: Any, parts: Sequence[Any]) -> None:
+def remake(view: Value, aux: Any, parts: Sequence[Any]) -> None:
     """Turn `view` into what the recipe describes."""
-    (_, take, fixed), (of, *index) = layout, parts
+    (_, take, fixed), (of, *index) = aux, parts
     if take is None:
         index = [
             part if bounds is None else slice(*bounds) for part, bounds in zip(index, fixed, strict=True)

@@ -17,16 +17,16 @@ from autolax._errors import ConversionError
 from autolax._runtime.calls import roots
 from autolax._runtime.core.context import Root
 from autolax._runtime.heap.lifetimes import Inputs
-from autolax._runtime.heap.originals import Copies, Need
+from autolax._runtime.heap.originals import Copies, IdentityGuard
 
 Key = tuple[Any, ...]
 
 
-class Sharing:
+class AliasGuard:
     """What the traces of one function have shown so far."""
 
     def __init__(self) -> None:
-        self.need = Need.NOTHING
+        self.need = IdentityGuard.NOTHING
         self._globals: dict[int, Any] = {}
 
     def flatten(self, key_of: Callable[..., Key], *args: Any) -> tuple[Flattener, Key]:
@@ -42,8 +42,8 @@ class Sharing:
         state = Inputs.of(root).outer_state
         assert state is not None
         asked, before = Copies.of(root).need, self.need
-        self.need = max(before, asked, Need(call.stores_into_arguments))
-        outer = state.seen if asked >= Need.GLOBALS else state.snapshots
+        self.need = max(before, asked, IdentityGuard(call.stores_into_arguments))
+        outer = state.seen if asked >= IdentityGuard.GLOBALS else state.snapshots
         unknown = {key: state.seen[key] for key in outer if key not in self._globals}
         self._globals.update(unknown)
         if asked > before or (self.need > before and (flat is None or memory.any_shared(flat.leaves))):

@@ -13,9 +13,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autolax._runtime.calls import library_calls
 from autolax._runtime.core import callables, dispatch
-from autolax._runtime.ops import masks, selecting
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.overloads import twin_table
+from autolax._runtime.ops import selecting, selections
+from autolax._runtime.ops.selections import Selection
+from autolax._runtime.overloads import numpy_table
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, Value
@@ -30,32 +30,34 @@ def _extreme(dtype: Any, highest: bool) -> Any:
     return highest if dtype == np.bool_ else np.inf if highest else -np.inf
 
 
-def _reduced(run: Function, name: str, x: Masked, **options: Any) -> Any:
+def _reduced(run: Function, name: str, x: Selection, **options: Any) -> Any:
     axis, name = options.get("axis"), {"amin": "min", "amax": "max"}.get(name, name)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     for n in axes if name.startswith("arg") else ():
-        x = masks.packed(x, n)
+        x = selections.packed(x, n)
     within = [extent if n in axes else None for n, extent in enumerate(x.extents)]
     left = [
         None if n in axes else e for n, e in enumerate(x.extents) if n not in axes or options.get("keepdims")
     ]
     if name.endswith(("min", "max")):
         if name.startswith("arg") and any(within[n] is not None for n in axes[1:]):
-            raise masks.refusal(*within)
+            raise selections.refusal(*within)
         for extent in within if "initial" not in options else ():
             if extent is not None:
                 raise_if(~extent.any() if extent.shape else extent == 0, _empty(name, x.whole.kind))
-        return masks.selection(run(masks.filled(x, _extreme(x.dtype, name.endswith("min"))), **options), left)
+        return selections.selection(
+            run(selections.filled(x, _extreme(x.dtype, name.endswith("min"))), **options), left
+        )
     if name in ("norm", "count_nonzero"):
-        return masks.selection(run(masks.filled(x, 0), **options), left)
+        return selections.selection(run(selections.filled(x, 0), **options), left)
     # `where=` masks only the last step of these, and along the other axes it masks nothing.
     is_linear = name in ("sum", "mean", "any", "all")
-    whole = x.whole if is_linear else masks.filled(x, 0)
+    whole = x.whole if is_linear else selections.filled(x, 0)
     if any(extent is not None for extent in within):
-        options["where"] = Value(masks.inside(within, whole.shape), Kind.NUMPY)
+        options["where"] = Value(selections.inside(within, whole.shape), Kind.NUMPY)
     result = run(whole, **options)
     result.origins |= values.origins_of(*within)
-    return masks.selection(result, left)
+    return selections.selection(result, left)
 
 
 def _empty(name: str, kind: Kind) -> ValueError:
@@ -65,36 +67,36 @@ def _empty(name: str, kind: Kind) -> ValueError:
     return ValueError(f"zero-size array to reduction operation {operation} which has no identity")
 
 
-def _along(run: Function, name: str, x: Masked, **options: Any) -> Any:
+def _along(run: Function, name: str, x: Selection, **options: Any) -> Any:
     """Each element of the result depends only on those before it, once the rest has been put last."""
     axis = options.get("axis", -1 if name == "sort" else None)
     if (axis is None and x.ndim > 1) or options.keys() - {"axis", "dtype", "kind"}:
-        raise masks.refusal(*x.extents)
-    x = masks.packed(x, normalize_axis_index(axis or 0, x.ndim))
+        raise selections.refusal(*x.extents)
+    x = selections.packed(x, normalize_axis_index(axis or 0, x.ndim))
     last = np.nan if jnp.issubdtype(x.dtype, jnp.inexact) else _extreme(x.dtype, True)
-    return Masked(run(masks.filled(x, last if name == "sort" else 1), **options), x.extents)
+    return Selection(run(selections.filled(x, last if name == "sort" else 1), **options), x.extents)
 
 
-def _median(run: Function, name: str, x: Masked, **options: Any) -> Any:
+def _median(run: Function, name: str, x: Selection, **options: Any) -> Any:
     if x.ndim > 1 or options:
-        raise masks.refusal(*x.extents)
-    mask, whole = Value(masks.inside(x.extents, x.whole.shape), Kind.NUMPY), x.whole
+        raise selections.refusal(*x.extents)
+    mask, whole = Value(selections.inside(x.extents, x.whole.shape), Kind.NUMPY), x.whole
     middle = dispatch.call_numeric(np.nanmedian, dispatch.call_numeric(np.where, mask, whole, np.nan))
     return dispatch.call_numeric(np.where, (mask & (whole != whole)).any(), np.nan, middle)
 
 
-def _difference(run: Function, name: str, x: Masked, **options: Any) -> Any:
+def _difference(run: Function, name: str, x: Selection, **options: Any) -> Any:
     if options:
-        raise masks.refusal(*x.extents)
-    x = masks.packed(x, x.ndim - 1)
-    return Masked(run(x.whole), x[..., 1:].extents)
+        raise selections.refusal(*x.extents)
+    x = selections.packed(x, x.ndim - 1)
+    return Selection(run(x.whole), x[..., 1:].extents)
 
 
 def _outer(run: Function, a: Any, b: Any) -> Any:
-    extents = masks.extents_of(a) + masks.extents_of(b)
-    if len(extents) != 2 or len(masks.extents_of(a)) != 1:
-        raise masks.refusal(*extents)
-    return Masked(run(masks.filled(a, 0), masks.filled(b, 0)), extents)
+    extents = selections.extents_of(a) + selections.extents_of(b)
+    if len(extents) != 2 or len(selections.extents_of(a)) != 1:
+        raise selections.refusal(*extents)
+    return Selection(run(selections.filled(a, 0), selections.filled(b, 0)), extents)
 
 
 _OF_ONE: dict[str, Callable[..., Any]] = {
@@ -102,7 +104,11 @@ _OF_ONE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("cumsum", "cumprod", "sort"), _along),
     "norm": _reduced, "median": _median, "diff": _difference,
 }  # fmt: skip
-_OF_TWO: dict[str, Callable[..., Any]] = {"dot": masks.product, "matmul": masks.product, "outer": _outer}
+_OF_TWO: dict[str, Callable[..., Any]] = {
+    "dot": selections.product,
+    "matmul": selections.product,
+    "outer": _outer,
+}
 _OF_THE_WHOLE = frozenset("astype copy array asarray zeros_like ones_like".split())
 _ELEMENTWISE = frozenset("clip round around where isclose nan_to_num".split())
 _ACTIVATIONS = frozenset("relu sigmoid softplus log_sigmoid silu gelu elu".split())
@@ -111,7 +117,7 @@ _METHODS = frozenset(
 )
 
 
-def call(x: Masked, call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`call_it(function, *args, **kwargs)`, where `x` is the first selection among `args`."""
 
     run, name = functools.partial(call_it, function), getattr(function, "__name__", "")
@@ -125,10 +131,10 @@ def call(x: Masked, call_it: Function, function: Any, /, *args: Any, **kwargs: A
         return positions[0] if name == "flatnonzero" else positions
     if is_ufunc or name in _ACTIVATIONS or (name in _ELEMENTWISE and (name != "where" or len(args) == 3)):
         # Options may be arrays too, as the bounds of `clip` are.
-        names = [key for key, option in kwargs.items() if type(option) in (Value, Masked, list)]
+        names = [key for key, option in kwargs.items() if type(option) in (Value, Selection, list)]
         if name in ("round", "around") and len(args) > 1:
             args, kwargs = args[:1], kwargs | {"decimals": args[1]}
-        return masks.elementwise(
+        return selections.elementwise(
             lambda *all: run(*all[: len(args)], **kwargs | dict(zip(names, all[len(args) :], strict=True))),
             *args,
             *map(kwargs.get, names),
@@ -136,21 +142,21 @@ def call(x: Masked, call_it: Function, function: Any, /, *args: Any, **kwargs: A
     if name in _OF_TWO and len(args) == 2 and not kwargs:
         return _OF_TWO[name](run, *args)
     if args[0] is x and name in _OF_THE_WHOLE and not kwargs.keys() & {"shape", "ndmin"}:
-        return Masked(run(x.whole, *args[1:], **kwargs), x.extents)
+        return Selection(run(x.whole, *args[1:], **kwargs), x.extents)
     if args[0] is x and name in _OF_ONE:
-        args, kwargs = twin_table.by_name(original, args, kwargs)
+        args, kwargs = numpy_table.by_name(original, args, kwargs)
         if len(args) == 1 and "where" not in kwargs and kwargs.get("ord") in (None, 1, 2, np.inf, "fro"):
             return _OF_ONE[name](run, name, x, **kwargs)
     if name in ("shape", "size", "ndim") and len(args) == 1 and not kwargs:
         return getattr(x, name)
-    raise masks.refusal(*x.extents)
+    raise selections.refusal(*x.extents)
 
 
-def method(x: Masked, name: str) -> Any:
+def method(x: Selection, name: str) -> Any:
     if name == "fill":
-        return callables.ArrayMethod(masks.assign, x)
+        return callables.ArrayMethod(selections.assign, x)
     if name not in _METHODS:
-        raise masks.refusal(*x.extents)
+        raise selections.refusal(*x.extents)
     is_jax = x.whole.kind is Kind.JAX
     call_it = functools.partial(
         library_calls.call if is_jax else dispatch.call_numeric, getattr(jnp if is_jax else np, name)

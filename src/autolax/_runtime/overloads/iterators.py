@@ -12,9 +12,10 @@ import jax
 
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.stand_in import Indexed, StandIn
-from autolax._runtime.heap import aliases, journal
-from autolax._runtime.loops import hints, sequences
-from autolax._runtime.ops import conversions, iteration, ranges
+from autolax._runtime.heap import aliases, snapshots
+from autolax._runtime.loops import loop_options, sequences
+from autolax._runtime.ops import conversions, ranges
+from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.ops.ranges import Range
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import truth
@@ -39,16 +40,16 @@ def _traced_range(*args: Any) -> Any:
     return Range(start, stop, step)
 
 
-def _sources(iterables: Any, always: bool = False) -> tuple[list[Indexed], hints.Options] | None:
+def _sources(iterables: Any, always: bool = False) -> tuple[list[Indexed], loop_options.Options] | None:
     """The iterables as sources, if they all can be and it may pay."""
-    plain = [hints.unhinted(iterable) for iterable in iterables]
+    plain = [loop_options.unhinted(iterable) for iterable in iterables]
     found = [
         sequences.indexed(value)
         for value, _ in plain
         if type(value) is not sequences.Rows or _is_temporary(value)
     ]
     sources = [source for source in found if source is not None]
-    options = next((o for _, o in plain if o is not hints.NO_OPTIONS), hints.NO_OPTIONS)
+    options = next((o for _, o in plain if o is not loop_options.NO_OPTIONS), loop_options.NO_OPTIONS)
     if len(sources) < len(plain) or not (always or all(source.worth_staging for source in sources)):
         return None
     for value, _ in plain:
@@ -58,7 +59,7 @@ def _sources(iterables: Any, always: bool = False) -> tuple[list[Indexed], hints
 
 
 def _is_temporary(rows: sequences.Rows) -> bool:
-    return rows.position == 0 and not journal.is_from_before_the_block(rows)
+    return rows.position == 0 and not snapshots.is_from_before_the_block(rows)
 
 
 def _shortest(lengths: list[Any]) -> Any:
@@ -75,12 +76,12 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
     if found is None or (
         strict and len({s.length if type(s.length) is int else id(s) for s in found[0]}) > 1
     ):
-        return zip(*map(iteration.iterate, iterables), strict=strict)
+        return zip(*map(iterate, iterables), strict=strict)
     sources, options = found
     reach = tuple(part for source in sources for part in source.reach)
     length = _shortest([source.length for source in sources])
     return sequences.Rows(
-        Indexed(length, lambda trip: tuple(source.item(trip) for source in sources), reach), options
+        Indexed(length, lambda iteration: tuple(source.item(iteration) for source in sources), reach), options
     )
 
 
@@ -91,13 +92,14 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if found is None:
         counter = (start + n for n in itertools.count()) if isinstance(start, StandIn) else None
         return (
-            zip(counter, iteration.iterate(iterable), strict=False)
-            if counter
-            else enumerate(iteration.iterate(iterable), start)
+            zip(counter, iterate(iterable), strict=False) if counter else enumerate(iterate(iterable), start)
         )
     (source,), options = found
     return sequences.Rows(
-        replace(source, item=lambda trip: (ranges.progression(start, 1, trip), source.item(trip))), options
+        replace(
+            source, item=lambda iteration: (ranges.progression(start, 1, iteration), source.item(iteration))
+        ),
+        options,
     )
 
 
@@ -109,27 +111,31 @@ def reversed_(sequence: Any) -> Any:
         aliases.will_read(sequence)
         return reversed(markers.spelled_out(sequence))
     (source,), options = found
-    return sequences.Rows(replace(source, item=lambda trip: source.item(source.length - 1 - trip)), options)
+    return sequences.Rows(
+        replace(source, item=lambda iteration: source.item(source.length - 1 - iteration)), options
+    )
 
 
 def count(start: Any = 0, step: Any = 1) -> Any:
     if any(isinstance(x, float) for x in (start, step)):
         return itertools.count(start, step)
-    return sequences.Rows(Indexed(None, lambda trip: ranges.progression(start, step, trip)), hints.NO_OPTIONS)
+    return sequences.Rows(
+        Indexed(None, lambda iteration: ranges.progression(start, step, iteration)), loop_options.NO_OPTIONS
+    )
 
 
 def map_(function: Any, *iterables: Any, **options: Any) -> Any:
     found = None if options or not iterables else _sources(iterables, always=True)
     apply = dispatch.call(function)
     if found is None:
-        return builtins.map(apply, *map(iteration.iterate, iterables), **options)
+        return builtins.map(apply, *map(iterate, iterables), **options)
     sources, hints = found
     reach = (function, *(part for source in sources for part in source.reach))
     length = _shortest([source.length for source in sources])
     return sequences.Rows(
         Indexed(
             length,
-            lambda trip: apply(*(source.item(trip) for source in sources)),
+            lambda iteration: apply(*(source.item(iteration) for source in sources)),
             reach,
             any(s.worth_staging for s in sources),
         ),
@@ -140,7 +146,7 @@ def map_(function: Any, *iterables: Any, **options: Any) -> Any:
 def pairwise(iterable: Any) -> Any:
     found = None if type(iterable) is sequences.Rows else _sources([iterable])
     if found is None or type(found[0][0].length) is not int:
-        return itertools.pairwise(iteration.iterate(iterable))
+        return itertools.pairwise(iterate(iterable))
     (source,), options = found
     pairs = replace(
         source, length=max(source.length - 1, 0), item=lambda t: (source.item(t), source.item(t + 1))
@@ -151,13 +157,13 @@ def pairwise(iterable: Any) -> Any:
 def product(*iterables: Any, repeat: int = 1) -> Any:
     found = None if any(type(x) is sequences.Rows for x in iterables) else _sources(iterables)
     if found is None or any(type(source.length) is not int for source in found[0]):
-        return itertools.product(*map(iteration.iterate, iterables), repeat=repeat)
+        return itertools.product(*map(iterate, iterables), repeat=repeat)
     sources = found[0] * repeat
     strides = list(itertools.accumulate([s.length for s in reversed(sources)], operator.mul, initial=1))
 
-    def item(trip: Any) -> Any:
+    def item(iteration: Any) -> Any:
         return tuple(
-            s.item(trip // stride % s.length) for s, stride in zip(sources, strides[-2::-1], strict=True)
+            s.item(iteration // stride % s.length) for s, stride in zip(sources, strides[-2::-1], strict=True)
         )
 
     return sequences.Rows(

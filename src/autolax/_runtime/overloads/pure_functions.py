@@ -1,4 +1,4 @@
-"""NumPy, SciPy and `math` run themselves while nothing is traced, and their JAX twins from then on."""
+"""NumPy, SciPy and `math` run themselves while nothing is traced, and their JAX overloads from then on."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.calls import host_calls
 from autolax._runtime.core import trace_errors
-from autolax._runtime.heap import hidden_state
-from autolax._runtime.heap.lifetimes import Handlers
+from autolax._runtime.heap import opaque
+from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.ops import conversions
-from autolax._runtime.overloads import math_twins, twin_table
-from autolax._runtime.staging import forcing
+from autolax._runtime.overloads import math_functions, numpy_table
+from autolax._runtime.staging import materialising
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import cusps, dtypes, evaluation, exact, promotion, values
+from autolax._runtime.values import dtypes, evaluation, exact, promotion, singularities, values
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -36,11 +36,11 @@ def apply(
     promotes: bool = False,
 ) -> Any:
     """Like `compute`, for arguments that hold their arrays anywhere."""
-    survey = forcing.Forcer(lambda box: box)
+    survey = materialising.Materialiser(lambda box: box)
     try:
         args, kwargs = survey((args, kwargs))
-    except forcing.Undecided as undecided:
-        return forcing.for_each_alternative(
+    except materialising.Undecided as undecided:
+        return materialising.for_each_alternative(
             undecided.value, lambda a, k: apply(host, device, a, k, kind, promotes), args, kwargs
         )
     if promotes and any(dtypes.is_narrow(promotion.eager_type(box)) for box in survey.boxes):
@@ -49,7 +49,9 @@ def apply(
 
     def run(function: Callable[..., Any], data: Any) -> Any:
         given = {id(box): item for box, item in zip(boxes, data, strict=True)}
-        real_args, real_kwargs = forcing.Forcer(lambda box: given.get(id(box), box.held))((args, kwargs))
+        real_args, real_kwargs = materialising.Materialiser(lambda box: given.get(id(box), box.held))(
+            (args, kwargs)
+        )
         return function(*real_args, **real_kwargs)
 
     data = [box.data for box in boxes]
@@ -57,24 +59,24 @@ def apply(
         kind is Kind.JAX and any(isinstance(x, jax.Array) for x in data)
     ):
         if device is None:
-            raise _no_twin(host)
+            raise _no_overload(host)
         with trace_errors.tracing_errors():
             try:
                 result = run(device, map(values.on_device, boxes))
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
                 if kind is Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
                     raise
-                # A call that is wrong raises what the original raises. Any other is beyond the twin.
+                # A call that is wrong raises what the original raises. Any other is beyond the overload.
                 summary = str(error).partition("\n")[0]
                 if not re.search("[Tt]race[dr]|[Cc]oncrete", str(error)):
                     with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
                         run(host, map(values.dummy, boxes))
-                raise _no_twin(host, f" for these arguments: {summary}") from None
+                raise _no_overload(host, f" for these arguments: {summary}") from None
         if kind is Kind.PYTHON:
             return jax.tree.map(lambda x: evaluation.as_kind(x, kind, values.origins_of(*boxes)), result)
         if kind is Kind.NUMPY:
             result = jax.tree.map(_strong, result)
-        return forcing.boxed_result(result, kind, values.origins_of(*boxes))
+        return materialising.boxed_result(result, kind, values.origins_of(*boxes))
     if exact.axes_of(*data):
         step = exact.step(
             functools.partial(_substituted, host, jax.tree.flatten((args, kwargs)), boxes), *data
@@ -93,11 +95,11 @@ def _substituted(function: Any, flat: Any, boxes: list[Value], *data: Any) -> An
     return function(*args, **kwargs)
 
 
-def _no_twin(function: Any, why: str = ", and one of its arguments is traced") -> ConversionError:
+def _no_overload(function: Any, why: str = ", and one of its arguments is traced") -> ConversionError:
     fix = "Write it with `jax.numpy`, or run it on the host with `jax.pure_callback`."
     if getattr(function, "__name__", "").partition("_")[0] in _OF_TRACED_LENGTH:
         fix = "The length of its result depends on the data. Use the `jax.numpy` function with `size=`, or a mask."
-    return ConversionError(f"`{twin_table.name_of(function)}` has no JAX twin{why}", fix)
+    return ConversionError(f"`{numpy_table.name_of(function)}` has no JAX overload{why}", fix)
 
 
 _OF_TRACED_LENGTH = "unique argwhere extract setdiff1d intersect1d union1d setxor1d".split()
@@ -105,12 +107,12 @@ _OF_TRACED_LENGTH = "unique argwhere extract setdiff1d intersect1d union1d setxo
 
 def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that only computes its result from its arguments."""
-    hidden_state.check_not_hidden(*args, *kwargs.values())
-    twin, kind = twin_table.twin_of(function)
-    if getattr(function, "__name__", None) in cusps.FINITENESS_TESTS:
-        cusps.tests_finiteness()
-    result = apply(function, twin, args, kwargs, kind, promotes=bool(twin) and kind is Kind.NUMPY)
-    if twin and values.is_on_device(result):
+    opaque.check_not_hidden(*args, *kwargs.values())
+    overload, kind = numpy_table.overload_of(function)
+    if getattr(function, "__name__", None) in singularities.FINITENESS_TESTS:
+        singularities.tests_finiteness()
+    result = apply(function, overload, args, kwargs, kind, promotes=bool(overload) and kind is Kind.NUMPY)
+    if overload and values.is_on_device(result):
         _check(function, result, args)
         if getattr(function, "__name__", "") in _CALL_A_METHOD and values.kind_of(args[0]) is Kind.JAX:
             result.kind = Kind.JAX
@@ -132,12 +134,12 @@ _CALL_A_METHOD = frozenset(
 def _check(function: Any, result: Value, args: tuple[Any, ...]) -> None:
     """Raise where the original does, and JAX would give NaN or wrap round."""
     name = function.__name__
-    if function in math_twins.OVERFLOWS:
+    if function in math_functions.OVERFLOWS:
         data = list(map(values.on_device, args))
         raise_if(jnp.min(jnp.array(data)) < 0, ValueError(f"{name}() not defined for negative values"))
         problem = f"the result of `math.{name}` does not fit in {result.dtype}"
         fix = "Compute it in floats with `math.gamma` or `math.lgamma`."
-        raise_if(math_twins.OVERFLOWS[function](result.data, *data), ConversionError(problem, fix))
+        raise_if(math_functions.OVERFLOWS[function](result.data, *data), ConversionError(problem, fix))
         return
     if function in (math.floor, math.ceil, math.trunc):
         conversions.check_is_finite(args[0])
@@ -145,7 +147,7 @@ def _check(function: Any, result: Value, args: tuple[Any, ...]) -> None:
         raise_if((result < 0).any(), ValueError("All-NaN slice encountered"))
     error = _LINALG_ERRORS.get(name)
     # Like `1 / 0`, a domain error follows JAX's arithmetic. But a handler that waits for one must get it.
-    if name in _HAVE_A_DOMAIN and function is getattr(math, name) and Handlers.current().catching:
+    if name in _HAVE_A_DOMAIN and function is getattr(math, name) and TryBlocks.current().catching:
         error = ValueError, "math domain error"
     if error:
         given = jnp.array([jnp.isfinite(values.on_device(evaluation.as_array(x))).all() for x in args])

@@ -1,6 +1,6 @@
 """Undo what a block did to the objects that existed before it.
 
-A journal notes the contents of everything that the block can reach, and compares afterwards. So it sees
+A heap snapshot notes the contents of everything that the block can reach, and compares afterwards. So it sees
 changes made through any alias and by any code, C functions included, and it knows which objects are new.
 Arrays are too big to copy, and report to it before they change.
 """
@@ -21,13 +21,13 @@ import numpy as np
 
 from autolax._errors import variable_holding
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.core import shapes, structure
+from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import CallState, ScopeState, here, tick
+from autolax._runtime.core.nodes import UNNAMED, Global, NodeHandler, ObjectSnapshot
 from autolax._runtime.core.stand_in import Referrer
-from autolax._runtime.core.structure import UNNAMED, Global, Shape, Snapshot
 from autolax._runtime.core.walk import Walker
 from autolax._runtime.heap import host_arrays
-from autolax._runtime.values import cusps, values
+from autolax._runtime.values import singularities, values
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Boxes, Value
 
@@ -36,21 +36,21 @@ _ORDERED_VIEWS = tuple(
 )
 
 
-class Journal(Walker):
+class HeapSnapshot(Walker):
     def __init__(self, *roots: object) -> None:
         super().__init__()
         self.namespaces: set[int] = set()
         """The `__dict__` of each object. It is watched as a part of that."""
-        self.snapshots: dict[int, Snapshot] = {}
+        self.snapshots: dict[int, ObjectSnapshot] = {}
         self.arrays: dict[int, tuple[Value, Any, Any]] = {}
         """The old arrays that have changed: each with its old data, and a copy if the host has overwritten that."""
-        self.spoiled: list[Identity] = []
+        self.invalidated: list[Identity] = []
         self.names: dict[int, str] = {}
         self.reaches_arrays = False
         self.start = -1
         self.watch(roots)
         # An assignment to a global goes through no object that `roots` could reach.
-        for variable in Heap.current().globals.values():
+        for variable in Recording.current().globals.values():
             self.watch([variable], variable.name)
         self.start = tick()
 
@@ -63,26 +63,26 @@ class Journal(Walker):
         if type(obj) is not Value:
             return False
         self.reaches_arrays = True
-        cusps.level(obj)
+        singularities.mask_cotangent(obj)
         return True
 
-    def shape_of(self, obj: object) -> Shape | None:
-        if shapes.is_users_class(obj):
-            return shapes.CLASS
-        return super().shape_of(obj) or (host_arrays.CONTENTS if host_arrays.is_watched(obj) else None)
+    def handler_of(self, obj: object) -> NodeHandler | None:
+        if handlers.is_users_class(obj):
+            return handlers.CLASS
+        return super().handler_of(obj) or (host_arrays.CONTENTS if host_arrays.is_watched(obj) else None)
 
-    def visit(self, snapshot: Snapshot) -> None:
-        obj, shape = snapshot.obj, snapshot.shape
-        if shape.mutable:
+    def visit(self, snapshot: ObjectSnapshot) -> None:
+        obj, handler = snapshot.obj, snapshot.handler
+        if handler.mutable:
             self.snapshots[id(obj)] = snapshot
         super().visit(snapshot)
         if type(obj) is collections.defaultdict:
             self.follow([obj.default_factory])
-        elif isinstance(shape, shapes.Instance):
+        elif isinstance(handler, handlers.Instance):
             self.follow([type(obj)])
-            if shape.has_dict:
+            if handler.has_dict:
                 self.namespaces.add(id(object.__getattribute__(obj, "__dict__")))
-        elif shape is shapes.CLASS:
+        elif handler is handlers.CLASS:
             self.follow(each.default_factory for each in getattr(obj, "__dataclass_fields__", {}).values())
             members = (*obj.__bases__, *vars(obj).values())
             self.follow((x for x in members if isinstance(x, (type, types.FunctionType))), None, obj.__name__)
@@ -92,7 +92,7 @@ class Journal(Walker):
         if values.is_array(obj):
             self._box(obj)
             return ()
-        if type(obj) is types.FunctionType and not structure.is_importable(obj):
+        if type(obj) is types.FunctionType and not nodes.is_importable(obj):
             for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
                 self.follow([cell], None, name)
             return [obj.__defaults__, obj.__kwdefaults__, vars(obj)]
@@ -145,7 +145,7 @@ class Journal(Walker):
             if in_place and held is array.held and copy is None:
                 self.arrays[id(array)] = array, held, held.copy()
 
-    def changed(self) -> list[Snapshot]:
+    def changed(self) -> list[ObjectSnapshot]:
         return [snapshot for snapshot in self.snapshots.values() if snapshot.has_changed()]
 
     def name_of(self, obj: Any) -> str:
@@ -154,27 +154,27 @@ class Journal(Walker):
         if id(obj) in self.names:
             return self.names[id(obj)]
         for snapshot in self.snapshots.values():
-            for index, part in enumerate(snapshot.parts):
+            for index, part in enumerate(snapshot.children):
                 if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
-                    return snapshot.name + snapshot.shape.label(snapshot.layout, index)
+                    return snapshot.name + snapshot.handler.label(snapshot.aux, index)
         return variable_holding(lambda value: value is obj) or ("an array" if type(obj) is Value else UNNAMED)
 
     def roll_back(self) -> None:
         for snapshot in self.changed():
-            snapshot.shape.fill(snapshot.obj, snapshot.layout, snapshot.parts)
+            snapshot.handler.fill(snapshot.obj, snapshot.aux, snapshot.children)
         for array, held, copy in self.arrays.values():
             array.held = held
             if copy is not None and held.flags.writeable:
                 held[...] = copy
-        for identity in self.spoiled:
+        for identity in self.invalidated:
             identity.refusal = None
-        self.arrays, self.spoiled = {}, []
+        self.arrays, self.invalidated = {}, []
 
 
 @dataclass(eq=False)
-class Heap(CallState):
+class Recording(CallState):
     is_inherited = True
-    journals: list[Journal] = field(default_factory=list)
+    heaps: list[HeapSnapshot] = field(default_factory=list)
     """Those that are recording."""
     globals: dict[tuple[int, str], Global] = field(default_factory=dict)
     """The global variables that converted code assigns, by the id of their namespace and their name."""
@@ -185,19 +185,19 @@ class EnclosingBlock(ScopeState):
     """What existed before the nearest staged block, and before the nearest staged loop with exact Python numbers."""
 
     is_inherited = True
-    journal: Journal | None = None
-    loop_journal: Journal | None = None
+    heap: HeapSnapshot | None = None
+    loop_heap: HeapSnapshot | None = None
 
 
 def is_from_before_the_block(obj: object) -> bool:
     """Whether there is a staged block around the running code, and `obj` existed before it."""
-    journal = EnclosingBlock.current().journal
-    return journal is not None and journal.is_old(obj)
+    heap = EnclosingBlock.current().heap
+    return heap is not None and heap.is_old(obj)
 
 
 def will_store(array: Value, *, in_place: bool) -> None:
-    for journal in Heap.current().journals:
-        journal.save(array, in_place)
+    for heap in Recording.current().heaps:
+        heap.save(array, in_place)
     array.stored, array.linear = True, None
     array.analyses.clear()
 

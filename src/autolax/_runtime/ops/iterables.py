@@ -11,7 +11,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import Referrer, StandIn, Use
-from autolax._runtime.heap import aliases, hidden_state
+from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
@@ -30,7 +30,7 @@ def iterate(iterable: Any) -> Iterator[Any]:
     aliases.will_read(iterable)
     if isinstance(iterable, MappingView):
         aliases.will_read_within(iterable)
-    hidden_state.check_not_hidden(iterable)
+    opaque.check_not_hidden(iterable)
     method = special_method(iterable, "__iter__")
     iterator = method() if method else iter(markers.spelled_out(values.boxed(iterable)))
     if not method and isinstance(iterable, (list, dict, set, collections.deque)) and here.scope.root.staging:

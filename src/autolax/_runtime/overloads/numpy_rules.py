@@ -1,6 +1,6 @@
 """NumPy functions that do more, or less, than compute a new array.
 
-A form gets the original function, and then its arguments as `twin_table.by_name` spells them.
+A form gets the original function, and then its arguments as `numpy_table.by_name` spells them.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ from autolax._runtime.core import dispatch
 from autolax._runtime.heap import aliases
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import moving_slices, selecting, stores
-from autolax._runtime.ops.masks import Masked
-from autolax._runtime.overloads import sequence_twins, twins
-from autolax._runtime.staging import forcing, runs
+from autolax._runtime.ops.selections import Selection
+from autolax._runtime.overloads import iterators, pure_functions
+from autolax._runtime.staging import materialising, stacks
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import dtypes, linear, promotion, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
-Form = Callable[..., Any]
+Rule = Callable[..., Any]
 
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +44,7 @@ def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         like = _of_the_type(np.zeros_like, args[0], **kwargs)
         return _call(np.full, like.shape, args[1], like.dtype)
     if args and type(args[0]) in (list, tuple):
-        args = twins.plain(np.array, args[0]), *args[1:]
+        args = pure_functions.plain(np.array, args[0]), *args[1:]
     return _new(function, *map(values.dummy, args), **kwargs)
 
 
@@ -52,7 +52,7 @@ def _new(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     # What `empty` leaves in memory might not fit in JAX's width.
     function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
     order = kwargs.pop("order") if kwargs.get("order") == "F" else None
-    return in_order(twins.plain(function, *args, **kwargs), order)
+    return in_order(pure_functions.plain(function, *args, **kwargs), order)
 
 
 def in_order(array: Any, order: str | None) -> Any:
@@ -90,13 +90,13 @@ def _layout(array: Value) -> Any:
     return _layout(view.of)[tuple(map(anywhere, view.index))]
 
 
-def maybe_view(array: Value, take: Form, on_host: Form, args: Any, kwargs: Any) -> Any:
+def maybe_view(array: Value, take: Rule, on_host: Rule, args: Any, kwargs: Any) -> Any:
     """`take(array)`, as views wherever NumPy gives views, which a run on the host tells."""
     result = take(array)
     if not array.shape or result is array:
         return result
     layout = _layout(array)
-    args, kwargs = forcing.Forcer(values.dummy)((args, kwargs))
+    args, kwargs = materialising.Materialiser(values.dummy)((args, kwargs))
     shown = on_host(layout)(*args, **kwargs)
     if shown is layout and array.kind is Kind.NUMPY:
         return array
@@ -109,7 +109,7 @@ def maybe_view(array: Value, take: Form, on_host: Form, args: Any, kwargs: Any) 
 
 def _viewing(function: Any, array: Any = None, /, *args: Any, **kwargs: Any) -> Any:
     if type(array) is not Value:
-        return twins.plain(function, *(() if array is None else (array,)), *args, **kwargs)
+        return pure_functions.plain(function, *(() if array is None else (array,)), *args, **kwargs)
     if function in (np.reshape, np.ravel) and kwargs.get("order") == "F":
         return array.reshape(*args or (kwargs.get("shape", -1),), order="F")
 
@@ -118,7 +118,7 @@ def _viewing(function: Any, array: Any = None, /, *args: Any, **kwargs: Any) -> 
             raise ConversionError(
                 "this stores into one part of a complex array", "Store both: `z[...] = real + 1j * z.imag`."
             )
-        return twins.plain(function, of, *args, **kwargs)
+        return pure_functions.plain(function, of, *args, **kwargs)
 
     return maybe_view(array, take, lambda of: functools.partial(function, of), args, kwargs)
 
@@ -134,9 +134,9 @@ def _broadcast_arrays(_: Any, *arrays: Any, subok: bool = False) -> Any:
 
 def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 2 or type(args[1]) is not Value:
-        return twins.plain(function, *args, **kwargs)
+        return pure_functions.plain(function, *args, **kwargs)
     return maybe_view(
-        args[1], lambda of: twins.plain(function, args[0], of, **kwargs),
+        args[1], lambda of: pure_functions.plain(function, args[0], of, **kwargs),
         lambda of: functools.partial(function, args[0], of), (), kwargs,
     )  # fmt: skip
 
@@ -153,16 +153,16 @@ def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _viewing(function, array, *args, **kwargs)
     narrow = jax.dtypes.canonicalize_dtype(dtype)
     if narrow != array.dtype:
-        return twins.plain(function, array, *args, **kwargs)
+        return pure_functions.plain(function, array, *args, **kwargs)
     eager = array.base.eager.dtype
     if eager is not None or dtypes.int_dtype().itemsize == 8 or narrow.itemsize < 4:
         return (
             _viewing(function, array)
             if eager is None or eager == dtype
-            else twins.plain(np.array, array, dtype=dtype)
+            else pure_functions.plain(np.array, array, dtype=dtype)
         )
     # Whether this copies depends on a width that is not known, so a store makes the other one unreadable.
-    result = twins.plain(np.array, array)
+    result = pure_functions.plain(np.array, array)
     aliases.link(aliases.identity_of(result), aliases.may_be(aliases.identity_of(array)))
     return result
 
@@ -179,7 +179,7 @@ def _store_where(target: Any, new: Any, where: Any = True) -> None:
 def with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
     targets = tuple(map(values.boxed, out if type(out) is tuple else (out,)))
     if type(targets[0]) is not Value:
-        return twins.plain(function, *args, out=out, **kwargs)
+        return pure_functions.plain(function, *args, out=out, **kwargs)
     is_ufunc = isinstance(function, np.ufunc)
     where = kwargs.pop("where", True) if is_ufunc else True
     with np.errstate(**{} if where is True else {"all": "ignore"}):  # type: ignore[arg-type]
@@ -197,11 +197,11 @@ def _check_cast(new: Any, target: Any, casting: Any) -> None:
         raise TypeError(f"Cannot cast from {source!r} to {target.dtype!r} according to the rule 'same_kind'")
 
 
-def _storing(store: Form) -> Form:
-    def form(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _storing(store: Rule) -> Rule:
+    def rule(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
         return (store if type(array) is Value else function)(array, *args, **kwargs)
 
-    return form
+    return rule
 
 
 def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
@@ -254,13 +254,15 @@ def _at(ufunc: np.ufunc, array: Any, index: Any, *operand: Any) -> None:
         return getattr(data.astype(jnp.result_type(data, operand)).at[*parts], _UPDATES[ufunc])(operand)
 
     functools.update_wrapper(on_host, ufunc.at)
-    twin = on_device if ufunc in _UPDATES else None
-    stores.write(array, ..., twins.apply(on_host, twin, (array, index, *operand), {}, Kind.NUMPY))
+    overload = on_device if ufunc in _UPDATES else None
+    stores.write(
+        array, ..., pure_functions.apply(on_host, overload, (array, index, *operand), {}, Kind.NUMPY)
+    )
 
 
 def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) -> Any:
     if copy or not getattr(array, "shape", ()):
-        return twins.plain(function, array, **kwargs)
+        return pure_functions.plain(function, array, **kwargs)
     return with_out(function, array, out=array, **kwargs)
 
 
@@ -269,10 +271,10 @@ def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) 
 
 def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
     if rest or not values.is_on_device(array):
-        return twins.plain(function, array, *rest)
+        return pure_functions.plain(function, array, *rest)
     axes = selecting.nonzero(array.ravel() if function is np.flatnonzero else array)
     if function is np.argwhere:
-        return Masked(_call(np.stack, [axis.whole for axis in axes], 1), (*axes[0].extents, None))
+        return Selection(_call(np.stack, [axis.whole for axis in axes], 1), (*axes[0].extents, None))
     return axes[0] if function is np.flatnonzero else axes
 
 
@@ -287,14 +289,14 @@ def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise_if((x < 0).any(), ValueError("'list' argument must have no negative elements"))
     elif type(getattr(x, "data", None)) is not Exact:
         kwargs["minlength"] = len(np.bincount(values.data_of(x), minlength=length))
-    return twins.plain(function, x, *args, **kwargs)
+    return pure_functions.plain(function, x, *args, **kwargs)
 
 
 # Functions of iterables, and of the user's functions.
 
 
 def _mapped(function: Any, *rows: Any) -> Any:
-    return _call(np.array, folds.list_(sequence_twins.map_(function, *rows)))
+    return _call(np.array, folds.list_(iterators.map_(function, *rows)))
 
 
 def _apply_along_axis(_: Any, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
@@ -308,7 +310,7 @@ def _apply_along_axis(_: Any, func1d: Any, axis: int, arr: Any, *args: Any, **kw
 
 def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs or function.excluded or function.signature or not any(map(values.is_on_device, args)):
-        return twins.plain(function, *args, **kwargs)
+        return pure_functions.plain(function, *args, **kwargs)
     arrays = _call(np.broadcast_arrays, *args)
     result = _mapped(function.pyfunc, *(x.ravel() for x in arrays)).reshape(arrays[0].shape)
     return result.astype(function.otypes[0]) if function.otypes else result
@@ -316,31 +318,31 @@ def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _ndenumerate(_: Any, arr: Any) -> Any:
     array = _call(np.asarray, arr)
-    return sequence_twins.map_(lambda at: (at, array[at]), sequence_twins.product(*map(range, array.shape)))
+    return iterators.map_(lambda at: (at, array[at]), iterators.product(*map(range, array.shape)))
 
 
 def _sum_of_products(function: Any, p: Any, q: Any) -> Any:
-    return folds.total(sequence_twins.map_(math.prod, sequence_twins.zip_(p, q, strict=True)))
+    return folds.total(iterators.map_(math.prod, iterators.zip_(p, q, strict=True)))
 
 
 def _listed(function: Any, /, *iterables: Any) -> Any:
     lists = (x if type(x) is Value else folds.list_(x) for x in iterables)
-    return twins.plain(function, *(runs.stacked_lists((x,))[0] for x in lists))
+    return pure_functions.plain(function, *(stacks.stacked_lists((x,))[0] for x in lists))
 
 
 def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     """A seeded generator draws the same numbers whatever it then scales them by."""
     if not (values.is_on_device(loc) or values.is_on_device(scale)):
-        return twins.plain(method, loc, scale, size)
+        return pure_functions.plain(method, loc, scale, size)
     shape = np.broadcast_shapes(_call(np.shape, loc), _call(np.shape, scale)) or None
-    return loc + scale * twins.plain(method, size=shape if size is None else size)
+    return loc + scale * pure_functions.plain(method, size=shape if size is None else size)
 
 
-def _named(form: Form, names: str, module: Any = np) -> dict[Any, Form]:
-    return {getattr(module, name): form for name in names.split() if hasattr(module, name)}
+def _named(rule: Rule, names: str, module: Any = np) -> dict[Any, Rule]:
+    return {getattr(module, name): rule for name in names.split() if hasattr(module, name)}
 
 
-FORMS: dict[Any, Form] = {
+RULES: dict[Any, Rule] = {
     **_named(_of_the_type, """shape ndim size isscalar iterable iscomplexobj isrealobj result_type can_cast zeros_like
         ones_like empty_like full_like diag_indices_from tril_indices_from triu_indices_from"""),
     **_named(_new, "zeros ones empty full eye copy"),
@@ -355,7 +357,7 @@ FORMS: dict[Any, Form] = {
     **_named(_sum_of_products, "sumprod", math),
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
     np.fromiter: lambda _, items, dtype, count=-1: _call(np.array, folds.list_(
-        items if count < 0 else sequence_twins.map_(lambda _, x: x, range(count), items)), dtype),
+        items if count < 0 else iterators.map_(lambda _, x: x, range(count), items)), dtype),
     np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
     np.asfortranarray: lambda _, *args, **kwargs: _call(np.asarray, *args, order="F", **kwargs),
     np.issubdtype: lambda _, dtype, of: np.issubdtype(dtype, of) or np.issubdtype(promotion.as_eager(dtype), of),
@@ -375,14 +377,18 @@ FORMS: dict[Any, Form] = {
 }  # fmt: skip
 
 
-def form_of(function: Any) -> Form:
+def rule_of(function: Any) -> Rule:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc) and function.__name__ == "at":
         return _storing(functools.partial(_at, owner))
     if isinstance(owner, (np.random.Generator, np.random.RandomState)) and function.__name__ == "normal":
         return _draw
     if isinstance(function, np.poly1d):
-        return lambda p, x: _call(np.polyval, p.coeffs, x) if values.is_on_device(x) else twins.plain(p, x)
+        return lambda p, x: (
+            _call(np.polyval, p.coeffs, x) if values.is_on_device(x) else pure_functions.plain(p, x)
+        )
     if isinstance(function, np.vectorize):
         return _vectorized
-    return FORMS.get(function, twins.plain) if isinstance(function, Hashable) else twins.plain
+    return (
+        RULES.get(function, pure_functions.plain) if isinstance(function, Hashable) else pure_functions.plain
+    )

@@ -1,7 +1,7 @@
 """Which JAX function stands in for which function of NumPy and SciPy.
 
 A name is listed only once a test has compared the two: that JAX has a function of the same name is not
-enough. A twin gets the call as `by_name` spells it, with lists as arrays and dtypes at JAX's width.
+enough. An overload gets the call as `by_name` spells it, with lists as arrays and dtypes at JAX's width.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._runtime.ops import subscripts
-from autolax._runtime.overloads import math_twins
+from autolax._runtime.overloads import math_functions
 from autolax._runtime.values import evaluation, promotion, values
 from autolax._runtime.values.values import Kind
 
-Twin = Callable[..., Any]
+Overload = Callable[..., Any]
 
 UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count bitwise_or
     bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide divmod equal exp exp2 expm1 fabs
@@ -65,7 +65,7 @@ NAMESPACES = {
         multigammaln ndtr ndtri polygamma rel_entr softmax xlog1py xlogy"""),
     "scipy.stats:norm": ("jax.scipy.stats.norm", "cdf isf logcdf logpdf logsf pdf ppf sf"),
 }  # fmt: skip
-"""For each module, the one that has its twins and their names. Only what the user has imported is looked at."""
+"""For each module, the one that has its overloads and their names. Only what the user has imported is looked at."""
 
 _STATIC = frozenset(
     """axes axis axis1 axis2 constant_values destination dims end_values indices_or_sections keepdims kth
@@ -77,12 +77,12 @@ _HINTS = frozenset("kind stable subok casting optimize check_finite overwrite_in
 """Parameters that change how NumPy works, and not what it gives."""
 
 
-def _accumulating(twin: Twin) -> Twin:
+def _accumulating(overload: Overload) -> Overload:
     """NumPy adds up small integers at full width."""
 
     def wide(a: Any, **options: Any) -> Any:
         full = {"b": int, "i": int, "u": np.uint}.get(jnp.asarray(a).dtype.kind)
-        return twin(a, **{"dtype": full and jax.dtypes.canonicalize_dtype(full)} | options)
+        return overload(a, **{"dtype": full and jax.dtypes.canonicalize_dtype(full)} | options)
 
     return wide
 
@@ -176,21 +176,21 @@ def _mean(a: Any, **options: Any) -> Any:
     return evaluation.quotient(total, jnp.size(a) // max(total.size, 1))
 
 
-def _quantile(twin: Twin, whole: int, *, skips_nan: bool) -> Twin:
+def _quantile(overload: Overload, whole: int, *, skips_nan: bool) -> Overload:
     def quantile(a: Any, q: Any, **options: Any) -> Any:
         if options.get("method") != "nearest":
-            return twin(a, q, **options)
+            return overload(a, q, **options)
         # Half way between two elements, NumPy takes the even one.
         along = {name: x for name, x in options.items() if name in ("axis", "keepdims")}
         last = jnp.sum(~jnp.isnan(a) | (not skips_nan), **along) - 1
         position = jnp.tensordot(jnp.asarray(q / whole), last, 0)
-        lower, higher = (twin(a, q, **options | {"method": method}) for method in ("lower", "higher"))
+        lower, higher = (overload(a, q, **options | {"method": method}) for method in ("lower", "higher"))
         return jnp.where(jnp.round(position) > jnp.floor(position), higher, lower)
 
     return quantile
 
 
-_DIFFERENT: dict[str, Twin] = {
+_DIFFERENT: dict[str, Overload] = {
     **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
        for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
     "numpy.mean": _mean,
@@ -200,15 +200,15 @@ _DIFFERENT: dict[str, Twin] = {
         "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},
     "numpy.ascontiguousarray": functools.partial(_array, ndmin=1),
     "numpy.clip": _clip,
-    **dict.fromkeys(("numpy.round", "numpy.around"), math_twins.rounded),
+    **dict.fromkeys(("numpy.round", "numpy.around"), math_functions.rounded),
     "numpy.histogram": _histogram,
     "numpy.histogram_bin_edges": lambda a, **options: _histogram(a, **options)[1],
     "numpy.convolve": _convolve,
     "numpy.correlate": _correlate,
     "numpy.polyder": lambda p, m=1: jnp.polyder(p, m).astype(jnp.result_type(p, np.int32)),
     "numpy.vander": lambda x, **options: jnp.vander(x.astype(jnp.result_type(x, np.int32)), **options),
-    "numpy.log2": lambda x: math_twins.exact_at_powers(jnp.log2(x), x, 2.0),
-    "numpy.log10": lambda x: math_twins.exact_at_powers(jnp.log10(x), x, 10.0),
+    "numpy.log2": lambda x: math_functions.exact_at_powers(jnp.log2(x), x, 2.0),
+    "numpy.log10": lambda x: math_functions.exact_at_powers(jnp.log10(x), x, 10.0),
     "numpy.reciprocal": lambda x: jnp.reciprocal(x).astype(x.dtype),
     "numpy.polyfit": lambda x, y, deg, **options: jnp.polyfit(1.0 * x, 1.0 * y, deg, **options),
     "numpy.sort": lambda a, axis=-1: jnp.sort(a, axis),
@@ -249,7 +249,7 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
         return _parameters(_UNSIGNED.get(function.__name__, lambda *args: None))
 
 
-_UNSIGNED: dict[str, Twin] = {
+_UNSIGNED: dict[str, Overload] = {
     **dict.fromkeys(("array", "asarray", "asanyarray", "ascontiguousarray"), lambda a, dtype=None: None),
     "bincount": lambda x, weights=None, minlength=0: None,
     "concatenate": lambda arrays, axis=0, out=None: None,
@@ -291,7 +291,7 @@ def _converted(name: str, x: Any) -> Any:
     return jnp.array(x) if is_traced else values.transferable(np.array(x))
 
 
-def _adapted(function: Any, twin: Twin) -> Twin:
+def _adapted(function: Any, overload: Overload) -> Overload:
     def adapted(*args: Any, **kwargs: Any) -> Any:
         names = [p.name for p in _parameters(function) if p.kind is not p.KEYWORD_ONLY] + [""] * len(args)
         if function is not np.block:
@@ -299,26 +299,26 @@ def _adapted(function: Any, twin: Twin) -> Twin:
         options = {name: _converted(name, x) for name, x in kwargs.items() if name not in _HINTS}
         if isinstance(function, np.ufunc) and options.get("dtype", np.dtype(bool)) != np.dtype(bool):
             args = tuple(map(functools.partial(jnp.asarray, dtype=options.pop("dtype")), args))
-        return twin(*args, **options)
+        return overload(*args, **options)
 
     return adapted
 
 
-def _ufunc_methods(function: np.ufunc, twin: Twin) -> dict[Any, Twin]:
+def _ufunc_methods(function: np.ufunc, overload: Overload) -> dict[Any, Overload]:
     def outer(a: Any, b: Any) -> Any:
-        return twin(jnp.reshape(a, jnp.shape(a) + (1,) * jnp.ndim(b)), b)
+        return overload(jnp.reshape(a, jnp.shape(a) + (1,) * jnp.ndim(b)), b)
 
-    ufunc = twin if isinstance(twin, jnp.ufunc) else jnp.frompyfunc(twin, 2, 1)
+    ufunc = overload if isinstance(overload, jnp.ufunc) else jnp.frompyfunc(overload, 2, 1)
     accumulate = _accumulating(ufunc.accumulate) if function in (np.add, np.multiply) else ufunc.accumulate
     return {function.outer: outer, function.reduce: ufunc.reduce, function.accumulate: accumulate}
 
 
-def _joined(join: Twin, at_least: Twin) -> Twin:
+def _joined(join: Overload, at_least: Overload) -> Overload:
     return lambda *parts: join([at_least(jnp.asarray(np.r_[x] if type(x) is slice else x)) for x in parts])
 
 
 @functools.cache
-def _namespace(source: str) -> dict[Any, Twin]:
+def _namespace(source: str) -> dict[Any, Overload]:
     module, _, attribute = source.partition(":")
     owner = getattr(sys.modules[module], attribute) if attribute else sys.modules[module]
     target, names = importlib.import_module(NAMESPACES[source][0]), NAMESPACES[source][1].split()
@@ -328,29 +328,29 @@ def _namespace(source: str) -> dict[Any, Twin]:
         if hasattr(owner, name)
     }
     if owner is np:
-        for function, twin in list(table.items()):
+        for function, overload in list(table.items()):
             if (
                 isinstance(function, np.ufunc)
                 and (function.nin, function.nout) == (2, 1)
                 and not function.signature
             ):
-                table |= _ufunc_methods(function, twin)
+                table |= _ufunc_methods(function, overload)
         for scalar in (np.dtype(code).type for code in "?bhilqBHILQefdFD"):
             table[scalar] = lambda x, to=scalar: _array(x, _converted("dtype", to))
         table[subscripts.r_] = _joined(jnp.concatenate, jnp.atleast_1d)
         table[subscripts.c_] = _joined(
             functools.partial(jnp.concatenate, axis=-1), lambda x: x if x.ndim > 1 else x.reshape(-1, 1)
         )
-    return {function: _adapted(function, twin) for function, twin in table.items()}
+    return {function: _adapted(function, overload) for function, overload in table.items()}
 
 
-def twin_of(function: Any) -> tuple[Twin | None, Kind]:
-    """The twin if there is one, and what `function` gives."""
+def overload_of(function: Any) -> tuple[Overload | None, Kind]:
+    """The overload if there is one, and what `function` gives."""
     if getattr(function, "__module__", None) in ("math", "cmath"):
-        return math_twins.TABLE.get(function), Kind.PYTHON
+        return math_functions.TABLE.get(function), Kind.PYTHON
     tables = (_namespace(source) for source in NAMESPACES if source.partition(":")[0] in sys.modules)
-    twins = (table[function] for table in tables if isinstance(function, Hashable) and function in table)
-    return next(twins, None), Kind.NUMPY
+    overloads = (table[function] for table in tables if isinstance(function, Hashable) and function in table)
+    return next(overloads, None), Kind.NUMPY
 
 
 def name_of(function: Any) -> str:

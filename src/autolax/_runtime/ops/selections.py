@@ -15,8 +15,8 @@ import numpy as np
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import Unroll, because, here
+from autolax._runtime.core.nodes import Children, Composite
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, Indexed, StandIn, Use
-from autolax._runtime.core.structure import Composite, Parts
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import conversions
 from autolax._runtime.staging.conditions import raise_if
@@ -27,31 +27,31 @@ Extent = Any
 """What is selected along one axis: None for all, a traced int for that many from the start, or a mask."""
 
 
-class Masked(StandIn, Composite):
+class Selection(StandIn, Composite):
     """The part of `whole` that lies within `extents`, which has an entry for each axis."""
 
-    __slots__ = ("_site", "parts")
+    __slots__ = ("_site", "children")
     _description = "an array whose length is traced"
     has_identity = True
 
     def __init__(self, whole: Any, extents: Sequence[Extent]) -> None:
-        self.parts, self._site = (whole, *extents), current_site()
+        self.children, self._site = (whole, *extents), current_site()
 
     @property
     def whole(self) -> Any:
         # A loop that has to keep arrays apart makes a choice of them.
-        return choices.decided(self.parts[0], Use.SELECTION)
+        return choices.decided(self.children[0], Use.SELECTION)
 
     @property
     def extents(self) -> tuple[Extent, ...]:
-        return tuple(choices.decided(part, Use.SELECTION) for part in self.parts[1:])
+        return tuple(choices.decided(part, Use.SELECTION) for part in self.children[1:])
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         kinds = tuple(None if extent is None else extent.ndim for extent in self.extents)
-        return (self.whole.shape, kinds), self.parts
+        return (self.whole.shape, kinds), self.children
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
+    def put_together(cls, aux: Any, parts: Children) -> Any:
         whole, *extents = parts
         if here.scope.root.staging:
             return cls(whole, extents)
@@ -81,7 +81,9 @@ class Masked(StandIn, Composite):
 
     def _indexed(self) -> Indexed:
         rows = packed(self, 0)
-        return Indexed(rows._length(), lambda trip: selection(rows.whole[trip], rows.extents[1:]), (rows,))
+        return Indexed(
+            rows._length(), lambda iteration: selection(rows.whole[iteration], rows.extents[1:]), (rows,)
+        )
 
     def _call_with(self, call: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return dispatch.call_on_selection(self, call, function, *args, **kwargs)
@@ -93,7 +95,7 @@ class Masked(StandIn, Composite):
         if name in ("ndim", "dtype"):
             return getattr(self.whole, name)
         if name == "T":
-            return Masked(self.whole.T, self.extents[::-1])
+            return Selection(self.whole.T, self.extents[::-1])
         if name.startswith("__"):
             raise AttributeError(name)
         return dispatch.array_attribute(self, name)
@@ -149,15 +151,15 @@ def refusal(*extents: Extent) -> BaseException:
 
 
 def selection(whole: Any, extents: Sequence[Extent]) -> Any:
-    return Masked(whole, extents) if any(extent is not None for extent in extents) else whole
+    return Selection(whole, extents) if any(extent is not None for extent in extents) else whole
 
 
 def wholes(x: Any) -> Any:
-    return x.whole if type(x) is Masked else x
+    return x.whole if type(x) is Selection else x
 
 
 def extents_of(x: Any) -> tuple[Extent, ...]:
-    return x.extents if type(x) is Masked else (None,) * len(getattr(x, "shape", ()))
+    return x.extents if type(x) is Selection else (None,) * len(getattr(x, "shape", ()))
 
 
 def count_of(extent: Value) -> Any:
@@ -176,14 +178,14 @@ def inside(extents: Sequence[Extent], shape: Sequence[int]) -> Any:
 
 def filled(x: Any, filler: Any) -> Any:
     """The whole of `x`, with `filler` where nothing is selected."""
-    if type(x) is not Masked:
+    if type(x) is not Selection:
         return x
     data = values.as_jax(x.whole)
     data = jnp.where(inside(x.extents, data.shape), data, np.array(filler, data.dtype))
     return Value(data, x.whole.kind, values.origins_of(x.whole, *x.extents))
 
 
-def packed(x: Masked, axis: int) -> Masked:
+def packed(x: Selection, axis: int) -> Selection:
     """A view of `x` in which the selected elements come first along `axis`."""
     mask = x.extents[axis]
     if mask is None or not mask.shape:
@@ -192,7 +194,7 @@ def packed(x: Masked, axis: int) -> Masked:
     ranks = jnp.where(mask.data, so_far - 1, so_far[-1:] + places - so_far)
     order = Value(places.at[ranks].set(places, unique_indices=True), Kind.NUMPY, mask.origins)
     whole = views.view_of(x.whole, lambda of: of[*[slice(None)] * axis, order])
-    return Masked(whole, (*x.extents[:axis], count_of(mask), *x.extents[axis + 1 :]))
+    return Selection(whole, (*x.extents[:axis], count_of(mask), *x.extents[axis + 1 :]))
 
 
 def fitted(x: Any, axis: int, extent: Extent, size: int) -> Any:
@@ -213,7 +215,7 @@ def fitted(x: Any, axis: int, extent: Extent, size: int) -> Any:
     data = jnp.take(values.on_device(x.whole), ranks, axis, mode="clip")
     extents = list(x.extents)
     extents[axis] = extent
-    return Masked(Value(data, x.whole.kind, x.whole.origins), extents)
+    return Selection(Value(data, x.whole.kind, x.whole.origins), extents)
 
 
 def _unequal(extent: Value) -> BaseException:
@@ -237,7 +239,7 @@ def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
         extents.append(None if first is None else have[first])
         for n in have if first is not None else ():
             operands[n] = fitted(operands[n], axis, extents[-1], operands[first or 0].whole.shape[axis])
-    return [_on_device(x.whole) if type(x) is Masked else x for x in operands], extents
+    return [_on_device(x.whole) if type(x) is Selection else x for x in operands], extents
 
 
 def _on_device(whole: Value) -> Value:
@@ -263,7 +265,7 @@ def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = Fals
     return selection(result, extents)
 
 
-def as_stored(target: Masked, new: Any) -> Any:
+def as_stored(target: Selection, new: Any) -> Any:
     """`new`, as what to store into the whole of `target`."""
     (_, new), extents = aligned(target, new)
     if len(extents) > target.ndim or not all(map(operator.is_, extents, target.extents)):
@@ -271,7 +273,7 @@ def as_stored(target: Masked, new: Any) -> Any:
     return new
 
 
-def assign(target: Masked, new: Any) -> None:
+def assign(target: Selection, new: Any) -> None:
     """`target[...] = new`."""
     old = values.as_jax(target.whole)
     everywhere = Value(old, target.whole.kind)

@@ -1,7 +1,7 @@
 """The test of a `while`, as a function of what the loop carries.
 
-A trip ends with the test, which ties it to that trip's work. Made once more at the start of a trip, it tells the
-optimiser what holds there, and can be the loop's own condition.
+An iteration ends with the test, which ties it to the work of that iteration. Made once more at the start, it tells
+the optimiser what holds there, and can be the loop's own condition.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import types
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from autolax._runtime.core import callables, structure
+from autolax._runtime.core import callables, nodes
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.loops.loop_statement import Loop
@@ -25,20 +25,25 @@ _PURE_BUILTINS = (abs, all, any, bool, float, int, len, max, min, round, sum)
 _WRITES = frozenset("assign copyto fill out partition place put putmask random sort".split())
 
 
-class Opening(NamedTuple):
+class HeaderTest(NamedTuple):
     flag: Flag = True
     fixed: Collection[int] = ()
-    """The ids of the cells that it read and that are not carried. It is void if the trip changes one."""
+    """The ids of the cells that it read and that are not carried. It is void if the iteration changes one."""
 
 
-def evaluate(loop: Loop, carried: Iterable[Any]) -> Opening:
-    """The test at the start of a trip, if nothing else can end the loop and it can be repeated unnoticed."""
+def evaluate(loop: Loop, carried: Iterable[Any]) -> HeaderTest:
+    """The test at the start of an iteration, if nothing else can end the loop and it can be repeated unnoticed."""
     scope, code = here.scope, loop.test.__code__
-    if scope.is_draft or not scope.root.optimize or scope.root.notes is not None or loop.options.max_steps:
-        return Opening()
+    if (
+        scope.infers_types
+        or not scope.root.optimize
+        or scope.root.notes is not None
+        or loop.options.max_steps
+    ):
+        return HeaderTest()
     if jumps.can_leave(loop.body.__code__) or not loop.only_after.isdisjoint(code.co_freevars):
-        return Opening()
-    cells = {id(cell): structure.contents(cell) for cell in loop.test.__closure__ or ()}
+        return HeaderTest()
+    cells = {id(cell): nodes.contents(cell) for cell in loop.test.__closure__ or ()}
     codes, namespace = (
         list(callables.nested_codes(code)),
         collections.ChainMap(loop.test.__globals__, vars(builtins)),
@@ -47,9 +52,9 @@ def evaluate(loop: Loop, carried: Iterable[Any]) -> Opening:
     keywords = {x for each in codes for const in each.co_consts if type(const) is tuple for x in const}
     read = [*cells.values(), *(namespace[name] for name in names if name in namespace)]
     if not _WRITES.isdisjoint(names | keywords) or not all(map(_is_inert, read)):
-        return Opening()
+        return HeaderTest()
     ids = set(map(id, carried))
-    return Opening(loop.evaluate_test(), {cell for cell, value in cells.items() if id(value) not in ids})
+    return HeaderTest(loop.evaluate_test(), {cell for cell, value in cells.items() if id(value) not in ids})
 
 
 def _is_inert(obj: Any) -> bool:

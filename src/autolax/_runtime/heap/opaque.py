@@ -1,4 +1,4 @@
-"""Iterators, files and random generators: objects whose state the journal can neither see nor undo."""
+"""Iterators, files and random generators: objects whose state the heap snapshot can neither see nor undo."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ import numpy as np
 
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.core import shapes
 from autolax._runtime.core.context import here
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.core.structure import ATOMS, on_class
-from autolax._runtime.heap import host_arrays, journal, lifetimes, originals
-from autolax._runtime.heap.journal import EnclosingBlock, Journal
-from autolax._runtime.heap.lifetimes import Failures, Handlers, Inputs
+from autolax._runtime.heap import host_arrays, lifetimes, originals, snapshots
+from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
+from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 
 GENERATORS = (
     random.Random,
@@ -41,7 +41,7 @@ _STEPPERS = (
 
 def has_hidden_state(obj: object) -> bool:
     cls = type(obj)
-    if cls in ATOMS or isinstance(obj, (StandIn, type)) or shapes.shape_of(obj) is not None:
+    if cls in ATOMS or isinstance(obj, (StandIn, type)) or handler_of(obj) is not None:
         return False
     if isinstance(obj, (Iterator, io.IOBase, memoryview, contextlib.ExitStack, *GENERATORS)):
         return True
@@ -100,27 +100,22 @@ def note_use(obj: Any) -> None:
 
 def check_store(data: Any) -> None:
     """The host is about to store into `data`."""
-    for owner in host_arrays.owners_of(data) if EnclosingBlock.current().journal is not None else ():
+    for owner in host_arrays.owners_of(data) if EnclosingBlock.current().heap is not None else ():
         if host_arrays.is_one(owner) and not host_arrays.is_watched(owner):
             raise host_arrays.refusal(owner)
 
 
 def check_can_change(obj: Any) -> None:
-    """`obj` is about to be changed. A journal cannot undo that in an object which it takes whole."""
+    """`obj` is about to be changed. A heap snapshot cannot undo that in an object which it takes whole."""
     check_not_hidden(obj)
     check_store(obj)
-    journal = EnclosingBlock.current().journal
-    if (
-        journal is None
-        or not journal.is_old(obj)
-        or id(obj) in journal.snapshots
-        or id(obj) in journal.namespaces
-    ):
+    heap = EnclosingBlock.current().heap
+    if heap is None or not heap.is_old(obj) or id(obj) in heap.snapshots or id(obj) in heap.namespaces:
         return
     is_watched = isinstance(obj, (type, types.ModuleType, types.FunctionType, BaseException, *originals.WEAK))
     is_users = is_users_module(type(obj).__module__) or isinstance(obj, (StandIn, tuple, np.ndarray))
     if not (is_watched or is_users or owner_of(type(obj).__module__) is Owner.REPORTING):
-        what = f"{quoted(journal.name_of(obj))} is a {type(obj).__name__}"
+        what = f"{quoted(heap.name_of(obj))} is a {type(obj).__name__}"
         raise ConversionError(
             f"{what}, whose state cannot follow a traced condition or loop",
             "It would be changed once, while tracing, whichever path is taken. Keep the state in an array or a dict.",
@@ -128,8 +123,8 @@ def check_can_change(obj: Any) -> None:
 
 
 def check_attribute_is_watched(obj: Any, name: str) -> None:
-    """A journal sees the `__dict__` of an exception or of the user's kind of array, and not what is built in."""
-    if isinstance(obj, (BaseException, np.ndarray)) and journal.is_from_before_the_block(obj):
+    """A heap snapshot sees the `__dict__` of an exception or of the user's kind of array, and not what is built in."""
+    if isinstance(obj, (BaseException, np.ndarray)) and snapshots.is_from_before_the_block(obj):
         is_field = name in (getattr(getattr(obj, "dtype", None), "names", None) or ())
         if name in ("args", "__cause__", "shape", "dtype", "fill_value") and not is_field:
             raise ConversionError(
@@ -156,7 +151,7 @@ def check_not_hidden(*objects: Any) -> None:
                 "this advances an iterator that outlives the call, and compiling would freeze what it gives",
                 "Take the items out before the call, and pass them as an array or a list.",
             )
-        arguments, journal = Inputs.current().arguments, EnclosingBlock.current().journal
+        arguments, heap = Inputs.current().arguments, EnclosingBlock.current().heap
         if type(obj).__module__ in _QUEUES and arguments and arguments.is_old(obj):
             raise ConversionError(
                 f"`{arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
@@ -164,15 +159,15 @@ def check_not_hidden(*objects: Any) -> None:
             )
         note_use(obj)
         in_doubt = (
-            Handlers.current().catching
+            TryBlocks.current().catching
             and Failures.current()
-            and Handlers.current().observers[-1].is_old(obj)
+            and TryBlocks.current().observers[-1].is_old(obj)
         )
-        if in_doubt or (journal and (journal.is_old(obj) or lifetimes.outlives_the_call(obj))):
-            name = (journal or Journal()).name_of(obj)
+        if in_doubt or (heap and (heap.is_old(obj) or lifetimes.outlives_the_call(obj))):
+            name = (heap or HeapSnapshot()).name_of(obj)
             what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
             if is_random:
-                fix = "Use `jax.random`, and split the key on each trip."
+                fix = "Use `jax.random`, and split the key on each iteration."
             elif not hasattr(obj, "write") and hasattr(obj, "__next__"):
                 what, fix = "an iterator", "Put the items in an array first, and index it."
             raise ConversionError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autolax._runtime.core.stand_in import Referrer
-from autolax._runtime.ops import iteration
+from autolax._runtime.ops.iterables import iterate
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Hinted(Referrer):
     options: Options
 
     def __iter__(self) -> Iterator[Any]:
-        return iteration.iterate(self.value)
+        return iterate(self.value)
 
     def __bool__(self) -> bool:
         return bool(self.value)

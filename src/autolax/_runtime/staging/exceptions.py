@@ -15,10 +15,10 @@ from autolax._errors import ConversionError, is_rewritten, raise_at
 from autolax._runtime.core import callables, dispatch, trace_errors
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Halt, Signal, here
+from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import DEAD, Flag
-from autolax._runtime.core.structure import on_class
-from autolax._runtime.heap.journal import Journal
-from autolax._runtime.heap.lifetimes import Failure, Failures, Handlers
+from autolax._runtime.heap.lifetimes import Failure, Failures, TryBlocks
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import branches, failures, jumps
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
@@ -37,9 +37,9 @@ def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -
     if not here.scope.root.staging:
         return body(), []
     start = len(Failures.current())
-    Handlers.current().observers.append(Journal(*reach))
-    Handlers.current().catching += 1
-    outer, Handlers.current().clauses = Handlers.current().clauses, Handlers.current().clauses + clauses
+    TryBlocks.current().observers.append(HeapSnapshot(*reach))
+    TryBlocks.current().catching += 1
+    outer, TryBlocks.current().clauses = TryBlocks.current().clauses, TryBlocks.current().clauses + clauses
     try:
         exit = body()
     except Halt:
@@ -50,9 +50,9 @@ def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -
             raise
         exit = failures.run_to_the_end(failures.reraise)
     finally:
-        Handlers.current().observers.pop()
-        Handlers.current().catching -= 1
-        Handlers.current().clauses = outer
+        TryBlocks.current().observers.pop()
+        TryBlocks.current().catching -= 1
+        TryBlocks.current().clauses = outer
     caught = Failures.current()[start:]
     failures.restore_marks(caught)
     del Failures.current()[start:]
@@ -61,7 +61,7 @@ def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -
 
 def is_awaited(kind: type[BaseException]) -> bool:
     """Whether an enclosing `except` clause would catch an exception of this type."""
-    for kinds, *_ in Handlers.current().clauses:
+    for kinds, *_ in TryBlocks.current().clauses:
         with contextlib.suppress(Exception):
             if kinds is None or issubclass(kind, kinds()):
                 return True

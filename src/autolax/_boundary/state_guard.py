@@ -14,27 +14,27 @@ import numpy as np
 
 from autolax._boundary.arguments import Branch, Known, Static
 from autolax._libraries import Owner, is_users_module, owner_of
-from autolax._runtime.core import shapes
-from autolax._runtime.core.structure import ATOMS, Parts, Shape, Snapshot
+from autolax._runtime.core import handlers
+from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, ObjectSnapshot
 from autolax._runtime.core.walk import Walker
 
 _BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
 
 
-class _Namespace(Shape):
+class _Namespace(NodeHandler):
     """All that a class or a module defines, its functions too."""
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         found = vars(obj)
         if not _BOOKKEEPING.isdisjoint(found):
             found = {name: value for name, value in found.items() if name not in _BOOKKEEPING}
         return tuple(found), tuple(found.values())
 
 
-class Watch(Walker):
+class StateGuard(Walker):
     def __init__(self, specs: Iterable[Any], defaults: Iterable[object]) -> None:
         super().__init__()
-        self._contents: list[Snapshot] = []
+        self._contents: list[ObjectSnapshot] = []
         self._arrays: list[tuple[Any, bytes]] = []
         roots = [*_not_copied(specs), *defaults]
         # A module counts only if it is passed itself. Otherwise every import would be followed.
@@ -44,18 +44,18 @@ class Watch(Walker):
         self.walk([*roots, *(part for module in modules for part in self._namespace(module))])
 
     def _namespace(self, obj: Any) -> list[object]:
-        self._contents.append(Snapshot.of(obj, _Namespace()))
-        return [*shapes.CLASS.open(obj)[1], *getattr(obj, "__bases__", ())]
+        self._contents.append(ObjectSnapshot.of(obj, _Namespace()))
+        return [*handlers.CLASS.open(obj)[1], *getattr(obj, "__bases__", ())]
 
-    def visit(self, snapshot: Snapshot) -> None:
-        if snapshot.shape.mutable:
+    def visit(self, snapshot: ObjectSnapshot) -> None:
+        if snapshot.handler.mutable:
             self._contents.append(snapshot)
         super().visit(snapshot)
         self.follow([type(snapshot.obj)])
 
     def visit_opaque(self, obj: Any) -> Iterable[object]:
         """What a function closes over is left out: it is read once for each trace."""
-        if shapes.is_users_class(obj):
+        if handlers.is_users_class(obj):
             return self._namespace(obj)
         if isinstance(obj, np.ndarray) and obj.flags.writeable:
             self._arrays.append((obj, obj.tobytes()))
@@ -71,7 +71,7 @@ class Watch(Walker):
         return bool(self._contents or self._arrays)
 
     def has_changed(self) -> bool:
-        if any(map(Snapshot.has_changed, self._contents)):
+        if any(map(ObjectSnapshot.has_changed, self._contents)):
             return True
         return any(array.tobytes() != data for array, data in self._arrays)
 
@@ -99,7 +99,7 @@ def _not_copied(specs: Iterable[Any]) -> list[Any]:
             pending.append(spec.spec)
         elif type(spec) is Branch:
             found += [spec.cls, *(key.obj for key in spec.keys)]
-            pending += spec.parts
+            pending += spec.children
         elif type(spec) is tuple and spec[:1] == (types.ModuleType,):
             found.append(spec[1])
     return found

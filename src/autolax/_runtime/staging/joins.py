@@ -1,6 +1,6 @@
-"""The one place where paths meet: the arms of a branch, or the entry and the trips of a loop.
+"""The one place where paths meet: the arms of a branch, or the entry and the iterations of a loop.
 
-What is identical on all paths stays as it is. Numbers and arrays promote. Containers and objects merge
+What is identical on all paths stays as it is. Numbers and arrays promote. Containers and objects join
 part by part. Anything else becomes a choice.
 """
 
@@ -14,25 +14,25 @@ import numpy as np
 
 from autolax._errors import ConversionError, current_site
 from autolax._lower import types
-from autolax._runtime.core import shapes
-from autolax._runtime.core.remedies import Maker
+from autolax._runtime.core import handlers
+from autolax._runtime.core.nodes import ObjectSnapshot
+from autolax._runtime.core.retrace import JoinSite
 from autolax._runtime.core.stand_in import DEAD, UNBOUND, Flag
-from autolax._runtime.core.structure import Snapshot
-from autolax._runtime.heap import aliases, forms, journal
-from autolax._runtime.heap.forms import Either, Form, Keep, Leaf
-from autolax._runtime.heap.journal import Journal
+from autolax._runtime.heap import abstraction, aliases, snapshots
+from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import copies, grouping, sources
 from autolax._runtime.staging.entries import Entry, Reader, all_the_same, with_all_attributes
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.staging.sources import Case, Column
+from autolax._runtime.staging.sources import Case, Phi
 from autolax._runtime.values import choices, exact, logic, markers, values, views
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.logic import Implications
 from autolax._runtime.values.values import Kind, Value
 
 
-class Merger:
-    """Builds the merged values at once. Those in `columns` get their data from `fill`.
+class Join:
+    """Builds the joined values at once. Those in `phis` get their data from `fill`.
 
     `conditions` says which path is taken, for a branch. A loop has none: its first path is the entry.
     """
@@ -40,7 +40,7 @@ class Merger:
     def __init__(
         self,
         paths: Sequence[Path],
-        journal: Journal,
+        heap: HeapSnapshot,
         conditions: Sequence[Flag] | None = None,
         *,
         chosen_by: Sequence[Flag] = (),
@@ -49,14 +49,14 @@ class Merger:
         static_loop: object = None,
     ) -> None:
         self.static_loop = static_loop
-        self.paths, self.journal, self.conditions = paths, journal, conditions
+        self.paths, self.heap, self.conditions = paths, heap, conditions
         self.keep_on_host, self.as_one = keep_on_host, as_one
         self.chosen_by = values.boxes_among(conditions or chosen_by)
         self.solved: Iterator[Any] | None = None
         """The data of the columns that are on the host, in order, if it is already known."""
-        self.columns: list[Column] = []
+        self.phis: list[Phi] = []
         self.signature: list[Hashable] = []
-        """Equal for two merges whose columns correspond."""
+        """Equal for two joins whose columns correspond."""
         self.conflicts: list[tuple[int, Conflict, bool]] = []
         """For each choice: its size, its description, and whether the first path has an option of its own."""
         self._done: dict[Hashable, tuple[Any, int]] = {}
@@ -68,38 +68,38 @@ class Merger:
 
     # What changed
 
-    def merge_changes(self) -> None:
+    def join_changes(self) -> None:
         objects = {key: obj for path in self.paths for key, obj in path.changed.items()}
-        position = {key: i for i, key in enumerate(self.journal.snapshots)}
+        position = {key: i for i, key in enumerate(self.heap.snapshots)}
         for key in sorted(objects, key=lambda key: (position.get(key, -1), key)):
             length = len(self.signature)
             self.signature.append(key)
             if key not in position:
-                self._merge_stored(objects[key])
-            elif not self._merge_contents(self.journal.snapshots[key]):
+                self._join_stored(objects[key])
+            elif not self._join_contents(self.heap.snapshots[key]):
                 del self.signature[length:]
 
-    def _merge_stored(self, array: Value) -> None:
+    def _join_stored(self, array: Value) -> None:
         entries = [
             Entry(p, (), self._reader.leaf(p, Keep(array)))
             for p, path in enumerate(self.paths)
             if path.covers(array)
         ]
-        merged = self._array(entries, self.journal.name_of(array))
-        for column in self.columns[-1:]:
-            column.is_store |= column.value is merged
-        self._installs.append(lambda: journal.assign(array, getattr(merged, "held", merged)))
-        array.origins |= values.origins_of(merged)
+        joined = self._array(entries, self.heap.name_of(array))
+        for phi in self.phis[-1:]:
+            phi.is_store |= phi.value is joined
+        self._installs.append(lambda: snapshots.assign(array, getattr(joined, "held", joined)))
+        array.origins |= values.origins_of(joined)
 
-    def _merge_contents(self, snapshot: Snapshot) -> bool:
+    def _join_contents(self, snapshot: ObjectSnapshot) -> bool:
         """False if the object turns out to be as it was."""
-        obj, shape = snapshot.obj, snapshot.shape
+        obj, handler = snapshot.obj, snapshot.handler
         entries = self._reader.options(
-            Entry(p, (), self._reader.opened(p, Keep(obj), shape))
+            Entry(p, (), self._reader.opened(p, Keep(obj), handler))
             for p, path in enumerate(self.paths)
             if path.covers(obj)
         )
-        if isinstance(shape, shapes.Instance) or shape is shapes.CLASS:
+        if isinstance(handler, handlers.Instance) or handler is handlers.CLASS:
             entries = with_all_attributes(entries)
         groups = self._grouping.groups(entries, as_one=self.as_one)
         if len(groups) > 1:
@@ -107,43 +107,43 @@ class Merger:
             self._installs.append(lambda: markers.unsettle(obj, choice))
             return True
         nodes = self._reader.aligned(entries)
-        layout, parts = self._parts(nodes, snapshot.name)
-        self._installs.append(lambda: shape.fill(obj, layout, parts))
-        return snapshot.differs_from(layout, parts)
+        aux, parts = self._parts(nodes, snapshot.name)
+        self._installs.append(lambda: handler.fill(obj, aux, parts))
+        return snapshot.differs_from(aux, parts)
 
     def fill(self, data: Iterable[Any]) -> None:
-        """Give the columns their data, and put the merged contents in the objects that changed."""
-        for column, item in zip(self.columns, data, strict=True):
-            column.value.held = item
+        """Give the columns their data, and put the joined contents in the objects that changed."""
+        for phi, item in zip(self.phis, data, strict=True):
+            phi.value.held = item
         for action in self._after_fill + self._installs:
             action()
         for copy in self.copies:
-            aliases.link(copy.identity, copy.peers)
+            aliases.link(copy.identity, copy.may_alias)
         for path in self.paths:
-            for identity, refusal in path.spoiled:
-                aliases.spoil(identity, refusal)
+            for identity, refusal in path.invalidated:
+                aliases.invalidate(identity, refusal)
         for copy in self.copies:
             copy.inherit()
 
     def finish(self) -> None:
-        """Work out which copies may be one object. Call it once everything has been merged."""
+        """Work out which copies may be one object. Call it once everything has been joined."""
         self.signature += copies.relate(self.copies)
 
     # One value
 
-    def merge_paths(self, each: Sequence[Form], name: str) -> Any:
-        return self.merge([Entry(p, (), form) for p, form in enumerate(each)], name)
+    def join_paths(self, each: Sequence[AbstractValue], name: str) -> Any:
+        return self.join([Entry(p, (), aval) for p, aval in enumerate(each)], name)
 
-    def merge(self, entries: Sequence[Entry], name: str) -> Any:
-        live = [entry for entry in entries if not forms.is_dead(entry.form)]
+    def join(self, entries: Sequence[Entry], name: str) -> Any:
+        live = [entry for entry in entries if not abstraction.is_dead(entry.aval)]
         if not self.as_one and all_the_same(live):
-            obj = live[0].form.obj if live else DEAD
-            self.signature.append(forms.static_key(obj))
+            obj = live[0].aval.obj if live else DEAD
+            self.signature.append(abstraction.static_key(obj))
             return obj
         options = self._reader.options(live)
         apart = not self.as_one and copies.must_be_avoided(options, name)
         if apart:
-            options = [entry.holding(getattr(entry.form, "view", None) or entry.form) for entry in options]
+            options = [entry.holding(getattr(entry.aval, "view", None) or entry.aval) for entry in options]
         groups = self._grouping.groups(options, as_one=self.as_one, apart=apart)
         if len(groups) > 1:
             return self._choice(groups, name, live, apart)
@@ -152,18 +152,18 @@ class Merger:
     def _one(self, group: list[Entry], name: str, apart: bool) -> Any:
         family = self._grouping.family(group[0]) if apart or not all_the_same(group) else ("static",)
         if all_the_same(group):
-            merged = group[0].form.obj
-            self.signature.append(forms.static_key(merged))
+            joined = group[0].aval.obj
+            self.signature.append(abstraction.static_key(joined))
         elif family[:2] == ("array", ()):
             return self._array(group, name)
         elif apart and self.conditions is not None and grouping.has_identity(family):
             # It is one object, whichever names have it under whichever guards.
-            merged = self._copy([Entry(group[0].path, (), group[0].form)], family, name)
+            joined = self._copy([Entry(group[0].path, (), group[0].aval)], family, name)
         else:
-            merged = self._copy(group, family, name)
+            joined = self._copy(group, family, name)
         if apart and grouping.has_identity(family):
-            aliases.identity_of(merged).is_kept_apart = True
-        return merged
+            aliases.identity_of(joined).is_kept_apart = True
+        return joined
 
     def _copy(self, group: list[Entry], family: grouping.Family, name: str) -> Any:
         # Names that are aliases on every path are aliases afterwards.
@@ -173,45 +173,45 @@ class Merger:
             return self._done[key][0]
         number = len(self._done)
         if family[0] == "array":
-            merged = self._array(group, name)
+            joined = self._array(group, name)
         else:
-            nodes = self._reader.aligned([e.holding(self._reader.opened(e.path, e.form)) for e in group])
-            first = nodes[0].form
-            if first.shape is views.RECIPE:
+            nodes = self._reader.aligned([e.holding(self._reader.opened(e.path, e.aval)) for e in group])
+            first = nodes[0].aval
+            if first.handler is views.RECIPE:
                 self._done[key] = self._view(nodes, name), number
                 return self._done[key][0]
-            if not first.shape.mutable:
-                return first.shape.build(first.cls, *self._parts(nodes, name))
-            merged = first.shape.blank(first.cls, first.layout)
-            self._done[key] = merged, number
-            first.shape.fill(merged, *self._parts(nodes, name))
-        self._done[key] = merged, number
-        self.copies.append(copies.Copy(merged, group))
-        self.copies[-1].identity.maker = Maker(aliases.this_merge(name), self.static_loop)
-        return merged
+            if not first.handler.mutable:
+                return first.handler.build(first.cls, *self._parts(nodes, name))
+            joined = first.handler.blank(first.cls, first.aux)
+            self._done[key] = joined, number
+            first.handler.fill(joined, *self._parts(nodes, name))
+        self._done[key] = joined, number
+        self.copies.append(copies.Copy(joined, group))
+        self.copies[-1].identity.join_site = JoinSite(aliases.this_join(name), self.static_loop)
+        return joined
 
     def _view(self, recipes: Sequence[Entry], name: str) -> Value:
         """A view that is taken again from its array, once that and the index have their data."""
-        layout, parts = self._parts(recipes, name)
+        aux, parts = self._parts(recipes, name)
         view = Value(None, Kind.NUMPY)
-        self._after_fill.append(lambda: views.remake(view, layout, parts))
+        self._after_fill.append(lambda: views.remake(view, aux, parts))
         return view
 
     # Containers and objects
 
     def _parts(self, nodes: Sequence[Any], name: str) -> tuple[Hashable, list[Any]]:
-        first = nodes[0].form
-        self.signature.append((first.cls, first.layout))
+        first = nodes[0].aval
+        self.signature.append((first.cls, first.aux))
         as_one, self.as_one = self.as_one, False
         parts = [
-            self.merge(
-                [entry.holding(entry.form.parts[i]) for entry in nodes],
-                name + first.shape.label(first.layout, i),
+            self.join(
+                [entry.holding(entry.aval.children[i]) for entry in nodes],
+                name + first.handler.label(first.aux, i),
             )
-            for i in range(len(first.parts))
+            for i in range(len(first.children))
         ]
         self.as_one = as_one
-        return first.layout, parts
+        return first.aux, parts
 
     # Numbers and arrays
 
@@ -225,26 +225,26 @@ class Merger:
         return (self.conditions is not None or self.keep_on_host) and all(map(sources.is_host, inputs))
 
     def _array(self, group: Sequence[Entry], name: str) -> Any:
-        leaves = [self._reader.leaf(entry.path, entry.form) for entry in group]
+        leaves = [self._reader.leaf(entry.path, entry.aval) for entry in group]
         traced = [flag.data for flag in self.chosen_by if not flag.is_host]
         of, kind = sources.common_type(leaves, traced)
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
-        merged = Value(of, kind, origins)
-        merged.stored = any(leaf.stored for leaf in leaves)
-        merged.eager.is_merged = len(leaves) > 1 or leaves[0].eager.is_merged
-        merged.eager.dtype = sources.eager_width(leaves, of) if kind is Kind.NUMPY else None
-        merged.eager.made_by_jax = all(leaf.eager.made_by_jax for leaf in leaves)
-        merged.eager.may_be_bool = of.dtype != bool and any(
+        joined = Value(of, kind, origins)
+        joined.stored = any(leaf.stored for leaf in leaves)
+        joined.eager.is_joined = len(leaves) > 1 or leaves[0].eager.is_joined
+        joined.eager.dtype = sources.eager_width(leaves, of) if kind is Kind.NUMPY else None
+        joined.eager.made_by_jax = all(leaf.eager.made_by_jax for leaf in leaves)
+        joined.eager.may_be_bool = of.dtype != bool and any(
             leaf.eager.may_be_bool or (leaf.kind is Kind.PYTHON and leaf.type.dtype == bool)
             for leaf in leaves
         )
         on_host = self._stay_on_host(group, leaves)
-        column = Column(merged, of, cases, name, leaves, on_host=on_host)
-        self.signature.append((of, kind, on_host, merged.eager.dtype is None))
+        phi = Phi(joined, of, cases, name, leaves, on_host=on_host)
+        self.signature.append((of, kind, on_host, joined.eager.dtype is None))
         if on_host and self.solved is not None:
-            merged.held = next(self.solved)
-            return merged.held if values.is_number(merged.held) else merged
+            joined.held = next(self.solved)
+            return joined.held if values.is_number(joined.held) else joined
         is_small = not of.shape and all(
             map(sources.is_outside, (x for c in cases for x in (*c.guards, c.source)))
         )
@@ -253,46 +253,42 @@ class Merger:
         if self.conditions is None or not (
             on_host or is_small or (len(cases) == 1 and sources.is_outside(cases[0].source))
         ):
-            return self._pending(column)
+            return self._pending(phi)
         if len(cases) == 1:
-            merged.held, merged.linear = cases[0].source, leaves[0].linear
+            joined.held, joined.linear = cases[0].source, leaves[0].linear
         elif of.dtype == bool and not of.shape and kind is Kind.PYTHON:
             return logic.any_of(logic.both(self._flag(case), _as_flag(case.source)) for case in cases)
         else:
-            merged.held = self._select(column)
-        return merged.held if values.is_number(merged.held) else merged
+            joined.held = self._select(phi)
+        return joined.held if values.is_number(joined.held) else joined
 
     def _flag(self, case: Case) -> Flag:
         assert self.conditions is not None
         return logic.all_of([self.conditions[case.path], *map(_as_flag, case.guards)])
 
-    def _select(self, column: Column) -> Any:
-        result = column.cases[-1].source
-        for case in reversed(column.cases[:-1]):
+    def _select(self, phi: Phi) -> Any:
+        result = phi.cases[-1].source
+        for case in reversed(phi.cases[:-1]):
             flag = values.data_of(self._flag(case))
             if type(flag) is bool:
                 result = case.source if flag else result
-            elif column.on_host:
+            elif phi.on_host:
                 result = exact.step(exact.select, flag, case.source, result)
             else:
-                chosen, other = (
-                    types.cast(values.transferable(x), column.type) for x in (case.source, result)
-                )
-                result = types.cast(jax.numpy.where(values.transferable(flag), chosen, other), column.type)
+                chosen, other = (types.cast(values.transferable(x), phi.type) for x in (case.source, result))
+                result = types.cast(jax.numpy.where(values.transferable(flag), chosen, other), phi.type)
         return result
 
-    def _pending(self, column: Column) -> Value:
-        column.cases = [
-            case._replace(guards=tuple(map(values.data_of, case.guards))) for case in column.cases
-        ]
-        self.columns.append(column)
-        if self.conditions is not None and len(self.conditions) == 2 and column.type.dtype == bool:
-            sure = {c.source: c.path for c in column.cases if type(c.source) is bool and not c.guards}
-            if column.otherwise is False:
-                sure.update((False, p) for p in {0, 1} - {case.path for case in column.cases})
+    def _pending(self, phi: Phi) -> Value:
+        phi.cases = [case._replace(guards=tuple(map(values.data_of, case.guards))) for case in phi.cases]
+        self.phis.append(phi)
+        if self.conditions is not None and len(self.conditions) == 2 and phi.type.dtype == bool:
+            sure = {c.source: c.path for c in phi.cases if type(c.source) is bool and not c.guards}
+            if phi.otherwise is False:
+                sure.update((False, p) for p in {0, 1} - {case.path for case in phi.cases})
             implied = {not value: (self.conditions[1 - path],) for value, path in sure.items()}
-            Implications(implied).attach(column.value)
-        return column.value
+            Implications(implied).attach(phi.value)
+        return phi.value
 
     # Choices
 
@@ -306,36 +302,36 @@ class Merger:
         of = types.join([values.type_of(True), *inner], np.dtype(bool), False, traced)
         self.signature.append(of)
         value = Value(of, Kind.PYTHON, values.origins_of(*self.chosen_by))
-        return self._pending(Column(value, of, cases, f"which kind of value {name} is", otherwise=False))
+        return self._pending(Phi(value, of, cases, f"which kind of value {name} is", otherwise=False))
 
     def _choice(
         self, groups: list[list[Entry]], name: str, entries: Sequence[Entry], apart: bool = False
     ) -> Choice:
-        first, second, *others = (forms.describe(group[0].form) for group in groups[:3])
+        first, second, *others = (abstraction.describe(group[0].aval) for group in groups[:3])
         conflict = Conflict(name, first, second, bool(others), current_site())
         # Containers that grow, and choices made from choices on every path, cost far more than their number.
-        multiplies = len(groups) > 1 + max(len(getattr(e.form, "options", ())) for e in entries) > 2
-        is_container = all(getattr(group[0].form, "cls", None) in (list, dict, set) for group in groups)
+        multiplies = len(groups) > 1 + max(len(getattr(e.aval, "options", ())) for e in entries) > 2
+        is_container = all(getattr(group[0].aval, "cls", None) in (list, dict, set) for group in groups)
         limit = choices.MAX_COMBINATIONS if multiplies or is_container else choices.MAX_ALTERNATIVES
         if len(groups) > limit:
             raise ConversionError(
                 f"{conflict}, and has more than the limit of {limit} alternatives",
                 "Keep the data in arrays of fixed size, with a count or a mask.",
             )
-        earlier = [e.form for e in entries if type(e.form) is Either and len(e.form.options) == len(groups)]
+        earlier = [e.aval for e in entries if type(e.aval) is Either and len(e.aval.options) == len(groups)]
         choice = Choice([], earlier[0].conflict if earlier else conflict)
         lonely = not apart and any(
-            {e.path for e in g} == {0} and getattr(g[0].form, "obj", None) is not UNBOUND for g in groups
+            {e.path for e in g} == {0} and getattr(g[0].aval, "obj", None) is not UNBOUND for g in groups
         )
         families = {self._grouping.family(group[0]) for group in groups}
         self.conflicts.append((sum(family[0] != "static" for family in families), conflict, lonely))
         self.signature.append(len(groups))
-        merged = [self._one(group, name, apart) for group in groups]
+        joined = [self._one(group, name, apart) for group in groups]
         flags = [self.flag(group, name) for group in groups[:-1]]
 
         def complete() -> None:
             last = logic.negate(logic.any_of(flags))
-            choice.options = list(zip([*flags, last], merged, strict=True))
+            choice.options = list(zip([*flags, last], joined, strict=True))
 
         self._after_fill.append(complete)
         return choice

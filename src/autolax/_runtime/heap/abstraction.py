@@ -17,12 +17,13 @@ import numpy as np
 from jax.core import ShapedArray, Tracer
 
 from autolax._analysis.affine import Affine
-from autolax._runtime.core import shapes, structure
-from autolax._runtime.core.remedies import Remedies
+from autolax._runtime.core import handlers, nodes
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ATOMS, NodeHandler, Same
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import DEAD, UNBOUND, StandIn
-from autolax._runtime.core.structure import ATOMS, Same, Shape
 from autolax._runtime.heap import aliases, hooks
-from autolax._runtime.values import choices, cusps, markers, values, views
+from autolax._runtime.values import choices, markers, singularities, values, views
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Eager, Kind, Value, View
@@ -52,17 +53,17 @@ class Leaf:
     linear: Affine[Same] | None = None
     eager: Eager = field(default_factory=Eager)
     view: Node | None = None
-    """How it was taken from another array, if a merge may have to take it again."""
+    """How it was taken from another array, if a join may have to take it again."""
 
 
 @dataclass(eq=False, slots=True)
 class Node:
     """A container or object made in the trace, or the new contents of an old one."""
 
-    shape: Shape
+    handler: NodeHandler
     cls: type
-    layout: Any
-    parts: list[Form] = field(default_factory=list)
+    aux: Any
+    children: list[AbstractValue] = field(default_factory=list)
     identity: Identity | None = None
 
 
@@ -70,27 +71,27 @@ class Node:
 class Either:
     """A choice: each alternative under its flag."""
 
-    options: list[tuple[Form, Form]]
+    options: list[tuple[AbstractValue, AbstractValue]]
     conflict: Conflict | None = None
 
 
-Form = Keep | Leaf | Node | Either
+AbstractValue = Keep | Leaf | Node | Either
 NOTHING = Keep(DEAD)
 
 
-def is_dead(form: Form) -> bool:
-    return type(form) is Keep and form.obj is DEAD
+def is_dead(aval: AbstractValue) -> bool:
+    return type(aval) is Keep and aval.obj is DEAD
 
 
-def held_by(form: Any) -> Any:
+def held_by(aval: Any) -> Any:
     """The object or the source in the form of a number or a flag."""
-    return form.obj if type(form) is Keep else form.source
+    return aval.obj if type(aval) is Keep else aval.source
 
 
 def static_key(obj: Any) -> Any:
     """Equal for two static values that no program can tell apart."""
     if type(obj) in ATOMS:
-        return structure.typed(obj)
+        return nodes.typed(obj)
     if isinstance(obj, np.generic):
         return type(obj), obj.tobytes()
     if _is_compared_by_value(obj):
@@ -111,7 +112,7 @@ def _is_compared_by_value(obj: Any) -> bool:
 _COMPARED_BY_VALUE = (fractions.Fraction, jax.tree_util.PyTreeDef, types.BuiltinFunctionType, jax.P)
 
 
-class Freezer:
+class Abstractor:
     """Turns values into forms, and collects the tracers in them."""
 
     def __init__(
@@ -122,7 +123,7 @@ class Freezer:
         self.old_views: list[Value] = []
         self.outputs: list[Any] = []
         self._positions: dict[int, Output] = {}
-        self._done: dict[int, tuple[Any, Form]] = {}
+        self._done: dict[int, tuple[Any, AbstractValue]] = {}
 
     def source(self, data: Any) -> Any:
         if self.in_place or not isinstance(data, Tracer):
@@ -136,7 +137,7 @@ class Freezer:
         return values.boxed(obj)
 
     def leaf(self, value: Value) -> Leaf:
-        cusps.leaves_a_trip(value)
+        singularities.leaves_an_iteration(value)
         data = value.data
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
@@ -144,157 +145,159 @@ class Freezer:
         source, of = self.source(data), values.type_of(data)
         return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager)
 
-    def __call__(self, obj: Any) -> Form:
+    def __call__(self, obj: Any) -> AbstractValue:
         if type(obj) in ATOMS or obj is DEAD or obj is UNBOUND:
             return Keep(obj)
         obj = self.box(obj)
         if id(obj) in self._done:
             return self._done[id(obj)][1]
-        form: Form
+        aval: AbstractValue
         if type(obj) is Choice:
-            form = self._either(obj, self)
+            aval = self._either(obj, self)
         elif self.is_old(obj):
-            form = Keep(obj)
+            aval = Keep(obj)
             if type(obj) is Value and obj.window is not None:
                 self.old_views.append(obj)
         elif type(obj) is Value:
-            form = self.leaf(obj)
-            if obj.window is not None and Remedies.current().apart and self.keeps_views:
-                form.view = self._recipe(obj.window)
-        elif (shape := shapes.shape_of(obj)) is not None:
+            aval = self.leaf(obj)
+            if obj.window is not None and RetraceHints.current().apart and self.keeps_views:
+                aval.view = self._recipe(obj.window)
+        elif (handler := handler_of(obj)) is not None:
             aliases.will_read(obj)
-            return self.contents(obj, shape, remember=True)
+            return self.contents(obj, handler, remember=True)
         else:
-            form = Keep(obj)
-        self._done[id(obj)] = obj, form
-        return form
+            aval = Keep(obj)
+        self._done[id(obj)] = obj, aval
+        return aval
 
-    def _either(self, choice: Choice, freeze: Callable[[Any], Form]) -> Form:
-        options = [(self(flag), freeze(value)) for flag, value in choices.possible(choice)]
+    def _either(self, choice: Choice, abstract: Callable[[Any], AbstractValue]) -> AbstractValue:
+        options = [(self(flag), abstract(value)) for flag, value in choices.possible(choice)]
         return options[0][1] if len(options) == 1 else Either(options, choice.conflict)
 
-    def contents(self, obj: Any, shape: Shape, *, remember: bool = False) -> Form:
+    def contents(self, obj: Any, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
         """What `obj` holds now, whether or not it is old."""
         unsettled = markers.alternatives(obj)
-        form: Form
+        aval: AbstractValue
         if unsettled is not None:
-            form = self._either(unsettled, lambda option: self.contents(option, shape))
-            parts: Sequence[Any] = ()
+            aval = self._either(unsettled, lambda option: self.contents(option, handler))
+            children: Sequence[Any] = ()
         else:
-            layout, parts = shape.open(obj)
-            form = Node(shape, type(obj), layout, [], aliases.known_identity(obj))
+            aux, children = handler.open(obj)
+            aval = Node(handler, type(obj), aux, [], aliases.known_identity(obj))
         if remember:
-            self._done[id(obj)] = obj, form
-        if type(form) is Node:
-            form.parts += map(self, parts)
-        return form
+            self._done[id(obj)] = obj, aval
+        if type(aval) is Node:
+            aval.children += map(self, children)
+        return aval
 
     def _recipe(self, view: View) -> Node:
         of: Any = self(view.of)
-        # Views of different arrays must not merge.
-        which = of.view.layout if getattr(of, "view", None) else Same(getattr(of, "obj", of))
+        # Views of different arrays must not join.
+        which = of.view.aux if getattr(of, "view", None) else Same(getattr(of, "obj", of))
         if view.index is None:
             return Node(views.RECIPE, View, (which, Same(view.take), None), [of])
         fixed: Hashable = tuple(
             (part.start, part.stop, part.step) if _is_fixed_slice(part) else None for part in view.index
         )
-        parts = [self(None if _is_fixed_slice(part) else part) for part in view.index]
-        return Node(views.RECIPE, View, (which, None, fixed), [of, *parts])
+        children = [self(None if _is_fixed_slice(part) else part) for part in view.index]
+        return Node(views.RECIPE, View, (which, None, fixed), [of, *children])
 
 
 def _is_fixed_slice(part: Any) -> bool:
     return type(part) is slice and not values.boxes_among((part.start, part.stop, part.step))
 
 
-class Thawer:
+class Reconstructor:
     """Turns forms back into values. Each `Node` becomes one new object."""
 
     def __init__(self, leaf: Callable[[Leaf], Any], keep: Callable[[Any], Any] = lambda obj: obj) -> None:
         self.leaf, self.keep = leaf, keep
         self._done: dict[int, Any] = {}
 
-    def __call__(self, form: Form) -> Any:
-        if type(form) is Keep:
-            return self.keep(form.obj)
+    def __call__(self, aval: AbstractValue) -> Any:
+        if type(aval) is Keep:
+            return self.keep(aval.obj)
         done = self._done
-        if id(form) not in done:
-            if type(form) is Leaf:
-                done[id(form)] = self.leaf(form)
-            elif type(form) is Either:
-                done[id(form)] = self.either(form)
-            elif type(form) is Node and form.shape.mutable:
-                done[id(form)] = obj = form.shape.blank(form.cls, form.layout)
-                self.fill(obj, form)
-            elif type(form) is Node:
-                done[id(form)] = form.shape.build(form.cls, form.layout, self.parts(form))
-        return done[id(form)]
+        if id(aval) not in done:
+            if type(aval) is Leaf:
+                done[id(aval)] = self.leaf(aval)
+            elif type(aval) is Either:
+                done[id(aval)] = self.either(aval)
+            elif type(aval) is Node and aval.handler.mutable:
+                done[id(aval)] = obj = aval.handler.blank(aval.cls, aval.aux)
+                self.fill(obj, aval)
+            elif type(aval) is Node:
+                done[id(aval)] = aval.handler.build(aval.cls, aval.aux, self.children(aval))
+        return done[id(aval)]
 
-    def either(self, form: Either) -> Any:
-        return Choice([(self(flag), self(option)) for flag, option in form.options], form.conflict)
+    def either(self, aval: Either) -> Any:
+        return Choice([(self(flag), self(option)) for flag, option in aval.options], aval.conflict)
 
-    def parts(self, form: Node) -> list[Any]:
-        return [self(part) for part in form.parts]
+    def children(self, aval: Node) -> list[Any]:
+        return [self(part) for part in aval.children]
 
-    def fill(self, obj: Any, form: Node) -> None:
-        form.shape.fill(obj, form.layout, self.parts(form))
-
-
-def frozen(value: Any) -> Form:
-    return Freezer(lambda _: False, in_place=True)(value)
+    def fill(self, obj: Any, aval: Node) -> None:
+        aval.handler.fill(obj, aval.aux, self.children(aval))
 
 
-def walk(form: Form) -> list[Form]:
-    """`form` and all the forms in it, once each."""
-    found, pending = {}, [form]
+def abstracted(value: Any) -> AbstractValue:
+    return Abstractor(lambda _: False, in_place=True)(value)
+
+
+def walk(aval: AbstractValue) -> list[AbstractValue]:
+    """`aval` and all the forms in it, once each."""
+    found, pending = {}, [aval]
     while pending:
-        form = pending.pop()
-        if id(form) not in found:
-            found[id(form)] = form
-            if type(form) is Node:
-                pending += reversed(form.parts)
-            elif type(form) is Either:
-                pending += [part for option in form.options for part in option]
+        aval = pending.pop()
+        if id(aval) not in found:
+            found[id(aval)] = aval
+            if type(aval) is Node:
+                pending += reversed(aval.children)
+            elif type(aval) is Either:
+                pending += [part for option in aval.options for part in option]
     return list(found.values())
 
 
-def describe(form: Form) -> str:
+def describe(aval: AbstractValue) -> str:
     """The value in a few words, for messages."""
-    if type(form) is Leaf:
+    if type(aval) is Leaf:
         return (
-            f"an array {values.describe_type(form.type)}"
-            if form.type.shape
-            else f"{'an' if form.type.dtype.name[0] == 'i' else 'a'} {form.type.dtype} number"
+            f"an array {values.describe_type(aval.type)}"
+            if aval.type.shape
+            else f"{'an' if aval.type.dtype.name[0] == 'i' else 'a'} {aval.type.dtype} number"
         )
-    if type(form) is Either:
-        return " or ".join(describe(option) for _, option in form.options)
-    if type(form) is Node:
-        return _describe_object(form.cls, form.shape, form.layout, len(form.parts))
-    assert type(form) is Keep
-    obj = form.obj
+    if type(aval) is Either:
+        return " or ".join(describe(option) for _, option in aval.options)
+    if type(aval) is Node:
+        return _describe_object(aval.cls, aval.handler, aval.aux, len(aval.children))
+    assert type(aval) is Keep
+    obj = aval.obj
     if type(obj) is Value:
         return describe(Leaf(None, values.type_of(obj.held), obj.kind))
-    shape = shapes.shape_of(obj)
-    if shape is not None and shape is not shapes.FUNCTION:
-        layout, parts = shape.open(obj)
-        return _describe_object(type(obj), shape, layout, len(parts))
+    handler = handler_of(obj)
+    if handler is not None and handler is not handlers.FUNCTION:
+        aux, children = handler.open(obj)
+        return _describe_object(type(obj), handler, aux, len(children))
     text = getattr(obj, "__name__", None) if callable(obj) else None
     return f"`{text}`" if text else repr(obj) if len(repr(obj)) < 60 else f"a {type(obj).__name__}"
 
 
-def _describe_object(cls: type, shape: Shape, layout: Any, size: int) -> str:
-    if shape is shapes.DICT:
-        return f"a dict with keys {list(layout[0])}"
-    if shape is shapes.SET:
-        return f"the set {set(layout)}" if layout else "an empty set"
-    if cls in (list, tuple) or shape is shapes.DEQUE:
+def _describe_object(cls: type, handler: NodeHandler, aux: Any, size: int) -> str:
+    if handler is handlers.DICT:
+        return f"a dict with keys {list(aux[0])}"
+    if handler is handlers.SET:
+        return f"the set {set(aux)}" if aux else "an empty set"
+    if cls in (list, tuple) or handler is handlers.DEQUE:
         return f"a {cls.__name__} of {size} item{'s' * (size != 1)}"
     if cls in (bytearray, array.array):
-        return f"the bytes {layout[-1][:20]!r}"
+        return f"the bytes {aux[-1][:20]!r}"
     return (cls._description if issubclass(cls, StandIn) else "") or f"a {cls.__name__}"
 
 
 def summary(value: Any) -> str:
     """The type of a value, for `explain`."""
     return (
-        values.describe_type(value.held) if type(value) is Value else describe(Freezer(lambda _: True)(value))
+        values.describe_type(value.held)
+        if type(value) is Value
+        else describe(Abstractor(lambda _: True)(value))
     )

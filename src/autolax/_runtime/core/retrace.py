@@ -1,7 +1,7 @@
 """What the earlier traces of a call have shown about objects that may be one object.
 
-A merge makes one copy of two arrays, which is fast, and wrong only if the program goes on to change one
-and read the other. That is found out later, so the call is traced again. The merges to blame then keep
+A join makes one copy of two arrays, which is fast, and wrong only if the program goes on to change one
+and read the other. That is found out later, so the call is traced again. The joins to blame then keep
 the objects apart, as a choice. If that is refused too, the static loops to blame are unrolled.
 """
 
@@ -14,73 +14,73 @@ from autolax._errors import ConversionError, Site
 from autolax._runtime.core.context import CallState
 
 
-class Maker(NamedTuple):
+class JoinSite(NamedTuple):
     """What made one copy of several objects."""
 
-    merge: tuple[Site | None, str] | None = None
+    join: tuple[Site | None, str] | None = None
     loop: object = None
     """The static loop that it belongs to. Unrolled, that would make no copy."""
 
 
 class Refusal(NamedTuple):
-    """The arguments of the `Unreadable` to raise if an object is read."""
+    """The arguments of the `InvalidatedRead` to raise if an object is read."""
 
     problem: str
     fix: str
     site: Site | None = None
-    makers: Sequence[Maker] = ()
+    join_sites: Sequence[JoinSite] = ()
 
 
-class Unreadable(ConversionError):
-    """An object may have changed under another name. `makers` are to blame."""
+class InvalidatedRead(ConversionError):
+    """An object may have changed under another name. `join_sites` are to blame."""
 
     is_optional = False
 
     def __init__(
-        self, problem: str, fix: str, site: Site | None = None, makers: Sequence[Maker] = ()
+        self, problem: str, fix: str, site: Site | None = None, join_sites: Sequence[JoinSite] = ()
     ) -> None:
         super().__init__(problem, fix, site)
-        self.merges = {maker.merge for maker in makers if maker.merge}
-        self.loops = {maker.loop for maker in makers if maker.loop}
+        self.joins = {join_site.join for join_site in join_sites if join_site.join}
+        self.loops = {join_site.loop for join_site in join_sites if join_site.loop}
 
 
-class Doubtful(Unreadable):
+class OptionalRetrace(InvalidatedRead):
     """Keeping the objects apart would be more exact, but the call need not be refused if that fails."""
 
     is_optional = True
 
 
-class Remedies(CallState):
+class RetraceHints(CallState):
     is_inherited = True
 
     def __init__(self, *, can_retry: bool = False) -> None:
         self.apart: set[tuple[Site | None, str]] = set()
-        """The merges that make no copies."""
+        """The joins that make no copies."""
         self.unrolled: set[object] = set()
         self._suspects: set[object] = set()
         self._can_retry = can_retry
         self._was_optional = self._has_backed_off = False
-        self.has_unreadable = False
+        self.has_invalidated = False
         """Whether any container has been changed under another name, so that reads need a closer look."""
 
     def would_keep_apart(self, error: ConversionError) -> bool:
         """Whether the call will be traced again for `error`, and no loop need be unrolled for it."""
-        is_new = isinstance(error, Unreadable) and not error.merges <= self.apart
+        is_new = isinstance(error, InvalidatedRead) and not error.joins <= self.apart
         return is_new and self._can_retry and not self._has_backed_off
 
-    def would_unroll(self, error: Unreadable) -> bool:
+    def would_unroll(self, error: InvalidatedRead) -> bool:
         return self._can_retry and not error.loops <= self.unrolled
 
     def learn(self, error: ConversionError) -> bool:
         """False if nothing is left to try."""
-        if isinstance(error, Unreadable):
+        if isinstance(error, InvalidatedRead):
             if error.is_optional and self.would_unroll(error):
                 self.unrolled |= error.loops
                 return True
             self._suspects |= error.loops
             self._was_optional |= error.is_optional
-            if merges := error.merges - self.apart:
-                self.apart |= merges
+            if joins := error.joins - self.apart:
+                self.apart |= joins
                 return True
         if self._suspects <= self.unrolled and (self._has_backed_off or not self._was_optional):
             return False

@@ -1,4 +1,4 @@
-"""Trace a block once, undo what it did, and keep a record that can be merged and replayed."""
+"""Trace a block once, undo what it did, and keep a record that can be joined and replayed."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from jax.core import ShapedArray
 from autolax._errors import ConversionError, Site
 from autolax._runtime.core.context import Halt, Scope, entered
 from autolax._runtime.core.stand_in import DEAD
-from autolax._runtime.heap import aliases, forms
-from autolax._runtime.heap.journal import EnclosingBlock, Heap
+from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.heap.snapshots import EnclosingBlock, Recording
 from autolax._runtime.staging import failures, jumps
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values.logic import PathCondition
@@ -30,8 +30,8 @@ def trace(
     extra: Callable[[], Any] | None = None,
 ) -> Path:
     """Run `block` on abstract inputs in `scope`. `extra` gives one more value to keep, once it has run."""
-    path, journal = Path(), EnclosingBlock.of(scope).journal
-    assert journal is not None
+    path, heap = Path(), EnclosingBlock.of(scope).heap
+    assert heap is not None
     if scope.depth > MAX_DEPTH:
         raise _too_deep()
 
@@ -41,30 +41,32 @@ def trace(
                 path.facts = PathCondition.current().facts
             result = failures.run_to_the_end(functools.partial(block, *args))
             failures.restore_marks(Failures.current())
-            freeze = forms.Freezer(journal.is_old, keeps_views=True)
+            abstract = abstraction.Abstractor(heap.is_old, keeps_views=True)
             if extra is not None:
-                path.extra = freeze(extra())
+                path.extra = abstract(extra())
             variables.forget_dead(result)
-            path.result = freeze(result)
-            path.failures = [(freeze(f.flag), freeze(f.error), f.site) for f in Failures.current()]
-            path.narrowed = jumps.frozen_narrowing(result, freeze)
-            path.record_changes(journal, freeze)
-            aliases.forget_new(journal)
-            path.spoiled = [(identity, identity.refusal) for identity in journal.spoiled if identity.refusal]
+            path.result = abstract(result)
+            path.failures = [(abstract(f.flag), abstract(f.error), f.site) for f in Failures.current()]
+            path.narrowed = jumps.abstract_narrowing(result, abstract)
+            path.record_changes(heap, abstract)
+            aliases.forget_new(heap)
+            path.invalidated = [
+                (identity, identity.refusal) for identity in heap.invalidated if identity.refusal
+            ]
             # Before the trace ends, so that JAX's leak checker finds no tracer in a variable.
-            Heap.current().journals[:] = active
-            journal.roll_back()
-            return freeze.outputs
+            Recording.current().heaps[:] = active
+            heap.roll_back()
+            return abstract.outputs
 
-    active = list(Heap.current().journals)
-    Heap.current().journals.append(journal)
+    active = list(Recording.current().heaps)
+    Recording.current().heaps.append(heap)
     try:
         path.jaxpr = jaxpr_of(body, *inputs)
     except RecursionError:
         raise _too_deep() from None
     finally:
-        Heap.current().journals[:] = active
-        journal.roll_back()
+        Recording.current().heaps[:] = active
+        heap.roll_back()
     return path
 
 

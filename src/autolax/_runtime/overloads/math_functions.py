@@ -16,7 +16,7 @@ from jax.scipy import special
 
 from autolax._runtime.values import dtypes, evaluation
 
-Twin = Callable[..., Any]
+Overload = Callable[..., Any]
 
 
 def exact_at_powers(log: Any, x: Any, base: Any) -> Any:
@@ -43,8 +43,8 @@ def _remainder(x: Any, y: Any) -> Any:
     return jnp.where(jnp.isinf(y), x, rest - y * jnp.round(rest / y))
 
 
-def _fold(twin: Twin, start: Any) -> Twin:
-    return lambda *parts: functools.reduce(twin, parts, start)
+def _fold(overload: Overload, start: Any) -> Overload:
+    return lambda *parts: functools.reduce(overload, parts, start)
 
 
 def rounded(x: Any, decimals: int = 0) -> Any:
@@ -83,7 +83,7 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
     """By repeated squaring, where each product is itself made by repeated doubling, so that none overflows."""
     size = jnp.abs(modulus)
 
-    def repeat(combine: Twin, start: Any, x: Any, times: Any) -> Any:
+    def repeat(combine: Overload, start: Any, x: Any, times: Any) -> Any:
         def step(state: Any) -> Any:
             total, x, times = state
             return jnp.where(times & 1, combine(total, x), total), combine(x, x), times >> 1
@@ -100,8 +100,8 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
     return repeat(multiply, 1 % size, base % size, exponent) % modulus
 
 
-def _on(to: type | None, twin: Twin) -> Twin:
-    """`twin` for scalars that Python would turn into `to`."""
+def _on(to: type | None, overload: Overload) -> Overload:
+    """`overload` for scalars that Python would turn into `to`."""
     accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to, (bool, int, float))  # type: ignore[arg-type]
 
     def scalar(x: Any) -> Any:
@@ -110,36 +110,36 @@ def _on(to: type | None, twin: Twin) -> Twin:
             raise TypeError(f"expected a number, got {jax.typeof(x)}")
         return dtypes.as_python(x, to) if to else x
 
-    return lambda *args, **kwargs: twin(*(x if x is None else scalar(x) for x in args), **kwargs)
+    return lambda *args, **kwargs: overload(*(x if x is None else scalar(x) for x in args), **kwargs)
 
 
 _SHARED = "sqrt exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite"
 _REAL = "atan2 cbrt copysign degrees radians exp2 expm1 log1p fabs fmod frexp modf nextafter pow"
-_ON_BOTH: dict[str, Twin] = {name: getattr(jnp, name) for name in _SHARED.split()} | {
+_ON_BOTH: dict[str, Overload] = {name: getattr(jnp, name) for name in _SHARED.split()} | {
     "log": _log, "log10": lambda x: _log(x, 10.0), "isclose": _isclose,
 }  # fmt: skip
-_ON_FLOATS: dict[str, Twin] = {
+_ON_FLOATS: dict[str, Overload] = {
     **_ON_BOTH, **{name: getattr(jnp, name) for name in _REAL.split()},
     "erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln,
     "log2": lambda x: _log(x, 2.0), "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder,
     "fma": lambda x, y, z: x * y + z, "ulp": lambda x: jnp.spacing(abs(x)),
 }  # fmt: skip
-_ON_INTEGERS: dict[str, Twin] = {
+_ON_INTEGERS: dict[str, Overload] = {
     "gcd": _fold(jnp.gcd, 0), "lcm": _fold(jnp.lcm, 1),
     "isqrt": _isqrt, "factorial": _perm, "perm": _perm, "comb": _comb,
 }  # fmt: skip
-_ON_EITHER: dict[str, Twin] = {
+_ON_EITHER: dict[str, Overload] = {
     "floor": lambda x: jnp.floor(x).astype(int), "ceil": lambda x: jnp.ceil(x).astype(int),
     "trunc": lambda x: x.astype(int), "ldexp": jnp.ldexp,
 }  # fmt: skip
-_ON_COMPLEX: dict[str, Twin] = _ON_BOTH | {"phase": jnp.angle, "polar": lambda z: (abs(z), jnp.angle(z))}
+_ON_COMPLEX: dict[str, Overload] = _ON_BOTH | {"phase": jnp.angle, "polar": lambda z: (abs(z), jnp.angle(z))}
 
-TABLE: dict[Any, Twin] = {
-    getattr(module, name): _on(to, twin)
-    for module, to, twins in (
+TABLE: dict[Any, Overload] = {
+    getattr(module, name): _on(to, overload)
+    for module, to, overloads in (
         (math, float, _ON_FLOATS), (math, int, _ON_INTEGERS), (math, None, _ON_EITHER), (cmath, complex, _ON_COMPLEX),
     )
-    for name, twin in twins.items()
+    for name, overload in overloads.items()
     if hasattr(module, name)
 } | {
     math.fsum: lambda items: jnp.sum(jnp.asarray(items, float)),
@@ -158,11 +158,11 @@ def _log_comb(n: Any, k: Any) -> Any:
     return _log_perm(n, fewer) - _log_perm(fewer)
 
 
-def _too_large(log: Twin) -> Twin:
+def _too_large(log: Overload) -> Overload:
     return lambda result, *args: log(*args) > math.log(np.iinfo(result.dtype).max)
 
 
-OVERFLOWS: dict[Any, Twin] = {
+OVERFLOWS: dict[Any, Overload] = {
     math.factorial: _too_large(_log_perm), math.perm: _too_large(_log_perm), math.comb: _too_large(_log_comb),
 }  # fmt: skip
 """Whether a result has wrapped round, as these do for arguments as small as 13."""

@@ -20,7 +20,7 @@ from jax.core import Tracer
 from autolax._lower import types
 from autolax._lower.unused import maybe_unused
 from autolax._runtime.core.context import CallState, Scope, here
-from autolax._runtime.core.structure import ATOMS
+from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Analysis, Value
@@ -48,7 +48,7 @@ class Finiteness(CallState):
 
 
 @dataclass(eq=False, slots=True)
-class Cusp(Analysis):
+class Derivation(Analysis):
     """How `data` was computed, and in which trace."""
 
     scope: Scope
@@ -57,7 +57,7 @@ class Cusp(Analysis):
     function: Callable[..., Any] | None = None
     """None if the steps before have been seen to, or are forgotten."""
     args: Sequence[Any] = ()
-    """Data, or the `Cusp` of an argument that has one."""
+    """Data, or the `Derivation` of an argument that has one."""
     name: str = ""
     depth: int = 0
 
@@ -95,74 +95,83 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         return
     if any(isinstance(x, (Tracer, Value)) for x in jax.tree.leaves(kwargs)):
         return
-    parts = [_cusp_of(arg) or values.on_device(arg) for arg in leaves]
-    inner = [part for part in parts if type(part) is Cusp]
-    Cusp(
+    parts = [_derivation_of(arg) or values.on_device(arg) for arg in leaves]
+    inner = [part for part in parts if type(part) is Derivation]
+    Derivation(
         scope,
         result.held,
-        _is_pole(name, args) or any(cusp.has_pole for cusp in inner),
+        _is_pole(name, args) or any(derivation.has_pole for derivation in inner),
         lambda *leaves: function(*jax.tree.unflatten(tree, leaves), **kwargs),
         parts,
         name,
-        1 + max((cusp.depth for cusp in inner), default=0),
+        1 + max((derivation.depth for derivation in inner), default=0),
     ).attach(result)
 
 
-def _current(value: Value) -> Cusp | None:
+def _current(value: Value) -> Derivation | None:
     """A view may have come to show other data."""
-    cusp = Cusp.of(value)
-    return cusp if cusp is not None and cusp.scope is here.scope and cusp.data is value.held else None
+    derivation = Derivation.of(value)
+    return (
+        derivation
+        if derivation is not None and derivation.scope is here.scope and derivation.data is value.held
+        else None
+    )
 
 
-def _cusp_of(arg: Any) -> Cusp | None:
-    cusp = _current(arg) if type(arg) is Value else None
-    if cusp is None:
+def _derivation_of(arg: Any) -> Derivation | None:
+    derivation = _current(arg) if type(arg) is Value else None
+    if derivation is None:
         return None
-    is_too_deep = cusp.depth >= (_DEEPEST if cusp.has_pole else _DEEPEST_BEFORE_A_POLE)
-    return Cusp(cusp.scope, cusp.data, cusp.has_pole) if is_too_deep else cusp
+    is_too_deep = derivation.depth >= (_DEEPEST if derivation.has_pole else _DEEPEST_BEFORE_A_POLE)
+    return Derivation(derivation.scope, derivation.data, derivation.has_pole) if is_too_deep else derivation
 
 
 def tests_finiteness() -> None:
     Finiteness.current().is_tested = True
 
 
-def level(value: Value) -> None:
+def mask_cotangent(value: Value) -> None:
     """From here on, `value` may go unused."""
-    cusp, scope = _current(value), here.scope
-    if cusp is not None and cusp.is_suspect and scope.is_current_trace():
-        value.held = types.cast(_levelled(cusp, {}), values.type_of(value.held))
-        Cusp(scope, value.held, cusp.has_pole).attach(value)
+    derivation, scope = _current(value), here.scope
+    if derivation is not None and derivation.is_suspect and scope.is_current_trace():
+        value.held = types.cast(_masked(derivation, {}), values.type_of(value.held))
+        Derivation(scope, value.held, derivation.has_pole).attach(value)
 
 
-def leaves_a_trip(value: Value) -> None:
-    """Level a root that a trip hands on, since it may be overwritten or dropped without ever being used."""
-    cusp = Cusp.of(value)
-    if cusp and not value.shape and cusp.name in _ROOTS | _POWERS and EnclosingLoops.current().exist:
-        level(value)
+def leaves_an_iteration(value: Value) -> None:
+    """Level a root that an iteration hands on, since it may be overwritten or dropped without ever being used."""
+    derivation = Derivation.of(value)
+    if (
+        derivation
+        and not value.shape
+        and derivation.name in _ROOTS | _POWERS
+        and EnclosingLoops.current().exist
+    ):
+        mask_cotangent(value)
 
 
 def _data(arg: Any) -> Any:
-    return arg.data if type(arg) is Cusp else arg
+    return arg.data if type(arg) is Derivation else arg
 
 
-def _levelled(cusp: Any, done: dict[Cusp, Any]) -> Any:
-    if type(cusp) is not Cusp or cusp.function is None or not cusp.is_suspect:
-        return _data(cusp)
-    if cusp not in done and cusp.name in _STRAIGHT:
-        args = [_levelled(arg, done) for arg in cusp.args]
-        is_same = all(new is _data(old) for new, old in zip(args, cusp.args, strict=True))
-        done[cusp] = cusp.data if is_same else cusp.function(*args)
-    elif cusp not in done:
-        steps = _Steps(cusp)
-        done[cusp] = maybe_unused(cusp.data, steps.run, steps.inputs, steps.gated)
+def _masked(derivation: Any, done: dict[Derivation, Any]) -> Any:
+    if type(derivation) is not Derivation or derivation.function is None or not derivation.is_suspect:
+        return _data(derivation)
+    if derivation not in done and derivation.name in _STRAIGHT:
+        args = [_masked(arg, done) for arg in derivation.args]
+        is_same = all(new is _data(old) for new, old in zip(args, derivation.args, strict=True))
+        done[derivation] = derivation.data if is_same else derivation.function(*args)
+    elif derivation not in done:
+        steps = _Steps(derivation)
+        done[derivation] = maybe_unused(derivation.data, steps.run, steps.inputs, steps.gated)
         steps.inputs = []  # The rule outlives the trace.
-    return done[cusp]
+    return done[derivation]
 
 
 class _Steps:
     """The suspect steps that lead to a value, as a function of the traced values that they start from."""
 
-    def __init__(self, last: Cusp) -> None:
+    def __init__(self, last: Derivation) -> None:
         self.inputs: list[Any] = []
         self.gated: list[bool] = []
         self._steps: list[tuple[Any, list[Any], int | None]] = []
@@ -170,7 +179,7 @@ class _Steps:
         self._add(last)
 
     def _add(self, arg: Any, is_shared: bool = False) -> Any:
-        is_step = type(arg) is Cusp and arg.is_suspect
+        is_step = type(arg) is Derivation and arg.is_suspect
         if not is_step and not isinstance(arg := _data(arg), Tracer):
             return arg
         if id(arg) not in self._places and is_step:
@@ -201,7 +210,7 @@ class _Place(NamedTuple):
     position: int
 
 
-def _shared_operand(step: Cusp) -> int | None:
+def _shared_operand(step: Derivation) -> int | None:
     """The matrix in a product with a vector. Under `vmap` a gate would copy it for each lane."""
     sizes = [getattr(_data(arg), "size", 1) for arg in step.args]
     if len(sizes) != 2 or not all(type(size) is int for size in (*sizes, step.data.size)):

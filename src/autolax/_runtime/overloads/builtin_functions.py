@@ -16,10 +16,11 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.stand_in import COMPARISONS, StandIn, Use
-from autolax._runtime.heap import aliases, hidden_state, originals
+from autolax._runtime.heap import aliases, opaque, originals
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, comparisons, conversions, iteration, operators, printing, text
-from autolax._runtime.overloads import math_twins, sequence_twins
+from autolax._runtime.ops import access, comparisons, conversions, iterables, operators, printing, text
+from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.overloads import iterators, math_functions
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
@@ -55,7 +56,7 @@ def _round(number: Any, ndigits: Any) -> Any:
         if kind is Kind.PYTHON and not number.shape:
             conversions.check_is_finite(number)
         return compute(round, lambda x: jnp.round(x).astype(int), [number], kind)
-    result = compute(round, math_twins.rounded, [number, operator.index(ndigits)])
+    result = compute(round, math_functions.rounded, [number, operator.index(ndigits)])
     if number.kind is Kind.PYTHON and values.is_abstract(values.data_of(result)):
         result.eager.dtype = np.dtype(float) if dtypes.python_type(result.dtype) is float else None
     return result
@@ -69,15 +70,15 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
         raise_if(mod == 0, ValueError("pow() 3rd argument cannot be 0"))
         fix = "For a prime modulus, the inverse is `pow(base, mod - 2, mod)`."
         raise_if(exp < 0, ConversionError("this asks for a modular inverse of traced numbers", fix))
-    return compute(pow, math_twins.modular_power, [base, exp, mod])
+    return compute(pow, math_functions.modular_power, [base, exp, mod])
 
 
 def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
     @operation(operands=None, looks_inside=False)
-    def twin(*args: Any, **kwargs: Any) -> Any:
+    def overload(*args: Any, **kwargs: Any) -> Any:
         return function(*map(stand_in.example_of, args[:1]), *args[1:], **kwargs)
 
-    return twin
+    return overload
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
@@ -103,7 +104,7 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
 
         if kind is tuple:
             return args[0] if type(args[0]) is tuple else resolve(tuple, folds.list_(args[0]))
-        return kind(args[0] if hasattr(type(args[0]), "keys") else iteration.iterate(args[0]), **kwargs)
+        return kind(args[0] if hasattr(type(args[0]), "keys") else iterate(args[0]), **kwargs)
 
     return make
 
@@ -114,7 +115,7 @@ def _of_an_int(function: Callable[[Any], str]) -> Callable[[Any], Any]:
 
 @operation(report=aliases.will_read)
 def next_(iterator: Any, *default: Any) -> Any:
-    hidden_state.check_not_hidden(iterator)
+    opaque.check_not_hidden(iterator)
 
     advance = special_method(iterator, "__next__")
     return values.boxed(advance() if advance and not default else next(iterator, *default))
@@ -123,16 +124,16 @@ def next_(iterator: Any, *default: Any) -> Any:
 def iter_(*args: Any) -> Any:
     if len(args) != 1:
         return iter(*args)
-    return args[0] if hasattr(type(args[0]), "__next__") else iteration.iterate(args[0])
+    return args[0] if hasattr(type(args[0]), "__next__") else iterate(args[0])
 
 
 def filter_(function: Any, items: Any) -> Any:
-    return filter(function and dispatch.call(function), iteration.iterate(items))
+    return filter(function and dispatch.call(function), iterate(items))
 
 
 def _id(x: Any) -> int:
-    for peer in aliases.known_peers(x):
-        aliases.check_are_distinct(x, peer)
+    for alias in aliases.known_aliases(x):
+        aliases.check_are_distinct(x, alias)
     return originals.id_of(values.boxed(choices.decided(x, Use.ID)))
 
 
@@ -143,9 +144,9 @@ def _vars(obj: Any) -> Any:
 
 def table() -> dict[Any, Callable[..., Any]]:
     tests = {op: functools.partial(comparisons.ordered, op) for op in COMPARISONS.values()}
-    return operators.TWINS | tests | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
+    return operators.OVERLOADS | tests | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
         int: conversions.int_, float: conversions.float_, complex: conversions.complex_,
-        bool: bool_, round: round_, pow: pow_, len: iteration.len_,
+        bool: bool_, round: round_, pow: pow_, len: iterables.len_,
         abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
         isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
         type: _type, id: _id, vars: _vars,
@@ -153,9 +154,9 @@ def table() -> dict[Any, Callable[..., Any]]:
         list: folds.list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
         frozenset: _container(frozenset), iter: iter_, next: next_, filter: filter_,
         str: text.rendered(str), repr: text.repr_, format: text.rendered(format), print: printing.print_,
-        range: sequence_twins.range_, zip: sequence_twins.zip_, enumerate: sequence_twins.enumerate_,
-        reversed: sequence_twins.reversed_, map: sequence_twins.map_, itertools.count: sequence_twins.count,
-        itertools.pairwise: sequence_twins.pairwise, itertools.product: sequence_twins.product,
+        range: iterators.range_, zip: iterators.zip_, enumerate: iterators.enumerate_,
+        reversed: iterators.reversed_, map: iterators.map_, itertools.count: iterators.count,
+        itertools.pairwise: iterators.pairwise, itertools.product: iterators.product,
         functools.reduce: folds.reduce,
         operator.index: conversions.index, operator.not_: conditions.not_, operator.truth: bool_,
         operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: comparisons.is_,

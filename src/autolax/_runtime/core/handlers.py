@@ -17,143 +17,143 @@ from typing import Any
 import jax
 
 from autolax._libraries import is_users_module
-from autolax._runtime.core import structure
+from autolax._runtime.core import nodes
+from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, Same
 from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
-from autolax._runtime.core.structure import ATOMS, Parts, Same, Shape
 
 _HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
-class _Immutable(Shape):
+class _Immutable(NodeHandler):
     mutable = False
 
 
 class _Composite(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         return obj.take_apart()  # type: ignore[no-any-return]
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        return cls.put_together(layout, parts)
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        return cls.put_together(aux, children)
 
-    def label(self, layout: Any, index: int) -> str:
+    def label(self, aux: Any, index: int) -> str:
         return ""
 
 
 class _Tuple(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        parts = structure.segments(obj)
-        return len(parts), parts
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        children = nodes.segments(obj)
+        return len(children), children
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        return tuple.__new__(cls, structure.spread(parts))
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        return tuple.__new__(cls, nodes.spread(children))
 
 
 class _Slice(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         return None, (obj.start, obj.stop, obj.step)
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        return slice(*parts)
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        return slice(*children)
 
 
-class _List(Shape):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        parts = structure.segments(obj if type(obj) is list else list.copy(obj))
-        return len(parts), parts
+class _List(NodeHandler):
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        children = nodes.segments(obj if type(obj) is list else list.copy(obj))
+        return len(children), children
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        list.__setitem__(obj, slice(None), structure.spread(parts))
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        list.__setitem__(obj, slice(None), nodes.spread(children))
 
 
-class _Deque(Shape):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+class _Deque(NodeHandler):
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         return (len(obj), obj.maxlen), list(obj)
 
-    def blank(self, cls: Any, layout: Any) -> Any:
-        return cls(maxlen=layout[1])
+    def blank(self, cls: Any, aux: Any) -> Any:
+        return cls(maxlen=aux[1])
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        if len(obj) != len(parts):
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        if len(obj) != len(children):
             collections.deque.clear(obj)
-            collections.deque.extend(obj, parts)
-        for position, part in enumerate(parts):
+            collections.deque.extend(obj, children)
+        for position, part in enumerate(children):
             collections.deque.__setitem__(obj, position, part)
 
 
-class _Set(Shape):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+class _Set(NodeHandler):
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         return frozenset(obj), ()
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
         set.clear(obj)
-        set.update(obj, layout)
+        set.update(obj, aux)
 
 
-class _Bytes(Shape):
+class _Bytes(NodeHandler):
     """A `bytearray` or an `array.array`."""
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         return ((obj.typecode, bytes(obj)) if type(obj) is array.array else (bytes(obj),)), ()
 
-    def blank(self, cls: Any, layout: Any) -> Any:
-        return cls(*layout)
+    def blank(self, cls: Any, aux: Any) -> Any:
+        return cls(*aux)
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        obj[:] = type(obj)(*layout)
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        obj[:] = type(obj)(*aux)
 
 
-class _Dict(Shape):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+class _Dict(NodeHandler):
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
         keys = tuple(base.keys(obj))
         factory = obj.default_factory if isinstance(obj, collections.defaultdict) else None
         return (keys, tuple(map(type, keys)), factory), list(base.values(obj))
 
-    def blank(self, cls: Any, layout: Any) -> Any:
+    def blank(self, cls: Any, aux: Any) -> Any:
         obj = cls.__new__(cls)
-        if layout[2] is not None:
-            obj.default_factory = layout[2]
+        if aux[2] is not None:
+            obj.default_factory = aux[2]
         return obj
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
         base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
         # Clearing it would upset a loop over it.
-        if len(obj) != len(parts) or not all(map(operator.is_, base.keys(obj), layout[0])):
+        if len(obj) != len(children) or not all(map(operator.is_, base.keys(obj), aux[0])):
             base.clear(obj)
-        for key, part in zip(layout[0], parts, strict=True):
+        for key, part in zip(aux[0], children, strict=True):
             base.__setitem__(obj, key, part)
 
-    def label(self, layout: Any, index: int) -> str:
-        return f"[{layout[0][index]!r}]"
+    def label(self, aux: Any, index: int) -> str:
+        return f"[{aux[0][index]!r}]"
 
 
 class _DictView(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        # Views of two dicts must not merge: their dicts might become a choice.
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        # Views of two dicts must not join: their dicts might become a choice.
         (of,) = gc.get_referents(obj)
         return (type(obj).__name__.removeprefix("dict_"), Same(of)), [of]
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        return getattr(dict, layout[0])(parts[0])
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        return getattr(dict, aux[0])(children[0])
 
-    def label(self, layout: Any, index: int) -> str:
+    def label(self, aux: Any, index: int) -> str:
         return ""
 
 
-class _Cell(Shape):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        return None, (structure.contents(obj),)
+class _Cell(NodeHandler):
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        return None, (nodes.contents(obj),)
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        obj.cell_contents = parts[0]
-        if parts[0] is UNBOUND:
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        obj.cell_contents = children[0]
+        if children[0] is UNBOUND:
             del obj.cell_contents
 
-    def label(self, layout: Any, index: int) -> str:
+    def label(self, aux: Any, index: int) -> str:
         return ""
 
 
-class Instance(Shape):
+class Instance(NodeHandler):
     """An object whose state is its attributes. Its own `__setattr__` and `__init__` are not run."""
 
     def __init__(self, cls: type) -> None:
@@ -170,15 +170,15 @@ class Instance(Shape):
                 continue
         return found
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         found = self.attributes(obj)
         return tuple(found), list(found.values())
 
-    def blank(self, cls: Any, layout: Any) -> Any:
+    def blank(self, cls: Any, aux: Any) -> Any:
         return cls() if cls is types.SimpleNamespace else object.__new__(cls)
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        wanted = {name: part for name, part in zip(layout, parts, strict=True) if part is not UNBOUND}
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        wanted = {name: part for name, part in zip(aux, children, strict=True) if part is not UNBOUND}
         for name, slot in self.slots.items():
             slot.__set__(obj, wanted.get(name))
             if wanted.pop(name, UNBOUND) is UNBOUND:
@@ -189,49 +189,49 @@ class Instance(Shape):
                 own.clear()
             own.update(wanted)
 
-    def label(self, layout: Any, index: int) -> str:
-        return f".{layout[index]}"
+    def label(self, aux: Any, index: int) -> str:
+        return f".{aux[index]}"
 
 
-class _Subclass(Shape):
+class _Subclass(NodeHandler):
     """A subclass of a builtin container, which has attributes as well as items."""
 
-    def __init__(self, items: Shape, cls: type) -> None:
+    def __init__(self, items: NodeHandler, cls: type) -> None:
         self.items, self.attributes = items, Instance(cls)
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        layout, items = self.items.open(obj)
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        aux, items = self.items.open(obj)
         if self.attributes.has_dict and object.__getattribute__(obj, "__dict__") is obj:
-            return (layout, len(items), None), items  # Its items are its attributes.
+            return (aux, len(items), None), items  # Its items are its attributes.
         names, values = self.attributes.open(obj)
-        return (layout, len(items), names), [*items, *values]
+        return (aux, len(items), names), [*items, *values]
 
-    def blank(self, cls: Any, layout: Any) -> Any:
-        return self.items.blank(cls, layout[0]) if self.items is DICT else cls.__new__(cls)
+    def blank(self, cls: Any, aux: Any) -> Any:
+        return self.items.blank(cls, aux[0]) if self.items is DICT else cls.__new__(cls)
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        self.items.fill(obj, layout[0], parts[: layout[1]])
-        if layout[2] is None:
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        self.items.fill(obj, aux[0], children[: aux[1]])
+        if aux[2] is None:
             object.__setattr__(obj, "__dict__", obj)
         else:
-            self.attributes.fill(obj, layout[2], parts[layout[1] :])
+            self.attributes.fill(obj, aux[2], children[aux[1] :])
 
 
-class _Class(Shape):
+class _Class(NodeHandler):
     """The data attributes of one of the user's classes."""
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         found = {n: v for n, v in vars(obj).items() if not n.startswith(("__", "_abc_")) and not _is_code(v)}
         return tuple(found), list(found.values())
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
-        for name in set(self.open(obj)[0]) - set(layout):  # type: ignore[call-overload]
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        for name in set(self.open(obj)[0]) - set(aux):  # type: ignore[call-overload]
             delattr(obj, name)
-        for name, part in zip(layout, parts, strict=True):
+        for name, part in zip(aux, children, strict=True):
             setattr(obj, name, part)
 
-    def label(self, layout: Any, index: int) -> str:
-        return f".{layout[index]}"
+    def label(self, aux: Any, index: int) -> str:
+        return f".{aux[index]}"
 
 
 def _is_code(value: object) -> bool:
@@ -241,51 +241,51 @@ def _is_code(value: object) -> bool:
 class _Pytree(_Immutable):
     """A registered pytree that is not simply a bag of attributes."""
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
-        parts, layout = jax.tree.flatten(obj, is_leaf=lambda part: part is not obj)
-        return layout, parts
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        children, aux = jax.tree.flatten(obj, is_leaf=lambda part: part is not obj)
+        return aux, children
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        return layout.unflatten(parts)
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        return aux.unflatten(children)
 
 
 class _Function(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         keywords = obj.__kwdefaults__ or {}
         attributes = vars(obj)
         names = obj.__name__, obj.__qualname__, obj.__doc__, obj.__module__
-        layout = Same(obj.__code__), Same(obj.__globals__), names, tuple(keywords), tuple(attributes)
-        return layout, [obj.__closure__, obj.__defaults__, *keywords.values(), *attributes.values()]
+        aux = Same(obj.__code__), Same(obj.__globals__), names, tuple(keywords), tuple(attributes)
+        return aux, [obj.__closure__, obj.__defaults__, *keywords.values(), *attributes.values()]
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        code, namespace, names, keywords, attributes = layout
-        fn = types.FunctionType(code.obj, namespace.obj, None, parts[1], parts[0])
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        code, namespace, names, keywords, attributes = aux
+        fn = types.FunctionType(code.obj, namespace.obj, None, children[1], children[0])
         fn.__name__, fn.__qualname__, fn.__doc__, fn.__module__ = names
-        fn.__kwdefaults__ = dict(zip(keywords, parts[2:], strict=False))
-        vars(fn).update(zip(attributes, parts[2 + len(keywords) :], strict=True))
+        fn.__kwdefaults__ = dict(zip(keywords, children[2:], strict=False))
+        vars(fn).update(zip(attributes, children[2 + len(keywords) :], strict=True))
         return fn
 
 
 class _Method(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         if isinstance(obj, types.MethodType):
             return None, (obj.__self__, obj.__func__)
         return obj.__name__, (obj.__self__,)
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        return getattr(parts[0], layout) if layout else types.MethodType(parts[1], parts[0])
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        return getattr(children[0], aux) if aux else types.MethodType(children[1], children[0])
 
 
 class _Partial(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         return tuple(obj.keywords), [obj.func, obj.args, *obj.keywords.values()]
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        return functools.partial(parts[0], *parts[1], **dict(zip(layout, parts[2:], strict=True)))
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        return functools.partial(children[0], *children[1], **dict(zip(aux, children[2:], strict=True)))
 
 
 class _Exception(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         own = vars(obj)
         for key in own:
             if isinstance(key, StandIn):
@@ -297,48 +297,48 @@ class _Exception(_Immutable):
             *own.values(),
         ]
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
         # A subclass's `__init__` need not take the arguments that it stored.
         builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-        error = builtin.__new__(cls, *parts[0])
-        builtin.__init__(error, *parts[0])
-        error.__cause__, error.__context__, error.__suppress_context__ = parts[1]
-        vars(error).update(zip(layout, parts[2:], strict=True))
+        error = builtin.__new__(cls, *children[0])
+        builtin.__init__(error, *children[0])
+        error.__cause__, error.__context__, error.__suppress_context__ = children[1]
+        vars(error).update(zip(aux, children[2:], strict=True))
         return error
 
 
 LIST, DICT, SET, DEQUE, CELL, TUPLE = _List(), _Dict(), _Set(), _Deque(), _Cell(), _Tuple()
 FUNCTION, METHOD, CLASS, PYTREE, COMPOSITE = _Function(), _Method(), _Class(), _Pytree(), _Composite()
-_EXACT: dict[type, Shape | None] = dict.fromkeys(ATOMS) | {
+_EXACT: dict[type, NodeHandler | None] = dict.fromkeys(ATOMS) | {
     list: LIST, tuple: TUPLE, dict: DICT, set: SET, collections.deque: DEQUE, slice: _Slice(),
     bytearray: _Bytes(), array.array: _Bytes(),
     collections.defaultdict: DICT, collections.OrderedDict: DICT, collections.Counter: DICT,
-    types.CellType: CELL, structure.Global: CELL, types.MethodType: METHOD, functools.partial: _Partial(),
+    types.CellType: CELL, nodes.Global: CELL, types.MethodType: METHOD, functools.partial: _Partial(),
 } | {type(getattr({}, name)()): _DictView() for name in ("keys", "values", "items")}  # fmt: skip
-ADAPTERS: list[Callable[[type], Shape | None]] = []
-"""For libraries whose objects need a shape of their own."""
+HANDLER_FACTORIES: list[Callable[[type], NodeHandler | None]] = []
+"""For libraries whose objects need a handler of their own."""
 
 
-def shape_of(obj: Any) -> Shape | None:
+def handler_of(obj: Any) -> NodeHandler | None:
     """How `obj` comes apart, or None if it is taken whole."""
     cls: Any = type(obj)
     if cls in _EXACT:
         return _EXACT[cls]
     if cls is types.FunctionType:
-        return None if structure.is_importable(obj) else FUNCTION
+        return None if nodes.is_importable(obj) else FUNCTION
     if cls is types.BuiltinMethodType or cls is types.MethodWrapperType:
         owner = obj.__self__
         return None if owner is None or isinstance(owner, (types.ModuleType, type)) else METHOD
-    return _shape_of_class(cls)
+    return _handler_of_class(cls)
 
 
 @functools.lru_cache(maxsize=1024)
-def _shape_of_class(cls: type) -> Shape | None:
-    if issubclass(cls, structure.Composite):
+def _handler_of_class(cls: type) -> NodeHandler | None:
+    if issubclass(cls, nodes.Composite):
         return COMPOSITE
-    for adapter in ADAPTERS:
-        if (shape := adapter(cls)) is not None:
-            return shape
+    for adapter in HANDLER_FACTORIES:
+        if (handler := adapter(cls)) is not None:
+            return handler
     if issubclass(cls, (StandIn, type, enum.Enum, random.Random, jax.Array)):
         return None
     if issubclass(cls, BaseException):

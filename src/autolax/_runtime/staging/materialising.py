@@ -10,9 +10,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax._runtime.core import shapes, structure, walk
+from autolax._runtime.core import handlers, nodes, walk
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, on_class
 from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
-from autolax._runtime.core.structure import ATOMS, Parts, Shape, on_class
 from autolax._runtime.heap import aliases
 from autolax._runtime.staging import emission, sources, variables
 from autolax._runtime.staging.splitting import resolve
@@ -29,7 +30,7 @@ class Undecided(Exception):
         self.value = value
 
 
-class Forcer:
+class Materialiser:
     """Copies whatever holds a stand-in, and leaves all else as it is.
 
     `leaf` says what a boxed array becomes. Plain objects are entered only if `into_objects` is set.
@@ -41,7 +42,7 @@ class Forcer:
         self.leaf, self.into_objects = leaf, into_objects
         self.done: dict[int, tuple[Any, Any]] = {}
         self.boxes: list[Value] = []
-        self.copies: list[tuple[Any, Any, Any, Parts]] = []
+        self.copies: list[tuple[Any, Any, Any, Children]] = []
         """Each mutable object that was copied, its copy, and the copy's layout and parts."""
 
     def __call__(self, obj: Any) -> Any:
@@ -49,10 +50,10 @@ class Forcer:
             return obj
         if id(obj) not in self.done:
             self.done[id(obj)] = obj, obj
-            self.done[id(obj)] = obj, self.force(obj)
+            self.done[id(obj)] = obj, self.materialise(obj)
         return self.done[id(obj)][1]
 
-    def force(self, obj: Any) -> Any:
+    def materialise(self, obj: Any) -> Any:
         box = obj if type(obj) is Value else values.existing_box(obj) if values.is_array(obj) else None
         if box is not None:
             self.boxes.append(box)
@@ -67,26 +68,24 @@ class Forcer:
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
             return self.other(obj)
-        shape = shapes.shape_of(obj)
+        shape = handler_of(obj)
         if shape is None or not self.enters(obj, shape):
             return obj
         aliases.will_read(obj)
-        layout, parts = shape.open(self.items(obj))
-        forced = list(map(self.part if shape.mutable else self, self.with_defaults(obj, layout, parts)))
-        if all(map(operator.is_, parts, forced)) and not markers.has_stretch(obj):
+        aux, parts = shape.open(self.items(obj))
+        real = list(map(self.part if shape.mutable else self, self.with_defaults(obj, aux, parts)))
+        if all(map(operator.is_, parts, real)) and not markers.has_span(obj):
             return obj
-        new = shape.build(type(obj), layout, forced)
+        new = shape.build(type(obj), aux, real)
         if shape.mutable:
-            self.copies.append((obj, new, layout, forced))
+            self.copies.append((obj, new, aux, real))
         return new
 
-    def with_defaults(self, obj: Any, layout: Any, parts: Parts) -> Parts:
+    def with_defaults(self, obj: Any, aux: Any, parts: Children) -> Children:
         """The parts of `obj`. An attribute that only some paths have set is its class's on the others."""
-        if not any(map(choices.may_be_unbound, parts)) or not isinstance(
-            shapes.shape_of(obj), shapes.Instance
-        ):
+        if not any(map(choices.may_be_unbound, parts)) or not isinstance(handler_of(obj), handlers.Instance):
             return parts
-        defaults = (on_class(obj, name, UNBOUND) for name in layout)
+        defaults = (on_class(obj, name, UNBOUND) for name in aux)
         return [
             self.inherited(part, default)
             if choices.may_be_unbound(part)
@@ -105,35 +104,35 @@ class Forcer:
             raise part._refusal(Use.KEPT)
         return self(part)
 
-    def enters(self, obj: Any, shape: Shape) -> bool:
-        if shape is shapes.FUNCTION or shape is shapes.METHOD:
+    def enters(self, obj: Any, shape: NodeHandler) -> bool:
+        if shape is handlers.FUNCTION or shape is handlers.METHOD:
             return False
-        return self.into_objects or not isinstance(shape, shapes.Instance) or shapes.is_pytree(type(obj))
+        return self.into_objects or not isinstance(shape, handlers.Instance) or handlers.is_pytree(type(obj))
 
     def items(self, obj: Any) -> Any:
         if markers.is_stacked(obj):
-            return type(obj)(structure.expanded(structure.segments(obj), lambda stretch: stretch.rows()))
+            return type(obj)(nodes.expanded(nodes.segments(obj), lambda span: span.rows()))
         return markers.spelled_out(obj)
 
     def other(self, stand_in: StandIn) -> Any:
         raise stand_in._refusal(Use.FOR_A_LIBRARY)
 
     def decide(self, obj: Any) -> Any:
-        merged = collapsed(alternatives_of(obj))
-        if type(merged) is Choice:
+        joined = collapsed(alternatives_of(obj))
+        if type(joined) is Choice:
             raise Undecided(obj)
-        return merged
+        return joined
 
     def write_back(self) -> None:
         """Pass on what the callee did to the copies."""
-        originals = {id(forced): obj for obj, forced in self.done.values()}
-        for obj, new, layout, parts in self.copies:
-            shape = shapes.shape_of(new)
+        originals = {id(real): obj for obj, real in self.done.values()}
+        for obj, new, aux, parts in self.copies:
+            shape = handler_of(new)
             assert shape is not None
-            new_layout, new_parts = shape.open(new)
-            if new_layout != layout or not all(map(operator.is_, parts, new_parts)):
+            new_aux, new_parts = shape.open(new)
+            if new_aux != aux or not all(map(operator.is_, parts, new_parts)):
                 aliases.will_change(obj)
-                shape.fill(obj, new_layout, [originals.get(id(part), part) for part in new_parts])
+                shape.fill(obj, new_aux, [originals.get(id(part), part) for part in new_parts])
 
 
 def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
@@ -177,14 +176,14 @@ def for_each_alternative(
     undecided: Any, again: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     def with_option(option: Any) -> Any:
-        class Substitute(Forcer):
-            def force(self, obj: Any) -> Any:
+        class Substitute(Materialiser):
+            def materialise(self, obj: Any) -> Any:
                 return (
                     option
                     if obj is undecided
                     else obj
                     if isinstance(obj, StandIn) or is_open(obj)
-                    else super().force(obj)
+                    else super().materialise(obj)
                 )
 
         return again(*Substitute(lambda box: box)((args, kwargs)))
@@ -201,7 +200,7 @@ def boxed_result(
     """Each array in `result` in a box of its own, since the library may have passed one straight through."""
     if originals and id(result) in originals:
         return originals[id(result)]
-    shape = shapes.shape_of(result)
-    if shape not in (shapes.TUPLE, shapes.LIST, shapes.DICT):
+    shape = handler_of(result)
+    if shape not in (handlers.TUPLE, handlers.LIST, handlers.DICT):
         return values.fresh(result, kind, origins)
     return walk.mapped(result, shape, lambda part: boxed_result(part, kind, origins, originals))

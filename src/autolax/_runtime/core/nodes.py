@@ -1,6 +1,6 @@
-"""Take an object apart into a layout and its parts, and put it together again.
+"""Take an object apart into a layout and its children, and put it together again.
 
-The journal, the merge and the call boundary see every container and object through these few functions.
+The heap snapshot, the join and the call boundary see every container and object through these few functions.
 """
 
 from __future__ import annotations
@@ -16,63 +16,63 @@ from autolax._errors import variable_holding
 from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, types.ModuleType, type(...)})
-Parts = Sequence[Any]
+Children = Sequence[Any]
 UNNAMED = "an object"
 """How messages speak of an object that no variable is known to hold."""
 
 
-class Shape:
-    """How one family of objects comes apart. A layout is hashable, and holds all but the parts."""
+class NodeHandler:
+    """How one family of objects comes apart. A layout is hashable, and holds all but the children."""
 
     mutable = True
 
-    def open(self, obj: Any) -> tuple[Hashable, Parts]:
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
         raise NotImplementedError
 
-    def blank(self, cls: Any, layout: Any) -> Any:
+    def blank(self, cls: Any, aux: Any) -> Any:
         return cls()
 
-    def fill(self, obj: Any, layout: Any, parts: Parts) -> None:
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
         raise NotImplementedError
 
-    def build(self, cls: Any, layout: Any, parts: Parts) -> Any:
-        obj = self.blank(cls, layout)
-        self.fill(obj, layout, parts)
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        obj = self.blank(cls, aux)
+        self.fill(obj, aux, children)
         return obj
 
-    def label(self, layout: Any, index: int) -> str:
+    def label(self, aux: Any, index: int) -> str:
         """How code would reach this part, for messages."""
         return f"[{index}]"
 
 
 class Composite:
-    """A class of the runtime's own with no identity: `parts` may be traced, and `layout` is static."""
+    """A class of the runtime's own with no identity: `children` may be traced, and `aux` is static."""
 
     __slots__ = ()
     has_identity: ClassVar[bool] = False
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
+    def take_apart(self) -> tuple[Hashable, Children]:
         raise NotImplementedError
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
+    def put_together(cls, aux: Any, children: Children) -> Any:
         raise NotImplementedError
 
 
 class Bundle(Composite):
-    """A composite that is nothing but its parts."""
+    """A composite that is nothing but its children."""
 
-    __slots__ = ("parts",)
+    __slots__ = ("children",)
 
-    def __init__(self, *parts: Any) -> None:
-        self.parts = parts
+    def __init__(self, *children: Any) -> None:
+        self.children = children
 
-    def take_apart(self) -> tuple[Hashable, Parts]:
-        return None, self.parts
+    def take_apart(self) -> tuple[Hashable, Children]:
+        return None, self.children
 
     @classmethod
-    def put_together(cls, layout: Any, parts: Parts) -> Any:
-        return cls(*parts)
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls(*children)
 
 
 class Marker(StandIn):
@@ -81,7 +81,7 @@ class Marker(StandIn):
     __slots__ = ()
 
 
-class Stretch(Marker):
+class Span(Marker):
     """Stands for `count` neighbouring items of a list or tuple, and fills each of their places."""
 
     __slots__ = ()
@@ -101,13 +101,13 @@ class Stretch(Marker):
 
 
 def segments(items: Sequence[Any]) -> list[Any]:
-    """The items, with each stretch once."""
-    if len(items) < 256 and not any(isinstance(item, Stretch) for item in items):
+    """The items, with each span once."""
+    if len(items) < 256 and not any(isinstance(item, Span) for item in items):
         return list(items)
     found, position = [], 0
     while position < len(items):
         found.append(item := items[position])
-        position += item.count if isinstance(item, Stretch) else 1
+        position += item.count if isinstance(item, Span) else 1
         if position > len(items) or items[position - 1] is not item:
             raise item._refusal(Use.SEQUENCE)
     return found
@@ -117,17 +117,17 @@ def located(items: Sequence[Any]) -> Iterator[tuple[range, Any]]:
     """Each of the `segments`, with the places that it fills."""
     start = 0
     for part in segments(items):
-        yield range(start, start := start + (part.count if isinstance(part, Stretch) else 1)), part
+        yield range(start, start := start + (part.count if isinstance(part, Span) else 1)), part
 
 
-def expanded(parts: Parts, expand: Callable[[Stretch], list[Any]]) -> list[Any]:
-    """`parts`, with `expand` of each stretch in its place."""
-    return [item for part in parts for item in (expand(part) if isinstance(part, Stretch) else [part])]
+def expanded(children: Children, expand: Callable[[Span], list[Any]]) -> list[Any]:
+    """`children`, with `expand` of each span in its place."""
+    return [item for part in children for item in (expand(part) if isinstance(part, Span) else [part])]
 
 
-def spread(parts: Parts) -> list[Any]:
+def spread(children: Children) -> list[Any]:
     """The inverse of `segments`."""
-    return expanded(parts, lambda stretch: [stretch] * stretch.count)
+    return expanded(children, lambda span: [span] * span.count)
 
 
 def typed(key: Any) -> Any:
@@ -193,24 +193,24 @@ def is_importable(fn: Any) -> bool:
 
 
 @dataclass(eq=False, slots=True)
-class Snapshot:
+class ObjectSnapshot:
     obj: Any
-    shape: Shape
-    layout: Hashable
-    parts: Parts
-    holder: Snapshot | None = None
+    handler: NodeHandler
+    aux: Hashable
+    children: Children
+    holder: ObjectSnapshot | None = None
     key: int | str = UNNAMED
     """Its position in `holder`, or the name of the variable."""
 
     @classmethod
-    def of(cls, obj: Any, shape: Shape) -> Snapshot:
-        return cls(obj, shape, *shape.open(obj))
+    def of(cls, obj: Any, handler: NodeHandler) -> ObjectSnapshot:
+        return cls(obj, handler, *handler.open(obj))
 
     def has_changed(self) -> bool:
-        return self.differs_from(*self.shape.open(self.obj))
+        return self.differs_from(*self.handler.open(self.obj))
 
-    def differs_from(self, layout: Hashable, parts: Parts) -> bool:
-        return layout != self.layout or not all(map(operator.is_, parts, self.parts))
+    def differs_from(self, aux: Hashable, children: Children) -> bool:
+        return aux != self.aux or not all(map(operator.is_, children, self.children))
 
     @property
     def name(self) -> str:
@@ -221,4 +221,4 @@ class Snapshot:
             return str(self.key)
         if self.holder.name in (UNNAMED, "emit"):
             return "this list" if type(self.obj) is list else self.holder.name
-        return self.holder.name + self.holder.shape.label(self.holder.layout, self.key)
+        return self.holder.name + self.holder.handler.label(self.holder.aux, self.key)
