@@ -12,7 +12,7 @@ class Owner(enum.Enum):
     JAX = enum.auto()
     """Takes tracers, and may be handed the user's functions."""
     NUMERIC = enum.auto()
-    """Runs on the host, or as its JAX twin."""
+    """Runs on the host, or as its JAX overload."""
     REPORTING = enum.auto()
     """Reports progress. Like any host effect under `jax.jit`, it happens once for each trace."""
     PLUMBING = enum.auto()

@@ -21,7 +21,7 @@ from autolax.testing import Program
 
 PACKAGE = Path(autolax.__file__).parent
 LIVENESS, JUMPS = "_compiler/liveness.py", "_runtime/staging/jumps.py"
-MERGE, JOURNAL = "_runtime/staging/merge.py", "_runtime/heap/journal.py"
+JOIN, SNAPSHOTS = "_runtime/staging/joins.py", "_runtime/heap/snapshots.py"
 ENTRIES = "_runtime/staging/entries.py"
 
 # Name: the file, the code to replace, and what to put there.
@@ -31,40 +31,44 @@ FAULTS = {
     "liveness-continue-is-break": (LIVENESS, "on_continue=head()", "on_continue=live"),
     "liveness-ignores-closures": (LIVENESS, "else whole.captures", "else ()"),
     "liveness-ignores-handlers": (LIVENESS, "replace(to, on_raise=caught)", "to"),
-    "jumps-continue-breaks": (JUMPS, "return Jump(Way.CONTINUE, keep)", "return Jump(Way.BREAK, keep)"),
+    "jumps-continue-breaks": (
+        JUMPS,
+        "return Jump(JumpKind.CONTINUE, keep)",
+        "return Jump(JumpKind.BREAK, keep)",
+    ),
     "jumps-landing-drops-others": (JUMPS, "if not others:", "if True:"),
     "jumps-narrow-disagreeing": (JUMPS, "and len(set(map(_key, v))) == 1", ""),
-    "merge-drops-guards": (ENTRIES, "else (*entry.guards, guard)", "else entry.guards"),
-    "merge-swaps-select": (
-        MERGE,
+    "join-drops-guards": (ENTRIES, "else (*entry.guards, guard)", "else entry.guards"),
+    "join-swaps-select": (
+        JOIN,
         "values.transferable(flag), chosen, other",
         "values.transferable(flag), other, chosen",
     ),
-    "merge-first-path-wins": (
+    "join-first-path-wins": (
         ENTRIES,
-        "len(set(map(forms.static_key, kept))) == 1",
+        "len(set(map(abstraction.static_key, kept))) == 1",
         "all(type(x) is int for x in kept)",
     ),
-    "merge-no-promotion": (
+    "join-no-promotion": (
         "_runtime/staging/sources.py",
         "if any((t.dtype, t.weak_type) != (dtype, weak) for t in found):",
         "if False:",
     ),
-    "journal-keeps-dict-writes": (
-        JOURNAL,
-        "snapshot.shape.fill(snapshot.obj, snapshot.layout, snapshot.parts)",
-        "type(snapshot.obj) is dict or snapshot.shape.fill(snapshot.obj, snapshot.layout, snapshot.parts)",
+    "snapshot-keeps-dict-writes": (
+        SNAPSHOTS,
+        "snapshot.handler.fill(snapshot.obj, snapshot.aux, snapshot.children)",
+        "type(snapshot.obj) is dict or snapshot.handler.fill(snapshot.obj, snapshot.aux, snapshot.children)",
     ),
-    "journal-keeps-host-stores": (JOURNAL, "held[...] = copy", "pass"),
-    "journal-saves-last-store": (
-        JOURNAL,
+    "snapshot-keeps-host-stores": (SNAPSHOTS, "held[...] = copy", "pass"),
+    "snapshot-saves-last-store": (
+        SNAPSHOTS,
         "self.arrays.setdefault(id(array), (array, array.held, None))",
         "self.arrays[id(array)] = array, array.held, None",
     ),
-    "journal-sees-first-part": (
-        JOURNAL,
-        "operator.is_, parts, self.parts",
-        "operator.is_, parts[:1], self.parts",
+    "snapshot-sees-first-part": (
+        "_runtime/core/nodes.py",
+        "operator.is_, children, self.children",
+        "operator.is_, children[:1], self.children",
     ),
 }
 

@@ -236,7 +236,7 @@ def test_a_factorial_overflows(n):
     return math.factorial(n)  # here
 
 
-@refused(TEN, says="`numpy.unique` has no JAX twin", fix="`size=`")
+@refused(TEN, says="`numpy.unique` has no JAX overload", fix="`size=`")
 def test_a_numpy_function_has_no_overload(xs):
     return np.unique(xs)  # here
 
@@ -256,7 +256,7 @@ def test_the_shape_of_an_array_is_assigned(xs):
 # Loops
 
 
-@refused(3, says="`xs` is an array float32[1] before a trip", fix="`out[i] = value`")
+@refused(3, says="`xs` is an array float32[1] before an iteration", fix="`out[i] = value`")
 def test_an_array_grows_under_a_traced_bound(n):
     xs = jnp.zeros(1)
     for i in range(n):  # here

@@ -13,7 +13,7 @@ from autolax._runtime.ops.text import field, text
 from autolax._runtime.overloads.trees import transposed
 from autolax._runtime.staging.branches import then
 from autolax._runtime.staging.conditions import and_, assert_, if_, if_else, not_, or_
-from autolax._runtime.staging.handlers import not_ours, one_exception, plain_try, try_, with_
+from autolax._runtime.staging.exceptions import not_ours, one_exception, plain_try, try_, with_
 from autolax._runtime.staging.jumps import break_, continue_, result, return_
 from autolax._runtime.staging.variables import assign, in_frame, read
 

@@ -17,7 +17,7 @@ import scipy.stats
 from oracle import DIGITS, GRID, TEN, agrees, check, vec
 
 import autolax
-from autolax._runtime.overloads import math_twins, twin_table
+from autolax._runtime.overloads import math_functions, numpy_table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::RuntimeWarning")
 
@@ -42,7 +42,7 @@ ARRAYS = {
     "h": np.int32(12),
     "w": np.complex64(-0.5 + 0.7j),
 }
-BINARY = " ".join(name for name in twin_table.UFUNCS.split() if getattr(np, name, np.sin).nin == 2)
+BINARY = " ".join(name for name in numpy_table.UFUNCS.split() if getattr(np, name, np.sin).nin == 2)
 INTEGER = (
     "bitwise_and bitwise_count bitwise_or bitwise_xor gcd invert lcm ldexp left_shift right_shift".split()
 )
@@ -51,7 +51,7 @@ OTHER = [*INTEGER, "matvec", "vecmat"]
 # For each module, rows of names and the argument lists to call each with.
 CALLS = {
     "numpy": [
-        (" ".join(n for n in twin_table.UFUNCS.split() if n not in BINARY.split() + OTHER), "x"),
+        (" ".join(n for n in numpy_table.UFUNCS.split() if n not in BINARY.split() + OTHER), "x"),
         (" ".join(n for n in BINARY.split() if n not in OTHER), "x, y"),
         ("bitwise_and bitwise_or bitwise_xor gcd lcm left_shift right_shift ldexp power", "j, i"),
         ("bitwise_count invert reciprocal floor sqrt sign", "j"),
@@ -242,8 +242,8 @@ def same(got, want):
 
 def test_every_overload_is_compared():
     compared = {f for source, rows in CALLS.items() for row in rows for _, f in functions(source, row[0])}
-    listed = [f for source, (_, names) in twin_table.NAMESPACES.items() for _, f in functions(source, names)]
-    assert [f for f in [*listed, *math_twins.TABLE] if f not in compared] == []
+    listed = [f for source, (_, names) in numpy_table.NAMESPACES.items() for _, f in functions(source, names)]
+    assert [f for f in [*listed, *math_functions.TABLE] if f not in compared] == []
 
 
 # Numbers from `math`.
@@ -548,11 +548,11 @@ def different_masks(x):
     [
         (different_masks, "number of elements"),
         (lambda x: np.sort(x[x > 0]), "number of elements"),
-        (lambda x: np.unique(x), r"(?s)`numpy.unique` has no JAX twin.*size="),
+        (lambda x: np.unique(x), r"(?s)`numpy.unique` has no JAX overload.*size="),
         (lambda x: np.bincount(abs(x).astype(int), minlength=3), "minlength"),
-        (lambda x: np.roots(x), r"(?s)`numpy.roots` has no JAX twin.*pure_callback"),
-        (lambda x: scipy.special.jv(1, x), "jv` has no JAX twin"),
-        (lambda x: np.percentile(x, 5, method="weibull"), "has no JAX twin for these arguments"),
+        (lambda x: np.roots(x), r"(?s)`numpy.roots` has no JAX overload.*pure_callback"),
+        (lambda x: scipy.special.jv(1, x), "jv` has no JAX overload"),
+        (lambda x: np.percentile(x, 5, method="weibull"), "has no JAX overload for these arguments"),
     ],
 )
 def test_what_has_no_overload_is_refused_by_name(program, message):
@@ -571,7 +571,7 @@ def test_a_function_with_no_overload_runs_on_what_is_not_traced():
 
 def test_scipy_is_looked_at_only_once_the_user_has_imported_it(monkeypatch):
     monkeypatch.delitem(sys.modules, "scipy.special")
-    assert twin_table.twin_of(scipy.special.erf)[0] is None
+    assert numpy_table.overload_of(scipy.special.erf)[0] is None
 
 
 @agrees(vec(3.0, 1.0, 4.0, 2.0), vec(3.0, 1.0, 4.0, 2.0, 6.0, 5.0), vec(3.0, np.nan, 4.0, 2.0, 1.0, 0.0))
