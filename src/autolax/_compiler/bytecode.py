@@ -113,20 +113,11 @@ def _scope(header: str, body: ast.stmt) -> ast.stmt:
 
 def _bare(node: FunctionNode) -> FunctionNode:
     """A copy without the parts that the enclosing scope evaluates, which may hold code of their own."""
-
-    def plain(arg: ast.arg) -> ast.arg:
-        return ast.arg(arg.arg, **_AT)
-
-    bare, args = copy.copy(node), node.args
-    bare.args = ast.arguments(
-        posonlyargs=list(map(plain, args.posonlyargs)),
-        args=list(map(plain, args.args)),
-        vararg=args.vararg and plain(args.vararg),
-        kwonlyargs=list(map(plain, args.kwonlyargs)),
-        kw_defaults=[None] * len(args.kwonlyargs),
-        kwarg=args.kwarg and plain(args.kwarg),
-        defaults=[],
-    )
+    bare = copy.copy(node)
+    bare.args = copy.deepcopy(node.args)
+    bare.args.defaults, bare.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    for parameter in ast.iter_child_nodes(bare.args):
+        vars(parameter).update(annotation=None)
     # Under its own name, a recursive function would find itself in the wrapper and not in its globals.
     vars(bare).update(name="<def>", decorator_list=[], returns=None, type_params=[])
     return bare

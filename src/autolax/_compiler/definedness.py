@@ -6,7 +6,6 @@ import gast
 
 from autolax._compiler import build as b
 from autolax._compiler.build import Node
-from autolax._compiler.liveness import surely_bound_by_statement
 from autolax._compiler.scopes import Scope, surely_bound_by, targets_of
 
 Bound = frozenset[str]
@@ -29,7 +28,7 @@ class Definedness:
 
     def _simple(self, node: Node, bound: Bound) -> Bound:
         usage = self.scope.usage(node)
-        return (bound | surely_bound_by_statement(node, usage.writes)) - usage.deletes
+        return (bound | usage.writes & surely_bound_by(node)) - usage.deletes
 
     def _leave(self, node: Node, bound: Bound) -> Bound:
         if isinstance(node, gast.Break):

@@ -55,11 +55,7 @@ class Liveness:
             return live
         if node not in self._steps:
             usage = self.scope.usage(node)
-            if isinstance(node, gast.expr):
-                kills = surely_bound_by(node) if usage.writes else set()
-                kills |= targets_of(node) & usage.writes
-            else:
-                kills = surely_bound_by_statement(node, usage.writes)
+            kills = usage.writes & surely_bound_by(node) if usage.writes else NOTHING
             self._steps[node] = frozenset(kills), frozenset(usage.reads)
         killed, read = self._steps[node]
         return live - killed | read
@@ -121,16 +117,3 @@ class Liveness:
         item = node.items[0]
         live = self._block(node.body, live, replace(to, on_raise=to.on_raise | live))
         return self._through(item.context_expr, self._through(item.optional_vars, live))
-
-
-def surely_bound_by_statement(node: Node, writes: set[str]) -> set[str]:
-    """The variables that a simple statement binds on every path through it."""
-    if isinstance(node, (gast.Import, gast.ImportFrom)):
-        return writes
-    if isinstance(node, b.SCOPES):
-        return {node.name}
-    if isinstance(node, gast.Assert) or getattr(node, "value", None) is None:
-        return set()
-    targets = getattr(node, "targets", None) or [getattr(node, "target", None) or getattr(node, "name", None)]
-    found = targets_of(*targets)
-    return found if found == writes else found | surely_bound_by(node.value)

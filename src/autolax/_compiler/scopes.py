@@ -142,26 +142,29 @@ class Scope:
         elif kind is gast.Nonlocal:
             self.nonlocals.update(node.names)
         elif kind is gast.alias:
-            usage.writes.add(node.asname or node.name.partition(".")[0])
+            usage.writes |= surely_bound_by(node)
         elif kind is gast.ExceptHandler and node.name:
             usage.deletes.add(node.name.id)
 
 
-def surely_bound_by(expression: Node) -> set[str]:
-    """The targets of the `:=` that no short circuit in `expression` can skip."""
-    kind = type(expression)
-    if kind is gast.Lambda:
+def surely_bound_by(node: Node) -> set[str]:
+    """The variables that a simple statement, a target or an expression binds on every path through it."""
+    kind = type(node)
+    if kind is gast.Name:
+        return {node.id} if isinstance(node.ctx, gast.Store) else set()
+    if kind in (gast.Lambda, gast.GeneratorExp, gast.Assert) or (kind is gast.AnnAssign and not node.value):
         return set()
-    if kind is gast.BoolOp:
-        parts = expression.values[:1]
+    if kind is gast.alias or isinstance(node, b.SCOPES):
+        return {getattr(node, "asname", None) or node.name.partition(".")[0]}
+    if kind is gast.BoolOp:  # A short circuit may skip a `:=`.
+        parts = node.values[:1]
     elif kind is gast.IfExp:
-        parts = [expression.test]
+        parts = [node.test]
     elif kind is gast.Compare:
-        parts = [expression.left, expression.comparators[0]]
+        parts = [node.left, node.comparators[0]]
     else:
-        parts = gast.iter_child_nodes(expression)
-    found = {expression.target.id} if kind is gast.NamedExpr else set()
-    return found.union(*map(surely_bound_by, parts))
+        parts = gast.iter_child_nodes(node)
+    return set().union(*map(surely_bound_by, parts))
 
 
 def targets_of(*nodes: Node) -> set[str]:
