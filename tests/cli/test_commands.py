@@ -227,7 +227,7 @@ def test_arguments_are_arrays_literals_or_containers_of_both():
     assert args == [shape((3, 4), "bfloat16"), {"w": [shape((2,), "uint8")], "b": -1}, "f32[1]"]
     assert kwargs == {"mode": "mean", "on": shape((), "bool")}
     assert arguments.parse(["-inf", "(0, inf)", "info"])[0] == [-math.inf, (0, math.inf), "info"]
-    assert jax.random.key_data(arguments.filled(arguments.parse(["key[3]"])[0])[0]).shape == (3, 2)
+    assert jax.random.key_data(arguments.parse(["key[3]"], arguments.ones)[0][0]).shape == (3, 2)
 
 
 def test_python_dash_m_runs_it_and_only_it_imports_rich():

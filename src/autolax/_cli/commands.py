@@ -12,6 +12,7 @@ from argparse import Namespace
 from typing import Any
 
 import astunparse
+import jax
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
@@ -37,10 +38,10 @@ def _console() -> Console:
     return Console(color_system=None if os.environ.get("NO_COLOR") else "auto", highlight=False, markup=False)
 
 
-def _call(options: Namespace, *, may_be_empty: bool = False) -> tuple[Any, list[Any], dict[str, Any]]:
-    args, kwargs = arguments.parse(options.arguments)
+def _call(options: Namespace, *, to_fuzz: bool = False) -> tuple[Any, list[Any], dict[str, Any]]:
+    args, kwargs = arguments.parse(options.arguments, arguments.ones if to_fuzz else jax.ShapeDtypeStruct)
     fn = targets.find(options.target, to_call=True)
-    if options.arguments or not may_be_empty:
+    if options.arguments or not to_fuzz:  # Given none, `fuzz` goes by the annotations.
         # The signature of a converted method, unlike that of the method inside it, has `self`.
         signature = inspect.signature(fn.__wrapped__ if hasattr(fn, "lower") else fn)
         try:
@@ -96,9 +97,8 @@ def explain(options: Namespace) -> int:
     elif options.html:
         print(f"<!doctype html>\n{render.as_html(found)}".encode("ascii", "xmlcharrefreplace").decode())
     else:
-        text = Text(
-            render.as_text(found, min(console.width, render.WIDTH) if console.is_terminal else render.WIDTH)
-        )
+        width = min(console.width, render.WIDTH) if console.is_terminal else render.WIDTH
+        text = Text(render.as_text(found, width))
         for pattern, style in _STYLES.items():
             text.highlight_regex(pattern, style)
         console.print(text, soft_wrap=True)
@@ -110,11 +110,11 @@ def fuzz(options: Namespace) -> int:
         from autolax import testing
     except ImportError:
         raise UsageError("fuzz needs Hypothesis: pip install hypothesis") from None
-    fn, args, kwargs = _call(options, may_be_empty=True)
+    fn, args, kwargs = _call(options, to_fuzz=True)
     names = ("check_jit", "check_vmap", "check_grad", "within", "max_examples", "seed")
     settings = {name: getattr(options, name) for name in names}
     try:
-        print(testing.fuzz(fn, *arguments.filled(args), **arguments.filled(kwargs), **settings))
+        print(testing.fuzz(fn, *args, **kwargs, **settings))
     except AssertionError as fault:
         print(fault, *getattr(fault, "__notes__", [])[:1], sep="\n", file=sys.stderr)
         return 1

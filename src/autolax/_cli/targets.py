@@ -26,7 +26,7 @@ def find(target: str, *, to_call: bool) -> Any:
     place, _, name = target.rpartition(":")
     if not place or not name:
         raise UsageError(f"expected file.py:function or module:function, not {target!r}")
-    owner: Any = None
+    owner: object = None
     found: Any = _import(place)
     for part in name.split("."):
         if not hasattr(found, part):
@@ -49,7 +49,7 @@ def find(target: str, *, to_call: bool) -> Any:
     return found
 
 
-def _instance(cls: type, method: str) -> Any:
+def _instance(cls: type, method: str) -> object:
     try:
         inspect.signature(cls).bind()
     except TypeError:

@@ -12,12 +12,14 @@ import numpy as np
 
 import autolax
 from autolax.testing._leaves import (
+    Array,
     Leaves,
     arrays,
     first_difference,
     is_array,
     is_float,
     map_arrays,
+    same_kind,
     same_text,
 )
 from autolax.testing._outcome import Call, Oracle, Outcome, OutOfSteps, observe, why_not_comparable
@@ -205,7 +207,7 @@ class Checker:
             raise AssertionError(f"{where}{path} differs: converted gives {ours!r}, eager gives {theirs!r}")
 
 
-def _agrees(compare: Callable[..., None], calls: tuple[Call, ...], change: Callable[[Any], Any]) -> bool:
+def _agrees(compare: Callable[..., None], calls: tuple[Call, ...], change: Callable[[Array], Array]) -> bool:
     try:
         compare(*(map_arrays(change, call) for call in calls))
     except (AssertionError, NotCompared, autolax.ConversionError):
@@ -225,24 +227,16 @@ def _compare_errors(got: Exception | None, want: Exception | None, same_type: bo
         raise AssertionError(f"converted {ours}, eager {theirs}") from got
 
 
-def _like(array: Any, values: Any) -> Any:
-    return (
-        jnp.asarray(values)
-        if isinstance(array, jax.Array)
-        else np.array(values)[() if np.isscalar(array) else ...]
-    )
-
-
-def _widen(array: Any) -> Any:
+def _widen(array: Array) -> Array:
     values = np.asarray(array)
     if values.dtype == np.float32:  # By way of decimals, so that an input on a threshold of 0.1 stays on it.
-        return _like(array, values.astype(str).astype(np.float64))
-    return _like(array, values.astype(np.int64) if values.dtype == np.int32 else values)
+        return same_kind(array, values.astype(str).astype(np.float64))
+    return same_kind(array, values.astype(np.int64) if values.dtype == np.int32 else values)
 
 
-def _halve(array: Any) -> Any:
-    return _like(array, (np.asarray(array) / 2).astype(array.dtype))
+def _halve(array: Array) -> Array:
+    return same_kind(array, (np.asarray(array) / 2).astype(array.dtype))
 
 
-def _negate(array: Any) -> Any:
-    return _like(array, ~np.asarray(array) if array.dtype == bool else -np.asarray(array))
+def _negate(array: Array) -> Array:
+    return same_kind(array, ~np.asarray(array) if array.dtype == bool else -np.asarray(array))

@@ -23,8 +23,7 @@ class Conditions:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.values: dict[ast.AST, object] = {}
         """Each node, with its value if it is a constant or a name whose value is known."""
-        self.steps: dict[CodeType, set[Step]] = {}
-        """For the oracle to fill in."""
+        self.codes: set[CodeType] = set()
         self._read(fn)
 
     def _read(self, callee: Callable[..., Any]) -> None:
@@ -32,9 +31,9 @@ class Conditions:
             fn = function_inside(inspect.unwrap(callee))
         except ConversionError:
             return
-        if fn.__code__ in self.steps:
+        if fn.__code__ in self.codes:
             return
-        self.steps |= {code: set() for code in nested(fn.__code__)}
+        self.codes.update(nested(fn.__code__))
         scope = dict(fn.__globals__)
         scope |= {name: each.default for name, each in inspect.signature(fn).parameters.items()}
         for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
@@ -58,14 +57,14 @@ class Conditions:
                         found.add(-value if node in negated else +value)
         return sorted(found, key=lambda value: (abs(value), value))
 
-    def untaken(self) -> list[str]:
+    def untaken(self, steps: dict[CodeType, set[Step]]) -> list[str]:
         """Arms that never ran, though their statement did."""
         written: set[_Span] = set()
         moves: set[tuple[_Span | None, _Span | None]] = set()
-        for code, steps in self.steps.items():
+        for code in self.codes:
             spans = _spans_by_offset(code)
             written |= set(spans.values())
-            moves |= {(spans.get(start), spans.get(end)) for start, end in steps}
+            moves |= {(spans.get(start), spans.get(end)) for start, end in steps.get(code, ())}
         ran = {end for _, end in moves}
         missed = set()
         for node in self.values:

@@ -16,6 +16,7 @@ from autolax.testing._check import Checker, modes
 from autolax.testing._conditions import Conditions
 from autolax.testing._inputs import from_annotations, like, traced
 from autolax.testing._leaves import Verbatim, arrays, is_key, with_arrays
+from autolax.testing._outcome import Call
 
 
 @dataclass
@@ -63,17 +64,18 @@ def fuzz(
     __tracebackhide__ = True
     checker = Checker(fn, within, step_budget, may_not_end=True)
     given = bool(examples or keyword_examples)
-    if not given:
-        examples, keyword_examples = from_annotations(checker.oracle, checker.bound)
-    else:
+    if given:
         examples, keyword_examples = traced(examples, keyword_examples)
+    else:
+        examples, keyword_examples = from_annotations(checker.oracle, checker.bound)
     checker.check_signature(examples, keyword_examples)
     report, conditions = Report(checker.converted.__name__), Conditions(checker.oracle.fn)
-    near, checker.oracle.steps = conditions.thresholds(), conditions.steps
+    near = conditions.thresholds()
+    checker.oracle.steps, checker.oracle.by_instruction = {}, conditions.codes
     checks = modes(check_jit, check_vmap, check_grad)
     options = {f"check_{mode}": True for mode in checks[1:]} | ({} if within == 1e-4 else {"within": within})
 
-    def agrees(call: Any) -> None:
+    def agrees(call: Call) -> None:
         __tracebackhide__ = True
         errors = checker.oracle.errors
         try:
@@ -107,13 +109,13 @@ def fuzz(
     (test if seed is None else hypothesis.seed(seed)(test))()
     if given and not any(isinstance(x, st.SearchStrategy) for x in (*examples, *keyword_examples.values())):
         agrees((examples, keyword_examples))  # Last, since Hypothesis could not shrink this one.
-    report.untaken = conditions.untaken()
+    report.untaken = conditions.untaken(checker.oracle.steps)
     if not report.agreed:
         raise ValueError(f"no input could be compared; give a strategy, or a larger step_budget\n{report}")
     return report
 
 
-def _spell(value: Any) -> str:
+def _spell(value: object) -> str:
     """Source text for `value`, with every digit and element of its arrays."""
 
     def spell(array: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from autolax.testing._leaves import arrays, finfo, is_float, is_key, with_arrays
+from autolax.testing._leaves import Array, arrays, finfo, is_float, is_key, same_kind, with_arrays
 from autolax.testing._outcome import Call, Oracle, OutOfSteps
 
 _TRACED = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
@@ -32,7 +32,7 @@ def traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     return args, kwargs if arrays(args) else {name: as_array(each) for name, each in kwargs.items()}
 
 
-def like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
+def like(example: object, thresholds: list[float]) -> st.SearchStrategy[Any]:
     """Values with the structure, shapes and dtypes of `example`. Static leaves stay, to compile once."""
     if isinstance(example, st.SearchStrategy):
         return example
@@ -40,7 +40,7 @@ def like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
     return drawn.map(lambda new: with_arrays(example, new))
 
 
-def _array_like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
+def _array_like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Array]:
     if is_key(example):
         impl, data = jax.random.key_impl(example), jax.random.key_data(example)
         bits = hnp.arrays(np.uint32, data.shape).map(jnp.asarray)
@@ -51,12 +51,10 @@ def _array_like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]
     drawn = hnp.arrays(
         object, values.shape, elements=elements, fill=st.nothing() if values.size <= 32 else elements
     )
-    if isinstance(example, jax.Array):
-        return drawn.map(lambda each: jnp.asarray(each.astype(values.dtype)))
-    return drawn.map(lambda each: each.astype(values.dtype)[() if np.isscalar(example) else ...])
+    return drawn.map(lambda each: same_kind(example, each.astype(values.dtype)))
 
 
-def _elements(example: Any, thresholds: list[float]) -> st.SearchStrategy[Any]:
+def _elements(example: np.ndarray, thresholds: list[float]) -> st.SearchStrategy[complex]:
     """Numbers of about the example's size, and numbers on and beside each threshold."""
     if example.dtype == bool:
         return st.booleans()

@@ -7,29 +7,31 @@ import inspect
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+T = TypeVar("T")
+Array = np.ndarray | np.generic | jax.Array
 Leaves = dict[str, Any]
 finfo: Callable[[Any], Any] = jnp.finfo  # JAX's knows bfloat16, and has no types.
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray | np.generic | jax.Array)
+    return isinstance(value, Array)
 
 
 def is_float(value: Any) -> bool:
     return is_array(value) and jnp.issubdtype(value.dtype, np.floating)
 
 
-def is_key(value: Any) -> bool:
+def is_key(value: object) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def leaves(value: Any, path: str, parents: tuple[int, ...] = ()) -> Leaves:
+def leaves(value: object, path: str, parents: tuple[int, ...] = ()) -> Leaves:
     """Leaves by path. Each container adds one that describes it, so that structure is compared too."""
     children = _children(value)
     if children is None:
@@ -48,7 +50,7 @@ class Verbatim(str):
     __repr__ = str.__str__
 
 
-def _children(value: Any) -> dict[str, Any] | None:
+def _children(value: object) -> dict[str, Any] | None:
     if isinstance(value, dict):
         return {f"[{key!r}]": child for key, child in value.items()}
     if isinstance(value, list | tuple | deque):
@@ -64,18 +66,25 @@ def _children(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def arrays(value: Any) -> list[Any]:
+def arrays(value: object) -> list[Any]:
     """The distinct arrays in `value`."""
     return list({id(leaf): leaf for leaf in leaves(value, "").values() if is_array(leaf)}.values())
 
 
-def with_arrays(value: Any, new: Iterable[Any]) -> Any:
+def with_arrays(value: T, new: Iterable[object]) -> T:
     """A copy of `value` with other arrays. Unlike `jax.tree.map`, it keeps aliases and dict order."""
     return copy.deepcopy(value, dict(zip(map(id, arrays(value)), new, strict=True)))
 
 
-def map_arrays(change: Callable[[Any], Any], value: Any) -> Any:
+def map_arrays(change: Callable[[Any], object], value: T) -> T:
     return with_arrays(value, [copy.copy(each) if is_key(each) else change(each) for each in arrays(value)])
+
+
+def same_kind(example: Array, values: np.ndarray) -> Array:
+    """`values` as a JAX array, a NumPy array or a NumPy scalar, whichever `example` is."""
+    if isinstance(example, jax.Array):
+        return jnp.asarray(values)
+    return np.array(values)[() if np.isscalar(example) else ...]
 
 
 def first_difference(got: Leaves, want: Leaves, within: float) -> tuple[str, Any, Any] | None:

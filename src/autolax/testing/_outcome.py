@@ -7,7 +7,7 @@ import io
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -17,10 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import autolax
+from autolax._libraries import is_standard, package_of
 from autolax.testing._leaves import Leaves, leaves, map_arrays
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
-Arc = tuple[str, int, int]  # A file, a line, and the line that ran next (0 on leaving the function).
 Step = tuple[int, int]  # The offset of an instruction, and of the one that ran next (-1 for none).
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (jax, np, autolax))
@@ -59,8 +59,10 @@ class Oracle:
 
     def __init__(self, fn: Callable[..., Any], budget: int) -> None:
         self.fn, self.budget = fn, budget
-        self.arcs: set[Arc] = set()
-        self.steps: dict[CodeType, set[Step]] = {}  # Recorded only for the code that is put in here.
+        self.steps: dict[CodeType, set[Step]] = {}
+        """The moves that the runs have made in each piece of code, from one line to the next."""
+        self.by_instruction: Container[CodeType] = ()
+        """The code whose moves within a line are recorded too."""
         self.errors = 0  # How many runs have raised.
         self.lines = 0  # How many the last run executed.
 
@@ -87,34 +89,29 @@ class Oracle:
         self.lines = 0
 
         def on_call(frame: FrameType, event: str, arg: object) -> Any:
-            filename, last_line, last_offset = frame.f_code.co_filename, 0, -1
-            if filename.startswith(_LIBRARIES) or _inside_jax(frame):
+            if frame.f_code.co_filename.startswith(_LIBRARIES) or _inside_jax(frame):
                 return None
-            steps = self.steps.get(frame.f_code)
+            steps, last = self.steps.setdefault(frame.f_code, set()), -1
 
             def on_event(frame: FrameType, event: str, arg: object) -> Any:
-                nonlocal last_line, last_offset
-                if steps is not None:
-                    offset = frame.f_lasti if event in ("line", "opcode") else -1
-                    if event != "exception":
-                        steps.add((last_offset, offset))
-                    last_offset = offset
-                if event != "opcode":
-                    self.lines += 1
-                    if self.lines > self.budget:
-                        raise OutOfSteps
-                    line = frame.f_lineno if event == "line" else 0
-                    if event != "exception":
-                        self.arcs.add((filename, last_line, line))
-                    last_line = line
+                nonlocal last
+                offset = frame.f_lasti if event in ("line", "opcode") else -1
+                if event != "exception":
+                    steps.add((last, offset))
+                last = offset
+                self.lines += event != "opcode"
+                if self.lines > self.budget:
+                    raise OutOfSteps
                 return on_event
 
             frame.f_trace = on_event  # Python 3.13 ignores the next line in a frame that has none.
-            frame.f_trace_opcodes = steps is not None
+            frame.f_trace_opcodes = frame.f_code in self.by_instruction
             return on_event
 
         previous = sys.gettrace()
-        sys._getframe().f_trace_opcodes = bool(self.steps)  # Python 3.12 must be told before `settrace`.
+        sys._getframe().f_trace_opcodes = bool(
+            self.by_instruction
+        )  # Python 3.12 must be told before `settrace`.
         sys.settrace(on_call)
         try:
             yield
@@ -124,8 +121,8 @@ class Oracle:
 
 def _inside_jax(frame: FrameType) -> bool:
     """JAX leans on the standard library. Those lines vary with its caches, and must not be interrupted."""
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in sys.stdlib_module_names or package in ("jaxlib", "ml_dtypes")
+    module = frame.f_globals.get("__name__")
+    return is_standard(module) or package_of(module) in ("jaxlib", "ml_dtypes")
 
 
 def _on_numpy(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -147,6 +144,7 @@ def _on_numpy(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_store_into_jax(error: Exception | None) -> bool:
+    """JAX raises a plain `TypeError`, so only its text tells."""
     return isinstance(error, TypeError) and "immutable" in str(error)
 
 

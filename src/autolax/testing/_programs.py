@@ -1,6 +1,5 @@
 """Whole generated programs, and the properties that the converter must have on each."""
 
-import importlib
 import itertools
 import linecache
 import operator
@@ -14,10 +13,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 import autolax
+from autolax._runtime import api
 from autolax.testing._check import Checker
 from autolax.testing._generate import Generator
 from autolax.testing._leaves import map_arrays
-from autolax.testing._outcome import observe
+from autolax.testing._outcome import Call, observe
 
 _serial = itertools.count()
 
@@ -65,7 +65,7 @@ class Program:
         Python's answer on Python numbers and lists, from the rewritten code and from `to_source`.
         """
         fn = self.load()
-        calls: list[Any] = [(args, {}) for args in self.inputs()]
+        calls: list[Call] = [(args, {}) for args in self.inputs()]
         if mode in ("static", "source"):
             rewritten = autolax.convert(fn, jit=False) if mode == "static" else _from_source(fn)
             for call in calls:
@@ -89,7 +89,7 @@ class Program:
 
 
 def _from_source(fn: Callable[..., Any]) -> Any:
-    module = fn.__globals__ | {"_al": importlib.import_module("autolax._runtime.api")}
+    module = fn.__globals__ | {"_al": api}
     exec(autolax.to_source(fn), module)
     return module["program"]
 

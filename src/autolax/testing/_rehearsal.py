@@ -69,17 +69,16 @@ class Rehearsal:
         test, body = jaxpr_as_fun(params["cond_jaxpr"]), jaxpr_as_fun(params["body_jaxpr"])
         start, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
-        def ask(iterations: Any) -> Any:
+        def ask(iterations: jax.Array) -> Any:
             return jax.pure_callback(self._may_go_on, jax.ShapeDtypeStruct((), bool), iterations)
 
-        def more(state: Any) -> Any:
+        def more(state: list[Any]) -> Any:
             may = lax.cond(state[0] % _ITERATIONS_BETWEEN_CHECKS == 0, ask, lambda _: True, state[0])
             return may & test(*args[:start], *state[1:])[0]
 
-        return lax.while_loop(more, lambda s: [s[0] + 1, *body(*args[start:end], *s[1:])], [1, *args[end:]])[
-            1:
-        ]
+        counted = [1, *args[end:]]
+        return lax.while_loop(more, lambda s: [s[0] + 1, *body(*args[start:end], *s[1:])], counted)[1:]
 
-    def _may_go_on(self, iterations: Any) -> np.bool_:
+    def _may_go_on(self, iterations: jax.Array) -> np.bool_:
         self.overran |= int(iterations) > self.limit
         return np.bool_(not self.overran)

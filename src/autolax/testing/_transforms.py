@@ -18,20 +18,22 @@ OnArrays = Callable[[list[Any]], Leaves]  # A function of a call's arrays alone.
 class Transforms:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn = fn
-        self.compiled: dict[str, Any] = {}
+        self.compiled: dict[str, tuple[OnArrays, Leaves]] = {}
 
     def jit(self, call: Call) -> Outcome:
         return self._run("jit", lambda f: f, call, arrays(call))
 
     def vmap(self, calls: list[Call]) -> Outcome:
-        stack = jnp.stack if any(isinstance(each, jax.Array) for each in arrays(calls[0])) else np.stack
-        columns = [stack(column) for column in zip(*map(arrays, calls), strict=True)]
-        return self._run("vmap", jax.vmap, calls[0], columns)
+        xp = jnp if any(isinstance(each, jax.Array) for each in arrays(calls[0])) else np
+        stacked = [xp.stack(lanes) for lanes in zip(*map(arrays, calls), strict=True)]
+        return self._run("vmap", jax.vmap, calls[0], stacked)
 
     def slopes(self, call: Call) -> Outcome:
         return self._run("grad", lambda f: lambda inputs: _slopes(f, inputs, call), call, arrays(call))
 
-    def _run(self, name: str, transform: Callable[[Any], OnArrays], call: Call, inputs: list[Any]) -> Outcome:
+    def _run(
+        self, name: str, transform: Callable[[OnArrays], OnArrays], call: Call, inputs: list[Any]
+    ) -> Outcome:
         key = repr((name, {path: None if is_array(x) else x for path, x in leaves(call, "").items()}))
         key += repr([(x.shape, x.dtype) for x in inputs])
         if key not in self.compiled:
@@ -56,7 +58,7 @@ def _on_arrays(fn: Callable[..., Any], call: Call, static: Leaves) -> OnArrays:
     return run
 
 
-def _weights(array: Any) -> Any:
+def _weights(array: Any) -> np.ndarray:
     """Uneven, so that errors in two elements do not cancel."""
     return (1 + np.cos(np.arange(np.size(array))) / 2).reshape(np.shape(array))
 
@@ -93,7 +95,8 @@ def eager_slopes(oracle: Oracle, call: Call, within: float) -> tuple[Leaves, flo
     plain.run(call)
     with contextlib.suppress(Exception, OutOfSteps), contextlib.redirect_stdout(io.StringIO()):
         slopes = _slopes(_on_arrays(traced, call, {}), list(map(jnp.asarray, arrays(call))), call)
-        if traced.arcs <= plain.arcs:  # If not, the function may have caught NumPy's error about a tracer.
+        # On another path, the function may have caught NumPy's error about a tracer.
+        if all(steps <= plain.steps.get(code, set()) for code, steps in traced.steps.items()):
             return slopes, 10 * within
     # JAX cannot differentiate NumPy code eagerly, so take differences in 64 bits.
     with jax.enable_x64(True):
