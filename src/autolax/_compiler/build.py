@@ -58,7 +58,7 @@ def constant(value: object) -> Node:
     return gast.Constant(value, None)
 
 
-def row(items: Iterable[Node]) -> Node:
+def tuple_of(items: Iterable[Node]) -> Node:
     return gast.Tuple(list(items), gast.Load())
 
 
@@ -88,7 +88,7 @@ def define(name: str, params: Sequence[str], body: list[Node]) -> Node:
 
 
 def placed_on_header(new: Node, old: Node) -> Node:
-    """`new`, on the first line of the compound statement `old`, so that its body does not count as run."""
+    """Place `new` on the first line of the compound statement `old`, or coverage would count the body as run."""
     header: Node = getattr(old, "test", None) or getattr(old, "iter", None)
     on_one_line = header is not None and getattr(header, "end_lineno", None) == old.lineno
     new.lineno = new.end_lineno = old.lineno
@@ -98,7 +98,7 @@ def placed_on_header(new: Node, old: Node) -> Node:
 
 
 def header_of(node: Node) -> list[Node]:
-    """The expressions of a `def`, `lambda` or `class` that are evaluated where it stands."""
+    """The decorators, defaults, annotations and bases of a definition, which the scope around it evaluates."""
     if isinstance(node, gast.ClassDef):
         return [*node.decorator_list, *node.bases, *node.keywords]
     found = [*getattr(node, "decorator_list", ()), *node.args.defaults, *node.args.kw_defaults]
@@ -112,7 +112,7 @@ def parameters_of(function: Node) -> list[Node]:
 
 
 def walk_scope(*nodes: Node) -> Iterator[Node]:
-    """The nodes that run in this scope: inner functions and classes, but not their bodies."""
+    """Like `ast.walk`, but it does not enter the bodies of inner functions and classes."""
     pending = list(nodes)
     while pending:
         node = pending.pop()

@@ -24,7 +24,7 @@ _AT: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 
 def fingerprint(value: object) -> Hashable:
-    """All that decides what a code object or constant does, and nothing about where it stands."""
+    """A key that is equal for code objects or constants that do the same, whatever their file and lines."""
     if isinstance(value, CodeType):
         constants = value.co_consts
         if not value.co_flags & inspect.CO_OPTIMIZED:  # A class body holds its own qualified name.

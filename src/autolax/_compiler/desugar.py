@@ -92,7 +92,7 @@ class Desugar(gast.NodeTransformer):  # type: ignore[misc]
 
     def visit_ListComp(self, node: Node) -> Node:
         name = _COMPREHENSIONS[type(node)]
-        element = b.row([node.key, node.value]) if isinstance(node, gast.DictComp) else node.elt
+        element = b.tuple_of([node.key, node.value]) if isinstance(node, gast.DictComp) else node.elt
         return b.placed(self._collect(node, name, element, f"{name}comp"), node)
 
     visit_SetComp = visit_DictComp = visit_ListComp

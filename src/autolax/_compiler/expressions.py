@@ -1,4 +1,4 @@
-"""Route expressions through the runtime."""
+"""Route expressions through the runtime: `a and f(b)` becomes `_al.and_(a, lambda: _al.call(f)(b))`."""
 
 from __future__ import annotations
 
@@ -70,6 +70,7 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
         return name in self.scope.locals and name not in self.bound and name not in self.names.generated
 
     def _can_defer(self, node: Node) -> bool:
+        """Whether its operands can move into lambdas, as a `yield` cannot."""
         return not (self.scope.whole.suspends and self.scope.usage(node).suspends)
 
     def is_fixed(self, node: Node) -> bool:
@@ -145,7 +146,7 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
             return b.call(function, b.load("__class__"), b.load(self.scope.params[0]))
         if builtin and reads_every_variable(node):
             variables = sorted((self.scope.locals | self.scope.free & self.visible) - self.names.generated)
-            cells = b.thunk(b.row(map(b.load, variables)))
+            cells = b.thunk(b.tuple_of(map(b.load, variables)))
             return self.names.call("in_frame", function, cells, *map(self.visit, node.args))
         name = getattr(function, "attr", builtin) if self.is_fixed(function) else None
         starred = [type(arg) is gast.Starred for arg in node.args]
@@ -179,7 +180,7 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
         return self.names.call(function, self.visit(node.values[0]), *map(self.thunk, node.values[1:]))
 
     def condition(self, node: Node, *, deferred: bool = False) -> Node:
-        """An expression of which only the truth is used, so that its operands need not agree in type."""
+        """Rewrite a test. Only its truth is used, so the operands of `and` and `or` need not agree in type."""
         new = (self.thunk if deferred else self.visit)(node)
         if isinstance(node, gast.BoolOp) and self._can_defer(node):
             (new.body if deferred else new).keywords.append(gast.keyword("test", b.constant(True)))

@@ -37,7 +37,7 @@ class Liveness:
         # A closure may be called at any later time, so what it can read never dies.
         whole = scope.whole
         always = frozenset(scope.locals if whole.introspects else whole.captures) | scope.free
-        # Each pass pushes liveness once more round every loop at once, so depth costs passes and not powers.
+        # All loops reach their fixed points together. One loop at a time would be exponential in their nesting.
         self._changed = True
         while self._changed:
             self._changed = False
@@ -97,7 +97,7 @@ class Liveness:
 
     def _Try(self, node: Node, live: Live, to: _Targets) -> Live:
         if node.finalbody:
-            # One pass for all the ways in: what the clause reads is added to wherever each was going.
+            # Every exit from the statement runs `finally` first, so what that reads is live on each of them.
             ways = (live, to.on_break, to.on_continue, to.on_return, to.on_raise)
             self._block(node.finalbody, NOTHING.union(*ways), to)
             usage = self.scope.usage(*node.finalbody)

@@ -109,7 +109,7 @@ def _bytecode(node: Node, names: Names, class_name: str | None, original: types.
 def _renamed(
     code: types.CodeType, prefix: str, original: types.CodeType, generated: set[str], owner: str
 ) -> types.CodeType:
-    """Give blocks the name of their function, and everything else the qualified name that it had."""
+    """Restore names for tracebacks: a block takes its function's, and the user's definitions get their own."""
     is_thunk = code.co_name == "<lambda>" and not generated.isdisjoint(code.co_varnames[:1])
     is_block = code.co_name in generated or is_thunk
     path = code.co_qualname.removeprefix(prefix)

@@ -51,7 +51,7 @@ def _comparison(pattern: Node, subject: str) -> Node | None:
 
 def _as_data(pattern: Node, captures: list[str]) -> Node:
     def each(patterns: list[Node]) -> Node:
-        return b.row(_as_data(p, captures) for p in patterns)
+        return b.tuple_of(_as_data(p, captures) for p in patterns)
 
     def capture(name: str | None) -> Node:
         captures.extend([name] if name else [])
@@ -68,10 +68,13 @@ def _as_data(pattern: Node, captures: list[str]) -> Node:
     elif isinstance(pattern, gast.MatchStar):
         kind, parts = "star", [capture(pattern.name)]
     elif isinstance(pattern, gast.MatchMapping):
-        kind, parts = "mapping", [b.thunk(b.row(pattern.keys)), each(pattern.patterns), capture(pattern.rest)]
+        kind, parts = (
+            "mapping",
+            [b.thunk(b.tuple_of(pattern.keys)), each(pattern.patterns), capture(pattern.rest)],
+        )
     elif isinstance(pattern, gast.MatchClass):
-        keywords = b.row(map(b.constant, pattern.kwd_attrs))
+        keywords = b.tuple_of(map(b.constant, pattern.kwd_attrs))
         kind, parts = "class", [b.thunk(pattern.cls), keywords, each(pattern.patterns + pattern.kwd_patterns)]
     else:
         kind, parts = "as", [capture(pattern.name), each([pattern.pattern] if pattern.pattern else [])]
-    return b.row([b.constant(kind), *parts])
+    return b.tuple_of([b.constant(kind), *parts])

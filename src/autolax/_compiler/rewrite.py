@@ -1,7 +1,13 @@
 """Turn each compound statement into blocks, and one call of the runtime that runs them.
 
-A block is a closure over the function's own variables. It returns None when it runs to its end, and
-otherwise the jump that left it, so jumps are values that the runtime can merge.
+    if x < 0:                def if_2():
+        y = -x                   nonlocal y
+                                 y = -x
+                             _al.if_(x < 0, if_2, carry=('y',))
+
+A block is a closure over the function's own variables. `carry` names those that it may write and that
+are read later. It returns None when it runs to its end, and otherwise the `break`, `continue` or
+`return` that left it. So a jump is a value, which the runtime can join where traced paths meet.
 """
 
 from __future__ import annotations
@@ -35,7 +41,8 @@ class Rewrite:
         self.in_block = False
         self.loop: Node | None = None
         """The nearest loop, or None if it is a plain Python one."""
-        # A jump cannot be a value where the statements that it skips cannot be a block.
+        # A block cannot `yield`. So in a generator, the statements that a jump skips stay where they are, and
+        # the jump stays a Python one.
         self.plain_jumps = scope.whole.suspends
         docstring = node.body[:1] if gast.get_docstring(node, clean=False) is not None else []
         body = self.sequence(node.body[len(docstring) :])
@@ -59,7 +66,7 @@ class Rewrite:
     def _variables(self, names: Iterable[str]) -> Node:
         prefix = "_" + (self.class_name or "").lstrip("_")
         private = {n for n in names if n.startswith("__") and not n.endswith("__") and prefix != "_"}
-        return b.row(b.constant(prefix + n if n in private else n) for n in sorted(names))
+        return b.tuple_of(b.constant(prefix + n if n in private else n) for n in sorted(names))
 
     def _options(self, **options: Iterable[str]) -> dict[str, Node]:
         chosen = {key: set(names) - self.names.generated for key, names in options.items()}
@@ -86,7 +93,10 @@ class Rewrite:
         return b.load(name)
 
     def sequence(self, body: list[Node]) -> list[Node]:
-        """Statements that follow a possible jump go in blocks, one after another and never nested."""
+        """Rewrite statements. Those after a possible jump go in a block, which runs only if there was none.
+
+        Such blocks come one after another, so that many early returns nest no deeper than one.
+        """
         parts: list[list[Node]] = [[]]
         for node in body:
             parts[-1].append(node)
@@ -176,7 +186,7 @@ class Rewrite:
         for clause in chain[1:]:
             self.expr.bound = self.defined.before[clause]
             test = self.expr.condition(clause.test, deferred=True)
-            args.append(b.row([test, self.block("elif", clause, clause.body, out)]))
+            args.append(b.tuple_of([test, self.block("elif", clause, clause.body, out)]))
             b.placed_on_header(out[-1], node)
         if orelse:
             args.append(self.block("else", node, orelse, out))
@@ -202,7 +212,7 @@ class Rewrite:
             self.expr.bound = self.defined.before[node]
             kinds = self.expr.thunk(handler.type) if handler.type else b.constant(None)
             parts = [kinds, self.block("except", node, handler.body, out, handler.name)]
-            args.append(b.row(parts + ([b.thunk(b.load(handler.name.id))] if handler.name else [])))
+            args.append(b.tuple_of(parts + ([b.thunk(b.load(handler.name.id))] if handler.name else [])))
         clauses = {"else": node.orelse, "finally": node.finalbody}
         options = {f"{stem}_": self.block(stem, node, body, out) for stem, body in clauses.items() if body}
         return self.names.call("try_", *args, **options)
@@ -270,7 +280,7 @@ class Rewrite:
         return self._Assign(b.assign(node.target, node.value)) if node.value else []
 
     def _checks(self, targets: Sequence[Node]) -> list[Node]:
-        """A block's own complaint about an unbound variable would be a NameError."""
+        """Read each target that may be unbound, since a block would raise NameError, not UnboundLocalError."""
         names = [name for target in targets for name in sorted(targets_of(target))]
         return [gast.Expr(self.expr.visit(b.load(name))) for name in names if self.expr.may_be_unbound(name)]
 

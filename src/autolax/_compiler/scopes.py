@@ -24,7 +24,9 @@ class Usage:
     jumps: set[type] = field(default_factory=set)
     """The kinds of jump that can leave it."""
     suspends: bool = False
+    """Whether it has a `yield` or an `await`."""
     introspects: bool = False
+    """Whether it may look at every variable, as `locals()` and a debugger do."""
 
     def add(self, other: Usage) -> None:
         self.reads |= other.reads

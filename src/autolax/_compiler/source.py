@@ -1,7 +1,7 @@
 """Find the syntax tree of a running function.
 
-Text is only ever a candidate. A definition is accepted when compiling it again gives the running
-bytecode, so a file edited since import, or the other lambda on the line, is never mistaken for it.
+A definition is accepted only if compiling it again gives the running bytecode. So a file that was edited
+since it was imported, or another lambda on the same line, is never mistaken for it.
 """
 
 import ast

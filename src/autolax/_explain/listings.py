@@ -42,7 +42,7 @@ def listings(start: Site | None, recorded: Iterable[context.Note]) -> list[Listi
 
 
 def _says_more(note: Note, other: Note) -> bool:
-    """A line is traced again as a loop's carry settles, and then depends on more and carries more."""
+    """Whether `note` makes `other` redundant. A loop's body is traced repeatedly, and later notes add facts."""
     if (note.line, note.became) != (other.line, other.became):
         return False
 

@@ -23,8 +23,8 @@ from autolax.testing._leaves import (
     same_text,
 )
 from autolax.testing._outcome import Call, Oracle, Outcome, OutOfSteps, observe, why_not_comparable
-from autolax.testing._rehearsal import Rehearsal
-from autolax.testing._transforms import Transforms, eager_slopes
+from autolax.testing._termination import TerminationCheck
+from autolax.testing._transforms import Transforms, eager_derivatives
 
 
 class NotCompared(UserWarning):
@@ -79,7 +79,7 @@ class Checker:
         self.oracle = Oracle(self.converted.__wrapped__, step_budget)
         self.transforms = Transforms(self.converted)
         self.within = within
-        self.rehearsal = Rehearsal(self.converted) if may_not_end else None
+        self.termination = TerminationCheck(self.converted) if may_not_end else None
 
     def check_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """A wrong call would raise the same `TypeError` on both sides, and pass."""
@@ -117,7 +117,7 @@ class Checker:
         return None
 
     def _eager(self, call: Call) -> Outcome:
-        """Raises before the converted function is called, since nothing can stop a compiled loop."""
+        """The eager outcome. It comes first, because nothing could stop a compiled loop that does not end."""
         try:
             want = self.oracle.run(call)
         except OutOfSteps:
@@ -127,9 +127,9 @@ class Checker:
         return want
 
     def _check_that_it_ends(self, call: Call) -> None:
-        """Comes straight after the eager run of `call`, which took at least one line for each iteration."""
+        """Call this right after the eager run of `call`, whose count of lines bounds the iterations of any loop."""
         limit = 2 * self.oracle.lines + 1000
-        if self.rehearsal and self.compiles(call) and not self.rehearsal.ends(call, limit):
+        if self.termination and self.compiles(call) and not self.termination.ends(call, limit):
             raise _Endless(
                 f"the eager run ends, and a converted loop is still going after {limit:,} iterations"
             )
@@ -181,10 +181,10 @@ class Checker:
         want = self._eager(call)
         if want.error or not any(map(is_float, arrays(call))):
             return
-        slopes, within = eager_slopes(self.oracle, call, self.within)
-        got = self.transforms.slopes(call)
+        derivatives, within = eager_derivatives(self.oracle, call, self.within)
+        got = self.transforms.derivatives(call)
         _compare_errors(got.error, None, False, self.within)
-        if found := first_difference(got.result, slopes, within):
+        if found := first_difference(got.result, derivatives, within):
             raise AssertionError("the {} differs: converted gives {}, eager gives {}".format(*found))
 
     def _compare(self, got: Outcome, want: Outcome, same_type: bool) -> None:

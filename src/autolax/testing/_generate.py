@@ -72,7 +72,7 @@ class Generator:
         return ast.unparse(ast.parse(text)) + "\n"
 
     def function(self, name: str) -> str:
-        """A helper is handed the variables that it uses, and a closure shares them."""
+        """Define "helper", which takes the variables that it uses as arguments, or "closure", which shares them."""
         place = _Place("$int % 23", names=("i0",), depth=1)
         body = self.fill("$block\nreturn $int % 23", place)
         used = [each for each in (*PARAMETERS, *VARIABLES) if each in _words(body)]
@@ -92,7 +92,7 @@ class Generator:
         match name:
             case "block":
                 return self.block(inner)
-            case "calm":
+            case "calm":  # A block with no `break`, `continue` or `return` that leaves it.
                 return self.block(replace(inner, in_loop=False, returns=""))
             case "loop":
                 inner = replace(inner, in_loop=True)

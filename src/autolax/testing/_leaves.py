@@ -1,4 +1,4 @@
-"""See any value as named leaves, to compare it or to swap its arrays."""
+"""Take any value apart into leaves, named by their paths, to compare it or to replace its arrays."""
 
 import copy
 import dataclasses

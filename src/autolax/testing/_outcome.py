@@ -39,7 +39,7 @@ class Outcome:
 
 
 def observe(fn: Callable[..., Any], call: Call) -> Outcome:
-    """Run `fn` on a copy of the arguments. A refusal is no outcome, and propagates."""
+    """Run `fn` on a copy of the arguments. Exceptions are recorded, but a `ConversionError` propagates."""
     (args, kwargs), outcome = copy.deepcopy(call), Outcome()
     with contextlib.redirect_stdout(io.StringIO()) as printed, np.errstate(all="ignore"):
         try:
@@ -71,7 +71,7 @@ class Oracle:
             return self.fn(*args, **kwargs)
 
     def run(self, call: Call) -> Outcome:
-        """The eager outcome, on the other kind of array if the function cannot run on the kind given."""
+        """The eager outcome. A function that needs `.at` is given JAX arrays, and one that stores, NumPy arrays."""
         outcome = observe(self, call)
         if isinstance(outcome.error, AttributeError) and outcome.error.name == "at":
             outcome = replace(observe(self, map_arrays(jnp.asarray, call)), arguments={})

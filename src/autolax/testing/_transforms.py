@@ -28,8 +28,8 @@ class Transforms:
         stacked = [xp.stack(lanes) for lanes in zip(*map(arrays, calls), strict=True)]
         return self._run("vmap", jax.vmap, calls[0], stacked)
 
-    def slopes(self, call: Call) -> Outcome:
-        return self._run("grad", lambda f: lambda inputs: _slopes(f, inputs, call), call, arrays(call))
+    def derivatives(self, call: Call) -> Outcome:
+        return self._run("grad", lambda f: lambda inputs: _derivatives(f, inputs, call), call, arrays(call))
 
     def _run(
         self, name: str, transform: Callable[[OnArrays], OnArrays], call: Call, inputs: list[Any]
@@ -47,7 +47,7 @@ class Transforms:
 
 
 def _on_arrays(fn: Callable[..., Any], call: Call, static: Leaves) -> OnArrays:
-    """Returns the arrays in the result, and leaves what JAX cannot return in `static`."""
+    """`fn` from arrays to arrays, as JAX's transformations need it. Its other results are put in `static`."""
 
     def run(inputs: list[Any]) -> Leaves:
         args, kwargs = with_arrays(call, inputs)
@@ -59,7 +59,7 @@ def _on_arrays(fn: Callable[..., Any], call: Call, static: Leaves) -> OnArrays:
 
 
 def _weights(array: Any) -> np.ndarray:
-    """Uneven, so that errors in two elements do not cancel."""
+    """A weight for each element. They differ, so that errors in two elements do not cancel."""
     return (1 + np.cos(np.arange(np.size(array))) / 2).reshape(np.shape(array))
 
 
@@ -77,7 +77,7 @@ def _float_inputs(call: Call) -> dict[int, str]:
 _FORWARD, _REVERSE = "forward-mode derivative", "reverse-mode derivative for {}"
 
 
-def _slopes(fn: OnArrays, inputs: list[Any], call: Call) -> Leaves:
+def _derivatives(fn: OnArrays, inputs: list[Any], call: Call) -> Leaves:
     names = _float_inputs(call)
 
     def total(floats: dict[int, Any]) -> Any:
@@ -89,22 +89,22 @@ def _slopes(fn: OnArrays, inputs: list[Any], call: Call) -> Leaves:
     return reverse | {_FORWARD: jax.jvp(total, (at,), (along,))[1]}
 
 
-def eager_slopes(oracle: Oracle, call: Call, within: float) -> tuple[Leaves, float]:
+def eager_derivatives(oracle: Oracle, call: Call, within: float) -> tuple[Leaves, float]:
     """The true derivatives, and how closely they can be trusted."""
     plain, traced = Oracle(oracle.fn, oracle.budget), Oracle(oracle.fn, oracle.budget)
     plain.run(call)
     with contextlib.suppress(Exception, OutOfSteps), contextlib.redirect_stdout(io.StringIO()):
-        slopes = _slopes(_on_arrays(traced, call, {}), list(map(jnp.asarray, arrays(call))), call)
+        derivatives = _derivatives(_on_arrays(traced, call, {}), list(map(jnp.asarray, arrays(call))), call)
         # On another path, the function may have caught NumPy's error about a tracer.
         if all(steps <= plain.steps.get(code, set()) for code, steps in traced.steps.items()):
-            return slopes, 10 * within
+            return derivatives, 10 * within
     # JAX cannot differentiate NumPy code eagerly, so take differences in 64 bits.
     with jax.enable_x64(True):
         return _differences(oracle, call), max(10 * within, 2e-2)
 
 
 def _differences(oracle: Oracle, call: Call, step: float = 1e-4) -> Leaves:
-    """Nothing at a kink or a jump, where the two sides disagree."""
+    """Central differences. Empty at a kink or a discontinuity, where the left and right ones disagree."""
     inputs = arrays(map_arrays(lambda x: np.asarray(x, float)[()] if is_float(x) else x, call))
 
     def total(n: int, shift: Any) -> float:
@@ -114,7 +114,7 @@ def _differences(oracle: Oracle, call: Call, step: float = 1e-4) -> Leaves:
             return np.nan
         return np.nan if outcome.error else float(_total(outcome.result))
 
-    slopes, forward = {}, 0.0
+    derivatives, forward = {}, 0.0
     for n, name in _float_inputs(call).items():
         middle, shape = total(n, 0.0), inputs[n].shape
         shifts = step * np.eye(inputs[n].size).reshape(-1, *shape)
@@ -123,6 +123,6 @@ def _differences(oracle: Oracle, call: Call, step: float = 1e-4) -> Leaves:
         )
         if not np.allclose(up, down, 1e-2, 1e-2):
             return {}
-        slope = slopes[_REVERSE.format(name)] = ((up + down) / 2).reshape(shape)
-        forward += (slope * _weights(slope)).sum()
-    return slopes | {_FORWARD: forward}
+        derivative = derivatives[_REVERSE.format(name)] = ((up + down) / 2).reshape(shape)
+        forward += (derivative * _weights(derivative)).sum()
+    return derivatives | {_FORWARD: forward}

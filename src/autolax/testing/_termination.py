@@ -20,8 +20,8 @@ _ITERATIONS_BETWEEN_CHECKS = 256
 _OUR_SOURCE = os.path.join(os.path.dirname(autolax.__file__), "")
 
 
-class Rehearsal:
-    """Runs a silent copy of the compiled program, whose `while` loops ask the host whether to go on."""
+class TerminationCheck:
+    """Runs a copy of the compiled program that prints nothing, and whose loops ask the host whether to go on."""
 
     def __init__(self, converted: Any) -> None:
         self.converted = converted
@@ -49,7 +49,7 @@ class Rehearsal:
         return not self.overran
 
     def _copy(self, program: Any) -> Callable[..., Any] | None:
-        """None if it has no such loop, so that nothing more is compiled."""
+        """The jitted copy, or None if `program` has no converted `while` loop and so needs no check."""
         self.loops = 0
         edited = rewrite(program.replace(jaxpr=silence(program.jaxpr)), self._edit)
         return jax.jit(jaxpr_as_fun(edited)) if self.loops else None
