@@ -37,25 +37,25 @@ class Contender:
     sampled: bool = False  # Too slow for the real size: run at a small one, and scale the time.
 
 
-def _fresh(fn, **names):
+def fresh(fn, **names):
     return types.FunctionType(fn.__code__, fn.__globals__ | names, fn.__name__)
 
 
 def _by_hand(kernel, suffix=""):
     fn = getattr(by_hand, kernel.__name__ + suffix, None)
-    return fn and jax.jit(_fresh(fn))
+    return fn and jax.jit(fresh(fn))
 
 
 def _eager(kernel):
     # JAX arrays take no item assignment, so the arrays that a kernel fills stay on the host.
-    fn = _fresh(kernel, np=types.SimpleNamespace(**vars(jnp) | {"zeros": np.zeros}))
+    fn = fresh(kernel, np=types.SimpleNamespace(**vars(jnp) | {"zeros": np.zeros}))
     copies = "copy" in kernel.__code__.co_names
     return None if copies else fn
 
 
 def contenders():
     found = [
-        Contender("autolax", lambda kernel: autolax.convert(_fresh(kernel))),
+        Contender("autolax", lambda kernel: autolax.convert(fresh(kernel))),
         Contender("lax", _by_hand),
         Contender("vectorised", functools.partial(_by_hand, suffix="_vectorised")),
         Contender("eager", _eager, memory=None, sampled=True),

@@ -11,7 +11,8 @@ from jax import lax
 from autolax._lower.branch import switch
 from autolax._lower.counted_loop import fori_loop, scan, search_loop, simplified_while_loop
 from autolax._lower.while_loop import while_loop
-from autolax._optimize import schedule
+from autolax._optimize.schedule import Schedule
+from autolax._optimize.target import TARGET
 
 N = 23
 XS = jnp.asarray(np.random.default_rng(0).standard_normal(N), jnp.float32)
@@ -360,7 +361,7 @@ def test_values_and_gradients_agree_under_vmap(name):
 
 @pytest.mark.parametrize("name", LOOPS)
 def test_chunks_and_their_remainder_agree_in_64_bits(name, monkeypatch):
-    monkeypatch.setattr(schedule.Schedule, "_bytes_per_trip", lambda self: schedule.MOST_BYTES // 5)
+    monkeypatch.setattr(Schedule, "_bytes_per_iteration", lambda self: TARGET.most_bytes // 5)
     with jax.enable_x64():
         assert_agree(LOOPS[name][0], xs=XS.astype(float))
 
@@ -438,7 +439,7 @@ def test_memory_is_bounded_by_the_chunk_and_not_by_the_trips():
         return Lowering(True).loop(lambda i, e: e + jnp.sort(xs * xs[i])[7], zeros(), trips=len(xs))
 
     compiled = jax.jit(energy).lower(zeros(20_011)).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes <= schedule.MOST_BYTES
+    assert compiled.memory_analysis().temp_size_in_bytes <= TARGET.most_bytes
 
 
 def test_effects_keep_their_order():
@@ -519,7 +520,7 @@ def ended_by_what_was_stored(optimize, xs):
 
 @pytest.mark.parametrize("fn", [counted_to_a_traced_length, ended_by_what_was_stored])
 def test_a_loop_does_without_its_flag(fn, monkeypatch):
-    monkeypatch.setattr("autolax._optimize.while_simplification.OLD_LOOPS", False)
+    monkeypatch.setattr(TARGET, "has_old_loops", False)
     lanes = jnp.stack([jnp.roll(XS, k) for k in range(N)])
     for transform in (lambda f: partial(lax.map, f), jax.vmap, lambda f: jax.vmap(with_gradient(f))):
         assert_agree(lambda o, xs: fn(o.optimize, xs), transform, lanes)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import autolax
-from autolax._optimize import loop, schedule
+from autolax._optimize.schedule import Schedule
+from autolax._optimize.target import TARGET
 
 N = 70
 PROGRAMS = {}
@@ -17,8 +18,8 @@ PROGRAMS = {}
 
 @pytest.fixture(autouse=True)
 def _mask_short_loops_too(monkeypatch):
-    monkeypatch.setattr(loop, "_LEAST_MASKED", 0)
-    monkeypatch.setattr(loop, "SCALAR_PASS", 0)
+    monkeypatch.setattr(TARGET, "least_masked_work", 0)
+    monkeypatch.setattr(TARGET, "scalar_pass", 0)
 
 
 def leaves(loops):
@@ -284,7 +285,7 @@ def test_gradient_is_that_of_the_plain_loop(name):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_chunks_agree_in_64_bits(name, monkeypatch):
-    monkeypatch.setattr(schedule.Schedule, "_bytes_per_trip", lambda self: schedule.MOST_BYTES // 5)
+    monkeypatch.setattr(Schedule, "_bytes_per_iteration", lambda self: TARGET.most_bytes // 5)
     program, xs = PROGRAMS[name][0], numbers(3).astype(float)
     with jax.enable_x64():
         assert_close(autolax.convert(program)(xs), program(xs))

@@ -9,6 +9,7 @@ import pytest
 from oracle import vec
 
 import autolax
+from autolax._optimize.target import TARGET
 
 LANES = np.stack(
     [
@@ -213,8 +214,7 @@ PROGRAMS = [
 
 @pytest.fixture(params=[True, False], ids=["old", "new"])
 def either_back_end(request, monkeypatch):
-    for module in ("_optimize.while_simplification", "_lower.branch"):
-        monkeypatch.setattr(f"autolax.{module}.OLD_LOOPS", request.param)
+    monkeypatch.setattr(TARGET, "has_old_loops", request.param)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

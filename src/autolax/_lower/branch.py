@@ -1,9 +1,7 @@
-"""Run one of several arms."""
-
-from __future__ import annotations
+"""Run one of several arms: as a `cond`, or by computing them all and selecting."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 import jax
@@ -11,21 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from autolax._lower.conditional import conditional
-from autolax._lower.types import convert
-from autolax._optimize.cost import CHEAP_ARMS, ELEMENTWISE, OLD_LOOPS, is_plain, total_cost
-from autolax._optimize.graph import Graph, Node, evaluate, walk
-from autolax._optimize.if_conversion import Arms, early_reads, select, shared, sink_stores, speculate
-from autolax._optimize.simplify import READ, STORE, simplify, starts
+from autolax._lower.conditional import Arm, conditional
+from autolax._optimize import if_conversion
+from autolax._optimize.accesses import READ, STORE, starts
+from autolax._optimize.arrays import Arrays, convert, convert_all
+from autolax._optimize.cost import ELEMENTWISE, is_plain, total_cost
+from autolax._optimize.graph import Graph, Node, evaluate, evaluated, walk
+from autolax._optimize.if_conversion import Arms, Phi
+from autolax._optimize.rules import rule
+from autolax._optimize.simplify import simplify
+from autolax._optimize.target import TARGET
 from autolax._tracing import jaxpr_of
 
-#: What `CHEAP_ARMS` is on a CPU. An accelerator has to send the condition to the host.
-_ACCELERATOR_SELECT_LIMIT = 20_000
 
-
-def switch(
-    index: jax.Array, arms: Sequence[Callable[[], list[jax.Array]]], *, optimize: bool
-) -> tuple[list[jax.Array], str]:
+def switch(index: jax.Array, arms: Sequence[Arm], *, optimize: bool) -> tuple[Arrays, str]:
     """The outputs of `arms[index]`, and what it became: "cond" or "select".
 
     `index` is an int32 scalar in range, or a bool scalar if there are two arms.
@@ -38,93 +35,93 @@ def switch(
 
     graph = Graph(simplify)
     whole = [graph.inline(closed, []) for closed in jaxprs]
-    parts, finish = sink_stores(graph, whole)
-    differing = [column for column in zip(*parts, strict=True) if len(set(column)) > 1]
-    common = shared(parts)
-    waste = total_cost(walk(chain(*parts), common)) + sum(column[0].size for column in differing)
+    parts, finish = if_conversion.sink_stores(graph, whole)
+    phis, common = _phis(parts), if_conversion.shared(parts)
     storing = sum(any(node.op == STORE for node in walk(arm)) for arm in whole)
-
-    # XLA moves a select into the store that takes its value. If that is not the only store, it may
-    # then need the array as it was, and copy it. A cond is a fence against that, and free on a CPU.
-    on_cpu = jax.default_backend() == "cpu"
-    is_cheap = waste <= (CHEAP_ARMS if on_cpu else _ACCELERATOR_SELECT_LIMIT)
-    is_fenced = storing and not (OLD_LOOPS and _is_one_store(whole))
-    if is_cheap and not (
-        on_cpu and (is_fenced or (not storing and _is_better_skipped(parts, common, differing)))
-    ):
+    if is_select := _select_cheap_arms(whole, parts, common, storing):
         chooser = graph.closed_over(index)
-        parts = speculate(graph, chooser, parts)
-        if on_cpu and _leave_to_llvm(differing):
-            merged = _branch(graph, index, parts, set(walk(chain(*parts))))
+        parts = if_conversion.speculate(graph, chooser, parts)
+        if _branch_between_finished_floats(phis):
+            outs = finish(_branch(graph, index, parts, set(walk(chain(*parts)))))
         else:
-            merged = select(graph, chooser, parts)
-        outs, became = finish(merged), "select"
+            outs = finish(if_conversion.select(graph, chooser, parts))
     elif storing > 1:  # XLA updates an array in place in one arm, but not in two.
-        outs, became = finish(_branch(graph, index, parts, common)), "cond"
+        outs = finish(_branch(graph, index, parts, common))
     else:
-        outs, became = _branch(graph, index, whole, early_reads(whole)), "cond"
-    types = jaxprs[0].out_avals
-    return [convert(x, t.dtype, t.weak_type) for x, t in zip(evaluate(outs, {}), types, strict=True)], became
+        outs = _branch(graph, index, whole, if_conversion.read_before_branch(whole) or set())
+    return convert_all(evaluate(outs), jaxprs[0].out_avals), "select" if is_select else "cond"
 
 
-def _is_one_store(arms: Arms) -> bool:
-    """Does every arm store once, a value that it did not take from that array? So it is in a merge."""
-    stores = [[node for node in walk(arm) if node.op == STORE] for arm in arms]
-    return all(len(each) == 1 for each in stores) and all(
-        starts(node) == starts(store)
-        for (store,) in stores
-        for node in walk(store.args[1:])
-        if node.op == READ and node.args[0] is store.args[0]
-    )
+def _phis(arms: Arms) -> list[Phi]:
+    """The outputs that differ between the arms."""
+    return [phi for phi in zip(*arms, strict=True) if len(set(phi)) > 1]
 
 
-def _is_better_skipped(arms: Arms, common: set[Node], columns: Sequence[Sequence[Node]]) -> bool:
-    """Is a `cond` faster on a CPU, though the arms are cheap?"""
-    if any(column[0].aval.shape for column in columns):
+@rule
+def _select_cheap_arms(whole: Arms, parts: Arms, common: set[Node], storing: int) -> bool:
+    """`parts` are the `whole` arms without their stores, of which `storing` have some."""
+    phis = _phis(parts)
+    if total_cost(walk(chain(*parts), common)) + sum(phi[0].size for phi in phis) > TARGET.cheap_arms:
         return False
-    counters = sum(jnp.issubdtype(column[0].aval.dtype, jnp.integer) for column in columns)
-    if (len(columns) if OLD_LOOPS else counters) > 1:
+    if not TARGET.is_cpu:
+        return True
+    # XLA fuses a select into the store that takes its value. If that is not the only store, it may then need
+    # the array as it was, and copy it. A `cond` is a barrier against that, and free on a CPU.
+    return bool(_select_single_stores(whole)) if storing else not _skip_scalar_arms(parts, common, phis)
+
+
+@rule
+def _select_single_stores(arms: Arms) -> bool:
+    """Does every arm store once, a value that it did not take from that array? So it is in a merge sort."""
+    stores = [[node for node in walk(arm) if node.op == STORE] for arm in arms]
+    if not TARGET.has_old_loops or any(len(each) != 1 for each in stores):
+        return False
+    reads = [(x, s) for (s,) in stores for x in walk(s.args[1:]) if x.op == READ and x.args[0] is s.args[0]]
+    return all(starts(read) == starts(store) for read, store in reads)
+
+
+@rule
+def _skip_scalar_arms(arms: Arms, common: set[Node], phis: list[Phi]) -> bool:
+    """Is a `cond` faster on a CPU, though the arms are cheap?"""
+    if any(phi[0].shape for phi in phis):
+        return False
+    counters = sum(jnp.issubdtype(phi[0].dtype, jnp.integer) for phi in phis)
+    if (len(phis) if TARGET.has_old_loops else counters) > 1:
         return True
     # Arithmetic on floats is slow to give its result, and a branch with an idle arm tends to be predictable.
-    steps = [
-        sum(
-            _is_float(node) and node.op in ELEMENTWISE and node.op != "select_n" for node in walk(arm, common)
-        )
-        for arm in arms
-    ]
-    return min(steps) == 0 and max(steps) > 1 and any(_is_float(column[0]) for column in columns)
+    arithmetic = ELEMENTWISE.keys() - {"select_n"}
+    steps = [sum(node.is_float and node.op in arithmetic for node in walk(arm, common)) for arm in arms]
+    return min(steps) == 0 and max(steps) > 1 and any(phi[0].is_float for phi in phis)
 
 
-def _leave_to_llvm(columns: Sequence[Sequence[Node]]) -> bool:
-    """Is a `cond` between finished values faster than a select? LLVM then picks a jump or a move."""
-    firsts = [column[0] for column in columns]
-    return not OLD_LOOPS and any(map(_is_float, firsts)) and not any(node.aval.shape for node in firsts)
+@rule
+def _branch_between_finished_floats(phis: list[Phi]) -> bool:
+    """With every arm computed, a `cond` between scalars leaves it to LLVM to pick a jump or a move."""
+    is_tuned = TARGET.is_cpu and not TARGET.has_old_loops
+    return is_tuned and any(phi[0].is_float for phi in phis) and not any(phi[0].shape for phi in phis)
 
 
-def _is_float(node: Node) -> bool:
-    return jnp.issubdtype(node.aval.dtype, jnp.floating)
+@rule
+def _pass_arrays_through_first(phis: list[Phi]) -> list[int] | None:
+    """A better order for the arms. JAX 0.10 copies an array that one passes through if an earlier replaces it."""
+    arms = zip(*phis, strict=True)
+    passed = [sum(x.size for x in arm if x.eqn is None and x.size > TARGET.negligible) for arm in arms]
+    order = sorted(range(len(passed)), key=lambda k: -passed[k])
+    return order if order != sorted(order) else None
 
 
 def _branch(graph: Graph, index: jax.Array, arms: Arms, ahead: set[Node]) -> list[Node]:
     """A real branch. What is in `ahead`, or the same after every arm, is computed outside it."""
-    columns = list(dict.fromkeys(column for column in zip(*arms, strict=True) if len(set(column)) > 1))
-    before = [node for node in walk(chain(*arms)) if node in ahead and node.eqn]
-    env = dict(zip(before, evaluate(before, {}), strict=True))
+    phis = list(dict.fromkeys(_phis(arms)))
+    env = evaluated([node for node in walk(chain(*arms)) if node in ahead and node.eqn])
 
-    def arm(k: int) -> list[jax.Array]:
-        nodes = [column[k] for column in columns]
-        return [
-            convert(x, node.aval.dtype, False) for x, node in zip(evaluate(nodes, env), nodes, strict=True)
-        ]
+    def arm(k: int) -> Arrays:
+        nodes = [phi[k] for phi in phis]
+        return [convert(x, node.dtype, False) for x, node in zip(evaluate(nodes, env), nodes, strict=True)]
 
-    # JAX 0.10 copies an array that one arm passes through if an earlier arm replaces it.
-    passed = [
-        sum(c[k].size for c in columns if c[k].eqn is None and c[k].size > 64) for k in range(len(arms))
-    ]
-    order = sorted(range(len(arms)), key=lambda k: -passed[k])
-    if order != sorted(order):
+    if order := _pass_arrays_through_first(phis):
         index = ~index if index.dtype == bool else jnp.asarray(np.argsort(order), index.dtype)[index]
-    outs = conditional(index, [functools.partial(arm, k) for k in order]) if columns else []
-    merged = dict(zip(columns, outs, strict=True))
-    values = ((column[0], merged.get(column, env.get(column[0]))) for column in zip(*arms, strict=True))
+    outs = conditional(index, [functools.partial(arm, k) for k in order or range(len(arms))]) if phis else []
+    joined = dict(zip(phis, outs, strict=True))
+    values = ((phi[0], joined.get(phi, env.get(phi[0]))) for phi in zip(*arms, strict=True))
     return [node if value is None else graph.closed_over(value) for node, value in values]

@@ -47,7 +47,7 @@ from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
 from autolax._lower.opaque_call import opaque_call, split_equation
 from autolax._lower.primitives import primitive, zero_tangent
 from autolax._lower.types import cast, filler, join
-from autolax._optimize.detach import detach
+from autolax._optimize.arrays import detach
 
 Arm = Callable[[], Arrays]
 Owners = tuple[int | None, ...]

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Jaxpr
 
-from autolax._lower.types import convert
-from autolax._lower.while_loop import Arrays, while_loop
+from autolax._lower.while_loop import Body, while_loop
+from autolax._optimize.arrays import Arrays
 from autolax._optimize.cost import is_plain
 from autolax._optimize.early_exit import run_search
-from autolax._optimize.graph import Range
-from autolax._optimize.loop import Known, plan_loop, plan_masked_loop
-from autolax._optimize.while_simplification import run_tested, run_tight
+from autolax._optimize.loop import Known, batch_with_mask, plan_loop
+from autolax._optimize.while_simplification import Bounds, While
 from autolax._tracing import jaxpr_of
 
 
@@ -39,7 +39,7 @@ def scan(
         traced = jaxpr_of(body, 0, carry)
         if is_plain(traced.jaxpr, *traced.consts):
             plan = plan_loop(traced, length, carry, known or {})
-            outs = list(map(_cast, plan.run(), traced.out_avals))
+            outs = plan.run()
             return outs[: len(carry)], outs[len(carry) :], "batched" if plan.is_batched else "scan"
 
     def step(state: tuple[Any, Arrays], _: Any) -> tuple[tuple[Any, Arrays], Arrays]:
@@ -95,53 +95,46 @@ def masked_loop(
     traced = jaxpr_of(at_place, 0, carry)
     if not is_plain(traced.jaxpr, *traced.consts):
         return None
-    plan = plan_masked_loop(traced, len(places), carry, known)
-    return list(map(_cast, plan.run(), traced.out_avals)) if plan else None
+    plan = batch_with_mask(traced, len(places), carry, known)
+    return plan.run() if plan else None
 
 
 def simplified_while_loop(
-    body: Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]],
+    body: Body,
     go: jax.Array,
     carry: Arrays,
     *,
     checkpoints: int | None,
-    bounds: Sequence[Range | None] = (),
+    bounds: Bounds = (),
     likely: float | None = None,
     has_header_test: bool = False,
 ) -> Arrays:
-    """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `run_tight`.
+    """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `While`.
 
-    If `has_header_test`, the body gives, after the carry, the test that let its trip start.
+    If `has_header_test`, the body gives, after the carry, the test of the loop's header, on the carry that it found.
     """
 
-    def faster(step: Any, args: Sequence[Any]) -> Any:
+    def faster(step: Jaxpr, args: Arrays) -> Arrays | None:
         if not is_plain(step):
             return None
-        return (
-            run_tested(step, args, bounds, _cast)
-            if has_header_test
-            else run_tight(step, args, bounds, likely, _cast)
-        )
+        loop = While(step, args, len(carry), bounds)
+        return loop.run_with_header_test() if has_header_test else loop.run(likely)
 
     return while_loop(body, go, carry, checkpoints=checkpoints, faster=faster)
 
 
 def search_loop(
-    body: Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]],
+    body: Body,
     go: jax.Array,
     carry: Arrays,
     *,
     length: int,
     checkpoints: int | None,
-    bounds: Sequence[Range | None] = (),
+    bounds: Bounds = (),
 ) -> Arrays:
     """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
     loop = functools.partial(simplified_while_loop, checkpoints=checkpoints)
     traced = jaxpr_of(body, go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):
         return loop(body, go, carry)
-    return run_search(traced, length, [go, *carry], bounds, loop, _cast)
-
-
-def _cast(x: Any, to: Any) -> jax.Array:
-    return convert(x, to.dtype, to.weak_type)
+    return run_search(traced, length, [go, *carry], bounds, loop)

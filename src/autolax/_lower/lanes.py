@@ -13,7 +13,7 @@ from jax.extend.core import Jaxpr
 from jax.interpreters import batching
 
 from autolax._lower.jaxprs import Arrays, Mask, examples, pick, put, remembered, replaying, run
-from autolax._optimize.detach import detach
+from autolax._optimize.arrays import detach
 
 
 def axes(mapped: Sequence[bool]) -> list[int | None]:

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import primitives
+
+from autolax._optimize.arrays import convert as convert
 
 
 def varying(of: Any) -> frozenset[str]:
@@ -45,16 +46,6 @@ def join(types: Sequence[ShapedArray], dtype: Any, weak: bool, chosen_by: Sequen
     axes = frozenset[str]().union(*map(varying, [*types, *map(jax.typeof, chosen_by)]))
     joined: ShapedArray = with_varying(widest.update(dtype=dtype, weak_type=weak), axes)
     return joined
-
-
-def convert(x: Any, dtype: Any, weak: bool) -> jax.Array:
-    """`x` with this dtype and weakness."""
-    array = jnp.asarray(x)
-    if array.dtype != dtype or jax.typeof(array).weak_type != weak:
-        array = primitives.convert_element_type_p.bind(
-            array, new_dtype=jnp.dtype(dtype), weak_type=weak, sharding=None
-        )
-    return array
 
 
 def cast(x: Any, to: ShapedArray) -> jax.Array:

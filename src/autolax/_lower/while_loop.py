@@ -8,7 +8,7 @@ when a user's own rule carries both through the loop.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,6 @@ from jax.extend.core import Jaxpr
 from autolax._lower.devices import localise
 from autolax._lower.edit import silence
 from autolax._lower.jacobian import tangents_after
-from autolax._lower.jaxprs import Arrays as Arrays
 from autolax._lower.jaxprs import (
     in_types,
     negate,
@@ -37,15 +36,19 @@ from autolax._lower.jaxprs import (
 )
 from autolax._lower.opaque_call import opaque_call
 from autolax._lower.types import filler, on_mesh
+from autolax._optimize.arrays import Arrays
+
+#: From `go` and the carry to the next of each.
+Body = Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]]
 
 
 def while_loop(
-    body: Callable[[jax.Array, Arrays], tuple[jax.Array, Arrays]],
+    body: Body,
     go: jax.Array,
     carry: Arrays,
     *,
     checkpoints: int | None = None,
-    faster: Callable[[Jaxpr, Sequence[jax.Array]], Arrays | None] = lambda step, args: None,
+    faster: Callable[[Jaxpr, Arrays], Arrays | None] = lambda step, args: None,
 ) -> Arrays:
     """Run `while go: go, carry = body(go, carry)`.
 
@@ -64,7 +67,7 @@ def while_loop(
     step = whole.replace(outvars=outs, debug_info=whole.debug_info.with_unknown_names())
 
     def iterate(*args: jax.Array) -> Arrays:
-        return faster(whole, args) or _iterate(step, *args)
+        return faster(whole, list(args)) or _iterate(step, *args)
 
     # A `Ref` cannot be wound back, so a loop that closes over one is left to JAX.
     if has_ref:

@@ -1,58 +1,53 @@
-"""A loop that may stop early. Its trips are often so short that each carry shows in the time."""
+"""A loop of static length that may stop early. Its iterations are often so short that each carry shows."""
 
-from __future__ import annotations
+from collections.abc import Callable
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
+import jax
 import jax.numpy as jnp
+from jax.extend.core import Jaxpr
 
-from autolax._optimize.cost import REPEATED_WORK, total_cost
-from autolax._optimize.graph import Graph, Node, evaluate, variable, walk
+from autolax._optimize.affine_expressions import index_variable
+from autolax._optimize.arrays import Arrays, convert_all
+from autolax._optimize.cost import is_negligible
+from autolax._optimize.graph import Graph, Node, Steps, env_of, evaluate, types_of, variable, walk
+from autolax._optimize.rules import rule
 from autolax._optimize.simplify import simplify
+from autolax._optimize.while_simplification import Bounds
+
+
+@rule
+def _recompute_after_loop(var: Node, steps: Steps, finals: set[Node]) -> bool:
+    """Does a carry that the body never reads, such as the flag of a `break`, follow cheaply from the `finals`?"""
+    # If the loop made no iteration, the derivative of a float could be NaN.
+    is_derived = not var.is_inexact and set(walk([steps[var]], finals)).isdisjoint(steps)
+    return is_derived and is_negligible([steps[var]], finals)
 
 
 def run_search(
-    body: Any,
-    trips: int,
-    state: Sequence[Any],
-    bounds: Sequence[Any],
-    loop: Callable[..., Any],
-    cast: Callable[[Any, Any], Any],
-) -> list[Any]:
-    """Run the jaxpr `body` on `go`, a carry and a trip count, with `loop`. Gives all but `go`.
+    body: Jaxpr, length: int, state: Arrays, bounds: Bounds, loop: Callable[..., Arrays]
+) -> Arrays:
+    """Run `body` with `loop` on a `state` of `go`, a carry and an index. Gives all but `go`.
 
-    Which way the loop was left, and on which trip, is worked out afterwards instead of being carried.
+    Which way the loop was left, and on which iteration, is worked out afterwards instead of being carried.
     """
-    graph = Graph(simplify, trips)
-    trip = variable(body.in_avals[-1], line=(1, 0))
-    variables = [*map(variable, body.in_avals[:-1]), trip]
-    steps = dict(zip(variables, graph.inline(body, variables), strict=True))
-    read = frozenset([variables[0], trip]).union(*(out.inputs for out in steps.values()))
-    finals = {steps[var] for var in variables[1:] if var in read}
+    graph = Graph(simplify, length)
+    index = index_variable(graph, body.in_avals[-1])
+    go, *variables = *map(variable, body.in_avals[:-1]), index
+    steps = dict(zip([go, *variables], graph.inline(body, [go, *variables]), strict=True))
+    read = frozenset([index]).union(*(out.inputs for out in steps.values()))
+    finals = {index, *(steps[var] for var in variables if var in read)}
+    kept = [var for var in variables if var in read or not _recompute_after_loop(var, steps, finals)]
 
-    def follows(var: Node) -> bool:
-        nodes = walk([steps[var]], {trip, *finals})
-        is_float = jnp.issubdtype(
-            var.aval.dtype, jnp.inexact
-        )  # With no trip made, a derivative could be NaN.
-        return not is_float and set(nodes).isdisjoint(steps) and total_cost(nodes) <= REPEATED_WORK
+    def step(flag: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
+        outs = evaluate([steps[var] for var in (go, *kept)], env_of([go, *kept], [flag, *carry]))
+        flag, *carry = convert_all(outs, types_of([go, *kept]))
+        return flag, carry
 
-    kept = [var for var in variables if var in read or not follows(var)]
-
-    def step(go: Any, carry: list[Any]) -> tuple[Any, list[Any]]:
-        outs = evaluate([steps[var] for var in kept], dict(zip(kept, (go, *carry), strict=True)))
-        go, *carry = map(cast, outs, (var.aval for var in kept))
-        return go, carry
-
-    first = dict(zip(variables, state, strict=True))
-    known_first = dict(zip(variables[1:], bounds, strict=False)) | {trip: (0, 0)}
-    carry, bounds = [first[var] for var in kept[1:]], [known_first.get(var) for var in kept[1:]]
-    last = dict(zip(kept[1:], loop(step, state[0], carry, bounds=bounds), strict=True))
-    known = {steps[var]: value for var, value in last.items()} | {trip: jnp.maximum(last[trip] - 1, 0)}
-    for var in variables[1:]:
+    first = env_of(variables, state[1:])
+    ranges = dict(zip(variables, bounds, strict=False)) | {index: (0, 0)}
+    last = env_of(kept, loop(step, state[0], [first[var] for var in kept], bounds=[*map(ranges.get, kept)]))
+    known = {steps[var]: value for var, value in last.items()} | {index: jnp.maximum(last[index] - 1, 0)}
+    for var in variables:
         if var not in last:
-            last[var] = cast(
-                jnp.where(last[trip] > 0, evaluate([steps[var]], known)[0], first[var]), var.aval
-            )
-    return [last[var] for var in variables[1:]]
+            last[var] = jnp.where(last[index] > 0, evaluate([steps[var]], known)[0], first[var])
+    return convert_all((last[var] for var in variables), types_of(variables))

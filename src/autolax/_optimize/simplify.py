@@ -1,138 +1,171 @@
-"""Local rewrites that bring indices, reads and stores to one form, so that patterns can be matched.
+"""Rules that every new node goes through. They bring indices, reads and stores to the forms that others match.
 
 Weak types are dropped: a primitive does not look at them, and the caller restores those of its results.
 """
-
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize.affine_expressions import add_up, fitted, follow, span
+from autolax._optimize.accesses import (
+    READ,
+    STORE,
+    only_reshapes,
+    read,
+    slice_at,
+    starts,
+    store,
+    update_at,
+    window,
+)
+from autolax._optimize.affine_expressions import INDEX, closed_form, modular_expression, unless_overflowing
 from autolax._optimize.cost import RESHAPES, arms_of
-from autolax._optimize.graph import Graph, Line, Node
+from autolax._optimize.graph import Graph, Node, Rule
+from autolax._optimize.rules import rule
+from autolax._optimize.value_ranges import bounds, is_inside
 
-READ, STORE = "dynamic_slice", "dynamic_update_slice"
 _SCATTERS = {"scatter": lambda old, new: new, "scatter-add": lax.add, "scatter-sub": lax.sub}
 
 
-def starts(access: Node) -> tuple[Node, ...]:
-    return access.args[1 if access.op == READ else 2 :]
+def simplify(graph: Graph, node: Node) -> Node | None:
+    rules = [_drop_conversion, _use_closed_form, *_RULES.get(node.op, ())]
+    return next(filter(None, (each(graph, node) for each in rules)), None)
 
 
-def window(access: Node) -> tuple[int, ...]:
-    return tuple((access if access.op == READ else access.args[1]).aval.shape)
+@rule
+def _drop_conversion(graph: Graph, node: Node) -> Node | None:
+    is_idle = node.op == "convert_element_type" and node.dtype == node.args[0].dtype
+    return node.args[0] if is_idle and node.params["sharding"] is None else None
 
 
-def read(graph: Graph, array: Node, at: Sequence[Node], shape: Sequence[int]) -> Node:
-    return graph.call(
-        lambda a, *at: lax.dynamic_slice(a, at, shape, allow_negative_indices=False), array, *at
-    )
+@rule
+def _use_closed_form(graph: Graph, node: Node) -> Node | None:
+    """Fold constants, and make one node of all the ways to write `2 * i + 1`."""
+    node.affine = modular_expression(node)
+    if node.affine and node.affine.terms.keys() <= {INDEX}:
+        form = unless_overflowing(node, node.affine, graph.iterations)
+    else:
+        form = closed_form(node, [arg.closed_form for arg in node.args], graph.iterations)
+    if form is None:
+        return None
+    node.closed_form = form
+    return graph.unique((form, node.dtype), node) if form.terms else graph.constant(form.constant, node.dtype)
 
 
-def store(graph: Graph, array: Node, update: Node, at: Sequence[Node]) -> Node:
-    return graph.call(_store, array, update, *at)
+@rule
+def _drop_clamp(graph: Graph, node: Node) -> Node | None:
+    if not all(arg.closed_form for arg in node.args):
+        return None
+    low, x, high = (bounds(graph, arg) for arg in node.args)
+    return node.args[1] if low.high <= x.low and x.high <= high.low else None
 
 
-def _store(array: jax.Array, update: jax.Array, *at: jax.Array) -> jax.Array:
-    return lax.dynamic_update_slice(array, update, at, allow_negative_indices=False)
+@rule
+def _decide_select(graph: Graph, node: Node) -> Node | None:
+    which, *cases = node.args
+    if which.integer is not None and 0 <= which.integer < len(cases):
+        return cases[which.integer]
+    return cases[0] if len(set(cases)) == 1 else None
 
 
-def only_reshapes(node: Node) -> bool:
-    """Has it the elements of its argument, in their order?"""
-    if node.op not in RESHAPES or node.size != node.args[0].size:
-        return False
-    assert node.eqn
-    axes = node.eqn.params.get("dimensions" if node.op == "reshape" else "broadcast_dimensions") or ()
-    return list(axes) == sorted(axes)
+@rule
+def _decide_branch(graph: Graph, node: Node) -> Node | None:
+    arms, which = arms_of(node.eqn), node.args[0].integer
+    if which is None or not 0 <= which < len(arms):
+        return None
+    return graph.inline(arms[which], node.args[1:])[node.siblings.index(node)]
 
 
-def _is_inside(graph: Graph, access: Node) -> bool:
-    """Is its window known never to be clamped?"""
-    spans = [start.line and span(start.line, graph.all_trips) for start in starts(access)]
-    axes = zip(spans, window(access), access.args[0].aval.shape, strict=True)
-    return all(ends and ends[0] >= 0 and ends[1] + width <= extent for ends, width, extent in axes)
+@rule
+def _decide_and(graph: Graph, node: Node) -> Node | None:
+    if node.dtype == bool and node.args[0].shape == node.args[1].shape:
+        for known, other in (node.args, node.args[::-1]):
+            if known.integer is not None:
+                return other if known.integer else known
+    return None
 
 
-def simplify(graph: Graph, node: Node) -> Node:
-    op, args, aval = node.op, node.args, node.aval
-    assert node.eqn
-    if op == "convert_element_type" and aval.dtype == args[0].aval.dtype:
-        return args[0] if node.eqn.params["sharding"] is None else node
-    if line := _line(graph, node):
-        if line[0] == 0:
-            return graph.constant(line[1], aval.dtype)
-        node.line = line
-        return graph.unique((line, aval.dtype), node)
-    if op == "clamp" and all(arg.line for arg in args):
-        low, x, high = (span(arg.line, graph.all_trips) for arg in args if arg.line)
-        return args[1] if low[1] <= x[0] and x[1] <= high[0] else node
-    if op == "select_n":
-        if args[0].line in [(0, case) for case in range(len(args) - 1)]:
-            return args[1 + args[0].line[1]]
-        return args[1] if len(set(args[1:])) == 1 else node
-    if (arms := arms_of(node.eqn)) and args[0].line in [(0, k) for k in range(len(arms))]:
-        return graph.inline(arms[args[0].line[1]], args[1:])[node.siblings.index(node)]
-    if op == "and" and aval.dtype == bool and args[0].aval.shape == args[1].aval.shape:
-        if never := [arg for arg in args if arg.line == (0, 0)]:
-            return never[0]
-        return args[1] if args[0].line == (0, 1) else args[0] if args[1].line == (0, 1) else node
+@rule
+def _undo_reshapes(graph: Graph, node: Node) -> Node | None:
     source = node
     while only_reshapes(source):
         source = source.args[0]
-        if source.aval.shape == aval.shape:
+        if source.shape == node.shape:
             return source
-    if op == "transpose":
-        moved = [axis for axis in node.eqn.params["permutation"] if args[0].aval.shape[axis] != 1]
-        return graph.call(lambda x: x.reshape(aval.shape), args[0]) if moved == sorted(moved) else node
-    if op == READ and args[0].op == READ and not args[0].args[0].inputs:
-        if args[0].inputs and _is_inside(graph, args[0]) and _is_inside(graph, node):
-            pairs = zip(starts(args[0]), starts(node), strict=True)
-            at = [graph.call(lambda i, j: i.astype(int) + j.astype(int), *pair) for pair in pairs]
-            return read(graph, args[0].args[0], at, window(node))
-    if op in (READ, STORE):
-        if window(node) == args[0].aval.shape:
-            return args[op == STORE]
-        if args[0].op == STORE and (starts(args[0]), window(args[0])) == (starts(node), window(node)):
-            return args[0].args[1] if op == READ else store(graph, args[0].args[0], args[1], starts(node))
-    return _scatter_as_store(graph, node) if op in _SCATTERS else node
+    return None
 
 
-def _line(graph: Graph, node: Node) -> Line | None:
-    node.terms = terms = add_up(node)
-    if terms is not None and terms.keys() <= {"trip", "one"}:
-        return fitted(node, (terms.get("trip", 0), terms.get("one", 0)), graph.all_trips)
-    return follow(node, [arg.line for arg in node.args], graph.all_trips)
+@rule
+def _transpose_as_reshape(graph: Graph, node: Node) -> Node | None:
+    moved = [axis for axis in node.params["permutation"] if node.args[0].shape[axis] != 1]
+    return graph.call(lambda x: x.reshape(node.shape), node.args[0]) if moved == sorted(moved) else None
 
 
-def _scatter_as_store(graph: Graph, node: Node) -> Node:
+@rule
+def _merge_reads(graph: Graph, node: Node) -> Node | None:
+    """`a[i][j]` as `a[i, j]`."""
+    inner = node.args[0]
+    if inner.op != READ or inner.args[0].inputs or not inner.inputs:
+        return None
+    for access in (inner, node):
+        if not all(at.closed_form and is_inside(graph, access, k) for k, at in enumerate(starts(access))):
+            return None
+    pairs = zip(starts(inner), starts(node), strict=True)
+    at = [graph.call(lambda i, j: i.astype(int) + j.astype(int), *pair) for pair in pairs]
+    return read(graph, inner.args[0], at, window(node))
+
+
+@rule
+def _drop_whole_window(graph: Graph, node: Node) -> Node | None:
+    return node.args[node.op == STORE] if window(node) == node.args[0].shape else None
+
+
+@rule
+def _forward_store(graph: Graph, node: Node) -> Node | None:
+    """After a store, a read of the same window gives what was stored, and a second store replaces it."""
+    last = node.args[0]
+    if last.op != STORE or (starts(last), window(last)) != (starts(node), window(node)):
+        return None
+    return last.args[1] if node.op == READ else store(graph, last.args[0], node.args[1], starts(node))
+
+
+@rule
+def _scatter_as_store(graph: Graph, node: Node) -> Node | None:
     """`a.at[i, j].set(v)` as a store, which writes back the old value where the scatter would drop."""
-    assert node.eqn
     array, index, update = node.args
-    dims, mode = node.eqn.params["dimension_numbers"], node.eqn.params["mode"]
+    dims, mode = node.params["dimension_numbers"], node.params["mode"]
     parts = index.args if index.op == "concatenate" else [index]
     if (
-        index.aval.shape != (len(parts),)
-        or index.aval.dtype not in (jnp.int32, jnp.int64)
-        or (array.aval.dtype == bool and node.op != "scatter")
+        index.shape != (len(parts),)
+        or index.dtype not in (jnp.int32, jnp.int64)
+        or (array.dtype == bool and node.op != "scatter")
         or dims.operand_batching_dims
-        or any(part.op != "broadcast_in_dim" or part.args[0].aval.shape for part in parts)
+        or any(part.op != "broadcast_in_dim" or part.args[0].shape for part in parts)
     ):
-        return node
+        return None
 
     def as_store(array: jax.Array, update: jax.Array, *indices: jax.Array) -> jax.Array:
         update = lax.expand_dims(update, dims.inserted_window_dims)
-        at: list[Any] = [lax.full((), 0, index.aval.dtype)] * array.ndim
-        inside: Any = True
+        at = [lax.full((), 0, index.dtype)] * array.ndim
+        inside: jax.Array | bool = True
         for axis, i in zip(dims.scatter_dims_to_operand_dims, indices, strict=True):
             at[axis] = i
             if mode != lax.GatherScatterMode.CLIP:
                 inside &= (i >= 0) & (i <= array.shape[axis] - update.shape[axis])
-        old = lax.dynamic_slice(array, at, update.shape, allow_negative_indices=False)
-        return _store(array, lax.select(inside, _SCATTERS[node.op](old, update), old), *at)
+        old = slice_at(array, at, update.shape)
+        return update_at(array, lax.select(inside, _SCATTERS[node.op](old, update), old), *at)
 
     return graph.call(as_store, array, update, *(part.args[0] for part in parts))
+
+
+_RULES: dict[str, list[Rule]] = {
+    "clamp": [_drop_clamp],
+    "select_n": [_decide_select],
+    "and": [_decide_and],
+    "transpose": [_transpose_as_reshape],
+    READ: [_merge_reads, _drop_whole_window, _forward_store],
+    STORE: [_drop_whole_window, _forward_store],
+    **{op: [_decide_branch] for op in ("cond", "autolax_cond")},
+    **{op: [_undo_reshapes] for op in RESHAPES},
+    **{op: [_scatter_as_store] for op in _SCATTERS},
+}

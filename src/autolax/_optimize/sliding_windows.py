@@ -4,58 +4,51 @@ Each element is then a plain slice of the array, so XLA makes one pass of it all
 first takes ten times as long.
 """
 
-from __future__ import annotations
-
 import functools
-from collections.abc import Sequence
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autolax._optimize.affine_accesses import swept_by
+from autolax._optimize.accesses import only_reshapes, slice_at, starts
+from autolax._optimize.affine_accesses import affine_read
 from autolax._optimize.cost import ELEMENTWISE, RESHAPES
-from autolax._optimize.graph import Graph, Node, edge, walk
-from autolax._optimize.simplify import only_reshapes, starts
+from autolax._optimize.graph import Env, Graph, Node, env_of, frontier, walk
+from autolax._optimize.rules import rule
 
 #: The most operations that one sum may become. Each adds to the time to compile.
 _MOST_STEPS = 400
 
 
-def spell_out_windows(graph: Graph, roots: Sequence[Node]) -> list[Node]:
-    slides = {node for node in walk(roots) if node.size > 1 and (t := swept_by(graph, node)) and not t.abuts}
+@rule
+def unroll_window_sum(graph: Graph, node: Node) -> Node | None:
+    args = node.args
+    is_sum = node.op == "reduce_sum" or (node.op == "dot_general" and len(args[0].shape) == 1)
+    if not is_sum or node.size != 1 or node.dtype.itemsize < 4 or any(x.dtype != node.dtype for x in args):
+        return None
+    whole = {n for n in walk(args) if not n.inputs or n.size == 1 or affine_read(graph, n)}
+    size, steps, given = args[0].size, walk(args, whole), frontier(args, whole)
+    sliding = {n for n in given if n.size > 1 and (at := affine_read(graph, n)) and not at.is_contiguous}
+    if (
+        not sliding
+        or size * (len(steps) + 1) > _MOST_STEPS
+        or not all(_keeps_positions(n, size) for n in steps)
+    ):
+        return None
+    leaves = list(dict.fromkeys(arg for n in given for arg in (n.args if n in sliding else [n])))
 
-    def rule(node: Node, args: list[Node]) -> list[Node] | None:
-        is_sum = node.op == "reduce_sum" or (node.op == "dot_general" and args[0].aval.ndim == 1)
-        if not is_sum or node.size != 1 or node.aval.dtype.itemsize < 4:
-            return None
-        whole = {n for n in walk(args) if not n.inputs or n.size == 1 or swept_by(graph, n)}
-        size, steps, given = args[0].size, walk(args, whole), edge(args, whole)
-        if slides.isdisjoint(given) or size * (len(steps) + 1) > _MOST_STEPS:
-            return None
-        if any(arg.aval.dtype != node.aval.dtype for arg in args) or not all(
-            _keeps_positions(n, size) for n in steps
-        ):
-            return None
-        leaves = list(dict.fromkeys(arg for n in given for arg in (n.args if n in slides else [n])))
+    def total(*values: jax.Array) -> jax.Array:
+        env, terms = env_of(leaves, values), []
+        for k in range(size):
+            at_k = {n: _read(n, k, env) if n in sliding else _pick(env[n], k) for n in given}
+            for step in steps:
+                ins = [at_k[arg] for arg in step.args]
+                at_k[step] = ins[0] if step.op in RESHAPES else step.bind(*ins)[0]
+            terms.append(functools.reduce(lax.mul, (at_k[arg] for arg in args)))
+        return functools.reduce(lax.add, terms).reshape(node.shape)
 
-        def total(*values: Any) -> Any:
-            env = dict(zip(leaves, values, strict=True))
-            terms = []
-            for k in range(size):
-                at_k = {n: _read(n, k, env) if n in slides else _pick(env[n], k) for n in given}
-                for step in steps:
-                    assert step.eqn
-                    ins = [at_k[arg] for arg in step.args]
-                    is_reshape = step.op in RESHAPES
-                    at_k[step] = ins[0] if is_reshape else step.eqn.primitive.bind(*ins, **step.eqn.params)
-                terms.append(functools.reduce(lax.mul, (at_k[arg] for arg in args)))
-            return functools.reduce(lax.add, terms).reshape(node.aval.shape)
-
-        return [graph.call(total, *leaves)]
-
-    return graph.rewrite(roots, {}, rule) if slides else list(roots)
+    return graph.call(total, *leaves)
 
 
 def _keeps_positions(node: Node, size: int) -> bool:
@@ -65,15 +58,14 @@ def _keeps_positions(node: Node, size: int) -> bool:
     return sizes_fit and (node.op in ELEMENTWISE or only_reshapes(node) or spreads_one)
 
 
-def _pick(x: Any, k: int) -> Any:
+def _pick(x: jax.Array, k: int) -> jax.Array:
     return lax.index_in_dim(jnp.ravel(x), k % x.size, keepdims=False)
 
 
-def _read(node: Node, k: int, env: dict[Node, Any]) -> Any:
-    array, shape = env[node.args[0]], node.aval.shape
-    at = []
-    for axis, offset in enumerate(np.unravel_index(k, shape)):
-        start, last = env[starts(node)[axis]].astype(int), array.shape[axis] - shape[axis]
+def _read(node: Node, k: int, env: Env) -> jax.Array:
+    array, at = env[node.args[0]], []
+    for axis, offset in enumerate(np.unravel_index(k, node.shape)):
+        start, last = env[starts(node)[axis]].astype(int), array.shape[axis] - node.shape[axis]
         # A window that overhangs is moved inwards as a whole.
-        at.append(lax.clamp(0, start, last) + int(offset) if shape[axis] > 1 else start)
-    return lax.dynamic_slice(array, at, (1,) * len(at), allow_negative_indices=False).reshape(())
+        at.append(lax.clamp(0, start, last) + int(offset) if node.shape[axis] > 1 else start)
+    return slice_at(array, at, (1,) * len(at)).reshape(())

@@ -1,175 +1,205 @@
-"""Run a `while` in the form that one would write by hand. On short trips each spare operation shows.
+"""Run a `while` in the form that one would write by hand. On short iterations each spare operation shows.
 
-What is here computes values only: derivatives are taken from the loop as it was.
+A loop arrives as `while go: go, *carry = step(*consts, go, *carry)`. The aim is to make the test the loop's
+condition in place of the flag `go`, and to drop the index checks that the test makes needless. This computes
+values only: derivatives are taken from the loop as it was.
 """
 
-from __future__ import annotations
-
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Jaxpr
 
-from autolax._optimize.branch_tuning import retune_branches
-from autolax._optimize.chunks import run_chunks
-from autolax._optimize.cost import OLD_LOOPS, REPEATED_WORK, total_cost
-from autolax._optimize.fusion_barriers import fence_reads
-from autolax._optimize.graph import Env, Graph, Node, Range, edge, evaluate, variable, walk
+from autolax._analysis.intervals import Interval
+from autolax._optimize import value_ranges
+from autolax._optimize.accesses import READ, STORE
+from autolax._optimize.arrays import Arrays, convert_all
+from autolax._optimize.branch_tuning import tune_branches
+from autolax._optimize.chunks import batch_whole_chunks
+from autolax._optimize.cost import is_negligible, varying_cost
+from autolax._optimize.fusion_barriers import place_barriers
+from autolax._optimize.graph import (
+    Graph,
+    Node,
+    env_of,
+    evaluate,
+    evaluated,
+    frontier,
+    types_of,
+    variable,
+    walk,
+)
 from autolax._optimize.if_conversion import select, sink_stores
-from autolax._optimize.simplify import READ, STORE, simplify
-from autolax._optimize.strength_reduction import shift_divisions
-from autolax._optimize.value_ranges import Tests, conjuncts, fold, fold_together, given, on_entry, ranges_of
+from autolax._optimize.rules import rule
+from autolax._optimize.simplify import simplify
+from autolax._optimize.strength_reduction import divide_by_shifting
+from autolax._optimize.target import TARGET
+from autolax._optimize.value_ranges import Tests, conjuncts, fold, fold_together
 
-Cast = Callable[[Any, Any], Any]
-
-
-def run_tight(
-    step: Any, args: Sequence[Any], bounds: Sequence[Range | None], likely: float | None, cast: Cast
-) -> Any:
-    """Run `while go: go, *carry = step(*consts, go, *carry)`, and give the last carry.
-
-    `bounds` are on the first carry. A `for` gives `likely`, a guess at its length. Its `carry[0]` counts the
-    trips from 0, and its every `go` says that this is below the length.
-    """
-    is_for = likely is not None
-    graph, split = Graph(simplify), len(args) - len(step.outvars)
-    go, *variables = (variable(var.aval) for var in step.invars[split:])
-    test, *outs = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
-    if is_for:  # An inner loop reads `go`, which then need not be carried.
-        outs = graph.rewrite(outs, {go: graph.rewrite([test], {outs[0]: variables[0]})[0]})
-    first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
-    ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
-    *outs, test = retune_branches(graph, variables, [*outs, test])
-    test, *outs = fence_reads(graph, fold(graph, [test, *outs], ranges, keep=[test] * is_for))
-    tests = fold_together(graph, conjuncts(test), ranges, set(walk(outs)))
-    loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 :], cast)
-    start = args[split]
-
-    # A late test can be made on what a trip leaves, and an early one on what it finds.
-    finals = {out: var for var, out in reversed(loop.steps.items()) if out.inputs}
-    early = [each for each in tests if not {go, *variables}.isdisjoint(walk(each[:1], finals))]
-    late = graph.rewrite([_all(graph, [each for each in tests if each not in early])], finals)[0]
-
-    def flagged() -> list[Any]:
-        return loop.flagged(go, _all(graph, tests), start)
-
-    if any(go in node.inputs for node in (test, *outs)) or total_cost(walk([late])) > REPEATED_WORK:
-        return flagged()
-    if likely is not None and not early:
-        return loop.counted(late, likely)
-
-    # The first `go` may have nothing to do with the test. If so, the first trip is made before the loop.
-    more = graph.closed_over(start)
-    if any(ranges_of(graph, [node], first)[node] != (truth, truth) for node, truth in conjuncts(late)):
-        # A flag is as fast unless the test reads an array: from JAX 0.12, one that the trip stored into.
-        pays = any(node.op == READ and (OLD_LOOPS or node.args[0].op == STORE) for node in walk([test]))
-        if early or not pays or not loop.peel(more):
-            return flagged()
-    more = _all(graph, [(more, True), (late, True)])
-    if not early:
-        return loop.run(more)
-    return (OLD_LOOPS and len(early) == 1 and loop.rotated(more, *early[0])) or flagged()
+#: The least and the greatest first value of each carry, where they are known.
+Bounds = Sequence[tuple[int, int] | None]
 
 
-def run_tested(step: Any, args: Sequence[Any], bounds: Sequence[Range | None], cast: Cast) -> Any:
-    """The same, where `step` also gives, last, the loop's test on the carry that the trip finds."""
-    graph, split = Graph(simplify), len(args) + 1 - len(step.outvars)
-    go, *variables = (variable(var.aval) for var in step.invars[split:])
-    test, *outs, entry = graph.inline(step, [*map(graph.closed_over, args[:split]), go, *variables])
-    first = {var: known for var, known in zip(variables, bounds, strict=False) if known}
-    ranges = on_entry(graph, dict(zip(variables, outs, strict=True)), conjuncts(test), first)
-    start, holds = args[split], conjuncts(entry)
-    *outs, test = fold(graph, retune_branches(graph, variables, [*outs, test]), given(graph, holds, ranges))
-    work = total_cost(node for node in walk([entry]) if node.inputs)
-    if is_cheap := work <= REPEATED_WORK and go not in entry.inputs:
-        test = _all(graph, [(graph.closed_over(start), True), *fold_together(graph, holds, {}, ())])
-        outs = fence_reads(graph, graph.rewrite(outs, {go: test}))
-    else:
-        test, *outs = fence_reads(graph, [test, *outs])
-    loop = _Loop(graph, dict(zip(variables, outs, strict=True)), args[split + 1 :], cast)
-    return loop.run(test) if is_cheap else loop.flagged(go, test, start)
+class While:
+    """A loop on `args`, which end with `go` and the `size` carries. `step` may give more after those."""
 
+    def __init__(self, step: Jaxpr, args: Arrays, size: int, bounds: Bounds) -> None:
+        self.graph, split = Graph(simplify), len(args) - size - 1
+        self.start, *self.first = args[split:]
+        self.go, *variables = map(variable, types_of(step.invars[split:]))
+        consts = map(self.graph.closed_over, args[:split])
+        self.test, *outs = self.graph.inline(step, [*consts, self.go, *variables])
+        self.steps, self.extra = dict(zip(variables, outs, strict=False)), outs[size:]
+        self.bounds = {var: Interval(*ends) for var, ends in zip(variables, bounds, strict=False) if ends}
 
-def _is_float(node: Node) -> bool:
-    return jnp.issubdtype(node.aval.dtype, jnp.inexact)
+    def run(self, likely: float | None) -> Arrays:
+        """The last carry.
 
+        A `for` gives `likely`, a guess at its length. Its first carry counts the iterations from 0, and its
+        every `go` says that this is below the length.
+        """
+        graph, is_for = self.graph, likely is not None
+        if is_for:  # An inner loop reads `go`, which then need not be carried.
+            index, following = next(iter(self.steps.items()))
+            (go,) = graph.substitute([self.test], {following: index})
+            self._set(graph.substitute([*self.steps.values()], {self.go: go}))
+        ranges = self._tune()
+        roots = fold(graph, [self.test, *self.steps.values()], ranges, keep=[self.test] * is_for)
+        test, *outs = place_barriers(graph, roots)
+        self._set(outs)
+        tests = fold_together(graph, conjuncts(test), ranges, set(walk(outs)))
+        last = self._test_new_carry(test, tests, likely)
+        return self._flagged(self._all(tests)) if last is None else last
 
-def _all(graph: Graph, tests: Tests) -> Node:
-    nodes = [test if truth else graph.call(lax.bitwise_not, test) for test, truth in tests]
-    both = functools.partial(graph.call, lax.bitwise_and)
-    return functools.reduce(both, nodes or [graph.constant(True, bool)])
+    def run_with_header_test(self) -> Arrays:
+        """The same, where `step` also gives the test of the loop's header, on the carry that an iteration finds."""
+        graph, (header,) = self.graph, self.extra
+        ranges = value_ranges.assuming(graph, conjuncts(header), self._tune())
+        *outs, test = fold(graph, [*self.steps.values(), self.test], ranges)
+        if more := self._use_header_test(header):
+            self._set(place_barriers(graph, graph.substitute(outs, {self.go: more})))
+            return self._while(more)
+        test, *outs = place_barriers(graph, [test, *outs])
+        self._set(outs)
+        return self._flagged(test)
 
+    def _set(self, outs: Sequence[Node]) -> None:
+        self.steps = dict(zip(self.steps, outs, strict=True))
 
-class _Loop:
-    def __init__(self, graph: Graph, steps: dict[Node, Node], first: Sequence[Any], cast: Cast) -> None:
-        self.graph, self.steps, self.first, self.cast = graph, steps, list(first), cast
+    def _tune(self) -> value_ranges.Ranges:
+        """Tune the branches. Gives the ranges that hold as each iteration starts."""
+        ranges = value_ranges.invariants(self.graph, self.steps, conjuncts(self.test), self.bounds)
+        *outs, self.test = tune_branches(self.graph, self.steps, [*self.steps.values(), self.test])
+        self._set(outs)
+        return ranges
 
-    def run(self, more: Node) -> list[Any]:
-        roots = shift_divisions(self.graph, [more, *self.steps.values()])
-        fixed = {node for node in walk(roots) if not node.inputs and node.eqn and node.size == 1}
-        hoisted = [node for node in edge(roots, fixed) if total_cost(walk([node])) <= REPEATED_WORK]
-        env: Env = dict(zip(hoisted, evaluate(hoisted, {}), strict=True))
+    def _all(self, tests: Tests) -> Node:
+        nodes = [test if truth else self.graph.call(lax.bitwise_not, test) for test, truth in tests]
+        both = functools.partial(self.graph.call, lax.bitwise_and)
+        return functools.reduce(both, nodes or [self.graph.constant(True, bool)])
 
-        def at(nodes: Sequence[Node], state: list[Any]) -> list[Any]:
-            return evaluate(nodes, env | dict(zip(self.steps, state, strict=True)))
-
+    def _while(self, more: Node) -> Arrays:
+        """Run the loop for as long as `more` holds of the carry."""
+        roots = self.graph.rewrite([more, *self.steps.values()], divide_by_shifting)
+        env, types = evaluated(_hoist_scalars(roots) or []), types_of(self.steps)
         return lax.while_loop(
-            lambda state: at(roots[:1], state)[0],
-            lambda state: self._typed(at(roots[1:], state)),
-            self._typed(self.first),
+            lambda state: evaluate(roots[:1], env | env_of(self.steps, state))[0],
+            lambda state: convert_all(evaluate(roots[1:], env | env_of(self.steps, state)), types),
+            convert_all(self.first, types),
         )
 
-    def _typed(self, state: Sequence[Any]) -> list[Any]:
-        return list(map(self.cast, state, (var.aval for var in self.steps)))
+    def _flagged(self, test: Node) -> Arrays:
+        """Run the loop with `go` as one more carry."""
+        self.steps, self.first = {self.go: test} | self.steps, [self.start, *self.first]
+        return self._while(self.go)[1:]
 
-    def flagged(self, go: Node, test: Node, start: Any) -> list[Any]:
-        self.steps, self.first = {go: test} | self.steps, [start, *self.first]
-        return self.run(go)[1:]
+    @rule
+    def _use_header_test(self, header: Node) -> Node | None:
+        if varying_cost([header]) > TARGET.negligible or self.go in header.inputs:
+            return None
+        tests = fold_together(self.graph, conjuncts(header), {}, ())
+        return self._all([(self.graph.closed_over(self.start), True), *tests])
 
-    def peel(self, go: Node) -> bool:
-        """Make the first trip if `go`, without a branch. False if that is too much work to do in any case."""
+    @rule
+    def _test_new_carry(self, test: Node, tests: Tests, likely: float | None) -> Arrays | None:
+        """Run the loop with no flag, if the tests can be made on the carry that an iteration leaves."""
+        graph, outs = self.graph, self.steps.values()
+        finals = {out: var for var, out in reversed(self.steps.items()) if out.inputs}
+        on_old = [each for each in tests if not {self.go, *self.steps}.isdisjoint(walk(each[:1], finals))]
+        (on_new,) = graph.substitute([self._all([each for each in tests if each not in on_old])], finals)
+        if any(self.go in node.inputs for node in (test, *outs)) or not is_negligible([on_new]):
+            return None
+        if likely is not None and not on_old:
+            return self._counted(on_new, likely)
+        # The first `go` may have nothing to do with the test, unless the first carry is known to pass it.
+        start, known = graph.closed_over(self.start), value_ranges.ranges_of(graph, [on_new], self.bounds)
+        if any(known[node].as_constant != truth for node, truth in conjuncts(on_new)):
+            if on_old or not self._peel_first_iteration(test, start):
+                return None
+        more = self._all([(start, True), (on_new, True)])
+        return self._rotate_break(more, on_old) if on_old else self._while(more)
+
+    @rule
+    def _peel_first_iteration(self, test: Node, go: Node) -> bool:
+        """Make the first iteration if `go`, without a branch."""
+        # A flag is as fast unless the test reads an array: from JAX 0.12, one that the body stored into.
+        if not any(n.op == READ and (TARGET.has_old_loops or n.args[0].op == STORE) for n in walk([test])):
+            return False
         graph = self.graph
         before = list(map(graph.closed_over, self.first))
-        after = graph.rewrite(list(self.steps.values()), dict(zip(self.steps, before, strict=True)))
+        after = graph.substitute(list(self.steps.values()), dict(zip(self.steps, before, strict=True)))
         arms, finish = sink_stores(graph, [before, after])
-        merged = finish(select(graph, go, arms))
-        if is_cheap := total_cost(walk(merged)) <= REPEATED_WORK:
-            self.first = evaluate(merged, {})
+        joined = finish(select(graph, go, arms))
+        if is_cheap := is_negligible(joined):
+            self.first = evaluate(joined)
         return is_cheap
 
-    def counted(self, more: Node, likely: float) -> list[Any]:
-        graph, ((trip, following), *rest) = self.graph, self.steps.items()
-        if more.args[0] is not trip:
-            return self.run(more)
-        self.first = run_chunks(self.steps, self.first, more.args[1], likely, self._typed)
+    def _counted(self, more: Node, likely: float) -> Arrays:
+        if more.args[0] is not next(iter(self.steps)):
+            return self._while(more)
+        self.first = batch_whole_chunks(self.steps, self.first, more.args[1], likely) or self.first
+        return self._carry_the_item(more.args[1]) or self._while(more)
 
-        # For `range(start, stop)`, carry the item itself if nothing else needs the trip.
-        users = [node for node in walk(out for _, out in rest) if trip in node.args]
-        if len(users) != 1 or users[0].op != "add" or any(out is trip for _, out in rest):
-            return self.run(more)
-        start = users[0].args[users[0].args[0] is trip]
-        if start.inputs or start.aval.shape:
-            return self.run(more)
-        outs = graph.rewrite([out for _, out in rest], {users[0]: trip})
-        self.steps = dict(zip(self.steps, [following, *outs], strict=True))
-        (shift,) = evaluate([start], {})
+    @rule
+    def _carry_the_item(self, length: Node) -> Arrays | None:
+        """For `range(start, stop)`, carry the item in place of the index if nothing else needs that."""
+        graph, ((index, following), *rest) = self.graph, self.steps.items()
+        users = [node for node in walk(out for _, out in rest) if index in node.args]
+        if len(users) != 1 or users[0].op != "add" or any(out is index for _, out in rest):
+            return None
+        start = users[0].args[users[0].args[0] is index]
+        if start.inputs or start.shape:
+            return None
+        self._set([following, *graph.substitute([out for _, out in rest], {users[0]: index})])
+        (shift,) = evaluate([start])
         self.first[0] += shift
         # Unlike `<`, this test is right even if the sum overflows.
-        stop = graph.call(lambda length: jnp.maximum(length, 0) + shift, more.args[1])
-        item, *last = self.run(graph.call(lax.ne, trip, stop))
-        return self._typed([item - shift, *last])
+        stop = graph.call(lambda length: jnp.maximum(length, 0) + shift, length)
+        item, *last = self._while(graph.call(lax.ne, index, stop))
+        return convert_all([item - shift, *last], types_of(self.steps))
 
-    def rotated(self, more: Node, test: Node, truth: bool) -> list[Any] | None:
-        """Make a `break` at the top of the body part of the condition, and finish that trip after the loop."""
-        graph, outs = self.graph, list(self.steps.values())
-        stays, leaves = (graph.rewrite(outs, {test: graph.constant(t, bool)}) for t in (truth, not truth))
-        work = walk(out for var, out in zip(self.steps, leaves, strict=True) if out is not var)
-        is_idle = all(node.size == 1 and (node.literal or not _is_float(node)) for node in work)
-        if not is_idle or total_cost(walk([test, *work])) > REPEATED_WORK:
+    @rule
+    def _rotate_break(self, more: Node, tests: Tests) -> Arrays | None:
+        """Make a `break` at the top of the body part of the condition, and finish that iteration afterwards."""
+        if not TARGET.has_old_loops or len(tests) > 1:
             return None
-        self.steps = dict(zip(self.steps, stays, strict=True))
-        last = self.run(_all(graph, [(more, True), (test, truth)]))
-        broke, *ends = evaluate([more, *leaves], dict(zip(self.steps, last, strict=True)))
-        return self._typed([x if x is y else jnp.where(broke, x, y) for x, y in zip(ends, last, strict=True)])
+        graph, outs, (test, truth) = self.graph, list(self.steps.values()), tests[0]
+        stays, leaves = (graph.substitute(outs, {test: graph.constant(t, bool)}) for t in (truth, not truth))
+        work = walk(out for var, out in zip(self.steps, leaves, strict=True) if out is not var)
+        is_idle = all(node.size == 1 and (node.literal or not node.is_inexact) for node in work)
+        if not is_idle or not is_negligible([test, *work]):
+            return None
+        self._set(stays)
+        last = self._while(self._all([(more, True), (test, truth)]))
+        broke, *ends = evaluate([more, *leaves], env_of(self.steps, last))
+        ends = [x if x is y else jnp.where(broke, x, y) for x, y in zip(ends, last, strict=True)]
+        return convert_all(ends, types_of(self.steps))
+
+
+@rule
+def _hoist_scalars(roots: list[Node]) -> list[Node] | None:
+    """Cheap scalars that no iteration changes, to be computed before the loop."""
+    fixed = {node for node in walk(roots) if not node.inputs and node.eqn and node.size == 1}
+    return [node for node in frontier(roots, fixed) if is_negligible([node])] or None

@@ -1,0 +1,126 @@
+"""Evaluate nodes for many iterations at once: by `vmap`, unless a rule knows a faster way."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autolax._optimize import products
+from autolax._optimize.affine_accesses import AffineAccess
+from autolax._optimize.arrays import Arrays
+from autolax._optimize.cost import cost
+from autolax._optimize.fast_reductions import reduce, unfused
+from autolax._optimize.graph import Env, Node, env_of, evaluate, evaluated, frontier, walk
+from autolax._optimize.products import Value
+from autolax._optimize.rules import rule
+from autolax._optimize.target import TARGET
+
+_REDUCERS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
+_LONGEST_UNROLLED = 32
+
+
+class Batch:
+    """The `count` iterations from `first`. `known` has the stacked values so far, and `hoisted` some fixed ones."""
+
+    def __init__(
+        self, index: Node, first: jax.Array | int, count: int, reads: dict[Node, AffineAccess], hoisted: Env
+    ) -> None:
+        self.index, self.first, self.count, self.reads, self.hoisted = index, first, count, reads, hoisted
+        self.known: Env = {}
+        #: The nodes that XLA must not fuse into their users.
+        self.apart: set[Node] = set()
+
+    def stacked(self, nodes: Sequence[Node]) -> Arrays:
+        known = self.known
+        for node in frontier(nodes, {*known, *self.reads, self.index}):
+            if node is self.index:
+                known[node] = lax.iota(node.dtype, self.count) + self.first
+            elif node not in known:
+                known[node] = self.reads[node].read(self.first, self.count, self.hoisted)
+        for node in walk(nodes, known):
+            if node in self.apart:
+                known[node] = unfused(*self._mapped([node]))
+            elif node.inputs and node.eqn:
+                _unroll_inner_scan(node)
+                for each in _RULES:
+                    # A product that is known may have come from a scan, and then its factors are out of reach.
+                    if each is products.sum_as_matrix_product and node.args[0] in known:
+                        continue
+                    if (found := each(node, self._value)) is not None:
+                        known[node] = found
+                        break
+        return self._mapped(nodes)
+
+    def _value(self, node: Node) -> jax.Array:
+        return (self._mapped([node]) if node.inputs else evaluate([node], self.hoisted))[0]
+
+    def _mapped(self, nodes: Sequence[Node]) -> Arrays:
+        known = self.known
+        if missing := [node for node in nodes if node not in known]:
+            # Under `vmap` even an unmapped slice becomes a gather, which an outer loop could not read.
+            given, invariant = frontier(missing, known), [n for n in walk(missing, known) if not n.inputs]
+            fixed = [node for node in frontier(missing, {*known, *invariant}) if node not in known]
+            env = evaluated(fixed, self.hoisted)
+            each: Callable[[Arrays], Arrays] = jax.vmap(
+                lambda xs: evaluate(missing, env | env_of(given, xs)), axis_size=self.count
+            )
+            known.update(env_of(missing, each([known[node] for node in given])))
+        return [known[node] for node in nodes]
+
+
+@rule
+def _unroll_inner_scan(node: Node) -> bool:
+    """A short inner loop on scalars. Batched, each of its iterations would be a pass over memory."""
+    if node.op != "scan" or node.eqn is None or any(sibling.shape for sibling in node.siblings):
+        return False
+    if node.params["length"] > _LONGEST_UNROLLED or cost(node.eqn) > TARGET.batched_arms:
+        return False
+    for sibling in node.siblings:
+        sibling.params = node.params | {"unroll": node.params["length"]}
+    return True
+
+
+@rule
+def _leave_sum_of_normals(node: Node) -> bool:
+    """XLA's own loops do not vectorise `erf_inv` along a row of 16, and take five times as long."""
+    return node.op == "reduce_sum" and node.args[0].size > 4 and any(n.op == "erf_inv" for n in walk([node]))
+
+
+def _reduce_rows(node: Node, value: Value) -> jax.Array | None:
+    if node.op not in _REDUCERS or _leave_sum_of_normals(node):
+        return None
+    return reduce(_REDUCERS[node.op], value(node.args[0]), tuple(axis + 1 for axis in node.params["axes"]))
+
+
+@rule
+def _argmax_in_two_passes(node: Node, value: Value) -> jax.Array | None:
+    """On a CPU, `argmax` and `argmin` take one element at a time, and two plain reductions are faster."""
+    if node.op not in ("argmax", "argmin"):
+        return None
+    op, x, axis = node.op[3:], value(node.args[0]), node.params["axes"][0] + 1
+
+    def plain(x: jax.Array) -> jax.Array:
+        return (lax.argmax if op == "max" else lax.argmin)(x, axis, node.dtype)
+
+    def tuned(x: jax.Array) -> jax.Array:
+        x = lax.optimization_barrier(lax.stop_gradient(x))
+        is_found = (x == lax.expand_dims(reduce(op, x, (axis,)), [axis])) | (x != x)
+        return jnp.where(is_found, lax.broadcasted_iota(node.dtype, x.shape, axis), x.shape[axis] - 1).min(
+            axis
+        )
+
+    return (
+        TARGET.on_cpu(tuned, plain, x)
+        if x.size >= TARGET.fewest_to_search and x.dtype.kind in "fiu"
+        else plain(x)
+    )
+
+
+_RULES = [
+    products.sum_as_matrix_product,
+    products.dot_as_sum,
+    products.matrix_times_vectors,
+    _reduce_rows,
+    _argmax_in_two_passes,
+]
