@@ -15,6 +15,9 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import StandIn
 
+_DERIVED_ORDER = re.compile("_.._from_..")
+"""The methods that `functools.total_ordering` adds, which test what the user's method gives."""
+
 
 class Unconvertible(Exception):
     """Its arguments are those of the `ConversionError` to raise if it matters."""
@@ -89,17 +92,12 @@ def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
     if cls.__flags__ & handlers.IMMUTABLE_TYPE or isinstance(obj, StandIn):
         return None
     found = on_class(obj, name)
-    if type(found) is types.FunctionType and _DERIVED_ORDER.fullmatch(found.__code__.co_name):
+    is_function = type(found) is types.FunctionType
+    if is_function and _DERIVED_ORDER.fullmatch(found.__code__.co_name):
         if found.__module__ == "functools" and here.scope.root.recursive:
             return functools.partial(dispatch.convert(found), obj)
-    is_own = is_converted(found) or (
-        type(found) is types.FunctionType and is_users(found) and found.__code__.co_filename != "<string>"
-    )
-    return functools.partial(dispatch.call(found), obj) if is_own else None
-
-
-_DERIVED_ORDER = re.compile("_.._from_..")
-"""The methods that `functools.total_ordering` adds, which test what the user's method gives."""
+    is_own = is_function and is_users(found) and found.__code__.co_filename != "<string>"
+    return functools.partial(dispatch.call(found), obj) if is_own or is_converted(found) else None
 
 
 class ArrayMethod:

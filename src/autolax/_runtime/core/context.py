@@ -15,6 +15,7 @@ from jax.extend.core import get_opaque_trace_state
 from autolax._errors import Site, current_site
 
 T = TypeVar("T")
+Carries = tuple[tuple[str, str], ...]
 tick = itertools.count().__next__
 """A clock that orders the births of values against the starts of blocks."""
 
@@ -52,11 +53,13 @@ class Note:
     site: Site | None
     became: str
     why: str = ""
-    carried: tuple[tuple[str, str], ...] = ()
+    carried: Carries = ()
 
 
 class _States(dict[type, Any]):
     """One object of each subclass of `CallState` or `ScopeState`, made when it is first asked for."""
+
+    __getitem__: Callable[[type[T]], T]
 
     def __init__(self, outer: _States | None = None) -> None:
         self.outer = outer
@@ -74,11 +77,11 @@ class CallState:
 
     @classmethod
     def current(cls) -> Self:
-        return here.scope.root.states[cls]  # type: ignore[no-any-return]
+        return here.scope.root.states[cls]
 
     @classmethod
     def of(cls, root: Root) -> Self:
-        return root.states[cls]  # type: ignore[no-any-return]
+        return root.states[cls]
 
 
 class ScopeState:
@@ -89,11 +92,11 @@ class ScopeState:
 
     @classmethod
     def current(cls) -> Self:
-        return here.scope.states[cls]  # type: ignore[no-any-return]
+        return here.scope.states[cls]
 
     @classmethod
     def of(cls, scope: Scope) -> Self:
-        return scope.states[cls]  # type: ignore[no-any-return]
+        return scope.states[cls]
 
 
 @dataclass(eq=False)
@@ -210,11 +213,8 @@ def outside() -> Iterator[None]:
         here.scope = outer
 
 
-def note(
-    became: str, why: str = "", carried: tuple[tuple[str, str], ...] = (), site: Site | None = None
-) -> None:
-    notes = here.scope.root.notes
-    if notes is not None:
+def note(became: str, why: str = "", carried: Carries = (), site: Site | None = None) -> None:
+    if (notes := here.scope.root.notes) is not None:
         notes.append(Note(site or current_site(), became, why, carried))
 
 
@@ -222,6 +222,5 @@ def because(origins: frozenset[str]) -> str:
     """Why a value that came from these arguments is traced."""
     if not origins:
         return "it is computed by JAX"
-    return f"it depends on the argument{'s' * (len(origins) > 1)} " + ", ".join(
-        f"`{o}`" for o in sorted(origins)
-    )
+    names = ", ".join(f"`{origin}`" for origin in sorted(origins))
+    return f"it depends on the argument{'s' * (len(origins) > 1)} {names}"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
 import array
-import collections
 import enum
 import functools
 import gc
 import operator
 import random
 import types
+from argparse import Namespace
+from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -22,21 +22,19 @@ from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, Same
 from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 
 _HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_BAGS = (types.SimpleNamespace, Namespace, ChainMap, UserDict, UserList)
 
 
 class _Immutable(NodeHandler):
     mutable = False
 
 
-class _Composite(_Immutable):
-    def open(self, obj: Any) -> tuple[Hashable, Children]:
-        return obj.take_apart()  # type: ignore[no-any-return]
+class _Composite(nodes.Transparent):
+    def open(self, obj: nodes.Composite) -> tuple[Hashable, Children]:
+        return obj.take_apart()
 
-    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+    def build(self, cls: type[nodes.Composite], aux: Any, children: Children) -> Any:
         return cls.put_together(aux, children)
-
-    def label(self, aux: Any, index: int) -> str:
-        return ""
 
 
 class _Tuple(_Immutable):
@@ -74,10 +72,10 @@ class _Deque(NodeHandler):
 
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
         if len(obj) != len(children):
-            collections.deque.clear(obj)
-            collections.deque.extend(obj, children)
+            deque.clear(obj)
+            deque.extend(obj, children)
         for position, part in enumerate(children):
-            collections.deque.__setitem__(obj, position, part)
+            deque.__setitem__(obj, position, part)
 
 
 class _Set(NodeHandler):
@@ -104,9 +102,9 @@ class _Bytes(NodeHandler):
 
 class _Dict(NodeHandler):
     def open(self, obj: Any) -> tuple[Hashable, Children]:
-        base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
+        base: Any = OrderedDict if isinstance(obj, OrderedDict) else dict
         keys = tuple(base.keys(obj))
-        factory = obj.default_factory if isinstance(obj, collections.defaultdict) else None
+        factory = obj.default_factory if isinstance(obj, defaultdict) else None
         return (keys, tuple(map(type, keys)), factory), list(base.values(obj))
 
     def blank(self, cls: Any, aux: Any) -> Any:
@@ -116,7 +114,7 @@ class _Dict(NodeHandler):
         return obj
 
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
-        base: Any = collections.OrderedDict if isinstance(obj, collections.OrderedDict) else dict
+        base: Any = OrderedDict if isinstance(obj, OrderedDict) else dict
         # Clearing it would upset a loop over it.
         if len(obj) != len(children) or not all(map(operator.is_, base.keys(obj), aux[0])):
             base.clear(obj)
@@ -127,7 +125,7 @@ class _Dict(NodeHandler):
         return f"[{aux[0][index]!r}]"
 
 
-class _DictView(_Immutable):
+class _DictView(nodes.Transparent):
     def open(self, obj: Any) -> tuple[Hashable, Children]:
         # Views of two dicts must not join: their dicts might become a choice.
         (of,) = gc.get_referents(obj)
@@ -135,9 +133,6 @@ class _DictView(_Immutable):
 
     def build(self, cls: Any, aux: Any, children: Children) -> Any:
         return getattr(dict, aux[0])(children[0])
-
-    def label(self, aux: Any, index: int) -> str:
-        return ""
 
 
 class _Cell(NodeHandler):
@@ -220,12 +215,12 @@ class _Subclass(NodeHandler):
 class _Class(NodeHandler):
     """The data attributes of one of the user's classes."""
 
-    def open(self, obj: Any) -> tuple[Hashable, Children]:
+    def open(self, obj: type) -> tuple[tuple[str, ...], Children]:
         found = {n: v for n, v in vars(obj).items() if not n.startswith(("__", "_abc_")) and not _is_code(v)}
         return tuple(found), list(found.values())
 
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
-        for name in set(self.open(obj)[0]) - set(aux):  # type: ignore[call-overload]
+        for name in set(self.open(obj)[0]) - set(aux):
             delattr(obj, name)
         for name, part in zip(aux, children, strict=True):
             setattr(obj, name, part)
@@ -291,11 +286,8 @@ class _Exception(_Immutable):
             if isinstance(key, StandIn):
                 raise key._refusal(Use.OBJECT)
         files = (obj.filename,) if isinstance(obj, OSError) and obj.filename else ()
-        return tuple(own), [
-            obj.args + files,
-            (obj.__cause__, obj.__context__, obj.__suppress_context__),
-            *own.values(),
-        ]
+        chain = obj.__cause__, obj.__context__, obj.__suppress_context__
+        return tuple(own), [obj.args + files, chain, *own.values()]
 
     def build(self, cls: Any, aux: Any, children: Children) -> Any:
         # A subclass's `__init__` need not take the arguments that it stored.
@@ -310,9 +302,9 @@ class _Exception(_Immutable):
 LIST, DICT, SET, DEQUE, CELL, TUPLE = _List(), _Dict(), _Set(), _Deque(), _Cell(), _Tuple()
 FUNCTION, METHOD, CLASS, PYTREE, COMPOSITE = _Function(), _Method(), _Class(), _Pytree(), _Composite()
 _EXACT: dict[type, NodeHandler | None] = dict.fromkeys(ATOMS) | {
-    list: LIST, tuple: TUPLE, dict: DICT, set: SET, collections.deque: DEQUE, slice: _Slice(),
+    list: LIST, tuple: TUPLE, dict: DICT, set: SET, deque: DEQUE, slice: _Slice(),
     bytearray: _Bytes(), array.array: _Bytes(),
-    collections.defaultdict: DICT, collections.OrderedDict: DICT, collections.Counter: DICT,
+    defaultdict: DICT, OrderedDict: DICT, Counter: DICT,
     types.CellType: CELL, nodes.Global: CELL, types.MethodType: METHOD, functools.partial: _Partial(),
 } | {type(getattr({}, name)()): _DictView() for name in ("keys", "values", "items")}  # fmt: skip
 HANDLER_FACTORIES: list[Callable[[type], NodeHandler | None]] = []
@@ -345,29 +337,14 @@ def _handler_of_class(cls: type) -> NodeHandler | None:
         return _Exception()
     if issubclass(cls, tuple):
         return TUPLE if hasattr(cls, "_fields") and cls.__module__ != "jax" else None
-    for base, items in ((list, LIST), (dict, DICT), (set, SET), (collections.deque, DEQUE)):
+    for base, items in ((list, LIST), (dict, DICT), (set, SET), (deque, DEQUE)):
         if issubclass(cls, base):
             return _Subclass(items, cls)
-    in_python = all(
-        c.__flags__ & _HEAP_TYPE and not c.__flags__ & IMMUTABLE_TYPE
-        for c in cls.__mro__[:-1]
-        if c.__module__ != "typing"
-    )
-    is_users = is_users_module(cls.__module__)
+    bases = (base for base in cls.__mro__[:-1] if base.__module__ != "typing")
+    in_python = all(base.__flags__ & _HEAP_TYPE and not base.__flags__ & IMMUTABLE_TYPE for base in bases)
     if is_pytree(cls):
         return Instance(cls) if in_python and cls.__module__.partition(".")[0] != "jax" else PYTREE
-    if (in_python and is_users) or cls in _BAGS:
-        return Instance(cls)
-    return None
-
-
-_BAGS = (
-    types.SimpleNamespace,
-    argparse.Namespace,
-    collections.ChainMap,
-    collections.UserDict,
-    collections.UserList,
-)
+    return Instance(cls) if (in_python and is_users_module(cls.__module__)) or cls in _BAGS else None
 
 
 def is_pytree(cls: type) -> bool:
@@ -375,6 +352,4 @@ def is_pytree(cls: type) -> bool:
 
 
 def is_users_class(obj: object) -> bool:
-    if not isinstance(obj, type) or issubclass(obj, enum.Enum):
-        return False
-    return is_users_module(obj.__module__)
+    return isinstance(obj, type) and not issubclass(obj, enum.Enum) and is_users_module(obj.__module__)

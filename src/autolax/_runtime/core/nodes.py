@@ -45,6 +45,15 @@ class NodeHandler:
         return f"[{index}]"
 
 
+class Transparent(NodeHandler):
+    """For an immutable node whose children go by the node's own name in messages."""
+
+    mutable = False
+
+    def label(self, aux: Any, index: int) -> str:
+        return ""
+
+
 class Composite:
     """A class of the runtime's own with no identity: `children` may be traced, and `aux` is static."""
 
@@ -100,9 +109,13 @@ class Span(Marker):
         raise NotImplementedError
 
 
+def has_span(items: Sequence[object]) -> bool:
+    return any(isinstance(item, Span) for item in items)
+
+
 def segments(items: Sequence[Any]) -> list[Any]:
     """The items, with each span once."""
-    if len(items) < 256 and not any(isinstance(item, Span) for item in items):
+    if len(items) < 256 and not has_span(items):
         return list(items)
     found, position = [], 0
     while position < len(items):

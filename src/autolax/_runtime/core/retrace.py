@@ -34,8 +34,6 @@ class Refusal(NamedTuple):
 class InvalidatedRead(ConversionError):
     """An object may have changed under another name. `join_sites` are to blame."""
 
-    is_optional = False
-
     def __init__(
         self, problem: str, fix: str, site: Site | None = None, join_sites: Sequence[JoinSite] = ()
     ) -> None:
@@ -46,8 +44,6 @@ class InvalidatedRead(ConversionError):
 
 class OptionalRetrace(InvalidatedRead):
     """Keeping the objects apart would be more exact, but the call need not be refused if that fails."""
-
-    is_optional = True
 
 
 class RetraceHints(CallState):
@@ -74,11 +70,12 @@ class RetraceHints(CallState):
     def learn(self, error: ConversionError) -> bool:
         """False if nothing is left to try."""
         if isinstance(error, InvalidatedRead):
-            if error.is_optional and self.would_unroll(error):
+            is_optional = isinstance(error, OptionalRetrace)
+            if is_optional and self.would_unroll(error):
                 self.unrolled |= error.loops
                 return True
             self._suspects |= error.loops
-            self._was_optional |= error.is_optional
+            self._was_optional |= is_optional
             if joins := error.joins - self.apart:
                 self.apart |= joins
                 return True

@@ -16,6 +16,8 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import StandIn
 
 _NEEDS_CONCRETE = re.compile(r"Tracer|[Tt]raced|[Cc]oncrete|must be (a )?static|static start/stop")
+_TRACER = re.compile(r"\w*Tracer[(<]~?(\w+\[[^]]*\])[)>]")
+_ONLY_WHILE_TRACING = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
 
 
 class CannotTrace(ConversionError):
@@ -31,25 +33,18 @@ def _stand_in_names() -> re.Pattern[str]:
 
 def check_is_genuine(error: BaseException) -> None:
     """Refuse an exception that the eager run would not have raised."""
-    if isinstance(
-        error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
-    ):
+    if isinstance(error, _ONLY_WHILE_TRACING):
         raise _failed_to_trace(error) from None
     text = error.args[0] if error.args and type(error.args[0]) is str else ""
-    if (
-        type(error) in (TypeError, AttributeError)
-        and _stand_in_names().search(text)
-        and not raised_by_user(error)
-    ):
+    if type(error) in (TypeError, AttributeError) and _stand_in_names().search(text):
         # An array and None, say: Python would have objected to the same operands.
-        if not re.search("operand type|not supported between", text) or not re.search("'NoneType'", text):
+        has_bad_operand = re.search("operand type|not supported between", text) and "'NoneType'" in text
+        if not has_bad_operand and not raised_by_user(error):
             raise _failed_to_trace(error) from None
 
 
 def _failed_to_trace(error: BaseException) -> ConversionError:
-    summary = re.sub(
-        r"\w*Tracer[(<]~?(\w+\[[^]]*\])[)>]", r"a traced \1", str(error).strip().partition("\n")[0]
-    )
+    summary = _TRACER.sub(r"a traced \1", str(error).strip().partition("\n")[0])
     fix = "An arm or a loop body has to trace even if it will not run, so correct it or remove it."
     if isinstance(error, jax.errors.UnexpectedTracerError):
         fix = "A value left a traced block in an object that autolax cannot look into. Use a list, dict or pytree."

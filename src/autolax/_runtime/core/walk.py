@@ -22,12 +22,11 @@ class Walker:
 
     def __init__(self) -> None:
         self.seen: dict[int, Any] = {}
+        self._pending: list[tuple[Any, ObjectSnapshot | None, int | str]] = []
 
     def walk(self, roots: Iterable[object], name: str = UNNAMED) -> None:
         seen = self.seen
-        self._pending: list[tuple[Any, ObjectSnapshot | None, int | str]] = [
-            (root, None, name) for root in roots
-        ]
+        self._pending = [(root, None, name) for root in roots]
         while self._pending:
             obj, holder, key = self._pending.pop()
             if type(obj) in ATOMS or id(obj) in seen or self.stops_at(obj):
@@ -36,9 +35,8 @@ class Walker:
             if (handler := self.handler_of(obj)) is None:
                 self.follow(self.visit_opaque(obj), holder, key)
                 continue
-            snapshot = ObjectSnapshot(
-                obj, handler, *handler.open(obj), holder, obj.__name__ if isinstance(obj, type) else key
-            )
+            key = obj.__name__ if isinstance(obj, type) else key
+            snapshot = ObjectSnapshot(obj, handler, *handler.open(obj), holder, key)
             self.visit(snapshot)
             if not ATOMS.issuperset(map(type, snapshot.children)):
                 self._pending += [(part, snapshot, i) for i, part in enumerate(snapshot.children)]

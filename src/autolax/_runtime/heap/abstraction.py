@@ -28,6 +28,8 @@ from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Eager, Kind, Value, View
 
+_COMPARED_BY_VALUE = (fractions.Fraction, jax.tree_util.PyTreeDef, types.BuiltinFunctionType, jax.P)
+
 
 class Output(NamedTuple):
     index: int  # type: ignore[assignment]
@@ -94,22 +96,13 @@ def static_key(obj: Any) -> Any:
         return nodes.typed(obj)
     if isinstance(obj, np.generic):
         return type(obj), obj.tobytes()
-    if _is_compared_by_value(obj):
-        return type(obj), obj
-    return Same(obj)
+    return (type(obj), obj) if _is_compared_by_value(obj) else Same(obj)
 
 
-def _is_compared_by_value(obj: Any) -> bool:
-    if (
-        type(obj) in _COMPARED_BY_VALUE
-        or isinstance(obj, (np.dtype, frozenset))
-        or jax.export.is_symbolic_dim(obj)
-    ):
+def _is_compared_by_value(obj: object) -> bool:
+    if type(obj) in _COMPARED_BY_VALUE or isinstance(obj, (np.dtype, frozenset)):
         return True
-    return any(integration.is_compared_by_value(obj) for integration in hooks.active())
-
-
-_COMPARED_BY_VALUE = (fractions.Fraction, jax.tree_util.PyTreeDef, types.BuiltinFunctionType, jax.P)
+    return jax.export.is_symbolic_dim(obj) or any(each.is_compared_by_value(obj) for each in hooks.active())
 
 
 class Abstractor:
@@ -151,24 +144,27 @@ class Abstractor:
         obj = self.box(obj)
         if id(obj) in self._done:
             return self._done[id(obj)][1]
-        aval: AbstractValue
         if type(obj) is Choice:
             aval = self._either(obj, self)
-        elif self.is_old(obj):
-            aval = Keep(obj)
-            if type(obj) is Value and obj.window is not None:
-                self.old_views.append(obj)
         elif type(obj) is Value:
-            aval = self.leaf(obj)
-            if obj.window is not None and RetraceHints.current().apart and self.keeps_views:
-                aval.view = self._recipe(obj.window)
-        elif (handler := handler_of(obj)) is not None:
+            aval = self._array(obj)
+        elif self.is_old(obj) or (handler := handler_of(obj)) is None:
+            aval = Keep(obj)
+        else:
             aliases.will_read(obj)
             return self.contents(obj, handler, remember=True)
-        else:
-            aval = Keep(obj)
         self._done[id(obj)] = obj, aval
         return aval
+
+    def _array(self, array: Value) -> Keep | Leaf:
+        if self.is_old(array):
+            if array.window is not None:
+                self.old_views.append(array)
+            return Keep(array)
+        leaf = self.leaf(array)
+        if array.window is not None and RetraceHints.current().apart and self.keeps_views:
+            leaf.view = self._recipe(array.window)
+        return leaf
 
     def _either(self, choice: Choice, abstract: Callable[[Any], AbstractValue]) -> AbstractValue:
         options = [(self(flag), abstract(value)) for flag, value in choices.possible(choice)]
@@ -177,7 +173,6 @@ class Abstractor:
     def contents(self, obj: Any, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
         """What `obj` holds now, whether or not it is old."""
         unsettled = markers.alternatives(obj)
-        aval: AbstractValue
         if unsettled is not None:
             aval = self._either(unsettled, lambda option: self.contents(option, handler))
             children: Sequence[Any] = ()
@@ -261,11 +256,9 @@ def walk(aval: AbstractValue) -> list[AbstractValue]:
 def describe(aval: AbstractValue) -> str:
     """The value in a few words, for messages."""
     if type(aval) is Leaf:
-        return (
-            f"an array {values.describe_type(aval.type)}"
-            if aval.type.shape
-            else f"{'an' if aval.type.dtype.name[0] == 'i' else 'a'} {aval.type.dtype} number"
-        )
+        if aval.type.shape:
+            return f"an array {values.describe_type(aval.type)}"
+        return f"{'an' if aval.type.dtype.name[0] == 'i' else 'a'} {aval.type.dtype} number"
     if type(aval) is Either:
         return " or ".join(describe(option) for _, option in aval.options)
     if type(aval) is Node:
@@ -278,8 +271,9 @@ def describe(aval: AbstractValue) -> str:
     if handler is not None and handler is not handlers.FUNCTION:
         aux, children = handler.open(obj)
         return _describe_object(type(obj), handler, aux, len(children))
-    text = getattr(obj, "__name__", None) if callable(obj) else None
-    return f"`{text}`" if text else repr(obj) if len(repr(obj)) < 60 else f"a {type(obj).__name__}"
+    if callable(obj) and (name := getattr(obj, "__name__", None)):
+        return f"`{name}`"
+    return repr(obj) if len(repr(obj)) < 60 else f"a {type(obj).__name__}"
 
 
 def _describe_object(cls: type, handler: NodeHandler, aux: Any, size: int) -> str:
@@ -296,8 +290,6 @@ def _describe_object(cls: type, handler: NodeHandler, aux: Any, size: int) -> st
 
 def summary(value: Any) -> str:
     """The type of a value, for `explain`."""
-    return (
-        values.describe_type(value.held)
-        if type(value) is Value
-        else describe(Abstractor(lambda _: True)(value))
-    )
+    if type(value) is Value:
+        return values.describe_type(value.held)
+    return describe(Abstractor(lambda _: True)(value))

@@ -87,8 +87,7 @@ def link(identity: Identity, others: Iterable[Identity]) -> None:
             identity.may_alias.add(other)
             other.may_alias.add(identity)
             for each in (identity, other):
-                handler = handler_of(each.obj)
-                if handler is not None:
+                if (handler := handler_of(each.obj)) is not None:
                     each.contents = ObjectSnapshot.of(each.obj, handler)
 
 
@@ -154,17 +153,13 @@ def known_aliases(obj: Any) -> list[Any]:
 
 
 def ask_to_keep_apart(identity: Identity) -> None:
-    request = OptionalRetrace(
-        "", "", None, [join_site._replace(loop=None) for join_site in _join_sites(identity)]
-    )
+    request = OptionalRetrace("", "", None, [JoinSite(join=site.join) for site in _join_sites(identity)])
     if RetraceHints.current().would_keep_apart(request):
         raise request
 
 
 def ask_to_unroll(identity: Identity) -> None:
-    request = OptionalRetrace(
-        "", "", None, [join_site._replace(join=None) for join_site in _join_sites(identity)]
-    )
+    request = OptionalRetrace("", "", None, [JoinSite(loop=site.loop) for site in _join_sites(identity)])
     if RetraceHints.current().would_unroll(request):
         raise request
 
@@ -190,14 +185,12 @@ def is_log(obj: Any) -> bool:
 
 
 def will_read(obj: Any) -> None:
-    identity = known_identity(obj) if Identities.current() or type(obj) is Value else None
-    if identity is not None:
-        for alias in (
-            list(identity.may_alias) if identity.obj is not None and len(identity.may_alias) < 32 else ()
-        ):
-            if alias.has_changed_unseen():
-                invalidate(identity, _refusal(alias))
-        identity.check()
+    if (identity := known_identity(obj)) is None:
+        return
+    if identity.obj is not None and len(identity.may_alias) < 32:
+        for alias in filter(Identity.has_changed_unseen, list(identity.may_alias)):
+            invalidate(identity, _refusal(alias))
+    identity.check()
 
 
 def will_read_within(*objects: Any) -> None:
@@ -219,11 +212,10 @@ def will_be_rebound(array: Value) -> None:
 
 
 def will_change(obj: Any) -> None:
-    outer = Inputs.current().outer_state
-    if outer is not None and outer.is_old(obj) and (type(obj) is not Value or id(obj.held) in outer.seen):
+    inputs = Inputs.current()
+    if inputs.is_outer(obj) and inputs.is_outer(values.held_in(obj)):  # An old box may hold newer data.
         lifetimes.note_write(obj, current_site())
-    identity = known_identity(obj)
-    if identity is None:
+    if (identity := known_identity(obj)) is None:
         return
     identity.check()
     if type(obj) in identity.repeats:

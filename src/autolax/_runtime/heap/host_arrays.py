@@ -9,7 +9,8 @@ from __future__ import annotations
 import array
 import types
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class _Contents(NodeHandler):
         plain = tuple(tuple(x.flat) if x.dtype.kind == "T" else x.tobytes() for x in fields)
         held = [item for x in fields if x.dtype == object for item in x.flat]
         own = [vars(obj)] if is_users_module(type(obj).__module__) and hasattr(obj, "__dict__") else []
-        return (_Saved(data, mask), plain, mask.tobytes()), held + own
+        return (_Saved(data.copy(), mask.copy()), plain, mask.tobytes()), held + own
 
     def fill(self, obj: Any, aux: Any, parts: Children) -> None:
         np.asarray(obj)[...] = aux[0].data
@@ -51,17 +52,12 @@ class _Contents(NodeHandler):
             mask[...] = aux[0].mask
 
 
+@dataclass(frozen=True)
 class _Saved:
-    """Copies that take no part in the comparison of layouts."""
+    """Copies to restore from. They take no part in the comparison of aux data."""
 
-    def __init__(self, data: Any, mask: Any) -> None:
-        self.data, self.mask = data.copy(), mask.copy()
-
-    def __eq__(self, other: object) -> bool:
-        return True
-
-    def __hash__(self) -> int:
-        return 0
+    data: np.ndarray[Any, Any] = field(compare=False)
+    mask: np.ndarray[Any, Any] | np.bool_ = field(compare=False)
 
 
 CONTENTS = _Contents()
@@ -75,18 +71,12 @@ def owners_of(data: Any) -> list[Any]:
     return found
 
 
-def _reference(obj: Any) -> Callable[[], Any]:
-    return weakref.ref(obj) if type(obj).__weakrefoffset__ else lambda: obj
-
-
 def attribute(obj: Any, name: str, data: Any) -> Any:
     """The box of `data`, which is `obj.name`. A library that keeps it would never see a traced store."""
     box = values.boxed(data)
-    if type(box) is Value and handler_of(obj) is None and not isinstance(obj, type):
+    if box is not data and handler_of(obj) is None and not isinstance(obj, type):
         is_users = is_users_module(type(obj).__module__) or isinstance(obj, types.FunctionType)
-        is_plain = is_users and any(
-            name in getattr(each, "__dict__", ()) for each in (obj, *type(obj).__mro__)
-        )
+        is_plain = is_users and any(name in getattr(x, "__dict__", ()) for x in (obj, *type(obj).__mro__))
         is_native = isinstance(on_class(obj, name), types.GetSetDescriptorType)
         if (is_native or not is_plain) and np.may_share_memory(data, getattr(obj, name)):
             share(box, obj)
@@ -95,7 +85,7 @@ def attribute(obj: Any, name: str, data: Any) -> Any:
 
 def share(box: Value, other: Any) -> None:
     """`other` uses the memory of `box`, for as long as it lives."""
-    box.base.eager.sharers = (*box.base.eager.sharers, _reference(other))
+    box.base.eager.sharers += (weakref.ref(other) if type(other).__weakrefoffset__ else lambda: other,)
 
 
 def note_sharers(result: Any, given: list[tuple[Value, Any]]) -> Any:
@@ -122,7 +112,8 @@ def check_can_leave_the_host(box: Value) -> None:
     for other in others:
         if other is None or (type(other) is Value and other.base is box):
             continue
-        what = "another array" if type(other) in (Value, np.ndarray) else f"a {type(other).__name__}"
+        is_array = values.is_numeric(other) or type(other) is np.ndarray
+        what = "another array" if is_array else f"a {type(other).__name__}"
         raise ConversionError(
             f"this array shares its memory with {what}, and a traced value or condition changes it",
             "The other would not see the change. Give one of them a `.copy()`.",

@@ -37,10 +37,8 @@ class OnHost(abstraction.Reconstructor):
         return self(self.chosen(aval))
 
     def children(self, aval: Node) -> list[Any]:
-        parts = super().children(aval)
-        if aval.cls not in (list, tuple):
-            return parts
-        return nodes.expanded(parts, self._rows)
+        children = super().children(aval)
+        return nodes.expanded(children, self._rows) if aval.cls in (list, tuple) else children
 
     def _rows(self, run: Span) -> list[Any]:
         """Two lists that hold one run hold the same items."""

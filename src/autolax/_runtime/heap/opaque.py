@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
 
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import Owner, is_users_module, owner_of
@@ -23,13 +24,8 @@ from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 
-GENERATORS = (
-    random.Random,
-    np.random.Generator,
-    np.random.RandomState,
-    np.random.BitGenerator,
-    np.random.SeedSequence,
-)
+GENERATORS = (random.Random, Generator, RandomState, BitGenerator, SeedSequence)
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
 _CALLABLE_ITERATOR = type(iter(int, 1))
 _QUEUES = ("queue", "_queue")
 _SAMPLERS = ("scipy.stats._qmc", "scipy.stats._unuran")
@@ -50,9 +46,6 @@ def has_hidden_state(obj: object) -> bool:
     return cls.__module__ in (*_QUEUES, "_hashlib") or cls.__module__.startswith(_STEPPERS)
 
 
-_GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
-
-
 def frozen_draw() -> ConversionError:
     return ConversionError(
         "this draws from a random generator that outlives the call or has no seed, and compiling would freeze the draw",
@@ -64,18 +57,14 @@ def check_draws(function: Any, kwargs: dict[str, Any]) -> None:
     """SciPy's distributions draw from NumPy's global generator unless they are given another."""
     is_sampler = isinstance(function, type) and function.__module__.startswith(_SAMPLERS)
     is_random = getattr(function, "__name__", None) == "rvs" or (is_sampler and kwargs.get("scramble", True))
-    if (
-        here.scope.root.staging
-        and is_random
-        and all(kwargs.get(n) is None for n in ("random_state", "seed", "rng"))
-    ):
+    is_seeded = any(kwargs.get(name) is not None for name in ("random_state", "seed", "rng"))
+    if here.scope.root.staging and is_random and not is_seeded:
         raise frozen_draw()
 
 
 def takes_a_seed(function: Any) -> bool:
-    return function is np.random.default_rng or (
-        isinstance(function, type) and issubclass(function, GENERATORS)
-    )
+    is_generator = isinstance(function, type) and issubclass(function, GENERATORS)
+    return is_generator or function is np.random.default_rng
 
 
 def made(generator: Any, *seed: Any) -> Any:
@@ -88,13 +77,9 @@ def made(generator: Any, *seed: Any) -> Any:
 
 def note_use(obj: Any) -> None:
     """Code that autolax cannot follow uses `obj`. If that is the caller's, it has to on every call."""
-    for root in (scope.root for scope in here.scope.lineage()):
-        inputs = Inputs.of(root)
-        if (
-            inputs.arguments is not None
-            and id(obj) in inputs.arguments.seen
-            and id(obj) not in Copies.of(root)
-        ):
+    for scope in here.scope.lineage():
+        inputs = Inputs.of(scope.root)
+        if inputs.arguments and id(obj) in inputs.arguments.seen and id(obj) not in Copies.of(scope.root):
             inputs.is_single_use |= on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
 
 
@@ -135,42 +120,40 @@ def check_attribute_is_watched(obj: Any, name: str) -> None:
 
 def check_not_hidden(*objects: Any) -> None:
     """Refuse to use something whose state the compiled function would not advance as Python does."""
-    scope = here.scope
-    for obj in objects if scope.root.staging else ():
-        if not has_hidden_state(obj):
-            continue
-        if type(obj) is _CALLABLE_ITERATOR:
-            check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
-        is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
-        if is_random and (
-            any(obj is g for g in _GLOBAL_GENERATORS) or Inputs.of(scope.outermost).outlives_the_call(obj)
-        ):
-            raise frozen_draw()
-        if hasattr(obj, "__next__") and not hasattr(obj, "write") and lifetimes.outlives_the_call(obj):
-            raise ConversionError(
-                "this advances an iterator that outlives the call, and compiling would freeze what it gives",
-                "Take the items out before the call, and pass them as an array or a list.",
-            )
-        arguments, heap = Inputs.current().arguments, EnclosingBlock.current().heap
-        if type(obj).__module__ in _QUEUES and arguments and arguments.is_old(obj):
-            raise ConversionError(
-                f"`{arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
-                "Return the values, and put them in the queue outside.",
-            )
-        note_use(obj)
-        in_doubt = (
-            TryBlocks.current().catching
-            and Failures.current()
-            and TryBlocks.current().observers[-1].is_old(obj)
+    for obj in objects if here.scope.root.staging else ():
+        if has_hidden_state(obj):
+            _check_can_advance(obj)
+
+
+def _check_can_advance(obj: object) -> None:
+    if type(obj) is _CALLABLE_ITERATOR:
+        check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
+    is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
+    is_iterator = hasattr(obj, "__next__") and not hasattr(obj, "write")
+    is_global = any(obj is generator for generator in _GLOBAL_GENERATORS)
+    if is_random and (is_global or Inputs.of(here.scope.outermost).outlives_the_call(obj)):
+        raise frozen_draw()
+    if is_iterator and lifetimes.outlives_the_call(obj):
+        raise ConversionError(
+            "this advances an iterator that outlives the call, and compiling would freeze what it gives",
+            "Take the items out before the call, and pass them as an array or a list.",
         )
-        if in_doubt or (heap and (heap.is_old(obj) or lifetimes.outlives_the_call(obj))):
-            name = (heap or HeapSnapshot()).name_of(obj)
-            what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
-            if is_random:
-                fix = "Use `jax.random`, and split the key on each iteration."
-            elif not hasattr(obj, "write") and hasattr(obj, "__next__"):
-                what, fix = "an iterator", "Put the items in an array first, and index it."
-            raise ConversionError(
-                f"{quoted(name)} is {what}, whose state cannot follow a traced condition or loop",
-                f"It would be advanced once, while tracing, whichever path is taken. {fix}",
-            )
+    arguments, heap, tries = Inputs.current().arguments, EnclosingBlock.current().heap, TryBlocks.current()
+    if type(obj).__module__ in _QUEUES and arguments and arguments.is_old(obj):
+        raise ConversionError(
+            f"`{arguments.name_of(obj)}` is a queue, and a compiled call would not use it again",
+            "Return the values, and put them in the queue outside.",
+        )
+    note_use(obj)
+    may_be_skipped = tries.catching and Failures.current() and tries.observers[-1].is_old(obj)
+    if may_be_skipped or (heap and (heap.is_old(obj) or lifetimes.outlives_the_call(obj))):
+        name = (heap or HeapSnapshot()).name_of(obj)
+        what, fix = f"a {type(obj).__name__}", "Collect numbers in an array, and use it afterwards."
+        if is_random:
+            fix = "Use `jax.random`, and split the key on each iteration."
+        elif is_iterator:
+            what, fix = "an iterator", "Put the items in an array first, and index it."
+        raise ConversionError(
+            f"{quoted(name)} is {what}, whose state cannot follow a traced condition or loop",
+            f"It would be advanced once, while tracing, whichever path is taken. {fix}",
+        )

@@ -18,7 +18,6 @@ from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.heap import lifetimes
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.values import values
-from autolax._runtime.values.values import Value
 
 _LOWEST_ADDRESS = 2**22
 WEAK = (weakref.WeakKeyDictionary, weakref.WeakSet)
@@ -53,6 +52,12 @@ def _is_a_copy(obj: Any) -> bool:
     return id(obj) in Copies.current()
 
 
+def _is_outer(obj: object) -> bool:
+    """Whether a global or closed-over value leads to `obj`, or to the bare array in it."""
+    outer = Inputs.current().outer_state
+    return outer is not None and id(values.held_in(obj)) in outer.seen
+
+
 def _ask(need: IdentityGuard) -> None:
     copies = Copies.current()
     copies.need = max(copies.need, need)
@@ -74,24 +79,19 @@ def are_one(a: Any, b: Any) -> bool:
     """`a is b` in the eager run, for two objects that are distinct here."""
     if type(a) is not type(b) or not (_is_a_copy(a) or _is_a_copy(b)):
         return False
-    outer = Inputs.current().outer_state
     if _is_a_copy(a) and _is_a_copy(b):
-        _ask(IdentityGuard.ALIASES if type(a) is Value else IdentityGuard.NOTHING)
+        if values.is_numeric(a):
+            _ask(IdentityGuard.ALIASES)
         return False
-    raw = [values.held_in(x) for x in (a, b)]
-    if outer is not None and any(id(x) in outer.seen for x in raw):
+    if _is_outer(a) or _is_outer(b):
         _ask(IdentityGuard.GLOBALS)
-    return of(a) is raw[1] or of(b) is raw[0]
+    return of(a) is values.held_in(b) or of(b) is values.held_in(a)
 
 
 def _is_exposed(key: object) -> bool:
     """Whether `key` is or holds an object that has both a copy and an original."""
-    outer = Inputs.current().outer_state
-    return any(
-        (_is_a_copy(part) or (outer is not None and id(part) in outer.seen))
-        and on_class(part, "__eq__") is object.__eq__
-        for part in walk.leaves(key, (tuple, frozenset))
-    )
+    parts = walk.leaves(key, (tuple, frozenset))
+    return any((_is_a_copy(x) or _is_outer(x)) and on_class(x, "__eq__") is object.__eq__ for x in parts)
 
 
 def _are_equal(a: Any, b: Any) -> bool:
@@ -119,13 +119,13 @@ def as_members(other: Any, of_set: Any) -> Any:
 
 
 def id_of(obj: Any) -> int:
-    outer = Inputs.current().outer_state
-    is_outer = outer is not None and id(values.held_in(obj)) in outer.seen and not _is_a_copy(obj)
-    number = id(values.held_in(obj) if is_outer else of(obj))
-    if _is_a_copy(obj):
+    is_copy, number = _is_a_copy(obj), id(of(obj))
+    if is_copy:
         _ask(IdentityGuard.ALIASES)
-    if Copies.current() and not is_outer:
-        Copies.current().ids[number] = _is_a_copy(obj)
+    elif _is_outer(obj):
+        return id(values.held_in(obj))
+    if copies := Copies.current():
+        copies.ids[number] = is_copy
     return number
 
 

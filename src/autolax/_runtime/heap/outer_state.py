@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import operator
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -36,8 +37,8 @@ def outer(value: Any, name: str | None = None) -> Any:
 
 def _name_of(value: Any) -> str:
     frame = next(user_frames(), None)
-    names = frame.f_code.co_names if frame else ()
-    return next((name for name in names if frame and frame.f_globals.get(name) is value), "a global")
+    names = [name for name in frame.f_code.co_names if frame.f_globals.get(name) is value] if frame else []
+    return names[0] if names else "a global"
 
 
 def writes(*thunks: Any) -> None:
@@ -80,17 +81,14 @@ def _is_traced_data(data: Any) -> bool:
 def as_host_effect(snapshot: ObjectSnapshot) -> Callable[[], None] | None:
     """Entries added to a global log or cache under a traced condition, as an action to be done once."""
     obj, old = snapshot.obj, snapshot.children
-    loops = EnclosingLoops.current()
-    if (
-        not lifetimes.is_outer(obj)
-        or id(obj) in Inputs.current().behind_arguments
-        or not isinstance(obj, (list, dict, set))
-        or (loops.axis is not None and loops.is_static)
-    ):
+    if not isinstance(obj, (list, dict, set)) or not lifetimes.is_outer(obj):
         return None
-    _, parts = snapshot.handler.open(obj)
+    loops = EnclosingLoops.current()
+    if id(obj) in Inputs.current().behind_arguments or (loops.axis is not None and loops.is_static):
+        return None
+    _, new = snapshot.handler.open(obj)
     grew = len(obj) > len(snapshot.aux if isinstance(obj, set) else old)  # type: ignore[arg-type]
-    if not grew or any(a is not b for a, b in zip(old, parts, strict=False)) or is_traced(parts[len(old) :]):
+    if not grew or not all(map(operator.is_, old, new)) or is_traced(new[len(old) :]):
         return None
     added = obj[len(old) :] if isinstance(obj, list) else obj.copy()
 

@@ -7,12 +7,12 @@ Arrays are too big to copy, and report to it before they change.
 
 from __future__ import annotations
 
-import collections
 import enum
 import gc
 import itertools
 import types
 import weakref
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,9 +31,7 @@ from autolax._runtime.values import singularities, values
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Boxes, Value
 
-_ORDERED_VIEWS = tuple(
-    type(getattr(collections.OrderedDict(), name)()) for name in ("keys", "values", "items")
-)
+_ORDERED_VIEWS = tuple(type(getattr(OrderedDict(), name)()) for name in ("keys", "values", "items"))
 
 
 class HeapSnapshot(Walker):
@@ -76,7 +74,7 @@ class HeapSnapshot(Walker):
         if handler.mutable:
             self.snapshots[id(obj)] = snapshot
         super().visit(snapshot)
-        if type(obj) is collections.defaultdict:
+        if type(obj) is defaultdict:
             self.follow([obj.default_factory])
         elif isinstance(handler, handlers.Instance):
             self.follow([type(obj)])
@@ -100,9 +98,8 @@ class HeapSnapshot(Walker):
             return [obj.reaches()]
         if isinstance(obj, enum.EnumType) and is_users_module(obj.__module__):
             return list(obj)
-        if isinstance(obj, (tuple, frozenset)) or (
-            is_users_module(type(obj).__module__) and not isinstance(obj, type)
-        ):
+        is_users_object = is_users_module(type(obj).__module__) and not isinstance(obj, type)
+        if is_users_object or isinstance(obj, (tuple, frozenset)):
             return [*super().visit_opaque(obj), getattr(obj, "__dict__", None)]
         if isinstance(obj, types.GeneratorType):
             return obj.gi_frame.f_locals.values() if obj.gi_frame else ()
@@ -113,12 +110,9 @@ class HeapSnapshot(Walker):
             return [part for part in gc.get_referents(obj) if not isinstance(part, type)]
         if callable(obj) and not isinstance(obj, (type, weakref.ref)):
             return [getattr(obj, "__dict__", {}).get(name) for name in ("__wrapped__", "_autolax_cache")]
-        owner, own = owner_of(type(obj).__module__), getattr(obj, "__dict__", None)
-        if (
-            owner in (Owner.USER, Owner.NUMERIC)
-            and type(own) is dict
-            and not isinstance(obj, (types.ModuleType, weakref.ref))
-        ):
+        owner, own = owner_of(type(obj).__module__), getattr(obj, "__dict__", {})
+        has_state = type(own) is dict and not isinstance(obj, (types.ModuleType, weakref.ref))
+        if has_state and owner in (Owner.USER, Owner.NUMERIC):
             # SciPy's objects fill caches as they are read, which is no change.
             return [part for part in own.values() if owner is Owner.USER or type(part) is np.ndarray]
         return super().visit_opaque(obj)
@@ -133,11 +127,9 @@ class HeapSnapshot(Walker):
             Boxes.of(first)[id(array)] = array, box
 
     def is_old(self, obj: Any) -> bool:
-        return (
-            obj.born < self.start
-            if type(obj) is Value
-            else id(obj) in self.seen or id(obj) in self.namespaces
-        )
+        if type(obj) is Value:
+            return obj.born < self.start
+        return id(obj) in self.seen or id(obj) in self.namespaces
 
     def save(self, array: Value, in_place: bool) -> None:
         if array.born < self.start:
@@ -157,7 +149,8 @@ class HeapSnapshot(Walker):
             for index, part in enumerate(snapshot.children):
                 if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
                     return snapshot.name + snapshot.handler.label(snapshot.aux, index)
-        return variable_holding(lambda value: value is obj) or ("an array" if type(obj) is Value else UNNAMED)
+        unnamed = "an array" if values.is_numeric(obj) else UNNAMED
+        return variable_holding(lambda value: value is obj) or unnamed
 
     def roll_back(self) -> None:
         for snapshot in self.changed():

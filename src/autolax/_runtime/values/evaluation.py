@@ -27,9 +27,8 @@ def kind_of_result(args: Sequence[Any]) -> Kind:
 def as_kind(data: Any, kind: Kind, origins: frozenset[str]) -> Any:
     if not isinstance(data, jax.Array):
         return values.fresh(data)
-    if kind is Kind.PYTHON or kind is Kind.EITHER:
-        if data.dtype != bool:
-            data, kind = dtypes.as_python(data), Kind.PYTHON
+    if (kind is Kind.PYTHON or kind is Kind.EITHER) and data.dtype != bool:
+        data, kind = dtypes.as_python(data), Kind.PYTHON
     return Value(data, kind, origins)
 
 
@@ -40,14 +39,12 @@ def changes_in_place(target: Any) -> bool:
 
 
 def check_in_place(op: Callable[..., Any], target: Value, result: Any) -> None:
-    have, want = (values.type_of(values.data_of(x)) for x in (result, target))
-    order = [bool, int, float, complex]
-    loses_sign = (have.dtype.kind, want.dtype.kind) == ("i", "u") and values.kind_of(result) is Kind.NUMPY
-    if loses_sign or order.index(dtypes.python_type(have.dtype)) > order.index(
-        dtypes.python_type(want.dtype)
-    ):
-        eager = target.base.eager.dtype or want.dtype
-        other = np.ones(1, eager if op is operator.itruediv else have.dtype)
+    have, want = values.dtype_of(result), values.dtype_of(target)
+    rank = values.NUMBERS.index
+    loses_sign = (have.kind, want.kind) == ("i", "u") and values.kind_of(result) is Kind.NUMPY
+    if loses_sign or rank(dtypes.python_type(have)) > rank(dtypes.python_type(want)):
+        eager = values.eager_dtype(target) or want
+        other = np.ones(1, eager if op is operator.itruediv else have)
         op(np.ones(1, eager), other)  # NumPy's own error.
 
 
@@ -87,9 +84,9 @@ def quotient(a: Any, b: Any) -> Any:
     XLA multiplies by the reciprocal of a divisor that is constant or broadcast. This one is neither.
     """
     plain = a / b
-    if not jnp.issubdtype(plain.dtype, jnp.floating) or (
-        values.is_number(b) and abs(math.frexp(b)[0]) == 0.5
-    ):
+    if not jnp.issubdtype(plain.dtype, jnp.floating):
+        return plain
+    if values.is_number(b) and abs(math.frexp(b)[0]) == 0.5:  # A power of two has an exact reciprocal.
         return plain
     a, b = (types.convert(x, plain.dtype, False) for x in (a, b))
     return types.cast(a / jnp.where(jnp.isnan(a), jax.lax.stop_gradient(a), b), jax.typeof(plain))

@@ -101,11 +101,8 @@ def step(
     args = tuple(arg.copy() if type(arg) is np.ndarray else arg for arg in args)
     samples = samples or _sampled(function, args)
     bounds = bounds or _bounds(function, args)
-    guard = (
-        None
-        if (bounds and all(_always_set(arg) for arg in args)) or not guarded
-        else EnclosingLoops.current().guard_data
-    )
+    is_always_safe = bounds and all(arg.guard is None for arg in args if isinstance(arg, Exact))
+    guard = EnclosingLoops.current().guard_data if guarded and not is_always_safe else None
     result = Exact(axes_of(*args, guard), samples)
     result.function, result.args, result.guard, result.bounds = function, args, guard, bounds
     result.cannot_fail = bounds is not None
@@ -115,22 +112,13 @@ def step(
     return result
 
 
-def _always_set(arg: Any) -> bool:
-    return not isinstance(arg, Exact) or arg.guard is None
-
-
 def _in_32_bits(function: Callable[..., Any], args: Sequence[Any], result: Exact) -> Any:
     operands = [values.transferable(arg) for arg in args]
-    if function is select:
-        chosen = jax.numpy.where(*operands)
-    elif function in _ON_BOOLS and type(result.example) is bool:
-        chosen = _ON_DEVICE.get(function, function)(*operands)
-    else:
-        integers = [
-            types.convert(x, dtypes.int_dtype(), True) if hasattr(x, "dtype") else int(x) for x in operands
-        ]
-        chosen = _ON_DEVICE.get(function, function)(*integers)
-    return chosen if type(result.example) is bool else types.convert(chosen, dtypes.int_dtype(), True)
+    is_bool, dtype = type(result.example) is bool, dtypes.int_dtype()
+    if function is not select and not (is_bool and function in _ON_BOOLS):
+        operands = [types.convert(x, dtype, True) if hasattr(x, "dtype") else int(x) for x in operands]
+    data = _ON_DEVICE.get(function, function)(*operands)
+    return data if is_bool else types.convert(data, dtype, True)
 
 
 def select(flag: Any, if_true: Any, if_false: Any) -> Any:
@@ -148,11 +136,9 @@ def either(a: Any, b: Any) -> bool:
 
 _ON_DEVICE: dict[Any, Callable[..., Any]] = {
     min: jax.numpy.minimum, max: jax.numpy.maximum, operator.not_: jax.numpy.logical_not, both: operator.and_,
-    either: operator.or_, int: operator.pos, bool: lambda x: x != 0,
+    either: operator.or_, int: operator.pos, bool: lambda x: x != 0, select: jax.numpy.where,
 }  # fmt: skip
 _ON_BOOLS = (operator.not_, both, either, operator.and_, operator.or_, operator.xor)
-
-
 _TESTS = (*COMPARISONS.values(), operator.not_, both, either, bool)
 
 

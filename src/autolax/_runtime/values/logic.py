@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -84,8 +85,8 @@ def _assume(facts: Facts, flag: Flag) -> None:
         if type(flag) is bool or id(flag.held) in facts:
             continue
         facts[id(flag.held)] = flag.held, holds
-        if _negated(flag) is not None:
-            pending.append((_negated(flag), not holds))
+        if (opposite := _negated(flag)) is not None:
+            pending.append((opposite, not holds))
         if implications := Implications.of(flag):
             pending += [(implied, True) for implied in implications.get(holds, ())]
 
@@ -102,8 +103,8 @@ def _combine(host: Callable[..., Any], device: Callable[..., Any], *flags: Value
 def negate(flag: Flag) -> Flag:
     if type(flag) is bool:
         return not flag
-    if _negated(flag) is not None:
-        return _negated(flag)
+    if (opposite := _negated(flag)) is not None:
+        return opposite
     result = _combine(operator.not_, jax.lax.bitwise_not, flag)
     Negation(flag).attach(result)
     return result
@@ -133,14 +134,8 @@ def either(a: Flag, b: Flag) -> Flag:
 
 
 def all_of(flags: Iterable[Flag]) -> Flag:
-    result: Flag = True
-    for flag in flags:
-        result = both(result, flag)
-    return result
+    return functools.reduce(both, flags, True)
 
 
 def any_of(flags: Iterable[Flag]) -> Flag:
-    result: Flag = False
-    for flag in flags:
-        result = either(result, flag)
-    return result
+    return functools.reduce(either, flags, False)

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from autolax._runtime.core import nodes
 from autolax._runtime.core.context import CallState, Signal, Unroll, here
 from autolax._runtime.core.handlers import handler_of
-from autolax._runtime.core.nodes import Children, Composite, Marker, Span
+from autolax._runtime.core.nodes import Children, Composite, Marker
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.values.choices import Choice
 
@@ -68,9 +68,10 @@ def is_unsettled(obj: Any) -> bool:
 
 def alternatives(obj: Any) -> Choice | None:
     """The whole contents of `obj` as a choice of containers, if they are unsettled."""
-    marker = _marker_in(obj)
-    if marker is None or len(obj) == 1:
-        return None if marker is None else marker.choice
+    if (marker := _marker_in(obj)) is None:
+        return None
+    if len(obj) == 1:
+        return marker.choice
     if type(obj) is not list:
         raise marker._refusal(Use.OPERAND)
     at = next(i for i, item in enumerate(obj) if item is marker)
@@ -119,33 +120,35 @@ class FixedLists(CallState, set[int]):
     """The ids of the lists that were indexed past their end, and turned out not to grow."""
 
 
-def is_growing(items: Sequence[Any]) -> bool:
-    return here.scope.root.has_markers and any(type(item) is EarlierItems for item in nodes.segments(items))
+def _earlier_items(items: Sequence[object]) -> list[EarlierItems]:
+    return [item for item in nodes.segments(items) if type(item) is EarlierItems]
 
 
-def last_earlier_items(items: Sequence[Any]) -> EarlierItems:
-    return next(item for item in reversed(nodes.segments(items)) if type(item) is EarlierItems)
+def is_growing(items: Sequence[object]) -> bool:
+    return here.scope.root.has_markers and bool(_earlier_items(items))
 
 
-def length(items: Sequence[Any]) -> Any:
+def last_earlier_items(items: Sequence[object]) -> EarlierItems:
+    return _earlier_items(items)[-1]
+
+
+def length(items: Sequence[object]) -> Any:
     total: Any = len(items)
-    for item in nodes.segments(items) if here.scope.root.has_markers else ():
-        if type(item) is EarlierItems:
-            if item.length is None:
-                raise item._refusal(Use.SEQUENCE)
-            total = total + item.length - 1
+    for marker in _earlier_items(items) if here.scope.root.has_markers else ():
+        if marker.length is None:
+            raise marker._refusal(Use.SEQUENCE)
+        total = total + marker.length - 1
     return total
 
 
-def has_span(items: Any) -> bool:
-    if not here.scope.root.has_markers or type(items) not in (list, tuple):
-        return False
-    return any(isinstance(item, Span) for item in nodes.segments(items))
+def has_span(items: Any) -> TypeGuard[Sequence[Any]]:
+    is_sequence = type(items) in (list, tuple)
+    return is_sequence and here.scope.root.has_markers and nodes.has_span(nodes.segments(items))
 
 
 def is_stacked(items: object) -> bool:
     """Whether this is a list or tuple that a staged loop has built, and is no longer adding to."""
-    return has_span(items) and not is_growing(items)  # type: ignore[arg-type]
+    return has_span(items) and not is_growing(items)
 
 
 def spelled_out(items: Any) -> Any:

@@ -42,7 +42,7 @@ def _applies(operands: Sequence[Any]) -> bool:
 def cast(x: Any, dtype: Any) -> Any:
     """`x` as a NumPy value of this dtype, capped at JAX's width."""
     data, dtype = values.data_of(x), jax.dtypes.canonicalize_dtype(dtype)
-    if values.type_of(data).dtype == dtype and not values.type_of(data).weak_type:
+    if (current := values.type_of(data)).dtype == dtype and not current.weak_type:
         return x
     if isinstance(data, (np.ndarray, np.generic)):
         return values.fresh(data.astype(dtype))
@@ -107,13 +107,9 @@ def _by_value(args: Sequence[Any], found: Sequence[Any]) -> list[Any]:
 def note_width(result: Any, operands: Sequence[Any], test: Callable[[Any], bool]) -> None:
     """Remember that a traced float has 64 bits eagerly, if `test` says so of NumPy's among `operands`."""
     if type(result) is Value and result.kind is Kind.NUMPY and result.eager.dtype is None:
-        found = [
-            x.base.eager.dtype if type(x) is Value else getattr(x, "dtype", None)
-            for x in operands
-            if values.kind_of(x) is not Kind.PYTHON or isinstance(x, (list, tuple))
-        ]
-        is_wide = [dtype is not None and dtype == np.float64 for dtype in found]
-        if found and test(is_wide) and getattr(result.held, "dtype", None) == np.float32:
+        arrays = [x for x in operands if values.kind_of(x) is not Kind.PYTHON or isinstance(x, (list, tuple))]
+        is_wide = [dtype is not None and dtype == np.float64 for dtype in map(values.eager_dtype, arrays)]
+        if arrays and test(is_wide) and getattr(result.held, "dtype", None) == np.float32:
             result.eager.dtype = np.dtype(np.float64)
 
 
@@ -151,7 +147,9 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     def wider(x: Any) -> Any:
         if eager_type(x) is int and np.dtype(np.uint32) in own - set(wanted):
             # JAX would make a Python int unsigned too.
-            return cast(x, int) if type(x) is Value else np.int64(x) if x < 0 else x
+            if type(x) is int:
+                return np.int64(x) if x < 0 else x
+            return cast(x, int)
         return cast(x, float) if eager_type(x) == np.float16 and np.float16 not in wanted else widened(x)
 
     if own != set(wanted) or not all(dtypes.fits(x, t) for t in wanted if t.kind in "iu" for x in ints):

@@ -73,7 +73,7 @@ def _has_a_derivative(data: Any) -> bool:
 def _is_static(x: Any) -> bool:
     if type(x) is slice:
         return all(map(_is_static, (x.start, x.stop, x.step)))
-    return type(x) in ATOMS or isinstance(x, (type, np.dtype, np.generic, type(...)))
+    return type(x) in ATOMS or isinstance(x, (type, np.dtype, np.generic))
 
 
 def _is_pole(name: str, args: Sequence[Any]) -> bool:
@@ -93,7 +93,8 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     leaves, tree = jax.tree.flatten(tuple(args))
     if not all(values.is_numeric(leaf) or _is_static(leaf) for leaf in leaves):
         return
-    if any(isinstance(x, (Tracer, Value)) for x in jax.tree.leaves(kwargs)):
+    options = jax.tree.leaves(kwargs)
+    if values.boxes_among(options) or any(isinstance(x, Tracer) for x in options):
         return
     parts = [_derivation_of(arg) or values.on_device(arg) for arg in leaves]
     inner = [part for part in parts if type(part) is Derivation]
@@ -108,19 +109,14 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ).attach(result)
 
 
-def _current(value: Value) -> Derivation | None:
+def _current(x: Any) -> Derivation | None:
     """A view may have come to show other data."""
-    derivation = Derivation.of(value)
-    return (
-        derivation
-        if derivation is not None and derivation.scope is here.scope and derivation.data is value.held
-        else None
-    )
+    derivation = Derivation.of(x)
+    return derivation if derivation and derivation.scope is here.scope and derivation.data is x.held else None
 
 
-def _derivation_of(arg: Any) -> Derivation | None:
-    derivation = _current(arg) if type(arg) is Value else None
-    if derivation is None:
+def _derivation_of(arg: object) -> Derivation | None:
+    if (derivation := _current(arg)) is None:
         return None
     is_too_deep = derivation.depth >= (_DEEPEST if derivation.has_pole else _DEEPEST_BEFORE_A_POLE)
     return Derivation(derivation.scope, derivation.data, derivation.has_pole) if is_too_deep else derivation
@@ -141,12 +137,8 @@ def mask_cotangent(value: Value) -> None:
 def leaves_an_iteration(value: Value) -> None:
     """Level a root that an iteration hands on, since it may be overwritten or dropped without ever being used."""
     derivation = Derivation.of(value)
-    if (
-        derivation
-        and not value.shape
-        and derivation.name in _ROOTS | _POWERS
-        and EnclosingLoops.current().exist
-    ):
+    is_root = derivation and derivation.name in _ROOTS | _POWERS
+    if is_root and not value.shape and EnclosingLoops.current().exist:
         mask_cotangent(value)
 
 
@@ -195,10 +187,9 @@ class _Steps:
 
     def run(self, *inputs: Any) -> Any:
         results: list[Any] = []
+        known = {True: results, False: list(inputs)}
         for function, operands, shared in self._steps:
-            args = [
-                (results if x.is_step else inputs)[x.position] if type(x) is _Place else x for x in operands
-            ]
+            args = [known[x.is_step][x.position] if type(x) is _Place else x for x in operands]
             if shared is not None:  # That operand has no gate, so its slope has to be finite.
                 args[1 - shared] = jnp.where(jnp.isfinite(args[1 - shared]), args[1 - shared], 0)
             results.append(function(*args))
@@ -215,9 +206,9 @@ def _shared_operand(step: Derivation) -> int | None:
     sizes = [getattr(_data(arg), "size", 1) for arg in step.args]
     if len(sizes) != 2 or not all(type(size) is int for size in (*sizes, step.data.size)):
         return None
-    return next(
-        (n for n in (0, 1) if sizes[n] > max(_LARGE, step.data.size, sizes[1 - n]) and sizes[1 - n] > 1), None
-    )
+    larger = int(sizes[1] > sizes[0])
+    is_matrix = max(sizes) > max(_LARGE, step.data.size, min(sizes))
+    return larger if is_matrix and min(sizes) > 1 else None
 
 
 @jax.custom_jvp

@@ -18,17 +18,8 @@ from jax.core import ShapedArray, Tracer
 from autolax._analysis.affine import Affine
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch
-from autolax._runtime.core.context import (
-    OUTSIDE,
-    CallState,
-    ScopeState,
-    StagedLoop,
-    Unroll,
-    because,
-    here,
-    tick,
-)
+from autolax._runtime.core import context, dispatch
+from autolax._runtime.core.context import OUTSIDE, CallState, ScopeState, StagedLoop, Unroll, here, tick
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
 from autolax._runtime.values import dtypes
@@ -36,6 +27,7 @@ from autolax._runtime.values.identities import Identity
 
 NUMBERS = (bool, int, float, complex)
 NO_ORIGIN: frozenset[str] = frozenset()
+_OPERATORS = {ufunc: op for op, ufunc in UFUNCS.items()}
 
 
 class Kind(enum.Enum):
@@ -87,8 +79,8 @@ class Analysis:
     __slots__ = ()
 
     @classmethod
-    def of(cls, value: Value) -> Self | None:
-        return value.analyses.get(cls)
+    def of(cls, x: object) -> Self | None:
+        return x.analyses.get(cls) if type(x) is Value else None
 
     def attach(self, value: Value) -> None:
         value.analyses[type(self)] = self
@@ -157,9 +149,8 @@ class Value(StandIn):
         if isinstance(self.data, HostComputed):
             return Unroll(f"its index is needed as {use}", self.data.axis)
         fix = _FIXES.get(use, "Keep it an array and use `jax.numpy` on it, or pass it in as a Python value.")
-        return ConversionError(
-            f"a traced value is used as {use}", f"It is traced because {because(self.origins)}. {fix}"
-        )
+        why = context.because(self.origins)
+        return ConversionError(f"a traced value is used as {use}", f"It is traced because {why}. {fix}")
 
     def _concrete(self, use: Use) -> Any:
         data = self.data
@@ -235,14 +226,12 @@ class Value(StandIn):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         """NumPy's own dispatch, from code that is not converted or from an operator of a NumPy scalar."""
-        op = next((op for op, each in UFUNCS.items() if each is ufunc), None)
-        if op is not None and method == "__call__" and not kwargs:
-            return dispatch.operate(
-                op, *(x[()] if type(x) is np.ndarray and not x.shape else x for x in args)
-            )
-        return dispatch.call_numeric(
-            ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs
-        )
+        if method != "__call__":
+            return dispatch.call_numeric(getattr(ufunc, method), *args, **kwargs)
+        if ufunc not in _OPERATORS or kwargs:
+            return dispatch.call_numeric(ufunc, *args, **kwargs)
+        operands = (x[()] if type(x) is np.ndarray and not x.shape else x for x in args)
+        return dispatch.operate(_OPERATORS[ufunc], *operands)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.call_numeric(function, *args, **kwargs)
@@ -336,6 +325,11 @@ def dtype_of(x: Any) -> Any:
     return type_of(data_of(x)).dtype
 
 
+def eager_dtype(x: object) -> np.dtype[Any] | None:
+    """The dtype that `x` has in the eager run, if that is known."""
+    return x.base.eager.dtype if type(x) is Value else getattr(x, "dtype", None)
+
+
 def boxes_among(items: Iterable[object]) -> list[Value]:
     return [x for x in items if type(x) is Value]
 
@@ -356,9 +350,9 @@ def dummy(x: Any) -> Any:
 
 
 def is_array(x: object) -> bool:
-    return isinstance(x, jax.Array) or (
-        type(x) is np.ndarray and x.dtype.kind not in "OSUMmT" and not x.dtype.names
-    )
+    if type(x) is np.ndarray:
+        return x.dtype.kind not in "OSUMmT" and not x.dtype.names
+    return isinstance(x, jax.Array)
 
 
 def kind_of(x: Any) -> Kind:
@@ -412,20 +406,15 @@ def boxed(x: Any) -> Any:
     if type(x) in _NEVER_ARRAYS or not is_array(x):
         return x
     box = existing_box(x)
-    if box is None:
-        box = fresh(x)
-        if box is not x:
-            box.eager.made_by_jax = (
-                here.scope.root.staging and isinstance(x, jax.Array) and not isinstance(x, Tracer)
-            )
-            Boxes.current()[id(x)] = x, box
+    if box is None and (box := fresh(x)) is not x:
+        is_constant = isinstance(x, jax.Array) and not isinstance(x, Tracer)
+        box.eager.made_by_jax = here.scope.root.staging and is_constant
+        Boxes.current()[id(x)] = x, box
     return box
 
 
 SIMPLE = frozenset({Value, *NUMBERS})
-
-
-_NEVER_ARRAYS = frozenset({Value, *NUMBERS, str, type(None), list, tuple, dict})
+_NEVER_ARRAYS = SIMPLE | {str, type(None), list, tuple, dict}
 
 
 def on_device(x: Any) -> Any:
@@ -458,11 +447,9 @@ def transferable(data: Any) -> Any:
 def type_of(data: Any) -> ShapedArray:
     if isinstance(data, HostComputed):
         data = data.example
-    if type(data) is int:
-        data = 0
-    elif isinstance(data, (np.ndarray, np.generic)):
+    if isinstance(data, (np.ndarray, np.generic)):
         return ShapedArray(data.shape, jax.dtypes.canonicalize_dtype(data.dtype))
-    return jax.typeof(data)  # type: ignore[no-any-return]
+    return jax.typeof(0 if type(data) is int else data)  # type: ignore[no-any-return]
 
 
 def describe_type(data: Any) -> str:

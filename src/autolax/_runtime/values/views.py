@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax._runtime.core.nodes import NodeHandler
+from autolax._runtime.core.nodes import Transparent
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, Value, View
 
@@ -27,24 +27,15 @@ def view_of(array: Value, take: Callable[[Any], Any], index: tuple[Any, ...] | N
     return result
 
 
-class _Recipe(NodeHandler):
-    """A view as its array and its index, so that it can be made again where paths have met."""
-
-    mutable = False
-
-    def label(self, aux: Any, index: int) -> str:
-        return ""
-
-
-RECIPE = _Recipe()
+RECIPE = Transparent()
+"""The handler of a view that is described by its array and its index, so that it can be taken again after a join."""
 
 
 def remake(view: Value, aux: Any, parts: Sequence[Any]) -> None:
     """Turn `view` into what the recipe describes."""
     (_, take, fixed), (of, *index) = aux, parts
-    if take is None:
-        index = [
-            part if bounds is None else slice(*bounds) for part, bounds in zip(index, fixed, strict=True)
-        ]
-    made = view_of(of, take.obj) if take else of[tuple(index)]
+    if take:
+        made = view_of(of, take.obj)
+    else:
+        made = of[tuple(slice(*bounds) if bounds else x for x, bounds in zip(index, fixed, strict=True))]
     view.held, view.window, view.kind, view.origins = made.held, made.window, made.kind, made.origins
