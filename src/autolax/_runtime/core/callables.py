@@ -20,7 +20,7 @@ _DERIVED_ORDER = re.compile("_.._from_..")
 
 
 class Unconvertible(Exception):
-    """Its arguments are those of the `ConversionError` to raise if it matters."""
+    """A function cannot be rewritten. `args` make the `ConversionError`, if the function cannot run as it is."""
 
 
 class Wrapper:
@@ -101,6 +101,8 @@ def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
 
 
 class ArrayMethod:
+    """A bound method of a stand-in for an array, such as `x.sum`."""
+
     def __init__(self, function: Callable[..., Any], array: StandIn) -> None:
         self.function, self.array = function, array
 
@@ -125,6 +127,7 @@ def methods_for(a: Any, name: str, b: Any, reflected: str, *, compares: bool = F
 
 
 def first_to_answer(methods: Sequence[Method]) -> Any:
+    """The first result that is not NotImplemented, as Python picks between `__add__` and `__radd__`."""
     for obj, name, other in methods:
         method = special_method(obj, name) or bound_special(obj, name)
         if method is not None and (result := method(other)) is not NotImplemented:

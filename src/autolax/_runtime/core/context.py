@@ -17,7 +17,7 @@ from autolax._errors import Site, current_site
 T = TypeVar("T")
 Carries = tuple[tuple[str, str], ...]
 tick = itertools.count().__next__
-"""A clock that orders the births of values against the starts of blocks."""
+"""A counter that tells whether a value was made before a block began, or in it."""
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -40,7 +40,7 @@ class StagedLoop(Protocol):
 
 
 class Unroll(Signal):
-    """A static loop cannot be staged invisibly, and must run in Python."""
+    """Staging a static loop would change its meaning, so it must run in Python. `axis` says which loop."""
 
     def __init__(self, reason: str, axis: StagedLoop | None = None) -> None:
         self.reason, self.axis = reason, axis
@@ -131,7 +131,7 @@ class Scope:
         self.infers_types = False
         self.trace: object = None
         self.computed: dict[Hashable, Any] = {}
-        """Results that hold in this trace and those inside it, such as the tracer for each `Exact`."""
+        """The cache of `remembered`. It holds tracers, so only this trace and those inside it may use it."""
         self.states: _States = _States(parent.states if parent else None)
         self.states.update((type(state), state) for state in states)
 
@@ -170,7 +170,7 @@ class Scope:
 
     @property
     def is_inferring_types(self) -> bool:
-        """Whether what is traced now will never run, nor be transformed."""
+        """Whether this is a type-inference pass: what is traced now will never run, nor be transformed."""
         return self.infers_types and self.is_current_trace()
 
     def is_current_trace(self) -> bool:
@@ -205,7 +205,7 @@ def entered(scope: Scope) -> Iterator[Scope]:
 
 @contextmanager
 def outside() -> Iterator[None]:
-    """Work with plain values for a while: nothing is boxed or deferred."""
+    """Run as if no converted call were under way, so that nothing is boxed or deferred."""
     outer, here.scope = here.scope, OUTSIDE
     try:
         yield

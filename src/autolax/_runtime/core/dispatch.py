@@ -27,7 +27,7 @@ call_library: Callable[..., Any]
 call_numeric: Callable[..., Any]
 """The same for a function of NumPy, SciPy or `math`."""
 call_on_selection: Callable[..., Any]
-"""Runs one of those two where the length of an argument is traced."""
+"""Runs `call_library` or `call_numeric` on an argument whose length is traced, such as `x[x > 0]`."""
 
 # Operations on any object.
 get_attribute: Callable[[Any, str], Any]

@@ -1,4 +1,4 @@
-"""How each kind of container and object comes apart."""
+"""The node handler of each kind of container and object, and `handler_of`, which picks one."""
 
 from __future__ import annotations
 
@@ -74,8 +74,8 @@ class _Deque(NodeHandler):
         if len(obj) != len(children):
             deque.clear(obj)
             deque.extend(obj, children)
-        for position, part in enumerate(children):
-            deque.__setitem__(obj, position, part)
+        for position, child in enumerate(children):
+            deque.__setitem__(obj, position, child)
 
 
 class _Set(NodeHandler):
@@ -118,8 +118,8 @@ class _Dict(NodeHandler):
         # Clearing it would upset a loop over it.
         if len(obj) != len(children) or not all(map(operator.is_, base.keys(obj), aux[0])):
             base.clear(obj)
-        for key, part in zip(aux[0], children, strict=True):
-            base.__setitem__(obj, key, part)
+        for key, child in zip(aux[0], children, strict=True):
+            base.__setitem__(obj, key, child)
 
     def label(self, aux: Any, index: int) -> str:
         return f"[{aux[0][index]!r}]"
@@ -173,7 +173,7 @@ class Instance(NodeHandler):
         return cls() if cls is types.SimpleNamespace else object.__new__(cls)
 
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
-        wanted = {name: part for name, part in zip(aux, children, strict=True) if part is not UNBOUND}
+        wanted = {name: child for name, child in zip(aux, children, strict=True) if child is not UNBOUND}
         for name, slot in self.slots.items():
             slot.__set__(obj, wanted.get(name))
             if wanted.pop(name, UNBOUND) is UNBOUND:
@@ -222,8 +222,8 @@ class _Class(NodeHandler):
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
         for name in set(self.open(obj)[0]) - set(aux):
             delattr(obj, name)
-        for name, part in zip(aux, children, strict=True):
-            setattr(obj, name, part)
+        for name, child in zip(aux, children, strict=True):
+            setattr(obj, name, child)
 
     def label(self, aux: Any, index: int) -> str:
         return f".{aux[index]}"
@@ -237,7 +237,7 @@ class _Pytree(_Immutable):
     """A registered pytree that is not simply a bag of attributes."""
 
     def open(self, obj: Any) -> tuple[Hashable, Children]:
-        children, aux = jax.tree.flatten(obj, is_leaf=lambda part: part is not obj)
+        children, aux = jax.tree.flatten(obj, is_leaf=lambda child: child is not obj)
         return aux, children
 
     def build(self, cls: Any, aux: Any, children: Children) -> Any:
@@ -312,7 +312,7 @@ HANDLER_FACTORIES: list[Callable[[type], NodeHandler | None]] = []
 
 
 def handler_of(obj: Any) -> NodeHandler | None:
-    """How `obj` comes apart, or None if it is taken whole."""
+    """The node handler of `obj`, or None if it is a leaf or is opaque."""
     cls: Any = type(obj)
     if cls in _EXACT:
         return _EXACT[cls]
@@ -328,8 +328,8 @@ def handler_of(obj: Any) -> NodeHandler | None:
 def _handler_of_class(cls: type) -> NodeHandler | None:
     if issubclass(cls, nodes.Composite):
         return COMPOSITE
-    for adapter in HANDLER_FACTORIES:
-        if (handler := adapter(cls)) is not None:
+    for factory in HANDLER_FACTORIES:
+        if (handler := factory(cls)) is not None:
             return handler
     if issubclass(cls, (StandIn, type, enum.Enum, random.Random, jax.Array)):
         return None

@@ -1,4 +1,4 @@
-"""Take an object apart into a layout and its children, and put it together again.
+"""Take an object apart into aux data and children, as JAX does a pytree, and put it together again.
 
 The heap snapshot, the join and the call boundary see every container and object through these few functions.
 """
@@ -22,7 +22,10 @@ UNNAMED = "an object"
 
 
 class NodeHandler:
-    """How one family of objects comes apart. A layout is hashable, and holds all but the children."""
+    """How one family of objects comes apart. `open` gives hashable aux data (a dict's keys) and the children.
+
+    A mutable object is made by `blank` and then `fill`, so that it can hold itself. Any other is made by `build`.
+    """
 
     mutable = True
 
@@ -41,7 +44,7 @@ class NodeHandler:
         return obj
 
     def label(self, aux: Any, index: int) -> str:
-        """How code would reach this part, for messages."""
+        """How code would reach a child, such as `[0]` or `.name`, for messages."""
         return f"[{index}]"
 
 
@@ -55,7 +58,7 @@ class Transparent(NodeHandler):
 
 
 class Composite:
-    """A class of the runtime's own with no identity: `children` may be traced, and `aux` is static."""
+    """A class of the runtime's own that takes itself apart: its children may be traced, and `aux` is static."""
 
     __slots__ = ()
     has_identity: ClassVar[bool] = False
@@ -85,7 +88,7 @@ class Bundle(Composite):
 
 
 class Marker(StandIn):
-    """Sits in a real container, in place of items that tracing cannot spell out."""
+    """Sits in a real container, in place of items that do not exist one by one while tracing."""
 
     __slots__ = ()
 
@@ -114,7 +117,7 @@ def has_span(items: Sequence[object]) -> bool:
 
 
 def segments(items: Sequence[Any]) -> list[Any]:
-    """The items, with each span once."""
+    """The items, with each span once: `[a, span, span, span]` gives `[a, span]`."""
     if len(items) < 256 and not has_span(items):
         return list(items)
     found, position = [], 0
@@ -129,13 +132,13 @@ def segments(items: Sequence[Any]) -> list[Any]:
 def located(items: Sequence[Any]) -> Iterator[tuple[range, Any]]:
     """Each of the `segments`, with the places that it fills."""
     start = 0
-    for part in segments(items):
-        yield range(start, start := start + (part.count if isinstance(part, Span) else 1)), part
+    for segment in segments(items):
+        yield range(start, start := start + (segment.count if isinstance(segment, Span) else 1)), segment
 
 
 def expanded(children: Children, expand: Callable[[Span], list[Any]]) -> list[Any]:
     """`children`, with `expand` of each span in its place."""
-    return [item for part in children for item in (expand(part) if isinstance(part, Span) else [part])]
+    return [item for child in children for item in (expand(child) if isinstance(child, Span) else [child])]
 
 
 def spread(children: Children) -> list[Any]:
@@ -207,6 +210,8 @@ def is_importable(fn: Any) -> bool:
 
 @dataclass(eq=False, slots=True)
 class ObjectSnapshot:
+    """What one object held at some moment."""
+
     obj: Any
     handler: NodeHandler
     aux: Hashable

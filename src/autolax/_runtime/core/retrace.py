@@ -1,4 +1,4 @@
-"""What the earlier traces of a call have shown about objects that may be one object.
+"""Retrace hints: what the earlier traces of a call have shown about objects that may alias.
 
 A join makes one copy of two arrays, which is fast, and wrong only if the program goes on to change one
 and read the other. That is found out later, so the call is traced again. The joins to blame then keep
@@ -15,7 +15,7 @@ from autolax._runtime.core.context import CallState
 
 
 class JoinSite(NamedTuple):
-    """What made one copy of several objects."""
+    """Where several objects were joined into one copy. `join` is a line and the name of a variable."""
 
     join: tuple[Site | None, str] | None = None
     loop: object = None
@@ -68,7 +68,7 @@ class RetraceHints(CallState):
         return self._can_retry and not error.loops <= self.unrolled
 
     def learn(self, error: ConversionError) -> bool:
-        """False if nothing is left to try."""
+        """Adjust the hints so that the next trace avoids `error`. False if nothing is left to try."""
         if isinstance(error, InvalidatedRead):
             is_optional = isinstance(error, OptionalRetrace)
             if is_optional and self.would_unroll(error):

@@ -65,7 +65,7 @@ class Use(enum.StrEnum):
 
 
 class Referrer:
-    """An object of the runtime's own that is taken whole, but keeps objects of the user's."""
+    """An object of the runtime's own that has no node handler. `reaches` gives the user's objects in it."""
 
     def reaches(self) -> object:
         raise NotImplementedError
@@ -73,6 +73,8 @@ class Referrer:
 
 @dataclass(frozen=True)
 class Indexed(Referrer):
+    """An iterable as a length and a function from an index to an item, which is what a staged `for` needs."""
+
     length: Any
     """An int, a symbolic dimension, a traced int, or None if it never ends."""
     item: Callable[[Any], Any]
@@ -93,12 +95,12 @@ def _on_concrete(function: Callable[..., T], use: Use) -> Callable[..., T]:
 
 
 class StandIn:
-    """Every use is refused until a subclass says otherwise. To be joined part by part, it is a `Composite` too."""
+    """Every use is refused until a subclass says otherwise. One with children to join is a `Composite` too."""
 
     __slots__ = ()
     __array_priority__ = 2000
     _description: ClassVar[str] = ""
-    """How messages speak of it, if not by its parts."""
+    """How messages speak of it, if not by the name of its class."""
     _site: Site | None = None
     """Where it was made, if a refusal at the end of the call should point there."""
 
@@ -137,7 +139,7 @@ class StandIn:
         return NotImplemented
 
     def _exported(self, export: Callable[[Any], Any]) -> Any:
-        """What leaves the converted call in its place, where `export` gives that for a part."""
+        """What leaves the converted call in its place, where `export` gives that for a child."""
         return NotImplemented
 
     if TYPE_CHECKING:  # `_define` adds every operator; these are the ones that the runtime itself uses.

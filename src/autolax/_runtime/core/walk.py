@@ -39,7 +39,7 @@ class Walker:
             snapshot = ObjectSnapshot(obj, handler, *handler.open(obj), holder, key)
             self.visit(snapshot)
             if not ATOMS.issuperset(map(type, snapshot.children)):
-                self._pending += [(part, snapshot, i) for i, part in enumerate(snapshot.children)]
+                self._pending += [(child, snapshot, i) for i, child in enumerate(snapshot.children)]
 
     def follow(
         self, objects: Iterable[object], holder: ObjectSnapshot | None = None, key: int | str = UNNAMED
@@ -55,7 +55,7 @@ class Walker:
         return None if type(obj) is types.FunctionType else handler_of(obj)
 
     def visit(self, snapshot: ObjectSnapshot) -> None:
-        """An object that comes apart. Its children are visited next."""
+        """Called for an object that has a node handler. Its children are visited next."""
         obj = snapshot.obj
         if isinstance(obj, (dict, set)) and not ATOMS.issuperset(map(type, obj)):
             self.follow(obj)
@@ -63,7 +63,7 @@ class Walker:
             self.follow([vars(obj)], snapshot.holder, snapshot.key)
 
     def visit_opaque(self, obj: Any) -> Iterable[object]:
-        """An object that is taken whole. Gives what it leads to."""
+        """Called for an object that has no node handler. Gives the objects to visit next."""
         if isinstance(obj, weakref.ref):
             return [obj()]
         if isinstance(obj, types.MappingProxyType):
@@ -77,7 +77,7 @@ def leaves(obj: Any, through: type | tuple[type, ...]) -> list[Any]:
         return [obj]
     items: Any = obj
     children = nodes.segments(items) if isinstance(items, (list, tuple)) else items
-    return [leaf for part in children for leaf in leaves(part, through)]
+    return [leaf for child in children for leaf in leaves(child, through)]
 
 
 def mapped(obj: Any, handler: NodeHandler, function: Callable[[Any], Any]) -> Any:

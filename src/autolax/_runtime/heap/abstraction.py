@@ -1,6 +1,7 @@
-"""Describe what a trace computed in terms that outlive it.
+"""Abstract values, which describe what a trace computed in terms that outlive it.
 
-A form mirrors a Python value, with each tracer replaced by its position among the jaxpr's outputs.
+An abstract value mirrors a Python value, with each tracer replaced by its position among the jaxpr's outputs.
+So `[x + 1, "a"]` is a `Node` whose children are `Leaf(Output(0))` and `Keep("a")`.
 """
 
 from __future__ import annotations
@@ -81,13 +82,13 @@ AbstractValue = Keep | Leaf | Node | Either
 NOTHING = Keep(DEAD)
 
 
-def is_dead(aval: AbstractValue) -> bool:
-    return type(aval) is Keep and aval.obj is DEAD
+def is_dead(abstract: AbstractValue) -> bool:
+    return type(abstract) is Keep and abstract.obj is DEAD
 
 
-def held_by(aval: Any) -> Any:
-    """The object or the source in the form of a number or a flag."""
-    return aval.obj if type(aval) is Keep else aval.source
+def held_by(abstract: Any) -> Any:
+    """The object of a `Keep`, or the source of a `Leaf`."""
+    return abstract.obj if type(abstract) is Keep else abstract.source
 
 
 def static_key(obj: Any) -> Any:
@@ -106,12 +107,12 @@ def _is_compared_by_value(obj: object) -> bool:
 
 
 class Abstractor:
-    """Turns values into forms, and collects the tracers in them."""
+    """Turns values into abstract values, and collects the tracers in them."""
 
     def __init__(
         self, is_old: Callable[[Any], bool], *, in_place: bool = False, keeps_views: bool = False
     ) -> None:
-        """With `in_place`, the forms are for use in the same trace, and hold the tracers themselves."""
+        """With `in_place`, the results are for use in the same trace, and hold the tracers themselves."""
         self.is_old, self.in_place, self.keeps_views = is_old, in_place, keeps_views
         self.old_views: list[Value] = []
         self.outputs: list[Any] = []
@@ -130,7 +131,7 @@ class Abstractor:
         return values.boxed(obj)
 
     def leaf(self, value: Value) -> Leaf:
-        singularities.leaves_an_iteration(value)
+        singularities.mask_if_carried(value)
         data = value.data
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
@@ -145,16 +146,16 @@ class Abstractor:
         if id(obj) in self._done:
             return self._done[id(obj)][1]
         if type(obj) is Choice:
-            aval = self._either(obj, self)
+            abstract = self._either(obj, self)
         elif type(obj) is Value:
-            aval = self._array(obj)
+            abstract = self._array(obj)
         elif self.is_old(obj) or (handler := handler_of(obj)) is None:
-            aval = Keep(obj)
+            abstract = Keep(obj)
         else:
             aliases.will_read(obj)
             return self.contents(obj, handler, remember=True)
-        self._done[id(obj)] = obj, aval
-        return aval
+        self._done[id(obj)] = obj, abstract
+        return abstract
 
     def _array(self, array: Value) -> Keep | Leaf:
         if self.is_old(array):
@@ -166,24 +167,24 @@ class Abstractor:
             leaf.view = self._recipe(array.window)
         return leaf
 
-    def _either(self, choice: Choice, abstract: Callable[[Any], AbstractValue]) -> AbstractValue:
-        options = [(self(flag), abstract(value)) for flag, value in choices.possible(choice)]
+    def _either(self, choice: Choice, of_option: Callable[[Any], AbstractValue]) -> AbstractValue:
+        options = [(self(flag), of_option(value)) for flag, value in choices.possible(choice)]
         return options[0][1] if len(options) == 1 else Either(options, choice.conflict)
 
     def contents(self, obj: Any, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
         """What `obj` holds now, whether or not it is old."""
         unsettled = markers.alternatives(obj)
         if unsettled is not None:
-            aval = self._either(unsettled, lambda option: self.contents(option, handler))
+            abstract = self._either(unsettled, lambda option: self.contents(option, handler))
             children: Sequence[Any] = ()
         else:
             aux, children = handler.open(obj)
-            aval = Node(handler, type(obj), aux, [], aliases.known_identity(obj))
+            abstract = Node(handler, type(obj), aux, [], aliases.known_identity(obj))
         if remember:
-            self._done[id(obj)] = obj, aval
-        if type(aval) is Node:
-            aval.children += map(self, children)
-        return aval
+            self._done[id(obj)] = obj, abstract
+        if type(abstract) is Node:
+            abstract.children += map(self, children)
+        return abstract
 
     def _recipe(self, view: View) -> Node:
         of: Any = self(view.of)
@@ -203,68 +204,70 @@ def _is_fixed_slice(part: Any) -> bool:
 
 
 class Reconstructor:
-    """Turns forms back into values. Each `Node` becomes one new object."""
+    """Turns abstract values back into values. Each `Node` becomes one new object."""
 
     def __init__(self, leaf: Callable[[Leaf], Any], keep: Callable[[Any], Any] = lambda obj: obj) -> None:
         self.leaf, self.keep = leaf, keep
         self._done: dict[int, Any] = {}
 
-    def __call__(self, aval: AbstractValue) -> Any:
-        if type(aval) is Keep:
-            return self.keep(aval.obj)
+    def __call__(self, abstract: AbstractValue) -> Any:
+        if type(abstract) is Keep:
+            return self.keep(abstract.obj)
         done = self._done
-        if id(aval) not in done:
-            if type(aval) is Leaf:
-                done[id(aval)] = self.leaf(aval)
-            elif type(aval) is Either:
-                done[id(aval)] = self.either(aval)
-            elif type(aval) is Node and aval.handler.mutable:
-                done[id(aval)] = obj = aval.handler.blank(aval.cls, aval.aux)
-                self.fill(obj, aval)
-            elif type(aval) is Node:
-                done[id(aval)] = aval.handler.build(aval.cls, aval.aux, self.children(aval))
-        return done[id(aval)]
+        if id(abstract) not in done:
+            if type(abstract) is Leaf:
+                done[id(abstract)] = self.leaf(abstract)
+            elif type(abstract) is Either:
+                done[id(abstract)] = self.either(abstract)
+            elif type(abstract) is Node and abstract.handler.mutable:
+                done[id(abstract)] = obj = abstract.handler.blank(abstract.cls, abstract.aux)
+                self.fill(obj, abstract)
+            elif type(abstract) is Node:
+                done[id(abstract)] = abstract.handler.build(
+                    abstract.cls, abstract.aux, self.children(abstract)
+                )
+        return done[id(abstract)]
 
-    def either(self, aval: Either) -> Any:
-        return Choice([(self(flag), self(option)) for flag, option in aval.options], aval.conflict)
+    def either(self, either: Either) -> Any:
+        return Choice([(self(flag), self(option)) for flag, option in either.options], either.conflict)
 
-    def children(self, aval: Node) -> list[Any]:
-        return [self(part) for part in aval.children]
+    def children(self, node: Node) -> list[Any]:
+        return [self(child) for child in node.children]
 
-    def fill(self, obj: Any, aval: Node) -> None:
-        aval.handler.fill(obj, aval.aux, self.children(aval))
+    def fill(self, obj: Any, node: Node) -> None:
+        node.handler.fill(obj, node.aux, self.children(node))
 
 
 def abstracted(value: Any) -> AbstractValue:
     return Abstractor(lambda _: False, in_place=True)(value)
 
 
-def walk(aval: AbstractValue) -> list[AbstractValue]:
-    """`aval` and all the forms in it, once each."""
-    found, pending = {}, [aval]
+def walk(abstract: AbstractValue) -> list[AbstractValue]:
+    """`abstract` and all the abstract values in it, once each."""
+    found, pending = {}, [abstract]
     while pending:
-        aval = pending.pop()
-        if id(aval) not in found:
-            found[id(aval)] = aval
-            if type(aval) is Node:
-                pending += reversed(aval.children)
-            elif type(aval) is Either:
-                pending += [part for option in aval.options for part in option]
+        abstract = pending.pop()
+        if id(abstract) not in found:
+            found[id(abstract)] = abstract
+            if type(abstract) is Node:
+                pending += reversed(abstract.children)
+            elif type(abstract) is Either:
+                pending += [part for option in abstract.options for part in option]
     return list(found.values())
 
 
-def describe(aval: AbstractValue) -> str:
+def describe(abstract: AbstractValue) -> str:
     """The value in a few words, for messages."""
-    if type(aval) is Leaf:
-        if aval.type.shape:
-            return f"an array {values.describe_type(aval.type)}"
-        return f"{'an' if aval.type.dtype.name[0] == 'i' else 'a'} {aval.type.dtype} number"
-    if type(aval) is Either:
-        return " or ".join(describe(option) for _, option in aval.options)
-    if type(aval) is Node:
-        return _describe_object(aval.cls, aval.handler, aval.aux, len(aval.children))
-    assert type(aval) is Keep
-    obj = aval.obj
+    if type(abstract) is Leaf:
+        if abstract.type.shape:
+            return f"an array {values.describe_type(abstract.type)}"
+        return f"{'an' if abstract.type.dtype.name[0] == 'i' else 'a'} {abstract.type.dtype} number"
+    if type(abstract) is Either:
+        return " or ".join(describe(option) for _, option in abstract.options)
+    if type(abstract) is Node:
+        return _describe_object(abstract.cls, abstract.handler, abstract.aux, len(abstract.children))
+    assert type(abstract) is Keep
+    obj = abstract.obj
     if type(obj) is Value:
         return describe(Leaf(None, values.type_of(obj.held), obj.kind))
     handler = handler_of(obj)

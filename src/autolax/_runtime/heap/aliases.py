@@ -2,7 +2,7 @@
 
 Where paths meet, two arrays or containers become one copy. That is invisible until one of them is
 changed. The others then cannot know whether they changed too, and become unreadable. If one is read, the
-call is traced again with a remedy, and it is refused if there is none.
+call is traced again with a retrace hint, and it is refused if no hint helps.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from autolax._runtime.values.values import Value
 
 
 def this_join(name: str = "") -> tuple[Site | None, str]:
-    """The same in each trace, for the join of `name` at the current line. With no name, for all of them."""
+    """A key for the join of `name` at the current line, the same in each trace. No name means every variable."""
     return current_site(), name
 
 
@@ -38,7 +38,7 @@ def is_kept_apart(name: str) -> bool:
 
 
 class Identities(CallState, dict[int, Identity]):
-    """Those of containers and objects, by id."""
+    """The `Identity` of each container and object that has one, by id. An array holds its own."""
 
     is_inherited = True
 
@@ -98,7 +98,7 @@ def is_mutable(obj: object) -> bool:
 
 class _Parts(Walker):
     def visit(self, snapshot: ObjectSnapshot) -> None:
-        """The keys of a dict are no parts of it."""
+        """Unlike the default, this does not follow the keys of a dict or the members of a set."""
 
     def visit_opaque(self, obj: Any) -> Iterable[object]:
         return [values.boxed(obj)]
@@ -109,31 +109,31 @@ def mutable_parts(roots: Sequence[object]) -> list[Any]:
     return list(filter(is_mutable, walker.seen.values()))
 
 
-def _may_alias(a: Any, b: Any) -> bool:
+def _are_linked(a: Any, b: Any) -> bool:
     first = known_identity(a)
     return first is not None and known_identity(b) in first.may_alias
 
 
 def check_are_distinct(a: Any, b: Any) -> None:
-    may_alias = _may_alias(a, b)
-    if may_alias or may_be_one(a, b):
+    are_linked = _are_linked(a, b)
+    if are_linked or may_be_one(a, b):
         raise InvalidatedRead(
             "whether these are one object depends on a traced value",
             "Compare their contents, or keep a flag beside them that says which is which.",
             None,
-            _join_sites(identity_of(a)) if may_alias else (),
+            _join_sites(identity_of(a)) if are_linked else (),
         )
 
 
 def may_be_one(a: Any, b: Any) -> bool:
-    """Numbers and tuples cannot change, so a join does not keep track of which ones it has copied."""
+    """Whether `a is b` may hold eagerly. Joins do not track numbers and tuples, so any joined ones may be one."""
     a, b = values.boxed(a), values.boxed(b)
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         pairs = [(x, y) for x, y in zip(a, b, strict=True) if values.boxed(x) is not values.boxed(y)]
         return bool(pairs) and all(itertools.starmap(may_be_one, pairs))
     if values.is_scalar(a) and values.is_scalar(b):
         return any(x.eager.is_joined for x in values.boxes_among((a, b)))
-    return Choice in (type(a), type(b)) or _may_alias(a, b)
+    return Choice in (type(a), type(b)) or _are_linked(a, b)
 
 
 def looked_up(key: Any, keys: Iterable[Any]) -> Any:
@@ -212,6 +212,7 @@ def will_be_rebound(array: Value) -> None:
 
 
 def will_change(obj: Any) -> None:
+    """`obj` is about to be changed, so invalidate everything that may be the same object."""
     inputs = Inputs.current()
     if inputs.is_outer(obj) and inputs.is_outer(values.held_in(obj)):  # An old box may hold newer data.
         lifetimes.note_write(obj, current_site())

@@ -40,7 +40,7 @@ class Integration:
         return False
 
     def is_spent_by_use(self, obj: object) -> bool:
-        """Whether the library has to be handed a copy of `obj`."""
+        """Whether a call of the library uses `obj` up, so that it has to be handed a copy."""
         return False
 
     def is_compared_by_value(self, obj: object) -> bool:

@@ -1,7 +1,7 @@
 """NumPy arrays that JAX cannot hold: of records, objects, strings or dates, and subclasses such as masked ones.
 
-They are never boxed, so they work as long as nothing traced decides what is in them. So it is for a plain array
-whose memory is theirs, or is kept by an object of a library.
+They are never boxed, so they work as long as nothing traced decides what is in them. The same goes for a plain
+array that shares memory with one of them, or with an object of a library.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from autolax._runtime.core.nodes import UNNAMED, Children, NodeHandler, on_class
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Value
 
-#: A heap snapshot copies an array up to this many bytes. Of a larger one it sees only what converted code stores.
 MOST_COPIED = 1 << 20
+"""A heap snapshot copies an array up to this many bytes. Of a larger one it sees only what converted code stores."""
 _BUFFERS = (array.array, bytearray, memoryview, np.nditer)
 
 
@@ -46,7 +46,7 @@ class _Contents(NodeHandler):
         own = [vars(obj)] if is_users_module(type(obj).__module__) and hasattr(obj, "__dict__") else []
         return (_Saved(data.copy(), mask.copy()), plain, mask.tobytes()), held + own
 
-    def fill(self, obj: Any, aux: Any, parts: Children) -> None:
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
         np.asarray(obj)[...] = aux[0].data
         if (mask := np.ma.getmask(obj)) is not np.ma.nomask:
             mask[...] = aux[0].mask

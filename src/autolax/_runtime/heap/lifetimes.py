@@ -62,6 +62,8 @@ class TryBlocks(CallState):
 
 @dataclass(eq=False)
 class Failure:
+    """An exception that is raised on a traced condition."""
+
     flag: Flag
     """True where this is the first exception raised."""
     error: Any

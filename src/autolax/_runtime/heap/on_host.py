@@ -1,4 +1,4 @@
-"""Make the eager run's objects from forms, once their arrays have been computed."""
+"""Make the eager run's objects from abstract values, once their arrays have been computed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from autolax._runtime.values.values import Kind
 
 
 class OnHost(abstraction.Reconstructor):
-    """Thaws a form whose arrays have been computed."""
+    """Reconstructs with real data, so that a choice becomes one alternative and a span becomes its items."""
 
     @classmethod
     def of(cls, outputs: Any) -> OnHost:
@@ -28,23 +28,25 @@ class OnHost(abstraction.Reconstructor):
     def made(self) -> list[Any]:
         return list(self._done.values())
 
-    def chosen(self, aval: Any) -> Any:
-        while type(aval) is Either:
-            aval = next((option for flag, option in aval.options if self(flag)), aval.options[-1][1])
-        return aval
+    def chosen(self, abstract: Any) -> Any:
+        while type(abstract) is Either:
+            abstract = next(
+                (option for flag, option in abstract.options if self(flag)), abstract.options[-1][1]
+            )
+        return abstract
 
-    def either(self, aval: Either) -> Any:
-        return self(self.chosen(aval))
+    def either(self, either: Either) -> Any:
+        return self(self.chosen(either))
 
-    def children(self, aval: Node) -> list[Any]:
-        children = super().children(aval)
-        return nodes.expanded(children, self._rows) if aval.cls in (list, tuple) else children
+    def children(self, node: Node) -> list[Any]:
+        children = super().children(node)
+        return nodes.expanded(children, self._rows) if node.cls in (list, tuple) else children
 
-    def _rows(self, run: Span) -> list[Any]:
-        """Two lists that hold one run hold the same items."""
-        if id(run) not in self._done:
-            self._done[id(run)] = run.rows()
-        return self._done[id(run)]  # type: ignore[no-any-return]
+    def _rows(self, span: Span) -> Any:
+        """Two lists that hold one span hold the same items."""
+        if id(span) not in self._done:
+            self._done[id(span)] = span.rows()
+        return self._done[id(span)]
 
 
 def _as_eager(outputs: Any, leaf: Leaf) -> Any:
@@ -60,7 +62,7 @@ def _as_eager(outputs: Any, leaf: Leaf) -> Any:
     return data.item() if leaf.eager.dtype is None else float(str(data))
 
 
-def reconstructed(aval: AbstractValue, outputs: Any) -> Any:
-    """The value of `aval` as the eager run would hold it."""
+def reconstructed(abstract: AbstractValue, outputs: Any) -> Any:
+    """The value of `abstract` as the eager run would hold it."""
     with outside():
-        return OnHost.of(outputs)(aval)
+        return OnHost.of(outputs)(abstract)

@@ -46,7 +46,7 @@ def has_hidden_state(obj: object) -> bool:
     return cls.__module__ in (*_QUEUES, "_hashlib") or cls.__module__.startswith(_STEPPERS)
 
 
-def frozen_draw() -> ConversionError:
+def _draw_refusal() -> ConversionError:
     return ConversionError(
         "this draws from a random generator that outlives the call or has no seed, and compiling would freeze the draw",
         "Use `jax.random` with a key that is an argument, or make a seeded generator inside the function.",
@@ -59,7 +59,7 @@ def check_draws(function: Any, kwargs: dict[str, Any]) -> None:
     is_random = getattr(function, "__name__", None) == "rvs" or (is_sampler and kwargs.get("scramble", True))
     is_seeded = any(kwargs.get(name) is not None for name in ("random_state", "seed", "rng"))
     if here.scope.root.staging and is_random and not is_seeded:
-        raise frozen_draw()
+        raise _draw_refusal()
 
 
 def takes_a_seed(function: Any) -> bool:
@@ -68,7 +68,7 @@ def takes_a_seed(function: Any) -> bool:
 
 
 def made(generator: Any, *seed: Any) -> Any:
-    """A new random generator. With no seed it differs on each call, as if it had outlived the last one."""
+    """Record a new random generator. With no seed it differs on each call, as if it had outlived the last one."""
     outer = Inputs.of(here.scope.outermost).outer_state
     if outer is not None and (all(part is None for part in seed) or type(generator) is random.SystemRandom):
         outer.watch([generator])
@@ -84,7 +84,7 @@ def note_use(obj: Any) -> None:
 
 
 def check_store(data: Any) -> None:
-    """The host is about to store into `data`."""
+    """Refuse a store on the host, in a staged block, into an array that the heap snapshot could not restore."""
     for owner in host_arrays.owners_of(data) if EnclosingBlock.current().heap is not None else ():
         if host_arrays.is_one(owner) and not host_arrays.is_watched(owner):
             raise host_arrays.refusal(owner)
@@ -132,7 +132,7 @@ def _check_can_advance(obj: object) -> None:
     is_iterator = hasattr(obj, "__next__") and not hasattr(obj, "write")
     is_global = any(obj is generator for generator in _GLOBAL_GENERATORS)
     if is_random and (is_global or Inputs.of(here.scope.outermost).outlives_the_call(obj)):
-        raise frozen_draw()
+        raise _draw_refusal()
     if is_iterator and lifetimes.outlives_the_call(obj):
         raise ConversionError(
             "this advances an iterator that outlives the call, and compiling would freeze what it gives",

@@ -64,6 +64,7 @@ def _ask(need: IdentityGuard) -> None:
 
 
 def of(obj: Any) -> Any:
+    """The caller's object if `obj` is a copy whose original is known, and otherwise `obj`."""
     original = Copies.current().get(id(obj))
     return obj if original is None else original
 
@@ -89,7 +90,7 @@ def are_one(a: Any, b: Any) -> bool:
 
 
 def _is_exposed(key: object) -> bool:
-    """Whether `key` is or holds an object that has both a copy and an original."""
+    """Whether `key` is or holds an object that is compared by identity, and may have both a copy and an original."""
     parts = walk.leaves(key, (tuple, frozenset))
     return any((_is_a_copy(x) or _is_outer(x)) and on_class(x, "__eq__") is object.__eq__ for x in parts)
 

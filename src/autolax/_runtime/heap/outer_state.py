@@ -24,7 +24,7 @@ from autolax._runtime.values.exact import EnclosingLoops
 
 
 def outer(value: Any, name: str | None = None) -> Any:
-    """The value of a name that belongs to no converted function."""
+    """Wraps each read of a global or closed-over name: heap snapshots watch the value, and an array is boxed."""
     if type(value) in ATOMS:
         return value
     for heap in Recording.current().heaps:

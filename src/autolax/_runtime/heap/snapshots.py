@@ -35,6 +35,8 @@ _ORDERED_VIEWS = tuple(type(getattr(OrderedDict(), name)()) for name in ("keys",
 
 
 class HeapSnapshot(Walker):
+    """The contents of every mutable object that `roots` lead to. `roll_back` restores them."""
+
     def __init__(self, *roots: object) -> None:
         super().__init__()
         self.namespaces: set[int] = set()
@@ -146,8 +148,8 @@ class HeapSnapshot(Walker):
         if id(obj) in self.names:
             return self.names[id(obj)]
         for snapshot in self.snapshots.values():
-            for index, part in enumerate(snapshot.children):
-                if part is obj or (values.is_array(part) and values.existing_box(part) is obj):
+            for index, child in enumerate(snapshot.children):
+                if child is obj or (values.is_array(child) and values.existing_box(child) is obj):
                     return snapshot.name + snapshot.handler.label(snapshot.aux, index)
         unnamed = "an array" if values.is_numeric(obj) else UNNAMED
         return variable_holding(lambda value: value is obj) or unnamed
@@ -168,7 +170,7 @@ class HeapSnapshot(Walker):
 class Recording(CallState):
     is_inherited = True
     heaps: list[HeapSnapshot] = field(default_factory=list)
-    """Those that are recording."""
+    """The heap snapshots that are told of stores into arrays, and of globals as they are read."""
     globals: dict[tuple[int, str], Global] = field(default_factory=dict)
     """The global variables that converted code assigns, by the id of their namespace and their name."""
 

@@ -38,7 +38,7 @@ class Conflict(NamedTuple):
 
 
 class Choice(StandIn, Composite):
-    """Exactly one flag of `options` is true."""
+    """`None if c else x` has the `options` `[(c, None), (not c, x)]`. Exactly one of the flags is true."""
 
     __slots__ = ("conflict", "narrowed", "options")
 

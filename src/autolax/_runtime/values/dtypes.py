@@ -33,5 +33,5 @@ def as_python(data: Any, to: type | None = None) -> Any:
 
 
 def is_narrow(dtype: Any) -> bool:
-    """Whether it lacks some of the range of `int32` or `float32`."""
+    """Whether `dtype` is unsigned or has under 32 bits, and so lacks some of the range of `int32` or `float32`."""
     return isinstance(dtype, np.dtype) and (dtype.kind == "u" or (dtype.kind in "if" and dtype.itemsize < 4))

@@ -39,6 +39,7 @@ def changes_in_place(target: Any) -> bool:
 
 
 def check_in_place(op: Callable[..., Any], target: Value, result: Any) -> None:
+    """Raise what NumPy does if `result` cannot be cast to the dtype of `target`, as in `ints += 0.5`."""
     have, want = values.dtype_of(result), values.dtype_of(target)
     rank = values.NUMBERS.index
     loses_sign = (have.kind, want.kind) == ("i", "u") and values.kind_of(result) is Kind.NUMPY
@@ -81,7 +82,7 @@ def compute(
 def quotient(a: Any, b: Any) -> Any:
     """`a / b`, really divided, so that `math.ceil(21 / 7)` is 3.
 
-    XLA multiplies by the reciprocal of a divisor that is constant or broadcast. This one is neither.
+    XLA multiplies by the reciprocal of a divisor that is constant or broadcast. The `where` makes it neither.
     """
     plain = a / b
     if not jnp.issubdtype(plain.dtype, jnp.floating):

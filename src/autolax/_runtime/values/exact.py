@@ -29,7 +29,10 @@ _SAMPLES = 3
 
 
 class Exact(HostComputed):
-    """`samples` are its values on a few iterations. They give it a type, and nothing else rests on them."""
+    """A number or array that the host computes on each iteration of the loops `axes`, as `function(*args)`.
+
+    `samples` are its values on a few iterations. They give it a type, and nothing else rests on them.
+    """
 
     def __init__(self, axes: frozenset[Axis], samples: list[Any]) -> None:
         self.axes, self.samples = axes, samples
@@ -39,7 +42,7 @@ class Exact(HostComputed):
         self.guard: Any = None
         self.bounds: Interval | None = None
         self.direct: Callable[[], Any] | None = None
-        """Computes it on the device, where that is known to give the same."""
+        """Computes it on the device with no table, where that is known to give the same."""
         self.cannot_fail = False
         self.table: Table | None = None
         good = [sample for sample in samples if sample is not FAILED]
@@ -181,7 +184,7 @@ class Axis:
     steps: list[Exact | Axis] = field(default_factory=list)
     carried: list[Carried] = field(default_factory=list)
     results: dict[Exact, tuple[Any, bool]] = field(default_factory=dict)
-    """For the loops outside: the last value of something, or if the flag is set, its value on each iteration."""
+    """Each `Exact` by which outer loops read a value of this one: its last, or all of them if the flag is set."""
 
     def __post_init__(self) -> None:
         self.axes = axes_of(self.length, self.guard) | {self}
@@ -198,7 +201,7 @@ class Axis:
         return self.carried[-1]
 
     def is_wide_on_the_way(self) -> bool:
-        """Whether an int is seen to outgrow the device's, though none that the device reads is."""
+        """Whether some int is seen to be too wide for the device, but only in steps that the host keeps to itself."""
         steps = [step for step in self.steps if isinstance(step, Exact)]
         wide = [step for step in steps if any(type(x) is int and not dtypes.fits(x) for x in step.samples)]
         return bool(wide) and not any(step.table for step in wide)

@@ -12,6 +12,8 @@ from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Identity:
+    """What is known about one mutable object. Changing it invalidates the others in its may-alias set."""
+
     born: int
     obj: object = None
     """The container or object. An array holds its identity itself."""
@@ -22,11 +24,11 @@ class Identity:
     may_be_numpy: bool = False
     """For a JAX array, whether it is a NumPy array on some path."""
     repeats: Collection[type] = ()
-    """For what a staged loop put in a list: the classes of the parts that may be in several places."""
+    """For what a staged loop put in a list: the classes of the objects in it that may be in several places."""
     is_kept_apart: bool = False
     """Whether joins make a choice of it, and never a copy."""
     contents: ObjectSnapshot | None = None
-    """What a container held when it got a peer, to catch changes that no hook sees, as in C code."""
+    """What a container held when it got a possible alias, to catch changes that no hook sees, as in C code."""
 
     def has_changed_unseen(self) -> bool:
         return not self.changed and self.contents is not None and self.contents.has_changed()

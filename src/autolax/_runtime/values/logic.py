@@ -21,7 +21,7 @@ Facts = dict[int, tuple[object, bool]]
 
 @dataclass(slots=True)
 class Negation(Analysis):
-    """`not flag`. In a list of facts it spares computing that."""
+    """Attached to the result of `not flag`. Among implied flags, it stands for `not flag` without computing it."""
 
     flag: Flag
 
@@ -31,7 +31,7 @@ class Implications(Analysis, dict[bool, tuple[Any, ...]]):
 
 
 class Otherwise(NamedTuple):
-    """`then` equals `value`, if `first` is known not to."""
+    """If `first` is known not to be `value`, `then` is. So where `a or b` holds and `a` does not, `b` does."""
 
     first: Flag
     then: Flag
@@ -40,13 +40,15 @@ class Otherwise(NamedTuple):
 
 @dataclass(eq=False)
 class PathCondition(ScopeState):
+    """The traced condition under which a scope runs, and the flags whose values follow from it."""
+
     flag: Value | None = None
     """True on the `vmap` lanes that enter the scope."""
     implies_parent: bool = False
     facts: Facts = field(default_factory=dict)
 
     def narrowed(self, flag: Value | None) -> PathCondition:
-        """That of a scope inside this one, which is entered where `flag` is true."""
+        """The path condition of a scope inside this one, which is entered where `flag` is true."""
         inner = PathCondition(flag, facts=dict(self.facts))
         if flag is not None:
             _assume(inner.facts, flag)

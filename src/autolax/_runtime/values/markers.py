@@ -1,4 +1,4 @@
-"""Markers that sit in a real list, dict or set in place of items that tracing cannot spell out.
+"""Markers that sit in a real list, dict or set in place of items that do not exist one by one while tracing.
 
 The container keeps its identity, so every alias sees the marker. Code that autolax does not see meets a
 stand-in that refuses every use.
@@ -43,6 +43,7 @@ class Unsettled(Marker, Composite):
 
 
 def unsettle(obj: Any, choice: Choice) -> None:
+    """Replace the items of `obj` with a marker that holds a choice of containers. `settle` puts one back."""
     marker = Unsettled(choice)
     # A subclass's own methods must not see the marker.
     base: Any = next((base for base in _CONTAINERS if isinstance(obj, base)), None)

@@ -105,7 +105,7 @@ def _by_value(args: Sequence[Any], found: Sequence[Any]) -> list[Any]:
 
 
 def note_width(result: Any, operands: Sequence[Any], test: Callable[[Any], bool]) -> None:
-    """Remember that a traced float has 64 bits eagerly, if `test` says so of NumPy's among `operands`."""
+    """Record that `result` is `float64` eagerly, if `any` or `all` (the `test`) of the NumPy operands are."""
     if type(result) is Value and result.kind is Kind.NUMPY and result.eager.dtype is None:
         arrays = [x for x in operands if values.kind_of(x) is not Kind.PYTHON or isinstance(x, (list, tuple))]
         is_wide = [dtype is not None and dtype == np.float64 for dtype in map(values.eager_dtype, arrays)]
@@ -118,16 +118,16 @@ def _sample(x: Any) -> Any:
     return sample[(slice(3),) * sample.ndim] if np.ndim(sample) else sample
 
 
-def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`run(args, kwargs)`, with the dtypes that `function` of NumPy works in and gives."""
+def call(function: Any, overload: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`overload(args, kwargs)`, with the dtypes that `function` of NumPy works in and gives."""
     leaves, tree = jax.tree.flatten((args, list(kwargs.values())), lambda x: not isinstance(x, (list, tuple)))
     leaves = list(map(values.boxed, leaves))
     numbers = list(filter(values.is_numeric, leaves))
     if not _applies(numbers) or function in (np.packbits, np.unpackbits):
-        return run(args, kwargs)
+        return overload(args, kwargs)
     if isinstance(function, np.ufunc) and hasattr(np, function.__name__) and "dtype" not in kwargs:
         arrays = [evaluation.as_array(x) if isinstance(x, (list, tuple, range)) else x for x in args]
-        return run(tuple(operands(function, arrays)), kwargs)
+        return overload(tuple(operands(function, arrays)), kwargs)
 
     def mapped(change: Callable[[Any], Any]) -> Any:
         new, options = jax.tree.unflatten(tree, [change(x) if values.is_numeric(x) else x for x in leaves])
@@ -140,7 +140,7 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     except Exception as error:
         if type(error) is OverflowError and not any(eager_type(x) == np.uint32 for x in numbers):
             raise
-        return run(args, kwargs)  # It has no answer for so small an array, as `reshape` has not.
+        return overload(args, kwargs)  # It has no answer for so small an array, as `reshape` has not.
     own = {eager_type(x) for x in numbers if type(x) not in values.NUMBERS} - {np.dtype(bool)}
     ints = [x for x in numbers if type(x) is int]
 
@@ -155,10 +155,10 @@ def call(function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     if own != set(wanted) or not all(dtypes.fits(x, t) for t in wanted if t.kind in "iu" for x in ints):
         # Sums and products wrap round alike, whether that happens on the way or at the end.
         args, kwargs = mapped(wider)
-    results, shape = jax.tree.flatten(run(args, kwargs))
+    results, result_tree = jax.tree.flatten(overload(args, kwargs))
     if len(results) == len(wanted):
         results = [cast(x, t) if type(x) is Value else x for x, t in zip(results, wanted, strict=True)]
-    return jax.tree.unflatten(shape, results)
+    return jax.tree.unflatten(result_tree, results)
 
 
 _NARROWED = {
@@ -169,7 +169,7 @@ _NARROWED = {
 
 
 def shown_dtype(dtype: Any, eager: Any) -> Any:
-    """`array.dtype` has JAX's width, so that `np.finfo` of it gives a tolerance that can be met."""
+    """What `array.dtype` gives. It has JAX's width, so that `np.finfo` of it is a tolerance that can be met."""
     if not isinstance(dtype, np.dtype) or dtype not in _NARROWED.values():
         return dtype
     narrowed = _NARROWED.get(eager)
@@ -182,6 +182,6 @@ def as_eager(obj: Any) -> Any:
 
 
 def are_equal_eagerly(a: Any, b: Any) -> bool:
-    """So that `array.dtype == float` holds, as well as what holds of the narrow dtype."""
+    """Whether dtypes that were shown narrow are equal at their eager width, so that `array.dtype == float`."""
     eager = as_eager(a), as_eager(b)
     return (eager[0] is not a or eager[1] is not b) and (eager[0] == eager[1]) is True

@@ -1,9 +1,9 @@
-"""Values that are computed ahead of the branch that guards them, and may have no finite slope.
+"""Singular gradients: values that are computed ahead of the branch that guards them, and may have no finite slope.
 
 In `n = norm(x)` and then `x / n if n > 0 else x`, the eager derivative never goes through `n` when it is
-zero. A compiled one does. So each float remembers how it was computed. If that was by a step with a pole or a
-cusp, it is handed to `_lower.unused` once it is compared or a staged block can read it. So is any other, in a
-function that tests for NaN, since its data may hold some.
+zero. A compiled one does. So each float remembers how it was computed. If a step may have an infinite slope,
+`_lower.unused` masks the float's cotangent once it is compared or a staged block can read it. In a function
+that tests for NaN this is done for every float, since its data may hold some.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _POLES = _ROOTS | frozenset(
 )
 _QUOTIENTS = frozenset({"truediv", "divide", "true_divide"})
 _POWERS = frozenset({"pow", "power"})
-_STRAIGHT = frozenset(
+_FINITE_SLOPE = frozenset(
     """add sub subtract neg negative sum mean getitem maximum minimum where reshape ravel flatten squeeze T transpose
     stack concatenate array asarray astype copy""".split()
 )
@@ -55,7 +55,7 @@ class Derivation(Analysis):
     data: Any
     has_pole: bool
     function: Callable[..., Any] | None = None
-    """None if the steps before have been seen to, or are forgotten."""
+    """None if the cotangent is masked already, or the earlier steps are too many to keep."""
     args: Sequence[Any] = ()
     """Data, or the `Derivation` of an argument that has one."""
     name: str = ""
@@ -84,7 +84,7 @@ def _is_pole(name: str, args: Sequence[Any]) -> bool:
 
 
 def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = "") -> None:
-    """`result` is `function(*args, **kwargs)`, for an operator or a function of `jax.numpy`."""
+    """Record that `result` is `function(*args, **kwargs)`, for an operator or a function of `jax.numpy`."""
     name, scope = name or function.__name__, here.scope
     if name in FINITENESS_TESTS:
         tests_finiteness()
@@ -96,21 +96,21 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     options = jax.tree.leaves(kwargs)
     if values.boxes_among(options) or any(isinstance(x, Tracer) for x in options):
         return
-    parts = [_derivation_of(arg) or values.on_device(arg) for arg in leaves]
-    inner = [part for part in parts if type(part) is Derivation]
+    operands = [_derivation_of(arg) or values.on_device(arg) for arg in leaves]
+    inner = [operand for operand in operands if type(operand) is Derivation]
     Derivation(
         scope,
         result.held,
         _is_pole(name, args) or any(derivation.has_pole for derivation in inner),
         lambda *leaves: function(*jax.tree.unflatten(tree, leaves), **kwargs),
-        parts,
+        operands,
         name,
         1 + max((derivation.depth for derivation in inner), default=0),
     ).attach(result)
 
 
 def _current(x: Any) -> Derivation | None:
-    """A view may have come to show other data."""
+    """The derivation of `x`, unless it is from another scope or `x` is a view whose data has changed since."""
     derivation = Derivation.of(x)
     return derivation if derivation and derivation.scope is here.scope and derivation.data is x.held else None
 
@@ -127,15 +127,15 @@ def tests_finiteness() -> None:
 
 
 def mask_cotangent(value: Value) -> None:
-    """From here on, `value` may go unused."""
+    """From here on `value` may go unused, and a zero cotangent must not meet an infinite slope and give NaN."""
     derivation, scope = _current(value), here.scope
     if derivation is not None and derivation.is_suspect and scope.is_current_trace():
         value.held = types.cast(_masked(derivation, {}), values.type_of(value.held))
         Derivation(scope, value.held, derivation.has_pole).attach(value)
 
 
-def leaves_an_iteration(value: Value) -> None:
-    """Level a root that an iteration hands on, since it may be overwritten or dropped without ever being used."""
+def mask_if_carried(value: Value) -> None:
+    """Mask the cotangent of a scalar such as `sqrt(x)` that leaves a block in a loop: it may never be used."""
     derivation = Derivation.of(value)
     is_root = derivation and derivation.name in _ROOTS | _POWERS
     if is_root and not value.shape and EnclosingLoops.current().exist:
@@ -149,7 +149,7 @@ def _data(arg: Any) -> Any:
 def _masked(derivation: Any, done: dict[Derivation, Any]) -> Any:
     if type(derivation) is not Derivation or derivation.function is None or not derivation.is_suspect:
         return _data(derivation)
-    if derivation not in done and derivation.name in _STRAIGHT:
+    if derivation not in done and derivation.name in _FINITE_SLOPE:
         args = [_masked(arg, done) for arg in derivation.args]
         is_same = all(new is _data(old) for new, old in zip(args, derivation.args, strict=True))
         done[derivation] = derivation.data if is_same else derivation.function(*args)
@@ -202,7 +202,7 @@ class _Place(NamedTuple):
 
 
 def _shared_operand(step: Derivation) -> int | None:
-    """The matrix in a product with a vector. Under `vmap` a gate would copy it for each lane."""
+    """Which operand is the matrix in a product with a vector. Under `vmap` a gate would copy it for each lane."""
     sizes = [getattr(_data(arg), "size", 1) for arg in step.args]
     if len(sizes) != 2 or not all(type(size) is int for size in (*sizes, step.data.size)):
         return None
@@ -213,7 +213,7 @@ def _shared_operand(step: Derivation) -> int | None:
 
 @jax.custom_jvp
 def whole_power(base: Any, exponent: Any) -> Any:
-    """For a traced int that is not negative. At zero JAX's second derivative is NaN, unlike that of `x ** 1`."""
+    """`base ** k` for a traced int `k >= 0`. JAX's own second derivative is NaN at zero, unlike that of `x ** 1`."""
     return base**exponent
 
 

@@ -31,7 +31,7 @@ _OPERATORS = {ufunc: op for op, ufunc in UFUNCS.items()}
 
 
 class Kind(enum.Enum):
-    """What the eager run holds."""
+    """Whether the eager run holds a Python number, a NumPy array or scalar, or a JAX array."""
 
     PYTHON = enum.auto()
     NUMPY = enum.auto()
@@ -93,7 +93,10 @@ class Placeholders(CallState):
 
 
 class Value(StandIn):
-    """`data` is a JAX array or tracer, a NumPy array, or an `Exact` that the host will compute."""
+    """The box of an array or a traced number: a JAX array or tracer, a NumPy array, or an `Exact`.
+
+    `held` is the contents. `data` gives them after checking that they can be read, and brings a view up to date.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -238,7 +241,7 @@ class Value(StandIn):
 
 
 class View:
-    """Makes an array a window on `of`. `take` computes the window, and moves elements only."""
+    """Says that an array is the view `take(of)`. `take` only picks and moves elements, as a slice does."""
 
     def __init__(self, of: Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None) -> None:
         self.of, self.take, self.index = of, take, index
@@ -321,7 +324,7 @@ def number_type(x: object) -> type | None:
 
 
 def dtype_of(x: Any) -> Any:
-    """That of a number or an array, at JAX's width."""
+    """The dtype of a number or an array, at JAX's width."""
     return type_of(data_of(x)).dtype
 
 
@@ -372,7 +375,7 @@ def is_made_by_jax(x: Any) -> bool:
 
 
 def derived(result: Any, *sources: Any) -> Any:
-    """`result`, which an operator, an index or a method has made of `sources`."""
+    """`result`, which inherits `made_by_jax` from the `sources` that an operator, index or method made it of."""
     if type(result) is Value and result.kind is Kind.JAX:
         result.eager.made_by_jax = any(map(is_made_by_jax, sources))
     return result

@@ -1,4 +1,4 @@
-"""Arrays that show a part of another, and follow what is stored there."""
+"""NumPy's views: arrays such as `a[1:]` that share memory with another, and see what is stored there."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from autolax._runtime.values.values import Kind, Value, View
 
 
 def places(view: Value) -> Any:
-    """For each element of `view`, which one of its base it is, counted row by row."""
+    """For each element of `view`, its flat index in the base. For `a[1::2]` that is `[1, 3, ...]`."""
     if view.window is None:
         return Value(jnp.arange(math.prod(view.shape)).reshape(view.shape), Kind.NUMPY)
     return view.window.take(places(view.window.of))
@@ -31,9 +31,9 @@ RECIPE = Transparent()
 """The handler of a view that is described by its array and its index, so that it can be taken again after a join."""
 
 
-def remake(view: Value, aux: Any, parts: Sequence[Any]) -> None:
-    """Turn `view` into what the recipe describes."""
-    (_, take, fixed), (of, *index) = aux, parts
+def remake(view: Value, aux: Any, children: Sequence[Any]) -> None:
+    """Turn `view` into the one that a `RECIPE` node with this aux data and these children describes."""
+    (_, take, fixed), (of, *index) = aux, children
     if take:
         made = view_of(of, take.obj)
     else:
