@@ -29,15 +29,15 @@ class Wrapper:
     _inner: Any
 
 
-def is_converted(fn: Any) -> bool:
+def is_converted(fn: object) -> bool:
     return isinstance(fn, Wrapper)
 
 
-def is_left_alone(fn: Any) -> bool:
+def is_left_alone(fn: object) -> bool:
     return getattr(fn, "__dict__", {}).get("_autolax_left_alone") is fn
 
 
-def author(fn: Any) -> Owner:
+def author(fn: object) -> Owner:
     """Who wrote the code that a call runs. `functools.wraps` changes `__module__`, and not the globals."""
     if isinstance(fn, types.FunctionType):
         return owner_of(fn.__globals__.get("__name__"))
@@ -54,7 +54,7 @@ def is_users(fn: types.FunctionType) -> bool:
     return is_rewritten(fn.__code__) or (author(fn) is Owner.USER and not is_left_alone(fn))
 
 
-def holds_user_code(fn: Any) -> bool:
+def holds_user_code(fn: object) -> bool:
     """Whether calling `fn` runs code that should be converted."""
     if isinstance(fn, functools.partial):
         return holds_user_code(fn.func)
@@ -65,7 +65,7 @@ def holds_user_code(fn: Any) -> bool:
     return is_converted(fn) or (not isinstance(fn, type) and special_method(fn, "__call__") is not None)
 
 
-def wraps_user_code(fn: Any) -> bool:
+def wraps_user_code(fn: object) -> bool:
     """Whether `fn` is a library's wrapper around a function of the user's."""
     for _ in range(8):
         fn = getattr(fn, "__dict__", {}).get("__wrapped__")
@@ -81,12 +81,12 @@ def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
         yield from nested_codes(const) if isinstance(const, types.CodeType) else ()
 
 
-def bound_special(obj: Any, name: str) -> Any:
+def bound_special(obj: object, name: str) -> Any:
     found = on_class(obj, name)
     return found.__get__(obj, type(obj)) if hasattr(type(found), "__get__") else found
 
 
-def special_method(obj: Any, name: str) -> Callable[..., Any] | None:
+def special_method(obj: object, name: str) -> Callable[..., Any] | None:
     """The converted method that Python would call for an operator, if the user wrote it."""
     cls = type(obj)
     if cls.__flags__ & handlers.IMMUTABLE_TYPE or isinstance(obj, StandIn):
@@ -114,7 +114,7 @@ Method = tuple[Any, str, Any]
 """An object, the name of one of its methods, and the other operand."""
 
 
-def methods_for(a: Any, name: str, b: Any, reflected: str, *, compares: bool = False) -> list[Method]:
+def methods_for(a: object, name: str, b: object, reflected: str, *, compares: bool = False) -> list[Method]:
     """The methods that Python would try, in order; or none, if the user wrote none of them."""
     methods = [(a, name, b), (b, reflected, a)][: 2 if compares or type(a) is not type(b) else 1]
     if not any(special_method(obj, name) for obj, name, _ in methods):
@@ -135,5 +135,5 @@ def first_to_answer(methods: Sequence[Method]) -> Any:
     return NotImplemented
 
 
-def type_name(obj: Any) -> str:
+def type_name(obj: object) -> str:
     return str(dispatch.call(type)(obj).__name__)

@@ -59,7 +59,7 @@ class Note:
 class _States(dict[type, Any]):
     """One object of each subclass of `CallState` or `ScopeState`, made when it is first asked for."""
 
-    __getitem__: Callable[[type[T]], T]
+    __getitem__: Callable[[_States, type[T]], T]  # type: ignore[assignment]
 
     def __init__(self, outer: _States | None = None) -> None:
         self.outer = outer

@@ -215,12 +215,12 @@ class _Subclass(NodeHandler):
 class _Class(NodeHandler):
     """The data attributes of one of the user's classes."""
 
-    def open(self, obj: type) -> tuple[tuple[str, ...], Children]:
+    def open(self, obj: type) -> tuple[Hashable, Children]:
         found = {n: v for n, v in vars(obj).items() if not n.startswith(("__", "_abc_")) and not _is_code(v)}
         return tuple(found), list(found.values())
 
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
-        for name in set(self.open(obj)[0]) - set(aux):
+        for name in set(self.open(obj)[0]) - set(aux):  # type: ignore[call-overload]
             delattr(obj, name)
         for name, child in zip(aux, children, strict=True):
             setattr(obj, name, child)

@@ -173,7 +173,7 @@ class Global:
         return self.namespace.get(self.name, UNBOUND)
 
     @cell_contents.setter
-    def cell_contents(self, value: Any) -> None:
+    def cell_contents(self, value: object) -> None:
         self.namespace[self.name] = value
 
     @cell_contents.deleter
@@ -196,7 +196,7 @@ class Same:
         return id(self.obj)
 
 
-def on_class(obj: Any, name: str, missing: Any = None) -> Any:
+def on_class(obj: object, name: str, missing: Any = None) -> Any:
     """What the class of `obj` holds under `name`, unbound."""
     return next((vars(cls)[name] for cls in type(obj).__mro__ if name in vars(cls)), missing)
 
@@ -221,7 +221,7 @@ class ObjectSnapshot:
     """Its position in `holder`, or the name of the variable."""
 
     @classmethod
-    def of(cls, obj: Any, handler: NodeHandler) -> ObjectSnapshot:
+    def of(cls, obj: object, handler: NodeHandler) -> ObjectSnapshot:
         return cls(obj, handler, *handler.open(obj))
 
     def has_changed(self) -> bool:

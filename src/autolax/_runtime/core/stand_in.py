@@ -127,14 +127,14 @@ class StandIn:
         """`len(self)`, which may be traced."""
         return len(self)
 
-    def _contains(self, item: Any) -> Any:
+    def _contains(self, item: object) -> Any:
         raise self._refusal(Use.SEQUENCE)
 
     def _indexed(self) -> Indexed | None:
         """Its items, if a `for` loop can be staged over them."""
         return None
 
-    def _call_with(self, call: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
         """Take over `call(function, *args, **kwargs)`, a call of JAX or NumPy that has this among `args`."""
         return NotImplemented
 
@@ -144,7 +144,7 @@ class StandIn:
 
     if TYPE_CHECKING:  # `_define` adds every operator; these are the ones that the runtime itself uses.
 
-        def __add__(self, other: Any) -> Any: ...
+        def __add__(self, other: object) -> Any: ...
 
         __sub__ = __mul__ = __mod__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
 
@@ -160,7 +160,7 @@ class StandIn:
     __iter__ = _on_concrete(iter, Use.SEQUENCE)
     __getitem__ = _on_concrete(operator.getitem, Use.SEQUENCE)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         raise self._refusal(Use.OBJECT)
 
 

@@ -62,7 +62,7 @@ class Walker:
         elif isinstance(obj, BaseException):
             self.follow([vars(obj)], snapshot.holder, snapshot.key)
 
-    def visit_opaque(self, obj: Any) -> Iterable[object]:
+    def visit_opaque(self, obj: object) -> Iterable[object]:
         """Called for an object that has no node handler. Gives the objects to visit next."""
         if isinstance(obj, weakref.ref):
             return [obj()]
@@ -71,7 +71,7 @@ class Walker:
         return obj if isinstance(obj, (tuple, frozenset)) else ()
 
 
-def leaves(obj: Any, through: type | tuple[type, ...]) -> list[Any]:
+def leaves(obj: object, through: type | tuple[type, ...]) -> list[Any]:
     """What is at the bottom of nested containers of the classes `through`, in order and with repeats."""
     if not isinstance(obj, through):
         return [obj]
@@ -80,7 +80,7 @@ def leaves(obj: Any, through: type | tuple[type, ...]) -> list[Any]:
     return [leaf for child in children for leaf in leaves(child, through)]
 
 
-def mapped(obj: Any, handler: NodeHandler, function: Callable[[Any], Any]) -> Any:
+def mapped(obj: object, handler: NodeHandler, function: Callable[[Any], Any]) -> Any:
     """A copy of `obj` with `function` of each of its children, or `obj` itself if they are all as they were."""
     aux, children = handler.open(obj)
     new = list(map(function, children))

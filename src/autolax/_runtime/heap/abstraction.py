@@ -91,7 +91,7 @@ def held_by(abstract: Any) -> Any:
     return abstract.obj if type(abstract) is Keep else abstract.source
 
 
-def static_key(obj: Any) -> Any:
+def static_key(obj: object) -> Any:
     """Equal for two static values that no program can tell apart."""
     if type(obj) in ATOMS:
         return nodes.typed(obj)
@@ -100,7 +100,7 @@ def static_key(obj: Any) -> Any:
     return (type(obj), obj) if _is_compared_by_value(obj) else Same(obj)
 
 
-def _is_compared_by_value(obj: object) -> bool:
+def _is_compared_by_value(obj: Any) -> bool:
     if type(obj) in _COMPARED_BY_VALUE or isinstance(obj, (np.dtype, frozenset)):
         return True
     return jax.export.is_symbolic_dim(obj) or any(each.is_compared_by_value(obj) for each in hooks.active())
@@ -119,7 +119,7 @@ class Abstractor:
         self._positions: dict[int, Output] = {}
         self._done: dict[int, tuple[Any, AbstractValue]] = {}
 
-    def source(self, data: Any) -> Any:
+    def source(self, data: object) -> Any:
         if self.in_place or not isinstance(data, Tracer):
             return data.copy() if type(data) is np.ndarray else data
         if id(data) not in self._positions:
@@ -127,7 +127,7 @@ class Abstractor:
             self.outputs.append(data)
         return self._positions[id(data)]
 
-    def box(self, obj: Any) -> Any:
+    def box(self, obj: object) -> Any:
         return values.boxed(obj)
 
     def leaf(self, value: Value) -> Leaf:
@@ -139,7 +139,7 @@ class Abstractor:
         source, of = self.source(data), values.type_of(data)
         return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager)
 
-    def __call__(self, obj: Any) -> AbstractValue:
+    def __call__(self, obj: object) -> AbstractValue:
         if type(obj) in ATOMS or obj is DEAD or obj is UNBOUND:
             return Keep(obj)
         obj = self.box(obj)
@@ -171,7 +171,7 @@ class Abstractor:
         options = [(self(flag), of_option(value)) for flag, value in choices.possible(choice)]
         return options[0][1] if len(options) == 1 else Either(options, choice.conflict)
 
-    def contents(self, obj: Any, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
+    def contents(self, obj: object, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
         """What `obj` holds now, whether or not it is old."""
         unsettled = markers.alternatives(obj)
         if unsettled is not None:
@@ -223,9 +223,8 @@ class Reconstructor:
                 done[id(abstract)] = obj = abstract.handler.blank(abstract.cls, abstract.aux)
                 self.fill(obj, abstract)
             elif type(abstract) is Node:
-                done[id(abstract)] = abstract.handler.build(
-                    abstract.cls, abstract.aux, self.children(abstract)
-                )
+                children = self.children(abstract)
+                done[id(abstract)] = abstract.handler.build(abstract.cls, abstract.aux, children)
         return done[id(abstract)]
 
     def either(self, either: Either) -> Any:
@@ -234,11 +233,11 @@ class Reconstructor:
     def children(self, node: Node) -> list[Any]:
         return [self(child) for child in node.children]
 
-    def fill(self, obj: Any, node: Node) -> None:
+    def fill(self, obj: object, node: Node) -> None:
         node.handler.fill(obj, node.aux, self.children(node))
 
 
-def abstracted(value: Any) -> AbstractValue:
+def abstracted(value: object) -> AbstractValue:
     return Abstractor(lambda _: False, in_place=True)(value)
 
 
@@ -291,7 +290,7 @@ def _describe_object(cls: type, handler: NodeHandler, aux: Any, size: int) -> st
     return (cls._description if issubclass(cls, StandIn) else "") or f"a {cls.__name__}"
 
 
-def summary(value: Any) -> str:
+def summary(value: object) -> str:
     """The type of a value, for `explain`."""
     if type(value) is Value:
         return values.describe_type(value.held)

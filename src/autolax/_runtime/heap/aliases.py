@@ -51,13 +51,13 @@ def invalidate(identity: Identity, refusal: Refusal) -> None:
             heap.invalidated.append(identity)
 
 
-def known_identity(obj: Any) -> Identity | None:
+def known_identity(obj: object) -> Identity | None:
     if type(obj) is Value:
         return obj.base.identity
     return Identities.current().get(id(obj))
 
 
-def identity_of(obj: Any) -> Identity:
+def identity_of(obj: object) -> Identity:
     found = known_identity(obj)
     if found is None and type(obj) is Value:
         found = obj.base.identity = Identity(obj.base.born)
@@ -100,7 +100,7 @@ class _Parts(Walker):
     def visit(self, snapshot: ObjectSnapshot) -> None:
         """Unlike the default, this does not follow the keys of a dict or the members of a set."""
 
-    def visit_opaque(self, obj: Any) -> Iterable[object]:
+    def visit_opaque(self, obj: object) -> Iterable[object]:
         return [values.boxed(obj)]
 
 
@@ -109,12 +109,12 @@ def mutable_parts(roots: Sequence[object]) -> list[Any]:
     return list(filter(is_mutable, walker.seen.values()))
 
 
-def _are_linked(a: Any, b: Any) -> bool:
+def _are_linked(a: object, b: object) -> bool:
     first = known_identity(a)
     return first is not None and known_identity(b) in first.may_alias
 
 
-def check_are_distinct(a: Any, b: Any) -> None:
+def check_are_distinct(a: object, b: object) -> None:
     are_linked = _are_linked(a, b)
     if are_linked or may_be_one(a, b):
         raise InvalidatedRead(
@@ -125,7 +125,7 @@ def check_are_distinct(a: Any, b: Any) -> None:
         )
 
 
-def may_be_one(a: Any, b: Any) -> bool:
+def may_be_one(a: object, b: object) -> bool:
     """Whether `a is b` may hold eagerly. Joins do not track numbers and tuples, so any joined ones may be one."""
     a, b = values.boxed(a), values.boxed(b)
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
@@ -136,7 +136,7 @@ def may_be_one(a: Any, b: Any) -> bool:
     return Choice in (type(a), type(b)) or _are_linked(a, b)
 
 
-def looked_up(key: Any, keys: Iterable[Any]) -> Any:
+def looked_up(key: object, keys: Iterable[Any]) -> Any:
     """What to look for among `keys` in place of `key`, which may be hashed by its identity."""
     if type(key) in ATOMS:
         return key
@@ -146,7 +146,7 @@ def looked_up(key: Any, keys: Iterable[Any]) -> Any:
     return originals.as_key(key, keys)
 
 
-def known_aliases(obj: Any) -> list[Any]:
+def known_aliases(obj: object) -> list[Any]:
     """The containers and objects that `obj` may be."""
     identity = known_identity(obj)
     return [alias.obj for alias in identity.may_alias if alias.obj is not None] if identity else []
@@ -174,17 +174,17 @@ LOG = Refusal(
 )
 
 
-def is_invalidated(obj: Any) -> bool:
+def is_invalidated(obj: object) -> bool:
     return getattr(known_identity(obj), "refusal", None) is not None
 
 
-def is_log(obj: Any) -> bool:
+def is_log(obj: object) -> bool:
     """Whether `obj` may be added to, but no longer read."""
     identity = known_identity(obj)
     return identity is not None and identity.refusal is LOG
 
 
-def will_read(obj: Any) -> None:
+def will_read(obj: object) -> None:
     if (identity := known_identity(obj)) is None:
         return
     if identity.obj is not None and len(identity.may_alias) < 32:
@@ -193,7 +193,7 @@ def will_read(obj: Any) -> None:
     identity.check()
 
 
-def will_read_within(*objects: Any) -> None:
+def will_read_within(*objects: object) -> None:
     """Code that is not converted is about to look at `objects`, and at whatever they lead to."""
     if not Identities.current() or ATOMS.issuperset(map(type, objects)):
         return
@@ -211,7 +211,7 @@ def will_be_rebound(array: Value) -> None:
         invalidate(array.identity, _refusal(array.identity))
 
 
-def will_change(obj: Any) -> None:
+def will_change(obj: object) -> None:
     """`obj` is about to be changed, so invalidate everything that may be the same object."""
     inputs = Inputs.current()
     if inputs.is_outer(obj) and inputs.is_outer(values.held_in(obj)):  # An old box may hold newer data.

@@ -19,7 +19,7 @@ class Integration:
     def __init__(self, module: str) -> None:
         self.module = module
 
-    def callee(self, fn: Any, owner: Owner) -> Callable[..., Any] | None:
+    def callee(self, fn: object, owner: Owner) -> Callable[..., Any] | None:
         """What to call in place of `fn`, which is not converted."""
         return None
 
@@ -47,7 +47,7 @@ class Integration:
         """Whether no program can tell `obj` from an object that equals it."""
         return False
 
-    def unwrap_iterable(self, iterable: Any) -> Any:
+    def unwrap_iterable(self, iterable: object) -> Any:
         """What a `for` loop should run over in place of `iterable`."""
         return iterable
 

@@ -63,7 +63,7 @@ class _Saved:
 CONTENTS = _Contents()
 
 
-def owners_of(data: Any) -> list[Any]:
+def owners_of(data: object) -> list[Any]:
     """`data`, and what it takes its memory from: for `records["mass"]` that is `records`."""
     found = [data]
     while isinstance(found[-1], (np.ndarray, np.void)) and found[-1].base is not None:
@@ -71,7 +71,7 @@ def owners_of(data: Any) -> list[Any]:
     return found
 
 
-def attribute(obj: Any, name: str, data: Any) -> Any:
+def attribute(obj: object, name: str, data: object) -> Any:
     """The box of `data`, which is `obj.name`. A library that keeps it would never see a traced store."""
     box = values.boxed(data)
     if box is not data and handler_of(obj) is None and not isinstance(obj, type):
@@ -83,7 +83,7 @@ def attribute(obj: Any, name: str, data: Any) -> Any:
     return box
 
 
-def share(box: Value, other: Any) -> None:
+def share(box: Value, other: object) -> None:
     """`other` uses the memory of `box`, for as long as it lives."""
     box.base.eager.sharers += (weakref.ref(other) if type(other).__weakrefoffset__ else lambda: other,)
 

@@ -30,9 +30,8 @@ class OnHost(abstraction.Reconstructor):
 
     def chosen(self, abstract: Any) -> Any:
         while type(abstract) is Either:
-            abstract = next(
-                (option for flag, option in abstract.options if self(flag)), abstract.options[-1][1]
-            )
+            taken = (option for flag, option in abstract.options if self(flag))
+            abstract = next(taken, abstract.options[-1][1])
         return abstract
 
     def either(self, either: Either) -> Any:

@@ -53,7 +53,7 @@ def _draw_refusal() -> ConversionError:
     )
 
 
-def check_draws(function: Any, kwargs: dict[str, Any]) -> None:
+def check_draws(function: object, kwargs: dict[str, Any]) -> None:
     """SciPy's distributions draw from NumPy's global generator unless they are given another."""
     is_sampler = isinstance(function, type) and function.__module__.startswith(_SAMPLERS)
     is_random = getattr(function, "__name__", None) == "rvs" or (is_sampler and kwargs.get("scramble", True))
@@ -62,12 +62,12 @@ def check_draws(function: Any, kwargs: dict[str, Any]) -> None:
         raise _draw_refusal()
 
 
-def takes_a_seed(function: Any) -> bool:
+def takes_a_seed(function: object) -> bool:
     is_generator = isinstance(function, type) and issubclass(function, GENERATORS)
     return is_generator or function is np.random.default_rng
 
 
-def made(generator: Any, *seed: Any) -> Any:
+def made(generator: Any, *seed: object) -> Any:
     """Record a new random generator. With no seed it differs on each call, as if it had outlived the last one."""
     outer = Inputs.of(here.scope.outermost).outer_state
     if outer is not None and (all(part is None for part in seed) or type(generator) is random.SystemRandom):
@@ -75,7 +75,7 @@ def made(generator: Any, *seed: Any) -> Any:
     return generator
 
 
-def note_use(obj: Any) -> None:
+def note_use(obj: object) -> None:
     """Code that autolax cannot follow uses `obj`. If that is the caller's, it has to on every call."""
     for scope in here.scope.lineage():
         inputs = Inputs.of(scope.root)
@@ -83,14 +83,14 @@ def note_use(obj: Any) -> None:
             inputs.is_single_use |= on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
 
 
-def check_store(data: Any) -> None:
+def check_store(data: object) -> None:
     """Refuse a store on the host, in a staged block, into an array that the heap snapshot could not restore."""
     for owner in host_arrays.owners_of(data) if EnclosingBlock.current().heap is not None else ():
         if host_arrays.is_one(owner) and not host_arrays.is_watched(owner):
             raise host_arrays.refusal(owner)
 
 
-def check_can_change(obj: Any) -> None:
+def check_can_change(obj: object) -> None:
     """`obj` is about to be changed. A heap snapshot cannot undo that in an object which it takes whole."""
     check_not_hidden(obj)
     check_store(obj)
@@ -107,7 +107,7 @@ def check_can_change(obj: Any) -> None:
         )
 
 
-def check_attribute_is_watched(obj: Any, name: str) -> None:
+def check_attribute_is_watched(obj: object, name: str) -> None:
     """A heap snapshot sees the `__dict__` of an exception or of the user's kind of array, and not what is built in."""
     if isinstance(obj, (BaseException, np.ndarray)) and snapshots.is_from_before_the_block(obj):
         is_field = name in (getattr(getattr(obj, "dtype", None), "names", None) or ())
@@ -118,7 +118,7 @@ def check_attribute_is_watched(obj: Any, name: str) -> None:
             )
 
 
-def check_not_hidden(*objects: Any) -> None:
+def check_not_hidden(*objects: object) -> None:
     """Refuse to use something whose state the compiled function would not advance as Python does."""
     for obj in objects if here.scope.root.staging else ():
         if has_hidden_state(obj):

@@ -48,7 +48,7 @@ class Copies(CallState, dict[int, Any]):
         """The numbers that `id` has given, and whether each was for one of them."""
 
 
-def _is_a_copy(obj: Any) -> bool:
+def _is_a_copy(obj: object) -> bool:
     return id(obj) in Copies.current()
 
 
@@ -63,20 +63,20 @@ def _ask(need: IdentityGuard) -> None:
     copies.need = max(copies.need, need)
 
 
-def of(obj: Any) -> Any:
+def of(obj: object) -> Any:
     """The caller's object if `obj` is a copy whose original is known, and otherwise `obj`."""
     original = Copies.current().get(id(obj))
     return obj if original is None else original
 
 
-def own(obj: Any) -> Any:
+def own(obj: object) -> Any:
     """The caller's object, if `obj` is a copy of one. It takes a second trace to learn which."""
     if _is_a_copy(obj):
         _ask(IdentityGuard.ALL)
     return of(obj)
 
 
-def are_one(a: Any, b: Any) -> bool:
+def are_one(a: object, b: object) -> bool:
     """`a is b` in the eager run, for two objects that are distinct here."""
     if type(a) is not type(b) or not (_is_a_copy(a) or _is_a_copy(b)):
         return False
@@ -95,7 +95,7 @@ def _is_exposed(key: object) -> bool:
     return any((_is_a_copy(x) or _is_outer(x)) and on_class(x, "__eq__") is object.__eq__ for x in parts)
 
 
-def _are_equal(a: Any, b: Any) -> bool:
+def _are_equal(a: object, b: object) -> bool:
     if type(a) is type(b) is tuple:
         return len(a) == len(b) and all(map(_are_equal, a, b))
     if type(a) is type(b) is frozenset:
@@ -103,7 +103,7 @@ def _are_equal(a: Any, b: Any) -> bool:
     return a is b or are_one(a, b) or (type(a) in ATOMS and type(b) in ATOMS and a == b)
 
 
-def as_key(key: Any, keys: Any) -> Any:
+def as_key(key: object, keys: Any) -> Any:
     """`key`, or the one among `keys` that it equals in the eager run."""
     if isinstance(keys, WEAK) and lifetimes.outlives_the_call(keys):
         return own(key)
@@ -119,7 +119,7 @@ def as_members(other: Any, of_set: Any) -> Any:
     return type(other)(as_key(member, of_set) for member in other) if any(map(_is_exposed, other)) else other
 
 
-def id_of(obj: Any) -> int:
+def id_of(obj: object) -> int:
     is_copy, number = _is_a_copy(obj), id(of(obj))
     if is_copy:
         _ask(IdentityGuard.ALIASES)

@@ -23,7 +23,7 @@ from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 
 
-def outer(value: Any, name: str | None = None) -> Any:
+def outer(value: object, name: str | None = None) -> Any:
     """Wraps each read of a global or closed-over name: heap snapshots watch the value, and an array is boxed."""
     if type(value) in ATOMS:
         return value
@@ -35,7 +35,7 @@ def outer(value: Any, name: str | None = None) -> Any:
     return values.boxed(value)
 
 
-def _name_of(value: Any) -> str:
+def _name_of(value: object) -> str:
     frame = next(user_frames(), None)
     names = [name for name in frame.f_code.co_names if frame.f_globals.get(name) is value] if frame else []
     return names[0] if names else "a global"
@@ -69,12 +69,12 @@ def global_variable(namespace: dict[str, Any], name: str) -> Any:
     return outer(Recording.current().globals.setdefault((id(namespace), name), variable), name)
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     parts = abstraction.walk(abstraction.abstracted(value))
     return any(type(p) is Either or (type(p) is Leaf and _is_traced_data(p.source)) for p in parts)
 
 
-def _is_traced_data(data: Any) -> bool:
+def _is_traced_data(data: object) -> bool:
     return not isinstance(data, np.ndarray) and (not values.is_array(data) or isinstance(data, Tracer))
 
 
@@ -102,7 +102,7 @@ def as_host_effect(snapshot: ObjectSnapshot) -> Callable[[], None] | None:
     return apply
 
 
-def refusal(obj: Any, name: str, site: Site | None) -> ConversionError:
+def refusal(obj: object, name: str, site: Site | None) -> ConversionError:
     return ConversionError(
         f"a traced value is written to {quoted(name)}, which outlives the compiled call",
         "Return the value, or keep it in an argument's own attributes or items.",

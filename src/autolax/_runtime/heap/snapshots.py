@@ -87,7 +87,7 @@ class HeapSnapshot(Walker):
             members = (*obj.__bases__, *vars(obj).values())
             self.follow((x for x in members if isinstance(x, (type, types.FunctionType))), None, obj.__name__)
 
-    def visit_opaque(self, obj: Any) -> Iterable[object]:
+    def visit_opaque(self, obj: object) -> Iterable[object]:
         """What a block may still change through `obj`."""
         if values.is_array(obj):
             self._box(obj)
@@ -128,7 +128,7 @@ class HeapSnapshot(Walker):
             *_, first = (scope for scope in here.scope.lineage() if scope.root is here.scope.root)
             Boxes.of(first)[id(array)] = array, box
 
-    def is_old(self, obj: Any) -> bool:
+    def is_old(self, obj: object) -> bool:
         if type(obj) is Value:
             return obj.born < self.start
         return id(obj) in self.seen or id(obj) in self.namespaces
@@ -142,7 +142,7 @@ class HeapSnapshot(Walker):
     def changed(self) -> list[ObjectSnapshot]:
         return [snapshot for snapshot in self.snapshots.values() if snapshot.has_changed()]
 
-    def name_of(self, obj: Any) -> str:
+    def name_of(self, obj: object) -> str:
         if id(obj) in self.snapshots:
             return self.snapshots[id(obj)].name
         if id(obj) in self.names:

@@ -94,7 +94,7 @@ class Choice(StandIn, Composite):
             raise AttributeError(name)
         return dispatch.get_attribute(self, name)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return dispatch.get_item(self, key)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -24,7 +24,7 @@ def kind_of_result(args: Sequence[Any]) -> Kind:
     return next((kind for kind in order if kind in kinds), Kind.PYTHON)
 
 
-def as_kind(data: Any, kind: Kind, origins: frozenset[str]) -> Any:
+def as_kind(data: object, kind: Kind, origins: frozenset[str]) -> Any:
     if not isinstance(data, jax.Array):
         return values.fresh(data)
     if (kind is Kind.PYTHON or kind is Kind.EITHER) and data.dtype != bool:
@@ -32,13 +32,13 @@ def as_kind(data: Any, kind: Kind, origins: frozenset[str]) -> Any:
     return Value(data, kind, origins)
 
 
-def changes_in_place(target: Any) -> bool:
+def changes_in_place(target: object) -> bool:
     if type(target) is not Value or not (target.shape or target.stored or type(target.held) is np.ndarray):
         return False
     return target.base.kind is Kind.NUMPY or target.base.stored
 
 
-def check_in_place(op: Callable[..., Any], target: Value, result: Any) -> None:
+def check_in_place(op: Callable[..., Any], target: Value, result: object) -> None:
     """Raise what NumPy does if `result` cannot be cast to the dtype of `target`, as in `ints += 0.5`."""
     have, want = values.dtype_of(result), values.dtype_of(target)
     rank = values.NUMBERS.index

@@ -61,7 +61,7 @@ class Exact(HostComputed):
         return self.table.look_up([axis.iteration_on_device for axis in outermost_first(self.axes)])
 
 
-def _rank(sample: Any) -> tuple[int, bool]:
+def _rank(sample: object) -> tuple[int, bool]:
     kind = "i" if type(sample) is int else np.asarray(sample).dtype.kind
     return "buifc".find(kind), not isinstance(sample, values.NUMBERS)
 
@@ -70,7 +70,7 @@ def outermost_first(axes: Iterable[Axis]) -> list[Axis]:
     return sorted(axes, key=lambda axis: axis.depth)
 
 
-def samples_of(x: Any) -> list[Any]:
+def samples_of(x: object) -> list[Any]:
     return x.samples if isinstance(x, Exact) else [x] * _SAMPLES
 
 
@@ -128,12 +128,12 @@ def select(flag: Any, if_true: Any, if_false: Any) -> Any:
     return if_true if flag else if_false
 
 
-def both(a: Any, b: Any) -> bool:
+def both(a: object, b: object) -> bool:
     """`a and b`, where `b` was not computed on the iterations that fail `a`."""
     return bool(a and b)
 
 
-def either(a: Any, b: Any) -> bool:
+def either(a: object, b: object) -> bool:
     return bool(a or b)
 
 
@@ -145,7 +145,7 @@ _ON_BOOLS = (operator.not_, both, either, operator.and_, operator.or_, operator.
 _TESTS = (*COMPARISONS.values(), operator.not_, both, either, bool)
 
 
-def bounds_of(x: Any) -> Interval | None:
+def bounds_of(x: object) -> Interval | None:
     """The least and the greatest value of a Python int or bool, if the device can compute it too."""
     if isinstance(x := values.data_of(x), Exact):
         return x.bounds

@@ -29,7 +29,7 @@ def combine(op: Callable[..., Any], args: Sequence[Any]) -> Affine[Same] | None:
     return affine.apply(op, *known) if len(known) == len(args) else None
 
 
-def difference(a: Any, b: Any) -> int | None:
+def difference(a: object, b: object) -> int | None:
     """`a - b`, if that is the same whatever is traced."""
     result = combine(operator.sub, (a, b))
     return None if result is None else result.as_constant

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeGuard
+from typing import Any
 
 from autolax._runtime.core import nodes
 from autolax._runtime.core.context import CallState, Signal, Unroll, here
@@ -56,14 +56,14 @@ def unsettle(obj: Any, choice: Choice) -> None:
         (base.add if base is set else base.append)(obj, marker)
 
 
-def _marker_in(obj: Any) -> Unsettled | None:
+def _marker_in(obj: object) -> Unsettled | None:
     if not here.scope.root.has_markers or not isinstance(obj, _CONTAINERS):
         return None
     items = nodes.segments(obj) if type(obj) is list else obj
     return next((item for item in items if type(item) is Unsettled), None)
 
 
-def is_unsettled(obj: Any) -> bool:
+def is_unsettled(obj: object) -> bool:
     return _marker_in(obj) is not None
 
 
@@ -90,7 +90,7 @@ def is_open(x: object) -> bool:
     return type(x) is Choice or is_unsettled(x)
 
 
-def settle(obj: Any, option: Any) -> None:
+def settle(obj: object, option: object) -> None:
     handler = handler_of(obj)
     assert handler is not None
     handler.fill(obj, *handler.open(option))
@@ -142,12 +142,12 @@ def length(items: Sequence[object]) -> Any:
     return total
 
 
-def has_span(items: Any) -> TypeGuard[Sequence[Any]]:
+def has_span(items: Any) -> bool:
     is_sequence = type(items) in (list, tuple)
     return is_sequence and here.scope.root.has_markers and nodes.has_span(nodes.segments(items))
 
 
-def is_stacked(items: object) -> bool:
+def is_stacked(items: Any) -> bool:
     """Whether this is a list or tuple that a staged loop has built, and is no longer adding to."""
     return has_span(items) and not is_growing(items)
 

@@ -21,7 +21,7 @@ from autolax._runtime.values.values import Kind, Value
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
-def eager_type(x: Any) -> Any:
+def eager_type(x: object) -> Any:
     """The dtype of a number or an array, or the type of a Python number, which has none."""
     data = values.data_of(x)
     data = data.example if isinstance(data, Exact) else data
@@ -39,7 +39,7 @@ def _applies(operands: Sequence[Any]) -> bool:
     )
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: object, dtype: Any) -> Any:
     """`x` as a NumPy value of this dtype, capped at JAX's width."""
     data, dtype = values.data_of(x), jax.dtypes.canonicalize_dtype(dtype)
     if (current := values.type_of(data)).dtype == dtype and not current.weak_type:
@@ -104,7 +104,7 @@ def _by_value(args: Sequence[Any], found: Sequence[Any]) -> list[Any]:
     return [Value(x, Kind.NUMPY, values.origins_of(*args)) for x in data[:: -1 if n else 1]]
 
 
-def note_width(result: Any, operands: Sequence[Any], test: Callable[[Any], bool]) -> None:
+def note_width(result: object, operands: Sequence[Any], test: Callable[[Any], bool]) -> None:
     """Record that `result` is `float64` eagerly, if `any` or `all` (the `test`) of the NumPy operands are."""
     if type(result) is Value and result.kind is Kind.NUMPY and result.eager.dtype is None:
         arrays = [x for x in operands if values.kind_of(x) is not Kind.PYTHON or isinstance(x, (list, tuple))]
@@ -113,7 +113,7 @@ def note_width(result: Any, operands: Sequence[Any], test: Callable[[Any], bool]
             result.eager.dtype = np.dtype(np.float64)
 
 
-def _sample(x: Any) -> Any:
+def _sample(x: object) -> Any:
     sample = values.dummy(x)
     return sample[(slice(3),) * sample.ndim] if np.ndim(sample) else sample
 
@@ -144,7 +144,7 @@ def call(function: Any, overload: Callable[..., Any], args: tuple[Any, ...], kwa
     own = {eager_type(x) for x in numbers if type(x) not in values.NUMBERS} - {np.dtype(bool)}
     ints = [x for x in numbers if type(x) is int]
 
-    def wider(x: Any) -> Any:
+    def wider(x: object) -> Any:
         if eager_type(x) is int and np.dtype(np.uint32) in own - set(wanted):
             # JAX would make a Python int unsigned too.
             if type(x) is int:
@@ -176,12 +176,12 @@ def shown_dtype(dtype: Any, eager: Any) -> Any:
     return narrowed if narrowed is not None and narrowed == dtype else np.dtype(dtype.type)
 
 
-def as_eager(obj: Any) -> Any:
+def as_eager(obj: object) -> Any:
     """The dtype that the eager run has, if `obj` is one that was shown narrow."""
     return next((wide for wide, narrow in _NARROWED.items() if narrow is obj), obj)
 
 
-def are_equal_eagerly(a: Any, b: Any) -> bool:
+def are_equal_eagerly(a: object, b: object) -> bool:
     """Whether dtypes that were shown narrow are equal at their eager width, so that `array.dtype == float`."""
     eager = as_eager(a), as_eager(b)
     return (eager[0] is not a or eager[1] is not b) and (eager[0] == eager[1]) is True

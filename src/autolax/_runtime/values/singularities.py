@@ -66,11 +66,11 @@ class Derivation(Analysis):
         return self.function is not None and (self.has_pole or Finiteness.of(self.scope.root).is_tested)
 
 
-def _has_a_derivative(data: Any) -> bool:
+def _has_a_derivative(data: object) -> bool:
     return isinstance(data, Tracer) and bool(jnp.issubdtype(data.dtype, jnp.floating))
 
 
-def _is_static(x: Any) -> bool:
+def _is_static(x: object) -> bool:
     if type(x) is slice:
         return all(map(_is_static, (x.start, x.stop, x.step)))
     return type(x) in ATOMS or isinstance(x, (type, np.dtype, np.generic))
@@ -142,7 +142,7 @@ def mask_if_carried(value: Value) -> None:
         mask_cotangent(value)
 
 
-def _data(arg: Any) -> Any:
+def _data(arg: object) -> Any:
     return arg.data if type(arg) is Derivation else arg
 
 

@@ -236,7 +236,7 @@ class Value(StandIn):
         operands = (x[()] if type(x) is np.ndarray and not x.shape else x for x in args)
         return dispatch.operate(_OPERATORS[ufunc], *operands)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: object, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.call_numeric(function, *args, **kwargs)
 
 
@@ -276,7 +276,7 @@ def either_refusal(use: str) -> ConversionError:
     )
 
 
-def is_abstract(data: Any) -> bool:
+def is_abstract(data: object) -> bool:
     # Under an eager `grad`, tracers have concrete values.
     return isinstance(data, Tracer) and data.to_concrete_value() is None
 
@@ -285,7 +285,7 @@ def is_number(x: object) -> bool:
     return type(x) in NUMBERS or isinstance(x, (np.number, np.bool_))
 
 
-def is_dynamic(x: Any) -> bool:
+def is_dynamic(x: object) -> bool:
     """Whether `x`, or a part of it, is not known while tracing."""
     if isinstance(x, tuple):
         return any(map(is_dynamic, x))
@@ -323,7 +323,7 @@ def number_type(x: object) -> type | None:
     return dtypes.python_type(type_of(held_in(x)).dtype) if is_numeric(x) else None
 
 
-def dtype_of(x: Any) -> Any:
+def dtype_of(x: object) -> Any:
     """The dtype of a number or an array, at JAX's width."""
     return type_of(data_of(x)).dtype
 
@@ -337,12 +337,12 @@ def boxes_among(items: Iterable[object]) -> list[Value]:
     return [x for x in items if type(x) is Value]
 
 
-def held_in(x: Any) -> Any:
+def held_in(x: object) -> Any:
     """As `data_of`, but it does not count as a read, and a view may be out of date."""
     return x.held if type(x) is Value else x
 
 
-def dummy(x: Any) -> Any:
+def dummy(x: object) -> Any:
     """For a box, a host value of its type and shape, on which to try what NumPy does."""
     if type(x) is not Value:
         return x
@@ -358,7 +358,7 @@ def is_array(x: object) -> bool:
     return isinstance(x, jax.Array)
 
 
-def kind_of(x: Any) -> Kind:
+def kind_of(x: object) -> Kind:
     if type(x) is Value:
         return x.kind
     if isinstance(x, (np.ndarray, np.generic)):
@@ -366,26 +366,26 @@ def kind_of(x: Any) -> Kind:
     return Kind.JAX if isinstance(x, jax.Array) else Kind.PYTHON
 
 
-def origins_of(*values: Any) -> frozenset[str]:
+def origins_of(*values: object) -> frozenset[str]:
     return NO_ORIGIN.union(*(box.origins for box in boxes_among(values)))
 
 
-def is_made_by_jax(x: Any) -> bool:
+def is_made_by_jax(x: object) -> bool:
     return type(x) is Value and x.kind is Kind.JAX and x.eager.made_by_jax and not x.base.stored
 
 
-def derived(result: Any, *sources: Any) -> Any:
+def derived(result: object, *sources: object) -> Any:
     """`result`, which inherits `made_by_jax` from the `sources` that an operator, index or method made it of."""
     if type(result) is Value and result.kind is Kind.JAX:
         result.eager.made_by_jax = any(map(is_made_by_jax, sources))
     return result
 
 
-def data_of(x: Any) -> Any:
+def data_of(x: object) -> Any:
     return x.data if type(x) is Value else x
 
 
-def fresh(x: Any, kind: Kind | None = None, origins: frozenset[str] = NO_ORIGIN) -> Any:
+def fresh(x: object, kind: Kind | None = None, origins: frozenset[str] = NO_ORIGIN) -> Any:
     """`x` in a new box if it is an array."""
     scope = here.scope
     if not is_array(x) or scope is OUTSIDE or not (scope.root.staging or isinstance(x, jax.Array)):
@@ -408,19 +408,20 @@ def boxed(x: Any) -> Any:
     """`x`, or the one box of a bare array that was found in a container, an object or a global."""
     if type(x) in _NEVER_ARRAYS or not is_array(x):
         return x
-    box = existing_box(x)
-    if box is None and (box := fresh(x)) is not x:
+    if (box := existing_box(x)) is not None:
+        return box
+    if (new := fresh(x)) is not x:
         is_constant = isinstance(x, jax.Array) and not isinstance(x, Tracer)
-        box.eager.made_by_jax = here.scope.root.staging and is_constant
-        Boxes.current()[id(x)] = x, box
-    return box
+        new.eager.made_by_jax = here.scope.root.staging and is_constant
+        Boxes.current()[id(x)] = x, new
+    return new
 
 
 SIMPLE = frozenset({Value, *NUMBERS})
 _NEVER_ARRAYS = SIMPLE | {str, type(None), list, tuple, dict}
 
 
-def on_device(x: Any) -> Any:
+def on_device(x: object) -> Any:
     """What to hand JAX for `x`."""
     if type(x) is not Value:
         return transferable(x)
@@ -428,11 +429,11 @@ def on_device(x: Any) -> Any:
     return dispatch.shield(data) if isinstance(data, Tracer) else transferable(data)
 
 
-def as_jax(x: Any) -> jax.Array:
+def as_jax(x: object) -> jax.Array:
     return jax.numpy.asarray(on_device(x))
 
 
-def transferable(data: Any) -> Any:
+def transferable(data: object) -> Any:
     if isinstance(data, HostComputed):
         return data.on_device()
     if not isinstance(data, (np.ndarray, np.integer)):
@@ -447,7 +448,7 @@ def transferable(data: Any) -> Any:
     return np.array(data) if isinstance(data, np.ndarray) and data.flags.writeable else data
 
 
-def type_of(data: Any) -> ShapedArray:
+def type_of(data: object) -> ShapedArray:
     if isinstance(data, HostComputed):
         data = data.example
     if isinstance(data, (np.ndarray, np.generic)):
@@ -455,6 +456,6 @@ def type_of(data: Any) -> ShapedArray:
     return jax.typeof(0 if type(data) is int else data)  # type: ignore[no-any-return]
 
 
-def describe_type(data: Any) -> str:
+def describe_type(data: object) -> str:
     of = data if isinstance(data, ShapedArray) else type_of(data)
     return f"{of.dtype}[{','.join(map(str, of.shape))}]"
