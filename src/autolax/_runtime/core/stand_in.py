@@ -10,13 +10,12 @@ import enum
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
 from autolax._errors import ConversionError, Site
 
-T = TypeVar("T")
 Flag = Any
 """A Python bool, or a boxed scalar that stands for one."""
 BINARY: dict[str, Callable[..., Any]] = {
@@ -89,11 +88,6 @@ class Indexed(Referrer):
         return replace(self, length=length, item=lambda i: self.item(i + skipped)) if skipped else self
 
 
-def _on_concrete(function: Callable[..., T], use: Use) -> Callable[..., T]:
-    """A special method that applies `function` to the real value, if there is one."""
-    return lambda self, *args: function(self._concrete(use), *args)
-
-
 class StandIn:
     """Every use is refused until a subclass says otherwise. One with children to join is a `Composite` too."""
 
@@ -148,17 +142,38 @@ class StandIn:
 
         __sub__ = __mul__ = __mod__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
 
-    __bool__ = _on_concrete(bool, Use.CONDITION)
-    __index__ = _on_concrete(operator.index, Use.INT)
-    __int__ = _on_concrete(int, Use.INT)
-    __float__ = _on_concrete(float, Use.FLOAT)
-    __complex__ = _on_concrete(complex, Use.COMPLEX)
-    __hash__ = _on_concrete(hash, Use.KEY)
-    __str__ = _on_concrete(str, Use.STRING)
-    __format__ = _on_concrete(format, Use.STRING)
-    __len__ = _on_concrete(len, Use.SEQUENCE)
-    __iter__ = _on_concrete(iter, Use.SEQUENCE)
-    __getitem__ = _on_concrete(operator.getitem, Use.SEQUENCE)
+    def __bool__(self) -> bool:
+        return bool(self._concrete(Use.CONDITION))
+
+    def __index__(self) -> int:
+        return operator.index(self._concrete(Use.INT))
+
+    def __int__(self) -> int:
+        return int(self._concrete(Use.INT))
+
+    def __float__(self) -> float:
+        return float(self._concrete(Use.FLOAT))
+
+    def __complex__(self) -> complex:
+        return complex(self._concrete(Use.COMPLEX))
+
+    def __hash__(self) -> int:
+        return hash(self._concrete(Use.KEY))
+
+    def __str__(self) -> str:
+        return str(self._concrete(Use.STRING))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._concrete(Use.STRING), spec)
+
+    def __len__(self) -> int:
+        return len(self._concrete(Use.SEQUENCE))
+
+    def __iter__(self) -> Any:
+        return iter(self._concrete(Use.SEQUENCE))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._concrete(Use.SEQUENCE)[key]
 
     def __setitem__(self, key: object, value: object) -> None:
         raise self._refusal(Use.OBJECT)
