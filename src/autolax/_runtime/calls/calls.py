@@ -13,9 +13,10 @@ from typing import Any
 
 from autolax._errors import ConversionError, is_rewritten
 from autolax._libraries import Owner
-from autolax._runtime.calls import construction, host_calls, unconverted
+from autolax._runtime.calls import construction, host_calls
+from autolax._runtime.calls.unconverted import not_converted
 from autolax._runtime.core import callables, dispatch
-from autolax._runtime.core.callables import Unconvertible, Wrapper, special_method
+from autolax._runtime.core.callables import Unconvertible, Wrapper, author, special_method
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import StandIn
@@ -31,8 +32,7 @@ OVERLOADS: dict[int, Callable[..., Any]] = {}
 
 def call(fn: Any) -> Any:
     """What converted code calls in place of `fn`."""
-    root = here.scope.root
-    kind = type(fn)
+    root, kind = here.scope.root, type(fn)
     if root.staging and (stream := _stream_written_by(fn)) is not None:
         return functools.partial(printing.write, stream) if fn.__name__ == "write" else lambda: None
     if id(fn) in OVERLOADS:
@@ -43,11 +43,10 @@ def call(fn: Any) -> Any:
         target = fn.__func__
         if callables.holds_user_code(target):
             return types.MethodType(call(target), fn.__self__)
-        return unconverted.not_converted(fn, callables.author(target))
-    if isinstance(fn, functools.partial) and callables.author(fn) is Owner.PLUMBING:
-        return functools.partial(
-            call(fn.func), *map(values.boxed, fn.args), **iterables.unpack_mapping(fn.keywords)
-        )
+        return not_converted(fn, author(target))
+    if isinstance(fn, functools.partial) and author(fn) is Owner.PLUMBING:
+        inner, args = call(fn.func), list(map(values.boxed, fn.args))
+        return functools.partial(inner, *args, **iterables.unpack_mapping(fn.keywords))
     if isinstance(fn, Wrapper):
         return call(fn._inner) if type(fn._inner) is not types.FunctionType else converted(fn._inner)
     if isinstance(fn, (StandIn, callables.ArrayMethod)) or not callable(fn):
@@ -56,21 +55,15 @@ def call(fn: Any) -> Any:
         return construction.constructor(fn)
     if kind in (types.BuiltinMethodType, types.MethodWrapperType):
         return _builtin(fn)
-    method = special_method(fn, "__call__")
-    if method is not None:
+    if method := special_method(fn, "__call__"):
         return method
-
     inner = callables.bound_special(fn, "__call__")
-    return unconverted.not_converted(
-        fn, callables.author(inner.__func__ if isinstance(inner, types.MethodType) else fn)
-    )
+    return not_converted(fn, author(inner.__func__ if isinstance(inner, types.MethodType) else fn))
 
 
 def _stream_written_by(fn: Any) -> Any:
-    if type(fn) not in (types.BuiltinMethodType, types.MethodType) or getattr(fn, "__name__", "") not in (
-        "write",
-        "flush",
-    ):
+    is_method = type(fn) in (types.BuiltinMethodType, types.MethodType)
+    if not is_method or getattr(fn, "__name__", "") not in ("write", "flush"):
         return None
     stream = fn.__self__
     is_outer_file = isinstance(stream, io.TextIOBase) and lifetimes.outlives_the_call(stream)
@@ -80,27 +73,29 @@ def _stream_written_by(fn: Any) -> Any:
 def _function(fn: types.FunctionType) -> Any:
     if is_rewritten(fn.__code__):
         return fn
-    if callables.is_left_alone(fn):
-        return functools.partial(_as_it_is, fn)
-    owner = callables.author(fn)
-    if fn.__code__.co_qualname == "singledispatch.<locals>.wrapper" and here.scope.root.has_stand_ins:
-        return functools.partial(access.single_dispatch, fn, lambda found: found)
-    if owner is not Owner.USER:
-        return unconverted.not_converted(fn, owner)
-    return converted(fn) if here.scope.root.recursive else functools.partial(_as_it_is, fn)
+    if not callables.is_left_alone(fn):
+        if fn.__code__.co_qualname == "singledispatch.<locals>.wrapper" and here.scope.root.has_stand_ins:
+            return functools.partial(access.single_dispatch, fn, lambda found: found)
+        if (owner := author(fn)) is not Owner.USER:
+            return not_converted(fn, owner)
+        if here.scope.root.recursive:
+            return converted(fn)
+    # The user's word is that `fn` is pure, and works on what plain `jax.jit` would give it.
+    return functools.partial(host_calls.with_real_arrays, fn)
 
 
 def converted(fn: types.FunctionType) -> Any:
     try:
         new = dispatch.rewrite(fn)
     except Unconvertible as error:
+        if not here.scope.root.staging:
+            return fn
         # The heap snapshot sees what it does to objects, and a traced condition in it is refused. That leaves these.
-        has_effects = "print" in fn.__code__.co_names or any(
+        if "print" in fn.__code__.co_names or any(
             i.opname == "STORE_GLOBAL" for i in dis.get_instructions(fn)
-        )
-        if has_effects and here.scope.root.staging:
+        ):
             raise ConversionError(*error.args) from None
-        return functools.partial(_without_source, fn, error.args) if here.scope.root.staging else fn
+        return functools.partial(_without_source, fn, error.args)
     if new.__defaults__:
         new.__defaults__ = tuple(map(_default, new.__defaults__))
     if new.__kwdefaults__:
@@ -120,35 +115,25 @@ def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: 
     try:
         return fn(*args, **kwargs)
     except ConversionError as error:
-        if error._site is None or (error._site.filename, error._site.function) != (
-            site.filename,
-            site.function,
-        ):
+        where = error._site
+        if where is None or (where.filename, where.function) != (site.filename, site.function):
             raise
         raise ConversionError(*refusal) from None
 
 
-def _as_it_is(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The user's word is that `fn` is pure, and works on what plain `jax.jit` would give it."""
-    return host_calls.with_real_arrays(fn, args, kwargs)
-
-
 def _builtin(fn: Any) -> Any:
-    root, obj = here.scope.root, fn.__self__
-
-    if (root.is_plain) or obj is None or isinstance(obj, (types.ModuleType, type)):
-        return unconverted.not_converted(fn, callables.author(fn))
+    obj = fn.__self__
+    if here.scope.root.is_plain or obj is None or isinstance(obj, (types.ModuleType, type)):
+        return not_converted(fn, author(fn))
     if isinstance(obj, (list, tuple, dict, set, collections.deque)):
         if special_method(obj, fn.__name__):
             return functools.partial(container_methods.call_inherited, fn)
         return functools.partial(container_methods.call_method, obj, fn.__name__)
-    if isinstance(obj, BaseException):
-        return fn
-    if type(fn) is types.MethodWrapperType and handler_of(obj) is not None:
+    if isinstance(obj, BaseException) or (type(fn) is types.MethodWrapperType and handler_of(obj)):
         return fn
     if isinstance(obj, str) and fn.__name__ in ("format", "join"):
         return functools.partial(_string_method, getattr(str, fn.__name__), obj)
-    return unconverted.not_converted(fn, callables.author(obj))
+    return not_converted(fn, author(obj))
 
 
 def _string_method(method: Any, obj: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,19 +13,16 @@ from autolax._runtime.core import callables
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.heap import opaque
-from autolax._runtime.ops import access, keys
+from autolax._runtime.ops import access, containers, text
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import values
 
 
 def constructor(cls: type) -> Any:
-    root = here.scope.root
-    if root.is_plain:
+    if here.scope.root.is_plain:
         return unconverted.not_converted(cls, callables.author(cls))
     if issubclass(cls, enum.Enum):
-        return lambda *args, **kwargs: (
-            keys.member(cls, *args) if len(args) == 1 and values.is_dynamic(args[0]) else cls(*args, **kwargs)
-        )
+        return functools.partial(_member, cls)
     if any(callables.author(base) is Owner.JAX for base in cls.__mro__) and not issubclass(cls, tuple):
         return functools.partial(library_calls.call, cls)
     if callables.author(cls) is not Owner.USER and not issubclass(cls, (tuple, BaseException)):
@@ -33,10 +30,20 @@ def constructor(cls: type) -> Any:
     return functools.partial(_construct, cls) if type(cls).__call__ is type.__call__ else cls
 
 
+def _member(cls: type[enum.Enum], /, *args: Any, **kwargs: Any) -> Any:
+    """`cls(value)`. For a traced value, that is a branch over the members."""
+    if len(args) != 1 or not values.is_dynamic(value := args[0]):
+        return cls(*args, **kwargs)
+
+    def missing() -> None:
+        raise ValueError(text.repr_(value) + f" is not a valid {cls.__qualname__}")
+
+    return containers.look_up({member.value: member for member in cls}, value, missing)
+
+
 @operation()
 def replace(obj: Any, /, **changes: Any) -> Any:
     """`dataclasses.replace`, which would call the class without converting it."""
-
     if not special_method(obj, "__post_init__") or callables.author(type(obj)) is not Owner.USER:
         return unconverted.BY_OWNER[Owner.PLUMBING](dataclasses.replace, obj, **changes)
     kept = [field.name for field in dataclasses.fields(obj) if field.init and field.name not in changes]

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import enum
 import functools
+import itertools
 import operator
 import types
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
+from jax.core import Tracer
+from numpy.lib.stride_tricks import as_strided
 
 from autolax._errors import ConversionError, Site, is_rewritten
-from autolax._runtime.core.context import here
-from autolax._runtime.core.nodes import NodeHandler, ObjectSnapshot
-from autolax._runtime.core.stand_in import StandIn, Use
+from autolax._runtime.core import handlers, nodes
+from autolax._runtime.core.context import OUTSIDE, here
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import Children, NodeHandler, ObjectSnapshot
+from autolax._runtime.core.retrace import JoinSite
+from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
+from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import materialising
-from autolax._runtime.values import markers, values
+from autolax._runtime.staging.stacks import StackedItems
+from autolax._runtime.values import choices, markers, values, views
 from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Boxes, Kind, Value
 
 
@@ -128,3 +138,181 @@ class Exporter(materialising.Materialiser):
             parts = [self(part) if isinstance(part, (StandIn, tuple)) else part for part in snapshot.children]
             if not all(map(operator.is_, parts, snapshot.children)):
                 snapshot.handler.fill(snapshot.obj, snapshot.aux, parts)
+
+
+class _ForBoundary(nodes.Bundle):
+    """Stays in pieces while the call is traced. On the host, after each call, `finished` makes the real object."""
+
+    finished: ClassVar[Callable[..., object]]
+
+    @classmethod
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls.finished(*children) if here.scope is OUTSIDE else cls(*children)
+
+
+class _Chosen(_ForBoundary):
+    """Flags, each followed by one of the caller's own objects, and last a copy.
+
+    It is the object whose flag is true. If none is, or under an outer trace, it is the copy.
+    """
+
+    @staticmethod
+    def finished(*children: Any) -> object:
+        *options, copy = children
+        pairs = zip(options[::2], options[1::2], strict=True)
+        return next((obj for flag, obj in pairs if not values.is_abstract(flag) and flag), copy)
+
+
+class _Ordered(_ForBoundary):
+    """A dict whose keys are in another order on each path. `keys` gives that order, or None."""
+
+    @staticmethod
+    def finished(keys: Sequence[Hashable] | None, mapping: dict[Hashable, object]) -> object:
+        return {key: mapping[key] for key in keys or mapping}
+
+
+class _Window(_ForBoundary):
+    """A view of the NumPy array `base`. Under an outer trace it is `copy`.
+
+    `corners` has the places in `base` of its first element, and of that one's neighbour on each axis.
+    """
+
+    @staticmethod
+    def finished(base: Any, corners: Any, copy: Any) -> object:
+        if type(base) is not np.ndarray or any(isinstance(x, Tracer) for x in (corners, copy)):
+            return copy
+        first, *others = np.transpose(np.unravel_index(np.asarray(corners), base.shape))
+        strides = [int(np.dot(other - first, base.strides)) for other in others]
+        # Made on the owner's buffer, it has a `.base`, by which a later call knows what it shares.
+        owner = base.base if type(base.base) is np.ndarray else base
+        start = base.ctypes.data - owner.ctypes.data + int(np.dot(first, base.strides))
+        if not owner.flags.forc:
+            return as_strided(base[tuple(slice(n, None) for n in first)], copy.shape, strides)
+        return np.ndarray(copy.shape, base.dtype, owner, start, strides)
+
+
+class JitExporter(Exporter):
+    """For a call that `jax.jit` traces on copies of its arguments.
+
+    The boundary takes the result up again after each call, on the host. So a list may stay stacked until then, and
+    a choice may be left open.
+    """
+
+    def items(self, obj: Any) -> Any:
+        return obj
+
+    def _array(self, box: Value) -> Any:
+        if self._stays_a_view(box):
+            places = views.places(box).data
+            ends = np.eye(box.ndim + 1, box.ndim, -1, int) * (np.array(box.shape) > 1)
+            return _Window(self(box.base), places[tuple(ends.T)], self._own_array(box))
+        return self._own_array(box)
+
+    def _stays_a_view(self, box: Value) -> bool:
+        """A later call may store into its base. That is left row by row, unless it is the caller's."""
+        if self.use is not Use.LEFT or box.window is None or id(box) in self._originals or 0 in box.shape:
+            return False
+        base = box.base
+        return base.kind is Kind.NUMPY and (id(base) in self._originals or base.eager.order == "C")
+
+    def _own_array(self, box: Value) -> Any:
+        is_computed = id(box) not in self._originals and not box.is_host
+        kind = Kind.NUMPY if box.shape else Kind.PYTHON
+        if is_computed and self.use is Use.LEFT and box.kind is kind:
+            return box  # The boundary sees to it that the next call takes it for what it is here.
+        return super()._array(box)
+
+    def other(self, stand_in: StandIn) -> Any:
+        if type(stand_in) is StackedItems and self.use is Use.LEFT and stand_in.can_be_changed:
+            for identity in map(aliases.identity_of, stand_in.columns):
+                self._left.add(identity)
+                is_held = (x in self._left or id(x.obj) in self._still_held for x in identity.may_alias)
+                if identity.repeats or any(is_held):
+                    aliases.ask_to_unroll(identity)
+        return super().other(stand_in)
+
+    def materialise(self, obj: Any) -> Any:
+        if self._may_be_the_callers(obj):
+            aliases.ask_to_keep_apart(aliases.identity_of(obj))
+        return super().materialise(obj)
+
+    def _may_be_the_callers(self, obj: Any) -> bool:
+        """Whether `obj` may be something else that is changed in place, and that the caller has."""
+        if (identity := aliases.known_identity(obj)) is None:
+            return False
+        if values.is_numeric(obj):
+            if obj.kind is not Kind.NUMPY or self.use is not Use.LEFT:
+                return False
+            self._left.add(identity)
+            return any(alias in self._left for alias in identity.may_alias)
+        if identity.join_site.join is None:
+            return False
+        # Containers are replaced as often as JAX arrays are, so an old one counts only if it still has a name.
+        is_plain = isinstance(handler_of(obj), handlers.Instance) and not handlers.is_pytree(type(obj))
+        may_alias = aliases.known_aliases(obj)
+        if is_plain and any(map(self._was_given, may_alias)):
+            return True
+        return self.use is Use.LEFT and any(id(alias) in self._still_held for alias in may_alias)
+
+    @functools.cached_property
+    def _left(self) -> set[Identity | None]:
+        """Those of the NumPy arrays that the caller has, as far as they have been met."""
+        return {box.identity for _, box in Boxes.current().values() if id(box) in self._originals}
+
+    @functools.cached_property
+    def _still_held(self) -> dict[int, Any]:
+        """What the arguments lead to, now that the call is over."""
+        arguments = Inputs.current().arguments
+        assert arguments is not None
+        return HeapSnapshot(*(arguments.seen[key] for key in arguments.names if key in arguments.seen)).seen
+
+    def _is_the_callers(self, obj: Any) -> bool:
+        if isinstance(obj, enum.IntEnum) or (values.has_axes(obj) and obj.kind is Kind.NUMPY):
+            return self.use is Use.LEFT
+        is_mutable = getattr(handler_of(obj), "mutable", False) and not lifetimes.is_outer(obj)
+        return self._was_given(obj) or (is_mutable and self.use is Use.LEFT)
+
+    def _was_given(self, obj: Any) -> bool:
+        arguments = Inputs.current().arguments
+        return arguments is not None and id(obj) in arguments.snapshots and not lifetimes.is_outer(obj)
+
+    def decide(self, obj: Any) -> Any:
+        joined = super().decide(obj)
+        options = choices.possible(obj)
+        own = [part for option in options if self._is_the_callers(option[1]) for part in option]
+        if len(options) < 2 or type(joined) is Choice:
+            return joined
+        orders = [(flag, tuple(option)) for flag, option in options if type(option) is dict]
+        if len({keys for _, keys in orders}) > 1:
+            joined = _Ordered(_Chosen(*itertools.chain(*orders), None), joined)
+        if not own:
+            return joined
+        if (identity := aliases.known_identity(joined)) is not None:
+            identity.join_site = JoinSite()  # It is the last resort, and no cause to trace again.
+        return _Chosen(*own, joined)
+
+    def undecided(self, obj: Any) -> Any:
+        """What is left in an argument may differ between paths: the boundary can wait for the flags."""
+        choice: Any = markers.as_choice(obj)
+        refusal = choice._refusal(self.use)
+        if self.use is not Use.LEFT or not isinstance(refusal, ConversionError):
+            raise refusal
+        self.unless_on_host = self.unless_on_host or refusal.args
+        options = [(flag, self(option)) for flag, option in choices.possible(choice)]
+        exported = Choice(options, choice.conflict)
+        if obj is not choice:
+            markers.unsettle(obj, exported)
+            exported = obj
+        self.done[id(exported)] = exported, exported
+        return exported
+
+    def inherited(self, own: Choice, default: Any) -> Any:
+        unset = [part for option in choices.possible(own) if option[1] is UNBOUND for part in option]
+        return _Chosen(*unset, super().inherited(own, default))
+
+    def part(self, part: Any) -> Any:
+        if id(part) in self.done and self.done[id(part)][1] is part:
+            return part
+        if choices.may_be_unbound(part) and self.use is Use.LEFT:
+            return self.undecided(part)
+        return super().part(part)

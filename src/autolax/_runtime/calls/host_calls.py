@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,21 +18,18 @@ from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Value
 
 
-def with_real_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def with_real_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call code that is not converted, with the arrays that it would get under plain `jax.jit`."""
     materialise = materialising.Materialiser(_real, into_objects=True)
     try:
         real_args, real_kwargs = materialise((args, kwargs))
     except materialising.Undecided as undecided:
         return materialising.for_each_alternative(
-            undecided.value, functools.partial(with_real_arrays, function), args, kwargs
+            undecided.value, lambda a, k: with_real_arrays(function, *a, **k), args, kwargs
         )
     with trace_errors.tracing_errors():
-        result = run_on_host(
-            lambda _: function(*real_args, **real_kwargs),
-            materialise.boxes,
-            [box.data for box in materialise.boxes],
-        )
+        data = [box.data for box in materialise.boxes]
+        result = run_on_host(lambda _: function(*real_args, **real_kwargs), materialise.boxes, data)
     materialise.write_back()
     return result
 

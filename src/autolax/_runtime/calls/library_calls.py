@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import operator
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of, package_of
 from autolax._runtime.calls import roots
 from autolax._runtime.core import callables, dispatch, handlers, nodes, stand_in, trace_errors
+from autolax._runtime.core.callables import holds_user_code, is_converted, is_users
 from autolax._runtime.core.context import Halt, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import NodeHandler
@@ -35,6 +36,13 @@ _TRANSFORMATIONS = frozenset(
     """vmap pmap grad value_and_grad jacfwd jacrev jacobian hessian jvp vjp linearize jit checkpoint remat scan map
     eval_shape make_jaxpr shard_map filter_vmap filter_grad filter_value_and_grad filter_jit filter_checkpoint""".split()
 )
+_TRACE_ONCE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint"})
+_MAY_CACHE = _TRACE_ONCE | {"defvjp", "defjvp", "custom_vjp", "custom_jvp"}
+_MOVE_LEAVES = frozenset(
+    """leaves flatten unflatten leaves_with_path flatten_with_path tree_leaves tree_flatten tree_unflatten
+    tree_leaves_with_path tree_flatten_with_path""".split()
+)
+_PASS_NUMPY_ON = ("block_until_ready", "checkpoint_name", "device_get", "stop_gradient")
 
 
 class _ForLibrary(materialising.Materialiser):
@@ -47,11 +55,11 @@ class _ForLibrary(materialising.Materialiser):
 
     def materialise(self, obj: Any) -> Any:
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
-        if is_function or (callables.is_converted(obj) and not isinstance(obj, roots.Handed)):
-            if callables.holds_user_code(obj) and self.keeps_boxes:
+        is_wrapper = is_converted(obj) and not isinstance(obj, roots.Handed)
+        if is_wrapper or (is_function and holds_user_code(obj)):
+            if self.keeps_boxes:
                 return dispatch.call(obj)
-            if callables.holds_user_code(obj):
-                return roots.Handed(obj, may_be_cached=self.name in _MAY_CACHE, once=self.name in _TRACE_ONCE)
+            return roots.Handed(obj, may_be_cached=self.name in _MAY_CACHE, once=self.name in _TRACE_ONCE)
         if any(integration.is_spent_by_use(obj) for integration in hooks.active()):
             spare = copy.copy(super().materialise(obj))
             self.copies = [each for each in self.copies if each[0] is not obj]
@@ -60,50 +68,33 @@ class _ForLibrary(materialising.Materialiser):
 
     def enters(self, obj: Any, handler: NodeHandler) -> bool:
         # A library's closure holds boxes once it has been through a join.
-        is_closure = (
-            handler is handlers.FUNCTION and not callables.is_left_alone(obj) and not callables.is_users(obj)
-        )
-        return is_closure or super().enters(obj, handler)
-
-
-_TRACE_ONCE = frozenset({"jit", "filter_jit", "checkpoint", "remat", "filter_checkpoint"})
-_MAY_CACHE = _TRACE_ONCE | {"defvjp", "defjvp", "custom_vjp", "custom_jvp"}
+        if handler is handlers.FUNCTION:
+            return not callables.is_left_alone(obj) and not is_users(obj)
+        return super().enters(obj, handler)
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (result := stand_in.taken_over(call, function, args, kwargs)) is not NotImplemented:
         return result
-    name = getattr(function, "__name__", None)
-    if name == "replace" and dataclasses.is_dataclass(getattr(function, "__self__", None)) and not args:
-        return dispatch.call(dataclasses.replace)(function.__self__, **kwargs)
-    if _may_store_in_a_ref(function, args) and (healthy := lanes.none_so_far()) is not True:
+    name, receiver = getattr(function, "__name__", None), getattr(function, "__self__", None)
+    if name == "replace" and dataclasses.is_dataclass(receiver) and not args:
+        return dispatch.call(dataclasses.replace)(receiver, **kwargs)
+    may_store = name not in ("__getitem__", "get") and any(isinstance(x, jax.Ref) for x in (receiver, *args))
+    if may_store and (healthy := lanes.none_so_far()) is not True:
         return _store_if(healthy, function, args, kwargs)
-
-    if only_moves_leaves(function) and not any(
-        each.needs_real_arrays(_reachable(function, args)) for each in hooks.active()
-    ):
+    needs_arrays = (each.needs_real_arrays(_reachable(function, args)) for each in hooks.active())
+    if _only_moves_leaves(function, name, receiver) and not any(needs_arrays):
         # It is pure. But it may run a constructor of the user's, which needs real arrays.
         with contextlib.suppress(ConversionError, TypeError, ValueError, AssertionError):
             return materialised_call(function, args, kwargs, moves_only=True)
     return materialised_call(function, args, kwargs)
 
 
-_MOVE_LEAVES = frozenset(
-    """leaves flatten unflatten leaves_with_path flatten_with_path tree_leaves tree_flatten tree_unflatten
-    tree_leaves_with_path tree_flatten_with_path""".split()
-)
-
-
-def only_moves_leaves(function: Any) -> bool:
+def _only_moves_leaves(function: object, name: str | None, receiver: object) -> bool:
     """Boxes pass through these as any leaf does, and keep their kinds and their aliases."""
-    name, owner = getattr(function, "__name__", None), getattr(function, "__self__", None)
-    if name == "tree_at" or function is jax.block_until_ready:
-        return True
-    homes = jax.tree, jax.tree_util
-    return name in _MOVE_LEAVES and (
-        isinstance(owner, jax.tree_util.PyTreeDef)
-        or any(getattr(home, name, None) is function for home in homes)
-    )
+    if name in _MOVE_LEAVES:
+        return isinstance(receiver, jax.tree_util.PyTreeDef) or _is_in(function, jax.tree, jax.tree_util)
+    return name == "tree_at" or function is jax.block_until_ready
 
 
 def _reachable(*objects: object) -> Iterator[object]:
@@ -111,27 +102,14 @@ def _reachable(*objects: object) -> Iterator[object]:
     yield from HeapSnapshot(*objects).seen.values()
 
 
-def _may_store_in_a_ref(function: Any, args: Sequence[Any]) -> bool:
-    is_read = getattr(function, "__name__", None) in ("__getitem__", "get")
-    return not is_read and any(
-        isinstance(obj, jax.Ref) for obj in (getattr(function, "__self__", None), *args)
-    )
-
-
 def _store_if(healthy: Flag, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Tracing goes on after a `raise`, and no heap snapshot could undo a store into a `jax.Ref`."""
     if function is operator.setitem:  # JAX cannot transform a `cond` that stores.
         ref, index, new = args
-        return materialised_call(
-            function, (ref, index, call(jax.numpy.where, healthy, new, access.get_item(ref, index))), {}
-        )
-    return branches.either_way(
-        healthy, lambda: materialised_call(function, args, kwargs), _halt, [function, args, kwargs]
-    )
-
-
-def _halt() -> None:
-    raise Halt
+        new = call(jax.numpy.where, healthy, new, access.get_item(ref, index))
+        return materialised_call(function, (ref, index, new), {})
+    store = functools.partial(materialised_call, function, args, kwargs)
+    return branches.either_way(healthy, store, lambda: branches.throw(Halt()), [function, args, kwargs])
 
 
 def materialised_call(
@@ -140,39 +118,28 @@ def materialised_call(
     name = getattr(function, "__name__", None)
     if name in TAKE_ARRAYS_FOR_LISTS:
         args = stacks.stacked_lists(args)
-    if (
-        name in _TRANSFORMATIONS
-        and args
-        and callable(args[0])
-        and not isinstance(args[0], (types.FunctionType, StandIn))
-    ):
-        args = (_as_function(args[0]), *args[1:])
+    # A transformation calls its first argument, so an object there is not data.
+    first = args[0] if name in _TRANSFORMATIONS and args else None
+    if callable(first) and not isinstance(first, (types.FunctionType, StandIn)) and holds_user_code(first):
+        args = (roots.Handed(first), *args[1:])
     materialise = _ForLibrary(function, moves_only)
     try:
         if isinstance(function, types.MethodType):
             function, args = function.__func__, (function.__self__, *args)
         elif handlers.is_pytree(type(function)):
             function, args = type(function).__call__, (function, *args)
-        function = (
-            materialise(function)
-            if isinstance(function, types.FunctionType) and not callables.is_users(function)
-            else function
-        )
-        real_args, real_kwargs = (
-            [materialise(arg) for arg in args],
-            {k: materialise(v) for k, v in kwargs.items()},
-        )
+        if isinstance(function, types.FunctionType) and not is_users(function):
+            function = materialise(function)
+        real_args = list(map(materialise, args))
+        real_kwargs = {key: materialise(arg) for key, arg in kwargs.items()}
     except materialising.Undecided as undecided:
         return materialising.for_each_alternative(
             undecided.value, lambda a, k: call(function, *a, **k), args, kwargs
         )
+    handed = materialise.done.values()
+    integrations = hooks.all_entered(lambda each: each.around_library_call(new for _, new in handed))
     try:
-        with (
-            trace_errors.tracing_errors(),
-            hooks.all_entered(
-                lambda each: each.around_library_call(new for _, new in materialise.done.values())
-            ),
-        ):
+        with trace_errors.tracing_errors(), integrations:
             result = with_users_functions(function)(*real_args, **real_kwargs)
     except roots.ClosureChanged:
         raise
@@ -182,11 +149,9 @@ def materialised_call(
         # What is inside a jitted function cannot be replaced, but the `jit` adds nothing here.
         return dispatch.call(function.__wrapped__)(*args, **kwargs)  # type: ignore[attr-defined]
     materialise.write_back()
-    originals = {id(new): old for old, new in materialise.done.values() if handler_of(new) is not None}
+    originals = {id(new): old for old, new in handed if handler_of(new) is not None}
     if moves_only:
-        originals |= {
-            id(old): values.boxed(old) for old, new in materialise.done.values() if values.is_array(new)
-        }
+        originals |= {id(old): values.boxed(old) for old, new in handed if values.is_array(new)}
     result = materialising.boxed_result(result, Kind.JAX, values.origins_of(*materialise.boxes), originals)
     if _gives_jax_arrays(function):
         for box in values.boxes_among(jax.tree.leaves(result)):
@@ -209,27 +174,15 @@ def _gives_jax_arrays(function: Any) -> bool:
     return is_transformed or isinstance(function, jax.stages.Wrapped)
 
 
-_PASS_NUMPY_ON = ("block_until_ready", "checkpoint_name", "device_get", "stop_gradient")
-
-
-def _as_function(obj: Any) -> Any:
-    """A transformation calls its first argument, so an object there is not data."""
-    return roots.Handed(obj) if callables.holds_user_code(obj) else obj
-
-
 def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
     """A library's wrapper, such as the result of `jax.grad`, around converted copies of what it wraps."""
     if not here.scope.root.recursive or depth > 4 or not callables.wraps_user_code(wrapper):
         return wrapper
 
-    def inner(part: Any) -> Any:
-        if (isinstance(part, types.FunctionType) and callables.is_users(part)) or callables.is_converted(
-            part
-        ):
-            return roots.Handed(part, may_be_cached=True)
-        return (
-            with_users_functions(part, depth + 1) if callable(part) and not isinstance(part, type) else part
-        )
+    def inner(obj: object) -> Any:
+        if (isinstance(obj, types.FunctionType) and is_users(obj)) or is_converted(obj):
+            return roots.Handed(obj, may_be_cached=True)
+        return with_users_functions(obj, depth + 1) if callable(obj) and not isinstance(obj, type) else obj
 
     if isinstance(wrapper, types.FunctionType):
         cells = [(cell, inner(nodes.contents(cell))) for cell in wrapper.__closure__ or ()]
@@ -239,7 +192,5 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
     if isinstance(wrapper, jax.stages.Wrapped) or owner_of(type(wrapper).__module__) is not Owner.JAX:
         return wrapper
     clone = object.__new__(type(wrapper))
-    vars(clone).update(
-        {name: part if name == "__wrapped__" else inner(part) for name, part in vars(wrapper).items()}
-    )
+    vars(clone).update({name: x if name == "__wrapped__" else inner(x) for name, x in vars(wrapper).items()})
     return clone

@@ -7,13 +7,12 @@ import inspect
 import itertools
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from autolax._errors import ConversionError, Site, quoted, raise_at, site_of_code
 from autolax._lower import conditional
-from autolax._runtime.calls.exporting import Exporter
-from autolax._runtime.calls.jit_exporting import JitExporter
+from autolax._runtime.calls.exporting import Exporter, JitExporter
 from autolax._runtime.core import callables, dispatch, trace_errors
 from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
 from autolax._runtime.core.stand_in import DEAD, Referrer
@@ -38,8 +37,8 @@ class Outcome:
     changed: list[Any]
     """The containers and objects among the arguments that changed."""
     result: Any
-    raised: list[effects.Raised] = field(default_factory=list)
-    unless_on_host: tuple[Any, ...] = ()
+    raised: list[effects.Raised]
+    unless_on_host: tuple[Any, ...]
     """A refusal for an outer trace, if what the arguments are left with is still to be chosen."""
 
 
@@ -62,9 +61,9 @@ class Call:
         code = getattr(inspect.unwrap(getattr(self.fn, "_inner", self.fn)), "__code__", None)
         return None if code is None else site_of_code(code)
 
-    def _invoke(self) -> Any:
-        kwargs = {name: values.boxed(value) for name, value in self.kwargs.items()}
-        return dispatch.call(self.fn)(*map(values.boxed, self.args), **kwargs)
+    def _invoke(self, box: Callable[[Any], Any] = values.boxed) -> Any:
+        kwargs = {name: box(value) for name, value in self.kwargs.items()}
+        return dispatch.call(self.fn)(*map(box, self.args), **kwargs)
 
     def trace(self, scope: Scope, finish: Callable[[Outcome], Any]) -> Any:
         """`finish` of the outcome of the call. A refusal or an interrupt undoes everything."""
@@ -74,11 +73,12 @@ class Call:
             is_copy = self.on_copies and not callables.is_converted(self.fn)
             inputs.outer_state = outer = HeapSnapshot(*self.outer, None if is_copy else self.fn)
             inputs.arguments = arguments = HeapSnapshot(self.fn if is_copy else None)
-            for name, arg in [*zip(self._names(), self.args, strict=False), *self.kwargs.items()]:
+            positional = self._named_arguments()
+            for name, arg in [*positional, *self.kwargs.items()]:
                 arguments.watch([arg], name)
             arguments.watch([box.base.held for _, box in self.arrays if box.window], "a NumPy argument")
-            for name, arg in zip(self._names(), self.args, strict=False) if not self.on_copies else ():
-                if values.is_array(arg) and type(box := values.boxed(arg)) is Value and not box.origins:
+            for name, arg in positional if not self.on_copies else ():
+                if (box := values.boxed(arg)) is not arg and not box.origins:
                     box.origins = frozenset([name])
             if arguments.snapshots or any(box.kind is Kind.NUMPY for _, box in self.arrays):
                 TryBlocks.current().observers.append(arguments)
@@ -87,7 +87,7 @@ class Call:
             active = list(Recording.current().heaps)
             Recording.current().heaps += [outer, arguments]
             try:
-                return finish(self._outcome(self._run(scope, arguments), arguments, outer))
+                return finish(self._outcome(self._run(arguments), arguments, outer))
             except BaseException as error:
                 # An ordinary exception leaves behind what was done before it, but no stand-in.
                 is_ordinary = isinstance(error, Exception) and not isinstance(error, ConversionError)
@@ -98,11 +98,12 @@ class Call:
             finally:
                 Recording.current().heaps[:] = active
 
-    def _names(self) -> list[str]:
+    def _named_arguments(self) -> list[tuple[str, Any]]:
         code = getattr(getattr(self.fn, "_inner", self.fn), "__code__", None)
-        return [*(code.co_varnames[: code.co_argcount] if code else ()), *["an argument"] * len(self.args)]
+        names = code.co_varnames[: code.co_argcount][: len(self.args)] if code else ()
+        return list(itertools.zip_longest(names, self.args, fillvalue="an argument"))
 
-    def _run(self, scope: Scope, arguments: HeapSnapshot) -> Any:
+    def _run(self, arguments: HeapSnapshot) -> Any:
         result = None
         try:
             return (result := self._invoke())
@@ -117,9 +118,8 @@ class Call:
         except Exception as error:
             trace_errors.check_is_genuine(error)
             changed_copies = self.on_copies and (arguments.arrays or arguments.changed())
-            if not (
-                Failures.current() or Prints.current().count or changed_copies or outer_state.is_traced(error)
-            ):
+            has_effects = Failures.current() or Prints.current().count or changed_copies
+            if not has_effects and not outer_state.is_traced(error):
                 raise
             # What came before it has to run first.
             return failures.run_to_the_end(failures.reraise)
@@ -129,24 +129,19 @@ class Call:
                 originals.check_ids([*left.seen.values(), *outer.seen.values()])
 
     def _outcome(self, result: Any, arguments: HeapSnapshot, outer: HeapSnapshot) -> Outcome:
-        scope = here.scope
+        inputs = Inputs.current()
         failures.restore_marks(Failures.current())
         export = (JitExporter if self.on_copies else Exporter)(self.site, call_returned)
-        stored, changed = (
-            export.stored_arguments(arguments, outer),
-            export.changed_arguments(arguments, outer),
-        )
-        outcome = Outcome(stored, changed, DEAD if result is DEAD else export(result))
-        outcome.raised = [(failure.flag, failure.error, failure.site) for failure in Failures.current()]
-        outcome.unless_on_host = export.unless_on_host
+        stored = export.stored_arguments(arguments, outer)
+        changed = export.changed_arguments(arguments, outer)
+        exported = DEAD if result is DEAD else export(result)
+        raised = [(failure.flag, failure.error, failure.site) for failure in Failures.current()]
         self.stores_into_arguments = bool(arguments.arrays)
-        Inputs.current().is_single_use |= any(
-            id(snapshot.obj) in Inputs.current().defaults for snapshot in outer.changed()
-        )
-        for box, held, _ in arguments.arrays.values() if result is None and scope.parent is None else ():
+        inputs.is_single_use |= any(id(snapshot.obj) in inputs.defaults for snapshot in outer.changed())
+        for box, held, _ in arguments.arrays.values() if result is None and here.scope.parent is None else ():
             if box.kind is Kind.JAX and id(held) in arguments.seen:
                 raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")
-        return outcome
+        return Outcome(stored, changed, exported, raised, export.unless_on_host)
 
     def _can_export(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> bool:
         try:
@@ -164,21 +159,16 @@ class Call:
 
     def run_eagerly(self, scope: Scope) -> Any:
         """Nothing is traced, so there is nothing to undo. JAX arrays are boxed so that they take stores."""
-        root = scope.root
+        root, is_outermost = scope.root, scope.parent is None
         with entered(scope):
             HeapSnapshot(self.args, self.kwargs)  # Boxes the JAX arrays among them.
             try:
                 result = self._invoke()
             finally:
-                if root.has_stand_ins and scope.parent is None:
-                    Exporter(self.site, call_returned).unbox_within(
-                        self.args, self.kwargs, Inputs.current().outer_objects
-                    )
-            if (
-                result is None
-                and scope.parent is None
-                and any(box.stored for _, box in Boxes.of(scope).values())
-            ):
+                if root.has_stand_ins and is_outermost:
+                    reach = self.args, self.kwargs, Inputs.current().outer_objects
+                    Exporter(self.site, call_returned).unbox_within(*reach)
+            if result is None and is_outermost and any(box.stored for _, box in Boxes.of(scope).values()):
                 raise self._lost_store("a JAX array")
             return Exporter(self.site, call_returned)(result) if root.has_stand_ins else result
 
@@ -186,24 +176,22 @@ class Call:
         """Act out the outcome of a call that was traced into someone else's trace."""
         for array, _ in outcome.stored:
             raise outer_state.refusal(array, "a NumPy argument", self.site)
-        if (
-            outcome.result is DEAD
-            and len(outcome.raised) == 1
-            and not outer_state.is_traced(outcome.raised[0][1])
-        ):
-            raise_at(*outcome.raised[0][1:])
-        if outcome.raised:
+        raised, always_raises = outcome.raised, outcome.result is DEAD
+        if always_raises and len(raised) == 1 and not outer_state.is_traced(raised[0][1]):
+            raise_at(*raised[0][1:])
+        if raised:
             Failures.current().clear()
-            effects.raise_when_run(outcome.raised)
-        return None if outcome.result is DEAD else outcome.result
+            effects.raise_when_run(raised)
+        return None if always_raises else outcome.result
 
 
 def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:
     """Make the call in the current trace, if there is one. If `may_be_cached`, it does not see the lane mask."""
+    outer = here.scope
     scope = (
         Scope(root)
-        if here.scope is OUTSIDE
-        else here.scope.called_back(root, PathCondition(implies_parent=may_be_cached))
+        if outer is OUTSIDE
+        else outer.called_back(root, PathCondition(implies_parent=may_be_cached))
     )
     return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
 
@@ -212,13 +200,10 @@ def from_a_library(call: Call, options: tuple[Any, ...], *, may_be_cached: bool 
     if here.scope is OUTSIDE or not here.scope.is_current_trace():
         return run(call, Root(is_tracing(), *options), may_be_cached=may_be_cached)
     # No transformation lies between, so this is an ordinary call.
-    kwargs = {name: values.fresh(value) for name, value in call.kwargs.items()}
-    result = dispatch.call(call.fn)(*map(values.fresh, call.args), **kwargs)
-    return (
-        Exporter(call.site, call_returned, into_objects=False)(result)
-        if here.scope.root.has_stand_ins
-        else result
-    )
+    result = call._invoke(values.fresh)
+    if not here.scope.root.has_stand_ins:
+        return result
+    return Exporter(call.site, call_returned, into_objects=False)(result)
 
 
 def call_returned(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -262,7 +247,7 @@ class Handed(callables.Wrapper, Referrer):
 
     def _check_closure(self) -> None:
         inside = itertools.takewhile(lambda scope: scope is not self._scope, here.scope.lineage())
-        heaps = [j for scope in inside if (j := EnclosingBlock.of(scope).heap) and j.is_old(self._inner)]
+        heaps = [h for scope in inside if (h := EnclosingBlock.of(scope).heap) and h.is_old(self._inner)]
         read = HeapSnapshot(self._inner).snapshots if heaps else {}
         for snapshot in (each for heap in heaps for each in heap.changed() if id(each.obj) in read):
             raise ClosureChanged(

@@ -24,32 +24,35 @@ from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.staging import materialising, splitting
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
-from autolax._runtime.values.choices import Choice
+
+_CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
+_CHANGE_THEIR_OBJECT = ("set", "reset", "setdiag", "resize", "fill")
+_LOOK_AT_THEIR_CALLER = (
+    "breakpoint breakpointhook set_trace embed _getframe currentframe globals super exc_info".split()
+)
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    receiver = getattr(fn, "__self__", None)
     # Other arguments, such as what `partial` binds, may be only passed on.
-    inspected = (
-        args if isinstance(getattr(fn, "__self__", None), str) else args[: fn is not functools.partial]
-    )
-    if any(map(markers.is_unsettled, args)) or any(type(arg) is Choice for arg in inspected):
+    inspected = args if isinstance(receiver, str) else args[: fn is not functools.partial]
+    if any(map(markers.is_unsettled, args)) or any(map(markers.is_open, inspected)):
         return resolve(functools.partial(_plumbing, fn, **kwargs), *args)
-    if splitting.shows_open(getattr(fn, "__self__", None)):
-        return resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), fn.__self__, *args)
+    if splitting.shows_open(receiver):
+        return resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), receiver, *args)
     for arg in inspected if fn is not copy.copy else ():
         for name, own in vars(arg).items() if _has_attributes(arg) else ():
             if choices.may_be_unbound(own):
                 again = functools.partial(_plumbing, fn, *args, **kwargs)
                 return resolve(functools.partial(_with_attribute, again, arg, name), own)
     opaque.check_not_hidden(*args, *kwargs.values())
-    changes = getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT
     aliases.will_read_within(*args)
-    for arg in args if changes else ():
+    for arg in args if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT else ():
         aliases.will_change(arg)
     if getattr(fn, "__func__", None) is contextlib.ExitStack.callback and args:
         args = (dispatch.call(args[0]), *args[1:])
-    if isinstance(getattr(fn, "__self__", None), originals.WEAK) and args:
-        args = (originals.as_key(args[0], fn.__self__), *args[1:])
+    if isinstance(receiver, originals.WEAK) and args:
+        args = (originals.as_key(args[0], receiver), *args[1:])
     if fn not in (copy.copy, copy.deepcopy):
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
@@ -69,9 +72,6 @@ def _with_attribute(run: Callable[[], Any], obj: Any, name: str, own: Any) -> An
     return run()
 
 
-_CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
-
-
 class _Described(materialising.Materialiser):
     def other(self, stand_in: StandIn) -> Any:
         return repr(stand_in)
@@ -82,11 +82,11 @@ class _Described(materialising.Materialiser):
 
 def reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Logging happens while tracing, as under `jax.jit`."""
-
     note("host effect", "it happens once for each trace, and not on each call")
-    args, kwargs = _Described(
+    describe = _Described(
         lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
-    )((args, kwargs))
+    )
+    args, kwargs = describe((args, kwargs))
     return fn(*args, **kwargs)
 
 
@@ -94,7 +94,7 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if fn is sys.exit:
         raise SystemExit(*args)
     if _computes_a_date(fn):
-        return host_calls.with_real_arrays(fn, args, kwargs)
+        return host_calls.with_real_arrays(fn, *args, **kwargs)
     if EnclosingBlock.current().heap is not None:
         raise ConversionError(
             f"`{getattr(fn, '__name__', 'this')}` may have an effect, and is called under a traced condition or loop",
@@ -110,7 +110,7 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
                 f"`{getattr(fn, '__name__', 'this')}` is handed a traced value, which it would see while tracing",
                 "Use `print(..., file=...)`, or call it with `jax.debug.callback`.",
             )
-    return host_calls.with_real_arrays(fn, args, kwargs)
+    return host_calls.with_real_arrays(fn, *args, **kwargs)
 
 
 def _computes_a_date(fn: Any) -> bool:
@@ -124,7 +124,7 @@ def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch.call_numeric(fn, *args, **kwargs)
 
 
-def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     seed = *args, *kwargs.values()
     opaque.check_not_hidden(*seed)
     return opaque.made(make(*args, **kwargs), *seed)
@@ -137,22 +137,6 @@ BY_OWNER: dict[Owner, Callable[..., Any]] = {
     Owner.WORLD: _worldly,
     Owner.USER: _worldly,
 }
-
-
-_LOOK_AT_THEIR_CALLER = (
-    "breakpoint",
-    "breakpointhook",
-    "set_trace",
-    "embed",
-    "_getframe",
-    "currentframe",
-    "globals",
-    "super",
-    "exc_info",
-)
-
-
-_CHANGE_THEIR_OBJECT = ("set", "reset", "setdiag", "resize", "fill")
 
 
 def not_converted(fn: Any, owner: Owner) -> Any:
@@ -168,6 +152,4 @@ def not_converted(fn: Any, owner: Owner) -> Any:
     changes_it = getattr(fn, "__name__", None) in _CHANGE_THEIR_OBJECT
     (opaque.check_can_change if changes_it else opaque.check_not_hidden)(getattr(fn, "__self__", None))
     call_it = functools.partial(BY_OWNER[owner], fn)
-    if opaque.takes_a_seed(fn):
-        return functools.partial(new_generator, call_it)
-    return call_it
+    return functools.partial(_new_generator, call_it) if opaque.takes_a_seed(fn) else call_it

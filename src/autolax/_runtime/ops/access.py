@@ -24,7 +24,6 @@ from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 _target = object.__getattribute__
@@ -80,11 +79,12 @@ def updating(obj: Any) -> Any:
 
 def get_attribute(obj: Any, name: str) -> Any:
     obj = values.boxed(obj)
-    if type(obj) is Choice and name == "__dict__":
+    is_choice = type(obj) is Choice
+    if is_choice and name == "__dict__":
         # A branch would join these into a copy.
         return Choice([(flag, vars(option)) for flag, option in choices.possible(obj)], obj.conflict)
     # The attributes of a container's subclass are as unsettled as its items.
-    if type(obj) is Choice or (is_open(obj) and not callable(on_class(obj, name))):
+    if is_choice or (markers.is_unsettled(obj) and not callable(on_class(obj, name))):
         return resolve(get_attribute, obj, name)
     if values.kind_of(obj) is Kind.PYTHON and values.is_on_host(obj) and name != "__class__":
         getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
@@ -97,9 +97,8 @@ def get_attribute(obj: Any, name: str) -> Any:
     found = on_class(obj, name)
     if type(found) is property and found.fget is not None:
         return dispatch.call(found.fget)(obj)
-    if (get := special_method(found, "__get__")) is not None and (
-        hasattr(type(found), "__set__") or name not in getattr(obj, "__dict__", ())
-    ):
+    get = special_method(found, "__get__")
+    if get and (hasattr(type(found), "__set__") or name not in getattr(obj, "__dict__", ())):
         return get(obj, type(obj))
     if type(found) is functools.singledispatchmethod:
         return functools.partial(single_dispatch, found.dispatcher, lambda f: f.__get__(obj, type(obj)))
@@ -110,14 +109,11 @@ def get_attribute(obj: Any, name: str) -> Any:
     fallback = None if found is not None else special_method(obj, "__getattr__")
     value = getattr(obj, name) if fallback is None else _with_fallback(obj, name, fallback)
     if choices.may_be_unbound(value):
-        missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
-        found = on_class(obj, name, UNBOUND)
-        found = UNBOUND if type(found) is types.MemberDescriptorType else found
+        found = UNBOUND if type(found) is types.MemberDescriptorType else on_class(obj, name, UNBOUND)
         if found is UNBOUND and fallback is None:
+            missing = AttributeError(f"'{type(obj).__name__}' object has no attribute '{name}'")
             return variables.bound_part(value, missing)
-        return resolve(
-            lambda own: _from_the_class(obj, found, name, fallback) if own is UNBOUND else own, value
-        )
+        return resolve(lambda own: _from_class(obj, found, name, fallback) if own is UNBOUND else own, value)
     return host_arrays.attribute(obj, name, value) if type(value) is np.ndarray else values.boxed(value)
 
 
@@ -128,12 +124,12 @@ def _own_attributes(obj: Any) -> Any:
         return {name: part for name, part in zip(vars(obj), parts, strict=True) if part is not UNBOUND}
 
     found = resolve(without_unset, *vars(obj).values())
-    for copy in (option for _, option in choices.options_of(found)):
+    for _, copy in choices.options_of(found):
         aliases.link(aliases.identity_of(copy), [aliases.identity_of(obj)])
     return found
 
 
-def _from_the_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
+def _from_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
     """An attribute, on a path where the instance has none of its own."""
     if type(found) is functools.cached_property:
         vars(obj)[name] = dispatch.call(found.func)(obj)
@@ -158,9 +154,8 @@ def _is_librarys(obj: Any) -> bool:
 @operation(operands=2)
 def set_attribute(obj: Any, name: str, value: Any) -> None:
     if type(obj) is Value:
-        raise ConversionError(
-            f"`.{name}` of an array cannot be assigned here", "Make a new array, as with `reshape`."
-        )
+        problem = f"`.{name}` of an array cannot be assigned here"
+        raise ConversionError(problem, "Make a new array, as with `reshape`.")
     if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and nodes.is_importable(obj)):
         outer_state.global_variable(vars(obj), name)
     opaque.check_attribute_is_watched(obj, name)
@@ -179,9 +174,7 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         setattr(obj, name, value)
 
 
-@operation(report=aliases.will_change)
-def _delete_attribute(obj: Any, name: str) -> None:
-    delattr(obj, name)
+_delete_attribute = operation(report=aliases.will_change)(delattr)
 
 
 @operation("__getitem__", operands=2, report=aliases.will_read)
@@ -214,7 +207,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
 @operation("__delitem__", operands=2)
 def delete_item(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
-    if type(obj) is list and values.is_abstract(values.data_of(key)):
+    if type(obj) is list and containers.is_traced(key):
         containers.fail_unless_in_range(obj, key, "list assignment index out of range")
         container_methods.call_method(obj, "pop", key)
     else:
@@ -258,5 +251,4 @@ def single_dispatch(
     dispatcher: Any, bind: Callable[[Any], Any], first: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """`functools.singledispatch`, on the type that the eager run would have."""
-
     return dispatch.call(bind(dispatcher.dispatch(dispatch.call(type)(first))))(first, *args, **kwargs)

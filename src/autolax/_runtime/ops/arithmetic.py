@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +19,6 @@ from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import selections
-from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import dtypes, evaluation, linear, promotion, singularities, values
 from autolax._runtime.values.evaluation import compute
@@ -26,7 +26,7 @@ from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.values import Kind, Value
 
 _TESTS = frozenset(COMPARISONS.values())
-_LOGICAL = frozenset({operator.and_, operator.or_, operator.xor})
+_ON_BOOLS = _TESTS | {operator.and_, operator.or_, operator.xor}
 _ON_FLOATS: dict[Any, Any] = {op: op for op in (operator.add, operator.sub, operator.mul, operator.pow)}
 _ON_FLOATS[operator.lshift] = lambda a, b: a * 2**b
 
@@ -54,11 +54,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     kind = evaluation.kind_of_result(args)
     if op is divmod:
         return operate(operator.floordiv, *args), operate(operator.mod, *args)
-    if (
-        kind is Kind.EITHER
-        and op not in _TESTS | _LOGICAL
-        and all(values.dtype_of(x) == np.bool_ for x in args)
-    ):
+    if kind is Kind.EITHER and op not in _ON_BOOLS and all(values.dtype_of(x) == np.bool_ for x in args):
         raise values.either_refusal("arithmetic")
     if op in (operator.eq, operator.ne) and args[0] is args[1]:
         singularities.tests_finiteness()
@@ -76,15 +72,9 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         return compute(op, singularities.whole_power, args, kind)
     is_python = kind is Kind.PYTHON or kind is Kind.EITHER
     cast = promotion.operands(stand_in.UFUNCS[op], args) if kind is Kind.NUMPY and len(args) == 2 else args
-    on_device = op
-    if op is operator.truediv and type(args[0]) is Value and (is_python or not _is_float(args[0])):
-        on_device = evaluation.quotient
-    result = compute(
-        op,
-        (lambda *data: _as_python_would(on_device, data)) if is_python else _on_arrays(on_device),
-        cast,
-        kind,
-    )
+    divides = op is operator.truediv and type(args[0]) is Value and (is_python or not _is_float(args[0]))
+    apply = _as_python_would if is_python else _on_arrays
+    result = compute(op, functools.partial(apply, evaluation.quotient if divides else op), cast, kind)
     promotion.note_width(result, args, any)
     if kind is Kind.PYTHON and op in _ON_FLOATS and EnclosingLoops.current().checks_overflow:
         _refuse_if_wrapped(op, args, result)
@@ -137,16 +127,16 @@ def _refuse_if_wrapped(op: Callable[..., Any], args: Sequence[Any], result: Any)
         raise_if(abs(roughly - result.data) > float(np.iinfo(result.data.dtype).max), error)
 
 
-def _on_arrays(op: Callable[..., Any]) -> Callable[..., Any]:
+def _on_arrays(op: Callable[..., Any], *data: Any) -> Any:
     # NumPy's own operators would pull a JAX array to the host.
-    return lambda *data: op(*(jnp.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else x for x in data))
+    return op(*(jnp.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else x for x in data))
 
 
-def _as_python_would(op: Callable[..., Any], data: Sequence[Any]) -> Any:
-    if op not in _TESTS and op not in _LOGICAL:
-        data = [dtypes.as_python(x, int) if getattr(x, "dtype", None) == np.bool_ else x for x in data]
+def _as_python_would(op: Callable[..., Any], *data: Any) -> Any:
+    if op not in _ON_BOOLS:
+        data = tuple(dtypes.as_python(x, int) if getattr(x, "dtype", None) == np.bool_ else x for x in data)
     if op is operator.pow and type(data[1]) is int and data[1] < 0:
-        data = [data[0] * 1.0, data[1]]
+        data = data[0] * 1.0, data[1]
     if any(map(_is_huge, data)) and any(_is_integer(x) for x in data if type(x) is not int):
         raise ConversionError(
             "a traced integer meets a Python int that does not fit in its width",
@@ -174,20 +164,16 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     others = [x for x in args if x is not array]
     if any(isinstance(x, StandIn) for x in others):
         return NotImplemented
-    if any(
-        isinstance(x, (list, tuple)) and hasattr(getattr(x, f"__r{op.__name__}__", None), "__func__")
-        for x in args
-    ):
+    sequences = [x for x in others if isinstance(x, (list, tuple))]
+    if any(hasattr(getattr(x, f"__r{op.__name__}__", None), "__func__") for x in sequences):
         return NotImplemented
     if op in (operator.eq, operator.ne) and array.kind is Kind.NUMPY and any(x is None for x in args):
         return values.fresh(np.full(array.shape, op is operator.ne)[()])
     repeats = op is operator.mul and not array.shape and _is_integer(array.held)
-    if any(isinstance(x, (list, tuple)) for x in args) and array.kind is Kind.NUMPY and not repeats:
-        as_array = evaluation.as_array
-        return operate(op, *(as_array(x) if isinstance(x, (list, tuple)) else x for x in args))
-    if (op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in args)) or (
-        array.is_host and any(hasattr(type(x), "__float__") for x in others)
-    ):
+    if sequences and array.kind is Kind.NUMPY and not repeats:
+        return operate(op, *(x if x is array else evaluation.as_array(x) for x in args))
+    needs_count = op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in others)
+    if needs_count or (array.is_host and any(hasattr(type(x), "__float__") for x in others)):
         return values.fresh(op(*(x._concrete(Use.INT) if x is array else x for x in args)))
     if any(hasattr(x, "__jax_array__") for x in others):
         return compute(op, op, [x if x is array else jnp.asarray(x.__jax_array__()) for x in args])
@@ -197,7 +183,7 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
 def _in_place(op: Callable[..., Any], target: Value, other: Any) -> Any:
     result = IN_PLACE[op](target, other)
     evaluation.check_in_place(op, target, selections.wholes(result))
-    if type(result) is not Selection and result.shape != target.shape:
+    if not selections.traced_extents(result) and result.shape != target.shape:
         raise ValueError(
             f"non-broadcastable output operand with shape {target.shape} doesn't match {result.shape}"
         )

@@ -28,8 +28,9 @@ from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import SIMPLE, Kind, Value
 
-_SYMBOLS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+_SYMBOLS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_EQUALITY = (operator.eq, operator.ne)
 
 
 def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -38,26 +39,23 @@ def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         return op(a, b)
     if is_open(a) or is_open(b):
         return resolve(functools.partial(ordered, op), a, b)
-    if op in (operator.eq, operator.ne) and any(isinstance(x, np.dtype) for x in (a, b)):
+    if op in _EQUALITY and any(isinstance(x, np.dtype) for x in (a, b)):
         if promotion.are_equal_eagerly(a, b):
             return op is operator.eq
     a, b = values.boxed(a), values.boxed(b)
     if op is operator.ne and _inherits_ne(a) and _inherits_ne(b):
         return logic.negate(truth(ordered(operator.eq, a, b)))
-    methods = callables.methods_for(
-        a, f"__{op.__name__}__", b, f"__{_MIRRORED[op.__name__]}__", compares=True
-    )
+    name = op.__name__
+    methods = callables.methods_for(a, f"__{name}__", b, f"__{_MIRRORED[name]}__", compares=True)
     if not methods:
         return _item_by_item(op, a, b) if here.scope.root.staging else op(a, b)
     result = callables.first_to_answer(methods)
     if result is not NotImplemented:
         return result
-    if op in (operator.eq, operator.ne):
+    if op in _EQUALITY:
         return is_(a, b) if op is operator.eq else is_not(a, b)
-    symbol = next(symbol for symbol, name in _SYMBOLS.items() if name == op.__name__)
-    raise TypeError(
-        f"'{symbol}' not supported between instances of '{callables.type_name(a)}' and '{callables.type_name(b)}'"
-    )
+    types = f"'{callables.type_name(a)}' and '{callables.type_name(b)}'"
+    raise TypeError(f"'{_SYMBOLS[name]}' not supported between instances of {types}")
 
 
 def _inherits_ne(obj: Any) -> bool:
@@ -69,9 +67,8 @@ def is_(a: Any, b: Any) -> Any:
     if a is b or not here.scope.root.has_stand_ins:
         return a is b
     if type(a) is Choice and not isinstance(b, StandIn):
-        return logic.known(
-            logic.any_of(logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
-        )
+        flags = (logic.both(flag, is_(option, b)) for flag, option in choices.possible(a))
+        return logic.known(logic.any_of(flags))
     return _is_same(a, b)
 
 
@@ -81,7 +78,7 @@ def _is_same(a: Any, b: Any) -> Any:
     if a is b or originals.are_one(a, b):
         return True
     a, b = (b, a) if type(b) is Value else (a, b)
-    if type(a) is Value and not a.shape and (type(b) in (bool, int) or type(b) is Value):
+    if type(a) is Value and not a.shape and type(b) in (bool, int, Value):
         return _is_same_number(a, b)
     aliases.check_are_distinct(a, b)
     return False
@@ -117,7 +114,7 @@ def not_in(item: Any, container: Any) -> Any:
 
 
 _BY_SYMBOL: dict[str, Callable[[Any, Any], Any]] = {"is": is_, "is not": is_not, "in": in_, "not in": not_in}
-_BY_SYMBOL |= {symbol: functools.partial(ordered, COMPARISONS[name]) for symbol, name in _SYMBOLS.items()}
+_BY_SYMBOL |= {symbol: functools.partial(ordered, COMPARISONS[name]) for name, symbol in _SYMBOLS.items()}
 
 
 def compare(symbol: str, a: Any, b: Any) -> Any:
@@ -137,13 +134,11 @@ def _is_tied(a: Any, b: Any) -> Flag:
 def equal(a: Any, b: Any) -> Flag:
     """As containers test their items: `a is b or a == b`. Only for NaN does the first part matter."""
     if a is not b and _may_be_nan(a) and _may_be_nan(b) and aliases.may_be_one(a, b):
-        raise_if(
-            logic.both(truth(a != a), truth(b != b)),
-            ConversionError(
-                "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value",
-                "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`.",
-            ),
+        problem = (
+            "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value"
         )
+        fix = "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`."
+        raise_if(logic.both(truth(a != a), truth(b != b)), ConversionError(problem, fix))
     return _is_tied(a, b)
 
 
@@ -181,7 +176,7 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """Python's own comparison would ask each pair of items for a plain bool."""
     for obj in (a, b):
         aliases.will_read(obj)
-    is_test_of_equality = op in (operator.eq, operator.ne)
+    is_test_of_equality = op in _EQUALITY
     option = "eq" if is_test_of_equality else "order"
     if type(a) is type(b) and (fields := compared_fields(a, option)) is not None:
         a, b = fields, compared_fields(b, option)
@@ -200,10 +195,8 @@ def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
             break
         same = equal(x, y) if is_test_of_equality else _is_tied(x, y)
         if not is_test_of_equality and same is not True:
-            result = logic.either(
-                result,
-                logic.all_of([undecided, logic.negate(same), truth(ordered(op, x, y))]),
-            )
+            holds_here = logic.all_of([undecided, logic.negate(same), truth(ordered(op, x, y))])
+            result = logic.either(result, holds_here)
         undecided = logic.both(undecided, same)
     if is_test_of_equality:
         return undecided if op is operator.eq else logic.negate(undecided)

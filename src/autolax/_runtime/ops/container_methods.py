@@ -8,7 +8,7 @@ from typing import Any
 
 from autolax._runtime.core import dispatch
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import comparisons, containers, conversions, keys, text
+from autolax._runtime.ops import comparisons, containers, conversions, text
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission
 from autolax._runtime.staging.conditions import truth
@@ -31,29 +31,25 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
     if name not in ("add", "remove", "discard"):
         args = tuple(originals.as_members(arg, obj) for arg in args)
+    takes_key = isinstance(obj, (dict, set)) and args
     if name in _TAKE_ITEMS:
         aliases.will_read_within(*args)
-    elif isinstance(obj, (dict, set)) and args:
+    elif takes_key:
         args = (aliases.looked_up(args[0], obj), *args[1:])
     if adds_to_list and len(args) == 1:
-        return (
-            resolve(_extend, obj, args[0])
-            if name == "extend" and is_open(args[0])
-            else obj.append(*args)
-            if name == "append"
-            else _extend(obj, *args)
-        )
+        if name == "append":
+            return obj.append(*args)
+        return resolve(_extend, obj, *args) if is_open(args[0]) else _extend(obj, *args)
     if name == "keys" and is_open(obj):
         return resolve(lambda mapping: dict.fromkeys(mapping).keys(), obj)
     if name in ("values", "items") and is_open(obj):
         return resolve(lambda mapping: list(getattr(mapping, name)()), obj)
-    takes_key = isinstance(obj, (dict, set)) and args
     if is_open(obj) or (takes_key and is_open(args[0])):
         return resolve(lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1])
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
         return obj.insert(*args)
     if isinstance(obj, dict) and name == "get" and values.is_dynamic(args[0]):
-        return keys.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
+        return containers.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
     if name in _TAKE_ITEMS:
@@ -71,18 +67,13 @@ def _extend(items: list[Any], more: Any) -> None:
     items.extend(more if markers.is_stacked(more) else dispatch.call(list)(more))
 
 
-def _is_traced(index: Any) -> bool:
-    return values.is_abstract(values.data_of(index))
-
-
-def _before(index: Any, place: int, earlier: Any, later: Any) -> Any:
+def _before(index: Any, place: int, earlier: object, later: object) -> Any:
     """`earlier if place < index else later`."""
-    flag = truth(index > place)
-    return emission.one_of([(flag, earlier), (logic.negate(flag), later)], "this item")
+    return containers.either_item(truth(index > place), earlier, later)
 
 
 def _insert(items: list[Any], index: Any, new: Any) -> None:
-    if not _is_traced(index):
+    if not containers.is_traced(index):
         markers.spelled_out(items).insert(index, new)
         return
     old = list(markers.spelled_out(items))
@@ -98,8 +89,12 @@ def _remove(items: list[Any], wanted: Any) -> None:
     _pop(items, _index(items, wanted, missing="list.remove(x): x not in list"))
 
 
+def _sort(items: list[Any], **options: Any) -> None:
+    items[:] = dispatch.call(sorted)(items, **options)
+
+
 def _pop(items: list[Any], index: Any = -1) -> Any:
-    if _is_traced(index) and items:
+    if containers.is_traced(index) and items:
         index = conversions.index(index)
         containers.fail_unless_in_range(items, index, "pop index out of range")
         found, index = containers.item(markers.spelled_out(items), index), index % len(items)
@@ -122,16 +117,11 @@ def _index(items: Any, wanted: Any, *bounds: int, missing: Any = None) -> Any:
         if (before := logic.either(before, flag)) is True:
             break
     if before is not True:
-        if missing is None and type(items) is list:
-            missing = text.repr_(wanted) + " is not in list"
-        branches.fail_unless(
-            before, ValueError("tuple.index(x): x not in tuple" if missing is None else missing)
-        )
+        if missing is None:
+            is_list = type(items) is list
+            missing = text.repr_(wanted) + " is not in list" if is_list else "tuple.index(x): x not in tuple"
+        branches.fail_unless(before, ValueError(missing))
     return options[0][1] if len(options) == 1 else emission.one_of(options, "this position")
-
-
-def _sort(items: list[Any], **options: Any) -> None:
-    items[:] = dispatch.call(sorted)(items, **options)
 
 
 _LIST_METHODS: dict[str, Callable[..., Any]] = {

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,22 +14,27 @@ from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import nodes, walk
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.context import Unroll
+from autolax._runtime.core.context import Halt, Unroll
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.core.retrace import JoinSite
-from autolax._runtime.core.stand_in import Use
+from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
-from autolax._runtime.ops import conversions, keys, moving_slices, subscripts
+from autolax._runtime.ops import comparisons, conversions, moving_slices, subscripts
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.staging import branches, emission, stacks
+from autolax._runtime.staging import branches, emission, failures, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import dtypes, evaluation, exact, linear, logic, markers, values
+from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
+
+
+def is_traced(index: object) -> bool:
+    return values.is_abstract(values.data_of(index))
 
 
 def fail_unless_in_range(items: Any, index: Any, message: str) -> None:
@@ -42,8 +48,9 @@ def item(obj: Any, key: Any) -> Any:
         key = aliases.looked_up(key, obj)
         if isinstance(obj, collections.defaultdict):
             opaque.check_not_hidden(getattr(obj.default_factory, "__self__", None))
-        return keys.look_up(obj, key, lambda: keys.key_error(key)) if values.is_dynamic(key) else obj[key]
-    if not isinstance(obj, _SEQUENCES):
+        if values.is_dynamic(key):
+            return look_up(obj, key, lambda: branches.throw(KeyError(key)))
+    if isinstance(obj, Mapping) or not isinstance(obj, _SEQUENCES):
         return obj[key]
     if type(obj) is list and markers.is_growing(obj):
         return _while_growing(obj, key)
@@ -84,8 +91,8 @@ def sliced(items: Any, key: slice) -> Any:
     if any(map(is_open, bounds)):
         return resolve(lambda items, *each: sliced(items, slice(*each)), items, *bounds)
     if any(map(values.is_dynamic, bounds)):
-        length = None if key.start is None or key.stop is None else linear.difference(key.stop, key.start)
-        if length is None or key.step is not None or isinstance(items, str) or not 0 < length <= len(items):
+        length = moving_slices.fixed_length(key, len(items))
+        if length is None or key.step is not None or isinstance(items, str):
             return items[key]
         moving_slices.check_window(key.start, length, len(items))
         return type(items)(_at_traced_index(items, key.start + n) for n in range(length))
@@ -112,11 +119,6 @@ def reversed_items(items: Sequence[Any]) -> list[Any]:
 def _while_growing(items: list[Any], key: Any) -> Any:
     """An item of a list that the enclosing staged loop appends to."""
     marker = markers.last_earlier_items(items)
-    places = (
-        [n for n, part in enumerate(items) if type(part) is markers.EarlierItems]
-        if len(items) < 4096
-        else None
-    )
     after = next(n for n, part in enumerate(reversed(items)) if part is marker)
     if type(key) is slice:
         if type(key.start) is not int or key.start >= 0 or key.step is not None or (key.stop or -1) >= 0:
@@ -126,32 +128,32 @@ def _while_growing(items: list[Any], key: Any) -> Any:
     if index is None or (values.is_dynamic(key) and index >= 0):
         raise marker._refusal(Use.SEQUENCE)
     if index >= 0:
-        if marker.owner.at_front or not places or index >= places[0]:
+        before = next(n for n, part in enumerate(items) if type(part) is markers.EarlierItems)
+        if marker.owner.at_front or len(items) >= 4096 or index >= before:
             raise marker._refusal(Use.SEQUENCE)
-        return item(items[: places[0]], index)
+        return item(items[:before], index)
     if -index > after:
         raise markers.ReadsBack(items, marker.owner.depth - index - after, marker.owner)
     return item(items[len(items) - after :], index)
 
 
-def _checked(items: Any, index: Value) -> None:
+def _check_index(items: Any, index: Value) -> None:
     size, before = len(items), EnclosingBlock.current().loop_heap
     bounds = exact.bounds_of(index.data)
     if bounds and bounds.within(Interval(-size, size - 1)):
         return
     if not index.is_host:
-        return fail_unless_in_range(items, index, f"{type(items).__name__} index out of range")
-    may_grow = type(items) is list and before and before.is_old(items)
-    if may_grow and id(items) not in FixedLists.current():
-        raise markers.ReadsBack(items, 0, None)
-    exact.step(range(size).__getitem__, index.data)
-    return None
+        fail_unless_in_range(items, index, f"{type(items).__name__} index out of range")
+    elif type(items) is list and before and before.is_old(items) and id(items) not in FixedLists.current():
+        raise markers.ReadsBack(items, 0, None)  # The loop may turn out to append to it.
+    else:
+        exact.step(range(size).__getitem__, index.data)
 
 
 def _at_traced_index(items: Any, index: Any) -> Any:
     if type(index) is int:
         return item(items, index)
-    _checked(items, index)
+    _check_index(items, index)
     parts = nodes.segments(items)
     if index.is_host and all(map(values.is_number, parts)):
         if len({type(part) is bool for part in parts}) > 1:
@@ -159,9 +161,9 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         step = exact.step(tuple(items).__getitem__, index.data)
         return Value(step, values.kind_of(step.example))
     if len(parts) > 1 or not isinstance(parts[0], Span):
-        is_apart = aliases.is_kept_apart("this item")
+        is_apart, leaves = aliases.is_kept_apart("this item"), walk.leaves(tuple(parts), tuple)
         if not markers.has_span(items) and (
-            is_apart or not all(map(values.is_numeric, map(values.boxed, walk.leaves(tuple(parts), tuple))))
+            is_apart or not all(values.is_numeric(values.boxed(x)) for x in leaves)
         ):
             return _switched(parts, index)
     try:
@@ -185,36 +187,36 @@ def store(obj: Any, key: Any, value: Any) -> None:
     if isinstance(obj, Mapping):
         key = aliases.looked_up(key, obj)
     if isinstance(obj, dict) and values.is_dynamic(key):
-        return keys.with_each_key(  # type: ignore[no-any-return]
-            obj, key, lambda k: obj.__setitem__(k, value), lambda: keys.missing_key(key)
-        )
-    if type(obj) is not list or type(key) is slice:
-        markers.spelled_out(obj)[key] = (
-            list(iterate(value)) if type(key) is slice and type(obj) is list else value
-        )
-        return None
-    if markers.is_growing(obj):
-        raise markers.last_earlier_items(obj)._refusal(Use.SEQUENCE)
-    parts = nodes.segments(obj)
-    is_packed = len(parts) == 1 and stacks.holds_numbers(parts[0])
-    if not values.is_dynamic(key) and not (is_packed and values.is_scalar(value)):
-        markers.spelled_out(obj)[key] = value
-        return None
+        _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), _refuse_new_key)
+    elif type(obj) is list and type(key) is not slice:
+        _store_in_list(obj, key, value)
+    else:
+        markers.spelled_out(obj)[key] = list(iterate(value)) if type(obj) is list else value
+
+
+def _store_in_list(items: list[Any], key: Any, value: Any) -> None:
+    if markers.is_growing(items):
+        raise markers.last_earlier_items(items)._refusal(Use.SEQUENCE)
+    segments = nodes.segments(items)
+    is_one_array = len(segments) == 1 and stacks.holds_numbers(segments[0])
+    if not values.is_dynamic(key) and not (is_one_array and values.is_scalar(value)):
+        markers.spelled_out(items)[key] = value
+        return
     index = conversions.index(subscripts.not_promoted(key))
     if type(index) is int:
-        range(len(obj))[index]
+        range(len(items))[index]
     else:
-        _checked(obj, index)
-    if values.is_scalar(value) and all(values.is_scalar(p) or stacks.holds_numbers(p) for p in parts):
-        return _store_number(obj, index, value)
+        _check_index(items, index)
+    if values.is_scalar(value) and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in segments):
+        return _store_number(items, index, value)
     if index.is_host:
         raise Unroll("it stores into a list at its index", index.data.axis)
-    flags = [truth(index % len(obj) == n) for n in range(len(obj))]
-    obj[:] = [
-        emission.one_of([(f, value), (logic.negate(f), x)], "this item")
-        for f, x in zip(flags, markers.spelled_out(obj), strict=True)
-    ]
-    return None
+    flags = [truth(index % len(items) == n) for n in range(len(items))]
+    items[:] = [either_item(f, value, old) for f, old in zip(flags, markers.spelled_out(items), strict=True)]
+
+
+def either_item(flag: Flag, if_true: object, if_false: object) -> Any:
+    return emission.one_of([(flag, if_true), (logic.negate(flag), if_false)], "this item")
 
 
 def _store_number(items: list[Any], index: Any, value: Any) -> None:
@@ -222,17 +224,53 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
     try:
         (column,) = stacks.as_stack(items).columns
     except stacks.Unlike:
-        raise ConversionError(
-            "this list holds an int that does not fit in 32 bits", "Use `math.inf` for it."
-        ) from None
+        problem = "this list holds an int that does not fit in 32 bits"
+        raise ConversionError(problem, "Use `math.inf` for it.") from None
     if not any(map(values.is_on_device, (column, index, value))):
         raise Unroll("it fills a list with Python numbers")
     whole = Value(values.as_jax(column), Kind.NUMPY)
-    dtype = jnp.result_type(
-        dtypes.as_python(whole.data) if column.kind is Kind.PYTHON else whole.data,
-        values.on_device(value),
-    )
-    whole = whole.astype(dtype)
+    old = dtypes.as_python(whole.data) if column.kind is Kind.PYTHON else whole.data
+    whole = whole.astype(jnp.result_type(old, values.on_device(value)))
     whole[index] = value
     kind = evaluation.kind_of_result([column, value])
     items[:] = stacks.of_array(evaluation.as_kind(whole.data, kind, values.origins_of(column, index, value)))
+
+
+def look_up(mapping: Mapping[Any, Any], key: Any, missing: Callable[[], Any]) -> Any:
+    """`mapping[key]` for a traced key, or `missing()` on the paths where it is not there."""
+    if isinstance(mapping, (collections.defaultdict, collections.Counter)):
+        hash(key)
+    return _with_each_key(mapping, key, mapping.__getitem__, missing)
+
+
+def _with_each_key(
+    keys: Mapping[Any, Any], key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]
+) -> Any:
+    """Branch over `keys`: `found` of the one that equals the traced `key`, or `missing()` if none does."""
+
+    def chosen(*parts: Any) -> Any:
+        if values.is_dynamic(parts):
+            return _with_each_key(keys, parts, found, missing)
+        return found(parts) if parts in keys else missing()
+
+    if type(key) is tuple and any(type(part) is Choice for part in key):
+        return resolve(chosen, *key)
+    leaves = walk.leaves(key, tuple)
+    for leaf in leaves:
+        if isinstance(leaf, StandIn) and not values.is_numeric(leaf):
+            raise leaf._refusal(Use.KEY)
+    if not any(map(values.is_on_device, leaves)):
+        raise Unroll("its index is needed as a key of a dict or set")
+    arms, before = [], False
+    for candidate in list(keys):
+        flag = logic.both(logic.negate(before), truth(comparisons.ordered(operator.eq, key, candidate)))
+        arms.append((flag, functools.partial(found, candidate)))
+        before = logic.either(before, flag)
+    return branches.branch([*arms, (logic.negate(before), missing)], [keys, found, missing])
+
+
+def _refuse_new_key() -> None:
+    """Whether the key is new is known only at run time, so this refusal is raised then."""
+    fix = "Make the dict with all its keys first, or use an array."
+    failures.add([(True, ConversionError("a traced key is added to a dict", fix), None)])
+    raise Halt

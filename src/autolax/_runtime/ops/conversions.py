@@ -35,56 +35,48 @@ def check_is_finite(x: Value) -> None:
         raise_if(logic.any_of(flag for flag, _ in raised), error)
 
 
-def _conversion(to: type, device: Callable[[Any], Any]) -> Callable[..., Any]:
+def _conversion(to: type) -> Callable[..., Any]:
     @operation(looks_inside=False)
     def convert(*args: Any, **kwargs: Any) -> Any:
-        x = args[0] if len(args) == 1 and not kwargs else None
-        method = special_method(x, f"__{to.__name__}__")
-        if type(x) is not Value:
-            return method() if method else to(*args, **kwargs)
+        x: Any = args[0] if len(args) == 1 and not kwargs else None
+        if method := special_method(x, f"__{to.__name__}__"):
+            return method()
+        if not values.is_numeric(x):
+            return to(*args, **kwargs)
         if not values.is_dynamic(x):
-            return to(x.data)
+            return to(values.data_of(x))
         if x.shape:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
         if x.kind is Kind.PYTHON and not x.is_host and values.number_type(x) is to:
             return x
         if to is int:
             check_is_finite(x)
-        return compute(to, device, [x], Kind.PYTHON)
+        return compute(to, lambda data: dtypes.as_python(data, to), [x], Kind.PYTHON)
 
     return convert
 
 
-int_ = _conversion(int, lambda x: dtypes.as_python(x, int))
-
-
-float_ = _conversion(float, lambda x: dtypes.as_python(x, float))
-
-
-_complex = _conversion(complex, lambda x: dtypes.as_python(x, complex))
+int_, float_, _complex = map(_conversion, (int, float, complex))
 
 
 def complex_(*args: Any, **kwargs: Any) -> Any:
-    parts = [*args, *kwargs.values()]
-    if len(parts) == 2 and any(map(values.is_dynamic, parts)):
-        return compute(
-            complex,
-            lambda a, b: jax.lax.complex(*(dtypes.as_python(x, float) for x in (a, b))),
-            parts,
-            Kind.PYTHON,
-        )
+    def on_device(real: Any, imaginary: Any) -> jax.Array:
+        return jax.lax.complex(dtypes.as_python(real, float), dtypes.as_python(imaginary, float))
+
+    parts = (*args, *kwargs.values())
+    if len(parts) == 2 and values.is_dynamic(parts):
+        return compute(complex, on_device, parts, Kind.PYTHON)
     return _complex(*args, **kwargs)
 
 
 @operation(looks_inside=False)
 def index(x: Any) -> Any:
     """`operator.index(x)`."""
-
     if (method := special_method(x, "__index__")) is not None:
         return index(method())
     if jax.export.is_symbolic_dim(x):
         return x
-    if type(x) is not Value or not values.is_dynamic(x):
+    if not (values.is_numeric(x) and values.is_dynamic(x)):
         return operator.index(x)
     if x.shape or values.number_type(x) not in (int, bool):
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")

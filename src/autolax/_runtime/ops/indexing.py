@@ -22,12 +22,7 @@ from autolax._runtime.values.values import Kind, Value
 
 def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
     data = values.as_jax(array)
-    if (
-        proven
-        and all(map(subscripts.is_integer, index))
-        and any(map(values.is_dynamic, index))
-        and all(type(n) is int for n in array.shape)
-    ):
+    if proven and subscripts.is_one_block(array, index) and any(map(values.is_dynamic, index)):
         sizes = (1,) * len(index) + array.shape[len(index) :]
         block = lax.dynamic_slice(data, subscripts.corner(array, index), sizes, allow_negative_indices=False)
         return lax.squeeze(block, range(len(index)))
@@ -36,23 +31,19 @@ def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
 
 def read(array: Value | Selection, raw_index: Any) -> Any:
     index = subscripts.parts_of(raw_index, array.ndim)
-    if any(map(is_open, subscripts.leaves_of(index))):
-        return resolve(
-            lambda *leaves: read(array, subscripts.rebuild(index, leaves)), *subscripts.leaves_of(index)
-        )
-    if isinstance(array, Selection) or selecting.selects(array, index):
+    if any(map(is_open, leaves := subscripts.leaves_of(index))):
+        return resolve(lambda *each: read(array, subscripts.rebuild(index, each)), *leaves)
+    if isinstance(array, Selection):
+        return selecting.read_within(array, index)
+    if selecting.selects(array, index):
         return selecting.read(array, index)
     # NumPy copies for an index that is an array with no axes, and not for a scalar.
     if not subscripts.is_basic(index) or any(map(evaluation.changes_in_place, index)):
         return _read(array, index)
     result = views.view_of(array, lambda of: _read(of, index), index)
     if Derivation.of(array):
-        singularities.note(result, _element, [array, *index], {}, "getitem")
+        singularities.note(result, lambda data, *index: data[index], [array, *index], {}, "getitem")
     return result
-
-
-def _element(array: Any, *index: Any) -> Any:
-    return array[index]
 
 
 def _read(array: Value, index: tuple[Any, ...]) -> Any:
@@ -60,16 +51,14 @@ def _read(array: Value, index: tuple[Any, ...]) -> Any:
     data = [values.data_of(x) for x in (array, *leaves)]
     if not any(isinstance(x, (jax.Array, Exact)) for x in data):
         return values.fresh(data[0][subscripts.rebuild(index, data[1:])])
-    window = moving_slices.moving_slice(array, index)
-    if window is not None:
+    if (window := moving_slices.moving_slice(array, index)) is not None:
         return _read(window.read(), window.rest)
     on_host = not any(isinstance(x, jax.Array) for x in data)
     proven = subscripts.check_bounds(array, index, strict=array.kind is Kind.NUMPY and not on_host)
     if on_host:
         step = exact.step(lambda of, *rest: np.copy(of[subscripts.rebuild(index, rest)])[()], *data)
-        if type(data[0]) is np.ndarray and all(
-            subscripts.is_integer(x) and exact.bounds_of(x) for x in index
-        ):
+        is_bounded = (subscripts.is_integer(x) and exact.bounds_of(x) for x in index)
+        if type(data[0]) is np.ndarray and all(is_bounded):
             fixed = Value(step.args[0], array.kind)
             step.direct, step.cannot_fail = (lambda: _gather(fixed, index, proven)), proven
         return Value(step, array.kind)

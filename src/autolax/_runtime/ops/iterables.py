@@ -15,18 +15,18 @@ from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
-from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import is_open
 
 
-def iterate(iterable: Any) -> Iterator[Any]:
+def iterate(iterable: Iterable[Any]) -> Iterator[Any]:
     """`iter(iterable)`, with boxed items."""
     if here.scope.root.is_plain:
-        return iter(iterable)  # type: ignore[no-any-return]
-    if type(iterable) is Choice:
-        return iter(resolve(lambda x: tuple(iterate(x)), iterable))  # type: ignore[no-any-return]
-    if is_open(iterable):
-        raise markers.alternatives(iterable)._refusal(Use.SEQUENCE)  # type: ignore[union-attr]
+        return iter(iterable)
+    if (choice := markers.as_choice(iterable)) is not None:
+        if choice is not iterable:
+            raise choice._refusal(Use.SEQUENCE)
+        items: Iterable[Any] = resolve(lambda x: tuple(iterate(x)), choice)
+        return iter(items)
     aliases.will_read(iterable)
     if isinstance(iterable, MappingView):
         aliases.will_read_within(iterable)
@@ -36,7 +36,7 @@ def iterate(iterable: Any) -> Iterator[Any]:
     if not method and isinstance(iterable, (list, dict, set, collections.deque)) and here.scope.root.staging:
         return _Live(iterable, iterator)
     advance = special_method(iterator, "__next__")
-    return map(values.boxed, iter(functools.partial(_next_item, advance), _NEVER) if advance else iterator)
+    return map(values.boxed, iter(functools.partial(_next_item, advance), object()) if advance else iterator)
 
 
 class _Live(Referrer):
@@ -63,14 +63,9 @@ def _next_item(advance: Callable[[], Any]) -> Any:
     failures = Failures.current()
     count, item = len(failures), advance()
     if any(isinstance(failure.error, StopIteration) for failure in failures[count:]):
-        raise ConversionError(
-            "this iterator ends on a traced condition",
-            "Write a `while` loop with that condition as its test.",
-        )
+        fix = "Write a `while` loop with that condition as its test."
+        raise ConversionError("this iterator ends on a traced condition", fix)
     return item
-
-
-_NEVER = object()
 
 
 def unpack(value: Any) -> Any:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -15,22 +17,32 @@ from autolax._runtime.values import exact, linear, logic, promotion, values
 from autolax._runtime.values.values import Value
 
 
+@dataclass(eq=False)
 class MovingSlice:
-    """A slice of fixed length that starts at a traced position."""
+    """`array[start : start + length]` along `axis`. `rest` is the index that is left to apply to that block."""
 
-    def __init__(self, array: Value, axis: int, start: Any, length: int, rest: tuple[Any, ...]) -> None:
-        self.array, self.axis, self.length, self.rest = array, axis, length, rest
-        self.start = start if start.is_host else promotion.widened(start)
-        self.may_be_negative = check_window(self.start, length, array.shape[axis])
+    array: Value
+    axis: int
+    start: Value
+    rest: tuple[Any, ...]
+    length: int | None = None
+    """None for the whole axis, rotated so that it begins at `start`."""
+    may_be_negative: bool = False
 
     def read(self) -> Value:
-        data, start = values.as_jax(self.array), values.on_device(self.start)
-        block = lax.dynamic_slice_in_dim(
-            data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative
-        )
+        if self.length is None:
+            block = jnp.roll(values.on_device(self.array), -values.on_device(self.start), self.axis)
+        else:
+            data, start = values.as_jax(self.array), values.on_device(self.start)
+            block = lax.dynamic_slice_in_dim(
+                data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative
+            )
         return Value(block, self.array.kind, values.origins_of(self.array, self.start))
 
-    def holding(self, block: Any) -> Any:
+    def holding(self, block: jax.Array) -> jax.Array:
+        """The data of the array, with `block` in place of the slice."""
+        if self.length is None:
+            return jnp.roll(block, values.on_device(self.start), self.axis)
         data, start = values.as_jax(self.array), values.on_device(self.start)
         return lax.dynamic_update_slice_in_dim(
             data, block, start, self.axis, allow_negative_indices=self.may_be_negative
@@ -41,24 +53,8 @@ AROUND = "around"
 """As the end of a slice: go on from the other end of the axis, until the start is reached again."""
 
 
-class _Rotated(MovingSlice):
-    def __init__(self, array: Value, axis: int, start: Any, rest: tuple[Any, ...]) -> None:
-        self.array, self.axis, self.start, self.rest = array, axis, start, rest
-
-    def read(self) -> Value:
-        block = jnp.roll(values.on_device(self.array), -values.on_device(self.start), self.axis)
-        return Value(block, self.array.kind, values.origins_of(self.array, self.start))
-
-    def holding(self, block: Any) -> Any:
-        return jnp.roll(block, values.on_device(self.start), self.axis)
-
-
 def check_window(start: Any, length: int, size: int) -> bool:
     """Make sure that a slice lies within its sequence. Gives whether it may count from the end."""
-
-    def overhang() -> None:
-        raise IndexError("a slice with a traced start overhangs its array")
-
     from_the_end = logic.both(truth(start > -size - 1), truth(start < -length))
     from_the_start = logic.both(truth(start > -1), truth(start < size - length + 1))
     fits = logic.either(from_the_start, from_the_end)
@@ -67,7 +63,7 @@ def check_window(start: Any, length: int, size: int) -> bool:
     elif fits is False and start.is_host:
         raise Unroll("a slice that depends on its index is cut short", start.data.axis)
     else:
-        branches.either_way(fits, lambda: None, overhang, [])
+        branches.fail_unless(fits, IndexError("a slice with a traced start overhangs its array"))
     return from_the_end is not False
 
 
@@ -85,7 +81,7 @@ def goes_around(part: Any) -> bool:
     return type(part) is slice and part.stop is AROUND
 
 
-def _fixed_length(part: slice, size: int) -> int | None:
+def fixed_length(part: slice, size: int) -> int | None:
     length = None if part.start is None or part.stop is None else linear.difference(part.stop, part.start)
     step = 1 if part.step is None else part.step
     return length if length is not None and 0 < length <= size and type(step) is int and step > 0 else None
@@ -93,21 +89,24 @@ def _fixed_length(part: slice, size: int) -> int | None:
 
 def has_traced_length(part: slice, size: int) -> bool:
     is_traced = any(values.is_dynamic(x) and not x.is_host for x in subscripts.leaves_of([part]))
-    return is_traced and not goes_around(part) and _fixed_length(part, size) is None
+    return is_traced and not goes_around(part) and fixed_length(part, size) is None
 
 
 def moving_slice(array: Value, index: tuple[Any, ...]) -> MovingSlice | None:
-    for n, (part, axis) in enumerate(zip(index, subscripts.axes_of(index, array.ndim), strict=True)):
-        dynamic = (
-            [x for x in subscripts.leaves_of([part]) if values.is_dynamic(x)] if type(part) is slice else []
-        )
-        if not dynamic and not goes_around(part):
+    for n, (part, axis) in enumerate(subscripts.with_axes(index, array.ndim)):
+        if type(part) is not slice:
             continue
         rest = (*index[:n], slice(None, None, part.step), *index[n + 1 :])
+        dynamic = list(filter(values.is_dynamic, subscripts.leaves_of([part])))
         if goes_around(part):
-            return _Rotated(array, axis, part.start + (part.step < 0), rest)
-        if (length := _fixed_length(part, array.shape[axis])) is not None:
-            return MovingSlice(array, axis, part.start, length, rest)
+            return MovingSlice(array, axis, part.start + (part.step < 0), rest)
+        if not dynamic:
+            continue
+        if (length := fixed_length(part, array.shape[axis])) is not None:
+            start = part.start if part.start.is_host else promotion.widened(part.start)
+            return MovingSlice(
+                array, axis, start, rest, length, check_window(start, length, array.shape[axis])
+            )
         if all(x.is_host for x in dynamic):
             raise Unroll("the length of a slice depends on its index", dynamic[0].data.axis)
         raise selections.refusal(*(x for x in dynamic if not x.is_host))

@@ -18,11 +18,11 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
 from autolax._runtime.heap import aliases, opaque, originals
-from autolax._runtime.ops import container_methods, reprs, text
+from autolax._runtime.ops import container_methods, text
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
-from autolax._runtime.values.values import SIMPLE, Value
+from autolax._runtime.values.values import SIMPLE
 
 _SYMBOLS = dict(zip(BINARY, "+ - * / // % ** @ & | ^ << >> divmod()".split(), strict=True))
 
@@ -39,16 +39,15 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
         result = callables.first_to_answer(methods)
         if result is NotImplemented:
             symbol = _SYMBOLS[name] + "=" if in_place else _SYMBOLS[name].replace("**", "** or pow()")
-            raise TypeError(
-                f"unsupported operand type(s) for {symbol}: '{callables.type_name(a)}' and '{callables.type_name(b)}'"
-            )
+            operands = f"'{callables.type_name(a)}' and '{callables.type_name(b)}'"
+            raise TypeError(f"unsupported operand type(s) for {symbol}: {operands}")
         return result
     if _gives_text(name, a, b):
-        return text.deferred(op, a, reprs.as_of_now(b))
-    # With an array on the right, `items += array` is the array's own sum.
-    if in_place and hasattr(type(a), f"__i{name}__"):
+        return text.deferred(op, a, text.as_of_now(b))
+    if may_change := in_place and hasattr(type(a), f"__i{name}__"):
         opaque.check_can_change(a)
-    changes = in_place and hasattr(type(a), f"__i{name}__") and Value not in (type(a), type(b))
+    # With an array on the right, `items += array` is the array's own sum.
+    changes = may_change and not values.boxes_among((a, b))
     if changes and type(a) is list and name == "add":
         container_methods.call_method(a, "extend", b)
         return a
@@ -88,9 +87,7 @@ OVERLOADS: dict[Any, Callable[..., Any]] = (
     | {op: functools.partial(_binary, op.__name__[1:], True) for op in IN_PLACE}
     | {op: _unary(name) for name, op in UNARY.items()}
 )
-op = types.SimpleNamespace(
-    **{function.__name__.rstrip("_"): overload for function, overload in OVERLOADS.items()}
-)
+op = types.SimpleNamespace(**{fn.__name__.rstrip("_"): overload for fn, overload in OVERLOADS.items()})
 """`op.add(a, b)` is `a + b`, and `op.iadd(a, b)` is the new value of `a` after `a += b`."""
 
 
@@ -104,8 +101,4 @@ class Target:
 
 
 for _op in IN_PLACE:
-    setattr(
-        Target,
-        f"__{_op.__name__}__",
-        lambda self, other, overload=OVERLOADS[_op]: overload(self.value, other),
-    )
+    setattr(Target, f"__{_op.__name__}__", lambda self, other, apply=OVERLOADS[_op]: apply(self.value, other))

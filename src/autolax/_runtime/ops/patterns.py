@@ -32,17 +32,19 @@ def matches(subject: Any, pattern: tuple[Any, ...]) -> Captures:
     return _KINDS[pattern[0]](values.boxed(subject), *pattern[1:])
 
 
-def _when(test: Any, rest: Callable[[], Captures] = dict) -> Captures:
-    return branches.either_way(truth(test), rest, lambda: None, [rest])
+def _when(test: object) -> Captures:
+    return branches.either_way(truth(test), dict, lambda: None, [])
 
 
-def _all(pairs: Sequence[tuple[Any, Any]], found: Captures) -> Captures:
+def _all(subjects: Sequence[Any], patterns: Sequence[Any], found: Captures) -> Captures:
     def extended(subject: Any, pattern: Any, earlier: Captures) -> Captures:
         if earlier is None:
             return None
         return resolve(lambda more: None if more is None else earlier | more, matches(subject, pattern))
 
-    for subject, pattern in pairs:
+    if len(subjects) != len(patterns) or any(subject is _MISSING for subject in subjects):
+        return None
+    for subject, pattern in zip(subjects, patterns, strict=True):
         found = resolve(functools.partial(extended, subject, pattern), found)
     return found
 
@@ -55,7 +57,7 @@ def _or(subject: Any, options: Sequence[Any]) -> Captures:
 
 
 def _as(subject: Any, name: str | None, inner: Sequence[Any] = ()) -> Captures:
-    return _all([(subject, pattern) for pattern in inner], {name: subject} if name else {})
+    return _all([subject] * len(inner), inner, {name: subject} if name else {})
 
 
 def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
@@ -68,7 +70,7 @@ def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
     if star is not None and len(items) >= len(patterns) - 1:
         stop = star + len(items) - len(patterns) + 1
         items[star:stop] = [items[star:stop]]
-    return _all(list(zip(items, patterns, strict=True)), {}) if len(items) == len(patterns) else None
+    return _all(items, patterns, {})
 
 
 def _mapping(
@@ -81,7 +83,7 @@ def _mapping(
     if any(item is _MISSING for item in items):
         return None
     others = {rest: {key: item for key, item in subject.items() if key not in wanted}} if rest else {}
-    return _all(list(zip(items, patterns, strict=True)), others)
+    return _all(items, patterns, others)
 
 
 def _class(
@@ -95,12 +97,9 @@ def _class(
     names = getattr(cls, "__match_args__", (None,) if issubclass(cls, _SELF_MATCHING) else ())
     if positional > len(names):
         raise TypeError(f"{cls.__name__}() accepts {len(names)} positional sub-patterns ({positional} given)")
-    parts = [
-        subject if n is None else access.getattr_(subject, n, _MISSING)
-        for n in (*names[:positional], *keywords)
-    ]
-    return (
-        None if any(part is _MISSING for part in parts) else _all(list(zip(parts, patterns, strict=True)), {})
+    names = (*names[:positional], *keywords)
+    return _all(
+        [subject if n is None else access.getattr_(subject, n, _MISSING) for n in names], patterns, {}
     )
 
 

@@ -11,7 +11,7 @@ import jax
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
 from autolax._runtime.heap import lifetimes
-from autolax._runtime.ops import reprs, text
+from autolax._runtime.ops import text
 from autolax._runtime.staging import effects
 from autolax._runtime.staging.effects import Console, Prints
 from autolax._runtime.values.values import Boxes
@@ -21,34 +21,29 @@ def _joined(sep: Any, end: Any, *args: Any) -> str:
     return (" " if sep is None else sep).join(map(str, args)) + ("\n" if end is None else end)
 
 
-def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush: bool = False) -> None:
-    root = here.scope.root
-    if not root.staging:
+def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush: bool = False) -> Any:
+    if not here.scope.root.staging:
         return builtins.print(*args, sep=sep, end=end, file=file, flush=flush)
-    line = text.deferred(_joined, sep, end, *map(reprs.as_of_now, args))
+    line = text.deferred(_joined, sep, end, *map(text.as_of_now, args))
     file = sys.stdout if file is None else file
     if file is None:
         return None
     stream = "stdout" if file is Console.current().stdout else "stderr" if file is sys.stderr else None
     if stream is None and not lifetimes.is_outer(file):
         # The function can read this file back, so the text has to be in it now.
-        return dispatch.call(file.write)(str(line))  # type: ignore[no-any-return]
+        return dispatch.call(file.write)(str(line))
 
     def emit(text: str) -> None:
         builtins.print(text, end="", file=getattr(sys, stream) if stream else file, flush=flush)
 
+    meshes = [jax.sharding.get_abstract_mesh()]
     for scope in here.scope.lineage():
         Prints.of(scope.root).count += 1
+        meshes += [
+            jax.typeof(x).sharding.mesh for x, _ in Boxes.of(scope).values() if isinstance(x, jax.Array)
+        ]
     # JAX cannot order effects across devices.
-    arrays = [
-        array
-        for scope in here.scope.lineage()
-        for array, _ in Boxes.of(scope).values()
-        if isinstance(array, jax.Array)
-    ]
-    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(array).sharding.mesh for array in arrays)]
-    on_one_device = all(mesh.size <= 1 for mesh in meshes)
-    return effects.when_run(emit, line, True, ordered=on_one_device)
+    return effects.when_run(emit, line, True, ordered=all(mesh.size <= 1 for mesh in meshes))
 
 
 def write(file: Any, text: Any) -> Any:

@@ -51,9 +51,8 @@ class Range(StandIn, Composite):
             (a, r), (b, s) = divmod(self.stop, self.step), divmod(self.start, self.step)
             is_exact = not any(values.is_on_device(x) for x in (self.start, self.stop, self.step))
             count = -(-span // self.step) if is_exact else a - b - (s - r) // self.step
-        return (
-            jax.core.max_dim(count, 0) if jax.export.is_symbolic_dim(count) else dispatch.call(max)(count, 0)
-        )
+        larger = jax.core.max_dim if jax.export.is_symbolic_dim(count) else dispatch.call(max)
+        return larger(count, 0)
 
     def _refusal(self, use: Use) -> BaseException:
         return _unknown_length(self.start, self.stop, self.step)
@@ -72,10 +71,9 @@ class Range(StandIn, Composite):
 
 
 def _length_of(items: Range | range) -> Any:
-    # `len` refuses a range that is longer than 64 bits can count.
-    return (
-        items._length() if isinstance(items, Range) else max(0, -((items.start - items.stop) // items.step))
-    )
+    if isinstance(items, Range):
+        return items._length()
+    return max(0, -((items.start - items.stop) // items.step))  # `len` refuses what 64 bits cannot count.
 
 
 def indexed(items: Range | range) -> Indexed:
@@ -83,13 +81,9 @@ def indexed(items: Range | range) -> Indexed:
 
 
 def contains(items: Range | range, wanted: Any) -> Flag:
-    iteration = (wanted - items.start) // items.step
-    return logic.all_of(
-        map(
-            truth,
-            (iteration >= 0, iteration < _length_of(items), items.start + iteration * items.step == wanted),
-        )
-    )
+    position = (wanted - items.start) // items.step
+    tests = position >= 0, position < _length_of(items), items.start + position * items.step == wanted
+    return logic.all_of(map(truth, tests))
 
 
 def _unknown_length(*bounds: Any) -> BaseException:
@@ -119,10 +113,7 @@ def _item(start: Any, stop: Any, step: Any, iteration: Any) -> Any:
             # In `range(i, n)`, the latest start and the most iterations never come together.
             item.data.bounds = Interval(sums.low, max(sums.low, min(sums.high, known[1].high - 1)))
         return item
-
-    item = exact.step(
-        lambda start, step, iteration: start + step * iteration, *data, bounds=intervals.union(*known[:2])
-    )
+    item = exact.step(lambda start, step, n: start + step * n, *data, bounds=intervals.union(*known[:2]))
     return Value(item, Kind.PYTHON)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
 from autolax._runtime.ops import conversions, moving_slices, selections, subscripts, text
 from autolax._runtime.ops.selections import Selection
+from autolax._runtime.ops.subscripts import Index
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import dtypes, linear, values
 from autolax._runtime.values.values import Kind, Value
@@ -30,16 +30,14 @@ def selects(array: Value, index: Sequence[Any]) -> bool:
         type(part) is Selection
         or _is_traced_mask(part)
         or (type(part) is slice and moving_slices.has_traced_length(part, array.shape[axis]))
-        for part, axis in zip(index, subscripts.axes_of(index, array.ndim), strict=True)
+        for part, axis in subscripts.with_axes(index, array.ndim)
     )
 
 
-def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
-
+def read(array: Value, index: Index) -> Any:
+    """`array[index]`, where `selects(array, index)`."""
     if subscripts.is_basic(index):
-        return selections.selection(*_basic(array, index, storing))
-    if type(array) is Selection:
-        return _filtered(array, index)
+        return _basic(array, index, storing=False)
     mask, *rest = index = _with_masks(array, index)
     if (
         _is_traced_mask(mask)
@@ -48,24 +46,28 @@ def read(array: Any, index: tuple[Any, ...], *, storing: bool = False) -> Any:
     ):
         _check_shape(array, mask, 0)
         data = values.as_jax(array).reshape(mask.size, *array.shape[mask.ndim :])
-        whole = Value(data, array.kind, array.origins)[:, *rest]
-        return Selection(whole, (_flat(mask), *[None] * (whole.ndim - 1)))
+        return _rows(Value(data, array.kind, array.origins)[:, *rest], mask)
     return _gathered(array, index)[0]
 
 
-def write(array: Any, index: tuple[Any, ...], new: Any) -> None:
+def read_within(array: Selection, index: Index) -> Any:
+    return _basic(array, index, storing=False) if subscripts.is_basic(index) else _filtered(array, index)
+
+
+def write_within(array: Selection, index: Index, new: Any) -> None:
+    if not subscripts.is_basic(index):
+        selections.assign(Selection(array.whole, _filtered(array, index).extents), new)
+    elif len(index) == array.ndim and all(map(subscripts.is_integer, index)):
+        places = tuple(_place(array, axis, part, True) for axis, part in enumerate(index))
+        dispatch.write_array(array.whole, places, new)
+    else:
+        selections.assign(_basic(array, index, storing=True), new)
+
+
+def write(array: Value, index: Index, new: Any) -> None:
+    """`array[index] = new`, where `selects(array, index)`."""
     if subscripts.is_basic(index):
-        if type(array) is Selection and len(index) == array.ndim and all(map(subscripts.is_integer, index)):
-            places = tuple(_place(array, axis, part, True) for axis, part in enumerate(index))
-            return dispatch.write_array(array.whole, places, new)
-        target = read(array, index, storing=True)
-        return (
-            selections.assign(target, new)
-            if type(target) is Selection
-            else dispatch.write_array(target, ..., new)
-        )
-    if type(array) is Selection:
-        return selections.assign(Selection(array.whole, _filtered(array, index).extents), new)
+        return selections.assign(_basic(array, index, storing=True), new)
     index = _with_masks(array, index)
     at = next((n for n, part in enumerate(index) if _is_traced_mask(part)), 0)
     others = index[:at] + index[at + 1 :]
@@ -79,12 +81,12 @@ def write(array: Any, index: tuple[Any, ...], new: Any) -> None:
 # Slices and integers.
 
 
-def _basic(array: Any, index: tuple[Any, ...], storing: bool) -> tuple[Any, list[selections.Extent]]:
+def _basic(array: Value | Selection, index: Index, *, storing: bool) -> Any:
     ndim, parts, extents = array.ndim, [], []
     if not any(part is ... for part in index):
         index = (*index, ...)
-    for given, first in zip(index, subscripts.axes_of(index, ndim), strict=True):
-        skipped = ndim - sum(part is not None and part is not ... for part in index)
+    skipped = ndim - sum(part is not None and part is not ... for part in index)
+    for given, first in subscripts.with_axes(index, ndim):
         for axis, part in enumerate([_ALL] * skipped if given is ... else [given], first):
             extent = None if part is None else selections.extents_of(array)[axis]
             if subscripts.is_integer(part):
@@ -102,7 +104,7 @@ def _basic(array: Any, index: tuple[Any, ...], storing: bool) -> tuple[Any, list
     # Taking the row first keeps a store into it from moving the other rows.
     leading = next((n for n, part in enumerate(parts) if not subscripts.is_integer(part)), len(parts))
     whole = selections.wholes(array)[*parts[:leading]] if leading else selections.wholes(array)
-    return whole[*parts[leading:]] if extents else whole, extents
+    return selections.selection(whole[*parts[leading:]] if extents else whole, extents)
 
 
 def _cut(part: slice, size: Any) -> tuple[slice, Value]:
@@ -112,7 +114,6 @@ def _cut(part: slice, size: Any) -> tuple[slice, Value]:
         raise selections.refusal(step)
     if not step:
         raise ValueError("slice step cannot be zero")
-
     if any(subscripts.is_mask(x) and x.kind is Kind.NUMPY for x in (part.start, part.stop)):
         raise TypeError("slice indices must be integers or None or have an __index__ method")
 
@@ -122,19 +123,14 @@ def _cut(part: slice, size: Any) -> tuple[slice, Value]:
             default if x is None else jnp.clip(jnp.where(x < 0, x + size, x), low, high)
             for x, default in zip((start, stop), (low, high) if step > 0 else (high, low), strict=True)
         )
-        return jnp.asarray(start), jnp.maximum(-((start - stop) // step), 0)
+        return tuple(map(dtypes.as_python, (jnp.asarray(start), jnp.maximum(-((start - stop) // step), 0))))
 
-    bounds = [
-        x if x is None else conversions.index(subscripts.not_promoted(x))
-        for x in (size, part.start, part.stop)
-    ]
+    given = size, part.start, part.stop
+    bounds = [x if x is None else conversions.index(subscripts.not_promoted(x)) for x in given]
     bounds = [max(min(x, 2**31 - 1), 1 - 2**31) if type(x) is int else x for x in bounds]
     # Equal bounds give one count, and so slices that meet need no check of their lengths.
-    given = zip((size, part.start, part.stop), bounds, strict=True)
-    key = _cut, step, *(linear.of(x) or linear.of(bound) for x, bound in given)
-    found = here.scope.remembered(
-        key, lambda: tuple(map(dtypes.as_python, measured(*map(values.on_device, bounds))))
-    )
+    key = _cut, step, *(linear.of(x) or linear.of(bound) for x, bound in zip(given, bounds, strict=True))
+    found = here.scope.remembered(key, lambda: measured(*map(values.on_device, bounds)))
     start, count = (Value(x, Kind.PYTHON, values.origins_of(*bounds)) for x in found)
     if step > 0 and part.start is None:
         return slice(None, None, step), count
@@ -150,16 +146,12 @@ def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
     rank = (count + index if index < 0 else index) if type(index) is int else index + (index < 0) * count
     # JAX reads the nearest element, if there is one.
     is_lenient = array.whole.kind is Kind.JAX and not storing
-    message = text.deferred(_out_of_bounds, index, axis, count)
+    message = text.deferred(subscripts.out_of_bounds, index, axis, count)
     raise_if(count == 0 if is_lenient else (rank < 0) | (rank >= count), IndexError(message))
     rank = dispatch.call_numeric(np.clip, rank, 0, count - 1) if is_lenient else rank
     if not array.whole.shape[axis]:
         raise IndexError(message)
     return (extent.cumsum() > rank).argmax() if extent.shape else rank
-
-
-def _out_of_bounds(index: int, axis: int, size: int) -> str:
-    return f"index {index} is out of bounds for axis {axis} with size {size}"
 
 
 # Masks, and selections of positions.
@@ -172,13 +164,17 @@ def _flat(mask: Value) -> Value:
     return Value(mask.data.reshape(-1), Kind.NUMPY, mask.origins)
 
 
+def _rows(whole: Value, mask: Value) -> Selection:
+    return Selection(whole, (_flat(mask), *[None] * (whole.ndim - 1)))
+
+
 def _check_shape(array: Value, mask: Value, axis: int) -> None:
     if array.shape[axis : axis + mask.ndim] != mask.shape:
         raise IndexError("boolean index did not match indexed array")
 
 
 def nonzero(array: Any, kind: Kind = Kind.NUMPY) -> tuple[Selection, ...]:
-    for axis in range(array.ndim) if type(array) is Selection else ():
+    for axis in range(len(selections.extents_of(array))):
         array = selections.packed(array, axis)
     whole = selections.filled(array, 0)
     mask = _flat(whole.astype(bool))
@@ -190,7 +186,12 @@ def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
     """`a[np.flatnonzero(mask)]` is `a[mask]`, which needs no gather."""
 
     def simplest(part: Any, axis: int) -> Any:
-        if type(part) is Selection and part.ndim == 1 and part.extents[0].shape and part.dtype.kind == "i":
+        if (
+            selections.traced_extents(part)
+            and part.ndim == 1
+            and part.extents[0].shape
+            and part.dtype.kind == "i"
+        ):
             data = part.whole.data
             if type(data) is np.ndarray and np.array_equal(data, np.arange(array.shape[axis])):
                 return part.extents[0]
@@ -202,7 +203,7 @@ def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
 def _filtered(array: Selection, index: tuple[Any, ...]) -> Selection:
     """`array[mask]`, where the mask was computed from a selection too."""
     mask = index[0]
-    if len(index) > 1 or type(mask) is not Selection or mask.ndim > 1 or mask.dtype != bool:
+    if len(index) > 1 or not selections.traced_extents(mask) or mask.ndim > 1 or mask.dtype != bool:
         raise selections.refusal(*array.extents)
     mask = selections.fitted(mask, 0, array.extents[0], len(array.whole))
     return Selection(array.whole.copy(), (_flat(selections.filled(mask, False)), *array.extents[1:]))
@@ -211,15 +212,17 @@ def _filtered(array: Selection, index: tuple[Any, ...]) -> Selection:
 def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Selection, Callable[[], tuple[Any, ...]]]:
     """`array[index]` by the positions that are selected, and what makes an index that stores only there."""
     parts: list[Any] = []
-    for part, axis in zip(index, subscripts.axes_of(index, array.ndim), strict=True):
+    for part, axis in subscripts.with_axes(index, array.ndim):
         if _is_traced_mask(part):
             _check_shape(array, part, axis)
         parts += nonzero(part) if _is_traced_mask(part) else [part]
     at = [n for n, part in enumerate(parts) if not (part is None or part is ... or type(part) is slice)]
-    chosen = [parts[n] for n in at if type(parts[n]) is Selection]
-    if not chosen or any(getattr(parts[n], "dtype", type(parts[n])) == np.bool_ for n in at):
-        raise selections.refusal(*(x for x in subscripts.leaves_of(parts) for x in _traced_in(x)))
-    positions, extents = selections.aligned(*(parts[n] for n in at))
+    arrays = [parts[n] for n in at]
+    has_selection = any(map(selections.traced_extents, arrays))
+    if not has_selection or any(getattr(x, "dtype", type(x)) == np.bool_ for x in arrays):
+        traced = filter(values.is_dynamic, subscripts.leaves_of(parts))
+        raise selections.refusal(*(extent for x in traced for extent in selections.traced_extents(x) or [x]))
+    positions, extents = selections.aligned(*arrays)
     for n, position in zip(at, positions, strict=True):
         parts[n] = position
     if selects(array, parts):
@@ -231,19 +234,14 @@ def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Selection, Callable
     def places() -> tuple[Any, ...]:
         # JAX drops a store that is out of bounds.
         first = subscripts.for_jax([parts[at[0]]])[0]
-        inside = selections.inside(
-            extents, np.broadcast_shapes(*map(functools.partial(dispatch.call_numeric, np.shape), positions))
+        shape = np.broadcast_shapes(*(dispatch.call_numeric(np.shape, x) for x in positions))
+        dropped = Value(
+            jnp.where(selections.inside(extents, shape), first, array.shape[axes[at[0]]]), Kind.NUMPY
         )
-        dropped = Value(jnp.where(inside, first, array.shape[axes[at[0]]]), Kind.NUMPY)
         return (*parts[: at[0]], dropped, *parts[at[0] + 1 :])
 
-    return Selection(
-        whole, [*[None] * before, *extents, *[None] * (whole.ndim - before - len(extents))]
-    ), places
-
-
-def _traced_in(leaf: Any) -> Sequence[selections.Extent]:
-    return leaf.extents if type(leaf) is Selection else [leaf] if values.is_dynamic(leaf) else []
+    after = whole.ndim - before - len(extents)
+    return Selection(whole, [*[None] * before, *extents, *[None] * after]), places
 
 
 def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -> None:
@@ -251,13 +249,9 @@ def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -
     axis = subscripts.axes_of(index, old.ndim)[at]
     _check_shape(array, mask, axis)
     trailing = old.shape[axis + mask.ndim :]
-    if (
-        type(new) is Selection
-        or isinstance(new, (list, tuple))
-        or len(selections.extents_of(new)) > len(trailing)
-    ):
-        rows = Value(old.reshape(mask.size, *trailing), array.kind)
-        new = selections.as_stored(Selection(rows, (_flat(mask), *[None] * len(trailing))), new)
+    has_rows = isinstance(new, (list, tuple)) or len(selections.extents_of(new)) > len(trailing)
+    if has_rows or selections.traced_extents(new):
+        new = selections.as_stored(_rows(Value(old.reshape(mask.size, *trailing), array.kind), mask), new)
         if new.ndim > len(trailing):
             new = new.reshape((*(mask.shape if len(new) == mask.size else ()), *new.shape[1:]))
     everywhere = Value(old, array.kind)

@@ -81,9 +81,7 @@ class Selection(StandIn, Composite):
 
     def _indexed(self) -> Indexed:
         rows = packed(self, 0)
-        return Indexed(
-            rows._length(), lambda iteration: selection(rows.whole[iteration], rows.extents[1:]), (rows,)
-        )
+        return Indexed(rows._length(), lambda n: selection(rows.whole[n], rows.extents[1:]), (rows,))
 
     def _call_with(self, call: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return dispatch.call_on_selection(self, call, function, *args, **kwargs)
@@ -118,7 +116,7 @@ class Selection(StandIn, Composite):
                 aliases.will_be_rebound(self.whole)
                 return result
             evaluation.check_in_place(op, self.whole, wholes(result))
-            if any(extent is not None and not extent.shape for extent in self.extents):
+            if any(not extent.shape for extent in traced_extents(self)):
                 assign(self, result)
             else:  # What a mask leaves out of its copy is never read.
                 dispatch.write_array(self.whole, ..., as_stored(self, result))
@@ -131,6 +129,7 @@ class Selection(StandIn, Composite):
         return elementwise(op, *operands, is_linear=scales or op in _LINEAR)
 
 
+_SEQUENCES = (list, tuple, range)
 _LINEAR = frozenset({operator.add, operator.sub, operator.neg, *COMPARISONS.values()})
 
 
@@ -162,6 +161,11 @@ def extents_of(x: Any) -> tuple[Extent, ...]:
     return x.extents if type(x) is Selection else (None,) * len(getattr(x, "shape", ()))
 
 
+def traced_extents(x: object) -> list[Value]:
+    """The extents of the axes of `x` whose lengths are traced. Only a selection has any."""
+    return [extent for extent in x.extents if extent is not None] if type(x) is Selection else []
+
+
 def count_of(extent: Value) -> Any:
     return conversions.int_(extent.sum()) if extent.shape else extent
 
@@ -185,9 +189,9 @@ def filled(x: Any, filler: Any) -> Any:
     return Value(data, x.whole.kind, values.origins_of(x.whole, *x.extents))
 
 
-def packed(x: Selection, axis: int) -> Selection:
+def packed(x: Any, axis: int) -> Any:
     """A view of `x` in which the selected elements come first along `axis`."""
-    mask = x.extents[axis]
+    mask = extents_of(x)[axis]
     if mask is None or not mask.shape:
         return x
     so_far, places = jnp.cumsum(mask.data), jnp.arange(len(mask))
@@ -229,9 +233,7 @@ def _unequal(extent: Value) -> BaseException:
 
 def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
     """Arrays that broadcast as `args` do, and the extents of the result. The first selection stays in place."""
-    operands = [
-        evaluation.as_array(x) if isinstance(x, (list, tuple, range)) else values.boxed(x) for x in args
-    ]
+    operands = [evaluation.as_array(x) if isinstance(x, _SEQUENCES) else values.boxed(x) for x in args]
     extents: list[Extent] = []
     for axis in range(-max(len(extents_of(x)) for x in operands), 0):
         have = {n: extents_of(x)[axis] for n, x in enumerate(operands) if len(extents_of(x)) >= -axis}
@@ -260,7 +262,7 @@ def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = Fals
         return Value(data, x.kind, x.origins)
 
     result = function(*map(shielded, operands))
-    if type(result) is not Value:
+    if not values.has_axes(result):
         raise refusal(*extents)
     return selection(result, extents)
 
@@ -273,8 +275,10 @@ def as_stored(target: Selection, new: Any) -> Any:
     return new
 
 
-def assign(target: Selection, new: Any) -> None:
+def assign(target: Selection | Value, new: Any) -> None:
     """`target[...] = new`."""
+    if not isinstance(target, Selection):
+        return dispatch.write_array(target, ..., new)
     old = values.as_jax(target.whole)
     everywhere = Value(old, target.whole.kind)
     dispatch.write_array(everywhere, ..., as_stored(target, new))

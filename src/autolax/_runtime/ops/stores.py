@@ -24,26 +24,22 @@ from autolax._runtime.values.values import Kind, Value
 
 def write(array: Value | Selection, raw_index: Any, new: Any) -> None:
     index, new = subscripts.parts_of(raw_index, array.ndim), values.boxed(new)
-    if any(map(is_open, (new, *subscripts.leaves_of(index)))):
-        return resolve(  # type: ignore[no-any-return]
-            lambda x, y, *leaves: write(x, subscripts.rebuild(index, leaves), y),
-            array,
-            new,
-            *subscripts.leaves_of(index),
-        )
+    leaves = subscripts.leaves_of(index)
+    if any(map(is_open, (new, *leaves))):
+        resolve(lambda x, y, *each: write(x, subscripts.rebuild(index, each), y), array, new, *leaves)
+        return
     if isinstance(array, Selection):
-        return selecting.write(array, index, new)
+        return selecting.write_within(array, index, new)
     if isinstance(new, (list, tuple, range)) or markers.has_span(new):
         new = evaluation.as_array(new)
     if array.kind is Kind.PYTHON:
-        raise TypeError(
-            f"'{dtypes.python_type(array.dtype).__name__}' object does not support item assignment"
-        )
-    data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
+        number = dtypes.python_type(array.dtype)
+        raise TypeError(f"'{number.__name__}' object does not support item assignment")
+    data = [values.data_of(x) for x in (array, new, *leaves)]
     if any(isinstance(x, (jax.Array, Selection)) for x in data) and selecting.selects(array, index):
         return selecting.write(array, index, new)
-    if type(new) is Selection:
-        raise selections.refusal(*new.extents)
+    if extents := selections.traced_extents(new):
+        raise selections.refusal(*extents)
     base, view = array.base, array.window
     if type(array.data) is np.ndarray and not array.data.flags.writeable:
         raise ValueError("assignment destination is read-only")
@@ -53,7 +49,7 @@ def write(array: Value | Selection, raw_index: Any, new: Any) -> None:
         snapshots.will_store(base, in_place=True)
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
-        base.origins |= values.origins_of(new, *subscripts.leaves_of(index))
+        base.origins |= values.origins_of(new, *leaves)
         snapshots.assign(base, updated(array, index, new))
     elif (
         view.index is not None
@@ -65,7 +61,6 @@ def write(array: Value | Selection, raw_index: Any, new: Any) -> None:
     else:
         whole = Value(updated(array, index, new), array.kind, values.origins_of(array, new))
         write(view.of, view.index if view.index is not None else _positions(view), whole)
-    return None
 
 
 def _positions(view: values.View) -> tuple[Any, ...]:
@@ -80,20 +75,16 @@ def _positions(view: values.View) -> tuple[Any, ...]:
 def updated(array: Value, index: tuple[Any, ...], new: Any) -> Any:
     """The data of `array` after the store."""
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
+
+    def stored(of: Any, item: Any, *leaves: Any) -> Any:
+        of = of.copy()
+        of[subscripts.rebuild(index, leaves)] = item
+        return of
+
     if not any(isinstance(x, jax.Array) for x in data):
-
-        def stored(of: Any, item: Any, *leaves: Any) -> Any:
-            of = of.copy()
-            of[subscripts.rebuild(index, leaves)] = item
-            return of
-
-        return (
-            exact.step(stored, *data, samples=exact.samples_of(data[0]))
-            if exact.axes_of(*data)
-            else stored(*data)
-        )
-    window = moving_slices.moving_slice(array, index)
-    if window is not None:
+        samples = exact.samples_of(data[0])
+        return exact.step(stored, *data, samples=samples) if exact.axes_of(*data) else stored(*data)
+    if (window := moving_slices.moving_slice(array, index)) is not None:
         return window.holding(updated(window.read(), window.rest, new))
     proven = subscripts.check_bounds(array, index, strict=True)
     with trace_errors.tracing_errors():
@@ -104,21 +95,19 @@ def updated(array: Value, index: tuple[Any, ...], new: Any) -> Any:
         if item.ndim and not array.stored and isinstance(data[1], Tracer):
             # XLA's CPU back end (JAX 0.12.1) can overwrite a row of a gather's result while still reading it.
             item = lax.optimization_barrier(item)
-        if proven and all(map(subscripts.is_integer, index)) and all(type(n) is int for n in array.shape):
-            block = _broadcast(item, old.shape[len(index) :]).reshape(
-                (1,) * len(index) + old.shape[len(index) :]
-            )
-            return lax.dynamic_update_slice(
-                old, block, subscripts.corner(array, index), allow_negative_indices=False
-            )
+        if proven and subscripts.is_one_block(array, index):
+            shape = old.shape[len(index) :]
+            block = _broadcast(item, shape).reshape((1,) * len(index) + shape)
+            corner = subscripts.corner(array, index)
+            return lax.dynamic_update_slice(old, block, corner, allow_negative_indices=False)
         return old.at[subscripts.for_jax(index)].set(item)
 
 
 def _broadcast(item: Any, shape: tuple[int, ...]) -> Any:
     extra = max(item.ndim - len(shape), 0)
-    return jnp.broadcast_to(
-        item.reshape(item.shape[extra:]) if item.shape[:extra] == (1,) * extra else item, shape
-    )
+    if item.shape[:extra] == (1,) * extra:
+        item = item.reshape(item.shape[extra:])
+    return jnp.broadcast_to(item, shape)
 
 
 def as_stored(new: Any, dtype: Any) -> Any:

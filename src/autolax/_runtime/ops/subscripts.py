@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,9 @@ from autolax._lower import types
 from autolax._runtime.values import dtypes, evaluation, exact, promotion, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Value
+
+Index = tuple[Any, ...]
+"""The parts of a subscript, as `parts_of` gives them."""
 
 
 def not_promoted(index: Any) -> Any:
@@ -40,18 +43,15 @@ def parts_of(index: Any, ndim: int) -> tuple[Any, ...]:
     parts = list(map(part, index if type(index) is tuple else (index,)))
     # `a[i, :]` is `a[i]`, which has a faster form.
     rest = list(itertools.dropwhile(is_integer, parts))
-    if len(rest) < len(parts) and all(
-        p is ... or (type(p) is slice and p.start is p.stop is p.step is None) for p in rest
-    ):
+    takes_all = (p is ... or (type(p) is slice and p.start is p.stop is p.step is None) for p in rest)
+    if len(rest) < len(parts) and all(takes_all):
         axes_of(parts, ndim)
         del parts[len(parts) - len(rest) :]
     return tuple(parts)
 
 
 def leaves_of(index: Sequence[Any]) -> list[Any]:
-    return [
-        x for part in index for x in ((part.start, part.stop, part.step) if type(part) is slice else (part,))
-    ]
+    return [x for p in index for x in ((p.start, p.stop, p.step) if type(p) is slice else (p,))]
 
 
 def rebuild(index: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
@@ -83,31 +83,40 @@ def axes_of(index: Sequence[Any], ndim: int) -> list[int]:
     return [sum(widths[:n]) for n in range(len(index))]
 
 
+def with_axes(index: Sequence[Any], ndim: int) -> Iterator[tuple[Any, int]]:
+    return zip(index, axes_of(index, ndim), strict=True)
+
+
+def is_one_block(array: Value, index: Sequence[Any]) -> bool:
+    """Whether `lax.dynamic_slice` can serve: the index is all integers, and no dimension is symbolic."""
+    return all(map(is_integer, index)) and all(type(n) is int for n in array.shape)
+
+
+def out_of_bounds(index: int, axis: int, size: int) -> str:
+    return f"index {index} is out of bounds for axis {axis} with size {size}"
+
+
 def _in_range(index: int, size: int, axis: int) -> bool:
     if not -size <= index < size:
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+        raise IndexError(out_of_bounds(index, axis, size))
     return True
 
 
 def check_bounds(array: Value, index: Sequence[Any], strict: bool) -> bool:
     """Whether each integer is known to be in range and not negative. If `strict`, the host checks the rest."""
     proven = True
-    for part, axis in zip(index, axes_of(index, array.ndim), strict=True):
+    for part, axis in with_axes(index, array.ndim):
         if not is_integer(part):
             continue
         data, size = values.data_of(part), array.shape[axis]
-        bounds = (
-            Interval(int(data), int(data)) if isinstance(data, (int, np.integer)) else exact.bounds_of(data)
-        )
         if type(size) is not int:
             proven = False
             continue
+        is_static = isinstance(data, (int, np.integer))
+        bounds = Interval(int(data), int(data)) if is_static else exact.bounds_of(data)
         proven &= bounds is not None and bounds.within(Interval(0, size - 1))
-        if (
-            strict
-            and not isinstance(data, jax.Array)
-            and not (bounds and bounds.within(Interval(-size, size - 1)))
-        ):
+        is_in_range = bounds and bounds.within(Interval(-size, size - 1))
+        if strict and not is_in_range and not isinstance(data, jax.Array):
             compute(_in_range, _in_range, [part, size, axis])
     return proven
 
@@ -127,11 +136,8 @@ def for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def corner(array: Value, index: Sequence[Any]) -> list[Any]:
-    starts = [*for_jax(index), *[0] * (array.ndim - len(index))]
-    return [
-        types.convert(x, dtypes.int_dtype(), False) if hasattr(x, "dtype") else dtypes.int_dtype().type(x)
-        for x in starts
-    ]
+    starts, dtype = [*for_jax(index), *[0] * (array.ndim - len(index))], dtypes.int_dtype()
+    return [types.convert(x, dtype, False) if hasattr(x, "dtype") else dtype.type(x) for x in starts]
 
 
 def r_(*parts: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from autolax._errors import ConversionError, current_site
+from autolax._libraries import is_users_module
+from autolax._runtime.core import handlers, walk
+from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Unroll, here
-from autolax._runtime.core.nodes import ATOMS, Children, Composite, Marker, on_class
+from autolax._runtime.core.nodes import ATOMS, Bundle, Children, Composite, Marker, on_class
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import abstraction, on_host
 from autolax._runtime.heap.abstraction import Either, Keep, Leaf
-from autolax._runtime.ops import reprs
-from autolax._runtime.values import exact, values
+from autolax._runtime.values import exact, markers, values
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Placeholders, Value
 
 
 class Text(StandIn, Composite):
@@ -75,19 +78,7 @@ class Text(StandIn, Composite):
         return "<text with traced values>"
 
 
-_GIVES_TEXT = {
-    "upper",
-    "lower",
-    "strip",
-    "lstrip",
-    "rstrip",
-    "ljust",
-    "rjust",
-    "center",
-    "zfill",
-    "replace",
-    "title",
-}
+_GIVES_TEXT = frozenset("upper lower strip lstrip rstrip ljust rjust center zfill replace title".split())
 
 
 def deferred(render: Callable[..., Any], *args: Any) -> Any:
@@ -129,11 +120,8 @@ def _to_bytes(number: Any) -> Any:
 
 def _from_bytes(words: Any) -> Any:
     kind = _SCALARS[words[0]]
-    return kind(
-        np.array(words[1:], np.uint32).view(
-            np.float64 if issubclass(kind, (float, np.floating)) else np.int64
-        )[0]
-    )
+    wide = np.float64 if issubclass(kind, (float, np.floating)) else np.int64
+    return kind(np.array(words[1:], np.uint32).view(wide)[0])
 
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
@@ -149,7 +137,7 @@ def _concatenate(*parts: str) -> str:
 
 def field(value: Any, conversion: str, spec: Any) -> Any:
     if conversion or (type(spec) is str and not spec and on_class(value, "__format__") is object.__format__):
-        value = reprs.as_of_now(value)
+        value = as_of_now(value)
     return deferred(_format, value, conversion, spec)
 
 
@@ -160,10 +148,60 @@ def text(*parts: Any) -> Any:
 def rendered(function: Callable[..., Any]) -> Callable[..., Any]:
     def overload(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and function is not format:
-            args = (reprs.as_of_now(args[0]),)
+            args = (as_of_now(args[0]),)
         return function(*args, **kwargs) if kwargs else deferred(function, *args)
 
     return overload
 
 
 repr_ = rendered(repr)
+
+
+def as_of_now(obj: Any, depth: int = 4) -> Any:
+    """What to convert to text in place of `obj`.
+
+    A user's `__repr__` or `__str__` runs on the host when the text is printed, and so can do anything with the
+    values. That is too late for one that also reads what is not in the object, so such a method is called now.
+    """
+    if not here.scope.root.staging:
+        return obj
+    if type(obj) in (list, tuple, dict) and depth and not markers.is_unsettled(obj):
+        handler: Any = handlers.handler_of(obj)
+        return walk.mapped(obj, handler, lambda child: as_of_now(child, depth - 1))
+    if type(obj) in ATOMS or not handlers.is_users_class(type(obj)):
+        return obj
+    methods = {name: special_method(obj, name) for name in ("__repr__", "__str__")}
+    if any(own and _reads_elsewhere(on_class(obj, name), type(obj)) for name, own in methods.items()):
+        with contextlib.suppress(ConversionError, TypeError, Unroll):
+            before = Placeholders.current().count
+            texts = [method and method() for method in methods.values()]
+            # Code that is not converted, such as a dataclass's `__repr__`, has only a placeholder to show.
+            if Placeholders.current().count == before:
+                return _Described(obj, *texts)
+    return obj
+
+
+def _reads_elsewhere(method: Any, cls: type) -> bool:
+    """Whether a method of the user's reads a closure, or a data attribute of its class."""
+    function = getattr(method, "_inner", method)
+    if not is_users_module(function.__globals__.get("__name__")):
+        return False
+    code = function.__code__
+    names: list[Any] = [handlers.CLASS.open(base)[0] for base in cls.__mro__[:-1]]
+    return bool(set(code.co_freevars) - {"__class__"} or set(code.co_names) & set().union(*names))
+
+
+class _Described(Bundle):
+    """An object, and what its own `__repr__` and `__str__` gave, if it has them."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        obj, text, _ = self.children
+        return repr(obj) if text is None else str(text)
+
+    def __str__(self) -> str:
+        obj, _, text = self.children
+        if text is None:
+            return repr(self) if on_class(obj, "__str__") is object.__str__ else str(obj)
+        return str(text)
