@@ -91,9 +91,8 @@ def converted(fn: types.FunctionType) -> Any:
         if not here.scope.root.staging:
             return fn
         # The heap snapshot sees what it does to objects, and a traced condition in it is refused. That leaves these.
-        if "print" in fn.__code__.co_names or any(
-            i.opname == "STORE_GLOBAL" for i in dis.get_instructions(fn)
-        ):
+        opnames = (instruction.opname for instruction in dis.get_instructions(fn))
+        if "print" in fn.__code__.co_names or "STORE_GLOBAL" in opnames:
             raise ConversionError(*error.args) from None
         return functools.partial(_without_source, fn, error.args)
     if new.__defaults__:

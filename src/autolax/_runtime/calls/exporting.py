@@ -51,12 +51,10 @@ class Exporter(materialising.Materialiser):
         return box.data if type(box.data) is np.ndarray else values.on_device(box)
 
     def materialise(self, obj: Any) -> Any:
-        if not self.into_objects:
-            return super().materialise(obj)
-        is_stand_in = isinstance(obj, StandIn) or values.is_array(obj)
-        if lifetimes.is_outer(obj) and not is_stand_in and here.scope.parent is None:
+        is_data = isinstance(obj, StandIn) or values.is_array(obj)
+        if self.into_objects and not is_data and here.scope.parent is None and lifetimes.is_outer(obj):
             return obj
-        if type(obj) is types.FunctionType and is_rewritten(obj.__code__):
+        if self.into_objects and type(obj) is types.FunctionType and is_rewritten(obj.__code__):
             return functools.partial(self._call_returned, super().materialise(obj))
         return super().materialise(obj)
 
@@ -125,9 +123,8 @@ class Exporter(materialising.Materialiser):
             aux, parts = snapshot.handler.open(self.items(snapshot.obj))
             parts = self.with_defaults(snapshot.obj, aux, parts)
             # A bare JAX array stays as it was: the caller never sees a store into it.
-            snapshot.handler.fill(
-                snapshot.obj, aux, [p if values.is_array(p) else self.part(p) for p in parts]
-            )
+            parts = [child if values.is_array(child) else self.part(child) for child in parts]
+            snapshot.handler.fill(snapshot.obj, aux, parts)
         for snapshot in snapshots:
             if not markers.is_unsettled(snapshot.obj):
                 del self.done[id(snapshot.obj)]

@@ -187,12 +187,10 @@ class Call:
 
 def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:
     """Make the call in the current trace, if there is one. If `may_be_cached`, it does not see the lane mask."""
-    outer = here.scope
-    scope = (
-        Scope(root)
-        if outer is OUTSIDE
-        else outer.called_back(root, PathCondition(implies_parent=may_be_cached))
-    )
+    if here.scope is OUTSIDE:
+        scope = Scope(root)
+    else:
+        scope = here.scope.called_back(root, PathCondition(implies_parent=may_be_cached))
     return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
 
 

@@ -27,9 +27,8 @@ from autolax._runtime.values import choices, markers, values
 
 _CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
 _CHANGE_THEIR_OBJECT = ("set", "reset", "setdiag", "resize", "fill")
-_LOOK_AT_THEIR_CALLER = (
-    "breakpoint breakpointhook set_trace embed _getframe currentframe globals super exc_info".split()
-)
+_DEBUGGERS = ("breakpoint", "breakpointhook", "set_trace", "embed")
+_LOOK_AT_THEIR_CALLER = (*_DEBUGGERS, "_getframe", "currentframe", "globals", "super", "exc_info")
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -41,7 +40,8 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if splitting.shows_open(receiver):
         return resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), receiver, *args)
     for arg in inspected if fn is not copy.copy else ():
-        for name, own in vars(arg).items() if _has_attributes(arg) else ():
+        has_dict = isinstance(handler := handler_of(arg), handlers.Instance) and handler.has_dict
+        for name, own in vars(arg).items() if has_dict else ():
             if choices.may_be_unbound(own):
                 again = functools.partial(_plumbing, fn, *args, **kwargs)
                 return resolve(functools.partial(_with_attribute, again, arg, name), own)
@@ -58,10 +58,6 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if callable(kwargs.get("key")):
         kwargs["key"] = dispatch.call(kwargs["key"])
     return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
-
-
-def _has_attributes(obj: Any) -> bool:
-    return isinstance(handler := handler_of(obj), handlers.Instance) and handler.has_dict
 
 
 def _with_attribute(run: Callable[[], Any], obj: Any, name: str, own: Any) -> Any:
@@ -83,17 +79,17 @@ class _Described(materialising.Materialiser):
 def reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Logging happens while tracing, as under `jax.jit`."""
     note("host effect", "it happens once for each trace, and not on each call")
-    describe = _Described(
-        lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box)
-    )
-    args, kwargs = describe((args, kwargs))
+    shown = _Described(lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box))
+    args, kwargs = shown((args, kwargs))
     return fn(*args, **kwargs)
 
 
 def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if fn is sys.exit:
         raise SystemExit(*args)
-    if _computes_a_date(fn):
+    owner = getattr(fn, "__self__", fn)
+    home = (owner if isinstance(owner, type) else type(owner)).__module__
+    if home == "datetime" and fn.__name__ not in ("now", "today", "utcnow"):  # It only computes.
         return host_calls.with_real_arrays(fn, *args, **kwargs)
     if EnclosingBlock.current().heap is not None:
         raise ConversionError(
@@ -111,12 +107,6 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
                 "Use `print(..., file=...)`, or call it with `jax.debug.callback`.",
             )
     return host_calls.with_real_arrays(fn, *args, **kwargs)
-
-
-def _computes_a_date(fn: Any) -> bool:
-    owner = getattr(fn, "__self__", fn)
-    home = (owner if isinstance(owner, type) else type(owner)).__module__
-    return home == "datetime" and fn.__name__ not in ("now", "today", "utcnow")
 
 
 def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

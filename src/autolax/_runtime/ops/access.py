@@ -160,8 +160,8 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         outer_state.global_variable(vars(obj), name)
     opaque.check_attribute_is_watched(obj, name)
     aliases.will_change(obj)
-    found, hook = on_class(obj, name), special_method(obj, "__setattr__")
-    if hook is not None:
+    found = on_class(obj, name)
+    if hook := special_method(obj, "__setattr__"):
         hook(name, value)
     elif type(found) is property and found.fset is not None:
         dispatch.call(found.fset)(obj, value)
@@ -184,9 +184,9 @@ def get_item(obj: Any, key: Any) -> Any:
     if obj is np.r_ or obj is np.c_:
         function = subscripts.r_ if obj is np.r_ else subscripts.c_
         return dispatch.call_numeric(function, *key if type(key) is tuple else (key,))
-    if _is_librarys(obj) or (owner_of(type(obj).__module__) is Owner.NUMERIC and not isinstance(obj, type)):
-        if not isinstance(obj, (tuple, Mapping)):
-            return dispatch.call_library(type(obj).__getitem__, obj, key)
+    is_numeric = owner_of(type(obj).__module__) is Owner.NUMERIC and not isinstance(obj, type)
+    if (is_numeric or _is_librarys(obj)) and not isinstance(obj, (tuple, Mapping)):
+        return dispatch.call_library(type(obj).__getitem__, obj, key)
     return values.boxed(containers.item(obj, key))
 
 

@@ -41,14 +41,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     """A Python operator, with at least one boxed operand."""
     args = [_operand(x) for x in operands]
     if op in IN_PLACE:
-        # NumPy leaves the operator to a JAX array, which makes a new one.
-        is_left_to_jax = values.kind_of(args[0]) is Kind.NUMPY and values.is_made_by_jax(args[1])
-        if evaluation.changes_in_place(args[0]) and not is_left_to_jax:
-            return _in_place(op, *args)
-        result = operate(IN_PLACE[op], *args)
-        if values.has_axes(args[0]):
-            aliases.will_be_rebound(args[0])
-        return result
+        return _augmented(op, *args)
     if not all(values.is_numeric(x) or jax.export.is_symbolic_dim(x) for x in args):
         return _with_other(op, args)
     kind = evaluation.kind_of_result(args)
@@ -58,10 +51,13 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         raise values.either_refusal("arithmetic")
     if op in (operator.eq, operator.ne) and args[0] is args[1]:
         singularities.tests_finiteness()
-    for arg in values.boxes_among(args) if op in _TESTS else ():
-        singularities.mask_cotangent(arg)
-    if op in _TESTS and (decided := _decided(op, args)) is not None:
-        return decided
+    if op in _TESTS:
+        for arg in values.boxes_among(args):
+            singularities.mask_cotangent(arg)
+        # Two integers whose intervals do not overlap, as in `i < 2**63`, need no traced comparison.
+        a, b = map(_interval, args)
+        if a and b and (a.high < b.low or b.high < a.low):
+            return bool(op(a.low, b.low))
     if op is operator.pow and kind is Kind.PYTHON and _is_negated(args[1]):
         args[0] = args[0] * 1.0
     elif op is operator.pow and kind is Kind.PYTHON and all(_is_integer(values.data_of(x)) for x in args):
@@ -152,12 +148,6 @@ def _interval(x: Any) -> Interval | None:
     return Interval(data, data) if type(data) is int else data.bounds if isinstance(data, Exact) else None
 
 
-def _decided(op: Callable[..., Any], args: Sequence[Any]) -> bool | None:
-    """The result of a comparison of two integers whose intervals do not overlap, such as `i < 2**63`."""
-    a, b = map(_interval, args)
-    return bool(op(a.low, b.low)) if a and b and (a.high < b.low or b.high < a.low) else None
-
-
 def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     """An operator whose other operand is not a number: a list, a string, None."""
     array = values.boxes_among(args)[0]
@@ -180,12 +170,19 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     return NotImplemented
 
 
-def _in_place(op: Callable[..., Any], target: Value, other: Any) -> Any:
+def _augmented(op: Callable[..., Any], target: Any, other: Any) -> Any:
+    """The new value of `target` after `target += other` or the like."""
+    # NumPy leaves the operator to a JAX array, which makes a new one.
+    is_left_to_jax = values.kind_of(target) is Kind.NUMPY and values.is_made_by_jax(other)
+    if not evaluation.changes_in_place(target) or is_left_to_jax:
+        result = operate(IN_PLACE[op], target, other)
+        if values.has_axes(target):
+            aliases.will_be_rebound(target)
+        return result
     result = IN_PLACE[op](target, other)
     evaluation.check_in_place(op, target, selections.wholes(result))
     if not selections.traced_extents(result) and result.shape != target.shape:
-        raise ValueError(
-            f"non-broadcastable output operand with shape {target.shape} doesn't match {result.shape}"
-        )
+        shapes = f"{target.shape} doesn't match {result.shape}"
+        raise ValueError(f"non-broadcastable output operand with shape {shapes}")
     dispatch.write_array(target, ..., result)
     return target

@@ -134,11 +134,11 @@ def _is_tied(a: Any, b: Any) -> Flag:
 def equal(a: Any, b: Any) -> Flag:
     """As containers test their items: `a is b or a == b`. Only for NaN does the first part matter."""
     if a is not b and _may_be_nan(a) and _may_be_nan(b) and aliases.may_be_one(a, b):
-        problem = (
-            "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value"
+        error = ConversionError(
+            "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value",
+            "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`.",
         )
-        fix = "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`."
-        raise_if(logic.both(truth(a != a), truth(b != b)), ConversionError(problem, fix))
+        raise_if(logic.both(truth(a != a), truth(b != b)), error)
     return _is_tied(a, b)
 
 

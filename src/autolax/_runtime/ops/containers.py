@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.ops import comparisons, conversions, moving_slices, subscripts
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission, failures, stacks
+from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import dtypes, evaluation, exact, linear, logic, markers, values
@@ -78,12 +79,11 @@ def _take_from_stack(items: Any, index: int) -> Any:
 
 def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
     """`copy` has the contents of one of `items`, so a change to either makes the other unreadable."""
-    originals = {
-        other for part in aliases.mutable_parts(items) for other in aliases.may_be(aliases.identity_of(part))
-    }
-    for part in aliases.mutable_parts([copy]):
-        aliases.link(aliases.identity_of(part), originals)
-        aliases.identity_of(part).join_site = JoinSite(aliases.this_join("this item"))
+    identities = map(aliases.identity_of, aliases.mutable_parts(items))
+    originals = {other for identity in identities for other in aliases.may_be(identity)}
+    for identity in map(aliases.identity_of, aliases.mutable_parts([copy])):
+        aliases.link(identity, originals)
+        identity.join_site = JoinSite(aliases.this_join("this item"))
 
 
 def sliced(items: Any, key: slice) -> Any:
@@ -161,10 +161,9 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         step = exact.step(tuple(items).__getitem__, index.data)
         return Value(step, values.kind_of(step.example))
     if len(parts) > 1 or not isinstance(parts[0], Span):
-        is_apart, leaves = aliases.is_kept_apart("this item"), walk.leaves(tuple(parts), tuple)
-        if not markers.has_span(items) and (
-            is_apart or not all(values.is_numeric(values.boxed(x)) for x in leaves)
-        ):
+        is_apart = aliases.is_kept_apart("this item")
+        are_numeric = (values.is_numeric(values.boxed(x)) for x in walk.leaves(tuple(parts), tuple))
+        if not markers.has_span(items) and (is_apart or not all(are_numeric)):
             return _switched(parts, index)
     try:
         run = stacks.as_stack(items)
@@ -236,16 +235,14 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
     items[:] = stacks.of_array(evaluation.as_kind(whole.data, kind, values.origins_of(column, index, value)))
 
 
-def look_up(mapping: Mapping[Any, Any], key: Any, missing: Callable[[], Any]) -> Any:
+def look_up(mapping: Mapping[Any, Any], key: Any, missing: Block) -> Any:
     """`mapping[key]` for a traced key, or `missing()` on the paths where it is not there."""
     if isinstance(mapping, (collections.defaultdict, collections.Counter)):
         hash(key)
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
 
 
-def _with_each_key(
-    keys: Mapping[Any, Any], key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]
-) -> Any:
+def _with_each_key(keys: Collection[object], key: Any, found: Callable[[Any], Any], missing: Block) -> Any:
     """Branch over `keys`: `found` of the one that equals the traced `key`, or `missing()` if none does."""
 
     def chosen(*parts: Any) -> Any:

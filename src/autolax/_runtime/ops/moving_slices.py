@@ -104,9 +104,8 @@ def moving_slice(array: Value, index: tuple[Any, ...]) -> MovingSlice | None:
             continue
         if (length := fixed_length(part, array.shape[axis])) is not None:
             start = part.start if part.start.is_host else promotion.widened(part.start)
-            return MovingSlice(
-                array, axis, start, rest, length, check_window(start, length, array.shape[axis])
-            )
+            may_be_negative = check_window(start, length, array.shape[axis])
+            return MovingSlice(array, axis, start, rest, length, may_be_negative)
         if all(x.is_host for x in dynamic):
             raise Unroll("the length of a slice depends on its index", dynamic[0].data.axis)
         raise selections.refusal(*(x for x in dynamic if not x.is_host))

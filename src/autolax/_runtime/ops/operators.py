@@ -10,6 +10,7 @@ import functools
 import operator
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from autolax._runtime.core import callables
@@ -91,13 +92,11 @@ op = types.SimpleNamespace(**{fn.__name__.rstrip("_"): overload for fn, overload
 """`op.add(a, b)` is `a + b`, and `op.iadd(a, b)` is the new value of `a` after `a += b`."""
 
 
+@dataclass(eq=False, slots=True)
 class Target:
     """The old value of an attribute or item that is about to be updated by `+=` or the like."""
 
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    value: object
 
 
 for _op in IN_PLACE:

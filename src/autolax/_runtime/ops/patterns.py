@@ -10,11 +10,13 @@ from typing import Any
 from autolax._runtime.core import dispatch
 from autolax._runtime.ops import access, comparisons, iterables
 from autolax._runtime.staging import branches
+from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import values
 from autolax._runtime.values.markers import is_open
 
+Pattern = tuple[Any, ...]
 Captures = Any
 """A dict of the names bound, None if the match failed, or a choice of the two."""
 _SELF_MATCHING = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
@@ -26,7 +28,7 @@ def bound(*captured: Any) -> bool:
     return True
 
 
-def matches(subject: Any, pattern: tuple[Any, ...]) -> Captures:
+def matches(subject: object, pattern: Pattern) -> Captures:
     if is_open(subject) and pattern[0] not in ("as", "or"):
         return resolve(matches, subject, pattern)
     return _KINDS[pattern[0]](values.boxed(subject), *pattern[1:])
@@ -36,8 +38,8 @@ def _when(test: object) -> Captures:
     return branches.either_way(truth(test), dict, lambda: None, [])
 
 
-def _all(subjects: Sequence[Any], patterns: Sequence[Any], found: Captures) -> Captures:
-    def extended(subject: Any, pattern: Any, earlier: Captures) -> Captures:
+def _all(subjects: Sequence[object], patterns: Sequence[Pattern], found: Captures) -> Captures:
+    def extended(subject: object, pattern: Pattern, earlier: Captures) -> Captures:
         if earlier is None:
             return None
         return resolve(lambda more: None if more is None else earlier | more, matches(subject, pattern))
@@ -49,18 +51,18 @@ def _all(subjects: Sequence[Any], patterns: Sequence[Any], found: Captures) -> C
     return found
 
 
-def _or(subject: Any, options: Sequence[Any]) -> Captures:
+def _or(subject: object, options: Sequence[Pattern]) -> Captures:
     found = None
     for option in options:
         found = resolve(lambda old, p=option: matches(subject, p) if old is None else old, found)
     return found
 
 
-def _as(subject: Any, name: str | None, inner: Sequence[Any] = ()) -> Captures:
+def _as(subject: object, name: str | None, inner: Sequence[Pattern] = ()) -> Captures:
     return _all([subject] * len(inner), inner, {name: subject} if name else {})
 
 
-def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
+def _sequence(subject: object, patterns: Sequence[Pattern]) -> Captures:
     match subject:
         case [*_]:
             items = list(iterables.unpack(subject))
@@ -73,9 +75,7 @@ def _sequence(subject: Any, patterns: Sequence[Any]) -> Captures:
     return _all(items, patterns, {})
 
 
-def _mapping(
-    subject: Any, keys: Callable[[], Sequence[Any]], patterns: Sequence[Any], rest: str | None
-) -> Captures:
+def _mapping(subject: object, keys: Block, patterns: Sequence[Pattern], rest: str | None) -> Captures:
     if not isinstance(subject, Mapping):
         return None
     wanted = keys()
@@ -87,7 +87,7 @@ def _mapping(
 
 
 def _class(
-    subject: Any, get_class: Callable[[], Any], keywords: Sequence[str], patterns: Sequence[Any]
+    subject: object, get_class: Block, keywords: Sequence[str], patterns: Sequence[Pattern]
 ) -> Captures:
     cls, positional = get_class(), len(patterns) - len(keywords)
     if not isinstance(cls, type):
@@ -98,9 +98,8 @@ def _class(
     if positional > len(names):
         raise TypeError(f"{cls.__name__}() accepts {len(names)} positional sub-patterns ({positional} given)")
     names = (*names[:positional], *keywords)
-    return _all(
-        [subject if n is None else access.getattr_(subject, n, _MISSING) for n in names], patterns, {}
-    )
+    attributes = [subject if name is None else access.getattr_(subject, name, _MISSING) for name in names]
+    return _all(attributes, patterns, {})
 
 
 _KINDS: dict[str, Callable[..., Captures]] = {

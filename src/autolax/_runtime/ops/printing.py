@@ -39,9 +39,8 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     meshes = [jax.sharding.get_abstract_mesh()]
     for scope in here.scope.lineage():
         Prints.of(scope.root).count += 1
-        meshes += [
-            jax.typeof(x).sharding.mesh for x, _ in Boxes.of(scope).values() if isinstance(x, jax.Array)
-        ]
+        arrays = (array for array, _ in Boxes.of(scope).values() if isinstance(array, jax.Array))
+        meshes += [jax.typeof(array).sharding.mesh for array in arrays]
     # JAX cannot order effects across devices.
     return effects.when_run(emit, line, True, ordered=all(mesh.size <= 1 for mesh in meshes))
 

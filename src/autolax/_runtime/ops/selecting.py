@@ -39,11 +39,8 @@ def read(array: Value, index: Index) -> Any:
     if subscripts.is_basic(index):
         return _basic(array, index, storing=False)
     mask, *rest = index = _with_masks(array, index)
-    if (
-        _is_traced_mask(mask)
-        and all(type(p) in (int, slice) for p in rest)
-        and not selects(array, [0, *rest])
-    ):
+    takes_rows = _is_traced_mask(mask) and all(type(part) in (int, slice) for part in rest)
+    if takes_rows and not selects(array, [0, *rest]):
         _check_shape(array, mask, 0)
         data = values.as_jax(array).reshape(mask.size, *array.shape[mask.ndim :])
         return _rows(Value(data, array.kind, array.origins)[:, *rest], mask)
@@ -186,15 +183,11 @@ def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
     """`a[np.flatnonzero(mask)]` is `a[mask]`, which needs no gather."""
 
     def simplest(part: Any, axis: int) -> Any:
-        if (
-            selections.traced_extents(part)
-            and part.ndim == 1
-            and part.extents[0].shape
-            and part.dtype.kind == "i"
-        ):
+        extents = selections.traced_extents(part)
+        if extents and part.ndim == 1 and extents[0].shape and part.dtype.kind == "i":
             data = part.whole.data
             if type(data) is np.ndarray and np.array_equal(data, np.arange(array.shape[axis])):
-                return part.extents[0]
+                return extents[0]
         return part
 
     return tuple(map(simplest, index, subscripts.axes_of(index, array.ndim)))
@@ -235,10 +228,8 @@ def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Selection, Callable
         # JAX drops a store that is out of bounds.
         first = subscripts.for_jax([parts[at[0]]])[0]
         shape = np.broadcast_shapes(*(dispatch.call_numeric(np.shape, x) for x in positions))
-        dropped = Value(
-            jnp.where(selections.inside(extents, shape), first, array.shape[axes[at[0]]]), Kind.NUMPY
-        )
-        return (*parts[: at[0]], dropped, *parts[at[0] + 1 :])
+        dropped = jnp.where(selections.inside(extents, shape), first, array.shape[axes[at[0]]])
+        return (*parts[: at[0]], Value(dropped, Kind.NUMPY), *parts[at[0] + 1 :])
 
     after = whole.ndim - before - len(extents)
     return Selection(whole, [*[None] * before, *extents, *[None] * after]), places

@@ -15,6 +15,7 @@ from autolax._runtime.core import trace_errors
 from autolax._runtime.heap import aliases, opaque, snapshots
 from autolax._runtime.ops import moving_slices, selecting, selections, subscripts
 from autolax._runtime.ops.selections import Selection
+from autolax._runtime.ops.subscripts import Index
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import dtypes, evaluation, exact, markers, values
 from autolax._runtime.values.exact import Exact
@@ -51,16 +52,17 @@ def write(array: Value | Selection, raw_index: Any, new: Any) -> None:
     elif view is None:
         base.origins |= values.origins_of(new, *leaves)
         snapshots.assign(base, updated(array, index, new))
-    elif (
-        view.index is not None
-        and all(map(subscripts.is_integer, view.index))
-        and subscripts.is_basic(index)
-        and not any(map(moving_slices.goes_around, index))
-    ):
+    elif view.index is not None and _can_chain(view.index, index):
         write(view.of, view.index + index, new)
     else:
         whole = Value(updated(array, index, new), array.kind, values.origins_of(array, new))
         write(view.of, view.index if view.index is not None else _positions(view), whole)
+
+
+def _can_chain(first: Index, second: Index) -> bool:
+    """Whether a store into `a[first][second]` can be made into `a[first + second]`."""
+    is_plain = subscripts.is_basic(second) and not any(map(moving_slices.goes_around, second))
+    return is_plain and all(map(subscripts.is_integer, first))
 
 
 def _positions(view: values.View) -> tuple[Any, ...]:

@@ -70,9 +70,8 @@ class Text(StandIn, Composite):
     @property
     def has_literal_text(self) -> bool:
         """Whether it is known not to be empty."""
-        return self.render in (_concatenate, operator.add) and any(
-            part.has_literal_text if type(part) is Text else type(part) is str and part for part in self.args
-        )
+        pieces = self.args if self.render in (_concatenate, operator.add) else ()
+        return any(x.has_literal_text if type(x) is Text else type(x) is str and x for x in pieces)
 
     def __repr__(self) -> str:
         return "<text with traced values>"
