@@ -109,7 +109,7 @@ def _default(value: Any) -> Any:
 
 
 def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:
-    """If `fn` turns out to need converting, say why it could not be."""
+    """Call `fn` unconverted. If it turns out to need converting, raise `refusal`, which says why it was not."""
     *_, site = refusal
     try:
         return fn(*args, **kwargs)

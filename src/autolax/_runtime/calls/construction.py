@@ -1,4 +1,4 @@
-"""Calls of classes."""
+"""Call a class so that the user's `__init__` and `__post_init__` are converted."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _member(cls: type[enum.Enum], /, *args: Any, **kwargs: Any) -> Any:
 
 @operation()
 def replace(obj: Any, /, **changes: Any) -> Any:
-    """`dataclasses.replace`, which would call the class without converting it."""
+    """The overload of `dataclasses.replace`, which would call the class without converting it."""
     if not special_method(obj, "__post_init__") or callables.author(type(obj)) is not Owner.USER:
         return unconverted.BY_OWNER[Owner.PLUMBING](dataclasses.replace, obj, **changes)
     kept = [field.name for field in dataclasses.fields(obj) if field.init and field.name not in changes]

@@ -1,4 +1,4 @@
-"""What leaves converted code for good: the result, and what was left in arguments and globals."""
+"""Turn stand-ins into real values as they leave converted code: in the result, the arguments and the globals."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from autolax._runtime.values.values import Boxes, Kind, Value
 
 
 class Exporter(materialising.Materialiser):
-    """`site` is the function's, for refusals. `call_returned` calls a converted closure that has left."""
+    """Exports for one call. Refusals point at `site`, and a returned closure is run by `call_returned`."""
 
     def __init__(
         self, site: Site | None, call_returned: Callable[..., Any], *, into_objects: bool = True
@@ -41,7 +41,7 @@ class Exporter(materialising.Materialiser):
         super().__init__(self._array, into_objects=into_objects)
         self.site, self.use, self._call_returned = site, Use.RETURNED, call_returned
         self.unless_on_host: tuple[Any, ...] = ()
-        """The refusal for a call under an outer trace, if something is left for the host to choose."""
+        """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
         self._originals: dict[int, Any] = {}
         """The bare arrays that the boxes of NumPy arguments stand for."""
 
@@ -58,8 +58,8 @@ class Exporter(materialising.Materialiser):
             return functools.partial(self._call_returned, super().materialise(obj))
         return super().materialise(obj)
 
-    def enters(self, obj: Any, shape: NodeHandler) -> bool:
-        return self.into_objects or super().enters(obj, shape)
+    def enters(self, obj: Any, handler: NodeHandler) -> bool:
+        return self.into_objects or super().enters(obj, handler)
 
     def other(self, stand_in: StandIn) -> Any:
         if (exported := stand_in._exported(self)) is not NotImplemented:
@@ -79,7 +79,7 @@ class Exporter(materialising.Materialiser):
         raise choice._refusal(self.use)
 
     def stored_arguments(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> list[tuple[Any, Any]]:
-        """Each NumPy argument that was given traced contents, and those contents."""
+        """Each NumPy argument that traced values were stored into, with its new contents."""
         boxes = [(raw, box) for raw, box in Boxes.current().values() if box.kind is Kind.NUMPY]
         self._originals = {
             id(box): raw
@@ -101,7 +101,7 @@ class Exporter(materialising.Materialiser):
         """Leave real values in the arguments and globals that changed, and list those arguments."""
         for snapshot in outer.changed():
             old = set(map(id, snapshot.children))
-            new = tuple(part for part in snapshot.handler.open(snapshot.obj)[1] if id(part) not in old)
+            new = tuple(child for child in snapshot.handler.open(snapshot.obj)[1] if id(child) not in old)
             if markers.is_unsettled(snapshot.obj) or outer_state.is_traced(new):
                 raise outer_state.refusal(snapshot.obj, snapshot.name, self.site)
         own = [snapshot for snapshot in arguments.snapshots.values() if not outer.is_old(snapshot.obj)]
@@ -120,11 +120,11 @@ class Exporter(materialising.Materialiser):
             if markers.is_unsettled(snapshot.obj):
                 self.undecided(snapshot.obj)
                 continue
-            aux, parts = snapshot.handler.open(self.items(snapshot.obj))
-            parts = self.with_defaults(snapshot.obj, aux, parts)
+            aux, children = snapshot.handler.open(self.items(snapshot.obj))
+            children = self.with_defaults(snapshot.obj, aux, children)
             # A bare JAX array stays as it was: the caller never sees a store into it.
-            parts = [child if values.is_array(child) else self.part(child) for child in parts]
-            snapshot.handler.fill(snapshot.obj, aux, parts)
+            children = [child if values.is_array(child) else self.part(child) for child in children]
+            snapshot.handler.fill(snapshot.obj, aux, children)
         for snapshot in snapshots:
             if not markers.is_unsettled(snapshot.obj):
                 del self.done[id(snapshot.obj)]
@@ -132,9 +132,11 @@ class Exporter(materialising.Materialiser):
     def unbox_within(self, *roots: Any) -> None:
         """Replace the boxes in all that `roots` reach, when there is no heap snapshot to say what changed."""
         for snapshot in HeapSnapshot(*roots).snapshots.values():
-            parts = [self(part) if isinstance(part, (StandIn, tuple)) else part for part in snapshot.children]
-            if not all(map(operator.is_, parts, snapshot.children)):
-                snapshot.handler.fill(snapshot.obj, snapshot.aux, parts)
+            children = [
+                self(child) if isinstance(child, (StandIn, tuple)) else child for child in snapshot.children
+            ]
+            if not all(map(operator.is_, children, snapshot.children)):
+                snapshot.handler.fill(snapshot.obj, snapshot.aux, children)
 
 
 class _ForBoundary(nodes.Bundle):
@@ -171,7 +173,7 @@ class _Ordered(_ForBoundary):
 class _Window(_ForBoundary):
     """A view of the NumPy array `base`. Under an outer trace it is `copy`.
 
-    `corners` has the places in `base` of its first element, and of that one's neighbour on each axis.
+    `corners` has the flat positions in `base` of the view's first element, and of the next one along each axis.
     """
 
     @staticmethod
@@ -206,7 +208,10 @@ class JitExporter(Exporter):
         return self._own_array(box)
 
     def _stays_a_view(self, box: Value) -> bool:
-        """A later call may store into its base. That is left row by row, unless it is the caller's."""
+        """Whether `box` must leave as a view, because a later call may store into its base.
+
+        A base leaves in C order unless it is the caller's own, so no other order can keep its views.
+        """
         if self.use is not Use.LEFT or box.window is None or id(box) in self._originals or 0 in box.shape:
             return False
         base = box.base
@@ -216,7 +221,7 @@ class JitExporter(Exporter):
         is_computed = id(box) not in self._originals and not box.is_host
         kind = Kind.NUMPY if box.shape else Kind.PYTHON
         if is_computed and self.use is Use.LEFT and box.kind is kind:
-            return box  # The boundary sees to it that the next call takes it for what it is here.
+            return box  # The boundary records its kind, so that the next call sees the same one.
         return super()._array(box)
 
     def other(self, stand_in: StandIn) -> Any:
@@ -234,7 +239,7 @@ class JitExporter(Exporter):
         return super().materialise(obj)
 
     def _may_be_the_callers(self, obj: Any) -> bool:
-        """Whether `obj` may be something else that is changed in place, and that the caller has."""
+        """Whether `obj` may alias a mutable object that the caller holds, so that a copy would be wrong."""
         if (identity := aliases.known_identity(obj)) is None:
             return False
         if values.is_numeric(obj):
@@ -253,12 +258,12 @@ class JitExporter(Exporter):
 
     @functools.cached_property
     def _left(self) -> set[Identity | None]:
-        """Those of the NumPy arrays that the caller has, as far as they have been met."""
+        """The identities of the NumPy arrays that the caller will hold, as far as they have been met."""
         return {box.identity for _, box in Boxes.current().values() if id(box) in self._originals}
 
     @functools.cached_property
     def _still_held(self) -> dict[int, Any]:
-        """What the arguments lead to, now that the call is over."""
+        """By id, the objects that can be reached from the arguments now that the call is over."""
         arguments = Inputs.current().arguments
         assert arguments is not None
         return HeapSnapshot(*(arguments.seen[key] for key in arguments.names if key in arguments.seen)).seen

@@ -40,8 +40,11 @@ def _real(box: Value) -> Any:
     return box.data if box.is_host else values.on_device(box)
 
 
-def run_on_host(run: Callable[[Any], Any], boxes: list[Value], data: list[Any]) -> Any:
-    """Host code may store into its arrays or hand back a view of one, so it gets views that show which."""
+def run_on_host(function: Callable[[Any], Any], boxes: list[Value], data: list[Any]) -> Any:
+    """`function(data)`, where `data` has the contents of `boxes`, with its result boxed.
+
+    A store into an array from before the staged block is refused, and a view of an argument stays a view.
+    """
     arrays = [(box, x) for box, x in zip(boxes, data, strict=True) if type(x) is np.ndarray]
     guarded = [x for box, x in arrays if snapshots.is_from_before_the_block(box.base) and x.flags.writeable]
     # SciPy's wrappers of BLAS and LAPACK pay no heed to the flag.
@@ -49,7 +52,7 @@ def run_on_host(run: Callable[[Any], Any], boxes: list[Value], data: list[Any]) 
     for array in guarded:
         array.flags.writeable = False
     try:
-        result = run(data)
+        result = function(data)
     except ValueError as error:
         if "read-only" not in str(error) or not guarded:
             raise

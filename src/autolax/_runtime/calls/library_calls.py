@@ -29,7 +29,7 @@ from autolax._runtime.staging import branches, lanes, materialising, stacks
 from autolax._runtime.values import singularities, values
 from autolax._runtime.values.values import Kind
 
-TAKE_ARRAYS_FOR_LISTS = frozenset(
+_TAKE_ARRAYS_FOR_LISTS = frozenset(
     "array asarray stack concatenate concat vstack hstack dstack column_stack asanyarray ascontiguousarray".split()
 )
 _TRANSFORMATIONS = frozenset(
@@ -46,7 +46,7 @@ _PASS_NUMPY_ON = ("block_until_ready", "checkpoint_name", "device_get", "stop_gr
 
 
 class _ForLibrary(materialising.Materialiser):
-    """Also hands over the user's functions, converted."""
+    """Materialises the arguments of a library's function, and converts the user's functions among them."""
 
     def __init__(self, function: Any, keeps_boxes: bool) -> None:
         super().__init__((lambda box: box) if keeps_boxes else values.on_device)
@@ -80,8 +80,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "replace" and dataclasses.is_dataclass(receiver) and not args:
         return dispatch.call(dataclasses.replace)(receiver, **kwargs)
     may_store = name not in ("__getitem__", "get") and any(isinstance(x, jax.Ref) for x in (receiver, *args))
-    if may_store and (healthy := lanes.none_so_far()) is not True:
-        return _store_if(healthy, function, args, kwargs)
+    if may_store and (has_not_raised := lanes.none_so_far()) is not True:
+        return _store_if(has_not_raised, function, args, kwargs)
     needs_arrays = (each.needs_real_arrays(_reachable(function, args)) for each in hooks.active())
     if _only_moves_leaves(function, name, receiver) and not any(needs_arrays):
         # It is pure. But it may run a constructor of the user's, which needs real arrays.
@@ -91,32 +91,34 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _only_moves_leaves(function: object, name: str | None, receiver: object) -> bool:
-    """Boxes pass through these as any leaf does, and keep their kinds and their aliases."""
+    """Whether it only rearranges a pytree. Boxes pass through such a function, with their kinds and aliases."""
     if name in _MOVE_LEAVES:
         return isinstance(receiver, jax.tree_util.PyTreeDef) or _is_in(function, jax.tree, jax.tree_util)
     return name == "tree_at" or function is jax.block_until_ready
 
 
 def _reachable(*objects: object) -> Iterator[object]:
-    """A generator, so that there is no walk unless an integration looks."""
+    """All that `objects` lead to. It is a generator, so that there is no walk unless an integration looks."""
     yield from HeapSnapshot(*objects).seen.values()
 
 
-def _store_if(healthy: Flag, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Tracing goes on after a `raise`, and no heap snapshot could undo a store into a `jax.Ref`."""
+def _store_if(has_not_raised: Flag, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Store into a `jax.Ref` only where nothing has raised: tracing goes on after `raise`, with no way to undo."""
     if function is operator.setitem:  # JAX cannot transform a `cond` that stores.
         ref, index, new = args
-        new = call(jax.numpy.where, healthy, new, access.get_item(ref, index))
+        new = call(jax.numpy.where, has_not_raised, new, access.get_item(ref, index))
         return materialised_call(function, (ref, index, new), {})
     store = functools.partial(materialised_call, function, args, kwargs)
-    return branches.either_way(healthy, store, lambda: branches.throw(Halt()), [function, args, kwargs])
+    return branches.either_way(
+        has_not_raised, store, lambda: branches.throw(Halt()), [function, args, kwargs]
+    )
 
 
 def materialised_call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, moves_only: bool = False
 ) -> Any:
     name = getattr(function, "__name__", None)
-    if name in TAKE_ARRAYS_FOR_LISTS:
+    if name in _TAKE_ARRAYS_FOR_LISTS:
         args = stacks.stacked_lists(args)
     # A transformation calls its first argument, so an object there is not data.
     first = args[0] if name in _TRANSFORMATIONS and args else None
@@ -166,7 +168,7 @@ def _is_in(function: Any, *modules: types.ModuleType) -> bool:
 
 
 def _gives_jax_arrays(function: Any) -> bool:
-    """Whether it does so for NumPy arguments too. Other libraries may just apply operators to those."""
+    """Whether it gives JAX arrays even for NumPy arguments. Other libraries may just apply operators to those."""
     home = getattr(function, "__module__", None)
     if package_of(home) == "jax":
         return "tree" not in str(home) and getattr(function, "__name__", None) not in _PASS_NUMPY_ON
@@ -175,7 +177,7 @@ def _gives_jax_arrays(function: Any) -> bool:
 
 
 def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
-    """A library's wrapper, such as the result of `jax.grad`, around converted copies of what it wraps."""
+    """A copy of a library's wrapper, such as the result of `jax.grad`, with the user's functions converted."""
     if not here.scope.root.recursive or depth > 4 or not callables.wraps_user_code(wrapper):
         return wrapper
 
@@ -187,8 +189,8 @@ def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
     if isinstance(wrapper, types.FunctionType):
         cells = [(cell, inner(nodes.contents(cell))) for cell in wrapper.__closure__ or ()]
         closure = tuple(cell if new is nodes.contents(cell) else types.CellType(new) for cell, new in cells)
-        aux, parts = handlers.FUNCTION.open(wrapper)
-        return handlers.FUNCTION.build(None, aux, [closure, *parts[1:]])
+        aux, children = handlers.FUNCTION.open(wrapper)
+        return handlers.FUNCTION.build(None, aux, [closure, *children[1:]])
     if isinstance(wrapper, jax.stages.Wrapped) or owner_of(type(wrapper).__module__) is not Owner.JAX:
         return wrapper
     clone = object.__new__(type(wrapper))

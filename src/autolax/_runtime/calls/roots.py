@@ -30,7 +30,7 @@ from autolax._runtime.values.values import Boxes, Kind, Value
 
 @dataclass
 class Outcome:
-    """What a call did, with no stand-ins left but in `raised`."""
+    """What a call did. Only `raised` still holds stand-ins."""
 
     stored: list[tuple[Any, Any]]
     """Each NumPy argument that was stored into, with its new contents."""
@@ -39,19 +39,19 @@ class Outcome:
     result: Any
     raised: list[effects.Raised]
     unless_on_host: tuple[Any, ...]
-    """A refusal for an outer trace, if what the arguments are left with is still to be chosen."""
+    """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
 
 
 @dataclass
 class Call:
-    """One call of `fn` from outside. `arrays` has arrays among the arguments, each with its box."""
+    """One call of `fn` from code that is not converted. `arrays` pairs arguments with the boxes made for them."""
 
     fn: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
     arrays: Sequence[tuple[Any, Value]] = ()
     outer: Sequence[Any] = ()
-    """What is among the arguments, but outlives the call as a global does."""
+    """The arguments that outlive the call as a global does."""
     on_copies: bool = False
     """Whether the arguments are copies, made for `jax.jit`."""
     stores_into_arguments: bool = False
@@ -66,7 +66,7 @@ class Call:
         return dispatch.call(self.fn)(*map(box, self.args), **kwargs)
 
     def trace(self, scope: Scope, finish: Callable[[Outcome], Any]) -> Any:
-        """`finish` of the outcome of the call. A refusal or an interrupt undoes everything."""
+        """Trace the call in `scope`, and return `finish(outcome)`. A refusal or an interrupt undoes its changes."""
         root, inputs = scope.root, Inputs.of(scope.root)
         with entered(scope), conditional.in_call_with(self.args):
             Boxes.of(scope).update((id(array), (array, box)) for array, box in self.arrays)
@@ -158,7 +158,7 @@ class Call:
         )
 
     def run_eagerly(self, scope: Scope) -> Any:
-        """Nothing is traced, so there is nothing to undo. JAX arrays are boxed so that they take stores."""
+        """Make the call with no trace, and so nothing to undo. JAX arrays are boxed so that they take stores."""
         root, is_outermost = scope.root, scope.parent is None
         with entered(scope):
             HeapSnapshot(self.args, self.kwargs)  # Boxes the JAX arrays among them.
@@ -173,7 +173,7 @@ class Call:
             return Exporter(self.site, call_returned)(result) if root.has_stand_ins else result
 
     def finish_in_place(self, outcome: Outcome) -> Any:
-        """Act out the outcome of a call that was traced into someone else's trace."""
+        """The result of a call that was traced into its caller's trace. Its exceptions are raised or staged there."""
         for array, _ in outcome.stored:
             raise outer_state.refusal(array, "a NumPy argument", self.site)
         raised, always_raises = outcome.raised, outcome.result is DEAD
@@ -186,7 +186,7 @@ class Call:
 
 
 def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:
-    """Make the call in the current trace, if there is one. If `may_be_cached`, it does not see the lane mask."""
+    """Make the call in the current trace, if any. If `may_be_cached`, it ignores which `vmap` lanes are active."""
     if here.scope is OUTSIDE:
         scope = Scope(root)
     else:
@@ -210,7 +210,7 @@ def call_returned(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class ClosureChanged(ConversionError):
-    """JAX would keep what it traces in one arm or iteration, and use it in the others."""
+    """A traced branch or loop changes what a jitted function closes over, and JAX would keep the old value."""
 
 
 class Handed(callables.Wrapper, Referrer):

@@ -32,6 +32,7 @@ _LOOK_AT_THEIR_CALLER = (*_DEBUGGERS, "_getframe", "currentframe", "globals", "s
 
 
 def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a library function that only passes values around, and so can be handed stand-ins."""
     receiver = getattr(fn, "__self__", None)
     # Other arguments, such as what `partial` binds, may be only passed on.
     inspected = args if isinstance(receiver, str) else args[: fn is not functools.partial]
@@ -60,12 +61,12 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
 
 
-def _with_attribute(run: Callable[[], Any], obj: Any, name: str, own: Any) -> Any:
-    """Only converted code knows to look in the class for an attribute that some paths have not set."""
+def _with_attribute(call: Callable[[], Any], obj: Any, name: str, own: Any) -> Any:
+    """Set or delete `obj.name` as on one path, and `call()`. Unconverted code cannot read a partly set one."""
     vars(obj)[name] = own
     if own is UNBOUND:
         del vars(obj)[name]
-    return run()
+    return call()
 
 
 class _Described(materialising.Materialiser):
@@ -77,7 +78,7 @@ class _Described(materialising.Materialiser):
 
 
 def reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Logging happens while tracing, as under `jax.jit`."""
+    """Call a function that logs. That happens while tracing, as under `jax.jit`."""
     note("host effect", "it happens once for each trace, and not on each call")
     shown = _Described(lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box))
     args, kwargs = shown((args, kwargs))
@@ -85,6 +86,7 @@ def reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that may have an effect. It runs once for each trace, so a staged block may not call it."""
     if fn is sys.exit:
         raise SystemExit(*args)
     owner = getattr(fn, "__self__", fn)

@@ -1,4 +1,4 @@
-"""Attributes, items and unpacking, on any object."""
+"""Read, assign and delete the attributes and items of any object."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _target = object.__getattribute__
 
 
 class At:
-    """Sends whatever is done to it to the functions below."""
+    """Converted code writes `at(obj).name` and `at(obj)[key]`. This proxy hands each use to a function below."""
 
     __slots__ = ("obj",)
 
@@ -54,7 +54,7 @@ class At:
 
 
 class Updating(At):
-    """For `obj.name += value` and `obj[key] += value`."""
+    """The proxy for `obj.name += value` and `obj[key] += value`, whose operator has to be converted too."""
 
     __slots__ = ()
 
@@ -120,8 +120,8 @@ def get_attribute(obj: Any, name: str) -> Any:
 def _own_attributes(obj: Any) -> Any:
     """`vars(obj)`, where some paths have not set an attribute. It is a copy, so changing it is refused."""
 
-    def without_unset(*parts: Any) -> Any:
-        return {name: part for name, part in zip(vars(obj), parts, strict=True) if part is not UNBOUND}
+    def without_unset(*attributes: Any) -> Any:
+        return {name: x for name, x in zip(vars(obj), attributes, strict=True) if x is not UNBOUND}
 
     found = resolve(without_unset, *vars(obj).values())
     for _, copy in choices.options_of(found):
@@ -130,7 +130,7 @@ def _own_attributes(obj: Any) -> Any:
 
 
 def _from_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
-    """An attribute, on a path where the instance has none of its own."""
+    """`obj.name`, on a path where the instance has not set it. `found` is what its class holds."""
     if type(found) is functools.cached_property:
         vars(obj)[name] = dispatch.call(found.func)(obj)
         return vars(obj)[name]

@@ -83,7 +83,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _is_a_count(x: Any) -> bool:
-    """Whether this is a Python int that a staged loop counts up from zero or more."""
+    """Whether this is a Python int that depends on a staged loop's index, and is never negative."""
     data = values.data_of(x)
     return isinstance(data, Exact) and data.bounds is not None and data.bounds.low >= 0
 
@@ -103,8 +103,8 @@ def _is_integer(data: Any) -> bool:
 
 def _is_negated(exponent: Any) -> bool:
     """Whether this is the `-k` of `2 ** -k`, which Python makes a float and JAX would make 0."""
-    line = linear.of(exponent) if values.is_on_device(exponent) else None
-    return line is not None and line.constant <= 0 and all(factor < 0 for factor in line.terms.values())
+    affine = linear.of(exponent) if values.is_on_device(exponent) else None
+    return affine is not None and affine.constant <= 0 and all(k < 0 for k in affine.terms.values())
 
 
 def _refuse_if_negative(exponent: Any) -> None:
@@ -180,7 +180,7 @@ def _augmented(op: Callable[..., Any], target: Any, other: Any) -> Any:
             aliases.will_be_rebound(target)
         return result
     result = IN_PLACE[op](target, other)
-    evaluation.check_in_place(op, target, selections.wholes(result))
+    evaluation.check_in_place(op, target, selections.whole_of(result))
     if not selections.traced_extents(result) and result.shape != target.shape:
         shapes = f"{target.shape} doesn't match {result.shape}"
         raise ValueError(f"non-broadcastable output operand with shape {shapes}")

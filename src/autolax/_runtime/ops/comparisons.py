@@ -165,7 +165,7 @@ def _contains(container: Any, wanted: Any) -> Any:
 
 
 def compared_fields(obj: Any, option: str = "order") -> tuple[Any, ...] | None:
-    """What the methods that `dataclass` wrote for `option` compare, if it wrote them."""
+    """The fields that a dataclass compares, if its `option`, "eq" or "order", is set. Otherwise None."""
     if not getattr(on_class(obj, "__dataclass_params__"), option, False):
         return None
     names = (field.name for field in dataclasses.fields(obj) if field.compare)
@@ -173,7 +173,7 @@ def compared_fields(obj: Any, option: str = "order") -> tuple[Any, ...] | None:
 
 
 def _item_by_item(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """Python's own comparison would ask each pair of items for a plain bool."""
+    """Compare containers with traced items. Python's own comparison would need a plain bool for each pair."""
     for obj in (a, b):
         aliases.will_read(obj)
     is_test_of_equality = op in _EQUALITY

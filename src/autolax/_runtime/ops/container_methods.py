@@ -25,7 +25,7 @@ _TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersectio
 
 
 def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    """A method of a builtin container."""
+    """`obj.name(*args, **kwargs)` for a list, tuple, dict, set or deque, whose items or keys may be traced."""
     adds_to_list = type(obj) is list and name in ("append", "extend")
     if not (adds_to_list and aliases.is_log(obj)):
         (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)

@@ -1,4 +1,4 @@
-"""Items of lists, tuples and dicts, where the index is traced or a staged loop built the list."""
+"""Items of lists, tuples and dicts, where the index or key is traced, or a staged loop built the list."""
 
 from __future__ import annotations
 
@@ -66,19 +66,19 @@ def item(obj: Any, key: Any) -> Any:
 
 
 def _take_from_stack(items: Any, index: int) -> Any:
-    places, run = next(found for found in nodes.located(items) if index in found[0])
-    row = run.row(index - places.start)
+    places, stack = next(found for found in nodes.located(items) if index in found[0])
+    row = stack.row(index - places.start)
     is_mutable = row.kind is Kind.NUMPY if values.has_axes(row) else not values.is_scalar(row)
     if type(items) is list and is_mutable and EnclosingBlock.current().heap is None:
         # A later change to the item must show in the list.
-        items[places.start : places.stop] = run.around(index - places.start)
+        items[places.start : places.stop] = stack.around(index - places.start)
         return items[index]
-    _stands_for_items(row, [run])
+    _stands_for_items(row, [stack])
     return row
 
 
 def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
-    """`copy` has the contents of one of `items`, so a change to either makes the other unreadable."""
+    """Record that `copy` may alias any of `items`, so that a change to either invalidates the other."""
     identities = map(aliases.identity_of, aliases.mutable_parts(items))
     originals = {other for identity in identities for other in aliases.may_be(identity)}
     for identity in map(aliases.identity_of, aliases.mutable_parts([copy])):
@@ -100,16 +100,16 @@ def sliced(items: Any, key: slice) -> Any:
         return items[key]
     wanted = range(len(items))[key]
     forwards, result = wanted if wanted.step > 0 else wanted[::-1], []
-    for places, part in nodes.located(items):
+    for places, segment in nodes.located(items):
         start, step = places.start, forwards.step
         first = max(0, -((forwards.start - start) // step))
         if inside := range(forwards.start + first * step, min(forwards.stop, places.stop), step):
-            result += _sliced([part], slice(inside.start - start, inside.stop - start, step))
+            result += _sliced([segment], slice(inside.start - start, inside.stop - start, step))
     return type(items)(result if wanted.step > 0 else reversed_items(result))
 
 
-def _sliced(parts: Sequence[Any], key: slice) -> list[Any]:
-    return nodes.expanded(parts, lambda span: span.sliced(key))
+def _sliced(segments: Sequence[Any], key: slice) -> list[Any]:
+    return nodes.expanded(segments, lambda span: span.sliced(key))
 
 
 def reversed_items(items: Sequence[Any]) -> list[Any]:
@@ -117,7 +117,7 @@ def reversed_items(items: Sequence[Any]) -> list[Any]:
 
 
 def _while_growing(items: list[Any], key: Any) -> Any:
-    """An item of a list that the enclosing staged loop appends to."""
+    """`items[key]`, for a list that the enclosing staged loop appends to. Only its two ends can be read."""
     marker = markers.last_earlier_items(items)
     after = next(n for n, part in enumerate(reversed(items)) if part is marker)
     if type(key) is slice:
@@ -154,23 +154,23 @@ def _at_traced_index(items: Any, index: Any) -> Any:
     if type(index) is int:
         return item(items, index)
     _check_index(items, index)
-    parts = nodes.segments(items)
-    if index.is_host and all(map(values.is_number, parts)):
-        if len({type(part) is bool for part in parts}) > 1:
+    segments = nodes.segments(items)
+    if index.is_host and all(map(values.is_number, segments)):
+        if len({type(part) is bool for part in segments}) > 1:
             raise Unroll("it runs over bools and other numbers", index.data.axis)
         step = exact.step(tuple(items).__getitem__, index.data)
         return Value(step, values.kind_of(step.example))
-    if len(parts) > 1 or not isinstance(parts[0], Span):
+    if len(segments) > 1 or not isinstance(segments[0], Span):
         is_apart = aliases.is_kept_apart("this item")
-        are_numeric = (values.is_numeric(values.boxed(x)) for x in walk.leaves(tuple(parts), tuple))
+        are_numeric = (values.is_numeric(values.boxed(x)) for x in walk.leaves(tuple(segments), tuple))
         if not markers.has_span(items) and (is_apart or not all(are_numeric)):
-            return _switched(parts, index)
+            return _switched(segments, index)
     try:
-        run = stacks.as_stack(items)
+        stack = stacks.as_stack(items)
     except stacks.Unlike:
         return _switched(list(markers.spelled_out(items)), index)
-    row = run.row(index)
-    _stands_for_items(row, parts)
+    row = stack.row(index)
+    _stands_for_items(row, segments)
     return row
 
 

@@ -21,7 +21,7 @@ from autolax._runtime.values.values import Kind, Value
 
 
 def check_is_finite(x: Value) -> None:
-    """`x` is about to become an int. As with a domain error, only a handler makes that worth checking."""
+    """Raise what `int(x)` does for NaN and infinity. That costs time, so only if an `except` awaits it."""
     if x.is_host or values.number_type(x) is not float:
         return
     errors = {

@@ -46,7 +46,7 @@ def read(array: Value | Selection, raw_index: Any) -> Any:
     return result
 
 
-def _read(array: Value, index: tuple[Any, ...]) -> Any:
+def _read(array: Value, index: subscripts.Index) -> Any:
     leaves = subscripts.leaves_of(index)
     data = [values.data_of(x) for x in (array, *leaves)]
     if not any(isinstance(x, (jax.Array, Exact)) for x in data):

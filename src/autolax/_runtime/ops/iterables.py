@@ -40,7 +40,7 @@ def iterate(iterable: Iterable[Any]) -> Iterator[Any]:
 
 
 class _Live(Referrer):
-    """The iterator of a container, which a traced branch may unsettle in the meantime."""
+    """The iterator of a container. It refuses to go on if a traced branch has changed the container's length."""
 
     def __init__(self, container: Any, iterator: Iterator[Any]) -> None:
         self.container, self.iterator, self.size = container, iterator, len(container)

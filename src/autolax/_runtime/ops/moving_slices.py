@@ -1,4 +1,4 @@
-"""Slices of fixed length that start at a traced position."""
+"""Slices of fixed length that start at a traced position, such as `x[i : i + 4]`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class MovingSlice:
     array: Value
     axis: int
     start: Value
-    rest: tuple[Any, ...]
+    rest: subscripts.Index
     length: int | None = None
     """None for the whole axis, rotated so that it begins at `start`."""
     may_be_negative: bool = False
@@ -54,7 +54,7 @@ AROUND = "around"
 
 
 def check_window(start: Any, length: int, size: int) -> bool:
-    """Make sure that a slice lies within its sequence. Gives whether it may count from the end."""
+    """Raise IndexError where a slice overhangs its sequence. Returns whether `start` may be negative."""
     from_the_end = logic.both(truth(start > -size - 1), truth(start < -length))
     from_the_start = logic.both(truth(start > -1), truth(start < size - length + 1))
     fits = logic.either(from_the_start, from_the_end)
@@ -92,7 +92,7 @@ def has_traced_length(part: slice, size: int) -> bool:
     return is_traced and not goes_around(part) and fixed_length(part, size) is None
 
 
-def moving_slice(array: Value, index: tuple[Any, ...]) -> MovingSlice | None:
+def moving_slice(array: Value, index: subscripts.Index) -> MovingSlice | None:
     for n, (part, axis) in enumerate(subscripts.with_axes(index, array.ndim)):
         if type(part) is not slice:
             continue

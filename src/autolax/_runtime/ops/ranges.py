@@ -1,4 +1,4 @@
-"""A `range` with a traced bound."""
+"""The stand-in for a `range` with a traced bound, and the arithmetic that it shares with `range`."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ class Range(StandIn, Composite):
         return None, (self.start, self.stop, self.step)
 
     @classmethod
-    def put_together(cls, aux: Any, parts: Children) -> Any:
-        return cls(*parts)
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls(*children)
 
     def _length(self) -> Any:
         span = linear.difference(self.stop, self.start)
@@ -103,7 +103,7 @@ def iterations(source: Indexed) -> Iterator[Any]:
 
 
 def _item(start: Any, stop: Any, step: Any, iteration: Any) -> Any:
-    """It lies between the ends, although the most iterations times the longest step may not fit in 32 bits."""
+    """The item of a range on this iteration. Its bounds are the range's ends, even if `step * iteration` has none."""
     data = [values.data_of(x) for x in (start, step, iteration)]
     known = [bounds for x in (start, stop, step, iteration) if (bounds := exact.bounds_of(x))]
     if len(known) < 4 or not isinstance(data[1], Exact):

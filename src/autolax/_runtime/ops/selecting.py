@@ -1,4 +1,4 @@
-"""Subscripts that make a selection, or are applied to one."""
+"""Subscripts that make a selection, such as `a[mask]` and `a[:n]`, and subscripts of a selection."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _basic(array: Value | Selection, index: Index, *, storing: bool) -> Any:
                 parts.append(_place(array, axis, part, storing))
                 continue
             if part is not None and not part.start is part.stop is part.step is None:
-                size = selections.wholes(array).shape[axis]
+                size = selections.whole_of(array).shape[axis]
                 if extent is not None:
                     array = selections.packed(array, axis)
                     part, extent = _cut(part, array.extents[axis])
@@ -100,12 +100,12 @@ def _basic(array: Value | Selection, index: Index, *, storing: bool) -> Any:
             extents.append(extent)
     # Taking the row first keeps a store into it from moving the other rows.
     leading = next((n for n, part in enumerate(parts) if not subscripts.is_integer(part)), len(parts))
-    whole = selections.wholes(array)[*parts[:leading]] if leading else selections.wholes(array)
+    whole = selections.whole_of(array)[*parts[:leading]] if leading else selections.whole_of(array)
     return selections.selection(whole[*parts[leading:]] if extents else whole, extents)
 
 
 def _cut(part: slice, size: Any) -> tuple[slice, Value]:
-    """A slice of fixed length that begins with what `part` takes from `size` elements, and how many that is."""
+    """`part` of `size` elements, as a slice of fixed length that begins with them, and their traced count."""
     step = 1 if part.step is None else conversions.index(part.step)
     if type(step) is not int:
         raise selections.refusal(step)
@@ -135,7 +135,7 @@ def _cut(part: slice, size: Any) -> tuple[slice, Value]:
 
 
 def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
-    """Where in the whole the selected element of this index is."""
+    """The position in `array.whole`, along `axis`, of the selected element number `index`."""
     extent = selections.extents_of(array)[axis]
     if extent is None:
         return index
@@ -155,7 +155,7 @@ def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
 
 
 def _flat(mask: Value) -> Value:
-    """A copy, which a later store into the mask does not reach."""
+    """A flattened copy of `mask`, which a later store into the mask does not reach."""
     if mask.is_host:
         raise selections.refusal(mask)
     return Value(mask.data.reshape(-1), Kind.NUMPY, mask.origins)
@@ -179,8 +179,8 @@ def nonzero(array: Any, kind: Kind = Kind.NUMPY) -> tuple[Selection, ...]:
     return tuple(Selection(Value(axis, kind), [mask]) for axis in positions)
 
 
-def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`a[np.flatnonzero(mask)]` is `a[mask]`, which needs no gather."""
+def _with_masks(array: Value, index: Index) -> Index:
+    """`index`, with `mask` in place of each `np.flatnonzero(mask)`, since a mask needs no gather."""
 
     def simplest(part: Any, axis: int) -> Any:
         extents = selections.traced_extents(part)
@@ -193,7 +193,7 @@ def _with_masks(array: Value, index: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(simplest, index, subscripts.axes_of(index, array.ndim)))
 
 
-def _filtered(array: Selection, index: tuple[Any, ...]) -> Selection:
+def _filtered(array: Selection, index: Index) -> Selection:
     """`array[mask]`, where the mask was computed from a selection too."""
     mask = index[0]
     if len(index) > 1 or not selections.traced_extents(mask) or mask.ndim > 1 or mask.dtype != bool:
@@ -202,8 +202,8 @@ def _filtered(array: Selection, index: tuple[Any, ...]) -> Selection:
     return Selection(array.whole.copy(), (_flat(selections.filled(mask, False)), *array.extents[1:]))
 
 
-def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Selection, Callable[[], tuple[Any, ...]]]:
-    """`array[index]` by the positions that are selected, and what makes an index that stores only there."""
+def _gathered(array: Value, index: Index) -> tuple[Selection, Callable[[], Index]]:
+    """`array[index]` as a gather, and a function that makes the index for a store into just those elements."""
     parts: list[Any] = []
     for part, axis in subscripts.with_axes(index, array.ndim):
         if _is_traced_mask(part):
@@ -224,7 +224,7 @@ def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Selection, Callable
     # As in NumPy, index arrays that are not neighbours put their axes first.
     before = axes[at[0]] + sum(p is None for p in parts[: at[0]]) if at[-1] - at[0] < len(at) else 0
 
-    def places() -> tuple[Any, ...]:
+    def places() -> Index:
         # JAX drops a store that is out of bounds.
         first = subscripts.for_jax([parts[at[0]]])[0]
         shape = np.broadcast_shapes(*(dispatch.call_numeric(np.shape, x) for x in positions))
@@ -235,7 +235,7 @@ def _gathered(array: Value, index: tuple[Any, ...]) -> tuple[Selection, Callable
     return Selection(whole, [*[None] * before, *extents, *[None] * after]), places
 
 
-def _write_under_mask(array: Value, index: tuple[Any, ...], at: int, new: Any) -> None:
+def _write_under_mask(array: Value, index: Index, at: int, new: Any) -> None:
     mask, old = index[at], values.as_jax(array)
     axis = subscripts.axes_of(index, old.ndim)[at]
     _check_shape(array, mask, axis)

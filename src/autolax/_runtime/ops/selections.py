@@ -1,4 +1,7 @@
-"""Selections: arrays whose length is traced, as `a[mask]` and `a[:n]` are."""
+"""Selections: arrays whose length is traced, as `a[mask]` and `a[:n]` are.
+
+A selection keeps an array of the largest size, its `whole`, and says for each axis which elements count.
+"""
 
 from __future__ import annotations
 
@@ -51,11 +54,11 @@ class Selection(StandIn, Composite):
         return (self.whole.shape, kinds), self.children
 
     @classmethod
-    def put_together(cls, aux: Any, parts: Children) -> Any:
-        whole, *extents = parts
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        whole, *extents = children
         if here.scope.root.staging:
             return cls(whole, extents)
-        if any(map(values.is_abstract, parts)):
+        if any(map(values.is_abstract, children)):
             raise refusal(*extents)
         data = np.asarray(whole)
         for axis, extent in enumerate(extents):
@@ -115,7 +118,7 @@ class Selection(StandIn, Composite):
             if not evaluation.changes_in_place(self.whole):
                 aliases.will_be_rebound(self.whole)
                 return result
-            evaluation.check_in_place(op, self.whole, wholes(result))
+            evaluation.check_in_place(op, self.whole, whole_of(result))
             if any(not extent.shape for extent in traced_extents(self)):
                 assign(self, result)
             else:  # What a mask leaves out of its copy is never read.
@@ -153,7 +156,7 @@ def selection(whole: Any, extents: Sequence[Extent]) -> Any:
     return Selection(whole, extents) if any(extent is not None for extent in extents) else whole
 
 
-def wholes(x: Any) -> Any:
+def whole_of(x: Any) -> Any:
     return x.whole if type(x) is Selection else x
 
 
@@ -202,8 +205,8 @@ def packed(x: Any, axis: int) -> Any:
 
 
 def fitted(x: Any, axis: int, extent: Extent, size: int) -> Any:
-    """`x`, with its elements along `axis` where `extent` selects them from `size`."""
-    own, length = extents_of(x)[axis], wholes(x).shape[axis]
+    """`x`, with its selected elements along `axis` moved to the places that `extent` selects out of `size`."""
+    own, length = extents_of(x)[axis], whole_of(x).shape[axis]
     if own is None or extent is None:
         if own is not extent and (extent is None or length != 1):
             raise refusal(own, extent)
@@ -232,7 +235,7 @@ def _unequal(extent: Value) -> BaseException:
 
 
 def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
-    """Arrays that broadcast as `args` do, and the extents of the result. The first selection stays in place."""
+    """The wholes of `args`, fitted to the first selection so that they broadcast, and the result's extents."""
     operands = [evaluation.as_array(x) if isinstance(x, _SEQUENCES) else values.boxed(x) for x in args]
     extents: list[Extent] = []
     for axis in range(-max(len(extents_of(x)) for x in operands), 0):
@@ -245,7 +248,7 @@ def aligned(*args: Any) -> tuple[list[Any], list[Extent]]:
 
 
 def _on_device(whole: Value) -> Value:
-    """NumPy would warn, or raise, about elements that are not selected."""
+    """`whole` as a JAX array, because NumPy would warn, or raise, about elements that are not selected."""
     return Value(values.as_jax(whole), whole.kind) if whole.is_host else whole
 
 
@@ -268,7 +271,7 @@ def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = Fals
 
 
 def as_stored(target: Selection, new: Any) -> Any:
-    """`new`, as what to store into the whole of `target`."""
+    """`new`, rearranged so that it can be stored into `target.whole`."""
     (_, new), extents = aligned(target, new)
     if len(extents) > target.ndim or not all(map(operator.is_, extents, target.extents)):
         raise refusal(*extents)
@@ -287,11 +290,11 @@ def assign(target: Selection | Value, new: Any) -> None:
     dispatch.write_array(target.whole, ..., Value(data, everywhere.kind, origins))
 
 
-def product(run: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def product(multiply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """`a @ b`, of vectors and matrices."""
     a, b = (evaluation.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in (a, b))
     left, right = extents_of(a), extents_of(b)
     if not (0 < len(left) <= 2 and 0 < len(right) <= 2) or (left[-1] is None) != (right[0] is None):
         raise refusal(*left, *right)
-    b = fitted(b, 0, left[-1], wholes(a).shape[-1])
-    return selection(run(filled(a, 0), filled(b, 0)), left[:-1] + right[1:])
+    b = fitted(b, 0, left[-1], whole_of(a).shape[-1])
+    return selection(multiply(filled(a, 0), filled(b, 0)), left[:-1] + right[1:])

@@ -1,4 +1,4 @@
-"""Store into arrays, through NumPy's views."""
+"""Store into arrays. As in NumPy, a store into a view reaches the array that it shows."""
 
 from __future__ import annotations
 
@@ -51,11 +51,11 @@ def write(array: Value | Selection, raw_index: Any, new: Any) -> None:
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
         base.origins |= values.origins_of(new, *leaves)
-        snapshots.assign(base, updated(array, index, new))
+        snapshots.assign(base, _updated(array, index, new))
     elif view.index is not None and _can_chain(view.index, index):
         write(view.of, view.index + index, new)
     else:
-        whole = Value(updated(array, index, new), array.kind, values.origins_of(array, new))
+        whole = Value(_updated(array, index, new), array.kind, values.origins_of(array, new))
         write(view.of, view.index if view.index is not None else _positions(view), whole)
 
 
@@ -65,7 +65,7 @@ def _can_chain(first: Index, second: Index) -> bool:
     return is_plain and all(map(subscripts.is_integer, first))
 
 
-def _positions(view: values.View) -> tuple[Any, ...]:
+def _positions(view: values.View) -> Index:
     """An index that selects the view from the array that it is a window on."""
     shape = view.of.shape
     flat = view.take(Value(np.arange(int(np.prod(shape))).reshape(shape), Kind.NUMPY))
@@ -74,7 +74,7 @@ def _positions(view: values.View) -> tuple[Any, ...]:
     return tuple(Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
 
 
-def updated(array: Value, index: tuple[Any, ...], new: Any) -> Any:
+def _updated(array: Value, index: Index, new: Any) -> Any:
     """The data of `array` after the store."""
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
 
@@ -87,11 +87,11 @@ def updated(array: Value, index: tuple[Any, ...], new: Any) -> Any:
         samples = exact.samples_of(data[0])
         return exact.step(stored, *data, samples=samples) if exact.axes_of(*data) else stored(*data)
     if (window := moving_slices.moving_slice(array, index)) is not None:
-        return window.holding(updated(window.read(), window.rest, new))
+        return window.holding(_updated(window.read(), window.rest, new))
     proven = subscripts.check_bounds(array, index, strict=True)
     with trace_errors.tracing_errors():
         old = values.as_jax(array)
-        item = as_stored(new, old.dtype)
+        item = _converted(new, old.dtype)
         if len(index) == 1 and index[0] is ...:
             return _broadcast(item, old.shape)
         if item.ndim and not array.stored and isinstance(data[1], Tracer):
@@ -112,8 +112,8 @@ def _broadcast(item: Any, shape: tuple[int, ...]) -> Any:
     return jnp.broadcast_to(item, shape)
 
 
-def as_stored(new: Any, dtype: Any) -> Any:
-    """A store keeps the array's dtype."""
+def _converted(new: Any, dtype: Any) -> Any:
+    """`new` in the dtype of the array that it is stored into."""
     if jnp.issubdtype(dtype, jax.dtypes.extended):
         return values.on_device(new)
     if type(new) is not Value and not values.is_array(new):

@@ -22,7 +22,7 @@ Index = tuple[Any, ...]
 
 
 def not_promoted(index: Any) -> Any:
-    """`index`, unless it is a traced float, which may be an int that a join has promoted."""
+    """`index`, after refusing a traced float: eagerly that may be an int, which a join has promoted."""
     if values.is_on_device(index) and not index.shape and values.number_type(index) is float:
         raise ConversionError(
             "this index is a float, or an int that has met a float on another path",
@@ -31,7 +31,7 @@ def not_promoted(index: Any) -> Any:
     return index
 
 
-def parts_of(index: Any, ndim: int) -> tuple[Any, ...]:
+def parts_of(index: Any, ndim: int) -> Index:
     def part(x: Any) -> Any:
         x = not_promoted(x)
         if type(x) is slice:
@@ -41,7 +41,7 @@ def parts_of(index: Any, ndim: int) -> tuple[Any, ...]:
         return int(x) if isinstance(x, int) and type(x) is not bool else values.boxed(x)
 
     parts = list(map(part, index if type(index) is tuple else (index,)))
-    # `a[i, :]` is `a[i]`, which has a faster form.
+    # `a[i, :]` is `a[i]`, which compiles to faster code.
     rest = list(itertools.dropwhile(is_integer, parts))
     takes_all = (p is ... or (type(p) is slice and p.start is p.stop is p.step is None) for p in rest)
     if len(rest) < len(parts) and all(takes_all):
@@ -54,17 +54,17 @@ def leaves_of(index: Sequence[Any]) -> list[Any]:
     return [x for p in index for x in ((p.start, p.stop, p.step) if type(p) is slice else (p,))]
 
 
-def rebuild(index: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
+def rebuild(index: Sequence[Any], leaves: Sequence[Any]) -> Index:
     rest = iter(leaves)
     return tuple(slice(next(rest), next(rest), next(rest)) if type(p) is slice else next(rest) for p in index)
 
 
-def is_integer(part: Any) -> bool:
+def is_integer(part: object) -> bool:
     is_an_int = isinstance(part, int) and type(part) is not bool  # It may be a member of an `IntEnum`.
     return is_an_int or (values.is_scalar(part) and values.number_type(part) is int)
 
 
-def is_mask(part: Any) -> bool:
+def is_mask(part: object) -> bool:
     return not values.is_number(part) and values.number_type(part) is bool
 
 
@@ -103,7 +103,10 @@ def _in_range(index: int, size: int, axis: int) -> bool:
 
 
 def check_bounds(array: Value, index: Sequence[Any], strict: bool) -> bool:
-    """Whether each integer is known to be in range and not negative. If `strict`, the host checks the rest."""
+    """Whether each integer in `index` is known to lie in `range(size)` for its axis.
+
+    If `strict`, those that the host computes raise NumPy's IndexError when they are out of bounds.
+    """
     proven = True
     for part, axis in with_axes(index, array.ndim):
         if not is_integer(part):
@@ -121,7 +124,7 @@ def check_bounds(array: Value, index: Sequence[Any], strict: bool) -> bool:
     return proven
 
 
-def for_jax(index: Sequence[Any]) -> tuple[Any, ...]:
+def for_jax(index: Sequence[Any]) -> Index:
     def leaf(x: Any, in_slice: bool) -> Any:
         if type(x) is not Value:
             return int(x) if isinstance(x, np.integer) else x

@@ -36,8 +36,8 @@ class Text(StandIn, Composite):
         return (self.render, len(self.args)), self.args
 
     @classmethod
-    def put_together(cls, aux: Any, parts: Children) -> Any:
-        return cls(aux[0], parts) if here.scope.root.staging else aux[0](*parts)
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls(aux[0], children) if here.scope.root.staging else aux[0](*children)
 
     def _refusal(self, use: Use) -> BaseException:
         leaves = [aval for aval in abstraction.walk(abstraction.abstracted(self)) if type(aval) is Leaf]
@@ -84,15 +84,15 @@ def deferred(render: Callable[..., Any], *args: Any) -> Any:
     """`render(*args)` now if nothing in `args` is traced, and otherwise later, on `args` as they are now."""
     if not here.scope.root.staging or ATOMS.issuperset(map(type, args)):
         return render(*args)
-    aval = abstraction.abstracted(args)
-    parts = abstraction.walk(aval)
-    for part in parts:
-        if type(part) is Keep and isinstance(part.obj, Marker):
-            raise part.obj._refusal(Use.STRING)
-    if not any(type(p) is Either or (type(p) is Leaf and _is_dynamic(p.source)) for p in parts):
-        has_stand_ins = any(type(p) is Leaf for p in parts)
-        return render(*(on_host.reconstructed(aval, ()) if has_stand_ins else args))
-    return Text(render, abstraction.Reconstructor(_captured)(aval))
+    whole = abstraction.abstracted(args)
+    avals = abstraction.walk(whole)
+    for aval in avals:
+        if type(aval) is Keep and isinstance(aval.obj, Marker):
+            raise aval.obj._refusal(Use.STRING)
+    if not any(type(p) is Either or (type(p) is Leaf and _is_dynamic(p.source)) for p in avals):
+        has_stand_ins = any(type(p) is Leaf for p in avals)
+        return render(*(on_host.reconstructed(whole, ()) if has_stand_ins else args))
+    return Text(render, abstraction.Reconstructor(_captured)(whole))
 
 
 def _is_dynamic(source: Any) -> bool:
