@@ -102,7 +102,7 @@ def converted(fn: types.FunctionType) -> Any:
     return new
 
 
-def _default(value: Any) -> Any:
+def _default(value: object) -> Any:
     if type(value) in (list, dict, set) and here.scope is not OUTSIDE:
         Inputs.current().defaults.add(id(value))
     return outer_state.outer(value)

@@ -50,7 +50,7 @@ class Exporter(materialising.Materialiser):
             return self._originals[id(box)]
         return box.data if type(box.data) is np.ndarray else values.on_device(box)
 
-    def materialise(self, obj: Any) -> Any:
+    def materialise(self, obj: object) -> Any:
         is_data = isinstance(obj, StandIn) or values.is_array(obj)
         if self.into_objects and not is_data and here.scope.parent is None and lifetimes.is_outer(obj):
             return obj
@@ -58,7 +58,7 @@ class Exporter(materialising.Materialiser):
             return functools.partial(self._call_returned, super().materialise(obj))
         return super().materialise(obj)
 
-    def enters(self, obj: Any, handler: NodeHandler) -> bool:
+    def enters(self, obj: object, handler: NodeHandler) -> bool:
         return self.into_objects or super().enters(obj, handler)
 
     def other(self, stand_in: StandIn) -> Any:
@@ -69,11 +69,11 @@ class Exporter(materialising.Materialiser):
             raise ConversionError(refusal._problem, refusal._fix, stand_in._site or self.site)
         raise refusal
 
-    def decide(self, obj: Any) -> Any:
+    def decide(self, obj: object) -> Any:
         joined = materialising.collapsed(materialising.broadcast(materialising.alternatives_of(obj)))
         return self.undecided(obj) if type(joined) is Choice else joined
 
-    def undecided(self, obj: Any) -> Any:
+    def undecided(self, obj: object) -> Any:
         """What becomes of a choice, or an unsettled container, that no one value can stand for."""
         choice: Any = markers.as_choice(obj)
         raise choice._refusal(self.use)
@@ -197,7 +197,7 @@ class JitExporter(Exporter):
     a choice may be left open.
     """
 
-    def items(self, obj: Any) -> Any:
+    def items(self, obj: object) -> Any:
         return obj
 
     def _array(self, box: Value) -> Any:
@@ -233,7 +233,7 @@ class JitExporter(Exporter):
                     aliases.ask_to_unroll(identity)
         return super().other(stand_in)
 
-    def materialise(self, obj: Any) -> Any:
+    def materialise(self, obj: object) -> Any:
         if self._may_be_the_callers(obj):
             aliases.ask_to_keep_apart(aliases.identity_of(obj))
         return super().materialise(obj)
@@ -268,17 +268,17 @@ class JitExporter(Exporter):
         assert arguments is not None
         return HeapSnapshot(*(arguments.seen[key] for key in arguments.names if key in arguments.seen)).seen
 
-    def _is_the_callers(self, obj: Any) -> bool:
+    def _is_the_callers(self, obj: object) -> bool:
         if isinstance(obj, enum.IntEnum) or (values.has_axes(obj) and obj.kind is Kind.NUMPY):
             return self.use is Use.LEFT
         is_mutable = getattr(handler_of(obj), "mutable", False) and not lifetimes.is_outer(obj)
         return self._was_given(obj) or (is_mutable and self.use is Use.LEFT)
 
-    def _was_given(self, obj: Any) -> bool:
+    def _was_given(self, obj: object) -> bool:
         arguments = Inputs.current().arguments
         return arguments is not None and id(obj) in arguments.snapshots and not lifetimes.is_outer(obj)
 
-    def decide(self, obj: Any) -> Any:
+    def decide(self, obj: object) -> Any:
         joined = super().decide(obj)
         options = choices.possible(obj)
         own = [part for option in options if self._is_the_callers(option[1]) for part in option]
@@ -308,7 +308,7 @@ class JitExporter(Exporter):
         self.done[id(exported)] = exported, exported
         return exported
 
-    def inherited(self, own: Choice, default: Any) -> Any:
+    def inherited(self, own: Choice, default: object) -> Any:
         unset = [part for option in choices.possible(own) if option[1] is UNBOUND for part in option]
         return _Chosen(*unset, super().inherited(own, default))
 

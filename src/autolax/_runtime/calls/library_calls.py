@@ -48,12 +48,12 @@ _PASS_NUMPY_ON = ("block_until_ready", "checkpoint_name", "device_get", "stop_gr
 class _ForLibrary(materialising.Materialiser):
     """Materialises the arguments of a library's function, and converts the user's functions among them."""
 
-    def __init__(self, function: Any, keeps_boxes: bool) -> None:
+    def __init__(self, function: object, keeps_boxes: bool) -> None:
         super().__init__((lambda box: box) if keeps_boxes else values.on_device)
         self.keeps_boxes = keeps_boxes
         self.name = getattr(function, "__name__", "")
 
-    def materialise(self, obj: Any) -> Any:
+    def materialise(self, obj: object) -> Any:
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
         is_wrapper = is_converted(obj) and not isinstance(obj, roots.Handed)
         if is_wrapper or (is_function and holds_user_code(obj)):
@@ -73,7 +73,7 @@ class _ForLibrary(materialising.Materialiser):
         return super().enters(obj, handler)
 
 
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
     if (result := stand_in.taken_over(call, function, args, kwargs)) is not NotImplemented:
         return result
     name, receiver = getattr(function, "__name__", None), getattr(function, "__self__", None)
@@ -102,7 +102,7 @@ def _reachable(*objects: object) -> Iterator[object]:
     yield from HeapSnapshot(*objects).seen.values()
 
 
-def _store_if(has_not_raised: Flag, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _store_if(has_not_raised: Flag, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Store into a `jax.Ref` only where nothing has raised: tracing goes on after `raise`, with no way to undo."""
     if function is operator.setitem:  # JAX cannot transform a `cond` that stores.
         ref, index, new = args
@@ -163,11 +163,11 @@ def materialised_call(
     return result
 
 
-def _is_in(function: Any, *modules: types.ModuleType) -> bool:
+def _is_in(function: object, *modules: types.ModuleType) -> bool:
     return any(vars(module).get(str(getattr(function, "__name__", None))) is function for module in modules)
 
 
-def _gives_jax_arrays(function: Any) -> bool:
+def _gives_jax_arrays(function: object) -> bool:
     """Whether it gives JAX arrays even for NumPy arguments. Other libraries may just apply operators to those."""
     home = getattr(function, "__module__", None)
     if package_of(home) == "jax":

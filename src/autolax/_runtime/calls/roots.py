@@ -128,7 +128,7 @@ class Call:
                 left = HeapSnapshot(self.args, self.kwargs, result)
                 originals.check_ids([*left.seen.values(), *outer.seen.values()])
 
-    def _outcome(self, result: Any, arguments: HeapSnapshot, outer: HeapSnapshot) -> Outcome:
+    def _outcome(self, result: object, arguments: HeapSnapshot, outer: HeapSnapshot) -> Outcome:
         inputs = Inputs.current()
         failures.restore_marks(Failures.current())
         export = (JitExporter if self.on_copies else Exporter)(self.site, call_returned)
@@ -204,7 +204,7 @@ def from_a_library(call: Call, options: tuple[Any, ...], *, may_be_cached: bool 
     return Exporter(call.site, call_returned, into_objects=False)(result)
 
 
-def call_returned(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_returned(fn: object, /, *args: Any, **kwargs: Any) -> Any:
     """Call a closure that converted code has returned."""
     return from_a_library(Call(fn, args, kwargs), ())
 
@@ -220,7 +220,7 @@ class Handed(callables.Wrapper, Referrer):
     it traces the function only once for each type of argument.
     """
 
-    def __init__(self, fn: Any, *, may_be_cached: bool = False, once: bool = False) -> None:
+    def __init__(self, fn: object, *, may_be_cached: bool = False, once: bool = False) -> None:
         # Libraries mark functions with attributes, as `flax.linen.compact` does.
         vars(self).update(vars(fn) if isinstance(fn, types.FunctionType) else {})
         self._inner = self.__wrapped__ = fn._inner if isinstance(fn, Handed) else fn
@@ -234,7 +234,7 @@ class Handed(callables.Wrapper, Referrer):
     def reaches(self) -> object:
         return self._inner
 
-    def __get__(self, obj: Any, cls: Any = None) -> Any:
+    def __get__(self, obj: object, cls: Any = None) -> Any:
         return self if obj is None else types.MethodType(self, obj)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

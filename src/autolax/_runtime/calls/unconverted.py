@@ -31,7 +31,7 @@ _DEBUGGERS = ("breakpoint", "breakpointhook", "set_trace", "embed")
 _LOOK_AT_THEIR_CALLER = (*_DEBUGGERS, "_getframe", "currentframe", "globals", "super", "exc_info")
 
 
-def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _plumbing(fn: object, /, *args: Any, **kwargs: Any) -> Any:
     """Call a library function that only passes values around, and so can be handed stand-ins."""
     receiver = getattr(fn, "__self__", None)
     # Other arguments, such as what `partial` binds, may be only passed on.
@@ -61,7 +61,7 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
 
 
-def _with_attribute(call: Callable[[], Any], obj: Any, name: str, own: Any) -> Any:
+def _with_attribute(call: Callable[[], Any], obj: object, name: str, own: object) -> Any:
     """Set or delete `obj.name` as on one path, and `call()`. Unconverted code cannot read a partly set one."""
     vars(obj)[name] = own
     if own is UNBOUND:
@@ -73,7 +73,7 @@ class _Described(materialising.Materialiser):
     def other(self, stand_in: StandIn) -> Any:
         return repr(stand_in)
 
-    def decide(self, obj: Any) -> Any:
+    def decide(self, obj: object) -> Any:
         return repr(obj)
 
 
@@ -111,7 +111,7 @@ def _worldly(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     return host_calls.with_real_arrays(fn, *args, **kwargs)
 
 
-def _numeric(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _numeric(fn: object, /, *args: Any, **kwargs: Any) -> Any:
     opaque.check_draws(fn, kwargs)
     return dispatch.call_numeric(fn, *args, **kwargs)
 
@@ -131,7 +131,7 @@ BY_OWNER: dict[Owner, Callable[..., Any]] = {
 }
 
 
-def not_converted(fn: Any, owner: Owner) -> Any:
+def not_converted(fn: object, owner: Owner) -> Any:
     for integration in hooks.active():
         if (replacement := integration.callee(fn, owner)) is not None:
             return replacement

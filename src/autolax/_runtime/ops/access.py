@@ -37,19 +37,19 @@ class At:
     def __getattribute__(self, name: str) -> Any:
         return get_attribute(_target(self, "obj"), name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         set_attribute(_target(self, "obj"), name, value)
 
     def __delattr__(self, name: str) -> None:
         _delete_attribute(_target(self, "obj"), name)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return get_item(_target(self, "obj"), key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         set_item(_target(self, "obj"), key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         delete_item(_target(self, "obj"), key)
 
 
@@ -61,11 +61,11 @@ class Updating(At):
     def __getattribute__(self, name: str) -> Any:
         return operators.Target(get_attribute(_target(self, "obj"), name))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return operators.Target(get_item(_target(self, "obj"), key))
 
 
-def at(obj: Any, kind: type[At] = At) -> Any:
+def at(obj: object, kind: type[At] = At) -> Any:
     if here.scope.root.is_plain:
         return obj
     proxy = kind()
@@ -73,11 +73,11 @@ def at(obj: Any, kind: type[At] = At) -> Any:
     return proxy
 
 
-def updating(obj: Any) -> Any:
+def updating(obj: object) -> Any:
     return at(obj, Updating)
 
 
-def get_attribute(obj: Any, name: str) -> Any:
+def get_attribute(obj: object, name: str) -> Any:
     obj = values.boxed(obj)
     is_choice = type(obj) is Choice
     if is_choice and name == "__dict__":
@@ -117,7 +117,7 @@ def get_attribute(obj: Any, name: str) -> Any:
     return host_arrays.attribute(obj, name, value) if type(value) is np.ndarray else values.boxed(value)
 
 
-def _own_attributes(obj: Any) -> Any:
+def _own_attributes(obj: object) -> Any:
     """`vars(obj)`, where some paths have not set an attribute. It is a copy, so changing it is refused."""
 
     def without_unset(*attributes: Any) -> Any:
@@ -139,20 +139,20 @@ def _from_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:
     return found.__get__(obj, type(obj)) if hasattr(type(found), "__get__") else values.boxed(found)
 
 
-def _with_fallback(obj: Any, name: str, fallback: Callable[[str], Any]) -> Any:
+def _with_fallback(obj: object, name: str, fallback: Callable[[str], Any]) -> Any:
     try:
         return object.__getattribute__(obj, name)
     except AttributeError:
         return fallback(name)
 
 
-def _is_librarys(obj: Any) -> bool:
+def _is_librarys(obj: object) -> bool:
     """Whether a JAX library looks at what is stored in this object."""
     return any(owner_of(cls.__module__) is Owner.JAX for cls in type(obj).__mro__)
 
 
 @operation(operands=2)
-def set_attribute(obj: Any, name: str, value: Any) -> None:
+def set_attribute(obj: object, name: str, value: object) -> None:
     if type(obj) is Value:
         problem = f"`.{name}` of an array cannot be assigned here"
         raise ConversionError(problem, "Make a new array, as with `reshape`.")
@@ -215,7 +215,7 @@ def delete_item(obj: Any, key: Any) -> None:
 
 
 @operation(operands=2, looks_inside=False)
-def getattr_(obj: Any, name: Any, *default: Any) -> Any:
+def getattr_(obj: object, name: Any, *default: Any) -> Any:
     if not default:
         return get_attribute(obj, name)
     if values.is_numeric(obj):
@@ -223,14 +223,14 @@ def getattr_(obj: Any, name: Any, *default: Any) -> Any:
     return _unless_missing(lambda: get_attribute(obj, name), default[0])
 
 
-def _unless_missing(get: Callable[[], Any], default: Any) -> Any:
+def _unless_missing(get: Callable[[], Any], default: object) -> Any:
     """`get()`, or `default` on the paths where that raises AttributeError."""
     clause = (lambda: AttributeError), (lambda: jumps.return_(default))
     return jumps.result(exceptions.try_(lambda: jumps.return_(get()), clause))
 
 
 @operation(looks_inside=False)
-def hasattr_(obj: Any, name: str) -> Any:
+def hasattr_(obj: object, name: str) -> Any:
     if isinstance(obj, StandIn):
         # Whichever type a Python number has on some iteration, it has no attribute of an array.
         return hasattr(values.dummy(obj) if isinstance(values.data_of(obj), Exact) else obj._example(), name)
@@ -248,7 +248,7 @@ def hasattr_(obj: Any, name: str) -> Any:
 
 @operation(operands=3, looks_inside=False)
 def single_dispatch(
-    dispatcher: Any, bind: Callable[[Any], Any], first: Any, /, *args: Any, **kwargs: Any
+    dispatcher: Any, bind: Callable[[Any], Any], first: object, /, *args: Any, **kwargs: Any
 ) -> Any:
     """`functools.singledispatch`, on the type that the eager run would have."""
     return dispatch.call(bind(dispatcher.dispatch(dispatch.call(type)(first))))(first, *args, **kwargs)

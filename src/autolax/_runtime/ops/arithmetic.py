@@ -31,7 +31,7 @@ _ON_FLOATS: dict[Any, Any] = {op: op for op in (operator.add, operator.sub, oper
 _ON_FLOATS[operator.lshift] = lambda a, b: a * 2**b
 
 
-def _operand(x: Any) -> Any:
+def _operand(x: object) -> Any:
     if isinstance(x, enum.Enum) and isinstance(x, (int, float)):
         return x.value
     return values.boxed(x)
@@ -82,13 +82,13 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     return result
 
 
-def _is_a_count(x: Any) -> bool:
+def _is_a_count(x: object) -> bool:
     """Whether this is a Python int that depends on a staged loop's index, and is never negative."""
     data = values.data_of(x)
     return isinstance(data, Exact) and data.bounds is not None and data.bounds.low >= 0
 
 
-def _is_huge(x: Any) -> bool:
+def _is_huge(x: object) -> bool:
     return type(x) is int and not dtypes.fits(x)
 
 
@@ -113,7 +113,7 @@ def _refuse_if_negative(exponent: Any) -> None:
         raise_if(exponent < 0, ConversionError("an int is raised to a negative traced power", fix))
 
 
-def _refuse_if_wrapped(op: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
+def _refuse_if_wrapped(op: Callable[..., Any], args: Sequence[Any], result: object) -> None:
     if values.is_on_device(result) and _is_integer(result.data):
         roughly = _ON_FLOATS[op](*(jnp.asarray(values.on_device(x), float) for x in args))
         error = ConversionError(
@@ -141,7 +141,7 @@ def _as_python_would(op: Callable[..., Any], *data: Any) -> Any:
     return op(*data)
 
 
-def _interval(x: Any) -> Interval | None:
+def _interval(x: object) -> Interval | None:
     data = values.data_of(x)
     if isinstance(data, jax.Array):
         return intervals.of_dtype(data.dtype) if not data.shape and data.dtype == dtypes.int_dtype() else None
@@ -170,7 +170,7 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     return NotImplemented
 
 
-def _augmented(op: Callable[..., Any], target: Any, other: Any) -> Any:
+def _augmented(op: Callable[..., Any], target: Any, other: object) -> Any:
     """The new value of `target` after `target += other` or the like."""
     # NumPy leaves the operator to a JAX array, which makes a new one.
     is_left_to_jax = values.kind_of(target) is Kind.NUMPY and values.is_made_by_jax(other)

@@ -33,7 +33,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 _EQUALITY = (operator.eq, operator.ne)
 
 
-def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def ordered(op: Callable[[Any, Any], Any], a: object, b: object) -> Any:
     """`a == b`, `a < b` and the like."""
     if (type(a) in SIMPLE and type(b) in SIMPLE) or here.scope.root.is_plain:
         return op(a, b)
@@ -58,12 +58,12 @@ def ordered(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     raise TypeError(f"'{_SYMBOLS[name]}' not supported between instances of {types}")
 
 
-def _inherits_ne(obj: Any) -> bool:
+def _inherits_ne(obj: object) -> bool:
     """Whether `!=` on `obj` is the opposite of its `==`."""
     return type(obj) in ATOMS or on_class(obj, "__ne__") is object.__ne__
 
 
-def is_(a: Any, b: Any) -> Any:
+def is_(a: object, b: object) -> Any:
     if a is b or not here.scope.root.has_stand_ins:
         return a is b
     if type(a) is Choice and not isinstance(b, StandIn):
@@ -73,7 +73,7 @@ def is_(a: Any, b: Any) -> Any:
 
 
 @operation(operands=2, looks_inside=False)
-def _is_same(a: Any, b: Any) -> Any:
+def _is_same(a: object, b: object) -> Any:
     b = values.boxed(b)
     if a is b or originals.are_one(a, b):
         return True
@@ -84,7 +84,7 @@ def _is_same(a: Any, b: Any) -> Any:
     return False
 
 
-def _is_same_number(a: Value, b: Any) -> Any:
+def _is_same_number(a: Value, b: object) -> Any:
     kinds = {a.kind, values.kind_of(b)}
     if Kind.EITHER in kinds:
         raise values.either_refusal("`is`")
@@ -101,7 +101,7 @@ def _is_same_number(a: Value, b: Any) -> Any:
     return is_bool[0] == is_bool[1] and truth(a == b)
 
 
-def is_not(a: Any, b: Any) -> Any:
+def is_not(a: object, b: object) -> Any:
     return logic.negate(is_(a, b))
 
 
@@ -109,7 +109,7 @@ def in_(item: Any, container: Any) -> Any:
     return item in container if here.scope.root.is_plain else truth(_contains(container, item))
 
 
-def not_in(item: Any, container: Any) -> Any:
+def not_in(item: object, container: object) -> Any:
     return logic.negate(in_(item, container))
 
 
@@ -117,7 +117,7 @@ _BY_SYMBOL: dict[str, Callable[[Any, Any], Any]] = {"is": is_, "is not": is_not,
 _BY_SYMBOL |= {symbol: functools.partial(ordered, COMPARISONS[name]) for name, symbol in _SYMBOLS.items()}
 
 
-def compare(symbol: str, a: Any, b: Any) -> Any:
+def compare(symbol: str, a: object, b: object) -> Any:
     return _BY_SYMBOL[symbol](a, b)
 
 
@@ -127,11 +127,11 @@ def chain(left: Any, symbol: str, right: Any, *rest: Any) -> Any:
     return conditions.and_(first, lambda: chain(right, rest[0], rest[1](), *rest[2:])) if rest else first
 
 
-def _is_tied(a: Any, b: Any) -> Flag:
+def _is_tied(a: object, b: object) -> Flag:
     return a is b or truth(ordered(operator.eq, a, b))
 
 
-def equal(a: Any, b: Any) -> Flag:
+def equal(a: object, b: object) -> Flag:
     """As containers test their items: `a is b or a == b`. Only for NaN does the first part matter."""
     if a is not b and _may_be_nan(a) and _may_be_nan(b) and aliases.may_be_one(a, b):
         error = ConversionError(
@@ -142,7 +142,7 @@ def equal(a: Any, b: Any) -> Flag:
     return _is_tied(a, b)
 
 
-def _may_be_nan(x: Any) -> bool:
+def _may_be_nan(x: object) -> bool:
     return bool(x != x) if values.is_number(x) else values.is_scalar(x) and values.number_type(x) is float
 
 

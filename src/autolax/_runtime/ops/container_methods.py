@@ -72,7 +72,7 @@ def _before(index: Any, place: int, earlier: object, later: object) -> Any:
     return containers.either_item(truth(index > place), earlier, later)
 
 
-def _insert(items: list[Any], index: Any, new: Any) -> None:
+def _insert(items: list[Any], index: Any, new: object) -> None:
     if not containers.is_traced(index):
         markers.spelled_out(items).insert(index, new)
         return
@@ -85,7 +85,7 @@ def _insert(items: list[Any], index: Any, new: Any) -> None:
     ]
 
 
-def _remove(items: list[Any], wanted: Any) -> None:
+def _remove(items: list[Any], wanted: object) -> None:
     _pop(items, _index(items, wanted, missing="list.remove(x): x not in list"))
 
 
@@ -108,7 +108,7 @@ def _pop(items: list[Any], index: Any = -1) -> Any:
     return found
 
 
-def _index(items: Any, wanted: Any, *bounds: int, missing: Any = None) -> Any:
+def _index(items: Any, wanted: object, *bounds: int, missing: Any = None) -> Any:
     positions = range(len(items))[slice(*bounds, None) if len(bounds) == 1 else slice(*bounds or (None,))]
     options, before = [], False
     for n in positions:

@@ -193,7 +193,7 @@ def store(obj: Any, key: Any, value: Any) -> None:
         markers.spelled_out(obj)[key] = list(iterate(value)) if type(obj) is list else value
 
 
-def _store_in_list(items: list[Any], key: Any, value: Any) -> None:
+def _store_in_list(items: list[Any], key: object, value: object) -> None:
     if markers.is_growing(items):
         raise markers.last_earlier_items(items)._refusal(Use.SEQUENCE)
     segments = nodes.segments(items)
@@ -218,7 +218,7 @@ def either_item(flag: Flag, if_true: object, if_false: object) -> Any:
     return emission.one_of([(flag, if_true), (logic.negate(flag), if_false)], "this item")
 
 
-def _store_number(items: list[Any], index: Any, value: Any) -> None:
+def _store_number(items: list[Any], index: Any, value: object) -> None:
     """A list of numbers that is stored into at a traced index becomes one array."""
     try:
         (column,) = stacks.as_stack(items).columns
@@ -235,14 +235,14 @@ def _store_number(items: list[Any], index: Any, value: Any) -> None:
     items[:] = stacks.of_array(evaluation.as_kind(whole.data, kind, values.origins_of(column, index, value)))
 
 
-def look_up(mapping: Mapping[Any, Any], key: Any, missing: Block) -> Any:
+def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:
     """`mapping[key]` for a traced key, or `missing()` on the paths where it is not there."""
     if isinstance(mapping, (collections.defaultdict, collections.Counter)):
         hash(key)
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
 
 
-def _with_each_key(keys: Collection[object], key: Any, found: Callable[[Any], Any], missing: Block) -> Any:
+def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any], Any], missing: Block) -> Any:
     """Branch over `keys`: `found` of the one that equals the traced `key`, or `missing()` if none does."""
 
     def chosen(*parts: Any) -> Any:

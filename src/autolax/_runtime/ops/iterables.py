@@ -78,7 +78,7 @@ def unpack(value: Any) -> Any:
     return iterate(value) if is_iterable else value
 
 
-def unpack_mapping(value: Any) -> Any:
+def unpack_mapping(value: object) -> Any:
     if is_open(value):
         return choices.decided(resolve(dict, value), Use.MAPPING)
     aliases.will_read(value)

@@ -28,7 +28,7 @@ from autolax._runtime.values.values import SIMPLE
 _SYMBOLS = dict(zip(BINARY, "+ - * / // % ** @ & | ^ << >> divmod()".split(), strict=True))
 
 
-def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
+def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
     op = getattr(operator, f"__i{name}__") if in_place else BINARY[name]
     if (type(a) in SIMPLE and type(b) in SIMPLE) or here.scope.root.is_plain:
         return op(a, b)
@@ -57,7 +57,7 @@ def _binary(name: str, in_place: bool, a: Any, b: Any) -> Any:
     return op(a, originals.as_members(b, a))
 
 
-def _methods_for_operator(name: str, in_place: bool, a: Any, b: Any) -> list[Method]:
+def _methods_for_operator(name: str, in_place: bool, a: object, b: object) -> list[Method]:
     forward, reflected, update = f"__{name}__", f"__r{name}__", (a, f"__i{name}__", b)
     methods = callables.methods_for(a, forward, b, reflected)
     if in_place and special_method(a, update[1]):
@@ -70,7 +70,7 @@ def _methods_for_operator(name: str, in_place: bool, a: Any, b: Any) -> list[Met
     return methods if on_class(a, update[1]) is list.__imul__ else [update, *methods]
 
 
-def _gives_text(name: str, a: Any, b: Any) -> bool:
+def _gives_text(name: str, a: object, b: object) -> bool:
     """Whether this formats a string, or repeats one a traced number of times."""
     if name == "mul" and str in (type(a), type(b)):
         return values.is_on_device(b if type(a) is str else a)

@@ -51,7 +51,7 @@ def read_within(array: Selection, index: Index) -> Any:
     return _basic(array, index, storing=False) if subscripts.is_basic(index) else _filtered(array, index)
 
 
-def write_within(array: Selection, index: Index, new: Any) -> None:
+def write_within(array: Selection, index: Index, new: object) -> None:
     if not subscripts.is_basic(index):
         selections.assign(Selection(array.whole, _filtered(array, index).extents), new)
     elif len(index) == array.ndim and all(map(subscripts.is_integer, index)):
@@ -61,7 +61,7 @@ def write_within(array: Selection, index: Index, new: Any) -> None:
         selections.assign(_basic(array, index, storing=True), new)
 
 
-def write(array: Value, index: Index, new: Any) -> None:
+def write(array: Value, index: Index, new: object) -> None:
     """`array[index] = new`, where `selects(array, index)`."""
     if subscripts.is_basic(index):
         return selections.assign(_basic(array, index, storing=True), new)
@@ -235,7 +235,7 @@ def _gathered(array: Value, index: Index) -> tuple[Selection, Callable[[], Index
     return Selection(whole, [*[None] * before, *extents, *[None] * after]), places
 
 
-def _write_under_mask(array: Value, index: Index, at: int, new: Any) -> None:
+def _write_under_mask(array: Value, index: Index, at: int, new: object) -> None:
     mask, old = index[at], values.as_jax(array)
     axis = subscripts.axes_of(index, old.ndim)[at]
     _check_shape(array, mask, axis)

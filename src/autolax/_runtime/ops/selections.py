@@ -86,7 +86,7 @@ class Selection(StandIn, Composite):
         rows = packed(self, 0)
         return Indexed(rows._length(), lambda n: selection(rows.whole[n], rows.extents[1:]), (rows,))
 
-    def _call_with(self, call: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
         return dispatch.call_on_selection(self, call, function, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -104,7 +104,7 @@ class Selection(StandIn, Composite):
     def __getitem__(self, index: Any) -> Any:
         return dispatch.read_array(self, index)
 
-    def __setitem__(self, index: Any, new: Any) -> None:
+    def __setitem__(self, index: Any, new: object) -> None:
         dispatch.write_array(self, index, new)
 
     def __copy__(self, memo: object = None) -> Any:
@@ -156,11 +156,11 @@ def selection(whole: Any, extents: Sequence[Extent]) -> Any:
     return Selection(whole, extents) if any(extent is not None for extent in extents) else whole
 
 
-def whole_of(x: Any) -> Any:
+def whole_of(x: object) -> Any:
     return x.whole if type(x) is Selection else x
 
 
-def extents_of(x: Any) -> tuple[Extent, ...]:
+def extents_of(x: object) -> tuple[Extent, ...]:
     return x.extents if type(x) is Selection else (None,) * len(getattr(x, "shape", ()))
 
 
@@ -183,7 +183,7 @@ def inside(extents: Sequence[Extent], shape: Sequence[int]) -> Any:
     return functools.reduce(operator.and_, masks) if masks else True
 
 
-def filled(x: Any, filler: Any) -> Any:
+def filled(x: object, filler: object) -> Any:
     """The whole of `x`, with `filler` where nothing is selected."""
     if type(x) is not Selection:
         return x
@@ -270,7 +270,7 @@ def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = Fals
     return selection(result, extents)
 
 
-def as_stored(target: Selection, new: Any) -> Any:
+def as_stored(target: Selection, new: object) -> Any:
     """`new`, rearranged so that it can be stored into `target.whole`."""
     (_, new), extents = aligned(target, new)
     if len(extents) > target.ndim or not all(map(operator.is_, extents, target.extents)):
@@ -278,7 +278,7 @@ def as_stored(target: Selection, new: Any) -> Any:
     return new
 
 
-def assign(target: Selection | Value, new: Any) -> None:
+def assign(target: Selection | Value, new: object) -> None:
     """`target[...] = new`."""
     if not isinstance(target, Selection):
         return dispatch.write_array(target, ..., new)
@@ -290,7 +290,7 @@ def assign(target: Selection | Value, new: Any) -> None:
     dispatch.write_array(target.whole, ..., Value(data, everywhere.kind, origins))
 
 
-def product(multiply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def product(multiply: Callable[[Any, Any], Any], a: object, b: object) -> Any:
     """`a @ b`, of vectors and matrices."""
     a, b = (evaluation.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in (a, b))
     left, right = extents_of(a), extents_of(b)

@@ -23,7 +23,7 @@ from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 
-def write(array: Value | Selection, raw_index: Any, new: Any) -> None:
+def write(array: Value | Selection, raw_index: Any, new: object) -> None:
     index, new = subscripts.parts_of(raw_index, array.ndim), values.boxed(new)
     leaves = subscripts.leaves_of(index)
     if any(map(is_open, (new, *leaves))):
@@ -74,11 +74,11 @@ def _positions(view: values.View) -> Index:
     return tuple(Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
 
 
-def _updated(array: Value, index: Index, new: Any) -> Any:
+def _updated(array: Value, index: Index, new: object) -> Any:
     """The data of `array` after the store."""
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
 
-    def stored(of: Any, item: Any, *leaves: Any) -> Any:
+    def stored(of: Any, item: object, *leaves: Any) -> Any:
         of = of.copy()
         of[subscripts.rebuild(index, leaves)] = item
         return of
@@ -112,7 +112,7 @@ def _broadcast(item: Any, shape: tuple[int, ...]) -> Any:
     return jnp.broadcast_to(item, shape)
 
 
-def _converted(new: Any, dtype: Any) -> Any:
+def _converted(new: object, dtype: Any) -> Any:
     """`new` in the dtype of the array that it is stored into."""
     if jnp.issubdtype(dtype, jax.dtypes.extended):
         return values.on_device(new)

@@ -32,7 +32,7 @@ def not_promoted(index: Any) -> Any:
 
 
 def parts_of(index: Any, ndim: int) -> Index:
-    def part(x: Any) -> Any:
+    def part(x: object) -> Any:
         x = not_promoted(x)
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
@@ -125,7 +125,7 @@ def check_bounds(array: Value, index: Sequence[Any], strict: bool) -> bool:
 
 
 def for_jax(index: Sequence[Any]) -> Index:
-    def leaf(x: Any, in_slice: bool) -> Any:
+    def leaf(x: object, in_slice: bool) -> Any:
         if type(x) is not Value:
             return int(x) if isinstance(x, np.integer) else x
         if in_slice:

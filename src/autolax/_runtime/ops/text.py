@@ -126,7 +126,7 @@ def _from_bytes(words: Any) -> Any:
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
 
 
-def _format(value: Any, conversion: str, spec: str) -> str:
+def _format(value: object, conversion: str, spec: str) -> str:
     return format(_CONVERSIONS[conversion](value), spec)
 
 
@@ -134,7 +134,7 @@ def _concatenate(*parts: str) -> str:
     return "".join(parts)
 
 
-def field(value: Any, conversion: str, spec: Any) -> Any:
+def field(value: object, conversion: str, spec: Any) -> Any:
     if conversion or (type(spec) is str and not spec and on_class(value, "__format__") is object.__format__):
         value = as_of_now(value)
     return deferred(_format, value, conversion, spec)
@@ -156,7 +156,7 @@ def rendered(function: Callable[..., Any]) -> Callable[..., Any]:
 repr_ = rendered(repr)
 
 
-def as_of_now(obj: Any, depth: int = 4) -> Any:
+def as_of_now(obj: object, depth: int = 4) -> Any:
     """What to convert to text in place of `obj`.
 
     A user's `__repr__` or `__str__` runs on the host when the text is printed, and so can do anything with the
