@@ -43,7 +43,8 @@ def author(fn: object) -> Owner:
         return owner_of(fn.__globals__.get("__name__"))
     if isinstance(fn, (type, types.BuiltinFunctionType)):
         return owner_of(fn.__module__ or type(getattr(fn, "__self__", None)).__module__)
-    if hasattr(fn, "_cpointer"):  # SciPy's wrappers of BLAS and LAPACK name no module.
+    # SciPy's wrappers of BLAS and LAPACK name no module. Any other object may have a `__getattr__` that must not run.
+    if type(fn).__module__ == "builtins" and hasattr(fn, "_cpointer"):
         return Owner.NUMERIC
     owner = owner_of(type(fn).__module__)
     # A Cython function's class does not say whose it is.
