@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from jax.extend import source_info_util
 
@@ -14,9 +14,9 @@ from autolax._boundary.function import Converted, Options
 from autolax._compiler import load
 from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError, without_our_frames
-from autolax._rewriter import is_fixed, no_source, rewriter
+from autolax._rewriter import is_fixed, no_source, prepare
 from autolax._runtime.calls import calls
-from autolax._runtime.core import callables
+from autolax._runtime.core.callables import Unconvertible, is_users
 from autolax._runtime.core.context import here
 from autolax._runtime.loops import loop_options
 
@@ -25,32 +25,25 @@ R = TypeVar("R")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Names = str | Iterable[str]
+_RESUMABLE = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
 
 # So that JAX's own errors and profiles name the user's line.
 source_info_util.register_exclusion(__file__.rpartition("_api")[0])
 
 
+class _Keywords(TypedDict, total=False):
+    jit: bool | None
+    static_argnames: Names
+    dynamic_argnames: Names
+    donate_argnames: Names
+    recursive: bool
+    optimize: bool
+
+
 @overload
-def convert(
-    fn: Callable[P, R],
-    *,
-    jit: bool | None = ...,
-    static_argnames: Names = ...,
-    dynamic_argnames: Names = ...,
-    donate_argnames: Names = ...,
-    recursive: bool = ...,
-    optimize: bool = ...,
-) -> Converted[P, R]: ...
+def convert(fn: Callable[P, R], **options: Unpack[_Keywords]) -> Converted[P, R]: ...
 @overload
-def convert(
-    *,
-    jit: bool | None = ...,
-    static_argnames: Names = ...,
-    dynamic_argnames: Names = ...,
-    donate_argnames: Names = ...,
-    recursive: bool = ...,
-    optimize: bool = ...,
-) -> Callable[[Callable[P, R]], Converted[P, R]]: ...
+def convert(**options: Unpack[_Keywords]) -> Callable[[Callable[P, R]], Converted[P, R]]: ...
 def convert(
     fn: Any = ...,
     *,
@@ -78,10 +71,9 @@ def convert(
     """
     if jit not in (None, True, False):
         raise TypeError(f"jit must be None, True or False, not {jit!r}")
-    names = (
-        tuple([n] if isinstance(n, str) else n) for n in (static_argnames, dynamic_argnames, donate_argnames)
-    )
-    options = Options(jit if jit is None else bool(jit), *names, recursive, optimize)  # type: ignore[call-arg, arg-type]
+    given = static_argnames, dynamic_argnames, donate_argnames
+    static, dynamic, donated = ((names,) if isinstance(names, str) else tuple(names) for names in given)
+    options = Options(jit if jit is None else bool(jit), static, dynamic, donated, recursive, optimize)
     if fn is ...:
         return functools.partial(convert, **vars(options))
     try:
@@ -108,14 +100,10 @@ def _convert(fn: Any, options: Options) -> Any:
     _check_names(fn, options)
     if isinstance(fn, types.FunctionType):
         try:
-            rewriter.prepare(fn)
-        except callables.Unconvertible as error:
+            prepare(fn)
+        except Unconvertible as error:
             raise ConversionError(*error.args) from None
-        if (
-            inspect.isgeneratorfunction(fn)
-            or inspect.iscoroutinefunction(fn)
-            or inspect.isasyncgenfunction(fn)
-        ):
+        if any(test(fn) for test in _RESUMABLE):
             # Its body runs after the call has returned, so there is nothing to compile.
             return Converted(fn, Options(jit=False))
     return Converted(fn, options)
@@ -128,9 +116,8 @@ def _check_names(fn: Any, options: Options) -> None:
     parameters = inspect.signature(fn).parameters
     unknown = [name for name in named if name not in parameters]
     if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        raise ValueError(
-            f"the function has no argument {unknown[0]!r}; it has {', '.join(parameters) or 'none'}"
-        )
+        known = ", ".join(parameters) or "none"
+        raise ValueError(f"the function has no argument {unknown[0]!r}; it has {known}")
     clash = set(options.static_argnames) & {*options.dynamic_argnames, *options.donate_argnames}
     if clash:
         raise ValueError(f"the argument {min(clash)!r} is static, so it cannot be dynamic or donated too")
@@ -194,12 +181,9 @@ calls.OVERLOADS[id(loop)] = _hinted
 
 def function_inside(fn: Any) -> types.FunctionType:
     """The Python function that a call of `fn` runs."""
-    while not isinstance(fn, types.FunctionType) or (
-        not callables.is_users(fn) and hasattr(fn, "__wrapped__")
-    ):
-        inner = next(
-            (getattr(fn, n) for n in ("__wrapped__", "__func__", "func", "fget") if hasattr(fn, n)), None
-        )
+    while not isinstance(fn, types.FunctionType) or (hasattr(fn, "__wrapped__") and not is_users(fn)):
+        held = (getattr(fn, n) for n in ("__wrapped__", "__func__", "func", "fget") if hasattr(fn, n))
+        inner = next(held, None)
         inner = inner or (type(fn).__call__ if callable(fn) and not isinstance(fn, type) else None)
         if inner is None or isinstance(inner, types.WrapperDescriptorType):
             raise ConversionError(

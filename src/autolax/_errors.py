@@ -51,12 +51,9 @@ class ConversionError(Exception):
 
     def __str__(self) -> str:
         lines = [self._problem]
-        if self._site:
-            lines.append('  File "{}", line {}, in {}'.format(*self._site[:3]))
-            lines.append(
-                "    "
-                + "".join(source_lines(self._site.filename)[self._site.line - 1 : self._site.line]).strip()
-            )
+        if site := self._site:
+            code = "".join(source_lines(site.filename)[site.line - 1 : site.line]).strip()
+            lines += [f'  File "{site.filename}", line {site.line}, in {site.function}', f"    {code}"]
         # Code in backticks stays on one line.
         fix = re.sub("`.*?`", lambda code: code[0].replace(" ", "\0"), self._fix)
         wrapped = textwrap.wrap(fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
@@ -67,10 +64,8 @@ class ConversionError(Exception):
 def source_lines(filename: str) -> list[str]:
     """The lines of a file, a notebook cell or an entry at the prompt."""
     # Recent prompts keep their text apart, under the file name, name and line of each function.
-    typed = (
-        entry[2] for key, entry in getattr(linecache, "_interactive_cache", {}).items() if key[0] == filename
-    )
-    return linecache.getlines(filename) or next(typed, [])
+    typed = getattr(linecache, "_interactive_cache", {}).items()
+    return linecache.getlines(filename) or next((entry[2] for key, entry in typed if key[0] == filename), [])
 
 
 def is_rewritten(code: types.CodeType) -> bool:
@@ -78,9 +73,8 @@ def is_rewritten(code: types.CodeType) -> bool:
 
 
 def _is_users(frame: types.FrameType) -> bool:
-    return (
-        owner_of(frame.f_globals.get("__name__")) is Owner.USER and frame.f_code.co_filename != "<string>"
-    ) or (frame.f_code.co_qualname.endswith(BLOCK))
+    code, is_users = frame.f_code, owner_of(frame.f_globals.get("__name__")) is Owner.USER
+    return (is_users and code.co_filename != "<string>") or code.co_qualname.endswith(BLOCK)
 
 
 def user_frames() -> Iterator[types.FrameType]:
@@ -181,8 +175,9 @@ def without_our_frames(error: _E) -> _E:
         if not inside_block:
             kept = types.TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
         inside_block = frame.f_code.co_qualname.endswith(BLOCK)
-    if type(error.__cause__).__name__ in ("SimplifiedTraceback", "UnfilteredStackTrace"):
-        error.__cause__ = error.__cause__.__cause__  # type: ignore[union-attr]
+    # JAX adds this cause, or this note, when it filters a traceback. It exports neither the class nor the text.
+    if error.__cause__ is not None and type(error.__cause__).__name__ == "UnfilteredStackTrace":
+        error.__cause__ = error.__cause__.__cause__
     if hasattr(error, "__notes__"):
         error.__notes__ = [note for note in error.__notes__ if "JAX has removed its internal" not in note]
     return error.with_traceback(kept)

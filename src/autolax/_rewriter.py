@@ -14,6 +14,10 @@ from autolax._libraries import Owner, is_standard, owner_of
 from autolax._runtime import api, wiring
 from autolax._runtime.core import callables, nodes
 
+_RUNTIME = types.CellType(api)
+_compiled: dict[int, tuple[object, load.Rewritten | tuple[str, str]]] = {}
+"""By the id of a code object, as those compare equal across files: a weak reference, and its copy or its refusal."""
+
 
 def is_fixed(value: object) -> bool:
     """Whether a global has no state that the runtime needs to watch."""
@@ -32,42 +36,33 @@ def no_source(fn: types.FunctionType, error: NoSource) -> ConversionError:
     )
 
 
-class _Rewriter:
-    def __init__(self) -> None:
-        # Code objects compare equal across files, so the key is the identity.
-        self._compiled: dict[int, tuple[Any, load.Rewritten | tuple[str, str]]] = {}
-
-    def prepare(self, fn: types.FunctionType) -> load.Rewritten | None:
-        """Rewrite `fn` unless that has been done. Raises `Unconvertible` if it has no source."""
-        code = fn.__code__
-        if is_rewritten(code):
-            return None
-        entry = self._compiled.get(id(code))
-        if entry is None:
-            try:
-                found: Any = load.Rewritten(fn, is_fixed)
-            except NoSource as error:
-                found = no_source(fn, error).args[:2]
-            forget = weakref.ref(code, functools.partial(self._compiled.pop, id(code)))
-            entry = self._compiled[id(code)] = forget, found
-        if isinstance(entry[1], tuple):
-            raise callables.Unconvertible(*entry[1], site_of_code(code))
-        return entry[1]
-
-    def rewritten(self, fn: types.FunctionType) -> types.FunctionType:
-        new = self.prepare(fn)
-        if new is None:
-            return fn
-        code = new.code(fn.__code__)
-        cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)) | {
-            new.runtime: _RUNTIME
-        }
-        closure = tuple(cells[name] for name in code.co_freevars)
-        result = types.FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
-        result.__kwdefaults__, result.__qualname__ = fn.__kwdefaults__, fn.__qualname__
-        return result
+def prepare(fn: types.FunctionType) -> load.Rewritten | None:
+    """Rewrite `fn` unless that has been done. Raises `Unconvertible` if it has no source."""
+    code = fn.__code__
+    if is_rewritten(code):
+        return None
+    entry = _compiled.get(id(code))
+    if entry is None:
+        try:
+            found: Any = load.Rewritten(fn, is_fixed)
+        except NoSource as error:
+            found = no_source(fn, error).args[:2]
+        entry = _compiled[id(code)] = weakref.ref(code, functools.partial(_compiled.pop, id(code))), found
+    if isinstance(entry[1], tuple):
+        raise callables.Unconvertible(*entry[1], site_of_code(code))
+    return entry[1]
 
 
-_RUNTIME = types.CellType(api)
-rewriter = _Rewriter()
-wiring.connect(rewriter.rewritten)
+def _rewritten(fn: types.FunctionType) -> types.FunctionType:
+    new = prepare(fn)
+    if new is None:
+        return fn
+    code = new.code(fn.__code__)
+    cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)) | {new.runtime: _RUNTIME}
+    closure = tuple(cells[name] for name in code.co_freevars)
+    result = types.FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
+    result.__kwdefaults__, result.__qualname__ = fn.__kwdefaults__, fn.__qualname__
+    return result
+
+
+wiring.connect(_rewritten)

@@ -11,41 +11,36 @@ import numpy as np
 from autolax._runtime.values.values import NUMBERS, is_array
 
 
-def _is_traced(leaf: Any) -> bool:
+def _is_traced(leaf: object) -> bool:
     return is_array(leaf) or isinstance(leaf, (np.generic, jax.ShapeDtypeStruct))
 
 
-def _jitted(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], finish: Callable[[Any], Any]) -> Any:
+def traced(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], finish: Callable[[Any], Any]) -> Any:
     """Trace `finish(fn(...))` as a function of the arguments that hold arrays."""
-    options, names = fn._options, fn._names(len(args))
+    options = fn._options
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-    name = dict(enumerate(names)) | {keyword: keyword for keyword in kwargs}
+    name = dict(enumerate(fn._names(len(args)))) | {keyword: keyword for keyword in kwargs}
 
-    def is_traced(key: Any, leaf: Any) -> bool:
+    def is_traced(key: Any, leaf: object) -> bool:
         is_dynamic = name[key] in options.dynamic_argnames and type(leaf) in NUMBERS
         return name[key] not in options.static_argnames and (is_dynamic or _is_traced(leaf))
 
     kept = [key for key, arg in given.items() if any(is_traced(key, leaf) for leaf in jax.tree.leaves(arg))]
     positions = [key for key in kept if type(key) is int]
 
+    def with_tracers(key: Any, tracers: Any) -> Any:
+        leaves, tree = jax.tree.flatten(given[key])
+        pairs = zip(leaves, tree.flatten_up_to(tracers), strict=True)  # type: ignore[attr-defined]
+        new = jax.tree.unflatten(tree, [tracer if is_traced(key, leaf) else leaf for leaf, tracer in pairs])
+        return _in_order(new, given[key])
+
     def call(*traced_args: Any, **traced_kwargs: Any) -> Any:
-        joined = dict(given)
-        for key, arg in (dict(zip(positions, traced_args, strict=True)) | traced_kwargs).items():
-            tree: Any
-            leaves, tree = jax.tree.flatten(given[key])
-            new = tree.flatten_up_to(arg)
-            joined[key] = _in_order(
-                tree.unflatten(b if is_traced(key, a) else a for a, b in zip(leaves, new, strict=True)),
-                given[key],
-            )
-        return finish(
-            fn(*(joined[n] for n in range(len(args))), **{keyword: joined[keyword] for keyword in kwargs})
-        )
+        tracers = [*zip(positions, traced_args, strict=True), *traced_kwargs.items()]
+        new = given | {key: with_tracers(key, arg) for key, arg in tracers}
+        return finish(fn(*(new[n] for n in range(len(args))), **{key: new[key] for key in kwargs}))
 
     def for_jit(key: Any) -> Any:
-        return jax.tree.map(
-            lambda leaf: leaf if _is_traced(leaf) or type(leaf) in NUMBERS else None, given[key]
-        )
+        return jax.tree.map(lambda x: x if _is_traced(x) or type(x) in NUMBERS else None, given[key])
 
     call.__name__ = fn.__name__
     donated = [n for n, key in enumerate(positions) if name[key] in options.donate_argnames]
@@ -60,15 +55,11 @@ def _in_order(tree: Any, like: Any) -> Any:
     return type(tree)(map(_in_order, tree, like)) if type(tree) in (list, tuple) else tree
 
 
-def traced(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> jax.stages.Traced:
-    return _jitted(fn, args, kwargs, lambda result: result)  # type: ignore[no-any-return]
-
-
 def shapes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     found = []
 
     def shape(leaf: Any) -> Any:
         return jax.eval_shape(lambda: leaf) if is_array(leaf) else leaf
 
-    _jitted(fn, args, kwargs, lambda result: found.append(_in_order(jax.tree.map(shape, result), result)))
+    traced(fn, args, kwargs, lambda result: found.append(_in_order(jax.tree.map(shape, result), result)))
     return found[0]

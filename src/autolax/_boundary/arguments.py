@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import logging
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -17,30 +18,18 @@ from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, Same
 from autolax._runtime.heap.originals import IdentityGuard
-from autolax._runtime.values.values import NUMBERS, Kind, is_array
+from autolax._runtime.values.values import NUMBERS, Kind, Value, is_array
 
 Spec = Any
 """A `Kind` or `FromNumPy` for an array, a (class, value) pair for an atom, or one of the classes below."""
 
 
-class Static(NamedTuple):
-    key: Any
-    holder: Holder
+@dataclass(slots=True, unsafe_hash=True)
+class Static:
+    """An object that is passed as it is. Only `key` takes part in comparisons."""
 
-
-class Holder:
-    """Takes an object along in a key, without taking part in comparisons."""
-
-    __slots__ = ("obj",)
-
-    def __init__(self, obj: Any) -> None:
-        self.obj = obj
-
-    def __eq__(self, other: object) -> bool:
-        return True
-
-    def __hash__(self) -> int:
-        return 0
+    key: tuple[Any, ...]
+    obj: Any = field(compare=False)
 
 
 class Branch(NamedTuple):
@@ -82,28 +71,23 @@ class Known(NamedTuple):
     spec: Spec
 
 
-_JAX_ARRAYS: set[type] = set()
+_SCALARS = np.number, np.bool_
+JAX_ARRAYS: set[type] = set()
 """The classes of array and tracer seen so far, which spares a slow `isinstance` for each leaf."""
-
-
 _NUMBERS_LEFT: dict[int, weakref.ref[Any]] = {}
 """By id, the arrays that calls have left in their arguments in place of Python numbers."""
 
 
-def stands_for_a_number(array: Any) -> None:
+def stands_for_a_number(array: jax.Array) -> None:
     """Later calls will give it Python's arithmetic, as a real number would have. That would be static."""
     key = id(array)
     _NUMBERS_LEFT[key] = weakref.ref(array, lambda _, forget=_NUMBERS_LEFT.pop: forget(key, None))  # type: ignore[misc]
 
 
 def _are_plain_arrays(parts: Children) -> bool:
-    return _JAX_ARRAYS.issuperset(map(type, parts)) and (
+    return JAX_ARRAYS.issuperset(map(type, parts)) and (
         not _NUMBERS_LEFT or _NUMBERS_LEFT.keys().isdisjoint(map(id, parts))
     )
-
-
-def are_jax_arrays(classes: Any) -> bool:
-    return _JAX_ARRAYS.issuperset(classes)
 
 
 class Flattener:
@@ -128,19 +112,14 @@ class Flattener:
                 self.leaves.append(obj)
                 return Kind.PYTHON
             return cls, (obj.hex() if cls is float else repr(obj) if cls is complex else obj)
-        if (
-            cls in _JAX_ARRAYS
-            or cls is jax.ShapeDtypeStruct
-            or isinstance(obj, (np.number, np.bool_))
-            or is_array(obj)
-        ):
+        if cls in JAX_ARRAYS or cls is jax.ShapeDtypeStruct or isinstance(obj, _SCALARS) or is_array(obj):
             spec = self._array(obj, cls)
             return self._known(obj, spec) if self.need else spec
         if id(obj) in self.positions:
             return Alias(self.positions[id(obj)], False)
         handler = handler_of(obj)
         if handler is None or handler is handlers.FUNCTION or isinstance(obj, BaseException):
-            return _static(obj)
+            return Static(_static_key(obj), obj)
         handler = with_keys(obj, handler)
         aux, parts = handler.open(obj)
         keys = changeable(obj) if isinstance(obj, (dict, set)) and handler is not WITH_KEYS else ()
@@ -156,7 +135,7 @@ class Flattener:
             for inner in self.objects[count[1] :]:
                 del self.positions[id(inner)]
             del self.objects[count[1] :]
-            return Static((Same(obj), spec), Holder(obj))
+            return Static((Same(obj), spec), obj)
         return self._known(obj, spec) if self.need and handler.mutable else spec
 
     def _known(self, obj: Any, spec: Spec) -> Spec:
@@ -167,7 +146,7 @@ class Flattener:
     def _array(self, array: Any, cls: type) -> Spec:
         if self.mode == "static":
             fixed = array if cls is np.ndarray and array.shape else np.array(array)[()]
-            return Static((fixed.dtype, fixed.shape, fixed.tobytes()), Holder(fixed))
+            return Static((fixed.dtype, fixed.shape, fixed.tobytes()), fixed)
         if self.need:
             if id(array) in self.positions:
                 return Alias(self.positions[id(array)], True)
@@ -183,63 +162,75 @@ class Flattener:
             self.leaves.append(first)
             return Window(spec, steps, self(owner))
         if cls is not jax.ShapeDtypeStruct:
-            _JAX_ARRAYS.add(cls)
+            JAX_ARRAYS.add(cls)
         return Kind.PYTHON if self.objects and id(array) in _NUMBERS_LEFT else Kind.JAX
 
 
-def _static(obj: Any) -> Static:
+def _static_key(obj: Any) -> tuple[Any, ...]:
     if isinstance(obj, np.ndarray):
-        return Static((obj.dtype, obj.shape, obj.tobytes()), Holder(obj))
+        return obj.dtype, obj.shape, obj.tobytes()
     if isinstance(obj, (logging.Logger, logging.LoggerAdapter)):
-        return Static(
-            (obj, *map(obj.isEnabledFor, range(0, logging.CRITICAL + 1, 10)), obj.getEffectiveLevel()),
-            Holder(obj),
-        )
+        return obj, *map(obj.isEnabledFor, range(0, logging.CRITICAL + 1, 10)), obj.getEffectiveLevel()
     if isinstance(obj, frozenset):
-        return Static((frozenset(map(nodes.typed, obj)), frozenset(changeable(obj))), Holder(obj))
+        return frozenset(map(nodes.typed, obj)), frozenset(changeable(obj))
     try:
         hash(obj)
     except (TypeError, ValueError):
-        return Static(
-            (Same(obj), bytes(obj) if isinstance(obj, (bytearray, memoryview)) else None), Holder(obj)
-        )
+        return Same(obj), bytes(obj) if isinstance(obj, (bytearray, memoryview)) else None
     # These are equal to others that print, or work out, differently.
     is_loose = type(obj) is range or type(obj).__module__ in ("decimal", "datetime")
-    return Static((type(obj), obj, repr(obj) if is_loose else None), Holder(obj))
+    return type(obj), obj, repr(obj) if is_loose else None
 
 
 class Builder:
     """Makes copies of the arguments from their specs, around other arrays."""
 
-    def __init__(self, leaves: Iterator[Any], on_array: Callable[[Any, Kind | FromNumPy], None]) -> None:
-        self._next, self._on_array = leaves.__next__, on_array
-        self.arrays: list[Any] = []
+    def __init__(self, leaves: Iterable[Any]) -> None:
+        self._leaves, self._name = iter(leaves), ""
+        self.arrays: list[tuple[Any, Value]] = []
+        """Each array, with its box."""
+        self._boxes: dict[int, Value] = {}
         self.objects: list[Any] = []
-        self.windows: list[tuple[Any, Any, Any, tuple[int, ...]]] = []
-        """The arguments of `memory.attach` for each view, with the arrays not yet in their boxes."""
-        self.originals: list[tuple[Any, Any]] = []
-        """Each copy of something that is `Known`, with that."""
+        self._originals: dict[int, Any] = {}
         self.statics: list[Any] = []
         """What is passed as it is, and so outlives the call as a global does."""
 
-    def __call__(self, spec: Any) -> Any:
+    def argument(self, name: str, spec: Spec) -> Any:
+        self._name = name
+        return self(spec)
+
+    def copies(self) -> dict[int, Any]:
+        """By the id of each object and box that was made: the caller's own if that is `Known`, or else None."""
+        return dict.fromkeys(map(id, [*self.objects, *self._boxes.values()])) | self._originals
+
+    def _array(self, spec: Kind | FromNumPy) -> jax.Array:
+        leaf = next(self._leaves)
+        # Under `jax.disable_jit` the leaves are the caller's own arrays.
+        array = leaf if isinstance(leaf, jax.Array) else jax.numpy.asarray(leaf)
+        box = Value(array, spec if isinstance(spec, Kind) else Kind.NUMPY, frozenset([self._name]))
+        if isinstance(spec, FromNumPy):
+            box.eager.dtype, box.eager.order = spec.dtype, spec.order
+            box.stored = not (spec.is_scalar or box.shape)
+        self.arrays.append((array, box))
+        self._boxes[id(array)] = box
+        return array
+
+    def __call__(self, spec: Spec) -> Any:
         if type(spec) in (Kind, FromNumPy):
-            self.arrays.append(self._next())
-            self._on_array(self.arrays[-1], spec)
-            return self.arrays[-1]
+            return self._array(spec)
         if type(spec) is Known:
             copy = self(spec.spec)
-            self.originals.append((copy, spec.original.obj))
+            self._originals[id(self._boxes.get(id(copy), copy))] = spec.original.obj
             return copy
         if type(spec) is Window:
             view, first, owner = self(spec.array), self(Kind.PYTHON), self(spec.owner)
-            self.windows.append((view, owner, first, spec.steps))
+            memory.attach(self._boxes[id(view)], self._boxes[id(owner)], first, spec.steps)
             return view
         if type(spec) is Alias:
-            return (self.arrays if spec.of_array else self.objects)[spec.position]
+            return self.arrays[spec.position][0] if spec.of_array else self.objects[spec.position]
         if type(spec) is Static:
-            self.statics.append(spec.holder.obj)
-            return spec.holder.obj
+            self.statics.append(spec.obj)
+            return spec.obj
         if type(spec) is not Branch:
             cls, value = spec
             return float.fromhex(value) if cls is float else complex(value) if cls is complex else value

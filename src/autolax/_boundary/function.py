@@ -15,9 +15,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
-from autolax._boundary import ahead_of_time, alias_guard, memory, results
-from autolax._boundary.arguments import Builder, Flattener, FromNumPy, are_jax_arrays
-from autolax._boundary.state_guard import StateGuard
+from autolax._boundary import ahead_of_time, guards, results
+from autolax._boundary.arguments import JAX_ARRAYS, Builder, Flattener
+from autolax._boundary.guards import AliasGuard, Key, StateGuard
 from autolax._errors import ConversionError, without_our_frames
 from autolax._recursion import room_to_recurse
 from autolax._runtime.calls import roots
@@ -29,7 +29,7 @@ from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging.effects import Prints
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -92,13 +92,12 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._inner, self._options = fn, options
         self._has_state = not isinstance(fn, types.FunctionType) and callables.holds_user_code(fn)
         """Whether `fn` is an object that can change, and so must be treated as an argument."""
-        self._modes = dict.fromkeys(options.static_argnames, "static") | dict.fromkeys(
-            options.dynamic_argnames, "dynamic"
-        )
-        self._cache: collections.OrderedDict[tuple[Any, ...], _Version] = collections.OrderedDict()
+        self._modes = dict.fromkeys(options.static_argnames, "static")
+        self._modes |= dict.fromkeys(options.dynamic_argnames, "dynamic")
+        self._cache: collections.OrderedDict[Key, _Version] = collections.OrderedDict()
         self._on_arrays: dict[tuple[type, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
-        self._alias_guard = alias_guard.AliasGuard()
+        self._alias_guard = AliasGuard()
         self._misses = 0
         self._calling = threading.local()
         """For each thread: the arguments of its call, and the remedies if it is about to trace again."""
@@ -131,7 +130,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             raise
         return self(*args, **kwargs)
 
-    def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> Key:
         state = flat(self._inner) if self._has_state else None
         if not self._modes and not self._options.donate_argnames:
             return state, tuple(kwargs), *map(flat, args), *map(flat, kwargs.values())
@@ -145,11 +144,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         options = self._options
         if here.scope is not OUTSIDE:
-            return roots.from_a_library(
-                roots.Call(self, args, kwargs), (options.recursive, options.optimize, here.scope.root.notes)
-            )
+            settings = options.recursive, options.optimize, here.scope.root.notes
+            return roots.from_a_library(roots.Call(self, args, kwargs), settings)
         if options.jit is False:
-            return roots.run(roots.Call(self, args, kwargs), self._root())
+            return self._run_in_place(args, kwargs)
         try:
             flat, key = self._alias_guard.flatten(self._key, args, kwargs)
         except RecursionError:
@@ -160,11 +158,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 "Keep linked structures in arrays of indices.",
             ) from None
         if not flat.leaves and not options.jit:
-            return (
-                roots.run(roots.Call(self, args, kwargs), self._root())
-                if is_tracing()
-                else self._inner(*args, **kwargs)
-            )
+            return self._run_in_place(args, kwargs) if is_tracing() else self._inner(*args, **kwargs)
         version = self._cache.get(key)
         if version is None or version.is_stale():
             version = self._compile(key, flat)
@@ -179,11 +173,15 @@ class Converted(callables.Wrapper, Generic[P, R]):
         finally:
             self._calling.flat = None
         if out is _IN_PLACE:
-            return roots.run(roots.Call(self, args, kwargs), self._root())
+            return self._run_in_place(args, kwargs)
         if not (kwargs or version.guard or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
-            if are_jax_arrays(map(type, args)) and not self._alias_guard.need and not self._has_state:
+            if JAX_ARRAYS.issuperset(map(type, args)) and not (self._alias_guard.need or self._has_state):
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
+
+    def _run_in_place(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Run the rewritten code with no `jax.jit` of its own: in the caller's trace, if there is one."""
+        return roots.run(roots.Call(self, args, kwargs), self._root())
 
     def _call_whole(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A call that is never inlined, for an outer trace that is read and not compiled."""
@@ -196,10 +194,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _root(self, notes: list[Note] | None = None) -> Root:
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
-    def _version(self, key: tuple[Any, ...]) -> _Version:
+    def _version(self, key: Key) -> _Version:
         return _Version(StateGuard(key, (parameter.default for parameter in self._parameters)))
 
-    def _compile(self, key: tuple[Any, ...], flat: Flattener) -> _Version:
+    def _compile(self, key: Key, flat: Flattener) -> _Version:
         self._warn_of_retracing(key)
         version = self._version(key)
         run = functools.partial(self._trace, key, version, None)
@@ -211,52 +209,26 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._cache.popitem(last=False)
         return version
 
-    def _trace(self, key: tuple[Any, ...], version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
+    def _trace(self, key: Key, version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
         state, keywords, *specs = key
         count = len(specs) - len(keywords)
-        arrays: list[tuple[Any, Value]] = []
-        name = "self"
-        # Under `jax.disable_jit` these are the caller's own arrays.
-        copies = (jax.numpy.asarray(x) if not isinstance(x, jax.Array) else x for x in leaves)
-
-        def box(array: Any, spec: Kind | FromNumPy) -> None:
-            value = Value(array, spec if isinstance(spec, Kind) else Kind.NUMPY, frozenset([name]))
-            if isinstance(spec, FromNumPy):
-                value.eager.dtype, value.eager.order = spec.dtype, spec.order
-                value.stored = not (spec.is_scalar or value.shape)
-            arrays.append((array, value))
-
-        build = Builder(copies, box)
-        fn, built = build(state) if self._has_state else self, []
-        for name, spec in zip([*self._names(count), *keywords], specs, strict=True):  # noqa: B007
-            built.append(build(spec))
-        boxes = {id(array): value for array, value in arrays}
-        for view, owner, *place in build.windows:
-            memory.attach(boxes[id(view)], boxes[id(owner)], *place)
-        call = roots.Call(
-            fn,
-            built[:count],
-            dict(zip(keywords, built[count:], strict=True)),
-            arrays,
-            build.statics,
-            on_copies=True,
-        )
+        build = Builder(leaves)
+        fn = build.argument("self", state) if self._has_state else self
+        built = [build.argument(*each) for each in zip([*self._names(count), *keywords], specs, strict=True)]
+        kwargs = dict(zip(keywords, built[count:], strict=True))
+        call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, on_copies=True)
         root = self._root(notes)
-        Copies.of(root).update(dict.fromkeys(map(id, [*build.objects, *boxes.values()])))
-        Copies.of(root).update(
-            (id(boxes.get(id(copy), copy)), original) for copy, original in build.originals
-        )
+        Copies.of(root).update(build.copies())
 
         def finish(outcome: roots.Outcome) -> Any:
             self._learn(call, root)
-            alias_guard.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
+            guards.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
             version.has_written = Inputs.of(root).is_single_use or version.guard.has_changed()
             version.prints = bool(Prints.of(root).count)
             return results.pack(outcome, build, version.donated, call.site)
 
-        root.states[RetraceHints] = hints = vars(self._calling).pop("hints", None) or RetraceHints(
-            can_retry=True
-        )
+        hints = vars(self._calling).pop("hints", None) or RetraceHints(can_retry=True)
+        root.states[RetraceHints] = hints
         Inputs.of(root).behind_arguments = version.guard.ids
         try:
             with room_to_recurse(), hooks.all_entered(lambda each: each.around_trace(fn, built)):
@@ -280,10 +252,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._cache.clear()
             raise _Retry from None
 
-    def _warn_of_retracing(self, key: tuple[Any, ...]) -> None:
-        previous = next(
-            (k for k in reversed(list(self._cache)) if k[1] == key[1] and len(k) == len(key)), None
-        )
+    def _warn_of_retracing(self, key: Key) -> None:
+        alike = (k for k in reversed(list(self._cache)) if k[1] == key[1] and len(k) == len(key))
+        previous = next(alike, None)
         self._misses += previous is not None
         if self._misses != _WARN_AT or previous is None:
             return
@@ -315,7 +286,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def trace(self, /, *args: Any, **kwargs: Any) -> jax.stages.Traced:
         """As `jax.jit(f).trace`. Arguments with no array in them are static."""
-        return ahead_of_time.traced(self, args, kwargs)
+        return ahead_of_time.traced(self, args, kwargs, lambda result: result)  # type: ignore[no-any-return]
 
     def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
         """As `jax.jit(f).lower`. The compiled function takes only the arguments that hold arrays."""

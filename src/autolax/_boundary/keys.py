@@ -6,7 +6,7 @@ They are copied like any other object if a copy can be hashed. If not they are p
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def with_keys(obj: Any, handler: NodeHandler) -> NodeHandler:
     return WITH_KEYS if any(map(_is_copied, obj)) else handler
 
 
-def _is_copied(key: Any) -> bool:
+def _is_copied(key: object) -> bool:
     if type(key) is tuple:
         return any(map(_is_copied, key))
     if not isinstance(handler := handler_of(key), handlers.Instance):
@@ -64,26 +64,22 @@ def _leads_nowhere(obj: Any) -> bool:
     return _is_a_value(obj) or values.is_array(obj) or isinstance(obj, (np.generic, StandIn))
 
 
-def _is_a_value(obj: Any) -> bool:
-    return type(obj) in ATOMS or isinstance(obj, enum.Enum) or (_is_frozen(obj) and _holds_values(obj))
+def _is_a_value(obj: object) -> bool:
+    is_atom = type(obj) in ATOMS or isinstance(obj, enum.Enum)
+    return is_atom or (_is_frozen(obj) and all(map(_is_a_value, _parts(obj))))
 
 
-def _is_frozen(obj: Any) -> bool:
-    return isinstance(obj, (tuple, frozenset)) or getattr(
-        on_class(obj, "__dataclass_params__"), "frozen", False
-    )
+def _is_frozen(obj: object) -> bool:
+    dataclass_options = on_class(obj, "__dataclass_params__")
+    return isinstance(obj, (tuple, frozenset)) or getattr(dataclass_options, "frozen", False)
 
 
-def _parts(obj: Any) -> Any:
+def _parts(obj: object) -> Collection[object]:
     handler = handler_of(obj)
     return obj if isinstance(obj, (tuple, frozenset)) else handler.open(obj)[1] if handler else ()
 
 
-def _holds_values(obj: Any) -> bool:
-    return all(map(_is_a_value, _parts(obj)))
-
-
-def changeable(keys: Any) -> tuple[Same, ...]:
+def changeable(keys: Collection[object]) -> tuple[Same, ...]:
     """What may change among `keys`, which are not copied."""
     found: list[Same] = []
     for key in () if ATOMS.issuperset(map(type, keys)) else keys:

@@ -24,16 +24,14 @@ def owner_of(array: Any) -> Any:
     owner = array
     while type(owner) is np.ndarray and type(owner.base) is np.ndarray:
         owner = owner.base
-    if (
-        owner is array
-        or not (owner.flags.c_contiguous and array.flags.writeable)
-        or owner.dtype != array.dtype
-    ):
+    if owner is array or owner.dtype != array.dtype:
+        return array
+    if not (owner.flags.c_contiguous and array.flags.writeable):
         return array
     return array if any(n % array.itemsize for n in (_distance(array, owner), *array.strides)) else owner
 
 
-def shared_owners(leaves: Iterable[Any]) -> set[int]:
+def shared_owners(leaves: Iterable[object]) -> set[int]:
     """The ids of the owners of the arrays that overlap another."""
     groups: dict[int, dict[int, Any]] = {}
     for leaf in leaves:
@@ -46,7 +44,7 @@ def shared_owners(leaves: Iterable[Any]) -> set[int]:
     }
 
 
-def any_shared(leaves: Sequence[Any]) -> bool:
+def any_shared(leaves: Sequence[object]) -> bool:
     return len(set(map(id, leaves))) < len(leaves) or bool(shared_owners(leaves))
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from autolax._boundary import memory
 from autolax._boundary.arguments import Builder, stands_for_a_number
@@ -44,8 +45,8 @@ class _Abstractor(abstraction.Abstractor):
         )
         self.site = site
         self.own = {id(obj): _Argument(n, False) for n, obj in enumerate(builder.objects)}
-        self.own |= {id(array): _Argument(n, True) for n, array in enumerate(builder.arrays)}
-        self.donated = {id(builder.arrays[n]) for n in donated}
+        self.own |= {id(array): _Argument(n, True) for n, (array, _) in enumerate(builder.arrays)}
+        self.donated = {id(builder.arrays[n][0]) for n in donated}
         self.refilled: dict[int, Any] = {}
         """The caller's objects that get new contents. With donation, their old arrays may be gone."""
         self._boxes: dict[int, Value] = {}
@@ -99,22 +100,15 @@ class Plan:
     site: Site | None
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_dataclass
 @dataclass(slots=True)
 class Packed:
     """`code` is 0, or one more than the position of the exception raised. `details` has its traced parts."""
 
-    plan: Plan
-    arrays: Any
-    code: Any
-    details: Any
-
-    def tree_flatten(self) -> tuple[Any, Plan]:
-        return (self.arrays, self.code, self.details), self.plan
-
-    @classmethod
-    def tree_unflatten(cls, plan: Plan, parts: Any) -> Packed:
-        return cls(plan, *parts)
+    plan: Plan = field(metadata={"static": True})
+    arrays: Sequence[Any]
+    code: jax.Array | None
+    details: list[Any]
 
 
 def _is_plain(aval: AbstractValue) -> bool:
@@ -139,12 +133,8 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
         details.append(arrays)
     outer = Inputs.current().outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
-    return Packed(
-        Plan(result, changed, stored, errors, outer_arrays, outcome.unless_on_host, prints, site),
-        abstract.outputs,
-        code,
-        details,
-    )
+    plan = Plan(result, changed, stored, errors, outer_arrays, outcome.unless_on_host, prints, site)
+    return Packed(plan, abstract.outputs, code, details)
 
 
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
@@ -155,7 +145,7 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
         data = arrays[source.index] if type(source) is Output else source
         if aval.kind is Kind.PYTHON and isinstance(data, jax.Array) and not data.shape:
             stands_for_a_number(data)
-        return np.array(data) if aval.kind is Kind.NUMPY and not isinstance(data, jax.core.Tracer) else data
+        return np.array(data) if aval.kind is Kind.NUMPY and not isinstance(data, Tracer) else data
 
     def keep(obj: Any) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
@@ -178,11 +168,10 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
 
 def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
     array, site = leaves[position], plan.site
-    if isinstance(new, jax.core.Tracer):
+    if isinstance(new, Tracer):
         raise outer_state.refusal(array, "a NumPy argument", site)
-    others = [
-        x for x in leaves if type(x) is np.ndarray and x is not array and memory.owner_of(x) is not array
-    ]
+    others = [x for x in leaves if type(x) is np.ndarray and x is not array]
+    others = [x for x in others if memory.owner_of(x) is not array]
     if any(np.shares_memory(array, other) for other in others + plan.outer_arrays):
         raise ConversionError(
             "this stores into a NumPy argument that shares memory with another argument or a global",
@@ -211,11 +200,8 @@ def _raise(plan: Plan, code: Any, details: Any) -> None:
             aval, site = plan.errors[code - 1]
             raise_at(on_host.reconstructed(aval, details[code - 1]), site)
 
-    if not any(map(values.is_abstract, jax.tree.leaves((code, details)))):
-        act(
-            *jax.tree.map(
-                lambda x: x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x, (int(code), details)
-            )
-        )
-    else:
+    if any(map(values.is_abstract, jax.tree.leaves((code, details)))):
         jax.lax.cond(code > 0, lambda: jax.debug.callback(act, code, details), lambda: None)
+    else:
+        known = jax.tree.map(lambda x: x.to_concrete_value() if isinstance(x, Tracer) else x, details)
+        act(int(code), known)

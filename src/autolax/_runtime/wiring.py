@@ -41,14 +41,8 @@ def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None
     dispatch.write_array = stores.write
     dispatch.shield = lanes.shielded
 
-    overloads = (
-        builtin_functions.table()
-        | folds.OVERLOADS
-        | sorting.OVERLOADS
-        | callbacks.OVERLOADS
-        | trees.OVERLOADS
-    )
-    overloads |= {dataclasses.replace: construction.replace}
+    overloads = builtin_functions.table() | {dataclasses.replace: construction.replace}
+    overloads |= folds.OVERLOADS | sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS
     calls.OVERLOADS.update({id(function): overload for function, overload in overloads.items()})
 
     handlers.HANDLER_FACTORIES += [nnx.handler_of_class, linen.handler_of_class]

@@ -41,18 +41,14 @@ class Caches(Integration):
 
 @operation(operands=None)
 def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-
     function, given = cached.__wrapped__, (*args, *kwargs.values())
     run = functools.partial(dispatch.call(function), *args, **kwargs)
-    is_local = is_rewritten(getattr(function, "__code__", call.__code__))
-    if is_local and not values.is_dynamic(given):
+    code = getattr(function, "__code__", None)
+    if code and is_rewritten(code) and not values.is_dynamic(given):
         return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), run)
     if not _is_constant(given):
         return _uncached(cached, run)
-    if (
-        EnclosingBlock.current().heap is not None
-        and "print" in getattr(function, "__code__", call.__code__).co_names
-    ):
+    if code and "print" in code.co_names and EnclosingBlock.current().heap is not None:
         raise _has_effects(cached)
     # The cache outlives the call, so it must not keep a tracer, and what it gives is as a global.
     with jax.ensure_compile_time_eval(), outside():
@@ -115,8 +111,7 @@ class _Local(Referrer):
         return self.results
 
     def result(self, key: Any, look_up: Callable[[], Any], run: Callable[[], Any]) -> Any:
-        scope = here.scope
-        for outer in scope.lineage():
+        for outer in here.scope.lineage():
             if (self, key) in outer.computed:
                 return outer.computed[self, key]
         is_staged = snapshots.is_from_before_the_block(self.cached)

@@ -23,10 +23,8 @@ class Sequential(Integration):
         return functools.partial(dispatch.convert(inspect.unwrap(type(fn).__call__)), fn)
 
     def _chains_users_modules(self, obj: Any) -> bool:
-        is_chain = isinstance(obj, sys.modules[self.module].Sequential)
-        return is_chain and any(
-            callables.holds_user_code(x) or self._chains_users_modules(x) for x in obj.layers
-        )
+        layers = obj.layers if isinstance(obj, sys.modules[self.module].Sequential) else ()
+        return any(callables.holds_user_code(layer) or self._chains_users_modules(layer) for layer in layers)
 
 
 class Equinox(Sequential):

@@ -12,7 +12,7 @@ import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from autolax._errors import ConversionError
 from autolax._libraries import Owner
@@ -24,7 +24,6 @@ from autolax._runtime.heap.hooks import Integration, NeedsCallersTrace
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import materialising
 from autolax._runtime.values import choices
-from autolax._runtime.values.choices import Choice
 
 Slot = tuple[Same, Any]
 """A dict, and a key of it."""
@@ -66,14 +65,13 @@ class Linen(Integration):
         return type(obj) is sys.modules["flax.core"].Scope
 
 
-def _convert(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
+def _convert(proceed: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], context: Any) -> Any:
     module, method = context.module, context.orig_method.func
     if module._state.in_setup or not callables.holds_user_code(method):
         return proceed(*args, **kwargs)
     is_direct = here.scope.computed.pop((Same(module), method), False)
-    return (dispatch.call(method) if is_direct else roots.Handed(method, may_be_cached=True))(
-        module, *args, **kwargs
-    )
+    converted = dispatch.call(method) if is_direct else roots.Handed(method, may_be_cached=True)
+    return converted(module, *args, **kwargs)
 
 
 def _method_of(function: Any) -> tuple[Any, Any]:
@@ -103,15 +101,13 @@ def _call_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _bound(objects: Iterable[Any]) -> list[Any]:
     linen = sys.modules["flax.linen"]
-    return [
-        obj for obj in objects if isinstance(obj, (linen.Module, linen.Variable)) and obj.scope is not None
-    ]
+    return [x for x in objects if isinstance(x, (linen.Module, linen.Variable)) and x.scope is not None]
 
 
 class _InDoubt:
     """A count that differs between paths."""
 
-    def _refuse(self, *_: Any) -> Any:
+    def _refuse(self, *_: object) -> NoReturn:
         raise ConversionError(
             "linen counts the layers that are made and the keys that are drawn, and here that depends on a traced value",
             "Make the layer before the branch or loop, or give it a `name`. Draw one key before it, and split that.",
@@ -136,25 +132,21 @@ class State:
         self._counters = [scope.root.rng_counters for scope in scopes]
         self._counters += [module._state.autoname_cursor for module in modules]
         self._roots = {id(scope.root): scope.root for scope in scopes}.values()
-        self._scopes = [
-            (module, module.scope, copy.deepcopy(module.scope.reservations)) for module in modules
-        ]
+        self._scopes = [(each, each.scope, copy.deepcopy(each.scope.reservations)) for each in modules]
         self._known: dict[Hashable, Any] = {}
 
     def _counts(self) -> dict[Slot, Any]:
         found = {slot: count for table in self._counters for slot, count in _slots(table) if count != 0}
-        return found | {
-            (Same(names), n): frozenset(uses) for names in self._reservations for n, uses in names.items()
-        }
+        for names in self._reservations:
+            found |= {(Same(names), name): frozenset(uses) for name, uses in names.items()}
+        return found
 
     def _variables(self) -> dict[Slot, Any]:
-        tables = (
-            t
-            for root in self._roots
-            for name, t in root._variables.items()
-            if root.is_mutable_collection(name)
-        )
-        return {slot: value for table in tables for slot, value in _slots(table)}
+        found: dict[Slot, Any] = {}
+        for root in self._roots:
+            for name, table in root._variables.items():
+                found.update(_slots(table) if root.is_mutable_collection(name) else ())
+        return found
 
     def children(self) -> Children:
         for module, scope, names in self._scopes:
@@ -174,7 +166,7 @@ class State:
         counts, places, values = parts
         self._set_counts([dict(each) for _, each in choices.options_of(counts)])
         try:
-            values = materialising.Materialiser()(values) if type(places) is not Choice else None
+            values = materialising.Materialiser()(values) if type(places) is _Places else None
         except materialising.Undecided:
             values = None
         if values is None:

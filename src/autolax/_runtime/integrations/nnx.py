@@ -33,10 +33,8 @@ def _tie_to_current_trace(obj: Any) -> None:
 
 def handler_of_class(cls: type) -> NodeHandler | None:
     slot = getattr(cls, "_trace_state", None)
-    is_nnx = isinstance(slot, types.MemberDescriptorType) and slot.__objclass__.__module__.startswith(
-        "flax.nnx"
-    )
-    return _TiedToATrace(cls) if is_nnx else None
+    home = slot.__objclass__.__module__ if isinstance(slot, types.MemberDescriptorType) else ""
+    return _TiedToATrace(cls) if home.startswith("flax.nnx") else None
 
 
 class Nnx(Integration):
@@ -47,12 +45,11 @@ class Nnx(Integration):
     @contextmanager
     def around_library_call(self, objects: Iterable[Any]) -> Iterator[None]:
         """nnx lets an object change only in the trace that made it. The heap snapshot makes that safe in any trace."""
-        tied = [obj for obj in objects if type(handler_of(obj)) is _TiedToATrace]
-        before = [obj._trace_state for obj in tied]
-        for obj in tied:
+        tied = [(obj, obj._trace_state) for obj in objects if type(handler_of(obj)) is _TiedToATrace]
+        for obj, _ in tied:
             _tie_to_current_trace(obj)
         try:
             yield
         finally:
-            for obj, state in zip(tied, before, strict=True):
+            for obj, state in tied:
                 object.__setattr__(obj, "_trace_state", state)

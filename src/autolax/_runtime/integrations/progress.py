@@ -33,27 +33,20 @@ def _bar(make: Any, /, *args: Any, **kwargs: Any) -> Any:
     if args:
         iterable = iterators.range_(*args) if make.__name__ == "trange" else args[0]
         if isinstance(iterable, (StandIn, Rows)):
-            return Progress(iterable)
+            return Progress(iterable, NO_OPTIONS)
     return unconverted.reporting(make, *args, **kwargs)
 
 
 class Progress(Hinted):
     """In place of a progress bar over something traced. It shows nothing."""
 
-    def __init__(self, iterable: Any) -> None:
-        super().__init__(iterable, NO_OPTIONS)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _ignore
+        return lambda *args, **kwargs: None
 
     def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *exception: object) -> None:
         return None
-
-
-def _ignore(*args: Any, **kwargs: Any) -> None:
-    return None

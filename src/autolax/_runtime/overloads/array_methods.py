@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from autolax._errors import ConversionError
 from autolax._runtime.calls import library_calls
@@ -18,14 +19,9 @@ from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.ops import moving_slices, selecting, stores, subscripts
 from autolax._runtime.ops.selections import Selection
-from autolax._runtime.overloads import (
-    builtin_functions,
-    numeric,
-    numpy_rules,
-    pure_functions,
-    selection_functions,
-)
+from autolax._runtime.overloads import numeric, pure_functions, selection_functions
 from autolax._runtime.staging import materialising, stacks
+from autolax._runtime.staging.conditions import truth
 from autolax._runtime.values import dtypes, promotion, singularities, values, views
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
@@ -68,7 +64,7 @@ def attribute(array: Value | Selection, name: str) -> Any:
         found = getattr(example, name)
         if not callable(found):
             return materialising.boxed_result(getattr(array._concrete(Use.NUMPY_ARRAY), name))
-    elif not hasattr(data, name) and array.kind is Kind.NUMPY and hasattr(np.ndarray, name):
+    elif not hasattr(data, name) and is_numpy and hasattr(np.ndarray, name):
         raise ConversionError(
             f"`.{name}` of a NumPy array has no JAX overload", "Use a function of `jax.numpy` instead."
         )
@@ -102,14 +98,15 @@ def _method(name: str, array: Value, *args: Any, **kwargs: Any) -> Any:
 
 
 def _view(name: str, array: Value, *args: Any, **kwargs: Any) -> Any:
+    def take(of: Value) -> Any:
+        return _method(name, of, *args, **kwargs)
+
     if array.kind is Kind.JAX and (array.window is None or jax.export.is_symbolic_dim(array.base.size)):
-        return views.view_of(array, lambda of: _method(name, of, *args, **kwargs))
+        return views.view_of(array, take)
     if kwargs.get("order") == "F" and name in ("reshape", "ravel"):
         shape = args[0] if len(args) == 1 and np.ndim(args[0]) else args or (-1,)
         return array.T.reshape(shape[::-1]).T
-    return numpy_rules.maybe_view(
-        array, lambda of: _method(name, of, *args, **kwargs), lambda of: getattr(of, name), args, kwargs
-    )
+    return numeric.maybe_view(array, take, getattr(np.ndarray, name), args, kwargs)
 
 
 class Flat:
@@ -155,11 +152,9 @@ def _sort(array: Value, *args: Any, **kwargs: Any) -> Any:
 
 
 def _astype(array: Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-    if array.kind is Kind.JAX:
-        return _method("astype", array, dtype, *args, **kwargs)
-    if not kwargs.get("copy", True):
+    if array.kind is not Kind.JAX and not kwargs.get("copy", True):
         return numeric.call(np.asarray, array, dtype)
-    if array.is_host:
+    if array.kind is Kind.JAX or array.is_host:
         return _method("astype", array, dtype, *args, **kwargs)
     return numeric.call(np.array, array, dtype)
 
@@ -175,17 +170,13 @@ def _reinterpreted(array: Value, *dtype: Any) -> Any:
     return _method("view", array, *dtype)
 
 
-def _bit_length(number: Value) -> Any:
-    return compute(int.bit_length, lambda n: np.iinfo(n.dtype).bits - jax.lax.clz(abs(n)), [number])
-
-
 _OF_NUMPY: dict[str, Callable[..., Any]] = {
     "clip": lambda array, min=None, max=None, out=None: numeric.call(np.clip, array, min, max, out=out),
     "compress": lambda array, condition, *args, **kwargs: numeric.call(
         np.compress, condition, array, *args, **kwargs
     ),
     "conj": lambda array: numeric.call(np.conj, array) if array.dtype.kind == "c" else array,
-    "copy": lambda array, order="C": numpy_rules.in_order(_method("copy", array), order),
+    "copy": lambda array, order="C": numeric.in_order(_method("copy", array), order),
     "partition": lambda array, *args, **kwargs: stores.write(
         array, ..., numeric.call(np.partition, array, *args, **kwargs)
     ),
@@ -200,9 +191,9 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "astype": _astype,
     "fill": lambda array, value: stores.write(array, ..., value),
     "block_until_ready": lambda array: array,
-    "is_integer": lambda number: builtin_functions.bool_(number % 1 == 0),
-    "bit_length": _bit_length,
-    "bit_count": lambda n: compute(int.bit_count, lambda x: jax.lax.population_count(abs(x)), [n]),
+    "is_integer": lambda number: truth(number % 1 == 0),
+    "bit_length": lambda n: compute(int.bit_length, lambda x: np.iinfo(x.dtype).bits - lax.clz(abs(x)), [n]),
+    "bit_count": lambda n: compute(int.bit_count, lambda x: lax.population_count(abs(x)), [n]),
     "conjugate": lambda number: compute(lambda x: x.conjugate(), jnp.conjugate, [number]),
 }
 

@@ -29,14 +29,6 @@ from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Kind, Value
 
 
-def min_(*args: Any, **options: Any) -> Any:
-    return folds.extreme(operator.lt, *args, **options)
-
-
-def max_(*args: Any, **options: Any) -> Any:
-    return folds.extreme(operator.gt, *args, **options)
-
-
 def bool_(x: Any = False) -> Any:
     return truth(x)
 
@@ -65,7 +57,6 @@ def _round(number: Any, ndigits: Any) -> Any:
 def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None or not any(isinstance(x, StandIn) for x in (base, exp, mod)):
         return operators.op.pow(base, exp) if mod is None else pow(base, exp, mod)
-
     if any(values.is_on_device(x) for x in (base, exp, mod)):
         raise_if(mod == 0, ValueError("pow() 3rd argument cannot be 0"))
         fix = "For a prime modulus, the inverse is `pow(base, mod - 2, mod)`."
@@ -86,11 +77,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _eager_type(x: Any) -> type:
-    if (
-        not isinstance(x, jax.core.Tracer)
-        or not isinstance(x, jax.Array)
-        or not isinstance(x.dtype, np.dtype)
-    ):
+    is_traced_array = isinstance(x, jax.core.Tracer) and isinstance(x, jax.Array)
+    if not (is_traced_array and isinstance(x.dtype, np.dtype)):
         return type(x)
     with jax.ensure_compile_time_eval():
         return type(jax.device_put(np.zeros(())))
@@ -101,7 +89,6 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
     def make(*args: Any, **kwargs: Any) -> Any:
         if len(args) != 1:
             return kind(*args, **kwargs)
-
         if kind is tuple:
             return args[0] if type(args[0]) is tuple else resolve(tuple, folds.list_(args[0]))
         return kind(args[0] if hasattr(type(args[0]), "keys") else iterate(args[0]), **kwargs)
@@ -116,7 +103,6 @@ def _of_an_int(function: Callable[[Any], str]) -> Callable[[Any], Any]:
 @operation(report=aliases.will_read)
 def next_(iterator: Any, *default: Any) -> Any:
     opaque.check_not_hidden(iterator)
-
     advance = special_method(iterator, "__next__")
     return values.boxed(advance() if advance and not default else next(iterator, *default))
 
@@ -147,7 +133,8 @@ def table() -> dict[Any, Callable[..., Any]]:
     return operators.OVERLOADS | tests | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
         int: conversions.int_, float: conversions.float_, complex: conversions.complex_,
         bool: bool_, round: round_, pow: pow_, len: iterables.len_,
-        abs: operators.op.abs, min: min_, max: max_, sum: folds.total, any: folds.any_, all: folds.all_,
+        min: functools.partial(folds.extreme, operator.lt), max: functools.partial(folds.extreme, operator.gt),
+        abs: operators.op.abs, sum: folds.total, any: folds.any_, all: folds.all_,
         isinstance: _of_the_type(isinstance), callable: _of_the_type(callable),
         type: _type, id: _id, vars: _vars,
         getattr: access.getattr_, hasattr: access.hasattr_, setattr: access.set_attribute,

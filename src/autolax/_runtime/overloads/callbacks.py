@@ -7,7 +7,7 @@ function has not changed, are the real ones, which it may change.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -67,7 +67,7 @@ class _Reach(effects.ForCallback):
         self._inputs = Inputs.of(here.scope.outermost)
         self._own: set[int] = set()
 
-    def _is_real(self, obj: Any) -> bool:
+    def _is_real(self, obj: object) -> bool:
         return not isinstance(obj, StandIn) and (id(obj) in self._own or self._inputs.is_outer(obj))
 
     def box(self, obj: Any) -> Any:
@@ -85,10 +85,9 @@ class _Reach(effects.ForCallback):
         return obj
 
 
-def _has_changed(obj: Any, arguments: HeapSnapshot) -> bool:
-    changed = [snapshot.obj for snapshot in arguments.changed()] + [
-        held for _, held, _ in arguments.arrays.values()
-    ]
+def _has_changed(obj: object, arguments: HeapSnapshot) -> bool:
+    changed = [snapshot.obj for snapshot in arguments.changed()]
+    changed += [held for _, held, _ in arguments.arrays.values()]
     return not HeapSnapshot(obj).seen.keys().isdisjoint(map(id, changed))
 
 
@@ -97,10 +96,8 @@ def _without_lanes(array: Any, ndim: int, site: Site | None) -> Any:
     array = np.asarray(array)
     first = array[(0,) * (array.ndim - ndim)]
     if array.ndim > ndim and not np.array_equal(array, np.broadcast_to(first, array.shape), equal_nan=True):
-        fix = "Pass it as an argument of the callback."
-        raise ConversionError(
-            "this callback closes over a value that differs between `vmap` lanes", fix, site
-        )
+        problem = "this callback closes over a value that differs between `vmap` lanes"
+        raise ConversionError(problem, "Pass it as an argument of the callback.", site)
     return first
 
 
@@ -110,12 +107,12 @@ def _run(aval: AbstractValue, arrays: Any, site: Site | None, is_pure: bool, arg
         callback = reconstruct(aval)
         if is_pure:
             return callback(*args, **kwargs)
-        made = [(obj, handler_of(obj)) for obj in reconstruct.made]
-        snapshots = [
-            ObjectSnapshot.of(obj, shape) for obj, shape in made if shape is not None and shape.mutable
-        ]
-        for array in (obj for obj, _ in made if type(obj) is np.ndarray):
-            array.flags.writeable = False
+        snapshots = []
+        for obj in reconstruct.made:
+            if type(obj) is np.ndarray:
+                obj.flags.writeable = False
+            elif (handler := handler_of(obj)) is not None and handler.mutable:
+                snapshots.append(ObjectSnapshot.of(obj, handler))
         try:
             result = callback(*args, **kwargs)
         except ValueError as error:
@@ -161,7 +158,7 @@ def _debug_print(fmt: Any, *args: Any, **kwargs: Any) -> Any:
     return _debug_callback(functools.partial(_print, fmt, np.get_printoptions()), *args, **kwargs)
 
 
-def _print(fmt: str, options: Any, /, *args: Any, **kwargs: Any) -> None:
+def _print(fmt: str, options: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> None:
     with np.printoptions(**options):
         print(fmt.format(*args, **kwargs))
 
@@ -169,8 +166,6 @@ def _print(fmt: str, options: Any, /, *args: Any, **kwargs: Any) -> None:
 OVERLOADS: dict[Any, Callable[..., Any]] = {
     jax.debug.callback: _debug_callback,
     jax.debug.print: _debug_print,
-    **{
-        send: functools.partial(_with_results, send)
-        for send in (jax.pure_callback, jax.experimental.io_callback)
-    },
+    jax.pure_callback: functools.partial(_with_results, jax.pure_callback),
+    jax.experimental.io_callback: functools.partial(_with_results, jax.experimental.io_callback),
 }

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import builtins
 import itertools
 import operator
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,12 @@ import jax
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.stand_in import Indexed, StandIn
 from autolax._runtime.heap import aliases, snapshots
-from autolax._runtime.loops import loop_options, sequences
-from autolax._runtime.ops import conversions, ranges
+from autolax._runtime.loops import sequences
+from autolax._runtime.loops.loop_options import NO_OPTIONS, Options, unhinted
+from autolax._runtime.loops.sequences import Rows
+from autolax._runtime.ops import conversions
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.ops.ranges import Range
+from autolax._runtime.ops.ranges import Range, progression
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import operation, resolve
@@ -40,25 +42,22 @@ def _traced_range(*args: Any) -> Any:
     return Range(start, stop, step)
 
 
-def _sources(iterables: Any, always: bool = False) -> tuple[list[Indexed], loop_options.Options] | None:
+def _sources(iterables: Sequence[object], always: bool = False) -> tuple[list[Indexed], Options] | None:
     """The iterables as sources, if they all can be and it may pay."""
-    plain = [loop_options.unhinted(iterable) for iterable in iterables]
+    plain = list(map(unhinted, iterables))
     found = [
-        sequences.indexed(value)
-        for value, _ in plain
-        if type(value) is not sequences.Rows or _is_temporary(value)
+        sequences.indexed(value) for value, _ in plain if type(value) is not Rows or _is_temporary(value)
     ]
     sources = [source for source in found if source is not None]
-    options = next((o for _, o in plain if o is not loop_options.NO_OPTIONS), loop_options.NO_OPTIONS)
     if len(sources) < len(plain) or not (always or all(source.worth_staging for source in sources)):
         return None
     for value, _ in plain:
-        if type(value) is sequences.Rows:
+        if type(value) is Rows:
             sequences.hand_over(value)
-    return sources, options
+    return sources, next((options for _, options in plain if options is not NO_OPTIONS), NO_OPTIONS)
 
 
-def _is_temporary(rows: sequences.Rows) -> bool:
+def _is_temporary(rows: Rows) -> bool:
     return rows.position == 0 and not snapshots.is_from_before_the_block(rows)
 
 
@@ -69,103 +68,79 @@ def _shortest(lengths: list[Any]) -> Any:
     return dispatch.call(min)(finite) if finite else None
 
 
+def _reach(sources: list[Indexed]) -> tuple[object, ...]:
+    return tuple(obj for source in sources for obj in source.reach)
+
+
+def _zipped(sources: list[Indexed]) -> Indexed:
+    length = _shortest([source.length for source in sources])
+    return Indexed(length, lambda i: tuple(source.item(i) for source in sources), _reach(sources))
+
+
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     if any(map(is_open, iterables)):
         return resolve(lambda *each: tuple(zip_(*each, strict=strict)), *iterables)
-    found = _sources(iterables) if len(set(map(id, iterables))) == len(iterables) else None
-    if found is None or (
-        strict and len({s.length if type(s.length) is int else id(s) for s in found[0]}) > 1
-    ):
-        return zip(*map(iterate, iterables), strict=strict)
-    sources, options = found
-    reach = tuple(part for source in sources for part in source.reach)
-    length = _shortest([source.length for source in sources])
-    return sequences.Rows(
-        Indexed(length, lambda iteration: tuple(source.item(iteration) for source in sources), reach), options
-    )
+    if len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
+        sources, options = found
+        if not strict or len({s.length if type(s.length) is int else id(s) for s in sources}) <= 1:
+            return Rows(_zipped(sources), options)
+    return zip(*map(iterate, iterables), strict=strict)
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if is_open(iterable):
         return resolve(lambda items: tuple(enumerate_(items, start)), iterable)
-    found = _sources([iterable])
-    if found is None:
-        counter = (start + n for n in itertools.count()) if isinstance(start, StandIn) else None
-        return (
-            zip(counter, iterate(iterable), strict=False) if counter else enumerate(iterate(iterable), start)
-        )
-    (source,), options = found
-    return sequences.Rows(
-        replace(
-            source, item=lambda iteration: (ranges.progression(start, 1, iteration), source.item(iteration))
-        ),
-        options,
-    )
+    if found := _sources([iterable]):
+        (source,), options = found
+        return Rows(replace(source, item=lambda i: (progression(start, 1, i), source.item(i))), options)
+    if isinstance(start, StandIn):
+        return zip((start + n for n in itertools.count()), iterate(iterable), strict=False)
+    return enumerate(iterate(iterable), start)
 
 
 def reversed_(sequence: Any) -> Any:
-    found = None if type(sequence) is sequences.Rows else _sources([sequence])
-    if found is None:
-        if is_open(sequence):
-            return resolve(lambda items: tuple(reversed_(items)), sequence)
-        aliases.will_read(sequence)
-        return reversed(markers.spelled_out(sequence))
-    (source,), options = found
-    return sequences.Rows(
-        replace(source, item=lambda iteration: source.item(source.length - 1 - iteration)), options
-    )
+    if type(sequence) is not Rows and (found := _sources([sequence])):
+        (source,), options = found
+        return Rows(replace(source, item=lambda i: source.item(source.length - 1 - i)), options)
+    if is_open(sequence):
+        return resolve(lambda items: tuple(reversed_(items)), sequence)
+    aliases.will_read(sequence)
+    return reversed(markers.spelled_out(sequence))
 
 
 def count(start: Any = 0, step: Any = 1) -> Any:
     if any(isinstance(x, float) for x in (start, step)):
         return itertools.count(start, step)
-    return sequences.Rows(
-        Indexed(None, lambda iteration: ranges.progression(start, step, iteration)), loop_options.NO_OPTIONS
-    )
+    return Rows(Indexed(None, lambda i: progression(start, step, i)), NO_OPTIONS)
 
 
-def map_(function: Any, *iterables: Any, **options: Any) -> Any:
-    found = None if options or not iterables else _sources(iterables, always=True)
+def map_(function: Any, *iterables: Any, **kwargs: Any) -> Any:
+    found = None if kwargs or not iterables else _sources(iterables, always=True)
     apply = dispatch.call(function)
     if found is None:
-        return builtins.map(apply, *map(iterate, iterables), **options)
-    sources, hints = found
-    reach = (function, *(part for source in sources for part in source.reach))
-    length = _shortest([source.length for source in sources])
-    return sequences.Rows(
-        Indexed(
-            length,
-            lambda iteration: apply(*(source.item(iteration) for source in sources)),
-            reach,
-            any(s.worth_staging for s in sources),
-        ),
-        hints,
-    )
+        return map(apply, *map(iterate, iterables), **kwargs)
+    sources, options = found
+    rows, pays = _zipped(sources), any(source.worth_staging for source in sources)
+    return Rows(Indexed(rows.length, lambda i: apply(*rows.item(i)), (function, *rows.reach), pays), options)
 
 
 def pairwise(iterable: Any) -> Any:
-    found = None if type(iterable) is sequences.Rows else _sources([iterable])
+    found = None if type(iterable) is Rows else _sources([iterable])
     if found is None or type(found[0][0].length) is not int:
         return itertools.pairwise(iterate(iterable))
     (source,), options = found
-    pairs = replace(
-        source, length=max(source.length - 1, 0), item=lambda t: (source.item(t), source.item(t + 1))
-    )
-    return sequences.Rows(pairs, options)
+    length = max(source.length - 1, 0)
+    return Rows(replace(source, length=length, item=lambda i: (source.item(i), source.item(i + 1))), options)
 
 
 def product(*iterables: Any, repeat: int = 1) -> Any:
-    found = None if any(type(x) is sequences.Rows for x in iterables) else _sources(iterables)
+    found = None if Rows in map(type, iterables) else _sources(iterables)
     if found is None or any(type(source.length) is not int for source in found[0]):
         return itertools.product(*map(iterate, iterables), repeat=repeat)
-    sources = found[0] * repeat
-    strides = list(itertools.accumulate([s.length for s in reversed(sources)], operator.mul, initial=1))
+    sources, options = found[0] * repeat, found[1]
+    *strides, length = itertools.accumulate([s.length for s in reversed(sources)], operator.mul, initial=1)
 
-    def item(iteration: Any) -> Any:
-        return tuple(
-            s.item(iteration // stride % s.length) for s, stride in zip(sources, strides[-2::-1], strict=True)
-        )
+    def item(i: Any) -> tuple[Any, ...]:
+        return tuple(s.item(i // stride % s.length) for s, stride in zip(sources, strides[::-1], strict=True))
 
-    return sequences.Rows(
-        Indexed(strides[-1], item, tuple(part for s in sources for part in s.reach)), found[1]
-    )
+    return Rows(Indexed(length, item, _reach(sources)), options)

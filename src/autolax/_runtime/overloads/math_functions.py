@@ -102,7 +102,7 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
 
 def _on(to: type | None, overload: Overload) -> Overload:
     """`overload` for scalars that Python would turn into `to`."""
-    accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to, (bool, int, float))  # type: ignore[arg-type]
+    accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to or float, (bool, int, float))
 
     def scalar(x: Any) -> Any:
         x = jnp.asarray(to(x) if to and type(x) is int else x)
@@ -158,11 +158,5 @@ def _log_comb(n: Any, k: Any) -> Any:
     return _log_perm(n, fewer) - _log_perm(fewer)
 
 
-def _too_large(log: Overload) -> Overload:
-    return lambda result, *args: log(*args) > math.log(np.iinfo(result.dtype).max)
-
-
-OVERFLOWS: dict[Any, Overload] = {
-    math.factorial: _too_large(_log_perm), math.perm: _too_large(_log_perm), math.comb: _too_large(_log_comb),
-}  # fmt: skip
-"""Whether a result has wrapped round, as these do for arguments as small as 13."""
+LOGARITHMS: dict[Any, Overload] = {math.factorial: _log_perm, math.perm: _log_perm, math.comb: _log_comb}
+"""The logarithm of each result, which tells whether it has wrapped round, as it may for arguments as small as 13."""

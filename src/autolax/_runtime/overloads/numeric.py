@@ -1,25 +1,43 @@
-"""A call of NumPy, SciPy, `math` or `cmath`: put its arguments in one form, and pick what runs it."""
+"""NumPy functions that do more, or less, than compute a new array.
+
+A form gets the original function, and then its arguments as `numpy_table.by_name` spells them.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
+from collections.abc import Callable, Hashable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from autolax._runtime.core import stand_in
+from autolax._errors import ConversionError
+from autolax._runtime.core import dispatch
 from autolax._runtime.core.callables import special_method
+from autolax._runtime.core.stand_in import StandIn, taken_over
+from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.overloads import numpy_rules, numpy_table
-from autolax._runtime.staging import stacks
+from autolax._runtime.loops import folds
+from autolax._runtime.ops import moving_slices, selecting, stores
+from autolax._runtime.ops.selections import Selection
+from autolax._runtime.overloads import iterators, numpy_table, pure_functions
+from autolax._runtime.overloads.pure_functions import plain
+from autolax._runtime.staging import materialising, stacks
+from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.splitting import operation
-from autolax._runtime.values import values
-from autolax._runtime.values.values import Kind
+from autolax._runtime.values import dtypes, linear, promotion, values
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
+
+Rule = Callable[..., Any]
 
 
 @operation(operands=None)
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A function of NumPy, SciPy, `math` or `cmath`."""
-
     overload, kind = numpy_table.overload_of(function)
     if overload:
         args = tuple(_unwrapped(arg, "__float__" if kind is Kind.PYTHON else "__array__") for arg in args)
@@ -29,14 +47,360 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, np.ufunc) and len(args) > function.nin:
         args, kwargs = args[: function.nin], kwargs | {"out": args[function.nin :]}
     if overload and kwargs.get("out") is not None:
-        return numpy_rules.with_out(function, *args, **kwargs)
-    if (result := stand_in.taken_over(call, function, args, kwargs)) is not NotImplemented:
+        return _with_out(function, *args, **kwargs)
+    if (result := taken_over(call, function, args, kwargs)) is not NotImplemented:
         return result
-    return numpy_rules.rule_of(function)(function, *args, **kwargs)
+    return _rule_of(function)(function, *args, **kwargs)
 
 
-def _unwrapped(arg: Any, protocol: str) -> Any:
+def _unwrapped(arg: object, protocol: str) -> Any:
     """The number or the array that one of the user's objects says it is."""
     method = special_method(arg, protocol)
     overrides = hasattr(type(arg), "__array_ufunc__") or hasattr(type(arg), "__array_function__")
     return method() if method and not overrides and HeapSnapshot(arg, method).reaches_arrays else arg
+
+
+# Functions that look only at shapes and dtypes.
+
+
+def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function is np.full_like:
+        like = _of_the_type(np.zeros_like, args[0], **kwargs)
+        return call(np.full, like.shape, args[1], like.dtype)
+    if args and type(args[0]) in (list, tuple):
+        args = plain(np.array, args[0]), *args[1:]
+    return _new(function, *map(values.dummy, args), **kwargs)
+
+
+def _new(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # What `empty` leaves in memory might not fit in JAX's width.
+    function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
+    order = kwargs.pop("order") if kwargs.get("order") == "F" else None
+    return in_order(plain(function, *args, **kwargs), order)
+
+
+def in_order(array: Any, order: str | None) -> Any:
+    """A column-major array is the transpose of a row-major one, which tells which reshapes of it are views."""
+    return array.T.copy().T if order == "F" else array
+
+
+# Views.
+
+
+def _layout(array: Value) -> Any:
+    """A host array that lies in memory as the eager run's does."""
+    view = array.window
+    if type(array.held) is np.ndarray:
+        return array.held
+    if view is not None and view.index is None:
+        taken = view.take(Value(_layout(view.of), Kind.NUMPY)).data
+        if type(taken) is np.ndarray:
+            return taken
+    if view is None or view.index is None:
+        dtype, order = array.dtype if isinstance(array.dtype, np.dtype) else bool, array.eager.order
+        if order is None:
+            *rows, last = array.shape
+            return np.zeros([n + 1 for n in (*rows, 2 * last)], dtype)[*map(slice, rows), : 2 * last : 2]
+        return np.zeros(array.shape, dtype, "F" if order == "F" else "C")
+
+    def anywhere(part: Any) -> Any:
+        if moving_slices.goes_around(part):
+            return slice(None, None, part.step)
+        if type(part) is slice and values.boxes_among((part.start, part.stop)):
+            length = linear.difference(part.stop, part.start)
+            return part if length is None else slice(0, length, part.step)
+        return 0 if isinstance(part, StandIn) else part
+
+    return _layout(view.of)[tuple(map(anywhere, view.index))]
+
+
+def maybe_view(array: Value, take: Rule, on_host: Rule, args: Any, kwargs: Any) -> Any:
+    """`take(array)`, as views wherever NumPy gives views, which a run on the host tells."""
+    result = take(array)
+    if not array.shape or result is array:
+        return result
+    layout = _layout(array)
+    args, kwargs = materialising.Materialiser(values.dummy)((args, kwargs))
+    shown = on_host(layout, *args, **kwargs)
+    if shown is layout and array.kind is Kind.NUMPY:
+        return array
+    several = isinstance(shown, (list, tuple))
+    for n, (part, memory) in enumerate(zip(result, shown, strict=True) if several else [(result, shown)]):
+        if values.has_axes(part) and np.may_share_memory(memory, layout):
+            part.window = values.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
+    return result
+
+
+def _viewing(function: Any, array: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    if type(array) is not Value:
+        return plain(function, *(() if array is None else (array,)), *args, **kwargs)
+    if function in (np.reshape, np.ravel) and kwargs.get("order") == "F":
+        return array.reshape(*args or (kwargs.get("shape", -1),), order="F")
+
+    def take(of: Value) -> Any:
+        if function in (np.real, np.imag) and of.dtype.kind != "c" and array.dtype.kind == "c":
+            raise ConversionError(
+                "this stores into one part of a complex array", "Store both: `z[...] = real + 1j * z.imag`."
+            )
+        return plain(function, of, *args, **kwargs)
+
+    return maybe_view(array, take, function, args, kwargs)
+
+
+def _each(function: Any, /, *arrays: Any) -> Any:
+    return _viewing(function, *arrays) if len(arrays) == 1 else tuple(call(function, x) for x in arrays)
+
+
+def _broadcast_arrays(_: object, *arrays: Any, subok: bool = False) -> Any:
+    shape = np.broadcast_shapes(*(call(np.shape, x) for x in arrays))
+    return tuple(call(np.broadcast_to, x, shape) for x in arrays)
+
+
+def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 2 or not values.has_axes(args[1]):
+        return plain(function, *args, **kwargs)
+    take = functools.partial(plain, function, args[0], **kwargs)
+    return maybe_view(args[1], take, functools.partial(function, args[0]), (), kwargs)
+
+
+def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`np.array` and its kin, which give their argument back if they may."""
+    dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
+    dtype = promotion.as_eager(dtype)
+    if copy or not values.has_axes(array):
+        return _new(function, array, *args, **kwargs)
+    if kwargs.get("order") == "F":
+        return call(np.ascontiguousarray, array.T, dtype).T
+    if dtype is None or not values.is_on_device(array):
+        return _viewing(function, array, *args, **kwargs)
+    narrow = jax.dtypes.canonicalize_dtype(dtype)
+    if narrow != array.dtype:
+        return plain(function, array, *args, **kwargs)
+    eager = array.base.eager.dtype
+    if eager is not None or dtypes.int_dtype().itemsize == 8 or narrow.itemsize < 4:
+        is_same = eager is None or eager == dtype
+        return _viewing(function, array) if is_same else plain(np.array, array, dtype=dtype)
+    # Whether this copies depends on a width that is not known, so a store makes the other one unreadable.
+    result = plain(np.array, array)
+    aliases.link(aliases.identity_of(result), aliases.may_be(aliases.identity_of(array)))
+    return result
+
+
+# Stores.
+
+
+def _store_where(target: Value, new: Any, where: Any = True) -> None:
+    if where is not True:
+        new = call(np.where, where, call(np.array, new).astype(target.dtype), target)
+    stores.write(target, ..., new)
+
+
+def _with_out(function: Any, /, *args: Any, out: Any, **kwargs: Any) -> Any:
+    targets = tuple(map(values.boxed, out if type(out) is tuple else (out,)))
+    if type(targets[0]) is not Value:
+        return plain(function, *args, out=out, **kwargs)
+    is_ufunc = isinstance(function, np.ufunc)
+    where = kwargs.pop("where", True) if is_ufunc else True
+    with np.errstate(all=None if where is True else "ignore"):
+        result = call(function, *args, **kwargs)
+    for target, new in zip(targets, result if len(targets) > 1 else (result,), strict=True):
+        if is_ufunc:
+            _check_cast(new, target, kwargs.get("casting", "same_kind"))
+        _store_where(target, new, where)
+    return targets if len(targets) > 1 else targets[0]
+
+
+def _check_cast(new: Any, target: Value, casting: Any) -> None:
+    source = _of_the_type(np.result_type, new, target) if values.kind_of(new) is Kind.PYTHON else new.dtype
+    if casting == "same_kind" and not np.can_cast(source, target.dtype, casting):
+        raise TypeError(f"Cannot cast from {source!r} to {target.dtype!r} according to the rule 'same_kind'")
+
+
+def _storing(store: Rule) -> Rule:
+    def rule(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (store if type(array) is Value else function)(array, *args, **kwargs)
+
+    return rule
+
+
+def _copyto(dst: Value, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    _check_cast(src, dst, casting)
+    _store_where(dst, src, where)
+
+
+def _positions(array: Value) -> Any:
+    return np.arange(array.size).reshape(array.shape)
+
+
+def _put_at(array: Value, positions: Any, new: Any) -> None:
+    stores.write(array, call(np.unravel_index, positions, array.shape), new)
+
+
+def _put(array: Value, ind: Any, v: Any, mode: str = "raise") -> None:
+    positions = call(np.take, _positions(array), call(np.ravel, ind), mode=mode)
+    _put_at(array, positions, call(np.resize, v, positions.shape))
+
+
+def _fill_diagonal(array: Value, val: Any, wrap: bool = False) -> None:
+    diagonal = np.zeros(array.shape, bool)
+    np.fill_diagonal(diagonal, True, wrap)
+    _put(array, np.flatnonzero(diagonal), val)
+
+
+def _place(array: Value, mask: Any, vals: Any) -> None:
+    ranks = call(np.cumsum, call(np.not_equal, mask, 0)) - 1
+    _store_where(array, call(np.take, vals, ranks, mode="wrap").reshape(array.shape), mask)
+
+
+_UPDATES: dict[Any, str] = {
+    np.add: "add", np.subtract: "subtract", np.multiply: "multiply", np.divide: "divide", np.maximum: "max",
+    np.minimum: "min",
+}  # fmt: skip
+
+
+def _at(ufunc: np.ufunc, array: Value, index: Any, *operand: Any) -> None:
+    def on_host(data: Any, index: Any, *operand: Any) -> Any:
+        data = data.copy()
+        ufunc.at(data, index, *operand)
+        return data
+
+    def on_device(data: Any, index: Any, operand: Any) -> Any:
+        given = index if type(index) is tuple else (index,)
+        parts = (promotion.widened(jnp.asarray(x) if type(x) is list else x) for x in given)
+        data, operand = jnp.asarray(data), jnp.asarray(operand)
+        return getattr(data.astype(jnp.result_type(data, operand)).at[*parts], _UPDATES[ufunc])(operand)
+
+    functools.update_wrapper(on_host, ufunc.at)
+    overload = on_device if ufunc in _UPDATES else None
+    updated = pure_functions.apply(on_host, overload, (array, index, *operand), {}, Kind.NUMPY)
+    stores.write(array, ..., updated)
+
+
+def _nan_to_num(function: Any, array: Any, /, copy: bool = True, **kwargs: Any) -> Any:
+    if copy or not getattr(array, "shape", ()):
+        return plain(function, array, **kwargs)
+    return _with_out(function, array, out=array, **kwargs)
+
+
+# Results whose length depends on the data.
+
+
+def _nonzero(function: Any, array: Any, /, *rest: Any) -> Any:
+    if rest or not values.is_on_device(array):
+        return plain(function, array, *rest)
+    axes = selecting.nonzero(array.ravel() if function is np.flatnonzero else array)
+    if function is np.argwhere:
+        return Selection(call(np.stack, [axis.whole for axis in axes], 1), (*axes[0].extents, None))
+    return axes[0] if function is np.flatnonzero else axes
+
+
+def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    x, length = call(np.asarray, x), kwargs.get("minlength", 0)
+    if values.is_on_device(x):
+        refusal = ConversionError(
+            "the length of what `numpy.bincount` gives depends on the data",
+            "Pass a `minlength` that is above every value.",
+        )
+        raise_if(not length or (x >= length).any(), refusal)
+        raise_if((x < 0).any(), ValueError("'list' argument must have no negative elements"))
+    elif type(getattr(x, "data", None)) is not Exact:
+        kwargs["minlength"] = len(np.bincount(values.data_of(x), minlength=length))
+    return plain(function, x, *args, **kwargs)
+
+
+# Functions of iterables, and of the user's functions.
+
+
+def _mapped(function: Any, *rows: Any) -> Any:
+    return call(np.array, folds.list_(iterators.map_(function, *rows)))
+
+
+def _apply_along_axis(_: object, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    rows = call(np.moveaxis, call(np.asarray, arr), axis, -1)
+    outer, axis = rows.shape[:-1], axis % rows.ndim
+    flat = _mapped(lambda row: dispatch.call(func1d)(row, *args, **kwargs), rows.reshape(-1, rows.shape[-1]))
+    inner = range(flat.ndim - 1)
+    result = flat.reshape(outer + flat.shape[1:])
+    return call(np.moveaxis, result, [len(outer) + n for n in inner], [axis + n for n in inner])
+
+
+def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or function.excluded or function.signature or not any(map(values.is_on_device, args)):
+        return plain(function, *args, **kwargs)
+    arrays = call(np.broadcast_arrays, *args)
+    result = _mapped(function.pyfunc, *(x.ravel() for x in arrays)).reshape(arrays[0].shape)
+    return result.astype(function.otypes[0]) if function.otypes else result
+
+
+def _ndenumerate(_: object, arr: Any) -> Any:
+    array = call(np.asarray, arr)
+    return iterators.map_(lambda at: (at, array[at]), iterators.product(*map(range, array.shape)))
+
+
+def _sum_of_products(function: Any, p: Any, q: Any) -> Any:
+    return folds.total(iterators.map_(math.prod, iterators.zip_(p, q, strict=True)))
+
+
+def _listed(function: Any, /, *iterables: Any) -> Any:
+    lists = (x if values.is_numeric(x) else folds.list_(x) for x in iterables)
+    return plain(function, *(stacks.stacked_lists((x,))[0] for x in lists))
+
+
+def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """A seeded generator draws the same numbers whatever it then scales them by."""
+    if not (values.is_on_device(loc) or values.is_on_device(scale)):
+        return plain(method, loc, scale, size)
+    shape = np.broadcast_shapes(call(np.shape, loc), call(np.shape, scale)) or None
+    return loc + scale * plain(method, size=shape if size is None else size)
+
+
+def _named(rule: Rule, names: str, module: object = np) -> dict[Any, Rule]:
+    return {getattr(module, name): rule for name in names.split() if hasattr(module, name)}
+
+
+_RULES: dict[Any, Rule] = {
+    **_named(_of_the_type, """shape ndim size isscalar iterable iscomplexobj isrealobj result_type can_cast zeros_like
+        ones_like empty_like full_like diag_indices_from tril_indices_from triu_indices_from"""),
+    **_named(_new, "zeros ones empty full eye copy"),
+    **_named(_viewing, """reshape ravel transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip
+        fliplr flipud rot90 broadcast_to diag diagonal diff real imag split array_split hsplit vsplit dsplit unstack"""),
+    **_named(_viewing, "diagonal matrix_transpose", np.linalg),
+    **_named(_viewing, "sliding_window_view", np.lib.stride_tricks),
+    **_named(_each, "atleast_1d atleast_2d atleast_3d"),
+    **_named(_as_array, "array asarray asanyarray ascontiguousarray"),
+    **_named(_nonzero, "where nonzero flatnonzero argwhere"),
+    **_named(_listed, "fsum dist", math),
+    **_named(_sum_of_products, "sumprod", math),
+    math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
+    np.fromiter: lambda _, items, dtype, count=-1: call(np.array, folds.list_(
+        items if count < 0 else iterators.map_(lambda _, x: x, range(count), items)), dtype),
+    np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
+    np.asfortranarray: lambda _, *args, **kwargs: call(np.asarray, *args, order="F", **kwargs),
+    np.issubdtype: lambda _, dtype, of: np.issubdtype(dtype, of) or np.issubdtype(promotion.as_eager(dtype), of),
+    np.broadcast_arrays: _broadcast_arrays,
+    np.einsum: _einsum,
+    np.ndenumerate: _ndenumerate,
+    np.bincount: _bincount,
+    np.nan_to_num: _nan_to_num,
+    np.apply_along_axis: _apply_along_axis,
+    np.copyto: _storing(_copyto),
+    np.put: _storing(_put),
+    np.place: _storing(_place),
+    np.fill_diagonal: _storing(_fill_diagonal),
+    np.putmask: _storing(lambda a, mask, values: _store_where(a, call(np.resize, values, a.shape), mask)),
+    np.put_along_axis: _storing(lambda a, indices, values, axis: _put_at(
+        a, call(np.take_along_axis, _positions(a), indices, axis), values)),
+}  # fmt: skip
+
+
+def _rule_of(function: Any) -> Rule:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and function.__name__ == "at":
+        return _storing(functools.partial(_at, owner))
+    if isinstance(owner, (np.random.Generator, np.random.RandomState)) and function.__name__ == "normal":
+        return _draw
+    if isinstance(function, np.poly1d):
+        return lambda p, x: call(np.polyval, p.coeffs, x) if values.is_on_device(x) else plain(p, x)
+    if isinstance(function, np.vectorize):
+        return _vectorized
+    return _RULES.get(function, plain) if isinstance(function, Hashable) else plain

@@ -11,7 +11,7 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -20,10 +20,11 @@ import numpy as np
 
 from autolax._runtime.ops import subscripts
 from autolax._runtime.overloads import math_functions
+from autolax._runtime.overloads.math_functions import Overload
 from autolax._runtime.values import evaluation, promotion, values
 from autolax._runtime.values.values import Kind
 
-Overload = Callable[..., Any]
+Keywords = dict[str, Any]
 
 UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count bitwise_or
     bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide divmod equal exp exp2 expm1 fabs
@@ -122,9 +123,9 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any
         step = evaluation.quotient(jnp.asarray(high - low), bins)
         bins = jnp.append(low + step * np.arange(bins), high)
     counts, _ = jnp.histogram(a, bins, **options)
-    return counts if options.get("density") else counts.astype(
-        jnp.result_type(options.get("weights", 1))
-    ), bins
+    if options.get("density"):
+        return counts, bins
+    return counts.astype(jnp.result_type(options.get("weights", 1))), bins
 
 
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
@@ -261,9 +262,7 @@ _UNSIGNED: dict[str, Overload] = {
 """Before NumPy 2.4, functions written in C have no signature."""
 
 
-def by_name(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def by_name(function: Any, args: Sequence[Any], kwargs: Keywords) -> tuple[tuple[Any, ...], Keywords]:
     """The same call, with required arguments by position, the others by name, and none that is the default."""
     parameters, positional, named = _parameters(function), list(args), dict(kwargs)
     for parameter in parameters[len(args) :]:
@@ -308,6 +307,8 @@ def _ufunc_methods(function: np.ufunc, overload: Overload) -> dict[Any, Overload
     def outer(a: Any, b: Any) -> Any:
         return overload(jnp.reshape(a, jnp.shape(a) + (1,) * jnp.ndim(b)), b)
 
+    if (function.nin, function.nout) != (2, 1) or function.signature:
+        return {}
     ufunc = overload if isinstance(overload, jnp.ufunc) else jnp.frompyfunc(overload, 2, 1)
     accumulate = _accumulating(ufunc.accumulate) if function in (np.add, np.multiply) else ufunc.accumulate
     return {function.outer: outer, function.reduce: ufunc.reduce, function.accumulate: accumulate}
@@ -329,18 +330,13 @@ def _namespace(source: str) -> dict[Any, Overload]:
     }
     if owner is np:
         for function, overload in list(table.items()):
-            if (
-                isinstance(function, np.ufunc)
-                and (function.nin, function.nout) == (2, 1)
-                and not function.signature
-            ):
+            if isinstance(function, np.ufunc):
                 table |= _ufunc_methods(function, overload)
         for scalar in (np.dtype(code).type for code in "?bhilqBHILQefdFD"):
             table[scalar] = lambda x, to=scalar: _array(x, _converted("dtype", to))
         table[subscripts.r_] = _joined(jnp.concatenate, jnp.atleast_1d)
-        table[subscripts.c_] = _joined(
-            functools.partial(jnp.concatenate, axis=-1), lambda x: x if x.ndim > 1 else x.reshape(-1, 1)
-        )
+        side_by_side = functools.partial(jnp.concatenate, axis=-1)
+        table[subscripts.c_] = _joined(side_by_side, lambda x: x if x.ndim > 1 else x.reshape(-1, 1))
     return {function: _adapted(function, overload) for function, overload in table.items()}
 
 
@@ -355,8 +351,6 @@ def overload_of(function: Any) -> tuple[Overload | None, Kind]:
 
 def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
-    prefix = (
-        f"numpy.{owner.__name__}" if isinstance(owner, np.ufunc) else getattr(function, "__module__", None)
-    )
+    prefix = f"numpy.{owner.__name__}" if isinstance(owner, np.ufunc) else getattr(function, "__module__", "")
     name = getattr(function, "__name__", type(function).__name__)
     return ".".join([*(part for part in (prefix or "").split(".") if part and part[0] != "_"), name])

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -47,17 +47,15 @@ def apply(
         return promotion.call(host, functools.partial(apply, host, device, kind=kind), args, kwargs)
     boxes = survey.boxes + [Value(x, Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)]
 
-    def run(function: Callable[..., Any], data: Any) -> Any:
+    def run(function: Callable[..., Any], data: Iterable[Any]) -> Any:
         given = {id(box): item for box, item in zip(boxes, data, strict=True)}
-        real_args, real_kwargs = materialising.Materialiser(lambda box: given.get(id(box), box.held))(
-            (args, kwargs)
-        )
+        materialise = materialising.Materialiser(lambda box: given.get(id(box), box.held))
+        real_args, real_kwargs = materialise((args, kwargs))
         return function(*real_args, **real_kwargs)
 
     data = [box.data for box in boxes]
-    if any(isinstance(x, jax.core.Tracer) for x in data) or (
-        kind is Kind.JAX and any(isinstance(x, jax.Array) for x in data)
-    ):
+    needs_device = (jax.core.Tracer, jax.Array) if kind is Kind.JAX else jax.core.Tracer
+    if any(isinstance(x, needs_device) for x in data):
         if device is None:
             raise _no_overload(host)
         with trace_errors.tracing_errors():
@@ -78,9 +76,8 @@ def apply(
             result = jax.tree.map(_strong, result)
         return materialising.boxed_result(result, kind, values.origins_of(*boxes))
     if exact.axes_of(*data):
-        step = exact.step(
-            functools.partial(_substituted, host, jax.tree.flatten((args, kwargs)), boxes), *data
-        )
+        on_host = functools.partial(_substituted, host, jax.tree.flatten((args, kwargs)), boxes)
+        step = exact.step(on_host, *data)
         return Value(step, values.kind_of(step.example))
     return host_calls.run_on_host(functools.partial(run, host), boxes, data)
 
@@ -118,9 +115,8 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             result.kind = Kind.JAX
             values.derived(result, args[0])
         dtype = function if isinstance(function, type) else kwargs.get("dtype")
-        promotion.note_width(
-            result, (*args, *kwargs.values()) if dtype is None else [np.empty(0, dtype)], all
-        )
+        operands = (*args, *kwargs.values()) if dtype is None else (np.empty(0, dtype),)
+        promotion.note_width(result, operands, all)
     return result
 
 
@@ -134,29 +130,27 @@ _CALL_A_METHOD = frozenset(
 def _check(function: Any, result: Value, args: tuple[Any, ...]) -> None:
     """Raise where the original does, and JAX would give NaN or wrap round."""
     name = function.__name__
-    if function in math_functions.OVERFLOWS:
+    if function in math_functions.LOGARITHMS:
         data = list(map(values.on_device, args))
         raise_if(jnp.min(jnp.array(data)) < 0, ValueError(f"{name}() not defined for negative values"))
         problem = f"the result of `math.{name}` does not fit in {result.dtype}"
         fix = "Compute it in floats with `math.gamma` or `math.lgamma`."
-        raise_if(math_functions.OVERFLOWS[function](result.data, *data), ConversionError(problem, fix))
+        overflows = math_functions.LOGARITHMS[function](*data) > math.log(np.iinfo(result.data.dtype).max)
+        raise_if(overflows, ConversionError(problem, fix))
         return
     if function in (math.floor, math.ceil, math.trunc):
         conversions.check_is_finite(args[0])
     if function in (np.nanargmax, np.nanargmin):
         raise_if((result < 0).any(), ValueError("All-NaN slice encountered"))
-    error = _LINALG_ERRORS.get(name)
+    error: Exception | None = np.linalg.LinAlgError(_LINALG_ERRORS[name]) if name in _LINALG_ERRORS else None
     # Like `1 / 0`, a domain error follows JAX's arithmetic. But a handler that waits for one must get it.
     if name in _HAVE_A_DOMAIN and function is getattr(math, name) and TryBlocks.current().catching:
-        error = ValueError, "math domain error"
+        error = ValueError("math domain error")
     if error:
         given = jnp.array([jnp.isfinite(values.on_device(evaluation.as_array(x))).all() for x in args])
-        raise_if(given.all() & ~jnp.isfinite(result.data).all(), error[0](error[1]))
+        raise_if(given.all() & ~jnp.isfinite(result.data).all(), error)
 
 
 _HAVE_A_DOMAIN = "sqrt log log2 log10 log1p asin acos acosh atanh".split()
-_LINALG_ERRORS: dict[str, tuple[type[Exception], str]] = {
-    "cholesky": (np.linalg.LinAlgError, "Matrix is not positive definite"),
-    "solve": (np.linalg.LinAlgError, "Singular matrix"),
-    "inv": (np.linalg.LinAlgError, "Singular matrix"),
-}
+_SINGULAR = "Singular matrix"
+_LINALG_ERRORS = {"cholesky": "Matrix is not positive definite", "solve": _SINGULAR, "inv": _SINGULAR}

@@ -36,18 +36,16 @@ def _reduced(run: Function, name: str, x: Selection, **options: Any) -> Any:
     for n in axes if name.startswith("arg") else ():
         x = selections.packed(x, n)
     within = [extent if n in axes else None for n, extent in enumerate(x.extents)]
-    left = [
-        None if n in axes else e for n, e in enumerate(x.extents) if n not in axes or options.get("keepdims")
-    ]
+    keepdims = options.get("keepdims")
+    left = [None if n in axes else extent for n, extent in enumerate(x.extents) if keepdims or n not in axes]
     if name.endswith(("min", "max")):
         if name.startswith("arg") and any(within[n] is not None for n in axes[1:]):
             raise selections.refusal(*within)
         for extent in within if "initial" not in options else ():
             if extent is not None:
                 raise_if(~extent.any() if extent.shape else extent == 0, _empty(name, x.whole.kind))
-        return selections.selection(
-            run(selections.filled(x, _extreme(x.dtype, name.endswith("min"))), **options), left
-        )
+        neutral = _extreme(x.dtype, highest=name.endswith("min"))
+        return selections.selection(run(selections.filled(x, neutral), **options), left)
     if name in ("norm", "count_nonzero"):
         return selections.selection(run(selections.filled(x, 0), **options), left)
     # `where=` masks only the last step of these, and along the other axes it masks nothing.
@@ -104,11 +102,7 @@ _OF_ONE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("cumsum", "cumprod", "sort"), _along),
     "norm": _reduced, "median": _median, "diff": _difference,
 }  # fmt: skip
-_OF_TWO: dict[str, Callable[..., Any]] = {
-    "dot": selections.product,
-    "matmul": selections.product,
-    "outer": _outer,
-}
+_OF_TWO: dict[str, Function] = {"dot": selections.product, "matmul": selections.product, "outer": _outer}
 _OF_THE_WHOLE = frozenset("astype copy array asarray zeros_like ones_like".split())
 _ELEMENTWISE = frozenset("clip round around where isclose nan_to_num".split())
 _ACTIVATIONS = frozenset("relu sigmoid softplus log_sigmoid silu gelu elu".split())
@@ -119,7 +113,6 @@ _METHODS = frozenset(
 
 def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`call_it(function, *args, **kwargs)`, where `x` is the first selection among `args`."""
-
     run, name = functools.partial(call_it, function), getattr(function, "__name__", "")
     owners = (np.linalg, jnp.linalg) if name == "norm" else (jax.nn,) if name in _ACTIVATIONS else (np, jnp)
     is_known = any(function is getattr(owner, name, None) for owner in owners)
@@ -157,8 +150,5 @@ def method(x: Selection, name: str) -> Any:
         return callables.ArrayMethod(selections.assign, x)
     if name not in _METHODS:
         raise selections.refusal(*x.extents)
-    is_jax = x.whole.kind is Kind.JAX
-    call_it = functools.partial(
-        library_calls.call if is_jax else dispatch.call_numeric, getattr(jnp if is_jax else np, name)
-    )
-    return callables.ArrayMethod(call_it, x)
+    call_it, module = (library_calls.call, jnp) if x.whole.kind is Kind.JAX else (dispatch.call_numeric, np)
+    return callables.ArrayMethod(functools.partial(call_it, getattr(module, name)), x)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -36,7 +37,7 @@ MAX_COMPARED = 64
 """The most objects that are sorted by comparing each with every other."""
 
 
-def _is_less(a: Any, b: Any) -> Flag:
+def _is_less(a: object, b: object) -> Flag:
     return truth(comparisons.ordered(operator.lt, a, b))
 
 
@@ -86,15 +87,13 @@ def _ranks(keys: list[Any]) -> list[Any]:
     return ranks
 
 
-def _refuse_if_unordered(flag: Any) -> None:
-    raise_if(
-        flag,
-        ConversionError(
-            "this sorts keys that have no consistent order, such as NaN",
-            "Python's result then depends on which pairs it happens to compare. Replace NaN first, with "
-            "`jnp.nan_to_num`, or use `np.sort`, which puts it last. A `__lt__` must be false for equals.",
-        ),
+def _refuse_if_unordered(flag: Flag) -> None:
+    refusal = ConversionError(
+        "this sorts keys that have no consistent order, such as NaN",
+        "Python's result then depends on which pairs it happens to compare. Replace NaN first, with "
+        "`jnp.nan_to_num`, or use `np.sort`, which puts it last. A `__lt__` must be false for equals.",
     )
+    raise_if(flag, refusal)
 
 
 def _compares_nan(order: Any, *columns: Any) -> Any:
@@ -122,9 +121,8 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     are_plain = all(map(_is_plain, nodes.segments(keys)))
     if not markers.has_span(keys):
         with contextlib.suppress(_Traced):
-            wrapped = (
-                keys if are_plain and not any(map(values.is_dynamic, keys)) else list(map(_Static, keys))
-            )
+            are_static = are_plain and not any(map(values.is_dynamic, keys))
+            wrapped = keys if are_static else list(map(_Static, keys))
             order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
             return [containers.item(elements, n) for n in order]
     if not are_plain:
@@ -144,11 +142,12 @@ def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     order = compute(positions, positions, columns, Kind.PYTHON)
     if any(jnp.issubdtype(column.data.dtype, jnp.floating) for column in columns):
         _refuse_if_unordered(compute(_compares_nan, _compares_nan, [order, *columns]))
-    return folds.collect(
-        "list",
-        lambda ns, emit: folds.each(ns, lambda n: emit(containers.item(elements, n))),
-        stacks.of_array(order),
-    )
+    return _list_of(lambda n: containers.item(elements, n), stacks.of_array(order))
+
+
+def _list_of(function: Callable[[Any], Any], items: Any) -> Any:
+    """`[function(item) for item in items]`, as converted code runs it."""
+    return folds.collect("list", lambda xs, emit: folds.each(xs, lambda x: emit(function(x))), items)
 
 
 def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
@@ -159,20 +158,14 @@ def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> 
     def comes_before(item: Any) -> Flag:
         return _is_less(item, x) if original is bisect.bisect_left else logic.negate(_is_less(x, item))
 
-    flags = folds.collect(
-        "list", lambda items, emit: folds.each(items, lambda item: emit(comes_before(item))), items
-    )
-    if not flags:
-        return 0
-    return compute(
-        lambda flags: bisect.bisect_left(range(len(flags)), True, key=lambda n: not flags[n]),
-        _first_false,
-        [evaluation.as_array(flags)],
-        Kind.PYTHON,
-    )
+    def on_host(flags: Any) -> int:
+        return bisect.bisect_left(range(len(flags)), True, key=lambda n: not flags[n])
+
+    flags = _list_of(comes_before, items)
+    return compute(on_host, _first_false, [evaluation.as_array(flags)], Kind.PYTHON) if flags else 0
 
 
-def _first_false(flags: Any) -> Any:
+def _first_false(flags: jax.Array) -> jax.Array:
     """As bisection finds it, also if the items are out of order or NaN."""
     low, high = jnp.asarray(0), jnp.asarray(len(flags))
     for _ in range(len(flags).bit_length()):

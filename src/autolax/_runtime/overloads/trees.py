@@ -28,16 +28,15 @@ def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_
         return materialising.for_each_alternative(
             undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (f, *trees), {}
         )
-    apply, test, results = dispatch.call(f), is_leaf and dispatch.call(is_leaf), []
+    apply, test = dispatch.call(f), is_leaf and dispatch.call(is_leaf)
     with_paths = original.__name__.endswith("with_path")
     paths, treedef = jax.tree.flatten_with_path(trees[0], is_leaf=test)
-    flatten_up_to = treedef.flatten_up_to  # type: ignore[attr-defined]
     try:
-        others = list(map(flatten_up_to, trees[1:]))
+        others = [treedef.flatten_up_to(other) for other in trees[1:]]  # type: ignore[attr-defined]
     except ValueError:
         return original(apply, *trees, is_leaf=test)  # Its message says where they differ.
-    for (path, leaf), *leaves in zip(paths, *others, strict=True):
-        results.append(apply(*[path] * with_paths, *map(values.boxed, (leaf, *leaves))))
+    rows = zip(paths, *others, strict=True)
+    results = [apply(*[path] * with_paths, *map(values.boxed, (leaf, *rest))) for (path, leaf), *rest in rows]
     try:
         return jax.tree.unflatten(treedef, results)
     except (TypeError, ValueError, AssertionError):  # A constructor of the user's needs real arrays.
@@ -59,9 +58,7 @@ def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
         else:
             tree = run.template.item(run.columns.__getitem__)
             if function is not zip:
-                return jax.tree.map(
-                    lambda column: dispatch.call(*first)(*stacks.of_array(column)), tree, **kwargs
-                )
+                return jax.tree.map(lambda xs: dispatch.call(*first)(*stacks.of_array(xs)), tree, **kwargs)
             if isinstance(tree, (list, tuple)) and not markers.has_span(tree):
                 return iter([tuple(stacks.of_tree(part, run.count)) for part in tree])
     return dispatch.call(function)(*first, *iterables.unpack(rows), **kwargs)

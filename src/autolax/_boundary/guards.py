@@ -1,24 +1,76 @@
-"""State that an argument leads to, and that is not copied with it: that of its class, for instance.
-
-It is no part of the cache key. Each call checks that it is as it was before the function was traced.
-"""
+"""What decides, beside the types and static values of the arguments, whether a trace can be used again."""
 
 from __future__ import annotations
 
 import enum
 import types
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from autolax._boundary.arguments import Branch, Known, Static
+from autolax._boundary import memory
+from autolax._boundary.arguments import Branch, Flattener, Known, Static
+from autolax._errors import ConversionError
 from autolax._libraries import Owner, is_users_module, owner_of
+from autolax._runtime.calls import roots
 from autolax._runtime.core import handlers
+from autolax._runtime.core.context import Root
 from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, ObjectSnapshot
 from autolax._runtime.core.walk import Walker
+from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.originals import Copies, IdentityGuard
 
+Key = tuple[Any, ...]
 _BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
+
+
+class AliasGuard:
+    """What the arguments share, with each other and with globals, as far as one function's traces have needed.
+
+    The copies that are traced share nothing. Finding out what the originals do would slow every call down, so
+    it goes into the cache key only once a trace has shown that it matters.
+    """
+
+    def __init__(self) -> None:
+        self.need = IdentityGuard.NOTHING
+        self._globals: dict[int, Any] = {}
+
+    def flatten(self, key_of: Callable[..., Key], *args: Any) -> tuple[Flattener, Key]:
+        flat = Flattener(self._globals, self.need)
+        key = key_of(flat, *args)
+        if self.need and (owners := memory.shared_owners(flat.leaves)):
+            flat = Flattener(self._globals, self.need, owners)
+            key = key_of(flat, *args)
+        return flat, key
+
+    def learn(self, call: roots.Call, root: Root, flat: Flattener | None) -> bool:
+        """Take note of a trace. True if it was made without something that it needed, and so is void."""
+        state = Inputs.of(root).outer_state
+        assert state is not None
+        asked, before = Copies.of(root).need, self.need
+        self.need = max(before, asked, IdentityGuard(call.stores_into_arguments))
+        outer = state.seen if asked >= IdentityGuard.GLOBALS else state.snapshots
+        unknown = {key: state.seen[key] for key in outer if key not in self._globals}
+        self._globals.update(unknown)
+        if asked > before or (self.need > before and (flat is None or memory.any_shared(flat.leaves))):
+            return True
+        return flat is not None and any(id(obj) in unknown for obj in flat.objects + flat.leaves)
+
+
+def check_changes(call: roots.Call, root: Root, outcome: roots.Outcome, flat: Flattener | None) -> None:
+    """An argument and the global that it is are two objects in the trace, so neither may change."""
+    state = Inputs.of(root).outer_state
+    assert state is not None
+    also_global = [obj for obj in flat.objects if id(obj) in state.snapshots] if flat else []
+    changed = {id(snapshot.obj) for snapshot in state.changed()}
+    passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, (type, np.ndarray))}
+    if changed & passed or (also_global and outcome.changed):
+        raise ConversionError(
+            "this changes an object that it reaches both as an argument and as a global or through a closure",
+            "Use only the argument.",
+            call.site,
+        )
 
 
 class _Namespace(NodeHandler):
@@ -32,16 +84,19 @@ class _Namespace(NodeHandler):
 
 
 class StateGuard(Walker):
+    """State that an argument leads to, and that is not copied with it: that of its class, for instance.
+
+    It is no part of the cache key. Each call checks that it is as it was before the function was traced.
+    """
+
     def __init__(self, specs: Iterable[Any], defaults: Iterable[object]) -> None:
         super().__init__()
         self._contents: list[ObjectSnapshot] = []
         self._arrays: list[tuple[Any, bytes]] = []
-        roots = [*_not_copied(specs), *defaults]
+        shared = [*_not_copied(specs), *defaults]
         # A module counts only if it is passed itself. Otherwise every import would be followed.
-        modules = {
-            root for root in roots if type(root) is types.ModuleType and is_users_module(root.__name__)
-        }
-        self.walk([*roots, *(part for module in modules for part in self._namespace(module))])
+        modules = {x for x in shared if type(x) is types.ModuleType and is_users_module(x.__name__)}
+        self.walk([*shared, *(part for module in modules for part in self._namespace(module))])
 
     def _namespace(self, obj: Any) -> list[object]:
         self._contents.append(ObjectSnapshot.of(obj, _Namespace()))
@@ -76,7 +131,7 @@ class StateGuard(Walker):
         return any(array.tobytes() != data for array, data in self._arrays)
 
 
-def _keeps_state_in_attributes(obj: Any) -> bool:
+def _keeps_state_in_attributes(obj: object) -> bool:
     """Loggers and JAX's own objects are left out: they lead far, and fill caches as they are used."""
     if isinstance(obj, enum.Enum):
         return type(obj._value_) not in ATOMS or not all(name[0] == "_" for name in vars(obj))
@@ -94,7 +149,7 @@ def _not_copied(specs: Iterable[Any]) -> list[Any]:
     while pending:
         spec = pending.pop()
         if type(spec) is Static:
-            found.append(spec.holder.obj)
+            found.append(spec.obj)
         elif type(spec) is Known:
             pending.append(spec.spec)
         elif type(spec) is Branch:
