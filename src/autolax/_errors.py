@@ -1,4 +1,4 @@
-"""The refusal, and where in the user's code something happened."""
+"""`ConversionError`, and where in the user's code something happened."""
 
 from __future__ import annotations
 

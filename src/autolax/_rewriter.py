@@ -20,7 +20,7 @@ _compiled: dict[int, tuple[object, load.Rewritten | tuple[str, str]]] = {}
 
 
 def is_fixed(value: object) -> bool:
-    """Whether a global has no state that the runtime needs to watch."""
+    """Whether a global has no state that the runtime needs to track."""
     if isinstance(value, types.ModuleType):
         return owner_of(value.__name__) is not Owner.USER or is_standard(value.__name__)
     if isinstance(value, types.FunctionType):

@@ -49,9 +49,9 @@ def traced(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], finish: Callabl
 
 
 def _in_order(tree: Any, like: Any) -> Any:
-    """JAX sorts the keys of a dict."""
+    """`tree`, with the keys of its dicts in the order of `like`. JAX sorts them."""
     if type(tree) is dict:
-        return {key: _in_order(tree[key], part) for key, part in like.items()}
+        return {key: _in_order(tree[key], child) for key, child in like.items()}
     return type(tree)(map(_in_order, tree, like)) if type(tree) in (list, tuple) else tree
 
 

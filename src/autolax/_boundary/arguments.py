@@ -79,31 +79,34 @@ _NUMBERS_LEFT: dict[int, weakref.ref[Any]] = {}
 
 
 def stands_for_a_number(array: jax.Array) -> None:
-    """Later calls will give it Python's arithmetic, as a real number would have. That would be static."""
+    """Note that `array` replaces a Python number in an argument, so that later calls give it Python's arithmetic."""
     key = id(array)
     _NUMBERS_LEFT[key] = weakref.ref(array, lambda _, forget=_NUMBERS_LEFT.pop: forget(key, None))  # type: ignore[misc]
 
 
-def _are_plain_arrays(parts: Children) -> bool:
-    return JAX_ARRAYS.issuperset(map(type, parts)) and (
-        not _NUMBERS_LEFT or _NUMBERS_LEFT.keys().isdisjoint(map(id, parts))
+def _are_plain_arrays(children: Children) -> bool:
+    return JAX_ARRAYS.issuperset(map(type, children)) and (
+        not _NUMBERS_LEFT or _NUMBERS_LEFT.keys().isdisjoint(map(id, children))
     )
 
 
 class Flattener:
-    """`shared` has the objects that the function also reaches as globals. `owners` is `memory.shared_owners`."""
+    """Called on an argument, it gives its spec and adds its arrays to `leaves`.
 
-    __slots__ = ("donated", "leaves", "mode", "need", "objects", "owners", "positions", "shared")
+    `shared` has the objects that the function also reaches as globals. `owners` is `memory.shared_owners`.
+    """
 
-    def __init__(self, shared: dict[int, Any], need: IdentityGuard, owners: Collection[int] = ()) -> None:
+    __slots__ = ("donated", "leaves", "mode", "objects", "owners", "positions", "required", "shared")
+
+    def __init__(self, shared: dict[int, Any], required: IdentityGuard, owners: Collection[int] = ()) -> None:
         self.leaves: list[Any] = []
         self.donated: list[int] = []
         self.objects: list[Any] = []
         """The mutable objects, in the order in which `Builder` makes their copies."""
         self.positions: dict[int, int] = {}
-        self.shared, self.need, self.owners = shared, need, owners
+        self.shared, self.required, self.owners = shared, required, owners
         self.mode: str | None = None
-        """ "static" or "dynamic", for an argument that was named as such."""
+        """For an argument in `static_argnames` or `dynamic_argnames`: "static" or "dynamic"."""
 
     def __call__(self, obj: Any) -> Spec:
         cls = type(obj)
@@ -114,40 +117,40 @@ class Flattener:
             return cls, (obj.hex() if cls is float else repr(obj) if cls is complex else obj)
         if cls in JAX_ARRAYS or cls is jax.ShapeDtypeStruct or isinstance(obj, _SCALARS) or is_array(obj):
             spec = self._array(obj, cls)
-            return self._known(obj, spec) if self.need else spec
+            return self._known(obj, spec) if self.required else spec
         if id(obj) in self.positions:
             return Alias(self.positions[id(obj)], False)
         handler = handler_of(obj)
         if handler is None or handler is handlers.FUNCTION or isinstance(obj, BaseException):
             return Static(_static_key(obj), obj)
         handler = with_keys(obj, handler)
-        aux, parts = handler.open(obj)
+        aux, children = handler.open(obj)
         keys = changeable(obj) if isinstance(obj, (dict, set)) and handler is not WITH_KEYS else ()
         count = len(self.leaves), len(self.objects)
         if handler.mutable:
             self.positions[id(obj)] = len(self.objects)
             self.objects.append(obj)
-        if parts and self.mode is None and not self.need and _are_plain_arrays(parts):
-            self.leaves += parts
-            return Branch(handler, cls, aux, (Kind.JAX,) * len(parts), keys)
-        spec = Branch(handler, cls, aux, tuple(map(self, parts)), keys)
+        if children and self.mode is None and not self.required and _are_plain_arrays(children):
+            self.leaves += children
+            return Branch(handler, cls, aux, (Kind.JAX,) * len(children), keys)
+        spec = Branch(handler, cls, aux, tuple(map(self, children)), keys)
         if id(obj) in self.shared and count[0] == len(self.leaves):
             for inner in self.objects[count[1] :]:
                 del self.positions[id(inner)]
             del self.objects[count[1] :]
             return Static((Same(obj), spec), obj)
-        return self._known(obj, spec) if self.need and handler.mutable else spec
+        return self._known(obj, spec) if self.required and handler.mutable else spec
 
     def _known(self, obj: Any, spec: Spec) -> Spec:
-        is_global = self.need >= IdentityGuard.GLOBALS and id(obj) in self.shared
-        is_asked_for = is_global or (self.need is IdentityGuard.ALL and not isinstance(obj, np.generic))
+        is_global = self.required >= IdentityGuard.GLOBALS and id(obj) in self.shared
+        is_asked_for = is_global or (self.required is IdentityGuard.ALL and not isinstance(obj, np.generic))
         return Known(Same(obj), spec) if is_asked_for and type(spec) not in (Alias, Static) else spec
 
     def _array(self, array: Any, cls: type) -> Spec:
         if self.mode == "static":
             fixed = array if cls is np.ndarray and array.shape else np.array(array)[()]
             return Static((fixed.dtype, fixed.shape, fixed.tobytes()), fixed)
-        if self.need:
+        if self.required:
             if id(array) in self.positions:
                 return Alias(self.positions[id(array)], True)
             self.positions[id(array)] = len(self.leaves)
@@ -236,13 +239,13 @@ class Builder:
             return float.fromhex(value) if cls is float else complex(value) if cls is complex else value
         self.statics += [spec.cls, tuple(key.obj for key in spec.keys)] if spec.keys else [spec.cls]
         if not spec.handler.mutable:
-            return spec.handler.build(spec.cls, spec.aux, [self(part) for part in spec.children])
+            return spec.handler.build(spec.cls, spec.aux, [self(child) for child in spec.children])
         self.objects.append(obj := spec.handler.blank(spec.cls, spec.aux))
-        spec.handler.fill(obj, spec.aux, [self(part) for part in spec.children])
+        spec.handler.fill(obj, spec.aux, [self(child) for child in spec.children])
         return obj
 
     def discard(self) -> None:
-        """A copy's `__del__` would release what the original still holds."""
+        """Keep the copies' `__del__` from running, as it would release what the originals still hold."""
         for obj in self.objects:
             if hasattr(type(obj), "__del__"):
                 with contextlib.suppress(TypeError):

@@ -50,7 +50,7 @@ class Options:
 
 
 class _Retry(Signal):
-    """The trace has shown that the cache key must say more about the arguments, or that it needs a remedy."""
+    """The trace has shown that the cache key must say more about the arguments, or has given a retrace hint."""
 
 
 @dataclass(slots=True)
@@ -62,14 +62,14 @@ class _Version:
     """None if the function has to run in its caller's trace."""
     donated: Sequence[int] = ()
     has_written: bool = False
-    """Whether tracing changed what is watched. The compiled function would not do so again."""
+    """Whether tracing changed what is guarded. The compiled function would not do so again."""
     inlined: Any = None
     """The same as `compiled`, but it leaves no call in an outer trace."""
     prints: bool | None = None
     """None until it has been traced."""
 
     def run(self, *leaves: Any) -> Any:
-        """XLA 0.12 aborts the process on a call that prints and has no operand left, so that is inlined."""
+        """Call it. XLA 0.12 aborts the process on an inner call that prints and has no operand, so that is inlined."""
         if self.prints is False or not is_tracing():
             return self.compiled(*leaves)
         if self.prints is None:
@@ -100,7 +100,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._alias_guard = AliasGuard()
         self._misses = 0
         self._calling = threading.local()
-        """For each thread: the arguments of its call, and the remedies if it is about to trace again."""
+        """For each thread: the arguments of its call, and the retrace hints if it is about to trace again."""
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -165,9 +165,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
         elif len(self._cache) == MAX_CACHED:
             self._cache[key] = self._cache.pop(key, version)
         self._calling.flat = flat
-        run = version.compiled if getattr(self._calling, "keeps_call", False) else version.run
+        compiled = version.compiled if getattr(self._calling, "keeps_call", False) else version.run
         try:
-            out = _IN_PLACE if version.compiled is None else run(*flat.leaves)
+            out = _IN_PLACE if version.compiled is None else compiled(*flat.leaves)
         except hooks.NeedsCallersTrace:
             version.compiled, out = None, _IN_PLACE
         finally:
@@ -175,7 +175,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         if out is _IN_PLACE:
             return self._run_in_place(args, kwargs)
         if not (kwargs or version.guard or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
-            if JAX_ARRAYS.issuperset(map(type, args)) and not (self._alias_guard.need or self._has_state):
+            if JAX_ARRAYS.issuperset(map(type, args)) and not (self._alias_guard.required or self._has_state):
                 self._on_arrays[tuple(map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
 
@@ -200,10 +200,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _compile(self, key: Key, flat: Flattener) -> _Version:
         self._warn_of_retracing(key)
         version = self._version(key)
-        run = functools.partial(self._trace, key, version, None)
-        run.__name__ = self.__name__  # type: ignore[attr-defined]
-        version.compiled, version.donated = jax.jit(run, donate_argnums=flat.donated), flat.donated
-        version.inlined = jax.jit(run, donate_argnums=flat.donated, inline=True)
+        trace = functools.partial(self._trace, key, version, None)
+        trace.__name__ = self.__name__  # type: ignore[attr-defined]
+        version.compiled, version.donated = jax.jit(trace, donate_argnums=flat.donated), flat.donated
+        version.inlined = jax.jit(trace, donate_argnums=flat.donated, inline=True)
         self._cache[key] = version
         while len(self._cache) > MAX_CACHED:
             self._cache.popitem(last=False)
@@ -245,10 +245,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
             build.discard()
 
     def _learn(self, call: roots.Call, root: Root) -> None:
-        is_void = self._alias_guard.learn(call, root, getattr(self._calling, "flat", None))
-        if is_void or self._alias_guard.need:
+        is_invalid = self._alias_guard.learn(call, root, getattr(self._calling, "flat", None))
+        if is_invalid or self._alias_guard.required:
             self._on_arrays.clear()
-        if is_void:
+        if is_invalid:
             self._cache.clear()
             raise _Retry from None
 

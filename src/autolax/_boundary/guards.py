@@ -33,27 +33,27 @@ class AliasGuard:
     """
 
     def __init__(self) -> None:
-        self.need = IdentityGuard.NOTHING
+        self.required = IdentityGuard.NOTHING
         self._globals: dict[int, Any] = {}
 
     def flatten(self, key_of: Callable[..., Key], *args: Any) -> tuple[Flattener, Key]:
-        flat = Flattener(self._globals, self.need)
+        flat = Flattener(self._globals, self.required)
         key = key_of(flat, *args)
-        if self.need and (owners := memory.shared_owners(flat.leaves)):
-            flat = Flattener(self._globals, self.need, owners)
+        if self.required and (owners := memory.shared_owners(flat.leaves)):
+            flat = Flattener(self._globals, self.required, owners)
             key = key_of(flat, *args)
         return flat, key
 
     def learn(self, call: roots.Call, root: Root, flat: Flattener | None) -> bool:
-        """Take note of a trace. True if it was made without something that it needed, and so is void."""
+        """Take note of a trace. True if it asked about something that the key left out, and must be made again."""
         state = Inputs.of(root).outer_state
         assert state is not None
-        asked, before = Copies.of(root).need, self.need
-        self.need = max(before, asked, IdentityGuard(call.stores_into_arguments))
+        asked, before = Copies.of(root).need, self.required
+        self.required = max(before, asked, IdentityGuard(call.stores_into_arguments))
         outer = state.seen if asked >= IdentityGuard.GLOBALS else state.snapshots
         unknown = {key: state.seen[key] for key in outer if key not in self._globals}
         self._globals.update(unknown)
-        if asked > before or (self.need > before and (flat is None or memory.any_shared(flat.leaves))):
+        if asked > before or (self.required > before and (flat is None or memory.any_shared(flat.leaves))):
             return True
         return flat is not None and any(id(obj) in unknown for obj in flat.objects + flat.leaves)
 
@@ -96,7 +96,7 @@ class StateGuard(Walker):
         shared = [*_not_copied(specs), *defaults]
         # A module counts only if it is passed itself. Otherwise every import would be followed.
         modules = {x for x in shared if type(x) is types.ModuleType and is_users_module(x.__name__)}
-        self.walk([*shared, *(part for module in modules for part in self._namespace(module))])
+        self.walk([*shared, *(obj for module in modules for obj in self._namespace(module))])
 
     def _namespace(self, obj: Any) -> list[object]:
         self._contents.append(ObjectSnapshot.of(obj, _Namespace()))

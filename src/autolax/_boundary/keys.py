@@ -1,6 +1,6 @@
 """Objects that are keys of a dict or members of a set, where they cross the boundary.
 
-They are copied like any other object if a copy can be hashed. If not they are passed as they are, and watched.
+They are copied like any other object if a copy can be hashed. If not they are passed as they are, and guarded.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from autolax._runtime.values import values
 
 
 class _WithKeys(NodeHandler):
-    """A dict or a set whose keys are parts too."""
+    """A dict or a set whose keys are children too."""
 
     def open(self, obj: Any) -> tuple[Hashable, Children]:
-        return None, list(obj) if type(obj) is set else [part for item in obj.items() for part in item]
+        return None, list(obj) if type(obj) is set else [x for item in obj.items() for x in item]
 
-    def fill(self, obj: Any, aux: Any, parts: Children) -> None:
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
         obj.clear()
-        obj.update(parts if type(obj) is set else zip(parts[::2], parts[1::2], strict=True))
+        obj.update(children if type(obj) is set else zip(children[::2], children[1::2], strict=True))
 
 
 WITH_KEYS = _WithKeys()
@@ -40,6 +40,7 @@ def with_keys(obj: Any, handler: NodeHandler) -> NodeHandler:
 
 
 def _is_copied(key: object) -> bool:
+    """Whether `key` is or holds an object that is copied at the boundary."""
     if type(key) is tuple:
         return any(map(_is_copied, key))
     if not isinstance(handler := handler_of(key), handlers.Instance):
@@ -55,18 +56,18 @@ def _is_copied(key: object) -> bool:
         _is_a_value(own[name]) if name in own else not hasattr(type(key), name)
         for name in hashed.__code__.co_names
     )
-    return reads_values and all(map(_leads_nowhere, own.values()))
+    return reads_values and all(map(_is_flat, own.values()))
 
 
-def _leads_nowhere(obj: Any) -> bool:
+def _is_flat(obj: Any) -> bool:
     if type(obj) in (list, tuple):
-        return all(type(item) is not list and _leads_nowhere(item) for item in obj)
+        return all(type(item) is not list and _is_flat(item) for item in obj)
     return _is_a_value(obj) or values.is_array(obj) or isinstance(obj, (np.generic, StandIn))
 
 
 def _is_a_value(obj: object) -> bool:
     is_atom = type(obj) in ATOMS or isinstance(obj, enum.Enum)
-    return is_atom or (_is_frozen(obj) and all(map(_is_a_value, _parts(obj))))
+    return is_atom or (_is_frozen(obj) and all(map(_is_a_value, _children(obj))))
 
 
 def _is_frozen(obj: object) -> bool:
@@ -74,17 +75,17 @@ def _is_frozen(obj: object) -> bool:
     return isinstance(obj, (tuple, frozenset)) or getattr(dataclass_options, "frozen", False)
 
 
-def _parts(obj: object) -> Collection[object]:
+def _children(obj: object) -> Collection[object]:
     handler = handler_of(obj)
     return obj if isinstance(obj, (tuple, frozenset)) else handler.open(obj)[1] if handler else ()
 
 
 def changeable(keys: Collection[object]) -> tuple[Same, ...]:
-    """What may change among `keys`, which are not copied."""
+    """The mutable objects in and among `keys`, which are not copied and so must be guarded."""
     found: list[Same] = []
     for key in () if ATOMS.issuperset(map(type, keys)) else keys:
         if _is_frozen(key):
-            found += changeable(_parts(key))
+            found += changeable(_children(key))
         elif isinstance(key, (enum.Enum, list, dict, set)) or isinstance(handler_of(key), handlers.Instance):
             found.append(Same(key))
     return tuple(found)

@@ -87,7 +87,7 @@ class _Abstractor(abstraction.Abstractor):
 
 @dataclass(eq=False)
 class Plan:
-    """How to act out the outcome, given the compiled function's arrays."""
+    """How to build the result, change the arguments and raise, given the compiled function's arrays."""
 
     result: AbstractValue
     changed: list[tuple[int, Any]]
@@ -103,7 +103,7 @@ class Plan:
 @jax.tree_util.register_dataclass
 @dataclass(slots=True)
 class Packed:
-    """`code` is 0, or one more than the position of the exception raised. `details` has its traced parts."""
+    """What the compiled function gives. `code` is 0, or n if `plan.errors[n - 1]` is raised, with `details[n - 1]`."""
 
     plan: Plan = field(metadata={"static": True})
     arrays: Sequence[Any]

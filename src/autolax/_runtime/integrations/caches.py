@@ -42,15 +42,15 @@ class Caches(Integration):
 @operation(operands=None)
 def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, given = cached.__wrapped__, (*args, *kwargs.values())
-    run = functools.partial(dispatch.call(function), *args, **kwargs)
+    body = functools.partial(dispatch.call(function), *args, **kwargs)
     code = getattr(function, "__code__", None)
     if code and is_rewritten(code) and not values.is_dynamic(given):
-        return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), run)
+        return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), body)
     if not _is_constant(given):
-        return _uncached(cached, run)
+        return _uncached(cached, body)
     if code and "print" in code.co_names and EnclosingBlock.current().heap is not None:
         raise _has_effects(cached)
-    # The cache outlives the call, so it must not keep a tracer, and what it gives is as a global.
+    # The cache outlives the call, so it must not keep a tracer, and its results count as globals.
     with jax.ensure_compile_time_eval(), outside():
         result = cached(*args, **kwargs)
     return outer_state.outer(result, f"the result of {cached.__name__}")
@@ -64,14 +64,14 @@ def clear(cached: Any) -> None:
 
 def _is_constant(x: object) -> bool:
     """Whether `x` can be a key that outlives the trace."""
-    parts = (part for part in walk.leaves(x, (tuple, frozenset)) if type(part) not in ATOMS)
-    return not any(isinstance(part, StandIn) or HeapSnapshot(part).reaches_arrays for part in parts)
+    leaves = (leaf for leaf in walk.leaves(x, (tuple, frozenset)) if type(leaf) not in ATOMS)
+    return not any(isinstance(leaf, StandIn) or HeapSnapshot(leaf).reaches_arrays for leaf in leaves)
 
 
-def _uncached(cached: Any, run: Callable[[], Any]) -> Any:
-    """Whether the cache has the result is not known while tracing. For a pure function it does not matter."""
+def _uncached(cached: Any, body: Callable[[], Any]) -> Any:
+    """Bypass the cache, as tracing cannot tell a hit from a miss. Refused if the function has effects."""
     failures = len(Failures.current())
-    result, had_effects = with_effects(run, HeapSnapshot(cached.__wrapped__))
+    result, had_effects = with_effects(body, HeapSnapshot(cached.__wrapped__))
     if had_effects and len(Failures.current()) == failures:
         raise _has_effects(cached)
     return result
@@ -86,10 +86,10 @@ def _has_effects(cached: Any) -> ConversionError:
 
 @dataclass(eq=False)
 class _Local(Referrer):
-    """What is known of a cache that converted code made.
+    """The state of a cache that converted code made, as with `@functools.cache` on an inner function.
 
-    The real cache serves calls that surely happen. A call in a staged block puts its result in `results`,
-    which follows the paths as any dict does. But if nobody could tell, it is just made again later.
+    The real cache serves calls that surely happen. A call in a staged block puts its result in `results`, which is
+    joined as any dict is. But a result that no program could tell from a new one is just computed again later.
     """
 
     cached: Any
@@ -110,7 +110,7 @@ class _Local(Referrer):
     def reaches(self) -> object:
         return self.results
 
-    def result(self, key: Any, look_up: Callable[[], Any], run: Callable[[], Any]) -> Any:
+    def result(self, key: Any, look_up: Callable[[], Any], body: Callable[[], Any]) -> Any:
         for outer in here.scope.lineage():
             if (self, key) in outer.computed:
                 return outer.computed[self, key]
@@ -120,8 +120,8 @@ class _Local(Referrer):
             access.set_item(self.results, key, result := look_up())
             return result
         known = functools.partial(access.get_item, self.results, key)
-        compute = functools.partial(self._compute, key, run)
-        return branches.either_way(comparisons.in_(key, self.results), known, compute, [self.cached, run])
+        compute = functools.partial(self._compute, key, body)
+        return branches.either_way(comparisons.in_(key, self.results), known, compute, [self.cached, body])
 
     @property
     def _retrace_hint(self) -> tuple[Any, str]:
@@ -137,11 +137,11 @@ class _Local(Referrer):
                 [JoinSite(self._retrace_hint)],
             )
 
-    def _compute(self, key: Any, run: Callable[[], Any]) -> Any:
+    def _compute(self, key: Any, body: Callable[[], Any]) -> Any:
         self._check_inputs(key)
         heap = HeapSnapshot(self.cached.__wrapped__)
         heap.snapshots.pop(id(self.results), None)
-        result, had_effects = with_effects(run, heap)
+        result, had_effects = with_effects(body, heap)
         can_change = any(values.kind_of(x) is not Kind.JAX for x in aliases.mutable_parts([result]))
         if had_effects or can_change or self._retrace_hint in RetraceHints.current().apart:
             self.in_doubt.add(key)

@@ -29,5 +29,5 @@ class Sequential(Integration):
 
 class Equinox(Sequential):
     def is_spent_by_use(self, obj: object) -> bool:
-        """equinox spoils an old `State` to catch slips. In a staged block that would differ between paths."""
+        """equinox invalidates a `State` once it is updated. In a staged block that would differ between paths."""
         return here.scope.depth > 0 and isinstance(obj, sys.modules[self.module].State)

@@ -92,7 +92,7 @@ def _is_users_method(function: Any) -> bool:
 
 
 def _call_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Its arguments keep their boxes, as in any other call of the user's code."""
+    """Call a module's method so that its arguments keep their boxes, as in any other call of the user's code."""
     module, wrapper = _method_of(function)
     here.scope.computed[Same(module), wrapper.__wrapped__] = True
     with sys.modules["flax.linen"].intercept_methods(_convert):
@@ -125,7 +125,7 @@ def _slots(table: dict[Any, Any]) -> Iterator[tuple[Slot, Any]]:
 
 
 class State:
-    """Its parts are the counts, the places of the variables, and their values."""
+    """linen's hidden state as one object. Its children are the counts, the places of the variables, and their values."""
 
     def __init__(self, scopes: list[Any], modules: list[Any]) -> None:
         self._reservations = [scope.reservations for scope in scopes]
@@ -153,7 +153,7 @@ class State:
             if module.scope is not scope:  # A call has used it up, and the heap snapshot may put it back.
                 scope.reservations.clear()
                 scope.reservations.update(copy.deepcopy(names))
-        # A heap snapshot compares by identity, so equal parts have to be one object.
+        # A heap snapshot compares by identity, so equal children have to be one object.
         counts, variables = frozenset(self._counts().items()), self._variables()
         places = _Places(variables)
         return [
@@ -162,8 +162,8 @@ class State:
             self._known.setdefault(tuple(map(id, variables.values())), tuple(variables.values())),
         ]
 
-    def fill(self, parts: Children) -> None:
-        counts, places, values = parts
+    def fill(self, children: Children) -> None:
+        counts, places, values = children
         self._set_counts([dict(each) for _, each in choices.options_of(counts)])
         try:
             values = materialising.Materialiser()(values) if type(places) is _Places else None
@@ -196,8 +196,8 @@ class _Handler(NodeHandler):
     def open(self, obj: Any) -> tuple[Hashable, Children]:
         return None, obj.children()
 
-    def fill(self, obj: Any, aux: Any, parts: Children) -> None:
-        obj.fill(parts)
+    def fill(self, obj: Any, aux: Any, children: Children) -> None:
+        obj.fill(children)
 
 
 def handler_of_class(cls: type) -> NodeHandler | None:
@@ -205,7 +205,7 @@ def handler_of_class(cls: type) -> NodeHandler | None:
 
 
 class _Places:
-    """Kept whole by a join, as a tuple would not be."""
+    """Where the variables are. A join takes it whole, where it would join a tuple item by item."""
 
     def __init__(self, variables: dict[Slot, Any]) -> None:
         self.slots = tuple(variables)

@@ -38,6 +38,7 @@ _OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
 
 
 def attribute(array: Value | Selection, name: str) -> Any:
+    """`getattr(array, name)`. A method comes back bound to the box, so that its result is boxed too."""
     if isinstance(array, Selection):
         return selection_functions.method(array, name)
     if name.startswith("__") or name in Value.__slots__:
@@ -54,12 +55,12 @@ def attribute(array: Value | Selection, name: str) -> Any:
         return numeric.call(getattr(np, name), array) if array.shape and is_numpy else _property(array, name)
     if is_numpy and name in _FUNCTIONS:
         return ArrayMethod(functools.partial(numeric.call, getattr(np, name)), array)
-    if is_numpy and name in _OF_NUMPY:
-        return ArrayMethod(_OF_NUMPY[name], array)
+    if is_numpy and name in _NUMPY_METHODS:
+        return ArrayMethod(_NUMPY_METHODS[name], array)
     if name == "flat" and (is_numpy or array.base.stored):
         return Flat(array)
-    if name in _SPECIAL and (array.kind is Kind.PYTHON or name not in _OF_PYTHON_NUMBERS):
-        return ArrayMethod(_SPECIAL[name], array)
+    if name in _METHODS and (array.kind is Kind.PYTHON or name not in _OF_PYTHON_NUMBERS):
+        return ArrayMethod(_METHODS[name], array)
     if not isinstance(data, jax.Array):
         found = getattr(example, name)
         if not callable(found):
@@ -170,7 +171,7 @@ def _reinterpreted(array: Value, *dtype: Any) -> Any:
     return _method("view", array, *dtype)
 
 
-_OF_NUMPY: dict[str, Callable[..., Any]] = {
+_NUMPY_METHODS: dict[str, Callable[..., Any]] = {
     "clip": lambda array, min=None, max=None, out=None: numeric.call(np.clip, array, min, max, out=out),
     "compress": lambda array, condition, *args, **kwargs: numeric.call(
         np.compress, condition, array, *args, **kwargs
@@ -182,9 +183,9 @@ _OF_NUMPY: dict[str, Callable[..., Any]] = {
     ),
     "view": _reinterpreted,
 }
-_OF_NUMPY["conjugate"] = _OF_NUMPY["conj"]
+_NUMPY_METHODS["conjugate"] = _NUMPY_METHODS["conj"]
 _OF_PYTHON_NUMBERS = {"is_integer", "bit_length", "bit_count", "conjugate"}
-_SPECIAL: dict[str, Callable[..., Any]] = {
+_METHODS: dict[str, Callable[..., Any]] = {
     "item": _item,
     "tolist": _tolist,
     "sort": _sort,
@@ -222,13 +223,13 @@ def _update(name: str, index: Any, array: Value, *args: Any, **kwargs: Any) -> A
     def update(data: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(data.at[index], name)(*args, **kwargs)
 
-    parts = subscripts.parts_of(index, array.ndim) if moving_slices.has_slice(index) else ()
-    if name in _UPDATES and not kwargs and subscripts.is_basic(parts) and selecting.selects(array, parts):
+    indices = subscripts.parts_of(index, array.ndim) if moving_slices.has_slice(index) else ()
+    if name in _UPDATES and not kwargs and subscripts.is_basic(indices) and selecting.selects(array, indices):
         result = array.copy()
-        result[parts] = _UPDATES[name](result[parts], *args)
+        result[indices] = _UPDATES[name](result[indices], *args)
         result.stored = False
         return result
-    window = moving_slices.moving_slice(array, parts)
+    window = moving_slices.moving_slice(array, indices)
     if window is None:
         return library_calls.call(update, array, index, *args, **kwargs)
     block = library_calls.call(update, window.read(), window.rest, *args, **kwargs)

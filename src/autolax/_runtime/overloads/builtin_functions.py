@@ -65,6 +65,8 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An overload of `isinstance` or the like, which looks at the type that the eager run has."""
+
     @operation(operands=None, looks_inside=False)
     def overload(*args: Any, **kwargs: Any) -> Any:
         return function(*map(stand_in.example_of, args[:1]), *args[1:], **kwargs)
@@ -77,6 +79,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _eager_type(x: Any) -> type:
+    """`type(x)`, but the class of concrete JAX arrays for a tracer of one."""
     is_traced_array = isinstance(x, jax.core.Tracer) and isinstance(x, jax.Array)
     if not (is_traced_array and isinstance(x.dtype, np.dtype)):
         return type(x)

@@ -1,7 +1,7 @@
-"""JAX's callbacks run after the trace, when its variables have moved on and its copies of the arguments are gone.
+"""`jax.debug.callback` and its kin, which run after the trace, when its variables and its copied arguments are gone.
 
-So a callback takes along what it can reach, as that is now. Only globals, and the caller's objects that the
-function has not changed, are the real ones, which it may change.
+So a callback is sent a copy of all that it can reach, as that is at the call. Only globals, and the caller's objects
+that the function has not changed, are the real ones, which it may change.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def _refusal(site: Site | None) -> ConversionError:
 
 
 class _Withheld(StandIn):
-    """A large traced array. It is more likely wanted for its shape, and would be sent on every call."""
+    """In place of a large traced array in a closure. It is likely wanted for its shape, and costly to send."""
 
     def __init__(self, array: Value) -> None:
         self.shape, self.ndim, self.size, self.dtype = array.shape, array.ndim, array.size, array.dtype
@@ -61,7 +61,9 @@ class _Withheld(StandIn):
         raise self._refusal(Use.STRING)
 
 
-class _Reach(effects.ForCallback):
+class _Closure(effects.ForCallback):
+    """Decides which of the objects that a callback reaches are sent to it, and which are the real ones."""
+
     def __init__(self) -> None:
         super().__init__(self._is_real)
         self._inputs = Inputs.of(here.scope.outermost)
@@ -92,7 +94,7 @@ def _has_changed(obj: object, arguments: HeapSnapshot) -> bool:
 
 
 def _without_lanes(array: Any, ndim: int, site: Site | None) -> Any:
-    """A `vmap_method` may add axes to every operand."""
+    """`array` without the axes that a `vmap_method` has added to every operand."""
     array = np.asarray(array)
     first = array[(0,) * (array.ndim - ndim)]
     if array.ndim > ndim and not np.array_equal(array, np.broadcast_to(first, array.shape), equal_nan=True):
@@ -127,10 +129,10 @@ def _run(aval: AbstractValue, arrays: Any, site: Site | None, is_pure: bool, arg
 def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
     if not here.scope.root.staging:
         return library_calls.call(send, callback, *args, **kwargs)
-    (aval, arrays), site = effects.shipped(callback, _Reach()), current_site()
+    (aval, arrays), site = effects.shipped(callback, _Closure()), current_site()
     arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
 
-    def run(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
+    def on_host(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
         # Where JAX hands over all the lanes at once, only the callback knows the shape of its results.
         if np.ndim(_active) or _active:
             pairs = zip(_closure, ranks, strict=True)
@@ -140,7 +142,7 @@ def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> 
         return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
 
     active = lanes.active_lanes() if kwargs.get("vmap_method") != "legacy_vectorized" else True
-    return library_calls.call(send, run, *args, _closure=arrays, _active=active, **kwargs)
+    return library_calls.call(send, on_host, *args, _closure=arrays, _active=active, **kwargs)
 
 
 def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> Any:

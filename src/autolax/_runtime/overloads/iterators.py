@@ -43,7 +43,7 @@ def _traced_range(*args: Any) -> Any:
 
 
 def _sources(iterables: Sequence[object], always: bool = False) -> tuple[list[Indexed], Options] | None:
-    """The iterables as sources, if they all can be and it may pay."""
+    """Each iterable as an `Indexed`, with the options of `autolax.loop`. None if a loop should not be staged."""
     plain = list(map(unhinted, iterables))
     found = [
         sequences.indexed(value) for value, _ in plain if type(value) is not Rows or _is_temporary(value)

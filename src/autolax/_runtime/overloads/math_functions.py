@@ -20,7 +20,7 @@ Overload = Callable[..., Any]
 
 
 def exact_at_powers(log: Any, x: Any, base: Any) -> Any:
-    """JAX's `log10(1000)` may fall short of 3, and code that counts digits takes the floor."""
+    """`log`, made exact where `x` is a power of `base`. JAX's `log10(1000)` may fall short of 3, and floor to 2."""
     if jnp.iscomplexobj(log):
         return log
     whole = jnp.round(log)
@@ -44,7 +44,7 @@ def _remainder(x: Any, y: Any) -> Any:
 
 
 def _fold(overload: Overload, start: Any) -> Overload:
-    return lambda *parts: functools.reduce(overload, parts, start)
+    return lambda *args: functools.reduce(overload, args, start)
 
 
 def rounded(x: Any, decimals: int = 0) -> Any:
@@ -80,7 +80,7 @@ def _comb(n: Any, k: Any) -> Any:
 
 
 def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
-    """By repeated squaring, where each product is itself made by repeated doubling, so that none overflows."""
+    """`pow` of three ints, by repeated squaring. Each product is made by repeated doubling, so none overflows."""
     size = jnp.abs(modulus)
 
     def repeat(combine: Overload, start: Any, x: Any, times: Any) -> Any:
@@ -88,7 +88,7 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
             total, x, times = state
             return jnp.where(times & 1, combine(total, x), total), combine(x, x), times >> 1
 
-        state = tuple(jnp.asarray(part, int) for part in (start, x, times))
+        state = tuple(jnp.asarray(n, int) for n in (start, x, times))
         return lax.while_loop(lambda state: state[2] > 0, step, state)[0]
 
     def add(a: Any, b: Any) -> Any:
@@ -101,7 +101,7 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
 
 
 def _on(to: type | None, overload: Overload) -> Overload:
-    """`overload` for scalars that Python would turn into `to`."""
+    """`overload`, with its arguments checked and converted to `to` as the `math` module does."""
     accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to or float, (bool, int, float))
 
     def scalar(x: Any) -> Any:

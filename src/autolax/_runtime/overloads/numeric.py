@@ -1,6 +1,7 @@
-"""NumPy functions that do more, or less, than compute a new array.
+"""A call of NumPy, SciPy, `math` or `cmath`, and the rules for those that do more than compute a new array.
 
-A form gets the original function, and then its arguments as `numpy_table.by_name` spells them.
+Most go to `pure_functions.plain`. A rule is for one that gives a view, stores into an argument, and so on. It gets
+the original function, and then the arguments as `numpy_table.by_name` spells them.
 """
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ Rule = Callable[..., Any]
 
 @operation(operands=None)
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Bring the arguments into one spelling, and run the rule for `function`."""
     overload, kind = numpy_table.overload_of(function)
     if overload:
         args = tuple(_unwrapped(arg, "__float__" if kind is Kind.PYTHON else "__array__") for arg in args)
@@ -80,20 +82,20 @@ def _new(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def in_order(array: Any, order: str | None) -> Any:
-    """A column-major array is the transpose of a row-major one, which tells which reshapes of it are views."""
+    """`array`, in column-major order if that is "F". The order decides which reshapes of it are views."""
     return array.T.copy().T if order == "F" else array
 
 
 # Views.
 
 
-def _layout(array: Value) -> Any:
-    """A host array that lies in memory as the eager run's does."""
+def _with_strides(array: Value) -> Any:
+    """A NumPy array with the strides that `array` has in the eager run. Its contents mean nothing."""
     view = array.window
     if type(array.held) is np.ndarray:
         return array.held
     if view is not None and view.index is None:
-        taken = view.take(Value(_layout(view.of), Kind.NUMPY)).data
+        taken = view.take(Value(_with_strides(view.of), Kind.NUMPY)).data
         if type(taken) is np.ndarray:
             return taken
     if view is None or view.index is None:
@@ -103,7 +105,7 @@ def _layout(array: Value) -> Any:
             return np.zeros([n + 1 for n in (*rows, 2 * last)], dtype)[*map(slice, rows), : 2 * last : 2]
         return np.zeros(array.shape, dtype, "F" if order == "F" else "C")
 
-    def anywhere(part: Any) -> Any:
+    def untraced(part: Any) -> Any:
         if moving_slices.goes_around(part):
             return slice(None, None, part.step)
         if type(part) is slice and values.boxes_among((part.start, part.stop)):
@@ -111,23 +113,23 @@ def _layout(array: Value) -> Any:
             return part if length is None else slice(0, length, part.step)
         return 0 if isinstance(part, StandIn) else part
 
-    return _layout(view.of)[tuple(map(anywhere, view.index))]
+    return _with_strides(view.of)[tuple(map(untraced, view.index))]
 
 
 def maybe_view(array: Value, take: Rule, on_host: Rule, args: Any, kwargs: Any) -> Any:
-    """`take(array)`, as views wherever NumPy gives views, which a run on the host tells."""
+    """`take(array)`, made a view of `array` if NumPy would give one. `on_host` is NumPy's function, run to find out."""
     result = take(array)
     if not array.shape or result is array:
         return result
-    layout = _layout(array)
+    model = _with_strides(array)
     args, kwargs = materialising.Materialiser(values.dummy)((args, kwargs))
-    shown = on_host(layout, *args, **kwargs)
-    if shown is layout and array.kind is Kind.NUMPY:
+    eager = on_host(model, *args, **kwargs)
+    if eager is model and array.kind is Kind.NUMPY:
         return array
-    several = isinstance(shown, (list, tuple))
-    for n, (part, memory) in enumerate(zip(result, shown, strict=True) if several else [(result, shown)]):
-        if values.has_axes(part) and np.may_share_memory(memory, layout):
-            part.window = values.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
+    several = isinstance(eager, (list, tuple))
+    for n, (piece, memory) in enumerate(zip(result, eager, strict=True) if several else [(result, eager)]):
+        if values.has_axes(piece) and np.may_share_memory(memory, model):
+            piece.window = values.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
     return result
 
 
@@ -147,7 +149,7 @@ def _viewing(function: Any, array: Any = None, /, *args: Any, **kwargs: Any) -> 
     return maybe_view(array, take, function, args, kwargs)
 
 
-def _each(function: Any, /, *arrays: Any) -> Any:
+def _viewing_each(function: Any, /, *arrays: Any) -> Any:
     return _viewing(function, *arrays) if len(arrays) == 1 else tuple(call(function, x) for x in arrays)
 
 
@@ -164,7 +166,7 @@ def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`np.array` and its kin, which give their argument back if they may."""
+    """`np.array`, `np.asarray` and the like, which may give their argument back and not a copy."""
     dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
     dtype = promotion.as_eager(dtype)
     if copy or not values.has_axes(array):
@@ -266,9 +268,9 @@ def _at(ufunc: np.ufunc, array: Value, index: Any, *operand: Any) -> None:
 
     def on_device(data: Any, index: Any, operand: Any) -> Any:
         given = index if type(index) is tuple else (index,)
-        parts = (promotion.widened(jnp.asarray(x) if type(x) is list else x) for x in given)
+        indices = (promotion.widened(jnp.asarray(x) if type(x) is list else x) for x in given)
         data, operand = jnp.asarray(data), jnp.asarray(operand)
-        return getattr(data.astype(jnp.result_type(data, operand)).at[*parts], _UPDATES[ufunc])(operand)
+        return getattr(data.astype(jnp.result_type(data, operand)).at[*indices], _UPDATES[ufunc])(operand)
 
     functools.update_wrapper(on_host, ufunc.at)
     overload = on_device if ufunc in _UPDATES else None
@@ -341,13 +343,13 @@ def _sum_of_products(function: Any, p: Any, q: Any) -> Any:
     return folds.total(iterators.map_(math.prod, iterators.zip_(p, q, strict=True)))
 
 
-def _listed(function: Any, /, *iterables: Any) -> Any:
+def _of_iterables(function: Any, /, *iterables: Any) -> Any:
     lists = (x if values.is_numeric(x) else folds.list_(x) for x in iterables)
     return plain(function, *(stacks.stacked_lists((x,))[0] for x in lists))
 
 
 def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    """A seeded generator draws the same numbers whatever it then scales them by."""
+    """`rng.normal` with a traced mean or scale. A seeded generator draws the same whatever it then scales by."""
     if not (values.is_on_device(loc) or values.is_on_device(scale)):
         return plain(method, loc, scale, size)
     shape = np.broadcast_shapes(call(np.shape, loc), call(np.shape, scale)) or None
@@ -366,10 +368,10 @@ _RULES: dict[Any, Rule] = {
         fliplr flipud rot90 broadcast_to diag diagonal diff real imag split array_split hsplit vsplit dsplit unstack"""),
     **_named(_viewing, "diagonal matrix_transpose", np.linalg),
     **_named(_viewing, "sliding_window_view", np.lib.stride_tricks),
-    **_named(_each, "atleast_1d atleast_2d atleast_3d"),
+    **_named(_viewing_each, "atleast_1d atleast_2d atleast_3d"),
     **_named(_as_array, "array asarray asanyarray ascontiguousarray"),
     **_named(_nonzero, "where nonzero flatnonzero argwhere"),
-    **_named(_listed, "fsum dist", math),
+    **_named(_of_iterables, "fsum dist", math),
     **_named(_sum_of_products, "sumprod", math),
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
     np.fromiter: lambda _, items, dtype, count=-1: call(np.array, folds.list_(

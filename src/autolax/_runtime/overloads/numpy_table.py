@@ -79,7 +79,7 @@ _HINTS = frozenset("kind stable subok casting optimize check_finite overwrite_in
 
 
 def _accumulating(overload: Overload) -> Overload:
-    """NumPy adds up small integers at full width."""
+    """`overload`, adding up small integers at full width as NumPy does."""
 
     def wide(a: Any, **options: Any) -> Any:
         full = {"b": int, "i": int, "u": np.uint}.get(jnp.asarray(a).dtype.kind)
@@ -170,7 +170,7 @@ def _is_inexact(a: Any) -> bool:
 
 
 def _mean(a: Any, **options: Any) -> Any:
-    """Of whole numbers it is exact, as in `hits.mean() == 1`."""
+    """The mean of whole numbers is divided exactly, so that `hits.mean() == 1` can hold."""
     if _is_inexact(a) or not options.keys() <= {"axis", "keepdims"}:
         return jnp.mean(a, **options)
     total = jnp.sum(a, dtype=float, **options)
@@ -259,7 +259,7 @@ _UNSIGNED: dict[str, Overload] = {
     "ravel_multi_index": lambda multi_index, dims: None,
     "unravel_index": lambda indices, shape: None,
 }
-"""Before NumPy 2.4, functions written in C have no signature."""
+"""Signatures for the functions written in C, which have none before NumPy 2.4."""
 
 
 def by_name(function: Any, args: Sequence[Any], kwargs: Keywords) -> tuple[tuple[Any, ...], Keywords]:
@@ -315,7 +315,7 @@ def _ufunc_methods(function: np.ufunc, overload: Overload) -> dict[Any, Overload
 
 
 def _joined(join: Overload, at_least: Overload) -> Overload:
-    return lambda *parts: join([at_least(jnp.asarray(np.r_[x] if type(x) is slice else x)) for x in parts])
+    return lambda *items: join([at_least(jnp.asarray(np.r_[x] if type(x) is slice else x)) for x in items])
 
 
 @functools.cache
@@ -341,7 +341,7 @@ def _namespace(source: str) -> dict[Any, Overload]:
 
 
 def overload_of(function: Any) -> tuple[Overload | None, Kind]:
-    """The overload if there is one, and what `function` gives."""
+    """The overload if there is one, and whether `function` gives Python's numbers or NumPy's."""
     if getattr(function, "__module__", None) in ("math", "cmath"):
         return math_functions.TABLE.get(function), Kind.PYTHON
     tables = (_namespace(source) for source in NAMESPACES if source.partition(":")[0] in sys.modules)

@@ -35,7 +35,7 @@ def apply(
     kind: Kind,
     promotes: bool = False,
 ) -> Any:
-    """Like `compute`, for arguments that hold their arrays anywhere."""
+    """`host(*args, **kwargs)` if nothing is traced, or else `device`. Unlike `compute`, it looks into containers."""
     survey = materialising.Materialiser(lambda box: box)
     try:
         args, kwargs = survey((args, kwargs))
@@ -47,7 +47,7 @@ def apply(
         return promotion.call(host, functools.partial(apply, host, device, kind=kind), args, kwargs)
     boxes = survey.boxes + [Value(x, Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)]
 
-    def run(function: Callable[..., Any], data: Iterable[Any]) -> Any:
+    def call_on(function: Callable[..., Any], data: Iterable[Any]) -> Any:
         given = {id(box): item for box, item in zip(boxes, data, strict=True)}
         materialise = materialising.Materialiser(lambda box: given.get(id(box), box.held))
         real_args, real_kwargs = materialise((args, kwargs))
@@ -60,7 +60,7 @@ def apply(
             raise _no_overload(host)
         with trace_errors.tracing_errors():
             try:
-                result = run(device, map(values.on_device, boxes))
+                result = call_on(device, map(values.on_device, boxes))
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
                 if kind is Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
                     raise
@@ -68,7 +68,7 @@ def apply(
                 summary = str(error).partition("\n")[0]
                 if not re.search("[Tt]race[dr]|[Cc]oncrete", str(error)):
                     with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-                        run(host, map(values.dummy, boxes))
+                        call_on(host, map(values.dummy, boxes))
                 raise _no_overload(host, f" for these arguments: {summary}") from None
         if kind is Kind.PYTHON:
             return jax.tree.map(lambda x: evaluation.as_kind(x, kind, values.origins_of(*boxes)), result)
@@ -79,7 +79,7 @@ def apply(
         on_host = functools.partial(_substituted, host, jax.tree.flatten((args, kwargs)), boxes)
         step = exact.step(on_host, *data)
         return Value(step, values.kind_of(step.example))
-    return host_calls.run_on_host(functools.partial(run, host), boxes, data)
+    return host_calls.run_on_host(functools.partial(call_on, host), boxes, data)
 
 
 def _strong(x: Any) -> Any:
@@ -103,7 +103,7 @@ _OF_TRACED_LENGTH = "unique argwhere extract setdiff1d intersect1d union1d setxo
 
 
 def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A function that only computes its result from its arguments."""
+    """Call a function that only computes a new result from its arguments."""
     opaque.check_not_hidden(*args, *kwargs.values())
     overload, kind = numpy_table.overload_of(function)
     if getattr(function, "__name__", None) in singularities.FINITENESS_TESTS:
@@ -124,7 +124,7 @@ _CALL_A_METHOD = frozenset(
     """all amax amin any argmax argmin argsort around clip cumprod cumsum max mean min prod repeat reshape round
     searchsorted squeeze std sum swapaxes take transpose var""".split()
 )
-"""Given a JAX array, these give one."""
+"""These call the method of their argument, so they give a JAX array for a JAX array."""
 
 
 def _check(function: Any, result: Value, args: tuple[Any, ...]) -> None:

@@ -1,4 +1,7 @@
-"""Functions of NumPy and JAX, on selections. Each runs on the whole, where the rest is made harmless."""
+"""Functions of NumPy and JAX on a selection, such as `x[x > 0].max()`, whose length is traced.
+
+Each runs on the whole array, with the elements that are not selected masked or replaced by a neutral value.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, Value
 
 Function = Callable[..., Any]
-"""The function, as converted code calls it."""
+"""A function of NumPy or JAX, as converted code calls it."""
 
 
 def _extreme(dtype: Any, highest: bool) -> Any:
@@ -30,7 +33,7 @@ def _extreme(dtype: Any, highest: bool) -> Any:
     return highest if dtype == np.bool_ else np.inf if highest else -np.inf
 
 
-def _reduced(run: Function, name: str, x: Selection, **options: Any) -> Any:
+def _reduced(apply: Function, name: str, x: Selection, **options: Any) -> Any:
     axis, name = options.get("axis"), {"amin": "min", "amax": "max"}.get(name, name)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     for n in axes if name.startswith("arg") else ():
@@ -45,15 +48,15 @@ def _reduced(run: Function, name: str, x: Selection, **options: Any) -> Any:
             if extent is not None:
                 raise_if(~extent.any() if extent.shape else extent == 0, _empty(name, x.whole.kind))
         neutral = _extreme(x.dtype, highest=name.endswith("min"))
-        return selections.selection(run(selections.filled(x, neutral), **options), left)
+        return selections.selection(apply(selections.filled(x, neutral), **options), left)
     if name in ("norm", "count_nonzero"):
-        return selections.selection(run(selections.filled(x, 0), **options), left)
+        return selections.selection(apply(selections.filled(x, 0), **options), left)
     # `where=` masks only the last step of these, and along the other axes it masks nothing.
     is_linear = name in ("sum", "mean", "any", "all")
     whole = x.whole if is_linear else selections.filled(x, 0)
     if any(extent is not None for extent in within):
         options["where"] = Value(selections.inside(within, whole.shape), Kind.NUMPY)
-    result = run(whole, **options)
+    result = apply(whole, **options)
     result.origins |= values.origins_of(*within)
     return selections.selection(result, left)
 
@@ -65,17 +68,17 @@ def _empty(name: str, kind: Kind) -> ValueError:
     return ValueError(f"zero-size array to reduction operation {operation} which has no identity")
 
 
-def _along(run: Function, name: str, x: Selection, **options: Any) -> Any:
-    """Each element of the result depends only on those before it, once the rest has been put last."""
+def _along(apply: Function, name: str, x: Selection, **options: Any) -> Any:
+    """`sort`, `cumsum` or `cumprod`. The elements that are not selected go last, where they affect no others."""
     axis = options.get("axis", -1 if name == "sort" else None)
     if (axis is None and x.ndim > 1) or options.keys() - {"axis", "dtype", "kind"}:
         raise selections.refusal(*x.extents)
     x = selections.packed(x, normalize_axis_index(axis or 0, x.ndim))
     last = np.nan if jnp.issubdtype(x.dtype, jnp.inexact) else _extreme(x.dtype, True)
-    return Selection(run(selections.filled(x, last if name == "sort" else 1), **options), x.extents)
+    return Selection(apply(selections.filled(x, last if name == "sort" else 1), **options), x.extents)
 
 
-def _median(run: Function, name: str, x: Selection, **options: Any) -> Any:
+def _median(apply: Function, name: str, x: Selection, **options: Any) -> Any:
     if x.ndim > 1 or options:
         raise selections.refusal(*x.extents)
     mask, whole = Value(selections.inside(x.extents, x.whole.shape), Kind.NUMPY), x.whole
@@ -83,18 +86,18 @@ def _median(run: Function, name: str, x: Selection, **options: Any) -> Any:
     return dispatch.call_numeric(np.where, (mask & (whole != whole)).any(), np.nan, middle)
 
 
-def _difference(run: Function, name: str, x: Selection, **options: Any) -> Any:
+def _difference(apply: Function, name: str, x: Selection, **options: Any) -> Any:
     if options:
         raise selections.refusal(*x.extents)
     x = selections.packed(x, x.ndim - 1)
-    return Selection(run(x.whole), x[..., 1:].extents)
+    return Selection(apply(x.whole), x[..., 1:].extents)
 
 
-def _outer(run: Function, a: Any, b: Any) -> Any:
+def _outer(apply: Function, a: Any, b: Any) -> Any:
     extents = selections.extents_of(a) + selections.extents_of(b)
     if len(extents) != 2 or len(selections.extents_of(a)) != 1:
         raise selections.refusal(*extents)
-    return Selection(run(selections.filled(a, 0), selections.filled(b, 0)), extents)
+    return Selection(apply(selections.filled(a, 0), selections.filled(b, 0)), extents)
 
 
 _OF_ONE: dict[str, Callable[..., Any]] = {
@@ -113,7 +116,7 @@ _METHODS = frozenset(
 
 def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`call_it(function, *args, **kwargs)`, where `x` is the first selection among `args`."""
-    run, name = functools.partial(call_it, function), getattr(function, "__name__", "")
+    apply, name = functools.partial(call_it, function), getattr(function, "__name__", "")
     owners = (np.linalg, jnp.linalg) if name == "norm" else (jax.nn,) if name in _ACTIVATIONS else (np, jnp)
     is_known = any(function is getattr(owner, name, None) for owner in owners)
     original = getattr(owners[0], name, None) if is_known else function
@@ -128,18 +131,18 @@ def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs
         if name in ("round", "around") and len(args) > 1:
             args, kwargs = args[:1], kwargs | {"decimals": args[1]}
         return selections.elementwise(
-            lambda *all: run(*all[: len(args)], **kwargs | dict(zip(names, all[len(args) :], strict=True))),
+            lambda *xs: apply(*xs[: len(args)], **kwargs | dict(zip(names, xs[len(args) :], strict=True))),
             *args,
             *map(kwargs.get, names),
         )
     if name in _OF_TWO and len(args) == 2 and not kwargs:
-        return _OF_TWO[name](run, *args)
+        return _OF_TWO[name](apply, *args)
     if args[0] is x and name in _OF_THE_WHOLE and not kwargs.keys() & {"shape", "ndmin"}:
-        return Selection(run(x.whole, *args[1:], **kwargs), x.extents)
+        return Selection(apply(x.whole, *args[1:], **kwargs), x.extents)
     if args[0] is x and name in _OF_ONE:
         args, kwargs = numpy_table.by_name(original, args, kwargs)
         if len(args) == 1 and "where" not in kwargs and kwargs.get("ord") in (None, 1, 2, np.inf, "fro"):
-            return _OF_ONE[name](run, name, x, **kwargs)
+            return _OF_ONE[name](apply, name, x, **kwargs)
     if name in ("shape", "size", "ndim") and len(args) == 1 and not kwargs:
         return getattr(x, name)
     raise selections.refusal(*x.extents)

@@ -46,10 +46,12 @@ class _Traced(Signal):
 
 
 @dataclass
-class _Static:
+class _StaticKey:
+    """A key for Python's own sort, which gives up at the first comparison that is traced."""
+
     key: Any
 
-    def __lt__(self, other: _Static) -> bool:
+    def __lt__(self, other: _StaticKey) -> bool:
         if type(flag := _is_less(self.key, other.key)) is not bool:
             raise _Traced
         return flag
@@ -65,7 +67,7 @@ def _is_plain(key: Any) -> bool:
 
 
 def _comparable(keys: list[Any]) -> list[Any]:
-    """Plain keys in the same order."""
+    """Keys that sort as `keys` do, and are numbers or tuples that `_is_plain` accepts."""
     if any(special_method(key, "__lt__") for key in keys):
         return _ranks(keys)
     as_tuples = [tuple(key) if type(key) is list else comparisons.compared_fields(key) for key in keys]
@@ -106,23 +108,22 @@ def _compares_nan(order: Any, *columns: Any) -> Any:
 
 
 def _on_device(column: Value) -> Value:
-    """Static keys go as their ranks, which no narrowing makes equal."""
+    """A column of keys as a JAX array. Static keys go as their ranks, as 32 bits might make two of them equal."""
     is_static = type(column.data) is np.ndarray and np.array_equal(column.data, column.data)
     data = np.unique(column.data, return_inverse=True)[1] if is_static else values.on_device(column)
     return Value(jnp.asarray(data), column.kind, column.origins)
 
 
-def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    """`sorted`."""
+def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     elements = folds.list_(items)
     if is_open(elements):
-        return resolve(functools.partial(in_order, key=key, reverse=reverse), elements)
+        return resolve(functools.partial(sorted_, key=key, reverse=reverse), elements)
     keys = elements if key is None else [dispatch.call(key)(x) for x in iterate(elements)]
     are_plain = all(map(_is_plain, nodes.segments(keys)))
     if not markers.has_span(keys):
         with contextlib.suppress(_Traced):
             are_static = are_plain and not any(map(values.is_dynamic, keys))
-            wrapped = keys if are_static else list(map(_Static, keys))
+            wrapped = keys if are_static else list(map(_StaticKey, keys))
             order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
             return [containers.item(elements, n) for n in order]
     if not are_plain:
@@ -166,7 +167,7 @@ def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> 
 
 
 def _first_false(flags: jax.Array) -> jax.Array:
-    """As bisection finds it, also if the items are out of order or NaN."""
+    """Where bisection finds the first false flag. That matters if the items are out of order or NaN."""
     low, high = jnp.asarray(0), jnp.asarray(len(flags))
     for _ in range(len(flags).bit_length()):
         middle = (low + high) // 2
@@ -181,7 +182,7 @@ def _insort(find: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> None
 
 
 def _first(reverse: bool, n: int, iterable: Any, key: Any = None) -> Any:
-    return access.get_item(in_order(iterable, key=key, reverse=reverse), slice(max(n, 0)))
+    return access.get_item(sorted_(iterable, key=key, reverse=reverse), slice(max(n, 0)))
 
 
 class _Compared(nodes.Bundle):
@@ -200,7 +201,7 @@ class _Compared(nodes.Bundle):
 
 
 OVERLOADS: dict[Any, Callable[..., Any]] = {
-    sorted: in_order,
+    sorted: sorted_,
     functools.cmp_to_key: lambda mycmp: functools.partial(_Compared, mycmp),
     bisect.bisect_left: functools.partial(_bisect, bisect.bisect_left),
     bisect.bisect_right: functools.partial(_bisect, bisect.bisect_right),

@@ -19,7 +19,7 @@ from autolax._runtime.values import markers, values
 
 def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Any = None) -> Any:
     trees = tree, *rest
-    nodes = [part for part in trees if handlers.is_pytree(type(part))]
+    nodes = [each for each in trees if handlers.is_pytree(type(each))]
     if any(integration.needs_real_arrays(nodes) for integration in hooks.active()):
         return library_calls.call(original, f, *trees, is_leaf=is_leaf)
     try:
@@ -52,15 +52,15 @@ def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
     *first, rows = args
     if markers.is_stacked(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
         try:
-            run = stacks.as_stack(rows)
+            stack = stacks.as_stack(rows)
         except stacks.Unlike:
             pass
         else:
-            tree = run.template.item(run.columns.__getitem__)
+            tree = stack.template.item(stack.columns.__getitem__)
             if function is not zip:
                 return jax.tree.map(lambda xs: dispatch.call(*first)(*stacks.of_array(xs)), tree, **kwargs)
             if isinstance(tree, (list, tuple)) and not markers.has_span(tree):
-                return iter([tuple(stacks.of_tree(part, run.count)) for part in tree])
+                return iter([tuple(stacks.of_tree(column, stack.count)) for column in tree])
     return dispatch.call(function)(*first, *iterables.unpack(rows), **kwargs)
 
 
