@@ -6,6 +6,7 @@ from the join of the entry and of all the results so far.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from autolax._lower.edit import prints
 from autolax._runtime.core.context import Scope, Unroll, here
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
 from autolax._runtime.heap import abstraction, aliases, hooks
-from autolax._runtime.heap.abstraction import Leaf, Node
+from autolax._runtime.heap.abstraction import Keep, Leaf, Node
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.loops import counters, growth, header_test, host_program, nests, sequences
@@ -55,25 +56,19 @@ class Carry:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length: Any = None if source is None else source.length
         self.heap = hooks.snapshot_for(loop, source)
-        self.is_exact = (
-            go is True and not loop.is_endless if source is None else ranges.is_static(self.length)
-        )
+        is_static = go is True and not loop.is_endless if source is None else ranges.is_static(self.length)
+        is_short = type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT
+        self.is_exact = may_be_exact and is_static and (is_short or not loop.options.stage)
         """Whether the host knows the iterations, so that Python numbers can stay exact."""
-        if loop.options.stage and not (type(self.length) is int and self.length <= LONGEST_EXACT_WITH_EXIT):
-            self.is_exact = False
-        self.is_exact &= may_be_exact
+        self.has_dynamic_length = type(self.length) is Value
         self.checks_overflow = not may_be_exact
         self.axis: exact.Axis | None = None
         self.counters, self.lists = counters.Counters(), growth.Lists(self.heap)
         self.mask = lanes.active_lanes()
-        deciders = values.boxes_among((go, self.length, self.mask))
         self.origins = values.origins_of(go, self.length)
-        self.go_type = types.join(
-            [values.type_of(True)], bool, False, [f.data for f in deciders if not f.is_host]
-        )
+        self.go_type = sources.flag_type((), (go, self.length, self.mask))
         self.paths = [Path()]
-        self.may_jump = self.ends_on_device = self.stops_on_failure = False
-        self._again = False
+        self.may_jump = self.ends_on_device = self.stops_on_failure = self._again = False
         self._copies: list[Identity] = []
         """Those of the arrays and objects that the last trace started with."""
         self.header = header_test.HeaderTest()
@@ -88,16 +83,20 @@ class Carry:
         """Whether the host might work through a great many iterations that never run."""
         return self.ends_on_device and type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
 
-    @property
-    def static_key(self) -> object:
-        """Identifies the loop, if it could be unrolled."""
-        return self.loop.key if self.go is True and type(self.length) is int else None
-
-    @property
-    def chosen_by(self) -> list[Value]:
-        """Stands for the conditions that end the loop, whose origins and devices everything carried shares."""
+    def join_of(self, paths: list[Path], on_host: bool, solved: Iterator[Any] | None = None) -> joins.Join:
+        """The join of what `paths` change. With `on_host`, Python numbers stay there."""
+        # It stands for the conditions that end the loop, whose origins and devices everything carried shares.
         witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
-        return [Value(witness, Kind.PYTHON, self.origins)]
+        join = joins.Join(
+            paths,
+            self.heap,
+            chosen_by=[Value(witness, Kind.PYTHON, self.origins)],
+            keep_on_host=on_host,
+            static_loop=self.loop.key if self._can_unroll else None,
+            solved=solved,
+        )
+        join.join_changes()
+        return join
 
     def converge(self) -> tuple[joins.Join, Path]:
         """The carry, and the trace of an iteration that maps it to itself."""
@@ -106,10 +105,10 @@ class Carry:
             self.paths += nests.widened(hints.get(self._key, {}), self.heap, self.loop)
             join, path = self._iterate()
             hints[self._key] = {c.name: c for c in join.phis if not c.on_host and c.otherwise is None}
+            return join, path
         finally:
             if not EnclosingLoops.current().exist:
                 hints.clear()
-        return join, path
 
     def _iterate(self) -> tuple[joins.Join, Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
@@ -128,44 +127,33 @@ class Carry:
                 continue
             infers_types = False
             self._examine(path)
+            self._stop_carrying_unreadable(path)
             self.paths.append(self._for_the_next_iteration(path))
             self._carried = self._join()
-            if (
-                self._carried.signature != signature
-                or self._again
-                or not self.counters.confirm(self._carried.phis)
-            ):
+            if self._carried.signature != signature or self._again:
+                continue
+            if not self.counters.confirm(self._carried.phis):
                 continue
             if self.axis and self._is_exactness_wasted(self.axis):
                 self.checks_overflow = self.axis.may_overflow()
                 self._give_up_exactness()
-                self._carried = self._join()
-                continue
-            if self.is_exact and self.length is None:
-                self._count_iterations(path)
-                self._carried = self._join()
-                continue
-            self.lists.check_aliases(self._copies, self._carried)
-            if self.is_exact and self.runs_at_least_once and not self.may_jump:
-                _check_no_host_choice(path)
-            return self._carried, path
+            elif self.is_exact and self.length is None:
+                self._count_iterations()
+            else:
+                self.lists.check_aliases(self._copies, self._carried)
+                if self.is_exact and self.runs_at_least_once and not self.may_jump:
+                    _check_no_host_choice(path)
+                return self._carried, path
+            self._carried = self._join()
         raise _never_settles(max(self._carried.conflicts, key=lambda each: each[0], default=(0, None))[1])
 
     def _join(self) -> joins.Join:
-        join = joins.Join(
-            self.paths,
-            self.heap,
-            chosen_by=self.chosen_by,
-            keep_on_host=self.is_exact,
-            static_loop=self.static_key,
-        )
-        join.join_changes()
+        join = self.join_of(self.paths, self.is_exact)
         join.finish()
-        can_peel = self.source is not None and type(self.length) is int
         if type(self.length) is int and any(map(self._is_promoted, join.phis)):
             raise Peel
         for families, conflict, first_differs in join.conflicts:
-            if first_differs and can_peel:
+            if first_differs and self.source is not None and type(self.length) is int:
                 raise Peel
             if families > _MAX_SHAPES:
                 raise _never_settles(conflict)
@@ -173,42 +161,43 @@ class Carry:
 
     def _is_promoted(self, phi: sources.Phi) -> bool:
         """Whether an iteration could tell that it does not get the dtype which it has eagerly."""
-        traced = [(self.paths[case.path], leaf) for case, leaf in zip(phi.cases, phi.leaves, strict=False)]
-        leaves = [leaf for path, leaf in traced if not path.is_partial and leaf.type.dtype != phi.type.dtype]
-        has_prints = any(path.jaxpr is not None and path.jaxpr.effects for path in self.paths)
-        is_visible = (
+        dtype, has_prints = phi.type.dtype, any(path.has_effects for path in self.paths)
+        return not phi.on_host and any(
             leaf.kind is not Kind.PYTHON
-            or dtypes.is_narrow(phi.type.dtype)
-            or (has_prints and dtypes.python_type(leaf.type.dtype) is not dtypes.python_type(phi.type.dtype))
-            for leaf in leaves
+            or dtypes.is_narrow(dtype)
+            or (has_prints and dtypes.python_type(leaf.type.dtype) is not dtypes.python_type(dtype))
+            for case, leaf in zip(phi.cases, phi.leaves, strict=False)
+            if not self.paths[case.path].is_partial and leaf.type.dtype != dtype
         )
-        return not phi.on_host and any(is_visible)
+
+    @property
+    def _can_unroll(self) -> bool:
+        return self.go is True and type(self.length) is int
 
     @property
     def _lists_can_grow(self) -> bool:
-        return (self.go is True and type(self.length) is int) or (self.is_exact and self.length is None)
+        return self._can_unroll or (self.is_exact and self.length is None)
 
+    @property
     def iteration_type(self) -> Any:
-        return types.with_varying(
-            values.type_of(0), types.varying(self.go_type) if not self.is_scan else frozenset()
-        )
+        axes = frozenset() if self.is_scan else types.varying(self.go_type)
+        return types.with_varying(values.type_of(0), axes)
 
     @property
     def is_scan(self) -> bool:
-        has_length = self.length is not None and type(self.length) is not Value
+        has_length = self.length is not None and not self.has_dynamic_length
         return has_length and not self.may_jump and not self.stops_on_failure
 
     def _scope_of_iteration(self) -> Scope:
         block, outer = replace(EnclosingBlock.current(), heap=self.heap), EnclosingLoops.current()
-        checks_overflow = outer.checks_overflow or self.checks_overflow
-        loops = replace(
-            outer, exist=True, is_static=outer.is_static and self.is_exact, checks_overflow=checks_overflow
-        )
+        loops = replace(outer, exist=True, is_static=outer.is_static and self.is_exact)
+        if self.checks_overflow:
+            loops = replace(loops, checks_overflow=True)
         if self.is_exact:
             self.axis = exact.Axis(self.scope.depth + 1, values.data_of(self.length), outer.guard_data)
             block.loop_heap = self.heap
             # A step on outer indices alone is made in the outer loop, but must not be if there is no iteration.
-            entered = logic.both(outer.guard, self.length > 0) if type(self.length) is Value else True
+            entered = logic.both(outer.guard, self.length > 0) if self.has_dynamic_length else True
             loops = replace(loops, axis=self.axis, guard=outer.guard if type(entered) is bool else entered)
         return self.scope.inner(block, loops, PathCondition.current().narrowed(None), Visits(self._key))
 
@@ -238,36 +227,33 @@ class Carry:
             more.append(flag)
             return exit
 
-        def extra() -> Any:
-            added, changed = self.lists.take() if self._lists_can_grow else ([], False)
-            self._again |= changed
+        def extra() -> tuple[Flag, list[Any], Flag]:
+            rows, guessed_wrong = self.lists.take() if self._lists_can_grow else ([], False)
+            self._again |= guessed_wrong
             if self.axis is not None:
                 self.axis.iteration_on_device = None
             header, self.header = self.header.flag, self.header._replace(flag=True)
-            return more.pop() if more else self.source is not None, added, header
+            return more.pop() if more else self.source is not None, rows, header
 
-        inputs = [
-            self.go_type,
-            self.iteration_type(),
-            *(phi.type for phi in self._carried.phis if not phi.on_host),
-        ]
-        omissions = Omissions.current().count
+        carried = [phi.type for phi in self._carried.phis if not phi.on_host]
+        inputs, omissions = [self.go_type, self.iteration_type, *carried], Omissions.current().count
         path = tracing.trace(body, inner, self.loop.variables, inputs, extra)
-        self._again |= (
-            infers_types and not self.scope.is_inferring_types and Omissions.current().count > omissions
-        )
+        if infers_types and not self.scope.is_inferring_types and Omissions.current().count > omissions:
+            self._again = True
+        go_on, rows, header = path.extra.children
+        self.more, self.header_flag, self.rows = source_of(go_on), source_of(header), rows.children
         return path
 
     def _examine(self, path: Path) -> None:
         """Act on what one trace has shown about how the loop ends."""
-        more = source_of(path.extra.children[0])
-        flags = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
-        before = self.is_scan, self.go_type
-        self.ends_on_device = not all(map(sources.is_host, flags))
+        more, before = self.more, (self.is_scan, self.go_type)
+        jumped = [source_of(flag) for flag, _ in getattr(path.result, "options", ())]
+        raised = [source_of(flag) for flag, _, _ in path.failures]
+        self.ends_on_device = not all(map(sources.is_host, jumped))
         has_no_exit = self.loop.is_endless and not jumps.can_leave(self.loop.body.__code__)
         if self.length is None and more is True and (TryBlocks.current().catching or has_no_exit):
             # An exception may be the only way out.
-            self.ends_on_device |= not all(sources.is_host(source_of(flag)) for flag, _, _ in path.failures)
+            self.ends_on_device |= not all(map(sources.is_host, raised))
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
         ends_on_host = not self.ends_on_device and sources.is_host(more)
         self.loop.may_break = self.may_jump = any(jumps.ways_in(path.result))
@@ -280,42 +266,35 @@ class Carry:
         if self.is_exact and not sources.is_host(more):
             self._give_up_exactness()
         if self.lists.growing and (is_left or self.stops_on_failure or not sources.is_host(more)):
-            raise _unknown_length(self.lists.names())
-        deciders = [*flags, more, *(source_of(flag) for flag, _, _ in path.failures)]
-        self.go_type = types.join([self.go_type, *map(path.type_of, deciders)], bool, False)
-        self.origins = self.origins.union(
-            *(
-                f.origins
-                for f in abstraction.walk(path.extra) + abstraction.walk(path.result)
-                if type(f) is Leaf and f.type.dtype == bool
+            raise UnknownLength(
+                f"the length of the list {self.lists.names()} depends on when this loop is left, and that is traced",
+                "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "
+                "return the count beside it.",
             )
-        )
-        known = {id(identity) for earlier in self.paths for identity, _ in earlier.invalidated}
-        # An old object that one iteration makes unreadable is so at the start of the next.
-        old = [
-            i
-            for i, _ in path.invalidated
-            if (i.born < self.heap.start if i.obj is None else self.heap.is_old(i.obj))
-        ]
-        self._again |= any(id(identity) not in known for identity in old)
-        for earlier in self.paths if old else ():
-            earlier.changed = {
-                k: obj
-                for k, obj in earlier.changed.items()
-                if aliases.known_identity(obj) not in old or k in path.changed
-            }
+        self.go_type = types.join([self.go_type, *map(path.type_of, [*jumped, more, *raised])], bool, False)
+        for each in abstraction.walk(path.extra) + abstraction.walk(path.result):
+            if type(each) is Leaf and each.type.dtype == bool:
+                self.origins |= each.origins
         self._again |= bool(types.varying(self.go_type)) and before != (self.is_scan, self.go_type)
+
+    def _stop_carrying_unreadable(self, path: Path) -> None:
+        """An old object that one iteration makes unreadable is so at the start of the next."""
+        heap, invalidated = self.heap, (identity for identity, _ in path.invalidated)
+        old = {i for i in invalidated if (i.born < heap.start if i.obj is None else heap.is_old(i.obj))}
+        self._again |= not old <= {identity for earlier in self.paths for identity, _ in earlier.invalidated}
+        for earlier in self.paths if old else ():
+            for key, obj in list(earlier.changed.items()):
+                if aliases.known_identity(obj) in old and key not in path.changed:
+                    del earlier.changed[key]
 
     def _is_watched(self, path: Path) -> bool:
         """Whether a handler or the caller sees the state at a failure, so that no later iteration may run."""
-        handlers = TryBlocks.current()
-        if handlers.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
+        blocks = TryBlocks.current()
+        if blocks.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
             return True
         # What a `with` or a `finally` leads to may have been made since it began.
-        observers = [
-            HeapSnapshot(*each.seen.values()) if handlers.catching else each for each in handlers.observers
-        ]
-        return any(each.is_old(obj) for each in observers for obj in path.changed.values())
+        heaps = [HeapSnapshot(*each.seen.values()) if blocks.catching else each for each in blocks.observers]
+        return any(heap.is_old(obj) for heap in heaps for obj in path.changed.values())
 
     def _is_exactness_wasted(self, axis: exact.Axis) -> bool:
         if not self.may_end_far_early or axis.is_wide_on_the_way():
@@ -329,21 +308,17 @@ class Carry:
         """The path as the next iteration sees it: it has not jumped, and some variables are of no use to it."""
         cells = self.loop.variables.cells
         unread = {id(cells[name]) for name in self.loop.only_after if name in cells}
-        narrowed = {
-            key: nests.holding(by_way[None]) for key, by_way in path.narrowed.items() if None in by_way
-        }
-        return replace(
-            path,
-            changed={key: obj for key, obj in path.changed.items() if key not in unread},
-            contents={
-                key: narrowed.get(key, aval) for key, aval in path.contents.items() if key not in unread
-            },
-        )
+        changed = {key: obj for key, obj in path.changed.items() if key not in unread}
+        contents = {key: aval for key, aval in path.contents.items() if key not in unread}
+        for key, static in path.narrowed.items():
+            if key in contents and None in static:
+                contents[key] = nests.holding(Keep(static[None]))
+        return replace(path, changed=changed, contents=contents)
 
-    def _count_iterations(self, path: Path) -> None:
+    def _count_iterations(self) -> None:
         """Run a `while` with a static test on the host, after which it is a counted loop."""
         assert self.axis is not None
-        self.axis.more = source_of(path.extra.children[0])
+        self.axis.more = self.more
         try:
             if not isinstance(self.axis.more, Exact):
                 raise Unroll("its test never changes")
@@ -351,39 +326,31 @@ class Carry:
         except (Unroll, host_program.TooLong):
             if not self.ends_on_device:
                 raise
-            return self._give_up_exactness()
-        if self.axis.length <= sequences.SHORT and not self.loop.options.stage:
-            raise Unroll("it is short")
-        self.length = self.axis.length
-        return None
+            self._give_up_exactness()
+        else:
+            if self.axis.length <= sequences.SHORT and not self.loop.options.stage:
+                raise Unroll("it is short")
+            self.length = self.axis.length
 
 
 def _check_no_host_choice(path: Path) -> None:
     """A string or a choice that depends only on the index would come out of the loop as if it were traced."""
     for aval in (part for contents in path.contents.values() for part in abstraction.walk(contents)):
-        is_text = type(aval) is Node and aval.cls is text.Text
-        deciders = abstraction.walk(aval) if is_text else [flag for flag, _ in getattr(aval, "options", ())]
-        leaves = [part for part in deciders if type(part) is Leaf]
-        if leaves and all(sources.is_host(leaf.source) for leaf in leaves):
-            if not any(getattr(option, "obj", None) is UNBOUND for _, option in getattr(aval, "options", ())):
-                raise Unroll("it keeps something other than a number that depends on its index")
+        is_text, options = type(aval) is Node and aval.cls is text.Text, getattr(aval, "options", ())
+        deciders = abstraction.walk(aval) if is_text else [flag for flag, _ in options]
+        leaves = [each for each in deciders if type(each) is Leaf]
+        may_be_unbound = any(getattr(option, "obj", None) is UNBOUND for _, option in options)
+        if leaves and all(sources.is_host(leaf.source) for leaf in leaves) and not may_be_unbound:
+            raise Unroll("it keeps something other than a number that depends on its index")
 
 
 def _never_settles(conflict: Conflict | None) -> ConversionError:
-    change = (
-        conflict
-        and f"{quoted(conflict.name)} is {conflict.first} before an iteration and {conflict.second} after it"
-    )
+    change = "a variable changes its type"
+    if conflict:
+        name, before, after = quoted(conflict.name), conflict.first, conflict.second
+        change = f"{name} is {before} before an iteration and {after} after it"
     return ConversionError(
-        f"{change or 'a variable changes its type'}, and keeps changing",
+        f"{change}, and keeps changing",
         "The number of iterations is traced, so what the loop carries needs one shape and structure. Allocate an "
         "array of the largest size before the loop, and store into it: `out[i] = value`.",
-    )
-
-
-def _unknown_length(names: str) -> ConversionError:
-    return UnknownLength(
-        f"the length of the list {names} depends on when this loop is left, and that is traced",
-        "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "
-        "return the count beside it.",
     )

@@ -50,9 +50,8 @@ class Counters:
                 self._steps[key] = linear.difference(last, first) if is_plain else None
             step = self._steps[key]
             if step is None:
-                self._entering[key] = axis.carry(
-                    values.data_of(first), exact.samples_of(values.data_of(last))
-                )
+                samples = exact.samples_of(values.data_of(last))
+                self._entering[key] = axis.carry(values.data_of(first), samples)
                 found[phi] = self._entering[key].entering
             else:
                 self._entering[key] = counter = index * step + first
@@ -74,23 +73,14 @@ class Counters:
 
     def last_value(self, phi: Phi, axis: exact.Axis, length: Any) -> tuple[Any, bool]:
         """A host column after the loop, and whether that is final or the host has yet to run the loop."""
-        last = phi.leaves[-1]
+        last, is_new = phi.leaves[-1], len(phi.leaves) == 1
         for following, first, step in self._closed:
-            if following is last.source and (
-                len(phi.leaves) == 1 or _key(first) == _key(phi.leaves[0].source)
-            ):
+            if following is last.source and (is_new or _key(first) == _key(phi.leaves[0].source)):
                 return values.data_of(length * step + first), True
-        line = linear.of(as_value(last))
-        if (
-            len(phi.leaves) == 1
-            and line
-            and last.kind is Kind.PYTHON
-            and line.terms.keys() <= {Same(axis.iteration)}
-        ):
-            return values.data_of((length - 1) * sum(line.terms.values()) + line.constant), True
-        carried = axis.carry(
-            phi.leaves[0].source if len(phi.leaves) > 1 else 0, exact.samples_of(last.source)
-        )
+        affine = linear.of(as_value(last))
+        if is_new and affine and last.kind is Kind.PYTHON and affine.terms.keys() <= {Same(axis.iteration)}:
+            return values.data_of((length - 1) * sum(affine.terms.values()) + affine.constant), True
+        carried = axis.carry(0 if is_new else phi.leaves[0].source, exact.samples_of(last.source))
         carried.following = last.source
         return carried.entering, False
 

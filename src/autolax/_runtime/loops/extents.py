@@ -12,6 +12,8 @@ from autolax._runtime.ops.ranges import Range
 from autolax._runtime.values import dtypes, exact, linear, values
 from autolax._runtime.values.exact import Exact
 
+Places = tuple[Any, range]
+
 
 def known_bounds() -> dict[int, Interval]:
     """Those of the tracers that stand for exact integers, by their `id`."""
@@ -20,7 +22,7 @@ def known_bounds() -> dict[int, Interval]:
     return {id(tracer): key.bounds for key, tracer in pairs if isinstance(key, Exact) and key.bounds}
 
 
-def places(source: Indexed | None) -> tuple[Any, range] | None:
+def places(source: Indexed | None) -> Places | None:
     """If a loop such as that over `range(i + 1, n)` takes up much of a static range: its start, and that range.
 
     A loop that counts down is seen in a mirror. Ask before the body is traced, so that it has the same start.
@@ -29,21 +31,20 @@ def places(source: Indexed | None) -> tuple[Any, range] | None:
         return None
     match source.reach:
         case [Range(step=int(1 | -1 as step)) as items]:
-            ends = [exact.bounds_of(end) for end in (items.start, items.stop)]
+            first, last = exact.bounds_of(items.start), exact.bounds_of(items.stop)
         case _:
             return None
-    if not (ends[0] and ends[1]):
+    if not (first and last):
         return None
-    found = range(min(step * x for x in ends[0]), max(step * x for x in ends[1]))
+    starts, stops = [step * x for x in first], [step * x for x in last]
+    found = range(min(starts), max(stops))
     # With ends such as `n // i`, or ones that soon cross, nearly all the places could be empty.
     # So could those of a triangle in a triangle.
     iterations = {Same(axis.iteration) for axis in exact.enclosing_axes() if type(axis.length) is int}
-    is_linear = all(
-        (line := linear.of(x)) and line.terms.keys() <= iterations for x in (items.start, items.stop)
-    )
-    shortest = min(step * x for x in ends[1]) - max(step * x for x in ends[0])
+    ends = map(linear.of, (items.start, items.stop))
+    is_affine = all(end and end.terms.keys() <= iterations for end in ends)
     longest = max((n for n in length.samples if type(n) is int), default=0)
-    if not (is_linear and 0 < len(found) <= 2 * longest and -shortest <= longest):
+    if not (is_affine and 0 < len(found) <= 2 * longest and max(starts) - min(stops) <= longest):
         return None
     if not all(map(dtypes.fits, (found.start, found.stop, len(found)))):
         return None

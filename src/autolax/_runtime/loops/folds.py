@@ -33,6 +33,8 @@ class _Nothing:
 
 
 _NOTHING: Any = _Nothing()
+_BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, sum, min, max)}
+_EXTREMES: dict[object, Callable[..., Any]] = {operator.lt: min, operator.gt: max}
 
 
 def each(items: Any, emit: Callable[[Any], None]) -> None:
@@ -48,23 +50,18 @@ def collect(consumer: str, producer: Producer, items: Any, /, *args: Any, **kwar
         return _extreme(operator.lt if consumer == "min" else operator.gt, producer, items, *args, **kwargs)
     elements: list[Any] = []
     producer(items, elements.append)
-    return (
-        elements
-        if consumer == "list" and not args and not kwargs
-        else dispatch.call(_BUILTINS[consumer])(elements, *args, **kwargs)
-    )
-
-
-_BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, sum, min, max)}
+    if consumer == "list" and not args and not kwargs:
+        return elements
+    return dispatch.call(_BUILTINS[consumer])(elements, *args, **kwargs)
 
 
 @operation()
 def list_(items: Any = ()) -> Any:
     if markers.is_stacked(items):
         return list(items)
-    if values.has_axes(items) and len(items) > sequences.SHORT and not items.is_host:
-        if not aliases.is_kept_apart(stacks.ROWS):
-            return stacks.of_array(items, linked=True)
+    is_long = values.has_axes(items) and len(items) > sequences.SHORT
+    if is_long and not items.is_host and not aliases.is_kept_apart(stacks.ROWS):
+        return stacks.of_array(items, linked=True)
     if type(items) is sequences.Rows:
         return collect("list", each, items)
     return list(iterate(items))
@@ -91,23 +88,20 @@ def _sum(producer: Producer, items: Any, start: Any = 0) -> Any:
     def add(term: Any) -> None:
         nonlocal running_sum
         running_sum = operators.op.add(running_sum, term)
-        terms.add(term, is_staged=here.scope is not scope)
+        terms.is_complete &= here.scope is scope and type(term) in values.NUMBERS
+        if terms.is_complete:
+            terms.all.append(term)
 
     producer(items, add)
     return sum(terms.all, start) if type(running_sum) is float and terms.is_complete else running_sum
 
 
 class _Terms:
-    """Python's `sum` compensates for rounding, so terms that are all static must go through it."""
+    """The terms of a sum, while all are static. Python's `sum` compensates for rounding, so it has to add those."""
 
     def __init__(self) -> None:
         self.all: list[Any] = []
         self.is_complete = True
-
-    def add(self, term: Any, is_staged: bool) -> None:
-        self.is_complete &= not is_staged and type(term) in values.NUMBERS
-        if self.is_complete:
-            self.all.append(term)
 
 
 def _is_selection(items: Any) -> bool:
@@ -125,13 +119,11 @@ def total(items: Any, /, start: Any = 0) -> Any:
 def _better(op: Any, new: Any, best: Any) -> Any:
     """`new if op(new, best) else best`."""
     if all(values.is_scalar(x) and not values.is_on_device(x) for x in (new, best)):
-        return compute(min if op is operator.lt else max, min, [best, new])
+        return compute(_EXTREMES[op], min, [best, new])
     flag = truth(comparisons.ordered(op, new, best))
-    return (
-        (new if flag else best)
-        if type(flag) is bool
-        else emission.one_of([(flag, new), (logic.negate(flag), best)], "this value")
-    )
+    if type(flag) is bool:
+        return new if flag else best
+    return emission.one_of([(flag, new), (logic.negate(flag), best)], "this value")
 
 
 def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, default: Any = _NOTHING) -> Any:
@@ -140,37 +132,35 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
     def consider(item: Any) -> None:
         nonlocal best
         new = item if key is None else (dispatch.call(key)(item), item)
-        best = (
-            resolve(lambda old: better(new, old), best)
-            if choices.may_be(best, _NOTHING)
-            else better(new, best)
-        )
+        best = _on_best(lambda old: better(new, old), best)
 
     def better(new: Any, old: Any) -> Any:
         if old is _NOTHING:
             return new
         if key is None:
             return _better(op, new, old)
-        return branches.either_way(
-            truth(comparisons.ordered(op, new[0], old[0])), lambda: new, lambda: old, [new, old]
-        )
+        is_better = truth(comparisons.ordered(op, new[0], old[0]))
+        return branches.either_way(is_better, lambda: new, lambda: old, [new, old])
 
     def finish(found: Any) -> Any:
         if found is _NOTHING:
-            return (min if op is operator.lt else max)(
-                [], **({} if default is _NOTHING else {"default": default})
-            )
+            return _EXTREMES[op]([]) if default is _NOTHING else default
         return found if key is None else found[1]
 
     producer(items, consider)
-    return resolve(finish, best) if choices.may_be(best, _NOTHING) else finish(best)
+    return _on_best(finish, best)
+
+
+def _on_best(function: Callable[[Any], Any], best: Any) -> Any:
+    """`function(best)`, split only if some paths have met no item yet."""
+    return resolve(function, best) if choices.may_be(best, _NOTHING) else function(best)
 
 
 def extreme(op: Any, *args: Any, **options: Any) -> Any:
     """`min` or `max`."""
     if not here.scope.root.staging or not args or (len(args) > 1 and "default" in options):
         key = {"key": dispatch.call(options["key"])} if options.get("key") else {}
-        return (min if op is operator.lt else max)(*args, **options | key)
+        return _EXTREMES[op](*args, **options | key)
     if len(args) > 1:
         return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
     if _is_selection(args[0]) and args[0].extents[0].shape and not options:
@@ -187,9 +177,8 @@ def _until(items: Any, stop_at: bool) -> Any:
         flag = truth(item)
         return conditions.if_(flag if stop_at else logic.negate(flag), lambda: jumps.return_(stop_at))
 
-    return jumps.result(
-        branches.then(loops.for_(items, test, shared=True), lambda: jumps.return_(not stop_at))
-    )
+    exit = loops.for_(items, test, shared=True)
+    return jumps.result(branches.then(exit, lambda: jumps.return_(not stop_at)))
 
 
 def any_(items: Any) -> Any:

@@ -18,7 +18,7 @@ from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops.loop_statement import Peel
 from autolax._runtime.ops import access
-from autolax._runtime.staging import copies, joins, stacks
+from autolax._runtime.staging import joins, stacks
 from autolax._runtime.staging.stacks import StackedItems
 from autolax._runtime.values import dtypes, markers, values
 from autolax._runtime.values.evaluation import compute
@@ -50,9 +50,8 @@ class Growth:
         return tuple(access.get_item(self.snapshot.obj, -n) for n in range(self.depth, 0, -1))
 
     def hide(self, iteration: Any) -> None:
-        marker = markers.EarlierItems(
-            None if self.is_occasional else iteration * self.per_iteration - self.depth, self
-        )
+        length = None if self.is_occasional else iteration * self.per_iteration - self.depth
+        marker = markers.EarlierItems(length, self)
         old = list(self.snapshot.children)
         self._placed = [marker, *old] if self.at_front else [*old, marker, *self.window.cell_contents]
         handlers.LIST.fill(self.snapshot.obj, None, self._placed)
@@ -66,9 +65,8 @@ class Growth:
             self.at_front = not self.at_front
         added = added_to(before, now, self.at_front)
         if added is None or (when is not True and (self.depth or not _is_otherwise(items, before))):
-            raise Unroll(
-                f"it changes `{self.snapshot.name}` by more than adding to it in the same way each time"
-            )
+            name = self.snapshot.name
+            raise Unroll(f"it changes `{name}` by more than adding to it in the same way each time")
         if self.depth:
             self.window.cell_contents = self.last_items()
         handlers.LIST.fill(items, None, self.snapshot.children)
@@ -90,35 +88,34 @@ class Growth:
             if isinstance(when.data, Exact):
                 raise Unroll("the length of a list depends on its index", when.data.axis)
             chosen, iterations = np.flatnonzero(when.data), int(when.data.sum())
+        count = iterations * self.per_iteration
 
         def in_order(column: Any) -> Any:
             column = column[chosen][::-1] if self.at_front else column[chosen]
-            return (
-                column.reshape(iterations * self.per_iteration, *column.shape[2:])
-                if self.per_iteration > 1
-                else column
-            )
+            return column.reshape(count, *column.shape[2:]) if self.per_iteration > 1 else column
 
         ordered = [compute(in_order, in_order, [column]) for column in columns]
         for new, column in zip(ordered, columns, strict=True):
             new.kind = column.kind
             aliases.link(aliases.identity_of(new), may_alias)
             aliases.identity_of(new).repeats = self.repeats
-        run = StackedItems(self.template, ordered, iterations * self.per_iteration)
-        is_on_host = not (may_alias or self.repeats) and all(
-            type(column.data) is np.ndarray for column in ordered
-        )
-        items = self.snapshot.obj
+        run, items = StackedItems(self.template, ordered, count), self.snapshot.obj
+        is_on_host = not (may_alias or self.repeats) and all(type(c.data) is np.ndarray for c in ordered)
         end = slice(0, 0) if self.at_front else slice(len(items), None)
         items[end] = run.rows() if is_on_host else nodes.spread([run])
         return ordered
 
+    def changed_in_place(self) -> Unroll:
+        return Unroll(f"it changes in place something that it has put in `{self.snapshot.name}`")
 
-def _is_a_value(obj: Any) -> bool:
-    return type(abstraction.static_key(obj)) is not Same or type(obj).__module__ in (
-        "decimal",
-        "datetime",
-    )
+    def copies_in(self, join: joins.Join) -> list[int]:
+        """The positions of the joined copies that are, on the last iteration, also in the list."""
+        originals = [{entry.identity for entry in copy.originals} for copy in join.copies]
+        return [n for n, each in enumerate(originals) if not each.isdisjoint(self.identities)]
+
+
+def _is_a_value(obj: object) -> bool:
+    return type(abstraction.static_key(obj)) is not Same or type(obj).__module__ in ("decimal", "datetime")
 
 
 def _longest(items: list[Any]) -> tuple[list[Any], Flag]:
@@ -207,13 +204,13 @@ class Lists:
         for growth in self.growing.values():
             growth.hide(iteration)
 
-    def take(self) -> tuple[list[list[Any]], bool]:
-        """For each list the columns that this iteration added, and whether the trace rested on a wrong guess."""
+    def take(self) -> tuple[list[Any], bool]:
+        """The columns that this iteration added, list after list, and whether the trace rested on a wrong guess."""
         guessed_wrong = False
         for snapshot in self.heap.changed():
             if id(snapshot.obj) not in self.growing and (growth := discovered(snapshot)):
                 self.growing[id(snapshot.obj)], guessed_wrong = growth, True
-        taken, met = [], dict[int, Any]()
+        taken, met = list[Any](), dict[int, Any]()
         for key, growth in list(self.growing.items()):
             added, when = growth.take()
             guessed_wrong |= (len(added), when is not True) != (growth.per_iteration, growth.is_occasional)
@@ -229,7 +226,7 @@ class Lists:
             identities(tuple(added))
             growth.width, growth.identities = len(columns), identities.found
             self._check_is_a_copy(growth)
-            taken.append(columns)
+            taken += columns
         return taken, guessed_wrong
 
     def _check_is_a_copy(self, growth: Growth) -> None:
@@ -238,7 +235,7 @@ class Lists:
         for other in (other for own in growth.identities for other in aliases.may_be(own)):
             snapshot = self.heap.snapshots.get(id(other.obj))
             if other in stored or (snapshot is not None and snapshot.has_changed()):
-                raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
+                raise growth.changed_in_place()
 
     def read_back(self, signal: markers.ReadsBack, *, can_grow: bool, can_peel: bool) -> None:
         """Make ready for a trace in which the read that raised `signal` will succeed."""
@@ -250,54 +247,35 @@ class Lists:
             FixedLists.current().add(key)
         elif key not in self.growing or growth is not self.growing[key]:
             raise signal
-        elif (
-            growth.at_front
-            or growth.is_occasional
-            or (not markers.is_growing(signal.items) and signal.depth > len(signal.items))
-        ):
-            raise (
-                Peel
-                if can_peel and not growth.at_front and not growth.is_occasional
-                else Unroll("it reads a list that it is building")
-            )
+        elif growth.at_front or growth.is_occasional:
+            raise Unroll("it reads a list that it is building")
+        elif not markers.is_growing(signal.items) and signal.depth > len(signal.items):
+            raise Peel if can_peel else Unroll("it reads a list that it is building")
         else:
             growth.depth = signal.depth
             growth.window = types.CellType(growth.last_items())
             self.heap.watch([growth.window], f"the end of {growth.snapshot.name}")
 
-    def _were_added(self, join: joins.Join, growth: Growth) -> list[int]:
-        """The positions of the joined copies that are, on the last iteration, also in the list."""
-        identities = [map(copies.identity_in, copy.originals) for copy in join.copies]
-        return [n for n, each in enumerate(identities) if growth.identities.keys() & each]
-
     def check_aliases(self, entering: Sequence[Identity], leaving: joins.Join) -> None:
-        if not self.growing:
-            return
         last = (e for copy in leaving.copies for e in copy.originals if e.path == len(leaving.paths) - 1)
-        handed_on = set(map(copies.identity_in, last))
+        handed_on = {entry.identity for entry in last}
         for growth in self.growing.values():
             added = {own: aliases.may_be(own) for own in growth.identities}
             is_handed_on = any(not handed_on.isdisjoint(each) for each in added.values())
             taken_over = (own for own, each in added.items() if not each.isdisjoint(entering))
             growth.repeats = {growth.identities[own] for own in taken_over if is_handed_on}
-            if any(entering[n].changed for n in self._were_added(leaving, growth)):
-                raise Unroll(f"it changes in place something that it has put in `{growth.snapshot.name}`")
+            if any(entering[n].changed for n in growth.copies_in(leaving)):
+                raise growth.changed_in_place()
 
     def extend(self, columns: list[Value], iterations: int, final: joins.Join) -> None:
-        done: list[tuple[Growth, Any]] = []
+        done: list[tuple[Growth, Identity]] = []
         for growth in self.growing.values():
-            may_alias = [final.copies[n].identity for n in self._were_added(final, growth)]
+            own, columns = columns[: growth.width], columns[growth.width :]
+            may_alias = [final.copies[n].identity for n in growth.copies_in(final)]
             # What it added may be a view of an older array, or be in another list too.
-            may_alias += [
-                other
-                for own in growth.identities
-                for other in aliases.may_be(own)
-                if other.born < self.heap.start or id(other.obj) in self.heap.snapshots
-            ]
-            may_alias += [aliases.identity_of(c) for g, c in done if g.identities.keys() & growth.identities]
-            done += [
-                (growth, column) for column in growth.extend(columns[: growth.width], iterations, may_alias)
-            ]
-            columns = columns[growth.width :]
+            others = (other for identity in growth.identities for other in aliases.may_be(identity))
+            may_alias += [x for x in others if x.born < self.heap.start or id(x.obj) in self.heap.snapshots]
+            may_alias += [column for earlier, column in done if earlier.identities.keys() & growth.identities]
+            done += [(growth, aliases.identity_of(c)) for c in growth.extend(own, iterations, may_alias)]
         for _, column in done:
-            aliases.identity_of(column).join_site = JoinSite(None, final.static_loop)
+            column.join_site = JoinSite(None, final.static_loop)

@@ -7,7 +7,6 @@ the optimiser what holds there, and can be the loop's own condition.
 from __future__ import annotations
 
 import builtins
-import collections
 import types
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -33,21 +32,13 @@ class HeaderTest(NamedTuple):
 
 def evaluate(loop: Loop, carried: Iterable[Any]) -> HeaderTest:
     """The test at the start of an iteration, if nothing else can end the loop and it can be repeated unnoticed."""
-    scope, code = here.scope, loop.test.__code__
-    if (
-        scope.infers_types
-        or not scope.root.optimize
-        or scope.root.notes is not None
-        or loop.options.max_steps
-    ):
+    root, code = here.scope.root, loop.test.__code__
+    if here.scope.infers_types or not root.optimize or root.notes is not None or loop.options.max_steps:
         return HeaderTest()
     if jumps.can_leave(loop.body.__code__) or not loop.only_after.isdisjoint(code.co_freevars):
         return HeaderTest()
     cells = {id(cell): nodes.contents(cell) for cell in loop.test.__closure__ or ()}
-    codes, namespace = (
-        list(callables.nested_codes(code)),
-        collections.ChainMap(loop.test.__globals__, vars(builtins)),
-    )
+    codes, namespace = list(callables.nested_codes(code)), vars(builtins) | loop.test.__globals__
     names = {name for each in codes for name in each.co_names}
     keywords = {x for each in codes for const in each.co_consts if type(const) is tuple for x in const}
     read = [*cells.values(), *(namespace[name] for name in names if name in namespace)]

@@ -75,17 +75,11 @@ class Program:
 
         steps = [s for s in axis.steps if s in self.needed or isinstance(s, Axis)]
         carried = [c for c in axis.carried if c.entering in self.needed]
-        tabled = [
-            (v, self.rows[v], [a.iteration for a in exact.outermost_first(v.axes)])
-            for v in self.rows
-            if v.axis is axis
-        ]
+        tabled = [(v, rows, exact.outermost_first(v.axes)) for v, rows in self.rows.items() if v.axis is axis]
         length = get(axis.length) if axis.guard is None or get(axis.guard) else 0
         cost = 1 + sum(1 + math.prod(s.shape) // 1000 for s in steps if isinstance(s, Exact))
         self._spend(cost * max(length or 0, 0))
-        columns: list[tuple[Any, list[Any] | None]] = [
-            (value, [] if every else None) for value, every in wanted
-        ]
+        columns = [(value, list[Any]() if every else None) for value, every in wanted]
         env.update((c.entering, get(c.first)) for c in carried)
         for iteration in itertools.count() if length is None else range(length):
             env[axis.iteration] = iteration
@@ -96,9 +90,9 @@ class Program:
                     env[s] = s.function(*map(get, s.args))  # type: ignore[misc]
                 else:
                     env[s] = None
-            for value, rows, iterations in tabled:
+            for value, rows, axes in tabled:
                 if env.get(value) is not None:
-                    rows[tuple(map(env.__getitem__, iterations))] = env[value]
+                    rows[tuple([env[each.iteration] for each in axes])] = env[value]
             for value, column in columns:
                 if column is not None:
                     column.append(get(value))
@@ -126,12 +120,10 @@ class Program:
         if math.prod(size) > MAX_TABLE_SIZE:
             raise Unroll("the table of its host values would be too large", self.axis)
         table = np.zeros(size, value.table.type.dtype)
+        is_float = table.dtype.kind == "f" and type(value.example) is float
         if rows:
             try:
-                entries = np.array(
-                    list(rows.values()),
-                    float if table.dtype.kind == "f" and type(value.example) is float else None,
-                )
+                entries = np.array(list(rows.values()), float if is_float else None)
                 with np.errstate(over="ignore"):
                     table[tuple(where.T)] = entries.astype(table.dtype, casting="same_kind")
                 fitted = table.dtype.kind not in "biu" or np.array_equal(table[tuple(where.T)], entries)
@@ -144,21 +136,21 @@ class Program:
 
 def finish(axis: Axis, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
     """Run the program, or leave that to the loop outside if this one needs its values."""
-    needed = Program(axis, [value for value, _ in wanted])
-    outer = exact.axes_of(*needed.inputs)
+    program = Program(axis, [value for value, _ in wanted])
+    outer = exact.axes_of(*program.inputs)
     if not outer:
-        return needed.run(wanted)
+        return program.run(wanted)
+    nearest = exact.outermost_first(outer)[-1]
     if axis.length is None:
-        raise Unroll("it holds a `while` whose test depends on its index", exact.outermost_first(outer)[-1])
+        raise Unroll("it holds a `while` whose test depends on its index", nearest)
     for value, every_iteration in wanted:
-        if every_iteration and isinstance(axis.length, Exact):
-            raise Unroll("it holds a loop that fills a list of varying length", axis.length.axis)
-        samples = [
-            np.array([s] * axis.length) if every_iteration and s is not FAILED else s
-            for s in exact.samples_of(value)
-        ]
-        axis.results[Exact(outer, samples)] = value, every_iteration
-    exact.outermost_first(outer)[-1].steps.append(axis)
+        samples = exact.samples_of(value)
+        if every_iteration:
+            if isinstance(axis.length, Exact):
+                raise Unroll("it holds a loop that fills a list of varying length", axis.length.axis)
+            samples = [s if s is FAILED else np.array([s] * axis.length) for s in samples]
+        axis.results[Exact(outer, list(samples))] = value, every_iteration
+    nearest.steps.append(axis)
     return list(axis.results)
 
 

@@ -18,6 +18,9 @@ class Options:
     checkpoints: int | None = None
 
 
+NO_OPTIONS = Options()
+
+
 @dataclass(frozen=True)
 class Hinted(Referrer):
     """The iterable or test of a loop, with the choices that `autolax.loop` made for it."""
@@ -37,6 +40,3 @@ class Hinted(Referrer):
 
 def unhinted(value: Any) -> tuple[Any, Options]:
     return (value.value, value.options) if isinstance(value, Hinted) else (value, NO_OPTIONS)
-
-
-NO_OPTIONS = Options()

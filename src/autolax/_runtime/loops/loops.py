@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Collection
 from typing import Any
@@ -19,7 +18,7 @@ from autolax._runtime.loops import host_program, loop_options, sequences, staged
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.unrolling import Unrolled
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.staging import branches, jumps, splitting
+from autolax._runtime.staging import jumps, splitting
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
@@ -48,25 +47,12 @@ def for_(
     variables = Variables([body, orelse], {*carry, *out})
     if splitting.shows_open(iterable):
         return resolve(lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables)
-    loop = Loop(
-        body,
-        variables,
-        frozenset(out),
-        getattr(iterable, "options", options) if type(iterable) is sequences.Rows else options,
-        orelse is not None,
-    )
-    loop.key = current_site() if shared else Same(body.__code__)
+    options = iterable.options if type(iterable) is sequences.Rows else options
+    key = current_site() if shared else Same(body.__code__)
+    loop = Loop(key, body, orelse, variables, frozenset(out), options)
     for integration in hooks.active():
         iterable = integration.unwrap_iterable(iterable)
-    return _finish(_run_for(loop, iterable), orelse, variables)
-
-
-def _finish(exit: Exit, orelse: Block | None, variables: Variables) -> Exit:
-    if orelse is None:
-        return jumps.land(exit, JumpKind.BREAK)
-    # A `break` in the `else` clause belongs to the loop outside.
-    exit = branches.then(jumps.redirected(exit, JumpKind.BREAK, JumpKind.ONWARD), orelse, variables=variables)
-    return jumps.land(exit, JumpKind.ONWARD)
+    return loop.finish(_run_for(loop, iterable))
 
 
 def _run_for(loop: Loop, iterable: Any) -> Exit:
@@ -76,31 +62,21 @@ def _run_for(loop: Loop, iterable: Any) -> Exit:
     if source is None:
         return unrolling.unrolled(loop, iterable, "it runs over a Python iterable")
     is_static = source.length is None or type(source.length) is int
-    if is_static and not _is_worth_staging(loop, source):
-        return unrolling.unrolled(
-            loop,
-            iterable,
-            "it is short"
-            if source.worth_staging or source.length <= sequences.SHORT_LIST
-            else "it runs over unlike things",
-        )
     if not is_static:
         exit = _with_unknown_length(loop, source)
-    else:
-        exit, reason = _try_staging(loop, source, None, 0)
+    elif _is_worth_staging(loop, source):
+        exit, peeled, reason = _try_staging(loop, source)
         if reason is not None:
-            done = exit[1]
-            rest = sequences.Rows(source.after(done), loop.options) if done else iterable
-            return unrolling.unrolled(loop, rest, reason, exit[0], source.length)
-    if (
-        type(iterable) is sequences.Rows
-        and exit is None
-        and type(source.length) is int
-        and not loop.may_break
-    ):
-        iterable.position += source.length
-    elif type(iterable) is sequences.Rows:
-        sequences.hand_over(iterable)
+            rest = sequences.Rows(source.after(peeled), loop.options) if peeled else iterable
+            return unrolling.unrolled(loop, rest, reason, exit, source.length)
+    else:
+        is_short = source.worth_staging or source.length <= sequences.SHORT_LIST
+        return unrolling.unrolled(loop, iterable, "it is short" if is_short else "it runs over unlike things")
+    if type(iterable) is sequences.Rows:
+        if exit is None and type(source.length) is int and not loop.may_break:
+            iterable.position += source.length
+        else:
+            sequences.hand_over(iterable)
     return exit
 
 
@@ -115,27 +91,25 @@ def _with_unknown_length(loop: Loop, source: Indexed) -> Exit:
 
 
 def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
-    if loop.options.stage is not None or source.length == 0:
-        return bool(loop.options.stage) and source.length != 0
-    if source.length is None or loop.options.unroll:
+    length = source.length
+    if loop.options.stage is not None or length == 0:
+        return bool(loop.options.stage) and length != 0
+    if length is None or loop.options.unroll:
         return True
-    is_short = (
-        source.length <= sequences.SHORT and source.length * Unrolled.current().iterations <= _SHORT_NEST
-    )
-    return source.worth_staging and not is_short and source.length > 1
+    is_short = length <= sequences.SHORT and length * Unrolled.current().iterations <= _SHORT_NEST
+    return source.worth_staging and not is_short and length > 1
 
 
-def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[Exit, str | None]:
-    """Stage a loop that could also run in Python. Gives its exit, or the reason why it has to."""
-    root = here.scope.root
-    key = loop.key, here.scope.depth, occasion
+def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) -> tuple[Exit, str | None]:
+    """Stage the rest of a loop that could also run in Python. Gives its exit, and any reason why it has to."""
+    notes, reasons = here.scope.root.notes or [], Unrolled.current().reasons
+    key, count = (loop.key, here.scope.depth, occasion), len(notes)
     if loop.key in RetraceHints.current().unrolled:
-        return None, "it must keep apart objects that are changed in place"
-    if key in Unrolled.current().reasons:
-        return None, Unrolled.current().reasons[key]
-    notes = len(root.notes or ())
+        return exit, "it must keep apart objects that are changed in place"
+    if key in reasons:
+        return exit, reasons[key]
     try:
-        return stage(), None
+        return loop.after(exit, staged_loop.stage, loop, source), None
     except Unroll as signal:
         if signal.axis is not None and signal.axis.depth <= here.scope.depth:
             raise
@@ -149,30 +123,27 @@ def _attempt(loop: Loop, stage: Callable[[], Exit], occasion: int = 0) -> tuple[
         if isinstance(error, CannotTrace) and error._site:
             reason = f"line {error._site.line} works only on Python values, such as its index"
     if loop.options.stage:
-        raise ConversionError(
-            f"this loop cannot be staged: {reason}", "Remove `stage=True` to run it in Python."
-        )
-    del (root.notes or [])[notes:]
-    Unrolled.current().reasons[key] = reason
-    return None, reason
+        fix = "Remove `stage=True` to run it in Python."
+        raise ConversionError(f"this loop cannot be staged: {reason}", fix)
+    del (here.scope.root.notes or [])[count:]
+    reasons[key] = reason
+    return exit, reason
 
 
-def _try_staging(loop: Loop, source: Indexed, exit: Exit, done: int) -> tuple[Any, str | None]:
-    """The exit of the staged loop; or the exit and the number of the iterations peeled, and why no more."""
+def _try_staging(loop: Loop, source: Indexed) -> tuple[Exit, int, str | None]:
+    """The exit so far, how many iterations were peeled, and the reason if the others could not be staged."""
+    exit, peeled = None, 0
     while True:
-        rest = source.after(done)
+        rest = source.after(peeled)
         if jumps.running(exit) is False or rest.length == 0:
-            return exit, None
-        if done > unrolling.MAX_PEELED:
-            return (exit, done), "what it carries changes its structure on every iteration"
-        stage = functools.partial(staged_loop.stage, loop, rest)
+            return exit, peeled, None
+        if peeled > unrolling.MAX_PEELED:
+            return exit, peeled, "what it carries changes its structure on every iteration"
         try:
-            staged, reason = _attempt(loop, functools.partial(loop.after, exit, stage))
+            exit, reason = _attempt(loop, exit, rest)
+            return exit, peeled, reason
         except Peel:
-            exit = loop.after(exit, functools.partial(loop.iteration_of, rest, 0))
-            done += 1
-            continue
-        return (staged, None) if reason is None else ((exit, done), reason)
+            exit, peeled = loop.after(exit, loop.iteration_of, rest, 0), peeled + 1
 
 
 def while_(
@@ -190,39 +161,33 @@ def while_(
         return orelse() if orelse else None
     first, options = loop_options.unhinted(test())
     variables = Variables([body, orelse], {*carry, *out})
-    loop = Loop(body, variables, frozenset(out), options, orelse is not None, test)
-    loop.key = Same(body.__code__)
-    return _finish(_run_while(loop, truth(first)), orelse, variables)
+    loop = Loop(Same(body.__code__), body, orelse, variables, frozenset(out), options, test)
+    loop.is_endless = not (test.__code__.co_names or test.__code__.co_freevars)
+    return loop.finish(_run_while(loop, truth(first)))
 
 
 def _run_while(loop: Loop, more: Flag) -> Exit:
     """Python until the test or an exit is traced. The first iteration looks ahead, so that it need not be peeled."""
-    exit, reason = None, "its test is static"
-    budget = unrolling.Budget(loop, reason)
-    loop.is_endless = not (loop.test.__code__.co_names or loop.test.__code__.co_freevars)
-    peeled = 0
+    exit, peeled, budget = None, 0, unrolling.Budget(loop, "its test is static")
     for iterations in itertools.count():
         if more is False or jumps.running(exit) is False:
             break
-        stage = functools.partial(loop.after, exit, functools.partial(staged_loop.stage, loop, None, more))
         if more is not True:
-            return stage()
-        if loop.options.stage is not False and (
-            budget.guarded
-            or (iterations == peeled <= unrolling.MAX_PEELED and HeapSnapshot(loop).reaches_arrays)
-        ):
+            return loop.after(exit, staged_loop.stage, loop, None, more)
+        may_stage, is_first = loop.options.stage is not False, iterations == peeled <= unrolling.MAX_PEELED
+        if may_stage and (budget.guarded or (is_first and HeapSnapshot(loop).reaches_arrays)):
             try:
-                staged, why = _attempt(loop, stage, min(budget.guarded, 3))
+                exit, reason = _attempt(loop, exit, None, min(budget.guarded, 3))
             except Peel:
-                peeled, why = peeled + 1, "what it carries changes its dtype"
-            if why is None:
-                return staged
-            budget.reason = reason = why
+                peeled, reason = peeled + 1, "what it carries changes its dtype"
+            if reason is None:
+                return exit
+            budget.reason = reason
         exit = loop.after(exit, loop.iteration)
         budget.spend(exit)
         if exit is None:
             more = loop.evaluate_test()
         elif jumps.running(exit) is not False:
             exit, more = loop.test_after(exit)
-    note("Python", reason)
+    note("Python", budget.reason)
     return exit

@@ -10,6 +10,7 @@ import collections
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CellType
+from typing import Any
 
 from autolax._errors import user_frames
 from autolax._runtime.core import handlers
@@ -17,12 +18,11 @@ from autolax._runtime.core.context import CallState, ScopeState
 from autolax._runtime.heap.abstraction import AbstractValue, Leaf, Node, Output
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops.loop_statement import Loop
-from autolax._runtime.staging import sources
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
-from autolax._runtime.values.values import Eager, Value
+from autolax._runtime.values.values import Eager
 
 
 @dataclass(eq=False)
@@ -49,24 +49,23 @@ def key_of_visit() -> Hashable:
     """The same for this execution of a loop in each trace of the loops outside it."""
     if not EnclosingLoops.current().exist:
         return None
-    outer, counts = Visits.current().key, Visits.current().counts
+    visits = Visits.current()
     stack = tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames())
-    counts[stack] += 1
-    return outer, stack, counts[stack]
+    visits.counts[stack] += 1
+    return visits.key, stack, visits.counts[stack]
 
 
-def widened(carried: dict[str, sources.Phi], heap: HeapSnapshot, loop: Loop) -> list[Path]:
+def widened(carried: dict[str, Phi], heap: HeapSnapshot, loop: Loop) -> list[Path]:
     """A made-up iteration that gives each variable the type with which the last visit `carried` it."""
     path = Path(is_partial=True)
     for snapshot in heap.snapshots.values() if carried else ():
         phi = carried.get(snapshot.name) if snapshot.handler is handlers.CELL else None
-        old = values.boxed(snapshot.children[0]) if phi else None
-        if phi is None or not (values.is_numeric(old)):
-            continue
-        if values.type_of(values.data_of(old)).shape != phi.type.shape:
+        old: Any = values.boxed(snapshot.children[0]) if phi else None
+        shape = values.type_of(values.data_of(old)).shape if values.is_numeric(old) else None
+        if phi is None or shape != phi.type.shape:
             continue
         leaf = Leaf(Output(0), phi.type, phi.value.kind, eager=Eager(phi.value.eager.dtype))
-        if phi.is_store and type(old) is Value and old.window is None:
+        if phi.is_store and not values.is_number(old) and old.window is None:
             path.changed[id(old)], path.contents[id(old)] = old, leaf
         elif loop.variables.cells.get(snapshot.name) is snapshot.obj and not phi.is_store:
             path.changed[id(snapshot.obj)], path.contents[id(snapshot.obj)] = snapshot.obj, holding(leaf)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
@@ -58,29 +59,23 @@ def indexed(iterable: Any) -> Indexed | None:
         return iterable._indexed()
     if kind is range:
         return ranges.indexed(iterable)
-    if kind is Rows:
-        return iterable.remaining()  # type: ignore[no-any-return]
+    if type(iterable) is Rows:
+        return iterable.remaining()
     if kind is list and aliases.is_kept_apart(_ROWS):
         return None  # It changes its length in the meantime.
     if kind in (list, tuple) and not is_open(iterable) and not markers.is_growing(iterable):
         is_long = markers.has_span(iterable) or (len(iterable) > SHORT_LIST and _are_alike(iterable))
-        return Indexed(
-            len(iterable), lambda iteration: access.get_item(iterable, iteration), (iterable,), is_long
-        )
+        return Indexed(len(iterable), lambda n: access.get_item(iterable, n), (iterable,), is_long)
     return None
 
 
-def _are_alike(items: Any) -> bool:
+def _are_alike(items: Iterable[object]) -> bool:
     return all(type(x) is tuple or values.is_numeric(x) or values.is_array(x) for x in items)
 
 
-# The builtins that make sequences
-
-
-def hand_over(iterator: Any) -> None:
+def hand_over(iterator: object) -> None:
     """Staged code takes over this iterator, and its own position no longer means anything."""
     aliases.will_read(iterator)
-    aliases.invalidate(aliases.identity_of(iterator), Refusal(
-        "this iterator is used again after a loop that was staged or left on a traced condition",
-        "Index an array in place of the iterator, or make a `list` of it first.",
-    ))  # fmt: skip
+    problem = "this iterator is used again after a loop that was staged or left on a traced condition"
+    fix = "Index an array in place of the iterator, or make a `list` of it first."
+    aliases.invalidate(aliases.identity_of(iterator), Refusal(problem, fix))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,8 +23,9 @@ from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Output
 from autolax._runtime.loops import extents, host_program
 from autolax._runtime.loops.carry import Carry, source_of
+from autolax._runtime.loops.extents import Places
 from autolax._runtime.loops.loop_statement import Loop
-from autolax._runtime.staging import emission, inference, joins, jumps, sources, tracing
+from autolax._runtime.staging import inference, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, logic, values
@@ -32,7 +34,6 @@ from autolax._runtime.values.values import Kind, Value
 from autolax._tracing import jaxpr_and_tree
 
 Arrays = list[Any]
-
 _LIKELY_INNER_ITERATIONS = 400
 
 
@@ -51,54 +52,41 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
 class _Lowering:
     """The state of the compiled loop is what iterations carry, and then what only the code after it reads."""
 
-    def __init__(self, carry: Carry, carried: joins.Join, path: Path, places: Any = None) -> None:
-        self.places = places
-        self.carry, self.path, self.last = carry, path, len(carried.paths) - 1
-        sure = carry.runs_at_least_once
+    def __init__(self, carry: Carry, carried: joins.Join, path: Path, places: Places | None = None) -> None:
+        self.carry, self.path, self.places = carry, path, places
+        last, sure = len(carried.paths) - 1, carry.runs_at_least_once
         self._join_final()
-        self.state = [(column, self.last) for column in carried.phis if not column.on_host]
+        self.state = [(phi, last) for phi in carried.phis if not phi.on_host]
         self.inputs = len(self.state)
-        shared = {_key(column, self.last, sure): n for n, (column, _) in enumerate(self.state)}
+        shared = {_key(phi, last, sure): n for n, (phi, _) in enumerate(self.state)}
         self.position: dict[Phi, int] = {}
-        for column in self.final.phis:
-            if not column.on_host:
-                n = None if column in self.of_failures else shared.get(_key(column, 1, sure))
-                self.position[column] = len(self.state) if n is None else n
-                self.state += [(column, 1)] if n is None else []
-        self.rows = [source_of(column) for row in path.extra.children[1].children for column in row.children]
-        header = source_of(path.extra.children[2])
+        for phi in self.final.phis:
+            if not phi.on_host:
+                n = None if phi in self.of_failures else shared.get(_key(phi, 1, sure))
+                self.position[phi] = len(self.state) if n is None else n
+                self.state += [(phi, 1)] if n is None else []
+        self.rows = list(map(source_of, carry.rows))
         is_void = carry.may_jump or path.failures or any(cell in path.changed for cell in carry.header.fixed)
-        self.tested = [header] if type(header) is Output and not is_void else []
+        self.tested = [carry.header_flag] if type(carry.header_flag) is Output and not is_void else []
         """The test of a `while` as an iteration finds it, if nothing else ends the loop."""
-        self.kinds = [_kind_of(column) for row in path.extra.children[1].children for column in row.children]
 
-    def _join_final(self, solved: Sequence[Any] | None = None) -> None:
+    def _join_final(self, solved: Iterator[Any] | None = None) -> None:
         """The state after the loop: that after the last iteration, or that before it if there may be no iteration."""
         carry, sure = self.carry, self.carry.runs_at_least_once
         entry = Path(is_partial=sure, result=abstraction.NOTHING if sure else Keep(None))
         on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
-        self.final = joins.Join(
-            [entry, self.path],
-            carry.heap,
-            chosen_by=carry.chosen_by,
-            keep_on_host=on_host,
-            static_loop=carry.static_key,
-        )
-        self.final.solved = None if solved is None else iter(solved)
-        self.final.join_changes()
+        self.final = carry.join_of([entry, self.path], on_host, solved)
         self.final.keep_on_host = False
         exit = self.path.result
-        only_a_jump_ends_it = carry.length is None and source_of(self.path.extra.children[0]) is True
+        only_a_jump_ends_it = carry.length is None and carry.more is True
         if only_a_jump_ends_it and type(exit) is Either:
-            exit = replace(
-                exit, options=[(f, jump) for f, jump in exit.options if jumps.ways_in(jump) != [None]]
-            )
+            exit = replace(exit, options=[each for each in exit.options if jumps.ways_in(each[1]) != [None]])
         elif only_a_jump_ends_it and jumps.ways_in(exit) == [None]:
             exit = abstraction.NOTHING
-        exit = exit if carry.loop.has_else else _without_breaks(exit)
+        exit = exit if carry.loop.orelse else _without_breaks(exit)
         self.exit = self.final.join_paths([entry.result, exit], "the result")
         count = len(self.final.phis)
-        self.raised = emission.join_failures(self.final)
+        self.raised = self.final.join_failures()
         self.of_failures = set(self.final.phis[count:])
         self.final.finish()
 
@@ -114,81 +102,67 @@ class _Lowering:
 
         options = getattr(path.result, "options", None) or [(Keep(True), path.result)]
         running = _any([fetch(flag) for flag, jump in options if type(jump) is Keep and jump.obj is None])
-        more = True if self.carry.length is not None else fetch(path.extra.children[0])
-        healthy = (
-            jnp.logical_not(_any([fetch(flag) for flag, _, _ in path.failures])) if path.failures else True
-        )
-        following = [column.on_path(n, outputs) for column, n in self.state]
-        rows = [
-            jnp.asarray(sources.fetch(row, outputs))
-            for row in self.rows + self.tested
-            if not sources.is_host(row)
-        ]
+        more = True if self.carry.length is not None else sources.fetch(self.carry.more, outputs)
+        raised = [fetch(flag) for flag, _, _ in path.failures]
+        healthy = jnp.logical_not(_any(raised)) if raised else True
+        following = [phi.on_path(n, outputs) for phi, n in self.state]
+        on_device = (row for row in self.rows + self.tested if not sources.is_host(row))
+        rows = [jnp.asarray(sources.fetch(row, outputs)) for row in on_device]
         if axis is not None:
             axis.iteration_on_device = None
         return _all([running, more, healthy]), healthy, following, rows
 
     def run(self) -> jumps.Exit:
-        carry = self.carry
-        state_types = [column.type for column, _ in self.state]
+        carry, max_steps = self.carry, self.carry.loop.options.max_steps
+        state_types = [phi.type for phi, _ in self.state]
         # Tracing it here asks for every table, and the host must know them all before it runs.
-        traced, tree = jaxpr_and_tree(self._iteration, carry.go_type, carry.iteration_type(), state_types)
+        traced, tree = jaxpr_and_tree(self._iteration, carry.go_type, carry.iteration_type, state_types)
         gives_only_state = not traced.effects and all(map(sources.is_host, self.rows))
         is_traced = bool(self.state) or not gives_only_state
-        on_host, host_rows = (
-            self._run_on_host() if is_traced or EnclosingLoops.current().axis else self._run_untraced()
-        )
+        is_needed = is_traced or EnclosingLoops.current().axis
+        on_host, host_rows = self._run_on_host() if is_needed else self._run_untraced()
 
         def iteration(go: Any, index: Any, state: Arrays) -> Any:
-            inputs = types.cast(go, carry.go_type), types.cast(index, carry.iteration_type()), *state
+            inputs = types.cast(go, carry.go_type), types.cast(index, carry.iteration_type), *state
             return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
 
         state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
-        if (
-            self.state
-            and gives_only_state
-            and here.scope.is_inferring_types
-            and carry.loop.options.max_steps is None
-        ):
+        if self.state and gives_only_state and here.scope.is_inferring_types and max_steps is None:
             state = inference.results(state_types)
         elif is_traced:
-            state = [column.on_path(0, ()) for column, _ in self.state]
+            state = [phi.on_path(0, ()) for phi, _ in self.state]
             if carry.is_scan:
                 state, device_rows, became = self._scan(iteration, state)
             else:
                 state, became, too_long = self._until_it_ends(iteration, state)
         if on_host:
             # What the host computed goes back in as plain numbers.
-            self._join_final(list(on_host.values()))
+            self._join_final(iter(on_host))
         self.final.fill(state[n] for n in self.position.values())
-        rows = iter(device_rows), iter(host_rows)
+        stacked = iter(device_rows), iter(host_rows)
         origins = carry.origins.union(*(getattr(f, "origins", ()) for f in abstraction.walk(self.path.extra)))
-        columns = [
-            Value(next(rows[sources.is_host(row)]), kind, origins)
-            for row, kind in zip(self.rows, self.kinds, strict=True)
-        ]
+        rows = zip(self.rows, map(_kind_of, carry.rows), strict=True)
+        columns = [Value(next(stacked[sources.is_host(row)]), kind, origins) for row, kind in rows]
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
-        limit = RuntimeError(f"the loop ran past max_steps={carry.loop.options.max_steps}")
+        limit = RuntimeError(f"the loop ran past max_steps={max_steps}")
         return tracing.conclude([self.path], [*self.raised, (too_long, limit, current_site())], self.exit)
 
-    def _run_on_host(self) -> tuple[dict[Phi, Any], Arrays]:
-        carry = self.carry
+    def _run_on_host(self) -> tuple[Arrays, Arrays]:
+        """The last values of the phis that are on the host, and the columns that it computes."""
+        carry, axis = self.carry, self.carry.axis
         rows = [(row, True) for row in self.rows if sources.is_host(row)]
-        if carry.axis is None:
-            return {}, [host_program.repeated(row, carry.length) for row, _ in rows]
-        found = {
-            c: carry.counters.last_value(c, carry.axis, carry.length) for c in self.final.phis if c.on_host
-        }
-        pending = [column for column, (_, is_final) in found.items() if not is_final]
-        results = host_program.finish(carry.axis, [(found[column][0], False) for column in pending] + rows)
-        known = {column: value for column, (value, _) in found.items()}
-        return known | dict(zip(pending, results, strict=False)), results[len(pending) :]
+        if axis is None:
+            return [], [host_program.repeated(row, carry.length) for row, _ in rows]
+        found = [carry.counters.last_value(phi, axis, carry.length) for phi in self.final.phis if phi.on_host]
+        pending = [(value, False) for value, is_final in found if not is_final]
+        results = iter(host_program.finish(axis, pending + rows))
+        return [value if is_final else next(results) for value, is_final in found], list(results)
 
-    def _run_untraced(self) -> tuple[dict[Phi, Any], Arrays]:
+    def _run_untraced(self) -> tuple[Arrays, Arrays]:
         """The host's program is the faster way, but it has a limit and copies an array at each store."""
         with contextlib.suppress(host_program.TooLong):
-            if not any(column.type.shape for column in self.final.phis):
+            if not any(phi.type.shape for phi in self.final.phis):
                 return self._run_on_host()
         raise Unroll("nothing in it is traced")
 
@@ -196,51 +170,33 @@ class _Lowering:
         carry, count = self.carry, len(state)
         mask = values.on_device(carry.mask)
 
-        def body(index: Any, state: Arrays) -> tuple[Arrays, Arrays]:
+        def body(index: Any, state: Arrays) -> Any:
             if not self.path.failures:
                 # Differentiating a scan moves a print out of it, unless the print depends on the iteration.
-                go = mask & (index >= 0) if self.path.jaxpr.effects else mask
-                return iteration(go, index, state)[2:]  # type: ignore[no-any-return]
+                return iteration(mask & (index >= 0) if self.path.has_effects else mask, index, state)[2:]
             # A scan cannot stop. Later iterations run masked, and leave the first exception as it is.
             _, healthy, following, rows = iteration(state[-1], index, state[:-1])
-            for n, (column, _) in enumerate(self.state):
-                if column in self.of_failures:
-                    following[n] = types.cast(jnp.where(state[-1], following[n], state[n]), column.type)
+            for n, (phi, _) in enumerate(self.state):
+                if phi in self.of_failures:
+                    following[n] = types.cast(jnp.where(state[-1], following[n], state[n]), phi.type)
             return [*following, types.cast(state[-1] & healthy, carry.go_type)], rows
 
         state = state + ([types.cast(mask, carry.go_type)] if self.path.failures else [])
-        options = {"unroll": carry.loop.options.unroll, "optimize": here.scope.root.optimize}
-        options["known"] = extents.known_bounds()  # type: ignore[assignment]
-        state, rows, became = counted_loop.scan(body, carry.length, state, **options)  # type: ignore[arg-type]
+        unroll, optimize, known = carry.loop.options.unroll, here.scope.root.optimize, extents.known_bounds()
+        state, rows, became = counted_loop.scan(
+            body, carry.length, state, unroll=unroll, optimize=optimize, known=known
+        )
         return state[:count], rows, became
 
     def _until_it_ends(self, iteration: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, Flag]:
         carry, options = self.carry, self.carry.loop.options
-        length = (
-            None
-            if type(carry.length) is int and not dtypes.fits(carry.length)
-            else values.on_device(carry.length)
-        )
+        is_huge = type(carry.length) is int and not dtypes.fits(carry.length)
+        length = None if is_huge else values.on_device(carry.length)
         go = values.on_device(logic.both(carry.mask, carry.go))
-        is_plain = not (
-            carry.may_jump or self.path.failures or options.max_steps or types.varying(carry.go_type)
-        )
-        if length is not None and is_plain:
+        may_stop = carry.may_jump or self.path.failures or options.max_steps or types.varying(carry.go_type)
+        if length is not None and not may_stop:
             length = length if go is True else jnp.where(go, length, 0)
-            if self.places and here.scope.root.optimize and options.checkpoints is None:
-                where: Any = *self.places, extents.known_bounds()
-                if last := counted_loop.masked_loop(lambda *a: iteration(*a)[2], length, state, *where):
-                    return last, "batched", False
-            known = exact.bounds_of(carry.length)
-            state = counted_loop.fori_loop(
-                lambda *a: iteration(*a)[2],
-                length,
-                state,
-                checkpoints=options.checkpoints,
-                optimize=here.scope.root.optimize,
-                likely=known.high if known else _LIKELY_INNER_ITERATIONS if here.scope.depth else math.inf,
-            )
-            return state, "fori_loop", False
+            return *self._fori_loop(lambda *args: iteration(*args)[2], length, state), False
         counts = length is not None or carry.source is not None or options.max_steps is not None
 
         def body(go: Any, state: Arrays) -> tuple[Any, Arrays]:
@@ -254,35 +210,42 @@ class _Lowering:
             return types.cast(go, carry.go_type), following + [types.cast(x, carry.go_type) for x in tested]
 
         go = _all([go, True if length is None else length > 0])
-        state = state + ([types.cast(0, carry.iteration_type())] if counts else [])
+        state = state + ([types.cast(0, carry.iteration_type)] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
-        bounds = [_first_bounds(column) for column, _ in self.state] + [Interval(0, 0)] * counts
-        run: Any = functools.partial(
-            counted_loop.simplified_while_loop, bounds=bounds, has_header_test=bool(self.tested)
-        )
+        bounds = [_first_bounds(phi) for phi, _ in self.state] + [Interval(0, 0)] * counts
         if not here.scope.root.optimize:
-            run = while_loop.while_loop
+            emit: Callable[..., Arrays] = while_loop.while_loop
         elif type(carry.length) is int and length is not None and not options.max_steps:
-            run = functools.partial(counted_loop.search_loop, length=carry.length, bounds=bounds)
-        state = run(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
+            emit = functools.partial(counted_loop.search_loop, length=carry.length, bounds=bounds)
+        else:
+            simplified = counted_loop.simplified_while_loop
+            emit = functools.partial(simplified, bounds=bounds, has_header_test=bool(self.tested))
+        state = emit(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
         return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
+
+    def _fori_loop(self, body: Callable[..., Arrays], length: Any, state: Arrays) -> tuple[Arrays, str]:
+        optimize, checkpoints = here.scope.root.optimize, self.carry.loop.options.checkpoints
+        if self.places and optimize and checkpoints is None:
+            if last := counted_loop.masked_loop(body, length, state, *self.places, extents.known_bounds()):
+                return last, "batched"
+        known = exact.bounds_of(self.carry.length)
+        likely = known.high if known else _LIKELY_INNER_ITERATIONS if here.scope.depth else math.inf
+        loop = functools.partial(counted_loop.fori_loop, checkpoints=checkpoints, optimize=optimize)
+        return loop(body, length, state, likely=likely), "fori_loop"
 
     def _note(self, became: str) -> None:
         carry = self.carry
         if became == "Python":
             why = "it computes nothing traced that is used"
         elif carry.is_scan:
-            why = (
-                f"it has {carry.length} iterations"
-                + (became == "batched") * ", with work that does not depend on earlier ones"
-            )
+            why = f"it has {carry.length} iterations"
+            why += ", with work that does not depend on earlier ones" if became == "batched" else ""
         elif carry.origins or not carry.is_exact or carry.ends_on_device:
             why = because(carry.origins).replace("it", "its number of iterations", 1)
         else:
             why = "its number of iterations depends on the index of a staged loop"
-        columns = [*(column for column, _ in self.state[: self.inputs]), *self.position]
-        carried = {c.name: values.describe_type(c.type) for c in columns if c.is_a_variable}
-        note(became, why, tuple(carried.items()))
+        phis = [*(phi for phi, _ in self.state[: self.inputs]), *self.position]
+        note(became, why, tuple(sources.described(phis).items()))
 
 
 def _first_bounds(column: Phi) -> Interval | None:
@@ -312,20 +275,14 @@ def _key(column: Phi, last: int, ignore_entry: bool) -> Hashable:
         return source if type(source) is Output else abstraction.static_key(source)
 
     cases = [c for c in column.cases if c.path == last or (c.path == 0 and not ignore_entry)]
-    return (
-        column.type,
-        column.otherwise,
-        tuple((c.path == 0, *map(of, c.guards), of(c.source)) for c in cases),
-    )
+    held = tuple((c.path == 0, *map(of, c.guards), of(c.source)) for c in cases)
+    return column.type, column.otherwise, held
 
 
 def _all(flags: Sequence[Any]) -> Any:
     traced = [flag for flag in flags if flag is not True]
-    return True if not traced else traced[0] if len(traced) == 1 else traced[0] & _all(traced[1:])
+    return functools.reduce(lambda rest, flag: flag & rest, reversed(traced)) if traced else True
 
 
 def _any(flags: Sequence[Any]) -> Any:
-    result = flags[0] if flags else False
-    for flag in flags[1:]:
-        result = result | flag
-    return result
+    return functools.reduce(operator.or_, flags) if flags else False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import warnings
 from collections.abc import Hashable, Iterator
@@ -23,8 +22,7 @@ from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import jumps
 from autolax._runtime.staging.effects import with_effects
 from autolax._runtime.staging.jumps import Exit
-from autolax._runtime.values import choices
-from autolax._runtime.values.values import Value
+from autolax._runtime.values import choices, values
 
 MAX_UNROLLED = 100_000
 """The most iterations that a loop may run in Python while it adds to the traced program."""
@@ -33,6 +31,7 @@ MAX_GUARDED = 2_000
 _WARN_AT = 1_000
 MAX_PEELED = 8
 _END = object()
+_WARNED: dict[Any, Any] = {}
 
 
 @dataclass(eq=False)
@@ -49,37 +48,26 @@ class Budget:
     def __init__(self, loop: Loop, reason: str) -> None:
         self.loop, self.reason = loop, reason
         self.iterations = self.guarded = 0
-        self.failures = len(Failures.current())
-        self.last = here.scope.root.work
+        self.failures, self.work = len(Failures.current()), here.scope.root.work
 
     def spend(self, exit: Exit) -> None:
-        self.guarded += exit is not None or (self.loop.is_endless and len(Failures.current()) > self.failures)
-        self.failures = len(Failures.current())
-        self.iterations += self.last != here.scope.root.work
-        self.last = here.scope.root.work
+        loop, failures, work = self.loop, len(Failures.current()), here.scope.root.work
+        self.guarded += exit is not None or (loop.is_endless and failures > self.failures)
+        self.iterations += work != self.work
+        self.failures, self.work = failures, work
         if self.iterations == _WARN_AT and (site := current_site()):
             self.iterations += 1
             message = f"autolax is unrolling this loop, which will be slow to compile, because {self.reason}"
             warnings.warn_explicit(message, UserWarning, site.filename, site.line, registry=_WARNED)
-        is_endless = self.loop.is_endless and self.guarded > (
-            MAX_PEELED if self.loop.refusal else MAX_GUARDED
-        )
-        if self.iterations > MAX_UNROLLED or self.guarded > MAX_GUARDED or is_endless:
-            raise self.too_long()
-
-    def too_long(self) -> ConversionError:
-        limit = (
-            f"{MAX_GUARDED:,} iterations after a traced exit"
-            if self.guarded
-            else f"{MAX_UNROLLED:,} iterations"
-        )
-        return self.loop.refusal or ConversionError(
-            f"this loop has to be unrolled because {self.reason}, and runs past the limit of {limit}",
-            "Loop over a `range` or an array, and keep its state in numbers and arrays of fixed shape.",
-        )
-
-
-_WARNED: dict[Any, Any] = {}
+        most_guarded = MAX_PEELED if loop.is_endless and loop.refusal else MAX_GUARDED
+        if self.iterations > MAX_UNROLLED or self.guarded > most_guarded:
+            limit = f"{MAX_UNROLLED:,} iterations"
+            if self.guarded:
+                limit = f"{MAX_GUARDED:,} iterations after a traced exit"
+            raise loop.refusal or ConversionError(
+                f"this loop has to be unrolled because {self.reason}, and runs past the limit of {limit}",
+                "Loop over a `range` or an array, and keep its state in numbers and arrays of fixed shape.",
+            )
 
 
 def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: Any = 0) -> Exit:
@@ -87,11 +75,10 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
     note("unrolled" if length != 0 else "Python", reason)
     limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
     loop.is_endless = length is None or length > limit
-    iterator = iterate(iterable)
-    outer_iterations = Unrolled.current().iterations
-    Unrolled.current().iterations *= (
-        max(len(iterable), 1) if type(iterable) in (range, Value) and length == 0 else 1
-    )
+    iterator, nest = iterate(iterable), Unrolled.current()
+    outer_iterations = nest.iterations
+    if length == 0 and (type(iterable) is range or values.has_axes(iterable)):
+        nest.iterations *= max(len(iterable), 1)
     try:
         while jumps.running(exit) is not False:
             if exit is not None and type(iterable) is sequences.Rows:
@@ -101,14 +88,10 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
                 break
             if isinstance(item, Marker):
                 raise item._refusal(Use.SEQUENCE)
-            exit = (
-                loop.iteration(item)
-                if exit is None
-                else loop.after(exit, functools.partial(loop.iteration, item))
-            )
+            exit = loop.iteration(item) if exit is None else loop.after(exit, loop.iteration, item)
             budget.spend(exit)
     finally:
-        Unrolled.current().iterations = outer_iterations
+        nest.iterations = outer_iterations
     return exit
 
 
@@ -119,7 +102,7 @@ def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: Budget) 
     for iteration in itertools.count() if source.length is None else range(source.length):
         if jumps.running(exit) is False:
             break
-        exit = loop.after(exit, functools.partial(loop.iteration_of, source, iteration))
+        exit = loop.after(exit, loop.iteration_of, source, iteration)
         budget.spend(exit)
     return exit
 

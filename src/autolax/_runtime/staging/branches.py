@@ -12,19 +12,20 @@ from autolax._runtime.core.context import Scope, because, here, note
 from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import abstraction, hooks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
-from autolax._runtime.staging import emission, joins, jumps, tracing
+from autolax._runtime.staging import emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.jumps import Exit, Variables
-from autolax._runtime.values import logic, values
+from autolax._runtime.values import logic
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Value
 
 Block = Callable[[], Any]
+Arm = tuple[Flag, Block]
 
 
 def branch(
-    arms: Sequence[tuple[Flag, Block]],
+    arms: Sequence[Arm],
     reach: Sequence[Any],
     variables: Variables | None = None,
     *,
@@ -37,62 +38,43 @@ def branch(
     With `variables`, the arms are blocks and give exits.
     """
     arms = [arm for arm in arms if arm[0] is not False]
-    sure = next((run for flag, run in arms if flag is True), arms[0][1] if len(arms) == 1 else None)
-    if sure is not None:
-        return sure()
-    scope, heap = here.scope, hooks.snapshot_for(*reach)
-    paths = [tracing.trace(run, _scope_of_arm(flag, heap), variables or Variables()) for flag, run in arms]
+    for flag, block in arms:
+        if flag is True or len(arms) == 1:
+            return block()
+    heap = hooks.snapshot_for(*reach)
+    paths = [tracing.trace(arm, _scope_of_arm(flag, heap), variables or Variables()) for flag, arm in arms]
     join = joins.Join(paths, heap, [flag for flag, _ in arms])
     result = join.join_paths([path.result for path in paths], "the result" if variables else "this value")
     join.join_changes()
-    raised = emission.join_failures(join)
-    cells = {
-        k: (s.obj, s.children[0])
-        for k, s in heap.snapshots.items()
-        if any(k in p.changed for p in paths) and s.handler is handlers.CELL
-    }
-    cells |= {
-        k: (cell, nodes.contents(cell))
-        for k, (cell, _, _) in jumps.narrowed_by(earlier).items()
-        if k not in cells
-    }
+    raised = join.join_failures()
+    changed = (each for key, each in heap.snapshots.items() if any(key in path.changed for path in paths))
+    cells = {id(each.obj): (each.obj, each.children[0]) for each in changed if each.handler is handlers.CELL}
+    for key, narrowed in jumps.narrowed_by(earlier).items():
+        cells.setdefault(key, (narrowed.cell, nodes.contents(narrowed.cell)))
     became = emission.emit(join)
     if type(result) is Choice:
         if variables is not None:
             result.narrowed = jumps.narrowing(paths, cells, earlier)
         elif conflict is not None:
             result.conflict = conflict
-    if noted and scope.root.notes is not None:
+    if noted and here.scope.root.notes is not None:
         flag = arms[0][0]
         why = "it depends on the index of a staged loop" if flag.is_host else because(flag.origins)
-        stored = {c.name: values.describe_type(c.type) for c in join.phis if c.is_a_variable}
-        note(
-            became,
-            why,
-            tuple((stored | _described(cells, heap)).items()),
-            noted if isinstance(noted, Site) else None,
-        )
+        snapshots = (heap.snapshots[key] for key in cells if key in heap.snapshots)
+        now = {snapshot.name: nodes.contents(snapshot.obj) for snapshot in snapshots}
+        carried = sources.described(join.phis)
+        carried |= {name: abstraction.summary(value) for name, value in now.items() if value is not DEAD}
+        note(became, why, tuple(carried.items()), noted if isinstance(noted, Site) else None)
     return tracing.conclude(paths, raised, result)
 
 
 def _scope_of_arm(flag: Value, heap: HeapSnapshot) -> Scope:
-    loops = EnclosingLoops.current()
-    return here.scope.inner(
-        replace(EnclosingBlock.current(), heap=heap),
-        PathCondition.current().narrowed(flag),
-        replace(loops, guard=logic.both(loops.guard, flag))
-        if flag.is_host
-        else replace(loops, is_static=False),
-    )
-
-
-def _described(cells: dict[int, Any], heap: HeapSnapshot) -> dict[str, str]:
-    now = {
-        heap.snapshots[key].name: nodes.contents(cell)
-        for key, (cell, _) in cells.items()
-        if key in heap.snapshots
-    }
-    return {name: abstraction.summary(value) for name, value in now.items() if value is not DEAD}
+    block, loops = replace(EnclosingBlock.current(), heap=heap), EnclosingLoops.current()
+    if flag.is_host:
+        loops = replace(loops, guard=logic.both(loops.guard, flag))
+    else:
+        loops = replace(loops, is_static=False)
+    return here.scope.inner(block, PathCondition.current().narrowed(flag), loops)
 
 
 def either_way(flag: Flag, if_true: Block, if_false: Block, reach: Sequence[Any], **options: Any) -> Any:
@@ -114,7 +96,7 @@ def then(exit: Exit, block: Block, carry: Collection[str] = (), variables: Varia
         return block()
 
     variables = variables or Variables([block], carry)
-    reach = [block, variables.blocks, [cell for cell, _, _ in exit.narrowed.values()], jumps.jumped(exit)]
+    reach = [block, variables.blocks, [each.cell for each in exit.narrowed.values()], jumps.jumped(exit)]
     return either_way(flag, rest, lambda: jumps.jumped(exit), reach, variables=variables, earlier=exit)
 
 

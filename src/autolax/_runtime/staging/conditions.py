@@ -23,8 +23,6 @@ from autolax._runtime.values.logic import Implications
 from autolax._runtime.values.values import Kind, Value
 
 _LONGEST_NESTED_CHAIN = 4
-
-
 _NOWHERE = Site("", 0, "")
 
 
@@ -69,10 +67,6 @@ def truth_of_array(x: Value) -> Flag:
     return logic.known(flag)
 
 
-def _nothing() -> None:
-    return None
-
-
 def if_(test: Any, body: Block, *rest: Any, carry: Collection[str] = (), site: Site | None = None) -> Exit:
     """`rest` has a (test, body) pair for each `elif`, and then the `else` block if there is one."""
     flag = truth(test)
@@ -101,11 +95,10 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
         return branches.then(body(), lambda: jumps.Jump(JumpKind.ONWARD, carry), variables=Variables())
 
     def clause(test: Block, body: Block) -> Exit:
-        taken = functools.partial(chosen, body)
+        taken, variables = functools.partial(chosen, body), Variables([body])
         site = test.__globals__ is globals() or site_of_code(test.__code__)
-        return branches.either_way(
-            truth(test()), taken, _nothing, [body], variables=Variables([body]), noted=site
-        )
+        flag = truth(test())
+        return branches.either_way(flag, taken, lambda: None, [body], variables=variables, noted=site)
 
     exit = None
     for part in clauses:
@@ -159,7 +152,7 @@ def assert_(test: Any, message: Block | None = None) -> None:
     def fail() -> None:
         raise AssertionError(*([message()] if message else []))
 
-    branches.either_way(truth(test), _nothing, fail, [message], noted=True)
+    branches.either_way(truth(test), lambda: None, fail, [message], noted=True)
 
 
 def raise_if(condition: Any, error: BaseException) -> None:

@@ -9,23 +9,16 @@ from typing import Any
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import aliases
 from autolax._runtime.staging.entries import Entry
+from autolax._runtime.values import values
 from autolax._runtime.values.identities import Identity
-from autolax._runtime.values.values import Kind, Value
-
-
-def identity_in(entry: Entry) -> Identity | None:
-    return aliases.identity_of(entry.aval.obj) if entry.is_old else getattr(entry.aval, "identity", None)
+from autolax._runtime.values.values import Kind
 
 
 def must_be_avoided(entries: Sequence[Entry], name: str) -> bool:
-    return bool(RetraceHints.current().apart) and (
-        aliases.is_kept_apart(name) or any(map(_is_kept_apart, entries))
-    )
-
-
-def _is_kept_apart(entry: Entry) -> bool:
-    identity = aliases.known_identity(entry.aval.obj) if entry.is_old else identity_in(entry)
-    return identity is not None and identity.is_kept_apart
+    if not RetraceHints.current().apart:
+        return False
+    identities = (aliases.known_identity(e.aval.obj) if e.is_old else e.identity for e in entries)
+    return aliases.is_kept_apart(name) or any(each and each.is_kept_apart for each in identities)
 
 
 @dataclass(eq=False)
@@ -43,14 +36,13 @@ class Copy:
     def inherit(self) -> None:
         """A copy of something that may not be read may not be read either."""
         for entry in self.originals:
-            if type(self.obj) is Value and self.obj.kind is Kind.JAX:
+            identity = entry.identity
+            if values.kind_of(self.obj) is Kind.JAX:
                 kind = (entry.aval.obj if entry.is_old else entry.aval).kind
-                identity = identity_in(entry)
                 self.identity.may_be_numpy |= kind is Kind.NUMPY or bool(identity and identity.may_be_numpy)
-            if entry.is_old and (refusal := aliases.identity_of(entry.aval.obj).refusal):
-                aliases.invalidate(
-                    self.identity, refusal._replace(join_sites=[*refusal.join_sites, self.identity.join_site])
-                )
+            if entry.is_old and identity and (refusal := identity.refusal):
+                join_sites = [*refusal.join_sites, self.identity.join_site]
+                aliases.invalidate(self.identity, refusal._replace(join_sites=join_sites))
 
 
 def relate(copies: Sequence[Copy]) -> list[Hashable]:
@@ -58,13 +50,12 @@ def relate(copies: Sequence[Copy]) -> list[Hashable]:
     users: dict[tuple[int, object], list[int]] = {}
     for n, copy in enumerate(copies):
         for entry in copy.originals:
-            users.setdefault((entry.path, identity_in(entry) or id(entry.aval)), []).append(n)
+            users.setdefault((entry.path, entry.identity or id(entry.aval)), []).append(n)
     found: list[Hashable] = []
     for n, copy in enumerate(copies):
         siblings = set[int]()
         for entry in copy.originals:
-            identity = identity_in(entry)
-            related = aliases.may_be(identity) if identity else set()
+            related = aliases.may_be(entry.identity) if entry.identity else set()
             copy.may_alias |= related
             siblings.update(*(users.get((entry.path, other), ()) for other in (*related, id(entry.aval))))
         copy.may_alias |= {copies[sibling].identity for sibling in siblings}

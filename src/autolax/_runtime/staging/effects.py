@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +20,8 @@ from autolax._runtime.staging import lanes
 from autolax._runtime.values import logic, values
 from autolax._runtime.values.exact import Exact
 
-Raised = tuple[Any, Any, Site | None]
+Raised = tuple[Flag, Any, Site | None]
+"""Where an exception is raised, the exception, and the line that raised it."""
 
 
 class Console(CallState):
@@ -45,9 +45,9 @@ def shipped(value: Any, abstract: ForCallback | None = None) -> tuple[AbstractVa
     """A form of `value` that `on_host.reconstructed` can thaw, and the arrays that it needs."""
     abstract = abstract or ForCallback(lambda _: False)
     aval = abstract(value)
-    for part in abstraction.walk(aval):
-        if type(part) in (Leaf, Node):
-            part.identity = None  # type: ignore[union-attr]
+    for each in abstraction.walk(aval):
+        if isinstance(each, (Leaf, Node)):
+            each.identity = None
     return aval, abstract.outputs
 
 
@@ -60,22 +60,21 @@ def when_run(action: Callable[[Any], None], value: Any, where: Flag, *, ordered:
             with np.printoptions(**options):
                 action(on_host.reconstructed(aval, outputs))
 
-    jax.debug.callback(
-        callback, values.on_device(logic.both(lanes.active_lanes(), where)), *arrays, ordered=ordered
-    )
-
-
-def _raise_first(sites: Sequence[Any], raised: Sequence[tuple[Any, BaseException]]) -> None:
-    for (flag, error), site in zip(raised, sites, strict=True):
-        if flag:
-            raise_at(error, site)
+    active = values.on_device(logic.both(lanes.active_lanes(), where))
+    jax.debug.callback(callback, active, *arrays, ordered=ordered)
 
 
 def raise_when_run(raised: Sequence[Raised]) -> None:
     """Under someone else's trace there is no boundary to raise at, so JAX reports the exception."""
-    action = functools.partial(_raise_first, [site for _, _, site in raised])
+    sites = [site for _, _, site in raised]
+
+    def raise_first(computed: Sequence[tuple[Flag, BaseException]]) -> None:
+        for (flag, error), site in zip(computed, sites, strict=True):
+            if flag:
+                raise_at(error, site)
+
     failed = logic.any_of(flag for flag, _, _ in raised)
-    when_run(action, [(flag, error) for flag, error, _ in raised], failed, ordered=False)
+    when_run(raise_first, [(flag, error) for flag, error, _ in raised], failed, ordered=False)
 
 
 def with_effects(action: Callable[[], Any], heap: HeapSnapshot) -> tuple[Any, bool]:
@@ -86,6 +85,5 @@ def with_effects(action: Callable[[], Any], heap: HeapSnapshot) -> tuple[Any, bo
         result = action()
     finally:
         Recording.current().heaps.remove(heap)
-    return result, bool(
-        heap.arrays or heap.changed() or (Prints.current().count, len(Failures.current())) != before
-    )
+    after = Prints.current().count, len(Failures.current())
+    return result, bool(heap.arrays or heap.changed() or after != before)

@@ -8,28 +8,25 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax._errors import Site
 from autolax._lower import branch
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import Flag
-from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import Keep
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.staging import inference, joins
-from autolax._runtime.staging.entries import Entry
+from autolax._runtime.staging import inference
 from autolax._runtime.staging.joins import Join
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import values
 
 
-def emit(join: joins.Join) -> str:
+def emit(join: Join) -> str:
     """Run the paths of a branch under its conditions, and say what it became."""
     join.finish()
     paths, conditions = join.paths, join.conditions
     assert conditions is not None
     data: Sequence[Any] = ()
     became = "select"
-    has_effects = any(path.jaxpr is not None and path.jaxpr.effects for path in paths)
+    has_effects = any(path.has_effects for path in paths)
     if join.phis and here.scope.is_inferring_types and not has_effects:
         data = inference.results([phi.type for phi in join.phis])
     elif join.phis or has_effects:
@@ -47,17 +44,6 @@ def emit(join: joins.Join) -> str:
         data, became = branch.switch(index, arms, optimize=here.scope.root.optimize)
     join.fill(data)
     return became
-
-
-def join_failures(join: joins.Join) -> list[tuple[Any, Any, Site | None]]:
-    """The exceptions that each path may have raised, for the code after the branch or loop."""
-    found = []
-    for n, path in enumerate(join.paths):
-        for flag, error, site in path.failures:
-            guard = abstraction.held_by(flag)
-            entry = Entry(n, () if guard is True else (guard,), error)
-            found.append((join.flag([entry], "an exception"), join.join([entry], "an exception"), site))
-    return found
 
 
 def one_of(options: Sequence[tuple[Flag, Any]], name: str, *, as_one: bool = False) -> Any:

@@ -18,6 +18,7 @@ from autolax._runtime.staging import stacks
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import choices, logic, values
 from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Value
 
 
@@ -34,6 +35,10 @@ class Entry(NamedTuple):
     @property
     def is_old(self) -> bool:
         return type(self.aval) is Keep
+
+    @property
+    def identity(self) -> Identity | None:
+        return aliases.identity_of(self.aval.obj) if self.is_old else getattr(self.aval, "identity", None)
 
     @property
     def which(self) -> int:
@@ -79,8 +84,9 @@ class Reader:
         if type(aval) is not Keep:
             return aval
         obj = aval.obj
-        if id(obj) in self.paths[path].contents:
-            return self.paths[path].contents[id(obj)]
+        obj, changed = aval.obj, self.paths[path].contents
+        if id(obj) in changed:
+            return changed[id(obj)]
         if (path, id(obj)) not in self._opened:
             handler = handler or handler_of(obj)
             assert handler is not None
@@ -91,13 +97,12 @@ class Reader:
         """A number, or the contents of an array on this path."""
         if type(aval) is Leaf:
             return aval
-        obj = aval.obj
-        if type(obj) is not Value:
+        obj, changed = aval.obj, self.paths[path].contents
+        if values.is_number(obj):
             return Leaf(obj, values.type_of(obj), values.kind_of(obj))
-        contents: dict[int, Any] = self.paths[path].contents
-        if id(obj) in contents:
-            return contents[id(obj)]  # type: ignore[no-any-return]
-        if id(obj.base) in contents:
+        if type(stored := changed.get(id(obj))) is Leaf:
+            return stored
+        if id(obj.base) in changed:
             raise InvalidatedRead(
                 "a view is merged with another array while a traced branch stores into its base",
                 "Take a `.copy()` of the view.",

@@ -20,13 +20,14 @@ from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap.lifetimes import Failure, Failures, TryBlocks
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import branches, failures, jumps
-from autolax._runtime.staging.branches import Block
+from autolax._runtime.staging.branches import Arm, Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import logic
 from autolax._runtime.values.choices import Choice
 
+Handler = Callable[[BaseException], Exit]
 _OURS = (Signal, ConversionError)
 _SEE_THE_EXCEPTION = frozenset({"exc_info", "exception", "format_exc"})
 """A `finally` block is traced once for all the ways into it, unless it calls one of these."""
@@ -36,26 +37,27 @@ def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -
     """The exit of `body`, and its traced failures. An exception that is certain is simply raised."""
     if not here.scope.root.staging:
         return body(), []
-    start = len(Failures.current())
-    TryBlocks.current().observers.append(HeapSnapshot(*reach))
-    TryBlocks.current().catching += 1
-    outer, TryBlocks.current().clauses = TryBlocks.current().clauses, TryBlocks.current().clauses + clauses
+    blocks, failed = TryBlocks.current(), Failures.current()
+    start, outer_clauses = len(failed), blocks.clauses
+    blocks.observers.append(HeapSnapshot(*reach))
+    blocks.catching += 1
+    blocks.clauses += clauses
     try:
         exit = body()
     except Halt:
         exit = DEAD
     except BaseException as error:
         trace_errors.check_is_genuine(error)
-        if isinstance(error, (*_OURS, KeyboardInterrupt)) or len(Failures.current()) == start:
+        if isinstance(error, (*_OURS, KeyboardInterrupt)) or len(failed) == start:
             raise
         exit = failures.run_to_the_end(failures.reraise)
     finally:
-        TryBlocks.current().observers.pop()
-        TryBlocks.current().catching -= 1
-        TryBlocks.current().clauses = outer
-    caught = Failures.current()[start:]
+        blocks.observers.pop()
+        blocks.catching -= 1
+        blocks.clauses = outer_clauses
+    caught = failed[start:]
     failures.restore_marks(caught)
-    del Failures.current()[start:]
+    del failed[start:]
     return exit, caught
 
 
@@ -68,7 +70,7 @@ def is_awaited(kind: type[BaseException]) -> bool:
     return False
 
 
-def _while_handling(failure: Failure, handle: Callable[[BaseException], Exit]) -> Exit:
+def _while_handling(failure: Failure, handle: Handler) -> Exit:
     if type(failure.error) is Choice:
         return resolve(lambda e: _while_handling(replace(failure, error=e), handle), failure.error)
     try:
@@ -81,8 +83,8 @@ def _while_handling(failure: Failure, handle: Callable[[BaseException], Exit]) -
         return handle(error)
 
 
-def _dispatch(exit: Exit, caught: list[Failure], handle: Any, otherwise: Block, reach: Sequence[Any]) -> Exit:
-    arms: list[Any] = [(f.flag, functools.partial(_while_handling, f, handle)) for f in caught]
+def _dispatch(exit: Exit, caught: list[Failure], handle: Handler, otherwise: Block, reach: list[Any]) -> Exit:
+    arms: list[Arm] = [(f.flag, functools.partial(_while_handling, f, handle)) for f in caught]
     if exit is not DEAD:
         arms.append((logic.negate(logic.any_of(f.flag for f in caught)), otherwise))
     return branches.branch(arms, [*reach, exit], Variables(), noted=True)
@@ -99,9 +101,8 @@ def try_(body: Block, *clauses: Any, else_: Block | None = None, finally_: Block
     """Each clause has a thunk for its exception types or None, its block, and a thunk over its variable."""
     reach = [body, clauses, else_, finally_]
     if finally_ is not None:
-        return _finally(
-            functools.partial(try_, body, *clauses, else_=else_) if clauses else body, finally_, reach
-        )
+        rest = functools.partial(try_, body, *clauses, else_=else_) if clauses else body
+        return _finally(rest, finally_, reach)
 
     def handle(error: BaseException) -> Exit:
         for kinds, block, *variable in clauses:
@@ -142,7 +143,7 @@ def _unbind(thunk: Any) -> None:
         thunk.__globals__.pop(thunk.__code__.co_names[0], None)
 
 
-def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
+def _finally(body: Block, final: Block, reach: list[Any]) -> Exit:
     try:
         # Unless it can end the exception, only what the block itself reads has to be as the failure left it.
         exit, caught = _attempt(body, reach if jumps.can_leave(final.__code__) else [final])
@@ -175,7 +176,6 @@ def _finally(body: Block, final: Block, reach: Sequence[Any]) -> Exit:
 
 @operation(looks_inside=False)
 def with_(manager: Any, body: Any) -> Exit:
-
     enter, leave = (callables.bound_special(manager, name) for name in ("__enter__", "__exit__"))
     if enter is None or leave is None:
         with manager:
@@ -191,27 +191,25 @@ def with_(manager: Any, body: Any) -> Exit:
         dispatch.call(leave)(None, None, None)
         return exit
 
+    block = functools.partial(body, entered) if body.__code__.co_argcount else body
+    users_exit = special_method(manager, "__exit__")
     try:
-        exit, caught = _attempt(
-            functools.partial(body, entered) if body.__code__.co_argcount else body,
-            reach if _may_swallow(manager) else [manager, entered, special_method(manager, "__exit__")],
-        )
+        exit, caught = _attempt(block, reach if _may_swallow(manager) else [manager, entered, users_exit])
     except _OURS:
         with contextlib.suppress(Exception, Signal):
             dispatch.call(leave)(None, None, None)
         raise
     except BaseException as error:
         return handle(error)
-    if caught and (special_method(manager, "__exit__") or type(manager) is contextlib.suppress):
+    if caught and (users_exit or type(manager) is contextlib.suppress):
         return _dispatch(exit, caught, handle, finish, reach)
     # Any other manager can be left only once, and so cannot be shown each exception.
     generator = getattr(manager, "gen", None) if caught else None
     if_done, if_failed = _last_lines(generator) if generator else (set(), set())
     if (if_failed and if_done != if_failed) or (caught and isinstance(manager, contextlib.ExitStack)):
         finish()
-        raise _unseen_failure(
-            "a context manager that may handle exceptions", "a class with `__exit__`, or `try`"
-        )
+        what = "a context manager that may handle exceptions"
+        raise _unseen_failure(what, "a class with `__exit__`, or `try`")
     if generator and not if_failed:
         # With no `finally`, the generator's end is skipped where the body has failed.
         _raise_again(None, caught)
@@ -227,24 +225,20 @@ def _may_swallow(manager: Any) -> bool:
     if code is None or is_rewritten(code):
         return True
     steps = list(dis.get_instructions(code))
-    loads = (
-        a if b.opname == "RETURN_VALUE" else b for a, b in itertools.pairwise(steps) if "RETURN" in b.opname
-    )
+    returns = (pair for pair in itertools.pairwise(steps) if "RETURN" in pair[1].opname)
+    loads = (before if step.opname == "RETURN_VALUE" else step for before, step in returns)
     has_join = any(step.opname == "RETURN_VALUE" and step.is_jump_target for step in steps)
     return has_join or any("CONST" not in load.opname or load.argval for load in loads)
 
 
 def _last_lines(generator: Any) -> tuple[set[int], set[int]]:
     """The lines that a paused generator has left if it is resumed, and those if an exception is thrown in."""
-    steps = [
-        step for step in dis.get_instructions(generator.gi_code) if step.offset > generator.gi_frame.f_lasti
-    ]
+    frame = generator.gi_frame
+    steps = [step for step in dis.get_instructions(generator.gi_code) if step.offset > frame.f_lasti]
     split = next((n for n, step in enumerate(steps) if step.opname == "PUSH_EXC_INFO"), len(steps))
-    now = generator.gi_frame.f_lineno
-    done, failed = (
-        {s.positions.lineno or 0 for s in part if s.positions} for part in (steps[:split], steps[split:])
-    )
-    return {line for line in done if line > now}, {line for line in failed if line > now}
+    lines = [step.positions.lineno or 0 if step.positions else 0 for step in steps]
+    later = {line for line in lines if line > frame.f_lineno}
+    return later.intersection(lines[:split]), later.intersection(lines[split:])
 
 
 def _unseen_failure(what: str, instead: str) -> ConversionError:
@@ -254,13 +248,11 @@ def _unseen_failure(what: str, instead: str) -> ConversionError:
 @contextlib.contextmanager
 def plain_try() -> Iterator[None]:
     """Around the body of a `try` that stays Python, whose clauses would miss a traced failure."""
-    scope = here.scope
-    count = len(Failures.current())
+    scope, count = here.scope, len(Failures.current())
     yield
     if here.scope is scope and len(Failures.current()) > count:
-        raise _unseen_failure(
-            "a `try` that yields or has `except*`", "a plain `try` in a function of its own"
-        )
+        what = "a `try` that yields or has `except*`"
+        raise _unseen_failure(what, "a plain `try` in a function of its own")
 
 
 def not_ours() -> None:
@@ -273,5 +265,4 @@ def not_ours() -> None:
 
 def one_exception(error: Any) -> Any:
     """What to raise. A choice of exceptions is raised here, each on its own path."""
-
     return resolve(branches.throw, error) if type(error) is Choice else error

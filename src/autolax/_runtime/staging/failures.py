@@ -10,10 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autolax._errors import (
-    ConversionError,
-    trail_of,
-)
+from autolax._errors import ConversionError, trail_of
 from autolax._runtime.core import trace_errors
 from autolax._runtime.core.context import Halt, Signal, here
 from autolax._runtime.core.stand_in import DEAD
@@ -31,20 +28,19 @@ def add(raised: Sequence[Raised], *, marked: bool = True) -> None:
     if raised and not here.scope.is_current_trace():
         effects.raise_when_run(raised)
         return
-    before = Failures.current()[-1].none_so_far if Failures.current() else True
-    count, any_so_far = len(Failures.current()), False
+    failed, observers = Failures.current(), TryBlocks.current().observers
+    before = failed[-1].none_so_far if failed else True
+    count, any_so_far = len(failed), False
     for flag, error, site in raised:
         if flag is not False:
             any_so_far = logic.either(any_so_far, flag)
             healthy = logic.both(before, logic.negate(any_so_far))
-            Failures.current().append(Failure(logic.both(before, flag), error, site, healthy))
-    if marked and TryBlocks.current().observers and len(Failures.current()) > count:
-        mark = hooks.snapshot_for(
-            *(error for _, error, _ in raised),
-            *(obj for observer in TryBlocks.current().observers for obj in observer.seen.values()),
-        )
-        Failures.current()[-1].mark = any_so_far, mark
-        Recording.current().heaps.append(mark)
+            failed.append(Failure(logic.both(before, flag), error, site, healthy))
+    if marked and observers and len(failed) > count:
+        observed = (obj for observer in observers for obj in observer.seen.values())
+        heap = hooks.snapshot_for(*(error for _, error, _ in raised), *observed)
+        failed[-1].mark = any_so_far, heap
+        Recording.current().heaps.append(heap)
 
 
 def run_to_the_end(block: Callable[[], Any]) -> Any:
@@ -53,11 +49,9 @@ def run_to_the_end(block: Callable[[], Any]) -> Any:
         return block()
     except Halt:
         return DEAD
-    except (ConversionError, RecursionError, Signal):
+    except (ConversionError, RecursionError, Signal, KeyboardInterrupt):
         raise
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            raise
         trace_errors.check_is_genuine(error)
         site = trail_of(error)
         _drop_frames(error)
@@ -86,10 +80,7 @@ def restore_marks(failures: Sequence[Failure]) -> None:
         Recording.current().heaps.remove(heap)
         since = Path()
         since.record_changes(heap, abstraction.Abstractor(heap.is_old, in_place=True, keeps_views=True))
-        since.invalidated = [
-            (identity, identity.refusal) for identity in heap.invalidated if identity.refusal
-        ]
-        heap.roll_back()
+        since.roll_back(heap)
         if flag is not True:
             join = joins.Join([Path(), since], heap, [flag, logic.negate(flag)])
             join.join_changes()

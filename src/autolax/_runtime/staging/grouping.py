@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import BuiltinMethodType, FunctionType, MethodWrapperType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -19,17 +19,23 @@ from autolax._runtime.values import dtypes, markers, values
 
 _MAX_DISTINCT = 8
 """Old objects of one layout stay apart, so that their identities are exact, up to this many."""
-Family = tuple[Any, ...]
-"""Begins with "array", "object" or "static"."""
 
 
-def has_identity(family: Family) -> bool:
-    """Whether a program can tell two equal members apart, by changing one."""
-    if family[0] == "array":
-        return bool(family[1])
-    if family[0] == "object" and issubclass(family[1], nodes.Composite):
-        return bool(family[1].has_identity)
-    return family[0] == "object" and not issubclass(family[1], (tuple, slice))
+class Family(NamedTuple):
+    """Equal for entries that can be joined. An array has a `shape`, an object a `cls`, and a static value neither."""
+
+    shape: tuple[Any, ...] | None = None
+    cls: type | None = None
+    detail: Hashable = None
+
+    @property
+    def has_identity(self) -> bool:
+        """Whether a program can tell two equal members apart, by changing one."""
+        if self.cls is None:
+            return bool(self.shape)
+        if issubclass(self.cls, nodes.Composite):
+            return self.cls.has_identity
+        return not issubclass(self.cls, (tuple, slice))
 
 
 @dataclass
@@ -45,9 +51,9 @@ class Grouping:
             families.setdefault(self.family(entry), []).append(entry)
         groups: dict[Hashable, list[Entry]] = {}
         for n, (family, members) in enumerate(families.items()):
-            if family[:3] == ("array", (), None) and len(members) > 1:
+            if family.shape == () and family.detail is None and len(members) > 1:
                 keys = self._by_width(members)
-            elif has_identity(family) and not as_one:
+            elif family.has_identity and not as_one:
                 keys = self._by_identity(family, members, apart)
             else:
                 keys = [None] * len(members)
@@ -58,27 +64,24 @@ class Grouping:
     def family(self, entry: Entry) -> Family:
         aval = entry.aval
         of = aval.type if type(aval) is Leaf else None
-        if entry.is_old and (values.is_numeric(aval.obj)):
+        if entry.is_old and values.is_numeric(aval.obj):
             is_view = getattr(aval.obj, "window", None) is not None
             of = values.type_of(aval.obj.held) if is_view else self.reader.leaf(entry.path, aval).type
         if of is not None:
-            return (
-                "array",
-                of.shape,
-                of.dtype if jax.numpy.issubdtype(of.dtype, jax.dtypes.extended) else None,
-            )
-        shape = handler_of(aval.obj) if entry.is_old else None
-        if shape is not None and not markers.is_unsettled(aval.obj):
-            aval = self.reader.opened(entry.path, aval, shape)
+            is_key = jax.numpy.issubdtype(of.dtype, jax.dtypes.extended)
+            return Family(shape=of.shape, detail=of.dtype if is_key else None)
+        handler = handler_of(aval.obj) if entry.is_old else None
+        if handler is not None and not markers.is_unsettled(aval.obj):
+            aval = self.reader.opened(entry.path, aval, handler)
         if type(aval) is not Node:
-            return "static", abstraction.static_key(entry.aval.obj)
+            return Family(detail=abstraction.static_key(entry.aval.obj))
         if aval.cls in (BuiltinMethodType, MethodWrapperType):
             # Such a method cannot be bound to a choice of objects.
             owner = getattr(aval.children[0], "obj", getattr(aval.children[0], "cls", None))
-            return "object", aval.cls, aval.aux, abstraction.static_key(owner)
+            return Family(cls=aval.cls, detail=(aval.aux, abstraction.static_key(owner)))
         if isinstance(aval.handler, handlers.Instance):
-            return "object", aval.cls, frozenset(aval.aux)
-        return "object", aval.cls, stacks.length_of(aval) if aval.cls in (list, tuple) else aval.aux
+            return Family(cls=aval.cls, detail=frozenset(aval.aux))
+        return Family(cls=aval.cls, detail=stacks.length_of(aval) if aval.cls in (list, tuple) else aval.aux)
 
     def _by_width(self, numbers: list[Entry]) -> list[Hashable]:
         """Keys that keep apart the Python numbers which the common dtype could not hold."""
@@ -94,10 +97,10 @@ class Grouping:
         if apart:
             # Each trace of a loop's body makes its objects anew, so those have to share a place.
             return [entry.which if entry.is_old or self.is_branch else None for entry in members]
-        if family[1] is FunctionType and self.is_branch:
+        if family.cls is FunctionType and self.is_branch:
             # No hook sees a closure assign to its cells, so an old one is never copied.
             return [entry.which if entry.is_old else None for entry in members]
         keys: list[Hashable] = [entry.which for entry in members]
         grows = any(entry.guards for entry in members) and len(set(keys)) > _MAX_DISTINCT
-        is_cheap = family[0] == "object" and all(entry.is_old for entry in members) and not grows
+        is_cheap = family.cls is not None and all(entry.is_old for entry in members) and not grows
         return keys if is_cheap else [None] * len(members)

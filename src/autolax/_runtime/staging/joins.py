@@ -7,10 +7,10 @@ part by part. Anything else becomes a choice.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from autolax._errors import ConversionError, current_site
 from autolax._lower import types
@@ -22,7 +22,9 @@ from autolax._runtime.heap import abstraction, aliases, snapshots
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import copies, grouping, sources
+from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.entries import Entry, Reader, all_the_same, with_all_attributes
+from autolax._runtime.staging.grouping import Family
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Case, Phi
 from autolax._runtime.values import choices, exact, logic, markers, values, views
@@ -31,37 +33,34 @@ from autolax._runtime.values.logic import Implications
 from autolax._runtime.values.values import Kind, Value
 
 
+@dataclass(eq=False)
 class Join:
     """Builds the joined values at once. Those in `phis` get their data from `fill`.
 
     `conditions` says which path is taken, for a branch. A loop has none: its first path is the entry.
     """
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        heap: HeapSnapshot,
-        conditions: Sequence[Flag] | None = None,
-        *,
-        chosen_by: Sequence[Flag] = (),
-        keep_on_host: bool = False,
-        as_one: bool = False,
-        static_loop: object = None,
-    ) -> None:
-        self.static_loop = static_loop
-        self.paths, self.heap, self.conditions = paths, heap, conditions
-        self.keep_on_host, self.as_one = keep_on_host, as_one
-        self.chosen_by = values.boxes_among(conditions or chosen_by)
-        self.solved: Iterator[Any] | None = None
-        """The data of the columns that are on the host, in order, if it is already known."""
+    paths: Sequence[Path]
+    heap: HeapSnapshot
+    conditions: Sequence[Flag] | None = None
+    chosen_by: Sequence[Flag] = ()
+    """The flags whose origins and devices the joined values share. For a branch, its conditions."""
+    keep_on_host: bool = False
+    as_one: bool = False
+    static_loop: object = None
+    solved: Iterator[Any] | None = None
+    """The data of the phis that are on the host, in order, if it is already known."""
+
+    def __post_init__(self) -> None:
+        self.chosen_by = values.boxes_among(self.conditions or self.chosen_by)
         self.phis: list[Phi] = []
         self.signature: list[Hashable] = []
         """Equal for two joins whose columns correspond."""
         self.conflicts: list[tuple[int, Conflict, bool]] = []
         """For each choice: its size, its description, and whether the first path has an option of its own."""
         self._done: dict[Hashable, tuple[Any, int]] = {}
-        self._reader = Reader(paths)
-        self._grouping = grouping.Grouping(self._reader, conditions is not None, self._stay_on_host)
+        self._reader = Reader(self.paths)
+        self._grouping = grouping.Grouping(self._reader, self.conditions is not None, self._stay_on_host)
         self.copies: list[copies.Copy] = []
         self._after_fill: list[Callable[[], None]] = []
         self._installs: list[Callable[[], None]] = []
@@ -79,37 +78,43 @@ class Join:
             elif not self._join_contents(self.heap.snapshots[key]):
                 del self.signature[length:]
 
+    def _covering(self, obj: object) -> list[int]:
+        """The paths that say what `obj` holds at their end."""
+        return [n for n, path in enumerate(self.paths) if not path.is_partial or id(obj) in path.contents]
+
     def _join_stored(self, array: Value) -> None:
-        entries = [
-            Entry(p, (), self._reader.leaf(p, Keep(array)))
-            for p, path in enumerate(self.paths)
-            if path.covers(array)
-        ]
+        entries = [Entry(n, (), self._reader.leaf(n, Keep(array))) for n in self._covering(array)]
         joined = self._array(entries, self.heap.name_of(array))
         for phi in self.phis[-1:]:
             phi.is_store |= phi.value is joined
-        self._installs.append(lambda: snapshots.assign(array, getattr(joined, "held", joined)))
+        self._installs.append(lambda: snapshots.assign(array, values.held_in(joined)))
         array.origins |= values.origins_of(joined)
 
     def _join_contents(self, snapshot: ObjectSnapshot) -> bool:
         """False if the object turns out to be as it was."""
         obj, handler = snapshot.obj, snapshot.handler
-        entries = self._reader.options(
-            Entry(p, (), self._reader.opened(p, Keep(obj), handler))
-            for p, path in enumerate(self.paths)
-            if path.covers(obj)
-        )
+        contents = (Entry(n, (), self._reader.opened(n, Keep(obj), handler)) for n in self._covering(obj))
+        entries = self._reader.options(contents)
         if isinstance(handler, handlers.Instance) or handler is handlers.CLASS:
             entries = with_all_attributes(entries)
         groups = self._grouping.groups(entries, as_one=self.as_one)
         if len(groups) > 1:
-            choice = self._choice(groups, snapshot.name, entries)
+            choice = self._choice(groups, snapshot.name, entries, apart=False)
             self._installs.append(lambda: markers.unsettle(obj, choice))
             return True
-        nodes = self._reader.aligned(entries)
-        aux, parts = self._parts(nodes, snapshot.name)
+        aux, parts = self._parts(self._reader.aligned(entries), snapshot.name)
         self._installs.append(lambda: handler.fill(obj, aux, parts))
         return snapshot.differs_from(aux, parts)
+
+    def join_failures(self) -> list[Raised]:
+        """The exceptions that each path may have raised, for the code after the branch or loop."""
+        found, name = [], "an exception"
+        for n, path in enumerate(self.paths):
+            for flag, error, site in path.failures:
+                guard = abstraction.held_by(flag)
+                entries = [Entry(n, () if guard is True else (guard,), error)]
+                found.append((self._any_of(entries, name), self.join(entries, name), site))
+        return found
 
     def fill(self, data: Iterable[Any]) -> None:
         """Give the columns their data, and put the joined contents in the objects that changed."""
@@ -150,29 +155,31 @@ class Join:
         return self._one(groups[0], name, apart)
 
     def _one(self, group: list[Entry], name: str, apart: bool) -> Any:
-        family = self._grouping.family(group[0]) if apart or not all_the_same(group) else ("static",)
-        if all_the_same(group):
+        is_same = all_the_same(group)
+        family = self._grouping.family(group[0]) if apart or not is_same else Family()
+        is_kept_apart = apart and family.has_identity
+        if is_same:
             joined = group[0].aval.obj
             self.signature.append(abstraction.static_key(joined))
-        elif family[:2] == ("array", ()):
-            return self._array(group, name)
-        elif apart and self.conditions is not None and grouping.has_identity(family):
+        elif family.shape == ():
+            joined = self._array(group, name)
+        elif is_kept_apart and self.conditions is not None:
             # It is one object, whichever names have it under whichever guards.
-            joined = self._copy([Entry(group[0].path, (), group[0].aval)], family, name)
+            joined = self._copy([group[0]._replace(guards=())], family, name)
         else:
             joined = self._copy(group, family, name)
-        if apart and grouping.has_identity(family):
+        if is_kept_apart:
             aliases.identity_of(joined).is_kept_apart = True
         return joined
 
-    def _copy(self, group: list[Entry], family: grouping.Family, name: str) -> Any:
+    def _copy(self, group: list[Entry], family: Family, name: str) -> Any:
         # Names that are aliases on every path are aliases afterwards.
         key = tuple((entry.path, *map(id, entry.guards), entry.which) for entry in group)
         if key in self._done:
             self.signature.append(("alias", self._done[key][1]))
             return self._done[key][0]
         number = len(self._done)
-        if family[0] == "array":
+        if family.shape is not None:
             joined = self._array(group, name)
         else:
             nodes = self._reader.aligned([e.holding(self._reader.opened(e.path, e.aval)) for e in group])
@@ -199,68 +206,55 @@ class Join:
 
     # Containers and objects
 
-    def _parts(self, nodes: Sequence[Any], name: str) -> tuple[Hashable, list[Any]]:
+    def _parts(self, nodes: Sequence[Entry], name: str) -> tuple[Hashable, list[Any]]:
         first = nodes[0].aval
         self.signature.append((first.cls, first.aux))
         as_one, self.as_one = self.as_one, False
-        parts = [
-            self.join(
-                [entry.holding(entry.aval.children[i]) for entry in nodes],
-                name + first.handler.label(first.aux, i),
-            )
-            for i in range(len(first.children))
-        ]
+        parts = []
+        for n in range(len(first.children)):
+            entries = [entry.holding(entry.aval.children[n]) for entry in nodes]
+            parts.append(self.join(entries, name + first.handler.label(first.aux, n)))
         self.as_one = as_one
         return first.aux, parts
 
     # Numbers and arrays
 
     def _stay_on_host(self, group: Sequence[Entry], leaves: Sequence[Leaf]) -> bool:
-        flags = [guard for entry in group for guard in entry.guards] + (
-            self.chosen_by if self.conditions else []
-        )
-        inputs = [*(leaf.source for leaf in leaves), *map(values.data_of, flags)]
-        if self.conditions is None and any(entry.guards for entry in group):
+        guards = [guard for entry in group for guard in entry.guards]
+        if self.conditions is None and (guards or not self.keep_on_host):
             return False
-        return (self.conditions is not None or self.keep_on_host) and all(map(sources.is_host, inputs))
+        flags = [*guards, *self.chosen_by] if self.conditions else []
+        return all(map(sources.is_host, [*(leaf.source for leaf in leaves), *map(values.data_of, flags)]))
 
     def _array(self, group: Sequence[Entry], name: str) -> Any:
         leaves = [self._reader.leaf(entry.path, entry.aval) for entry in group]
-        traced = [flag.data for flag in self.chosen_by if not flag.is_host]
-        of, kind = sources.common_type(leaves, traced)
+        of, kind = sources.common_type(leaves, sources.traced_among(self.chosen_by))
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
         joined = Value(of, kind, origins)
         joined.stored = any(leaf.stored for leaf in leaves)
-        joined.eager.is_joined = len(leaves) > 1 or leaves[0].eager.is_joined
-        joined.eager.dtype = sources.eager_width(leaves, of) if kind is Kind.NUMPY else None
-        joined.eager.made_by_jax = all(leaf.eager.made_by_jax for leaf in leaves)
-        joined.eager.may_be_bool = of.dtype != bool and any(
-            leaf.eager.may_be_bool or (leaf.kind is Kind.PYTHON and leaf.type.dtype == bool)
-            for leaf in leaves
-        )
-        on_host = self._stay_on_host(group, leaves)
-        phi = Phi(joined, of, cases, name, leaves, on_host=on_host)
-        self.signature.append((of, kind, on_host, joined.eager.dtype is None))
-        if on_host and self.solved is not None:
+        joined.eager = sources.common_eager(leaves, of, kind)
+        phi = Phi(joined, of, cases, name, leaves, on_host=self._stay_on_host(group, leaves))
+        self.signature.append((of, kind, phi.on_host, joined.eager.dtype is None))
+        if phi.on_host and self.solved is not None:
             joined.held = next(self.solved)
-            return joined.held if values.is_number(joined.held) else joined
-        is_small = not of.shape and all(
-            map(sources.is_outside, (x for c in cases for x in (*c.guards, c.source)))
-        )
-        # If the paths compute anything there is a branch anyway, and a select beside it is only slower.
-        is_small &= of.dtype == bool or not any(path.jaxpr and path.jaxpr.eqns for path in self.paths)
-        if self.conditions is None or not (
-            on_host or is_small or (len(cases) == 1 and sources.is_outside(cases[0].source))
-        ):
+        elif self.conditions is None or not self._needs_no_branch(phi):
             return self._pending(phi)
-        if len(cases) == 1:
+        elif len(cases) == 1:
             joined.held, joined.linear = cases[0].source, leaves[0].linear
         elif of.dtype == bool and not of.shape and kind is Kind.PYTHON:
             return logic.any_of(logic.both(self._flag(case), _as_flag(case.source)) for case in cases)
         else:
             joined.held = self._select(phi)
         return joined.held if values.is_number(joined.held) else joined
+
+    def _needs_no_branch(self, phi: Phi) -> bool:
+        if phi.on_host or (len(phi.cases) == 1 and sources.is_outside(phi.cases[0].source)):
+            return True
+        if phi.type.shape or not all(sources.is_outside(x) for c in phi.cases for x in (*c.guards, c.source)):
+            return False
+        # If the paths compute anything there is a branch anyway, and a select beside it is only slower.
+        return phi.type.dtype == bool or not any(path.jaxpr and path.jaxpr.eqns for path in self.paths)
 
     def _flag(self, case: Case) -> Flag:
         assert self.conditions is not None
@@ -292,21 +286,18 @@ class Join:
 
     # Choices
 
-    def flag(self, group: Sequence[Entry], name: str) -> Flag:
+    def _any_of(self, group: Sequence[Entry], name: str) -> Flag:
         """Whether one of these entries is the one in effect."""
         cases = [Case(entry.path, entry.guards, True) for entry in group]
         if self.conditions is not None and all(sources.is_outside(g) for case in cases for g in case.guards):
             return logic.any_of(map(self._flag, cases))
-        traced = [flag.data for flag in self.chosen_by if not flag.is_host]
         inner = [self.paths[c.path].type_of(g) for c in cases for g in c.guards]
-        of = types.join([values.type_of(True), *inner], np.dtype(bool), False, traced)
+        of = sources.flag_type(inner, self.chosen_by)
         self.signature.append(of)
         value = Value(of, Kind.PYTHON, values.origins_of(*self.chosen_by))
         return self._pending(Phi(value, of, cases, f"which kind of value {name} is", otherwise=False))
 
-    def _choice(
-        self, groups: list[list[Entry]], name: str, entries: Sequence[Entry], apart: bool = False
-    ) -> Choice:
+    def _choice(self, groups: list[list[Entry]], name: str, entries: list[Entry], apart: bool) -> Choice:
         first, second, *others = (abstraction.describe(group[0].aval) for group in groups[:3])
         conflict = Conflict(name, first, second, bool(others), current_site())
         # Containers that grow, and choices made from choices on every path, cost far more than their number.
@@ -320,14 +311,14 @@ class Join:
             )
         earlier = [e.aval for e in entries if type(e.aval) is Either and len(e.aval.options) == len(groups)]
         choice = Choice([], earlier[0].conflict if earlier else conflict)
-        lonely = not apart and any(
-            {e.path for e in g} == {0} and getattr(g[0].aval, "obj", None) is not UNBOUND for g in groups
-        )
+        from_first = (group[0].aval for group in groups if all(entry.path == 0 for entry in group))
+        first_differs = not apart and any(getattr(each, "obj", None) is not UNBOUND for each in from_first)
         families = {self._grouping.family(group[0]) for group in groups}
-        self.conflicts.append((sum(family[0] != "static" for family in families), conflict, lonely))
+        size = sum(family.shape is not None or family.cls is not None for family in families)
+        self.conflicts.append((size, conflict, first_differs))
         self.signature.append(len(groups))
         joined = [self._one(group, name, apart) for group in groups]
-        flags = [self.flag(group, name) for group in groups[:-1]]
+        flags = [self._any_of(group, name) for group in groups[:-1]]
 
         def complete() -> None:
             last = logic.negate(logic.any_of(flags))

@@ -10,7 +10,7 @@ import enum
 import functools
 import types
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from autolax._runtime.core import callables, nodes
 from autolax._runtime.core.nodes import ATOMS, Children, Composite, Same
@@ -47,8 +47,21 @@ class Jump(Composite):
         return (self.way, tuple(self.keep)), [self.value]
 
     @classmethod
-    def put_together(cls, aux: Any, parts: Children) -> Any:
+    def put_together(cls, aux: Any, parts: Children) -> Jump:
         return cls(aux[0], aux[1], parts[0])
+
+
+class Narrowed(NamedTuple):
+    """A variable that a join has made traced, though it is static for each way of leaving the block.
+
+    After `if x > 0: i = 1; break`, the code that runs next still knows the old `i`, so the exit remembers it.
+    """
+
+    cell: types.CellType
+    joined: object
+    """What the join put in the cell. Once that is replaced, this record is void."""
+    static: dict[JumpKind | None, Any]
+    """Its value for each kind of jump. None stands for the paths that are still running."""
 
 
 def break_(keep: Collection[str] = ()) -> Jump:
@@ -67,17 +80,17 @@ def way_of(jump: Jump | None) -> JumpKind | None:
     return None if jump is None else jump.way
 
 
-def narrowed_by(exit: Exit) -> dict[int, Any]:
+def narrowed_by(exit: Exit) -> dict[int, Narrowed]:
     return exit.narrowed if type(exit) is Choice else {}
 
 
 def running(exit: Exit) -> Flag:
-    return exit is None or logic.known(
-        logic.any_of(flag for flag, jump in choices.options_of(exit) if jump is None)
-    )
+    if exit is None:
+        return True
+    return logic.known(logic.any_of(flag for flag, jump in choices.options_of(exit) if jump is None))
 
 
-def _exit_of(kept: Sequence[tuple[Flag, Jump | None]], narrowed: dict[int, Any]) -> Exit:
+def _exit_of(kept: Sequence[tuple[Flag, Jump | None]], narrowed: dict[int, Narrowed]) -> Exit:
     if len(kept) == 1:
         return kept[0][1]
     exit = Choice(kept, None)
@@ -87,38 +100,37 @@ def _exit_of(kept: Sequence[tuple[Flag, Jump | None]], narrowed: dict[int, Any])
 
 def jumped(exit: Exit) -> Exit:
     """`exit`, on the paths that are not still running."""
-    return _exit_of(
-        [option for option in choices.options_of(exit) if option[1] is not None], narrowed_by(exit)
-    )
+    kept = [(flag, jump) for flag, jump in choices.options_of(exit) if jump is not None]
+    return _exit_of(kept, narrowed_by(exit))
 
 
 def land(exit: Exit, way: JumpKind) -> Exit:
     """`exit` at the place that this kind of jump goes to."""
-    if type(exit) is not Choice:
-        return None if way_of(exit) is way else exit
-    arriving = [(flag, jump) for flag, jump in exit.options if way_of(jump) in (way, None)]
-    others = [(flag, jump) for flag, jump in exit.options if way_of(jump) not in (way, None)]
-    if not any(jump for _, jump in arriving):
+    if exit is None or (type(exit) is Jump and exit.way is way):
+        return None
+    options = choices.options_of(exit)
+    arriving = [way_of(jump) for _, jump in options if way_of(jump) in (way, None)]
+    if way not in arriving:
         return exit
+    others = [(flag, jump) for flag, jump in options if way_of(jump) not in (way, None)]
     if not others:
         return None
     narrowed = {}
-    for key, (cell, joined, by_way) in exit.narrowed.items():
-        known = [by_way.get(way_of(jump), DEAD) for _, jump in arriving]
-        kept = {w: value for w, value in by_way.items() if w not in (way, None)}
-        agreed = known[0] is not DEAD and len(set(map(abstraction.static_key, known))) == 1
-        narrowed[key] = cell, joined, kept | ({None: known[0]} if agreed else {})
+    for key, each in exit.narrowed.items():
+        known = [each.static.get(w, DEAD) for w in arriving]
+        static = {w: value for w, value in each.static.items() if w not in (way, None)}
+        if known[0] is not DEAD and len(set(map(abstraction.static_key, known))) == 1:
+            static[None] = known[0]
+        narrowed[key] = each._replace(static=static)
     return _exit_of([(logic.negate(logic.any_of(flag for flag, _ in others)), None), *others], narrowed)
 
 
 def redirected(exit: Exit, way: JumpKind, to: JumpKind) -> Exit:
-    kept = [
-        (flag, Jump(to, jump.keep) if jump and jump.way is way else jump)
-        for flag, jump in choices.options_of(exit)
-    ]
+    options = choices.options_of(exit)
+    kept = [(flag, Jump(to, jump.keep) if way_of(jump) is way else jump) for flag, jump in options]
     narrowed = {
-        key: (cell, joined, {to if w is way else w: value for w, value in by_way.items()})
-        for key, (cell, joined, by_way) in narrowed_by(exit).items()
+        key: each._replace(static={to if w is way else w: value for w, value in each.static.items()})
+        for key, each in narrowed_by(exit).items()
     }
     return _exit_of(kept, narrowed)
 
@@ -129,24 +141,16 @@ def result(exit: Exit) -> Any:
     return returned[0][1] if len(returned) == 1 else emission.one_of(returned, "the result")
 
 
-# Where a path that has jumped meets one that has not, a Python value becomes traced. The code that runs
-# next runs only for the second, so the exit remembers the value for each way of leaving, and puts it back.
+def still_narrowed(exit: Exit) -> dict[int, Narrowed]:
+    """The records of `exit` whose variables have not been assigned since the join."""
+    return {key: each for key, each in narrowed_by(exit).items() if nodes.contents(each.cell) is each.joined}
 
 
 def narrow(exit: Exit) -> None:
     """Give the variables the static values that they have on the paths that are still running."""
-    for cell, joined, by_way in narrowed_by(exit).values():
-        if None in by_way and nodes.contents(cell) is joined:
-            cell.cell_contents = by_way[None]
-
-
-def abstract_narrowing(exit: Exit, abstract: abstraction.Abstractor) -> dict[int, dict[Any, AbstractValue]]:
-
-    return {
-        key: {way: Keep(value) for way, value in by_way.items()}
-        for key, (cell, joined, by_way) in narrowed_by(exit).items()
-        if nodes.contents(cell) is joined
-    }
+    for each in still_narrowed(exit).values():
+        if None in each.static:
+            each.cell.cell_contents = each.static[None]
 
 
 def ways_in(aval: AbstractValue) -> list[JumpKind | None]:
@@ -154,47 +158,44 @@ def ways_in(aval: AbstractValue) -> list[JumpKind | None]:
         return [way for _, option in aval.options for way in ways_in(option)]
     if type(aval) is Node:
         return [aval.aux[0]]
-    return [] if abstraction.is_dead(aval) else [way_of(aval.obj)]  # type: ignore[union-attr]
+    return [] if abstraction.is_dead(aval) else [way_of(abstraction.held_by(aval))]
 
 
 def _static(aval: AbstractValue) -> Any:
     """The value if it is on the host, and otherwise DEAD."""
+    value = aval.obj if type(aval) is Keep else DEAD
     if type(aval) is Leaf and not aval.type.shape and type(aval.source) is not Output:
         value = Value(aval.source, aval.kind)
         value.linear = aval.linear
-        aval = Keep(value)
-    is_static = type(aval) is Keep and (
-        type(aval.obj) in ATOMS or (values.is_on_host(aval.obj) and not aval.obj.shape)
-    )
-    return abstraction.held_by(aval) if is_static else DEAD
+    return value if type(value) in ATOMS or (values.is_on_host(value) and not value.shape) else DEAD
 
 
-def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> dict[int, Any]:
+def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> dict[int, Narrowed]:
     """The narrowing of a joined exit. `before` has the cells as they were, and `earlier` is the exit then.
 
     What `earlier` knows of a way holds only on the last path, which had already jumped. Another path may take
     the same way now, with other values.
     """
-    narrowed = {}
-    inherited = narrowed_by(earlier)
+    narrowed, inherited = {}, narrowed_by(earlier)
     for key, (cell, old) in before.items():
-        found: dict[Any, list[Any]] = {}
+        found: dict[JumpKind | None, list[Any]] = {}
         for path in paths:
+            contents: Any = path.contents.get(key)
+            now, static = contents.children[0] if contents else Keep(old), path.narrowed.get(key, {})
+            had_jumped = path is paths[-1] and contents is None
             for way in ways_in(path.result):
-                now: Any = path.contents[key].children[0] if key in path.contents else Keep(old)  # type: ignore[union-attr]
-                value = _static(path.narrowed.get(key, {}).get(way, now))
-                had_jumped = path is paths[-1] and key not in path.contents
-                if had_jumped and key in inherited and inherited[key][1] is old:
-                    value = inherited[key][2].get(way, DEAD)
+                value = _static(Keep(static[way]) if way in static else now)
+                if had_jumped and key in inherited and inherited[key].joined is old:
+                    value = inherited[key].static.get(way, DEAD)
                 found.setdefault(way, []).append(value)
         agreed = {w: v[0] for w, v in found.items() if v[0] is not DEAD and len(set(map(_key, v))) == 1}
         if agreed:
-            narrowed[key] = cell, nodes.contents(cell), agreed
+            narrowed[key] = Narrowed(cell, nodes.contents(cell), agreed)
     return narrowed
 
 
-def _key(value: Any) -> Hashable:
-    return abstraction.static_key(values.held_in(value))  # type: ignore[no-any-return]
+def _key(value: object) -> object:
+    return abstraction.static_key(values.held_in(value))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -38,8 +38,6 @@ def shielded(data: Any) -> Any:
     if not TryBlocks.current().catching or not jnp.issubdtype(data.dtype, jnp.inexact):
         return data
     healthy = none_so_far()
-    return (
-        data
-        if type(healthy) is bool
-        else jnp.where(values.on_device(healthy), data, jax.lax.stop_gradient(data))
-    )
+    if type(healthy) is bool:
+        return data
+    return jnp.where(values.on_device(healthy), data, jax.lax.stop_gradient(data))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from autolax._runtime.core import handlers, nodes, walk
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, on_class
-from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
+from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use
 from autolax._runtime.heap import aliases
 from autolax._runtime.staging import emission, sources, variables
 from autolax._runtime.staging.splitting import resolve
@@ -21,6 +21,8 @@ from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
+
+Options = Sequence[tuple[Flag, Any]]
 
 
 class Undecided(Exception):
@@ -59,11 +61,8 @@ class Materialiser:
             self.boxes.append(box)
             return self.leaf(box) if box is obj or box.stored else obj
         if choices.may_be_unbound(obj):
-            return self(
-                variables.bound_part(
-                    obj, NameError("cannot access a free variable that is not associated with a value")
-                )
-            )
+            error = NameError("cannot access a free variable that is not associated with a value")
+            return self(variables.bound_part(obj, error))
         if is_open(obj):
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
@@ -85,15 +84,13 @@ class Materialiser:
         """The parts of `obj`. An attribute that only some paths have set is its class's on the others."""
         if not any(map(choices.may_be_unbound, parts)) or not isinstance(handler_of(obj), handlers.Instance):
             return parts
-        defaults = (on_class(obj, name, UNBOUND) for name in aux)
-        return [
-            self.inherited(part, default)
-            if choices.may_be_unbound(part)
-            and default is not UNBOUND
-            and not hasattr(type(default), "__get__")
-            else part
-            for part, default in zip(parts, defaults, strict=True)
-        ]
+
+        def with_default(name: str, own: Any) -> Any:
+            default = on_class(obj, name, UNBOUND)
+            is_data = default is not UNBOUND and not hasattr(type(default), "__get__")
+            return self.inherited(own, default) if is_data and choices.may_be_unbound(own) else own
+
+        return list(map(with_default, aux, parts))
 
     def inherited(self, own: Choice, default: Any) -> Any:
         options = [(flag, values.boxed(default) if x is UNBOUND else x) for flag, x in choices.possible(own)]
@@ -135,7 +132,7 @@ class Materialiser:
                 shape.fill(obj, new_aux, [originals.get(id(part), part) for part in new_parts])
 
 
-def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
+def alternatives_of(obj: Any) -> list[tuple[Flag, Any]]:
     """Those of a choice or an unsettled container."""
     choice = markers.as_choice(obj)
     assert choice is not None
@@ -145,9 +142,9 @@ def alternatives_of(obj: Any) -> list[tuple[Any, Any]]:
     return choices.possible(choice)
 
 
-def collapsed(options: Any) -> Any:
+def collapsed(options: Options) -> Any:
     """One value for alternatives that differ only in identity, numbers and the order of keys."""
-    plain: list[Any] = [(flag, x.value if isinstance(x, enum.IntEnum) else x) for flag, x in options]
+    plain: list[tuple[Flag, Any]] = [(f, x.value if isinstance(x, enum.IntEnum) else x) for f, x in options]
     last: Any = plain[-1][1]
     if all(type(x) is dict and x.keys() == last.keys() for _, x in plain):
         # JAX sorts keys, so a dict often comes back from it in another order.
@@ -155,7 +152,7 @@ def collapsed(options: Any) -> Any:
     return plain[0][1] if len(plain) == 1 else emission.one_of(plain, "this value", as_one=True)
 
 
-def broadcast(options: Any) -> Any:
+def broadcast(options: Options) -> Options:
     """The alternatives, with Python numbers given the shape of the arrays among them, and room in their dtype."""
     flags, found = zip(*options, strict=True)
     if all(map(values.is_scalar, found)):
@@ -178,13 +175,9 @@ def for_each_alternative(
     def with_option(option: Any) -> Any:
         class Substitute(Materialiser):
             def materialise(self, obj: Any) -> Any:
-                return (
-                    option
-                    if obj is undecided
-                    else obj
-                    if isinstance(obj, StandIn) or is_open(obj)
-                    else super().materialise(obj)
-                )
+                if obj is undecided:
+                    return option
+                return obj if isinstance(obj, StandIn) or is_open(obj) else super().materialise(obj)
 
         return again(*Substitute(lambda box: box)((args, kwargs)))
 

@@ -30,7 +30,7 @@ class Path:
     """What they held at its end."""
     failures: list[tuple[AbstractValue, AbstractValue, Site | None]] = field(default_factory=list)
     invalidated: list[tuple[Identity, Refusal]] = field(default_factory=list)
-    narrowed: dict[int, dict[Any, AbstractValue]] = field(default_factory=dict)
+    narrowed: dict[int, dict[Any, Any]] = field(default_factory=dict)
     host_effects: list[Callable[[], None]] = field(default_factory=list)
     extra: Any = None
     facts: dict[int, Any] | None = None
@@ -38,16 +38,16 @@ class Path:
     is_partial: bool = False
     """Whether it says nothing about what it did not change."""
 
-    def covers(self, obj: Any) -> bool:
-        return not self.is_partial or id(obj) in self.contents
+    @property
+    def has_effects(self) -> bool:
+        return self.jaxpr is not None and bool(self.jaxpr.effects)
 
     def replay(self, *inputs: Any) -> Sequence[Any]:
         return () if self.jaxpr is None else jaxpr_as_fun(self.jaxpr)(*inputs)
 
     def type_of(self, source: Any) -> ShapedArray:
-        if type(source) is Output:
-            return self.jaxpr.out_avals[source.index]  # type: ignore[no-any-return]
-        return values.type_of(values.data_of(source))
+        is_output = type(source) is Output
+        return self.jaxpr.out_avals[source.index] if is_output else values.type_of(values.data_of(source))
 
     def record_changes(self, heap: HeapSnapshot, abstract: abstraction.Abstractor) -> None:
         for snapshot in heap.changed():
@@ -66,3 +66,8 @@ class Path:
         for view in abstract.old_views:
             if id(view.base) in heap.arrays:
                 self.contents[id(view)] = abstract.leaf(view)
+
+    def roll_back(self, heap: HeapSnapshot) -> None:
+        """Undo what the path did, but remember which objects it made unreadable."""
+        self.invalidated = [(identity, identity.refusal) for identity in heap.invalidated if identity.refusal]
+        heap.roll_back()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from autolax._errors import is_expression
 from autolax._lower import types
 from autolax._runtime.heap.abstraction import Leaf, Output
 from autolax._runtime.values import dtypes, exact, promotion, values
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Eager, Kind, Value
 
 
 class Derived(NamedTuple):
@@ -68,13 +68,8 @@ class Phi:
     is_store: bool = False
     """Whether it is the new contents of an old array."""
 
-    @property
-    def is_a_variable(self) -> bool:
-        """Whether the user has a name for it, as against a flag or a result on its way out."""
-        return is_expression(self.name)
-
-    def on_path(self, path: int, outputs: Sequence[Any], otherwise: Any = None) -> Any:
-        result = self.otherwise if otherwise is None else otherwise
+    def on_path(self, path: int, outputs: Sequence[Any]) -> Any:
+        result = self.otherwise
         for case in reversed(self.cases):
             if case.path != path:
                 continue
@@ -86,6 +81,20 @@ class Phi:
         return types.filler(self.type) if result is None else types.cast(result, self.type)
 
 
+def described(phis: Iterable[Phi]) -> dict[str, str]:
+    """For `explain`, the types of those that the user has a name for, as against flags and results."""
+    return {phi.name: values.describe_type(phi.type) for phi in phis if is_expression(phi.name)}
+
+
+def traced_among(items: Iterable[object]) -> list[jax.Array]:
+    return [x.data for x in items if values.is_on_device(x)]
+
+
+def flag_type(of: Iterable[ShapedArray], chosen_by: Iterable[object]) -> ShapedArray:
+    """The type of a truth value that is computed from values of the types `of`, and from `chosen_by`."""
+    return types.join([values.type_of(True), *of], np.dtype(bool), False, traced_among(chosen_by))
+
+
 def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[ShapedArray, Kind]:
     found = [leaf.type for leaf in leaves]
     dtype, weak = found[0].dtype, found[0].weak_type
@@ -93,10 +102,8 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
     kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
     own = {t.dtype for t in found}
     if kind is Kind.NUMPY and any(map(dtypes.is_narrow, own)) and all(t.kind in "biufc" for t in own):
-        eager = [
-            leaf.type.dtype if leaf.kind is Kind.NUMPY else dtypes.python_type(leaf.type.dtype)(0)
-            for leaf in leaves
-        ]
+        pairs = ((leaf.type.dtype, leaf.kind) for leaf in leaves)
+        eager = (each if of is Kind.NUMPY else dtypes.python_type(each)(0) for each, of in pairs)
         dtype, weak = jax.dtypes.canonicalize_dtype(np.result_type(*eager)), False
     elif any((t.dtype, t.weak_type) != (dtype, weak) for t in found):
         examples = {dtypes.python_type(t.dtype) if t.weak_type else t.dtype for t in found}
@@ -109,11 +116,17 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
     return types.join(found, dtype, weak, chosen_by), kind
 
 
-def eager_width(leaves: Sequence[Leaf], of: ShapedArray) -> Any:
-    """`float64`, if that is what the leaves promote to eagerly and JAX has narrowed it."""
+def common_eager(leaves: Sequence[Leaf], of: ShapedArray, kind: Kind) -> Eager:
+    """What is known of the eager run's object, whichever of `leaves` it is."""
     found = (leaf.eager.dtype or getattr(leaf.source, "dtype", None) for leaf in leaves)
     is_wide = of.dtype == np.float32 and any(dtype is not None and dtype == np.float64 for dtype in found)
-    return np.dtype(np.float64) if is_wide else None
+    are_bools = (x.eager.may_be_bool or (x.kind is Kind.PYTHON and x.type.dtype == bool) for x in leaves)
+    return Eager(
+        dtype=np.dtype(np.float64) if is_wide and kind is Kind.NUMPY else None,
+        made_by_jax=all(leaf.eager.made_by_jax for leaf in leaves),
+        may_be_bool=of.dtype != bool and any(are_bools),
+        is_joined=len(leaves) > 1 or leaves[0].eager.is_joined,
+    )
 
 
 def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
@@ -121,11 +134,11 @@ def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
     if leaf.kind is not Kind.PYTHON or leaf.type.dtype == bool:
         return False
     if dtype == np.float16 and kind is Kind.NUMPY:
+        number = leaf.source
+        if type(number) not in (int, float):
+            return True
         with np.errstate(over="ignore"):
-            number = leaf.source
-            return type(number) not in (int, float) or (
-                number == number and float(dtype.type(number)) != number
-            )
+            return bool(number == number and float(dtype.type(number)) != number)
     if not jnp.issubdtype(dtype, jnp.integer):
         return False
     limits = intervals.of_dtype(dtype)
@@ -153,22 +166,17 @@ def with_room(numbers: Sequence[Any]) -> Sequence[Any]:
 
 def stacked(leaves: Sequence[Leaf]) -> Leaf:
     of, kind = common_type(leaves)
-    of = of.update(dtype=dtype_for_all(leaves))
-    of = of.update(
-        shape=(len(leaves), *of.shape), sharding=of.sharding.update(spec=jax.P(None, *of.sharding.spec))
-    )
-    origins = frozenset().union(*(leaf.origins for leaf in leaves))
-    if (
-        all(values.is_number(leaf.source) for leaf in leaves)
-        and len({type(leaf.source) for leaf in leaves}) == 1
-    ):
-        return Leaf(np.array([leaf.source for leaf in leaves]), of, kind)
+    sharding = of.sharding.update(spec=jax.P(None, *of.sharding.spec))
+    of = of.update(dtype=dtype_for_all(leaves), shape=(len(leaves), *of.shape), sharding=sharding)
+    found = tuple(leaf.source for leaf in leaves)
+    if all(map(values.is_number, found)) and len(set(map(type, found))) == 1:
+        return Leaf(np.array(found), of, kind)
     dtype = of.dtype if any(dtypes.is_narrow(leaf.type.dtype) for leaf in leaves) else None
 
     def stack(*rows: Any) -> Any:
         return jnp.stack([types.convert(x, dtype, False) for x in rows] if dtype else rows)
 
-    return Leaf(Derived(stack, tuple(leaf.source for leaf in leaves)), of, kind, origins)
+    return Leaf(Derived(stack, found), of, kind, frozenset().union(*(leaf.origins for leaf in leaves)))
 
 
 def row(column: Leaf, index: int) -> Leaf:

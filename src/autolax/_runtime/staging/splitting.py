@@ -42,10 +42,9 @@ def resolve(function: Callable[..., Any], *args: Any, variables: Variables | Non
     arg = args[position]
     choice = markers.as_choice(arg)
     assert choice is not None
-    is_container = choice is not arg
 
     def with_option(option: Any) -> Any:
-        if is_container:
+        if choice is not arg:
             markers.settle(arg, option)
             option = arg
         return resolve(function, *args[:position], option, *args[position + 1 :], variables=variables)

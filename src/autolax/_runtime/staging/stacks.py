@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from autolax._runtime.core.nodes import Children, Composite, Span
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite
 from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.heap import abstraction, aliases
-from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node, Output
+from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node, Output, Reconstructor
 from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.staging import sources
 from autolax._runtime.values import dtypes, evaluation, markers, promotion, values
@@ -27,37 +28,34 @@ from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Kind, Value
 
 _MAX_LINKS = 250_000
+Piece = tuple[Any, bool]
+"""Some of a column: a value, and whether it has the leading axis already or is a single row."""
+IsOld = Callable[[object], bool]
+LeafOf = Callable[[AbstractValue], Leaf]
 
 
+@dataclass(unsafe_hash=True, repr=False)
 class Template:
     """The structure of each item. A `Leaf` in `aval` refers to a column by its position."""
 
-    def __init__(self, aval: AbstractValue) -> None:
-        self.aval = aval
-        self._key = tuple(map(_shallow_key, abstraction.walk(aval)))
+    aval: AbstractValue = field(compare=False)
+    _key: tuple[object, ...] = field(init=False)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Template) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
+    def __post_init__(self) -> None:
+        self._key = tuple(map(_shallow_key, abstraction.walk(self.aval)))
 
     def kept(self) -> list[Any]:
         """What every item shares."""
         return [aval.obj for aval in abstraction.walk(self.aval) if type(aval) is Keep]
 
-    def item(
-        self,
-        leaf: Callable[[int], Any],
-        reconstructor: type[abstraction.Reconstructor] = abstraction.Reconstructor,
-    ) -> Any:
+    def item(self, leaf: Callable[[int], Any], reconstructor: type[Reconstructor] = Reconstructor) -> Any:
         return reconstructor(lambda aval: leaf(aval.source.index))(self.aval)
 
 
-def _shallow_key(aval: Any) -> Hashable:
+def _shallow_key(aval: Any) -> object:
     if type(aval) is Node:
         return aval.cls, aval.aux
-    return aval.source if type(aval) is Leaf else abstraction.static_key(aval.obj)  # type: ignore[no-any-return]
+    return aval.source if type(aval) is Leaf else abstraction.static_key(aval.obj)
 
 
 def _slot(position: int) -> Leaf:
@@ -92,11 +90,11 @@ class StackedItems(Span, Composite):
         )
 
     def _exported(self, export: Callable[[Any], Any]) -> StackedItems:
-        are_static = [c.kind is Kind.PYTHON and type(c.data) is np.ndarray for c in self.columns]
-        columns = [
-            c.tolist() if static else export(c) for c, static in zip(self.columns, are_static, strict=True)
-        ]
-        return StackedItems(self.template, columns, self.count)
+        def exported(column: Value) -> Any:
+            is_static = column.kind is Kind.PYTHON and type(column.data) is np.ndarray
+            return column.tolist() if is_static else export(column)
+
+        return StackedItems(self.template, list(map(exported, self.columns)), self.count)
 
     def __copy__(self, memo: object = None) -> StackedItems:
         return self
@@ -108,9 +106,7 @@ class StackedItems(Span, Composite):
             found = _element(self.columns[n], index)
             if type(found) is Value:
                 found.eager.may_be_bool = self.columns[n].eager.may_be_bool
-                found.eager.is_joined = (
-                    True  # Eagerly it is an object that the list holds, and not a new one.
-                )
+                found.eager.is_joined = True  # Eagerly it is an object that the list holds, not a new one.
             return found
 
         return self.template.item(element)
@@ -138,9 +134,8 @@ class StackedItems(Span, Composite):
 
     def around(self, index: int) -> list[Any]:
         """The same items, with the one at `index` as a real object."""
-        return self._shared_out(
-            [self._part(slice(index)), self.row(index), self._part(slice(index + 1, None))]
-        )
+        before, item, after = self._part(slice(index)), self.row(index), self._part(slice(index + 1, None))
+        return self._shared_out([before, item, after])
 
     def items(self) -> list[Any]:
         """All of them as real objects."""
@@ -195,38 +190,32 @@ def of_array(array: Value, *, linked: bool = False) -> list[Any]:
 
 def of_tree(tree: Any, count: int) -> list[Any]:
     """The list whose items are the rows of the arrays in `tree`."""
-    found: list[Any] = []
-    template = Template(_template_of(tree, found, lambda _: False, set()))
-    return nodes.spread([StackedItems(template, [column for column, _ in found], count)])
+    columns: list[Any] = []
+    template = Template(_template_of(tree, columns, lambda _: False, set()))
+    return nodes.spread([StackedItems(template, columns, count)])
 
 
 class Unlike(Exception):
     """These items cannot be stacked."""
 
 
-def packed(
-    items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False
-) -> tuple[Template, list[Any]]:
+def packed(items: Sequence[Any], is_old: IsOld) -> tuple[Template, list[Sequence[Piece]]]:
     """Items and runs of one structure as a template, and for each column its pieces in order.
 
-    A piece is (value, whether it already has the leading axis). What `is_old` accepts keeps its identity.
+    What `is_old` accepts keeps its identity.
     """
-    template, pieces = None, list[list[Any]]()
+    templates, rows = [], []
     for item in nodes.segments(items):
-        found: list[Any] = []
-        if type(item) is StackedItems:
-            own, found = item.template, [(column, True) for column in item.columns]
-        else:
-            own = Template(_template_of(item, found, is_old, set()))
-        if template is None:
-            template, pieces = own, [[] for _ in found]
-        if own != template:
+        is_stacked = type(item) is StackedItems
+        found = list(item.columns) if is_stacked else []
+        templates.append(item.template if is_stacked else Template(_template_of(item, found, is_old, set())))
+        if templates[-1] != templates[0]:
             raise Unlike
-        for column, piece in zip(pieces, found, strict=True):
-            column.append(piece)
-    if template is None or any(len({_row_type(*piece) for piece in column}) > 1 for column in pieces):
+        rows.append([(value, is_stacked) for value in found])
+    columns: list[Sequence[Piece]] = list(zip(*rows, strict=True))
+    if not templates or any(len({_row_type(*piece) for piece in column}) > 1 for column in columns):
         raise Unlike
-    return template, pieces
+    return templates[0], columns
 
 
 def _row_type(value: Any, has_rows: bool) -> Hashable:
@@ -235,14 +224,12 @@ def _row_type(value: Any, has_rows: bool) -> Hashable:
     return of.shape[has_rows:], of.dtype if is_array and len(of.shape) > has_rows else None
 
 
-def _template_of(
-    item: Any, found: list[Any], is_old: Callable[[Any], bool], inside: set[int]
-) -> AbstractValue:
+def _template_of(item: Any, found: list[Any], is_old: IsOld, inside: set[int]) -> AbstractValue:
     item = values.boxed(item)
     if is_old(item) and not values.is_scalar(item):
         return Keep(item)
     if values.is_numeric(item):
-        found.append((item, False))
+        found.append(item)
         return _slot(len(found) - 1)
     shape = handler_of(item)
     if id(item) in inside or (isinstance(item, StandIn) and type(item) is not StackedItems):
@@ -254,29 +241,24 @@ def _template_of(
     return Node(shape, type(item), aux, [_template_of(part, found, is_old, inside) for part in parts])
 
 
-def joined(pieces: Sequence[tuple[Any, bool]]) -> Value:
+def joined(pieces: Sequence[Piece]) -> Any:
     """One column from its pieces."""
-    parts = [value for value, _ in pieces]
-    if len(pieces) == 1 and pieces[0][1]:
-        return parts[0]  # type: ignore[no-any-return]
+    parts, have_rows = zip(*pieces, strict=True)
+    if have_rows == (True,):
+        return parts[0]
 
-    def on_host(*data: Any) -> Any:
-        return np.concatenate(
-            [x if has_rows else np.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
-        )
-
-    def on_device(*data: Any) -> Any:
-        if not any(has_rows for _, has_rows in pieces):
+    def concatenate(xp: Any, *data: Any) -> Any:
+        if xp is jnp and not any(have_rows):
             return jnp.stack(data)
-        return jnp.concatenate(
-            [x if has_rows else jnp.asarray(x)[None] for x, (_, has_rows) in zip(data, pieces, strict=True)]
-        )
+        pairs = zip(data, have_rows, strict=True)
+        return xp.concatenate([x if has_rows else xp.asarray(x)[None] for x, has_rows in pairs])
 
     kind = evaluation.kind_of_result(parts)
-    on_the_host = not any(isinstance(values.data_of(part), jax.Array) for part in parts)
+    is_traced = any(isinstance(values.data_of(part), jax.Array) for part in parts)
     if any(type(part) is int and not dtypes.fits(part) for part in parts):
         raise Unlike
-    column: Value = compute(on_host, on_device, parts if on_the_host else sources.with_room(parts), kind)
+    operands = sources.with_room(parts) if is_traced else parts
+    column = compute(functools.partial(concatenate, np), functools.partial(concatenate, jnp), operands, kind)
     column.kind = kind
     column.eager.may_be_bool = column.dtype != bool and any(map(_may_be_bool, parts))
     return column
@@ -287,33 +269,22 @@ def _may_be_bool(x: Any) -> bool:
     return is_bool or (not values.is_number(x) and x.eager.may_be_bool)
 
 
-def as_stack(items: Sequence[Any], is_old: Callable[[Any], bool] = lambda _: False) -> StackedItems:
+def as_stack(items: Sequence[Any], is_old: IsOld = lambda _: False) -> StackedItems:
     template, pieces = packed(items, is_old)
     return StackedItems(template, [joined(column) for column in pieces], len(items))
 
 
-def as_array(items: Any) -> Any:
-    """Nested lists that hold runs, as one array."""
-    run = as_stack(items)
-
-    def stacked(item: Any) -> Any:
-        if type(item) is Value:
-            return item
-        if type(item) not in (list, tuple):
-            raise Unlike
-        parts = nodes.segments(item)
-        blocks = [
-            stacked(p.template.item(p.columns.__getitem__))
-            if type(p) is StackedItems
-            else stacked(p)[:, None]
-            for p in parts
-        ]
-        return compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
-
-    return stacked(run.template.item(run.columns.__getitem__))
-
-
-# The forms of lists, for the join
+def _as_array(item: Any) -> Any:
+    """Nested lists of columns as one array, whose first axis is that of the columns."""
+    if type(item) is StackedItems:
+        return _as_array(item.template.item(item.columns.__getitem__))
+    if values.has_axes(item):
+        return item
+    if type(item) not in (list, tuple):
+        raise Unlike
+    segments = nodes.segments(item)
+    blocks = [_as_array(x) if type(x) is StackedItems else _as_array(x)[:, None] for x in segments]
+    return compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
 
 
 def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -321,27 +292,26 @@ def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
     if not args or type(args[0]) not in (list, tuple) or not here.scope.root.has_markers:
         return args
     parts = walk.leaves(args[0], (list, tuple))
-    columns = [column for part in parts if type(part) is StackedItems for column in part.columns]
-    if not any(type(part) is StackedItems for part in parts) or markers.is_growing(args[0]):
+    stacks = [part for part in parts if type(part) is StackedItems]
+    if not stacks or markers.is_growing(args[0]):
         return args
+    columns = [column for stack in stacks for column in stack.columns]
     found = {promotion.eager_type(x) for x in (*parts, *map(values.boxed, columns)) if values.is_numeric(x)}
     if len(found) > 1 and any(map(dtypes.is_narrow, found)):
         return args  # NumPy would widen these, and stacking would not.
     try:
-        return as_array(args[0]), *args[1:]
+        return _as_array(as_stack(args[0])), *args[1:]
     except Unlike:
         return args
 
 
+# The abstract values of lists, for the join
+
+
 def _stack_in(aval: Any) -> Node | None:
     if type(aval) is Keep and type(aval.obj) is StackedItems:
-        run = aval.obj
-        return Node(
-            handlers.COMPOSITE,
-            StackedItems,
-            run.take_apart()[0],
-            [Keep(values.boxed(c)) for c in run.columns],
-        )
+        aux, columns = aval.obj.take_apart()
+        return Node(handlers.COMPOSITE, StackedItems, aux, [Keep(values.boxed(c)) for c in columns])
     return aval if type(aval) is Node and aval.cls is StackedItems else None
 
 
@@ -349,45 +319,39 @@ def length_of(aval: Node) -> int:
     return sum(run.aux[1] if (run := _stack_in(part)) else 1 for part in aval.children)
 
 
-def aligned(lists: Sequence[tuple[Any, Callable[[AbstractValue], Leaf]]]) -> list[Node]:
+def aligned(lists: Sequence[tuple[Node, LeafOf]]) -> list[Node]:
     """Lists of one length with their runs in the same places. Each comes with a way to get a part's leaf."""
-    layouts = [[run and run.aux for run in map(_stack_in, aval.children)] for aval, _ in lists]
+    layouts = [[run and run.aux for run in map(_stack_in, node.children)] for node, _ in lists]
     if all(aux == layouts[0] for aux in layouts):
-        return [aval for aval, _ in lists]
-    whole = PLAIN, length_of(lists[0][0])
-    columns: list[Any] = [_column_of_numbers(aval, leaf, whole) for aval, leaf in lists]
-    if None not in columns:
-        return [
-            replace(f, aux=1, children=[Node(handlers.COMPOSITE, StackedItems, whole, [c])])
-            for (f, _), c in zip(lists, columns, strict=True)
-        ]
-    return [replace(aval, aux=whole[1], children=_spelled_out(aval, leaf)) for aval, leaf in lists]
+        return [node for node, _ in lists]
+    length = length_of(lists[0][0])
+    columns: list[Any] = [_column_of_numbers(node, leaf, length) for node, leaf in lists]
+    if None in columns:
+        return [replace(node, aux=length, children=_spelled_out(node, leaf)) for node, leaf in lists]
+    stacks = (Node(handlers.COMPOSITE, StackedItems, (PLAIN, length), [column]) for column in columns)
+    return [replace(node, aux=1, children=[stack]) for (node, _), stack in zip(lists, stacks, strict=True)]
 
 
-def _column_of_numbers(aval: Node, leaf: Callable[[AbstractValue], Leaf], whole: Hashable) -> Leaf | None:
-    run = _stack_in(aval.children[0])
-    if run is not None and run.aux == whole:
+def _column_of_numbers(node: Node, leaf: LeafOf, length: int) -> Leaf | None:
+    run = _stack_in(node.children[0])
+    if run is not None and run.aux == (PLAIN, length):
         return None if leaf(run.children[0]).type.shape[1:] else leaf(run.children[0])
-    parts = _spelled_out(aval, leaf)
+    parts = _spelled_out(node, leaf)
     return sources.stacked([leaf(part) for part in parts]) if all(map(_is_scalar, parts)) else None
 
 
-def _spelled_out(aval: Node, leaf: Callable[[AbstractValue], Leaf]) -> list[AbstractValue]:
-    return [
-        row
-        for part in aval.children
-        for row in (_rows_of(_stack_in(part), leaf) if _stack_in(part) else [part])
-    ]
+def _spelled_out(node: Node, leaf: LeafOf) -> list[AbstractValue]:
+    return [row for child in node.children for row in _rows_of(child, leaf)]
 
 
-def _is_scalar(aval: Any) -> bool:
-    if type(aval) is Keep:
-        return values.is_scalar(aval.obj)
-    return type(aval) is Leaf and not aval.type.shape
+def _is_scalar(aval: AbstractValue) -> bool:
+    return values.is_scalar(aval.obj) if type(aval) is Keep else type(aval) is Leaf and not aval.type.shape
 
 
-def _rows_of(run: Any, leaf: Callable[[AbstractValue], Leaf]) -> list[AbstractValue]:
-    columns = list(map(leaf, run.children))
+def _rows_of(child: AbstractValue, leaf: LeafOf) -> list[AbstractValue]:
+    if (run := _stack_in(child)) is None:
+        return [child]
+    (template, count), columns = run.aux, list(map(leaf, run.children))
     may_alias = {alias for column in columns if column.identity for alias in aliases.may_be(column.identity)}
 
     def identity() -> Identity:
@@ -404,4 +368,4 @@ def _rows_of(run: Any, leaf: Callable[[AbstractValue], Leaf]) -> list[AbstractVa
         parts = [row(part, index) for part in aval.children]
         return Node(aval.handler, aval.cls, aval.aux, parts, identity() if aval.handler.mutable else None)
 
-    return [row(run.aux[0].aval, index) for index in range(run.aux[1])]
+    return [row(template.aval, index) for index in range(count)]

@@ -8,13 +8,14 @@ from typing import Any
 
 from jax.core import ShapedArray
 
-from autolax._errors import ConversionError, Site
+from autolax._errors import ConversionError
 from autolax._runtime.core.context import Halt, Scope, entered
 from autolax._runtime.core.stand_in import DEAD
 from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.heap.snapshots import EnclosingBlock, Recording
 from autolax._runtime.staging import failures, jumps
+from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values.logic import PathCondition
 from autolax._tracing import jaxpr_of
@@ -37,8 +38,8 @@ def trace(
 
     def body(*args: Any) -> list[Any]:
         with entered(scope):
-            if PathCondition.current().flag is not None:
-                path.facts = PathCondition.current().facts
+            if (condition := PathCondition.current()).flag is not None:
+                path.facts = condition.facts
             result = failures.run_to_the_end(functools.partial(block, *args))
             failures.restore_marks(Failures.current())
             abstract = abstraction.Abstractor(heap.is_old, keeps_views=True)
@@ -47,25 +48,23 @@ def trace(
             variables.forget_dead(result)
             path.result = abstract(result)
             path.failures = [(abstract(f.flag), abstract(f.error), f.site) for f in Failures.current()]
-            path.narrowed = jumps.abstract_narrowing(result, abstract)
+            path.narrowed = {key: each.static for key, each in jumps.still_narrowed(result).items()}
             path.record_changes(heap, abstract)
             aliases.forget_new(heap)
-            path.invalidated = [
-                (identity, identity.refusal) for identity in heap.invalidated if identity.refusal
-            ]
             # Before the trace ends, so that JAX's leak checker finds no tracer in a variable.
-            Recording.current().heaps[:] = active
-            heap.roll_back()
+            recording[:] = outer
+            path.roll_back(heap)
             return abstract.outputs
 
-    active = list(Recording.current().heaps)
-    Recording.current().heaps.append(heap)
+    recording = Recording.current().heaps
+    outer = list(recording)
+    recording.append(heap)
     try:
         path.jaxpr = jaxpr_of(body, *inputs)
     except RecursionError:
         raise _too_deep() from None
     finally:
-        Recording.current().heaps[:] = active
+        recording[:] = outer
         heap.roll_back()
     return path
 
@@ -77,7 +76,7 @@ def _too_deep() -> ConversionError:
     )
 
 
-def conclude(paths: Sequence[Path], raised: Sequence[tuple[Any, Any, Site | None]], result: Any) -> Any:
+def conclude(paths: Sequence[Path], raised: Sequence[Raised], result: Any) -> Any:
     for path in paths:
         for effect in path.host_effects:
             effect()

@@ -26,7 +26,6 @@ def bound_part(value: Any, error: Exception) -> Any:
     """`value` where it is bound. On the other paths `error` is raised."""
     options = choices.possible(value)
     bound = [option for option in options if option[1] is not UNBOUND]
-
     unbound = logic.any_of(flag for flag, option in options if option is UNBOUND) if bound else True
     branches.either_way(unbound, lambda: branches.throw(error), lambda: None, [])
     return bound[0][1] if len(bound) == 1 else Choice(bound, value.conflict)
