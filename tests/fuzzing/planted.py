@@ -22,7 +22,7 @@ from autolax.testing import Program
 PACKAGE = Path(autolax.__file__).parent
 LIVENESS, JUMPS = "_compiler/liveness.py", "_runtime/staging/jumps.py"
 JOIN, SNAPSHOTS = "_runtime/staging/joins.py", "_runtime/heap/snapshots.py"
-ENTRIES = "_runtime/staging/entries.py"
+PATHS = "_runtime/staging/paths.py"
 
 # Name: the file, the code to replace, and what to put there.
 FAULTS = {
@@ -38,14 +38,14 @@ FAULTS = {
     ),
     "jumps-landing-drops-others": (JUMPS, "if not others:", "if True:"),
     "jumps-narrow-disagreeing": (JUMPS, "and len(set(map(_key, v))) == 1", ""),
-    "join-drops-guards": (ENTRIES, "else (*entry.guards, guard)", "else entry.guards"),
+    "join-drops-guards": (PATHS, "else (*entry.guards, guard)", "else entry.guards"),
     "join-swaps-select": (
         JOIN,
         "values.transferable(flag), chosen, other",
         "values.transferable(flag), other, chosen",
     ),
     "join-first-path-wins": (
-        ENTRIES,
+        PATHS,
         "len(set(map(abstraction.static_key, kept))) == 1",
         "all(type(x) is int for x in kept)",
     ),

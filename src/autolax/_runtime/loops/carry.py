@@ -21,12 +21,12 @@ from autolax._runtime.heap import abstraction, aliases, hooks
 from autolax._runtime.heap.abstraction import Keep, Leaf, Node
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
-from autolax._runtime.loops import counters, growth, header_test, host_program, nests, sequences
-from autolax._runtime.loops.loop_statement import Loop, Peel
+from autolax._runtime.loops import growth, host_program, nests, sequences
+from autolax._runtime.loops.loop_statement import HeaderTest, Loop, Peel, header_test_of
 from autolax._runtime.loops.nests import LastCarries, Visits
 from autolax._runtime.ops import ranges, text
 from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
-from autolax._runtime.staging.inference import Omissions
+from autolax._runtime.staging.emission import Omissions
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import dtypes, exact, logic, markers, values
 from autolax._runtime.values.choices import Conflict
@@ -63,7 +63,7 @@ class Carry:
         self.has_dynamic_length = type(self.length) is Value
         self.checks_overflow = not may_be_exact
         self.axis: exact.Axis | None = None
-        self.counters, self.lists = counters.Counters(), growth.Lists(self.heap)
+        self.counters, self.lists = host_program.Counters(), growth.Lists(self.heap)
         self.mask = lanes.active_lanes()
         self.origins = values.origins_of(go, self.length)
         self.go_type = sources.flag_type((), (go, self.length, self.mask))
@@ -71,7 +71,7 @@ class Carry:
         self.may_jump = self.ends_on_device = self.stops_on_failure = self._again = False
         self._copies: list[Identity] = []
         """Those of the arrays and objects that the last trace started with."""
-        self.header = header_test.HeaderTest()
+        self.header = HeaderTest()
         self._key = nests.key_of_visit()
 
     @property
@@ -222,7 +222,7 @@ class Carry:
             if self.source is not None:
                 return self.loop.iteration(self.source.item(index))
             if not self.is_exact:
-                self.header = header_test.evaluate(self.loop, (phi.value for phi in join.phis))
+                self.header = header_test_of(self.loop, (phi.value for phi in join.phis))
             exit, flag = self.loop.test_after(self.loop.iteration())
             more.append(flag)
             return exit

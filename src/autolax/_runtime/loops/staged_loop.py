@@ -21,11 +21,11 @@ from autolax._runtime.core.context import Unroll, because, here, note
 from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Output
-from autolax._runtime.loops import extents, host_program
+from autolax._runtime.loops import host_program, nests
 from autolax._runtime.loops.carry import Carry, source_of
-from autolax._runtime.loops.extents import Places
 from autolax._runtime.loops.loop_statement import Loop
-from autolax._runtime.staging import inference, joins, jumps, sources, tracing
+from autolax._runtime.loops.nests import Places
+from autolax._runtime.staging import emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, logic, values
@@ -39,7 +39,7 @@ _LIKELY_INNER_ITERATIONS = 400
 
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
-    carry, places = Carry(loop, source, go), extents.places(source)
+    carry, places = Carry(loop, source, go), nests.places(source)
     try:
         return _Lowering(carry, *carry.converge(), places).run()
     except (Unroll, host_program.TooLong):
@@ -128,7 +128,7 @@ class _Lowering:
 
         state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
         if self.state and gives_only_state and here.scope.is_inferring_types and max_steps is None:
-            state = inference.results(state_types)
+            state = emission.placeholders(state_types)
         elif is_traced:
             state = [phi.on_path(0, ()) for phi, _ in self.state]
             if carry.is_scan:
@@ -182,7 +182,7 @@ class _Lowering:
             return [*following, types.cast(state[-1] & healthy, carry.go_type)], rows
 
         state = state + ([types.cast(mask, carry.go_type)] if self.path.failures else [])
-        unroll, optimize, known = carry.loop.options.unroll, here.scope.root.optimize, extents.known_bounds()
+        unroll, optimize, known = carry.loop.options.unroll, here.scope.root.optimize, nests.known_bounds()
         state, rows, became = counted_loop.scan(
             body, carry.length, state, unroll=unroll, optimize=optimize, known=known
         )
@@ -226,7 +226,7 @@ class _Lowering:
     def _fori_loop(self, body: Callable[..., Arrays], length: Any, state: Arrays) -> tuple[Arrays, str]:
         optimize, checkpoints = here.scope.root.optimize, self.carry.loop.options.checkpoints
         if self.places and optimize and checkpoints is None:
-            if last := counted_loop.masked_loop(body, length, state, *self.places, extents.known_bounds()):
+            if last := counted_loop.masked_loop(body, length, state, *self.places, nests.known_bounds()):
                 return last, "batched"
         known = exact.bounds_of(self.carry.length)
         likely = known.high if known else _LIKELY_INNER_ITERATIONS if here.scope.depth else math.inf

@@ -7,16 +7,28 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
 
 from autolax._lower import branch
-from autolax._runtime.core.context import here
+from autolax._lower.types import filler
+from autolax._runtime.core.context import CallState, here
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap.abstraction import Keep
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.staging import inference
 from autolax._runtime.staging.joins import Join
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import values
+
+_placeholders: Any = Primitive("autolax_placeholders")
+_placeholders.multiple_results = True
+_placeholders.def_abstract_eval(lambda *, types: types)
+_placeholders.def_impl(lambda *, types: list(map(filler, types)))  # For `jax.ensure_compile_time_eval`.
+
+
+class Omissions(CallState):
+    count = 0
+    """How many branches and loops drafts have left out."""
 
 
 def emit(join: Join) -> str:
@@ -28,7 +40,7 @@ def emit(join: Join) -> str:
     became = "select"
     has_effects = any(path.has_effects for path in paths)
     if join.phis and here.scope.is_inferring_types and not has_effects:
-        data = inference.results([phi.type for phi in join.phis])
+        data = placeholders([phi.type for phi in join.phis])
     elif join.phis or has_effects:
 
         def arm(n: int) -> list[Any]:
@@ -53,3 +65,8 @@ def one_of(options: Sequence[tuple[Flag, Any]], name: str, *, as_one: bool = Fal
     result = join.join_paths([Keep(values.boxed(value)) for _, value in options], name)
     emit(join)
     return result
+
+
+def placeholders(types: Sequence[ShapedArray]) -> list[Any]:
+    Omissions.current().count += 1
+    return list(_placeholders.bind(types=tuple(types)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import BuiltinMethodType, FunctionType, MethodWrapperType
 from typing import Any, NamedTuple
 
@@ -11,11 +11,14 @@ import jax
 
 from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.handlers import handler_of
-from autolax._runtime.heap import abstraction
+from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.heap.abstraction import Leaf, Node
 from autolax._runtime.staging import sources, stacks
-from autolax._runtime.staging.entries import Entry, Reader
+from autolax._runtime.staging.paths import Entry, Reader
 from autolax._runtime.values import dtypes, markers, values
+from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Kind
 
 _MAX_DISTINCT = 8
 """Old objects of one layout stay apart, so that their identities are exact, up to this many."""
@@ -104,3 +107,52 @@ class Grouping:
         grows = any(entry.guards for entry in members) and len(set(keys)) > _MAX_DISTINCT
         is_cheap = family.cls is not None and all(entry.is_old for entry in members) and not grows
         return keys if is_cheap else [None] * len(members)
+
+
+def must_stay_apart(entries: Sequence[Entry], name: str) -> bool:
+    if not RetraceHints.current().apart:
+        return False
+    identities = (aliases.known_identity(e.aval.obj) if e.is_old else e.identity for e in entries)
+    return aliases.is_kept_apart(name) or any(each and each.is_kept_apart for each in identities)
+
+
+@dataclass(eq=False)
+class Copy:
+    """`obj` stands for a different one of `originals` on each path."""
+
+    obj: Any
+    originals: Sequence[Entry]
+    may_alias: set[Identity] = field(default_factory=set)
+
+    @property
+    def identity(self) -> Identity:
+        return aliases.identity_of(self.obj)
+
+    def inherit(self) -> None:
+        """A copy of something that may not be read may not be read either."""
+        for entry in self.originals:
+            identity = entry.identity
+            if values.kind_of(self.obj) is Kind.JAX:
+                kind = (entry.aval.obj if entry.is_old else entry.aval).kind
+                self.identity.may_be_numpy |= kind is Kind.NUMPY or bool(identity and identity.may_be_numpy)
+            if entry.is_old and identity and (refusal := identity.refusal):
+                join_sites = [*refusal.join_sites, self.identity.join_site]
+                aliases.invalidate(self.identity, refusal._replace(join_sites=join_sites))
+
+
+def relate(copies: Sequence[Copy]) -> list[Hashable]:
+    """Find the peers of each copy. Gives, for each, the positions of the copies among them."""
+    users: dict[tuple[int, object], list[int]] = {}
+    for n, copy in enumerate(copies):
+        for entry in copy.originals:
+            users.setdefault((entry.path, entry.identity or id(entry.aval)), []).append(n)
+    found: list[Hashable] = []
+    for n, copy in enumerate(copies):
+        siblings = set[int]()
+        for entry in copy.originals:
+            related = aliases.may_be(entry.identity) if entry.identity else set()
+            copy.may_alias |= related
+            siblings.update(*(users.get((entry.path, other), ()) for other in (*related, id(entry.aval))))
+        copy.may_alias |= {copies[sibling].identity for sibling in siblings}
+        found.append(frozenset(siblings - {n}))
+    return found

@@ -21,11 +21,10 @@ from autolax._runtime.core.stand_in import DEAD, UNBOUND, Flag
 from autolax._runtime.heap import abstraction, aliases, snapshots
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.staging import copies, grouping, sources
+from autolax._runtime.staging import grouping, sources
 from autolax._runtime.staging.effects import Raised
-from autolax._runtime.staging.entries import Entry, Reader, all_the_same, with_all_attributes
 from autolax._runtime.staging.grouping import Family
-from autolax._runtime.staging.paths import Path
+from autolax._runtime.staging.paths import Entry, Path, Reader, all_the_same, with_all_attributes
 from autolax._runtime.staging.sources import Case, Phi
 from autolax._runtime.values import choices, exact, logic, markers, values, views
 from autolax._runtime.values.choices import Choice, Conflict
@@ -61,7 +60,7 @@ class Join:
         self._done: dict[Hashable, tuple[Any, int]] = {}
         self._reader = Reader(self.paths)
         self._grouping = grouping.Grouping(self._reader, self.conditions is not None, self._stay_on_host)
-        self.copies: list[copies.Copy] = []
+        self.copies: list[grouping.Copy] = []
         self._after_fill: list[Callable[[], None]] = []
         self._installs: list[Callable[[], None]] = []
 
@@ -132,7 +131,7 @@ class Join:
 
     def finish(self) -> None:
         """Work out which copies may be one object. Call it once everything has been joined."""
-        self.signature += copies.relate(self.copies)
+        self.signature += grouping.relate(self.copies)
 
     # One value
 
@@ -146,7 +145,7 @@ class Join:
             self.signature.append(abstraction.static_key(obj))
             return obj
         options = self._reader.options(live)
-        apart = not self.as_one and copies.must_be_avoided(options, name)
+        apart = not self.as_one and grouping.must_stay_apart(options, name)
         if apart:
             options = [entry.holding(getattr(entry.aval, "view", None) or entry.aval) for entry in options]
         groups = self._grouping.groups(options, as_one=self.as_one, apart=apart)
@@ -193,7 +192,7 @@ class Join:
             self._done[key] = joined, number
             first.handler.fill(joined, *self._parts(nodes, name))
         self._done[key] = joined, number
-        self.copies.append(copies.Copy(joined, group))
+        self.copies.append(grouping.Copy(joined, group))
         self.copies[-1].identity.join_site = JoinSite(aliases.this_join(name), self.static_loop)
         return joined
 

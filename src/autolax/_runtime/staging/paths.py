@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from jax.core import ShapedArray
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._errors import Site
-from autolax._runtime.core.retrace import Refusal
+from autolax._runtime.core import handlers
+from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import NodeHandler
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
+from autolax._runtime.core.stand_in import UNBOUND
 from autolax._runtime.heap import abstraction, aliases, host_arrays, outer_state
-from autolax._runtime.heap.abstraction import AbstractValue, Output
+from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.values import values
+from autolax._runtime.staging import stacks
+from autolax._runtime.values import choices, logic, values
+from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.values import Value
 
 
 @dataclass(eq=False)
@@ -71,3 +79,114 @@ class Path:
         """Undo what the path did, but remember which objects it made unreadable."""
         self.invalidated = [(identity, identity.refusal) for identity in heap.invalidated if identity.refusal]
         heap.roll_back()
+
+
+class Entry(NamedTuple):
+    """What something is on a path, where all of `guards` hold."""
+
+    path: int
+    guards: tuple[Any, ...]
+    aval: Any
+
+    def holding(self, aval: AbstractValue) -> Entry:
+        return Entry(self.path, self.guards, aval)
+
+    @property
+    def is_old(self) -> bool:
+        return type(self.aval) is Keep
+
+    @property
+    def identity(self) -> Identity | None:
+        return aliases.identity_of(self.aval.obj) if self.is_old else getattr(self.aval, "identity", None)
+
+    @property
+    def which(self) -> int:
+        """Equal for entries that hold one object."""
+        return id(self.aval.obj if self.is_old else self.aval)
+
+
+def all_the_same(entries: Sequence[Entry]) -> bool:
+    if not all(entry.is_old for entry in entries):
+        return False
+    kept = [entry.aval.obj for entry in entries]
+    return all(obj is kept[0] for obj in kept) or len(set(map(abstraction.static_key, kept))) == 1
+
+
+class Reader:
+    """Looks into entries. An old object may have other contents on each path."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = paths
+        self._opened: dict[tuple[int, int], tuple[Any, AbstractValue]] = {}
+
+    def options(self, entries: Iterable[Entry]) -> list[Entry]:
+        """The entries, with each choice spread into its alternatives."""
+        found = []
+        for entry in entries:
+            aval, facts = entry.aval, self.paths[entry.path].facts
+            if entry.is_old and type(aval.obj) is Choice:
+                options = choices.possible(aval.obj, facts)
+                aval = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
+            if type(aval) is not Either:
+                found.append(entry)
+                continue
+            for flag, option in aval.options:
+                guard = abstraction.held_by(flag)
+                guard = logic.known(guard, facts) if type(guard) is Value else guard
+                if guard is not False:
+                    guards = entry.guards if guard is True else (*entry.guards, guard)
+                    found += self.options([Entry(entry.path, guards, option)])
+        return found
+
+    def opened(self, path: int, aval: AbstractValue, handler: NodeHandler | None = None) -> AbstractValue:
+        """The contents of an object on this path."""
+        if type(aval) is not Keep:
+            return aval
+        obj = aval.obj
+        obj, changed = aval.obj, self.paths[path].contents
+        if id(obj) in changed:
+            return changed[id(obj)]
+        if (path, id(obj)) not in self._opened:
+            handler = handler or handler_of(obj)
+            assert handler is not None
+            self._opened[path, id(obj)] = obj, abstraction.Abstractor(lambda _: True).contents(obj, handler)
+        return self._opened[path, id(obj)][1]
+
+    def leaf(self, path: int, aval: Any) -> Leaf:
+        """A number, or the contents of an array on this path."""
+        if type(aval) is Leaf:
+            return aval
+        obj, changed = aval.obj, self.paths[path].contents
+        if values.is_number(obj):
+            return Leaf(obj, values.type_of(obj), values.kind_of(obj))
+        if type(stored := changed.get(id(obj))) is Leaf:
+            return stored
+        if id(obj.base) in changed:
+            raise InvalidatedRead(
+                "a view is merged with another array while a traced branch stores into its base",
+                "Take a `.copy()` of the view.",
+                None,
+                [JoinSite(aliases.this_join())],
+            )
+        return abstraction.Abstractor(lambda _: False, in_place=True).leaf(obj)
+
+    def aligned(self, nodes: list[Entry]) -> list[Entry]:
+        """The contents of objects of one family, with the same parts in the same places."""
+        first = nodes[0].aval
+        if isinstance(first.handler, handlers.Instance):
+            return with_all_attributes(nodes)
+        if first.cls not in (list, tuple):
+            return nodes
+        lists = stacks.aligned([(entry.aval, functools.partial(self.leaf, entry.path)) for entry in nodes])
+        return [entry.holding(aval) for entry, aval in zip(nodes, lists, strict=True)]
+
+
+def with_all_attributes(entries: Sequence[Entry]) -> list[Entry]:
+    """An attribute that is set on only some paths is unbound on the others, as a variable would be."""
+    names = tuple(dict.fromkeys(name for entry in entries for name in entry.aval.aux))
+    result = []
+    for entry in entries:
+        own = dict(zip(entry.aval.aux, entry.aval.children, strict=True))
+        parts = [own.get(name) or Keep(UNBOUND) for name in names]
+        result.append(entry.holding(replace(entry.aval, aux=names, children=parts)))
+    return result
