@@ -50,7 +50,7 @@ def source_of(flag: Any) -> Any:
 
 
 class Carry:
-    """A `for` over `source`, or a `while` whose test has just given `go`."""
+    """Finds the carry of a `for` over `source`, or of a `while` whose test has just given `go`."""
 
     def __init__(self, loop: Loop, source: Indexed | None, go: Flag, *, may_be_exact: bool = True) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
@@ -85,7 +85,7 @@ class Carry:
 
     def join_of(self, paths: list[Path], on_host: bool, solved: Iterator[Any] | None = None) -> joins.Join:
         """The join of what `paths` change. With `on_host`, Python numbers stay there."""
-        # It stands for the conditions that end the loop, whose origins and devices everything carried shares.
+        # This stands for the conditions that end the loop, whose origins and devices everything carried shares.
         witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
         join = joins.Join(
             paths,
@@ -160,7 +160,7 @@ class Carry:
         return join
 
     def _is_promoted(self, phi: sources.Phi) -> bool:
-        """Whether an iteration could tell that it does not get the dtype which it has eagerly."""
+        """Whether the body could tell that this carry has a wider dtype than in the eager run's first iteration."""
         dtype, has_prints = phi.type.dtype, any(path.has_effects for path in self.paths)
         return not phi.on_host and any(
             leaf.kind is not Kind.PYTHON
@@ -256,8 +256,8 @@ class Carry:
             self.ends_on_device |= not all(map(sources.is_host, raised))
         self.stops_on_failure = bool(path.failures) and self._is_watched(path)
         ends_on_host = not self.ends_on_device and sources.is_host(more)
-        self.loop.may_break = self.may_jump = any(jumps.ways_in(path.result))
-        is_left = jumps.ways_in(path.result) != [None] or more is False
+        self.loop.may_break = self.may_jump = any(jumps.kinds_in(path.result))
+        is_left = jumps.kinds_in(path.result) != [None] or more is False
         if ends_on_host and self.go is not True and self.go.is_host:
             raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
         could_run_in_python = self.go is True and (self.length is None or ranges.is_static(self.length))
@@ -309,7 +309,7 @@ class Carry:
         cells = self.loop.variables.cells
         unread = {id(cells[name]) for name in self.loop.only_after if name in cells}
         changed = {key: obj for key, obj in path.changed.items() if key not in unread}
-        contents = {key: aval for key, aval in path.contents.items() if key not in unread}
+        contents = {key: value for key, value in path.contents.items() if key not in unread}
         for key, static in path.narrowed.items():
             if key in contents and None in static:
                 contents[key] = nests.holding(Keep(static[None]))
@@ -335,9 +335,9 @@ class Carry:
 
 def _check_no_host_choice(path: Path) -> None:
     """A string or a choice that depends only on the index would come out of the loop as if it were traced."""
-    for aval in (part for contents in path.contents.values() for part in abstraction.walk(contents)):
-        is_text, options = type(aval) is Node and aval.cls is text.Text, getattr(aval, "options", ())
-        deciders = abstraction.walk(aval) if is_text else [flag for flag, _ in options]
+    for value in (each for contents in path.contents.values() for each in abstraction.walk(contents)):
+        is_text, options = type(value) is Node and value.cls is text.Text, getattr(value, "options", ())
+        deciders = abstraction.walk(value) if is_text else [flag for flag, _ in options]
         leaves = [each for each in deciders if type(each) is Leaf]
         may_be_unbound = any(getattr(option, "obj", None) is UNBOUND for _, option in options)
         if leaves and all(sources.is_host(leaf.source) for leaf in leaves) and not may_be_unbound:

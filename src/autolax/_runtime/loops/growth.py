@@ -29,13 +29,13 @@ from autolax._runtime.values.values import Kind, Value
 
 
 class Growth:
-    """While the body is traced, the list holds its old items, a marker, and its last `depth` items."""
+    """One growing list. While the body is traced, it holds its old items, a marker, and its last `depth` items."""
 
     def __init__(self, snapshot: ObjectSnapshot, per_iteration: int, at_front: bool = False) -> None:
         self.snapshot, self.per_iteration, self.at_front = snapshot, per_iteration, at_front
         self.depth = 0
         self.is_occasional = False
-        """Whether only some iterations add to it. Every iteration then gives a row, and the host picks among them."""
+        """Whether only some iterations add to it. Each still gives a row, and the host picks among them."""
         self.template, self.width = stacks.PLAIN, 0
         self.identities: dict[Identity, type] = {}
         """Those of the arrays and objects that the last trace added, with their classes."""
@@ -74,7 +74,7 @@ class Growth:
         return nodes.spread(added), when
 
     def has_new_constants(self, heap: HeapSnapshot) -> bool:
-        """What is taken whole is the same in every item. Only a second trace tells whether an iteration made it."""
+        """Whether to trace again: only a second trace tells if an opaque object in the items is made each time."""
         kept = [obj for obj in self.template.kept() if not heap.is_old(obj) and not _is_a_value(obj)]
         before, self._constants = self._constants, kept
         if before and not {id(obj) for obj in before}.issuperset(map(id, kept)):
@@ -99,10 +99,10 @@ class Growth:
             new.kind = column.kind
             aliases.link(aliases.identity_of(new), may_alias)
             aliases.identity_of(new).repeats = self.repeats
-        run, items = StackedItems(self.template, ordered, count), self.snapshot.obj
+        stack, items = StackedItems(self.template, ordered, count), self.snapshot.obj
         is_on_host = not (may_alias or self.repeats) and all(type(c.data) is np.ndarray for c in ordered)
         end = slice(0, 0) if self.at_front else slice(len(items), None)
-        items[end] = run.rows() if is_on_host else nodes.spread([run])
+        items[end] = stack.rows() if is_on_host else nodes.spread([stack])
         return ordered
 
     def changed_in_place(self) -> Unroll:
@@ -119,7 +119,7 @@ def _is_a_value(obj: object) -> bool:
 
 
 def _longest(items: list[Any]) -> tuple[list[Any], Flag]:
-    """The segments of a list and True; or, if the host knows on which iterations it is longer, those and that."""
+    """The segments of a list, and True. If only some iterations add to it: the longer list, and the flag for those."""
     choice = markers.alternatives(items)
     if choice is None or len(choice.options) != 2 or not all(flag.is_host for flag, _ in choice.options):
         return nodes.segments(items), True

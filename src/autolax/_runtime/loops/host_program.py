@@ -1,4 +1,4 @@
-"""Run the exact steps of a staged loop on the host, for every iteration, and fill the tables that the device reads."""
+"""The Python numbers of a staged loop: run their steps on the host, and fill the tables that the device reads."""
 
 from __future__ import annotations
 
@@ -140,7 +140,10 @@ class Program:
 
 
 def finish(axis: Axis, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
-    """Run the program, or leave that to the loop outside if this one needs its values."""
+    """Run the program, or leave that to the loop outside if this one needs its values.
+
+    Gives each value in `wanted` after the last iteration or, if its flag is set, on every iteration.
+    """
     program = Program(axis, [value for value, _ in wanted])
     outer = exact.axes_of(*program.inputs)
     if not outer:
@@ -192,7 +195,7 @@ def _keyed(phis: Sequence[Phi]) -> dict[Hashable, Phi]:
 
 
 class Counters:
-    """A value that grows by the same int on each iteration has a closed form. The host has to run the others."""
+    """The Python numbers that a loop carries. `k += 2` has a closed form, and the host has to run any other."""
 
     def __init__(self) -> None:
         self._steps: dict[Hashable, int | None] = {}
@@ -200,7 +203,7 @@ class Counters:
         self._closed: list[tuple[Any, Any, int]] = []
 
     def enter(self, phis: Sequence[Phi], axis: exact.Axis, index: Value) -> dict[Phi, Any]:
-        """The data of the host's columns as an iteration finds them."""
+        """The data of the phis that are on the host, as an iteration finds them."""
         found = {}
         for key, phi in _keyed(phis).items():
             first, last = as_value(phi.leaves[0]), as_value(phi.leaves[-1])
@@ -219,7 +222,7 @@ class Counters:
         return found
 
     def confirm(self, phis: Sequence[Phi]) -> bool:
-        """Tie each value to what the last trace made of it. False if a guessed step was wrong."""
+        """Record what the last trace hands to the next iteration. False if a guessed step was wrong."""
         self._closed, confirmed = [], True
         for key, phi in _keyed(phis).items():
             following, step = as_value(phi.leaves[-1]), self._steps[key]
@@ -232,7 +235,7 @@ class Counters:
         return confirmed
 
     def last_value(self, phi: Phi, axis: exact.Axis, length: Any) -> tuple[Any, bool]:
-        """A host column after the loop, and whether that is final or the host has yet to run the loop."""
+        """The value of a phi after the loop, and whether that is final or the host has yet to run the loop."""
         last, is_new = phi.leaves[-1], len(phi.leaves) == 1
         for following, first, step in self._closed:
             if following is last.source and (is_new or _key(first) == _key(phi.leaves[0].source)):

@@ -22,7 +22,7 @@ from autolax._runtime.values import values
 
 _PURE_MODULES = ("jax.numpy", "numpy", "math")
 _PURE_BUILTINS = (abs, all, any, bool, float, int, len, max, min, round, sum)
-#: What `:=` is rewritten to, and the ways in which NumPy changes an array or a generator.
+# What `:=` is rewritten to, and the ways in which NumPy changes an array or a generator.
 _WRITES = frozenset("assign copyto fill out partition place put putmask random sort".split())
 
 
@@ -83,13 +83,19 @@ class Loop(Referrer):
 
 
 class HeaderTest(NamedTuple):
+    """The test of a `while`, as a function of what the loop carries."""
+
     flag: Flag = True
     fixed: Collection[int] = ()
     """The ids of the cells that it read and that are not carried. It is void if the iteration changes one."""
 
 
 def header_test_of(loop: Loop, carried: Iterable[Any]) -> HeaderTest:
-    """The test at the start of an iteration, if nothing else can end the loop and it can be repeated unnoticed."""
+    """Evaluate the test of a `while` again at the start of an iteration, if that cannot be noticed.
+
+    An iteration ends with the test, which ties it to that iteration's work. At the start it depends on the carry
+    alone, so it tells the optimiser what holds there, and can be the loop's own condition if nothing else ends it.
+    """
     root, code = here.scope.root, loop.test.__code__
     if here.scope.infers_types or not root.optimize or root.notes is not None or loop.options.max_steps:
         return HeaderTest()

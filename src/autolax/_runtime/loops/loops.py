@@ -167,7 +167,7 @@ def while_(
 
 
 def _run_while(loop: Loop, more: Flag) -> Exit:
-    """Python until the test or an exit is traced. The first iteration looks ahead, so that it need not be peeled."""
+    """Run in Python until the test or an exit is traced. Staging is also tried at the start, which spares peeling."""
     exit, peeled, budget = None, 0, unrolling.Budget(loop, "its test is static")
     for iterations in itertools.count():
         if more is False or jumps.running(exit) is False:

@@ -1,7 +1,7 @@
-"""A loop inside another is traced again with each trace of that one.
+"""What a loop can learn from the loops around it: the bounds of their indices, and the types of its own carry.
 
-Types only widen from one of those traces to the next. Starting from the last ones saves a trace, which would
-otherwise double the work at each level of a nest.
+It is traced again with each trace of the outer loop, and types only widen from one to the next. Starting from
+the last types saves a trace, which would otherwise double the work for each loop in the nest.
 """
 
 from __future__ import annotations
@@ -46,9 +46,9 @@ class LastCarries(CallState, dict[Hashable, dict[str, Phi]]):
     is_inherited = True
 
 
-def holding(aval: AbstractValue) -> Node:
+def holding(value: AbstractValue) -> Node:
     """The contents of a cell."""
-    return Node(handlers.CELL, CellType, None, [aval])
+    return Node(handlers.CELL, CellType, None, [value])
 
 
 def key_of_visit() -> Hashable:
@@ -79,16 +79,16 @@ def widened(carried: dict[str, Phi], heap: HeapSnapshot, loop: Loop) -> list[Pat
 
 
 def known_bounds() -> dict[int, Interval]:
-    """Those of the tracers that stand for exact integers, by their `id`."""
+    """For the optimiser, the bounds of the tracers that stand for exact integers, by their `id`."""
     pairs = [pair for scope in here.scope.lineage() for pair in scope.computed.items()]
     pairs += [(axis.iteration, axis.iteration_on_device) for axis in exact.enclosing_axes()]
     return {id(tracer): key.bounds for key, tracer in pairs if isinstance(key, Exact) and key.bounds}
 
 
 def places(source: Indexed | None) -> Places | None:
-    """If a loop such as that over `range(i + 1, n)` takes up much of a static range: its start, and that range.
+    """If a loop such as that over `range(i + 1, n)` covers much of a static range: its start, and that range.
 
-    A loop that counts down is seen in a mirror. Ask before the body is traced, so that it has the same start.
+    A loop that counts down has both negated. Ask before the body is traced, so that it has the same start.
     """
     if source is None or not isinstance(length := values.data_of(source.length), Exact):
         return None

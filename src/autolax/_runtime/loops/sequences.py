@@ -24,7 +24,7 @@ class Rows(Referrer):
 
     def __init__(self, source: Indexed, options: loop_options.Options) -> None:
         self.source, self.options, self.position = source, options, 0
-        self._lengths = [(part, len(part)) for part in source.reach if type(part) is list]
+        self._lengths = [(each, len(each)) for each in source.reach if type(each) is list]
         self._join_site = JoinSite(aliases.this_join(_ROWS) if self._lengths else None)
 
     def remaining(self) -> Indexed:
@@ -74,7 +74,7 @@ def _are_alike(items: Iterable[object]) -> bool:
 
 
 def hand_over(iterator: object) -> None:
-    """Staged code takes over this iterator, and its own position no longer means anything."""
+    """Make an iterator unreadable, because staged code has consumed an unknown number of its items."""
     aliases.will_read(iterator)
     problem = "this iterator is used again after a loop that was staged or left on a traced condition"
     fix = "Index an array in place of the iterator, or make a `list` of it first."

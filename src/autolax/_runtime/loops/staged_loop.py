@@ -1,4 +1,4 @@
-"""Hand a loop whose carry has settled to `lax`, and take up its results."""
+"""Emit a loop whose carry has reached its fixed point as a `lax` loop, and put its results in place."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
 
 
 class _Lowering:
-    """The state of the compiled loop is what iterations carry, and then what only the code after it reads."""
+    """Emits one loop. Its `state` is the carry, followed by what only the code after the loop reads."""
 
     def __init__(self, carry: Carry, carried: joins.Join, path: Path, places: Places | None = None) -> None:
         self.carry, self.path, self.places = carry, path, places
@@ -80,8 +80,8 @@ class _Lowering:
         exit = self.path.result
         only_a_jump_ends_it = carry.length is None and carry.more is True
         if only_a_jump_ends_it and type(exit) is Either:
-            exit = replace(exit, options=[each for each in exit.options if jumps.ways_in(each[1]) != [None]])
-        elif only_a_jump_ends_it and jumps.ways_in(exit) == [None]:
+            exit = replace(exit, options=[each for each in exit.options if jumps.kinds_in(each[1]) != [None]])
+        elif only_a_jump_ends_it and jumps.kinds_in(exit) == [None]:
             exit = abstraction.NOTHING
         exit = exit if carry.loop.orelse else _without_breaks(exit)
         self.exit = self.final.join_paths([entry.result, exit], "the result")
@@ -248,35 +248,35 @@ class _Lowering:
         note(became, why, tuple(sources.described(phis).items()))
 
 
-def _first_bounds(column: Phi) -> Interval | None:
+def _first_bounds(phi: Phi) -> Interval | None:
     """The least and the greatest value that an integer can have as the loop starts."""
-    cases = [case for case in column.cases if case.path == 0]
-    is_int = column.type.dtype == dtypes.int_dtype() and not column.type.shape
+    cases = [case for case in phi.cases if case.path == 0]
+    is_int = phi.type.dtype == dtypes.int_dtype() and not phi.type.shape
     return exact.bounds_of(cases[0].source) if is_int and len(cases) == 1 and not cases[0].guards else None
 
 
-def _kind_of(aval: Any) -> Kind:
-    return values.kind_of(aval.obj) if type(aval) is Keep else aval.kind
+def _kind_of(value: Any) -> Kind:
+    return values.kind_of(value.obj) if type(value) is Keep else value.kind
 
 
 def _without_breaks(exit: AbstractValue) -> AbstractValue:
     """With no `else` clause, nothing tells a `break` from the end of the loop."""
     if type(exit) is Either:
         return replace(exit, options=[(flag, _without_breaks(jump)) for flag, jump in exit.options])
-    return Keep(None) if jumps.ways_in(exit) == [jumps.JumpKind.BREAK] else exit
+    return Keep(None) if jumps.kinds_in(exit) == [jumps.JumpKind.BREAK] else exit
 
 
-def _key(column: Phi, last: int, ignore_entry: bool) -> Hashable:
-    """Equal for columns that hold the same thing once the loop has ended."""
+def _key(phi: Phi, last: int, ignore_entry: bool) -> Hashable:
+    """Equal for phis that hold the same thing once the loop has ended."""
 
     def of(source: Any) -> Hashable:
         if type(source) is np.ndarray:  # Each join has its own copy.
             return source.dtype, source.shape, source.tobytes()
         return source if type(source) is Output else abstraction.static_key(source)
 
-    cases = [c for c in column.cases if c.path == last or (c.path == 0 and not ignore_entry)]
+    cases = [c for c in phi.cases if c.path == last or (c.path == 0 and not ignore_entry)]
     held = tuple((c.path == 0, *map(of, c.guards), of(c.source)) for c in cases)
-    return column.type, column.otherwise, held
+    return phi.type, phi.otherwise, held
 
 
 def _all(flags: Sequence[Any]) -> Any:

@@ -43,7 +43,7 @@ class Unrolled(CallState):
 
 
 class Budget:
-    """Counts the iterations of a loop that runs in Python, and objects when they are too many."""
+    """Counts the iterations of a loop that runs in Python, and warns and then refuses when they are too many."""
 
     def __init__(self, loop: Loop, reason: str) -> None:
         self.loop, self.reason = loop, reason

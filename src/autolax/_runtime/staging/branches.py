@@ -33,9 +33,10 @@ def branch(
     earlier: Exit = None,
     noted: Site | bool = False,
 ) -> Any:
-    """Run the arm whose flag is true, where exactly one is. `reach` leads to all that the arms can change.
+    """Run the one arm whose flag is true. If the flags are traced, trace every arm and join them.
 
-    With `variables`, the arms are blocks and give exits.
+    `reach` leads to all that the arms can change. With `variables`, the arms are blocks of statements and give
+    exits, and `earlier` is the exit that the flags come from. `noted` asks for a line in `explain`.
     """
     arms = [arm for arm in arms if arm[0] is not False]
     for flag, block in arms:

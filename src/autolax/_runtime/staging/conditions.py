@@ -77,7 +77,7 @@ def if_(test: Any, body: Block, *rest: Any, carry: Collection[str] = (), site: S
             return body() if flag else rest[0]() if rest else None
         (test, body), rest = rest[0], rest[1:]
         flag, site = truth(test()), site_of_code(test.__code__)
-    blocks = [body, *(part[1] if type(part) is tuple else part for part in rest)]
+    blocks = [body, *(each[1] if type(each) is tuple else each for each in rest)]
     if len(rest) > _LONGEST_NESTED_CHAIN:
         return _flat_chain([(lambda: flag, body), *rest], carry)
 
@@ -89,7 +89,7 @@ def if_(test: Any, body: Block, *rest: Any, carry: Collection[str] = (), site: S
 
 
 def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
-    """A long chain as one branch after another, each arm jumping to the end, so that nothing nests."""
+    """A long `elif` chain as one branch after another, each arm jumping to the end, so that nothing nests."""
 
     def chosen(body: Block) -> Exit:
         return branches.then(body(), lambda: jumps.Jump(JumpKind.ONWARD, carry), variables=Variables())
@@ -101,8 +101,8 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
         return branches.either_way(flag, taken, lambda: None, [body], variables=variables, noted=site)
 
     exit = None
-    for part in clauses:
-        test, body = part if type(part) is tuple else (lambda: True, part)
+    for each in clauses:
+        test, body = each if type(each) is tuple else (lambda: True, each)
         exit = branches.then(exit, functools.partial(clause, test, body), variables=Variables([body]))
     return jumps.land(exit, JumpKind.ONWARD)
 

@@ -1,4 +1,4 @@
-"""What compiled code has the host do, through a callback, on the lanes that the eager run gets to."""
+"""Prints and exceptions in compiled code: callbacks that act only where the eager run would get to them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from autolax._runtime.values import logic, values
 from autolax._runtime.values.exact import Exact
 
 Raised = tuple[Flag, Any, Site | None]
-"""Where an exception is raised, the exception, and the line that raised it."""
+"""A flag that is true where an exception is raised, the exception, and the line that raised it."""
 
 
 class Console(CallState):
@@ -42,30 +42,30 @@ class ForCallback(abstraction.Abstractor):
 
 
 def shipped(value: Any, abstract: ForCallback | None = None) -> tuple[AbstractValue, list[Any]]:
-    """A form of `value` that `on_host.reconstructed` can thaw, and the arrays that it needs."""
+    """Pack `value` for a callback: an abstract value and its arrays, which `on_host.reconstructed` puts together."""
     abstract = abstract or ForCallback(lambda _: False)
-    aval = abstract(value)
-    for each in abstraction.walk(aval):
+    abstract_value = abstract(value)
+    for each in abstraction.walk(abstract_value):
         if isinstance(each, (Leaf, Node)):
             each.identity = None
-    return aval, abstract.outputs
+    return abstract_value, abstract.outputs
 
 
 def when_run(action: Callable[[Any], None], value: Any, where: Flag, *, ordered: bool) -> None:
-    aval, arrays = shipped(value)
+    abstract_value, arrays = shipped(value)
     options: Any = np.get_printoptions()  # The callback may run later, in another thread.
 
     def callback(active: Any, *outputs: Any) -> None:
         if active:
             with np.printoptions(**options):
-                action(on_host.reconstructed(aval, outputs))
+                action(on_host.reconstructed(abstract_value, outputs))
 
     active = values.on_device(logic.both(lanes.active_lanes(), where))
     jax.debug.callback(callback, active, *arrays, ordered=ordered)
 
 
 def raise_when_run(raised: Sequence[Raised]) -> None:
-    """Under someone else's trace there is no boundary to raise at, so JAX reports the exception."""
+    """Raise from a callback. Under an outer `jit` no code of ours runs after the call, so JAX has to report it."""
     sites = [site for _, _, site in raised]
 
     def raise_first(computed: Sequence[tuple[Flag, BaseException]]) -> None:

@@ -1,4 +1,4 @@
-"""Hand the joined paths of a branch to `lax`."""
+"""Emit a traced and joined branch as a `cond`, a `switch` or a `select`."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ _placeholders.def_impl(lambda *, types: list(map(filler, types)))  # For `jax.en
 
 class Omissions(CallState):
     count = 0
-    """How many branches and loops drafts have left out."""
+    """How many branches and loops have been replaced by `placeholders`."""
 
 
 def emit(join: Join) -> str:
-    """Run the paths of a branch under its conditions, and say what it became."""
+    """Replay each path as an arm of the branch, and fill the phis. Gives what it became, for `explain`."""
     join.finish()
     paths, conditions = join.paths, join.conditions
     assert conditions is not None
@@ -68,5 +68,9 @@ def one_of(options: Sequence[tuple[Flag, Any]], name: str, *, as_one: bool = Fal
 
 
 def placeholders(types: Sequence[ShapedArray]) -> list[Any]:
+    """Arrays of these types, in place of the results of a branch or loop that need not be compiled.
+
+    The first trace of a loop's body is a type-inference pass: it finds the types of the carry, and never runs.
+    """
     Omissions.current().count += 1
     return list(_placeholders.bind(types=tuple(types)))

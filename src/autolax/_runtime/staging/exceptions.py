@@ -232,7 +232,7 @@ def _may_swallow(manager: Any) -> bool:
 
 
 def _last_lines(generator: Any) -> tuple[set[int], set[int]]:
-    """The lines that a paused generator has left if it is resumed, and those if an exception is thrown in."""
+    """The lines that a paused generator may yet run if it is resumed, and those if an exception is thrown in."""
     frame = generator.gi_frame
     steps = [step for step in dis.get_instructions(generator.gi_code) if step.offset > frame.f_lasti]
     split = next((n for n, step in enumerate(steps) if step.opname == "PUSH_EXC_INFO"), len(steps))
@@ -258,9 +258,9 @@ def plain_try() -> Iterator[None]:
 def not_ours() -> None:
     """At the start of an `except` clause that stays Python, which may have caught a refusal."""
     error = sys.exception()
-    for part in getattr(error, "exceptions", [error]):
-        if isinstance(part, _OURS):
-            raise part
+    for each in getattr(error, "exceptions", [error]):
+        if isinstance(each, _OURS):
+            raise each
 
 
 def one_exception(error: Any) -> Any:

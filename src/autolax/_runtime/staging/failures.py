@@ -1,8 +1,8 @@
 """Exceptions on traced conditions.
 
 An exception in an arm becomes a flag, and tracing goes on as if it had not been raised. Loops and prints
-after it are masked. Other work is wasted but harmless: where a handler or the caller could see it, a
-mark keeps the state at the time of the failure, and that is put back on the lanes that failed.
+after it are masked. Other work is wasted but harmless: where a handler or the caller could see it, a heap
+snapshot keeps the state at the time of the failure, and that is put back on the lanes that failed.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import logic
 
 
-def add(raised: Sequence[Raised], *, marked: bool = True) -> None:
+def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
     """Note exceptions that exclude one another, each raised where its flag is true."""
     if raised and not here.scope.is_current_trace():
         effects.raise_when_run(raised)
@@ -36,7 +36,7 @@ def add(raised: Sequence[Raised], *, marked: bool = True) -> None:
             any_so_far = logic.either(any_so_far, flag)
             healthy = logic.both(before, logic.negate(any_so_far))
             failed.append(Failure(logic.both(before, flag), error, site, healthy))
-    if marked and observers and len(failed) > count:
+    if keeps_state and observers and len(failed) > count:
         observed = (obj for observer in observers for obj in observer.seen.values())
         heap = hooks.snapshot_for(*(error for _, error, _ in raised), *observed)
         failed[-1].mark = any_so_far, heap
@@ -55,7 +55,7 @@ def run_to_the_end(block: Callable[[], Any]) -> Any:
         trace_errors.check_is_genuine(error)
         site = trail_of(error)
         _drop_frames(error)
-        add([(True, error, site)], marked=False)
+        add([(True, error, site)], keeps_state=False)
         return DEAD
 
 
@@ -72,7 +72,7 @@ def _drop_frames(error: BaseException | None) -> None:
 
 
 def restore_marks(failures: Sequence[Failure]) -> None:
-    """Undo, on the lanes that failed, what has been done since."""
+    """Where each failure happened, put back the state that the heap had then."""
     for failure in reversed(failures):
         if failure.mark is None:
             continue

@@ -1,4 +1,7 @@
-"""Which entries of a join can become one value. Those that cannot become the alternatives of a choice."""
+"""Which entries of a join can become one value, and which other objects that value may then be.
+
+Entries that cannot become one value, such as `None` and an array, become the alternatives of a choice.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Kind
 
 _MAX_DISTINCT = 8
-"""Old objects of one layout stay apart, so that their identities are exact, up to this many."""
+"""Old objects of one family stay apart, so that their identities are exact, up to this many."""
 
 
 class Family(NamedTuple):
@@ -48,7 +51,7 @@ class Grouping:
     stay_on_host: Callable[[Sequence[Entry], Sequence[Leaf]], bool]
 
     def groups(self, entries: Sequence[Entry], *, as_one: bool, apart: bool = False) -> list[list[Entry]]:
-        """With `as_one`, identities do not matter. With `apart`, they all do."""
+        """Each group becomes one value. `as_one` ignores which object is which, and `apart` never copies one."""
         families: dict[Family, list[Entry]] = {}
         for entry in entries:
             families.setdefault(self.family(entry), []).append(entry)
@@ -65,30 +68,31 @@ class Grouping:
         return list(groups.values())
 
     def family(self, entry: Entry) -> Family:
-        aval = entry.aval
-        of = aval.type if type(aval) is Leaf else None
-        if entry.is_old and values.is_numeric(aval.obj):
-            is_view = getattr(aval.obj, "window", None) is not None
-            of = values.type_of(aval.obj.held) if is_view else self.reader.leaf(entry.path, aval).type
+        value = entry.value
+        of = value.type if type(value) is Leaf else None
+        if entry.is_old and values.is_numeric(value.obj):
+            is_view = getattr(value.obj, "window", None) is not None
+            of = values.type_of(value.obj.held) if is_view else self.reader.leaf(entry.path, value).type
         if of is not None:
             is_key = jax.numpy.issubdtype(of.dtype, jax.dtypes.extended)
             return Family(shape=of.shape, detail=of.dtype if is_key else None)
-        handler = handler_of(aval.obj) if entry.is_old else None
-        if handler is not None and not markers.is_unsettled(aval.obj):
-            aval = self.reader.opened(entry.path, aval, handler)
-        if type(aval) is not Node:
-            return Family(detail=abstraction.static_key(entry.aval.obj))
-        if aval.cls in (BuiltinMethodType, MethodWrapperType):
+        handler = handler_of(value.obj) if entry.is_old else None
+        if handler is not None and not markers.is_unsettled(value.obj):
+            value = self.reader.opened(entry.path, value, handler)
+        if type(value) is not Node:
+            return Family(detail=abstraction.static_key(entry.value.obj))
+        if value.cls in (BuiltinMethodType, MethodWrapperType):
             # Such a method cannot be bound to a choice of objects.
-            owner = getattr(aval.children[0], "obj", getattr(aval.children[0], "cls", None))
-            return Family(cls=aval.cls, detail=(aval.aux, abstraction.static_key(owner)))
-        if isinstance(aval.handler, handlers.Instance):
-            return Family(cls=aval.cls, detail=frozenset(aval.aux))
-        return Family(cls=aval.cls, detail=stacks.length_of(aval) if aval.cls in (list, tuple) else aval.aux)
+            owner = getattr(value.children[0], "obj", getattr(value.children[0], "cls", None))
+            return Family(cls=value.cls, detail=(value.aux, abstraction.static_key(owner)))
+        if isinstance(value.handler, handlers.Instance):
+            return Family(cls=value.cls, detail=frozenset(value.aux))
+        is_list = value.cls in (list, tuple)
+        return Family(cls=value.cls, detail=stacks.length_of(value) if is_list else value.aux)
 
     def _by_width(self, numbers: list[Entry]) -> list[Hashable]:
         """Keys that keep apart the Python numbers which the common dtype could not hold."""
-        leaves = [self.reader.leaf(entry.path, entry.aval) for entry in numbers]
+        leaves = [self.reader.leaf(entry.path, entry.value) for entry in numbers]
         if self.stay_on_host(numbers, leaves):
             return [None] * len(numbers)
         of, kind = sources.common_type(leaves)
@@ -112,13 +116,13 @@ class Grouping:
 def must_stay_apart(entries: Sequence[Entry], name: str) -> bool:
     if not RetraceHints.current().apart:
         return False
-    identities = (aliases.known_identity(e.aval.obj) if e.is_old else e.identity for e in entries)
+    identities = (aliases.known_identity(e.value.obj) if e.is_old else e.identity for e in entries)
     return aliases.is_kept_apart(name) or any(each and each.is_kept_apart for each in identities)
 
 
 @dataclass(eq=False)
 class Copy:
-    """`obj` stands for a different one of `originals` on each path."""
+    """An array or object that a join made. `obj` stands for a different one of `originals` on each path."""
 
     obj: Any
     originals: Sequence[Entry]
@@ -133,7 +137,7 @@ class Copy:
         for entry in self.originals:
             identity = entry.identity
             if values.kind_of(self.obj) is Kind.JAX:
-                kind = (entry.aval.obj if entry.is_old else entry.aval).kind
+                kind = (entry.value.obj if entry.is_old else entry.value).kind
                 self.identity.may_be_numpy |= kind is Kind.NUMPY or bool(identity and identity.may_be_numpy)
             if entry.is_old and identity and (refusal := identity.refusal):
                 join_sites = [*refusal.join_sites, self.identity.join_site]
@@ -141,18 +145,18 @@ class Copy:
 
 
 def relate(copies: Sequence[Copy]) -> list[Hashable]:
-    """Find the peers of each copy. Gives, for each, the positions of the copies among them."""
+    """Work out the may-alias set of each copy. Gives, for each, the positions of the other copies in that set."""
     users: dict[tuple[int, object], list[int]] = {}
     for n, copy in enumerate(copies):
         for entry in copy.originals:
-            users.setdefault((entry.path, entry.identity or id(entry.aval)), []).append(n)
+            users.setdefault((entry.path, entry.identity or id(entry.value)), []).append(n)
     found: list[Hashable] = []
     for n, copy in enumerate(copies):
         siblings = set[int]()
         for entry in copy.originals:
             related = aliases.may_be(entry.identity) if entry.identity else set()
             copy.may_alias |= related
-            siblings.update(*(users.get((entry.path, other), ()) for other in (*related, id(entry.aval))))
+            siblings.update(*(users.get((entry.path, other), ()) for other in (*related, id(entry.value))))
         copy.may_alias |= {copies[sibling].identity for sibling in siblings}
         found.append(frozenset(siblings - {n}))
     return found

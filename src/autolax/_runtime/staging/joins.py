@@ -1,7 +1,7 @@
 """The one place where paths meet: the arms of a branch, or the entry and the iterations of a loop.
 
 What is identical on all paths stays as it is. Numbers and arrays promote. Containers and objects join
-part by part. Anything else becomes a choice.
+child by child. Anything else becomes a choice.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from autolax._runtime.values.values import Kind, Value
 
 @dataclass(eq=False)
 class Join:
-    """Builds the joined values at once. Those in `phis` get their data from `fill`.
+    """Makes the joined values. The arrays among them (`phis`) start empty, and get their data from `fill`.
 
     `conditions` says which path is taken, for a branch. A loop has none: its first path is the entry.
     """
@@ -54,7 +54,7 @@ class Join:
         self.chosen_by = values.boxes_among(self.conditions or self.chosen_by)
         self.phis: list[Phi] = []
         self.signature: list[Hashable] = []
-        """Equal for two joins whose columns correspond."""
+        """Equal for two joins whose phis correspond."""
         self.conflicts: list[tuple[int, Conflict, bool]] = []
         """For each choice: its size, its description, and whether the first path has an option of its own."""
         self._done: dict[Hashable, tuple[Any, int]] = {}
@@ -101,9 +101,9 @@ class Join:
             choice = self._choice(groups, snapshot.name, entries, apart=False)
             self._installs.append(lambda: markers.unsettle(obj, choice))
             return True
-        aux, parts = self._parts(self._reader.aligned(entries), snapshot.name)
-        self._installs.append(lambda: handler.fill(obj, aux, parts))
-        return snapshot.differs_from(aux, parts)
+        aux, children = self._children(self._reader.aligned(entries), snapshot.name)
+        self._installs.append(lambda: handler.fill(obj, aux, children))
+        return snapshot.differs_from(aux, children)
 
     def join_failures(self) -> list[Raised]:
         """The exceptions that each path may have raised, for the code after the branch or loop."""
@@ -116,7 +116,7 @@ class Join:
         return found
 
     def fill(self, data: Iterable[Any]) -> None:
-        """Give the columns their data, and put the joined contents in the objects that changed."""
+        """Give the phis their data, and put the joined contents in the objects that changed."""
         for phi, item in zip(self.phis, data, strict=True):
             phi.value.held = item
         for action in self._after_fill + self._installs:
@@ -136,18 +136,18 @@ class Join:
     # One value
 
     def join_paths(self, each: Sequence[AbstractValue], name: str) -> Any:
-        return self.join([Entry(p, (), aval) for p, aval in enumerate(each)], name)
+        return self.join([Entry(p, (), value) for p, value in enumerate(each)], name)
 
     def join(self, entries: Sequence[Entry], name: str) -> Any:
-        live = [entry for entry in entries if not abstraction.is_dead(entry.aval)]
+        live = [entry for entry in entries if not abstraction.is_dead(entry.value)]
         if not self.as_one and all_the_same(live):
-            obj = live[0].aval.obj if live else DEAD
+            obj = live[0].value.obj if live else DEAD
             self.signature.append(abstraction.static_key(obj))
             return obj
         options = self._reader.options(live)
         apart = not self.as_one and grouping.must_stay_apart(options, name)
         if apart:
-            options = [entry.holding(getattr(entry.aval, "view", None) or entry.aval) for entry in options]
+            options = [entry.holding(getattr(entry.value, "view", None) or entry.value) for entry in options]
         groups = self._grouping.groups(options, as_one=self.as_one, apart=apart)
         if len(groups) > 1:
             return self._choice(groups, name, live, apart)
@@ -158,7 +158,7 @@ class Join:
         family = self._grouping.family(group[0]) if apart or not is_same else Family()
         is_kept_apart = apart and family.has_identity
         if is_same:
-            joined = group[0].aval.obj
+            joined = group[0].value.obj
             self.signature.append(abstraction.static_key(joined))
         elif family.shape == ():
             joined = self._array(group, name)
@@ -181,16 +181,16 @@ class Join:
         if family.shape is not None:
             joined = self._array(group, name)
         else:
-            nodes = self._reader.aligned([e.holding(self._reader.opened(e.path, e.aval)) for e in group])
-            first = nodes[0].aval
+            nodes = self._reader.aligned([e.holding(self._reader.opened(e.path, e.value)) for e in group])
+            first = nodes[0].value
             if first.handler is views.RECIPE:
                 self._done[key] = self._view(nodes, name), number
                 return self._done[key][0]
             if not first.handler.mutable:
-                return first.handler.build(first.cls, *self._parts(nodes, name))
+                return first.handler.build(first.cls, *self._children(nodes, name))
             joined = first.handler.blank(first.cls, first.aux)
             self._done[key] = joined, number
-            first.handler.fill(joined, *self._parts(nodes, name))
+            first.handler.fill(joined, *self._children(nodes, name))
         self._done[key] = joined, number
         self.copies.append(grouping.Copy(joined, group))
         self.copies[-1].identity.join_site = JoinSite(aliases.this_join(name), self.static_loop)
@@ -198,23 +198,23 @@ class Join:
 
     def _view(self, recipes: Sequence[Entry], name: str) -> Value:
         """A view that is taken again from its array, once that and the index have their data."""
-        aux, parts = self._parts(recipes, name)
+        aux, children = self._children(recipes, name)
         view = Value(None, Kind.NUMPY)
-        self._after_fill.append(lambda: views.remake(view, aux, parts))
+        self._after_fill.append(lambda: views.remake(view, aux, children))
         return view
 
     # Containers and objects
 
-    def _parts(self, nodes: Sequence[Entry], name: str) -> tuple[Hashable, list[Any]]:
-        first = nodes[0].aval
+    def _children(self, nodes: Sequence[Entry], name: str) -> tuple[Hashable, list[Any]]:
+        first = nodes[0].value
         self.signature.append((first.cls, first.aux))
         as_one, self.as_one = self.as_one, False
-        parts = []
+        children = []
         for n in range(len(first.children)):
-            entries = [entry.holding(entry.aval.children[n]) for entry in nodes]
-            parts.append(self.join(entries, name + first.handler.label(first.aux, n)))
+            entries = [entry.holding(entry.value.children[n]) for entry in nodes]
+            children.append(self.join(entries, name + first.handler.label(first.aux, n)))
         self.as_one = as_one
-        return first.aux, parts
+        return first.aux, children
 
     # Numbers and arrays
 
@@ -226,7 +226,7 @@ class Join:
         return all(map(sources.is_host, [*(leaf.source for leaf in leaves), *map(values.data_of, flags)]))
 
     def _array(self, group: Sequence[Entry], name: str) -> Any:
-        leaves = [self._reader.leaf(entry.path, entry.aval) for entry in group]
+        leaves = [self._reader.leaf(entry.path, entry.value) for entry in group]
         of, kind = sources.common_type(leaves, sources.traced_among(self.chosen_by))
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
@@ -297,20 +297,21 @@ class Join:
         return self._pending(Phi(value, of, cases, f"which kind of value {name} is", otherwise=False))
 
     def _choice(self, groups: list[list[Entry]], name: str, entries: list[Entry], apart: bool) -> Choice:
-        first, second, *others = (abstraction.describe(group[0].aval) for group in groups[:3])
+        first, second, *others = (abstraction.describe(group[0].value) for group in groups[:3])
         conflict = Conflict(name, first, second, bool(others), current_site())
         # Containers that grow, and choices made from choices on every path, cost far more than their number.
-        multiplies = len(groups) > 1 + max(len(getattr(e.aval, "options", ())) for e in entries) > 2
-        is_container = all(getattr(group[0].aval, "cls", None) in (list, dict, set) for group in groups)
+        multiplies = len(groups) > 1 + max(len(getattr(e.value, "options", ())) for e in entries) > 2
+        is_container = all(getattr(group[0].value, "cls", None) in (list, dict, set) for group in groups)
         limit = choices.MAX_COMBINATIONS if multiplies or is_container else choices.MAX_ALTERNATIVES
         if len(groups) > limit:
             raise ConversionError(
                 f"{conflict}, and has more than the limit of {limit} alternatives",
                 "Keep the data in arrays of fixed size, with a count or a mask.",
             )
-        earlier = [e.aval for e in entries if type(e.aval) is Either and len(e.aval.options) == len(groups)]
+        eithers = (entry.value for entry in entries if type(entry.value) is Either)
+        earlier = [each for each in eithers if len(each.options) == len(groups)]
         choice = Choice([], earlier[0].conflict if earlier else conflict)
-        from_first = (group[0].aval for group in groups if all(entry.path == 0 for entry in group))
+        from_first = (group[0].value for group in groups if all(entry.path == 0 for entry in group))
         first_differs = not apart and any(getattr(each, "obj", None) is not UNBOUND for each in from_first)
         families = {self._grouping.family(group[0]) for group in groups}
         size = sum(family.shape is not None or family.cls is not None for family in families)

@@ -36,25 +36,25 @@ class JumpKind(enum.Enum):
 
 
 class Jump(Composite):
-    """`keep` names the variables that are live where it lands."""
+    """A `break`, `continue` or `return` on its way out of blocks. `keep` names the variables live where it lands."""
 
-    __slots__ = ("keep", "value", "way")
+    __slots__ = ("keep", "kind", "value")
 
-    def __init__(self, way: JumpKind, keep: Collection[str], value: Any = None) -> None:
-        self.way, self.keep, self.value = way, keep, value
+    def __init__(self, kind: JumpKind, keep: Collection[str], value: Any = None) -> None:
+        self.kind, self.keep, self.value = kind, keep, value
 
     def take_apart(self) -> tuple[Hashable, Children]:
-        return (self.way, tuple(self.keep)), [self.value]
+        return (self.kind, tuple(self.keep)), [self.value]
 
     @classmethod
-    def put_together(cls, aux: Any, parts: Children) -> Jump:
-        return cls(aux[0], aux[1], parts[0])
+    def put_together(cls, aux: Any, children: Children) -> Jump:
+        return cls(aux[0], aux[1], children[0])
 
 
 class Narrowed(NamedTuple):
-    """A variable that a join has made traced, though it is static for each way of leaving the block.
+    """A variable that a join has made traced, though it is static for each kind of jump.
 
-    After `if x > 0: i = 1; break`, the code that runs next still knows the old `i`, so the exit remembers it.
+    After `if x > 0: i = 1; break`, the code that runs next can still have the old, static `i`.
     """
 
     cell: types.CellType
@@ -76,8 +76,8 @@ def return_(value: Any = None, keep: Collection[str] = ()) -> Jump:
     return Jump(JumpKind.RETURN, keep, value)
 
 
-def way_of(jump: Jump | None) -> JumpKind | None:
-    return None if jump is None else jump.way
+def kind_of(jump: Jump | None) -> JumpKind | None:
+    return None if jump is None else jump.kind
 
 
 def narrowed_by(exit: Exit) -> dict[int, Narrowed]:
@@ -104,32 +104,32 @@ def jumped(exit: Exit) -> Exit:
     return _exit_of(kept, narrowed_by(exit))
 
 
-def land(exit: Exit, way: JumpKind) -> Exit:
-    """`exit` at the place that this kind of jump goes to."""
-    if exit is None or (type(exit) is Jump and exit.way is way):
+def land(exit: Exit, kind: JumpKind) -> Exit:
+    """`exit` at the place where jumps of this kind arrive: the paths that took one are running again."""
+    if exit is None or (type(exit) is Jump and exit.kind is kind):
         return None
     options = choices.options_of(exit)
-    arriving = [way_of(jump) for _, jump in options if way_of(jump) in (way, None)]
-    if way not in arriving:
+    arriving = [kind_of(jump) for _, jump in options if kind_of(jump) in (kind, None)]
+    if kind not in arriving:
         return exit
-    others = [(flag, jump) for flag, jump in options if way_of(jump) not in (way, None)]
+    others = [(flag, jump) for flag, jump in options if kind_of(jump) not in (kind, None)]
     if not others:
         return None
     narrowed = {}
     for key, each in exit.narrowed.items():
-        known = [each.static.get(w, DEAD) for w in arriving]
-        static = {w: value for w, value in each.static.items() if w not in (way, None)}
+        known = [each.static.get(k, DEAD) for k in arriving]
+        static = {k: value for k, value in each.static.items() if k not in (kind, None)}
         if known[0] is not DEAD and len(set(map(abstraction.static_key, known))) == 1:
             static[None] = known[0]
         narrowed[key] = each._replace(static=static)
     return _exit_of([(logic.negate(logic.any_of(flag for flag, _ in others)), None), *others], narrowed)
 
 
-def redirected(exit: Exit, way: JumpKind, to: JumpKind) -> Exit:
+def redirected(exit: Exit, kind: JumpKind, to: JumpKind) -> Exit:
     options = choices.options_of(exit)
-    kept = [(flag, Jump(to, jump.keep) if way_of(jump) is way else jump) for flag, jump in options]
+    kept = [(flag, Jump(to, jump.keep) if kind_of(jump) is kind else jump) for flag, jump in options]
     narrowed = {
-        key: each._replace(static={to if w is way else w: value for w, value in each.static.items()})
+        key: each._replace(static={to if k is kind else k: value for k, value in each.static.items()})
         for key, each in narrowed_by(exit).items()
     }
     return _exit_of(kept, narrowed)
@@ -153,28 +153,28 @@ def narrow(exit: Exit) -> None:
             each.cell.cell_contents = each.static[None]
 
 
-def ways_in(aval: AbstractValue) -> list[JumpKind | None]:
-    if type(aval) is Either:
-        return [way for _, option in aval.options for way in ways_in(option)]
-    if type(aval) is Node:
-        return [aval.aux[0]]
-    return [] if abstraction.is_dead(aval) else [way_of(abstraction.held_by(aval))]
+def kinds_in(value: AbstractValue) -> list[JumpKind | None]:
+    if type(value) is Either:
+        return [kind for _, option in value.options for kind in kinds_in(option)]
+    if type(value) is Node:
+        return [value.aux[0]]
+    return [] if abstraction.is_dead(value) else [kind_of(abstraction.held_by(value))]
 
 
-def _static(aval: AbstractValue) -> Any:
+def _static(value: AbstractValue) -> Any:
     """The value if it is on the host, and otherwise DEAD."""
-    value = aval.obj if type(aval) is Keep else DEAD
-    if type(aval) is Leaf and not aval.type.shape and type(aval.source) is not Output:
-        value = Value(aval.source, aval.kind)
-        value.linear = aval.linear
-    return value if type(value) in ATOMS or (values.is_on_host(value) and not value.shape) else DEAD
+    obj = value.obj if type(value) is Keep else DEAD
+    if type(value) is Leaf and not value.type.shape and type(value.source) is not Output:
+        obj = Value(value.source, value.kind)
+        obj.linear = value.linear
+    return obj if type(obj) in ATOMS or (values.is_on_host(obj) and not obj.shape) else DEAD
 
 
 def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> dict[int, Narrowed]:
-    """The narrowing of a joined exit. `before` has the cells as they were, and `earlier` is the exit then.
+    """Find the variables that are static for each kind of jump. `before` has each cell with its old contents.
 
-    What `earlier` knows of a way holds only on the last path, which had already jumped. Another path may take
-    the same way now, with other values.
+    `earlier` is the exit before the branch. What it knows holds only on the last path, which had already jumped.
+    Another path may take the same kind of jump now, with other values.
     """
     narrowed, inherited = {}, narrowed_by(earlier)
     for key, (cell, old) in before.items():
@@ -183,12 +183,12 @@ def narrowing(paths: Sequence[Path], before: dict[int, Any], earlier: Exit) -> d
             contents: Any = path.contents.get(key)
             now, static = contents.children[0] if contents else Keep(old), path.narrowed.get(key, {})
             had_jumped = path is paths[-1] and contents is None
-            for way in ways_in(path.result):
-                value = _static(Keep(static[way]) if way in static else now)
+            for kind in kinds_in(path.result):
+                value = _static(Keep(static[kind]) if kind in static else now)
                 if had_jumped and key in inherited and inherited[key].joined is old:
-                    value = inherited[key].static.get(way, DEAD)
-                found.setdefault(way, []).append(value)
-        agreed = {w: v[0] for w, v in found.items() if v[0] is not DEAD and len(set(map(_key, v))) == 1}
+                    value = inherited[key].static.get(kind, DEAD)
+                found.setdefault(kind, []).append(value)
+        agreed = {k: v[0] for k, v in found.items() if v[0] is not DEAD and len(set(map(_key, v))) == 1}
         if agreed:
             narrowed[key] = Narrowed(cell, nodes.contents(cell), agreed)
     return narrowed

@@ -1,4 +1,4 @@
-"""Where the eager run gets to. Under `vmap` every arm runs, and after a traced `raise` so does the rest."""
+"""Which lanes the eager run would reach. Under `vmap` every arm runs, and so does the code after a traced `raise`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from autolax._runtime.values.logic import PathCondition
 
 
 def active_lanes() -> Flag:
-    """Whether the eager run gets here."""
+    """A flag that is true where every enclosing condition holds and nothing has been raised."""
     flags = []
     for scope in here.scope.lineage():
         flags += [failure.none_so_far for failure in Failures.of(scope)[-1:]]
@@ -28,7 +28,7 @@ def active_lanes() -> Flag:
 
 
 def none_so_far() -> Flag:
-    """Where this call has raised nothing."""
+    """A flag that is true where this call has raised nothing."""
     own = (Failures.of(scope) for scope in here.scope.lineage() if scope.root is here.scope.root)
     return logic.all_of(failures[-1].none_so_far for failures in own if failures)
 

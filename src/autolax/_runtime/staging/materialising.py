@@ -45,7 +45,7 @@ class Materialiser:
         self.done: dict[int, tuple[Any, Any]] = {}
         self.boxes: list[Value] = []
         self.copies: list[tuple[Any, Any, Any, Children]] = []
-        """Each mutable object that was copied, its copy, and the copy's layout and parts."""
+        """Each mutable object that was copied, its copy, and the copy's aux data and children."""
 
     def __call__(self, obj: Any) -> Any:
         if type(obj) in ATOMS:
@@ -67,44 +67,46 @@ class Materialiser:
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
             return self.other(obj)
-        shape = handler_of(obj)
-        if shape is None or not self.enters(obj, shape):
+        handler = handler_of(obj)
+        if handler is None or not self.enters(obj, handler):
             return obj
         aliases.will_read(obj)
-        aux, parts = shape.open(self.items(obj))
-        real = list(map(self.part if shape.mutable else self, self.with_defaults(obj, aux, parts)))
-        if all(map(operator.is_, parts, real)) and not markers.has_span(obj):
+        aux, children = handler.open(self.items(obj))
+        real = list(map(self.part if handler.mutable else self, self.with_defaults(obj, aux, children)))
+        if all(map(operator.is_, children, real)) and not markers.has_span(obj):
             return obj
-        new = shape.build(type(obj), aux, real)
-        if shape.mutable:
+        new = handler.build(type(obj), aux, real)
+        if handler.mutable:
             self.copies.append((obj, new, aux, real))
         return new
 
-    def with_defaults(self, obj: Any, aux: Any, parts: Children) -> Children:
-        """The parts of `obj`. An attribute that only some paths have set is its class's on the others."""
-        if not any(map(choices.may_be_unbound, parts)) or not isinstance(handler_of(obj), handlers.Instance):
-            return parts
+    def with_defaults(self, obj: Any, aux: Any, children: Children) -> Children:
+        """The children of `obj`. An attribute that only some paths have set is its class's on the others."""
+        has_gaps = any(map(choices.may_be_unbound, children))
+        if not has_gaps or not isinstance(handler_of(obj), handlers.Instance):
+            return children
 
         def with_default(name: str, own: Any) -> Any:
             default = on_class(obj, name, UNBOUND)
             is_data = default is not UNBOUND and not hasattr(type(default), "__get__")
             return self.inherited(own, default) if is_data and choices.may_be_unbound(own) else own
 
-        return list(map(with_default, aux, parts))
+        return list(map(with_default, aux, children))
 
     def inherited(self, own: Choice, default: Any) -> Any:
         options = [(flag, values.boxed(default) if x is UNBOUND else x) for flag, x in choices.possible(own)]
         return emission.one_of(options, "this attribute")
 
-    def part(self, part: Any) -> Any:
-        if choices.may_be_unbound(part):
-            raise part._refusal(Use.KEPT)
-        return self(part)
+    def part(self, child: Any) -> Any:
+        if choices.may_be_unbound(child):
+            raise child._refusal(Use.KEPT)
+        return self(child)
 
-    def enters(self, obj: Any, shape: NodeHandler) -> bool:
-        if shape is handlers.FUNCTION or shape is handlers.METHOD:
+    def enters(self, obj: Any, handler: NodeHandler) -> bool:
+        if handler is handlers.FUNCTION or handler is handlers.METHOD:
             return False
-        return self.into_objects or not isinstance(shape, handlers.Instance) or handlers.is_pytree(type(obj))
+        is_instance = isinstance(handler, handlers.Instance)
+        return self.into_objects or not is_instance or handlers.is_pytree(type(obj))
 
     def items(self, obj: Any) -> Any:
         if markers.is_stacked(obj):
@@ -123,17 +125,17 @@ class Materialiser:
     def write_back(self) -> None:
         """Pass on what the callee did to the copies."""
         originals = {id(real): obj for obj, real in self.done.values()}
-        for obj, new, aux, parts in self.copies:
-            shape = handler_of(new)
-            assert shape is not None
-            new_aux, new_parts = shape.open(new)
-            if new_aux != aux or not all(map(operator.is_, parts, new_parts)):
+        for obj, new, aux, children in self.copies:
+            handler = handler_of(new)
+            assert handler is not None
+            new_aux, new_children = handler.open(new)
+            if new_aux != aux or not all(map(operator.is_, children, new_children)):
                 aliases.will_change(obj)
-                shape.fill(obj, new_aux, [originals.get(id(part), part) for part in new_parts])
+                handler.fill(obj, new_aux, [originals.get(id(child), child) for child in new_children])
 
 
 def alternatives_of(obj: Any) -> list[tuple[Flag, Any]]:
-    """Those of a choice or an unsettled container."""
+    """The possible alternatives of a choice or of an unsettled container, each with its flag."""
     choice = markers.as_choice(obj)
     assert choice is not None
     if any(markers.is_unsettled(option) for _, option in choice.options):
@@ -153,7 +155,7 @@ def collapsed(options: Options) -> Any:
 
 
 def broadcast(options: Options) -> Options:
-    """The alternatives, with Python numbers given the shape of the arrays among them, and room in their dtype."""
+    """The alternatives, with numbers broadcast to the shape of the arrays among them, or cast to one dtype."""
     flags, found = zip(*options, strict=True)
     if all(map(values.is_scalar, found)):
         return list(zip(flags, sources.with_room(found), strict=True))
@@ -193,7 +195,7 @@ def boxed_result(
     """Each array in `result` in a box of its own, since the library may have passed one straight through."""
     if originals and id(result) in originals:
         return originals[id(result)]
-    shape = handler_of(result)
-    if shape not in (handlers.TUPLE, handlers.LIST, handlers.DICT):
+    handler = handler_of(result)
+    if handler not in (handlers.TUPLE, handlers.LIST, handlers.DICT):
         return values.fresh(result, kind, origins)
-    return walk.mapped(result, shape, lambda part: boxed_result(part, kind, origins, originals))
+    return walk.mapped(result, handler, lambda child: boxed_result(child, kind, origins, originals))

@@ -1,4 +1,4 @@
-"""The record of one traced way through a block, which can be joined with others and replayed."""
+"""The record of a traced block, which can be joined with others and replayed, and what each variable holds on it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from autolax._runtime.values.values import Value
 
 @dataclass(eq=False)
 class Path:
-    """One way through a block. With no arguments, it is the way that does nothing."""
+    """What one trace of a block computed, changed and raised. `Path()` is the path that does nothing."""
 
     jaxpr: Any = None
     result: AbstractValue = field(default_factory=lambda: abstraction.NOTHING)
@@ -42,9 +42,9 @@ class Path:
     host_effects: list[Callable[[], None]] = field(default_factory=list)
     extra: Any = None
     facts: dict[int, Any] | None = None
-    """What its condition settles."""
+    """The flags whose truth follows from its condition."""
     is_partial: bool = False
-    """Whether it says nothing about what it did not change."""
+    """Whether a join should ignore this path for the objects that it did not change."""
 
     @property
     def has_effects(self) -> bool:
@@ -82,38 +82,38 @@ class Path:
 
 
 class Entry(NamedTuple):
-    """What something is on a path, where all of `guards` hold."""
+    """The abstract value of a variable or an item on one path, where all of `guards` hold."""
 
     path: int
     guards: tuple[Any, ...]
-    aval: Any
+    value: Any
 
-    def holding(self, aval: AbstractValue) -> Entry:
-        return Entry(self.path, self.guards, aval)
+    def holding(self, value: AbstractValue) -> Entry:
+        return Entry(self.path, self.guards, value)
 
     @property
     def is_old(self) -> bool:
-        return type(self.aval) is Keep
+        return type(self.value) is Keep
 
     @property
     def identity(self) -> Identity | None:
-        return aliases.identity_of(self.aval.obj) if self.is_old else getattr(self.aval, "identity", None)
+        return aliases.identity_of(self.value.obj) if self.is_old else getattr(self.value, "identity", None)
 
     @property
     def which(self) -> int:
         """Equal for entries that hold one object."""
-        return id(self.aval.obj if self.is_old else self.aval)
+        return id(self.value.obj if self.is_old else self.value)
 
 
 def all_the_same(entries: Sequence[Entry]) -> bool:
     if not all(entry.is_old for entry in entries):
         return False
-    kept = [entry.aval.obj for entry in entries]
+    kept = [entry.value.obj for entry in entries]
     return all(obj is kept[0] for obj in kept) or len(set(map(abstraction.static_key, kept))) == 1
 
 
 class Reader:
-    """Looks into entries. An old object may have other contents on each path."""
+    """Reads entries as their paths left them: an object from before the block may have other contents on each."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
@@ -123,14 +123,14 @@ class Reader:
         """The entries, with each choice spread into its alternatives."""
         found = []
         for entry in entries:
-            aval, facts = entry.aval, self.paths[entry.path].facts
-            if entry.is_old and type(aval.obj) is Choice:
-                options = choices.possible(aval.obj, facts)
-                aval = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
-            if type(aval) is not Either:
+            held, facts = entry.value, self.paths[entry.path].facts
+            if entry.is_old and type(held.obj) is Choice:
+                options = choices.possible(held.obj, facts)
+                held = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
+            if type(held) is not Either:
                 found.append(entry)
                 continue
-            for flag, option in aval.options:
+            for flag, option in held.options:
                 guard = abstraction.held_by(flag)
                 guard = logic.known(guard, facts) if type(guard) is Value else guard
                 if guard is not False:
@@ -138,12 +138,12 @@ class Reader:
                     found += self.options([Entry(entry.path, guards, option)])
         return found
 
-    def opened(self, path: int, aval: AbstractValue, handler: NodeHandler | None = None) -> AbstractValue:
+    def opened(self, path: int, value: AbstractValue, handler: NodeHandler | None = None) -> AbstractValue:
         """The contents of an object on this path."""
-        if type(aval) is not Keep:
-            return aval
-        obj = aval.obj
-        obj, changed = aval.obj, self.paths[path].contents
+        if type(value) is not Keep:
+            return value
+        obj = value.obj
+        obj, changed = value.obj, self.paths[path].contents
         if id(obj) in changed:
             return changed[id(obj)]
         if (path, id(obj)) not in self._opened:
@@ -152,11 +152,11 @@ class Reader:
             self._opened[path, id(obj)] = obj, abstraction.Abstractor(lambda _: True).contents(obj, handler)
         return self._opened[path, id(obj)][1]
 
-    def leaf(self, path: int, aval: Any) -> Leaf:
+    def leaf(self, path: int, value: Any) -> Leaf:
         """A number, or the contents of an array on this path."""
-        if type(aval) is Leaf:
-            return aval
-        obj, changed = aval.obj, self.paths[path].contents
+        if type(value) is Leaf:
+            return value
+        obj, changed = value.obj, self.paths[path].contents
         if values.is_number(obj):
             return Leaf(obj, values.type_of(obj), values.kind_of(obj))
         if type(stored := changed.get(id(obj))) is Leaf:
@@ -171,22 +171,22 @@ class Reader:
         return abstraction.Abstractor(lambda _: False, in_place=True).leaf(obj)
 
     def aligned(self, nodes: list[Entry]) -> list[Entry]:
-        """The contents of objects of one family, with the same parts in the same places."""
-        first = nodes[0].aval
+        """The contents of objects of one family, with matching children at the same positions."""
+        first = nodes[0].value
         if isinstance(first.handler, handlers.Instance):
             return with_all_attributes(nodes)
         if first.cls not in (list, tuple):
             return nodes
-        lists = stacks.aligned([(entry.aval, functools.partial(self.leaf, entry.path)) for entry in nodes])
-        return [entry.holding(aval) for entry, aval in zip(nodes, lists, strict=True)]
+        lists = stacks.aligned([(entry.value, functools.partial(self.leaf, entry.path)) for entry in nodes])
+        return [entry.holding(value) for entry, value in zip(nodes, lists, strict=True)]
 
 
 def with_all_attributes(entries: Sequence[Entry]) -> list[Entry]:
     """An attribute that is set on only some paths is unbound on the others, as a variable would be."""
-    names = tuple(dict.fromkeys(name for entry in entries for name in entry.aval.aux))
+    names = tuple(dict.fromkeys(name for entry in entries for name in entry.value.aux))
     result = []
     for entry in entries:
-        own = dict(zip(entry.aval.aux, entry.aval.children, strict=True))
-        parts = [own.get(name) or Keep(UNBOUND) for name in names]
-        result.append(entry.holding(replace(entry.aval, aux=names, children=parts)))
+        own = dict(zip(entry.value.aux, entry.value.children, strict=True))
+        children = [own.get(name) or Keep(UNBOUND) for name in names]
+        result.append(entry.holding(replace(entry.value, aux=names, children=children)))
     return result

@@ -1,4 +1,7 @@
-"""Where one joined array comes from on each path, and the type that holds them all."""
+"""Phis: where a joined array comes from on each path, and the type that holds them all.
+
+A *source* is an `Output` of a path's jaxpr, something `Derived` from those, or data from outside the path.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class Derived(NamedTuple):
 
 
 def is_outside(source: Any) -> bool:
-    """Whether it can be had without running the path."""
+    """Whether this source exists without running the path."""
     return type(source) not in (Output, Derived)
 
 
@@ -40,7 +43,7 @@ def fetch(source: Any, outputs: Sequence[Any]) -> Any:
     if type(source) is Output:
         return outputs[source.index]
     if type(source) is Derived:
-        return source.function(*(fetch(part, outputs) for part in source.sources))
+        return source.function(*(fetch(each, outputs) for each in source.sources))
     return values.transferable(source)
 
 

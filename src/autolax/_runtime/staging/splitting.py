@@ -19,7 +19,7 @@ from autolax._runtime.values.markers import is_open
 
 
 def _open_within(x: Any) -> Any:
-    """An open container that code which is not converted reads when `x` is used, as a `ChainMap` does."""
+    """An unsettled container inside a wrapper such as a `ChainMap`, whose unconverted code would read it."""
     if not here.scope.root.has_markers or type(x) in (dict, list, tuple, str, range):
         return None
     is_wrapper = isinstance(x, (Mapping, collections.UserList)) and not isinstance(x, dict)
@@ -32,7 +32,7 @@ def shows_open(x: Any) -> bool:
 
 
 def resolve(function: Callable[..., Any], *args: Any, variables: Variables | None = None) -> Any:
-    """`function(*args)` for each alternative of the open arguments, joined."""
+    """`function(*args)` for each alternative of the choices and unsettled containers among `args`, joined."""
     position = next((i for i, arg in enumerate(args) if is_open(arg)), None)
     if position is None:
         inner = next((found for arg in args if (found := _open_within(arg)) is not None), None)
@@ -60,7 +60,7 @@ def operation(
     looks_inside: bool = True,
     report: Callable[[Any], None] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Gives an operation what they all need, so that it handles only one alternative of a built-in type or stand-in.
+    """Decorates an operation, so that its body sees no choice and no object with a special method of the user's.
 
     Args:
         special: The method that takes over if the user wrote it for the first operand, such as `__len__`.
@@ -72,9 +72,9 @@ def operation(
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
-        def run(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             if any(map(needs_split, split := args[:operands])):
-                return resolve(lambda *each: run(*each, *args[len(split) :], **kwargs), *split)
+                return resolve(lambda *each: wrapper(*each, *args[len(split) :], **kwargs), *split)
             if not args:
                 return function(**kwargs)
             first, *rest = values.boxed(args[0]), *args[1:]
@@ -83,6 +83,6 @@ def operation(
             method = special_method(first, special) if special else None
             return method(*rest, **kwargs) if method else function(first, *rest, **kwargs)
 
-        return run
+        return wrapper
 
     return decorate

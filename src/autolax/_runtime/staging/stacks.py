@@ -1,4 +1,7 @@
-"""Many items of a list, held as stacked arrays: what a staged loop appended."""
+"""Many items of a list, held as stacked arrays: what a staged loop appended.
+
+A list of n pairs `(x, y)` is the template `(_, _)` and two *columns*, each an array with n rows.
+"""
 
 from __future__ import annotations
 
@@ -36,26 +39,26 @@ LeafOf = Callable[[AbstractValue], Leaf]
 
 @dataclass(unsafe_hash=True, repr=False)
 class Template:
-    """The structure of each item. A `Leaf` in `aval` refers to a column by its position."""
+    """What all the items have in common. A `Leaf` in `structure` refers to a column by its position."""
 
-    aval: AbstractValue = field(compare=False)
+    structure: AbstractValue = field(compare=False)
     _key: tuple[object, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        self._key = tuple(map(_shallow_key, abstraction.walk(self.aval)))
+        self._key = tuple(map(_shallow_key, abstraction.walk(self.structure)))
 
     def kept(self) -> list[Any]:
         """What every item shares."""
-        return [aval.obj for aval in abstraction.walk(self.aval) if type(aval) is Keep]
+        return [value.obj for value in abstraction.walk(self.structure) if type(value) is Keep]
 
     def item(self, leaf: Callable[[int], Any], reconstructor: type[Reconstructor] = Reconstructor) -> Any:
-        return reconstructor(lambda aval: leaf(aval.source.index))(self.aval)
+        return reconstructor(lambda value: leaf(value.source.index))(self.structure)
 
 
-def _shallow_key(aval: Any) -> object:
-    if type(aval) is Node:
-        return aval.cls, aval.aux
-    return aval.source if type(aval) is Leaf else abstraction.static_key(aval.obj)
+def _shallow_key(value: Any) -> object:
+    if type(value) is Node:
+        return value.cls, value.aux
+    return value.source if type(value) is Leaf else abstraction.static_key(value.obj)
 
 
 def _slot(position: int) -> Leaf:
@@ -80,8 +83,8 @@ class StackedItems(Span, Composite):
         return (self.template, self.count), self.columns
 
     @classmethod
-    def put_together(cls, aux: Any, parts: Children) -> Any:
-        return cls(aux[0], parts, aux[1])
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls(aux[0], children, aux[1])
 
     def _refusal(self, use: Use) -> BaseException:
         return ConversionError(
@@ -121,20 +124,20 @@ class StackedItems(Span, Composite):
     @property
     def can_be_changed(self) -> bool:
         """Whether the eager run could change an item in place."""
-        nodes = (aval for aval in abstraction.walk(self.template.aval) if type(aval) is Node)
+        nodes = (value for value in abstraction.walk(self.template.structure) if type(value) is Node)
         has_arrays = any(column.kind is Kind.NUMPY and column.ndim > 1 for column in self.columns)
         return has_arrays or any(node.handler.mutable for node in nodes)
 
-    def _part(self, part: slice) -> StackedItems:
-        columns = [Value(c[part].data, c.kind, c.origins) for c in self.columns]
-        return StackedItems(self.template, columns, len(range(self.count)[part]))
+    def _slice(self, where: slice) -> StackedItems:
+        columns = [Value(c[where].data, c.kind, c.origins) for c in self.columns]
+        return StackedItems(self.template, columns, len(range(self.count)[where]))
 
-    def sliced(self, part: slice) -> list[Any]:
-        return self._shared_out([self._part(part)])
+    def sliced(self, where: slice) -> list[Any]:
+        return self._shared_out([self._slice(where)])
 
     def around(self, index: int) -> list[Any]:
         """The same items, with the one at `index` as a real object."""
-        before, item, after = self._part(slice(index)), self.row(index), self._part(slice(index + 1, None))
+        before, item, after = self._slice(slice(index)), self.row(index), self._slice(slice(index + 1, None))
         return self._shared_out([before, item, after])
 
     def items(self) -> list[Any]:
@@ -142,26 +145,26 @@ class StackedItems(Span, Composite):
         return self._shared_out(self.rows())
 
     def _shared_out(self, pieces: list[Any]) -> list[Any]:
-        """Another list may hold this run too, or a piece of it. A change to an item must not pass that by."""
+        """`pieces` as the items of a list. They may alias the columns, which another list may still hold."""
         own = list(map(aliases.identity_of, values.boxes_among(self.columns)))
         may_alias = {alias for identity in own for alias in aliases.may_be(identity)}
-        parts = aliases.mutable_parts(pieces) if own else []
-        if len(parts) * len(may_alias) > _MAX_LINKS and len(may_alias) > _MAX_LINKS**0.5:
+        objects = aliases.mutable_parts(pieces) if own else []
+        if len(objects) * len(may_alias) > _MAX_LINKS and len(may_alias) > _MAX_LINKS**0.5:
             raise InvalidatedRead(
                 "the items of a long list that a staged loop built are taken out through two lists",
                 "Use one of the lists, or write the loop as `autolax.loop(..., stage=False)`.",
                 None,
                 [identity.join_site for identity in own],
             )
-        kept = {id(part) for part in aliases.mutable_parts(self.template.kept())}
-        for identity in (aliases.identity_of(part) for part in parts if id(part) not in kept):
+        kept = {id(obj) for obj in aliases.mutable_parts(self.template.kept())}
+        for identity in (aliases.identity_of(obj) for obj in objects if id(obj) not in kept):
             aliases.link(identity, may_alias)
             identity.join_site, identity.repeats = own[0].join_site, own[0].repeats
         return nodes.spread(pieces)
 
 
 def holds_numbers(item: object) -> bool:
-    """Whether this is a run in which each item is one number."""
+    """Whether this is a stack in which each item is one number."""
     return type(item) is StackedItems and item.template == PLAIN and item.columns[0].ndim == 1
 
 
@@ -200,9 +203,9 @@ class Unlike(Exception):
 
 
 def packed(items: Sequence[Any], is_old: IsOld) -> tuple[Template, list[Sequence[Piece]]]:
-    """Items and runs of one structure as a template, and for each column its pieces in order.
+    """The template that single and stacked `items` share, and for each column its pieces in order.
 
-    What `is_old` accepts keeps its identity.
+    An object that `is_old` accepts is not taken apart, and so keeps its identity.
     """
     templates, rows = [], []
     for item in nodes.segments(items):
@@ -231,21 +234,21 @@ def _template_of(item: Any, found: list[Any], is_old: IsOld, inside: set[int]) -
     if values.is_numeric(item):
         found.append(item)
         return _slot(len(found) - 1)
-    shape = handler_of(item)
+    handler = handler_of(item)
     if id(item) in inside or (isinstance(item, StandIn) and type(item) is not StackedItems):
         raise Unlike
-    if shape is None:
+    if handler is None:
         return Keep(item)
-    inside.update([id(item)] if shape.mutable else [])
-    aux, parts = shape.open(item)
-    return Node(shape, type(item), aux, [_template_of(part, found, is_old, inside) for part in parts])
+    inside.update([id(item)] if handler.mutable else [])
+    aux, children = handler.open(item)
+    return Node(handler, type(item), aux, [_template_of(child, found, is_old, inside) for child in children])
 
 
 def joined(pieces: Sequence[Piece]) -> Any:
     """One column from its pieces."""
-    parts, have_rows = zip(*pieces, strict=True)
+    items, have_rows = zip(*pieces, strict=True)
     if have_rows == (True,):
-        return parts[0]
+        return items[0]
 
     def concatenate(xp: Any, *data: Any) -> Any:
         if xp is jnp and not any(have_rows):
@@ -253,14 +256,14 @@ def joined(pieces: Sequence[Piece]) -> Any:
         pairs = zip(data, have_rows, strict=True)
         return xp.concatenate([x if has_rows else xp.asarray(x)[None] for x, has_rows in pairs])
 
-    kind = evaluation.kind_of_result(parts)
-    is_traced = any(isinstance(values.data_of(part), jax.Array) for part in parts)
-    if any(type(part) is int and not dtypes.fits(part) for part in parts):
+    kind = evaluation.kind_of_result(items)
+    is_traced = any(isinstance(values.data_of(item), jax.Array) for item in items)
+    if any(type(item) is int and not dtypes.fits(item) for item in items):
         raise Unlike
-    operands = sources.with_room(parts) if is_traced else parts
+    operands = sources.with_room(items) if is_traced else items
     column = compute(functools.partial(concatenate, np), functools.partial(concatenate, jnp), operands, kind)
     column.kind = kind
-    column.eager.may_be_bool = column.dtype != bool and any(map(_may_be_bool, parts))
+    column.eager.may_be_bool = column.dtype != bool and any(map(_may_be_bool, items))
     return column
 
 
@@ -288,15 +291,15 @@ def _as_array(item: Any) -> Any:
 
 
 def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`args`, with a first one that a staged loop built as the array that it really is."""
+    """`args`, where a first one that is a list built by a staged loop is replaced by one array."""
     if not args or type(args[0]) not in (list, tuple) or not here.scope.root.has_markers:
         return args
-    parts = walk.leaves(args[0], (list, tuple))
-    stacks = [part for part in parts if type(part) is StackedItems]
+    items = walk.leaves(args[0], (list, tuple))
+    stacks = [item for item in items if type(item) is StackedItems]
     if not stacks or markers.is_growing(args[0]):
         return args
     columns = [column for stack in stacks for column in stack.columns]
-    found = {promotion.eager_type(x) for x in (*parts, *map(values.boxed, columns)) if values.is_numeric(x)}
+    found = {promotion.eager_type(x) for x in (*items, *map(values.boxed, columns)) if values.is_numeric(x)}
     if len(found) > 1 and any(map(dtypes.is_narrow, found)):
         return args  # NumPy would widen these, and stacking would not.
     try:
@@ -308,21 +311,21 @@ def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
 # The abstract values of lists, for the join
 
 
-def _stack_in(aval: Any) -> Node | None:
-    if type(aval) is Keep and type(aval.obj) is StackedItems:
-        aux, columns = aval.obj.take_apart()
+def _stack_in(value: Any) -> Node | None:
+    if type(value) is Keep and type(value.obj) is StackedItems:
+        aux, columns = value.obj.take_apart()
         return Node(handlers.COMPOSITE, StackedItems, aux, [Keep(values.boxed(c)) for c in columns])
-    return aval if type(aval) is Node and aval.cls is StackedItems else None
+    return value if type(value) is Node and value.cls is StackedItems else None
 
 
-def length_of(aval: Node) -> int:
-    return sum(run.aux[1] if (run := _stack_in(part)) else 1 for part in aval.children)
+def length_of(value: Node) -> int:
+    return sum(stack.aux[1] if (stack := _stack_in(child)) else 1 for child in value.children)
 
 
 def aligned(lists: Sequence[tuple[Node, LeafOf]]) -> list[Node]:
-    """Lists of one length with their runs in the same places. Each comes with a way to get a part's leaf."""
-    layouts = [[run and run.aux for run in map(_stack_in, node.children)] for node, _ in lists]
-    if all(aux == layouts[0] for aux in layouts):
+    """Lists of one length, rearranged so that their stacks line up. Each comes with its path's `Reader.leaf`."""
+    places = [[stack and stack.aux for stack in map(_stack_in, node.children)] for node, _ in lists]
+    if all(aux == places[0] for aux in places):
         return [node for node, _ in lists]
     length = length_of(lists[0][0])
     columns: list[Any] = [_column_of_numbers(node, leaf, length) for node, leaf in lists]
@@ -333,25 +336,27 @@ def aligned(lists: Sequence[tuple[Node, LeafOf]]) -> list[Node]:
 
 
 def _column_of_numbers(node: Node, leaf: LeafOf, length: int) -> Leaf | None:
-    run = _stack_in(node.children[0])
-    if run is not None and run.aux == (PLAIN, length):
-        return None if leaf(run.children[0]).type.shape[1:] else leaf(run.children[0])
-    parts = _spelled_out(node, leaf)
-    return sources.stacked([leaf(part) for part in parts]) if all(map(_is_scalar, parts)) else None
+    stack = _stack_in(node.children[0])
+    if stack is not None and stack.aux == (PLAIN, length):
+        return None if leaf(stack.children[0]).type.shape[1:] else leaf(stack.children[0])
+    items = _spelled_out(node, leaf)
+    return sources.stacked([leaf(item) for item in items]) if all(map(_is_scalar, items)) else None
 
 
 def _spelled_out(node: Node, leaf: LeafOf) -> list[AbstractValue]:
     return [row for child in node.children for row in _rows_of(child, leaf)]
 
 
-def _is_scalar(aval: AbstractValue) -> bool:
-    return values.is_scalar(aval.obj) if type(aval) is Keep else type(aval) is Leaf and not aval.type.shape
+def _is_scalar(value: AbstractValue) -> bool:
+    if type(value) is Keep:
+        return values.is_scalar(value.obj)
+    return type(value) is Leaf and not value.type.shape
 
 
 def _rows_of(child: AbstractValue, leaf: LeafOf) -> list[AbstractValue]:
-    if (run := _stack_in(child)) is None:
+    if (stack := _stack_in(child)) is None:
         return [child]
-    (template, count), columns = run.aux, list(map(leaf, run.children))
+    (template, count), columns = stack.aux, list(map(leaf, stack.children))
     may_alias = {alias for column in columns if column.identity for alias in aliases.may_be(column.identity)}
 
     def identity() -> Identity:
@@ -359,13 +364,13 @@ def _rows_of(child: AbstractValue, leaf: LeafOf) -> list[AbstractValue]:
         new.join_site = next((alias.join_site for alias in may_alias if alias.join_site.loop), new.join_site)
         return new
 
-    def row(aval: Any, index: int) -> Any:
-        if type(aval) is Leaf:
-            item = sources.row(columns[aval.source.index], index)
+    def row(value: Any, index: int) -> Any:
+        if type(value) is Leaf:
+            item = sources.row(columns[value.source.index], index)
             return replace(item, identity=identity()) if item.type.shape else item
-        if type(aval) is not Node:
-            return aval
-        parts = [row(part, index) for part in aval.children]
-        return Node(aval.handler, aval.cls, aval.aux, parts, identity() if aval.handler.mutable else None)
+        if type(value) is not Node:
+            return value
+        children = [row(each, index) for each in value.children]
+        return replace(value, children=children, identity=identity() if value.handler.mutable else None)
 
-    return [row(template.aval, index) for index in range(count)]
+    return [row(template.structure, index) for index in range(count)]
