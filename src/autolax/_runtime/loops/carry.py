@@ -240,6 +240,7 @@ class Carry:
         path = tracing.trace(body, inner, self.loop.variables, inputs, extra)
         if infers_types and not self.scope.is_inferring_types and Omissions.current().count > omissions:
             self._again = True
+        # Whether a `while` goes on, what the iteration added to lists, and the loop-header test.
         go_on, rows, header = path.extra.children
         self.more, self.header_flag, self.rows = source_of(go_on), source_of(header), rows.children
         return path
