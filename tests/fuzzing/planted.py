@@ -26,7 +26,7 @@ PATHS = "_runtime/staging/paths.py"
 
 # Name: the file, the code to replace, and what to put there.
 FAULTS = {
-    "liveness-one-pass": (LIVENESS, "self._changed |= trip != self.in_body.get(node)", "pass"),
+    "liveness-one-pass": (LIVENESS, "self._changed |= entry != self.in_body.get(node)", "pass"),
     "liveness-break-keeps-nothing": (LIVENESS, "on_break=live", "on_break=NOTHING"),
     "liveness-continue-is-break": (LIVENESS, "on_continue=head()", "on_continue=live"),
     "liveness-ignores-closures": (LIVENESS, "else whole.captures", "else ()"),

@@ -593,3 +593,8 @@ def test_an_object_that_no_heap_snapshot_sees_into_is_changed_in_an_arm(x):
     state = threading.local()
     if x > 0:
         state.scale = 2  # here
+
+
+@refused(TEN, says="`numpy.ndarray.flatten` has no JAX overload", fix="`jax.numpy`")
+def test_a_numpy_method_has_no_overload_for_its_arguments(xs):
+    return xs.flatten("K")  # here

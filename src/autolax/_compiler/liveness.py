@@ -87,10 +87,10 @@ class Liveness:
         def head() -> Live:
             return self._through(test, self.in_body.get(node, NOTHING) | done)
 
-        trip = self._block(node.body, head(), replace(to, on_break=live, on_continue=head()))
-        trip = trip if test else self._through(node.target, trip) | to.on_raise
-        self._changed |= trip != self.in_body.get(node)
-        self.in_body[node] = trip
+        entry = self._block(node.body, head(), replace(to, on_break=live, on_continue=head()))
+        entry = entry if test else self._through(node.target, entry) | to.on_raise
+        self._changed |= entry != self.in_body.get(node)
+        self.in_body[node] = entry
         return head() if test else self._through(node.iter, head())
 
     _For = _While = _loop

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 import textwrap
 import warnings
 from collections.abc import Iterable
@@ -32,23 +31,22 @@ def listings(start: Site | None, recorded: Iterable[context.Note]) -> list[Listi
 
     if start:
         listing_at(start)
-    for each in dict.fromkeys(recorded):
-        if site := each.site or start:
+    notes = dict.fromkeys(recorded)
+    for each in notes:
+        if (site := each.site or start) and not any(_says_more(other, each) for other in notes):
             listing_at(site).notes.append(Note(site.line, each.became, each.why, dict(each.carried)))
     for listing in found:
-        notes = [a for a in listing.notes if not any(_says_more(b, a) for b in listing.notes)]
-        listing.notes[:] = sorted(notes, key=lambda note: note.line)
+        listing.notes.sort(key=lambda note: note.line)
     return found
 
 
-def _says_more(note: Note, other: Note) -> bool:
+def _says_more(note: context.Note, other: context.Note) -> bool:
     """Whether `note` makes `other` redundant. A loop's body is traced repeatedly, and later notes add facts."""
-    if (note.line, note.became) != (other.line, other.became):
+    if (note.site, note.became) != (other.site, other.became):
         return False
 
-    def facts(each: Note) -> set[object]:
-        names = re.findall("`.*?`", each.why) if "depends on the argument" in each.why else [each.why]
-        return {*names, *each.carried.items()}
+    def facts(each: context.Note) -> set[object]:
+        return {*(each.origins or [each.why]), *each.carried}
 
     return facts(note) > facts(other)
 

@@ -171,3 +171,9 @@ def test_each_iteration_makes_its_own_iterator_and_generator(xs):
     agents = [SimpleNamespace(x=x, turns=itertools.cycle([1, -1])) for x in xs]
     generators = [random.Random(7) for _ in range(12)]
     return [agent.x * next(agent.turns) for agent in agents], [each.random() for each in generators]
+
+
+@agrees(TEN)
+def test_a_zip_of_nothing_is_empty(xs):
+    rows = [xs for _ in range(0)]
+    return xs[0] + len(list(itertools.islice(zip(*rows), 5)))

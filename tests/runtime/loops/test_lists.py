@@ -485,3 +485,12 @@ def test_enumerate_sees_the_items_its_body_appends(xs):
             work.append(100.0)
         total += v
     return total
+
+
+@agrees(TEN)
+def test_a_copy_of_a_list_that_the_loop_is_building_outlives_its_iteration(xs):
+    items, padded, copied = [], None, None
+    for x in xs:
+        items.append(x)
+        padded, copied = items + [0.0], copy.copy(items)
+    return padded, copied

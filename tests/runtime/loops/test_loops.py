@@ -526,3 +526,16 @@ def test_a_memoised_recursion_on_static_arguments(xs):
         return max(best(i - 1), best(i - 2) + xs[i]) if xs[i] > 0 else best(i - 1)
 
     return best(4)
+
+
+def test_the_options_of_a_loop_hold_for_each_alternative_of_its_iterable():
+    @autolax.convert
+    def total(n):
+        result = 0
+        for i in autolax.loop(range(n) if n > 2 else (1, 2), max_steps=5):
+            result += i
+        return result
+
+    assert total(jnp.int32(4)) == 6
+    with pytest.raises(RuntimeError, match="max_steps=5"):
+        total(jnp.int32(9))

@@ -183,3 +183,11 @@ def test_nan_that_a_sort_never_compares_is_no_obstacle(x):
 def test_a_number_is_found_beside_nan(x):
     items = list(x)
     return items.index(min(items))
+
+
+@agrees(2.0, raises=TypeError)
+def test_index_takes_no_step(x):
+    try:
+        return [1.0, 2.0].index(x, 0, 2, 1)
+    except TypeError:
+        return -1

@@ -289,3 +289,18 @@ def test_a_sentinel_object_is_chosen(x):
     missing = object()
     v = missing if x > 0 else x
     return 0.0 if v is missing else v
+
+
+class Scales:
+    def double(self, x):
+        return 2 * x
+
+    def halve(self, x):
+        return x / 2
+
+
+@agrees(3.0, -3.0)
+def test_a_method_that_a_condition_has_picked_is_called(x):
+    scales = Scales()
+    method = scales.double if x > 0 else scales.halve
+    return method(x)

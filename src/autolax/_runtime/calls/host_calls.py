@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,9 +25,7 @@ def with_real_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     try:
         real_args, real_kwargs = materialise((args, kwargs))
     except materialising.Undecided as undecided:
-        return materialising.for_each_alternative(
-            undecided.value, lambda a, k: with_real_arrays(function, *a, **k), args, kwargs
-        )
+        return undecided.split(functools.partial(with_real_arrays, function), *args, **kwargs)
     with trace_errors.tracing_errors():
         data = [box.data for box in materialise.boxes]
         result = run_on_host(lambda _: function(*real_args, **real_kwargs), materialise.boxes, data)

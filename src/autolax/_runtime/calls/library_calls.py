@@ -135,9 +135,7 @@ def materialised_call(
         real_args = list(map(materialise, args))
         real_kwargs = {key: materialise(arg) for key, arg in kwargs.items()}
     except materialising.Undecided as undecided:
-        return materialising.for_each_alternative(
-            undecided.value, lambda a, k: call(function, *a, **k), args, kwargs
-        )
+        return undecided.split(functools.partial(call, function), *args, **kwargs)
     handed = materialise.done.values()
     integrations = hooks.all_entered(lambda each: each.around_library_call(new for _, new in handed))
     try:

@@ -54,6 +54,8 @@ class Note:
     became: str
     why: str = ""
     carried: Carries = ()
+    origins: frozenset[str] = frozenset()
+    """The arguments that `why` names as the cause."""
 
 
 class _States(dict[type, Any]):
@@ -213,9 +215,15 @@ def outside() -> Iterator[None]:
         here.scope = outer
 
 
-def note(became: str, why: str = "", carried: Carries = (), site: Site | None = None) -> None:
+def note(
+    became: str,
+    why: str = "",
+    carried: Carries = (),
+    site: Site | None = None,
+    origins: frozenset[str] = frozenset(),
+) -> None:
     if (notes := here.scope.root.notes) is not None:
-        notes.append(Note(site or current_site(), became, why, carried))
+        notes.append(Note(site or current_site(), became, why, carried, origins))
 
 
 def because(origins: frozenset[str]) -> str:

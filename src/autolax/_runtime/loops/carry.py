@@ -126,6 +126,7 @@ class Carry:
                 self._carried = self._join()
                 continue
             infers_types = False
+            self.lists.check_markers_stay(path)
             self._examine(path)
             self._stop_carrying_unreadable(path)
             self.paths.append(self._for_the_next_iteration(path))

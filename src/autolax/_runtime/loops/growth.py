@@ -13,12 +13,14 @@ from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import Unroll
 from autolax._runtime.core.nodes import ObjectSnapshot, Same
 from autolax._runtime.core.retrace import JoinSite
-from autolax._runtime.core.stand_in import Flag
+from autolax._runtime.core.stand_in import Flag, Use
 from autolax._runtime.heap import abstraction, aliases
+from autolax._runtime.heap.abstraction import Keep
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops.loop_statement import Peel
 from autolax._runtime.ops import access
 from autolax._runtime.staging import joins, stacks
+from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.stacks import StackedItems
 from autolax._runtime.values import dtypes, markers, values
 from autolax._runtime.values.evaluation import compute
@@ -255,6 +257,13 @@ class Lists:
             growth.depth = signal.depth
             growth.window = types.CellType(growth.last_items())
             self.heap.watch([growth.window], f"the end of {growth.snapshot.name}")
+
+    def check_markers_stay(self, path: Path) -> None:
+        """A copy such as `items + [0]` holds the list's marker, which means nothing after this iteration."""
+        kept = (each for value in (path.result, *path.contents.values()) for each in abstraction.walk(value))
+        for obj in (each.obj for each in kept if type(each) is Keep) if self.growing else ():
+            if isinstance(obj, markers.EarlierItems) and obj.owner in self.growing.values():
+                raise obj._refusal(Use.SEQUENCE)
 
     def check_aliases(self, entering: Sequence[Identity], leaving: joins.Join) -> None:
         last = (e for copy in leaving.copies for e in copy.originals if e.path == len(leaving.paths) - 1)

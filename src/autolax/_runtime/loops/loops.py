@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Collection
 from typing import Any
@@ -46,7 +47,10 @@ def for_(
     iterable, options = loop_options.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
     if splitting.shows_open(iterable):
-        return resolve(lambda items: for_(items, body, orelse, carry, out), iterable, variables=variables)
+        again = functools.partial(for_, body=body, orelse=orelse, carry=carry, out=out, shared=shared)
+        return resolve(
+            lambda items: again(loop_options.Hinted(items, options)), iterable, variables=variables
+        )
     options = iterable.options if type(iterable) is sequences.Rows else options
     key = current_site() if shared else Same(body.__code__)
     loop = Loop(key, body, orelse, variables, frozenset(out), options)

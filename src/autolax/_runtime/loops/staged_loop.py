@@ -245,7 +245,7 @@ class _Lowering:
         else:
             why = "its number of iterations depends on the index of a staged loop"
         phis = [*(phi for phi, _ in self.state[: self.inputs]), *self.position]
-        note(became, why, tuple(sources.described(phis).items()))
+        note(became, why, tuple(sources.described(phis).items()), origins=carry.origins)
 
 
 def _first_bounds(phi: Phi) -> Interval | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -108,10 +109,11 @@ def _pop(items: list[Any], index: Any = -1) -> Any:
     return found
 
 
-def _index(items: Any, wanted: object, *bounds: int, missing: Any = None) -> Any:
-    positions = range(len(items))[slice(*bounds, None) if len(bounds) == 1 else slice(*bounds or (None,))]
+def _index(
+    items: Any, wanted: object, start: int = 0, stop: int = sys.maxsize, /, *, missing: Any = None
+) -> Any:
     options, before = [], False
-    for n in positions:
+    for n in range(len(items))[start:stop]:
         flag = logic.both(logic.negate(before), comparisons.equal(containers.item(items, n), wanted))
         options += [] if flag is False else [(flag, n)]
         if (before := logic.either(before, flag)) is True:

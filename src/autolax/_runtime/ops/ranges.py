@@ -13,7 +13,7 @@ from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
-from autolax._runtime.core.context import Unroll
+from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.nodes import Children, Composite
 from autolax._runtime.core.stand_in import Flag, Indexed, StandIn, Use
 from autolax._runtime.staging.conditions import truth
@@ -35,7 +35,7 @@ class Range(StandIn, Composite):
 
     @classmethod
     def put_together(cls, aux: Any, children: Children) -> Any:
-        return cls(*children)
+        return cls(*children) if here.scope.root.staging else range(*children)
 
     def _length(self) -> Any:
         span = linear.difference(self.stop, self.start)

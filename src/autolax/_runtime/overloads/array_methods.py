@@ -91,6 +91,7 @@ def _method(name: str, array: Value, *args: Any, **kwargs: Any) -> Any:
     def on_device(data: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(jnp.asarray(data), name)(*args, **kwargs)
 
+    on_host.__module__, on_host.__name__ = "numpy.ndarray", name  # For refusals.
     kind = Kind.JAX if array.kind is Kind.JAX else Kind.NUMPY
     result = values.derived(pure_functions.apply(on_host, on_device, (array, *args), kwargs, kind), array)
     if kind is Kind.JAX:

@@ -80,7 +80,7 @@ def _zipped(sources: list[Indexed]) -> Indexed:
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     if any(map(is_open, iterables)):
         return resolve(lambda *each: tuple(zip_(*each, strict=strict)), *iterables)
-    if len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
+    if 0 < len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
         sources, options = found
         if not strict or len({s.length if type(s.length) is int else id(s) for s in sources}) <= 1:
             return Rows(_zipped(sources), options)

@@ -40,9 +40,7 @@ def apply(
     try:
         args, kwargs = survey((args, kwargs))
     except materialising.Undecided as undecided:
-        return materialising.for_each_alternative(
-            undecided.value, lambda a, k: apply(host, device, a, k, kind, promotes), args, kwargs
-        )
+        return undecided.split(lambda a, k: apply(host, device, a, k, kind, promotes), args, kwargs)
     if promotes and any(dtypes.is_narrow(promotion.eager_type(box)) for box in survey.boxes):
         return promotion.call(host, functools.partial(apply, host, device, kind=kind), args, kwargs)
     boxes = survey.boxes + [Value(x, Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)]

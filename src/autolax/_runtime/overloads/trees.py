@@ -25,9 +25,7 @@ def tree_map(original: Any, /, f: Callable[..., Any], tree: Any, *rest: Any, is_
     try:
         trees = materialising.Materialiser(lambda box: box)(trees)
     except materialising.Undecided as undecided:
-        return materialising.for_each_alternative(
-            undecided.value, lambda a, _: tree_map(original, *a, is_leaf=is_leaf), (f, *trees), {}
-        )
+        return undecided.split(functools.partial(tree_map, original, is_leaf=is_leaf), f, *trees)
     apply, test = dispatch.call(f), is_leaf and dispatch.call(is_leaf)
     with_paths = original.__name__.endswith("with_path")
     paths, treedef = jax.tree.flatten_with_path(trees[0], is_leaf=test)

@@ -65,7 +65,7 @@ def branch(
         now = {snapshot.name: nodes.contents(snapshot.obj) for snapshot in snapshots}
         carried = sources.described(join.phis)
         carried |= {name: abstraction.summary(value) for name, value in now.items() if value is not DEAD}
-        note(became, why, tuple(carried.items()), noted if isinstance(noted, Site) else None)
+        note(became, why, tuple(carried.items()), noted if isinstance(noted, Site) else None, flag.origins)
     return tracing.conclude(paths, raised, result)
 
 

@@ -31,6 +31,22 @@ class Undecided(Exception):
     def __init__(self, value: Any) -> None:
         self.value = value
 
+    def split(self, again: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`again(*args, **kwargs)` for each alternative of the value, wherever it is in the arguments."""
+        undecided = self.value
+
+        def with_option(option: Any) -> Any:
+            class Substitute(Materialiser):
+                def materialise(self, obj: Any) -> Any:
+                    if obj is undecided:
+                        return option
+                    return obj if isinstance(obj, StandIn) or is_open(obj) else super().materialise(obj)
+
+            new_args, new_kwargs = Substitute(lambda box: box)((args, kwargs))
+            return again(*new_args, **new_kwargs)
+
+        return resolve(with_option, undecided)
+
 
 class Materialiser:
     """Copies whatever holds a stand-in, and leaves all else as it is.
@@ -169,21 +185,6 @@ def broadcast(options: Options) -> Options:
         return Value(jnp.broadcast_to(values.on_device(x), *shapes), Kind.JAX, values.origins_of(x))
 
     return [(flag, widened(x)) for flag, x in options]
-
-
-def for_each_alternative(
-    undecided: Any, again: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    def with_option(option: Any) -> Any:
-        class Substitute(Materialiser):
-            def materialise(self, obj: Any) -> Any:
-                if obj is undecided:
-                    return option
-                return obj if isinstance(obj, StandIn) or is_open(obj) else super().materialise(obj)
-
-        return again(*Substitute(lambda box: box)((args, kwargs)))
-
-    return resolve(with_option, undecided)
 
 
 def boxed_result(

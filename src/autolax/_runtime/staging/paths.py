@@ -163,7 +163,7 @@ class Reader:
             return stored
         if id(obj.base) in changed:
             raise InvalidatedRead(
-                "a view is merged with another array while a traced branch stores into its base",
+                "a view is joined with another array while a traced branch stores into its base",
                 "Take a `.copy()` of the view.",
                 None,
                 [JoinSite(aliases.this_join())],

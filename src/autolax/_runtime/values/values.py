@@ -148,6 +148,16 @@ class Value(StandIn):
         """Whether it depends on no traced value."""
         return not isinstance(self.data, jax.Array)
 
+    @property
+    def _is_a_number(self) -> bool:
+        """Whether the eager run holds a Python or NumPy number. An array with no axes is none."""
+        return (
+            not self.shape
+            and self.kind is not Kind.JAX
+            and not self.stored
+            and type(self.held) is not np.ndarray
+        )
+
     def _refusal(self, use: Use) -> BaseException:
         if isinstance(self.data, HostComputed):
             return Unroll(f"its index is needed as {use}", self.data.axis)
@@ -182,7 +192,7 @@ class Value(StandIn):
         return self.shape[0] if self.shape else len(self)  # The former may be a symbolic dimension.
 
     def _contains(self, item: Any) -> Any:
-        return (self == item).any()
+        return item in dummy(self) if self._is_a_number else (self == item).any()
 
     def _indexed(self) -> Indexed | None:
         return Indexed(self.shape[0], self.__getitem__, (self,)) if self.shape else None
@@ -194,16 +204,18 @@ class Value(StandIn):
         return dispatch.array_attribute(self, name)
 
     def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return int(self.shape[0])
+        return int(self.shape[0]) if self.shape else len(self._unsized())
 
     def __iter__(self) -> Iterator[Any]:
-        if not self.shape:
-            raise TypeError("iteration over a 0-d array")
-        return (self[i] for i in range(len(self)))
+        return (self[i] for i in range(len(self))) if self.shape else iter(self._unsized())
+
+    def _unsized(self) -> Any:
+        """For a value with no axes, an object that raises the eager run's error when it is used as a sequence."""
+        return dummy(self) if self._is_a_number else np.zeros(())
 
     def __getitem__(self, index: Any) -> Any:
+        if self._is_a_number and (self.kind is Kind.PYTHON or type(index) is int):
+            return dummy(self)[index]  # This raises.
         return dispatch.read_array(self, index)
 
     def __setitem__(self, index: Any, new: Any) -> None:

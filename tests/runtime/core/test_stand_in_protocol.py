@@ -1,0 +1,157 @@
+"""Every stand-in answers each question as the eager run's value would, or refuses it."""
+
+import contextlib
+
+import jax
+import numpy as np
+import pytest
+from oracle import DIGITS, check, traced
+
+import autolax
+from autolax._runtime.core import dispatch
+from autolax._runtime.core.stand_in import StandIn
+
+# Each program hands `ask` one value. In the converted run that value is, or holds, the stand-in that it is named for.
+
+
+def array(ask, xs, n):
+    return ask(xs[:3] * 2)
+
+
+def numpy_scalar(ask, xs, n):
+    return ask(xs[n])
+
+
+def number(ask, xs, n):
+    return ask(int(n) + 1)
+
+
+def choice(ask, xs, n):
+    return ask((2, xs[0]) if n > 2 else (xs[1],))
+
+
+def selection(ask, xs, n):
+    return ask(xs[:n])
+
+
+def traced_range(ask, xs, n):
+    return ask(range(n))
+
+
+def text(ask, xs, n):
+    return ask(f"n = {n}")
+
+
+def stacked_items(ask, xs, n):
+    return ask([x + n for x in xs])
+
+
+def unsettled(ask, xs, n):
+    items = [xs[0]]
+    if n > 2:
+        items.append(2)
+    return ask(items)
+
+
+def earlier_items(ask, xs, n):
+    items, answer = [], None
+    for x in xs:
+        items.append(x)
+        answer = ask(items)
+    return answer
+
+
+def absent(ask, xs, n):
+    if n > 2:
+        value = (xs[0], 2)
+    return ask(value)
+
+
+PROGRAMS = {
+    "Value": [array, numpy_scalar, number],
+    "Choice": [choice],
+    "Selection": [selection],
+    "Range": [traced_range],
+    "Text": [text],
+    "StackedItems": [stacked_items],
+    "Unsettled": [unsettled],
+    "EarlierItems": [earlier_items],
+    "_Absent": [absent],
+}
+
+
+def total(value):
+    result = 0
+    for item in value:
+        result = result + (item == 2)
+    return result
+
+
+def joined(value):
+    pair = (value, 1) if jax.numpy.ones(()) > 0 else (value, 2)
+    return len(pair[0]), pair[1]
+
+
+QUESTIONS = {
+    "type": lambda value: [isinstance(value, cls) for cls in (int, str, tuple, list, range, np.ndarray)],
+    "attribute": lambda value: [hasattr(value, name) for name in ("shape", "append", "upper", "start")],
+    "truth": lambda value: 1 if value else 0,
+    "length": lambda value: len(value),
+    "item": lambda value: value[0],
+    "membership": lambda value: 2 in value,
+    "iteration": total,
+    "operator": lambda value: value + value,
+    "join": joined,
+    "return": lambda value: value,
+    "print": lambda value: print(value),
+}
+REFUSED = {
+    array: "truth",
+    choice: "operator return",
+    selection: "truth operator return",
+    traced_range: "truth item operator return",
+    text: "length item membership iteration operator join return",
+    unsettled: "operator return",
+}
+"""The answer to `operator` is returned, so that is refused wherever `return` is."""
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+@pytest.mark.parametrize("program", [each for group in PROGRAMS.values() for each in group])
+def test_a_stand_in_answers_as_the_eager_value_does(program, question):
+    def run(xs, n):
+        return program(QUESTIONS[question], xs, n)
+
+    is_refused = question in REFUSED.get(program, "").split()
+    with pytest.raises(autolax.ConversionError) if is_refused else contextlib.nullcontext():
+        check(run, (DIGITS, 1), (DIGITS, 4), raises=(TypeError, IndexError, ValueError, UnboundLocalError))
+
+
+def subclasses(cls):
+    return [each for child in cls.__subclasses__() for each in (child, *subclasses(child))]
+
+
+def test_every_stand_in_has_a_program():
+    own = [
+        cls
+        for cls in subclasses(StandIn)
+        if cls.__module__.startswith("autolax.") and not cls.__subclasses__()
+    ]
+    # A callback gets `_Withheld` in place of a large array. That is plain Python, which asks no questions.
+    assert {cls.__name__ for cls in own} == {*PROGRAMS, "_Withheld"}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PROGRAMS if name != "_Absent"]
+)  # That one is made on import.
+def test_each_program_makes_its_stand_in(name, monkeypatch):
+    made = []
+    (cls,) = (each for each in subclasses(StandIn) if each.__name__ == name)
+    monkeypatch.setattr(cls, "__init__", lambda *args, init=cls.__init__: made.append(init(*args)))
+    for program in PROGRAMS[name]:
+        autolax.explain(program, lambda value: 0, *traced((DIGITS, 4)))
+    assert made
+
+
+def test_every_dispatch_slot_is_filled():
+    assert [name for name in dispatch.__annotations__ if not callable(getattr(dispatch, name, None))] == []
