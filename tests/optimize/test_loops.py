@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from autolax._lower.branch import switch
-from autolax._lower.counted_loop import fori_loop, scan, search_loop, simplified_while_loop
+from autolax._lower.counted_loop import fori_loop, scan, search_loop
 from autolax._lower.while_loop import while_loop
 from autolax._optimize.schedule import Schedule
 from autolax._optimize.target import TARGET
@@ -507,21 +507,10 @@ def counted_to_a_traced_length(optimize, xs):
     )
 
 
-def ended_by_what_was_stored(optimize, xs):
-    def body(go, carry):
-        a, j = carry
-        a, j = a.at[j].set(a[j - 1] * 2), j - 1
-        return (j > 0) & (a[j - 1] > 0), [a, j]
-
-    # Whether there is a first trip has nothing to do with the test.
-    loop = simplified_while_loop if optimize else while_loop
-    return loop(body, xs[5] > 0, [xs, jnp.asarray(N - 1)], checkpoints=None)
-
-
-@pytest.mark.parametrize("fn", [counted_to_a_traced_length, ended_by_what_was_stored])
-def test_a_loop_does_without_its_flag(fn, monkeypatch):
-    monkeypatch.setattr(TARGET, "has_old_loops", False)
+def test_a_counted_loop_does_without_its_flag():
     lanes = jnp.stack([jnp.roll(XS, k) for k in range(N)])
     for transform in (lambda f: partial(lax.map, f), jax.vmap, lambda f: jax.vmap(with_gradient(f))):
-        assert_agree(lambda o, xs: fn(o.optimize, xs), transform, lanes)
-    assert np.dtype(bool) not in set(carried_types(jax.make_jaxpr(partial(fn, True))(XS).jaxpr))
+        assert_agree(lambda o, xs: counted_to_a_traced_length(o.optimize, xs), transform, lanes)
+    assert np.dtype(bool) not in set(
+        carried_types(jax.make_jaxpr(partial(counted_to_a_traced_length, True))(XS).jaxpr)
+    )

@@ -93,13 +93,11 @@ def tangents_after(
 
 
 @replaying
-def _apply(
-    trips: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian, is_final: bool = True
-) -> Arrays:
+def _apply(trips: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -> Arrays:
     args, vector = list(operands[: len(of.moving)]), list(operands[len(of.moving) :])
     loop = partial(of.loop, checkpoints=of.checkpoints)
     if of.transposed:
-        return reverse_pass(loop, step, of.moving, of.checkpoints, trips, args, vector, is_final=is_final)
+        return reverse_pass(loop, step, of.moving, of.checkpoints, trips, args, vector)
     split = len(args) - len(step.outvars)
     count = sum(of.moving[split:])
 
@@ -173,7 +171,7 @@ _bind = primitive(
     "autolax_while_derivative",
     _apply,
     _types,
-    jvp=partial(differentiate, _apply, is_final=False),
+    jvp=partial(differentiate, _apply),
     transpose=_transpose,
     batch=_batch,
     prune=_prune,

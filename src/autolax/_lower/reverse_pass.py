@@ -7,26 +7,19 @@ split into blocks if the free slots allow, or else into shorter stretches by hal
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, Var
 
-from autolax._lower.devices import retype
 from autolax._lower.jaxprs import Arrays, Mask, pick
 from autolax._lower.tape import Trips, load, pieces, store
 from autolax._lower.types import vary, varying
-from autolax._optimize.cost import cost
-
-_SHORT = 200  # In units of `cost`: a few transcendental functions.
-
-
-def _bytes(types: Iterable[Any]) -> Any:
-    return sum(x.size * x.dtype.itemsize for x in types)
+from autolax._optimize.cost import nbytes
 
 
 def _sizes(step: Jaxpr, checkpoints: int | None, state: Any, row: Any) -> tuple[int, int]:
@@ -36,7 +29,7 @@ def _sizes(step: Jaxpr, checkpoints: int | None, state: Any, row: Any) -> tuple[
     pays for that.
     """
     touched = {var for eqn in step.eqns for var in (*eqn.invars, *eqn.outvars) if isinstance(var, Var)}
-    work = _bytes(var.aval for var in touched if isinstance(var.aval, ShapedArray))
+    work = nbytes(var.aval for var in touched if isinstance(var.aval, ShapedArray))
     if not isinstance(work + state + row, int):  # A symbolic dimension.
         return max(2, checkpoints or 64), 1
     budget = min(max(16 * work, 2**16), 2**27)
@@ -53,16 +46,6 @@ def _stride(blocks: jax.Array, free: jax.Array) -> jax.Array:
     return jnp.where(blocks - 1 <= free, 1, jnp.where(free == 1, blocks - 1, split))
 
 
-def _waits_on_latency(step: Jaxpr) -> bool:
-    """Is a trip a short chain of scalar arithmetic? A CPU then runs two such chains in the time of one."""
-    return (
-        jax.default_backend() == "cpu"
-        and all(var.aval.shape == () for var in step.invars)  # type: ignore[attr-defined]
-        and sum(map(cost, step.eqns)) <= _SHORT
-        and not any(any(jaxprs_in_params(eqn.params)) and eqn.primitive.name != "jit" for eqn in step.eqns)
-    )
-
-
 def reverse_pass(
     loop: Callable[..., Arrays],
     step: Jaxpr,
@@ -71,18 +54,13 @@ def reverse_pass(
     trips: jax.Array,
     args: Arrays,
     cotangents: Arrays,
-    *,
-    is_final: bool,
 ) -> Arrays:
-    """The cotangents of the `moving` arguments, given those of the state after `trips` steps.
-
-    A sweep that is not final will be differentiated in its turn, so it has to be quick to compile.
-    """
+    """The cotangents of the `moving` arguments, given those of the state after `trips` steps."""
     size, zero = len(step.outvars), vary(jnp.int32(0), varying(jax.typeof(trips)))
     again = Trips(loop, step, moving, args, cotangents, zero)
     first = pick(again.kept, args[-size:])
-    abreast, width = 1 + (is_final and _waits_on_latency(step)), len(first)
-    slots, rows = _sizes(step, checkpoints, _bytes(map(jax.typeof, first)), abreast * _bytes(again.row))
+    width = len(first)
+    slots, rows = _sizes(step, checkpoints, nbytes(map(jax.typeof, first)), nbytes(again.row))
 
     def stretch(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
         (top, start, end), stack, rest = carry[:3], carry[3 : 4 + width], carry[4 + width :]
@@ -100,18 +78,9 @@ def reverse_pass(
         saved = again.repeat(push, go, pushed * stride, [*state, *stack])
         state, stack, last = saved[:width], saved[width:], start + pushed * stride
         top, length = top + pushed, end - last
-        is_block, blocks = length <= rows, [(zero, state)]
-        if abreast > 1:
-            # A full block takes along the one before it. Any other runs twice, into the same rows.
-            earlier, *before = load(stack, jnp.maximum(top - 1, 0))
-            is_pair = (length == rows) & (last - earlier == rows)
-            before = [
-                lax.select(is_pair, x, retype(y, jax.typeof(x))) for x, y in zip(before, state, strict=True)
-            ]
-            blocks = [(zero, before), (rows * jnp.int32(is_pair), state)]
-            top, last = top - jnp.int32(is_pair), last - blocks[1][0]
-        tape = again.write(go & is_block, length, blocks, tape)
-        sums = again.reverse(go & is_block, end - last, state, tape, sums)
+        is_block = length <= rows
+        tape = again.write(go & is_block, length, state, tape)
+        sums = again.reverse(go & is_block, length, state, tape, sums)
         top, end = top - jnp.int32(is_block), jnp.where(is_block, last, end)
         # Read on the next trip, the start would be fused into its late uses, and XLA would copy the stack.
         return end > 0, [top, *load(stack[:1], top), end, *stack, *tape, *sums]
@@ -119,5 +88,5 @@ def reverse_pass(
     # An entry of the stack is the number of a trip and the state before it.
     stack = [lax.broadcast(x, [slots]) for x in (zero, *first)]
     sums = [*map(jnp.zeros_like, pick(moving[:-size], args)), *cotangents]
-    tape = again.blank(again.row, abreast * rows)
+    tape = again.blank(again.row, rows)
     return loop(stretch, trips > 0, [zero, zero, trips, *stack, *tape, *sums])[-len(sums) :]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -15,7 +15,6 @@ from autolax._lower.jaxprs import (
     Arrays,
     Mask,
     inputs_of,
-    negate,
     out_types,
     pick,
     put,
@@ -24,7 +23,6 @@ from autolax._lower.jaxprs import (
     trace,
     unknowns,
 )
-from autolax._lower.products import CHUNK, factorise
 from autolax._lower.types import filler, vary, varying
 
 
@@ -81,8 +79,8 @@ class Trips:
     ) -> None:
         self.loop, self.step, self.args, self.zero = loop, step, args, zero
         self.size = size = len(step.outvars)
-        (self.record, self.consts), pullback = _linearize(step, moving, args, cotangents)
-        self.pullback, self.deferred, self.multiply = factorise(pullback, sum(moving[:-size]))
+        (self.record, self.consts), self.pullback = _linearize(step, moving, args, cotangents)
+        self.constants = sum(moving[:-size])
         # A residual that is the same on every trip, such as a matrix of weights, stays off the tape.
         self.taped = unknowns(self.record, (False,) * (len(self.record.invars) - size) + (True,) * size)[
             size:
@@ -117,45 +115,22 @@ class Trips:
         outs = run(self.record, *self.consts, *self._restore(go, state))
         return pick(self.kept, outs[: self.size]), outs[self.size :]
 
-    def write(
-        self, go: jax.Array, length: jax.Array, blocks: Sequence[tuple[jax.Array, Arrays]], tape: Arrays
-    ) -> Arrays:
-        """`tape` with the residuals of `length` trips of each block. A block is its first row and state."""
-        states = [x for _, state in blocks for x in state]
-        width = sum(self.kept)
+    def write(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays) -> Arrays:
+        """`tape` with the residuals of `length` trips from `state`."""
 
         def trip(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
-            following, tape = Arrays(), carry[len(states) :]
-            for k, (row, _) in enumerate(blocks):
-                state, residuals = self._record(go, carry[k * width : (k + 1) * width])
-                following, tape = following + state, store(tape, row + n, pick(self.taped, residuals))
-            return following + tape
+            following, residuals = self._record(go, carry[: len(state)])
+            return following + store(carry[len(state) :], n, pick(self.taped, residuals))
 
-        return self.repeat(trip, go, length, states + tape)[len(states) :]
+        return self.repeat(trip, go, length, state + tape)[len(state) :]
 
     def reverse(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays, sums: Arrays) -> Arrays:
         """Take `sums`, the cotangents of the constants so far and then of the state, back over a tape."""
-        count, fixed = len(sums) - len(self.deferred), self._record(go, state)[1]
-        deferred = self.deferred + (False,) * count
-        factors = out_types(self.pullback)[: -deferred.count(False)]
-        width = len(factors)
+        split, fixed = self.constants, self._record(go, state)[1]
 
-        def read(go: jax.Array, end: jax.Array, length: jax.Array, sums: Arrays) -> Arrays:
-            def trip(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
-                residuals = put(self.taped, fixed, map(retype, load(tape, end - 1 - n), self.row))
-                pulled = run(self.pullback, *residuals, *carry[-count:])
-                added = map(jnp.add, carry[width:-count], pulled[width:-count])
-                return [*store(carry[:width], n, pulled[:width]), *added, *pulled[-count:]]
+        def trip(go: jax.Array, n: jax.Array, sums: Arrays) -> Arrays:
+            residuals = put(self.taped, fixed, map(retype, load(tape, length - 1 - n), self.row))
+            pulled = run(self.pullback, *residuals, *sums[split:])
+            return [*map(jnp.add, sums[:split], pulled), *pulled[split:]]
 
-            outs = self.repeat(trip, go, length, [*self.blank(factors, CHUNK), *pick(negate(deferred), sums)])
-            products = self.multiply(list(map(retype, outs, factors)))
-            sums = put(deferred, sums, map(jnp.add, pick(deferred, sums), products))
-            return put(negate(deferred), sums, outs[width:])
-
-        def chunk(go: jax.Array, n: jax.Array, sums: Arrays) -> Arrays:
-            end = length - n * CHUNK
-            return read(go, end, jnp.minimum(end, CHUNK), sums)
-
-        return (
-            self.repeat(chunk, go, pieces(length, CHUNK), sums) if factors else read(go, length, length, sums)
-        )
+        return self.repeat(trip, go, length, sums)

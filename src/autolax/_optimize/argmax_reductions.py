@@ -12,9 +12,10 @@ from jax import lax
 
 from autolax._optimize.affine_expressions import COMPARISONS
 from autolax._optimize.arrays import Arrays
-from autolax._optimize.fast_reductions import FOLDS, identity, unfused
+from autolax._optimize.fast_reductions import FOLDS, identity
 from autolax._optimize.graph import Env, Graph, Node, Reduction, Steps, env_of, evaluate
 from autolax._optimize.rules import rule
+from autolax._optimize.target import TARGET
 
 #: The shape of the blocks of keys among which a long argmax chooses first.
 _BLOCK = 32, 16
@@ -174,7 +175,8 @@ def _first_extreme(op: str, keys: jax.Array, entered: jax.Array, since: jax.Arra
     blocks = keys[: count * size].reshape(count, *_BLOCK)
     # LLVM vectorises a reduction down columns. Without the barrier, XLA would merge it with the next.
     columns = lax.reduce(blocks, worst, lambda a, b: lax.select(beats(b, a) | (a != a), b, a), (1,))
-    best = first(FOLDS[op][1](unfused(columns), (1,)), size * jnp.arange(count))
+    columns = TARGET.on_cpu(lax.optimization_barrier, lambda x: x, columns)
+    best = first(FOLDS[op][1](columns, (1,)), size * jnp.arange(count))
 
     def index(place: jax.Array) -> jax.Array:
         """The candidates are the block that `since` cuts, the best of the rest, and the keys left over."""

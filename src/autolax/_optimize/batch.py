@@ -10,7 +10,7 @@ from autolax._optimize import products
 from autolax._optimize.affine_accesses import AffineAccess
 from autolax._optimize.arrays import Arrays
 from autolax._optimize.cost import cost
-from autolax._optimize.fast_reductions import reduce, unfused
+from autolax._optimize.fast_reductions import reduce
 from autolax._optimize.graph import Env, Node, env_of, evaluate, evaluated, frontier, walk
 from autolax._optimize.products import Value
 from autolax._optimize.rules import rule
@@ -28,8 +28,6 @@ class Batch:
     ) -> None:
         self.index, self.first, self.count, self.reads, self.hoisted = index, first, count, reads, hoisted
         self.known: Env = {}
-        #: The nodes that XLA must not fuse into their users.
-        self.apart: set[Node] = set()
 
     def stacked(self, nodes: Sequence[Node]) -> Arrays:
         known = self.known
@@ -39,9 +37,7 @@ class Batch:
             elif node not in known:
                 known[node] = self.reads[node].read(self.first, self.count, self.hoisted)
         for node in walk(nodes, known):
-            if node in self.apart:
-                known[node] = unfused(*self._mapped([node]))
-            elif node.inputs and node.eqn:
+            if node.inputs and node.eqn:
                 _unroll_inner_scan(node)
                 for each in _RULES:
                     # A product that is known may have come from a scan, and then its factors are out of reach.
@@ -120,7 +116,6 @@ def _argmax_in_two_passes(node: Node, value: Value) -> jax.Array | None:
 _RULES = [
     products.sum_as_matrix_product,
     products.dot_as_sum,
-    products.matrix_times_vectors,
     _reduce_rows,
     _argmax_in_two_passes,
 ]

@@ -19,9 +19,7 @@ def tune_branches(graph: Graph, carries: Collection[Node], roots: Sequence[Node]
         return list(roots)
     stores = {out for var, out in zip(carries, roots, strict=False) if _select_lone_store(graph, var, out)}
     roots = convert_branches(graph, roots, stores.__contains__) if stores else roots
-    steps = dict(zip(carries, roots, strict=False))
-    selects = {out for var, out in steps.items() if _branch_on_dependent_read(var, out)}
-    selects |= {node for node in walk(steps.values()) if _branch_on_reset(node, steps)}
+    selects = {out for var, out in zip(carries, roots, strict=False) if _branch_on_dependent_read(var, out)}
     return graph.substitute(
         roots, {}, lambda node, args: graph.calls(_branch, *args) if node in selects else None
     )
@@ -44,22 +42,10 @@ def _select_lone_store(graph: Graph, var: Node, out: Node) -> bool:
     return is_element and total_cost(walk(arms, set(walk(out.args)))) <= TARGET.cheap_arms
 
 
-def _is_scalar_select(node: Node) -> bool:
-    return node.op == "select_n" and node.args[0].dtype == bool and not node.shape
-
-
 @rule
 def _branch_on_dependent_read(var: Node, out: Node) -> bool:
     """`if a[j] < a[best]: best = j`. With a select, each iteration waits for the read before it."""
-    if not _is_scalar_select(out) or var not in out.args[1:] or all(var in x.inputs for x in out.args[1:]):
+    is_scalar_select = out.op == "select_n" and out.args[0].dtype == bool and not out.shape
+    if not is_scalar_select or var not in out.args[1:] or all(var in x.inputs for x in out.args[1:]):
         return False
     return any(node.op == READ and var in node.inputs for node in walk(out.args[:1]))
-
-
-@rule
-def _branch_on_reset(node: Node, carries: Collection[Node]) -> bool:
-    """`if done[t]: total = 0.0`. A branch takes the select out of the chain of floats that the loop waits for."""
-    if TARGET.has_old_loops or not _is_scalar_select(node) or not node.is_float:
-        return False
-    test, *cases = node.args
-    return test.inputs.isdisjoint(carries) and sum(case in carries for case in cases) == 1

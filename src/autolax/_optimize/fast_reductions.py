@@ -102,8 +102,3 @@ def _shortened(pair: Pair, x: jax.Array, axis: int) -> jax.Array:
         firsts = (min(k * width, length - width) for k in range(count))  # The last may overlap.
         x = functools.reduce(pair, [lax.slice_in_dim(x, k, k + width, axis=axis) for k in firsts])
     return x
-
-
-def unfused(x: Any) -> Any:
-    """`x`, which may be a list of arrays, computed apart from what uses it if that is on a CPU."""
-    return TARGET.on_cpu(lax.optimization_barrier, lambda x: x, x)

@@ -61,15 +61,3 @@ def dot_as_sum(node: Node, value: Value) -> jax.Array | None:
     if not (is_short or (left.inputs and right.inputs)):
         return None
     return reduce("add", lax.mul(*(jnp.atleast_2d(value(arg)) for arg in node.args)), (1,))
-
-
-@rule
-def matrix_times_vectors(node: Node, value: Value) -> jax.Array | None:
-    """For `matrix @ vector`, `vmap` would put the iterations last, which slows all that follows."""
-    if node.op != "dot_general":
-        return None
-    (left, right), ((axes, own), _) = node.args, node.params["dimension_numbers"]
-    if left.inputs or len(right.shape) != 1 or not own:
-        return None
-    options = {key: node.params[key] for key in ("precision", "preferred_element_type")}
-    return lax.dot_general(value(right), value(left), (((1,), axes), ((), ())), **options)

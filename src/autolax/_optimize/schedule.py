@@ -15,7 +15,6 @@ from autolax._optimize.affine_expressions import stride
 from autolax._optimize.arrays import Arrays
 from autolax._optimize.batch import Batch
 from autolax._optimize.cost import ELEMENTWISE, RESHAPES, memory, nbytes, total_cost
-from autolax._optimize.fast_reductions import unfused
 from autolax._optimize.graph import (
     Env,
     Graph,
@@ -90,7 +89,8 @@ class Schedule:
 
         The exceptions are a window that slides along a vector, and a row of a table with much to do on it.
         """
-        if not self._is_gather(node) or not TARGET.is_cpu:
+        indices = {READ: node.args[1:], "gather": node.args[1:], "look_up": node.args}.get(node.op, ())
+        if node in self.reads or not any(index.inputs for index in indices) or not TARGET.is_cpu:
             return False
         width = math.prod(node.params["slice_sizes"]) if node.op == "gather" else node.size
         if width <= 4 or node.op != READ:
@@ -100,10 +100,6 @@ class Schedule:
             return width > TARGET.widest_gathered
         work = total_cost(each for each in self.nodes if each.inputs)
         return not (node.shape == (1, *shape[1:]) and TARGET.dense_work * width <= work < math.inf)
-
-    def _is_gather(self, node: Node) -> bool:
-        indices = {READ: node.args[1:], "gather": node.args[1:], "look_up": node.args}.get(node.op, ())
-        return node not in self.reads and any(index.inputs for index in indices)
 
     @rule
     def _shift_delayed_carries(self, carries: list[Node]) -> list[Node] | None:
@@ -211,19 +207,10 @@ class Schedule:
             rows = [jnp.concatenate(pair) for pair in zip(rows, more, strict=True)]
         return carry, rows
 
-    @rule
-    def _unfuse_gathers(self) -> set[Node] | None:
-        """Fused into a reduction, a gather from a constant is forty times slower on JAX 0.12."""
-        return set(filter(self._is_gather, self.nodes)) or None
-
     def _run_chunk(
         self, hoisted: Env, size: int, carry: Arrays, first: jax.Array | int
     ) -> tuple[Arrays, Arrays]:
         state, batch = env_of(self.steps, carry), Batch(self.index, first, size, self.reads, hoisted)
-        # If there is no reduction here, it is enough to keep the rows apart from any that follows.
-        gathers = self._unfuse_gathers() or set()
-        reduces = self.reductions or any(n.op.startswith(("reduce", "arg", "custom")) for n in self.nodes)
-        batch.apart = gathers if TARGET.has_old_loops or reduces else set()
         for var in self.delays:
             (later,) = batch.stacked([self.steps[var]])
             batch.known[var] = lax.concatenate([lax.expand_dims(state[var], [0]), later[:-1]], 0)
@@ -235,8 +222,7 @@ class Schedule:
             state |= env_of(
                 each.carries, each.combine([state[v] for v in each.carries], batch.stacked(each.terms))
             )
-        rows = batch.stacked(self.rows)
-        return list(state.values()), unfused(rows) if gathers - batch.apart else rows
+        return list(state.values()), batch.stacked(self.rows)
 
     @rule
     def _scan_in_reverse(self, stage: Stage) -> bool:

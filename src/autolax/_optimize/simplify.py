@@ -96,12 +96,6 @@ def _undo_reshapes(graph: Graph, node: Node) -> Node | None:
 
 
 @rule
-def _transpose_as_reshape(graph: Graph, node: Node) -> Node | None:
-    moved = [axis for axis in node.params["permutation"] if node.args[0].shape[axis] != 1]
-    return graph.call(lambda x: x.reshape(node.shape), node.args[0]) if moved == sorted(moved) else None
-
-
-@rule
 def _merge_reads(graph: Graph, node: Node) -> Node | None:
     """`a[i][j]` as `a[i, j]`."""
     inner = node.args[0]
@@ -162,7 +156,6 @@ _RULES: dict[str, list[Rule]] = {
     "clamp": [_drop_clamp],
     "select_n": [_decide_select],
     "and": [_decide_and],
-    "transpose": [_transpose_as_reshape],
     READ: [_merge_reads, _drop_whole_window, _forward_store],
     STORE: [_drop_whole_window, _forward_store],
     **{op: [_decide_branch] for op in ("cond", "autolax_cond")},

@@ -14,7 +14,6 @@ from jax.extend.core import Jaxpr
 
 from autolax._analysis.intervals import Interval
 from autolax._optimize import value_ranges
-from autolax._optimize.accesses import READ, STORE
 from autolax._optimize.arrays import Arrays, convert_all
 from autolax._optimize.branch_tuning import tune_branches
 from autolax._optimize.chunks import batch_whole_chunks
@@ -25,13 +24,10 @@ from autolax._optimize.graph import (
     Node,
     env_of,
     evaluate,
-    evaluated,
-    frontier,
     types_of,
     variable,
     walk,
 )
-from autolax._optimize.if_conversion import select, sink_stores
 from autolax._optimize.rules import rule
 from autolax._optimize.simplify import simplify
 from autolax._optimize.strength_reduction import divide_by_shifting
@@ -103,10 +99,10 @@ class While:
     def _while(self, more: Node) -> Arrays:
         """Run the loop for as long as `more` holds of the carry."""
         roots = self.graph.rewrite([more, *self.steps.values()], divide_by_shifting)
-        env, types = evaluated(_hoist_scalars(roots) or []), types_of(self.steps)
+        types = types_of(self.steps)
         return lax.while_loop(
-            lambda state: evaluate(roots[:1], env | env_of(self.steps, state))[0],
-            lambda state: convert_all(evaluate(roots[1:], env | env_of(self.steps, state)), types),
+            lambda state: evaluate(roots[:1], env_of(self.steps, state))[0],
+            lambda state: convert_all(evaluate(roots[1:], env_of(self.steps, state)), types),
             convert_all(self.first, types),
         )
 
@@ -132,53 +128,15 @@ class While:
         if any(self.go in node.inputs for node in (test, *outs)) or not is_negligible([on_new]):
             return None
         if likely is not None and not on_old:
-            return self._counted(on_new, likely)
+            if on_new.args[0] is next(iter(self.steps)):
+                self.first = batch_whole_chunks(self.steps, self.first, on_new.args[1], likely) or self.first
+            return self._while(on_new)
         # The first `go` may have nothing to do with the test, unless the first carry is known to pass it.
         start, known = graph.closed_over(self.start), value_ranges.ranges_of(graph, [on_new], self.bounds)
         if any(known[node].as_constant != truth for node, truth in conjuncts(on_new)):
-            if on_old or not self._peel_first_iteration(test, start):
-                return None
+            return None
         more = self._all([(start, True), (on_new, True)])
         return self._rotate_break(more, on_old) if on_old else self._while(more)
-
-    @rule
-    def _peel_first_iteration(self, test: Node, go: Node) -> bool:
-        """Make the first iteration if `go`, without a branch."""
-        # A flag is as fast unless the test reads an array: from JAX 0.12, one that the body stored into.
-        if not any(n.op == READ and (TARGET.has_old_loops or n.args[0].op == STORE) for n in walk([test])):
-            return False
-        graph = self.graph
-        before = list(map(graph.closed_over, self.first))
-        after = graph.substitute(list(self.steps.values()), dict(zip(self.steps, before, strict=True)))
-        arms, finish = sink_stores(graph, [before, after])
-        joined = finish(select(graph, go, arms))
-        if is_cheap := is_negligible(joined):
-            self.first = evaluate(joined)
-        return is_cheap
-
-    def _counted(self, more: Node, likely: float) -> Arrays:
-        if more.args[0] is not next(iter(self.steps)):
-            return self._while(more)
-        self.first = batch_whole_chunks(self.steps, self.first, more.args[1], likely) or self.first
-        return self._carry_the_item(more.args[1]) or self._while(more)
-
-    @rule
-    def _carry_the_item(self, length: Node) -> Arrays | None:
-        """For `range(start, stop)`, carry the item in place of the index if nothing else needs that."""
-        graph, ((index, following), *rest) = self.graph, self.steps.items()
-        users = [node for node in walk(out for _, out in rest) if index in node.args]
-        if len(users) != 1 or users[0].op != "add" or any(out is index for _, out in rest):
-            return None
-        start = users[0].args[users[0].args[0] is index]
-        if start.inputs or start.shape:
-            return None
-        self._set([following, *graph.substitute([out for _, out in rest], {users[0]: index})])
-        (shift,) = evaluate([start])
-        self.first[0] += shift
-        # Unlike `<`, this test is right even if the sum overflows.
-        stop = graph.call(lambda length: jnp.maximum(length, 0) + shift, length)
-        item, *last = self._while(graph.call(lax.ne, index, stop))
-        return convert_all([item - shift, *last], types_of(self.steps))
 
     @rule
     def _rotate_break(self, more: Node, tests: Tests) -> Arrays | None:
@@ -196,10 +154,3 @@ class While:
         broke, *ends = evaluate([more, *leaves], env_of(self.steps, last))
         ends = [x if x is y else jnp.where(broke, x, y) for x, y in zip(ends, last, strict=True)]
         return convert_all(ends, types_of(self.steps))
-
-
-@rule
-def _hoist_scalars(roots: list[Node]) -> list[Node] | None:
-    """Cheap scalars that no iteration changes, to be computed before the loop."""
-    fixed = {node for node in walk(roots) if not node.inputs and node.eqn and node.size == 1}
-    return [node for node in frontier(roots, fixed) if is_negligible([node])] or None
