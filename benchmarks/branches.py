@@ -1,6 +1,6 @@
 """Find where `select` stops beating `cond` on this device: python benchmarks/branches.py
 
-A `scan` branches on each trip, and takes an arm of growing cost on one trip in a hundred, which is the
+A `scan` branches on each iteration, and takes an arm of growing cost on one iteration in a hundred, which is the
 worst case for computing both arms. Costs are in the optimiser's unit, one addition on one element.
 """
 
@@ -73,19 +73,19 @@ def best(fn, *args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trips", type=int, default=1000)
+    parser.add_argument("--iterations", type=int, default=1000)
     parser.add_argument("--most", type=float, default=2e9, help="the greatest cost to try")
     options = parser.parse_args()
 
-    flags = jnp.arange(options.trips) % 100 == 0
-    title = f"Microseconds a trip, JAX {jax.__version__} on {jax.devices()[0].device_kind}"
+    flags = jnp.arange(options.iterations) % 100 == 0
+    title = f"Microseconds an iteration, JAX {jax.__version__} on {jax.devices()[0].device_kind}"
     table = Table("arm", "state", "cost", "cond", "select", "autolax", title=title)
     for arm, shapes, cost in ARMS:
         for shape in shapes:
             w = jnp.asarray(np.random.default_rng(0).uniform(0, 2 / shape[0], shape), jnp.float32)
             if cost(w.size) <= options.most:
                 fns = [jax.jit(partial(fn, arm)) for fn in (with_cond, with_select, with_if)]
-                times = [f"{best(fn, flags, w) / options.trips * 1e6:.3g}" for fn in fns]
+                times = [f"{best(fn, flags, w) / options.iterations * 1e6:.3g}" for fn in fns]
                 table.add_row(arm.__name__, " x ".join(map(str, shape)), f"{cost(w.size):,}", *times)
     Console(width=100).print(table)
 

@@ -1,7 +1,7 @@
 """Time the gradient of a `while` with no bound: python benchmarks/gradient.py
 
 Beside it run a hand-written `scan` and equinox's checkpointed loop, which are both told the number of
-trips. Times are the best of several interleaved calls of `jit(value_and_grad(...))`, and memory is the
+iterations. Times are the best of several interleaved calls of `jit(value_and_grad(...))`, and memory is the
 scratch space that XLA plans for the call. A second table times a branch under `vmap`.
 """
 
@@ -37,14 +37,14 @@ def with_autolax(step, w, x, until):
     return jnp.sum(x * x)
 
 
-def with_scan(step, w, x, until, trips):
-    x, _ = lax.scan(lambda x, _: (step(w, x), None), x, length=trips)
+def with_scan(step, w, x, until, iterations):
+    x, _ = lax.scan(lambda x, _: (step(w, x), None), x, length=iterations)
     return jnp.sum(x * x)
 
 
-def with_equinox(step, w, x, until, trips):
+def with_equinox(step, w, x, until, iterations):
     test, body = lambda c: c[0] < until, lambda c: (c[0] + 1, step(w, c[1]))
-    _, x = eqxi.while_loop(test, body, (0, x), max_steps=trips, kind="checkpointed")
+    _, x = eqxi.while_loop(test, body, (0, x), max_steps=iterations, kind="checkpointed")
     return jnp.sum(x * x)
 
 
@@ -72,20 +72,33 @@ def uniform(*shapes):
 
 def loops(bodies, lengths, race):
     table = Table("body", title="Gradient of a loop")
-    for heading in ("trips", "ms", "/ scan", "/ equinox", "ns a trip", "KiB", "scan KiB", "equinox KiB"):
+    for heading in (
+        "iterations",
+        "ms",
+        "/ scan",
+        "/ equinox",
+        "ns an iteration",
+        "KiB",
+        "scan KiB",
+        "equinox KiB",
+    ):
         table.add_column(heading, justify="right")
-    for body, trips in itertools.product(bodies, lengths):
+    for body, iterations in itertools.product(bodies, lengths):
         step, *shapes = BODIES[body]
-        losses = with_autolax, partial(with_scan, trips=trips), partial(with_equinox, trips=trips)
+        losses = (
+            with_autolax,
+            partial(with_scan, iterations=iterations),
+            partial(with_equinox, iterations=iterations),
+        )
         fns = [jax.value_and_grad(partial(loss, step), (0, 1)) for loss in losses]
-        (ours, scan, equinox), memory = race(fns, [*uniform(*shapes), jnp.int32(trips)])
+        (ours, scan, equinox), memory = race(fns, [*uniform(*shapes), jnp.int32(iterations)])
         times = (
             f"{ours * 1e3:.4g}",
             f"{ours / scan:.2f}",
             f"{ours / equinox:.2f}",
-            f"{ours / trips * 1e9:.0f}",
+            f"{ours / iterations * 1e9:.0f}",
         )
-        table.add_row(body, f"{trips:,}", *times, *(f"{size / 1024:,.0f}" for size in memory))
+        table.add_row(body, f"{iterations:,}", *times, *(f"{size / 1024:,.0f}" for size in memory))
     return table
 
 
@@ -117,7 +130,7 @@ def branches(race):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bodies", nargs="+", choices=BODIES, default=list(BODIES))
-    parser.add_argument("--trips", nargs="+", type=int, default=[100, 10_000, 100_000, 1_000_000])
+    parser.add_argument("--iterations", nargs="+", type=int, default=[100, 10_000, 100_000, 1_000_000])
     parser.add_argument("--rounds", type=int, default=2000, help="timed calls of each function, at most")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; coarse below 10 ms")
     options = parser.parse_args()
@@ -127,7 +140,7 @@ def main():
     )
     console = Console(width=110)
     console.print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
-    console.print(loops(options.bodies, options.trips, timed))
+    console.print(loops(options.bodies, options.iterations, timed))
     console.print(branches(partial(race, rounds=500, clock=time.perf_counter)))
 
 

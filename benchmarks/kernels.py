@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# Sequential: every trip needs the one before.
+# Sequential: every iteration needs the one before.
 
 
 def gcd_total(xs, ys):
@@ -73,7 +73,7 @@ def rare_refit(errors, model):
     return model
 
 
-# Batchable: some or all of each trip is independent of the others.
+# Batchable: some or all of each iteration is independent of the others.
 
 
 def huber_loss(residuals):

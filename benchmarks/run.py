@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-#: The size for contenders that cannot finish the real one: a few hundred trips of the inner loop.
+#: The size for contenders that cannot finish the real one: a few hundred iterations of the inner loop.
 SAMPLE = {common_subsequence: 2, gram_matrix: 1}
 SAMPLE_SIZE = 150
 
@@ -124,7 +124,7 @@ def main():
         console.print(table(f"Run time in ms, size x{scale:g}", rows, field, "run", 1e3))
         console.print(table(f"First call in ms, size x{scale:g}", rows, field, "first", 1e3))
         console.print(table(f"Peak memory in KiB, size x{scale:g}", rows, field, "memory", 2**-10))
-    console.print("* Run on a few hundred trips. Only the run time is scaled up to the real size.")
+    console.print("* Run on a few hundred iterations. Only the run time is scaled up to the real size.")
     plot(results[options.scales[0]], field, options.plot)
     console.print(f"Wrote {options.plot}")
 

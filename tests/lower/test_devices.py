@@ -33,12 +33,12 @@ class Staged:
 
     @staticmethod
     def loop(test, body, x):
-        def trip(go, carry):
+        def iteration(go, carry):
             x = types.cast(body(*carry), to)
             return test(x), [x]
 
         to = common([x, jit(body)(x)], test(x))
-        return while_loop(trip, test(types.cast(x, to)), [types.cast(x, to)])[0]
+        return while_loop(iteration, test(types.cast(x, to)), [types.cast(x, to)])[0]
 
 
 class Eager:

@@ -11,12 +11,12 @@ from autolax._lower.while_loop import while_loop
 
 
 def staged(test, body, carry, checkpoints=None):
-    def trip(go, carry):
+    def iteration(go, carry):
         carry = body(*carry)
         return test(*carry), carry
 
     carry = [jnp.asarray(x) for x in carry]
-    return while_loop(trip, test(*carry), carry, checkpoints=checkpoints)
+    return while_loop(iteration, test(*carry), carry, checkpoints=checkpoints)
 
 
 def eager(test, body, carry, checkpoints=None):
@@ -137,20 +137,22 @@ def test_memory_is_bounded_by_the_checkpoints():
 
 def test_buffer_that_is_only_filled_is_not_checkpointed():
     def run(x, n):
-        trip = lambda i, x, out: [i + 1, jnp.sin(x), out.at[i].set(x)]
-        return staged(lambda i, *_: i < n, trip, [0, x, jnp.zeros(10_000)], 100)[2].sum()
+        iteration = lambda i, x, out: [i + 1, jnp.sin(x), out.at[i].set(x)]
+        return staged(lambda i, *_: i < n, iteration, [0, x, jnp.zeros(10_000)], 100)[2].sum()
 
     assert jit(grad(run)).lower(jnp.float32(1), 5).compile().memory_analysis().temp_size_in_bytes < 400_000
 
 
 def test_keys_flags_and_complex_numbers_are_carried():
     def walk(loop, a):
-        def trip(key, flag, z):
+        def iteration(key, flag, z):
             key, sub = jax.random.split(key)
             return [key, ~flag, z * (a + 1j * jax.random.uniform(sub)) + flag]
 
         return abs(
-            loop(lambda *c: abs(c[2]) < 20, trip, [jax.random.key(0), jnp.bool(True), jnp.complex64(1)])[2]
+            loop(lambda *c: abs(c[2]) < 20, iteration, [jax.random.key(0), jnp.bool(True), jnp.complex64(1)])[
+                2
+            ]
         )
 
     xs = jnp.array([1.5, 3.0])
@@ -176,7 +178,7 @@ def test_custom_vjp_in_the_body_is_honoured():
 
 
 def overflowing(loop, w, x):
-    """One more trip on a finished lane gives infinity, or the root of a negative number."""
+    """One more iteration on a finished lane gives infinity, or the root of a negative number."""
     return loop(lambda x: x < 50, lambda x: [w * jnp.exp(x / 2) + jnp.sqrt(60 - x)], [x])[0]
 
 
@@ -191,7 +193,7 @@ def test_finished_lanes_leave_shared_gradients_alone():
     close(grad(lambda w, xs: grid(w, xs.reshape(2, 2)).sum(), (0, 1))(w, xs), (dw.sum(), dx))
 
 
-def test_lanes_that_make_the_same_trips_keep_shared_carries_shared():
+def test_lanes_that_make_the_same_iterations_keep_shared_carries_shared():
     def run(loop, w, x):
         return loop(lambda t, _: t < 5, lambda t, x: [t * w, jnp.sin(x) * t], [w, x])
 
@@ -228,7 +230,7 @@ def test_no_lanes_at_all():
 
 @pytest.mark.parametrize("transform", [grad, jacfwd, jax.hessian])
 @pytest.mark.parametrize("ordered", [False, True])
-def test_callbacks_fire_once_a_trip(transform, ordered):
+def test_callbacks_fire_once_an_iteration(transform, ordered):
     seen = []
 
     def run(a):
@@ -267,15 +269,15 @@ def test_each_body_is_traced_once_however_deep():
 
 def test_residual_that_reaches_zero_puts_no_nan_in_the_gradient():
     def root(loop, a):
-        def trip(x, error):
+        def iteration(x, error):
             new = jnp.where(error < 1e-3, 1.0, 0.9) * (a / x - x) / 2 + x
             return [new, jnp.sqrt((new - x) ** 2)]
 
-        return loop(lambda x, error: error > 0, trip, [a, a])
+        return loop(lambda x, error: error > 0, iteration, [a, a])
 
     def twice(a):
-        trip = lambda i, x, error: [i + 1, *root(staged, x)]
-        return staged(lambda i, *_: i < 2, trip, [0, a, a])[1]
+        iteration = lambda i, x, error: [i + 1, *root(staged, x)]
+        return staged(lambda i, *_: i < 2, iteration, [0, a, a])[1]
 
     close(grad(lambda a: jit(lambda a: root(staged, a))(a)[0])(jnp.float32(4)), 0.25)
     close(grad(twice)(jnp.float32(16)), 1 / 32)

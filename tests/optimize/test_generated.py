@@ -15,10 +15,10 @@ import numpy as np
 def loop(xs, rows, w):
     total, top, best, at, level = np.float32(0), xs[0], np.float32(-9), -1, np.float32(0)
     out, counts, sums = np.zeros(len(xs), np.float32), np.zeros(5, np.float32), np.zeros((5, 6), np.float32)
-    for i in {trips}:
+    for i in {iterations}:
 """
 TAIL = "    return total, top, best, at, level, out, counts, sums\n"
-TRIPS = ["range(60)", "range(3, 50)", "range(59, -1, -1)", "range(0, 60, 2)", "range(int(xs[1]) + 40)"]
+RANGES = ["range(60)", "range(3, 50)", "range(59, -1, -1)", "range(0, 60, 2)", "range(int(xs[1]) + 40)"]
 # The inputs are small integers, so that no rounding can flip a comparison, and ties are common.
 VALUES = [
     "xs[i]",
@@ -78,7 +78,7 @@ def program(seed):
         statement = filled(rng.choice(STATEMENTS))
         guard = filled(f"if {rng.choice(TESTS)}:") if rng.random() < 0.4 else []
         lines += guard + ["    " * len(guard) + line for line in statement]
-    return HEAD.format(trips=rng.choice(TRIPS)) + "".join(f"        {line}\n" for line in lines) + TAIL
+    return HEAD.format(iterations=rng.choice(RANGES)) + "".join(f"        {line}\n" for line in lines) + TAIL
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AUTOLAX_LOOPS", "12"))))

@@ -26,13 +26,13 @@ class Lowering:
     def __init__(self, optimize):
         self.optimize = optimize
 
-    def loop(self, body, *carry, trips=N):
+    def loop(self, body, *carry, iterations=N):
         def step(i, carry):
             outs = jax.tree.leaves(body(i, *carry))
             return outs[: len(carry)], outs[len(carry) :]
 
         carry, rows, self.became = scan(
-            step, trips, [jnp.asarray(x) for x in carry], unroll=None, optimize=self.optimize
+            step, iterations, [jnp.asarray(x) for x in carry], unroll=None, optimize=self.optimize
         )
         return *carry, *rows
 
@@ -56,7 +56,7 @@ def rows(o, xs):
 
 @becomes("batched")
 def polynomial_of_each(o, xs):
-    return o.loop(lambda i: o.loop(lambda k, p: p * xs[i] / 4 + W[0, k], xs[i], trips=12))
+    return o.loop(lambda i: o.loop(lambda k, p: p * xs[i] / 4 + W[0, k], xs[i], iterations=12))
 
 
 @becomes("batched")
@@ -82,13 +82,15 @@ def store_in_one_arm(o, xs):
 
 @becomes("batched")
 def backwards_stencil(o, xs):
-    return o.loop(lambda i, out: out.at[N - 2 - i].set(xs[i] - xs[i + 2] * xs[N - 1 - i]), xs, trips=N - 2)
+    return o.loop(
+        lambda i, out: out.at[N - 2 - i].set(xs[i] - xs[i + 2] * xs[N - 1 - i]), xs, iterations=N - 2
+    )
 
 
 @becomes("batched")
 def windows_and_strides(o, xs):
     return o.loop(
-        lambda i: lax.dynamic_slice(xs, (18 - 2 * i,), (5,)) * xs[2 * i + 1] * xs[i * i % N], trips=10
+        lambda i: lax.dynamic_slice(xs, (18 - 2 * i,), (5,)) * xs[2 * i + 1] * xs[i * i % N], iterations=10
     )
 
 
@@ -103,7 +105,7 @@ def filters(o, xs):
             (window[::-1] * other).sum(),
         )
 
-    return o.loop(body, trips=10)
+    return o.loop(body, iterations=10)
 
 
 @becomes("scan" if jax.default_backend() == "cpu" else "batched")
@@ -111,7 +113,7 @@ def filter_in_two_dimensions_that_overhangs(o, xs):
     image = W * xs[:, None]
 
     def row(i):
-        return o.loop(lambda j: (lax.dynamic_slice(image, (i, j), (3, 2)) * W[:3, :2]).sum(), trips=31)
+        return o.loop(lambda j: (lax.dynamic_slice(image, (i, j), (3, 2)) * W[:3, :2]).sum(), iterations=31)
 
     return o.loop(row)
 
@@ -120,9 +122,9 @@ def filter_in_two_dimensions_that_overhangs(o, xs):
 def filter_on_a_band_of_rows(o, xs):
     def row(i):
         band = lax.dynamic_slice(W * xs[0], (i, 1), (3, 30))
-        return o.loop(lambda j: (lax.dynamic_slice(band, (0, j), (3, 2)) * W[:3, :2]).sum(), trips=29)
+        return o.loop(lambda j: (lax.dynamic_slice(band, (0, j), (3, 2)) * W[:3, :2]).sum(), iterations=29)
 
-    return o.loop(row, trips=N - 2)
+    return o.loop(row, iterations=N - 2)
 
 
 @becomes("batched")
@@ -143,7 +145,7 @@ def two_columns_of_a_row(o, xs):
 @becomes("batched")
 def table(o, xs):
     def row(i, out):
-        return o.loop(lambda j, out: out.at[i, j].set(xs[i] * W[i, j]), out, trips=30)
+        return o.loop(lambda j, out: out.at[i, j].set(xs[i] * W[i, j]), out, iterations=30)
 
     return o.loop(row, W * xs[0])
 
@@ -162,7 +164,7 @@ def histogram_with_indices_out_of_range(o, xs):
 
 
 @becomes("batched")
-def histogram_of_some_trips_at_clamped_indices(o, xs):
+def histogram_of_some_iterations_at_clamped_indices(o, xs):
     def body(i, counts):
         at = (xs[i] * 5).astype(int), i % 3
 
@@ -190,7 +192,7 @@ def extremes_with_ties(o, xs):
 
 
 @becomes("batched")
-def winner_skips_nan_and_masked_trips(o, xs):
+def winner_skips_nan_and_masked_iterations(o, xs):
     keys = jnp.where(xs > 1, jnp.nan, jnp.where(xs > -1, -jnp.inf, 5.0))
 
     def body(i, best, at):
@@ -242,7 +244,7 @@ def sums_of_products(o, xs):
     long = jnp.concatenate([W, W], 1) * xs[:, None]
 
     def body(i, outer):
-        (total,) = o.loop(lambda k, t: t + long[i, k] * long[0, k], zeros(), trips=64)
+        (total,) = o.loop(lambda k, t: t + long[i, k] * long[0, k], zeros(), iterations=64)
         blocks = (long[i][:, None, None] * long.T[:, None, :3]).sum(0)
         return outer + jnp.outer(W[i, :3] * xs[i], long[i]), total, blocks, jnp.tanh(xs[i] * W[i]) @ W[0]
 
@@ -346,7 +348,7 @@ def with_gradient(fn):
 
 
 @pytest.mark.parametrize("name", LOOPS)
-def test_loop_is_batched_only_if_its_trips_are_independent(name):
+def test_loop_is_batched_only_if_its_iterations_are_independent(name):
     fn, what = LOOPS[name]
     lowering = Lowering(True)
     jax.eval_shape(lambda xs: fn(lowering, xs), XS)
@@ -369,7 +371,7 @@ def test_chunks_and_their_remainder_agree_in_64_bits(name, monkeypatch):
 @pytest.mark.parametrize("shape", [(100_003,), (2000, 10), (2000, 70), (300, 70, 20)])
 def test_a_batched_maximum_keeps_its_nan(shape):
     def tops(o, xs):
-        return o.loop(lambda i, top: (jnp.maximum(top, xs[i]), xs[i].min()), xs[0], trips=len(xs))
+        return o.loop(lambda i, top: (jnp.maximum(top, xs[i]), xs[i].min()), xs[0], iterations=len(xs))
 
     top, rows = assert_agree(tops, xs=zeros(*shape).at[(77,) + (3,) * (len(shape) - 1)].set(jnp.nan))
     assert np.isnan(top).sum() == np.isnan(rows).sum() == 1
@@ -377,7 +379,9 @@ def test_a_batched_maximum_keeps_its_nan(shape):
 
 def test_a_long_sum_of_short_rows_leaves_none_out():
     def total(o, xs):
-        return o.loop(lambda i, t, top: (t + xs[i], jnp.maximum(top, xs[i])), xs[0], xs[0], trips=len(xs))
+        return o.loop(
+            lambda i, t, top: (t + xs[i], jnp.maximum(top, xs[i])), xs[0], xs[0], iterations=len(xs)
+        )
 
     assert_agree(total, xs=jnp.arange(3 * 1031.0).reshape(-1, 3))
 
@@ -387,9 +391,9 @@ def test_three_loops_become_one_matrix_product():
         o = Lowering(True)
 
         def entry(i, j):
-            return o.loop(lambda k, t: t + a[i, k] * a[k, j], zeros(), trips=40)
+            return o.loop(lambda k, t: t + a[i, k] * a[k, j], zeros(), iterations=40)
 
-        return o.loop(lambda i: o.loop(partial(entry, i), trips=40), trips=40)
+        return o.loop(lambda i: o.loop(partial(entry, i), iterations=40), iterations=40)
 
     a = jnp.arange(1600.0).reshape(40, 40) % 7
     np.testing.assert_array_equal(jax.jit(product)(a)[0], a @ a)
@@ -398,12 +402,12 @@ def test_three_loops_become_one_matrix_product():
 
 @pytest.mark.parametrize("beats", [lax.gt, lax.ge, lax.lt, lax.le])
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
-def test_a_long_search_finds_the_same_trip_in_any_block(beats, dtype):
+def test_a_long_search_finds_the_same_iteration_in_any_block(beats, dtype):
     def search(o, xs):
         def body(i, best, at):
             return o.when(beats(xs[i], best) & (xs[i] != 7), lambda: (xs[i], i), lambda: (best, at))
 
-        return o.loop(body, xs[0] * 0, -1, trips=len(xs))
+        return o.loop(body, xs[0] * 0, -1, iterations=len(xs))
 
     rng = np.random.default_rng(0)
     keys = np.zeros((64, 3500), dtype)
@@ -416,14 +420,16 @@ def test_second_derivatives_agree():
     assert_agree(guarded_sum_and_count, lambda f: jax.hessian(lambda xs: f(xs)[0]))
 
 
-def test_an_element_read_by_trip_is_a_scanned_input():
+def test_an_element_read_by_iteration_is_a_scanned_input():
     jaxpr = jax.make_jaxpr(lambda xs: running_sum_that_is_read(Lowering(True), xs))(XS)
     assert "dynamic_slice" not in str(jaxpr)
 
 
 def test_a_filter_does_not_stack_its_windows():
     def smooth(xs):
-        return Lowering(True).loop(lambda i: lax.dynamic_slice(xs, (i,), (20,)).mean(), trips=len(xs) - 19)
+        return Lowering(True).loop(
+            lambda i: lax.dynamic_slice(xs, (i,), (20,)).mean(), iterations=len(xs) - 19
+        )
 
     assert jax.jit(smooth).lower(zeros(10_000)).compile().memory_analysis().temp_size_in_bytes < 40_000
 
@@ -434,9 +440,9 @@ def test_only_the_recurrent_product_of_an_rnn_stays_in_the_scan():
     assert str(loop.params["jaxpr"]).count("dot_general") == 1
 
 
-def test_memory_is_bounded_by_the_chunk_and_not_by_the_trips():
+def test_memory_is_bounded_by_the_chunk_and_not_by_the_iterations():
     def energy(xs):
-        return Lowering(True).loop(lambda i, e: e + jnp.sort(xs * xs[i])[7], zeros(), trips=len(xs))
+        return Lowering(True).loop(lambda i, e: e + jnp.sort(xs * xs[i])[7], zeros(), iterations=len(xs))
 
     compiled = jax.jit(energy).lower(zeros(20_011)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes <= TARGET.most_bytes
@@ -456,7 +462,7 @@ def test_effects_keep_their_order():
 
 def test_a_symbolic_length_exports():
     def total(xs):
-        return Lowering(True).loop(lambda i, t: t + xs[i], zeros(), trips=xs.shape[0])[0]
+        return Lowering(True).loop(lambda i, t: t + xs[i], zeros(), iterations=xs.shape[0])[0]
 
     exported = jax.export.export(jax.jit(total))(
         jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), XS.dtype)
@@ -479,9 +485,9 @@ def test_a_loop_runs_inside_shard_map():
 def test_a_search_carries_only_what_it_reads_and_still_says_where_it_stopped(limit):
     def search(loop, xs):
         def body(go, carry):
-            total, _, _, trip = carry
-            total += abs(xs[trip])
-            return (total <= limit) & (trip + 1 < N), [total, total > limit, trip, trip + 1]
+            total, _, _, iteration = carry
+            total += abs(xs[iteration])
+            return (total <= limit) & (iteration + 1 < N), [total, total > limit, iteration, iteration + 1]
 
         first = [zeros(), jnp.asarray(False), jnp.asarray(-1), jnp.asarray(0)]
         return loop(body, jnp.asarray(limit > 0), first, checkpoints=None)

@@ -43,7 +43,7 @@ def pairs_above_the_diagonal(xs):
 
 
 @leaves(0)
-def masked_trips_divide_by_zero(xs):
+def masked_iterations_divide_by_zero(xs):
     total = 0.0
     for i in range(N):
         for j in range(i):
@@ -202,7 +202,7 @@ def knapsack(xs):
 
 
 @leaves(2)
-def palindromes_whose_last_row_has_no_trips(xs):
+def palindromes_whose_last_row_has_no_iterations(xs):
     longest = np.eye(20, dtype=np.float32)
     for i in range(19, -1, -1):
         for j in range(i + 1, 20):
@@ -295,7 +295,7 @@ def test_chunks_agree_in_64_bits(name, monkeypatch):
     "program", [pairs_above_the_diagonal, triangle_that_counts_down, autocorrelation, substitution]
 )
 @pytest.mark.parametrize("at", [0, 30, N - 1])
-def test_a_masked_trip_does_not_spread_nan(program, at):
+def test_a_masked_iteration_does_not_spread_nan(program, at):
     xs = numbers(0)
     xs[at] = np.nan
     assert_close(autolax.convert(program)(xs), program(xs))
@@ -417,9 +417,9 @@ def factorisation(xs, keys):
     return users, items
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="fences are for the CPU")
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="fusion barriers are for the CPU")
 @pytest.mark.parametrize("program", [moving_sum, last_seen, two_arrays_in_a_while, ratings, factorisation])
-def test_an_array_that_is_read_and_stored_into_is_not_copied_on_each_trip(program):
+def test_an_array_that_is_read_and_stored_into_is_not_copied_on_each_iteration(program):
     args, converted = (numbers(0, 2000), numbers(1, 2000).astype(np.int32)), autolax.convert(program)
     assert_close(converted(*args), program(*args))
     in_loops, _ = converted.lower(*args).compile().as_text().split("ENTRY")

@@ -1,4 +1,4 @@
-"""The benchmark's kernels give NumPy's answers, and their independent trips reach the optimiser intact."""
+"""The benchmark's kernels give NumPy's answers, and their independent iterations reach the optimiser intact."""
 
 import runpy
 from pathlib import Path

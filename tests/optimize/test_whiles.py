@@ -146,14 +146,14 @@ def digit_sums(xs):
 
 
 def a_test_that_reads_what_the_body_copies(xs):
-    a, b, trips = xs[0], xs[1], 0
+    a, b, iterations = xs[0], xs[1], 0
     while a * a > b:
         a = a / 2
-        b, trips = a * a if trips > 2 else b, trips + 1
-    return trips
+        b, iterations = a * a if iterations > 2 else b, iterations + 1
+    return iterations
 
 
-def a_test_whose_variable_no_trip_reads(xs):
+def a_test_whose_variable_no_iteration_reads(xs):
     x, change, first = xs[1], xs[0], True
     while first or change > 0.01:
         x, change, first = x / 2, abs(x), False
@@ -193,7 +193,7 @@ def a_counter_that_is_dead_after_a_break(xs):
 PROGRAMS = [
     digit_sums,
     a_test_that_reads_what_the_body_copies,
-    a_test_whose_variable_no_trip_reads,
+    a_test_whose_variable_no_iteration_reads,
     a_test_that_binds,
     a_while_in_a_while,
     a_counter_that_is_dead_after_a_break,
@@ -242,7 +242,7 @@ def fills_a_traced_number(xs):
 
 
 @pytest.mark.parametrize("program", [fills_a_traced_number, reverses_a_part, shuffles])
-def test_no_trip_copies_the_array(program):
+def test_no_iteration_copies_the_array(program):
     text = autolax.convert(program).lower(LANES[0]).compile().as_text()
     assert not re.search(r"f32\[70\]\S* copy\(", text[: text.index("ENTRY")])
 

@@ -1,4 +1,4 @@
-"""Loops whose number of trips is known before they start."""
+"""Loops whose number of iterations is known before they start."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ def scan(
     optimize: bool,
     known: Known | None = None,
 ) -> tuple[Arrays, Arrays, str]:
-    """Run `for trip in range(length): carry, row = body(trip, carry)`.
+    """Run `for iteration in range(length): carry, row = body(iteration, carry)`.
 
-    `length` is a positive int or a symbolic dimension, and `trip` a weak integer scalar. Gives the
+    `length` is a positive int or a symbolic dimension, and `iteration` a weak integer scalar. Gives the
     last carry, the stacked rows, and what the loop became: "scan" or "batched".
     """
     if optimize and unroll is None and isinstance(length, int):
@@ -60,14 +60,14 @@ def fori_loop(
     optimize: bool,
     likely: float = math.inf,
 ) -> Arrays:
-    """Run `for trip in range(length): carry = body(go, trip, carry)` for a traced `length`.
+    """Run `for iteration in range(length): carry = body(go, iteration, carry)` for a traced `length`.
 
     `go` is false only under `vmap`, on lanes that have finished. `likely` is a guess at the length.
     """
 
     def step(go: jax.Array, state: Arrays) -> tuple[jax.Array, Arrays]:
-        trip = state[0]
-        return trip + 1 < length, [trip + 1, *body(go, trip, state[1:])]
+        iteration = state[0]
+        return iteration + 1 < length, [iteration + 1, *body(go, iteration, state[1:])]
 
     loop = (
         functools.partial(simplified_while_loop, bounds=[(0, 0)], likely=likely) if optimize else while_loop
@@ -83,14 +83,14 @@ def masked_loop(
     places: range,
     known: Known,
 ) -> Arrays | None:
-    """What `fori_loop` gives, from one batch over `places`. None if the trips cannot all be batched.
+    """What `fori_loop` gives, from one batch over `places`. None if the iterations cannot all be batched.
 
     Trip `t` has the place `first + t`, which must be among `places`. The other places are masked.
     """
 
     def at_place(place: jax.Array, carry: Arrays) -> Arrays:
-        trip = place + places.start - first
-        return [*body(jnp.asarray(True), trip, carry), (trip >= 0) & (trip < length)]
+        iteration = place + places.start - first
+        return [*body(jnp.asarray(True), iteration, carry), (iteration >= 0) & (iteration < length)]
 
     traced = jaxpr_of(at_place, 0, carry)
     if not is_plain(traced.jaxpr, *traced.consts):
@@ -109,7 +109,7 @@ def simplified_while_loop(
     likely: float | None = None,
     has_header_test: bool = False,
 ) -> Arrays:
-    """A `while_loop` with less to do on each trip. `bounds` and `likely` are as for `While`.
+    """A `while_loop` with less to do on each iteration. `bounds` and `likely` are as for `While`.
 
     If `has_header_test`, the body gives, after the carry, the test of the loop's header, on the carry that it found.
     """
@@ -132,7 +132,7 @@ def search_loop(
     checkpoints: int | None,
     bounds: Bounds = (),
 ) -> Arrays:
-    """A faster `while_loop`, whose last carry counts the trips from 0 and stops by `length`."""
+    """A faster `while_loop`, whose last carry counts the iterations from 0 and stops by `length`."""
     loop = functools.partial(simplified_while_loop, checkpoints=checkpoints)
     traced = jaxpr_of(body, go, carry)
     if length < 1 or not is_plain(traced.jaxpr, *traced.consts):

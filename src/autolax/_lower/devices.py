@@ -1,7 +1,7 @@
 """Control flow whose path differs between the devices of a `shard_map`.
 
 JAX marks where a replicated value meets a varying one with `pvary`, whose transpose is a `psum`.
-In a block that only some devices run, that sum would hang, or pair up the wrong trips. So the
+In a block that only some devices run, that sum would hang, or pair up the wrong iterations. So the
 operands are made varying before the block, and the marks inside it become a change of type only.
 """
 

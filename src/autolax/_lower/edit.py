@@ -72,7 +72,7 @@ def silence_equation(eqn: JaxprEqn) -> Any:
     if eqn.primitive.name == "io_callback":
         raise ValueError(
             "A loop that uses the result of `io_callback` cannot be differentiated, because the "
-            "derivative runs each trip again. Use `jax.pure_callback`, or call it before the loop."
+            "derivative runs each iteration again. Use `jax.pure_callback`, or call it before the loop."
         )
     return eqn.replace(params=rewrite_params(eqn.params, silence_equation), effects=eqn.effects - heard)
 

@@ -1,8 +1,8 @@
-"""The Jacobian of a number of trips of a loop, as a linear primitive.
+"""The Jacobian of a number of iterations of a loop, as a linear primitive.
 
-It transposes to a reverse sweep, and runs forwards as a second loop for `linearize` and for higher
+It transposes to the checkpointed reverse pass, and runs forwards as a second loop for `linearize` and for higher
 derivatives. Throughout, `step` is a jaxpr from the constants and the state to the next state, `args` are
-its inputs on the first trip, the state starts with `go`, and `moving` marks the arguments that have
+its inputs on the first iteration, the state starts with `go`, and `moving` marks the arguments that have
 tangents.
 """
 
@@ -38,7 +38,7 @@ from autolax._lower.reverse_pass import reverse_pass
 
 @dataclass(frozen=True)
 class _Jacobian:
-    """The primitive's parameter. Its operands are the number of trips, `args` and a vector."""
+    """The primitive's parameter. Its operands are the number of iterations, `args` and a vector."""
 
     moving: Mask
     feeds: tuple[frozenset[int], ...]  # For each entry of the state, the tangents it reads, from the end.
@@ -75,11 +75,11 @@ def tangents_after(
     step: Jaxpr,
     moving: Mask,
     checkpoints: int | None,
-    trips: jax.Array,
+    iterations: jax.Array,
     args: Arrays,
     vector: Arrays,
 ) -> Arrays:
-    """The tangents of the moving state after `trips` steps. `loop` is `while_loop`, which uses this."""
+    """The tangents of the moving state after `iterations` steps. `loop` is `while_loop`, which uses this."""
     split = len(args) - len(step.outvars)
     if not any(moving[split:]):
         return []
@@ -89,15 +89,15 @@ def tangents_after(
     reads = (frozenset(pick(inputs_of(pushed, [i == k for i in outs])[len(consts) :], places)) for k in outs)
     feeds = tuple(put(moving[split:], [frozenset()] * len(step.outvars), reads))
     of = _Jacobian(moving, feeds, loop, checkpoints)
-    return _bind(trips, *args, *vector, step=step, of=of)
+    return _bind(iterations, *args, *vector, step=step, of=of)
 
 
 @replaying
-def _apply(trips: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -> Arrays:
+def _apply(iterations: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -> Arrays:
     args, vector = list(operands[: len(of.moving)]), list(operands[len(of.moving) :])
     loop = partial(of.loop, checkpoints=of.checkpoints)
     if of.transposed:
-        return reverse_pass(loop, step, of.moving, of.checkpoints, trips, args, vector)
+        return reverse_pass(loop, step, of.moving, of.checkpoints, iterations, args, vector)
     split = len(args) - len(step.outvars)
     count = sum(of.moving[split:])
 
@@ -112,7 +112,7 @@ def _apply(trips: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -
         _, tangents, state = jax.jvp(advance, pick(of.moving, now), tangents, has_aux=True)
         return left > 1, [left - 1, *state, *tangents]
 
-    return loop(push, trips > 0, [trips, *args[split:], *vector[-count:]])[-count:]
+    return loop(push, iterations > 0, [iterations, *args[split:], *vector[-count:]])[-count:]
 
 
 def _types(*_: Any, step: Jaxpr, of: _Jacobian) -> Any:
@@ -141,7 +141,7 @@ def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
 
 @replaying
 def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -> Any:
-    """The derivative of one wider loop, in which every lane makes the same number of trips."""
+    """The derivative of one wider loop, in which every lane makes the same number of iterations."""
     lanes, end, split = Lanes(axis), 1 + len(of.moving), len(step.invars) - len(step.outvars)
     ins, outs = of.sides()
     ragged, *given = (dim is not None for dim in dims)
@@ -161,10 +161,10 @@ def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -
         pairs = zip(each_lane(*borrow(active, list(args), mapped)), args[split:], strict=True)
         return [jnp.where(per_lane(active, new), new, old) for new, old in pairs]
 
-    trips, *rest = lanes.front(operands, dims, [ragged, *mapped, *pick(ins, mapped)])
+    iterations, *rest = lanes.front(operands, dims, [ragged, *mapped, *pick(ins, mapped)])
     wide, consts = trace(where_active if ragged else each_lane, *rest[: len(mapped)])
     of = replace(of, moving=(False,) * len(consts) + of.moving)
-    return _bind(jnp.max(trips, initial=0), *consts, *rest, step=wide, of=of), axes(pick(outs, mapped))
+    return _bind(jnp.max(iterations, initial=0), *consts, *rest, step=wide, of=of), axes(pick(outs, mapped))
 
 
 _bind = primitive(

@@ -109,10 +109,10 @@ def perturbed(jaxpr: Jaxpr, moving: Mask) -> Mask:
     """Which outputs have a tangent when the `moving` inputs do."""
     found: list[bool] = []
 
-    def watch(*picked: Any) -> None:
+    def probe(*picked: Any) -> None:
         found.extend(map(has_tangent, run(jaxpr, *put(moving, examples(jaxpr), picked))))
 
-    jax.make_jaxpr(lambda: jax.jvp(watch, xs := pick(moving, examples(jaxpr)), xs))()
+    jax.make_jaxpr(lambda: jax.jvp(probe, xs := pick(moving, examples(jaxpr)), xs))()
     return tuple(found)
 
 
@@ -136,9 +136,9 @@ def unknowns(jaxpr: Jaxpr, unknown: Mask) -> Mask:
     """Which outputs have to wait for the `unknown` inputs."""
     found: list[bool] = []
 
-    def watch() -> None:
+    def probe() -> None:
         args = put(unknown, examples(jaxpr), repeat(None))
         found.extend(x is None for x in evaluate_partly(partial(run, jaxpr), in_types(jaxpr), args))
 
-    jax.make_jaxpr(watch)()
+    jax.make_jaxpr(probe)()
     return tuple(found)

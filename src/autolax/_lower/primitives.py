@@ -80,7 +80,7 @@ def _split(of: Primitive, split: Any, staging: Any, /, *tracers: Any, **params: 
         with set_current_trace(staging):
             return run(params[BODY], *tracers)
     later = staging.default_process_primitive(of, tracers, params)
-    return [late if now is None else now for now, late in zip(outs, later, strict=True)]
+    return [staged if now is None else now for now, staged in zip(outs, later, strict=True)]
 
 
 def differentiate(fn: Callable[..., Arrays], primals: Any, tangents: Any, **params: Any) -> Any:
@@ -88,12 +88,12 @@ def differentiate(fn: Callable[..., Arrays], primals: Any, tangents: Any, **para
     given = [type(x) is not ad.Zero for x in tangents]
     moved: list[bool] = []
 
-    def watch(*picked: jax.Array) -> tuple[Arrays, Arrays]:
+    def probe(*picked: jax.Array) -> tuple[Arrays, Arrays]:
         outs = fn(*put(given, primals, picked), **params)
         moved.extend(map(has_tangent, outs))
         return pick(moved, outs), outs
 
-    _, pushed, outs = jax.jvp(watch, pick(given, primals), pick(given, tangents), has_aux=True)
+    _, pushed, outs = jax.jvp(probe, pick(given, primals), pick(given, tangents), has_aux=True)
     return outs, put(moved, map(zero_tangent, outs), pushed)
 
 

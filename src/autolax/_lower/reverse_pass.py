@@ -1,8 +1,8 @@
 """Reverse mode through a loop, in a fixed amount of memory.
 
-The trips are reversed a block at a time, so the states before the blocks are needed last first. A stack
-holds some of them, each the start of a stretch not yet reversed. The top stretch is run again, and
-split into blocks if the free slots allow, or else into shorter stretches by half of those slots.
+The iterations are reversed a block at a time, so the states before the blocks are needed last first. A stack
+holds some of them, each the start of a segment not yet reversed. The top segment is run again, and
+split into blocks if the free slots allow, or else into shorter segments by half of those slots.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, Var
 
 from autolax._lower.jaxprs import Arrays, Mask, pick
-from autolax._lower.tape import Trips, load, pieces, store
+from autolax._lower.tape import Replay, load, pieces, store
 from autolax._lower.types import vary, varying
 from autolax._optimize.cost import nbytes
 
@@ -25,7 +25,7 @@ from autolax._optimize.cost import nbytes
 def _sizes(step: Jaxpr, checkpoints: int | None, state: Any, row: Any) -> tuple[int, int]:
     """The slots of the stack and the rows of the tape, given the bytes of one of each.
 
-    By default they are as many as can be cleared in the time of a few trips, since even a short loop
+    By default they are as many as can be cleared in the time of a few iterations, since even a short loop
     pays for that.
     """
     touched = {var for eqn in step.eqns for var in (*eqn.invars, *eqn.outvars) if isinstance(var, Var)}
@@ -51,18 +51,18 @@ def reverse_pass(
     step: Jaxpr,
     moving: Mask,
     checkpoints: int | None,
-    trips: jax.Array,
+    iterations: jax.Array,
     args: Arrays,
     cotangents: Arrays,
 ) -> Arrays:
-    """The cotangents of the `moving` arguments, given those of the state after `trips` steps."""
-    size, zero = len(step.outvars), vary(jnp.int32(0), varying(jax.typeof(trips)))
-    again = Trips(loop, step, moving, args, cotangents, zero)
+    """The cotangents of the `moving` arguments, given those of the state after `iterations` steps."""
+    size, zero = len(step.outvars), vary(jnp.int32(0), varying(jax.typeof(iterations)))
+    again = Replay(loop, step, moving, args, cotangents, zero)
     first = pick(again.kept, args[-size:])
     width = len(first)
     slots, rows = _sizes(step, checkpoints, nbytes(map(jax.typeof, first)), nbytes(again.row))
 
-    def stretch(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
+    def segment(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
         (top, start, end), stack, rest = carry[:3], carry[3 : 4 + width], carry[4 + width :]
         tape, sums = rest[: len(again.row)], rest[len(again.row) :]
         state = load(stack[1:], top)
@@ -70,7 +70,7 @@ def reverse_pass(
         pushed = lax.div(end - start - 1, stride)
 
         def push(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
-            # A slot is overwritten until the trip that it is to hold. An inner loop would spare those
+            # A slot is overwritten until the iteration that it is to hold. An inner loop would spare those
             # stores, but make a second derivative much slower to compile.
             state, slot = again.advance(go, carry[:width]), top + 1 + lax.div(n, stride)
             return [*state, *store(carry[width:], slot, [start + n + 1, *state])]
@@ -82,11 +82,11 @@ def reverse_pass(
         tape = again.write(go & is_block, length, state, tape)
         sums = again.reverse(go & is_block, length, state, tape, sums)
         top, end = top - jnp.int32(is_block), jnp.where(is_block, last, end)
-        # Read on the next trip, the start would be fused into its late uses, and XLA would copy the stack.
+        # Read on the next iteration, the start would be fused into its late uses, and XLA would copy the stack.
         return end > 0, [top, *load(stack[:1], top), end, *stack, *tape, *sums]
 
-    # An entry of the stack is the number of a trip and the state before it.
+    # An entry of the stack is the number of an iteration and the state before it.
     stack = [lax.broadcast(x, [slots]) for x in (zero, *first)]
     sums = [*map(jnp.zeros_like, pick(moving[:-size], args)), *cotangents]
     tape = again.blank(again.row, rows)
-    return loop(stretch, trips > 0, [zero, zero, trips, *stack, *tape, *sums])[-len(sums) :]
+    return loop(segment, iterations > 0, [zero, zero, iterations, *stack, *tape, *sums])[-len(sums) :]

@@ -1,4 +1,4 @@
-"""Reverse a block of trips, as a `scan` does: write each trip's residuals to a tape, and read them back."""
+"""Reverse a block of iterations, as a `scan` does: write each iteration's residuals to a tape, and read them back."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def pieces(length: jax.Array, size: Any) -> jax.Array:
 
 
 def _linearize(step: Jaxpr, moving: Mask, args: Arrays, cotangents: Arrays) -> tuple[Any, Jaxpr]:
-    """A trip that gives its residuals after the next state, and the pullback that takes them first."""
+    """An iteration that gives its residuals after the next state, and the pullback that takes them first."""
     moved, pullbacks = moving[-len(step.outvars) :], []
 
     def record(*args: jax.Array) -> Arrays:
@@ -61,8 +61,8 @@ def _linearize(step: Jaxpr, moving: Mask, args: Arrays, cotangents: Arrays) -> t
     return trace(record, *args), pullbacks[0]
 
 
-class Trips:
-    """Runs trips of a loop again, forwards or backwards, from the part of its state that is `kept`.
+class Replay:
+    """Runs iterations of a loop again, forwards or backwards, from the part of its state that is `kept`.
 
     `loop` is the differentiable `while_loop`, so all this can be differentiated in its turn. The flag
     `go` is that of the enclosing loop.
@@ -81,7 +81,7 @@ class Trips:
         self.size = size = len(step.outvars)
         (self.record, self.consts), self.pullback = _linearize(step, moving, args, cotangents)
         self.constants = sum(moving[:-size])
-        # A residual that is the same on every trip, such as a matrix of weights, stays off the tape.
+        # A residual that is the same on every iteration, such as a matrix of weights, stays off the tape.
         self.taped = unknowns(self.record, (False,) * (len(self.record.invars) - size) + (True,) * size)[
             size:
         ]
@@ -89,7 +89,7 @@ class Trips:
         # Only what the residuals need is kept, and what computes that: not a buffer that is only filled.
         read = inputs_of(self.record, (False,) * size + self.taped)[-size:]
         kept = settle(read, lambda kept: inputs_of(step, kept)[-size:])
-        # `go` is always true here, unless it is an array of lanes that finish at different trips.
+        # `go` is always true here, unless it is an array of lanes that finish at different iterations.
         self.kept = (kept[0] and jnp.ndim(args[-size]) > 0, *kept[1:])
 
     def blank(self, types: Iterable[Any], rows: int) -> Arrays:
@@ -116,21 +116,21 @@ class Trips:
         return pick(self.kept, outs[: self.size]), outs[self.size :]
 
     def write(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays) -> Arrays:
-        """`tape` with the residuals of `length` trips from `state`."""
+        """`tape` with the residuals of `length` iterations from `state`."""
 
-        def trip(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
+        def iteration(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
             following, residuals = self._record(go, carry[: len(state)])
             return following + store(carry[len(state) :], n, pick(self.taped, residuals))
 
-        return self.repeat(trip, go, length, state + tape)[len(state) :]
+        return self.repeat(iteration, go, length, state + tape)[len(state) :]
 
     def reverse(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays, sums: Arrays) -> Arrays:
         """Take `sums`, the cotangents of the constants so far and then of the state, back over a tape."""
         split, fixed = self.constants, self._record(go, state)[1]
 
-        def trip(go: jax.Array, n: jax.Array, sums: Arrays) -> Arrays:
+        def iteration(go: jax.Array, n: jax.Array, sums: Arrays) -> Arrays:
             residuals = put(self.taped, fixed, map(retype, load(tape, length - 1 - n), self.row))
             pulled = run(self.pullback, *residuals, *sums[split:])
             return [*map(jnp.add, sums[:split], pulled), *pulled[split:]]
 
-        return self.repeat(trip, go, length, sums)
+        return self.repeat(iteration, go, length, sums)

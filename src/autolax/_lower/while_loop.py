@@ -1,7 +1,7 @@
-"""A loop whose number of trips is known only at run time, differentiable in both modes.
+"""A loop whose number of iterations is known only at run time, differentiable in both modes.
 
 It is a `lax.while_loop` inside a `custom_jvp`, so it costs nothing more until it is differentiated. For
-reverse mode the rule runs the loop once, with its effects, to count the trips, and leaves the rest to
+reverse mode the rule runs the loop once, with its effects, to count the iterations, and leaves the rest to
 `jacobian`. The whole is `opaque_call`, since JAX would drop the rule or hide the values behind the tangents
 when a user's own rule carries both through the loop.
 """
@@ -93,12 +93,12 @@ def _iterate_known(step: Jaxpr, checkpoints: int | None, *args: Any) -> list[Any
     if not (known[0] and any(known[1:])):
         return nothing
 
-    def trip(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
+    def iteration(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
         go, *carry = run_partly(silence(step), known, *args[:split], go, *put(known[1:], nothing, carry))
         return go, carry
 
     go, *carry = pick(known, args[split:])
-    return put(known[1:], nothing, while_loop(trip, go, carry, checkpoints=checkpoints))
+    return put(known[1:], nothing, while_loop(iteration, go, carry, checkpoints=checkpoints))
 
 
 def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any) -> tuple[Arrays, Arrays]:
@@ -116,8 +116,10 @@ def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any)
             return go, [carry[0] + 1, *rest]
 
         zero = filler(jax.typeof(args[split]).update(dtype=jnp.int32, weak_type=False))
-        trips, *last = while_loop(counted, args[split], [zero, *args[split + 1 :]], checkpoints=checkpoints)
-        return last + tangents_after(while_loop, silence(step), moving, checkpoints, trips, args, vector)
+        iterations, *last = while_loop(
+            counted, args[split], [zero, *args[split + 1 :]], checkpoints=checkpoints
+        )
+        return last + tangents_after(while_loop, silence(step), moving, checkpoints, iterations, args, vector)
 
     def together(*operands: jax.Array) -> Arrays:
         """The same in one loop, for forward mode."""
