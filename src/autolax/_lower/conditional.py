@@ -9,8 +9,6 @@ Each arm is a jaxpr of all the operands. `owners` names, for each output, the on
 it is read, or None: the residuals of a derivative are such, and need no select.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,15 +26,12 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from autolax._lower.devices import localise
 from autolax._lower.edit import prints, silence
 from autolax._lower.jaxprs import (
-    Arrays,
-    either,
+    Partial,
+    differentiable,
     examples,
     inputs_of,
-    negate,
     out_types,
     perturbed,
-    pick,
-    put,
     restrict,
     run,
     run_partly,
@@ -44,20 +39,22 @@ from autolax._lower.jaxprs import (
     unknowns,
 )
 from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
+from autolax._lower.masks import either, negate, pick, put
 from autolax._lower.opaque_call import opaque_call, split_equation
-from autolax._lower.primitives import primitive, zero_tangent
+from autolax._lower.primitives import Dims, Pruned, Tangents, Typing, nonzero, primitive, zero_tangent
 from autolax._lower.types import cast, filler, join
-from autolax._optimize.arrays import detach
+from autolax._optimize.arrays import Arrays, detach
+from autolax._optimize.target import TARGET
 
 Arm = Callable[[], Arrays]
+Jaxprs = tuple[Jaxpr, ...]
 Owners = tuple[int | None, ...]
 
-_LARGE = 64  # Elements. A copy for each lane of anything smaller costs little.
 _may_be_transposed = ContextVar("may_be_transposed", default=False)
 
 
 @contextmanager
-def in_call_with(args: Sequence[Any]) -> Iterator[None]:
+def in_call_with(args: Sequence[object]) -> Iterator[None]:
     """Trace a call. JAX does not say whether it is of a `custom_jvp` rule, so that goes by the arguments."""
     pair = [len(arg) for arg in args[-2:] if type(arg) is tuple]
     token = _may_be_transposed.set(_may_be_transposed.get() or (len(pair) == 2 and pair[0] == pair[1]))
@@ -83,7 +80,7 @@ def conditional(index: jax.Array, arms: Sequence[Arm]) -> Arrays:
 def _is_large(arm: Jaxpr, operand: Any) -> bool:
     """Would a copy for each lane cost much more than the select of the outputs does anyway?"""
     size = operand.aval.size if isinstance(operand.aval, ShapedArray) else 0
-    if isinstance(size, int) and size < _LARGE:
+    if isinstance(size, int) and size < TARGET.negligible:
         return False
     multiplied = any(eqn.primitive.name == "dot_general" and operand in eqn.invars for eqn in arm.eqns)
     return multiplied or all(operand.aval.shape != out.shape for out in out_types(arm))
@@ -107,26 +104,23 @@ def _branch(index: jax.Array, arms: Sequence[Arm], owners: Owners | None = None)
     return _bind(index, *operands.values(), arms=jaxprs, owners=owners)
 
 
-def _apply(index: jax.Array, *operands: jax.Array, arms: tuple[Jaxpr, ...], owners: Owners) -> Arrays:
+def _apply(index: jax.Array, *operands: jax.Array, arms: Jaxprs, owners: Owners) -> Arrays:
     return _switch(index, [partial(run, arm, *operands) for arm in arms])
 
 
-def _types(*_: Any, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
+def _types(*_: ShapedArray, arms: Jaxprs, owners: Owners) -> Typing:
     return out_types(arms[0]), {effect for arm in arms for effect in arm.effects}
 
 
-def _jvp(primals: Any, tangents: Any, *, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
+def _jvp(primals: Arrays, tangents: Tangents, *, arms: Jaxprs, owners: Owners) -> tuple[Arrays, Tangents]:
     """One branch for the outputs and each arm's residuals, and a linear one for the tangents."""
     index, *operands = primals
-    moving = tuple(type(x) is not ad.Zero for x in tangents[1:])
+    moving = nonzero(tangents[1:])
     moved = either(*(perturbed(arm, moving) for arm in arms))
     count, linears = len(owners), []
 
     def linearize(arm: Jaxpr, *operands: jax.Array) -> Arrays:
-        def advance(*picked: jax.Array) -> tuple[Arrays, Arrays]:
-            outs = run(arm, *put(moving, operands, picked))
-            return pick(moved, outs), outs
-
+        advance = differentiable(partial(run, arm), operands, moving, moved)
         _, linear, outs = jax.linearize(advance, *pick(moving, operands), has_aux=True)
         jaxpr, residuals = trace(linear, *pick(moving, tangents[1:]))
         # Operands and constants reach the linear branch directly, not as copies made by this one.
@@ -154,9 +148,11 @@ def _jvp(primals: Any, tangents: Any, *, arms: tuple[Jaxpr, ...], owners: Owners
     return outs[:count], put(moved, map(zero_tangent, outs[:count]), pushed)
 
 
-def _transpose(cotangents: Any, index: Any, *operands: Any, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
+def _transpose(
+    cotangents: Tangents, index: jax.Array, *operands: object, arms: Jaxprs, owners: Owners
+) -> Partial:
     linear = tuple(map(ad.is_undefined_primal, operands))
-    live = tuple(type(x) is not ad.Zero for x in cotangents)
+    live = nonzero(cotangents)
 
     def pull(arm: Jaxpr) -> Arrays:
         transposed = jax.linear_transpose(restrict(arm, operands, linear, live), *pick(linear, examples(arm)))
@@ -165,7 +161,7 @@ def _transpose(cotangents: Any, index: Any, *operands: Any, arms: tuple[Jaxpr, .
     return [None, *put(linear, [None] * len(linear), _branch(index, [partial(pull, arm) for arm in arms]))]
 
 
-def _split(index: Any, *operands: Any, arms: tuple[Jaxpr, ...], owners: Owners) -> list[Any]:
+def _split(index: jax.Array | None, *operands: jax.Array | None, arms: Jaxprs, owners: Owners) -> Partial:
     known = negate(either(*(unknowns(arm, tuple(x is None for x in operands)) for arm in arms)))
     if index is None or not any(known):
         return [None] * len(owners)
@@ -177,8 +173,8 @@ def _split(index: Any, *operands: Any, arms: tuple[Jaxpr, ...], owners: Owners) 
     return put(known, [None] * len(owners), outs)
 
 
-def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners: Owners) -> Any:
-    lanes, ragged, mapped = Lanes(axis), dims[0] is not None, tuple(dim is not None for dim in dims[1:])
+def _batch(lanes: Lanes, values: Arrays, dims: Dims, *, arms: Jaxprs, owners: Owners) -> tuple[Arrays, Dims]:
+    ragged, mapped = dims[0] is not None, tuple(dim is not None for dim in dims[1:])
     index, operands = values[0], lanes.front(values[1:], dims[1:], mapped)
     selected = [ragged and owner is None for owner in owners]
     differ = either(selected, *(reached(arm, lanes, mapped) for arm in arms))
@@ -205,9 +201,9 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
         arms = [skip, lambda: run(silence(jaxpr), *consts, *borrow(taken, operands, mapped))]
         return _branch(jnp.any(taken), arms, (1,) * len(owners))
 
-    def select(call: Any, index: jax.Array, *operands: jax.Array) -> Arrays:
+    def select(call: Callable[..., Arrays], index: jax.Array, *operands: jax.Array) -> Arrays:
         index = index.astype(jnp.int32)
-        outs: Arrays = call(index == 0, wide[0], operands)
+        outs = call(index == 0, wide[0], operands)
         for i, arm in enumerate(wide[1:], 1):
             taken = index == i
             for k, new in enumerate(call(taken, arm, operands)):
@@ -219,7 +215,7 @@ def _batch(axis: Any, values: Any, dims: Any, *, arms: tuple[Jaxpr, ...], owners
     return opaque_call(partial(select, guarded), index, *operands, shortcut=plain), axes(differ)
 
 
-def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
+def _prune(used: list[bool], eqn: JaxprEqn) -> Pruned:
     arms, owners = eqn.params["arms"], eqn.params["owners"]
     read = either(*(inputs_of(arm, used) for arm in arms))
     arms = tuple(dce_jaxpr(arm, used, read)[0] for arm in arms)

@@ -1,7 +1,5 @@
 """Loops whose number of iterations is known before they start."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -79,7 +77,7 @@ def masked_loop(
     body: Callable[[jax.Array, jax.Array, Arrays], Arrays],
     length: jax.Array,
     carry: Arrays,
-    first: Any,
+    first: jax.Array | int,
     places: range,
     known: Known,
 ) -> Arrays | None:

@@ -5,22 +5,24 @@ In a block that only some devices run, that sum would hang, or pair up the wrong
 operands are made varying before the block, and the marks inside it become a change of type only.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
 from autolax._lower.edit import rewrite, rewrite_params
-from autolax._lower.jaxprs import Arrays, in_types, run, trace
+from autolax._lower.jaxprs import in_types, run, trace
 from autolax._lower.types import vary, varying, with_varying
+from autolax._optimize.arrays import Arrays
 
 
-def _transpose(cotangent: jax.Array, x: Any, *, over: frozenset[str], summed: tuple[str, ...]) -> Arrays:
+def _transpose(
+    cotangent: jax.Array, x: ad.UndefinedPrimal, *, over: frozenset[str], summed: tuple[str, ...]
+) -> Arrays:
     return [_retype_p.bind(lax.psum(cotangent, summed), over=varying(x.aval), summed=())]
 
 
@@ -33,12 +35,12 @@ ad.deflinear2(_retype_p, _transpose)
 batching.defvectorized(_retype_p)
 
 
-def retype(x: jax.Array, to: Any) -> Any:
+def retype(x: jax.Array, to: ShapedArray) -> Any:
     """`x`, typed as varying just as `to` does, in a block where every device is on its own."""
     return x if varying(jax.typeof(x)) == varying(to) else _retype_p.bind(x, over=varying(to), summed=())
 
 
-def _collective_axes(jaxpr: Jaxpr) -> Iterator[Any]:
+def _collective_axes(jaxpr: Jaxpr) -> Iterator[str]:
     for eqn in jaxpr.eqns:
         if eqn.primitive.name not in ("pvary", "axis_index"):
             names = eqn.params.get("axis_name", eqn.params.get("axes", ()))

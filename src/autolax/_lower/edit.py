@@ -1,33 +1,42 @@
 """Edit a jaxpr at every depth, keeping its types."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Set
+from functools import cache, partial
 from typing import Any
 
 import jax
+from jax.experimental import checkify, io_callback
 from jax.extend import linear_util
 from jax.extend.core import DropVar, Jaxpr, JaxprEqn, jaxpr_as_fun
 
-Edit = Callable[[JaxprEqn], Any]
+from autolax._tracing import jaxpr_of
+
+Edit = Callable[[JaxprEqn], JaxprEqn | None]
+
+_STAGERS: dict[str, Callable[[bool], object]] = {
+    "print": lambda ordered: jax.debug.callback(print, ordered=ordered),
+    "io": lambda ordered: io_callback(print, None, ordered=ordered),
+    "check": lambda _: checkify.check(True, ""),
+}
 
 
-# JAX does not export these classes.
-_PRINTS = {"DebugEffect", "OrderedDebugEffect"}
-_HOST_EFFECTS = {*_PRINTS, "IOEffect", "OrderedIOEffect", "ErrorEffect"}
+@cache
+def _effect_classes(*kinds: str) -> tuple[type, ...]:
+    """JAX does not export these classes, so they are read off a jaxpr that has such effects."""
+    staged = jaxpr_of(lambda: [_STAGERS[kind](ordered) for kind in kinds for ordered in (False, True)])
+    return tuple(map(type, staged.effects))
 
 
-def prints(effects: Any) -> set[Any]:
-    return {effect for effect in effects if type(effect).__name__ in _PRINTS}
+def prints(effects: Set[object]) -> set[object]:
+    return {effect for effect in effects if isinstance(effect, _effect_classes("print"))}
 
 
 def has_checks(jaxpr: Jaxpr) -> bool:
-    return any(type(effect).__name__ == "ErrorEffect" for effect in jaxpr.effects)
+    return any(isinstance(effect, _effect_classes("check")) for effect in jaxpr.effects)
 
 
-def _on_host(effects: Any) -> set[Any]:
-    return {effect for effect in effects if type(effect).__name__ in _HOST_EFFECTS}
+def _on_host(effects: Set[object]) -> set[object]:
+    return {effect for effect in effects if isinstance(effect, _effect_classes(*_STAGERS))}
 
 
 def rewrite(value: Any, edit: Edit) -> Any:
@@ -57,7 +66,7 @@ def rewrite_params(params: dict[str, Any], edit: Edit) -> dict[str, Any]:
     return {name: rewritten(name, value) for name, value in params.items()}
 
 
-def _call_rewritten(fn: Any, edit: Edit, *args: Any) -> Any:
+def _call_rewritten(fn: Callable[..., object], edit: Edit, *args: object) -> object:
     closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
     outs = jaxpr_as_fun(rewrite(closed, edit))(*jax.tree.leaves(args))
     return jax.tree.unflatten(jax.tree.structure(shapes), outs)

@@ -11,29 +11,28 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters import ad
 
 from autolax._lower.jaxprs import (
-    Arrays,
-    Mask,
-    either,
+    Partial,
+    differentiable,
+    in_types,
     inputs_of,
-    pick,
-    put,
     replaying,
     restrict,
     run,
-    settle,
     trace,
 )
 from autolax._lower.lanes import Lanes, axes, borrow, per_lane, reached
-from autolax._lower.primitives import differentiate, primitive
+from autolax._lower.masks import Mask, either, pick, put, settle
+from autolax._lower.primitives import Dims, Pruned, Tangents, Typing, differentiate, nonzero, primitive
 from autolax._lower.reverse_pass import reverse_pass
+from autolax._optimize.arrays import Arrays
 
 
 @dataclass(frozen=True)
@@ -103,11 +102,7 @@ def _apply(iterations: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobi
 
     def push(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
         left, now = carry[0], [*args[:split], go & carry[1], *carry[2:-count]]
-
-        def advance(*picked: jax.Array) -> tuple[Arrays, Arrays]:
-            state = run(step, *put(of.moving, now, picked))
-            return pick(of.moving[split:], state), state
-
+        advance = differentiable(partial(run, step), now, of.moving, of.moving[split:])
         tangents = vector[:-count] + carry[-count:]
         _, tangents, state = jax.jvp(advance, pick(of.moving, now), tangents, has_aux=True)
         return left > 1, [left - 1, *state, *tangents]
@@ -115,22 +110,22 @@ def _apply(iterations: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobi
     return loop(push, iterations > 0, [iterations, *args[split:], *vector[-count:]])[-count:]
 
 
-def _types(*_: Any, step: Jaxpr, of: _Jacobian) -> Any:
-    return [var.aval.to_tangent_aval() for var in pick(of.sides()[1], step.invars)], step.effects
+def _types(*_: ShapedArray, step: Jaxpr, of: _Jacobian) -> Typing:
+    return [each.to_tangent_aval() for each in pick(of.sides()[1], in_types(step))], step.effects
 
 
-def _transpose(cotangents: Any, *operands: Any, step: Jaxpr, of: _Jacobian) -> Any:
+def _transpose(cotangents: Tangents, *operands: object, step: Jaxpr, of: _Jacobian) -> Partial:
     fixed, vector = operands[: 1 + len(of.moving)], operands[1 + len(of.moving) :]
-    needed, ins, outs = of.only(type(x) is not ad.Zero for x in cotangents)
+    needed, ins, outs = of.only(nonzero(cotangents))
     if not any(outs):
         return [None] * len(operands)
-    cotangents = map(ad.instantiate_zeros, pick(outs, cotangents))
-    pulled = _bind(*fixed, *cotangents, step=step, of=replace(needed, transposed=not of.transposed))
+    given = map(ad.instantiate_zeros, pick(outs, cotangents))
+    pulled = _bind(*fixed, *given, step=step, of=replace(needed, transposed=not of.transposed))
     pairs = zip(put(ins, [None] * len(vector), pulled), vector, strict=True)
     return [None] * len(fixed) + [x if ad.is_undefined_primal(operand) else None for x, operand in pairs]
 
 
-def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
+def _prune(used: list[bool], eqn: JaxprEqn) -> Pruned:
     if not any(used):
         return [False] * len(eqn.invars), None
     needed, ins, outs = eqn.params["of"].only(used)
@@ -140,9 +135,9 @@ def _prune(used: list[bool], eqn: JaxprEqn) -> Any:
 
 
 @replaying
-def _batch(axis: Any, operands: Any, dims: Any, *, step: Jaxpr, of: _Jacobian) -> Any:
+def _batch(lanes: Lanes, operands: Arrays, dims: Dims, *, step: Jaxpr, of: _Jacobian) -> tuple[Arrays, Dims]:
     """The derivative of one wider loop, in which every lane makes the same number of iterations."""
-    lanes, end, split = Lanes(axis), 1 + len(of.moving), len(step.invars) - len(step.outvars)
+    end, split = 1 + len(of.moving), len(step.invars) - len(step.outvars)
     ins, outs = of.sides()
     ragged, *given = (dim is not None for dim in dims)
     if not (ragged or any(given) or step.effects):

@@ -1,75 +1,59 @@
 """Make, run and question jaxprs whose constants are ordinary inputs."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial, wraps
-from itertools import compress, repeat
+from itertools import repeat
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 import jax
 from jax.api_util import debug_info
+from jax.core import ShapedArray
 from jax.extend import linear_util
 from jax.extend.core import Jaxpr, take_current_trace
 from jax.interpreters import ad, partial_eval
 
+from autolax._lower.masks import Mask, pick, put
 from autolax._lower.types import filler
+from autolax._optimize.arrays import Arrays
+from autolax._optimize.graph import types_of
 from autolax._tracing import jaxpr_of
 
-Arrays = list[jax.Array]
-Mask = tuple[bool, ...]
+#: Arrays, with None for each that is not known yet.
+Partial = Sequence[jax.Array | None]
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def trace(fn: Callable[..., Sequence[Any]], *args: Any) -> tuple[Jaxpr, Arrays]:
+def trace(fn: Callable[..., object], *args: object) -> tuple[Jaxpr, Arrays]:
     """A jaxpr that takes what `fn` closes over and then `args`, and the values it closes over."""
     closed = jaxpr_of(fn, *args)
     jaxpr = closed.jaxpr
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]), list(closed.consts)
 
 
-def run(jaxpr: Jaxpr, *args: Any) -> Arrays:
+def run(jaxpr: Jaxpr, *args: object) -> Arrays:
     return jax.core.eval_jaxpr(jaxpr, [], *args)
 
 
-def pick(mask: Iterable[bool], values: Iterable[Any]) -> list[Any]:
-    return list(compress(values, mask))
-
-
-def put(mask: Iterable[bool], values: Iterable[Any], picked: Iterable[Any]) -> list[Any]:
-    """`values` with the masked ones replaced: the inverse of `pick`."""
-    new = iter(picked)
-    return [next(new) if chosen else value for chosen, value in zip(mask, values, strict=True)]
-
-
-def negate(mask: Iterable[bool]) -> Mask:
-    return tuple(not each for each in mask)
-
-
-def either(*masks: Iterable[bool]) -> Mask:
-    return tuple(map(any, zip(*masks, strict=True)))
-
-
-def settle(mask: Mask, spread: Callable[[Mask], Iterable[bool]]) -> Mask:
-    """The least mask that includes `mask` and that `spread` adds nothing to."""
-    while (wider := either(mask, spread(mask))) != mask:
-        mask = wider
-    return mask
-
-
-def restrict(jaxpr: Jaxpr, args: Sequence[Any], ins: Mask, outs: Mask) -> Callable[..., Arrays]:
+def restrict(jaxpr: Jaxpr, args: Sequence[object], ins: Mask, outs: Mask) -> Callable[..., Arrays]:
     """The jaxpr as a function from its `ins` to its `outs`, with its other inputs taken from `args`."""
     return lambda *picked: pick(outs, run(jaxpr, *put(ins, args, picked)))
 
 
-def in_types(jaxpr: Jaxpr) -> list[Any]:
-    return [var.aval for var in jaxpr.invars]
+def differentiable(
+    fn: Callable[..., Arrays], args: Sequence[jax.Array], ins: Mask, outs: Mask
+) -> Callable[..., tuple[Arrays, Arrays]]:
+    """`fn` restricted in the same way, with all its results as the auxiliary data of `jax.jvp` or `jax.vjp`."""
+    return lambda *picked: (pick(outs, results := fn(*put(ins, args, picked))), results)
 
 
-def out_types(jaxpr: Jaxpr) -> list[Any]:
-    return [var.aval for var in jaxpr.outvars]
+def in_types(jaxpr: Jaxpr) -> list[ShapedArray]:
+    return types_of(jaxpr.invars)
+
+
+def out_types(jaxpr: Jaxpr) -> list[ShapedArray]:
+    return types_of(jaxpr.outvars)
 
 
 def inputs_of(jaxpr: Jaxpr, outs: Iterable[bool]) -> Mask:
@@ -88,17 +72,17 @@ def replaying(fn: Callable[P, T]) -> Callable[P, T]:
 
 def remembered(ask: Callable[..., Mask]) -> Callable[..., Mask]:
     """Cache a question about a jaxpr. Asking afresh would double the work at each level of nesting."""
-    answers: WeakKeyDictionary[Jaxpr, dict[Any, Mask]] = WeakKeyDictionary()
+    answers: WeakKeyDictionary[Jaxpr, dict[Hashable, Mask]] = WeakKeyDictionary()
 
     @wraps(ask)
-    def recall(jaxpr: Jaxpr, *question: Any) -> Mask:
+    def recall(jaxpr: Jaxpr, *question: Hashable) -> Mask:
         known = answers.setdefault(jaxpr, {})
         return known[question] if question in known else known.setdefault(question, ask(jaxpr, *question))
 
     return recall
 
 
-def has_tangent(x: Any) -> bool:
+def has_tangent(x: jax.Array) -> bool:
     """Does `x`, a value under the innermost `jax.jvp`, depend on what is being differentiated?"""
     with take_current_trace() as current:
         return type(current.to_primal_tangent_pair(x)[1]) is not ad.Zero
@@ -109,14 +93,14 @@ def perturbed(jaxpr: Jaxpr, moving: Mask) -> Mask:
     """Which outputs have a tangent when the `moving` inputs do."""
     found: list[bool] = []
 
-    def probe(*picked: Any) -> None:
+    def probe(*picked: jax.Array) -> None:
         found.extend(map(has_tangent, run(jaxpr, *put(moving, examples(jaxpr), picked))))
 
     jax.make_jaxpr(lambda: jax.jvp(probe, xs := pick(moving, examples(jaxpr)), xs))()
     return tuple(found)
 
 
-def evaluate_partly(fn: Callable[..., Any], types: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+def evaluate_partly(fn: Callable[..., Arrays], types: Sequence[ShapedArray], args: Partial) -> list[Any]:
     """`fn(*args)`, where None stands for an unknown argument, or a result that needs one."""
     partly = [
         partial_eval.PartialVal.unknown(of) if x is None else partial_eval.PartialVal.known(x)
@@ -126,7 +110,7 @@ def evaluate_partly(fn: Callable[..., Any], types: Sequence[Any], args: Sequence
     return [out.get_known() for out in partial_eval.trace_to_jaxpr_nounits(wrapped, partly)[1]]
 
 
-def run_partly(jaxpr: Jaxpr, outs: Mask, *args: Any) -> Arrays:
+def run_partly(jaxpr: Jaxpr, outs: Mask, *args: jax.Array | None) -> Arrays:
     """These outputs, none of which needs an argument that is None."""
     return pick(outs, evaluate_partly(partial(run, jaxpr), in_types(jaxpr), args))
 

@@ -1,8 +1,6 @@
 """One `vmap` axis, as a batching rule sees it."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +10,9 @@ from jax import lax
 from jax.extend.core import Jaxpr
 from jax.interpreters import batching
 
-from autolax._lower.jaxprs import Arrays, Mask, examples, pick, put, remembered, replaying, run
-from autolax._optimize.arrays import detach
+from autolax._lower.jaxprs import examples, remembered, replaying, run
+from autolax._lower.masks import Mask, pick, put
+from autolax._optimize.arrays import Arrays, detach
 
 
 def axes(mapped: Sequence[bool]) -> list[int | None]:
@@ -46,7 +45,7 @@ def borrow(active: jax.Array, values: Arrays, mapped: Mask) -> Arrays:
 class Lanes:
     axis: Any  # The `AxisData` that JAX hands to a batching rule.
 
-    def front(self, values: Sequence[Any], dims: Sequence[int | None], mapped: Sequence[bool]) -> Arrays:
+    def front(self, values: Arrays, dims: Sequence[int | None], mapped: Sequence[bool]) -> Arrays:
         """`values` with the lanes on the first axis of each mapped one, broadcast if it had none."""
         split = self.axis.explicit_mesh_axis
 
@@ -58,7 +57,7 @@ class Lanes:
 
         return [move(x, dim) if each else x for x, dim, each in zip(values, dims, mapped, strict=True)]
 
-    def map(self, fn: Any, ins: Mask, outs: Mask) -> Any:
+    def map(self, fn: Callable[..., Arrays], ins: Mask, outs: Mask) -> Callable[..., Arrays]:
         name, size, spmd = self.axis.name, self.axis.size, self.axis.spmd_name
         return jax.vmap(fn, tuple(axes(ins)), axes(outs), name, size, spmd)
 
@@ -71,7 +70,7 @@ def reached(jaxpr: Jaxpr, lanes: Lanes, mapped: Mask) -> Mask:
     watch = jax.custom_batching.custom_vmap(lambda *_: [])
 
     @watch.def_vmap
-    def _(size: int, batched: list[bool], *outs: Any) -> tuple[Arrays, list[bool]]:
+    def _(size: int, batched: list[bool], *outs: jax.Array) -> tuple[Arrays, list[bool]]:
         found[:] = batched
         return [], []
 

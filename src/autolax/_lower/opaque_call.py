@@ -1,37 +1,28 @@
-"""A call with a say in how it is compiled, split into known and unknown parts, and transposed."""
-
-from __future__ import annotations
+"""A call that JAX does not look into, so that we decide how it is compiled, partly evaluated and transposed."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Var
+from jax.extend.core import Jaxpr, JaxprEqn, Var
 from jax.interpreters import ad
 
 from autolax._lower.edit import has_checks, silence_equation
-from autolax._lower.jaxprs import (
-    Arrays,
-    evaluate_partly,
-    in_types,
-    negate,
-    out_types,
-    pick,
-    put,
-    restrict,
-    run,
-    trace,
-)
+from autolax._lower.jaxprs import Partial, evaluate_partly, in_types, out_types, restrict, run, trace
 from autolax._lower.lanes import Lanes, axes, reached
-from autolax._lower.primitives import BODY, CHECKIFY_OPENS, differentiate, primitive
+from autolax._lower.masks import Mask, negate, pick, put
+from autolax._lower.primitives import BODY, Dims, Tangents, differentiate, nonzero, primitive
 from autolax._lower.types import filler
+from autolax._optimize.arrays import Arrays
+from autolax._optimize.graph import types_of
+from autolax._optimize.target import TARGET
 
-Function = Callable[..., list[Any]]
+Function = Callable[..., Partial]
 
 
 def opaque_call(
-    fn: Function, *args: Any, shortcut: Function | None = None, split: Function | None = None
+    fn: Function, *args: jax.Array, shortcut: Function | None = None, split: Function | None = None
 ) -> Arrays:
     """`fn(*args)`. None of the functions may close over a tracer.
 
@@ -39,7 +30,7 @@ def opaque_call(
     as for `primitive`; without it, partial evaluation opens the call.
     """
     jaxpr, consts = trace(fn, *args)
-    if has_checks(jaxpr) and not CHECKIFY_OPENS:
+    if has_checks(jaxpr) and not TARGET.checkify_opens_calls:
         return run(jaxpr, *consts, *args)
     skip = len(consts)
 
@@ -49,27 +40,27 @@ def opaque_call(
     return _bind(*consts, *args, **{BODY: jaxpr}, shortcut=padded(shortcut), split=padded(split))
 
 
-def _transpose(cotangents: Any, *args: Any, **params: Any) -> Any:
+def _transpose(cotangents: Tangents, *args: object, **params: Jaxpr) -> Partial:
     """A linear function is its own derivative, and a loop has a reverse mode but no transpose."""
     linear = tuple(map(ad.is_undefined_primal, args))
-    live = tuple(type(x) is not ad.Zero for x in cotangents)
+    live = nonzero(cotangents)
     zeros = map(filler, pick(linear, in_types(params[BODY])))
     pull = jax.vjp(restrict(params[BODY], args, linear, live), *zeros)[1]
     return put(linear, [None] * len(args), pull(pick(live, cotangents)))
 
 
-def _batch(axis: Any, args: Any, dims: Any, **functions: Any) -> Any:
+def _batch(lanes: Lanes, args: Arrays, dims: Dims, **functions: Any) -> tuple[Arrays, Dims]:
     body = functions.pop(BODY)
-    lanes, mapped = Lanes(axis), tuple(dim is not None for dim in dims)
+    mapped = tuple(dim is not None for dim in dims)
     outs = reached(body, lanes, mapped)
     wide = lanes.map(partial(run, body), mapped, outs)
     functions = {name: fn and lanes.map(fn, mapped, outs) for name, fn in functions.items()}
     return opaque_call(wide, *lanes.front(args, dims, mapped), **functions), axes(outs)
 
 
-def split_equation(_policy: Any, unknown: Any, saved: Any, eqn: Any) -> Any:
+def split_equation(_policy: object, unknown: Mask, saved: Mask, eqn: JaxprEqn) -> tuple[object, ...]:
     """Split an equation for `jax.checkpoint`: its known outputs now, and all of it again later."""
-    types = [var.aval for var in eqn.invars]
+    types = types_of(eqn.invars)
     found: list[bool] = []
 
     def known(*picked: jax.Array) -> Arrays:

@@ -1,22 +1,30 @@
 """Define primitives whose meaning is a function or a jaxpr."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive, set_current_trace
+from jax.core import ShapedArray
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import JaxprEqn, Primitive, set_current_trace
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from autolax._lower.jaxprs import Arrays, has_tangent, pick, put, run
+from autolax._lower.jaxprs import Partial, has_tangent, run
+from autolax._lower.lanes import Lanes
+from autolax._lower.masks import Mask, pick, put
+from autolax._optimize.arrays import Arrays
+from autolax._optimize.target import TARGET
 
-#: Before JAX 0.12.2, `checkify` opens any primitive with a parameter `call_jaxpr`. Since then it refuses one.
-CHECKIFY_OPENS = jax.__version_info__ < (0, 12, 2)
 #: The parameter that holds the jaxpr which a primitive stands for.
-BODY = "call_jaxpr" if CHECKIFY_OPENS else "body"
+BODY = "call_jaxpr" if TARGET.checkify_opens_calls else "body"
+
+Tangents = Sequence[jax.Array | ad.Zero]
+#: The axis along which each operand or result is mapped, if it is.
+Dims = Sequence[int | None]
+Typing = tuple[Sequence[ShapedArray], Set[object]]
+Pruned = tuple[list[bool], JaxprEqn | None]
 
 
 class _Primitive(Primitive):
@@ -32,21 +40,21 @@ class _Primitive(Primitive):
         return list(map(_fresh, bind(*map(_fresh, args), **params)))
 
 
-def _fresh(x: Any) -> Any:
+def _fresh(x: jax.Array) -> jax.Array:
     return jax.random.clone(x) if jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key) else x
 
 
 def primitive(
     name: str,
-    impl: Any,
-    types: Any,
+    impl: Callable[..., Partial],
+    types: Callable[..., Typing],
     *,
-    jvp: Any,
-    transpose: Any,
-    batch: Any,
-    prune: Any = None,
-    split: Any = None,
-    split_equation: Any = None,
+    jvp: Callable[..., tuple[Arrays, Tangents]],
+    transpose: Callable[..., Partial],
+    batch: Callable[..., tuple[Arrays, Dims]],
+    prune: Callable[[list[bool], JaxprEqn], Pruned] | None = None,
+    split: Callable[..., Partial] | None = None,
+    split_equation: Callable[..., Any] | None = None,
 ) -> Callable[..., Arrays]:
     """Define a primitive that runs as `impl` does but transforms by its own rules, and give its `bind`.
 
@@ -61,16 +69,18 @@ def primitive(
     mlir.register_lowering(new, mlir.lower_fun(impl, multiple_results=True))
     ad.primitive_jvps[new] = jvp
     ad.primitive_transposes[new] = transpose
-    batching.fancy_primitive_batchers[new] = batch
+    batching.fancy_primitive_batchers[new] = lambda axis, *args, **params: batch(Lanes(axis), *args, **params)
     if prune:  # The arguments between the first and the last differ between versions of JAX.
         partial_eval.dce_rules[new] = lambda used, *rest: prune(used, rest[-1])
-    if split:
+    if split and split_equation:
         partial_eval.custom_partial_eval_rules[new] = partial(_split, new, split)
         partial_eval.partial_eval_jaxpr_custom_rules[new] = split_equation
     return new.bind  # type: ignore[no-any-return]
 
 
-def _split(of: Primitive, split: Any, staging: Any, /, *tracers: Any, **params: Any) -> Any:
+def _split(
+    of: Primitive, split: Callable[..., Partial], staging: Any, /, *tracers: Any, **params: Any
+) -> Any:
     """The known outputs now. For the rest, the whole equation runs later, as `lax.while_loop` has it."""
     args = [tracer.pval.get_known() for tracer in tracers]
     if all(x is not None for x in args):
@@ -83,9 +93,11 @@ def _split(of: Primitive, split: Any, staging: Any, /, *tracers: Any, **params: 
     return [staged if now is None else now for now, staged in zip(outs, later, strict=True)]
 
 
-def differentiate(fn: Callable[..., Arrays], primals: Any, tangents: Any, **params: Any) -> Any:
+def differentiate(
+    fn: Callable[..., Arrays], primals: Arrays, tangents: Tangents, **params: object
+) -> tuple[Arrays, Tangents]:
     """The JVP rule of a primitive that means `fn`."""
-    given = [type(x) is not ad.Zero for x in tangents]
+    given = nonzero(tangents)
     moved: list[bool] = []
 
     def probe(*picked: jax.Array) -> tuple[Arrays, Arrays]:
@@ -95,6 +107,10 @@ def differentiate(fn: Callable[..., Arrays], primals: Any, tangents: Any, **para
 
     _, pushed, outs = jax.jvp(probe, pick(given, primals), pick(given, tangents), has_aux=True)
     return outs, put(moved, map(zero_tangent, outs), pushed)
+
+
+def nonzero(tangents: Tangents) -> Mask:
+    return tuple(not isinstance(x, (ad.Zero, SymbolicZero)) for x in tangents)
 
 
 def zero_tangent(x: jax.Array) -> ad.Zero:

@@ -5,10 +5,7 @@ holds some of them, each the start of a segment not yet reversed. The top segmen
 split into blocks if the free slots allow, or else into shorter segments by half of those slots.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +13,14 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, Var
 
-from autolax._lower.jaxprs import Arrays, Mask, pick
+from autolax._lower.masks import Mask, pick
 from autolax._lower.tape import Replay, load, pieces, store
 from autolax._lower.types import vary, varying
+from autolax._optimize.arrays import Arrays
 from autolax._optimize.cost import nbytes
 
 
-def _sizes(step: Jaxpr, checkpoints: int | None, state: Any, row: Any) -> tuple[int, int]:
+def _sizes(step: Jaxpr, checkpoints: int | None, state: int, row: int) -> tuple[int, int]:
     """The slots of the stack and the rows of the tape, given the bytes of one of each.
 
     By default they are as many as can be cleared in the time of a few iterations, since even a short loop

@@ -1,7 +1,5 @@
 """A constant that can be looked up while tracing, and is filled in only afterwards."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +9,7 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
+from jax.typing import ArrayLike
 
 from autolax._lower import types
 
@@ -20,14 +19,14 @@ class Table:
         self.type = of
         self.entries: Any = None
 
-    def look_up(self, indices: Sequence[Any]) -> jax.Array:
+    def look_up(self, indices: Sequence[ArrayLike]) -> jax.Array:
         return _look_up.bind(*map(jnp.asarray, indices), table=self)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return "host_values"
 
 
-def _gather(*indices: Any, table: Table) -> jax.Array:
+def _gather(*indices: jax.Array, table: Table) -> jax.Array:
     # A table is left empty when the trace that made it was thrown away.
     entries = np.zeros((1,) * len(indices) + table.type.shape) if table.entries is None else table.entries
     return types.convert(jnp.asarray(entries)[indices], table.type.dtype, table.type.weak_type)
@@ -40,7 +39,9 @@ def _type(*indices: ShapedArray, table: Table) -> ShapedArray:
     return like.update(shape=shape, dtype=table.type.dtype, weak_type=table.type.weak_type, sharding=sharding)  # type: ignore[no-any-return]
 
 
-def _batched(indices: Sequence[Any], dims: Sequence[int | None], *, table: Table) -> tuple[jax.Array, int]:
+def _batched(
+    indices: Sequence[ArrayLike], dims: Sequence[int | None], *, table: Table
+) -> tuple[jax.Array, int]:
     aligned = [x if d is None else jnp.moveaxis(x, d, 0) for x, d in zip(indices, dims, strict=True)]
     return table.look_up(jnp.broadcast_arrays(*aligned)), 0
 

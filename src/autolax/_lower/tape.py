@@ -1,29 +1,19 @@
 """Reverse a block of iterations, as a `scan` does: write each iteration's residuals to a tape, and read them back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr
 
 from autolax._lower.devices import retype
-from autolax._lower.jaxprs import (
-    Arrays,
-    Mask,
-    inputs_of,
-    out_types,
-    pick,
-    put,
-    run,
-    settle,
-    trace,
-    unknowns,
-)
+from autolax._lower.jaxprs import differentiable, inputs_of, out_types, run, trace, unknowns
+from autolax._lower.masks import Mask, pick, put, settle
 from autolax._lower.types import filler, vary, varying
+from autolax._optimize.arrays import Arrays
 
 
 def load(buffers: Arrays, place: jax.Array) -> Arrays:
@@ -39,20 +29,19 @@ def store(buffers: Arrays, place: jax.Array, values: Arrays) -> Arrays:
     ]
 
 
-def pieces(length: jax.Array, size: Any) -> jax.Array:
+def pieces(length: jax.Array, size: jax.Array | int) -> jax.Array:
     """`length / size` rounded up, for a positive length."""
     return lax.div(length - 1, jnp.int32(size)) + 1
 
 
-def _linearize(step: Jaxpr, moving: Mask, args: Arrays, cotangents: Arrays) -> tuple[Any, Jaxpr]:
+def _linearize(
+    step: Jaxpr, moving: Mask, args: Arrays, cotangents: Arrays
+) -> tuple[tuple[Jaxpr, Arrays], Jaxpr]:
     """An iteration that gives its residuals after the next state, and the pullback that takes them first."""
     moved, pullbacks = moving[-len(step.outvars) :], []
 
     def record(*args: jax.Array) -> Arrays:
-        def advance(*picked: jax.Array) -> tuple[Arrays, Arrays]:
-            state = run(step, *put(moving, args, picked))
-            return pick(moved, state), state
-
+        advance = differentiable(partial(run, step), args, moving, moved)
         _, pull, state = jax.vjp(advance, *pick(moving, args), has_aux=True)
         pullback, residuals = trace(pull, cotangents)
         pullbacks.append(pullback)
@@ -82,9 +71,8 @@ class Replay:
         (self.record, self.consts), self.pullback = _linearize(step, moving, args, cotangents)
         self.constants = sum(moving[:-size])
         # A residual that is the same on every iteration, such as a matrix of weights, stays off the tape.
-        self.taped = unknowns(self.record, (False,) * (len(self.record.invars) - size) + (True,) * size)[
-            size:
-        ]
+        is_state = (False,) * (len(self.record.invars) - size) + (True,) * size
+        self.taped = unknowns(self.record, is_state)[size:]
         self.row = pick(self.taped, out_types(self.record)[size:])
         # Only what the residuals need is kept, and what computes that: not a buffer that is only filled.
         read = inputs_of(self.record, (False,) * size + self.taped)[-size:]
@@ -92,7 +80,7 @@ class Replay:
         # `go` is always true here, unless it is an array of lanes that finish at different iterations.
         self.kept = (kept[0] and jnp.ndim(args[-size]) > 0, *kept[1:])
 
-    def blank(self, types: Iterable[Any], rows: int) -> Arrays:
+    def blank(self, types: Iterable[ShapedArray], rows: int) -> Arrays:
         """Buffers of zeros. Under `shard_map` they vary wherever a place in them does."""
         return [vary(lax.broadcast(filler(of), [rows]), varying(jax.typeof(self.zero))) for of in types]
 

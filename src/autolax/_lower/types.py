@@ -1,7 +1,5 @@
 """The type of an array where paths meet."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
+from jax.typing import DTypeLike
 
 from autolax._optimize.arrays import convert as convert
 
@@ -39,7 +38,9 @@ def on_mesh(x: jax.Array) -> jax.Array:
     return cast(jax.reshard(x, jax.P()), jax.typeof(x)) if lost else x
 
 
-def join(types: Sequence[ShapedArray], dtype: Any, weak: bool, chosen_by: Sequence[Any] = ()) -> ShapedArray:
+def join(
+    types: Sequence[ShapedArray], dtype: DTypeLike, weak: bool, chosen_by: Sequence[object] = ()
+) -> ShapedArray:
     """The type that holds each of `types`, which share a shape, when the values `chosen_by` pick one."""
     # The first of the most split wins, so a loop's carry can change its sharding only finitely often.
     widest = max(types, key=lambda each: (sum(map(bool, each.sharding.spec)), not each.sharding.mesh.empty))

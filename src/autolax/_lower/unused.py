@@ -1,24 +1,22 @@
-"""Reverse mode for a value that may go unused.
+"""Mask the cotangent of a value that may go unused, so that a singular gradient behind it gives no NaN.
 
-Eagerly no cotangent reaches such a value. Compiled, it gets one of zero, and zero times a slope that is not
-finite is NaN. So its tangent passes two gates, on its way into the computation and out of it. Both are the
-identity. Transposed, the second tells the first whether the cotangent was zero, through one more linear value.
+Eagerly no cotangent reaches an unused value. Compiled, it gets one of zero, and zero times an infinite slope
+is NaN. So the tangent passes two linear primitives, one on its way into the computation and one on its way
+out. Both are the identity. Transposed, the second tells the first, through one more linear value, whether the
+cotangent was zero, and if it was, the first drops whatever is not finite.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 
-from autolax._lower.jaxprs import Arrays, pick, put
 from autolax._lower.lanes import Lanes, axes
-from autolax._lower.primitives import differentiate, primitive
+from autolax._lower.masks import pick, put
+from autolax._lower.primitives import Dims, differentiate, nonzero, primitive
 from autolax._lower.types import cast, filler
+from autolax._optimize.arrays import Arrays
 
 
 def maybe_unused(
@@ -30,9 +28,9 @@ def maybe_unused(
     def same(value: jax.Array, *args: jax.Array) -> jax.Array:
         return value
 
-    def rule(primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
+    def rule(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
         value, *args = primals
-        moving = [type(x) is not SymbolicZero for x in tangents[1:]]
+        moving = nonzero(tangents[1:])
         if not any(pick(moving, gated)):
             return same(*primals), tangents[0]
         finite, vector, signals = jnp.isfinite(value), pick(moving, tangents[1:]), []
@@ -51,9 +49,9 @@ def maybe_unused(
 def _gate(name: str, impl: Callable[..., Arrays], transpose: Callable[..., Arrays]) -> Callable[..., Arrays]:
     """A linear primitive whose operands and results all have one type."""
 
-    def batch(axis: Any, args: Any, dims: Any) -> Any:
+    def batch(lanes: Lanes, args: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
         mapped = any(dim is not None for dim in dims)
-        outs = bind(*Lanes(axis).front(args, dims, [mapped] * len(args)))
+        outs = bind(*lanes.front(args, dims, [mapped] * len(args)))
         return outs, axes([mapped] * len(outs))
 
     bind = primitive(

@@ -6,8 +6,6 @@ reverse mode the rule runs the loop once, with its effects, to count the iterati
 when a user's own rule carries both through the loop.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,25 +14,24 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr
 
 from autolax._lower.devices import localise
 from autolax._lower.edit import silence
 from autolax._lower.jacobian import tangents_after
 from autolax._lower.jaxprs import (
+    Partial,
+    differentiable,
     in_types,
-    negate,
     perturbed,
-    pick,
-    put,
     run,
     run_partly,
-    settle,
     trace,
     unknowns,
 )
+from autolax._lower.masks import negate, pick, put, settle
 from autolax._lower.opaque_call import opaque_call
+from autolax._lower.primitives import nonzero
 from autolax._lower.types import filler, on_mesh
 from autolax._optimize.arrays import Arrays
 
@@ -84,7 +81,7 @@ def _iterate(step: Jaxpr, *args: jax.Array) -> Arrays:
     return lax.while_loop(lambda state: state[0], lambda state: run(step, *consts, *state), state)[1:]
 
 
-def _iterate_known(step: Jaxpr, checkpoints: int | None, *args: Any) -> list[Any]:
+def _iterate_known(step: Jaxpr, checkpoints: int | None, *args: Any) -> Partial:
     """The loop over the part of the carry that needs no argument that is None."""
     split = len(args) - len(step.outvars)
     missing = tuple(x is None for x in args)
@@ -101,9 +98,11 @@ def _iterate_known(step: Jaxpr, checkpoints: int | None, *args: Any) -> list[Any
     return put(known[1:], nothing, while_loop(iteration, go, carry, checkpoints=checkpoints))
 
 
-def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any) -> tuple[Arrays, Arrays]:
+def _iterate_jvp(
+    step: Jaxpr, checkpoints: int | None, args: Arrays, tangents: Arrays
+) -> tuple[Arrays, Arrays]:
     split, count = len(args) - len(step.outvars), len(args)
-    given = tuple(type(x) is not SymbolicZero for x in tangents)
+    given = nonzero(tangents)
     moving = settle(given, lambda moving: moving[:split] + perturbed(step, moving))
     moved = moving[split + 1 :]
 
@@ -124,11 +123,7 @@ def _iterate_jvp(step: Jaxpr, checkpoints: int | None, args: Any, tangents: Any)
     def together(*operands: jax.Array) -> Arrays:
         """The same in one loop, for forward mode."""
         args, vector = operands[:count], list(operands[count:])
-
-        def advance(*picked: jax.Array) -> tuple[Arrays, Arrays]:
-            last = _iterate(step, *put(moving, args, picked))
-            return pick(moved, last), last
-
+        advance = differentiable(partial(_iterate, step), args, moving, moved)
         _, pushed, last = jax.jvp(advance, pick(moving, args), vector, has_aux=True)
         return [*last, *pushed]
 

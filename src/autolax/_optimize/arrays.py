@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import Primitive, primitives
 from jax.interpreters import ad, batching, mlir
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
 Arrays = list[jax.Array]
 
@@ -28,7 +28,7 @@ def detach(x: jax.Array) -> jax.Array:
     return _detach.bind(x)  # type: ignore[no-any-return]
 
 
-def convert(x: ArrayLike, dtype: DTypeLike, weak: bool) -> jax.Array:
+def convert(x: object, dtype: DTypeLike, weak: bool) -> jax.Array:
     """`x` with this dtype, weakly typed or not."""
     array = jnp.asarray(x)
     if array.dtype != dtype or jax.typeof(array).weak_type != weak:
@@ -38,5 +38,5 @@ def convert(x: ArrayLike, dtype: DTypeLike, weak: bool) -> jax.Array:
     return array
 
 
-def convert_all(values: Iterable[ArrayLike], types: Iterable[ShapedArray]) -> Arrays:
+def convert_all(values: Iterable[object], types: Iterable[ShapedArray]) -> Arrays:
     return [convert(x, to.dtype, to.weak_type) for x, to in zip(values, types, strict=False)]

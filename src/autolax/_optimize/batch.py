@@ -6,13 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autolax._optimize import products
 from autolax._optimize.affine_accesses import AffineAccess
 from autolax._optimize.arrays import Arrays
-from autolax._optimize.cost import cost
+from autolax._optimize.cost import ELEMENTWISE, cost
 from autolax._optimize.fast_reductions import reduce
 from autolax._optimize.graph import Env, Node, env_of, evaluate, evaluated, frontier, walk
-from autolax._optimize.products import Value
 from autolax._optimize.rules import rule
 from autolax._optimize.target import TARGET
 
@@ -39,16 +37,14 @@ class Batch:
         for node in walk(nodes, known):
             if node.inputs and node.eqn:
                 _unroll_inner_scan(node)
-                for each in _RULES:
-                    # A product that is known may have come from a scan, and then its factors are out of reach.
-                    if each is products.sum_as_matrix_product and node.args[0] in known:
-                        continue
-                    if (found := each(node, self._value)) is not None:
+                for each in (_sum_as_matrix_product, _dot_as_sum, _reduce_rows, _argmax_in_two_passes):
+                    if (found := each(self, node)) is not None:
                         known[node] = found
                         break
         return self._mapped(nodes)
 
-    def _value(self, node: Node) -> jax.Array:
+    def value(self, node: Node) -> jax.Array:
+        """Its values stacked, or its one value if it does not vary."""
         return (self._mapped([node]) if node.inputs else evaluate([node], self.hoisted))[0]
 
     def _mapped(self, nodes: Sequence[Node]) -> Arrays:
@@ -83,18 +79,20 @@ def _leave_sum_of_normals(node: Node) -> bool:
     return node.op == "reduce_sum" and node.args[0].size > 4 and any(n.op == "erf_inv" for n in walk([node]))
 
 
-def _reduce_rows(node: Node, value: Value) -> jax.Array | None:
+def _reduce_rows(batch: Batch, node: Node) -> jax.Array | None:
     if node.op not in _REDUCERS or _leave_sum_of_normals(node):
         return None
-    return reduce(_REDUCERS[node.op], value(node.args[0]), tuple(axis + 1 for axis in node.params["axes"]))
+    return reduce(
+        _REDUCERS[node.op], batch.value(node.args[0]), tuple(axis + 1 for axis in node.params["axes"])
+    )
 
 
 @rule
-def _argmax_in_two_passes(node: Node, value: Value) -> jax.Array | None:
+def _argmax_in_two_passes(batch: Batch, node: Node) -> jax.Array | None:
     """On a CPU, `argmax` and `argmin` take one element at a time, and two plain reductions are faster."""
     if node.op not in ("argmax", "argmin"):
         return None
-    op, x, axis = node.op[3:], value(node.args[0]), node.params["axes"][0] + 1
+    op, x, axis = node.op[3:], batch.value(node.args[0]), node.params["axes"][0] + 1
 
     def plain(x: jax.Array) -> jax.Array:
         return (lax.argmax if op == "max" else lax.argmin)(x, axis, node.dtype)
@@ -113,9 +111,46 @@ def _argmax_in_two_passes(node: Node, value: Value) -> jax.Array | None:
     )
 
 
-_RULES = [
-    products.sum_as_matrix_product,
-    products.dot_as_sum,
-    _reduce_rows,
-    _argmax_in_two_passes,
-]
+def is_product(node: Node, op: str = "mul") -> bool:
+    return node.op == op and all(x.dtype == node.dtype in (jnp.float32, jnp.float64) for x in node.args)
+
+
+def contract(product: Node, factors: Sequence[jax.Array], summed: Sequence[int]) -> jax.Array:
+    """The sum of `product` along these axes, where axis 0 is the iterations. A factor that varies is stacked."""
+    operands: list[jax.Array | list[int]] = []
+    for node, factor in zip(product.args, factors, strict=True):
+        axes = [0] * bool(node.inputs) + [axis + 1 for axis, n in enumerate(node.shape) if n != 1]
+        thin = [axis + bool(node.inputs) for axis, n in enumerate(node.shape) if n == 1]
+        operands += [lax.squeeze(factor, thin), axes]
+    shape = (0, *product.shape)
+    kept = [axis for axis, n in enumerate(shape) if n != 1 and axis not in summed]
+    # At its default precision, a GPU would round the factors, which the loop does not.
+    total: jax.Array = jnp.einsum(*operands, kept, precision=lax.Precision.HIGHEST)
+    sizes = iter(total.shape)
+    return total.reshape([next(sizes) if k in kept else 1 for k in range(len(shape)) if k not in summed])
+
+
+@rule
+def _sum_as_matrix_product(batch: Batch, node: Node) -> jax.Array | None:
+    """`(x * w).sum(axis)`, where the elements of a factor are used more than once."""
+    # A product that is known may have come from a scan, and then its factors are out of reach.
+    if node.op != "reduce_sum" or not is_product(product := node.args[0]) or product in batch.known:
+        return None
+    is_reused = any(not arg.inputs or arg.size < product.size for arg in product.args)
+    is_spanned = all(arg.shape and arg.shape[k] > 1 for arg in product.args for k in node.params["axes"])
+    if not (is_reused and is_spanned and product.size > node.size * TARGET.short_reduced):
+        return None
+    return contract(product, list(map(batch.value, product.args)), [axis + 1 for axis in node.params["axes"]])
+
+
+@rule
+def _dot_as_sum(batch: Batch, node: Node) -> jax.Array | None:
+    """A matrix product is slow on very short rows, and XLA cannot fuse the work before it into it."""
+    if not is_product(node, "dot_general") or node.shape or any(len(arg.shape) != 1 for arg in node.args):
+        return None
+    left, right = node.args
+    is_fused = (left if left.inputs else right).op in ELEMENTWISE
+    is_short = TARGET.is_cpu and left.size <= (TARGET.short_reduced if is_fused else 4)
+    if not (is_short or (left.inputs and right.inputs)):
+        return None
+    return reduce("add", lax.mul(*(jnp.atleast_2d(batch.value(arg)) for arg in node.args)), (1,))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from jax import lax
 from jax.extend.core import Jaxpr
@@ -97,7 +98,7 @@ def plan_loop(closed: Jaxpr, length: int, carry: Arrays, known: Known) -> Plan:
         return plan
     roots = convert_branches(graph, roots, lambda node: node.inputs <= {body.index})
     roots = tune_branches(graph, body.inits, roots)
-    roots = graph.substitute(roots, {}, lambda node, args: _split_terms_of_sum(graph, node, args))
+    roots = graph.substitute(roots, {}, partial(_split_terms_of_sum, graph))
     return plan if roots == converted else Plan(body, roots)
 
 

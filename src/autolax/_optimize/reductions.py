@@ -9,10 +9,10 @@ from jax import lax
 from autolax._optimize.accesses import READ, only_reshapes, starts, stores_under, window
 from autolax._optimize.argmax_reductions import assignment, reduce_by_argmax
 from autolax._optimize.arrays import Arrays
+from autolax._optimize.batch import contract, is_product
 from autolax._optimize.cost import RESHAPES
 from autolax._optimize.fast_reductions import FOLDS, identity, reduce
 from autolax._optimize.graph import Graph, Node, Reduction, Steps, walk
-from autolax._optimize.products import contract, is_product
 from autolax._optimize.rules import rule
 
 

@@ -21,7 +21,7 @@ class Target:
 
     #: Work, or elements to copy, too little to mind if it is done twice or when it is not needed.
     negligible = 64
-    #: The work that a plain loop spends on an iteration, or on waiting for a few transcendental functions.
+    #: The work that a plain loop spends on an iteration.
     iteration_work = 200
     #: The most work in the arms of a branch for all of them to run in a batched loop.
     batched_arms = 400
@@ -31,8 +31,8 @@ class Target:
     scalar_pass = 32
     #: The least work in a masked batch. Inside a loop, a batch has the fixed cost of several calls.
     least_masked_work = 2000
-    #: The work in one chunk of a loop of traced length. Much less would not pay for the calls that it takes.
-    chunk_work = 32_768
+    #: The work in a chunk of a loop of traced length, and its iterations. Much less would not pay for its calls.
+    chunk_work, shortest_chunk, longest_chunk = 32_768, 16, 1024
 
     #: The most bytes that batched values may take, beyond one copy of the rows. On a CPU, a buffer of over
     #: 32 MiB is mapped afresh on every call, which can take longer than the work.

@@ -6,33 +6,27 @@ values only: derivatives are taken from the loop as it was.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, jaxpr_as_fun
 
 from autolax._analysis.intervals import Interval
 from autolax._optimize import value_ranges
 from autolax._optimize.arrays import Arrays, convert_all
 from autolax._optimize.branch_tuning import tune_branches
-from autolax._optimize.chunks import batch_whole_chunks
 from autolax._optimize.cost import is_negligible, varying_cost
 from autolax._optimize.fusion_barriers import place_barriers
-from autolax._optimize.graph import (
-    Graph,
-    Node,
-    env_of,
-    evaluate,
-    types_of,
-    variable,
-    walk,
-)
+from autolax._optimize.graph import Graph, Node, Steps, env_of, evaluate, types_of, variable, walk
+from autolax._optimize.loop import plan_loop
 from autolax._optimize.rules import rule
 from autolax._optimize.simplify import simplify
-from autolax._optimize.strength_reduction import divide_by_shifting
 from autolax._optimize.target import TARGET
 from autolax._optimize.value_ranges import Tests, conjuncts, fold, fold_together
+from autolax._tracing import jaxpr_of
 
 #: The least and the greatest first value of each carry, where they are known.
 Bounds = Sequence[tuple[int, int] | None]
@@ -98,7 +92,7 @@ class While:
 
     def _while(self, more: Node) -> Arrays:
         """Run the loop for as long as `more` holds of the carry."""
-        roots = self.graph.rewrite([more, *self.steps.values()], divide_by_shifting)
+        roots = self.graph.rewrite([more, *self.steps.values()], _divide_by_shifting)
         types = types_of(self.steps)
         return lax.while_loop(
             lambda state: evaluate(roots[:1], env_of(self.steps, state))[0],
@@ -129,7 +123,7 @@ class While:
             return None
         if likely is not None and not on_old:
             if on_new.args[0] is next(iter(self.steps)):
-                self.first = batch_whole_chunks(self.steps, self.first, on_new.args[1], likely) or self.first
+                self.first = _batch_whole_chunks(self.steps, self.first, on_new.args[1], likely) or self.first
             return self._while(on_new)
         # The first `go` may have nothing to do with the test, unless the first carry is known to pass it.
         start, known = graph.closed_over(self.start), value_ranges.ranges_of(graph, [on_new], self.bounds)
@@ -154,3 +148,51 @@ class While:
         broke, *ends = evaluate([more, *leaves], env_of(self.steps, last))
         ends = [x if x is y else jnp.where(broke, x, y) for x, y in zip(ends, last, strict=True)]
         return convert_all(ends, types_of(self.steps))
+
+
+@rule
+def _batch_whole_chunks(steps: Steps, first: Arrays, length: Node, likely: float) -> Arrays | None:
+    """The state after all the whole chunks, if batching them would pay in `likely` iterations.
+
+    That leaves a short loop for the rest. The first of `steps` counts the iterations from 0.
+    """
+    work, types = varying_cost(steps.values()), types_of(steps)
+    size = max(int(TARGET.chunk_work / max(work, 1)), TARGET.shortest_chunk)
+    if size > TARGET.longest_chunk or 4 * size > likely or work == math.inf:
+        return None
+    size, batched = 1 << (size - 1).bit_length(), []
+
+    def chunk(start: jax.Array, *carry: jax.Array) -> Arrays:
+        def body(index: jax.Array, *carry: jax.Array) -> Arrays:
+            return convert_all(evaluate(steps.values(), env_of(steps, (start + index, *carry))), types)[1:]
+
+        plan = plan_loop(jaxpr_of(body, 0, *carry), size, list(carry), {})
+        batched.append(plan.is_batched)
+        return convert_all([start + size, *(plan.run() if plan.is_batched else carry)], types)
+
+    first = convert_all(first, types)
+    traced = jaxpr_of(chunk, *first)
+    if not all(batched):
+        return None
+    last = jnp.maximum(evaluate([length])[0], 0) - size
+    return lax.while_loop(lambda state: state[0] <= last, lambda state: jaxpr_as_fun(traced)(*state), first)
+
+
+@rule
+def _divide_by_shifting(graph: Graph, node: Node) -> Node | None:
+    """`k // 8` and `k % 8` as a shift and a mask.
+
+    These round down for either sign, as Python does. XLA's division rounds towards zero, and an iteration
+    would wait for the correction.
+    """
+    if node.op != "select_n" or node.args[1].op not in ("div", "rem") or node.dtype.kind != "i":
+        return None
+    number, power = node.args[1].args[0], node.args[1].args[1].integer
+    if power is None or power < 2 or power.bit_count() > 1:
+        return None
+    # Equal computations are one node, so this does not depend on how JAX spells the correction.
+    if node is graph.call(lambda k: k // power, number):
+        return graph.call(lambda k: k >> (power.bit_length() - 1), number)
+    if node is graph.call(lambda k: k % power, number):
+        return graph.call(lambda k: k & (power - 1), number)
+    return None
