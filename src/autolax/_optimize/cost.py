@@ -15,7 +15,8 @@ from autolax._optimize.graph import Node, types_of, walk
 from autolax._optimize.target import TARGET
 
 RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
-_FREE = RESHAPES | {"stop_gradient", "random_wrap", "random_unwrap", "name", "copy", "optimization_barrier"}
+_FREE = RESHAPES | {"stop_gradient", "random_wrap", "random_unwrap", "name", "copy"}
+_FREE |= {"optimization_barrier", "platform_index"}
 _PER_ELEMENT = {
     1: """abs add add_any and ceil clamp clz complex conj convert_element_type eq floor ge gt imag integer_pow
         is_finite le lt max min mul ne neg nextafter not or population_count real reduce_precision round
@@ -61,6 +62,11 @@ def arms_of(eqn: JaxprEqn | None) -> Sequence[Jaxpr]:
     return eqn.params[key] if eqn and key and eqn.params.get("branches_platforms") is None else ()
 
 
+def platform_variants(eqn: JaxprEqn | None) -> Sequence[Jaxpr]:
+    """The same for a `lax.platform_dependent`, of whose jaxprs only one is ever compiled."""
+    return eqn.params["branches"] if eqn and eqn.params.get("branches_platforms") else ()
+
+
 def serial_cost(eqn: JaxprEqn) -> int:
     """The cost of an equation that does not vectorise, and 0 for any other."""
     rate, outs = TARGET.serial_work(eqn.primitive.name), types_of(eqn.outvars)
@@ -81,6 +87,8 @@ def cost(eqn: JaxprEqn, nested: bool = False) -> float:
         return _elements(outs) * depth_of_product(eqn)
     if name == "conv_general_dilated":
         return _elements(outs) * _elements(ins[1:])
+    if variants := platform_variants(eqn):
+        return max(sum(cost(inner, nested) for inner in jaxpr.eqns) for jaxpr in variants)
     if name not in _CALLS and name not in _BRANCHES:
         return math.inf
     # Only a branch that we turn into a select ourselves is spared a copy of its operands for each lane.
@@ -114,6 +122,8 @@ def memory(eqn: JaxprEqn) -> int:
     """The bytes of all that it computes, as if nothing were fused or freed."""
     if eqn.primitive.name in _FREE:
         return 0
+    if variants := platform_variants(eqn):
+        return max(sum(map(memory, jaxpr.eqns)) for jaxpr in variants)
     inside = sum(memory(inner) for jaxpr in jaxprs_in_params(eqn.params) for inner in jaxpr.eqns)
     return inside + nbytes(types_of(eqn.outvars))
 

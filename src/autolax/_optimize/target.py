@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+from jax import lax
 
 T = TypeVar("T")
 
@@ -65,8 +66,11 @@ class Target:
         return rate if rate and self.is_cpu else 0
 
     def on_cpu(self, tuned: Callable[..., T], portable: Callable[..., T], *args: object) -> T:
-        """`tuned(*args)` if the program is lowered for a CPU, and otherwise `portable(*args)`, which equals it."""
-        return tuned(*args) if self.is_cpu else portable(*args)
+        """`tuned(*args)` on a CPU, and elsewhere `portable(*args)`, which has the same value.
+
+        Unlike `is_cpu` alone, this keeps what is tuned for a CPU out of a program that is exported for a GPU.
+        """
+        return lax.platform_dependent(*args, cpu=tuned, default=portable) if self.is_cpu else portable(*args)
 
 
 _SERIAL = {"pow": 240} | dict.fromkeys(["atan2", "cbrt", "digamma", "lgamma", "rem", "tan"], 600)

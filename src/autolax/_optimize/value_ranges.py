@@ -8,7 +8,7 @@ from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._optimize.accesses import READ, STORE, read, starts, window
 from autolax._optimize.affine_expressions import COMPARISONS, OPERATORS, TESTS, limits, span
-from autolax._optimize.cost import arms_of
+from autolax._optimize.cost import arms_of, platform_variants
 from autolax._optimize.graph import Graph, Node, Steps, walk
 from autolax._optimize.rules import rule
 
@@ -59,7 +59,7 @@ def _fill(graph: Graph, roots: Sequence[Node], known: Ranges) -> Ranges:
 def _range(graph: Graph, node: Node, known: Ranges) -> Interval | None:
     if node.closed_form:
         return span(node.closed_form, graph.iterations)
-    if arms := arms_of(node.eqn):
+    if arms := arms_of(node.eqn) or platform_variants(node.eqn):
         outs = [graph.inline(arm, node.args[1:])[node.siblings.index(node)] for arm in arms]
         _fill(graph, outs, known)
         return intervals.union(*(known[out] for out in outs))
