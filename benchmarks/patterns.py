@@ -37,28 +37,12 @@ def halve_and_mix(n, k):
     return k
 
 
-@on(floats(N), np.int32(3), np.int32(N))
-def sum_between(xs, start, stop):
-    total = 0.0
-    for i in range(start, stop):
-        total += xs[i]
-    return total
-
-
 @on(floats(N), np.int32(N))
 def sum_of_a_prefix(xs, n):
     total = 0.0
     for i in range(n):
-        total += np.exp(xs[i])
+        total += np.tanh(xs[i]) * np.log(1 + xs[i] ** 2)
     return total
-
-
-@on(floats(N), np.int32(N), np.float32(3))
-def scaled_by_a_ratio(xs, n, scale):
-    level = 0.0
-    for i in range(n):
-        level = level / 2 + xs[i] * (scale / (1 + scale * scale)) + xs[n // 3]
-    return level
 
 
 @on(floats(N))
@@ -67,14 +51,6 @@ def first_above(xs):
         if x > 9:
             return i
     return -1
-
-
-@on(np.int32(10_000_019))
-def trial_division(n):
-    for d in range(2, n // 50):
-        if n % d == 0:
-            break
-    return d
 
 
 @on(floats(N))
@@ -88,18 +64,28 @@ def until_the_sum_is_large(xs):
     return total
 
 
-@on(floats(700))
-def insertion_sort_with_a_break(xs):
+@on(floats(2000), ints(2000, 20_000), ints(2000, 20_000))
+def swaps(xs, firsts, seconds):
     a = xs.copy()
-    for i in range(1, len(a)):
-        x, j = a[i], i
-        while True:
-            a[j] = a[j - 1]
-            j -= 1
-            if j <= 0 or a[j - 1] <= x:
-                break
-        a[j] = x
+    for i, j in zip(firsts, seconds, strict=True):
+        if a[i] > a[j]:
+            a[i], a[j] = a[j], a[i]
     return a
+
+
+@on(floats(N))
+def envelope(xs):
+    level = 0.0
+    for x in xs:
+        level = 0.5 * level + 0.5 * x if x > level else 0.99 * level
+    return level
+
+
+@on(floats(20_000), floats(5000))
+def rare_update(xs, w):
+    for x in xs:
+        w = w if x < 3 else jnp.tanh(w * x)
+    return w
 
 
 @on(floats(600))
@@ -147,12 +133,10 @@ def low_and_high(xs):
     return low, high
 
 
-@on(floats(N), floats(N) > 2)
-def discounted_returns(rewards, done):
-    total, out = 0.0, np.zeros(N, np.float32)
-    for t in range(N - 1, -1, -1):
-        if done[t]:
-            total = 0.0
+@on(floats(5000, 64))
+def discounted_returns(rewards):
+    total, out = jnp.zeros(64), np.zeros((5000, 64), np.float32)
+    for t in range(4999, -1, -1):
         total = rewards[t] + 0.99 * total
         out[t] = total
     return out
@@ -203,18 +187,16 @@ def total_variation(xs):
 
 
 @on(floats(N))
-def ring_energy(xs):
-    return sum(xs[i] * xs[(i + 1) % N] for i in range(N))
+def clamped_stencil(xs):
+    out = np.zeros(N, np.float32)
+    for i in range(N):
+        out[i] = xs[min(i + 1, N - 1)] + xs[max(i - 1, 0)]
+    return out
 
 
 @on(floats(N), floats(16))
 def finite_filter(xs, taps):
     return jnp.stack([xs[i : i + 16] @ taps for i in range(N - 16)])
-
-
-@on(floats(N), floats(64), ints(64))
-def looked_up_weights(xs, table, keys):
-    return sum(x * table[k] for x, k in zip(xs, keys, strict=True))
 
 
 @on(floats(2000, 64), ints(2000, 20_000))
@@ -232,27 +214,22 @@ def cross_moment(points):
     return sum(x * y for x, y in points)
 
 
-@on(floats(4000, 128), floats(128, 128))
-def layer(rows, w):
-    return jnp.stack([jnp.tanh(w @ row) for row in rows])
-
-
 @on(floats(10_000, 50))
 def best_of_each_row(rows):
     return jnp.stack([row.argmax() for row in rows])
 
 
-@on(floats(5000, 32))
+@on(floats(2000, 200))
 def covariance(rows):
     return sum(jnp.outer(row, row) for row in rows)
 
 
-@on(floats(100, 100))
+@on(floats(300, 300))
 def matrix_product(a):
-    out = np.zeros((100, 100), np.float32)
-    for i in range(100):
-        for j in range(100):
-            for k in range(100):
+    out = np.zeros((300, 300), np.float32)
+    for i in range(300):
+        for j in range(300):
+            for k in range(300):
                 out[i, j] += a[i, k] * a[k, j]
     return out
 
@@ -266,15 +243,15 @@ def upper_gram_matrix(rows):
     return out
 
 
-@on(floats(N), floats(8))
+@on(floats(N), floats(12))
 def horner(xs, coefficients):
-    total = 0.0
-    for x in xs:
-        p = 0.0
-        for c in coefficients:
-            p = p * x + c
-        total += p
-    return total
+    out = np.zeros(N, np.float32)
+    for i, x in enumerate(xs):
+        p = x
+        for k in range(12):
+            p = p * x + coefficients[k]
+        out[i] = p
+    return out
 
 
 @on(jax.random.key(0), floats(16))

@@ -3,6 +3,7 @@
 import itertools
 import operator
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -45,3 +46,4 @@ def test_a_result_is_not_wrapped_to_any_width():
     word = intervals.of_dtype(np.int64)
     assert intervals.apply(operator.add, word, BOOL) == (-(2**63), 2**63)
     assert intervals.of_dtype(bool) == BOOL and intervals.of_dtype(np.uint8) == (0, 255)
+    assert intervals.of_dtype(jnp.int4) == (-8, 7)

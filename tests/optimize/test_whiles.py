@@ -302,6 +302,16 @@ def test_a_division_in_a_loop_rounds_down_for_either_sign(dtype, divisor):
     np.testing.assert_array_equal(converted(ks, n), quotients_and_remainders(ks, divisor, n))
 
 
+def test_a_header_test_may_compare_an_integer_that_is_read_or_divided():
+    def walk(ks, i):
+        while ks[i // 2] > 0 and i % 7 < 6:
+            i += 1
+        return i
+
+    ks, converted = np.array([3, 1, 0, 4], np.int32), autolax.convert(walk)
+    assert [converted(ks, np.int32(i)) for i in range(7)] == [walk(ks, i) for i in range(7)]
+
+
 def test_a_power_of_two_needs_no_division():
     def halvings(k):
         odd = 0

@@ -1,1 +1,1 @@
-"""Abstract domains for integers, shared by the runtime and the optimiser. Knows neither, nor JAX."""
+"""Abstract domains for integers, shared by the runtime and the optimiser. They know neither, nor jaxprs."""

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -53,7 +54,7 @@ def of_dtype(dtype: DTypeLike) -> Interval:
     """All the values of an integer or bool type."""
     if np.dtype(dtype) == bool:
         return BOOL
-    limits = np.iinfo(np.dtype(dtype).name)
+    limits = jnp.iinfo(dtype)  # type: ignore[no-untyped-call]  # NumPy's does not know `int4`.
     return Interval(int(limits.min), int(limits.max))
 
 

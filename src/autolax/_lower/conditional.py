@@ -180,8 +180,8 @@ def _batch(lanes: Lanes, values: Arrays, dims: Dims, *, arms: Jaxprs, owners: Ow
     differ = either(selected, *(reached(arm, lanes, mapped) for arm in arms))
     traced = [trace(lanes.map(partial(run, arm), mapped, differ), *operands) for arm in arms]
     # Under explicit sharding, an output that only had to be broadcast may not have its lanes split.
-    columns = zip(*(out_types(jaxpr) for jaxpr, _ in traced), strict=True)
-    types = [join(column, column[0].dtype, column[0].weak_type) for column in columns]
+    phis = zip(*(out_types(jaxpr) for jaxpr, _ in traced), strict=True)
+    types = [join(phi, phi[0].dtype, phi[0].weak_type) for phi in phis]
 
     def alike(jaxpr: Jaxpr, *args: jax.Array) -> Arrays:
         return list(map(cast, run(jaxpr, *args), types))

@@ -83,7 +83,8 @@ def masked_loop(
 ) -> Arrays | None:
     """What `fori_loop` gives, from one batch over `places`. None if the iterations cannot all be batched.
 
-    Trip `t` has the place `first + t`, which must be among `places`. The other places are masked.
+    This is for a loop such as `for j in range(i + 1, n)`, whose items always lie in the static range `places`.
+    Iteration `t` has the place `first + t`. The other places are computed too, and masked.
     """
 
     def at_place(place: jax.Array, carry: Arrays) -> Arrays:

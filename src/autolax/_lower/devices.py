@@ -50,7 +50,7 @@ def _collective_axes(jaxpr: Jaxpr) -> Iterator[str]:
 
 
 def localise(chosen_by: jax.Array, block: Jaxpr, args: Arrays) -> tuple[Jaxpr, Arrays]:
-    """The same block and its arguments, such that its derivative needs no word between devices."""
+    """The same block and its arguments, such that its derivative needs no communication between devices."""
     local = varying(jax.typeof(chosen_by))
     if local:
         # Devices that meet in a collective must be on the same path, whatever the types say.

@@ -1,4 +1,4 @@
-"""Reverse mode through a loop, in a fixed amount of memory.
+"""The checkpointed reverse pass: reverse mode through a loop, in a fixed amount of memory.
 
 The iterations are reversed a block at a time, so the states before the blocks are needed last first. A stack
 holds some of them, each the start of a segment not yet reversed. The top segment is run again, and
@@ -80,7 +80,7 @@ def reverse_pass(
         tape = again.write(go & is_block, length, state, tape)
         sums = again.reverse(go & is_block, length, state, tape, sums)
         top, end = top - jnp.int32(is_block), jnp.where(is_block, last, end)
-        # Read on the next iteration, the start would be fused into its late uses, and XLA would copy the stack.
+        # Read on the next iteration, the start would be fused into its later uses, and XLA would copy the stack.
         return end > 0, [top, *load(stack[:1], top), end, *stack, *tape, *sums]
 
     # An entry of the stack is the number of an iteration and the state before it.

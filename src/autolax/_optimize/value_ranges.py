@@ -114,12 +114,17 @@ def decide_comparisons(graph: Graph, known: Ranges) -> dict[Node, Node] | None:
     return {node: graph.constant(truth, bool) for node, truth in sure.items()} or None
 
 
+def _is_at_least(known: Ranges, least: int, *nodes: Node) -> bool:
+    """A node has no range if it is only used to compute one whose range was given."""
+    return all(node in known and known[node].low >= least for node in nodes)
+
+
 @rule
 def _divide_unsigned(graph: Graph, node: Node, args: list[Node], known: Ranges) -> list[Node] | None:
     """A division of numbers that cannot be negative takes fewer instructions."""
-    if node.op not in ("div", "rem") or node not in known:
+    if node.op not in ("div", "rem") or node.shape:
         return None
-    if known[node.args[0]].low < 0 or known[node.args[1]].low <= 0:
+    if not (_is_at_least(known, 0, node.args[0]) and _is_at_least(known, 1, node.args[1])):
         return None
     op, dtype = getattr(lax, node.op), f"uint{8 * node.dtype.itemsize}"
     return [graph.call(lambda a, b: op(a.astype(dtype), b.astype(dtype)).astype(a.dtype), *args)]
@@ -128,7 +133,7 @@ def _divide_unsigned(graph: Graph, node: Node, args: list[Node], known: Ranges) 
 @rule
 def _index_unsigned(graph: Graph, node: Node, args: list[Node], known: Ranges) -> list[Node] | None:
     """An index that cannot be negative need be clamped on one side only."""
-    if node.op != READ or node.size != 1 or any(known[at].low < 0 for at in starts(node)):
+    if node.op != READ or node.size != 1 or not _is_at_least(known, 0, *starts(node)):
         return None
     at = [graph.call(lambda i: i.astype(f"uint{8 * i.dtype.itemsize}"), start) for start in args[1:]]
     return [read(graph, args[0], at, window(node))]

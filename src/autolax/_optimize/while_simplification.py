@@ -107,6 +107,7 @@ class While:
 
     @rule
     def _use_header_test(self, header: Node) -> Node | None:
+        """The loop's condition, if the header's test is cheap enough to make both there and in the body."""
         if varying_cost([header]) > TARGET.negligible or self.go in header.inputs:
             return None
         tests = fold_together(self.graph, conjuncts(header), {}, ())
@@ -117,6 +118,7 @@ class While:
         """Run the loop with no flag, if the tests can be made on the carry that an iteration leaves."""
         graph, outs = self.graph, self.steps.values()
         finals = {out: var for var, out in reversed(self.steps.items()) if out.inputs}
+        # A test such as that of a `break` at the top of the body needs the carry as the iteration found it.
         on_old = [each for each in tests if not {self.go, *self.steps}.isdisjoint(walk(each[:1], finals))]
         (on_new,) = graph.substitute([self._all([each for each in tests if each not in on_old])], finals)
         if any(self.go in node.inputs for node in (test, *outs)) or not is_negligible([on_new]):
