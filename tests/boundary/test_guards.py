@@ -16,6 +16,7 @@ import unittest.mock
 import weakref
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -689,3 +690,16 @@ def test_what_is_inside_a_key_that_is_not_copied_never_goes_stale():
         change()
         found.append(total(np.float32(1), dict.fromkeys([member, frozen, frozenset([node])])))
     assert found == [1, 2, 6, 30]
+
+
+@pytest.mark.parametrize("route", ["weak reference", "frozenset", "class attribute"])
+def test_a_module_that_an_argument_leads_to_is_guarded(route):
+    settings = types.ModuleType("settings")
+    argument, module_of = {
+        "weak reference": (weakref.ref(settings), lambda holder: holder()),
+        "frozenset": (frozenset([settings]), lambda holder: next(iter(holder))),
+        "class attribute": (type("Holder", (), {"module": settings})(), lambda holder: holder.module),
+    }[route]
+    scaled = autolax.convert(lambda holder, x: x * module_of(holder).scale)
+    for settings.scale in (2, 3):
+        assert scaled(argument, jnp.ones(())) == settings.scale

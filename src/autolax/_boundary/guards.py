@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -93,10 +93,14 @@ class StateGuard(Walker):
         super().__init__()
         self._contents: list[ObjectSnapshot] = []
         self._arrays: list[tuple[Any, bytes]] = []
-        shared = [*_not_copied(specs), *defaults]
-        # A module counts only if it is passed itself. Otherwise every import would be followed.
-        modules = {x for x in shared if type(x) is types.ModuleType and is_users_module(x.__name__)}
-        self.walk([*shared, *(obj for module in modules for obj in self._namespace(module))])
+        self.walk(self._with_modules([*_not_copied(specs), *defaults]))
+
+    def _with_modules(self, objects: Iterable[Any]) -> Iterator[object]:
+        """`objects`, and the data of the user's modules among them. The imports of those are not followed."""
+        for obj in objects:
+            yield obj
+            if type(obj) is types.ModuleType and is_users_module(obj.__name__):
+                yield from self._namespace(obj)
 
     def _namespace(self, obj: Any) -> list[object]:
         self._contents.append(ObjectSnapshot.of(obj, _Namespace()))
@@ -111,12 +115,15 @@ class StateGuard(Walker):
     def visit_opaque(self, obj: Any) -> Iterable[object]:
         """What a function closes over is left out: it is read once for each trace."""
         if handlers.is_users_class(obj):
-            return self._namespace(obj)
+            return self._with_modules(self._namespace(obj))
         if isinstance(obj, np.ndarray) and obj.flags.writeable:
             self._arrays.append((obj, obj.tobytes()))
         if type(obj) is np.ndarray and obj.dtype == object:
-            return obj.flat
-        return [*super().visit_opaque(obj), vars(obj) if _keeps_state_in_attributes(obj) else None]
+            return self._with_modules(obj.flat)
+        return [
+            *self._with_modules(super().visit_opaque(obj)),
+            vars(obj) if _keeps_state_in_attributes(obj) else None,
+        ]
 
     @property
     def ids(self) -> set[int]:

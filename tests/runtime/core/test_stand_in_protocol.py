@@ -1,11 +1,12 @@
 """Every stand-in answers each question as the eager run's value would, or refuses it."""
 
 import contextlib
+from dataclasses import dataclass
 
 import jax
 import numpy as np
 import pytest
-from oracle import DIGITS, check, traced
+from oracle import DIGITS, agrees, check, traced
 
 import autolax
 from autolax._runtime.core import dispatch
@@ -138,7 +139,7 @@ def test_every_stand_in_has_a_program():
         if cls.__module__.startswith("autolax.") and not cls.__subclasses__()
     ]
     # A callback gets `_Withheld` in place of a large array. That is plain Python, which asks no questions.
-    assert {cls.__name__ for cls in own} == {*PROGRAMS, "_Withheld"}
+    assert {cls.__qualname__ for cls in own} == {*PROGRAMS, "_Withheld"}
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,7 @@ def test_every_stand_in_has_a_program():
 )  # That one is made on import.
 def test_each_program_makes_its_stand_in(name, monkeypatch):
     made = []
-    (cls,) = (each for each in subclasses(StandIn) if each.__name__ == name)
+    (cls,) = (each for each in subclasses(StandIn) if each.__qualname__ == name)
     monkeypatch.setattr(cls, "__init__", lambda *args, init=cls.__init__: made.append(init(*args)))
     for program in PROGRAMS[name]:
         autolax.explain(program, lambda value: 0, *traced((DIGITS, 4)))
@@ -155,3 +156,43 @@ def test_each_program_makes_its_stand_in(name, monkeypatch):
 
 def test_every_dispatch_slot_is_filled():
     assert [name for name in dispatch.__annotations__ if not callable(getattr(dispatch, name, None))] == []
+
+
+class Span:
+    pass
+
+
+class Text:
+    pass
+
+
+@agrees(2.0)
+def test_a_users_class_may_have_the_name_of_a_stand_in(x):
+    try:
+        size = len(Text())
+    except TypeError:
+        size = 3
+    return getattr(Span(), "width", size) * x
+
+
+@dataclass
+class Reading:
+    value: object
+
+
+class WithUnit(Reading):
+    unit = " m"
+
+    def __repr__(self):
+        return super().__repr__() + self.unit
+
+
+@agrees((DIGITS, 1), (DIGITS, 4))
+def test_the_placeholder_of_a_stand_in_is_never_printed(xs, n):
+    for value in (f"n = {n}", "high" if n > 2 else "low", xs[:n]):
+        print(WithUnit(value))
+
+
+@agrees(3)
+def test_none_is_not_in_a_traced_range(n):
+    return None in range(n)

@@ -1,5 +1,6 @@
 """A store into an array is seen by every alias and view, and only on the path taken."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import DIGITS, GRID, TEN, agrees
@@ -339,3 +340,11 @@ def test_ravel_of_an_argument_is_a_view_only_if_it_is_eagerly(lay_out):
         return a.sum()
 
     assert autolax.convert(poke)(lay_out(GRID)) == poke(lay_out(GRID))
+
+
+def test_a_store_through_a_transposed_view_of_a_jax_array_needs_no_jit():
+    def stored(x):
+        x.reshape(2, 2).T[0, 1] = 7
+        return x
+
+    assert autolax.convert(stored, jit=False)(jnp.arange(4)).tolist() == stored(np.arange(4)).tolist()

@@ -494,3 +494,12 @@ def test_a_copy_of_a_list_that_the_loop_is_building_outlives_its_iteration(xs):
         items.append(x)
         padded, copied = items + [0.0], copy.copy(items)
     return padded, copied
+
+
+@agrees((1.0, 0), (1.0, 3))
+def test_a_list_that_holds_more_than_a_loop_added_takes_a_traced_index(x, n):
+    ys = [x]
+    for _ in range(20):
+        x = x * 0.9
+        ys.append(x)
+    return ys[n], (ys + ys)[n + 21], sorted(ys)

@@ -348,3 +348,16 @@ def test_a_function_that_prints_and_reads_no_argument_is_called_twice_under_jit(
     assert jax.jit(lambda x: announce(x) + announce(x + 1))(jnp.float32(1)) == 3
     jax.effects_barrier()
     assert capsys.readouterr().out == "here\nhere\n" and len(traces) == 1
+
+
+def test_text_that_a_callback_prints_into_a_buffer_is_captured_without_jit():
+    def captured(xs):
+        def body(total, x):
+            print("step")
+            return total + x, total
+
+        with contextlib.redirect_stdout(io.StringIO()) as buffer:
+            jax.lax.scan(body, 0.0, xs)
+        return buffer.getvalue()
+
+    assert autolax.convert(captured, jit=False)(jnp.ones(4)) == captured(jnp.ones(4))

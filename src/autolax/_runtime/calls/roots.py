@@ -161,6 +161,7 @@ class Call:
         """Make the call with no trace, and so nothing to undo. JAX arrays are boxed so that they take stores."""
         root, is_outermost = scope.root, scope.parent is None
         with entered(scope):
+            Console.current()
             HeapSnapshot(self.args, self.kwargs)  # Boxes the JAX arrays among them.
             try:
                 result = self._invoke()

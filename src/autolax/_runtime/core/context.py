@@ -215,6 +215,17 @@ def outside() -> Iterator[None]:
         here.scope = outer
 
 
+class Placeholders(CallState):
+    is_inherited = True
+    count = 0
+
+
+def placeholder(text: str) -> str:
+    """What `repr` gives for a stand-in. They are counted, to tell that a string made with `repr` is not final."""
+    Placeholders.current().count += 1
+    return f"<{text}>"
+
+
 def note(
     became: str,
     why: str = "",

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from autolax._errors import ConversionError, Site
+from autolax._runtime.core import context
 
 Flag = Any
 """A Python bool, or a boxed scalar that stands for one."""
@@ -98,6 +99,10 @@ class StandIn:
     _site: Site | None = None
     """Where it was made, if a refusal at the end of the call should point there."""
 
+    def __init_subclass__(cls) -> None:
+        # Python's own messages give this name. With the prefix, `trace_errors` can tell it from a class of the user's.
+        cls.__name__ = f"autolax.{cls.__name__}"
+
     def _refusal(self, use: Use) -> BaseException:
         """What to raise for a use that it cannot serve: a `ConversionError`, or `Unroll` if that would help."""
         raise NotImplementedError
@@ -159,6 +164,9 @@ class StandIn:
 
     def __hash__(self) -> int:
         return hash(self._concrete(Use.KEY))
+
+    def __repr__(self) -> str:
+        return context.placeholder(self._description or "traced value")
 
     def __str__(self) -> str:
         return str(self._concrete(Use.STRING))

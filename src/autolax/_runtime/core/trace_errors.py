@@ -13,9 +13,9 @@ import jax
 
 from autolax._errors import ConversionError, passed_through_user, raised_by_user, site_of_error
 from autolax._runtime.core.context import here
-from autolax._runtime.core.stand_in import StandIn
 
 _NEEDS_CONCRETE = re.compile(r"Tracer|[Tt]raced|[Cc]oncrete|must be (a )?static|static start/stop")
+_OUR_CLASS = re.compile(r"autolax\.[\w.]*\w|\bRows\b")
 _TRACER = re.compile(r"\w*Tracer[(<]~?(\w+\[[^]]*\])[)>]")
 _ONLY_WHILE_TRACING = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
 
@@ -24,19 +24,12 @@ class CannotTrace(ConversionError):
     """Some code raised an exception only because a value is traced."""
 
 
-def _stand_in_names() -> re.Pattern[str]:
-    classes = [StandIn]
-    for cls in classes:
-        classes += cls.__subclasses__()
-    return re.compile(rf"\b({'|'.join(cls.__name__ for cls in classes)}|Rows)\b")
-
-
 def check_is_genuine(error: BaseException) -> None:
     """Refuse an exception that the eager run would not have raised."""
     if isinstance(error, _ONLY_WHILE_TRACING):
         raise _failed_to_trace(error) from None
     text = error.args[0] if error.args and type(error.args[0]) is str else ""
-    if type(error) in (TypeError, AttributeError) and _stand_in_names().search(text):
+    if type(error) in (TypeError, AttributeError) and _OUR_CLASS.search(text):
         # An array and None, say: Python would have objected to the same operands.
         has_bad_operand = re.search("operand type|not supported between", text) and "'NoneType'" in text
         if not has_bad_operand and not raised_by_user(error):
@@ -52,8 +45,8 @@ def _failed_to_trace(error: BaseException) -> ConversionError:
         fix = "This condition is traced, in code that is not converted. Decorate its function with `@autolax.convert`."
     elif isinstance(error, jax.errors.NonConcreteBooleanIndexError):
         fix = "Keep the shape fixed: use `jnp.where(mask, x, 0)`, or the `where=` argument of a reduction."
-    elif _stand_in_names().search(summary):
-        summary = _stand_in_names().sub("traced value", summary)
+    elif _OUR_CLASS.search(summary):
+        summary = _OUR_CLASS.sub("traced value", summary)
         fix = "It needs a Python value where this is traced. Use `jax.numpy`, or return the value and use it outside."
     elif _NEEDS_CONCRETE.search(str(error)):
         fix = (

@@ -26,7 +26,7 @@ class Walker:
 
     def walk(self, roots: Iterable[object], name: str = UNNAMED) -> None:
         seen = self.seen
-        self._pending = [(root, None, name) for root in roots]
+        self.follow(roots, None, name)
         while self._pending:
             obj, holder, key = self._pending.pop()
             if type(obj) in ATOMS or id(obj) in seen or self.stops_at(obj):

@@ -287,7 +287,7 @@ def _describe_object(cls: type, handler: NodeHandler, aux: Any, size: int) -> st
         return f"a {cls.__name__} of {size} item{'s' * (size != 1)}"
     if cls in (bytearray, array.array):
         return f"the bytes {aux[-1][:20]!r}"
-    return (cls._description if issubclass(cls, StandIn) else "") or f"a {cls.__name__}"
+    return (cls._description or f"a {cls.__qualname__}") if issubclass(cls, StandIn) else f"a {cls.__name__}"
 
 
 def summary(value: object) -> str:

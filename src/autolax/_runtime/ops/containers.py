@@ -160,10 +160,9 @@ def _at_traced_index(items: Any, index: Any) -> Any:
             raise Unroll("it runs over bools and other numbers", index.data.axis)
         step = exact.step(tuple(items).__getitem__, index.data)
         return Value(step, values.kind_of(step.example))
-    if len(segments) > 1 or not isinstance(segments[0], Span):
-        is_apart = aliases.is_kept_apart("this item")
-        are_numeric = (values.is_numeric(values.boxed(x)) for x in walk.leaves(tuple(segments), tuple))
-        if not markers.has_span(items) and (is_apart or not all(are_numeric)):
+    if not any(isinstance(part, Span) for part in segments):
+        are_numeric = (values.is_numeric(values.boxed(x)) for x in walk.leaves(tuple(items), tuple))
+        if aliases.is_kept_apart("this item") or not all(are_numeric):
             return _switched(segments, index)
     try:
         stack = stacks.as_stack(items)

@@ -69,8 +69,8 @@ def _positions(view: values.View) -> Index:
     """An index that selects the view from the array that it is a window on."""
     shape = view.of.shape
     flat = view.take(Value(np.arange(int(np.prod(shape))).reshape(shape), Kind.NUMPY))
-    if flat.is_host:
-        return np.unravel_index(flat.data, shape)
+    if not values.is_on_device(flat):
+        return np.unravel_index(values.data_of(flat), shape)
     return tuple(Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
 
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from autolax._errors import ConversionError, current_site
 from autolax._libraries import is_users_module
-from autolax._runtime.core import handlers, walk
+from autolax._runtime.core import context, handlers, walk
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.context import Placeholders, Unroll, here
 from autolax._runtime.core.nodes import ATOMS, Bundle, Children, Composite, Marker, on_class
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import abstraction, on_host
 from autolax._runtime.heap.abstraction import Either, Keep, Leaf
 from autolax._runtime.values import exact, markers, values
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.values import Kind, Placeholders, Value
+from autolax._runtime.values.values import Kind, Value
 
 
 class Text(StandIn, Composite):
@@ -74,7 +74,7 @@ class Text(StandIn, Composite):
         return any(x.has_literal_text if type(x) is Text else type(x) is str and x for x in pieces)
 
     def __repr__(self) -> str:
-        return "<text with traced values>"
+        return context.placeholder("text with traced values")
 
 
 _GIVES_TEXT = frozenset("upper lower strip lstrip rstrip ljust rjust center zfill replace title".split())

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from autolax._errors import ConversionError, Site, quoted
-from autolax._runtime.core import dispatch
+from autolax._runtime.core import context, dispatch
 from autolax._runtime.core.context import Unroll, because
 from autolax._runtime.core.nodes import Children, Composite
 from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use, example_of
@@ -110,7 +110,7 @@ class Choice(StandIn, Composite):
         return dispatch.split(functools.partial(getattr(ufunc, method), **kwargs), *args)
 
     def __repr__(self) -> str:
-        return f"<one of {', '.join(repr(value) for _, value in self.options)}>"
+        return context.placeholder(f"one of {', '.join(repr(value) for _, value in self.options)}")
 
 
 def possible(x: object, facts: Facts | None = None) -> list[tuple[Flag, Any]]:

@@ -19,7 +19,7 @@ from autolax._analysis.affine import Affine
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import context, dispatch
-from autolax._runtime.core.context import OUTSIDE, CallState, ScopeState, StagedLoop, Unroll, here, tick
+from autolax._runtime.core.context import OUTSIDE, ScopeState, StagedLoop, Unroll, here, tick
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
 from autolax._runtime.values import dtypes
@@ -84,12 +84,6 @@ class Analysis:
 
     def attach(self, value: Value) -> None:
         value.analyses[type(self)] = self
-
-
-class Placeholders(CallState):
-    is_inherited = True
-    count = 0
-    """How often `repr` has given a placeholder for a traced value."""
 
 
 class Value(StandIn):
@@ -229,8 +223,7 @@ class Value(StandIn):
     def __repr__(self) -> str:
         held = self.held
         if isinstance(held, (HostComputed, ShapedArray)) or is_abstract(held):
-            Placeholders.current().count += 1
-            return f"<traced {describe_type(held)}>"
+            return context.placeholder(f"traced {describe_type(held)}")
         return repr(self._concrete(Use.STRING))
 
     def __jax_array__(self) -> Any:
