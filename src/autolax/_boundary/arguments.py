@@ -141,7 +141,7 @@ class Flattener:
             return Static((Same(obj), spec), obj)
         return self._known(obj, spec) if self.required and handler.mutable else spec
 
-    def _known(self, obj: Any, spec: Spec) -> Spec:
+    def _known(self, obj: object, spec: Spec) -> Spec:
         is_global = self.required >= IdentityGuard.GLOBALS and id(obj) in self.shared
         is_asked_for = is_global or (self.required is IdentityGuard.ALL and not isinstance(obj, np.generic))
         return Known(Same(obj), spec) if is_asked_for and type(spec) not in (Alias, Static) else spec
@@ -169,7 +169,7 @@ class Flattener:
         return Kind.PYTHON if self.objects and id(array) in _NUMBERS_LEFT else Kind.JAX
 
 
-def _static_key(obj: Any) -> tuple[Any, ...]:
+def _static_key(obj: object) -> tuple[Any, ...]:
     if isinstance(obj, np.ndarray):
         return obj.dtype, obj.shape, obj.tobytes()
     if isinstance(obj, (logging.Logger, logging.LoggerAdapter)):

@@ -302,7 +302,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def __get__(
         self: Converted[Concatenate[Any, Q], R], obj: object, cls: type | None = None
     ) -> Converted[Q, R]: ...
-    def __get__(self, obj: Any, cls: Any = None) -> Any:
+    def __get__(self, obj: object, cls: Any = None) -> Any:
         return self if obj is None or not isinstance(self._inner, types.FunctionType) else _Bound(self, obj)
 
     def __reduce__(self) -> Any:

@@ -112,7 +112,7 @@ class StateGuard(Walker):
         super().visit(snapshot)
         self.follow([type(snapshot.obj)])
 
-    def visit_opaque(self, obj: Any) -> Iterable[object]:
+    def visit_opaque(self, obj: object) -> Iterable[object]:
         """What a function closes over is left out: it is read once for each trace."""
         if handlers.is_users_class(obj):
             return self._with_modules(self._namespace(obj))

@@ -51,7 +51,7 @@ class _Abstractor(abstraction.Abstractor):
         """The caller's objects that get new contents. With donation, their old arrays may be gone."""
         self._boxes: dict[int, Value] = {}
 
-    def contents(self, obj: Any, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
+    def contents(self, obj: object, handler: NodeHandler, *, remember: bool = False) -> AbstractValue:
         return super().contents(obj, with_keys(obj, handler), remember=remember)
 
     def new_contents(self, changed: Sequence[Any]) -> list[tuple[int, AbstractValue]]:
@@ -63,7 +63,7 @@ class _Abstractor(abstraction.Abstractor):
                 found.append((self.own[id(obj)].position, self.contents(obj, handler)))
         return found
 
-    def box(self, obj: Any) -> Any:
+    def box(self, obj: object) -> Any:
         if id(obj) in self.own and id(obj) not in self.donated:
             if self.donated and not self.own[id(obj)].is_array:
                 self.refilled.setdefault(id(obj), obj)
@@ -147,7 +147,7 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
             stands_for_a_number(data)
         return np.array(data) if aval.kind is Kind.NUMPY and not isinstance(data, Tracer) else data
 
-    def keep(obj: Any) -> Any:
+    def keep(obj: object) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
 
     if plan.unless_on_host and any(map(values.is_abstract, arrays)):

@@ -312,7 +312,7 @@ class JitExporter(Exporter):
         unset = [part for option in choices.possible(own) if option[1] is UNBOUND for part in option]
         return _Chosen(*unset, super().inherited(own, default))
 
-    def part(self, part: Any) -> Any:
+    def part(self, part: object) -> Any:
         if id(part) in self.done and self.done[id(part)][1] is part:
             return part
         if choices.may_be_unbound(part) and self.use is Use.LEFT:

@@ -174,7 +174,7 @@ def _gives_jax_arrays(function: object) -> bool:
     return is_transformed or isinstance(function, jax.stages.Wrapped)
 
 
-def with_users_functions(wrapper: Any, depth: int = 0) -> Any:
+def with_users_functions(wrapper: object, depth: int = 0) -> Any:
     """A copy of a library's wrapper, such as the result of `jax.grad`, with the user's functions converted."""
     if not here.scope.root.recursive or depth > 4 or not callables.wraps_user_code(wrapper):
         return wrapper

@@ -156,7 +156,7 @@ class Instance(NodeHandler):
         self.slots = {n: m for n, m in members.items() if isinstance(m, types.MemberDescriptorType)}
         self.has_dict = cls.__dictoffset__ != 0
 
-    def attributes(self, obj: Any) -> dict[str, Any]:
+    def attributes(self, obj: object) -> dict[str, Any]:
         found = dict(object.__getattribute__(obj, "__dict__")) if self.has_dict else {}
         for name, slot in self.slots.items():
             try:

@@ -43,7 +43,7 @@ class NodeHandler:
         self.fill(obj, aux, children)
         return obj
 
-    def label(self, aux: Any, index: int) -> str:
+    def label(self, aux: object, index: int) -> str:
         """How code would reach a child, such as `[0]` or `.name`, for messages."""
         return f"[{index}]"
 

@@ -206,7 +206,9 @@ def example_of(x: object) -> object:
     return x._example() if isinstance(x, StandIn) else x
 
 
-def taken_over(call: Callable[..., Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def taken_over(
+    call: Callable[..., Any], function: object, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
     """The result of a call that one of its arguments takes over, or NotImplemented."""
     results = (x._call_with(call, function, *args, **kwargs) for x in args if isinstance(x, StandIn))
     return next((result for result in results if result is not NotImplemented), NotImplemented)

@@ -28,7 +28,7 @@ class OnHost(abstraction.Reconstructor):
     def made(self) -> list[Any]:
         return list(self._done.values())
 
-    def chosen(self, abstract: Any) -> Any:
+    def chosen(self, abstract: AbstractValue) -> Any:
         while type(abstract) is Either:
             taken = (option for flag, option in abstract.options if self(flag))
             abstract = next(taken, abstract.options[-1][1])

@@ -17,12 +17,12 @@ from autolax._runtime.heap.hooks import Integration
 class Sequential(Integration):
     """A `Sequential` would call the user's modules without converting them, so it is converted itself."""
 
-    def callee(self, fn: Any, owner: Owner) -> Callable[..., Any] | None:
+    def callee(self, fn: object, owner: Owner) -> Callable[..., Any] | None:
         if not (here.scope.root.recursive and self._chains_users_modules(fn)):
             return None
         return functools.partial(dispatch.convert(inspect.unwrap(type(fn).__call__)), fn)
 
-    def _chains_users_modules(self, obj: Any) -> bool:
+    def _chains_users_modules(self, obj: object) -> bool:
         layers = obj.layers if isinstance(obj, sys.modules[self.module].Sequential) else ()
         return any(callables.holds_user_code(layer) or self._chains_users_modules(layer) for layer in layers)
 

@@ -30,7 +30,7 @@ Slot = tuple[Same, Any]
 
 
 class Linen(Integration):
-    def callee(self, fn: Any, owner: Owner) -> Callable[..., Any] | None:
+    def callee(self, fn: object, owner: Owner) -> Callable[..., Any] | None:
         is_converted = owner is Owner.JAX and here.scope is not OUTSIDE and _is_users_method(fn)
         return functools.partial(_call_method, fn) if is_converted else None
 
@@ -74,13 +74,13 @@ def _convert(proceed: Callable[..., Any], args: Sequence[Any], kwargs: dict[str,
     return converted(module, *args, **kwargs)
 
 
-def _method_of(function: Any) -> tuple[Any, Any]:
+def _method_of(function: object) -> tuple[Any, Any]:
     if isinstance(function, types.MethodType):
         return function.__self__, function.__func__
     return function, on_class(function, "__call__")
 
 
-def _is_users_method(function: Any) -> bool:
+def _is_users_method(function: object) -> bool:
     """Whether this calls a method of the user's, and linen does nothing with what goes in and out."""
     module, wrapper = _method_of(function)
     code = getattr(wrapper, "__code__", None)

@@ -17,7 +17,7 @@ from autolax._runtime.overloads import iterators
 
 
 class ProgressBars(Integration):
-    def callee(self, fn: Any, owner: Owner) -> Callable[..., Any] | None:
+    def callee(self, fn: object, owner: Owner) -> Callable[..., Any] | None:
         makes_a_bar = owner is Owner.REPORTING and getattr(fn, "__name__", "") in ("tqdm", "trange", "track")
         return functools.partial(_bar, fn) if makes_a_bar and not here.scope.root.is_plain else None
 

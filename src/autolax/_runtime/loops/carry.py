@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from autolax._errors import ConversionError, quoted
@@ -18,7 +19,7 @@ from autolax._lower.edit import prints
 from autolax._runtime.core.context import Scope, Unroll, here
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
 from autolax._runtime.heap import abstraction, aliases, hooks
-from autolax._runtime.heap.abstraction import Keep, Leaf, Node
+from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.loops import growth, host_program, nests, sequences
@@ -45,7 +46,7 @@ class UnknownLength(ConversionError):
     """Unrolling can help only a short loop: each iteration adds an alternative."""
 
 
-def source_of(flag: Any) -> Any:
+def source_of(flag: AbstractValue) -> Any:
     return values.data_of(abstraction.held_by(flag))
 
 
@@ -207,7 +208,7 @@ class Carry:
         inner.infers_types |= infers_types
         more: list[Flag] = []
 
-        def body(go: Any, iteration: Any, *carried: Any) -> jumps.Exit:
+        def body(go: jax.Array, iteration: jax.Array, *carried: Any) -> jumps.Exit:
             # Its values are about to hold tracers, so nothing outside this trace may keep it.
             join = vars(self).pop("_carried")
             self._copies = [copy.identity for copy in join.copies]

@@ -37,11 +37,11 @@ _BUILTINS = {f.__name__: f for f in (list, tuple, set, frozenset, dict, sorted, 
 _EXTREMES: dict[object, Callable[..., Any]] = {operator.lt: min, operator.gt: max}
 
 
-def each(items: Any, emit: Callable[[Any], None]) -> None:
+def each(items: object, emit: Callable[[Any], None]) -> None:
     loops.for_(items, lambda item: emit(item), shared=True)
 
 
-def collect(consumer: str, producer: Producer, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+def collect(consumer: str, producer: Producer, items: object, /, *args: Any, **kwargs: Any) -> Any:
     """`consumer(element for ... in items, *args, **kwargs)`, for the builtin of that name."""
     root = here.scope.root
     if root.staging and consumer == "sum":
@@ -82,10 +82,10 @@ def exhausted() -> None:
     raise StopIteration
 
 
-def _sum(producer: Producer, items: Any, start: Any = 0) -> Any:
+def _sum(producer: Producer, items: object, start: Any = 0) -> Any:
     scope, terms, running_sum = here.scope, _Terms(), start
 
-    def add(term: Any) -> None:
+    def add(term: object) -> None:
         nonlocal running_sum
         running_sum = operators.op.add(running_sum, term)
         terms.is_complete &= here.scope is scope and type(term) in values.NUMBERS
@@ -104,7 +104,7 @@ class _Terms:
         self.is_complete = True
 
 
-def _is_selection(items: Any) -> bool:
+def _is_selection(items: object) -> bool:
     return type(items) is Selection and items.ndim == 1
 
 
@@ -116,7 +116,7 @@ def total(items: Any, /, start: Any = 0) -> Any:
     return start + items.sum() if is_wide else _sum(each, items, start)
 
 
-def _better(op: Any, new: Any, best: Any) -> Any:
+def _better(op: Any, new: object, best: object) -> Any:
     """`new if op(new, best) else best`."""
     if all(values.is_scalar(x) and not values.is_on_device(x) for x in (new, best)):
         return compute(_EXTREMES[op], min, [best, new])
@@ -126,10 +126,10 @@ def _better(op: Any, new: Any, best: Any) -> Any:
     return emission.one_of([(flag, new), (logic.negate(flag), best)], "this value")
 
 
-def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, default: Any = _NOTHING) -> Any:
+def _extreme(op: Any, producer: Producer, items: object, *, key: Any = None, default: Any = _NOTHING) -> Any:
     best = _NOTHING
 
-    def consider(item: Any) -> None:
+    def consider(item: object) -> None:
         nonlocal best
         new = item if key is None else (dispatch.call(key)(item), item)
         best = _on_best(lambda old: better(new, old), best)
@@ -151,7 +151,7 @@ def _extreme(op: Any, producer: Producer, items: Any, *, key: Any = None, defaul
     return _on_best(finish, best)
 
 
-def _on_best(function: Callable[[Any], Any], best: Any) -> Any:
+def _on_best(function: Callable[[Any], Any], best: object) -> Any:
     """`function(best)`, split only if some paths have met no item yet."""
     return resolve(function, best) if choices.may_be(best, _NOTHING) else function(best)
 

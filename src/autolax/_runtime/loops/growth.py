@@ -27,7 +27,7 @@ from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.markers import FixedLists
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 
 class Growth:
@@ -51,7 +51,7 @@ class Growth:
     def last_items(self) -> tuple[Any, ...]:
         return tuple(access.get_item(self.snapshot.obj, -n) for n in range(self.depth, 0, -1))
 
-    def hide(self, iteration: Any) -> None:
+    def hide(self, iteration: Value) -> None:
         length = None if self.is_occasional else iteration * self.per_iteration - self.depth
         marker = markers.EarlierItems(length, self)
         old = list(self.snapshot.children)
@@ -155,7 +155,7 @@ def discovered(snapshot: ObjectSnapshot) -> Growth | None:
     return None
 
 
-def _family(value: Any) -> tuple[type, bool]:
+def _family(value: Numeric) -> tuple[type, bool]:
     """Numbers of one family lose nothing in one column: a static int must not become traced, or a float."""
     kind = dtypes.python_type(values.dtype_of(value))
     return kind, kind is not float and getattr(value, "is_host", True)
@@ -182,7 +182,7 @@ class _Identities(abstraction.Abstractor):
         self.met = met
         self.found: dict[Identity, type] = {}
 
-    def box(self, obj: Any) -> Any:
+    def box(self, obj: object) -> Any:
         obj = super().box(obj)
         if aliases.is_mutable(obj) and not self.is_old(obj):
             if id(obj) in self.met and values.kind_of(obj) is not Kind.JAX:
@@ -202,7 +202,7 @@ class Lists:
     def names(self) -> str:
         return ", ".join(f"`{growth.snapshot.name}`" for growth in self.growing.values())
 
-    def hide(self, iteration: Any) -> None:
+    def hide(self, iteration: Value) -> None:
         for growth in self.growing.values():
             growth.hide(iteration)
 

@@ -17,7 +17,7 @@ from autolax._runtime.heap.abstraction import Leaf
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, linear, values
 from autolax._runtime.values.exact import FAILED, Axis, Exact
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 MAX_HOST_STEPS = 50_000_000
 MAX_TABLE_SIZE = 20_000_000
@@ -75,7 +75,7 @@ class Program:
         return results
 
     def _loop(self, axis: Axis, env: dict[Exact, Any], wanted: Iterable[tuple[Any, bool]]) -> list[Any]:
-        def get(x: Any) -> Any:
+        def get(x: object) -> Any:
             return env.get(x) if type(x) is Exact else x
 
         steps = [s for s in axis.steps if s in self.needed or isinstance(s, Axis)]
@@ -234,7 +234,7 @@ class Counters:
                 self._steps[key], confirmed = None, False
         return confirmed
 
-    def last_value(self, phi: Phi, axis: exact.Axis, length: Any) -> tuple[Any, bool]:
+    def last_value(self, phi: Phi, axis: exact.Axis, length: Numeric) -> tuple[Any, bool]:
         """The value of a phi after the loop, and whether that is final or the host has yet to run the loop."""
         last, is_new = phi.leaves[-1], len(phi.leaves) == 1
         for following, first, step in self._closed:

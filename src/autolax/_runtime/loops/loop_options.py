@@ -38,5 +38,5 @@ class Hinted(Referrer):
         return self.value
 
 
-def unhinted(value: Any) -> tuple[Any, Options]:
+def unhinted(value: object) -> tuple[Any, Options]:
     return (value.value, value.options) if isinstance(value, Hinted) else (value, NO_OPTIONS)

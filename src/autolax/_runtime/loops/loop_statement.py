@@ -112,7 +112,7 @@ def header_test_of(loop: Loop, carried: Iterable[Any]) -> HeaderTest:
     return HeaderTest(loop.evaluate_test(), {cell for cell, value in cells.items() if id(value) not in ids})
 
 
-def _is_inert(obj: Any) -> bool:
+def _is_inert(obj: object) -> bool:
     if isinstance(obj, types.ModuleType):
         return obj.__name__ in _PURE_MODULES or obj.__name__.startswith("autolax.")
     is_data = values.is_numeric(obj) or values.is_array(obj)

@@ -59,7 +59,7 @@ def for_(
     return loop.finish(_run_for(loop, iterable))
 
 
-def _run_for(loop: Loop, iterable: Any) -> Exit:
+def _run_for(loop: Loop, iterable: object) -> Exit:
     aliases.will_read(iterable)
     opaque.check_not_hidden(iterable)
     source = sequences.indexed(iterable)

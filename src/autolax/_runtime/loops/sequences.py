@@ -51,7 +51,7 @@ class Rows(Referrer):
         return item
 
 
-def indexed(iterable: Any) -> Indexed | None:
+def indexed(iterable: object) -> Indexed | None:
     """`iterable` as a source of iterations, if it can be one."""
     iterable = values.boxed(iterable)
     kind = type(iterable)

@@ -10,9 +10,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
+from jax.typing import ArrayLike
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import current_site
@@ -90,7 +92,9 @@ class _Lowering:
         self.of_failures = set(self.final.phis[count:])
         self.final.finish()
 
-    def _iteration(self, go: Any, iteration: Any, state: Arrays) -> tuple[Any, Any, Arrays, Arrays]:
+    def _iteration(
+        self, go: jax.Array, iteration: jax.Array, state: Arrays
+    ) -> tuple[Any, Any, Arrays, Arrays]:
         """Whether to go on, whether nothing was raised, the next state and the rows."""
         path, axis = self.path, self.carry.axis
         if axis is not None:
@@ -122,7 +126,7 @@ class _Lowering:
         is_needed = is_traced or EnclosingLoops.current().axis
         on_host, host_rows = self._run_on_host() if is_needed else self._run_untraced()
 
-        def iteration(go: Any, index: Any, state: Arrays) -> Any:
+        def iteration(go: ArrayLike, index: ArrayLike, state: Arrays) -> Any:
             inputs = types.cast(go, carry.go_type), types.cast(index, carry.iteration_type), *state
             return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
 
@@ -223,7 +227,7 @@ class _Lowering:
         state = emit(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
         return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
 
-    def _fori_loop(self, body: Callable[..., Arrays], length: Any, state: Arrays) -> tuple[Arrays, str]:
+    def _fori_loop(self, body: Callable[..., Arrays], length: jax.Array, state: Arrays) -> tuple[Arrays, str]:
         optimize, checkpoints = here.scope.root.optimize, self.carry.loop.options.checkpoints
         if self.places and optimize and checkpoints is None:
             if last := counted_loop.masked_loop(body, length, state, *self.places, nests.known_bounds()):
@@ -269,7 +273,7 @@ def _without_breaks(exit: AbstractValue) -> AbstractValue:
 def _key(phi: Phi, last: int, ignore_entry: bool) -> Hashable:
     """Equal for phis that hold the same thing once the loop has ended."""
 
-    def of(source: Any) -> Hashable:
+    def of(source: object) -> Hashable:
         if type(source) is np.ndarray:  # Each join has its own copy.
             return source.dtype, source.shape, source.tobytes()
         return source if type(source) is Output else abstraction.static_key(source)
@@ -279,10 +283,10 @@ def _key(phi: Phi, last: int, ignore_entry: bool) -> Hashable:
     return phi.type, phi.otherwise, held
 
 
-def _all(flags: Sequence[Any]) -> Any:
+def _all(flags: Sequence[Any]) -> ArrayLike:
     traced = [flag for flag in flags if flag is not True]
     return functools.reduce(lambda rest, flag: flag & rest, reversed(traced)) if traced else True
 
 
-def _any(flags: Sequence[Any]) -> Any:
+def _any(flags: Sequence[Any]) -> ArrayLike:
     return functools.reduce(operator.or_, flags) if flags else False

@@ -16,7 +16,7 @@ from autolax._runtime.core import dispatch, handlers, nodes
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
-from autolax._runtime.core.stand_in import UNBOUND, StandIn
+from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn
 from autolax._runtime.heap import aliases, host_arrays, opaque, outer_state
 from autolax._runtime.ops import comparisons, container_methods, containers, operators, subscripts
 from autolax._runtime.staging import exceptions, jumps, variables
@@ -230,7 +230,7 @@ def _unless_missing(get: Callable[[], Any], default: object) -> Any:
 
 
 @operation(looks_inside=False)
-def hasattr_(obj: object, name: str) -> Any:
+def hasattr_(obj: object, name: str) -> Flag:
     if isinstance(obj, StandIn):
         # Whichever type a Python number has on some iteration, it has no attribute of an array.
         return hasattr(values.dummy(obj) if isinstance(values.data_of(obj), Exact) else obj._example(), name)

@@ -23,7 +23,7 @@ from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import dtypes, evaluation, linear, promotion, singularities, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import EnclosingLoops, Exact
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 _TESTS = frozenset(COMPARISONS.values())
 _ON_BOOLS = _TESTS | {operator.and_, operator.or_, operator.xor}
@@ -97,7 +97,7 @@ def _is_float(x: object) -> bool:
     return not values.is_number(x) and values.number_type(x) in (float, complex)
 
 
-def _is_integer(data: Any) -> bool:
+def _is_integer(data: object) -> bool:
     return dtypes.python_type(values.type_of(data).dtype) is int
 
 
@@ -107,7 +107,7 @@ def _is_negated(exponent: Any) -> bool:
     return affine is not None and affine.constant <= 0 and all(k < 0 for k in affine.terms.values())
 
 
-def _refuse_if_negative(exponent: Any) -> None:
+def _refuse_if_negative(exponent: Numeric) -> None:
     if values.is_on_device(exponent):
         fix = "Python gives a float and JAX gives 0. Make the base a float, as in `2.0 ** k`."
         raise_if(exponent < 0, ConversionError("an int is raised to a negative traced power", fix))

@@ -63,7 +63,7 @@ def _inherits_ne(obj: object) -> bool:
     return type(obj) in ATOMS or on_class(obj, "__ne__") is object.__ne__
 
 
-def is_(a: object, b: object) -> Any:
+def is_(a: object, b: object) -> Flag:
     if a is b or not here.scope.root.has_stand_ins:
         return a is b
     if type(a) is Choice and not isinstance(b, StandIn):
@@ -73,7 +73,7 @@ def is_(a: object, b: object) -> Any:
 
 
 @operation(operands=2, looks_inside=False)
-def _is_same(a: object, b: object) -> Any:
+def _is_same(a: object, b: object) -> Flag:
     b = values.boxed(b)
     if a is b or originals.are_one(a, b):
         return True
@@ -84,7 +84,7 @@ def _is_same(a: object, b: object) -> Any:
     return False
 
 
-def _is_same_number(a: Value, b: object) -> Any:
+def _is_same_number(a: Value, b: object) -> Flag:
     kinds = {a.kind, values.kind_of(b)}
     if Kind.EITHER in kinds:
         raise values.either_refusal("`is`")
@@ -101,7 +101,7 @@ def _is_same_number(a: Value, b: object) -> Any:
     return is_bool[0] == is_bool[1] and truth(a == b)
 
 
-def is_not(a: object, b: object) -> Any:
+def is_not(a: object, b: object) -> Flag:
     return logic.negate(is_(a, b))
 
 
@@ -109,7 +109,7 @@ def in_(item: Any, container: Any) -> Any:
     return item in container if here.scope.root.is_plain else truth(_contains(container, item))
 
 
-def not_in(item: object, container: object) -> Any:
+def not_in(item: object, container: object) -> Flag:
     return logic.negate(in_(item, container))
 
 

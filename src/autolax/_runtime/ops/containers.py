@@ -29,7 +29,7 @@ from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import dtypes, evaluation, exact, linear, logic, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import FixedLists, is_open
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
 
@@ -38,7 +38,7 @@ def is_traced(index: object) -> bool:
     return values.is_abstract(values.data_of(index))
 
 
-def fail_unless_in_range(items: Any, index: Any, message: str) -> None:
+def fail_unless_in_range(items: Any, index: Value, message: str) -> None:
     in_range = logic.both(truth(index >= -len(items)), truth(index < len(items)))
     branches.fail_unless(in_range, IndexError(message))
 
@@ -77,7 +77,7 @@ def _take_from_stack(items: Any, index: int) -> Any:
     return row
 
 
-def _stands_for_items(copy: Any, items: Sequence[Any]) -> None:
+def _stands_for_items(copy: object, items: Sequence[Any]) -> None:
     """Record that `copy` may alias any of `items`, so that a change to either invalidates the other."""
     identities = map(aliases.identity_of, aliases.mutable_parts(items))
     originals = {other for identity in identities for other in aliases.may_be(identity)}
@@ -217,7 +217,7 @@ def either_item(flag: Flag, if_true: object, if_false: object) -> Any:
     return emission.one_of([(flag, if_true), (logic.negate(flag), if_false)], "this item")
 
 
-def _store_number(items: list[Any], index: Any, value: object) -> None:
+def _store_number(items: list[Any], index: Numeric, value: object) -> None:
     """A list of numbers that is stored into at a traced index becomes one array."""
     try:
         (column,) = stacks.as_stack(items).columns

@@ -20,7 +20,7 @@ from autolax._runtime.values.singularities import Derivation
 from autolax._runtime.values.values import Kind, Value
 
 
-def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
+def _gather(array: Value, index: Sequence[Any], proven: bool) -> jax.Array:
     data = values.as_jax(array)
     if proven and subscripts.is_one_block(array, index) and any(map(values.is_dynamic, index)):
         sizes = (1,) * len(index) + array.shape[len(index) :]
@@ -29,7 +29,7 @@ def _gather(array: Value, index: Sequence[Any], proven: bool) -> Any:
     return data[subscripts.for_jax(index)]
 
 
-def read(array: Value | Selection, raw_index: Any) -> Any:
+def read(array: Value | Selection, raw_index: object) -> Any:
     index = subscripts.parts_of(raw_index, array.ndim)
     if any(map(is_open, leaves := subscripts.leaves_of(index))):
         return resolve(lambda *each: read(array, subscripts.rebuild(index, each)), *leaves)

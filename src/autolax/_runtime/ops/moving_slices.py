@@ -53,7 +53,7 @@ AROUND = "around"
 """As the end of a slice: go on from the other end of the axis, until the start is reached again."""
 
 
-def check_window(start: Any, length: int, size: int) -> bool:
+def check_window(start: Value, length: int, size: int) -> bool:
     """Raise IndexError where a slice overhangs its sequence. Returns whether `start` may be negative."""
     from_the_end = logic.both(truth(start > -size - 1), truth(start < -length))
     from_the_start = logic.both(truth(start > -1), truth(start < size - length + 1))
@@ -77,7 +77,7 @@ def has_slice(raw_index: Any) -> bool:
     return any(type(part) is slice for part in (raw_index if type(raw_index) is tuple else (raw_index,)))
 
 
-def goes_around(part: Any) -> bool:
+def goes_around(part: object) -> bool:
     return type(part) is slice and part.stop is AROUND
 
 

@@ -19,7 +19,7 @@ from autolax._runtime.core.stand_in import Flag, Indexed, StandIn, Use
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.values import exact, linear, logic, values
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 
 class Range(StandIn, Composite):
@@ -104,7 +104,7 @@ def iterations(source: Indexed) -> Iterator[Any]:
     return map(source.item, itertools.count() if source.length is None else range(source.length))
 
 
-def _item(start: Any, stop: Any, step: Any, iteration: Any) -> Any:
+def _item(start: Any, stop: Numeric, step: Any, iteration: Numeric) -> Any:
     """The item of a range on this iteration. Its bounds are the range's ends, even if `step * iteration` has none."""
     data = [values.data_of(x) for x in (start, step, iteration)]
     known = [bounds for x in (start, stop, step, iteration) if (bounds := exact.bounds_of(x))]

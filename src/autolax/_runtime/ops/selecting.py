@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
@@ -15,12 +16,12 @@ from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import dtypes, linear, values
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 _ALL = slice(None)
 
 
-def _is_traced_mask(part: Any) -> bool:
+def _is_traced_mask(part: object) -> bool:
     return subscripts.is_mask(part) and values.is_dynamic(part)
 
 
@@ -104,7 +105,7 @@ def _basic(array: Value | Selection, index: Index, *, storing: bool) -> Any:
     return selections.selection(whole[*parts[leading:]] if extents else whole, extents)
 
 
-def _cut(part: slice, size: Any) -> tuple[slice, Value]:
+def _cut(part: slice, size: Numeric) -> tuple[slice, Value]:
     """`part` of `size` elements, as a slice of fixed length that begins with them, and their traced count."""
     step = 1 if part.step is None else conversions.index(part.step)
     if type(step) is not int:
@@ -114,7 +115,7 @@ def _cut(part: slice, size: Any) -> tuple[slice, Value]:
     if any(subscripts.is_mask(x) and x.kind is Kind.NUMPY for x in (part.start, part.stop)):
         raise TypeError("slice indices must be integers or None or have an __index__ method")
 
-    def measured(size: Any, start: Any, stop: Any) -> Any:
+    def measured(size: ArrayLike, start: Any, stop: Any) -> Any:
         low, high = (0, size) if step > 0 else (-1, size - 1)
         start, stop = (
             default if x is None else jnp.clip(jnp.where(x < 0, x + size, x), low, high)

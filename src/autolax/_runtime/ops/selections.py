@@ -101,7 +101,7 @@ class Selection(StandIn, Composite):
             raise AttributeError(name)
         return dispatch.array_attribute(self, name)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         return dispatch.read_array(self, index)
 
     def __setitem__(self, index: Any, new: object) -> None:
@@ -152,7 +152,7 @@ def refusal(*extents: Extent) -> BaseException:
     )
 
 
-def selection(whole: Any, extents: Sequence[Extent]) -> Any:
+def selection(whole: Value, extents: Sequence[Extent]) -> Any:
     return Selection(whole, extents) if any(extent is not None for extent in extents) else whole
 
 

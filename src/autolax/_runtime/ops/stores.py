@@ -23,7 +23,7 @@ from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
 
-def write(array: Value | Selection, raw_index: Any, new: object) -> None:
+def write(array: Value | Selection, raw_index: object, new: object) -> None:
     index, new = subscripts.parts_of(raw_index, array.ndim), values.boxed(new)
     leaves = subscripts.leaves_of(index)
     if any(map(is_open, (new, *leaves))):
@@ -105,7 +105,7 @@ def _updated(array: Value, index: Index, new: object) -> Any:
         return old.at[subscripts.for_jax(index)].set(item)
 
 
-def _broadcast(item: Any, shape: tuple[int, ...]) -> Any:
+def _broadcast(item: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     extra = max(item.ndim - len(shape), 0)
     if item.shape[:extra] == (1,) * extra:
         item = item.reshape(item.shape[extra:])

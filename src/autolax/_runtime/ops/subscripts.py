@@ -21,7 +21,7 @@ Index = tuple[Any, ...]
 """The parts of a subscript, as `parts_of` gives them."""
 
 
-def not_promoted(index: Any) -> Any:
+def not_promoted(index: object) -> Any:
     """`index`, after refusing a traced float: eagerly that may be an int, which a join has promoted."""
     if values.is_on_device(index) and not index.shape and values.number_type(index) is float:
         raise ConversionError(
@@ -31,7 +31,7 @@ def not_promoted(index: Any) -> Any:
     return index
 
 
-def parts_of(index: Any, ndim: int) -> Index:
+def parts_of(index: object, ndim: int) -> Index:
     def part(x: object) -> Any:
         x = not_promoted(x)
         if type(x) is slice:

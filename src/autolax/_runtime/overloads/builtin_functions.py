@@ -120,7 +120,7 @@ def filter_(function: Any, items: Any) -> Any:
     return filter(function and dispatch.call(function), iterate(items))
 
 
-def _id(x: Any) -> int:
+def _id(x: object) -> int:
     for alias in aliases.known_aliases(x):
         aliases.check_are_distinct(x, alias)
     return originals.id_of(values.boxed(choices.decided(x, Use.ID)))

@@ -72,7 +72,7 @@ class _Closure(effects.ForCallback):
     def _is_real(self, obj: object) -> bool:
         return not isinstance(obj, StandIn) and (id(obj) in self._own or self._inputs.is_outer(obj))
 
-    def box(self, obj: Any) -> Any:
+    def box(self, obj: object) -> Any:
         arguments = self._inputs.arguments
         obj = values.boxed(obj)
         if values.has_axes(obj) and values.is_abstract(obj.data) and obj.size > MAX_SENT:
@@ -126,7 +126,7 @@ def _run(aval: AbstractValue, arrays: Any, site: Site | None, is_pure: bool, arg
     return result
 
 
-def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
+def _call(send: Any, results: Any, callback: object, *args: Any, **kwargs: Any) -> Any:
     if not here.scope.root.staging:
         return library_calls.call(send, callback, *args, **kwargs)
     (aval, arrays), site = effects.shipped(callback, _Closure()), current_site()
@@ -145,7 +145,7 @@ def _call(send: Any, results: Any, callback: Any, *args: Any, **kwargs: Any) -> 
     return library_calls.call(send, on_host, *args, _closure=arrays, _active=active, **kwargs)
 
 
-def _debug_callback(callback: Any, *args: Any, **kwargs: Any) -> Any:
+def _debug_callback(callback: object, *args: Any, **kwargs: Any) -> Any:
     return _call(jax.debug.callback, None, callback, *args, **kwargs)
 
 

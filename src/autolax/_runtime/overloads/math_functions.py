@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy import special
+from jax.typing import ArrayLike
 
 from autolax._runtime.values import dtypes, evaluation
 
 Overload = Callable[..., Any]
 
 
-def exact_at_powers(log: Any, x: Any, base: Any) -> Any:
+def exact_at_powers(log: jax.Array, x: jax.Array, base: ArrayLike) -> jax.Array:
     """`log`, made exact where `x` is a power of `base`. JAX's `log10(1000)` may fall short of 3, and floor to 2."""
     if jnp.iscomplexobj(log):
         return log
@@ -28,11 +29,11 @@ def exact_at_powers(log: Any, x: Any, base: Any) -> Any:
     return log + lax.stop_gradient(jnp.where(is_power, whole - log, 0))
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: jax.Array, base: Any = None) -> jax.Array:
     return jnp.log(x) if base is None else exact_at_powers(jnp.log(x) / jnp.log(base), x, base)
 
 
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _isclose(a: jax.Array, b: jax.Array, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> jax.Array:
     tolerance = jnp.maximum(rel_tol * jnp.maximum(abs(a), abs(b)), abs_tol)
     return (a == b) | (jnp.isfinite(a) & jnp.isfinite(b) & (abs(a - b) <= tolerance))
 
@@ -47,7 +48,7 @@ def _fold(overload: Overload, start: Any) -> Overload:
     return lambda *args: functools.reduce(overload, args, start)
 
 
-def rounded(x: Any, decimals: int = 0) -> Any:
+def rounded(x: jax.Array, decimals: int = 0) -> Any:
     if 0 < decimals <= 10 and x.dtype in (np.float32, np.float64):
         return evaluation.quotient(jnp.round(x * 10.0**decimals), 10.0**decimals)  # 20 * 0.01 is not 0.2.
     if decimals >= 0 or not jnp.issubdtype(x.dtype, jnp.integer):
@@ -104,7 +105,7 @@ def _on(to: type | None, overload: Overload) -> Overload:
     """`overload`, with its arguments checked and converted to `to` as the `math` module does."""
     accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to or float, (bool, int, float))
 
-    def scalar(x: Any) -> Any:
+    def scalar(x: ArrayLike) -> jax.Array:
         x = jnp.asarray(to(x) if to and type(x) is int else x)
         if x.shape or dtypes.python_type(x.dtype) not in accepted:
             raise TypeError(f"expected a number, got {jax.typeof(x)}")
@@ -148,7 +149,7 @@ TABLE: dict[Any, Overload] = {
 }  # fmt: skip
 
 
-def _log_perm(n: Any, k: Any = None) -> Any:
+def _log_perm(n: Any, k: Any = None) -> jax.Array:
     steps = jnp.arange(64)
     return jnp.sum(jnp.log(jnp.where(steps < (n if k is None else k), n - steps, 1)))
 

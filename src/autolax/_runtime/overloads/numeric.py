@@ -38,7 +38,7 @@ Rule = Callable[..., Any]
 
 
 @operation(operands=None)
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
     """Bring the arguments into one spelling, and run the rule for `function`."""
     overload, kind = numpy_table.overload_of(function)
     if overload:
@@ -133,7 +133,7 @@ def maybe_view(array: Value, take: Rule, on_host: Rule, args: Any, kwargs: Any) 
     return result
 
 
-def _viewing(function: Any, array: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+def _viewing(function: Any, array: object = None, /, *args: Any, **kwargs: Any) -> Any:
     if type(array) is not Value:
         return plain(function, *(() if array is None else (array,)), *args, **kwargs)
     if function in (np.reshape, np.ravel) and kwargs.get("order") == "F":
@@ -238,7 +238,7 @@ def _put_at(array: Value, positions: Any, new: Any) -> None:
     stores.write(array, call(np.unravel_index, positions, array.shape), new)
 
 
-def _put(array: Value, ind: Any, v: Any, mode: str = "raise") -> None:
+def _put(array: Value, ind: object, v: Any, mode: str = "raise") -> None:
     positions = call(np.take, _positions(array), call(np.ravel, ind), mode=mode)
     _put_at(array, positions, call(np.resize, v, positions.shape))
 
@@ -260,7 +260,7 @@ _UPDATES: dict[Any, str] = {
 }  # fmt: skip
 
 
-def _at(ufunc: np.ufunc, array: Value, index: Any, *operand: Any) -> None:
+def _at(ufunc: np.ufunc, array: Value, index: object, *operand: Any) -> None:
     def on_host(data: Any, index: Any, *operand: Any) -> Any:
         data = data.copy()
         ufunc.at(data, index, *operand)

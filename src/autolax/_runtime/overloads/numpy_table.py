@@ -17,6 +17,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from autolax._runtime.ops import subscripts
 from autolax._runtime.overloads import math_functions
@@ -88,7 +89,7 @@ def _accumulating(overload: Overload) -> Overload:
     return wide
 
 
-def _array(a: Any, dtype: Any = None, *, ndmin: int = 0, order: Any = None, copy: Any = None) -> Any:
+def _array(a: Any, dtype: Any = None, *, ndmin: int = 0, order: Any = None, copy: Any = None) -> jax.Array:
     return jnp.array(a, dtype, ndmin=ndmin)
 
 
@@ -165,7 +166,7 @@ def _sliding_window_view(x: Any, window_shape: Any, **options: Any) -> Any:
     return jnp.ravel(x)[np.lib.stride_tricks.sliding_window_view(positions, window_shape, **options)]
 
 
-def _is_inexact(a: Any) -> bool:
+def _is_inexact(a: ArrayLike) -> bool:
     return bool(jnp.issubdtype(jnp.result_type(a), jnp.inexact))
 
 
@@ -262,7 +263,7 @@ _UNSIGNED: dict[str, Overload] = {
 """Signatures for the functions written in C, which have none before NumPy 2.4."""
 
 
-def by_name(function: Any, args: Sequence[Any], kwargs: Keywords) -> tuple[tuple[Any, ...], Keywords]:
+def by_name(function: object, args: Sequence[Any], kwargs: Keywords) -> tuple[tuple[Any, ...], Keywords]:
     """The same call, with required arguments by position, the others by name, and none that is the default."""
     parameters, positional, named = _parameters(function), list(args), dict(kwargs)
     for parameter in parameters[len(args) :]:
@@ -278,7 +279,7 @@ def by_name(function: Any, args: Sequence[Any], kwargs: Keywords) -> tuple[tuple
     return tuple(positional), {name: x for name, x in named.items() if x is not defaults.get(name, ...)}
 
 
-def _converted(name: str, x: Any) -> Any:
+def _converted(name: str, x: object) -> Any:
     if name == "dtype" and x is not None:
         return jax.dtypes.canonicalize_dtype(x)
     if not isinstance(x, (list, tuple, range, collections.deque)) or name in _STATIC:
@@ -290,7 +291,7 @@ def _converted(name: str, x: Any) -> Any:
     return jnp.array(x) if is_traced else values.transferable(np.array(x))
 
 
-def _adapted(function: Any, overload: Overload) -> Overload:
+def _adapted(function: object, overload: Overload) -> Overload:
     def adapted(*args: Any, **kwargs: Any) -> Any:
         names = [p.name for p in _parameters(function) if p.kind is not p.KEYWORD_ONLY] + [""] * len(args)
         if function is not np.block:
@@ -340,7 +341,7 @@ def _namespace(source: str) -> dict[Any, Overload]:
     return {function: _adapted(function, overload) for function, overload in table.items()}
 
 
-def overload_of(function: Any) -> tuple[Overload | None, Kind]:
+def overload_of(function: object) -> tuple[Overload | None, Kind]:
     """The overload if there is one, and whether `function` gives Python's numbers or NumPy's."""
     if getattr(function, "__module__", None) in ("math", "cmath"):
         return math_functions.TABLE.get(function), Kind.PYTHON

@@ -98,7 +98,7 @@ def _refuse_if_unordered(flag: Flag) -> None:
     raise_if(flag, refusal)
 
 
-def _compares_nan(order: Any, *columns: Any) -> Any:
+def _compares_nan(order: jax.Array, *columns: Any) -> jax.Array:
     """Whether NaN is the first thing in which two neighbours are not equal."""
     tied, found = jnp.bool_(True), jnp.bool_(False)
     for column in (jnp.asarray(column)[order] for column in columns):
@@ -133,7 +133,7 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     except stacks.Unlike:
         columns = stacks.as_stack(_ranks(list(iterate(keys)))).columns
 
-    def positions(*data: Any) -> Any:
+    def positions(*data: Any) -> jax.Array:
         # Reversing before and after keeps equal keys in their order, as Python does.
         flip = slice(None, None, -1 if reverse else 1)
         found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]

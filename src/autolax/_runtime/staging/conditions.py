@@ -26,7 +26,7 @@ _LONGEST_NESTED_CHAIN = 4
 _NOWHERE = Site("", 0, "")
 
 
-def truth(x: Any) -> Flag:
+def truth(x: object) -> Flag:
     """`bool(x)`, without failing if `x` is traced."""
     if x is True or x is False:
         return x
@@ -67,7 +67,7 @@ def truth_of_array(x: Value) -> Flag:
     return logic.known(flag)
 
 
-def if_(test: Any, body: Block, *rest: Any, carry: Collection[str] = (), site: Site | None = None) -> Exit:
+def if_(test: object, body: Block, *rest: Any, carry: Collection[str] = (), site: Site | None = None) -> Exit:
     """`rest` has a (test, body) pair for each `elif`, and then the `else` block if there is one."""
     flag = truth(test)
     while type(flag) is bool:
@@ -107,11 +107,11 @@ def _flat_chain(clauses: Sequence[Any], carry: Collection[str]) -> Exit:
     return jumps.land(exit, JumpKind.ONWARD)
 
 
-def if_else(test: Any, if_true: Block, if_false: Block) -> Any:
+def if_else(test: object, if_true: Block, if_false: Block) -> Any:
     return branches.either_way(truth(test), if_true, if_false, [if_true, if_false], noted=True)
 
 
-def _short_circuit(value: Any, operands: Sequence[Block], stop_at: bool, test: bool) -> Any:
+def _short_circuit(value: object, operands: Sequence[Block], stop_at: bool, test: bool) -> Any:
     for position, operand in enumerate(operands, 1):
         flag = truth(value)
         if flag is stop_at:
@@ -144,7 +144,7 @@ def or_(first: Any, *rest: Block, test: bool = False) -> Any:
     return _short_circuit(first, rest, True, test)
 
 
-def not_(value: Any) -> Flag:
+def not_(value: object) -> Flag:
     return logic.negate(truth(value))
 
 

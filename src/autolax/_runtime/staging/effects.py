@@ -41,7 +41,7 @@ class ForCallback(abstraction.Abstractor):
         return super().source(data.on_device() if isinstance(data, Exact) else data)
 
 
-def shipped(value: Any, abstract: ForCallback | None = None) -> tuple[AbstractValue, list[Any]]:
+def shipped(value: object, abstract: ForCallback | None = None) -> tuple[AbstractValue, list[Any]]:
     """Pack `value` for a callback: an abstract value and its arrays, which `on_host.reconstructed` puts together."""
     abstract = abstract or ForCallback(lambda _: False)
     abstract_value = abstract(value)

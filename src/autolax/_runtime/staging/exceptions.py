@@ -217,7 +217,7 @@ def with_(manager: Any, body: Any) -> Exit:
     return _raise_again(finish(), caught)
 
 
-def _may_swallow(manager: Any) -> bool:
+def _may_swallow(manager: object) -> bool:
     """Whether the code after the `with` may run though the body has failed."""
     if not special_method(manager, "__exit__"):
         return type(manager) is contextlib.suppress

@@ -328,5 +328,5 @@ class Join:
         return choice
 
 
-def _as_flag(source: Any) -> Flag:
+def _as_flag(source: object) -> Flag:
     return source if type(source) in (bool, Value) else Value(source, Kind.PYTHON)

@@ -72,7 +72,7 @@ def continue_(keep: Collection[str] = ()) -> Jump:
     return Jump(JumpKind.CONTINUE, keep)
 
 
-def return_(value: Any = None, keep: Collection[str] = ()) -> Jump:
+def return_(value: object = None, keep: Collection[str] = ()) -> Jump:
     return Jump(JumpKind.RETURN, keep, value)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -33,7 +31,7 @@ def none_so_far() -> Flag:
     return logic.all_of(failures[-1].none_so_far for failures in own if failures)
 
 
-def shielded(data: Any) -> Any:
+def shielded(data: jax.Array) -> jax.Array:
     """`data`, with no gradient on lanes that have failed: the wasted work there may well produce NaN."""
     if not TryBlocks.current().catching or not jnp.issubdtype(data.dtype, jnp.inexact):
         return data

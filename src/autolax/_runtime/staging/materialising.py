@@ -35,9 +35,9 @@ class Undecided(Exception):
         """`again(*args, **kwargs)` for each alternative of the value, wherever it is in the arguments."""
         undecided = self.value
 
-        def with_option(option: Any) -> Any:
+        def with_option(option: object) -> Any:
             class Substitute(Materialiser):
-                def materialise(self, obj: Any) -> Any:
+                def materialise(self, obj: object) -> Any:
                     if obj is undecided:
                         return option
                     return obj if isinstance(obj, StandIn) or is_open(obj) else super().materialise(obj)
@@ -63,7 +63,7 @@ class Materialiser:
         self.copies: list[tuple[Any, Any, Any, Children]] = []
         """Each mutable object that was copied, its copy, and the copy's aux data and children."""
 
-    def __call__(self, obj: Any) -> Any:
+    def __call__(self, obj: object) -> Any:
         if type(obj) in ATOMS:
             return obj
         if id(obj) not in self.done:
@@ -71,7 +71,7 @@ class Materialiser:
             self.done[id(obj)] = obj, self.materialise(obj)
         return self.done[id(obj)][1]
 
-    def materialise(self, obj: Any) -> Any:
+    def materialise(self, obj: object) -> Any:
         box = obj if type(obj) is Value else values.existing_box(obj) if values.is_array(obj) else None
         if box is not None:
             self.boxes.append(box)
@@ -96,7 +96,7 @@ class Materialiser:
             self.copies.append((obj, new, aux, real))
         return new
 
-    def with_defaults(self, obj: Any, aux: Any, children: Children) -> Children:
+    def with_defaults(self, obj: object, aux: Any, children: Children) -> Children:
         """The children of `obj`. An attribute that only some paths have set is its class's on the others."""
         has_gaps = any(map(choices.may_be_unbound, children))
         if not has_gaps or not isinstance(handler_of(obj), handlers.Instance):
@@ -118,7 +118,7 @@ class Materialiser:
             raise child._refusal(Use.KEPT)
         return self(child)
 
-    def enters(self, obj: Any, handler: NodeHandler) -> bool:
+    def enters(self, obj: object, handler: NodeHandler) -> bool:
         if handler is handlers.FUNCTION or handler is handlers.METHOD:
             return False
         is_instance = isinstance(handler, handlers.Instance)
@@ -188,7 +188,7 @@ def broadcast(options: Options) -> Options:
 
 
 def boxed_result(
-    result: Any,
+    result: object,
     kind: Kind | None = None,
     origins: frozenset[str] = values.NO_ORIGIN,
     originals: dict[int, Any] | None = None,

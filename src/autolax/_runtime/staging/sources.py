@@ -30,12 +30,12 @@ class Derived(NamedTuple):
     sources: tuple[Any, ...]
 
 
-def is_outside(source: Any) -> bool:
+def is_outside(source: object) -> bool:
     """Whether this source exists without running the path."""
     return type(source) not in (Output, Derived)
 
 
-def is_host(source: Any) -> bool:
+def is_host(source: object) -> bool:
     return is_outside(source) and not isinstance(source, jax.Array)
 
 

@@ -18,7 +18,7 @@ from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import is_open
 
 
-def _open_within(x: Any) -> Any:
+def _open_within(x: object) -> Any:
     """An unsettled container inside a wrapper such as a `ChainMap`, whose unconverted code would read it."""
     if not here.scope.root.has_markers or type(x) in (dict, list, tuple, str, range):
         return None
@@ -27,7 +27,7 @@ def _open_within(x: Any) -> Any:
     return next((snapshot.obj for snapshot in inside if markers.is_unsettled(snapshot.obj)), None)
 
 
-def shows_open(x: Any) -> bool:
+def shows_open(x: object) -> bool:
     return is_open(x) or _open_within(x) is not None
 
 
@@ -43,7 +43,7 @@ def resolve(function: Callable[..., Any], *args: Any, variables: Variables | Non
     choice = markers.as_choice(arg)
     assert choice is not None
 
-    def with_option(option: Any) -> Any:
+    def with_option(option: object) -> Any:
         if choice is not arg:
             markers.settle(arg, option)
             option = arg

@@ -28,7 +28,7 @@ from autolax._runtime.staging import sources
 from autolax._runtime.values import dtypes, evaluation, markers, promotion, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.identities import Identity
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 _MAX_LINKS = 250_000
 Piece = tuple[Any, bool]
@@ -104,7 +104,7 @@ class StackedItems(Span, Composite):
 
     __deepcopy__ = __copy__
 
-    def row(self, index: Any) -> Any:
+    def row(self, index: Numeric) -> Any:
         def element(n: int) -> Any:
             found = _element(self.columns[n], index)
             if type(found) is Value:
@@ -221,13 +221,13 @@ def packed(items: Sequence[Any], is_old: IsOld) -> tuple[Template, list[Sequence
     return templates[0], columns
 
 
-def _row_type(value: Any, has_rows: bool) -> Hashable:
+def _row_type(value: Numeric, has_rows: bool) -> Hashable:
     of = values.type_of(values.data_of(value))
     is_array = values.kind_of(value) is not Kind.PYTHON
     return of.shape[has_rows:], of.dtype if is_array and len(of.shape) > has_rows else None
 
 
-def _template_of(item: Any, found: list[Any], is_old: IsOld, inside: set[int]) -> AbstractValue:
+def _template_of(item: object, found: list[Any], is_old: IsOld, inside: set[int]) -> AbstractValue:
     item = values.boxed(item)
     if is_old(item) and not values.is_scalar(item):
         return Keep(item)
@@ -311,7 +311,7 @@ def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
 # The abstract values of lists, for the join
 
 
-def _stack_in(value: Any) -> Node | None:
+def _stack_in(value: AbstractValue) -> Node | None:
     if type(value) is Keep and type(value.obj) is StackedItems:
         aux, columns = value.obj.take_apart()
         return Node(handlers.COMPOSITE, StackedItems, aux, [Keep(values.boxed(c)) for c in columns])
@@ -364,7 +364,7 @@ def _rows_of(child: AbstractValue, leaf: LeafOf) -> list[AbstractValue]:
         new.join_site = next((alias.join_site for alias in may_alias if alias.join_site.loop), new.join_site)
         return new
 
-    def row(value: Any, index: int) -> Any:
+    def row(value: AbstractValue, index: int) -> Any:
         if type(value) is Leaf:
             item = sources.row(columns[value.source.index], index)
             return replace(item, identity=identity()) if item.type.shape else item

@@ -76,7 +76,7 @@ def _too_deep() -> ConversionError:
     )
 
 
-def conclude(paths: Sequence[Path], raised: Sequence[Raised], result: Any) -> Any:
+def conclude(paths: Sequence[Path], raised: Sequence[Raised], result: object) -> Any:
     for path in paths:
         for effect in path.host_effects:
             effect()

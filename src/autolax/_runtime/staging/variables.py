@@ -31,7 +31,7 @@ def bound_part(value: Any, error: Exception) -> Any:
     return bound[0][1] if len(bound) == 1 else Choice(bound, value.conflict)
 
 
-def assign(thunk: Any, value: Any) -> Any:
+def assign(thunk: Any, value: object) -> Any:
     """`name := value` from inside a lambda, given a lambda that reads the name."""
     if thunk.__closure__:
         thunk.__closure__[0].cell_contents = value

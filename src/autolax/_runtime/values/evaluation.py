@@ -79,7 +79,7 @@ def compute(
     return values.derived(as_kind(result, kind, origins), *args)
 
 
-def quotient(a: Any, b: Any) -> Any:
+def quotient(a: jax.Array, b: Any) -> Any:
     """`a / b`, really divided, so that `math.ceil(21 / 7)` is 3.
 
     XLA multiplies by the reciprocal of a divisor that is constant or broadcast. The `where` makes it neither.

@@ -53,10 +53,10 @@ class Exact(HostComputed):
         self.example = max(good, key=_rank)
         self.shape: tuple[int, ...] = np.shape(self.example)
 
-    def on_device(self) -> Any:
+    def on_device(self) -> jax.Array:
         return here.scope.remembered(self, self.direct or self._look_up)
 
-    def _look_up(self) -> Any:
+    def _look_up(self) -> jax.Array:
         self.table = self.table or Table(values.type_of(self))
         return self.table.look_up([axis.iteration_on_device for axis in outermost_first(self.axes)])
 
@@ -194,7 +194,7 @@ class Axis:
         self.iteration.direct, self.iteration.cannot_fail = (lambda: self.iteration_on_device), True
         self.iteration.bounds = Interval(0, max(longest.high - 1, 0)) if longest else None
 
-    def carry(self, first: Any, later: Sequence[Any]) -> Carried:
+    def carry(self, first: object, later: Sequence[Any]) -> Carried:
         """A value that starts as `first`, and later has the types of the samples `later`."""
         outer = frozenset(enclosing_axes())
         self.carried.append(Carried(Exact(outer | {self}, [samples_of(first)[0], *later[1:]]), first))

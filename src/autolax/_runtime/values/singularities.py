@@ -146,7 +146,7 @@ def _data(arg: object) -> Any:
     return arg.data if type(arg) is Derivation else arg
 
 
-def _masked(derivation: Any, done: dict[Derivation, Any]) -> Any:
+def _masked(derivation: object, done: dict[Derivation, Any]) -> Any:
     if type(derivation) is not Derivation or derivation.function is None or not derivation.is_suspect:
         return _data(derivation)
     if derivation not in done and derivation.name in _FINITE_SLOPE:
@@ -212,7 +212,7 @@ def _shared_operand(step: Derivation) -> int | None:
 
 
 @jax.custom_jvp
-def whole_power(base: Any, exponent: Any) -> Any:
+def whole_power(base: jax.Array, exponent: jax.Array) -> jax.Array:
     """`base ** k` for a traced int `k >= 0`. JAX's own second derivative is NaN at zero, unlike that of `x ** 1`."""
     return base**exponent
 

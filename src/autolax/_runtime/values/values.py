@@ -207,12 +207,12 @@ class Value(StandIn):
         """For a value with no axes, an object that raises the eager run's error when it is used as a sequence."""
         return dummy(self) if self._is_a_number else np.zeros(())
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         if self._is_a_number and (self.kind is Kind.PYTHON or type(index) is int):
             return dummy(self)[index]  # This raises.
         return dispatch.read_array(self, index)
 
-    def __setitem__(self, index: Any, new: Any) -> None:
+    def __setitem__(self, index: object, new: object) -> None:
         dispatch.write_array(self, index, new)
 
     def __copy__(self, memo: object = None) -> Any:
@@ -243,6 +243,10 @@ class Value(StandIn):
 
     def __array_function__(self, function: object, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.call_numeric(function, *args, **kwargs)
+
+
+Numeric = Value | complex | np.number[Any] | np.bool_
+"""A box, or a number that needs none. To a type checker, `complex` covers `int` and `float` too."""
 
 
 class View:
@@ -409,7 +413,7 @@ def existing_box(x: object) -> Value | None:
     return None
 
 
-def boxed(x: Any) -> Any:
+def boxed(x: object) -> Any:
     """`x`, or the one box of a bare array that was found in a container, an object or a global."""
     if type(x) in _NEVER_ARRAYS or not is_array(x):
         return x
