@@ -12,7 +12,7 @@ from kernels import SIZES
 from patterns import PATTERNS
 
 import autolax
-from autolax._optimize import rules
+from autolax._optimize import rules, simplify
 
 
 def lowered(kernel, args, without=()):
@@ -41,11 +41,15 @@ def main():
     parser.add_argument(
         "-k", nargs="+", default=[""], help="only the kernels whose name contains one of these"
     )
-    parser.add_argument("--time", nargs="*", metavar="RULE", help="time these rules, or all")
+    parser.add_argument(
+        "--time", nargs="*", metavar="RULE", help="time these rules, or all but the simplifier's"
+    )
     options = parser.parse_args()
 
     kernels = {kernel: make(size) for kernel, (size, make) in SIZES.items()} | PATTERNS
     counts, gains = dict.fromkeys(rules.matches, 0), {name: [] for name in rules.matches}
+    # Without the forms that `simplify` gives, some kernels copy an array on every iteration and take minutes.
+    timed = options.time or [name for name in counts if not hasattr(simplify, f"_{name}")]
     for kernel, args in kernels.items():
         if not any(part in kernel.__name__ for part in options.k):
             continue
@@ -53,7 +57,7 @@ def main():
         whole, fast = lowered(kernel, args), None
         for name, count in [(name, n - before[name]) for name, n in rules.matches.items()]:
             counts[name] += count
-            if count and options.time is not None and name in (options.time or counts):
+            if count and options.time is not None and name in timed:
                 if (part := lowered(kernel, args, [name])).as_text() != whole.as_text():
                     fast = fast or whole.compile()
                     gains[name].append((slowdown(fast, part.compile(), args), kernel.__name__))
