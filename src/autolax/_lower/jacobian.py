@@ -92,11 +92,15 @@ def tangents_after(
 
 
 @replaying
-def _apply(iterations: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian) -> Arrays:
+def _apply(
+    iterations: jax.Array, *operands: jax.Array, step: Jaxpr, of: _Jacobian, is_final: bool = True
+) -> Arrays:
     args, vector = list(operands[: len(of.moving)]), list(operands[len(of.moving) :])
     loop = partial(of.loop, checkpoints=of.checkpoints)
     if of.transposed:
-        return reverse_pass(loop, step, of.moving, of.checkpoints, iterations, args, vector)
+        return reverse_pass(
+            loop, step, of.moving, of.checkpoints, iterations, args, vector, is_final=is_final
+        )
     split = len(args) - len(step.outvars)
     count = sum(of.moving[split:])
 
@@ -166,7 +170,7 @@ _bind = primitive(
     "autolax_while_derivative",
     _apply,
     _types,
-    jvp=partial(differentiate, _apply),
+    jvp=partial(differentiate, _apply, is_final=False),
     transpose=_transpose,
     batch=_batch,
     prune=_prune,

@@ -11,13 +11,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, Var
+from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
+from autolax._lower.devices import retype
+from autolax._lower.jaxprs import in_types
 from autolax._lower.masks import Mask, pick
 from autolax._lower.tape import Replay, load, pieces, store
 from autolax._lower.types import vary, varying
 from autolax._optimize.arrays import Arrays
-from autolax._optimize.cost import nbytes
+from autolax._optimize.cost import cost, nbytes
+from autolax._optimize.target import TARGET
 
 
 def _sizes(step: Jaxpr, checkpoints: int | None, state: int, row: int) -> tuple[int, int]:
@@ -44,6 +47,16 @@ def _stride(blocks: jax.Array, free: jax.Array) -> jax.Array:
     return jnp.where(blocks - 1 <= free, 1, jnp.where(free == 1, blocks - 1, split))
 
 
+def _waits_on_latency(step: Jaxpr) -> bool:
+    """Is an iteration a short chain of scalar arithmetic? A CPU then runs two such chains in the time of one."""
+    return (
+        TARGET.is_cpu
+        and all(each.shape == () for each in in_types(step))
+        and sum(map(cost, step.eqns)) <= TARGET.iteration_work
+        and not any(any(jaxprs_in_params(eqn.params)) and eqn.primitive.name != "jit" for eqn in step.eqns)
+    )
+
+
 def reverse_pass(
     loop: Callable[..., Arrays],
     step: Jaxpr,
@@ -52,13 +65,18 @@ def reverse_pass(
     iterations: jax.Array,
     args: Arrays,
     cotangents: Arrays,
+    *,
+    is_final: bool,
 ) -> Arrays:
-    """The cotangents of the `moving` arguments, given those of the state after `iterations` steps."""
+    """The cotangents of the `moving` arguments, given those of the state after `iterations` steps.
+
+    A pass that is not final will be differentiated in its turn, so it has to be quick to compile.
+    """
     size, zero = len(step.outvars), vary(jnp.int32(0), varying(jax.typeof(iterations)))
     again = Replay(loop, step, moving, args, cotangents, zero)
     first = pick(again.kept, args[-size:])
-    width = len(first)
-    slots, rows = _sizes(step, checkpoints, nbytes(map(jax.typeof, first)), nbytes(again.row))
+    abreast, width = 1 + (is_final and _waits_on_latency(step)), len(first)
+    slots, rows = _sizes(step, checkpoints, nbytes(map(jax.typeof, first)), abreast * nbytes(again.row))
 
     def segment(go: jax.Array, carry: Arrays) -> tuple[jax.Array, Arrays]:
         (top, start, end), stack, rest = carry[:3], carry[3 : 4 + width], carry[4 + width :]
@@ -76,9 +94,18 @@ def reverse_pass(
         saved = again.repeat(push, go, pushed * stride, [*state, *stack])
         state, stack, last = saved[:width], saved[width:], start + pushed * stride
         top, length = top + pushed, end - last
-        is_block = length <= rows
-        tape = again.write(go & is_block, length, state, tape)
-        sums = again.reverse(go & is_block, length, state, tape, sums)
+        is_block, blocks = length <= rows, [(zero, state)]
+        if abreast > 1:
+            # A full block takes along the one before it. Any other runs twice, into the same rows.
+            earlier, *before = load(stack, jnp.maximum(top - 1, 0))
+            is_pair = (length == rows) & (last - earlier == rows)
+            before = [
+                lax.select(is_pair, x, retype(y, jax.typeof(x))) for x, y in zip(before, state, strict=True)
+            ]
+            blocks = [(zero, before), (rows * jnp.int32(is_pair), state)]
+            top, last = top - jnp.int32(is_pair), last - blocks[1][0]
+        tape = again.write(go & is_block, length, blocks, tape)
+        sums = again.reverse(go & is_block, end - last, state, tape, sums)
         top, end = top - jnp.int32(is_block), jnp.where(is_block, last, end)
         # Read on the next iteration, the start would be fused into its later uses, and XLA would copy the stack.
         return end > 0, [top, *load(stack[:1], top), end, *stack, *tape, *sums]
@@ -86,5 +113,5 @@ def reverse_pass(
     # An entry of the stack is the number of an iteration and the state before it.
     stack = [lax.broadcast(x, [slots]) for x in (zero, *first)]
     sums = [*map(jnp.zeros_like, pick(moving[:-size], args)), *cotangents]
-    tape = again.blank(again.row, rows)
+    tape = again.blank(again.row, abreast * rows)
     return loop(segment, iterations > 0, [zero, zero, iterations, *stack, *tape, *sums])[-len(sums) :]

@@ -1,6 +1,6 @@
 """Reverse a block of iterations, as a `scan` does: write each iteration's residuals to a tape, and read them back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import jax
@@ -11,7 +11,8 @@ from jax.extend.core import Jaxpr
 
 from autolax._lower.devices import retype
 from autolax._lower.jaxprs import differentiable, inputs_of, out_types, run, trace, unknowns
-from autolax._lower.masks import Mask, pick, put, settle
+from autolax._lower.masks import Mask, negate, pick, put, settle
+from autolax._lower.products import CHUNK, factorise
 from autolax._lower.types import filler, vary, varying
 from autolax._optimize.arrays import Arrays
 
@@ -68,8 +69,8 @@ class Replay:
     ) -> None:
         self.loop, self.step, self.args, self.zero = loop, step, args, zero
         self.size = size = len(step.outvars)
-        (self.record, self.consts), self.pullback = _linearize(step, moving, args, cotangents)
-        self.constants = sum(moving[:-size])
+        (self.record, self.consts), pullback = _linearize(step, moving, args, cotangents)
+        self.pullback, self.deferred, self.multiply = factorise(pullback, sum(moving[:-size]))
         # A residual that is the same on every iteration, such as a matrix of weights, stays off the tape.
         is_state = (False,) * (len(self.record.invars) - size) + (True,) * size
         self.taped = unknowns(self.record, is_state)[size:]
@@ -103,22 +104,47 @@ class Replay:
         outs = run(self.record, *self.consts, *self._restore(go, state))
         return pick(self.kept, outs[: self.size]), outs[self.size :]
 
-    def write(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays) -> Arrays:
-        """`tape` with the residuals of `length` iterations from `state`."""
+    def write(
+        self, go: jax.Array, length: jax.Array, blocks: Sequence[tuple[jax.Array, Arrays]], tape: Arrays
+    ) -> Arrays:
+        """`tape` with the residuals of `length` iterations of each block. A block is its first row and state."""
+        states = [x for _, state in blocks for x in state]
+        width = sum(self.kept)
 
         def iteration(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
-            following, residuals = self._record(go, carry[: len(state)])
-            return following + store(carry[len(state) :], n, pick(self.taped, residuals))
+            following, tape = Arrays(), carry[len(states) :]
+            for k, (row, _) in enumerate(blocks):
+                state, residuals = self._record(go, carry[k * width : (k + 1) * width])
+                following, tape = following + state, store(tape, row + n, pick(self.taped, residuals))
+            return following + tape
 
-        return self.repeat(iteration, go, length, state + tape)[len(state) :]
+        return self.repeat(iteration, go, length, states + tape)[len(states) :]
 
     def reverse(self, go: jax.Array, length: jax.Array, state: Arrays, tape: Arrays, sums: Arrays) -> Arrays:
         """Take `sums`, the cotangents of the constants so far and then of the state, back over a tape."""
-        split, fixed = self.constants, self._record(go, state)[1]
+        count, fixed = len(sums) - len(self.deferred), self._record(go, state)[1]
+        deferred = self.deferred + (False,) * count
+        factors = out_types(self.pullback)[: -deferred.count(False)]
+        width = len(factors)
 
-        def iteration(go: jax.Array, n: jax.Array, sums: Arrays) -> Arrays:
-            residuals = put(self.taped, fixed, map(retype, load(tape, length - 1 - n), self.row))
-            pulled = run(self.pullback, *residuals, *sums[split:])
-            return [*map(jnp.add, sums[:split], pulled), *pulled[split:]]
+        def read(go: jax.Array, end: jax.Array, length: jax.Array, sums: Arrays) -> Arrays:
+            def iteration(go: jax.Array, n: jax.Array, carry: Arrays) -> Arrays:
+                residuals = put(self.taped, fixed, map(retype, load(tape, end - 1 - n), self.row))
+                pulled = run(self.pullback, *residuals, *carry[-count:])
+                added = map(jnp.add, carry[width:-count], pulled[width:-count])
+                return [*store(carry[:width], n, pulled[:width]), *added, *pulled[-count:]]
 
-        return self.repeat(iteration, go, length, sums)
+            outs = self.repeat(
+                iteration, go, length, [*self.blank(factors, CHUNK), *pick(negate(deferred), sums)]
+            )
+            products = self.multiply(list(map(retype, outs, factors)))
+            sums = put(deferred, sums, map(jnp.add, pick(deferred, sums), products))
+            return put(negate(deferred), sums, outs[width:])
+
+        def chunk(go: jax.Array, n: jax.Array, sums: Arrays) -> Arrays:
+            end = length - n * CHUNK
+            return read(go, end, jnp.minimum(end, CHUNK), sums)
+
+        return (
+            self.repeat(chunk, go, pieces(length, CHUNK), sums) if factors else read(go, length, length, sums)
+        )

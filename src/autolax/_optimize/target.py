@@ -22,7 +22,7 @@ class Target:
 
     #: Work, or elements to copy, too little to mind if it is done twice or when it is not needed.
     negligible = 64
-    #: The work that a plain loop spends on an iteration.
+    #: The work that a plain loop spends on an iteration, or on waiting for a few transcendental functions.
     iteration_work = 200
     #: The most work in the arms of a branch for all of them to run in a batched loop.
     batched_arms = 400
