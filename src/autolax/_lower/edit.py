@@ -13,17 +13,22 @@ from autolax._tracing import jaxpr_of
 
 Edit = Callable[[JaxprEqn], JaxprEqn | None]
 
-_STAGERS: dict[str, Callable[[bool], object]] = {
-    "print": lambda ordered: jax.debug.callback(print, ordered=ordered),
-    "io": lambda ordered: io_callback(print, None, ordered=ordered),
-    "check": lambda _: checkify.check(True, ""),
+_STAGERS: dict[str, Callable[[jax.Array, bool], object]] = {
+    "print": lambda flag, ordered: jax.debug.callback(print, flag, ordered=ordered),
+    "io": lambda flag, ordered: io_callback(print, None, flag, ordered=ordered),
+    "check": lambda flag, _: checkify.check(flag, ""),
 }
 
 
 @cache
 def _effect_classes(*kinds: str) -> tuple[type, ...]:
-    """JAX does not export these classes, so they are read off a jaxpr that has such effects."""
-    staged = jaxpr_of(lambda: [_STAGERS[kind](ordered) for kind in kinds for ordered in (False, True)])
+    """JAX does not export these classes, so they are read off a jaxpr that has such effects.
+
+    Each effect takes a traced operand. Under `jax.ensure_compile_time_eval` it would otherwise run, and not be staged.
+    """
+    staged = jaxpr_of(
+        lambda x: [_STAGERS[kind](x, ordered) for kind in kinds for ordered in (False, True)], True
+    )
     return tuple(map(type, staged.effects))
 
 

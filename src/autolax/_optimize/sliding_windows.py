@@ -5,6 +5,7 @@ first takes ten times as long.
 """
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,8 @@ def unroll_window_sum(graph: Graph, node: Node) -> Node | None:
     is_sum = node.op == "reduce_sum" or (node.op == "dot_general" and len(args[0].shape) == 1)
     if not is_sum or node.size != 1 or node.dtype.itemsize < 4 or any(x.dtype != node.dtype for x in args):
         return None
-    whole = {n for n in walk(args) if not n.inputs or n.size == 1 or affine_read(graph, n)}
+    if (whole := _operands_taken_whole(graph, args)) is None:
+        return None
     size, steps, given = args[0].size, walk(args, whole), frontier(args, whole)
     sliding = {n for n in given if n.size > 1 and (at := affine_read(graph, n)) and not at.is_contiguous}
     if (
@@ -49,6 +51,21 @@ def unroll_window_sum(graph: Graph, node: Node) -> Node | None:
         return functools.reduce(lax.add, terms).reshape(node.shape)
 
     return graph.call(total, *leaves)
+
+
+def _operands_taken_whole(graph: Graph, args: Sequence[Node]) -> set[Node] | None:
+    """Where the elementwise work before a sum begins. None if there is too much of it, so that the search is short."""
+    whole, steps, pending = set[Node](), set[Node](), list(args)
+    while pending:
+        node = pending.pop()
+        if not node.inputs or node.size == 1 or affine_read(graph, node):
+            whole.add(node)
+        elif node not in steps:
+            steps.add(node)
+            pending += node.args
+        if args[0].size * len(steps) > _MOST_STEPS:
+            return None
+    return whole
 
 
 def _keeps_positions(node: Node, size: int) -> bool:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import TEN, agrees
+from oracle import TEN, agrees, plain
 
 import autolax
 
@@ -249,3 +249,12 @@ def test_equal_objects_of_a_class_with_a_librarys_name_stay_apart(x):
 
     a, b = Fraction(1), Fraction(2)
     return (a if x > 0 else b).n
+
+
+def test_numpy_arrays_meet_jax_arrays_without_jit():
+    def mixed(x):
+        ramp = np.arange(4.0)
+        return ramp * x, x - ramp, ramp < x, np.nonzero(x[x > 0] > 2)[0].sum()
+
+    x = jnp.array([3.0, -1.0, 1.0, 4.0])
+    assert plain(autolax.convert(mixed, jit=False)(x)) == plain(mixed(x))

@@ -13,6 +13,7 @@ import pytest
 from oracle import DIGITS, TEN, agrees, check
 
 import autolax
+from autolax._lower import edit
 
 SETTINGS = {"scale": 1.0}
 CALLS = 0
@@ -361,3 +362,18 @@ def test_text_that_a_callback_prints_into_a_buffer_is_captured_without_jit():
         return buffer.getvalue()
 
     assert autolax.convert(captured, jit=False)(jnp.ones(4)) == captured(jnp.ones(4))
+
+
+def test_a_first_gradient_under_compile_time_evaluation_prints_once(capsys):
+    @autolax.convert
+    def doubled(x):
+        while x < 10:
+            print(x)
+            x = x * 2
+        return x
+
+    edit._effect_classes.cache_clear()
+    with jax.ensure_compile_time_eval():
+        jax.grad(doubled)(jnp.float32(3))
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "3.0\n6.0\n"

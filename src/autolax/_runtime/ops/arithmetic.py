@@ -42,7 +42,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     args = [_operand(x) for x in operands]
     if op in IN_PLACE:
         return _augmented(op, *args)
-    if not all(values.is_numeric(x) or jax.export.is_symbolic_dim(x) for x in args):
+    # Without a trace, NumPy's arrays are not boxed.
+    if not all(values.is_numeric(x) or values.is_array(x) or jax.export.is_symbolic_dim(x) for x in args):
         return _with_other(op, args)
     kind = evaluation.kind_of_result(args)
     if op is divmod:

@@ -81,7 +81,7 @@ def indexed(items: Range | range) -> Indexed:
 
 
 def contains(items: Range | range, wanted: Any) -> Flag:
-    if wanted is None or isinstance(wanted, (str, tuple)):
+    if wanted is None or isinstance(wanted, (str, tuple, list, dict, set)):
         return False
     position = (wanted - items.start) // items.step
     tests = position >= 0, position < _length_of(items), items.start + position * items.step == wanted

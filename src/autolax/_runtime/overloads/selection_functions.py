@@ -57,7 +57,8 @@ def _reduced(apply: Function, name: str, x: Selection, **options: Any) -> Any:
     if any(extent is not None for extent in within):
         options["where"] = Value(selections.inside(within, whole.shape), Kind.NUMPY)
     result = apply(whole, **options)
-    result.origins |= values.origins_of(*within)
+    for box in values.boxes_among([result]):
+        box.origins |= values.origins_of(*within)
     return selections.selection(result, left)
 
 
