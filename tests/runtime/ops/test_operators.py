@@ -258,3 +258,9 @@ def test_numpy_arrays_meet_jax_arrays_without_jit():
 
     x = jnp.array([3.0, -1.0, 1.0, 4.0])
     assert plain(autolax.convert(mixed, jit=False)(x)) == plain(mixed(x))
+
+
+@agrees(3)
+def test_an_exponent_that_cancels_out_gives_an_int(n):
+    k = int(n)
+    return isinstance(2 ** (k * 0), int), isinstance(2 ** (k - k), int), isinstance(2**-k, float)

@@ -105,7 +105,7 @@ def _is_integer(data: object) -> bool:
 def _is_negated(exponent: Any) -> bool:
     """Whether this is the `-k` of `2 ** -k`, which Python makes a float and JAX would make 0."""
     affine = linear.of(exponent) if values.is_on_device(exponent) else None
-    return affine is not None and affine.constant <= 0 and all(k < 0 for k in affine.terms.values())
+    return affine is not None and affine.constant <= 0 and max(affine.terms.values(), default=0) < 0
 
 
 def _refuse_if_negative(exponent: Numeric) -> None:
