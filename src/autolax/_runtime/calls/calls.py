@@ -23,7 +23,6 @@ from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.ops import access, container_methods, iterables, printing, text
-from autolax._runtime.staging.effects import Console
 from autolax._runtime.values import values
 
 OVERLOADS: dict[int, Callable[..., Any]] = {}
@@ -67,7 +66,7 @@ def _stream_written_by(fn: Any) -> Any:
         return None
     stream = fn.__self__
     is_outer_file = isinstance(stream, io.TextIOBase) and lifetimes.outlives_the_call(stream)
-    return stream if stream is Console.current().stdout or stream is sys.stderr or is_outer_file else None
+    return stream if stream is here.scope.root.stdout or stream is sys.stderr or is_outer_file else None
 
 
 def _function(fn: types.FunctionType) -> Any:

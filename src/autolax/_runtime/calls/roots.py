@@ -21,7 +21,7 @@ from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
 from autolax._runtime.staging import effects, failures
-from autolax._runtime.staging.effects import Console, Prints
+from autolax._runtime.staging.effects import Prints
 from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
@@ -83,7 +83,6 @@ class Call:
             if arguments.snapshots or any(box.kind is Kind.NUMPY for _, box in self.arrays):
                 TryBlocks.current().observers.append(arguments)
             root.has_stand_ins = True
-            Console.current()  # Notes `sys.stdout` before the function can replace it.
             active = list(Recording.current().heaps)
             Recording.current().heaps += [outer, arguments]
             try:
@@ -161,7 +160,6 @@ class Call:
         """Make the call with no trace, and so nothing to undo. JAX arrays are boxed so that they take stores."""
         root, is_outermost = scope.root, scope.parent is None
         with entered(scope):
-            Console.current()
             HeapSnapshot(self.args, self.kwargs)  # Boxes the JAX arrays among them.
             try:
                 result = self._invoke()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -115,6 +116,8 @@ class Root:
     """Whether any container holds a marker in place of its items."""
     work: int = 0
     """Counts the JAX values made, which tells a loop that adds to the traced program from one that does not."""
+    stdout: object = field(default_factory=lambda: sys.stdout)
+    """As it was when the call began. Any other was put in its place by converted code."""
     states: _States = field(default_factory=_States)
 
     @property
@@ -145,7 +148,7 @@ class Scope:
 
     def called_back(self, root: Root, *states: ScopeState) -> Scope:
         """The scope of a function that a library calls, when this one has called the library."""
-        root.states.outer = self.root.states
+        root.states.outer, root.stdout = self.root.states, self.root.stdout
         root.has_stand_ins, root.has_markers = self.root.has_stand_ins, self.root.has_markers
         return Scope(root, self, *states)
 

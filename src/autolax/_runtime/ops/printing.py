@@ -13,7 +13,7 @@ from autolax._runtime.core.context import here
 from autolax._runtime.heap import lifetimes
 from autolax._runtime.ops import text
 from autolax._runtime.staging import effects
-from autolax._runtime.staging.effects import Console, Prints
+from autolax._runtime.staging.effects import Prints
 from autolax._runtime.values.values import Boxes
 
 
@@ -28,7 +28,7 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     file = sys.stdout if file is None else file
     if file is None:
         return None
-    stream = "stdout" if file is Console.current().stdout else "stderr" if file is sys.stderr else None
+    stream = "stdout" if file is here.scope.root.stdout else "stderr" if file is sys.stderr else None
     if stream is None and not lifetimes.is_outer(file):
         # The function can read this file back, so the text has to be in it now.
         return dispatch.call(file.write)(str(line))

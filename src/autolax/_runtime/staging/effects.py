@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,14 +21,6 @@ from autolax._runtime.values.exact import Exact
 
 Raised = tuple[Flag, Any, Site | None]
 """A flag that is true where an exception is raised, the exception, and the line that raised it."""
-
-
-class Console(CallState):
-    is_inherited = True
-
-    def __init__(self) -> None:
-        self.stdout = sys.stdout
-        """As it was when the call began. Any other was put in its place by converted code."""
 
 
 class Prints(CallState):

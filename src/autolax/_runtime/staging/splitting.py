@@ -28,6 +28,7 @@ def _open_within(x: object) -> Any:
 
 
 def shows_open(x: object) -> bool:
+    """Whether `x` has to be split before it is used: it differs between paths, or wraps a container that does."""
     return is_open(x) or _open_within(x) is not None
 
 
