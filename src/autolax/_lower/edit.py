@@ -17,6 +17,7 @@ _STAGERS: dict[str, Callable[[jax.Array, bool], object]] = {
     "print": lambda flag, ordered: jax.debug.callback(print, flag, ordered=ordered),
     "io": lambda flag, ordered: io_callback(print, None, flag, ordered=ordered),
     "check": lambda flag, _: checkify.check(flag, ""),
+    "ref": lambda flag, _: jax.new_ref(flag)[...],
 }
 
 
@@ -36,12 +37,17 @@ def prints(effects: Set[object]) -> set[object]:
     return {effect for effect in effects if isinstance(effect, _effect_classes("print"))}
 
 
-def has_checks(jaxpr: Jaxpr) -> bool:
-    return any(isinstance(effect, _effect_classes("check")) for effect in jaxpr.effects)
+def has_checks(code: Jaxpr | JaxprEqn) -> bool:
+    return any(isinstance(effect, _effect_classes("check")) for effect in code.effects)
+
+
+def outer_effects(jaxpr: Jaxpr) -> set[Any]:
+    """Its effects, but for that of making a `Ref` of its own, which lowering removes."""
+    return {effect for effect in jaxpr.effects if not isinstance(effect, _effect_classes("ref"))}
 
 
 def _on_host(effects: Set[object]) -> set[object]:
-    return {effect for effect in effects if isinstance(effect, _effect_classes(*_STAGERS))}
+    return {effect for effect in effects if isinstance(effect, _effect_classes("print", "io", "check"))}
 
 
 def rewrite(value: Any, edit: Edit) -> Any:

@@ -28,8 +28,11 @@ T = TypeVar("T")
 def trace(fn: Callable[..., object], *args: object) -> tuple[Jaxpr, Arrays]:
     """A jaxpr that takes what `fn` closes over and then `args`, and the values it closes over."""
     closed = jaxpr_of(fn, *args)
-    jaxpr = closed.jaxpr
-    return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]), list(closed.consts)
+    return _opened(closed.jaxpr), list(closed.consts)
+
+
+def _opened(jaxpr: Jaxpr) -> Jaxpr:
+    return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
 
 def run(jaxpr: Jaxpr, *args: object) -> Arrays:
@@ -70,12 +73,12 @@ def replaying(fn: Callable[P, T]) -> Callable[P, T]:
     return jax.debug_key_reuse(False)(fn)  # type: ignore[no-any-return]
 
 
-def remembered(ask: Callable[..., Mask]) -> Callable[..., Mask]:
+def remembered(ask: Callable[..., T]) -> Callable[..., T]:
     """Cache a question about a jaxpr. Asking afresh would double the work at each level of nesting."""
-    answers: WeakKeyDictionary[Jaxpr, dict[Hashable, Mask]] = WeakKeyDictionary()
+    answers: WeakKeyDictionary[Jaxpr, dict[Hashable, T]] = WeakKeyDictionary()
 
     @wraps(ask)
-    def recall(jaxpr: Jaxpr, *question: Hashable) -> Mask:
+    def recall(jaxpr: Jaxpr, *question: Hashable) -> T:
         known = answers.setdefault(jaxpr, {})
         return known[question] if question in known else known.setdefault(question, ask(jaxpr, *question))
 
@@ -102,12 +105,20 @@ def perturbed(jaxpr: Jaxpr, moving: Mask) -> Mask:
 
 def evaluate_partly(fn: Callable[..., Arrays], types: Sequence[ShapedArray], args: Partial) -> list[Any]:
     """`fn(*args)`, where None stands for an unknown argument, or a result that needs one."""
+    return partly_evaluated(fn, types, args)[0]
+
+
+def partly_evaluated(
+    fn: Callable[..., Arrays], types: Sequence[ShapedArray], args: Partial
+) -> tuple[list[Any], Jaxpr, Arrays]:
+    """Also a jaxpr for the other results, which takes residuals and the unknown arguments, and the residuals."""
     partly = [
         partial_eval.PartialVal.unknown(of) if x is None else partial_eval.PartialVal.known(x)
         for of, x in zip(types, args, strict=True)
     ]
     wrapped = linear_util.wrap_init(fn, debug_info=debug_info("autolax", fn, args, {}).with_unknown_names())
-    return [out.get_known() for out in partial_eval.trace_to_jaxpr_nounits(wrapped, partly)[1]]
+    later, outs, residuals = partial_eval.trace_to_jaxpr_nounits(wrapped, partly)
+    return [out.get_known() for out in outs], _opened(later), list(residuals)
 
 
 def run_partly(jaxpr: Jaxpr, outs: Mask, *args: jax.Array | None) -> Arrays:

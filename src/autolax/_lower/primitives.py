@@ -27,12 +27,16 @@ Typing = tuple[Sequence[ShapedArray], Set[object]]
 Pruned = tuple[list[bool], JaxprEqn | None]
 
 
-class _Primitive(Primitive):
+class Call(Primitive):
     multiple_results = True
 
+    def opened(self, checked: Callable[..., Arrays], *args: Any, **params: Any) -> Arrays:
+        """Run the checked version of the body, which `checkify` hands back."""
+        return checked(*args)
+
     def bind(self, *args: Any, subfuns: Any = (), **params: Any) -> Any:
-        if subfuns:  # `checkify` hands back a checked version of the body.
-            return subfuns[0].call_wrapped(*args)
+        if subfuns:
+            return self.opened(subfuns[0].call_wrapped, *args, **params)
         bind: Any = super().bind
         if not jax.config.jax_debug_key_reuse:
             return bind(*args, **params)
@@ -63,7 +67,7 @@ def primitive(
     `scan` moves what is known out of its body. Or it gives `NotImplemented`, to have the equations of
     its `BODY` split instead. `split_equation` is `opaque_call.split_equation`, which `jax.checkpoint` needs.
     """
-    new: Any = _Primitive(name)
+    new: Any = Call(name)
     new.def_impl(impl)
     new.def_effectful_abstract_eval(types)
     mlir.register_lowering(new, mlir.lower_fun(impl, multiple_results=True))
