@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 
 from autolax._errors import variable_holding
@@ -46,13 +47,20 @@ class HeapSnapshot(Walker):
         """The old arrays that have changed: each with its old data, and a copy if the host has overwritten that."""
         self.invalidated: list[Identity] = []
         self.names: dict[int, str] = {}
-        self.reaches_arrays = False
+        self.reached: set[int] = set()
+        """The ids of the arrays that the roots lead to. A view counts as its base."""
+        self.is_mark = False
+        """Whether it is the state at a failure. That leaves out arrays on the device, whose stores are masked."""
         self.start = -1
         self.watch(roots)
         # An assignment to a global goes through no object that `roots` could reach.
         for variable in Recording.current().globals.values():
             self.watch([variable], variable.name)
         self.start = tick()
+
+    @property
+    def reaches_arrays(self) -> bool:
+        return bool(self.reached)
 
     def watch(self, roots: Sequence[object], name: str = UNNAMED) -> None:
         """Count `roots`, and all that they reach, as having existed before the block."""
@@ -62,7 +70,7 @@ class HeapSnapshot(Walker):
     def stops_at(self, obj: object) -> bool:
         if type(obj) is not Value:
             return False
-        self.reaches_arrays = True
+        self.reached.add(id(obj.base))
         singularities.mask_cotangent(obj)
         return True
 
@@ -121,7 +129,7 @@ class HeapSnapshot(Walker):
 
     def _box(self, array: object) -> None:
         box = values.boxed(array)
-        self.reaches_arrays = True
+        self.reached.add(id(box.base if type(box) is Value else box))
         if box is not array and 0 <= self.start < box.born:
             # It is as old as the call, and so its box must last as long.
             box.born = -1
@@ -134,7 +142,7 @@ class HeapSnapshot(Walker):
         return id(obj) in self.seen or id(obj) in self.namespaces
 
     def save(self, array: Value, in_place: bool) -> None:
-        if array.born < self.start:
+        if array.born < self.start and not (self.is_mark and isinstance(array.held, jax.Array)):
             _, held, copy = self.arrays.setdefault(id(array), (array, array.held, None))
             if in_place and held is array.held and copy is None:
                 self.arrays[id(array)] = array, held, held.copy()

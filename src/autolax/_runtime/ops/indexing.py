@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 
 from autolax._runtime.core import trace_errors
 from autolax._runtime.ops import moving_slices, selecting, subscripts
@@ -18,15 +16,6 @@ from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.singularities import Derivation
 from autolax._runtime.values.values import Kind, Value
-
-
-def _gather(array: Value, index: Sequence[Any], proven: bool) -> jax.Array:
-    data = values.as_jax(array)
-    if proven and subscripts.is_one_block(array, index) and any(map(values.is_dynamic, index)):
-        sizes = (1,) * len(index) + array.shape[len(index) :]
-        block = lax.dynamic_slice(data, subscripts.corner(array, index), sizes, allow_negative_indices=False)
-        return lax.squeeze(block, range(len(index)))
-    return data[subscripts.for_jax(index)]
 
 
 def read(array: Value | Selection, raw_index: object) -> Any:
@@ -60,9 +49,9 @@ def _read(array: Value, index: subscripts.Index) -> Any:
         is_bounded = (subscripts.is_integer(x) and exact.bounds_of(x) for x in index)
         if type(data[0]) is np.ndarray and all(is_bounded):
             fixed = Value(step.args[0], array.kind)
-            step.direct, step.cannot_fail = (lambda: _gather(fixed, index, proven)), proven
+            step.direct, step.cannot_fail = (lambda: subscripts.gather(fixed, index, proven)), proven
         return Value(step, array.kind)
     with trace_errors.tracing_errors():
-        result = Value(_gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
+        result = Value(subscripts.gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
     promotion.note_width(result, [array], all)
     return values.derived(result, array)

@@ -31,9 +31,9 @@ class MovingSlice:
 
     def read(self) -> Value:
         if self.length is None:
-            block = jnp.roll(values.on_device(self.array), -values.on_device(self.start), self.axis)
+            block = jnp.roll(subscripts.elements(self.array), -values.on_device(self.start), self.axis)
         else:
-            data, start = values.as_jax(self.array), values.on_device(self.start)
+            data, start = subscripts.elements(self.array), values.on_device(self.start)
             block = lax.dynamic_slice_in_dim(
                 data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative
             )
@@ -43,7 +43,7 @@ class MovingSlice:
         """The data of the array, with `block` in place of the slice."""
         if self.length is None:
             return jnp.roll(block, values.on_device(self.start), self.axis)
-        data, start = values.as_jax(self.array), values.on_device(self.start)
+        data, start = subscripts.elements(self.array), values.on_device(self.start)
         return lax.dynamic_update_slice_in_dim(
             data, block, start, self.axis, allow_negative_indices=self.may_be_negative
         )

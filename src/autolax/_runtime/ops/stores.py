@@ -12,10 +12,12 @@ from jax.core import Tracer
 
 from autolax._lower import types
 from autolax._runtime.core import trace_errors
+from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap import aliases, opaque, snapshots
 from autolax._runtime.ops import moving_slices, selecting, selections, subscripts
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
+from autolax._runtime.staging import failures
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import dtypes, evaluation, exact, markers, values
 from autolax._runtime.values.exact import Exact
@@ -51,7 +53,7 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
         base.origins |= values.origins_of(new, *leaves)
-        snapshots.assign(base, _updated(array, index, new))
+        snapshots.assign(base, _updated(array, index, new, failures.store_mask(base)))
     elif view.index is not None and _can_chain(view.index, index):
         write(view.of, view.index + index, new)
     else:
@@ -74,8 +76,8 @@ def _positions(view: values.View) -> Index:
     return tuple(Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
 
 
-def _updated(array: Value, index: Index, new: object) -> Any:
-    """The data of `array` after the store."""
+def _updated(array: Value, index: Index, new: object, where: Flag = True) -> Any:
+    """The data of `array` after the store, which changes nothing unless `where` is true."""
     data = [values.data_of(x) for x in (array, new, *subscripts.leaves_of(index))]
 
     def stored(of: Any, item: object, *leaves: Any) -> Any:
@@ -87,11 +89,14 @@ def _updated(array: Value, index: Index, new: object) -> Any:
         samples = exact.samples_of(data[0])
         return exact.step(stored, *data, samples=samples) if exact.axes_of(*data) else stored(*data)
     if (window := moving_slices.moving_slice(array, index)) is not None:
-        return window.holding(_updated(window.read(), window.rest, new))
+        return window.holding(_updated(window.read(), window.rest, new, where))
     proven = subscripts.check_bounds(array, index, strict=True)
     with trace_errors.tracing_errors():
-        old = values.as_jax(array)
+        old = subscripts.elements(array)
         item = _converted(new, old.dtype)
+        if where is not True:
+            kept = subscripts.gather(array, index, proven)
+            item = jnp.where(values.on_device(where), _broadcast(item, kept.shape), kept)
         if len(index) == 1 and index[0] is ...:
             return _broadcast(item, old.shape)
         if item.ndim and not array.stored and isinstance(data[1], Tracer):

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
@@ -141,6 +143,20 @@ def for_jax(index: Sequence[Any]) -> Index:
 def corner(array: Value, index: Sequence[Any]) -> list[Any]:
     starts, dtype = [*for_jax(index), *[0] * (array.ndim - len(index))], dtypes.int_dtype()
     return [types.convert(x, dtype, False) if hasattr(x, "dtype") else dtype.type(x) for x in starts]
+
+
+def elements(array: Value) -> jax.Array:
+    """The data of `array`, to be moved and not computed with. So it keeps its gradient on lanes that have failed."""
+    return jnp.asarray(values.transferable(array.data))
+
+
+def gather(array: Value, index: Sequence[Any], proven: bool) -> jax.Array:
+    data = elements(array)
+    if proven and is_one_block(array, index) and any(map(values.is_dynamic, index)):
+        sizes = (1,) * len(index) + array.shape[len(index) :]
+        block = lax.dynamic_slice(data, corner(array, index), sizes, allow_negative_indices=False)
+        return lax.squeeze(block, range(len(index)))
+    return data[for_jax(index)]
 
 
 def r_(*parts: Any) -> Any:

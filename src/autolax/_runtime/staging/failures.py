@@ -3,6 +3,7 @@
 An exception in an arm becomes a flag, and tracing goes on as if it had not been raised. Loops and prints
 after it are masked. Other work is wasted but harmless: where a handler or the caller could see it, a heap
 snapshot keeps the state at the time of the failure, and that is put back on the lanes that failed.
+Putting back a whole array would cost its size on each iteration of a loop, so stores are masked instead.
 """
 
 from __future__ import annotations
@@ -13,14 +14,15 @@ from typing import Any
 from autolax._errors import ConversionError, trail_of
 from autolax._runtime.core import trace_errors
 from autolax._runtime.core.context import Halt, Signal, here
-from autolax._runtime.core.stand_in import DEAD
+from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import abstraction, hooks
 from autolax._runtime.heap.lifetimes import Failure, Failures, TryBlocks
 from autolax._runtime.heap.snapshots import Recording
-from autolax._runtime.staging import effects, emission, joins
+from autolax._runtime.staging import effects, emission, joins, lanes
 from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import logic
+from autolax._runtime.values.values import Value
 
 
 def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
@@ -39,8 +41,15 @@ def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
     if keeps_state and observers and len(failed) > count:
         observed = (obj for observer in observers for obj in observer.seen.values())
         heap = hooks.snapshot_for(*(error for _, error, _ in raised), *observed)
-        failed[-1].mark = any_so_far, heap
+        failed[-1].mark, heap.is_mark = (any_so_far, heap), True
         Recording.current().heaps.append(heap)
+
+
+def store_mask(array: Value) -> Flag:
+    """Where a store into `array` may take effect: not after a failure, if a handler or the caller would see it."""
+    marks = (heap for heap in Recording.current().heaps if heap.is_mark)
+    is_seen = TryBlocks.current().catching or any(id(array) in mark.reached for mark in marks)
+    return lanes.none_so_far() if is_seen and not array.is_host else True
 
 
 def run_to_the_end(block: Callable[[], Any]) -> Any:
