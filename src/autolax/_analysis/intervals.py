@@ -38,6 +38,8 @@ class Interval(NamedTuple):
 
 
 BOOL = Interval(0, 1)
+_MOST_BITS = 128
+"""A larger shift or power is not worked out: it fits no dtype."""
 
 
 def hull(numbers: Iterable[int]) -> Interval:
@@ -64,6 +66,15 @@ def apply(op: Operator, *args: Interval) -> Interval | None:
     return transfer(*args) if transfer else None
 
 
+
+def satisfying(op: Operator, x: Interval, y: Interval) -> Interval:
+    """The part of `x` in which the comparison `op(x, y)` can hold."""
+    if op is operator.ne:
+        return Interval(x.low + (y.as_constant == x.low), x.high - (y.as_constant == x.high))
+    low = x.low if op in (operator.lt, operator.le) else y.low + (op is operator.gt)
+    high = x.high if op in (operator.gt, operator.ge) else y.high - (op is operator.lt)
+    return x.intersect(Interval(low, high))
+
 def sign(x: int) -> int:
     return (x > 0) - (x < 0)
 
@@ -87,12 +98,14 @@ def _at_corners(op: Callable[..., int], *args: Interval) -> Interval:
 
 
 def _quotient(op: Callable[..., int], x: Interval, y: Interval) -> Interval | None:
-    return _at_corners(op, x, y) if y.low > 0 else None
+    if y.low > 0 or y.high < 0:
+        return _at_corners(op, x, y)
+    return None
 
 
 def _modulus(x: Interval, y: Interval) -> Interval | None:
     if y.low <= 0:
-        return None
+        return Interval(y.low + 1, 0) if y.high < 0 else None
     return Interval(0, min(x.high, y.high - 1) if x.low >= 0 else y.high - 1)
 
 
@@ -109,7 +122,22 @@ def _bitwise(op: Callable[..., int], x: Interval, y: Interval) -> Interval | Non
     both = union(x, y)
     if both.within(BOOL):
         return _at_corners(op, x, y)
-    return Interval(0, (1 << both.high.bit_length()) - 1) if both.low >= 0 else None
+    if op is operator.and_ and max(x.low, y.low) >= 0:
+        return Interval(0, min(each.high for each in (x, y) if each.low >= 0))
+    most = 1 << max(both.high, ~both.low).bit_length()
+    return Interval(0 if both.low >= 0 else -most, most - 1)
+
+
+
+def _shift(op: Callable[..., int], x: Interval, y: Interval) -> Interval | None:
+    return _at_corners(op, x, y) if y.low >= 0 and (op is operator.rshift or y.high <= _MOST_BITS) else None
+
+def _power(x: Interval, y: Interval) -> Interval | None:
+    most = max(-x.low, x.high, 1)
+    if y.low < 0 or (most > 1 and y.high > _MOST_BITS):
+        return None
+    most **= min(y.high, _MOST_BITS)
+    return Interval(min(x.low, 1) if x.low >= 0 else 0 if y.as_constant in (2, 4) else -most, most)
 
 
 def _select(which: Interval, *cases: Interval) -> Interval | None:
@@ -124,6 +152,10 @@ _TRANSFER: dict[Operator, Callable[..., Interval | None]] = {
     **{op: partial(_quotient, op) for op in (operator.floordiv, truncated_div)},
     **{op: partial(_bitwise, op) for op in (operator.and_, operator.or_, operator.xor)},
     operator.mod: _modulus,
+    operator.invert: partial(_at_corners, operator.invert),
+    operator.lshift: partial(_shift, operator.lshift),
+    operator.rshift: partial(_shift, operator.rshift),
+    operator.pow: _power,
     truncated_rem: lambda x, y: _modulus(x, y) if x.low >= 0 else None,
     operator.abs: lambda x: Interval(max(x.low, -x.high, 0), max(-x.low, x.high)),
     operator.eq: _equal,

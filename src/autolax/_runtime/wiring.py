@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 
 from autolax._runtime.calls import calls, construction, library_calls
-from autolax._runtime.core import dispatch, handlers
+from autolax._runtime.core import dispatch, handlers, width
 from autolax._runtime.heap import hooks
 from autolax._runtime.integrations import caches, layers, linen, nnx, progress
 from autolax._runtime.loops import folds
@@ -21,7 +21,7 @@ from autolax._runtime.overloads import (
     sorting,
     trees,
 )
-from autolax._runtime.staging import conditions, lanes, splitting
+from autolax._runtime.staging import conditions, lanes, narrowing, splitting
 
 
 def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None:
@@ -29,17 +29,18 @@ def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None
     dispatch.convert = calls.converted
     dispatch.call = calls.call
     dispatch.call_library = library_calls.call
-    dispatch.call_numeric = numeric.call
+    dispatch.call_numeric = width.widened(numeric.call)
     dispatch.call_on_selection = selection_functions.call
     dispatch.get_attribute = access.get_attribute
     dispatch.get_item = access.get_item
     dispatch.split = splitting.resolve
-    dispatch.operate = arithmetic.operate
-    dispatch.array_attribute = array_methods.attribute
-    dispatch.array_truth = conditions.truth_of_array
-    dispatch.read_array = indexing.read
-    dispatch.write_array = stores.write
+    dispatch.operate = width.widened(arithmetic.operate)
+    dispatch.array_attribute = width.widened(array_methods.attribute)
+    dispatch.array_truth = width.widened(conditions.truth_of_array)
+    dispatch.read_array = width.widened(indexing.read)
+    dispatch.write_array = width.widened(stores.write)
     dispatch.shield = lanes.shielded
+    dispatch.for_jax = width.widened(narrowing.for_jax)
 
     overloads = builtin_functions.table() | {dataclasses.replace: construction.replace}
     overloads |= folds.OVERLOADS | sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS

@@ -15,7 +15,7 @@ from autolax._errors import ConversionError, is_rewritten
 from autolax._libraries import Owner
 from autolax._runtime.calls import construction, host_calls
 from autolax._runtime.calls.unconverted import not_converted
-from autolax._runtime.core import callables, dispatch
+from autolax._runtime.core import callables, dispatch, width
 from autolax._runtime.core.callables import Unconvertible, Wrapper, author, special_method
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
@@ -111,7 +111,7 @@ def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: 
     """Call `fn` unconverted. If it turns out to need converting, raise `refusal`, which says why it was not."""
     *_, site = refusal
     try:
-        return fn(*args, **kwargs)
+        return width.as_users(fn, *args, **kwargs)
     except ConversionError as error:
         where = error._site
         if where is None or (where.filename, where.function) != (site.filename, site.function):

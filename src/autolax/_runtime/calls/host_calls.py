@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import trace_errors
+from autolax._runtime.core import trace_errors, width
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import host_arrays, snapshots
 from autolax._runtime.ops import indexing
-from autolax._runtime.staging import materialising
+from autolax._runtime.staging import materialising, narrowing
 from autolax._runtime.values import values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Value
@@ -28,7 +28,9 @@ def with_real_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         return undecided.split(functools.partial(with_real_arrays, function), *args, **kwargs)
     with trace_errors.tracing_errors():
         data = [box.data for box in materialise.boxes]
-        result = run_on_host(lambda _: function(*real_args, **real_kwargs), materialise.boxes, data)
+        result = run_on_host(
+            lambda _: width.as_users(function, *real_args, **real_kwargs), materialise.boxes, data
+        )
     materialise.write_back()
     return result
 
@@ -36,7 +38,7 @@ def with_real_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 def _real(box: Value) -> Any:
     if isinstance(box.data, Exact):
         raise box._refusal(Use.FOR_UNCONVERTED)
-    return box.data if box.is_host else values.on_device(box)
+    return box.data if box.is_host else narrowing.for_jax(box)
 
 
 def run_on_host(function: Callable[[Any], Any], boxes: list[Value], data: list[Any]) -> Any:

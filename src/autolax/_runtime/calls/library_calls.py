@@ -16,7 +16,7 @@ import jax
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of, package_of
 from autolax._runtime.calls import roots
-from autolax._runtime.core import callables, dispatch, handlers, nodes, stand_in, trace_errors
+from autolax._runtime.core import callables, dispatch, handlers, nodes, stand_in, trace_errors, width
 from autolax._runtime.core.callables import holds_user_code, is_converted, is_users
 from autolax._runtime.core.context import Halt, here
 from autolax._runtime.core.handlers import handler_of
@@ -25,7 +25,7 @@ from autolax._runtime.core.stand_in import Flag, StandIn
 from autolax._runtime.heap import hooks
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import access
-from autolax._runtime.staging import branches, lanes, materialising, stacks
+from autolax._runtime.staging import branches, lanes, materialising, narrowing, stacks
 from autolax._runtime.values import singularities, values
 from autolax._runtime.values.values import Kind
 
@@ -49,7 +49,7 @@ class _ForLibrary(materialising.Materialiser):
     """Materialises the arguments of a library's function, and converts the user's functions among them."""
 
     def __init__(self, function: object, keeps_boxes: bool) -> None:
-        super().__init__((lambda box: box) if keeps_boxes else values.on_device)
+        super().__init__((lambda box: box) if keeps_boxes else narrowing.for_jax)
         self.keeps_boxes = keeps_boxes
         self.name = getattr(function, "__name__", "")
 
@@ -139,7 +139,7 @@ def materialised_call(
     handed = materialise.done.values()
     integrations = hooks.all_entered(lambda each: each.around_library_call(new for _, new in handed))
     try:
-        with trace_errors.tracing_errors(), integrations:
+        with trace_errors.tracing_errors(), integrations, width.users():
             result = with_users_functions(function)(*real_args, **real_kwargs)
     except roots.ClosureChanged:
         raise

@@ -13,7 +13,7 @@ from typing import Any
 from autolax._errors import ConversionError, Site, quoted, raise_at, site_of_code
 from autolax._lower import conditional
 from autolax._runtime.calls.exporting import Exporter, JitExporter
-from autolax._runtime.core import callables, dispatch, trace_errors
+from autolax._runtime.core import callables, dispatch, trace_errors, width
 from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
 from autolax._runtime.core.stand_in import DEAD, Referrer
 from autolax._runtime.heap import originals, outer_state
@@ -68,7 +68,7 @@ class Call:
     def trace(self, scope: Scope, finish: Callable[[Outcome], Any]) -> Any:
         """Trace the call in `scope`, and return `finish(outcome)`. A refusal or an interrupt undoes its changes."""
         root, inputs = scope.root, Inputs.of(scope.root)
-        with entered(scope), conditional.in_call_with(self.args):
+        with width.wide(), entered(scope), conditional.in_call_with(self.args):
             Boxes.of(scope).update((id(array), (array, box)) for array, box in self.arrays)
             is_copy = self.on_copies and not callables.is_converted(self.fn)
             inputs.outer_state = outer = HeapSnapshot(*self.outer, None if is_copy else self.fn)
@@ -197,7 +197,7 @@ def from_a_library(call: Call, options: tuple[Any, ...], *, may_be_cached: bool 
     if here.scope is OUTSIDE or not here.scope.is_current_trace():
         return run(call, Root(is_tracing(), *options), may_be_cached=may_be_cached)
     # No transformation lies between, so this is an ordinary call.
-    result = call._invoke(values.fresh)
+    result = width.widened(call._invoke)(values.fresh)
     if not here.scope.root.has_stand_ins:
         return result
     return Exporter(call.site, call_returned, into_objects=False)(result)

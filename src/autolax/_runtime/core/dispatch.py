@@ -43,3 +43,5 @@ read_array: Callable[[Any, Any], Any]
 write_array: Callable[[Any, Any, Any], None]
 shield: Callable[[Any], jax.Array]
 """Masks the cotangent of a tracer on the lanes that have raised an exception."""
+for_jax: Callable[[Any], Any]
+"""The data of a number or an array, in JAX's width."""

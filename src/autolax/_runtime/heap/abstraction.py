@@ -24,7 +24,7 @@ from autolax._runtime.core.nodes import ATOMS, NodeHandler, Same
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import DEAD, UNBOUND, StandIn
 from autolax._runtime.heap import aliases, hooks
-from autolax._runtime.values import choices, markers, singularities, values, views
+from autolax._runtime.values import bounds, choices, markers, singularities, values, views
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Eager, Kind, Value, View
@@ -135,7 +135,12 @@ class Abstractor:
         data = value.data
         identity = aliases.identity_of(value) if value.shape else None
         linear = value.linear if value.is_host else None
-        eager = replace(value.eager, dtype=value.base.eager.dtype, made_by_jax=values.is_made_by_jax(value))
+        is_bounded = not value.is_host and (not value.shape or value.kind is Kind.PYTHON)
+        eager = replace(
+            value.eager,
+            bounds=bounds.of_items(value) if is_bounded else None,
+            made_by_jax=values.is_made_by_jax(value),
+        )
         source, of = self.source(data), values.type_of(data)
         return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager)
 

@@ -6,6 +6,7 @@ from the join of the entry and of all the results so far.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError, quoted
 from autolax._lower import types
 from autolax._lower.edit import prints
@@ -25,11 +27,12 @@ from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.loops import growth, host_program, nests, sequences
 from autolax._runtime.loops.loop_statement import HeaderTest, Loop, Peel, header_test_of
 from autolax._runtime.loops.nests import LastCarries, Visits
+from autolax._runtime.loops.widening import Widening
 from autolax._runtime.ops import ranges, text
 from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
 from autolax._runtime.staging.emission import Omissions
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.values import dtypes, exact, logic, markers, values
+from autolax._runtime.values import bounds, dtypes, exact, logic, markers, values
 from autolax._runtime.values.choices import Conflict
 from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.identities import Identity
@@ -39,7 +42,8 @@ from autolax._runtime.values.values import Kind, Value
 MAX_TRACES = 48
 _MAX_SHAPES = 3
 LONGEST_EXACT_WITH_EXIT = 100_000
-LONGEST_SUM_WITH_EXIT = 1_000_000
+MOST_HOST_FLOATS = 10_000
+"""In a loop or a nest of more iterations than this, Python floats are left to the device."""
 
 
 class UnknownLength(ConversionError):
@@ -53,7 +57,15 @@ def source_of(flag: AbstractValue) -> Any:
 class Carry:
     """Finds the carry of a `for` over `source`, or of a `while` whose test has just given `go`."""
 
-    def __init__(self, loop: Loop, source: Indexed | None, go: Flag, *, may_be_exact: bool = True) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        source: Indexed | None,
+        go: Flag,
+        *,
+        may_be_exact: bool = True,
+        may_move_floats: bool = True,
+    ) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length: Any = None if source is None else source.length
         self.heap = hooks.snapshot_for(loop, source)
@@ -62,7 +74,11 @@ class Carry:
         self.is_exact = may_be_exact and is_static and (is_short or not loop.options.stage)
         """Whether the host knows the iterations, so that Python numbers can stay exact."""
         self.has_dynamic_length = type(self.length) is Value
-        self.checks_overflow = not may_be_exact
+        self.widening = Widening(self.length)
+        lengths = (self.length, *(axis.length for axis in exact.enclosing_axes()))
+        is_long = math.prod(known.high for known in map(exact.bounds_of, lengths) if known) > MOST_HOST_FLOATS
+        has_arrays = self.heap.reaches_arrays
+        self.moves_floats = self.is_exact and may_move_floats and is_long and has_arrays
         self.axis: exact.Axis | None = None
         self.counters, self.lists = host_program.Counters(), growth.Lists(self.heap)
         self.mask = lanes.active_lanes()
@@ -84,7 +100,13 @@ class Carry:
         """Whether the host might work through a great many iterations that never run."""
         return self.ends_on_device and type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
 
-    def join_of(self, paths: list[Path], on_host: bool, solved: Iterator[Any] | None = None) -> joins.Join:
+    def join_of(
+        self,
+        paths: list[Path],
+        on_host: bool,
+        solved: Iterator[Any] | None = None,
+        widen: Widening | None = None,
+    ) -> joins.Join:
         """The join of what `paths` change. With `on_host`, Python numbers stay there."""
         # This stands for the conditions that end the loop, whose origins and devices everything carried shares.
         witness = types.filler(self.go_type) if types.varying(self.go_type) else np.ones((), bool)
@@ -92,7 +114,8 @@ class Carry:
             paths,
             self.heap,
             chosen_by=[Value(witness, Kind.PYTHON, self.origins)],
-            keep_on_host=on_host,
+            keep_on_host=(bool, int) if on_host and self.moves_floats else values.NUMBERS * on_host,
+            widen=widen,
             static_loop=self.loop.key if self._can_unroll else None,
             solved=solved,
         )
@@ -136,9 +159,10 @@ class Carry:
                 continue
             if not self.counters.confirm(self._carried.phis):
                 continue
-            if self.axis and self._is_exactness_wasted(self.axis):
-                self.checks_overflow = self.axis.may_overflow()
+            if self.axis and self.may_end_far_early and not self.axis.is_wide_on_the_way():
                 self._give_up_exactness()
+            elif path.failures and self.widening.narrow():
+                pass  # Tighter bounds may rule some of them out.
             elif self.is_exact and self.length is None:
                 self._count_iterations()
             else:
@@ -150,7 +174,7 @@ class Carry:
         raise _never_settles(max(self._carried.conflicts, key=lambda each: each[0], default=(0, None))[1])
 
     def _join(self) -> joins.Join:
-        join = self.join_of(self.paths, self.is_exact)
+        join = self.join_of(self.paths, self.is_exact, widen=self.widening.for_a_join())
         join.finish()
         if type(self.length) is int and any(map(self._is_promoted, join.phis)):
             raise Peel
@@ -181,9 +205,16 @@ class Carry:
         return self._can_unroll or (self.is_exact and self.length is None)
 
     @property
+    def _iterations(self) -> Interval:
+        """The range of the number of iterations. A `while` has no index, unless it is a counted loop."""
+        if self.source is None or jax.export.is_symbolic_dim(self.length):
+            return bounds.of(self.length) or Interval(0, dtypes.INT32.high)
+        return Interval(0, min((bounds.of(self.length) or bounds.COUNT).high, bounds.COUNT.high))
+
+    @property
     def iteration_type(self) -> Any:
         axes = frozenset() if self.is_scan else types.varying(self.go_type)
-        return types.with_varying(values.type_of(0), axes)
+        return types.with_varying(values.type_of(0).update(dtype=dtypes.int_dtype(self._iterations)), axes)
 
     @property
     def is_scan(self) -> bool:
@@ -192,9 +223,11 @@ class Carry:
 
     def _scope_of_iteration(self) -> Scope:
         block, outer = replace(EnclosingBlock.current(), heap=self.heap), EnclosingLoops.current()
-        loops = replace(outer, exist=True, is_static=outer.is_static and self.is_exact)
-        if self.checks_overflow:
-            loops = replace(loops, checks_overflow=True)
+        loops = replace(
+            outer, exist=True, is_static=outer.is_static and self.is_exact, began=self.widening.began
+        )
+        if self.moves_floats:
+            loops = replace(loops, floats_on_host=False)
         if self.is_exact:
             self.axis = exact.Axis(self.scope.depth + 1, values.data_of(self.length), outer.guard_data)
             block.loop_heap = self.heap
@@ -215,6 +248,9 @@ class Carry:
             condition = PathCondition.current()
             condition.flag, condition.implies_parent = Value(go, Kind.PYTHON), True
             index, on_host = Value(iteration, Kind.PYTHON, self.origins), {}
+            most = self._iterations.high
+            index.eager.bounds = Interval(0, max(most - 1, 0))
+            index.eager.counted_since = None if dtypes.fits(most, np.int32) else self.widening.began
             if self.axis is not None:
                 self.axis.iteration_on_device, index = iteration, Value(self.axis.iteration, Kind.PYTHON)
                 on_host = self.counters.enter(join.phis, self.axis, index)
@@ -225,6 +261,7 @@ class Carry:
                 return self.loop.iteration(self.source.item(index))
             if not self.is_exact:
                 self.header = header_test_of(self.loop, (phi.value for phi in join.phis))
+                bounds.assume_limits(self.header.flag)
             exit, flag = self.loop.test_after(self.loop.iteration())
             more.append(flag)
             return exit
@@ -299,11 +336,6 @@ class Carry:
         heaps = [HeapSnapshot(*each.seen.values()) if blocks.catching else each for each in blocks.observers]
         return any(heap.is_old(obj) for heap in heaps for obj in path.changed.values())
 
-    def _is_exactness_wasted(self, axis: exact.Axis) -> bool:
-        if not self.may_end_far_early or axis.is_wide_on_the_way():
-            return False
-        return not (axis.may_drift() and self.length <= LONGEST_SUM_WITH_EXIT)
-
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True
 
@@ -326,8 +358,8 @@ class Carry:
             if not isinstance(self.axis.more, Exact):
                 raise Unroll("its test never changes")
             host_program.finish(self.axis, [])
-        except (Unroll, host_program.TooLong):
-            if not self.ends_on_device:
+        except (Unroll, host_program.TooLong) as signal:
+            if isinstance(signal, Unroll) and not self.ends_on_device:
                 raise
             self._give_up_exactness()
         else:

@@ -22,7 +22,7 @@ from autolax._runtime.ops import access
 from autolax._runtime.staging import joins, stacks
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.stacks import StackedItems
-from autolax._runtime.values import dtypes, markers, values
+from autolax._runtime.values import bounds, dtypes, markers, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.identities import Identity
@@ -99,6 +99,7 @@ class Growth:
         ordered = [compute(in_order, in_order, [column]) for column in columns]
         for new, column in zip(ordered, columns, strict=True):
             new.kind = column.kind
+            bounds.inherit(new, column)
             aliases.link(aliases.identity_of(new), may_alias)
             aliases.identity_of(new).repeats = self.repeats
         stack, items = StackedItems(self.template, ordered, count), self.snapshot.obj

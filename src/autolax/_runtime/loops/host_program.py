@@ -114,8 +114,7 @@ class Program:
         if self.fuel < 0:
             raise TooLong(
                 f"keeping this loop's Python arithmetic exact takes more than the limit of {MAX_HOST_STEPS:,} steps",
-                "Pass its bound as an array, or write `autolax.loop(..., stage=True)`, to compute with JAX's "
-                "32-bit numbers instead.",
+                "Pass its bound as an array, to compute it on the device instead.",
             )
 
     def _fill(self, value: Exact, rows: dict[tuple[int, ...], Any]) -> None:
@@ -131,11 +130,11 @@ class Program:
                 entries = np.array(list(rows.values()), float if is_float else None)
                 with np.errstate(over="ignore"):
                     table[tuple(where.T)] = entries.astype(table.dtype, casting="same_kind")
-                fitted = table.dtype.kind not in "biu" or np.array_equal(table[tuple(where.T)], entries)
+                fitted = entries.dtype.kind in "fc" or table[tuple(where.T)].tolist() == entries.tolist()
             except (TypeError, ValueError, OverflowError):
                 fitted = False
             if not fitted:
-                raise Unroll("a Python number changes its type or outgrows 32 bits", self.axis)
+                raise Unroll("a Python number changes its type or outgrows its dtype", self.axis)
         value.table.entries = table
 
 
@@ -208,7 +207,7 @@ class Counters:
         for key, phi in _keyed(phis).items():
             first, last = as_value(phi.leaves[0]), as_value(phi.leaves[-1])
             if key not in self._steps:
-                is_int = phi.value.kind is Kind.PYTHON and phi.type.dtype == dtypes.int_dtype()
+                is_int = phi.value.kind is Kind.PYTHON and dtypes.python_type(phi.type.dtype) is int
                 is_plain = is_int and type(getattr(values.data_of(first), "example", first)) is int
                 self._steps[key] = linear.difference(last, first) if is_plain else None
             step = self._steps[key]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from autolax._errors import ConversionError, current_site
+from autolax._runtime.core import width
 from autolax._runtime.core.context import Unroll, here, note
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.retrace import RetraceHints
@@ -29,6 +30,7 @@ from autolax._runtime.values import values
 _SHORT_NEST = 64
 
 
+@width.widened
 def for_(
     iterable: Any,
     body: Callable[[Any], Exit],
@@ -150,6 +152,7 @@ def _try_staging(loop: Loop, source: Indexed) -> tuple[Exit, int, str | None]:
             exit, peeled = loop.after(exit, loop.iteration_of, rest, 0), peeled + 1
 
 
+@width.widened
 def while_(
     test: Block,
     body: Block,

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from autolax._analysis.intervals import Interval
 from autolax._errors import user_frames
 from autolax._runtime.core import handlers
@@ -70,7 +72,12 @@ def widened(carried: dict[str, Phi], heap: HeapSnapshot, loop: Loop) -> list[Pat
         shape = values.type_of(values.data_of(old)).shape if values.is_numeric(old) else None
         if phi is None or shape != phi.type.shape:
             continue
-        leaf = Leaf(Output(0), phi.type, phi.value.kind, eager=Eager(phi.value.eager.dtype))
+        leaf = Leaf(
+            Output(0),
+            phi.type,
+            phi.value.kind,
+            eager=Eager(phi.value.eager.bounds, phi.value.eager.counted_since),
+        )
         if phi.is_store and not values.is_number(old) and old.window is None:
             path.changed[id(old)], path.contents[id(old)] = old, leaf
         elif loop.variables.cells.get(snapshot.name) is snapshot.obj and not phi.is_store:
@@ -109,7 +116,7 @@ def places(source: Indexed | None) -> Places | None:
     longest = max((n for n in length.samples if type(n) is int), default=0)
     if not (is_affine and 0 < len(found) <= 2 * longest and max(starts) - min(stops) <= longest):
         return None
-    if not all(map(dtypes.fits, (found.start, found.stop, len(found)))):
+    if not all(dtypes.fits(n, np.int32) for n in (found.start, found.stop, len(found))):
         return None
     start = values.on_device(items.start)
     return start if step > 0 else -start, found

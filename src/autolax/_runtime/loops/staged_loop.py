@@ -17,12 +17,13 @@ from jax.extend.core import jaxpr_as_fun
 from jax.typing import ArrayLike
 
 from autolax._analysis.intervals import Interval
-from autolax._errors import current_site
+from autolax._errors import ConversionError, current_site
 from autolax._lower import counted_loop, types, while_loop
 from autolax._runtime.core.context import Unroll, because, here, note
+from autolax._runtime.core.retrace import InvalidatedRead
 from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.heap import abstraction
-from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Output
+from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
 from autolax._runtime.loops import host_program, nests
 from autolax._runtime.loops.carry import Carry, source_of
 from autolax._runtime.loops.loop_statement import Loop
@@ -32,7 +33,7 @@ from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, logic, values
 from autolax._runtime.values.exact import EnclosingLoops
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Eager, Kind, Value
 from autolax._tracing import jaxpr_and_tree
 
 Arrays = list[Any]
@@ -43,9 +44,16 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     carry, places = Carry(loop, source, go), nests.places(source)
     try:
+        try:
+            return _Lowering(carry, *carry.converge(), places).run()
+        except (Unroll, ConversionError) as error:
+            # The host has to know some float, as one that decides whether a list grows.
+            if not carry.moves_floats or isinstance(error, (host_program.TooLong, InvalidatedRead)):
+                raise
+        carry = Carry(loop, source, go, may_move_floats=False)
         return _Lowering(carry, *carry.converge(), places).run()
-    except (Unroll, host_program.TooLong):
-        if not (carry.is_exact and carry.may_end_far_early):
+    except (Unroll, host_program.TooLong) as error:
+        if not (carry.is_exact and (carry.may_end_far_early or isinstance(error, host_program.TooLong))):
             raise
     carry = Carry(loop, source, go, may_be_exact=False)
     return _Lowering(carry, *carry.converge()).run()
@@ -78,7 +86,7 @@ class _Lowering:
         entry = Path(is_partial=sure, result=abstraction.NOTHING if sure else Keep(None))
         on_host = carry.is_exact and not carry.may_jump and not carry.stops_on_failure
         self.final = carry.join_of([entry, self.path], on_host, solved)
-        self.final.keep_on_host = False
+        self.final.keep_on_host = ()
         exit = self.path.result
         only_a_jump_ends_it = carry.length is None and carry.more is True
         if only_a_jump_ends_it and type(exit) is Either:
@@ -147,6 +155,9 @@ class _Lowering:
         origins = carry.origins.union(*(getattr(f, "origins", ()) for f in abstraction.walk(self.path.extra)))
         rows = zip(self.rows, map(_kind_of, carry.rows), strict=True)
         columns = [Value(next(stacked[sources.is_host(row)]), kind, origins) for row, kind in rows]
+        for column, row in zip(columns, carry.rows, strict=True):
+            if type(row) is Leaf and row.kind is Kind.PYTHON and not column.is_host:
+                column.eager = Eager(sources.bounds_of(row), row.eager.counted_since)
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={max_steps}")
@@ -255,7 +266,7 @@ class _Lowering:
 def _first_bounds(phi: Phi) -> Interval | None:
     """The least and the greatest value that an integer can have as the loop starts."""
     cases = [case for case in phi.cases if case.path == 0]
-    is_int = phi.type.dtype == dtypes.int_dtype() and not phi.type.shape
+    is_int = phi.type.dtype in (np.int32, np.int64) and not phi.type.shape
     return exact.bounds_of(cases[0].source) if is_int and len(cases) == 1 and not cases[0].guards else None
 
 

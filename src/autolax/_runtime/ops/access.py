@@ -12,7 +12,7 @@ import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, owner_of
-from autolax._runtime.core import dispatch, handlers, nodes
+from autolax._runtime.core import dispatch, handlers, nodes, width
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
@@ -107,7 +107,7 @@ def get_attribute(obj: object, name: str) -> Any:
     if type(found) is functools.cached_property and name not in vars(obj):
         vars(obj)[name] = dispatch.call(found.func)(obj)
     fallback = None if found is not None else special_method(obj, "__getattr__")
-    value = getattr(obj, name) if fallback is None else _with_fallback(obj, name, fallback)
+    value = width.as_users(getattr, obj, name) if fallback is None else _with_fallback(obj, name, fallback)
     if choices.may_be_unbound(value):
         found = UNBOUND if type(found) is types.MemberDescriptorType else on_class(obj, name, UNBOUND)
         if found is UNBOUND and fallback is None:

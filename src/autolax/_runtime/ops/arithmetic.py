@@ -13,22 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._analysis import intervals
-from autolax._analysis.intervals import Interval
-from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch, stand_in
+from autolax._runtime.core import dispatch, stand_in, width
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import selections
-from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import dtypes, evaluation, linear, promotion, singularities, values
+from autolax._runtime.ops import python_numbers, selections
+from autolax._runtime.values import bounds, dtypes, evaluation, linear, promotion, singularities, values
 from autolax._runtime.values.evaluation import compute
-from autolax._runtime.values.exact import EnclosingLoops, Exact
-from autolax._runtime.values.values import Kind, Numeric, Value
+from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.values import Kind, Value
 
 _TESTS = frozenset(COMPARISONS.values())
 _ON_BOOLS = _TESTS | {operator.and_, operator.or_, operator.xor}
-_ON_FLOATS: dict[Any, Any] = {op: op for op in (operator.add, operator.sub, operator.mul, operator.pow)}
-_ON_FLOATS[operator.lshift] = lambda a, b: a * 2**b
 
 
 def _operand(x: object) -> Any:
@@ -53,34 +48,81 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op in (operator.eq, operator.ne) and args[0] is args[1]:
         singularities.tests_finiteness()
     if op in _TESTS:
-        for arg in values.boxes_among(args):
-            singularities.mask_cotangent(arg)
-        # Two integers whose intervals do not overlap, as in `i < 2**63`, need no traced comparison.
-        a, b = map(_interval, args)
-        if a and b and (a.high < b.low or b.high < a.low):
-            return bool(op(a.low, b.low))
-    if op is operator.pow and kind is Kind.PYTHON and _is_negated(args[1]):
-        args[0] = args[0] * 1.0
-    elif op is operator.pow and kind is Kind.PYTHON and all(_is_integer(values.data_of(x)) for x in args):
-        _refuse_if_negative(args[1])
-    if any(map(_is_huge, args)) and (op is operator.truediv or any(map(_is_float, args))):
-        args = [float(x) if _is_huge(x) and not any(map(values.is_on_host, args)) else x for x in args]
+        return _compare(op, args, kind)
+    result = _arithmetic(op, args, kind)
+    if type(result) is Value and not result.shape and values.number_type(result) is int:
+        # An integer of 8 or 16 bits may well wrap round.
+        result.linear = linear.combine(op, args) if values.dtype_of(result).itemsize >= 4 else None
+        if kind is not Kind.PYTHON and all(known := list(map(bounds.of, args))):
+            found = intervals.apply(op, *filter(None, known))
+            is_exact = found and all(bounds.fits(x, result.dtype) for x in args)
+            fits = is_exact and found and found.within(intervals.of_dtype(result.dtype))
+            result.eager.bounds = found if fits else None
+    return result
+
+
+def _arithmetic(op: Callable[..., Any], args: Sequence[Any], kind: Kind) -> Any:
+    gives_a_float = op is operator.truediv or any(values.number_type(x) in (float, complex) for x in args)
+    if evaluation.runs_on_host(args, gives_a_float=gives_a_float):
+        return compute(op, op, args)
+    if kind is Kind.PYTHON or kind is Kind.EITHER:
+        return python_numbers.apply(op, args)
+    if kind is Kind.NUMPY:
+        args = [_moved(x) if isinstance(values.data_of(x), Exact) else x for x in args]
+        args = promotion.operands(stand_in.UFUNCS[op], args) if len(args) == 2 else args
+    elif any(map(_is_float, args)) or op is operator.truediv:
+        args = list(map(_as_float, args))
     if op is operator.pow and kind is Kind.JAX and _is_float(args[0]) and _is_a_count(args[1]):
         return compute(op, singularities.whole_power, args, kind)
-    is_python = kind is Kind.PYTHON or kind is Kind.EITHER
-    cast = promotion.operands(stand_in.UFUNCS[op], args) if kind is Kind.NUMPY and len(args) == 2 else args
-    divides = op is operator.truediv and type(args[0]) is Value and (is_python or not _is_float(args[0]))
-    apply = _as_python_would if is_python else _on_arrays
-    result = compute(op, functools.partial(apply, evaluation.quotient if divides else op), cast, kind)
-    promotion.note_width(result, args, any)
-    if kind is Kind.PYTHON and op in _ON_FLOATS and EnclosingLoops.current().checks_overflow:
-        _refuse_if_wrapped(op, args, result)
-    if type(result) is Value and not result.shape:
-        # An integer of 8 or 16 bits may well wrap round.
-        result.linear = linear.combine(op, args) if values.type_of(result.held).dtype.itemsize >= 4 else None
+    divides = (
+        op is operator.truediv and type(args[0]) is Value and (kind is Kind.NUMPY or not _is_float(args[0]))
+    )
+    result = compute(op, functools.partial(_on_arrays, evaluation.quotient if divides else op), args, kind)
     if kind is Kind.JAX:
         singularities.note(result, op, args, {})
     return result
+
+
+def _compare(op: Callable[..., Any], args: Sequence[Any], kind: Kind) -> Any:
+    for arg in values.boxes_among(args):
+        singularities.mask_cotangent(arg)
+    a, b = map(bounds.of, args)
+    if a and b and (sure := intervals.apply(op, a, b)) and sure.as_constant is not None:
+        # As in `i < 2**63`. What NumPy and JAX give is no Python bool, so theirs is computed if it can be.
+        if kind is Kind.PYTHON or any(_is_huge(x, kind) for x in args):
+            return bool(sure.low)
+    if evaluation.runs_on_host(args):
+        flag = compute(op, op, args)
+    elif kind is Kind.PYTHON and a and b:
+        dtype = dtypes.int_dtype(intervals.union(a, b))
+        data = op(*(dtypes.as_integer(values.on_device(x), dtype) for x in args))
+        flag = Value(data, kind, values.origins_of(*args))
+    else:
+        cast = list(map(_as_float, args)) if any(map(_is_float, args)) else args
+        cast = promotion.operands(stand_in.UFUNCS[op], args) if kind is Kind.NUMPY else cast
+        flag = compute(op, functools.partial(_on_arrays, op), cast, kind)
+    # JAX compares integers of two signs in a dtype that may hold neither.
+    is_by_value = kind is not Kind.JAX or not any(dtypes.is_narrow(values.dtype_of(x)) for x in args)
+    if (
+        type(flag) is Value
+        and is_by_value
+        and (kind is not Kind.JAX or Kind.NUMPY not in map(values.kind_of, args))
+    ):
+        bounds.note_comparison(flag, op, *args)
+    return flag
+
+
+def _moved(x: Value) -> Value:
+    """A number that the host computes, on the device."""
+    return bounds.inherit(Value(values.on_device(x), x.kind), x)
+
+
+def _as_float(x: Any) -> Any:
+    """A Python int that is about to become a float, which it can without fitting in JAX's integers."""
+    is_int = values.kind_of(x) is Kind.PYTHON and values.number_type(x) is int
+    if not is_int or bounds.fits(x, width.jax_dtype(int)):
+        return x
+    return compute(float, lambda data: dtypes.as_python(data, float), [x], Kind.PYTHON)
 
 
 def _is_a_count(x: object) -> bool:
@@ -89,8 +131,8 @@ def _is_a_count(x: object) -> bool:
     return isinstance(data, Exact) and data.bounds is not None and data.bounds.low >= 0
 
 
-def _is_huge(x: object) -> bool:
-    return type(x) is int and not dtypes.fits(x)
+def _is_huge(x: object, kind: Kind) -> bool:
+    return type(x) is int and not dtypes.fits(x, width.jax_dtype(int) if kind is Kind.JAX else np.int64)
 
 
 def _is_float(x: object) -> bool:
@@ -102,51 +144,9 @@ def _is_integer(data: object) -> bool:
     return dtypes.python_type(values.type_of(data).dtype) is int
 
 
-def _is_negated(exponent: Any) -> bool:
-    """Whether this is the `-k` of `2 ** -k`, which Python makes a float and JAX would make 0."""
-    affine = linear.of(exponent) if values.is_on_device(exponent) else None
-    return affine is not None and affine.constant <= 0 and max(affine.terms.values(), default=0) < 0
-
-
-def _refuse_if_negative(exponent: Numeric) -> None:
-    if values.is_on_device(exponent):
-        fix = "Python gives a float and JAX gives 0. Make the base a float, as in `2.0 ** k`."
-        raise_if(exponent < 0, ConversionError("an int is raised to a negative traced power", fix))
-
-
-def _refuse_if_wrapped(op: Callable[..., Any], args: Sequence[Any], result: object) -> None:
-    if values.is_on_device(result) and _is_integer(result.data):
-        roughly = _ON_FLOATS[op](*(jnp.asarray(values.on_device(x), float) for x in args))
-        error = ConversionError(
-            f"this Python int does not fit in {result.data.dtype}, in a loop too long for the host to compute it",
-            "Use floats or a smaller bound for the loop, or turn on `jax_enable_x64`.",
-        )
-        raise_if(abs(roughly - result.data) > float(np.iinfo(result.data.dtype).max), error)
-
-
 def _on_arrays(op: Callable[..., Any], *data: Any) -> Any:
     # NumPy's own operators would pull a JAX array to the host.
     return op(*(jnp.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else x for x in data))
-
-
-def _as_python_would(op: Callable[..., Any], *data: Any) -> Any:
-    if op not in _ON_BOOLS:
-        data = tuple(dtypes.as_python(x, int) if getattr(x, "dtype", None) == np.bool_ else x for x in data)
-    if op is operator.pow and type(data[1]) is int and data[1] < 0:
-        data = data[0] * 1.0, data[1]
-    if any(map(_is_huge, data)) and any(_is_integer(x) for x in data if type(x) is not int):
-        raise ConversionError(
-            "a traced integer meets a Python int that does not fit in its width",
-            "Use smaller numbers, or turn on `jax_enable_x64`.",
-        )
-    return op(*data)
-
-
-def _interval(x: object) -> Interval | None:
-    data = values.data_of(x)
-    if isinstance(data, jax.Array):
-        return intervals.of_dtype(data.dtype) if not data.shape and data.dtype == dtypes.int_dtype() else None
-    return Interval(data, data) if type(data) is int else data.bounds if isinstance(data, Exact) else None
 
 
 def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:

@@ -22,7 +22,7 @@ from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import choices, logic, promotion, values
+from autolax._runtime.values import choices, logic, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
@@ -39,9 +39,6 @@ def ordered(op: Callable[[Any, Any], Any], a: object, b: object) -> Any:
         return op(a, b)
     if is_open(a) or is_open(b):
         return resolve(functools.partial(ordered, op), a, b)
-    if op in _EQUALITY and any(isinstance(x, np.dtype) for x in (a, b)):
-        if promotion.are_equal_eagerly(a, b):
-            return op is operator.eq
     a, b = values.boxed(a), values.boxed(b)
     if op is operator.ne and _inherits_ne(a) and _inherits_ne(b):
         return logic.negate(truth(ordered(operator.eq, a, b)))

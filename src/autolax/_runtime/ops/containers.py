@@ -5,10 +5,9 @@ from __future__ import annotations
 import collections
 import functools
 import operator
+import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
-
-import jax.numpy as jnp
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
@@ -22,11 +21,11 @@ from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.ops import comparisons, conversions, moving_slices, subscripts
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.staging import branches, emission, failures, stacks
+from autolax._runtime.staging import branches, emission, failures, narrowing, stacks
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import dtypes, evaluation, exact, linear, logic, markers, values
+from autolax._runtime.values import bounds, exact, linear, logic, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Numeric, Value
@@ -139,8 +138,8 @@ def _while_growing(items: list[Any], key: Any) -> Any:
 
 def _check_index(items: Any, index: Value) -> None:
     size, before = len(items), EnclosingBlock.current().loop_heap
-    bounds = exact.bounds_of(index.data)
-    if bounds and bounds.within(Interval(-size, size - 1)):
+    known = bounds.of(index)
+    if known and known.within(Interval(-size, size - 1)):
         return
     if not index.is_host:
         fail_unless_in_range(items, index, f"{type(items).__name__} index out of range")
@@ -222,16 +221,15 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
     try:
         (column,) = stacks.as_stack(items).columns
     except stacks.Unlike:
-        problem = "this list holds an int that does not fit in 32 bits"
+        problem = "this list holds an int that does not fit in the dtype of its other numbers"
         raise ConversionError(problem, "Use `math.inf` for it.") from None
     if not any(map(values.is_on_device, (column, index, value))):
         raise Unroll("it fills a list with Python numbers")
-    whole = Value(values.as_jax(column), Kind.NUMPY)
-    old = dtypes.as_python(whole.data) if column.kind is Kind.PYTHON else whole.data
-    whole = whole.astype(jnp.result_type(old, values.on_device(value)))
-    whole[index] = value
-    kind = evaluation.kind_of_result([column, value])
-    items[:] = stacks.of_array(evaluation.as_kind(whole.data, kind, values.origins_of(column, index, value)))
+    whole, new = narrowing.unified([(True, column), (True, value)])
+    of, origins = values.type_of(whole.data), values.origins_of(column, index, value)
+    data = whole.data.at[values.on_device(index)].set(new.data)
+    stored = Value(types.cast(data, of), whole.kind, origins)
+    items[:] = stacks.of_array(bounds.inherit(stored, column, value))
 
 
 def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:

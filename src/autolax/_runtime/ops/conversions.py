@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,29 +11,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolax._analysis import intervals
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.staging import exceptions
-from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.ops import python_numbers
+from autolax._runtime.staging import narrowing
+from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.splitting import operation
-from autolax._runtime.values import dtypes, logic, values
+from autolax._runtime.values import bounds, dtypes, evaluation, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Kind, Value
 
 
-def check_is_finite(x: Value) -> None:
-    """Raise what `int(x)` does for NaN and infinity. That costs time, so only if an `except` awaits it."""
-    if x.is_host or values.number_type(x) is not float:
-        return
-    errors = {
-        jnp.isnan: ValueError("cannot convert float NaN to integer"),
-        jnp.isinf: OverflowError("cannot convert float infinity to integer"),
-    }
-    raised = [(truth(test(x.data)), e) for test, e in errors.items() if exceptions.is_awaited(type(e))]
-    if raised:
-        # As one failure, so that a handler knows how far the block had got.
-        error: Any = Choice(raised, None) if raised[1:] else raised[0][1]
-        raise_if(logic.any_of(flag for flag, _ in raised), error)
+def _truncated(x: Value) -> Any:
+    """`int(x)`, for a traced number."""
+    data, origins = values.on_device(x), x.origins
+    if (known := bounds.of(x)) is not None:
+        narrowing.check_fits(x, np.int64, python_numbers.too_large())
+        value = evaluation.python_int(data, known, origins)
+        value.eager.counted_since = bounds.counted_since(x)
+        return value
+    if values.number_type(x) is complex:
+        return int_(x.real) if x.kind is Kind.NUMPY else int(1j)  # type: ignore[call-overload]  # The latter raises.
+    real = bounds.of_real(x)
+    if real is not None and (known := intervals.hull(map(math.trunc, real))).within(dtypes.INT64):
+        return evaluation.python_int(data, known, origins)
+    # As one failure, so that a handler knows how far the block had got.
+    data = dtypes.as_python(data)
+    errors = [
+        (jnp.isnan(data), ValueError("cannot convert float NaN to integer")),
+        (jnp.isinf(data), OverflowError("cannot convert float infinity to integer")),
+        (jnp.isfinite(data) & ((data < -(2.0**63)) | (data >= 2.0**63)), python_numbers.too_large()),
+    ]
+    error: Any = Choice([(Value(flag, Kind.PYTHON, origins), each) for flag, each in errors], None)
+    raise_if(Value(~((data >= -(2.0**63)) & (data < 2.0**63)), Kind.PYTHON, origins), error)
+    return evaluation.python_int(data, dtypes.INT64, origins)
 
 
 def _conversion(to: type) -> Callable[..., Any]:
@@ -49,9 +62,11 @@ def _conversion(to: type) -> Callable[..., Any]:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
         if x.kind is Kind.PYTHON and not x.is_host and values.number_type(x) is to:
             return x
-        if to is int:
-            check_is_finite(x)
-        return compute(to, lambda data: dtypes.as_python(data, to), [x], Kind.PYTHON)
+        if to is int and not x.is_host:
+            return _truncated(x)
+        result = compute(to, lambda data: dtypes.as_python(data, to), [x], Kind.PYTHON)
+        result.eager.bounds = bounds.of_real(x) if to is float else None
+        return result
 
     return convert
 
@@ -82,3 +97,7 @@ def index(x: Any) -> Any:
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
     is_python_int = x.kind is Kind.PYTHON and values.dtype_of(x) != np.bool_
     return x if is_python_int else int_(x)
+
+
+def check_is_finite(x: object) -> None:
+    return None

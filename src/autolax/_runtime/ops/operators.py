@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from autolax._runtime.core import callables
+from autolax._runtime.core import callables, width
 from autolax._runtime.core.callables import Method, special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
@@ -54,7 +54,7 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
         return a
     (aliases.will_change if changes else aliases.will_read)(a)
     aliases.will_read(b)
-    return op(a, originals.as_members(b, a))
+    return width.as_users(op, a, originals.as_members(b, a))
 
 
 def _methods_for_operator(name: str, in_place: bool, a: object, b: object) -> list[Method]:

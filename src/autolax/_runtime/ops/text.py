@@ -18,9 +18,9 @@ from autolax._runtime.core.nodes import ATOMS, Bundle, Children, Composite, Mark
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import abstraction, on_host
 from autolax._runtime.heap.abstraction import Either, Keep, Leaf
-from autolax._runtime.values import exact, markers, values
+from autolax._runtime.values import markers, values
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Value
 
 
 class Text(StandIn, Composite):
@@ -100,27 +100,7 @@ def _is_dynamic(source: Any) -> bool:
 
 
 def _captured(leaf: Leaf) -> Any:
-    source = leaf.source
-    if isinstance(source, Exact) and source.bounds is None and not source.shape:
-        # The device would round it to 32 bits, so it carries the bytes.
-        return Text(_from_bytes, [Value(exact.step(_to_bytes, source), Kind.NUMPY)])
-    value = Value(source, leaf.kind, leaf.origins)
-    value.eager.dtype = leaf.eager.dtype
-    return value
-
-
-_SCALARS = (bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64)
-
-
-def _to_bytes(number: Any) -> Any:
-    encoded = np.array([number], np.float64 if isinstance(number, (float, np.floating)) else np.int64)
-    return np.array([_SCALARS.index(type(number)), *encoded.view(np.uint32)], np.uint32)
-
-
-def _from_bytes(words: Any) -> Any:
-    kind = _SCALARS[words[0]]
-    wide = np.float64 if issubclass(kind, (float, np.floating)) else np.int64
-    return kind(np.array(words[1:], np.uint32).view(wide)[0])
+    return Value(leaf.source, leaf.kind, leaf.origins)
 
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from autolax._errors import Site
-from autolax._runtime.core import handlers, nodes
+from autolax._runtime.core import handlers, nodes, width
 from autolax._runtime.core.context import Scope, because, here, note
 from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import abstraction, hooks
@@ -24,6 +24,7 @@ Block = Callable[[], Any]
 Arm = tuple[Flag, Block]
 
 
+@width.widened
 def branch(
     arms: Sequence[Arm],
     reach: Sequence[Any],

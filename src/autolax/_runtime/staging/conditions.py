@@ -52,6 +52,8 @@ def truth_of_array(x: Value) -> Flag:
             f"this condition is an array {values.describe_type(data)}, and not one truth value",
             "Reduce it with `.any()` or `.all()`, or choose for each element with `jnp.where`.",
         )
+    if x.kind is Kind.PYTHON and values.number_type(x) is int:
+        return truth(x != 0)  # The comparison tells each arm the range of `x`.
     if isinstance(data, Exact):
         flag = x if type(data.example) is bool else Value(exact.step(bool, data), Kind.PYTHON)
     elif data.dtype != bool or x.shape:

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 
 from autolax._lower import branch
 from autolax._lower.types import filler
+from autolax._runtime.core import width
 from autolax._runtime.core.context import CallState, here
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap.abstraction import Keep
@@ -58,6 +59,7 @@ def emit(join: Join) -> str:
     return became
 
 
+@width.widened
 def one_of(options: Sequence[tuple[Flag, Any]], name: str, *, as_one: bool = False) -> Any:
     """The join of values that already exist, each under its flag."""
     paths = [Path() for _ in options]

@@ -61,15 +61,6 @@ def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -
     return exit, caught
 
 
-def is_awaited(kind: type[BaseException]) -> bool:
-    """Whether an enclosing `except` clause would catch an exception of this type."""
-    for kinds, *_ in TryBlocks.current().clauses:
-        with contextlib.suppress(Exception):
-            if kinds is None or issubclass(kind, kinds()):
-                return True
-    return False
-
-
 def _while_handling(failure: Failure, handle: Handler) -> Exit:
     if type(failure.error) is Choice:
         return resolve(lambda e: _while_handling(replace(failure, error=e), handle), failure.error)

@@ -19,7 +19,7 @@ from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.heap.abstraction import Leaf, Node
 from autolax._runtime.staging import sources, stacks
 from autolax._runtime.staging.paths import Entry, Reader
-from autolax._runtime.values import dtypes, markers, values
+from autolax._runtime.values import markers, values
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Kind
 
@@ -91,14 +91,9 @@ class Grouping:
         return Family(cls=value.cls, detail=stacks.length_of(value) if is_list else value.aux)
 
     def _by_width(self, numbers: list[Entry]) -> list[Hashable]:
-        """Keys that keep apart the Python numbers which the common dtype could not hold."""
+        """Keys that keep apart the numbers which a common dtype would change."""
         leaves = [self.reader.leaf(entry.path, entry.value) for entry in numbers]
-        if self.stay_on_host(numbers, leaves):
-            return [None] * len(numbers)
-        of, kind = sources.common_type(leaves)
-        wide = [sources.loses_value(leaf, of.dtype, kind) for leaf in leaves]
-        huge = [type(leaf.source) is int and not dtypes.fits(leaf.source) for leaf in leaves]
-        return [leaf.source if h and w else (w,) for leaf, w, h in zip(leaves, wide, huge, strict=True)]
+        return [None] * len(numbers) if self.stay_on_host(numbers, leaves) else sources.kept_apart(leaves)
 
     def _by_identity(self, family: Family, members: list[Entry], apart: bool) -> list[Hashable]:
         if apart:

@@ -6,7 +6,7 @@ child by child. Anything else becomes a choice.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +26,10 @@ from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.grouping import Family
 from autolax._runtime.staging.paths import Entry, Path, Reader, all_the_same, with_all_attributes
 from autolax._runtime.staging.sources import Case, Phi
-from autolax._runtime.values import choices, exact, logic, markers, values, views
+from autolax._runtime.values import choices, dtypes, exact, logic, markers, values, views
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.logic import Implications
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Eager, Kind, Value
 
 
 @dataclass(eq=False)
@@ -44,7 +44,10 @@ class Join:
     conditions: Sequence[Flag] | None = None
     chosen_by: Sequence[Flag] = ()
     """The flags whose origins and devices the joined values share. For a branch, its conditions."""
-    keep_on_host: bool = False
+    keep_on_host: Collection[type] = ()
+    """For a loop, the types of number that the host computes, if they depend on nothing traced."""
+    widen: Callable[[str, Sequence[Leaf], Eager], None] | None = None
+    """For the carry of a loop, it makes the bounds of a Python int hold on every iteration."""
     as_one: bool = False
     static_loop: object = None
     solved: Iterator[Any] | None = None
@@ -220,7 +223,8 @@ class Join:
 
     def _stay_on_host(self, group: Sequence[Entry], leaves: Sequence[Leaf]) -> bool:
         guards = [guard for entry in group for guard in entry.guards]
-        if self.conditions is None and (guards or not self.keep_on_host):
+        found = {dtypes.python_type(leaf.type.dtype) for leaf in leaves}
+        if self.conditions is None and (guards or not found.issubset(self.keep_on_host)):
             return False
         flags = [*guards, *self.chosen_by] if self.conditions else []
         return all(map(sources.is_host, [*(leaf.source for leaf in leaves), *map(values.data_of, flags)]))
@@ -230,11 +234,16 @@ class Join:
         of, kind = sources.common_type(leaves, sources.traced_among(self.chosen_by))
         cases = [Case(e.path, e.guards, leaf.source) for e, leaf in zip(group, leaves, strict=True)]
         origins = values.origins_of(*self.chosen_by).union(*(leaf.origins for leaf in leaves))
+        eager, on_host = sources.common_eager(leaves, of), self._stay_on_host(group, leaves)
+        if self.widen and eager.bounds and kind is Kind.PYTHON and not on_host:
+            self.widen(name, leaves, eager)
+            of = of.update(dtype=dtypes.int_dtype(eager.bounds))
+        elif self.widen or on_host:
+            eager.bounds = eager.counted_since = None
         joined = Value(of, kind, origins)
-        joined.stored = any(leaf.stored for leaf in leaves)
-        joined.eager = sources.common_eager(leaves, of, kind)
-        phi = Phi(joined, of, cases, name, leaves, on_host=self._stay_on_host(group, leaves))
-        self.signature.append((of, kind, phi.on_host, joined.eager.dtype is None))
+        joined.stored, joined.eager = any(leaf.stored for leaf in leaves), eager
+        phi = Phi(joined, of, cases, name, leaves, on_host=on_host)
+        self.signature.append((of, kind, on_host, eager.bounds, eager.counted_since is None))
         if phi.on_host and self.solved is not None:
             joined.held = next(self.solved)
         elif self.conditions is None or not self._needs_no_branch(phi):
@@ -268,7 +277,10 @@ class Join:
             elif phi.on_host:
                 result = exact.step(exact.select, flag, case.source, result)
             else:
-                chosen, other = (types.cast(values.transferable(x), phi.type) for x in (case.source, result))
+                chosen, other = (
+                    types.cast(values.transferable(x, phi.type.dtype), phi.type)
+                    for x in (case.source, result)
+                )
                 result = types.cast(jax.numpy.where(values.transferable(flag), chosen, other), phi.type)
         return result
 

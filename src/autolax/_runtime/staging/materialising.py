@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,9 +16,9 @@ from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, on_class
 from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.staging import emission, sources, variables
+from autolax._runtime.staging import emission, narrowing, sources, variables
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values import choices, evaluation, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
@@ -174,17 +175,26 @@ def broadcast(options: Options) -> Options:
     """The alternatives, with numbers broadcast to the shape of the arrays among them, or cast to one dtype."""
     flags, found = zip(*options, strict=True)
     if all(map(values.is_scalar, found)):
-        return list(zip(flags, sources.with_room(found), strict=True))
+        return list(zip(flags, narrowing.unified(options) if _is_mixed(found) else found, strict=True))
     shapes = {x.shape for _, x in options if values.has_axes(x)}
     if len(shapes) != 1:
         return options
 
+    kind = evaluation.kind_of_result(found)
+
     def widened(x: Any) -> Any:
         if not values.is_scalar(x):
             return x
-        return Value(jnp.broadcast_to(values.on_device(x), *shapes), Kind.JAX, values.origins_of(x))
+        data = narrowing.for_jax(x) if kind is Kind.JAX else values.on_device(x)
+        data = types.convert(data, values.dtype_of(data), False) if kind is Kind.NUMPY else data
+        return Value(jnp.broadcast_to(data, *shapes), kind, values.origins_of(x))
 
     return [(flag, widened(x)) for flag, x in options]
+
+
+def _is_mixed(numbers: Sequence[Any]) -> bool:
+    """Whether a join would keep some of these apart."""
+    return len(set(sources.kept_apart(list(map(sources.leaf_of, numbers))))) > 1
 
 
 def boxed_result(

@@ -23,6 +23,7 @@ from autolax._runtime.staging import stacks
 from autolax._runtime.values import choices, logic, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.logic import Facts
 from autolax._runtime.values.values import Value
 
 
@@ -41,7 +42,7 @@ class Path:
     narrowed: dict[int, dict[Any, Any]] = field(default_factory=dict)
     host_effects: list[Callable[[], None]] = field(default_factory=list)
     extra: Any = None
-    facts: dict[int, Any] | None = None
+    facts: Facts | None = None
     """The flags whose truth follows from its condition."""
     is_partial: bool = False
     """Whether a join should ignore this path for the objects that it did not change."""

@@ -6,8 +6,8 @@ A *source* is an `Output` of a path's jaxpr, something `Derived` from those, or 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +16,13 @@ import numpy as np
 from jax.core import ShapedArray
 
 from autolax._analysis import intervals
+from autolax._analysis.intervals import Interval
 from autolax._errors import is_expression
 from autolax._lower import types
+from autolax._runtime.core import width
 from autolax._runtime.heap.abstraction import Leaf, Output
-from autolax._runtime.values import dtypes, exact, promotion, values
+from autolax._runtime.values import bounds, dtypes, promotion, values
+from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Eager, Kind, Value
 
 
@@ -39,12 +42,12 @@ def is_host(source: object) -> bool:
     return is_outside(source) and not isinstance(source, jax.Array)
 
 
-def fetch(source: Any, outputs: Sequence[Any]) -> Any:
+def fetch(source: Any, outputs: Sequence[Any], dtype: Any = None) -> Any:
     if type(source) is Output:
         return outputs[source.index]
     if type(source) is Derived:
         return source.function(*(fetch(each, outputs) for each in source.sources))
-    return values.transferable(source)
+    return values.transferable(source, dtype)
 
 
 class Case(NamedTuple):
@@ -76,7 +79,7 @@ class Phi:
         for case in reversed(self.cases):
             if case.path != path:
                 continue
-            value = types.cast(fetch(case.source, outputs), self.type)
+            value = types.cast(fetch(case.source, outputs, self.type.dtype), self.type)
             if result is not None and case.guards:
                 guard = functools.reduce(jnp.logical_and, (fetch(guard, outputs) for guard in case.guards))
                 value = guard if case.source is True and result is False else jnp.where(guard, value, result)
@@ -98,72 +101,116 @@ def flag_type(of: Iterable[ShapedArray], chosen_by: Iterable[object]) -> ShapedA
     return types.join([values.type_of(True), *of], np.dtype(bool), False, traced_among(chosen_by))
 
 
+def leaf_of(x: object) -> Leaf:
+    """A number or an array of the current trace."""
+    data, eager = values.data_of(x), x.eager if type(x) is Value else Eager()
+    eager = replace(eager, bounds=bounds.of_items(x))
+    return Leaf(data, values.type_of(data), values.kind_of(x), values.origins_of(x), eager=eager)
+
+
+def bounds_of(leaf: Leaf) -> Interval | None:
+    return bounds.of_data(leaf.source, None if leaf.stored else leaf.eager, leaf.type.dtype)
+
+
 def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[ShapedArray, Kind]:
     found = [leaf.type for leaf in leaves]
     dtype, weak = found[0].dtype, found[0].weak_type
     kinds = {leaf.kind for leaf in leaves}
     kind = next(k for k in (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON) if k in kinds)
-    own = {t.dtype for t in found}
-    if kind is Kind.NUMPY and any(map(dtypes.is_narrow, own)) and all(t.kind in "biufc" for t in own):
-        pairs = ((leaf.type.dtype, leaf.kind) for leaf in leaves)
-        eager = (each if of is Kind.NUMPY else dtypes.python_type(each)(0) for each, of in pairs)
-        dtype, weak = jax.dtypes.canonicalize_dtype(np.result_type(*eager)), False
-    elif any((t.dtype, t.weak_type) != (dtype, weak) for t in found):
-        examples = {dtypes.python_type(t.dtype) if t.weak_type else t.dtype for t in found}
-        with jax.numpy_dtype_promotion("standard"):
-            dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
+    if len(kinds) > 1 or any((t.dtype, t.weak_type) != (dtype, weak) for t in found):
+        dtype, weak = _promoted(leaves, kind)
     if dtype == np.bool_ and len(kinds) > 1 and kinds & {Kind.PYTHON, Kind.EITHER}:
         kind = Kind.EITHER
     elif kind is Kind.EITHER and dtype != np.bool_:
         kind = Kind.PYTHON
+    if kind is Kind.PYTHON and dtypes.python_type(dtype) is int:
+        dtype, weak = dtypes.int_dtype(intervals.union(*filter(None, map(bounds_of, leaves)))), True
     return types.join(found, dtype, weak, chosen_by), kind
 
 
-def common_eager(leaves: Sequence[Leaf], of: ShapedArray, kind: Kind) -> Eager:
+def _promoted(leaves: Sequence[Leaf], kind: Kind) -> tuple[Any, bool]:
+    """The dtype that arithmetic on all of `leaves` has, and whether it is weak."""
+    examples = {
+        dtypes.python_type(x.type.dtype)(0) if x.type.weak_type or x.kind is Kind.PYTHON else x.type.dtype
+        for x in leaves
+        if x.type.dtype != bool
+    } or {np.dtype(bool)}
+    if kind is Kind.NUMPY and all(np.result_type(x).kind in "biufc" for x in examples):
+        return np.result_type(*examples), False
+    with jax.numpy_dtype_promotion("standard"), width.users() if kind is Kind.JAX else width.wide():
+        return jax.dtypes.result_type(*examples, return_weak_type_flag=True)  # type: ignore[no-any-return]
+
+
+def common_eager(leaves: Sequence[Leaf], of: ShapedArray) -> Eager:
     """What is known of the eager run's object, whichever of `leaves` it is."""
-    found = (leaf.eager.dtype or getattr(leaf.source, "dtype", None) for leaf in leaves)
-    is_wide = of.dtype == np.float32 and any(dtype is not None and dtype == np.float64 for dtype in found)
     are_bools = (x.eager.may_be_bool or (x.kind is Kind.PYTHON and x.type.dtype == bool) for x in leaves)
-    return Eager(
-        dtype=np.dtype(np.float64) if is_wide and kind is Kind.NUMPY else None,
+    eager = Eager(
         made_by_jax=all(leaf.eager.made_by_jax for leaf in leaves),
         may_be_bool=of.dtype != bool and any(are_bools),
         is_joined=len(leaves) > 1 or leaves[0].eager.is_joined,
     )
+    if jnp.issubdtype(of.dtype, jnp.integer) and (not of.shape or all(x.kind is Kind.PYTHON for x in leaves)):
+        known = [(bounds_of(leaf), leaf.eager.counted_since) for leaf in leaves]
+        whole = intervals.union(*(each for each, _ in known if each))
+        eager.bounds = whole.intersect(intervals.of_dtype(of.dtype))
+        eager.counted_since = bounds.as_count(whole, known)
+    return eager
 
 
 def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
-    """Whether this Python number may not survive becoming an array of this dtype and kind."""
-    if leaf.kind is not Kind.PYTHON or leaf.type.dtype == bool:
+    """Whether a number would be another, or would act as another, as an array of this dtype and kind."""
+    number, is_python = leaf.source, leaf.kind is Kind.PYTHON
+    if leaf.type.dtype == bool or (
+        leaf.kind is kind and leaf.type.dtype == dtype and type(number) is not int
+    ):
         return False
-    if dtype == np.float16 and kind is Kind.NUMPY:
-        number = leaf.source
-        if type(number) not in (int, float):
-            return True
-        with np.errstate(over="ignore"):
-            return bool(number == number and float(dtype.type(number)) != number)
-    if not jnp.issubdtype(dtype, jnp.integer):
+    if (known := bounds_of(leaf)) is not None:
+        if is_python and kind is Kind.NUMPY and dtypes.is_narrow(dtype) and dtype.kind != "f":
+            return True  # It may fit, but its arithmetic would wrap round.
+        is_checked_by_host = isinstance(number, Exact) and not number.direct and not dtypes.is_narrow(dtype)
+        return not (is_checked_by_host or bounds.holds(dtype, known, leaf.eager.counted_since))
+    if not is_python or kind is not Kind.NUMPY or np.can_cast(leaf.type.dtype, dtype):
         return False
-    limits = intervals.of_dtype(dtype)
-    if type(leaf.source) is int:
-        return not limits.low <= leaf.source <= limits.high
-    bounds = exact.bounds_of(leaf.source)
-    return bool(dtype != leaf.type.dtype and not (bounds and bounds.within(limits)))
+    with np.errstate(over="ignore"):
+        return type(number) is not float or bool(number == number and dtype.type(number).item() != number)
+
+
+def kept_apart(leaves: Sequence[Leaf]) -> list[Hashable]:
+    """A key for each of some numbers, equal for those that can share a dtype."""
+    of, kind = common_type(leaves)
+    apart = [
+        loses_value(leaf, of.dtype, kind)
+        or (leaf.kind is Kind.PYTHON and leaf.type.dtype == bool != of.dtype)
+        for leaf in leaves
+    ]
+    if all(apart):
+        return [x.source if type(x.source) is int else (x.kind, x.type.dtype) for x in leaves]
+    if not any(apart):
+        return [None] * len(leaves)
+    rest = {
+        flag: iter(kept_apart([x for x, own in zip(leaves, apart, strict=True) if own is flag]))
+        for flag in (False, True)
+    }
+    return [(flag, next(rest[flag])) for flag in apart]
 
 
 def dtype_for_all(leaves: Sequence[Leaf]) -> Any:
-    """The common dtype, or a wider one if a Python number would not survive that."""
+    """The common dtype, or a wider one if a number would not survive that."""
     of, kind = common_type(leaves)
-    is_lossy = of.dtype.itemsize < 4 and any(loses_value(leaf, of.dtype, kind) for leaf in leaves)
-    return jax.dtypes.canonicalize_dtype(dtypes.python_type(of.dtype)) if is_lossy else of.dtype
+    if not any(loses_value(leaf, of.dtype, kind) for leaf in leaves):
+        return of.dtype
+    widest = np.dtype(dtypes.python_type(of.dtype))
+    return width.jax_dtype(widest) if kind is Kind.JAX else widest
 
 
-def with_room(numbers: Sequence[Any]) -> Sequence[Any]:
-    """`numbers` in one dtype that holds each, if any of them is narrow."""
-    leaves = [Leaf(values.data_of(x), values.type_of(values.data_of(x)), values.kind_of(x)) for x in numbers]
+def with_room(numbers: Sequence[Any]) -> Sequence[Any] | None:
+    """`numbers` in one dtype that holds each, or None if there is no such dtype."""
+    leaves = list(map(leaf_of, numbers))
+    dtype, kind = dtype_for_all(leaves), common_type(leaves)[1]
+    if any(loses_value(leaf, dtype, kind) for leaf in leaves):
+        return None
     if not any(dtypes.is_narrow(leaf.type.dtype) for leaf in leaves):
         return numbers
-    dtype = dtype_for_all(leaves)
     return [x if values.kind_of(x) is Kind.PYTHON else promotion.cast(x, dtype) for x in numbers]
 
 
@@ -174,12 +221,12 @@ def stacked(leaves: Sequence[Leaf]) -> Leaf:
     found = tuple(leaf.source for leaf in leaves)
     if all(map(values.is_number, found)) and len(set(map(type, found))) == 1:
         return Leaf(np.array(found), of, kind)
-    dtype = of.dtype if any(dtypes.is_narrow(leaf.type.dtype) for leaf in leaves) else None
 
     def stack(*rows: Any) -> Any:
-        return jnp.stack([types.convert(x, dtype, False) for x in rows] if dtype else rows)
+        return jnp.stack([types.convert(x, of.dtype, False) for x in rows])
 
-    return Leaf(Derived(stack, found), of, kind, frozenset().union(*(leaf.origins for leaf in leaves)))
+    origins = frozenset[str]().union(*(leaf.origins for leaf in leaves))
+    return Leaf(Derived(stack, found), of, kind, origins, eager=common_eager(leaves, of))
 
 
 def row(column: Leaf, index: int) -> Leaf:
@@ -188,4 +235,5 @@ def row(column: Leaf, index: int) -> Leaf:
     if type(column.source) is np.ndarray:
         item = column.source[index]
         return Leaf(item.item() if column.kind is Kind.PYTHON else item, of, column.kind)
-    return Leaf(Derived(lambda rows: rows[index], (column.source,)), of, column.kind, column.origins)
+    source = Derived(lambda rows: rows[index], (column.source,))
+    return Leaf(source, of, column.kind, column.origins, eager=column.eager)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import handlers, nodes, walk
+from autolax._runtime.core import dispatch, handlers, nodes, walk
 from autolax._runtime.core.context import OUTSIDE, here, tick
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import Children, Composite, Span
@@ -25,7 +25,7 @@ from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node, Output, Reconstructor
 from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.staging import sources
-from autolax._runtime.values import dtypes, evaluation, markers, promotion, values
+from autolax._runtime.values import bounds, dtypes, evaluation, markers, promotion, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Kind, Numeric, Value
@@ -129,7 +129,7 @@ class StackedItems(Span, Composite):
         return has_arrays or any(node.handler.mutable for node in nodes)
 
     def _slice(self, where: slice) -> StackedItems:
-        columns = [Value(c[where].data, c.kind, c.origins) for c in self.columns]
+        columns = [bounds.inherit(Value(c[where].data, c.kind, c.origins), c) for c in self.columns]
         return StackedItems(self.template, columns, len(range(self.count)[where]))
 
     def sliced(self, where: slice) -> list[Any]:
@@ -178,13 +178,13 @@ def _element(column: Any, index: Any) -> Any:
         return Value(item.data, item.kind, item.origins) if getattr(item, "window", None) else item
     if column.is_host and not isinstance(values.data_of(index), jax.Array):
         return compute(_item_of, _item_of, [column, index])
-    item = Value(column.data, Kind.JAX, column.origins)[index]
-    return evaluation.as_kind(item.data, Kind.PYTHON, item.origins)
+    item = dispatch.read_array(Value(column.data, Kind.PYTHON), index).data
+    return bounds.inherit(evaluation.as_kind(item, Kind.PYTHON, values.origins_of(column, index)), column)
 
 
 def of_array(array: Value, *, linked: bool = False) -> list[Any]:
     """`list(array)`. If `linked`, the rows are views of the array."""
-    column = Value(array.data, array.kind, array.origins)
+    column = bounds.inherit(Value(array.data, array.kind, array.origins), array)
     if linked and array.ndim > 1:
         aliases.link(aliases.identity_of(column), aliases.may_be(aliases.identity_of(array)))
         aliases.identity_of(column).join_site = JoinSite(aliases.this_join(ROWS))
@@ -258,13 +258,13 @@ def joined(pieces: Sequence[Piece]) -> Any:
 
     kind = evaluation.kind_of_result(items)
     is_traced = any(isinstance(values.data_of(item), jax.Array) for item in items)
-    if any(type(item) is int and not dtypes.fits(item) for item in items):
-        raise Unlike
     operands = sources.with_room(items) if is_traced else items
+    if operands is None or any(type(item) is int and not dtypes.fits(item) for item in items):
+        raise Unlike
     column = compute(functools.partial(concatenate, np), functools.partial(concatenate, jnp), operands, kind)
     column.kind = kind
     column.eager.may_be_bool = column.dtype != bool and any(map(_may_be_bool, items))
-    return column
+    return bounds.inherit(column, *items)
 
 
 def _may_be_bool(x: Any) -> bool:
@@ -300,7 +300,7 @@ def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
         return args
     columns = [column for stack in stacks for column in stack.columns]
     found = {promotion.eager_type(x) for x in (*items, *map(values.boxed, columns)) if values.is_numeric(x)}
-    if len(found) > 1 and any(map(dtypes.is_narrow, found)):
+    if len(found) > 1 and any(isinstance(each, np.dtype) and each.itemsize < 8 for each in found):
         return args  # NumPy would widen these, and stacking would not.
     try:
         return _as_array(as_stack(args[0])), *args[1:]
@@ -340,7 +340,10 @@ def _column_of_numbers(node: Node, leaf: LeafOf, length: int) -> Leaf | None:
     if stack is not None and stack.aux == (PLAIN, length):
         return None if leaf(stack.children[0]).type.shape[1:] else leaf(stack.children[0])
     items = _spelled_out(node, leaf)
-    return sources.stacked([leaf(item) for item in items]) if all(map(_is_scalar, items)) else None
+    if not all(map(_is_scalar, items)):
+        return None
+    column = sources.stacked(leaves := list(map(leaf, items)))
+    return None if any(sources.loses_value(x, column.type.dtype, column.kind) for x in leaves) else column
 
 
 def _spelled_out(node: Node, leaf: LeafOf) -> list[AbstractValue]:

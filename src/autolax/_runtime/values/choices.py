@@ -71,7 +71,7 @@ class Choice(StandIn, Composite):
         if any(isinstance(example_of(value), str) for value in found if not values.is_numeric(value)):
             return "Use a number or an IntEnum, and look the string up outside."
         if any(type(value) is int and not dtypes.fits(value) for value in found):
-            return "An int here does not fit in 32 bits. Use a float or a smaller int, or turn on `jax_enable_x64`."
+            return "An int here does not fit in 64 bits. Use a float or a smaller int."
         if all(values.is_numeric(value) for value in found):
             return "Give every path an array of the same shape: pad the smaller, and keep a count or a mask."
         if all(isinstance(value, (list, collections.deque)) for value in found):

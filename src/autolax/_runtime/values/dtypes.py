@@ -9,17 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from autolax._analysis import intervals
+from autolax._analysis.intervals import Interval
 from autolax._lower import types
+from autolax._runtime.core import width
+
+INT32, INT64 = intervals.of_dtype(np.int32), intervals.of_dtype(np.int64)
 
 
-def int_dtype() -> np.dtype[Any]:
-    return jax.dtypes.canonicalize_dtype(int)
+def int_dtype(bounds: Interval | None = None) -> np.dtype[Any]:
+    """The dtype of a traced Python int. It has 32 bits where its `bounds` are known to allow that."""
+    return np.dtype(np.int32 if bounds and bounds.within(INT32) else np.int64)
 
 
-def fits(number: int, dtype: Any = None) -> bool:
-    """Whether an integer dtype holds `number`. By default that is the one which JAX gives a Python int."""
-    limits = np.iinfo(int_dtype() if dtype is None else dtype)
-    return bool(limits.min <= number <= limits.max)
+def fits(number: int, dtype: Any = np.int64) -> bool:
+    """Whether an integer dtype holds `number`."""
+    low, high = intervals.of_dtype(dtype)
+    return low <= number <= high
 
 
 def python_type(dtype: DTypeLike) -> type:
@@ -28,9 +34,35 @@ def python_type(dtype: DTypeLike) -> type:
 
 
 def as_python(data: Any, to: type | None = None) -> Any:
-    """`data` with the weak type that JAX gives a Python number."""
+    """`data` as a Python number: in 64 bits, and with the weak type that JAX gives one."""
     to = to or python_type(data.dtype)
     return types.convert(data, jax.dtypes.canonicalize_dtype(to), to is not bool)
+
+
+def as_integer(x: Any, dtype: np.dtype[Any]) -> jax.Array:
+    """An int or a bool in exactly this dtype. With a weak type, JAX would compute in its default one."""
+    return types.convert(x if hasattr(x, "dtype") else dtype.type(x), dtype, False)
+
+
+def narrowed(data: Any) -> Any:
+    """An array in JAX's width, with no check that it fits. Anything else is left as it is."""
+    if not isinstance(data, (jax.Array, np.ndarray, np.generic)):
+        return data
+    if (dtype := width.jax_dtype(data.dtype)) == data.dtype:
+        return data
+    if isinstance(data, jax.Array):
+        with width.wide():
+            return types.convert(data, dtype, jax.typeof(data).weak_type)
+    with np.errstate(over="ignore"):
+        return data.astype(dtype)
+
+
+def whole_numbers_in(dtype: Any) -> Interval:
+    """The range in which a dtype holds every integer."""
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return intervals.of_dtype(dtype)
+    most = 2 ** (int(jnp.finfo(dtype).nmant) + 1)  # type: ignore[no-untyped-call]
+    return Interval(-most, most)
 
 
 def is_narrow(dtype: object) -> bool:

@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolax._analysis import intervals
+from autolax._analysis.intervals import Interval
 from autolax._lower import types
-from autolax._runtime.core import dispatch, trace_errors
+from autolax._runtime.core import dispatch, trace_errors, width
 from autolax._runtime.values import dtypes, exact, values
-from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -27,9 +29,18 @@ def kind_of_result(args: Sequence[Any]) -> Kind:
 def as_kind(data: object, kind: Kind, origins: frozenset[str]) -> Any:
     if not isinstance(data, jax.Array):
         return values.fresh(data)
-    if (kind is Kind.PYTHON or kind is Kind.EITHER) and data.dtype != bool:
-        data, kind = dtypes.as_python(data), Kind.PYTHON
-    return Value(data, kind, origins)
+    if kind not in (Kind.PYTHON, Kind.EITHER) or data.dtype == bool:
+        return Value(data, kind, origins)
+    if dtypes.python_type(data.dtype) is not int:
+        return Value(dtypes.as_python(data), Kind.PYTHON, origins)
+    return python_int(data, intervals.of_dtype(data.dtype), origins)
+
+
+def python_int(data: jax.Array, known: Interval, origins: frozenset[str]) -> Value:
+    """The box of a Python int, or of a column of them, whose range is `known`."""
+    value = Value(types.convert(data, dtypes.int_dtype(known), True), Kind.PYTHON, origins)
+    value.eager.bounds = known.intersect(dtypes.INT64)
+    return value
 
 
 def changes_in_place(target: object) -> bool:
@@ -44,14 +55,25 @@ def check_in_place(op: Callable[..., Any], target: Value, result: object) -> Non
     rank = values.NUMBERS.index
     loses_sign = (have.kind, want.kind) == ("i", "u") and values.kind_of(result) is Kind.NUMPY
     if loses_sign or rank(dtypes.python_type(have)) > rank(dtypes.python_type(want)):
-        eager = values.eager_dtype(target) or want
-        other = np.ones(1, eager if op is operator.itruediv else have)
-        op(np.ones(1, eager), other)  # NumPy's own error.
+        op(np.ones(1, want), np.ones(1, want if op is operator.itruediv else have))  # NumPy's own error.
 
 
 def as_array(items: Any) -> Any:
     """A nested list or a range as a NumPy-like array."""
     return dispatch.call_numeric(np.asarray, items)
+
+
+def runs_on_host(args: Sequence[Any], *, gives_a_float: bool = False) -> bool:
+    data = list(map(values.data_of, args))
+    if any(isinstance(x, jax.Array) for x in data):
+        return False
+    return EnclosingLoops.current().floats_on_host or not (gives_a_float and exact.axes_of(*data))
+
+
+def _at_full_width(x: object) -> Any:
+    data = values.on_device(x)
+    is_python = values.kind_of(x) is Kind.PYTHON and isinstance(data, jax.Array)
+    return dtypes.as_python(data) if is_python else data
 
 
 def compute(
@@ -60,7 +82,7 @@ def compute(
     """`host(*args)` if no argument is traced, and otherwise `device(*args)`, boxed."""
     data = [values.data_of(arg) for arg in args]
     origins = values.origins_of(*args)
-    if not any(isinstance(d, jax.Array) for d in data):
+    if runs_on_host(args):
         if any(isinstance(d, Exact) for d in data):
             step = exact.step(host, *data)
             return Value(step, values.kind_of(step.example))
@@ -68,7 +90,12 @@ def compute(
     kind = kind or kind_of_result(args)
     with trace_errors.tracing_errors():
         try:
-            result = device(*map(values.on_device, args))
+            if kind is not Kind.JAX:
+                result = device(*map(_at_full_width, args))
+            else:
+                operands = list(map(dispatch.for_jax, args))
+                with width.users():
+                    result = device(*operands)
         except TypeError:
             if kind is Kind.NUMPY:  # It has errors of its own, as for shapes that do not match.
                 with np.errstate(all="ignore"):

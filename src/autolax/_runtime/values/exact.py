@@ -2,11 +2,12 @@
 
 The body is traced once, so its index cannot be a Python int. It is an `Exact`: a step of a small program
 that the host runs for every iteration once tracing is over, with Python's own arithmetic. The compiled loop
-looks the results up in a table. Integer arithmetic that provably fits in 32 bits needs no table.
+looks the results up in a table. Integer arithmetic that provably fits in 64 bits needs no table.
 """
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 
 from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
@@ -45,6 +47,7 @@ class Exact(HostComputed):
         """Computes it on the device with no table, where that is known to give the same."""
         self.cannot_fail = False
         self.table: Table | None = None
+        self._casts: dict[Any, Exact] = {}
         good = [sample for sample in samples if sample is not FAILED]
         if not good or not all(values.is_number(s) or values.is_array(s) for s in good):
             raise Unroll("it computes something other than a number from its index", self.axis)
@@ -53,11 +56,17 @@ class Exact(HostComputed):
         self.example = max(good, key=_rank)
         self.shape: tuple[int, ...] = np.shape(self.example)
 
-    def on_device(self) -> jax.Array:
-        return here.scope.remembered(self, self.direct or self._look_up)
+    def on_device(self, dtype: Any = None) -> jax.Array:
+        own = values.type_of(self)
+        if self.direct or dtype is None or dtype == own.dtype:
+            return here.scope.remembered(self, self.direct or functools.partial(self._look_up, own))
+        if dtype not in self._casts:
+            self._casts[dtype] = step(lambda x: x, self, guarded=False, samples=self.samples)
+        cast = self._casts[dtype]
+        return here.scope.remembered(cast, functools.partial(cast._look_up, own.update(dtype=dtype)))
 
-    def _look_up(self) -> jax.Array:
-        self.table = self.table or Table(values.type_of(self))
+    def _look_up(self, of: ShapedArray) -> jax.Array:
+        self.table = self.table or Table(of)
         return self.table.look_up([axis.iteration_on_device for axis in outermost_first(self.axes)])
 
 
@@ -110,18 +119,18 @@ def step(
     result.function, result.args, result.guard, result.bounds = function, args, guard, bounds
     result.cannot_fail = bounds is not None
     if bounds:
-        result.direct = lambda: _in_32_bits(function, args, result)
+        result.direct = lambda: _on_device(function, args, result)
     result.axis.steps.append(result)
     return result
 
 
-def _in_32_bits(function: Callable[..., Any], args: Sequence[Any], result: Exact) -> Any:
-    operands = [values.transferable(arg) for arg in args]
-    is_bool, dtype = type(result.example) is bool, dtypes.int_dtype()
-    if function is not select and not (is_bool and function in _ON_BOOLS):
-        operands = [types.convert(x, dtype, True) if hasattr(x, "dtype") else int(x) for x in operands]
+def _on_device(function: Callable[..., Any], args: Sequence[Any], result: Exact) -> Any:
+    operands, is_bool = [values.transferable(arg) for arg in args], type(result.example) is bool
+    if not (is_bool and (function is select or function in _ON_BOOLS)):
+        dtype = dtypes.int_dtype(intervals.union(*filter(None, [result.bounds, *map(bounds_of, args)])))
+        operands = [dtypes.as_integer(x, dtype) for x in operands]
     data = _ON_DEVICE.get(function, function)(*operands)
-    return data if is_bool else types.convert(data, dtype, True)
+    return data if is_bool else types.convert(data, dtypes.int_dtype(result.bounds), True)
 
 
 def select(flag: Any, if_true: Any, if_false: Any) -> Any:
@@ -159,7 +168,7 @@ def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> Interval | Non
     if function in _TESTS:
         return intervals.BOOL
     found = intervals.union(*known[1:]) if function is select else intervals.apply(function, *known)
-    return found if found and found.within(intervals.of_dtype(dtypes.int_dtype())) else None
+    return found if found and found.within(dtypes.INT64) else None
 
 
 @dataclass(eq=False)
@@ -206,17 +215,6 @@ class Axis:
         wide = [step for step in steps if any(type(x) is int and not dtypes.fits(x) for x in step.samples)]
         return bool(wide) and not any(step.table for step in wide)
 
-    def may_overflow(self) -> bool:
-        """Whether it computes an int that is not known to fit the device's."""
-        return any(
-            step.may_overflow() if isinstance(step, Axis) else type(step.example) is int and not step.bounds
-            for step in self.steps
-        )
-
-    def may_drift(self) -> bool:
-        """Whether it carries a float, whose rounding errors the device would add up."""
-        return any(isinstance(each.entering.example, (float, complex)) for each in self.carried)
-
 
 @dataclass(frozen=True)
 class EnclosingLoops(ScopeState):
@@ -230,8 +228,10 @@ class EnclosingLoops(ScopeState):
     """The iterations of `axis` on which this scope runs, as far as the host knows them."""
     is_static: bool = True
     """Whether the host knows all of that: no enclosing condition is traced."""
-    checks_overflow: bool = False
-    """Whether Python ints that depend on no traced value are left to the device here."""
+    floats_on_host: bool = True
+    """False in a long loop, where the host would take too long over them."""
+    began: int = -1
+    """When the nearest one began."""
 
     @property
     def guard_data(self) -> Any:

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 
+from autolax._analysis.affine import Affine
+from autolax._analysis.intervals import Interval
 from autolax._runtime.core.context import ScopeState
+from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.values import exact, values
 from autolax._runtime.values.values import Analysis, Kind, Value
 
-Facts = dict[int, tuple[object, bool]]
-"""By the id of the data of a flag: that data, and whether it is true."""
+Facts = dict[Hashable, Any]
+"""By the id of the data of a flag: that data, and whether it is true. By an affine expression: its range."""
 
 
 @dataclass(slots=True)
@@ -38,6 +41,13 @@ class Otherwise(NamedTuple):
     value: bool
 
 
+class Limit(NamedTuple):
+    """Among implied flags: an integer lies within `bounds`."""
+
+    expression: Affine[Same]
+    bounds: Interval
+
+
 @dataclass(eq=False)
 class PathCondition(ScopeState):
     """The traced condition under which a scope runs, and the flags whose values follow from it."""
@@ -51,7 +61,7 @@ class PathCondition(ScopeState):
         """The path condition of a scope inside this one, which is entered where `flag` is true."""
         inner = PathCondition(flag, facts=dict(self.facts))
         if flag is not None:
-            _assume(inner.facts, flag)
+            assume(inner.facts, flag)
         return inner
 
 
@@ -71,13 +81,16 @@ def known(flag: Flag, facts: Facts | None = None) -> Flag:
     return flag if fact is None else not fact[1]
 
 
-def _assume(facts: Facts, flag: Flag) -> None:
+def assume(facts: Facts, flag: Flag) -> None:
     pending = [(flag, True)]
     # A long chain of early exits implies many flags, of which only the recent ones are of use.
-    for _ in range(32):
+    for _ in range(48):
         if not pending:
             return
         flag, holds = pending.pop(0)
+        if type(flag) is Limit:
+            facts[flag.expression] = flag.bounds.intersect(facts.get(flag.expression, flag.bounds))
+            continue
         if type(flag) is Negation:
             flag, holds = flag.flag, not holds
         if type(flag) is Otherwise:

@@ -19,9 +19,10 @@ from jax.core import Tracer
 
 from autolax._lower import types
 from autolax._lower.unused import maybe_unused
+from autolax._runtime.core import width
 from autolax._runtime.core.context import CallState, Scope, here
 from autolax._runtime.core.nodes import ATOMS
-from autolax._runtime.values import values
+from autolax._runtime.values import dtypes, values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Analysis, Value
 
@@ -96,7 +97,7 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     options = jax.tree.leaves(kwargs)
     if values.boxes_among(options) or any(isinstance(x, Tracer) for x in options):
         return
-    operands = [_derivation_of(arg) or values.on_device(arg) for arg in leaves]
+    operands = [_derivation_of(arg) or _operand(arg) for arg in leaves]
     inner = [operand for operand in operands if type(operand) is Derivation]
     Derivation(
         scope,
@@ -107,6 +108,11 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         name,
         1 + max((derivation.depth for derivation in inner), default=0),
     ).attach(result)
+
+
+def _operand(x: object) -> Any:
+    dtype = width.jax_dtype(values.dtype_of(x)) if values.is_on_host(x) else None
+    return dtypes.narrowed(values.on_device(x) if dtype is None else values.transferable(x.data, dtype))  # type: ignore[attr-defined]
 
 
 def _current(x: Any) -> Derivation | None:
@@ -130,7 +136,8 @@ def mask_cotangent(value: Value) -> None:
     """From here on `value` may go unused, and a zero cotangent must not meet an infinite slope and give NaN."""
     derivation, scope = _current(value), here.scope
     if derivation is not None and derivation.is_suspect and scope.is_current_trace():
-        value.held = types.cast(_masked(derivation, {}), values.type_of(value.held))
+        with width.users():
+            value.held = types.cast(_masked(derivation, {}), values.type_of(value.held))
         Derivation(scope, value.held, derivation.has_pole).attach(value)
 
 

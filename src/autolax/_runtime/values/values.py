@@ -51,7 +51,8 @@ class HostComputed:
     axis: StagedLoop
     bounds: Interval | None
 
-    def on_device(self) -> Any:
+    def on_device(self, dtype: Any = None) -> Any:
+        """Its value on this iteration. If a `dtype` would change an int, the loop is unrolled."""
         raise NotImplementedError
 
 
@@ -59,8 +60,11 @@ class HostComputed:
 class Eager:
     """What is known about the object that the eager run holds, beyond its `Kind`."""
 
-    dtype: np.dtype[Any] | None = None
-    """The dtype that NumPy would have, if that is known."""
+    bounds: Interval | None = None
+    """The least and the greatest value of a number, or of the Python numbers in a column. Ask `bounds.of`."""
+    counted_since: int | None = None
+    """For a Python int that counts iterations, when the loop began that first did so."""
+    dtype: Any = None
     order: str | None = "C"
     """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
     sharers: tuple[Callable[[], object], ...] = ()
@@ -107,9 +111,10 @@ class Value(StandIn):
     )
 
     def __init__(self, data: Any, kind: Kind, origins: frozenset[str] = NO_ORIGIN) -> None:
-        self.held, self.kind, self.origins = data, kind, origins
+        self.held = dtypes.narrowed(data) if kind is Kind.JAX else data
+        self.kind, self.origins = kind, origins
         self.born, self.stored = tick(), False
-        self.eager = Eager(data.dtype if type(data) is np.ndarray else None)
+        self.eager = Eager()
         self.window: View | None = None
         self.identity: Identity | None = None
         self.linear: Affine[Same] | None = None
@@ -177,7 +182,7 @@ class Value(StandIn):
             return dtypes.python_type(data.dtype)(0)
         if self.kind is not Kind.NUMPY or self.is_host:
             return data
-        return np.zeros((0,) * self.ndim, data.dtype if self.eager.dtype is None else self.eager.dtype)[()]
+        return np.zeros((0,) * self.ndim, data.dtype)[()]
 
     def _truth(self) -> Flag:
         return dispatch.array_truth(self)
@@ -227,7 +232,7 @@ class Value(StandIn):
         return repr(self._concrete(Use.STRING))
 
     def __jax_array__(self) -> Any:
-        return as_jax(self)
+        return jax.numpy.asarray(dispatch.for_jax(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self._concrete(Use.NUMPY_ARRAY), dtype, copy=copy)
@@ -333,13 +338,8 @@ def number_type(x: object) -> type | None:
 
 
 def dtype_of(x: object) -> Any:
-    """The dtype of a number or an array, at JAX's width."""
+
     return type_of(data_of(x)).dtype
-
-
-def eager_dtype(x: object) -> np.dtype[Any] | None:
-    """The dtype that `x` has in the eager run, if that is known."""
-    return x.base.eager.dtype if type(x) is Value else getattr(x, "dtype", None)
 
 
 def boxes_among(items: Iterable[object]) -> list[Value]:
@@ -442,29 +442,28 @@ def as_jax(x: object) -> jax.Array:
     return jax.numpy.asarray(on_device(x))
 
 
-def transferable(data: object) -> Any:
+def transferable(data: object, dtype: Any = None) -> Any:
+    """`dtype` is the one that it is about to be cast to, if that is known."""
     if isinstance(data, HostComputed):
-        return data.on_device()
-    if not isinstance(data, (np.ndarray, np.integer)):
-        return data
-    narrow = jax.dtypes.canonicalize_dtype(data.dtype)
-    if data.dtype.kind in "iu" and narrow != data.dtype and not np.array_equal(data.astype(narrow), data):
-        raise ConversionError(
-            f"a NumPy {data.dtype} value that does not fit in {narrow} meets a traced value",
-            "Use smaller numbers, or turn on `jax_enable_x64`.",
-        )
+        return data.on_device(dtype)
     # JAX may keep a view of the memory, which the user's next store would change.
     return np.array(data) if isinstance(data, np.ndarray) and data.flags.writeable else data
 
 
 def type_of(data: object) -> ShapedArray:
     if isinstance(data, HostComputed):
+        if type(data.example) is int:
+            return jax.typeof(0).update(dtype=dtypes.int_dtype(data.bounds))  # type: ignore[no-any-return]
         data = data.example
     if isinstance(data, (np.ndarray, np.generic)):
-        return ShapedArray(data.shape, jax.dtypes.canonicalize_dtype(data.dtype))
+        return ShapedArray(data.shape, data.dtype)
     return jax.typeof(0 if type(data) is int else data)  # type: ignore[no-any-return]
 
 
 def describe_type(data: object) -> str:
     of = data if isinstance(data, ShapedArray) else type_of(data)
     return f"{of.dtype}[{','.join(map(str, of.shape))}]"
+
+
+def eager_dtype(x: object) -> Any:
+    return None

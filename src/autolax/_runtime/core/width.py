@@ -1,0 +1,85 @@
+"""Which of JAX's two widths is in force.
+
+Python's and NumPy's numbers have 64 bits, which JAX allows only with `jax_enable_x64`. So that option is on while a
+converted call is traced, for this thread alone. The user's own calls into JAX go back to the user's setting.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from autolax._runtime.core.context import here
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Thread(threading.local):
+    users: bool | None = None
+    """The user's setting, while ours is in force."""
+
+
+_thread = _Thread()
+
+
+def users_x64() -> bool:
+    return bool(jax.config.jax_enable_x64) if _thread.users is None else _thread.users
+
+
+@contextmanager
+def wide() -> Iterator[None]:
+    """Turn x64 on, for the runtime's own operations."""
+    outer, _thread.users = _thread.users, users_x64()
+    try:
+        with jax.enable_x64(True):
+            yield
+    finally:
+        _thread.users = _thread.users if outer is not None else None
+
+
+@contextmanager
+def users() -> Iterator[None]:
+    """Go back to the user's setting. A change to it stays, as that of `with jax.enable_x64()` in converted code."""
+    if _thread.users is None:
+        yield
+        return
+    setting, _thread.users = _thread.users, None
+    with jax.enable_x64(setting):
+        try:
+            yield
+        finally:
+            _thread.users = bool(jax.config.jax_enable_x64)
+
+
+def as_users(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    with users():
+        return function(*args, **kwargs)
+
+
+def widened(operation: Callable[P, T]) -> Callable[P, T]:
+    """For an operation that code which is not converted can reach, through a stand-in or a function of the user's."""
+
+    @functools.wraps(operation)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        if _thread.users is not None or not here.scope.root.staging:
+            return operation(*args, **kwargs)
+        with wide():
+            return operation(*args, **kwargs)
+
+    return wrapper
+
+
+_NARROW = {np.dtype(wide): np.dtype(narrow) for wide, narrow in zip("qQdD", "iIfF", strict=True)}
+
+
+def jax_dtype(dtype: Any) -> Any:
+    """The dtype in which JAX holds this dtype, or this type of Python number, under the user's setting."""
+    dtype = np.dtype(dtype) if isinstance(dtype, (type, str)) else dtype
+    return dtype if users_x64() else _NARROW.get(dtype, dtype)
