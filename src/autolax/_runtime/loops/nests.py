@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CellType
 from typing import Any
 
@@ -28,7 +28,6 @@ from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, linear, values
 from autolax._runtime.values.exact import EnclosingLoops, Exact
-from autolax._runtime.values.values import Eager
 
 Places = tuple[Any, range]
 
@@ -76,7 +75,7 @@ def widened(carried: dict[str, Phi], heap: HeapSnapshot, loop: Loop) -> list[Pat
             Output(0),
             phi.type,
             phi.value.kind,
-            eager=Eager(phi.value.eager.bounds, phi.value.eager.counted_since),
+            eager=replace(phi.value.eager),
         )
         if phi.is_store and not values.is_number(old) and old.window is None:
             path.changed[id(old)], path.contents[id(old)] = old, leaf

@@ -14,6 +14,7 @@ import numpy as np
 
 from autolax._analysis import intervals
 from autolax._runtime.core import dispatch, stand_in, width
+from autolax._runtime.core.retrace import JoinSite, OptionalRetrace, RetraceHints
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import python_numbers, selections
@@ -49,7 +50,10 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         singularities.tests_finiteness()
     if op in _TESTS:
         return _compare(op, args, kind)
+    python_at = _python_at(op, args) if kind is Kind.NUMPY else frozenset()
     result = _arithmetic(op, args, kind)
+    if python_at:
+        result.eager.python_at = python_at
     if type(result) is Value and not result.shape and values.number_type(result) is int:
         # An integer of 8 or 16 bits may well wrap round.
         result.linear = linear.combine(op, args) if values.dtype_of(result).itemsize >= 4 else None
@@ -59,6 +63,24 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
             fits = is_exact and found and found.within(intervals.of_dtype(result.dtype))
             result.eager.bounds = found if fits else None
     return result
+
+
+def _python_at(op: Callable[..., Any], args: Sequence[Any]) -> frozenset[JoinSite]:
+    """The joins that hide a path on which all of `args` are Python numbers, as `total = 0.0` is before a loop.
+
+    If Python would raise there, or give an int that NumPy wraps, the call is traced again with the two kept apart.
+    """
+    found = [
+        x.eager.python_at if type(x) is Value else None for x in args if values.kind_of(x) is not Kind.PYTHON
+    ]
+    if not all(found):
+        return frozenset()
+    joins = frozenset[JoinSite]().union(*filter(None, found))
+    if python_numbers.may_differ_from_numpy(op, args):
+        request = OptionalRetrace("", "", None, list(joins))
+        if RetraceHints.current().would_keep_apart(request):
+            raise request
+    return joins
 
 
 def _arithmetic(op: Callable[..., Any], args: Sequence[Any], kind: Kind) -> Any:

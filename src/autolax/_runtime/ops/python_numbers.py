@@ -53,6 +53,17 @@ def apply(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     return _on_floats(op, args)
 
 
+def may_differ_from_numpy(op: Callable[..., Any], args: Sequence[Any]) -> bool:
+    """Whether Python may raise where NumPy gives infinity, or take an int far past where NumPy wraps it."""
+    if op in _DIVISIONS:
+        return bounds.may_be(args[1], 0, 0)
+    if any(values.number_type(x) in (float, complex) for x in args):
+        return op is operator.pow and bounds.may_be(args[1], high=-1)
+    if op is operator.mul:
+        return not any(type(x) is int and abs(x) <= 2**10 for x in args)
+    return op in (operator.pow, operator.lshift) or any(type(x) is int and abs(x) > 2**30 for x in args)
+
+
 def too_large() -> ConversionError:
     return ConversionError(
         "this Python int depends on a traced value, and does not fit in 64 bits",

@@ -58,7 +58,7 @@ class Grouping:
         groups: dict[Hashable, list[Entry]] = {}
         for n, (family, members) in enumerate(families.items()):
             if family.shape == () and family.detail is None and len(members) > 1:
-                keys = self._by_width(members)
+                keys: Sequence[Hashable] = self._by_width(members, apart)
             elif family.has_identity and not as_one:
                 keys = self._by_identity(family, members, apart)
             else:
@@ -90,10 +90,12 @@ class Grouping:
         is_list = value.cls in (list, tuple)
         return Family(cls=value.cls, detail=stacks.length_of(value) if is_list else value.aux)
 
-    def _by_width(self, numbers: list[Entry]) -> list[Hashable]:
-        """Keys that keep apart the numbers which a common dtype would change."""
+    def _by_width(self, numbers: list[Entry], apart: bool) -> Sequence[Hashable]:
+        """Keys that keep apart the numbers which a common dtype would change. If `apart`, those of two kinds too."""
         leaves = [self.reader.leaf(entry.path, entry.value) for entry in numbers]
-        return [None] * len(numbers) if self.stay_on_host(numbers, leaves) else sources.kept_apart(leaves)
+        if self.stay_on_host(numbers, leaves):
+            return [None] * len(numbers)
+        return sources.kept_apart(leaves, by_kind=apart)
 
     def _by_identity(self, family: Family, members: list[Entry], apart: bool) -> list[Hashable]:
         if apart:

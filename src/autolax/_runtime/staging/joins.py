@@ -240,10 +240,19 @@ class Join:
             of = of.update(dtype=dtypes.int_dtype(eager.bounds))
         elif self.widen or on_host:
             eager.bounds = eager.counted_since = None
+        if (
+            kind is Kind.NUMPY
+            and not of.shape
+            and any(x.kind is Kind.PYTHON or x.eager.python_at for x in leaves)
+        ):
+            join_site = JoinSite(aliases.this_join(name))
+            eager.python_at = frozenset([join_site]).union(*(leaf.eager.python_at for leaf in leaves))
         joined = Value(of, kind, origins)
         joined.stored, joined.eager = any(leaf.stored for leaf in leaves), eager
         phi = Phi(joined, of, cases, name, leaves, on_host=on_host)
-        self.signature.append((of, kind, on_host, eager.bounds, eager.counted_since is None))
+        self.signature.append(
+            (of, kind, on_host, eager.bounds, eager.counted_since is None, not eager.python_at)
+        )
         if phi.on_host and self.solved is not None:
             joined.held = next(self.solved)
         elif self.conditions is None or not self._needs_no_branch(phi):

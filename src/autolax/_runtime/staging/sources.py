@@ -165,8 +165,10 @@ def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
     ):
         return False
     if (known := bounds_of(leaf)) is not None:
-        if is_python and kind is Kind.NUMPY and dtypes.is_narrow(dtype) and dtype.kind != "f":
-            return True  # It may fit, but its arithmetic would wrap round.
+        if is_python and kind is Kind.NUMPY and dtype.kind in "iu":
+            # It may fit, but with too little room for what Python would add to it.
+            if dtypes.is_narrow(dtype) or (type(number) is int and not dtypes.fits(2 * number, dtype)):
+                return True
         is_checked_by_host = isinstance(number, Exact) and not number.direct and not dtypes.is_narrow(dtype)
         return not (is_checked_by_host or bounds.holds(dtype, known, leaf.eager.counted_since))
     if not is_python or kind is not Kind.NUMPY or np.can_cast(leaf.type.dtype, dtype):
@@ -175,12 +177,13 @@ def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:
         return type(number) is not float or bool(number == number and dtype.type(number).item() != number)
 
 
-def kept_apart(leaves: Sequence[Leaf]) -> list[Hashable]:
+def kept_apart(leaves: Sequence[Leaf], *, by_kind: bool = False) -> list[Hashable]:
     """A key for each of some numbers, equal for those that can share a dtype."""
     of, kind = common_type(leaves)
+    is_python_apart = by_kind and kind is Kind.NUMPY
     apart = [
         loses_value(leaf, of.dtype, kind)
-        or (leaf.kind is Kind.PYTHON and leaf.type.dtype == bool != of.dtype)
+        or (leaf.kind is Kind.PYTHON and (is_python_apart or leaf.type.dtype == bool != of.dtype))
         for leaf in leaves
     ]
     if all(apart):

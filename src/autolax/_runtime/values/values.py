@@ -21,6 +21,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import context, dispatch
 from autolax._runtime.core.context import OUTSIDE, ScopeState, StagedLoop, Unroll, here, tick
 from autolax._runtime.core.nodes import Same
+from autolax._runtime.core.retrace import JoinSite
 from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
 from autolax._runtime.values import dtypes
 from autolax._runtime.values.identities import Identity
@@ -73,6 +74,8 @@ class Eager:
     """Whether it would be a JAX array even if the arguments were NumPy's."""
     may_be_bool: bool = False
     """Whether it is a number that is a Python bool on some path."""
+    python_at: frozenset[JoinSite] = frozenset()
+    """For a NumPy number that is a Python one on some path, the joins that made them one."""
     is_joined: bool = False
     """Whether it may be the same object as another number, which only `is` and NaN can tell."""
 
