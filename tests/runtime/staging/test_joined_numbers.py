@@ -87,3 +87,10 @@ def test_an_int_that_a_result_cannot_hold_is_an_error_under_jit():
     assert compiled(jnp.int32(2**24), jnp.float32(1)) == 2**24
     with pytest.raises(Exception, match="an int here would be changed"):
         jax.block_until_ready(compiled(jnp.int32(2**24 + 1), jnp.float32(1)))
+
+
+@agrees((np.array([2**60 + 1, 3]), 0), (np.array([2**60 + 1, 3]), 1))
+def test_array_of_ints_becomes_floats_on_a_later_iteration(xs, n):
+    for _ in range(n):
+        xs = xs / 4
+    return int(xs[0] % 2)

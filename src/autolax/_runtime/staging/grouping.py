@@ -50,8 +50,13 @@ class Grouping:
     is_branch: bool
     stay_on_host: Callable[[Sequence[Entry], Sequence[Leaf]], bool]
 
-    def groups(self, entries: Sequence[Entry], *, as_one: bool, apart: bool = False) -> list[list[Entry]]:
-        """Each group becomes one value. `as_one` ignores which object is which, and `apart` never copies one."""
+    def groups(
+        self, entries: Sequence[Entry], *, as_one: bool, apart: bool = False, is_part: bool = False
+    ) -> list[list[Entry]]:
+        """Each group becomes one value. `as_one` ignores which object is which, and `apart` never copies one.
+
+        If `is_part`, they are children of a stand-in, which cannot hold a choice of arrays.
+        """
         families: dict[Family, list[Entry]] = {}
         for entry in entries:
             families.setdefault(self.family(entry), []).append(entry)
@@ -63,17 +68,23 @@ class Grouping:
                 keys = self._by_identity(family, members, apart)
             else:
                 keys = [None] * len(members)
+            if family.shape and not is_part and len({self._type_of(entry).dtype for entry in members}) > 1:
+                keys = list(zip(keys, self._by_width(members, apart=False), strict=True))
             for entry, key in zip(members, keys, strict=True):
                 groups.setdefault((n, key), []).append(entry)
         return list(groups.values())
 
+    def _type_of(self, entry: Entry) -> Any:
+        """That of a number or an array, and None for anything else."""
+        value = entry.value
+        if not (entry.is_old and values.is_numeric(value.obj)):
+            return value.type if type(value) is Leaf else None
+        is_view = getattr(value.obj, "window", None) is not None
+        return values.type_of(value.obj.held) if is_view else self.reader.leaf(entry.path, value).type
+
     def family(self, entry: Entry) -> Family:
         value = entry.value
-        of = value.type if type(value) is Leaf else None
-        if entry.is_old and values.is_numeric(value.obj):
-            is_view = getattr(value.obj, "window", None) is not None
-            of = values.type_of(value.obj.held) if is_view else self.reader.leaf(entry.path, value).type
-        if of is not None:
+        if (of := self._type_of(entry)) is not None:
             is_key = jax.numpy.issubdtype(of.dtype, jax.dtypes.extended)
             return Family(shape=of.shape, detail=of.dtype if is_key else None)
         handler = handler_of(value.obj) if entry.is_old else None

@@ -17,7 +17,7 @@ from autolax._lower import types
 from autolax._runtime.core import handlers
 from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.core.retrace import JoinSite
-from autolax._runtime.core.stand_in import DEAD, UNBOUND, Flag
+from autolax._runtime.core.stand_in import DEAD, UNBOUND, Flag, StandIn
 from autolax._runtime.heap import abstraction, aliases, snapshots
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf
 from autolax._runtime.heap.snapshots import HeapSnapshot
@@ -141,7 +141,7 @@ class Join:
     def join_paths(self, each: Sequence[AbstractValue], name: str) -> Any:
         return self.join([Entry(p, (), value) for p, value in enumerate(each)], name)
 
-    def join(self, entries: Sequence[Entry], name: str) -> Any:
+    def join(self, entries: Sequence[Entry], name: str, *, is_part: bool = False) -> Any:
         live = [entry for entry in entries if not abstraction.is_dead(entry.value)]
         if not self.as_one and all_the_same(live):
             obj = live[0].value.obj if live else DEAD
@@ -151,7 +151,7 @@ class Join:
         apart = not self.as_one and grouping.must_stay_apart(options, name)
         if apart:
             options = [entry.holding(getattr(entry.value, "view", None) or entry.value) for entry in options]
-        groups = self._grouping.groups(options, as_one=self.as_one, apart=apart)
+        groups = self._grouping.groups(options, as_one=self.as_one, apart=apart, is_part=is_part)
         if len(groups) > 1:
             return self._choice(groups, name, live, apart)
         return self._one(groups[0], name, apart)
@@ -215,7 +215,8 @@ class Join:
         children = []
         for n in range(len(first.children)):
             entries = [entry.holding(entry.value.children[n]) for entry in nodes]
-            children.append(self.join(entries, name + first.handler.label(first.aux, n)))
+            label = name + first.handler.label(first.aux, n)
+            children.append(self.join(entries, label, is_part=issubclass(first.cls, StandIn)))
         self.as_one = as_one
         return first.aux, children
 

@@ -174,7 +174,7 @@ def collapsed(options: Options) -> Any:
 def broadcast(options: Options) -> Options:
     """The alternatives, with numbers broadcast to the shape of the arrays among them, or cast to one dtype."""
     flags, found = zip(*options, strict=True)
-    if all(map(values.is_scalar, found)):
+    if all(map(values.is_numeric, found)) and len({getattr(x, "shape", ()) for x in found}) == 1:
         return list(zip(flags, narrowing.unified(options) if _is_mixed(found) else found, strict=True))
     shapes = {x.shape for _, x in options if values.has_axes(x)}
     if len(shapes) != 1:
