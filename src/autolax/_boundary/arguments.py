@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
-import weakref
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,14 +14,20 @@ import numpy as np
 
 from autolax._boundary import memory
 from autolax._boundary.keys import WITH_KEYS, changeable, with_keys
+from autolax._boundary.numbers import Traced, as_key, as_traced
+from autolax._errors import ConversionError
+from autolax._lower import types
 from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.handlers import handler_of
-from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, Same
+from autolax._runtime.core.nodes import ATOMS, NodeHandler, Same
 from autolax._runtime.heap.originals import IdentityGuard
 from autolax._runtime.values.values import NUMBERS, Kind, Value, is_array
 
 Spec = Any
-"""A `Kind` or `FromNumPy` for an array, a (class, value) pair for an atom, or one of the classes below."""
+"""A `Kind` or `FromNumPy` for an array, a (class, value) pair for an atom, or one of the classes below.
+
+A Python number is a `Traced` if the user has asked for that, and just its class if it may yet come to be traced.
+"""
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -42,8 +48,6 @@ class Branch(NamedTuple):
 
 
 class FromNumPy(NamedTuple):
-    dtype: Any
-    """As the caller has it. JAX may narrow it."""
     order: str | None
     is_scalar: bool
     """As against an array with no axes, which `+=` changes."""
@@ -74,20 +78,6 @@ class Known(NamedTuple):
 _SCALARS = np.number, np.bool_
 JAX_ARRAYS: set[type] = set()
 """The classes of array and tracer seen so far, which spares a slow `isinstance` for each leaf."""
-_NUMBERS_LEFT: dict[int, weakref.ref[Any]] = {}
-"""By id, the arrays that calls have left in their arguments in place of Python numbers."""
-
-
-def stands_for_a_number(array: jax.Array) -> None:
-    """Note that `array` replaces a Python number in an argument, so that later calls give it Python's arithmetic."""
-    key = id(array)
-    _NUMBERS_LEFT[key] = weakref.ref(array, lambda _, forget=_NUMBERS_LEFT.pop: forget(key, None))  # type: ignore[misc]
-
-
-def _are_plain_arrays(children: Children) -> bool:
-    return JAX_ARRAYS.issuperset(map(type, children)) and (
-        not _NUMBERS_LEFT or _NUMBERS_LEFT.keys().isdisjoint(map(id, children))
-    )
 
 
 class Flattener:
@@ -96,10 +86,25 @@ class Flattener:
     `shared` has the objects that the function also reaches as globals. `owners` is `memory.shared_owners`.
     """
 
-    __slots__ = ("donated", "leaves", "mode", "objects", "owners", "positions", "required", "shared")
+    __slots__ = (
+        "donated",
+        "is_wide",
+        "leaves",
+        "mode",
+        "numbers",
+        "objects",
+        "owners",
+        "positions",
+        "required",
+        "shared",
+    )
 
     def __init__(self, shared: dict[int, Any], required: IdentityGuard, owners: Collection[int] = ()) -> None:
         self.leaves: list[Any] = []
+        self.is_wide = False
+        """Whether `jax.jit` would narrow one of the leaves."""
+        self.numbers: list[complex] = []
+        """The Python numbers whose values the specs leave out."""
         self.donated: list[int] = []
         self.objects: list[Any] = []
         """The mutable objects, in the order in which `Builder` makes their copies."""
@@ -111,10 +116,7 @@ class Flattener:
     def __call__(self, obj: Any) -> Spec:
         cls = type(obj)
         if cls in ATOMS and cls is not range:
-            if self.mode == "dynamic" and cls in NUMBERS:
-                self.leaves.append(obj)
-                return Kind.PYTHON
-            return cls, (obj.hex() if cls is float else repr(obj) if cls is complex else obj)
+            return self._number(obj, cls) if cls in NUMBERS else (cls, obj)
         if cls in JAX_ARRAYS or cls is jax.ShapeDtypeStruct or isinstance(obj, _SCALARS) or is_array(obj):
             spec = self._array(obj, cls)
             return self._known(obj, spec) if self.required else spec
@@ -126,20 +128,36 @@ class Flattener:
         handler = with_keys(obj, handler)
         aux, children = handler.open(obj)
         keys = changeable(obj) if isinstance(obj, (dict, set)) and handler is not WITH_KEYS else ()
-        count = len(self.leaves), len(self.objects)
+        count = len(self.leaves), len(self.objects), len(self.numbers)
         if handler.mutable:
             self.positions[id(obj)] = len(self.objects)
             self.objects.append(obj)
-        if children and self.mode is None and not self.required and _are_plain_arrays(children):
+        if children and self.mode is None and not self.required and JAX_ARRAYS.issuperset(map(type, children)):
             self.leaves += children
             return Branch(handler, cls, aux, (Kind.JAX,) * len(children), keys)
         spec = Branch(handler, cls, aux, tuple(map(self, children)), keys)
         if id(obj) in self.shared and count[0] == len(self.leaves):
             for inner in self.objects[count[1] :]:
                 del self.positions[id(inner)]
-            del self.objects[count[1] :]
-            return Static((Same(obj), spec), obj)
+            key = Same(obj), spec, *map(as_key, self.numbers[count[2] :])
+            del self.objects[count[1] :], self.numbers[count[2] :]
+            return Static(key, obj)
         return self._known(obj, spec) if self.required and handler.mutable else spec
+
+    def _number(self, number: complex, cls: type) -> Spec:
+        if self.mode is None and cls is not bool:
+            self.numbers.append(number)
+            return cls
+        if self.mode != "dynamic":
+            return cls, as_key(number)
+        if (spec := as_traced(number)) is None:
+            raise ConversionError(
+                "an int in an argument that `dynamic_argnames` names does not fit in 64 bits",
+                "Leave the argument out of `dynamic_argnames`: a static int is exact at any size.",
+            )
+        self.leaves.append(number)
+        self.is_wide = True
+        return spec
 
     def _known(self, obj: object, spec: Spec) -> Spec:
         is_global = self.required >= IdentityGuard.GLOBALS and id(obj) in self.shared
@@ -158,15 +176,17 @@ class Flattener:
         if isinstance(array, (np.ndarray, np.generic)):
             flags = array.flags
             order = "C" if flags.c_contiguous else "F" if flags.f_contiguous else None
-            spec = FromNumPy(array.dtype, order, cls is not np.ndarray)
+            spec = FromNumPy(order, cls is not np.ndarray)
+            self.is_wide |= array.itemsize >= 8
             if not self.owners or (owner := memory.owner_of(array)) is array or id(owner) not in self.owners:
                 return spec
             first, steps = memory.place_in(owner, array)
             self.leaves.append(first)
+            self.is_wide = True
             return Window(spec, steps, self(owner))
         if cls is not jax.ShapeDtypeStruct:
             JAX_ARRAYS.add(cls)
-        return Kind.PYTHON if self.objects and id(array) in _NUMBERS_LEFT else Kind.JAX
+        return Kind.JAX
 
 
 def _static_key(obj: object) -> tuple[Any, ...]:
@@ -186,12 +206,17 @@ def _static_key(obj: object) -> tuple[Any, ...]:
 
 
 class Builder:
-    """Makes copies of the arguments from their specs, around other arrays."""
+    """Makes copies of the arguments from their specs, around other arrays.
 
-    def __init__(self, leaves: Iterable[Any]) -> None:
-        self._leaves, self._name = iter(leaves), ""
-        self.arrays: list[tuple[Any, Value]] = []
-        """Each array, with its box."""
+    `numbers` has the Python numbers that the specs leave out. Each `Traced` among them is one of the last leaves.
+    """
+
+    def __init__(self, leaves: Sequence[Any], numbers: Sequence[complex | Traced]) -> None:
+        self._leaves, self._numbers, self._name = leaves, iter(numbers), ""
+        self._positions = itertools.count()
+        self._last_positions = itertools.count(len(leaves) - sum(type(x) is Traced for x in numbers))
+        self.arrays: list[Any] = [None] * len(leaves)
+        """Each leaf as an array, with its box."""
         self._boxes: dict[int, Value] = {}
         self.objects: list[Any] = []
         self._originals: dict[int, Any] = {}
@@ -206,27 +231,32 @@ class Builder:
         """By the id of each object and box that was made: the caller's own if that is `Known`, or else None."""
         return dict.fromkeys(map(id, [*self.objects, *self._boxes.values()])) | self._originals
 
-    def _array(self, spec: Kind | FromNumPy) -> jax.Array:
-        leaf = next(self._leaves)
+    def _array(self, spec: Kind | FromNumPy | Traced, position: int) -> jax.Array:
+        leaf = self._leaves[position]
         # Under `jax.disable_jit` the leaves are the caller's own arrays.
         array = leaf if isinstance(leaf, jax.Array) else jax.numpy.asarray(leaf)
-        box = Value(array, spec if isinstance(spec, Kind) else Kind.NUMPY, frozenset([self._name]))
+        if spec is Traced.SMALL_INT:
+            array = types.convert(array, np.dtype(np.int32), True)
+        kind = Kind.PYTHON if type(spec) is Traced else Kind.JAX if spec is Kind.JAX else Kind.NUMPY
+        box = Value(array, kind, frozenset([self._name]))
         if isinstance(spec, FromNumPy):
-            box.eager.dtype, box.eager.order = spec.dtype, spec.order
-            box.stored = not (spec.is_scalar or box.shape)
-        self.arrays.append((array, box))
+            box.eager.order, box.stored = spec.order, not (spec.is_scalar or box.shape)
+        self.arrays[position] = array, box
         self._boxes[id(array)] = box
         return array
 
     def __call__(self, spec: Spec) -> Any:
-        if type(spec) in (Kind, FromNumPy):
-            return self._array(spec)
+        if type(spec) in (Kind, FromNumPy, Traced):
+            return self._array(spec, next(self._positions))
+        if type(spec) is type:
+            number = next(self._numbers)
+            return self._array(number, next(self._last_positions)) if type(number) is Traced else number
         if type(spec) is Known:
             copy = self(spec.spec)
             self._originals[id(self._boxes.get(id(copy), copy))] = spec.original.obj
             return copy
         if type(spec) is Window:
-            view, first, owner = self(spec.array), self(Kind.PYTHON), self(spec.owner)
+            view, first, owner = self(spec.array), self(Traced.NUMBER), self(spec.owner)
             memory.attach(self._boxes[id(view)], self._boxes[id(owner)], first, spec.steps)
             return view
         if type(spec) is Alias:

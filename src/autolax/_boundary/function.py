@@ -3,40 +3,46 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import inspect
 import sys
 import threading
 import types
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
+from jax.extend.core import jaxpr_as_fun
 
 from autolax._boundary import ahead_of_time, guards, results
 from autolax._boundary.arguments import JAX_ARRAYS, Builder, Flattener
 from autolax._boundary.guards import AliasGuard, Key, StateGuard
+from autolax._boundary.numbers import History, Traced, as_key
+from autolax._boundary.recompilation import Recompilations
 from autolax._errors import ConversionError, without_our_frames
 from autolax._recursion import room_to_recurse
 from autolax._runtime.calls import roots
-from autolax._runtime.core import callables
-from autolax._runtime.core.context import OUTSIDE, Note, Root, Scope, Signal, here, is_tracing
+from autolax._runtime.calls.exporting import DirectExporter, JitExporter
+from autolax._runtime.core import callables, width
+from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, Signal, here, is_tracing
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import hooks
-from autolax._runtime.heap.lifetimes import Inputs
+from autolax._runtime.heap.lifetimes import Inputs, SeenByHost
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging.effects import Prints
 from autolax._runtime.values.values import Kind
+from autolax._tracing import jaxpr_and_tree
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 MAX_CACHED = 128
-_WARN_AT = 8
 _IN_PLACE: Any = object()
+_Where = tuple[bool, bool, Key]
+"""Whether a call is direct, the user's x64 setting, and the specs of the arguments."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +59,19 @@ class _Retry(Signal):
     """The trace has shown that the cache key must say more about the arguments, or has given a retrace hint."""
 
 
+class _NeedsStatic(Signal):
+    """The call cannot be made with the Python numbers traced that keep changing, or would then do something else."""
+
+
 @dataclass(slots=True)
 class _Version:
     """What the cache holds for one key."""
 
+    key: Key
+    numbers: Sequence[complex | Traced]
+    """The Python numbers that the key leaves out."""
+    is_direct: bool
+    """Whether it is for calls under no outer trace, whose results have the eager run's types."""
     guard: StateGuard
     compiled: Any = None
     """None if the function has to run in its caller's trace."""
@@ -69,12 +84,16 @@ class _Version:
     """None until it has been traced."""
 
     def run(self, *leaves: Any) -> Any:
-        """Call it. XLA 0.12 aborts the process on an inner call that prints and has no operand, so that is inlined."""
-        if self.prints is False or not is_tracing():
+        """Call it in a trace. XLA 0.12 aborts the process on an inner call that prints and has no operand, so that is inlined."""
+        if self.prints is False:
             return self.compiled(*leaves)
         if self.prints is None:
             self.compiled.trace(*leaves)
         return (self.inlined if self.prints else self.compiled)(*leaves)
+
+    @property
+    def traces_numbers(self) -> bool:
+        return any(type(number) is Traced for number in self.numbers)
 
     def is_stale(self) -> bool:
         return self.has_written or (bool(self.guard) and self.guard.has_changed())
@@ -94,11 +113,12 @@ class Converted(callables.Wrapper, Generic[P, R]):
         """Whether `fn` is an object that can change, and so must be treated as an argument."""
         self._modes = dict.fromkeys(options.static_argnames, "static")
         self._modes |= dict.fromkeys(options.dynamic_argnames, "dynamic")
-        self._cache: collections.OrderedDict[Key, _Version] = collections.OrderedDict()
-        self._on_arrays: dict[tuple[type, ...], Any] = {}
+        self._cache: collections.OrderedDict[Hashable, _Version] = collections.OrderedDict()
+        self._histories: dict[Hashable, History] = {}
+        self._on_arrays: dict[tuple[object, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
         self._alias_guard = AliasGuard()
-        self._misses = 0
+        self._recompilations = Recompilations(self.__name__)
         self._calling = threading.local()
         """For each thread: the arguments of its call, and the retrace hints if it is about to trace again."""
 
@@ -117,7 +137,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            compiled = self._on_arrays.get(tuple(map(type, args)))
+            compiled = self._on_arrays.get((is_tracing(), *map(type, args)))
             if compiled is None or kwargs or here.scope is not OUTSIDE:
                 return self._call(args, kwargs)  # type: ignore[no-any-return]
             out = compiled(*args)
@@ -159,25 +179,69 @@ class Converted(callables.Wrapper, Generic[P, R]):
             ) from None
         if not flat.leaves and not options.jit:
             return self._run_in_place(args, kwargs) if is_tracing() else self._inner(*args, **kwargs)
-        version = self._cache.get(key)
-        if version is None or version.is_stale():
-            version = self._compile(key, flat)
-        elif len(self._cache) == MAX_CACHED:
-            self._cache[key] = self._cache.pop(key, version)
-        self._calling.flat = flat
-        compiled = version.compiled if getattr(self._calling, "keeps_call", False) else version.run
-        try:
-            out = _IN_PLACE if version.compiled is None else compiled(*flat.leaves)
-        except hooks.NeedsCallersTrace:
-            version.compiled, out = None, _IN_PLACE
-        finally:
-            self._calling.flat = None
+        keeps_call = getattr(self._calling, "keeps_call", False)
+        where = keeps_call or not is_tracing(), width.users_x64(), key
+        if flat.numbers:
+            version, out = self._run_with_numbers(where, flat)
+        else:
+            version, out = self._run(where, where, flat, ())
         if out is _IN_PLACE:
             return self._run_in_place(args, kwargs)
         if not (kwargs or version.guard or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
-            if JAX_ARRAYS.issuperset(map(type, args)) and not (self._alias_guard.required or self._has_state):
-                self._on_arrays[tuple(map(type, args))] = version.compiled
+            is_special = self._alias_guard.required or self._has_state or keeps_call
+            if JAX_ARRAYS.issuperset(map(type, args)) and not is_special:
+                self._on_arrays[(not version.is_direct, *map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
+
+    def _run_with_numbers(self, where: _Where, flat: Flattener) -> tuple[_Version, Any]:
+        """Trace the Python numbers that keep changing. If that fails, make the call with all of them static."""
+        if (history := self._histories.get(where)) is None:
+            history = self._histories[where] = History(is_direct=where[0])
+            if len(self._histories) > MAX_CACHED:
+                self._histories.pop(next(iter(self._histories)), None)
+        numbers, operands = history.split(flat.numbers)
+        if (cache_key := (history, *map(as_key, numbers))) not in self._cache:
+            history.note_miss(flat.numbers)
+            numbers, operands = history.split(flat.numbers)
+            cache_key = history, *map(as_key, numbers)
+        if not operands:
+            return self._run(cache_key, where, flat, numbers)
+        flat.leaves += operands
+        flat.is_wide = True
+        with contextlib.suppress(_NeedsStatic):
+            version, out = self._run(cache_key, where, flat, numbers)
+            if not (results.may_overflow(out) and int(out.code) in out.plan.overflows):
+                history.on_trial = []
+                return version, out
+        del flat.leaves[-len(operands) :]
+        found = self._run((history, *map(as_key, flat.numbers)), where, flat, flat.numbers)
+        history.note_failure()
+        return found
+
+    def _run(
+        self, cache_key: Hashable, where: _Where, flat: Flattener, numbers: Sequence[complex | Traced]
+    ) -> tuple[_Version, Any]:
+        version = self._cache.get(cache_key)
+        if version is None or version.is_stale():
+            self._cache[cache_key] = version = self._compile(self._version(where[2], numbers, where[0]), flat)
+            while len(self._cache) > MAX_CACHED:
+                self._cache.popitem(last=False)
+        elif len(self._cache) == MAX_CACHED:
+            self._cache[cache_key] = self._cache.pop(cache_key, version)
+        if version.compiled is None:
+            return version, _IN_PLACE
+        self._calling.flat = flat
+        compiled = version.compiled if version.is_direct else version.run
+        try:
+            if not flat.is_wide:
+                return version, compiled(*flat.leaves)
+            with width.wide():
+                return version, compiled(*flat.leaves)
+        except hooks.NeedsCallersTrace:
+            version.compiled = None
+            return version, _IN_PLACE
+        finally:
+            self._calling.flat = None
 
     def _run_in_place(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Run the rewritten code with no `jax.jit` of its own: in the caller's trace, if there is one."""
@@ -194,35 +258,50 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _root(self, notes: list[Note] | None = None) -> Root:
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
-    def _version(self, key: Key) -> _Version:
-        return _Version(StateGuard(key, (parameter.default for parameter in self._parameters)))
+    def _version(self, key: Key, numbers: Sequence[complex | Traced], is_direct: bool) -> _Version:
+        guard = StateGuard(key, (parameter.default for parameter in self._parameters))
+        return _Version(key, numbers, is_direct, guard)
 
-    def _compile(self, key: Key, flat: Flattener) -> _Version:
-        self._warn_of_retracing(key)
-        version = self._version(key)
-        trace = functools.partial(self._trace, key, version, None)
-        trace.__name__ = self.__name__  # type: ignore[attr-defined]
+    def _compile(self, version: _Version, flat: Flattener) -> _Version:
+        def trace(*leaves: Any) -> Any:
+            traced = functools.partial(roots.in_a_wide_call, functools.partial(self._trace, version, None))
+            if not is_tracing():  # Under `jax.disable_jit`.
+                with width.wide():
+                    return self._trace(version, None, *leaves)
+            out = _on_trial(version, traced, leaves) if version.traces_numbers else traced(*leaves)
+            self._recompilations.note(self._named(version.key), leaves, version.numbers, version.is_direct)
+            return out
+
+        trace.__name__ = trace.__qualname__ = self.__name__
         version.compiled, version.donated = jax.jit(trace, donate_argnums=flat.donated), flat.donated
         version.inlined = jax.jit(trace, donate_argnums=flat.donated, inline=True)
-        self._cache[key] = version
-        while len(self._cache) > MAX_CACHED:
-            self._cache.popitem(last=False)
         return version
 
-    def _trace(self, key: Key, version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
+    def _named(self, key: Key) -> list[tuple[str, Any]]:
+        """The spec of each argument, with its name. If the function is an object, that comes first."""
         state, keywords, *specs = key
-        count = len(specs) - len(keywords)
-        build = Builder(leaves)
-        fn = build.argument("self", state) if self._has_state else self
-        built = [build.argument(*each) for each in zip([*self._names(count), *keywords], specs, strict=True)]
+        names = [*self._names(len(specs) - len(keywords)), *keywords]
+        return [("self", state)] * self._has_state + list(zip(names, specs, strict=True))
+
+    def _trace(self, version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
+        build, keywords = Builder(leaves, version.numbers), version.key[1]
+        built = [build.argument(*each) for each in self._named(version.key)]
+        fn = built.pop(0) if self._has_state else self
+        count = len(built) - len(keywords)
         kwargs = dict(zip(keywords, built[count:], strict=True))
-        call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, on_copies=True)
+        exporter = DirectExporter if version.is_direct else JitExporter
+        call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, exporter, has_own_trace=True)
+        call.is_on_trial = version.traces_numbers
         root = self._root(notes)
         Copies.of(root).update(build.copies())
 
         def finish(outcome: roots.Outcome) -> Any:
             self._learn(call, root)
             guards.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
+            # Under an outer trace, a static result would leave as a JAX array and an error would need a callback.
+            shows = outcome.has_narrowed or (outcome.raised and not version.is_direct)
+            if call.is_on_trial and (shows or SeenByHost.of(root).count or Placeholders.of(root).count):
+                raise _NeedsStatic
             version.has_written = Inputs.of(root).is_single_use or version.guard.has_changed()
             version.prints = bool(Prints.of(root).count)
             return results.pack(outcome, build, version.donated, call.site)
@@ -252,21 +331,6 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._cache.clear()
             raise _Retry from None
 
-    def _warn_of_retracing(self, key: Key) -> None:
-        alike = (k for k in reversed(list(self._cache)) if k[1] == key[1] and len(k) == len(key))
-        previous = next(alike, None)
-        self._misses += previous is not None
-        if self._misses != _WARN_AT or previous is None:
-            return
-        names = ["self", "", *self._names(len(key) - 2 - len(key[1])), *key[1]]
-        changing = ", ".join(f"`{name}`" for name, a, b in zip(names, previous, key, strict=True) if a != b)
-        changing = changing or "something that its arguments lead to"
-        warnings.warn(
-            f"autolax keeps compiling `{self.__name__}` again, because {changing} keeps changing and Python values "
-            "are static. Pass a number as an array, or name its argument in `dynamic_argnames`.",
-            stacklevel=5,
-        )
-
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
         """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
         while True:
@@ -275,7 +339,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 return False
             self._calling.flat = flat
             try:
-                jax.eval_shape(functools.partial(self._trace, key, self._version(key), notes), *flat.leaves)
+                version = self._version(key, flat.numbers, self._options.jit is not False)
+                with width.wide():
+                    jax.eval_shape(functools.partial(self._trace, version, notes), *flat.leaves)
                 return True
             except _Retry:
                 notes.clear()
@@ -313,6 +379,19 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<converted {self._inner!r}>"
+
+
+def _on_trial(version: _Version, trace: Callable[..., Any], leaves: Sequence[Any]) -> Any:
+    """`trace(*leaves)`, where some of the leaves are Python numbers that could be static."""
+    try:
+        jaxpr, tree = jaxpr_and_tree(trace, *leaves)
+    except Exception:
+        raise _NeedsStatic from None
+    out = jax.tree.unflatten(tree, jaxpr_as_fun(jaxpr)(*leaves))
+    # After an overflow the call is made again, so the first attempt must leave no mark.
+    if results.may_overflow(out) and (jaxpr.effects or version.donated):
+        raise _NeedsStatic
+    return out
 
 
 def _restored(fn: Any, options: dict[str, Any]) -> Any:

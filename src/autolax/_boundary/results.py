@@ -13,7 +13,7 @@ import numpy as np
 from jax.core import Tracer
 
 from autolax._boundary import memory
-from autolax._boundary.arguments import Builder, stands_for_a_number
+from autolax._boundary.arguments import Builder
 from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.calls import roots
@@ -27,7 +27,7 @@ from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.staging import effects
 from autolax._runtime.staging.effects import Prints
-from autolax._runtime.values import values
+from autolax._runtime.values import choices, values
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -95,6 +95,8 @@ class Plan:
     errors: list[tuple[AbstractValue, Site | None]]
     outer_arrays: list[Any]
     """The NumPy arrays among the globals, which a store into an argument must not reach."""
+    overflows: frozenset[int]
+    """The codes of the errors that may say only that a traced int is too large."""
     unless_on_host: tuple[Any, ...]
     prints: bool
     site: Site | None
@@ -115,7 +117,9 @@ def _is_plain(aval: AbstractValue) -> bool:
     """Whether `jax.jit` gives this back as it is."""
     if type(aval) is Node:
         return aval.cls is tuple and all(map(_is_plain, aval.children))
-    return (type(aval) is Leaf and type(aval.source) is Output) or getattr(aval, "obj", 0) is None
+    if type(aval) is Leaf:
+        return aval.kind is Kind.JAX and type(aval.source) is Output
+    return getattr(aval, "obj", 0) is None
 
 
 def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], site: Site | None) -> Any:
@@ -125,34 +129,33 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
         return outcome.result
     changed = abstract.new_contents(outcome.changed)
     stored = [(abstract.own[id(array)].position, abstract(new)) for array, new in outcome.stored]
-    code, errors, details = None, [], []
+    code, errors, details, overflows = None, [], [], set()
     for number, (flag, error, where) in enumerate(outcome.raised, 1):
-        code = jnp.where(values.on_device(flag), number, 0 if code is None else code)
+        code = jnp.where(values.on_device(flag), np.int32(number), np.int32(0) if code is None else code)
+        if any(isinstance(each, (ConversionError, OverflowError)) for _, each in choices.options_of(error)):
+            overflows.add(number)
         aval, arrays = effects.shipped(error)
         errors.append((aval, where))
         details.append(arrays)
     outer = Inputs.current().outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
-    plan = Plan(result, changed, stored, errors, outer_arrays, outcome.unless_on_host, prints, site)
+    plan = Plan(result, changed, stored, errors, outer_arrays, frozenset(overflows), outcome.unless_on_host, prints, site)
     return Packed(plan, abstract.outputs, code, details)
+
+
+def may_overflow(out: object) -> bool:
+    return type(out) is Packed and bool(out.plan.overflows)
 
 
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
     plan, arrays = packed.plan, packed.arrays
-
-    def leaf(aval: Leaf) -> Any:
-        source = aval.source
-        data = arrays[source.index] if type(source) is Output else source
-        if aval.kind is Kind.PYTHON and isinstance(data, jax.Array) and not data.shape:
-            stands_for_a_number(data)
-        return np.array(data) if aval.kind is Kind.NUMPY and not isinstance(data, Tracer) else data
 
     def keep(obj: object) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
 
     if plan.unless_on_host and any(map(values.is_abstract, arrays)):
         raise ConversionError(*plan.unless_on_host)
-    reconstruct = OnHost(leaf, keep)
+    reconstruct = OnHost.of(arrays, keep)
     with outside():
         for position, aval in plan.stored:
             _store(leaves, position, reconstruct(aval), plan)
@@ -178,20 +181,9 @@ def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
             "Pass a `.copy()` of one of them, or pass the whole array and slice it inside.",
             site,
         )
-    # Elements that were not stored into keep the precision that they lost on the way in.
-    new = np.asarray(new)
-    if array.dtype.kind in "iu" and not np.array_equal(array, array.astype(new.dtype)):
-        raise ConversionError(
-            f"this stores into a NumPy argument with a value that does not fit in {new.dtype}",
-            "Use smaller numbers, or turn on `jax_enable_x64`.",
-            site,
-        )
-    old = array.astype(new.dtype)
-    differs = (new != old) & ((new == new) | (old == old))
-    if new.dtype.kind == "f":
-        differs |= np.signbit(new) != np.signbit(old)
-    if differs.any():  # It may be read-only, and the store on a path that was not taken.
-        np.copyto(array, new, casting="unsafe", where=differs)
+    # The store may have been on a path that was not taken.
+    if array.flags.writeable or not np.array_equal(array, new, equal_nan=True):
+        array[...] = new
 
 
 def _raise(plan: Plan, code: Any, details: Any) -> None:

@@ -10,12 +10,14 @@ import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from jax.core import Tracer
 from numpy.lib.stride_tricks import as_strided
 
 from autolax._errors import ConversionError, Site, is_rewritten
-from autolax._runtime.core import handlers, nodes
+from autolax._lower import types as array_types
+from autolax._runtime.core import handlers, nodes, width
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import Children, NodeHandler, ObjectSnapshot
@@ -24,9 +26,9 @@ from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.staging import materialising
+from autolax._runtime.staging import failures, materialising
 from autolax._runtime.staging.stacks import StackedItems
-from autolax._runtime.values import choices, markers, values, views
+from autolax._runtime.values import bounds, choices, markers, values, views
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Boxes, Kind, Value
@@ -42,13 +44,34 @@ class Exporter(materialising.Materialiser):
         self.site, self.use, self._call_returned = site, Use.RETURNED, call_returned
         self.unless_on_host: tuple[Any, ...] = ()
         """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
+        self.has_narrowed = False
+        """Whether a Python number or a NumPy array has had to leave as a JAX array."""
         self._originals: dict[int, Any] = {}
         """The bare arrays that the boxes of NumPy arguments stand for."""
 
     def _array(self, box: Value) -> Any:
         if id(box) in self._originals:
             return self._originals[id(box)]
-        return box.data if type(box.data) is np.ndarray else values.on_device(box)
+        return box.data if type(box.data) is np.ndarray else self._for_jax(box)
+
+    def _for_jax(self, box: Value) -> Any:
+        """What is traced leaves at JAX's width, which must hold its ints."""
+        data = values.on_device(box)
+        if box.kind is Kind.JAX or not isinstance(data, jax.Array):
+            return data
+        self.has_narrowed = True
+        if (dtype := width.jax_dtype(data.dtype)) == data.dtype:
+            return data
+        narrow = array_types.convert(data, dtype, data.weak_type)
+        if dtype.kind in "iu" and (box.shape or not bounds.fits(box, dtype)):
+            error = ConversionError(
+                f"an int that does not fit in {dtype} is {self.use.clause} under a JAX transformation",
+                "Make the call outside the transformation, or turn on `jax_enable_x64`.",
+                self.site,
+            )
+            is_changed = Value((narrow.astype(data.dtype) != data).any(), Kind.PYTHON, box.origins)
+            failures.add([(is_changed, error, self.site)], keeps_state=False)
+        return narrow
 
     def materialise(self, obj: object) -> Any:
         is_data = isinstance(obj, StandIn) or values.is_array(obj)
@@ -204,25 +227,19 @@ class JitExporter(Exporter):
         if self._stays_a_view(box):
             places = views.places(box).data
             ends = np.eye(box.ndim + 1, box.ndim, -1, int) * (np.array(box.shape) > 1)
-            return _Window(self(box.base), places[tuple(ends.T)], self._own_array(box))
-        return self._own_array(box)
+            return _Window(self(box.base), places[tuple(ends.T)], super()._array(box))
+        return super()._array(box)
 
     def _stays_a_view(self, box: Value) -> bool:
-        """Whether `box` must leave as a view, because a later call may store into its base.
+        """Whether `box` must leave as a view, because the caller may store into it or into its base.
 
         A base leaves in C order unless it is the caller's own, so no other order can keep its views.
         """
-        if self.use is not Use.LEFT or box.window is None or id(box) in self._originals or 0 in box.shape:
+        if box.window is None or id(box) in self._originals or 0 in box.shape:
             return False
         base = box.base
-        return base.kind is Kind.NUMPY and (id(base) in self._originals or base.eager.order == "C")
-
-    def _own_array(self, box: Value) -> Any:
-        is_computed = id(box) not in self._originals and not box.is_host
-        kind = Kind.NUMPY if box.shape else Kind.PYTHON
-        if is_computed and self.use is Use.LEFT and box.kind is kind:
-            return box  # The boundary records its kind, so that the next call sees the same one.
-        return super()._array(box)
+        is_left = self.use is Use.LEFT and base.kind is Kind.NUMPY and base.eager.order == "C"
+        return is_left or id(base) in self._originals
 
     def other(self, stand_in: StandIn) -> Any:
         if type(stand_in) is StackedItems and self.use is Use.LEFT and stand_in.can_be_changed:
@@ -318,3 +335,22 @@ class JitExporter(Exporter):
         if choices.may_be_unbound(part) and self.use is Use.LEFT:
             return self.undecided(part)
         return super().part(part)
+
+
+class DirectExporter(JitExporter):
+    """For a call under no outer trace. The boundary gives each number and array the type that it has eagerly."""
+
+    def _for_jax(self, box: Value) -> Any:
+        is_jax = box.kind is Kind.JAX or (box.kind is Kind.EITHER and self._has_jax_arrays)
+        return values.on_device(box) if is_jax else box
+
+    @functools.cached_property
+    def _has_jax_arrays(self) -> bool:
+        return any(box.kind is Kind.JAX for _, box in Boxes.current().values())
+
+    def decide(self, obj: object) -> Any:
+        *options, (_, last) = choices.possible(obj)
+        found = [last, *(option for _, option in options)]
+        if all(values.is_scalar(x) or isinstance(x, enum.IntEnum) for x in found):
+            return _Chosen(*itertools.chain(*options), last)
+        return super().decide(obj)

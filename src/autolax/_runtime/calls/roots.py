@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
+import traceback
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+import jax
+from jax.core import Tracer
 
 from autolax._errors import ConversionError, Site, quoted, raise_at, site_of_code
+from autolax._libraries import package_of
 from autolax._lower import conditional
+from autolax._lower.wide_call import wide_call
 from autolax._runtime.calls.exporting import Exporter, JitExporter
 from autolax._runtime.core import callables, dispatch, trace_errors, width
-from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing
+from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing, outside
+from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import DEAD, Referrer
-from autolax._runtime.heap import originals, outer_state
+from autolax._runtime.heap import abstraction, originals, outer_state
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
@@ -26,6 +34,9 @@ from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Boxes, Kind, Value
+
+T = TypeVar("T")
+_KEEP_TRACERS = ("flax", "haiku", "numpyro")
 
 
 @dataclass
@@ -40,6 +51,8 @@ class Outcome:
     raised: list[effects.Raised]
     unless_on_host: tuple[Any, ...]
     """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
+    has_narrowed: bool
+    """Whether a Python number or a NumPy array has had to leave as a JAX array."""
 
 
 @dataclass
@@ -52,9 +65,17 @@ class Call:
     arrays: Sequence[tuple[Any, Value]] = ()
     outer: Sequence[Any] = ()
     """The arguments that outlive the call as a global does."""
-    on_copies: bool = False
-    """Whether the arguments are copies, made for `jax.jit`."""
+    exporter: type[Exporter] = Exporter
+    has_own_trace: bool = False
+    """Whether its trace ends with it, so that what it leaves in its arguments has to be carried out."""
+    is_on_trial: bool = False
+    """Whether it will be made again if it fails."""
     stores_into_arguments: bool = False
+
+    @property
+    def on_copies(self) -> bool:
+        """Whether the arguments are copies, made for `jax.jit`."""
+        return issubclass(self.exporter, JitExporter)
 
     @property
     def site(self) -> Site | None:
@@ -90,7 +111,7 @@ class Call:
             except BaseException as error:
                 # An ordinary exception leaves behind what was done before it, but no stand-in.
                 is_ordinary = isinstance(error, Exception) and not isinstance(error, ConversionError)
-                if not (is_ordinary and self._can_export(arguments, outer)):
+                if self.is_on_trial or not (is_ordinary and self._can_export(arguments, outer)):
                     arguments.roll_back()
                     outer.roll_back()
                 raise
@@ -116,9 +137,9 @@ class Call:
             raise
         except Exception as error:
             trace_errors.check_is_genuine(error)
-            changed_copies = self.on_copies and (arguments.arrays or arguments.changed())
-            has_effects = Failures.current() or Prints.current().count or changed_copies
-            if not has_effects and not outer_state.is_traced(error):
+            has_changes = self.has_own_trace and (arguments.arrays or arguments.changed())
+            has_effects = Failures.current() or Prints.current().count or has_changes
+            if self.is_on_trial or not (has_effects or outer_state.is_traced(error)):
                 raise
             # What came before it has to run first.
             return failures.run_to_the_end(failures.reraise)
@@ -130,7 +151,7 @@ class Call:
     def _outcome(self, result: object, arguments: HeapSnapshot, outer: HeapSnapshot) -> Outcome:
         inputs = Inputs.current()
         failures.restore_marks(Failures.current())
-        export = (JitExporter if self.on_copies else Exporter)(self.site, call_returned)
+        export = self.exporter(self.site, call_returned)
         stored = export.stored_arguments(arguments, outer)
         changed = export.changed_arguments(arguments, outer)
         exported = DEAD if result is DEAD else export(result)
@@ -140,7 +161,7 @@ class Call:
         for box, held, _ in arguments.arrays.values() if result is None and here.scope.parent is None else ():
             if box.kind is Kind.JAX and id(held) in arguments.seen:
                 raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")
-        return Outcome(stored, changed, exported, raised, export.unless_on_host)
+        return Outcome(stored, changed, exported, raised, export.unless_on_host, export.has_narrowed)
 
     def _can_export(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> bool:
         try:
@@ -171,17 +192,84 @@ class Call:
                 raise self._lost_store("a JAX array")
             return Exporter(self.site, call_returned)(result) if root.has_stand_ins else result
 
-    def finish_in_place(self, outcome: Outcome) -> Any:
-        """The result of a call that was traced into its caller's trace. Its exceptions are raised or staged there."""
+    def trace_in_place(self, scope: Scope) -> Any:
+        """Trace the call into its caller's trace. Its exceptions are raised or staged there."""
+        self.has_own_trace = not self._needs_callers_trace()
+        if self.has_own_trace:
+            result, error = in_a_wide_call(lambda: self.trace(scope, self._carried_out)).reconstructed()
+        else:
+            result, error = self.trace(scope, self._finish_in_place)
+        if error:
+            raise_at(*error)
+        return result
+
+    def _needs_callers_trace(self) -> bool:
+        """A library may keep what is traced where no heap snapshot sees it, and an eager `grad` has real values."""
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        if any(package_of(frame.f_globals.get("__name__")) in _KEEP_TRACERS for frame in frames):
+            return True
+        with outside():
+            reached = HeapSnapshot(self.fn, self.args, self.kwargs).seen.values()
+        return any(isinstance(x, Tracer) and not values.is_abstract(x) for x in reached)
+
+    def _finish_in_place(self, outcome: Outcome) -> tuple[Any, tuple[Any, Site | None] | None]:
+        """The result, and the exception with its site if the call can only raise that."""
         for array, _ in outcome.stored:
             raise outer_state.refusal(array, "a NumPy argument", self.site)
         raised, always_raises = outcome.raised, outcome.result is DEAD
         if always_raises and len(raised) == 1 and not outer_state.is_traced(raised[0][1]):
-            raise_at(*raised[0][1:])
+            return None, raised[0][1:]
         if raised:
             Failures.current().clear()
             effects.raise_when_run(raised)
-        return None if always_raises else outcome.result
+        return None if always_raises else outcome.result, None
+
+    def _carried_out(self, outcome: Outcome) -> _Carried:
+        result, error = self._finish_in_place(outcome)
+        abstract = _Leaving(Inputs.current().outlives_the_call)
+        contents = [(obj, abstract.contents(obj, handler_of(obj))) for obj in outcome.changed]
+        return _Carried(abstract.outputs, abstract(result), contents, error)
+
+
+class _Leaving(abstraction.Abstractor):
+    """Takes apart what has been exported, as far as the tracers that were made during the call."""
+
+    def box(self, obj: object) -> Any:
+        return Value(obj, Kind.JAX) if isinstance(obj, Tracer) and not self.is_old(obj) else obj
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["result", "contents", "error"]
+)
+@dataclass
+class _Carried:
+    """The end of a call that is traced in place: its result, and the new contents of the caller's objects."""
+
+    arrays: Sequence[Any]
+    result: abstraction.AbstractValue
+    contents: Sequence[tuple[Any, Any]]
+    error: Any
+
+    def reconstructed(self) -> tuple[Any, Any]:
+        reconstruct = abstraction.Reconstructor(lambda leaf: self.arrays[leaf.source.index])
+        for obj, contents in self.contents:
+            reconstruct.fill(obj, contents)
+        return reconstruct(self.result), self.error
+
+
+def in_a_wide_call(fn: Callable[..., T], *args: Any) -> T:
+    """`fn(*args)`, which gives a pytree. JAX's rules will find x64 on wherever it has made 64-bit values."""
+    x64, trees = width.users_x64(), []
+
+    def flat(*args: Any) -> list[Any]:
+        with jax.enable_x64(x64), width.wide():
+            leaves, tree = jax.tree.flatten(fn(*args))
+        trees.append(tree)
+        return leaves
+
+    with jax.enable_x64(x64):
+        leaves = wide_call(flat, *args)
+    return jax.tree.unflatten(trees[0], leaves)  # type: ignore[no-any-return]
 
 
 def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:
@@ -190,7 +278,7 @@ def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:
         scope = Scope(root)
     else:
         scope = here.scope.called_back(root, PathCondition(implies_parent=may_be_cached))
-    return call.trace(scope, call.finish_in_place) if root.staging else call.run_eagerly(scope)
+    return call.trace_in_place(scope) if root.staging else call.run_eagerly(scope)
 
 
 def from_a_library(call: Call, options: tuple[Any, ...], *, may_be_cached: bool = False) -> Any:
@@ -224,7 +312,7 @@ class Handed(callables.Wrapper, Referrer):
         vars(self).update(vars(fn) if isinstance(fn, types.FunctionType) else {})
         self._inner = self.__wrapped__ = fn._inner if isinstance(fn, Handed) else fn
         self._may_be_cached, self._once, self._scope = may_be_cached, once, here.scope
-        root = here.scope.root
+        self._x64, root = width.users_x64(), here.scope.root
         self._options = root.recursive, root.optimize, root.notes
         target = fn.func if isinstance(fn, functools.partial) else fn
         for name in ("__name__", "__qualname__", "__doc__", "__module__"):
@@ -240,7 +328,9 @@ class Handed(callables.Wrapper, Referrer):
         may_be_cached = self._may_be_cached and here.scope is not self._scope
         if may_be_cached and self._once:
             self._check_closure()
-        return from_a_library(Call(self._inner, args, kwargs), self._options, may_be_cached=may_be_cached)
+        # A derivative rule is called long after, and perhaps by a rule of ours that has turned x64 on.
+        with jax.enable_x64(self._x64) if here.scope is OUTSIDE else contextlib.nullcontext():
+            return from_a_library(Call(self._inner, args, kwargs), self._options, may_be_cached=may_be_cached)
 
     def _check_closure(self) -> None:
         inside = itertools.takewhile(lambda scope: scope is not self._scope, here.scope.lineage())

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from autolax._runtime.core import nodes
@@ -13,16 +14,22 @@ from autolax._runtime.core.context import outside
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Leaf, Node, Output
-from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind
+
+
+class Bits(NamedTuple):
+    """The source of a 64-bit array that travels as `uint32` words, along one more axis."""
+
+    words: Output
+    dtype: np.dtype[Any]
 
 
 class OnHost(abstraction.Reconstructor):
     """Reconstructs with real data, so that a choice becomes one alternative and a span becomes its items."""
 
     @classmethod
-    def of(cls, outputs: Any) -> OnHost:
-        return cls(functools.partial(_as_eager, outputs))
+    def of(cls, outputs: Any, keep: Callable[[Any], Any] = lambda obj: obj) -> OnHost:
+        return cls(functools.partial(_as_eager, outputs), keep)
 
     @property
     def made(self) -> list[Any]:
@@ -50,15 +57,20 @@ class OnHost(abstraction.Reconstructor):
 
 def _as_eager(outputs: Any, leaf: Leaf) -> Any:
     data = outputs[leaf.source.index] if type(leaf.source) is Output else leaf.source
-    if leaf.kind is Kind.JAX or (isinstance(data, jnp.ndarray) and values.is_abstract(data)):
-        return data if isinstance(data, jnp.ndarray) else jnp.asarray(data)
-    data = np.asarray(data)[()]
-    if leaf.kind is Kind.NUMPY:
+    if type(data) is Bits:
+        data = np.array(outputs[data.words.index], order="C").view(data.dtype)[..., 0]
+    if isinstance(data, jax.core.Tracer):
         return data
-    if data.shape:
-        return np.array(data.tolist(), object)
-    # One that was rounded to decimals would gain more of them by being widened.
-    return data.item() if leaf.eager.dtype is None else float(str(data))
+    if leaf.kind is Kind.JAX:
+        if isinstance(data, jax.Array):
+            return data
+        with jax.enable_x64(type(leaf.source) is Bits):  # A callback's thread may have another setting.
+            return jax.numpy.asarray(data)
+    if leaf.kind is Kind.NUMPY:
+        array = np.array(data, order="F" if leaf.eager.order == "F" else "K")
+        return array if leaf.stored or type(leaf.source) is np.ndarray or array.shape else array[()]
+    array = np.asarray(data)
+    return array.astype(object) if array.shape else array.item()
 
 
 def reconstructed(abstract: AbstractValue, outputs: Any) -> Any:

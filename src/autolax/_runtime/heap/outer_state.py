@@ -93,6 +93,7 @@ def as_host_effect(snapshot: ObjectSnapshot) -> Callable[[], None] | None:
     added = obj[len(old) :] if isinstance(obj, list) else obj.copy()
 
     def apply() -> None:
+        lifetimes.SeenByHost.current().count += 1
         if isinstance(obj, list):
             obj.extend(added)
             aliases.invalidate(aliases.identity_of(obj), aliases.LOG)

@@ -16,6 +16,7 @@ import numpy as np
 
 from autolax._errors import ConversionError, Site, current_site
 from autolax._runtime.calls import library_calls
+from autolax._runtime.core import width
 from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ObjectSnapshot
@@ -131,13 +132,15 @@ def _call(send: Any, results: Any, callback: object, *args: Any, **kwargs: Any) 
         return library_calls.call(send, callback, *args, **kwargs)
     (aval, arrays), site = effects.shipped(callback, _Closure()), current_site()
     arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
+    x64 = width.users_x64()
 
     def on_host(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
         # Where JAX hands over all the lanes at once, only the callback knows the shape of its results.
         if np.ndim(_active) or _active:
             pairs = zip(_closure, ranks, strict=True)
             sent = [x if np.ndim(x) == rank else _without_lanes(x, rank, site) for x, rank in pairs]
-            return _run(aval, sent, site, send is jax.pure_callback, args, kwargs)
+            with jax.enable_x64(x64):  # It may run in the thread of a call that has 64-bit arguments.
+                return _run(aval, sent, site, send is jax.pure_callback, args, kwargs)
         # Under `vmap`, and after a `raise`, code runs that the eager run does not get to.
         return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
 

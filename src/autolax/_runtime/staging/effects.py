@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import Site, raise_at
@@ -21,6 +22,7 @@ from autolax._runtime.values.exact import Exact
 
 Raised = tuple[Flag, Any, Site | None]
 """A flag that is true where an exception is raised, the exception, and the line that raised it."""
+_WIDE = frozenset(map(np.dtype, ["int64", "uint64", "float64", "complex128"]))
 
 
 class Prints(CallState):
@@ -29,7 +31,17 @@ class Prints(CallState):
 
 class ForCallback(abstraction.Abstractor):
     def source(self, data: Any) -> Any:
-        return super().source(data.on_device() if isinstance(data, Exact) else data)
+        data = data.on_device() if isinstance(data, Exact) else data
+        if isinstance(data, jax.core.Tracer) and data.dtype in _WIDE:
+            return on_host.Bits(super().source(_words(data)), data.dtype)
+        return super().source(data)
+
+
+def _words(data: jax.Array) -> jax.Array:
+    """The bits of `data`. A callback would narrow the numbers themselves."""
+    data = jax.lax.stop_gradient(data)
+    parts = [data.real, data.imag] if jnp.iscomplexobj(data) else [data]
+    return jnp.concatenate([jax.lax.bitcast_convert_type(part, np.uint32) for part in parts], axis=-1)
 
 
 def shipped(value: object, abstract: ForCallback | None = None) -> tuple[AbstractValue, list[Any]]:
