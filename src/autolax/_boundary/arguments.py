@@ -132,7 +132,12 @@ class Flattener:
         if handler.mutable:
             self.positions[id(obj)] = len(self.objects)
             self.objects.append(obj)
-        if children and self.mode is None and not self.required and JAX_ARRAYS.issuperset(map(type, children)):
+        if (
+            children
+            and self.mode is None
+            and not self.required
+            and JAX_ARRAYS.issuperset(map(type, children))
+        ):
             self.leaves += children
             return Branch(handler, cls, aux, (Kind.JAX,) * len(children), keys)
         spec = Branch(handler, cls, aux, tuple(map(self, children)), keys)

@@ -84,7 +84,7 @@ class _Version:
     """None until it has been traced."""
 
     def run(self, *leaves: Any) -> Any:
-        """Call it in a trace. XLA 0.12 aborts the process on an inner call that prints and has no operand, so that is inlined."""
+        """Call it in a trace. XLA 0.12 aborts on an inner call that prints and has no operand, so that is inlined."""
         if self.prints is False:
             return self.compiled(*leaves)
         if self.prints is None:
@@ -290,7 +290,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
         count = len(built) - len(keywords)
         kwargs = dict(zip(keywords, built[count:], strict=True))
         exporter = DirectExporter if version.is_direct else JitExporter
-        call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, exporter, has_own_trace=True)
+        call = roots.Call(
+            fn, built[:count], kwargs, build.arrays, build.statics, exporter, has_own_trace=True
+        )
         call.is_on_trial = version.traces_numbers
         root = self._root(notes)
         Copies.of(root).update(build.copies())

@@ -68,7 +68,11 @@ class Recompilations:
         self._has_warned = False
 
     def note(
-        self, named: Sequence[tuple[str, Spec]], leaves: Sequence[Any], numbers: Sequence[Any], is_direct: bool
+        self,
+        named: Sequence[tuple[str, Spec]],
+        leaves: Sequence[Any],
+        numbers: Sequence[Any],
+        is_direct: bool,
     ) -> None:
         if self._has_warned:
             return

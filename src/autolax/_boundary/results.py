@@ -95,7 +95,7 @@ class Plan:
     errors: list[tuple[AbstractValue, Site | None]]
     outer_arrays: list[Any]
     """The NumPy arrays among the globals, which a store into an argument must not reach."""
-    overflows: frozenset[int]
+    overflows: Collection[int]
     """The codes of the errors that may say only that a traced int is too large."""
     unless_on_host: tuple[Any, ...]
     prints: bool
@@ -139,7 +139,9 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
         details.append(arrays)
     outer = Inputs.current().outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
-    plan = Plan(result, changed, stored, errors, outer_arrays, frozenset(overflows), outcome.unless_on_host, prints, site)
+    plan = Plan(
+        result, changed, stored, errors, outer_arrays, overflows, outcome.unless_on_host, prints, site
+    )
     return Packed(plan, abstract.outputs, code, details)
 
 

@@ -16,7 +16,6 @@ from jax.core import Tracer
 from numpy.lib.stride_tricks import as_strided
 
 from autolax._errors import ConversionError, Site, is_rewritten
-from autolax._lower import types as array_types
 from autolax._runtime.core import handlers, nodes, width
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
@@ -26,9 +25,9 @@ from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.staging import failures, materialising
+from autolax._runtime.staging import materialising, narrowing
 from autolax._runtime.staging.stacks import StackedItems
-from autolax._runtime.values import bounds, choices, markers, values, views
+from autolax._runtime.values import choices, dtypes, markers, values, views
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Boxes, Kind, Value
@@ -47,7 +46,7 @@ class Exporter(materialising.Materialiser):
         self.has_narrowed = False
         """Whether a Python number or a NumPy array has had to leave as a JAX array."""
         self._originals: dict[int, Any] = {}
-        """The bare arrays that the boxes of NumPy arguments stand for."""
+        """The bare arrays that the boxes of NumPy arguments and of Python numbers stand for."""
 
     def _array(self, box: Value) -> Any:
         if id(box) in self._originals:
@@ -60,18 +59,15 @@ class Exporter(materialising.Materialiser):
         if box.kind is Kind.JAX or not isinstance(data, jax.Array):
             return data
         self.has_narrowed = True
-        if (dtype := width.jax_dtype(data.dtype)) == data.dtype:
-            return data
-        narrow = array_types.convert(data, dtype, data.weak_type)
-        if dtype.kind in "iu" and (box.shape or not bounds.fits(box, dtype)):
+        if (dtype := width.jax_dtype(data.dtype)) != data.dtype:
             error = ConversionError(
                 f"an int that does not fit in {dtype} is {self.use.clause} under a JAX transformation",
                 "Make the call outside the transformation, or turn on `jax_enable_x64`.",
                 self.site,
             )
-            is_changed = Value((narrow.astype(data.dtype) != data).any(), Kind.PYTHON, box.origins)
-            failures.add([(is_changed, error, self.site)], keeps_state=False)
-        return narrow
+            narrowing.check_fits(box, dtype, error)
+        is_python = box.kind is Kind.PYTHON  # An int may be held in fewer bits than JAX would give it.
+        return dtypes.as_python(data) if is_python and width.users_x64() else dtypes.narrowed(data)
 
     def materialise(self, obj: object) -> Any:
         is_data = isinstance(obj, StandIn) or values.is_array(obj)
@@ -106,8 +102,9 @@ class Exporter(materialising.Materialiser):
         boxes = [(raw, box) for raw, box in Boxes.current().values() if box.kind is Kind.NUMPY]
         self._originals = {
             id(box): raw
-            for raw, box in boxes
-            if box.held is raw or id(raw) in arguments.seen or id(raw) in outer.seen
+            for raw, box in Boxes.current().values()
+            if box.kind is not Kind.JAX
+            and (box.held is raw or id(raw) in arguments.seen or id(raw) in outer.seen)
         }
         for _, box in boxes:
             aliases.will_read(box)

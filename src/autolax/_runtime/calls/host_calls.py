@@ -12,11 +12,12 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import trace_errors, width
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import host_arrays, snapshots
+from autolax._runtime.heap.lifetimes import SeenByHost
 from autolax._runtime.ops import indexing
 from autolax._runtime.staging import materialising, narrowing
 from autolax._runtime.values import values, views
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.values import Value
+from autolax._runtime.values.values import Kind, Value
 
 
 def with_real_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -26,6 +27,7 @@ def with_real_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         real_args, real_kwargs = materialise((args, kwargs))
     except materialising.Undecided as undecided:
         return undecided.split(functools.partial(with_real_arrays, function), *args, **kwargs)
+    SeenByHost.current().count += any(box.kind is Kind.PYTHON for box in materialise.boxes)
     with trace_errors.tracing_errors():
         data = [box.data for box in materialise.boxes]
         result = run_on_host(

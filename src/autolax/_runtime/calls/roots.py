@@ -21,7 +21,17 @@ from autolax._lower import conditional
 from autolax._lower.wide_call import wide_call
 from autolax._runtime.calls.exporting import Exporter, JitExporter
 from autolax._runtime.core import callables, dispatch, trace_errors, width
-from autolax._runtime.core.context import OUTSIDE, Halt, Root, Scope, Unroll, entered, here, is_tracing, outside
+from autolax._runtime.core.context import (
+    OUTSIDE,
+    Halt,
+    Root,
+    Scope,
+    Unroll,
+    entered,
+    here,
+    is_tracing,
+    outside,
+)
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import DEAD, Referrer
 from autolax._runtime.heap import abstraction, originals, outer_state

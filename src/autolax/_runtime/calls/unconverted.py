@@ -20,10 +20,12 @@ from autolax._runtime.core.context import OUTSIDE, here, note
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
 from autolax._runtime.heap import aliases, hooks, opaque, originals, outer_state
+from autolax._runtime.heap.lifetimes import SeenByHost
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.staging import materialising, splitting
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values.values import Kind
 
 _CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
 _CHANGE_THEIR_OBJECT = ("set", "reset", "setdiag", "resize", "fill")
@@ -82,6 +84,7 @@ def reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     note("host effect", "it happens once for each trace, and not on each call")
     shown = _Described(lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box))
     args, kwargs = shown((args, kwargs))
+    SeenByHost.current().count += here.scope.depth or any(box.kind is Kind.PYTHON for box in shown.boxes)
     return fn(*args, **kwargs)
 
 

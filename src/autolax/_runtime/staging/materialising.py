@@ -11,7 +11,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from autolax._runtime.core import handlers, nodes, walk
+from autolax._runtime.core import handlers, nodes, walk, width
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, on_class
 from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use
@@ -72,11 +72,12 @@ class Materialiser:
             self.done[id(obj)] = obj, self.materialise(obj)
         return self.done[id(obj)][1]
 
-    def materialise(self, obj: object) -> Any:
+    def materialise(self, obj: Any) -> Any:
         box = obj if type(obj) is Value else values.existing_box(obj) if values.is_array(obj) else None
         if box is not None:
             self.boxes.append(box)
-            return self.leaf(box) if box is obj or box.stored else obj
+            is_wide = box is not obj and not box.is_host and width.jax_dtype(obj.dtype) != obj.dtype
+            return self.leaf(box) if box is obj or box.stored or is_wide else obj
         if choices.may_be_unbound(obj):
             error = NameError("cannot access a free variable that is not associated with a value")
             return self(variables.bound_part(obj, error))
