@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import enum
 import operator
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 
+from autolax._lower import types
 from autolax._runtime.core import handlers, nodes, walk, width
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, on_class

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
+from autolax._lower import types
 from autolax._runtime.core import width
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.staging import sources
