@@ -236,7 +236,7 @@ def same(got, want):
     if isinstance(want, tuple | list):
         return isinstance(got, tuple | list) and len(got) == len(want) and all(map(same, got, want))
     got, want = np.asarray(got), np.asarray(want)
-    alike = (got.shape, got.dtype.kind) == (want.shape, want.dtype.kind)
+    alike = (got.shape, got.dtype) == (want.shape, want.dtype)
     return alike and np.allclose(got, want, 1e-4, 1e-5, equal_nan=True)
 
 

@@ -32,7 +32,8 @@ UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.matmul: np.matmul, operator.and_: np.bitwise_and, operator.or_: np.bitwise_or,
     operator.xor: np.bitwise_xor, operator.lshift: np.left_shift, operator.rshift: np.right_shift,
     operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal,
-    operator.eq: np.equal, operator.ne: np.not_equal,
+    operator.eq: np.equal, operator.ne: np.not_equal, operator.neg: np.negative, operator.pos: np.positive,
+    operator.abs: np.absolute, operator.invert: np.invert,
 }  # fmt: skip
 
 

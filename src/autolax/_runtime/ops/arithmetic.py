@@ -17,7 +17,7 @@ from autolax._runtime.core import dispatch, stand_in, width
 from autolax._runtime.core.retrace import JoinSite, OptionalRetrace, RetraceHints
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import python_numbers, selections
+from autolax._runtime.ops import python_numbers, selections, ufuncs
 from autolax._runtime.values import bounds, dtypes, evaluation, linear, promotion, singularities, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
@@ -90,8 +90,9 @@ def _arithmetic(op: Callable[..., Any], args: Sequence[Any], kind: Kind) -> Any:
     if kind is Kind.PYTHON or kind is Kind.EITHER:
         return python_numbers.apply(op, args)
     if kind is Kind.NUMPY:
-        args = [_moved(x) if isinstance(values.data_of(x), Exact) else x for x in args]
-        args = promotion.operands(stand_in.UFUNCS[op], args) if len(args) == 2 else args
+        args = ufuncs.operands(ufunc := stand_in.UFUNCS[op], list(map(evaluation.moved, args)))
+        if ufunc in ufuncs.DIFFERENT:
+            return compute(op, ufuncs.DIFFERENT[ufunc], args, kind)
     elif any(map(_is_float, args)) or op is operator.truediv:
         args = list(map(_as_float, args))
     if op is operator.pow and kind is Kind.JAX and _is_float(args[0]) and _is_a_count(args[1]):
@@ -132,11 +133,6 @@ def _compare(op: Callable[..., Any], args: Sequence[Any], kind: Kind) -> Any:
     ):
         bounds.note_comparison(flag, op, *args)
     return flag
-
-
-def _moved(x: Value) -> Value:
-    """A number that the host computes, on the device."""
-    return bounds.inherit(Value(values.on_device(x), x.kind), x)
 
 
 def _as_float(x: Any) -> Any:

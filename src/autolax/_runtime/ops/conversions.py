@@ -97,7 +97,3 @@ def index(x: Any) -> Any:
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
     is_python_int = x.kind is Kind.PYTHON and values.dtype_of(x) != np.bool_
     return x if is_python_int else int_(x)
-
-
-def check_is_finite(x: object) -> None:
-    return None

@@ -11,7 +11,7 @@ from autolax._runtime.core import trace_errors
 from autolax._runtime.ops import moving_slices, selecting, subscripts
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import evaluation, exact, promotion, singularities, values, views
+from autolax._runtime.values import evaluation, exact, singularities, values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.singularities import Derivation
@@ -53,5 +53,4 @@ def _read(array: Value, index: subscripts.Index) -> Any:
         return Value(step, array.kind)
     with trace_errors.tracing_errors():
         result = Value(subscripts.gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
-    promotion.note_width(result, [array], all)
     return values.derived(result, array)

@@ -13,16 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.calls import library_calls
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.stand_in import Use
-from autolax._runtime.ops import moving_slices, selecting, stores, subscripts
+from autolax._runtime.heap import aliases
+from autolax._runtime.ops import conversions, moving_slices, selecting, stores, subscripts, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import numeric, pure_functions, selection_functions
 from autolax._runtime.staging import materialising, stacks
-from autolax._runtime.staging.conditions import truth
-from autolax._runtime.values import dtypes, promotion, singularities, values, views
+from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.values import dtypes, evaluation, singularities, values, views
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.singularities import Derivation
@@ -45,8 +47,6 @@ def attribute(array: Value | Selection, name: str) -> Any:
         raise AttributeError(name)
     data, is_numpy = array.data, array.kind is Kind.NUMPY
     example = data.example if isinstance(data, Exact) else data
-    if name == "dtype" and not array.is_host:
-        return promotion.shown_dtype(data.dtype, array.base.eager.dtype if is_numpy else None)
     if name in _OF_THE_TYPE:
         return getattr(np.asarray(example) if values.is_number(example) else example, name)
     if name in ("T", "mT"):
@@ -135,7 +135,11 @@ def _item(array: Value, *index: Any) -> Any:
         array = array.reshape(-1)[index[0]] if len(index) == 1 else array[index]
     if math.prod(np.shape(array)) != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
-    return compute(lambda x: x.item(), lambda x: x.reshape(()), [array], Kind.PYTHON)
+    number = array[(0,) * array.ndim] if np.shape(array) else array
+    convert: Any = {bool: truth, int: conversions.int_, float: conversions.float_}.get(
+        values.number_type(number)
+    )
+    return (convert or conversions.complex_)(number)
 
 
 def _tolist(array: Value) -> Any:
@@ -143,6 +147,11 @@ def _tolist(array: Value) -> Any:
         return array.data.tolist() if array.shape else _item(array)
     if array.ndim > 1:
         return [_tolist(row) for row in array]
+    if values.is_on_device(array) and array.dtype == np.uint64:
+        refusal = ConversionError(
+            "`.tolist()` makes a traced Python int that passes 64 bits", "Keep the array."
+        )
+        raise_if(ufuncs.is_outside(array, 0, np.iinfo(np.int64).max), refusal)
     data = dtypes.as_python(array.data) if isinstance(array.data, jax.Array) else array.data
     return stacks.of_array(Value(data, Kind.PYTHON, array.origins))
 
@@ -164,12 +173,16 @@ def _astype(array: Value, dtype: Any, *args: Any, **kwargs: Any) -> Any:
 def _reinterpreted(array: Value, *dtype: Any) -> Any:
     if not dtype:
         return array[...]
-    if not array.is_host and (array.shape or np.dtype(*dtype).itemsize != array.itemsize):
-        raise ConversionError(
-            "`.view` reads the bytes of a traced array, whose width may not be NumPy's",
-            "Use `jax.lax.bitcast_convert_type`.",
-        )
-    return _method("view", array, *dtype)
+    result = _method("view", array, *dtype)
+    if array.shape and not array.is_host:
+        # It is a copy, so a store into either makes the other one unreadable.
+        aliases.link(aliases.identity_of(result), aliases.may_be(aliases.identity_of(array)))
+    return result
+
+
+def _count_bits(on_host: Callable[[int], int], on_device: Callable[[Any], Any], number: Value) -> Any:
+    count = compute(on_host, lambda x: on_device(abs(x)), [conversions.index(number)])
+    return count if count.is_host else evaluation.python_int(count.data, Interval(0, 64), count.origins)
 
 
 _NUMPY_METHODS: dict[str, Callable[..., Any]] = {
@@ -194,8 +207,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "fill": lambda array, value: stores.write(array, ..., value),
     "block_until_ready": lambda array: array,
     "is_integer": lambda number: truth(number % 1 == 0),
-    "bit_length": lambda n: compute(int.bit_length, lambda x: np.iinfo(x.dtype).bits - lax.clz(abs(x)), [n]),
-    "bit_count": lambda n: compute(int.bit_count, lambda x: lax.population_count(abs(x)), [n]),
+    "bit_length": functools.partial(_count_bits, int.bit_length, lambda x: 64 - lax.clz(x)),
+    "bit_count": functools.partial(_count_bits, int.bit_count, lax.population_count),
     "conjugate": lambda number: compute(lambda x: x.conjugate(), jnp.conjugate, [number]),
 }
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolax._analysis import intervals
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.callables import special_method
@@ -24,7 +25,7 @@ from autolax._runtime.overloads import iterators, math_functions
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import choices, dtypes, values
+from autolax._runtime.values import bounds, choices, dtypes, evaluation, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Kind, Value
 
@@ -43,25 +44,42 @@ def _round(number: Any, ndigits: Any) -> Any:
         return method() if ndigits is None else method(ndigits)
     if type(number) is not Value:
         return round(number, ndigits)
+    if number.kind is Kind.JAX:
+        return dispatch.call_library(round, number, ndigits)
+    if number.is_host or number.shape or values.number_type(number) is complex:
+        return compute(round, lambda *_: round(values.dummy(number)), [number, ndigits])
     if ndigits is None:
-        kind = Kind.JAX if number.kind is Kind.JAX else Kind.PYTHON
-        if kind is Kind.PYTHON and not number.shape:
-            conversions.check_is_finite(number)
-        return compute(round, lambda x: jnp.round(x).astype(int), [number], kind)
-    result = compute(round, math_functions.rounded, [number, operator.index(ndigits)])
-    if number.kind is Kind.PYTHON and values.is_abstract(values.data_of(result)):
-        result.eager.dtype = np.dtype(float) if dtypes.python_type(result.dtype) is float else None
-    return result
+        return math_functions.to_int(round, number)
+    if number.kind is Kind.NUMPY:
+        return dispatch.call_numeric(np.round, number, operator.index(ndigits))
+    if values.number_type(number) is not float:
+        return math_functions.rounded_int(conversions.int_(number), operator.index(ndigits))
+    return compute(round, math_functions.rounded_float, [number, operator.index(ndigits)])
 
 
 def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None or not any(isinstance(x, StandIn) for x in (base, exp, mod)):
         return operators.op.pow(base, exp) if mod is None else pow(base, exp, mod)
-    if any(values.is_on_device(x) for x in (base, exp, mod)):
-        raise_if(mod == 0, ValueError("pow() 3rd argument cannot be 0"))
-        fix = "For a prime modulus, the inverse is `pow(base, mod - 2, mod)`."
-        raise_if(exp < 0, ConversionError("this asks for a modular inverse of traced numbers", fix))
-    return compute(pow, math_functions.modular_power, [base, exp, mod])
+    return _modular_power(base, exp, mod)
+
+
+@operation(operands=3)
+def _modular_power(*args: Any) -> Any:
+    if not any(map(values.is_on_device, args)):
+        return compute(pow, pow, args)
+    base, exp, mod = map(conversions.index, args)
+    raise_if(mod == 0, ValueError("pow() 3rd argument cannot be 0"))
+    base = base % mod if type(base) is type(mod) is int else base
+    if not all(bounds.fits(x, np.int64) for x in (base, exp, mod)):
+        raise ConversionError("`pow` of traced ints needs more than 64 bits", "Use smaller numbers.")
+    ints = [dtypes.as_python(values.as_jax(x)) if type(x) is Value else x for x in (base, exp, mod)]
+    if (is_inverse := truth(exp < 0)) is not False:
+        common, inverse = math_functions.modular_inverse(ints[0], ints[2])
+        error = ValueError("base is not invertible for the given modulus")
+        raise_if(is_inverse & Value(common != 1, Kind.PYTHON), error)
+        ints[:2] = jnp.where(ints[1] < 0, inverse, ints[0]), abs(ints[1])
+    known = intervals.hull([0, *(bounds.of(mod) or dtypes.INT64)])
+    return evaluation.python_int(math_functions.modular_power(*ints), known, values.origins_of(*args))
 
 
 def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,10 @@ from jax import lax
 from jax.scipy import special
 from jax.typing import ArrayLike
 
-from autolax._runtime.values import dtypes, evaluation
+from autolax._analysis import intervals
+from autolax._runtime.ops import conversions
+from autolax._runtime.values import bounds, dtypes, evaluation, values
+from autolax._runtime.values.values import Kind
 
 Overload = Callable[..., Any]
 
@@ -30,7 +33,7 @@ def exact_at_powers(log: jax.Array, x: jax.Array, base: ArrayLike) -> jax.Array:
 
 
 def _log(x: jax.Array, base: Any = None) -> jax.Array:
-    return jnp.log(x) if base is None else exact_at_powers(jnp.log(x) / jnp.log(base), x, base)
+    return jnp.log(x) if base is None else evaluation.quotient(jnp.log(x), jnp.log(base))
 
 
 def _isclose(a: jax.Array, b: jax.Array, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> jax.Array:
@@ -48,14 +51,77 @@ def _fold(overload: Overload, start: Any) -> Overload:
     return lambda *args: functools.reduce(overload, args, start)
 
 
-def rounded(x: jax.Array, decimals: int = 0) -> Any:
-    if 0 < decimals <= 10 and x.dtype in (np.float32, np.float64):
+def _gamma(x: jax.Array) -> jax.Array:
+    """JAX goes through a logarithm, and so misses the factorials by a little."""
+    factorials = jnp.array([float(math.factorial(n)) for n in range(171)])
+    is_whole = (x >= 1) & (x <= len(factorials)) & (x % 1 == 0)
+    return jnp.where(is_whole, factorials[x.astype(int) - 1], special.gamma(x))
+
+
+def _fsum(items: Any) -> jax.Array:
+    """A sum that carries its rounding errors, and the rounding errors of those."""
+
+    def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        total = a + b
+        return total, jnp.where(abs(a) >= abs(b), (a - total) + b, (b - total) + a)
+
+    def step(state: Any, x: jax.Array) -> Any:
+        total, error = two_sum(state[0], x)
+        carried, error = two_sum(state[1], error)
+        return (total, carried, state[2] + error), None
+
+    (total, carried, rest), _ = lax.scan(
+        step, (jnp.zeros(()),) * 3, jnp.asarray(items, float).reshape(len(items))
+    )
+    nearly, error = two_sum(total, carried)
+    return jnp.where(jnp.isfinite(total), nearly + (error + rest), total)
+
+
+ROUNDINGS: dict[Any, Overload] = {math.floor: jnp.floor, math.ceil: jnp.ceil, math.trunc: jnp.trunc}
+
+
+def to_int(function: Any, x: Any) -> Any:
+    """`function(x)`, for `round` or one of the `ROUNDINGS`."""
+    if values.number_type(x) in (int, bool):
+        return conversions.int_(x)
+    x = conversions.float_(x)
+    whole = evaluation.compute(function, ROUNDINGS.get(function, jnp.round), [x], Kind.PYTHON)
+    if values.is_on_device(whole) and (known := bounds.of_real(x)):
+        whole.eager.bounds = intervals.hull(map(function, known))
+    return conversions.int_(whole)
+
+
+def rounded_int(x: Any, decimals: int) -> Any:
+    if decimals >= 0:
+        return x
+    whole, rest = divmod(x, unit := 10**-decimals)
+    return (whole + (rest + whole % 2 > unit // 2)) * unit
+
+
+def rounded_array(x: Any, decimals: int = 0) -> Any:
+    """`np.round`, which rounds the product with a power of ten as that comes out."""
+    if jnp.issubdtype(dtype := jnp.result_type(x), jnp.integer):
+        return rounded_int(jnp.asarray(x), decimals)
+    if decimals > 0 and dtype in (np.float32, np.float64):
         return evaluation.quotient(jnp.round(x * 10.0**decimals), 10.0**decimals)  # 20 * 0.01 is not 0.2.
-    if decimals >= 0 or not jnp.issubdtype(x.dtype, jnp.integer):
-        return jnp.round(x, decimals)
-    unit = 10**-decimals
-    whole, rest = divmod(x, unit)
-    return (whole + (2 * rest + whole % 2 > unit)) * unit
+    return jnp.round(x, decimals)
+
+
+def rounded_float(x: jax.Array, decimals: int) -> jax.Array:
+    """`round` of a Python float, which goes by its exact value: 2.675 is a little less than that, and gives 2.67."""
+    size, scale = abs(x), 10.0 ** min(abs(decimals), 308)
+    if decimals < 0:
+        rest = jnp.fmod(size, scale)
+        whole, excess = jnp.round((size - rest) / scale), 2 * rest - scale
+    else:
+        # Dekker's product: the halves of two floats multiply with no rounding.
+        a, b = (lax.reduce_precision(factor, 11, 25) for factor in (size, scale))
+        whole = jnp.floor(size * scale)
+        excess = lax.optimization_barrier(a * b - whole) - 0.5 + a * (scale - b) + (size - a) * b
+        excess += (size - a) * (scale - b)
+    whole += (excess > 0) | ((excess == 0) & (whole % 2 == 1))
+    result = whole * scale if decimals < 0 else evaluation.quotient(whole, scale)
+    return jnp.where(whole < 2**53, jnp.copysign(result, x), x)
 
 
 def _isqrt(n: Any) -> Any:
@@ -65,9 +131,18 @@ def _isqrt(n: Any) -> Any:
 
 
 def _perm(n: Any, k: Any = None) -> Any:
-    # More than 20 factors overflow any width.
-    steps = jnp.arange(20)
-    return jnp.prod(jnp.where(steps < (n if k is None else k), n - steps, 1))
+    # More than 20 factors overflow.
+    steps, k = jnp.arange(21), n if k is None else k
+    return jnp.prod(jnp.where(steps < k, n - steps, 1)) * (k <= n)
+
+
+def _gcd(a: Any, b: Any) -> Any:
+    # The size of the least int64 is not one.
+    return jnp.gcd(*(jnp.abs(x).astype(np.uint64) for x in (a, b))).astype(int)
+
+
+def _lcm(a: Any, b: Any) -> Any:
+    return abs(a // jnp.maximum(_gcd(a, b), 1) * b)
 
 
 def _comb(n: Any, k: Any) -> Any:
@@ -80,9 +155,23 @@ def _comb(n: Any, k: Any) -> Any:
     return lax.fori_loop(1, jnp.minimum(fewer, 64) + 1, step, (k <= n).astype(int))
 
 
+def modular_inverse(base: Any, modulus: Any) -> tuple[jax.Array, jax.Array]:
+    """The greatest common divisor, and the inverse of `base` if that is 1, by Euclid's extended algorithm."""
+
+    def step(state: Any) -> Any:
+        a, b, x, y = state
+        return b, a % b, y, x - a // b * y
+
+    start = tuple(jnp.asarray(n, int) for n in (base % abs(modulus), abs(modulus), 1, 0))
+    common, _, inverse, _ = lax.while_loop(lambda state: state[1] > 0, step, start)
+    return common, inverse
+
+
+_LARGEST_SQUARED = math.isqrt(2**63)
+
+
 def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
-    """`pow` of three ints, by repeated squaring. Each product is made by repeated doubling, so none overflows."""
-    size = jnp.abs(modulus)
+    """`pow` of three ints, by repeated squaring. A product that might overflow is made by repeated doubling."""
 
     def repeat(combine: Overload, start: Any, x: Any, times: Any) -> Any:
         def step(state: Any) -> Any:
@@ -96,68 +185,85 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
         return jnp.where(a >= size - b, a - (size - b), a + b)
 
     def multiply(a: Any, b: Any) -> Any:
-        return a * b % size if type(modulus) is int and abs(modulus) < 2**15 else repeat(add, 0, a, b)
+        if is_small is True:
+            return a * b % size
+        return jnp.where(is_small, a * b % size, repeat(add, 0, a, jnp.where(is_small, 0, b)))
 
+    size = abs(modulus)
+    is_small = size <= _LARGEST_SQUARED
     return repeat(multiply, 1 % size, base % size, exponent) % modulus
 
 
-def _on(to: type | None, overload: Overload) -> Overload:
+def _on(to: type, overload: Overload) -> Overload:
     """`overload`, with its arguments checked and converted to `to` as the `math` module does."""
-    accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to or float, (bool, int, float))
+    accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to, (bool, int, float))
 
     def scalar(x: ArrayLike) -> jax.Array:
-        x = jnp.asarray(to(x) if to and type(x) is int else x)
+        x = jnp.asarray(to(x) if type(x) is int else x)
         if x.shape or dtypes.python_type(x.dtype) not in accepted:
             raise TypeError(f"expected a number, got {jax.typeof(x)}")
-        return dtypes.as_python(x, to) if to else x
+        return dtypes.as_python(x, to)
 
-    return lambda *args, **kwargs: overload(*(x if x is None else scalar(x) for x in args), **kwargs)
+    return lambda *args, **kwargs: overload(*map(scalar, args), **kwargs)
 
 
 _SHARED = "sqrt exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite"
 _REAL = "atan2 cbrt copysign degrees radians exp2 expm1 log1p fabs fmod frexp modf nextafter pow"
 _ON_BOTH: dict[str, Overload] = {name: getattr(jnp, name) for name in _SHARED.split()} | {
-    "log": _log, "log10": lambda x: _log(x, 10.0), "isclose": _isclose,
+    "log": _log, "log10": lambda x: exact_at_powers(jnp.log10(x), x, 10.0), "isclose": _isclose,
 }  # fmt: skip
 _ON_FLOATS: dict[str, Overload] = {
     **_ON_BOTH, **{name: getattr(jnp, name) for name in _REAL.split()},
-    "erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln,
-    "log2": lambda x: _log(x, 2.0), "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder,
+    "erf": special.erf, "erfc": special.erfc, "gamma": _gamma, "lgamma": special.gammaln,
+    "log2": lambda x: exact_at_powers(jnp.log2(x), x, 2.0),
+    "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder,
     "fma": lambda x, y, z: x * y + z, "ulp": lambda x: jnp.spacing(abs(x)),
 }  # fmt: skip
 _ON_INTEGERS: dict[str, Overload] = {
-    "gcd": _fold(jnp.gcd, 0), "lcm": _fold(jnp.lcm, 1),
+    "gcd": _fold(_gcd, 0), "lcm": _fold(_lcm, 1),
     "isqrt": _isqrt, "factorial": _perm, "perm": _perm, "comb": _comb,
-}  # fmt: skip
-_ON_EITHER: dict[str, Overload] = {
-    "floor": lambda x: jnp.floor(x).astype(int), "ceil": lambda x: jnp.ceil(x).astype(int),
-    "trunc": lambda x: x.astype(int), "ldexp": jnp.ldexp,
 }  # fmt: skip
 _ON_COMPLEX: dict[str, Overload] = _ON_BOTH | {"phase": jnp.angle, "polar": lambda z: (abs(z), jnp.angle(z))}
 
 TABLE: dict[Any, Overload] = {
     getattr(module, name): _on(to, overload)
     for module, to, overloads in (
-        (math, float, _ON_FLOATS), (math, int, _ON_INTEGERS), (math, None, _ON_EITHER), (cmath, complex, _ON_COMPLEX),
+        (math, float, _ON_FLOATS), (math, int, _ON_INTEGERS), (cmath, complex, _ON_COMPLEX),
     )
     for name, overload in overloads.items()
     if hasattr(module, name)
-} | {
-    math.fsum: lambda items: jnp.sum(jnp.asarray(items, float)),
+} | ROUNDINGS | {
+    math.fsum: _fsum,
+    math.ldexp: lambda x, i: jnp.ldexp(jnp.asarray(x, float), jnp.clip(i, -5000, 5000)),
     math.dist: lambda p, q: jnp.linalg.norm(jnp.diff(jnp.asarray([p, q], float), axis=0)),
     cmath.rect: _on(float, lambda r, phi: lax.complex(r * jnp.cos(phi), r * jnp.sin(phi))),
 }  # fmt: skip
 
 
-def _log_perm(n: Any, k: Any = None) -> jax.Array:
-    steps = jnp.arange(64)
-    return jnp.sum(jnp.log(jnp.where(steps < (n if k is None else k), n - steps, 1)))
+def _perm_size(n: Any, k: Any = None) -> jax.Array:
+    steps, k = jnp.arange(34), n if k is None else k
+    return jnp.where(k <= n, jnp.exp(jnp.sum(jnp.log(jnp.where(steps < k, 1.0 * n - steps, 1)))), 0)
 
 
-def _log_comb(n: Any, k: Any) -> Any:
+def _comb_size(n: Any, k: Any) -> jax.Array:
     fewer = jnp.minimum(k, n - k)
-    return _log_perm(n, fewer) - _log_perm(fewer)
+    return _perm_size(n, fewer) / _perm_size(jnp.clip(fewer, 0, 34))
 
 
-LOGARITHMS: dict[Any, Overload] = {math.factorial: _log_perm, math.perm: _log_perm, math.comb: _log_comb}
-"""The logarithm of each result, which tells whether it has wrapped round, as it may for arguments as small as 13."""
+def _lcm_size(*args: Any) -> Any:
+    total, size = jnp.asarray(1), jnp.asarray(1.0)
+    for x in args:
+        total, size = _lcm(total, x), size * abs(1.0 * (x // jnp.maximum(_gcd(total, x), 1)))
+    return size
+
+
+SIZES: dict[Any, tuple[Overload, Overload]] = {
+    math.isqrt: (_isqrt, math.isqrt),
+    math.gcd: (lambda *args: abs(1.0 * _fold(_gcd, 0)(*args)), lambda *most: max(most)),
+    math.lcm: (_lcm_size, lambda *most: math.prod(most)),
+    math.factorial: (_perm_size, lambda n: math.factorial(min(n, 21))),
+    math.perm: (_perm_size, lambda n, k=21: math.perm(n, min(n, k, 21))),
+    math.comb: (_comb_size, lambda n, k: math.comb(n, min(n // 2, k, 34))),
+}
+"""For each function of ints: its result as a float, which shows whether that has wrapped round, and the most that
+it gives for arguments up to these sizes."""

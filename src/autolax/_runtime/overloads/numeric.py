@@ -12,7 +12,6 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,7 +19,6 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.stand_in import StandIn, taken_over
-from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import moving_slices, selecting, stores
@@ -30,7 +28,7 @@ from autolax._runtime.overloads.pure_functions import plain
 from autolax._runtime.staging import materialising, stacks
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.splitting import operation
-from autolax._runtime.values import dtypes, linear, promotion, values
+from autolax._runtime.values import linear, promotion, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -75,7 +73,7 @@ def _of_the_type(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _new(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    # What `empty` leaves in memory might not fit in JAX's width.
+    # What `empty` leaves in memory would become a constant of the compiled program.
     function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
     order = kwargs.pop("order") if kwargs.get("order") == "F" else None
     return in_order(plain(function, *args, **kwargs), order)
@@ -168,24 +166,13 @@ def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.array`, `np.asarray` and the like, which may give their argument back and not a copy."""
     dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
-    dtype = promotion.as_eager(dtype)
     if copy or not values.has_axes(array):
         return _new(function, array, *args, **kwargs)
     if kwargs.get("order") == "F":
         return call(np.ascontiguousarray, array.T, dtype).T
     if dtype is None or not values.is_on_device(array):
         return _viewing(function, array, *args, **kwargs)
-    narrow = jax.dtypes.canonicalize_dtype(dtype)
-    if narrow != array.dtype:
-        return plain(function, array, *args, **kwargs)
-    eager = array.base.eager.dtype
-    if eager is not None or dtypes.int_dtype().itemsize == 8 or narrow.itemsize < 4:
-        is_same = eager is None or eager == dtype
-        return _viewing(function, array) if is_same else plain(np.array, array, dtype=dtype)
-    # Whether this copies depends on a width that is not known, so a store makes the other one unreadable.
-    result = plain(np.array, array)
-    aliases.link(aliases.identity_of(result), aliases.may_be(aliases.identity_of(array)))
-    return result
+    return _viewing(function, array) if array.dtype == dtype else plain(np.array, array, dtype=dtype)
 
 
 # Stores.
@@ -272,6 +259,7 @@ def _at(ufunc: np.ufunc, array: Value, index: object, *operand: Any) -> None:
         data, operand = jnp.asarray(data), jnp.asarray(operand)
         return getattr(data.astype(jnp.result_type(data, operand)).at[*indices], _UPDATES[ufunc])(operand)
 
+    array[index]  # This raises for an index that is out of bounds.
     functools.update_wrapper(on_host, ufunc.at)
     overload = on_device if ufunc in _UPDATES else None
     updated = pure_functions.apply(on_host, overload, (array, index, *operand), {}, Kind.NUMPY)
@@ -378,7 +366,6 @@ _RULES: dict[Any, Rule] = {
         items if count < 0 else iterators.map_(lambda _, x: x, range(count), items)), dtype),
     np.astype: lambda _, array, *args, **kwargs: array.astype(*args, **kwargs),
     np.asfortranarray: lambda _, *args, **kwargs: call(np.asarray, *args, order="F", **kwargs),
-    np.issubdtype: lambda _, dtype, of: np.issubdtype(dtype, of) or np.issubdtype(promotion.as_eager(dtype), of),
     np.broadcast_arrays: _broadcast_arrays,
     np.einsum: _einsum,
     np.ndenumerate: _ndenumerate,

@@ -1,7 +1,7 @@
 """Which JAX function stands in for which function of NumPy and SciPy.
 
 A name is listed only once a test has compared the two: that JAX has a function of the same name is not
-enough. An overload gets the call as `by_name` spells it, with lists as arrays and dtypes at JAX's width.
+enough. An overload gets the call as `by_name` spells it, with lists as arrays.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import collections
 import functools
 import importlib
 import inspect
+import math
 import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from autolax._runtime.ops import subscripts
+from autolax._runtime.ops import subscripts, ufuncs
 from autolax._runtime.overloads import math_functions
 from autolax._runtime.overloads.math_functions import Overload
 from autolax._runtime.values import evaluation, promotion, values
@@ -79,17 +80,9 @@ _HINTS = frozenset("kind stable subok casting optimize check_finite overwrite_in
 """Parameters that change how NumPy works, and not what it gives."""
 
 
-def _accumulating(overload: Overload) -> Overload:
-    """`overload`, adding up small integers at full width as NumPy does."""
-
-    def wide(a: Any, **options: Any) -> Any:
-        full = {"b": int, "i": int, "u": np.uint}.get(jnp.asarray(a).dtype.kind)
-        return overload(a, **{"dtype": full and jax.dtypes.canonicalize_dtype(full)} | options)
-
-    return wide
-
-
 def _array(a: Any, dtype: Any = None, *, ndmin: int = 0, order: Any = None, copy: Any = None) -> jax.Array:
+    if dtype is not None and np.dtype(dtype).kind in "iu" and dtype != np.uint64 and _is_inexact(a):
+        a = jnp.asarray(a).astype(int)  # A float that is out of range wraps round, where XLA would clamp it.
     return jnp.array(a, dtype, ndmin=ndmin)
 
 
@@ -110,10 +103,7 @@ def _delete(a: Any, obj: Any, axis: int | None = None) -> Any:
 
 
 def _take(a: Any, indices: Any, axis: int | None = None, **mode: Any) -> Any:
-    if not isinstance(indices, jax.Array):
-        # JAX's rule for what is out of bounds is for traced indices only.
-        indices = np.take(np.arange(a.size if axis is None else a.shape[axis]), indices, **mode)
-    return jnp.take(a, promotion.widened(indices), axis, **mode)
+    return jnp.take(a, promotion.widened(jnp.asarray(indices)), axis, **mode)
 
 
 def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any:
@@ -178,6 +168,14 @@ def _mean(a: Any, **options: Any) -> Any:
     return evaluation.quotient(total, jnp.size(a) // max(total.size, 1))
 
 
+def _of_floats(overload: Overload, **options: Any) -> Overload:
+    return lambda data: overload(jnp.asarray(data, float), **options)
+
+
+def _fmean(data: jax.Array) -> Any:
+    return evaluation.quotient(math_functions.TABLE[math.fsum](data), len(data))
+
+
 def _quantile(overload: Overload, whole: int, *, skips_nan: bool) -> Overload:
     def quantile(a: Any, q: Any, **options: Any) -> Any:
         if options.get("method") != "nearest":
@@ -196,23 +194,19 @@ _DIFFERENT: dict[str, Overload] = {
     **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
        for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
     "numpy.mean": _mean,
-    "numpy.divide": lambda a, b: (jnp.divide if _is_inexact(a) else evaluation.quotient)(jnp.asarray(a), b),
+    "numpy.divide": lambda a, b: evaluation.quotient(jnp.asarray(a), b),
+    **{f"numpy.{ufunc.__name__}": overload for ufunc, overload in ufuncs.DIFFERENT.items()},
     **dict.fromkeys(("numpy.array", "numpy.asarray", "numpy.asanyarray", "numpy.copy", "numpy.astype"), _array),
-    **{f"numpy.{name}": _accumulating(getattr(jnp, name)) for name in (
-        "cumsum", "cumprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod", "trace")},
     "numpy.ascontiguousarray": functools.partial(_array, ndmin=1),
     "numpy.clip": _clip,
-    **dict.fromkeys(("numpy.round", "numpy.around"), math_functions.rounded),
+    **dict.fromkeys(("numpy.round", "numpy.around"), math_functions.rounded_array),
     "numpy.histogram": _histogram,
     "numpy.histogram_bin_edges": lambda a, **options: _histogram(a, **options)[1],
     "numpy.convolve": _convolve,
     "numpy.correlate": _correlate,
-    "numpy.polyder": lambda p, m=1: jnp.polyder(p, m).astype(jnp.result_type(p, np.int32)),
-    "numpy.vander": lambda x, **options: jnp.vander(x.astype(jnp.result_type(x, np.int32)), **options),
     "numpy.log2": lambda x: math_functions.exact_at_powers(jnp.log2(x), x, 2.0),
     "numpy.log10": lambda x: math_functions.exact_at_powers(jnp.log10(x), x, 10.0),
     "numpy.reciprocal": lambda x: jnp.reciprocal(x).astype(x.dtype),
-    "numpy.polyfit": lambda x, y, deg, **options: jnp.polyfit(1.0 * x, 1.0 * y, deg, **options),
     "numpy.sort": lambda a, axis=-1: jnp.sort(a, axis),
     "numpy.argsort": lambda a, axis=-1: jnp.argsort(a, axis),
     # A sorted array is one of the partitions that NumPy may give.
@@ -232,9 +226,10 @@ _DIFFERENT: dict[str, Overload] = {
     "numpy.linalg.lstsq": _lstsq,
     "numpy.linalg.matrix_rank": _matrix_rank,
     "numpy.polynomial.polynomial.polyval": lambda x, c: jnp.polyval(c[::-1].reshape(len(c)), x),
-    **dict.fromkeys(("statistics.fmean", "statistics.mean"), lambda data: jnp.mean(data)),
-    "statistics.pstdev": lambda data: jnp.std(data), "statistics.stdev": lambda data: jnp.std(data, ddof=1),
-    "statistics.pvariance": lambda data: jnp.var(data), "statistics.variance": lambda data: jnp.var(data, ddof=1),
+    **{f"statistics.{name}": _of_floats(overload, **options) for name, overload, options in (
+        ("fmean", _fmean, {}), ("mean", _fmean, {}), ("pstdev", jnp.std, {}), ("pvariance", jnp.var, {}),
+        ("stdev", jnp.std, {"ddof": 1}), ("variance", jnp.var, {"ddof": 1}))},
+    "statistics.median": lambda data: jnp.sort(data)[len(data) // 2] if len(data) % 2 else jnp.median(1.0 * data),
     "scipy.special.log_expit": jax.nn.log_sigmoid,
     "scipy.linalg.eigh": _eigh,
     "scipy.linalg.eigvalsh": functools.partial(_eigh, eigvals_only=True),
@@ -311,8 +306,7 @@ def _ufunc_methods(function: np.ufunc, overload: Overload) -> dict[Any, Overload
     if (function.nin, function.nout) != (2, 1) or function.signature:
         return {}
     ufunc = overload if isinstance(overload, jnp.ufunc) else jnp.frompyfunc(overload, 2, 1)
-    accumulate = _accumulating(ufunc.accumulate) if function in (np.add, np.multiply) else ufunc.accumulate
-    return {function.outer: outer, function.reduce: ufunc.reduce, function.accumulate: accumulate}
+    return {function.outer: outer, function.reduce: ufunc.reduce, function.accumulate: ufunc.accumulate}
 
 
 def _joined(join: Overload, at_least: Overload) -> Overload:

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.calls import host_calls
-from autolax._runtime.core import trace_errors
+from autolax._runtime.core import trace_errors, width
 from autolax._runtime.heap import opaque
-from autolax._runtime.heap.lifetimes import TryBlocks
-from autolax._runtime.ops import conversions
-from autolax._runtime.overloads import math_functions, numpy_table
-from autolax._runtime.staging import materialising
-from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import dtypes, evaluation, exact, promotion, singularities, values
+from autolax._runtime.overloads import errors, numpy_dtypes, numpy_table
+from autolax._runtime.staging import materialising, narrowing
+from autolax._runtime.values import evaluation, exact, singularities, values
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -33,16 +28,19 @@ def apply(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     kind: Kind,
-    promotes: bool = False,
+    *,
+    is_overload: bool = False,
 ) -> Any:
-    """`host(*args, **kwargs)` if nothing is traced, or else `device`. Unlike `compute`, it looks into containers."""
+    """`host(*args, **kwargs)` if nothing is traced, or else `device`. Unlike `compute`, it looks into containers.
+
+    With `is_overload`, what `device` gives has the dtypes and the errors of `host`.
+    """
     survey = materialising.Materialiser(lambda box: box)
     try:
         args, kwargs = survey((args, kwargs))
     except materialising.Undecided as undecided:
-        return undecided.split(lambda a, k: apply(host, device, a, k, kind, promotes), args, kwargs)
-    if promotes and any(dtypes.is_narrow(promotion.eager_type(box)) for box in survey.boxes):
-        return promotion.call(host, functools.partial(apply, host, device, kind=kind), args, kwargs)
+        again = functools.partial(apply, host, device, kind=kind, is_overload=is_overload)
+        return undecided.split(again, args, kwargs)
     boxes = survey.boxes + [Value(x, Kind.JAX) for x, _ in survey.done.values() if values.is_abstract(x)]
 
     def call_on(function: Callable[..., Any], data: Iterable[Any]) -> Any:
@@ -53,12 +51,30 @@ def apply(
 
     data = [box.data for box in boxes]
     needs_device = (jax.core.Tracer, jax.Array) if kind is Kind.JAX else jax.core.Tracer
-    if any(isinstance(x, needs_device) for x in data):
+    is_traced = any(isinstance(x, needs_device) for x in data)
+    if (
+        is_overload
+        and not is_traced
+        and exact.axes_of(*data)
+        and not evaluation.runs_on_host(boxes, gives_a_float=True)
+    ):
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            is_traced = np.asarray(call_on(host, map(values.dummy, boxes))).dtype.kind in "fc"
+        args, kwargs = materialising.Materialiser(evaluation.moved if is_traced else lambda box: box)(
+            (args, kwargs)
+        )
+    if is_traced and is_overload:
+        bare = functools.partial(apply, host, device, kind=kind)
+        if kind is Kind.PYTHON:
+            return errors.call_math(host, bare, args, kwargs)
+        return errors.call_numpy(host, functools.partial(numpy_dtypes.call, host, bare), args, kwargs)
+    if is_traced:
         if device is None:
             raise _no_overload(host)
-        with trace_errors.tracing_errors():
+        operands = list(map(narrowing.for_jax if kind is Kind.JAX else values.on_device, boxes))
+        with trace_errors.tracing_errors(), width.users() if kind is Kind.JAX else contextlib.nullcontext():
             try:
-                result = call_on(device, map(values.on_device, boxes))
+                result = call_on(device, operands)
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
                 if kind is Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
                     raise
@@ -106,49 +122,14 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     overload, kind = numpy_table.overload_of(function)
     if getattr(function, "__name__", None) in singularities.FINITENESS_TESTS:
         singularities.tests_finiteness()
-    result = apply(function, overload, args, kwargs, kind, promotes=bool(overload) and kind is Kind.NUMPY)
-    if overload and values.is_on_device(result):
-        _check(function, result, args)
-        if getattr(function, "__name__", "") in _CALL_A_METHOD and values.kind_of(args[0]) is Kind.JAX:
-            result.kind = Kind.JAX
-            values.derived(result, args[0])
-        dtype = function if isinstance(function, type) else kwargs.get("dtype")
-        operands = (*args, *kwargs.values()) if dtype is None else (np.empty(0, dtype),)
-        promotion.note_width(result, operands, all)
-    return result
+    if overload and args and values.kind_of(args[0]) is Kind.JAX and function in _CALL_A_METHOD:
+        return values.derived(apply(function, overload, args, kwargs, Kind.JAX), args[0])
+    return apply(function, overload, args, kwargs, kind, is_overload=bool(overload))
 
 
 _CALL_A_METHOD = frozenset(
-    """all amax amin any argmax argmin argsort around clip cumprod cumsum max mean min prod repeat reshape round
-    searchsorted squeeze std sum swapaxes take transpose var""".split()
+    getattr(np, name)
+    for name in """all amax amin any argmax argmin argsort around clip cumprod cumsum max mean min prod repeat reshape
+    round searchsorted squeeze std sum swapaxes take transpose var""".split()
 )
 """These call the method of their argument, so they give a JAX array for a JAX array."""
-
-
-def _check(function: Any, result: Value, args: tuple[Any, ...]) -> None:
-    """Raise where the original does, and JAX would give NaN or wrap round."""
-    name = function.__name__
-    if function in math_functions.LOGARITHMS:
-        data = list(map(values.on_device, args))
-        raise_if(jnp.min(jnp.array(data)) < 0, ValueError(f"{name}() not defined for negative values"))
-        problem = f"the result of `math.{name}` does not fit in {result.dtype}"
-        fix = "Compute it in floats with `math.gamma` or `math.lgamma`."
-        overflows = math_functions.LOGARITHMS[function](*data) > math.log(np.iinfo(result.data.dtype).max)
-        raise_if(overflows, ConversionError(problem, fix))
-        return
-    if function in (math.floor, math.ceil, math.trunc):
-        conversions.check_is_finite(args[0])
-    if function in (np.nanargmax, np.nanargmin):
-        raise_if((result < 0).any(), ValueError("All-NaN slice encountered"))
-    error: Exception | None = np.linalg.LinAlgError(_LINALG_ERRORS[name]) if name in _LINALG_ERRORS else None
-    # Like `1 / 0`, a domain error follows JAX's arithmetic. But a handler that waits for one must get it.
-    if name in _HAVE_A_DOMAIN and function is getattr(math, name) and TryBlocks.current().catching:
-        error = ValueError("math domain error")
-    if error:
-        given = jnp.array([jnp.isfinite(values.on_device(evaluation.as_array(x))).all() for x in args])
-        raise_if(given.all() & ~jnp.isfinite(result.data).all(), error)
-
-
-_HAVE_A_DOMAIN = "sqrt log log2 log10 log1p asin acos acosh atanh".split()
-_SINGULAR = "Singular matrix"
-_LINALG_ERRORS = {"cholesky": "Matrix is not positive definite", "solve": _SINGULAR, "inv": _SINGULAR}

@@ -13,7 +13,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, nodes
@@ -107,13 +106,6 @@ def _compares_nan(order: jax.Array, *columns: Any) -> jax.Array:
     return jnp.any(found)
 
 
-def _on_device(column: Value) -> Value:
-    """A column of keys as a JAX array. Static keys go as their ranks, as 32 bits might make two of them equal."""
-    is_static = type(column.data) is np.ndarray and np.array_equal(column.data, column.data)
-    data = np.unique(column.data, return_inverse=True)[1] if is_static else values.on_device(column)
-    return Value(jnp.asarray(data), column.kind, column.origins)
-
-
 def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     elements = folds.list_(items)
     if is_open(elements):
@@ -139,7 +131,7 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         found = jnp.lexsort([jnp.asarray(column)[flip] for column in reversed(data)])[flip]
         return len(found) - 1 - found if reverse else found
 
-    columns = list(map(_on_device, columns))
+    columns = [Value(values.as_jax(column), Kind.NUMPY, column.origins) for column in columns]
     order = compute(positions, positions, columns, Kind.PYTHON)
     if any(jnp.issubdtype(column.data.dtype, jnp.floating) for column in columns):
         _refuse_if_unordered(compute(_compares_nan, _compares_nan, [order, *columns]))

@@ -15,7 +15,7 @@ from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._lower import types
 from autolax._runtime.core import dispatch, trace_errors, width
-from autolax._runtime.values import dtypes, exact, values
+from autolax._runtime.values import bounds, dtypes, exact, values
 from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -68,6 +68,13 @@ def runs_on_host(args: Sequence[Any], *, gives_a_float: bool = False) -> bool:
     if any(isinstance(x, jax.Array) for x in data):
         return False
     return EnclosingLoops.current().floats_on_host or not (gives_a_float and exact.axes_of(*data))
+
+
+def moved(x: Any) -> Any:
+    """`x`, on the device if it is a number that the host computes."""
+    return (
+        bounds.inherit(Value(values.on_device(x), x.kind), x) if isinstance(values.data_of(x), Exact) else x
+    )
 
 
 def _at_full_width(x: object) -> Any:
