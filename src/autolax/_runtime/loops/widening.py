@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autolax._analysis.intervals import Interval
 from autolax._runtime.core.context import tick
@@ -27,8 +27,8 @@ _USUAL_LENGTH = 2**26
 @dataclass
 class _Assumed:
     bounds: Interval
-    step: int = _SMALL_STEP
-    """How far past an end that lies at `COUNT` or beyond an iteration may go."""
+    steps: list[int] = field(default_factory=lambda: [0, 0])
+    """How far down and how far up an iteration may go. The bounds have room for that on every iteration."""
     is_count: bool = True
 
 
@@ -57,30 +57,31 @@ class Widening:
             is_counter = max(_steps(first, reached)) <= _SMALL_STEP
             self._assumed[key] = _Assumed(first if is_counter else reached)
         assumed = self._assumed[key]
-        self._cover(assumed, reached)
+        are_counts = all(x.eager.counted_since is not None or _may_start_a_count(x) for x in leaves)
+        self._cover(assumed, reached, are_counts=are_counts)
         if self._tighter is not None:
             self._tighter[key] = reached
         eager.bounds, since = assumed.bounds, leaves[0].eager.counted_since
-        are_counts = all(x.eager.counted_since is not None or _may_start_a_count(x) for x in leaves)
         is_count = assumed.is_count and are_counts and not assumed.bounds.within(dtypes.INT32)
         eager.counted_since = (self.began if since is None else since) if is_count else None
 
-    def _cover(self, assumed: _Assumed, reached: Interval) -> None:
+    def _cover(self, assumed: _Assumed, reached: Interval, *, are_counts: bool) -> None:
         ends = [-assumed.bounds.low, assumed.bounds.high]
-        steps, allowed = _steps(assumed.bounds, reached), assumed.step
-        for side, step in enumerate(steps):
-            is_far = ends[side] >= bounds.COUNT.high
+        for side, step in enumerate(_steps(assumed.bounds, reached)):
+            end, allowed = ends[side], assumed.steps[side]
             if step <= 0:
                 continue
-            if not is_far and abs(ends[side] + step - bounds.COUNT.high) <= _SMALL_STEP:
+            if are_counts and step > _SMALL_STEP and abs(end + step - bounds.COUNT.high) <= _SMALL_STEP:
                 ends[side] = bounds.COUNT.high  # It takes the value of another count.
                 continue
             assumed.is_count &= step * min(self.length, _USUAL_LENGTH) <= bounds.START_OF_A_COUNT.high
-            if is_far and step <= allowed:
+            if step <= allowed:
                 continue
-            room = 0 if step <= _SMALL_STEP else step * self.length if allowed == _SMALL_STEP else 2**64
-            ends[side] = max(ends[side], bounds.COUNT.high) + room
-            assumed.step = max(assumed.step, step)
+            if step <= _SMALL_STEP and (are_counts or end <= bounds.COUNT.high // 2):
+                ends[side], assumed.steps[side] = max(end, bounds.COUNT.high), _SMALL_STEP
+            else:
+                room = step * self.length if allowed <= _SMALL_STEP else 2**64
+                ends[side], assumed.steps[side] = max(end, bounds.COUNT.high) + room, step
         assumed.bounds = Interval(-ends[0], ends[1]).intersect(dtypes.INT64)
 
     def narrow(self) -> bool:
@@ -88,8 +89,8 @@ class Widening:
         tighter, self._tighter, changed = self._tighter or {}, None, False
         for key, reached in tighter.items():
             old = self._assumed[key].bounds
-            self._assumed[key].bounds = old.intersect(reached)
-            changed |= self._assumed[key].bounds != old
+            new = self._assumed[key].bounds = old.intersect(reached)
+            changed |= new != old
         return changed
 
 
