@@ -1,8 +1,11 @@
-"""Retrace hints: what the earlier traces of a call have shown about objects that may alias.
+"""Retrace hints: what the earlier traces of a call have shown about objects that may alias, and about slices.
 
 A join makes one copy of two arrays, which is fast, and wrong only if the program goes on to change one
 and read the other. That is found out later, so the call is traced again. The joins to blame then keep
 the objects apart, as a choice. If that is refused too, the static loops to blame are unrolled.
+
+A slice that may overhang is cut short, so that its length is traced. If that is refused, the next trace takes it at
+its full length.
 """
 
 from __future__ import annotations
@@ -58,17 +61,36 @@ class RetraceHints(CallState):
         self._was_optional = self._has_backed_off = False
         self.has_invalidated = False
         """Whether any container has been changed under another name, so that reads need a closer look."""
+        self.cut: set[Site | None] = set()
+        """The lines on which this trace has cut a slice short."""
+        self.refused: set[Site | None] = set()
+        """Those whose slice was then used in a way that needs its full length."""
+        self._at_full_length: set[Site | None] = set()
+
+    def may_cut(self, site: Site | None) -> bool:
+        return self._can_retry and site not in self._at_full_length
 
     def would_keep_apart(self, error: ConversionError) -> bool:
-        """Whether the call will be traced again for `error`, and no loop need be unrolled for it."""
         is_new = isinstance(error, InvalidatedRead) and not error.joins <= self.apart
         return is_new and self._can_retry and not self._has_backed_off
+
+    def would_retry(self, error: ConversionError) -> bool:
+        """Whether the call will be traced again for `error`, and no loop need be unrolled for it."""
+        return bool(self.cut) or self.would_keep_apart(error)
 
     def would_unroll(self, error: InvalidatedRead) -> bool:
         return self._can_retry and not error.loops <= self.unrolled
 
     def learn(self, error: ConversionError) -> bool:
         """Adjust the hints so that the next trace avoids `error`. False if nothing is left to try."""
+        blamed = self.cut & {*self.refused, error._site} or self.cut
+        self.cut, self.refused = set(), set()
+        if (isinstance(error, InvalidatedRead) or not blamed) and self._learn_of_aliases(error):
+            return True
+        self._at_full_length |= blamed
+        return bool(blamed)
+
+    def _learn_of_aliases(self, error: ConversionError) -> bool:
         if isinstance(error, InvalidatedRead):
             is_optional = isinstance(error, OptionalRetrace)
             if is_optional and self.would_unroll(error):

@@ -123,7 +123,7 @@ def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) 
     except host_program.TooLong:
         raise
     except ConversionError as error:
-        if RetraceHints.current().would_keep_apart(error):
+        if RetraceHints.current().would_retry(error):
             raise
         reason, loop.refusal = error._problem, error
         if isinstance(error, CannotTrace) and error._site:

@@ -93,7 +93,12 @@ def sliced(items: Any, key: slice) -> Any:
         length = moving_slices.fixed_length(key, len(items))
         if length is None or key.step is not None or isinstance(items, str):
             return items[key]
-        moving_slices.check_window(key.start, length, len(items))
+        if moving_slices.is_cut_short(key, len(items)):
+            part, count = moving_slices.cut(key, len(items))
+            found = [_at_traced_index(items, (part.start + n) % len(items)) for n in range(length)]
+            options = [(truth(count == n), type(items)(found[:n])) for n in reversed(range(length + 1))]
+            return emission.one_of(options, "this slice")
+        moving_slices.check_fits(key, length, len(items))
         return type(items)(_at_traced_index(items, key.start + n) for n in range(length))
     if not markers.has_span(items):
         return items[key]

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from autolax._runtime.core import trace_errors
-from autolax._runtime.ops import moving_slices, selecting, subscripts
+from autolax._runtime.ops import moving_slices, selecting, selections, subscripts
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import evaluation, exact, singularities, values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.singularities import Derivation
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Value
 
 
 def read(array: Value | Selection, raw_index: object) -> Any:
@@ -24,10 +24,13 @@ def read(array: Value | Selection, raw_index: object) -> Any:
         return resolve(lambda *each: read(array, subscripts.rebuild(index, each)), *leaves)
     if isinstance(array, Selection):
         return selecting.read_within(array, index)
+    # NumPy copies for an index that is an array with no axes, and not for a scalar.
+    copies = not subscripts.is_basic(index) or any(map(evaluation.changes_in_place, index))
+    if any(map(values.is_on_device, (array, *leaves))) or any(map(selections.traced_extents, leaves)):
+        index = subscripts.checked(array, index)
     if selecting.selects(array, index):
         return selecting.read(array, index)
-    # NumPy copies for an index that is an array with no axes, and not for a scalar.
-    if not subscripts.is_basic(index) or any(map(evaluation.changes_in_place, index)):
+    if copies:
         return _read(array, index)
     result = views.view_of(array, lambda of: _read(of, index), index)
     if Derivation.of(array):
@@ -42,15 +45,14 @@ def _read(array: Value, index: subscripts.Index) -> Any:
         return values.fresh(data[0][subscripts.rebuild(index, data[1:])])
     if (window := moving_slices.moving_slice(array, index)) is not None:
         return _read(window.read(), window.rest)
-    on_host = not any(isinstance(x, jax.Array) for x in data)
-    proven = subscripts.check_bounds(array, index, strict=array.kind is Kind.NUMPY and not on_host)
-    if on_host:
+    if not any(isinstance(x, jax.Array) for x in data):
         step = exact.step(lambda of, *rest: np.copy(of[subscripts.rebuild(index, rest)])[()], *data)
         is_bounded = (subscripts.is_integer(x) and exact.bounds_of(x) for x in index)
         if type(data[0]) is np.ndarray and all(is_bounded):
             fixed = Value(step.args[0], array.kind)
-            step.direct, step.cannot_fail = (lambda: subscripts.gather(fixed, index, proven)), proven
+            step.direct = lambda: subscripts.gather(fixed, index)
+            step.cannot_fail = subscripts.is_one_block(array, index)
         return Value(step, array.kind)
     with trace_errors.tracing_errors():
-        result = Value(subscripts.gather(array, index, proven), array.kind, values.origins_of(array, *leaves))
+        result = Value(subscripts.gather(array, index), array.kind, values.origins_of(array, *leaves))
     return values.derived(result, array)

@@ -1,20 +1,25 @@
-"""Slices of fixed length that start at a traced position, such as `x[i : i + 4]`."""
+"""Slices that start at a traced position, such as `x[i : i + 4]` and `x[i:]`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from autolax._runtime.core.context import Unroll
-from autolax._runtime.ops import selections, subscripts
-from autolax._runtime.staging import branches
-from autolax._runtime.staging.conditions import truth
-from autolax._runtime.values import exact, linear, logic, promotion, values
-from autolax._runtime.values.values import Value
+from autolax._analysis.intervals import Interval
+from autolax._errors import ConversionError, current_site
+from autolax._lower import types
+from autolax._runtime.core import width
+from autolax._runtime.core.context import Unroll, here
+from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.ops import conversions, selections, subscripts
+from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, logic, values
+from autolax._runtime.values.values import Kind, Numeric, Value
 
 
 @dataclass(eq=False)
@@ -25,52 +30,52 @@ class MovingSlice:
     axis: int
     start: Value
     rest: subscripts.Index
-    length: int | None = None
-    """None for the whole axis, rotated so that it begins at `start`."""
+    length: int
+    goes_around: bool = False
+    """Whether a block that would overhang is moved inwards, and then rotated so that it begins at `start`."""
     may_be_negative: bool = False
 
+    def _place(self) -> tuple[Any, Any]:
+        """Where the block begins, and by how much it is rotated. None if it is the whole axis, or is not rotated."""
+        start = subscripts.position_for(self.array, self.start)
+        if not self.goes_around:
+            return start, None
+        if self.length == self.array.shape[self.axis]:
+            return None, start
+        first = lax.min(start, start.dtype.type(self.array.shape[self.axis] - self.length))
+        return first, start - first
+
+    def _block(self, data: jax.Array, first: Any) -> jax.Array:
+        return lax.dynamic_slice_in_dim(
+            data, first, self.length, self.axis, allow_negative_indices=self.may_be_negative
+        )
+
     def read(self) -> Value:
-        if self.length is None:
-            block = jnp.roll(subscripts.elements(self.array), -values.on_device(self.start), self.axis)
-        else:
-            data, start = subscripts.elements(self.array), values.on_device(self.start)
-            block = lax.dynamic_slice_in_dim(
-                data, start, self.length, self.axis, allow_negative_indices=self.may_be_negative
-            )
+        block, (first, turn) = subscripts.elements(self.array), self._place()
+        if first is not None:
+            block = self._block(block, first)
+        if turn is not None:
+            block = self._block(lax.concatenate([block, block], self.axis), turn)
         return Value(block, self.array.kind, values.origins_of(self.array, self.start))
 
     def holding(self, block: jax.Array) -> jax.Array:
         """The data of the array, with `block` in place of the slice."""
-        if self.length is None:
-            return jnp.roll(block, values.on_device(self.start), self.axis)
-        data, start = subscripts.elements(self.array), values.on_device(self.start)
+        data, (first, turn) = subscripts.elements(self.array), self._place()
+        if turn is not None:
+            block = self._block(
+                lax.concatenate([block, block], self.axis), turn.dtype.type(self.length) - turn
+            )
+        if first is None:
+            return block
         return lax.dynamic_update_slice_in_dim(
-            data, block, start, self.axis, allow_negative_indices=self.may_be_negative
+            data, block, first, self.axis, allow_negative_indices=self.may_be_negative
         )
 
 
-AROUND = "around"
-"""As the end of a slice: go on from the other end of the axis, until the start is reached again."""
+class Around(NamedTuple):
+    """As the end of a slice: `length` elements, or as many as the axis has. Others fill in for any past its end."""
 
-
-def check_window(start: Value, length: int, size: int) -> bool:
-    """Raise IndexError where a slice overhangs its sequence. Returns whether `start` may be negative."""
-    from_the_end = logic.both(truth(start > -size - 1), truth(start < -length))
-    from_the_start = logic.both(truth(start > -1), truth(start < size - length + 1))
-    fits = logic.either(from_the_start, from_the_end)
-    if values.is_on_host(fits):
-        exact.step(_must_hold, fits.data)
-    elif fits is False and start.is_host:
-        raise Unroll("a slice that depends on its index is cut short", start.data.axis)
-    else:
-        branches.fail_unless(fits, IndexError("a slice with a traced start overhangs its array"))
-    return from_the_end is not False
-
-
-def _must_hold(flag: Any) -> bool:
-    if not flag:
-        raise IndexError
-    return True
+    length: int | None = None
 
 
 def has_slice(raw_index: Any) -> bool:
@@ -78,7 +83,7 @@ def has_slice(raw_index: Any) -> bool:
 
 
 def goes_around(part: object) -> bool:
-    return type(part) is slice and part.stop is AROUND
+    return type(part) is slice and type(part.stop) is Around
 
 
 def fixed_length(part: slice, size: int) -> int | None:
@@ -87,25 +92,125 @@ def fixed_length(part: slice, size: int) -> int | None:
     return length if length is not None and 0 < length <= size and type(step) is int and step > 0 else None
 
 
+def _is_traced(part: slice) -> bool:
+    return any(values.is_dynamic(x) and not x.is_host for x in subscripts.leaves_of([part]))
+
+
 def has_traced_length(part: slice, size: int) -> bool:
-    is_traced = any(values.is_dynamic(x) and not x.is_host for x in subscripts.leaves_of([part]))
-    return is_traced and not goes_around(part) and fixed_length(part, size) is None
+    return _is_traced(part) and not goes_around(part) and fixed_length(part, size) is None
+
+
+def _starts(part: slice, length: int) -> Interval:
+    """Where a slice of fixed length may start. A condition may have narrowed either of its bounds."""
+    starts, stops = (bounds.of(end) or dtypes.INT64 for end in (part.start, part.stop))
+    return starts.intersect(Interval(stops.low - length, stops.high - length))
+
+
+def _fits(part: slice, length: int, size: int) -> bool:
+    starts = _starts(part, length)
+    return starts.within(Interval(0, size - length)) or starts.within(Interval(-size, -length - 1))
+
+
+def is_cut_short(part: slice, size: int) -> bool:
+    """Whether a slice of fixed length may overhang, and no earlier trace has shown that its use needs that length."""
+    length = fixed_length(part, size) if _is_traced(part) and type(size) is int else None
+    return (
+        length is not None
+        and not _fits(part, length, size)
+        and RetraceHints.current().may_cut(current_site())
+    )
+
+
+def cut(part: slice, size: Numeric) -> tuple[slice, Value]:
+    """`part` of `size` elements, as a slice of fixed length that begins with them, and their traced count."""
+    step = 1 if part.step is None else conversions.index(part.step)
+    if type(step) is not int:
+        raise selections.refusal(step)
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    if any(subscripts.is_mask(x) and x.kind is Kind.NUMPY for x in (part.start, part.stop)):
+        raise TypeError("slice indices must be integers or None or have an __index__ method")
+    given = size, part.start, part.stop
+    ends = [x if x is None else conversions.index(subscripts.not_promoted(x)) for x in given]
+    most = (bounds.of(size) or dtypes.INT32).high
+    dtype = dtypes.int_dtype(Interval(0, most + 1))
+
+    def near(end: Any) -> Any:
+        """Any bound that is further out has the same effect."""
+        if type(end) is not Value:
+            return max(min(end, most), -most - 1) if type(end) is int else end
+        data = values.on_device(end)
+        return dtypes.as_integer(data if bounds.fits(end, dtype) else data.clip(-most - 1, most), dtype)
+
+    def measured(size: Any, start: Any, stop: Any) -> tuple[jax.Array, jax.Array]:
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+        with width.users() if dtype == np.int32 else width.wide():
+            start, stop = (
+                default if x is None else jnp.clip(jnp.where(x < 0, x + size, x), low, high)
+                for x, default in zip((start, stop), (low, high) if step > 0 else (high, low), strict=True)
+            )
+            count = jnp.maximum(stop - start if step == 1 else -((start - stop) // step), 0)
+            first = start if step > 0 else start + 1
+        return types.convert(first, dtype, True), types.convert(count, dtype, True)
+
+    # Equal bounds give one count, and so slices that meet need no check of their lengths.
+    key = cut, step, *(linear.of(x) or linear.of(end) for x, end in zip(given, ends, strict=True))
+    first, count = here.scope.remembered(key, lambda: measured(*map(near, ends)))
+    length, origins = fixed_length(part, size) if type(size) is int else None, values.origins_of(*ends)
+    first = evaluation.python_int(first, Interval(0, most), origins)
+    count = evaluation.python_int(count, Interval(0, -(-(length or most) // abs(step))), origins)
+    if length is not None:
+        selections.CutShort(site := current_site()).attach(count)
+        RetraceHints.current().cut.add(site)
+    if step > 0 and part.start is None:
+        return slice(None, None, step), count
+    return slice(first, Around(length), step), count
+
+
+def check_fits(part: slice, length: int, size: int) -> None:
+    """Refuse a slice that is taken at its full length, when the call runs and if it overhangs."""
+    start = part.start
+
+    def check() -> None:
+        from_the_end = logic.both(truth(start > -size - 1), truth(start < -length))
+        from_the_start = logic.both(truth(start > -1), truth(start < size - length + 1))
+        fits = logic.either(from_the_start, from_the_end)
+        if values.is_on_host(fits):
+            exact.step(_must_hold, fits.data)
+        elif fits is False and start.is_host:
+            raise Unroll("a slice that depends on its index is cut short", start.data.axis)
+        else:
+            error = ConversionError(
+                f"this slice overhangs its sequence of {size} items, and its use needs all {length} of its own",
+                f"Python would cut it short. Pad the sequence, or keep the start from 0 to {size - length}.",
+            )
+            raise_if(logic.negate(fits), error)
+
+    if not _fits(part, length, size):
+        subscripts.checked_once((check_fits, linear.of(start), length, size), check)
+
+
+def _must_hold(flag: Any) -> bool:
+    if not flag:
+        raise IndexError
+    return True
 
 
 def moving_slice(array: Value, index: subscripts.Index) -> MovingSlice | None:
     for n, (part, axis) in enumerate(subscripts.with_axes(index, array.ndim)):
         if type(part) is not slice:
             continue
-        rest = (*index[:n], slice(None, None, part.step), *index[n + 1 :])
+        rest, size = (*index[:n], slice(None, None, part.step), *index[n + 1 :]), array.shape[axis]
         dynamic = list(filter(values.is_dynamic, subscripts.leaves_of([part])))
         if goes_around(part):
-            return MovingSlice(array, axis, part.start + (part.step < 0), rest)
+            return MovingSlice(array, axis, part.start, rest, part.stop.length or size, goes_around=True)
         if not dynamic:
             continue
-        if (length := fixed_length(part, array.shape[axis])) is not None:
-            start = part.start if part.start.is_host else promotion.widened(part.start)
-            may_be_negative = check_window(start, length, array.shape[axis])
-            return MovingSlice(array, axis, start, rest, length, may_be_negative)
+        if (length := fixed_length(part, size)) is not None:
+            check_fits(part, length, size)
+            return MovingSlice(
+                array, axis, part.start, rest, length, may_be_negative=_starts(part, length).low < 0
+            )
         if all(x.is_host for x in dynamic):
             raise Unroll("the length of a slice depends on its index", dynamic[0].data.axis)
         raise selections.refusal(*(x for x in dynamic if not x.is_host))

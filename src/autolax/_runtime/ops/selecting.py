@@ -7,16 +7,14 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from autolax._runtime.core import dispatch
-from autolax._runtime.core.context import here
+from autolax._runtime.core import dispatch, width
 from autolax._runtime.ops import conversions, moving_slices, selections, subscripts, text
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import dtypes, linear, values
-from autolax._runtime.values.values import Kind, Numeric, Value
+from autolax._runtime.values import values
+from autolax._runtime.values.values import Kind, Value
 
 _ALL = slice(None)
 
@@ -27,10 +25,12 @@ def _is_traced_mask(part: object) -> bool:
 
 def selects(array: Value, index: Sequence[Any]) -> bool:
     """Whether the shape of `array[index]` is traced."""
+    is_basic = subscripts.is_basic(index)
     return any(
         type(part) is Selection
         or _is_traced_mask(part)
         or (type(part) is slice and moving_slices.has_traced_length(part, array.shape[axis]))
+        or (type(part) is slice and is_basic and moving_slices.is_cut_short(part, array.shape[axis]))
         for part, axis in subscripts.with_axes(index, array.ndim)
     )
 
@@ -94,45 +94,15 @@ def _basic(array: Value | Selection, index: Index, *, storing: bool) -> Any:
                 size = selections.whole_of(array).shape[axis]
                 if extent is not None:
                     array = selections.packed(array, axis)
-                    part, extent = _cut(part, array.extents[axis])
-                elif moving_slices.has_traced_length(part, size):
-                    part, extent = _cut(part, size)
+                    part, extent = moving_slices.cut(part, array.extents[axis])
+                elif moving_slices.has_traced_length(part, size) or moving_slices.is_cut_short(part, size):
+                    part, extent = moving_slices.cut(part, size)
             parts.append(part)
             extents.append(extent)
     # Taking the row first keeps a store into it from moving the other rows.
     leading = next((n for n, part in enumerate(parts) if not subscripts.is_integer(part)), len(parts))
     whole = selections.whole_of(array)[*parts[:leading]] if leading else selections.whole_of(array)
     return selections.selection(whole[*parts[leading:]] if extents else whole, extents)
-
-
-def _cut(part: slice, size: Numeric) -> tuple[slice, Value]:
-    """`part` of `size` elements, as a slice of fixed length that begins with them, and their traced count."""
-    step = 1 if part.step is None else conversions.index(part.step)
-    if type(step) is not int:
-        raise selections.refusal(step)
-    if not step:
-        raise ValueError("slice step cannot be zero")
-    if any(subscripts.is_mask(x) and x.kind is Kind.NUMPY for x in (part.start, part.stop)):
-        raise TypeError("slice indices must be integers or None or have an __index__ method")
-
-    def measured(size: ArrayLike, start: Any, stop: Any) -> Any:
-        low, high = (0, size) if step > 0 else (-1, size - 1)
-        start, stop = (
-            default if x is None else jnp.clip(jnp.where(x < 0, x + size, x), low, high)
-            for x, default in zip((start, stop), (low, high) if step > 0 else (high, low), strict=True)
-        )
-        return tuple(map(dtypes.as_python, (jnp.asarray(start), jnp.maximum(-((start - stop) // step), 0))))
-
-    given = size, part.start, part.stop
-    bounds = [x if x is None else conversions.index(subscripts.not_promoted(x)) for x in given]
-    bounds = [max(min(x, 2**31 - 1), 1 - 2**31) if type(x) is int else x for x in bounds]
-    # Equal bounds give one count, and so slices that meet need no check of their lengths.
-    key = _cut, step, *(linear.of(x) or linear.of(bound) for x, bound in zip(given, bounds, strict=True))
-    found = here.scope.remembered(key, lambda: measured(*map(values.on_device, bounds)))
-    start, count = (Value(x, Kind.PYTHON, values.origins_of(*bounds)) for x in found)
-    if step > 0 and part.start is None:
-        return slice(None, None, step), count
-    return slice(start, moving_slices.AROUND, step), count
 
 
 def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
@@ -146,10 +116,18 @@ def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
     is_lenient = array.whole.kind is Kind.JAX and not storing
     message = text.deferred(subscripts.out_of_bounds, index, axis, count)
     raise_if(count == 0 if is_lenient else (rank < 0) | (rank >= count), IndexError(message))
-    rank = dispatch.call_numeric(np.clip, rank, 0, count - 1) if is_lenient else rank
+    if is_lenient:
+        given, last = (subscripts.position_for(array.whole, x) for x in (rank, count - 1))
+        rank = Value(width.as_users(jnp.clip, given, 0, last), Kind.NUMPY, values.origins_of(rank, count))
     if not array.whole.shape[axis]:
         raise IndexError(message)
-    return (extent.cumsum() > rank).argmax() if extent.shape else rank
+    if extent.shape:
+        rank = subscripts.position_for(array.whole, rank)
+        with subscripts.in_width_of(array.whole):
+            rank = Value(
+                jnp.argmax(extent.data.cumsum() > rank), Kind.NUMPY, values.origins_of(extent, index)
+            )
+    return subscripts.trusted(rank, array.whole.shape[axis])
 
 
 # Masks, and selections of positions.
@@ -217,27 +195,35 @@ def _gathered(array: Value, index: Index) -> tuple[Selection, Callable[[], Index
         traced = filter(values.is_dynamic, subscripts.leaves_of(parts))
         raise selections.refusal(*(extent for x in traced for extent in selections.traced_extents(x) or [x]))
     positions, extents = selections.aligned(*arrays)
+    axes = subscripts.axes_of(parts, array.ndim)
     for n, position in zip(at, positions, strict=True):
+        size = array.shape[axes[n]]
+        if subscripts.lies_within(selections.whole_of(parts[n]), 0, size - 1):
+            position = subscripts.trusted(position, size)
+        elif type(parts[n]) is Selection and array.kind is Kind.NUMPY:
+            # What is not selected must not fail the check.
+            position = selections.filled(Selection(position, extents[-position.ndim :]), 0)
         parts[n] = position
     if selects(array, parts):
         raise selections.refusal(*extents)
-    axes, whole = subscripts.axes_of(parts, array.ndim), array[*parts]
+    whole = array[*parts]
     # As in NumPy, index arrays that are not neighbours put their axes first.
     before = axes[at[0]] + sum(p is None for p in parts[: at[0]]) if at[-1] - at[0] < len(at) else 0
 
     def places() -> Index:
         # JAX drops a store that is out of bounds.
-        first = subscripts.for_jax([parts[at[0]]])[0]
+        first, size = subscripts.position_for(array, parts[at[0]]), array.shape[axes[at[0]]]
         shape = np.broadcast_shapes(*(dispatch.call_numeric(np.shape, x) for x in positions))
-        dropped = jnp.where(selections.inside(extents, shape), first, array.shape[axes[at[0]]])
-        return (*parts[: at[0]], Value(dropped, Kind.NUMPY), *parts[at[0] + 1 :])
+        with subscripts.in_width_of(array):
+            dropped = Value(jnp.where(selections.inside(extents, shape), first, size), Kind.NUMPY)
+        return (*parts[: at[0]], subscripts.trusted(dropped, size), *parts[at[0] + 1 :])
 
     after = whole.ndim - before - len(extents)
     return Selection(whole, [*[None] * before, *extents, *[None] * after]), places
 
 
 def _write_under_mask(array: Value, index: Index, at: int, new: object) -> None:
-    mask, old = index[at], values.as_jax(array)
+    mask, old = index[at], subscripts.elements(array)
     axis = subscripts.axes_of(index, old.ndim)[at]
     _check_shape(array, mask, axis)
     trailing = old.shape[axis + mask.ndim :]

@@ -9,25 +9,35 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autolax._errors import ConversionError, current_site
-from autolax._runtime.core import dispatch
+from autolax._analysis.intervals import Interval
+from autolax._errors import ConversionError, Site, current_site
+from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.context import Unroll, because, here
 from autolax._runtime.core.nodes import Children, Composite
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, Indexed, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import conversions
+from autolax._runtime.ops import subscripts
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import choices, evaluation, values, views
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Analysis, Kind, Value
 
 Extent = Any
 """What is selected along one axis: None for all, a traced int for that many from the start, or a mask."""
+
+
+@dataclass(slots=True)
+class CutShort(Analysis):
+    """Attached to the length of a slice such as `a[i : i + 4]`, which is traced only because it may overhang."""
+
+    site: Site | None
 
 
 class Selection(StandIn, Composite):
@@ -84,7 +94,11 @@ class Selection(StandIn, Composite):
 
     def _indexed(self) -> Indexed:
         rows = packed(self, 0)
-        return Indexed(rows._length(), lambda n: selection(rows.whole[n], rows.extents[1:]), (rows,))
+
+        def item(n: Any) -> Any:
+            return selection(rows.whole[subscripts.trusted(n, len(rows.whole))], rows.extents[1:])
+
+        return Indexed(rows._length(), item, (rows,))
 
     def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
         return dispatch.call_on_selection(self, call, function, *args, **kwargs)
@@ -137,6 +151,7 @@ _LINEAR = frozenset({operator.add, operator.sub, operator.neg, *COMPARISONS.valu
 
 
 def refusal(*extents: Extent) -> BaseException:
+    RetraceHints.current().refused.update(cut.site for cut in map(CutShort.of, extents) if cut)
     extent = next(each for each in extents if each is not None)
     if values.is_on_host(extent):
         return Unroll("a mask depends on its index", extent.data.axis)
@@ -170,16 +185,20 @@ def traced_extents(x: object) -> list[Value]:
 
 
 def count_of(extent: Value) -> Any:
-    return conversions.int_(extent.sum()) if extent.shape else extent
+    if not extent.shape:
+        return extent
+    return evaluation.python_int(
+        width.as_users(jnp.sum, extent.data), Interval(0, len(extent)), extent.origins
+    )
 
 
 def inside(extents: Sequence[Extent], shape: Sequence[int]) -> Any:
     """Whether each element of an array of this shape is selected, ready to be broadcast."""
-    masks = [
-        (extent.data if extent.shape else jnp.arange(size) < extent.data).reshape(-1, *[1] * later)
-        for later, (extent, size) in enumerate(zip(extents[::-1], shape[::-1], strict=False))
-        if extent is not None
-    ]
+    masks = []
+    for later, (extent, size) in enumerate(zip(extents[::-1], shape[::-1], strict=False)):
+        if extent is not None:
+            mask = extent.data if extent.shape else jnp.arange(size, dtype=extent.data.dtype) < extent.data
+            masks.append(mask.reshape(-1, *[1] * later))
     return functools.reduce(operator.and_, masks) if masks else True
 
 
@@ -197,9 +216,11 @@ def packed(x: Any, axis: int) -> Any:
     mask = extents_of(x)[axis]
     if mask is None or not mask.shape:
         return x
-    so_far, places = jnp.cumsum(mask.data), jnp.arange(len(mask))
-    ranks = jnp.where(mask.data, so_far - 1, so_far[-1:] + places - so_far)
-    order = Value(places.at[ranks].set(places, unique_indices=True), Kind.NUMPY, mask.origins)
+    with width.users():
+        so_far, places = jnp.cumsum(mask.data), jnp.arange(len(mask))
+        ranks = jnp.where(mask.data, so_far - 1, so_far[-1:] + places - so_far)
+        order = places.at[ranks].set(places, unique_indices=True)
+    order = subscripts.trusted(Value(order, Kind.NUMPY, mask.origins), len(mask))
     whole = views.view_of(x.whole, lambda of: of[*[slice(None)] * axis, order])
     return Selection(whole, (*x.extents[:axis], count_of(mask), *x.extents[axis + 1 :]))
 
@@ -218,8 +239,11 @@ def fitted(x: Any, axis: int, extent: Extent, size: int) -> Any:
         return x
     x = packed(x, axis % x.ndim)
     raise_if(x.length_of(axis) != count_of(extent), _unequal(own))
-    ranks = jnp.cumsum(extent.data) - 1 if extent.shape else jnp.arange(size)
-    data = jnp.take(values.on_device(x.whole), ranks, axis, mode="clip")
+    data = subscripts.elements(x.whole)
+    with subscripts.in_width_of(x.whole):
+        data = jnp.take(
+            data, jnp.cumsum(extent.data) - 1 if extent.shape else jnp.arange(size), axis, mode="clip"
+        )
     extents = list(x.extents)
     extents[axis] = extent
     return Selection(Value(data, x.whole.kind, x.whole.origins), extents)
@@ -282,7 +306,7 @@ def assign(target: Selection | Value, new: object) -> None:
     """`target[...] = new`."""
     if not isinstance(target, Selection):
         return dispatch.write_array(target, ..., new)
-    old = values.as_jax(target.whole)
+    old = subscripts.elements(target.whole)
     everywhere = Value(old, target.whole.kind)
     dispatch.write_array(everywhere, ..., as_stored(target, new))
     data = jnp.where(inside(target.extents, old.shape), everywhere.data, old)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import jax
@@ -10,16 +11,18 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 
+from autolax._analysis import intervals
 from autolax._lower import types
-from autolax._runtime.core import trace_errors
+from autolax._runtime.core import trace_errors, walk
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap import aliases, opaque, snapshots
-from autolax._runtime.ops import moving_slices, selecting, selections, subscripts
+from autolax._runtime.ops import moving_slices, selecting, selections, subscripts, text
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
 from autolax._runtime.staging import failures
+from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import dtypes, evaluation, exact, markers, values
+from autolax._runtime.values import bounds, dtypes, evaluation, exact, markers, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
@@ -33,19 +36,25 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
         return
     if isinstance(array, Selection):
         return selecting.write_within(array, index, new)
-    if isinstance(new, (list, tuple, range)) or markers.has_span(new):
-        new = evaluation.as_array(new)
     if array.kind is Kind.PYTHON:
         number = dtypes.python_type(array.dtype)
         raise TypeError(f"'{number.__name__}' object does not support item assignment")
+    if type(array.data) is np.ndarray and not array.data.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    numbers = walk.leaves(new, (list, tuple)) if isinstance(new, (list, tuple)) else ()
+    if isinstance(new, (list, tuple, range)) or markers.has_span(new):
+        new = evaluation.as_array(new)
     data = [values.data_of(x) for x in (array, new, *leaves)]
-    if any(isinstance(x, (jax.Array, Selection)) for x in data) and selecting.selects(array, index):
-        return selecting.write(array, index, new)
+    if any(isinstance(x, (jax.Array, Selection)) for x in data):
+        index = subscripts.checked(array, index, storing=True)
+        for number in numbers:
+            _check_conversion(array, number, ())
+        new = _converted(array, new, index)
+        if selecting.selects(array, index):
+            return selecting.write(array, index, new)
     if extents := selections.traced_extents(new):
         raise selections.refusal(*extents)
     base, view = array.base, array.window
-    if type(array.data) is np.ndarray and not array.data.flags.writeable:
-        raise ValueError("assignment destination is read-only")
     aliases.will_change(base)
     if not any(isinstance(x, (jax.Array, Exact)) for x in data):
         opaque.check_store(data[0])
@@ -73,7 +82,8 @@ def _positions(view: values.View) -> Index:
     flat = view.take(Value(np.arange(int(np.prod(shape))).reshape(shape), Kind.NUMPY))
     if not values.is_on_device(flat):
         return np.unravel_index(values.data_of(flat), shape)
-    return tuple(Value(part, flat.kind) for part in jnp.unravel_index(flat.data, shape))
+    parts = jnp.unravel_index(flat.data, shape)
+    return tuple(subscripts.trusted(Value(x, Kind.NUMPY), size) for x, size in zip(parts, shape, strict=True))
 
 
 def _updated(array: Value, index: Index, new: object, where: Flag = True) -> Any:
@@ -90,24 +100,25 @@ def _updated(array: Value, index: Index, new: object, where: Flag = True) -> Any
         return exact.step(stored, *data, samples=samples) if exact.axes_of(*data) else stored(*data)
     if (window := moving_slices.moving_slice(array, index)) is not None:
         return window.holding(_updated(window.read(), window.rest, new, where))
-    proven = subscripts.check_bounds(array, index, strict=True)
     with trace_errors.tracing_errors():
         old = subscripts.elements(array)
-        item = _converted(new, old.dtype)
+        item = _item(new, old.dtype)
         if where is not True:
-            kept = subscripts.gather(array, index, proven)
+            kept = subscripts.gather(array, index)
             item = jnp.where(values.on_device(where), _broadcast(item, kept.shape), kept)
         if len(index) == 1 and index[0] is ...:
             return _broadcast(item, old.shape)
         if item.ndim and not array.stored and isinstance(data[1], Tracer):
             # XLA's CPU back end (JAX 0.12.1) can overwrite a row of a gather's result while still reading it.
             item = lax.optimization_barrier(item)
-        if proven and subscripts.is_one_block(array, index):
+        if subscripts.is_one_block(array, index):
             shape = old.shape[len(index) :]
             block = _broadcast(item, shape).reshape((1,) * len(index) + shape)
             corner = subscripts.corner(array, index)
             return lax.dynamic_update_slice(old, block, corner, allow_negative_indices=False)
-        return old.at[subscripts.for_jax(index)].set(item)
+        index = subscripts.for_jax(array, index)
+        with subscripts.in_width_of(array):
+            return old.at[index].set(item)
 
 
 def _broadcast(item: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -117,10 +128,66 @@ def _broadcast(item: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return jnp.broadcast_to(item, shape)
 
 
-def _converted(new: object, dtype: Any) -> Any:
-    """`new` in the dtype of the array that it is stored into."""
+def _item(new: object, dtype: Any) -> Any:
     if jnp.issubdtype(dtype, jax.dtypes.extended):
         return values.on_device(new)
     if type(new) is not Value and not values.is_array(new):
         return jnp.asarray(np.array(new, dtype))
+    if values.is_on_host(new) and not values.is_dynamic(new):
+        return jnp.asarray(np.array(new.data).astype(dtype))
     return types.convert(values.on_device(new), dtype, False)
+
+
+def _converted(array: Value, new: Any, index: Index) -> Any:
+    """A number in the dtype of the array of integers that it is stored into, with NumPy's errors."""
+    dtype = array.held.dtype
+    if not values.is_scalar(new) or values.number_type(array) is not int or values.dtype_of(new) == dtype:
+        return new
+    _check_conversion(array, new, index)
+    if type(new) is not Value:
+        return np.array(new).astype(dtype)[()] if isinstance(new, np.generic) else dtype.type(new)
+    return Value(_item(new, dtype), Kind.NUMPY, new.origins)
+
+
+def _check_conversion(array: Value, number: Any, index: Index) -> None:
+    """Raise where NumPy converts `number` by way of a Python int, and that fails. It casts any other silently."""
+    dtype, kind, of = array.held.dtype, values.kind_of(number), values.number_type(number)
+    if values.number_type(array) is not int or not values.is_scalar(number) or bounds.fits(number, dtype):
+        return
+    if array.kind is Kind.JAX:
+        is_checked = kind is Kind.PYTHON and (of is int or not values.is_dynamic(number))
+    elif kind is Kind.NUMPY:
+        is_checked = (
+            dtype.kind == "i" and subscripts.is_basic(index) and not evaluation.changes_in_place(number)
+        )
+    else:
+        is_checked = kind is Kind.PYTHON or (
+            all(map(subscripts.is_integer, index)) and len(index) in (0, array.ndim)
+        )
+    if not is_checked or of is complex:
+        return
+    if not values.is_on_device(number):
+        on_host = exact.step if values.is_dynamic(number) else operator.call
+        return on_host(_as_element, values.data_of(number), dtype)
+    room, data = intervals.of_dtype(dtype), values.as_jax(number)
+    if of is int:
+        room = room.intersect(intervals.of_dtype(data.dtype))
+        outside = (data < data.dtype.type(room.low)) | (data > data.dtype.type(room.high))
+    elif (known := bounds.of_real(number)) and known.within(room):
+        return
+    else:
+        data = jnp.trunc(data.astype(np.promote_types(data.dtype, np.float32)))
+        raise_if(Value(jnp.isnan(data), Kind.PYTHON), ValueError("cannot convert float NaN to integer"))
+        outside = (data < float(room.low)) | (data >= float(room.high + 1))
+    raise_if(Value(outside, Kind.PYTHON), OverflowError(text.deferred(_why_too_large, number, dtype.name)))
+
+
+def _as_element(number: Any, dtype: Any) -> Any:
+    return np.array(int(number), dtype)[()]
+
+
+def _why_too_large(number: Any, dtype: str) -> str:
+    try:
+        return str(_as_element(number, dtype))
+    except (OverflowError, ValueError) as error:
+        return str(error)

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
-from autolax._lower import types
-from autolax._runtime.values import dtypes, evaluation, exact, promotion, values
-from autolax._runtime.values.evaluation import compute
-from autolax._runtime.values.values import Value
+from autolax._runtime.core import width
+from autolax._runtime.core.context import here
+from autolax._runtime.core.nodes import Same
+from autolax._runtime.heap.lifetimes import TryBlocks
+from autolax._runtime.ops import text
+from autolax._runtime.staging.conditions import raise_if
+from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, values
+from autolax._runtime.values.values import Kind, Value
 
+T = TypeVar("T")
 Index = tuple[Any, ...]
 """The parts of a subscript, as `parts_of` gives them."""
 
@@ -77,7 +84,7 @@ def is_basic(index: Sequence[Any]) -> bool:
 def axes_of(index: Sequence[Any], ndim: int) -> list[int]:
     """The first axis that each part of `index` applies to."""
     widths = [0 if p is None or p is ... or type(p) is bool else p.ndim if is_mask(p) else 1 for p in index]
-    widths = [ndim - sum(widths) if p is ... else width for p, width in zip(index, widths, strict=True)]
+    widths = [ndim - sum(widths) if p is ... else own for p, own in zip(index, widths, strict=True)]
     if sum(widths) > ndim:
         raise IndexError(
             f"too many indices for array: array is {ndim}-dimensional, but {sum(widths)} were indexed"
@@ -89,60 +96,128 @@ def with_axes(index: Sequence[Any], ndim: int) -> Iterator[tuple[Any, int]]:
     return zip(index, axes_of(index, ndim), strict=True)
 
 
-def is_one_block(array: Value, index: Sequence[Any]) -> bool:
-    """Whether `lax.dynamic_slice` can serve: the index is all integers, and no dimension is symbolic."""
-    return all(map(is_integer, index)) and all(type(n) is int for n in array.shape)
+# Bounds.
 
 
 def out_of_bounds(index: int, axis: int, size: int) -> str:
     return f"index {index} is out of bounds for axis {axis} with size {size}"
 
 
-def _in_range(index: int, size: int, axis: int) -> bool:
-    if not -size <= index < size:
-        raise IndexError(out_of_bounds(index, axis, size))
+def lies_within(part: object, low: int, high: int) -> bool:
+    """Whether an integer, or each of an array of them, is known to lie from `low` to `high`."""
+    return (known := bounds.of_items(part)) is not None and known.within(Interval(low, high))
+
+
+def trusted(part: Any, size: int) -> Any:
+    """`part`, which needs no check: wherever its use has any effect, it lies in `range(size)`."""
+    if not values.is_on_device(part):
+        return part
+    position = Value(part.data, Kind.NUMPY, part.origins)
+    position.eager.bounds = Interval(0, max(size - 1, 0))
+    return position
+
+
+def checked_once(key: Hashable, check: Callable[[], T]) -> T:
+    """`check()`, unless it has been made on this path, and no `try` can have caught its failure since."""
+    return here.scope.remembered((key, *TryBlocks.current().observers), check)
+
+
+def checked(array: Value, index: Sequence[Any], *, storing: bool = False) -> Index:
+    """`index`, with NumPy's IndexError where it is out of bounds. Its traced integers then count from the start."""
+    parts, axes = list(index), axes_of(index, array.ndim)
+    # NumPy looks at the integers first, and then at the arrays of them.
+    for n in sorted(range(len(parts)), key=lambda n: values.has_axes(parts[n])):
+        part = parts[n]
+        if values.number_type(part) is not int or type(size := array.shape[axes[n]]) is not int:
+            continue
+        if lies_within(part, 0, size - 1) or 0 in getattr(part, "shape", ()):
+            continue
+        if values.is_on_device(part) and values.is_dynamic(part):
+            parts[n] = _position(part, axes[n], size) if array.kind is Kind.NUMPY else part
+        elif (array.kind is Kind.NUMPY or (storing and is_integer(part))) and not lies_within(
+            part, -size, size - 1
+        ):
+            on_host = exact.step if values.is_dynamic(part) else operator.call
+            on_host(_check_on_host, values.data_of(part), axes[n], size)
+    return tuple(parts)
+
+
+def _check_on_host(index: Any, axis: int, size: int) -> bool:
+    for outside in np.extract(np.less(index, -size) | np.greater_equal(index, size), index):
+        raise IndexError(out_of_bounds(outside, axis, size))
     return True
 
 
-def check_bounds(array: Value, index: Sequence[Any], strict: bool) -> bool:
-    """Whether each integer in `index` is known to lie in `range(size)` for its axis.
+def _position(part: Value, axis: int, size: int) -> Any:
+    def check() -> Any:
+        given = dtypes.as_integer(
+            part.data, np.promote_types(_signed(part), dtypes.int_dtype(Interval(0, size)))
+        )
+        data = given if lies_within(part, 0, 2**64) else jnp.where(given < 0, given + size, given)
+        if not lies_within(part, -size, size - 1):
+            # As an unsigned number, a position that is still negative is too large.
+            outside = data.astype(f"uint{8 * data.dtype.itemsize}") >= size
+            first = Value(given.ravel()[outside.argmax()], Kind.NUMPY) if part.shape else part
+            error = IndexError(text.deferred(out_of_bounds, first, axis, size))
+            raise_if(
+                not size or Value(outside.any() if part.shape else outside, Kind.PYTHON, part.origins), error
+            )
+        return trusted(Value(data, Kind.NUMPY, part.origins), size)
 
-    If `strict`, those that the host computes raise NumPy's IndexError when they are out of bounds.
-    """
-    proven = True
-    for part, axis in with_axes(index, array.ndim):
-        if not is_integer(part):
-            continue
-        data, size = values.data_of(part), array.shape[axis]
-        if type(size) is not int:
-            proven = False
-            continue
-        is_static = isinstance(data, (int, np.integer))
-        bounds = Interval(int(data), int(data)) if is_static else exact.bounds_of(data)
-        proven &= bounds is not None and bounds.within(Interval(0, size - 1))
-        is_in_range = bounds and bounds.within(Interval(-size, size - 1))
-        if strict and not is_in_range and not isinstance(data, jax.Array):
-            compute(_in_range, _in_range, [part, size, axis])
-    return proven
+    return checked_once((_position, linear.of(part) or Same(part.data), values.dtype_of(part), size), check)
 
 
-def for_jax(index: Sequence[Any]) -> Index:
-    def leaf(x: object, in_slice: bool) -> Any:
+def _signed(part: Value) -> np.dtype[Any]:
+    return dtypes.int_dtype(intervals.of_dtype(values.dtype_of(part)))
+
+
+def is_one_block(array: Value, index: Sequence[Any]) -> bool:
+    """Whether `lax.dynamic_slice` can serve: the index is all integers that are known to be in range."""
+    if not all(map(is_integer, index)) or not all(type(n) is int for n in array.shape):
+        return False
+    return all(lies_within(part, 0, size - 1) for part, size in zip(index, array.shape, strict=False))
+
+
+# What JAX is handed.
+
+
+def in_width_of(array: Value) -> contextlib.AbstractContextManager[None]:
+    """Around JAX's indexing, which otherwise makes positions of 64 bits for any array."""
+    return width.users() if array.kind is Kind.JAX else contextlib.nullcontext()
+
+
+def position_for(array: Value, part: Any) -> Any:
+    """The data of an integer, or an array of them. One that is too wide for a JAX array stays out of its range."""
+    data = values.on_device(part)
+    if not hasattr(data, "dtype"):
+        return data
+    if (
+        data.dtype.itemsize < 4
+    ):  # JAX adds the length of the axis to a negative index, in the index's own dtype.
+        return data.astype(np.int32)
+    if array.kind is not Kind.JAX or width.jax_dtype(data.dtype) == data.dtype:
+        return data
+    if not bounds.fits(part, np.int32):
+        data = data.clip(0 if data.dtype.kind == "u" else dtypes.INT32.low, dtypes.INT32.high)
+    return data.astype(np.int32)
+
+
+def for_jax(array: Value, index: Sequence[Any]) -> Index:
+    def part(x: Any) -> Any:
+        if type(x) is slice:
+            return slice(*(operator.index(end) if values.is_numeric(end) else end for end in leaves_of([x])))
         if type(x) is not Value:
             return int(x) if isinstance(x, np.integer) else x
-        if in_slice:
-            return operator.index(x)
-        # JAX adds the length of the axis to a negative index, in the index's own dtype.
-        return x.data if is_mask(x) and not values.is_dynamic(x) else promotion.widened(values.on_device(x))
+        return position_for(array, x) if values.number_type(x) is int else x.data
 
-    return tuple(
-        slice(*(leaf(x, True) for x in leaves_of([p]))) if type(p) is slice else leaf(p, False) for p in index
-    )
+    return tuple(map(part, index))
 
 
 def corner(array: Value, index: Sequence[Any]) -> list[Any]:
-    starts, dtype = [*for_jax(index), *[0] * (array.ndim - len(index))], dtypes.int_dtype()
-    return [types.convert(x, dtype, False) if hasattr(x, "dtype") else dtype.type(x) for x in starts]
+    starts = [*for_jax(array, index), *[0] * (array.ndim - len(index))]
+    is_wide = any(x.dtype.itemsize > 4 for x in starts if hasattr(x, "dtype"))
+    dtype = dtypes.int_dtype(None if is_wide else Interval(0, max(array.shape)))
+    return [dtypes.as_integer(x, dtype) if hasattr(x, "dtype") else dtype.type(x) for x in starts]
 
 
 def elements(array: Value) -> jax.Array:
@@ -150,13 +225,15 @@ def elements(array: Value) -> jax.Array:
     return jnp.asarray(values.transferable(array.data))
 
 
-def gather(array: Value, index: Sequence[Any], proven: bool) -> jax.Array:
+def gather(array: Value, index: Sequence[Any]) -> jax.Array:
     data = elements(array)
-    if proven and is_one_block(array, index) and any(map(values.is_dynamic, index)):
+    if is_one_block(array, index) and any(map(values.is_dynamic, index)):
         sizes = (1,) * len(index) + array.shape[len(index) :]
         block = lax.dynamic_slice(data, corner(array, index), sizes, allow_negative_indices=False)
         return lax.squeeze(block, range(len(index)))
-    return data[for_jax(index)]
+    index = for_jax(array, index)
+    with in_width_of(array):
+        return data[index]
 
 
 def r_(*parts: Any) -> Any:

@@ -105,7 +105,7 @@ def _with_strides(array: Value) -> Any:
 
     def untraced(part: Any) -> Any:
         if moving_slices.goes_around(part):
-            return slice(None, None, part.step)
+            return slice(None, part.stop.length, part.step)
         if type(part) is slice and values.boxes_among((part.start, part.stop)):
             length = linear.difference(part.stop, part.start)
             return part if length is None else slice(0, length, part.step)
