@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autolax._runtime.ops import indexing
+from autolax._runtime.ops import indexing, subscripts
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, Value
 
@@ -63,6 +63,6 @@ def attach(view: Value, owner: Value, first: Any, steps: tuple[int, ...]) -> Non
     def take(of: Value) -> Any:
         grids = np.indices(view.shape, sparse=True)
         places = sum((grid * step for grid, step in zip(grids, steps, strict=True)), first)
-        return indexing.read(of.reshape(-1), Value(places, Kind.NUMPY))
+        return indexing.read(of.reshape(-1), subscripts.trusted(Value(places, Kind.NUMPY), of.size))
 
     view.window = values.View(owner, take)

@@ -112,7 +112,7 @@ class Exporter(materialising.Materialiser):
         for box, held, _ in arguments.arrays.values():
             is_numpy = box.kind is Kind.NUMPY
             if box.held is not held and id(held) in arguments.seen and id(held) not in outer.seen:
-                stored += [(held, values.on_device(box))] if is_numpy else []
+                stored += [(held, box)] if is_numpy else []
             elif box.held is not held and (is_numpy or here.scope.parent):
                 raise outer_state.refusal(box, outer.name_of(held), self.site)
         return stored

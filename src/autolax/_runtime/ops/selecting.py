@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from autolax._runtime.core import dispatch, width
+from autolax._runtime.core import dispatch
 from autolax._runtime.ops import conversions, moving_slices, selections, subscripts, text
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
@@ -110,24 +110,20 @@ def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
     extent = selections.extents_of(array)[axis]
     if extent is None:
         return index
-    count, index = selections.count_of(extent), conversions.index(index)
-    rank = (count + index if index < 0 else index) if type(index) is int else index + (index < 0) * count
-    # JAX reads the nearest element, if there is one.
-    is_lenient = array.whole.kind is Kind.JAX and not storing
-    message = text.deferred(subscripts.out_of_bounds, index, axis, count)
-    raise_if(count == 0 if is_lenient else (rank < 0) | (rank >= count), IndexError(message))
-    if is_lenient:
-        given, last = (subscripts.position_for(array.whole, x) for x in (rank, count - 1))
-        rank = Value(width.as_users(jnp.clip, given, 0, last), Kind.NUMPY, values.origins_of(rank, count))
-    if not array.whole.shape[axis]:
-        raise IndexError(message)
-    if extent.shape:
-        rank = subscripts.position_for(array.whole, rank)
-        with subscripts.in_width_of(array.whole):
-            rank = Value(
-                jnp.argmax(extent.data.cumsum() > rank), Kind.NUMPY, values.origins_of(extent, index)
-            )
-    return subscripts.trusted(rank, array.whole.shape[axis])
+    whole, count, index = array.whole, selections.count_of(extent), conversions.index(index)
+    error = IndexError(text.deferred(subscripts.out_of_bounds, index, axis, count))
+    if not whole.shape[axis]:
+        raise error
+    given, size = (subscripts.position_for(whole, x) for x in (index, count))
+    with subscripts.in_width_of(whole):
+        rank = jnp.where(given < 0, given + size, given)
+        outside = (rank < 0) | (rank >= size)
+        if whole.kind is Kind.JAX and not storing:  # JAX reads the nearest element, if there is one.
+            rank, outside = jnp.clip(rank, 0, size - 1), size == 0
+        place = jnp.argmax(extent.data.cumsum() > rank) if extent.shape else rank
+    origins = values.origins_of(extent, index)
+    raise_if(Value(outside, Kind.PYTHON, origins), error)
+    return subscripts.trusted(Value(place, Kind.NUMPY, origins), whole.shape[axis])
 
 
 # Masks, and selections of positions.
