@@ -56,7 +56,8 @@ def _sample(x: Any, is_small: bool = True) -> Any:
         return values.dummy(x)
     shape = [n if not is_small or (type(n) is int and n < _SMALL) else _SMALL for n in x.shape]
     dtype = values.dtype_of(x)
-    return np.broadcast_to(np.eye(*shape[-2:], dtype=dtype) if shape[1:] else np.ones((), dtype), shape)
+    sample = np.broadcast_to(np.eye(*shape[-2:], dtype=dtype) if shape[1:] else np.ones((), dtype), shape)
+    return sample.tolist() if x.kind is Kind.PYTHON else sample
 
 
 def _eager_results(on_host: Callable[..., Any], leaves: Sequence[Any]) -> list[Any]:

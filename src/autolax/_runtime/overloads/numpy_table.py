@@ -212,7 +212,8 @@ _DIFFERENT: dict[str, Overload] = {
     # A sorted array is one of the partitions that NumPy may give.
     "numpy.partition": lambda a, kth, axis=-1: jnp.sort(a, axis),
     "numpy.argpartition": lambda a, kth, axis=-1: jnp.argsort(a, axis),
-    "numpy.bincount": lambda x, weights=None, *, minlength: jnp.bincount(x, weights, length=minlength),
+    "numpy.bincount": lambda x, weights=None, *, minlength: jnp.bincount(
+        x, weights if weights is None else weights.astype(float), length=minlength),
     "numpy.compress": lambda condition, a, axis=None: jnp.take(a, np.flatnonzero(condition), axis),
     "numpy.choose": functools.partial(jnp.choose, mode="clip"),
     "numpy.ravel_multi_index": functools.partial(jnp.ravel_multi_index, mode="clip"),
@@ -233,6 +234,7 @@ _DIFFERENT: dict[str, Overload] = {
     "scipy.special.log_expit": jax.nn.log_sigmoid,
     "scipy.linalg.eigh": _eigh,
     "scipy.linalg.eigvalsh": functools.partial(_eigh, eigvals_only=True),
+    "scipy.linalg.polar": lambda a, **options: jax.scipy.linalg.polar(1.0 * a, **options),
     "scipy.linalg.pinv": jnp.linalg.pinv,
     "scipy.linalg.norm": jnp.linalg.norm,
 }  # fmt: skip
