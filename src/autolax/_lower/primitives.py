@@ -34,6 +34,10 @@ class Call(Primitive):
         """Run the checked version of the body, which `checkify` hands back."""
         return checked(*args)
 
+    def is_high(self, *_: Any, **params: Any) -> bool:
+        """JAX need not expand what is in the body, such as `searchsorted`: that happens when the body is lowered."""
+        return False
+
     def bind(self, *args: Any, subfuns: Any = (), **params: Any) -> Any:
         if subfuns:
             return self.opened(subfuns[0].call_wrapped, *args, **params)

@@ -234,7 +234,8 @@ class JitExporter(Exporter):
         """
         if box.window is None or id(box) in self._originals or 0 in box.shape:
             return False
-        base = box.base
+        if (base := box.base).dtype != box.dtype:  # One part of a complex array.
+            return False
         is_left = self.use is Use.LEFT and base.kind is Kind.NUMPY and base.eager.order == "C"
         return is_left or id(base) in self._originals
 
