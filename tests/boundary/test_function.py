@@ -284,13 +284,13 @@ def test_a_donated_array_that_is_handed_back_is_still_alive(x):
 
 def test_repeated_retracing_warns_once_and_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr("autolax._boundary.function.MAX_CACHED", 4)
-    f, traces = counting(magnitude)
+    f, traces = counting(lambda x, size: x * jnp.ones(size))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for scale in [*range(12), 11, 0]:
-            f(ONE, scale)
+        for size in [*range(12), 11, 0]:
+            f(ONE, size)
     (warning,) = caught
-    assert "`scale`" in str(warning.message) and "dynamic_argnames" in str(warning.message)
+    assert "`size`" in str(warning.message) and "dynamic_argnames" in str(warning.message)
     assert warning.filename == __file__
     assert len(traces) == 13
 

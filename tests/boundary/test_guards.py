@@ -281,12 +281,12 @@ def test_a_list_on_the_class_is_not_added_to_under_a_traced_condition():
     assert Model.errors == []
 
 
-def test_a_store_into_an_argument_that_jax_has_narrowed_is_refused():
+def test_a_store_into_an_argument_keeps_its_large_ints():
     def clear(a):
         a[0] = 0
 
-    with pytest.raises(autolax.ConversionError, match="does not fit in int32"):
-        autolax.convert(clear)(np.array([2**32]))
+    autolax.convert(clear)(a := np.array([2**32, 2**33]))
+    assert a.tolist() == [0, 2**33]
 
 
 Mode = enum.Enum("Mode", "on off")

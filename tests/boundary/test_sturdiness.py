@@ -152,13 +152,13 @@ def test_a_store_into_permuted_rows_reads_them_first():
 def test_a_refusal_at_run_time_passes_the_users_handler():
     def f(k):
         try:
-            return 2 ** int(k)
+            return 1000 ** int(k)
         except Exception:
             return -1
 
-    assert convert(f)(jnp.int32(3)) == 8
-    with pytest.raises(ConversionError, match="negative traced power"):
-        convert(f)(jnp.int32(-3))
+    assert convert(f)(jnp.int32(3)) == 1000**3
+    with pytest.raises(ConversionError, match="64 bits"):
+        convert(f)(jnp.int32(30))
 
 
 def test_a_carried_list_may_be_replaced_and_changed():

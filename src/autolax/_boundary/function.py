@@ -27,9 +27,9 @@ from autolax._runtime.calls import roots
 from autolax._runtime.calls.exporting import DirectExporter, JitExporter
 from autolax._runtime.core import callables, width
 from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, Signal, here, is_tracing
-from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.core.retrace import NeedsStatic, RetraceHints, Trial
 from autolax._runtime.heap import hooks
-from autolax._runtime.heap.lifetimes import Inputs, SeenByHost
+from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging.effects import Prints
@@ -57,10 +57,6 @@ class Options:
 
 class _Retry(Signal):
     """The trace has shown that the cache key must say more about the arguments, or has given a retrace hint."""
-
-
-class _NeedsStatic(Signal):
-    """The call cannot be made with the Python numbers traced that keep changing, or would then do something else."""
 
 
 @dataclass(slots=True)
@@ -208,7 +204,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             return self._run(cache_key, where, flat, numbers)
         flat.leaves += operands
         flat.is_wide = True
-        with contextlib.suppress(_NeedsStatic):
+        with contextlib.suppress(NeedsStatic):
             version, out = self._run(cache_key, where, flat, numbers)
             if not (results.may_overflow(out) and int(out.code) in out.plan.overflows):
                 history.on_trial = []
@@ -293,8 +289,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
         call = roots.Call(
             fn, built[:count], kwargs, build.arrays, build.statics, exporter, has_own_trace=True
         )
-        call.is_on_trial = version.traces_numbers
         root = self._root(notes)
+        Trial.of(root).is_on = version.traces_numbers
         Copies.of(root).update(build.copies())
 
         def finish(outcome: roots.Outcome) -> Any:
@@ -302,8 +298,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
             guards.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
             # Under an outer trace, a static result would leave as a JAX array and an error would need a callback.
             shows = outcome.has_narrowed or (outcome.raised and not version.is_direct)
-            if call.is_on_trial and (shows or SeenByHost.of(root).count or Placeholders.of(root).count):
-                raise _NeedsStatic
+            if version.traces_numbers and (shows or Placeholders.of(root).count):
+                raise NeedsStatic
             version.has_written = Inputs.of(root).is_single_use or version.guard.has_changed()
             version.prints = bool(Prints.of(root).count)
             return results.pack(outcome, build, version.donated, call.site)
@@ -388,11 +384,11 @@ def _on_trial(version: _Version, trace: Callable[..., Any], leaves: Sequence[Any
     try:
         jaxpr, tree = jaxpr_and_tree(trace, *leaves)
     except Exception:
-        raise _NeedsStatic from None
+        raise NeedsStatic from None
     out = jax.tree.unflatten(tree, jaxpr_as_fun(jaxpr)(*leaves))
     # After an overflow the call is made again, so the first attempt must leave no mark.
     if results.may_overflow(out) and (jaxpr.effects or version.donated):
-        raise _NeedsStatic
+        raise NeedsStatic
     return out
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from numpy.lib.stride_tricks import as_strided
@@ -51,6 +52,8 @@ class Exporter(materialising.Materialiser):
     def _array(self, box: Value) -> Any:
         if id(box) in self._originals:
             return self._originals[id(box)]
+        if box.kind is Kind.JAX and id(values.existing_box(box.data)) in self._originals:
+            return jnp.copy(box.data)  # As it is, it would pass for the argument that `jnp.asarray` made it of.
         return box.data if type(box.data) is np.ndarray else self._for_jax(box)
 
     def _for_jax(self, box: Value) -> Any:

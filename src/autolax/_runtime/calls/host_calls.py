@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import trace_errors, width
+from autolax._runtime.core import retrace, trace_errors, width
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import host_arrays, snapshots
-from autolax._runtime.heap.lifetimes import SeenByHost
 from autolax._runtime.ops import indexing
 from autolax._runtime.staging import materialising, narrowing
 from autolax._runtime.values import values, views
@@ -27,7 +26,8 @@ def with_real_arrays(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         real_args, real_kwargs = materialise((args, kwargs))
     except materialising.Undecided as undecided:
         return undecided.split(functools.partial(with_real_arrays, function), *args, **kwargs)
-    SeenByHost.current().count += any(box.kind is Kind.PYTHON for box in materialise.boxes)
+    if any(box.kind is Kind.PYTHON for box in materialise.boxes):
+        retrace.needs_static_numbers()
     with trace_errors.tracing_errors():
         data = [box.data for box in materialise.boxes]
         result = run_on_host(

@@ -33,6 +33,7 @@ from autolax._runtime.core.context import (
     outside,
 )
 from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.retrace import Trial
 from autolax._runtime.core.stand_in import DEAD, Referrer
 from autolax._runtime.heap import abstraction, originals, outer_state
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
@@ -78,14 +79,17 @@ class Call:
     exporter: type[Exporter] = Exporter
     has_own_trace: bool = False
     """Whether its trace ends with it, so that what it leaves in its arguments has to be carried out."""
-    is_on_trial: bool = False
-    """Whether it will be made again if it fails."""
     stores_into_arguments: bool = False
 
     @property
     def on_copies(self) -> bool:
         """Whether the arguments are copies, made for `jax.jit`."""
         return issubclass(self.exporter, JitExporter)
+
+    @property
+    def _is_on_trial(self) -> bool:
+        """Whether it will be made again if it fails."""
+        return self.on_copies and Trial.current().is_on
 
     @property
     def site(self) -> Site | None:
@@ -121,7 +125,7 @@ class Call:
             except BaseException as error:
                 # An ordinary exception leaves behind what was done before it, but no stand-in.
                 is_ordinary = isinstance(error, Exception) and not isinstance(error, ConversionError)
-                if self.is_on_trial or not (is_ordinary and self._can_export(arguments, outer)):
+                if self._is_on_trial or not (is_ordinary and self._can_export(arguments, outer)):
                     arguments.roll_back()
                     outer.roll_back()
                 raise
@@ -149,7 +153,7 @@ class Call:
             trace_errors.check_is_genuine(error)
             has_changes = self.has_own_trace and (arguments.arrays or arguments.changed())
             has_effects = Failures.current() or Prints.current().count or has_changes
-            if self.is_on_trial or not (has_effects or outer_state.is_traced(error)):
+            if self._is_on_trial or not (has_effects or outer_state.is_traced(error)):
                 raise
             # What came before it has to run first.
             return failures.run_to_the_end(failures.reraise)

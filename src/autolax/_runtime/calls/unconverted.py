@@ -15,12 +15,11 @@ import numpy as np
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, is_standard
 from autolax._runtime.calls import host_calls, library_calls
-from autolax._runtime.core import dispatch, handlers
+from autolax._runtime.core import dispatch, handlers, retrace
 from autolax._runtime.core.context import OUTSIDE, here, note
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import UNBOUND, StandIn
 from autolax._runtime.heap import aliases, hooks, opaque, originals, outer_state
-from autolax._runtime.heap.lifetimes import SeenByHost
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.staging import materialising, splitting
 from autolax._runtime.staging.splitting import resolve
@@ -84,7 +83,8 @@ def reporting(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     note("host effect", "it happens once for each trace, and not on each call")
     shown = _Described(lambda box: box.data if isinstance(box.data, (jax.Array, np.ndarray)) else repr(box))
     args, kwargs = shown((args, kwargs))
-    SeenByHost.current().count += here.scope.depth or any(box.kind is Kind.PYTHON for box in shown.boxes)
+    if here.scope.depth or any(box.kind is Kind.PYTHON for box in shown.boxes):
+        retrace.needs_static_numbers()
     return fn(*args, **kwargs)
 
 

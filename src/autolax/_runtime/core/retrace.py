@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autolax._errors import ConversionError, Site
-from autolax._runtime.core.context import CallState
+from autolax._runtime.core.context import CallState, Signal
 
 
 class JoinSite(NamedTuple):
@@ -47,6 +47,23 @@ class InvalidatedRead(ConversionError):
 
 class OptionalRetrace(InvalidatedRead):
     """Keeping the objects apart would be more exact, but the call need not be refused if that fails."""
+
+
+class NeedsStatic(Signal):
+    """The call would fail, or do something else, with the Python numbers traced that keep changing."""
+
+
+class Trial(CallState):
+    """Whether Python numbers among the arguments are traced that the user has not asked to be."""
+
+    is_inherited = True
+    is_on = False
+
+
+def needs_static_numbers() -> None:
+    """Host code is about to run once, while tracing, on a traced number or under a traced condition."""
+    if Trial.current().is_on:
+        raise NeedsStatic
 
 
 class RetraceHints(CallState):

@@ -49,13 +49,6 @@ def note_write(obj: object, site: Site | None) -> None:
     Inputs.current().written_at[id(obj)] = site
 
 
-class SeenByHost(CallState):
-    """Counts the host code that ran once, while tracing, on a traced number or under a traced condition."""
-
-    is_inherited = True
-    count = 0
-
-
 @dataclass(eq=False)
 class TryBlocks(CallState):
     """The enclosing `try` and `with` statements."""

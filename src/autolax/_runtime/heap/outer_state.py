@@ -12,7 +12,7 @@ import numpy as np
 from jax.core import Tracer
 
 from autolax._errors import ConversionError, Site, quoted, user_frames
-from autolax._runtime.core import callables, nodes
+from autolax._runtime.core import callables, nodes, retrace
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.nodes import ATOMS, ObjectSnapshot
 from autolax._runtime.heap import abstraction, aliases, lifetimes
@@ -93,7 +93,7 @@ def as_host_effect(snapshot: ObjectSnapshot) -> Callable[[], None] | None:
     added = obj[len(old) :] if isinstance(obj, list) else obj.copy()
 
     def apply() -> None:
-        lifetimes.SeenByHost.current().count += 1
+        retrace.needs_static_numbers()
         if isinstance(obj, list):
             obj.extend(added)
             aliases.invalidate(aliases.identity_of(obj), aliases.LOG)
