@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 import functools
 import operator
-import types
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
+from autolax._lower import types
 from autolax._runtime.core import nodes, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Halt, Unroll

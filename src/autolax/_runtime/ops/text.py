@@ -18,7 +18,7 @@ from autolax._runtime.core.nodes import ATOMS, Bundle, Children, Composite, Mark
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import abstraction, on_host
 from autolax._runtime.heap.abstraction import Either, Keep, Leaf
-from autolax._runtime.values import markers, values
+from autolax._runtime.values import exact, markers, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Value
 
@@ -100,7 +100,17 @@ def _is_dynamic(source: Any) -> bool:
 
 
 def _captured(leaf: Leaf) -> Any:
-    return Value(leaf.source, leaf.kind, leaf.origins)
+    source = leaf.source
+    if isinstance(source, Exact) and source.bounds is None and not source.shape:
+        exact.step(_must_have_type, source, type(source.example), samples=[True] * len(source.samples))
+    return Value(source, leaf.kind, leaf.origins)
+
+
+def _must_have_type(number: object, kind: type) -> bool:
+    """The device has one type for all iterations, and would show `min(i, 4.5)` as a float on each."""
+    if type(number) is not kind:
+        raise TypeError
+    return True
 
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}

@@ -130,15 +130,12 @@ def common_type(leaves: Sequence[Leaf], chosen_by: Sequence[Any] = ()) -> tuple[
 
 def _promoted(leaves: Sequence[Leaf], kind: Kind) -> tuple[Any, bool]:
     """The dtype that arithmetic on all of `leaves` has, and whether it is weak."""
-    examples = {
-        dtypes.python_type(x.type.dtype)(0) if x.type.weak_type or x.kind is Kind.PYTHON else x.type.dtype
-        for x in leaves
-        if x.type.dtype != bool
-    } or {np.dtype(bool)}
-    if kind is Kind.NUMPY and all(np.result_type(x).kind in "biufc" for x in examples):
-        return np.result_type(*examples), False
+    weak = {dtypes.python_type(x.type.dtype) for x in leaves if x.type.weak_type or x.kind is Kind.PYTHON}
+    strong = {x.type.dtype for x in leaves if not (x.type.weak_type or x.kind is Kind.PYTHON)}
+    if kind is Kind.NUMPY and all(dtype.kind in "biufc" for dtype in strong):
+        return np.result_type(*strong, *(each(0) for each in weak)), False
     with jax.numpy_dtype_promotion("standard"), width.users() if kind is Kind.JAX else width.wide():
-        return jax.dtypes.result_type(*examples, return_weak_type_flag=True)  # type: ignore[no-any-return]
+        return jax.dtypes.result_type(*strong, *weak, return_weak_type_flag=True)  # type: ignore[no-any-return]
 
 
 def common_eager(leaves: Sequence[Leaf], of: ShapedArray) -> Eager:

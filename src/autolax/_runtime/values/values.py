@@ -65,7 +65,6 @@ class Eager:
     """The least and the greatest value of a number, or of the Python numbers in a column. Ask `bounds.of`."""
     counted_since: int | None = None
     """For a Python int that counts iterations, when the loop began that first did so."""
-    dtype: Any = None
     order: str | None = "C"
     """How NumPy would have it in memory: "C", "F", or None if there are gaps."""
     sharers: tuple[Callable[[], object], ...] = ()
@@ -466,7 +465,3 @@ def type_of(data: object) -> ShapedArray:
 def describe_type(data: object) -> str:
     of = data if isinstance(data, ShapedArray) else type_of(data)
     return f"{of.dtype}[{','.join(map(str, of.shape))}]"
-
-
-def eager_dtype(x: object) -> Any:
-    return None
