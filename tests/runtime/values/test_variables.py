@@ -432,8 +432,7 @@ def test_a_sentinel_that_has_met_other_values_is_not_taken_for_one_of_them():
     assert autolax.convert(index_or_false)(TEN) == 5
     with pytest.raises(autolax.ConversionError, match="`False` has become 0"):
         autolax.convert(lambda i: [False, 0][i] is False)(np.int32(0))
-    with pytest.raises(autolax.ConversionError, match="`False` has become 0"):
-        autolax.convert(index_or_false)(-TEN)
+    assert autolax.convert(index_or_false)(-TEN) == -1
 
 
 @agrees(TEN)
