@@ -152,7 +152,9 @@ def test_the_gradient_passes_a_store_that_a_failure_has_masked(i):
 
 def test_an_index_that_is_known_to_be_in_range_is_not_checked():
     def program(i, n):
-        total = TABLE[i % 10] + TABLE[min(max(int(i), -10), 9)] + (TABLE[i] if 0 <= i < 10 else 0)
+        total = TABLE[i % 10] + TABLE[min(max(int(i), -10), 9)]
+        if i >= 0:
+            total += TABLE[i] if i < 10 else 0
         for k in range(min(int(n), 9)):
             total += TABLE[k + 1] - TABLE[k - 1]
         return total
@@ -169,12 +171,14 @@ def test_an_index_is_checked_once():
     assert checks(program, [jnp.int32(3)]) == 1
 
 
-def histogram(counts, keys):
+def histogram(state, keys):
+    counts = state["counts"] = np.zeros(777, np.float32)
     for k in keys:
         counts[k] += 1
 
 
-def histogram_of_good_keys(counts, keys):
+def histogram_of_good_keys(state, keys):
+    counts = state["counts"] = np.zeros(777, np.float32)
     for k in keys:
         try:
             counts[k] += 1
@@ -184,10 +188,11 @@ def histogram_of_good_keys(counts, keys):
 
 @pytest.mark.parametrize("program", [histogram, histogram_of_good_keys])
 def test_a_loop_with_checks_does_no_work_on_the_whole_array(program):
-    compiled = (
-        autolax.convert(program).lower(np.zeros(777, np.float32), np.arange(50, dtype=np.int32)).compile()
-    )
-    in_loops = compiled.as_text().partition("\nENTRY")[0]
+    def counted(keys):
+        autolax.convert(program)(state := {}, keys)
+        return state
+
+    in_loops = jax.jit(counted).lower(jnp.arange(50)).compile().as_text().partition("\nENTRY")[0]
     assert "dynamic-update-slice" in in_loops
     assert not re.findall(r"= f32\[777\]\S* (copy|select)\(", in_loops)
 

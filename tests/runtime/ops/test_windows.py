@@ -77,7 +77,8 @@ def test_a_window_that_is_cut_short_costs_only_its_length():
 
 def test_a_window_that_fits_is_a_plain_slice():
     def program(xs, i):
-        return xs[i : i + 4].sum() if 0 <= i <= 6 else xs[0]
+        start = i % 7
+        return xs[start : start + 4].sum()
 
     assert not {"iota", "concatenate", "debug_callback"} & set(primitives(program, (TEN, 3)))
 

@@ -126,6 +126,7 @@ class Selection(StandIn, Composite):
 
     __deepcopy__ = __copy__
 
+    @width.widened
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if op in IN_PLACE:
             result = self._operate(IN_PLACE[op], *operands)
