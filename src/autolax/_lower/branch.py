@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._lower.conditional import Arm, conditional
+from autolax._lower.wide_call import is_wide
 from autolax._optimize import if_conversion
 from autolax._optimize.accesses import READ, STORE, starts
 from autolax._optimize.arrays import Arrays, convert, convert_all
@@ -30,6 +32,11 @@ def switch(index: jax.Array, arms: Sequence[Arm], *, optimize: bool) -> tuple[Ar
     if not optimize:
         return conditional(index, arms), "cond"
     jaxprs = list(map(jaxpr_of, arms))
+    with jax.enable_x64(jax.config.jax_enable_x64 and any(is_wide(closed.jaxpr) for closed in jaxprs)):
+        return _optimized(index, jaxprs)
+
+
+def _optimized(index: jax.Array, jaxprs: Sequence[Any]) -> tuple[Arrays, str]:
     if not all(is_plain(closed.jaxpr, index, *closed.consts) for closed in jaxprs):
         return conditional(index, [jaxpr_as_fun(closed) for closed in jaxprs]), "cond"
 

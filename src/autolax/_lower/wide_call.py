@@ -53,8 +53,13 @@ def wide_call(fn: Callable[..., Sequence[Any]], *args: object) -> Arrays:
         if not is_on and is_wide(jaxpr):
             if _must_stay_open(jaxpr):
                 return run(_edited(jaxpr, _enclose_wide) or jaxpr, *consts, *args)
-            return _bind(_edited(jaxpr, _enclose_narrow) or jaxpr, True, *consts, *args)
+            return _bind(with_narrow_rules(jaxpr), True, *consts, *args)
     return run(jaxpr, *consts, *args)
+
+
+def with_narrow_rules(jaxpr: Any) -> Any:
+    """The same jaxpr, in which the derivative rules of 32-bit functions run with x64 off."""
+    return _edited(jaxpr, _enclose_narrow) or jaxpr
 
 
 @remembered

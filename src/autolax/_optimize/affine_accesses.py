@@ -48,10 +48,12 @@ class AffineAccess:
         shape = list(self.shape)
         if self.axis is not None:
             start, index = expression(self.at[self.axis]), first if self.stride > 0 else first + count - 1
+            dtype = self.at[0].dtype
             terms = [
-                n * (evaluate([s], env)[0] if isinstance(s, Node) else index) for s, n in start.terms.items()
+                n * (evaluate([s], env)[0].astype(dtype) if isinstance(s, Node) else index)
+                for s, n in start.terms.items()
             ]
-            at.insert(self.axis, jnp.asarray(sum(terms, start.constant), self.at[0].dtype))
+            at.insert(self.axis, jnp.asarray(sum(terms, start.constant), dtype))
             shape[self.axis] += abs(self.stride) * (count - 1)
         return array, at, shape
 

@@ -37,6 +37,12 @@ def limits(node: Node) -> Interval | None:
     return intervals.of_dtype(node.dtype) if is_integer else None
 
 
+def unwidened(node: Node) -> Node:
+    """The integer scalar that it is a conversion of, if every value survives that. Otherwise itself."""
+    inner, own = limits(node.args[0]) if node.op == "convert_element_type" else None, limits(node)
+    return unwidened(node.args[0]) if inner and own and inner.within(own) else node
+
+
 def span(form: Expression, over: Interval) -> Interval:
     """The range of a closed form over these iterations."""
     return form.bounds({INDEX: over})

@@ -41,7 +41,10 @@ def assignment(var: Node, out: Node) -> tuple[dict[Node, bool], Node]:
 
 @dataclasses.dataclass
 class _Argmax:
-    """`if masks and test: carries = values`, where the test compares the new value of `best` with `best`."""
+    """`if masks and test: carries = values`, where the test compares the new value of `best` with `best`.
+
+    If `op` is "first", the test is that `best` is 0, and a mask is that its new value is not.
+    """
 
     steps: Steps
     values: Steps
@@ -69,12 +72,14 @@ class _Argmax:
         entered = self.entered(stacked)
         if self.key is None or self.test is None:
             best = _last(entered)
+        elif self.op == "first":
+            best = jnp.where(entered, _places(len(entered)), len(entered) - 1).min()
         else:
             keys = stacked[self.key]
             if self.test.op in ("gt", "lt"):
                 best = _first_extreme(self.op, keys, entered, since)
             else:  # Among keys that are all the worst possible, the last might not have entered.
-                entered &= (keys == keys) & (since is None or jnp.arange(len(keys)) >= since)
+                entered &= (keys == keys) & (since is None or _places(len(keys)) >= since)
                 last = len(keys) - 1 - _first_extreme(self.op, keys[::-1], entered[::-1])
                 best = jnp.where(entered[last], last, _last(entered))
         terms = dict.fromkeys([*self.masks, *self.values.values()])
@@ -86,7 +91,7 @@ class _Argmax:
 
     def is_elif_of(self, other: "_Argmax") -> bool:
         """Is this the second half of `if x < low: low = x`, `elif x > high: high = x`?"""
-        is_opposite = self.key is not None and self.key is other.key and self.op != other.op
+        is_opposite = self.key is other.key and {self.op, other.op} == {"max", "min"}
         return is_opposite and self.masks == other.masks | {other.test: False}
 
     def first_failure(self, carried: Env, stacked: Env) -> jax.Array:
@@ -101,7 +106,7 @@ class _Argmax:
         return lax.while_loop(
             lambda s: (s[0] < len(keys)) & (wins(*s) | ~entered[s[0]] | (keys[s[0]] != keys[s[0]])),
             lambda s: (s[0] + 1, jnp.where(wins(*s), keys[s[0]], s[1])),
-            (jnp.asarray(0), lax.stop_gradient(carried[var])),
+            (jnp.int32(0), lax.stop_gradient(carried[var])),
         )[0]
 
 
@@ -120,6 +125,10 @@ def _parse(var: Node, steps: Steps) -> _Argmax | None:
                 if {best, key} == set(test.args) and best.dtype.kind not in "bc":
                     op = "max" if (test.op in ("gt", "ge")) == (test.args[0] is key) else "min"
                     return _Argmax(steps, values, masks, test, best, op)
+        case [test] if tests[test] and test.op == "eq" and test.args[0] in values and test.args[1].literal:
+            best, unset = test.args
+            if any(wanted and (m.op, m.args) == ("ne", (values[best], unset)) for m, wanted in masks.items()):
+                return _Argmax(steps, values, masks, test, best, "first")
     return None
 
 
@@ -152,31 +161,35 @@ def reduce_by_argmax(graph: Graph, var: Node, steps: Steps) -> Reduction | None:
             results += each.outcome(carried, stacked, first.first_failure(carried, stacked))
         return results
 
-    return Reduction(carries, terms, combine, is_scalar=True)
+    return Reduction(carries, terms, combine, is_scalar=first.op != "first")
+
+
+def _places(count: int) -> jax.Array:
+    return lax.iota(jnp.int32, count)
 
 
 def _last(flags: jax.Array) -> jax.Array:
-    return jnp.where(flags, jnp.arange(len(flags)), 0).max()
+    return jnp.where(flags, _places(len(flags)), 0).max()
 
 
 def _first_extreme(op: str, keys: jax.Array, entered: jax.Array, since: jax.Array | None = None) -> jax.Array:
     """`argmax` among the entered keys from `since` on, but for NaN. `max` is far faster, and finds a block."""
-    find, beats = (jnp.argmax, lax.gt) if op == "max" else (jnp.argmin, lax.lt)
+    find, beats = (lax.argmax, lax.gt) if op == "max" else (lax.argmin, lax.lt)
     worst = jnp.array(identity(op, keys.dtype), keys.dtype)
     keys = jnp.where(entered, lax.stop_gradient(keys), worst)
 
     def first(keys: jax.Array, indices: jax.Array) -> jax.Array:
-        return find(jnp.where((keys == keys) & (since is None or indices >= since), keys, worst))
+        return find(jnp.where((keys == keys) & (since is None or indices >= since), keys, worst), 0, jnp.int32)
 
     if len(keys) < _LONG:
-        return first(keys, jnp.arange(len(keys)))
+        return first(keys, _places(len(keys)))
     size = math.prod(_BLOCK)
     count, left = divmod(len(keys), size)
     blocks = keys[: count * size].reshape(count, *_BLOCK)
     # LLVM vectorises a reduction down columns. Without the barrier, XLA would merge it with the next.
     columns = lax.reduce(blocks, worst, lambda a, b: lax.select(beats(b, a) | (a != a), b, a), (1,))
     columns = TARGET.on_cpu(lax.optimization_barrier, lambda x: x, columns)
-    best = first(FOLDS[op][1](columns, (1,)), size * jnp.arange(count))
+    best = first(FOLDS[op][1](columns, (1,)), size * _places(count))
 
     def index(place: jax.Array) -> jax.Array:
         """The candidates are the block that `since` cuts, the best of the rest, and the keys left over."""
@@ -185,5 +198,5 @@ def _first_extreme(op: str, keys: jax.Array, entered: jax.Array, since: jax.Arra
         cut = jnp.minimum(since // size, count - 1)
         return place + size * jnp.where(place < size, cut, jnp.where(place < 2 * size, best - 1, count - 2))
 
-    indices = index(jnp.arange((1 + (since is not None)) * size + left))
+    indices = index(_places((1 + (since is not None)) * size + left))
     return index(first(keys.at[indices].get(mode="promise_in_bounds"), indices))

@@ -1,4 +1,4 @@
-"""Two operations on arrays that `lax` lacks."""
+"""A few operations on arrays that `lax` lacks."""
 
 from collections.abc import Iterable
 
@@ -36,6 +36,11 @@ def convert(x: object, dtype: DTypeLike, weak: bool) -> jax.Array:
             array, new_dtype=jnp.dtype(dtype), weak_type=weak, sharding=None
         )
     return array
+
+
+def as_index(x: jax.Array) -> jax.Array:
+    """An integer as a signed one, of 32 bits unless it has more."""
+    return convert(x, jnp.int64 if x.dtype.itemsize == 8 else jnp.int32, False)
 
 
 def convert_all(values: Iterable[object], types: Iterable[ShapedArray]) -> Arrays:

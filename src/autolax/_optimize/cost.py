@@ -43,6 +43,7 @@ ELEMENTWISE, _OUTPUT_RATE, _INPUT_RATE = (
 )
 _OUTPUT_RATE |= ELEMENTWISE | dict.fromkeys(_FREE, 0)
 _CALLS = {"checkpoint", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "scan"}
+_CALLS |= {"autolax_wide_call"}
 _BRANCHES = {"cond": "branches", "autolax_cond": "arms"}
 #: These generators draw other numbers under `vmap`.
 _UNBATCHABLE_KEYS = [jax.random.key_dtype(name) for name in ("rbg", "unsafe_rbg")]
@@ -126,6 +127,12 @@ def memory(eqn: JaxprEqn) -> int:
         return max(sum(map(memory, jaxpr.eqns)) for jaxpr in variants)
     inside = sum(memory(inner) for jaxpr in jaxprs_in_params(eqn.params) for inner in jaxpr.eqns)
     return inside + nbytes(types_of(eqn.outvars))
+
+
+def may_not_end(jaxpr: Jaxpr) -> bool:
+    """Does it hold a `while`, at any depth?"""
+    inner = (each for eqn in jaxpr.eqns for each in jaxprs_in_params(eqn.params))
+    return any(eqn.primitive.name == "while" for eqn in jaxpr.eqns) or any(map(may_not_end, inner))
 
 
 def is_plain(jaxpr: Jaxpr, *operands: jax.Array) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from autolax._optimize.accesses import READ, STORE, read, starts, stores_under, window
+from autolax._optimize.arrays import as_index
 from autolax._optimize.cost import arms_of
 from autolax._optimize.graph import Graph, Node, walk
 from autolax._optimize.rules import rule
@@ -67,7 +68,7 @@ def _read_before_stores(graph: Graph, node: Node) -> Node | None:
 
 
 def _clamped(index: jax.Array, extent: int) -> jax.Array:
-    return jnp.clip(index, 0, min(extent - 1, np.iinfo(index.dtype).max)).astype(int)
+    return as_index(jnp.clip(index, 0, min(extent - 1, np.iinfo(index.dtype).max)))
 
 
 def _updated_array(node: Node) -> tuple[Node, Node] | None:

@@ -17,7 +17,7 @@ from jax.typing import DTypeLike
 
 from autolax._analysis.affine import Affine
 from autolax._analysis.intervals import Interval
-from autolax._optimize.arrays import Arrays
+from autolax._optimize.arrays import Arrays, convert
 from autolax._tracing import jaxpr_of
 
 Env = dict["Node", jax.Array]
@@ -122,7 +122,14 @@ def evaluate(roots: Iterable[Node], given: Env | None = None) -> Arrays:
             env[node] = node.value
         elif node not in env:
             env.update(zip(node.siblings, node.bind(*(env[arg] for arg in node.args)), strict=True))
-    return [env[root] for root in roots]
+    return [_firm(env[root]) for root in roots]
+
+
+def _firm(x: jax.Array) -> jax.Array:
+    """With x64 on, a weak 32-bit value would get 64 bits from any Python number that it meets."""
+    of = jax.typeof(x)
+    is_loose = of.weak_type and jax.config.jax_enable_x64 and of.dtype in (np.int32, np.float32, np.complex64)
+    return convert(x, of.dtype, False) if is_loose else x
 
 
 def evaluated(roots: Sequence[Node], given: Env | None = None) -> Env:

@@ -13,7 +13,7 @@ from autolax._analysis.intervals import Interval
 from autolax._optimize.accesses import moving_axis, read, starts, window
 from autolax._optimize.affine_accesses import affine_read
 from autolax._optimize.affine_expressions import INDEX, closed_form, span, stride
-from autolax._optimize.arrays import Arrays
+from autolax._optimize.arrays import Arrays, as_index
 from autolax._optimize.graph import Expression, Graph, Node, walk
 from autolax._optimize.rules import rule
 from autolax._optimize.value_ranges import bounds
@@ -58,7 +58,7 @@ def _roll_or_pad(graph: Graph, node: Node) -> Node | None:
 
     at[axis], shape[axis] = graph.constant(0, at[axis].dtype), array.shape[axis]
     strip = graph.call(extended, read(graph, array, at, shape))
-    index = graph.call(lambda i: i.astype(int) - ends.low, base)
+    index = graph.call(lambda i: as_index(i) - ends.low, base)
     at = [index if k == axis else graph.constant(0, index.dtype) for k in range(len(at))]
     return read(graph, strip, at, window(node))
 

@@ -8,12 +8,13 @@ from jax import lax
 
 from autolax._optimize.accesses import READ, only_reshapes, starts, stores_under, window
 from autolax._optimize.argmax_reductions import assignment, reduce_by_argmax
-from autolax._optimize.arrays import Arrays
+from autolax._optimize.arrays import Arrays, as_index
 from autolax._optimize.batch import contract, is_product
 from autolax._optimize.cost import RESHAPES
 from autolax._optimize.fast_reductions import FOLDS, identity, reduce
 from autolax._optimize.graph import Graph, Node, Reduction, Steps, walk
 from autolax._optimize.rules import rule
+from autolax._optimize.value_ranges import bounds
 
 
 def find_reductions(graph: Graph, steps: Steps, rows: Sequence[Node]) -> list[Reduction]:
@@ -32,6 +33,8 @@ def find_reductions(graph: Graph, steps: Steps, rows: Sequence[Node]) -> list[Re
 
 @rule
 def _reduce_to_last_value(graph: Graph, var: Node, steps: Steps) -> Reduction | None:
+    if steps[var] is var:  # So is the record of a failure that has turned out to be impossible.
+        return Reduction([var], [], lambda values, _: values)
     return None if var in steps[var].inputs else Reduction([var], [steps[var]], lambda _, xs: [xs[0][-1]])
 
 
@@ -82,9 +85,11 @@ def _reduce_by_operator(graph: Graph, var: Node, steps: Steps) -> Reduction | No
     if op == "add" and (products := _reduce_outer_products(var, term)):
         return products
     of_columns = any(map(_is_column, walk([term])))
+    term = (op == "add" and _count_in_32_bits(graph, term)) or term
 
     def fold(value: jax.Array, terms: jax.Array) -> jax.Array:
-        return pair(value, reduce(op, terms, (0,), of_columns=of_columns).reshape(value.shape))
+        whole = reduce(op, terms, (0,), of_columns=of_columns)
+        return pair(value, whole.astype(value.dtype).reshape(value.shape))
 
     def one_by_one(value: jax.Array, terms: jax.Array) -> jax.Array:
         return lax.scan(lambda a, b: (pair(a, b.reshape(a.shape)), None), value, terms)[0]
@@ -95,6 +100,14 @@ def _reduce_by_operator(graph: Graph, var: Node, steps: Steps) -> Reduction | No
     extreme.defjvp(lambda xs, dxs: (extreme(*xs), jax.jvp(one_by_one, xs, dxs)[1]))
     combine = extreme if op in ("max", "min") and var.is_float else fold
     return Reduction([var], [term], lambda values, terms: [combine(*values, *terms)])
+
+
+@rule
+def _count_in_32_bits(graph: Graph, term: Node) -> Node | None:
+    """`hits += 1` on a Python int. Twice as many of the narrower terms fit in a register."""
+    if term.dtype != jnp.int64 or term.shape or max(map(abs, bounds(graph, term))) * graph.length >= 2**31:
+        return None
+    return graph.call(lambda x: x.astype(jnp.int32), term)
 
 
 @rule
@@ -141,7 +154,7 @@ def _scatter_add(graph: Graph, var: Node, out: Node) -> Reduction | None:
     tests, added = assignment(old, new)
 
     def combine(values: Arrays, terms: Arrays) -> Arrays:
-        index = [jnp.clip(i.astype(int), 0, last) for i, last in zip(terms[1:], room.values(), strict=False)]
+        index = [jnp.clip(as_index(i), 0, last) for i, last in zip(terms[1:], room.values(), strict=False)]
         for flags, wanted in zip(terms[1 + len(room) :], tests.values(), strict=True):
             index[0] = jnp.where(flags == wanted, index[0], -1)
         return [lax.scatter_add(values[0], jnp.stack(index, axis=1), terms[0], dims, mode="drop")]

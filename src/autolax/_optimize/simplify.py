@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autolax._analysis.intervals import of_dtype
 from autolax._optimize.accesses import (
     READ,
     STORE,
@@ -18,13 +19,15 @@ from autolax._optimize.accesses import (
     update_at,
     window,
 )
-from autolax._optimize.affine_expressions import INDEX, closed_form, modular_expression, unless_overflowing
+from autolax._optimize.affine_expressions import INDEX, closed_form, expression, modular_expression, unless_overflowing, unwidened
+from autolax._optimize.arrays import as_index
 from autolax._optimize.cost import RESHAPES, arms_of
-from autolax._optimize.graph import Graph, Node, Rule
+from autolax._optimize.graph import Expression, Graph, Node, Rule
 from autolax._optimize.rules import rule
 from autolax._optimize.value_ranges import bounds, is_inside
 
 _SCATTERS = {"scatter": lambda old, new: new, "scatter-add": lax.add, "scatter-sub": lax.sub}
+_WRAPPING = {op: getattr(lax, op) for op in ("add", "sub", "mul", "neg", "select_n")}
 
 
 def simplify(graph: Graph, node: Node) -> Node | None:
@@ -39,9 +42,25 @@ def _drop_conversion(graph: Graph, node: Node) -> Node | None:
 
 
 @rule
+def _narrow_first(graph: Graph, node: Node) -> Node | None:
+    """Narrow the operands and not the result, where that undoes their widening. Wrapping round does not mind."""
+    wide = node.args[0]
+    if (wide.dtype, node.dtype) != (jnp.int64, jnp.int32) or node.shape:
+        return None
+    if (narrow := unwidened(wide)) is not wide:
+        return graph.rebuild(node, [narrow])[0]
+    if wide.op not in _WRAPPING:
+        return None
+    which, operands = wide.args[: wide.op == "select_n"], wide.args[wide.op == "select_n" :]
+    if not all(x.literal or unwidened(x) is not x for x in operands):
+        return None
+    return graph.call(_WRAPPING[wide.op], *which, *(graph.rebuild(node, [x])[0] for x in operands))
+
+
+@rule
 def _use_closed_form(graph: Graph, node: Node) -> Node | None:
     """Fold constants, and make one node of all the ways to write `2 * i + 1`."""
-    node.affine = modular_expression(node)
+    node.affine = modular_expression(node) or _converted_expression(graph, node)
     if node.affine and node.affine.terms.keys() <= {INDEX}:
         form = unless_overflowing(node, node.affine, graph.iterations)
     else:
@@ -50,6 +69,17 @@ def _use_closed_form(graph: Graph, node: Node) -> Node | None:
         return None
     node.closed_form = form
     return graph.unique((form, node.dtype), node) if form.terms else graph.constant(form.constant, node.dtype)
+
+
+def _converted_expression(graph: Graph, node: Node) -> Expression | None:
+    """A sum stays one in the other width, unless it may have wrapped round before it was widened."""
+    if node.op != "convert_element_type" or {node.dtype.name, node.args[0].dtype.name} != {"int32", "int64"}:
+        return None
+    if node.shape or not all(var.closed_form for var in node.inputs):
+        return None
+    found = expression(node.args[0])
+    ranges = {s: bounds(graph, s) if isinstance(s, Node) else graph.iterations for s in found.terms}
+    return found if node.dtype == jnp.int32 or found.bounds(ranges).within(of_dtype(jnp.int32)) else None
 
 
 @rule
@@ -105,7 +135,7 @@ def _merge_reads(graph: Graph, node: Node) -> Node | None:
         if not all(at.closed_form and is_inside(graph, access, k) for k, at in enumerate(starts(access))):
             return None
     pairs = zip(starts(inner), starts(node), strict=True)
-    at = [graph.call(lambda i, j: i.astype(int) + j.astype(int), *pair) for pair in pairs]
+    at = [graph.call(lambda i, j: as_index(i) + as_index(j), *pair) for pair in pairs]
     return read(graph, inner.args[0], at, window(node))
 
 
@@ -153,6 +183,7 @@ def _scatter_as_store(graph: Graph, node: Node) -> Node | None:
 
 
 _RULES: dict[str, list[Rule]] = {
+    "convert_element_type": [_narrow_first],
     "clamp": [_drop_clamp],
     "select_n": [_decide_select],
     "and": [_decide_and],

@@ -14,6 +14,7 @@ from jax import lax
 
 from autolax._optimize.accesses import only_reshapes, slice_at, starts
 from autolax._optimize.affine_accesses import affine_read
+from autolax._optimize.arrays import as_index
 from autolax._optimize.cost import ELEMENTWISE, RESHAPES
 from autolax._optimize.graph import Env, Graph, Node, env_of, frontier, walk
 from autolax._optimize.rules import rule
@@ -82,7 +83,7 @@ def _pick(x: jax.Array, k: int) -> jax.Array:
 def _read(node: Node, k: int, env: Env) -> jax.Array:
     array, at = env[node.args[0]], []
     for axis, offset in enumerate(np.unravel_index(k, node.shape)):
-        start, last = env[starts(node)[axis]].astype(int), array.shape[axis] - node.shape[axis]
+        start, last = as_index(env[starts(node)[axis]]), array.shape[axis] - node.shape[axis]
         # A window that overhangs is moved inwards as a whole.
-        at.append(lax.clamp(0, start, last) + int(offset) if node.shape[axis] > 1 else start)
+        at.append(lax.clamp(start.dtype.type(0), start, start.dtype.type(last)) + int(offset) if node.shape[axis] > 1 else start)
     return slice_at(array, at, (1,) * len(at)).reshape(())

@@ -7,7 +7,7 @@ from jax import lax
 from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._optimize.accesses import READ, STORE, read, starts, window
-from autolax._optimize.affine_expressions import COMPARISONS, OPERATORS, TESTS, limits, span
+from autolax._optimize.affine_expressions import COMPARISONS, OPERATORS, TESTS, limits, span, unwidened
 from autolax._optimize.cost import arms_of, platform_variants
 from autolax._optimize.graph import Graph, Node, Steps, walk
 from autolax._optimize.rules import rule
@@ -75,8 +75,10 @@ def _implied(tests: Tests, known: Ranges) -> Ranges:
         if _compares_integers(test):
             less, more = test.args[:: 1 if (test.op in ("lt", "le")) == truth else -1]
             gap, whole = (test.op in ("lt", "gt")) == truth, intervals.of_dtype(less.dtype)
-            found[less] = found.get(less, whole).intersect(Interval(whole.low, known[more].high - gap))
-            found[more] = found.get(more, whole).intersect(Interval(known[less].low + gap, whole.high))
+            below, above = Interval(whole.low, known[more].high - gap), Interval(known[less].low + gap, whole.high)
+            for side, ends in ((less, below), (more, above)):
+                for node in (side, unwidened(side)):
+                    found[node] = found.get(node, intervals.of_dtype(node.dtype)).intersect(ends)
     return found
 
 
@@ -103,7 +105,7 @@ def invariants(graph: Graph, steps: Steps, tests: Tests, first: Ranges) -> Range
 def assuming(graph: Graph, tests: Tests, ranges: Ranges) -> Ranges:
     """`ranges`, narrowed to where the tests hold."""
     known = ranges_of(graph, [test for test, _ in tests], ranges)
-    narrow = {node: ends.intersect(known[node]) for node, ends in _implied(tests, known).items()}
+    narrow = {node: ends.intersect(known.get(node, ends)) for node, ends in _implied(tests, known).items()}
     return ranges if any(low > high for low, high in narrow.values()) else ranges | narrow
 
 

@@ -63,13 +63,15 @@ class While:
         last = self._test_new_carry(test, tests, likely)
         return self._flagged(self._all(tests)) if last is None else last
 
-    def run_with_header_test(self) -> Arrays:
+    def run_with_header_test(self, likely: float | None) -> Arrays:
         """The same, where `step` also gives the test of the loop's header, on the carry that an iteration finds."""
         graph, (header,) = self.graph, self.extra
         ranges = value_ranges.assuming(graph, conjuncts(header), self._tune())
         *outs, test = fold(graph, [*self.steps.values(), self.test], ranges)
         if more := self._use_header_test(header):
             self._set(place_barriers(graph, graph.substitute(outs, {self.go: more})))
+            if likely is not None:
+                self.first = _batch_whole_chunks(self.steps, self.first, header, likely) or self.first
             return self._while(more)
         test, *outs = place_barriers(graph, [test, *outs])
         self._set(outs)
@@ -124,8 +126,7 @@ class While:
         if any(self.go in node.inputs for node in (test, *outs)) or not is_negligible([on_new]):
             return None
         if likely is not None and not on_old:
-            if on_new.args[0] is next(iter(self.steps)):
-                self.first = _batch_whole_chunks(self.steps, self.first, on_new.args[1], likely) or self.first
+            self.first = _batch_whole_chunks(self.steps, self.first, on_new, likely) or self.first
             return self._while(on_new)
         # The first `go` may have nothing to do with the test, unless the first carry is known to pass it.
         start, known = graph.closed_over(self.start), value_ranges.ranges_of(graph, [on_new], self.bounds)
@@ -153,11 +154,15 @@ class While:
 
 
 @rule
-def _batch_whole_chunks(steps: Steps, first: Arrays, length: Node, likely: float) -> Arrays | None:
+def _batch_whole_chunks(steps: Steps, first: Arrays, more: Node, likely: float) -> Arrays | None:
     """The state after all the whole chunks, if batching them would pay in `likely` iterations.
 
-    That leaves a short loop for the rest. The first of `steps` counts the iterations from 0.
+    That leaves a short loop for the rest. The first of `steps` counts the iterations from 0, and the loop's
+    condition `more` starts by comparing that with the length.
     """
+    counted = conjuncts(more)[0][0]
+    if counted.op != "lt" or counted.args[0] is not next(iter(steps)):
+        return None
     work, types = varying_cost(steps.values()), types_of(steps)
     size = max(int(TARGET.chunk_work / max(work, 1)), TARGET.shortest_chunk)
     if size > TARGET.longest_chunk or 4 * size > likely or work == math.inf:
@@ -168,7 +173,7 @@ def _batch_whole_chunks(steps: Steps, first: Arrays, length: Node, likely: float
         def body(index: jax.Array, *carry: jax.Array) -> Arrays:
             return convert_all(evaluate(steps.values(), env_of(steps, (start + index, *carry))), types)[1:]
 
-        plan = plan_loop(jaxpr_of(body, 0, *carry), size, list(carry), {})
+        plan = plan_loop(jaxpr_of(body, start, *carry), size, list(carry), {})
         batched.append(plan.is_batched)
         return convert_all([start + size, *(plan.run() if plan.is_batched else carry)], types)
 
@@ -176,8 +181,12 @@ def _batch_whole_chunks(steps: Steps, first: Arrays, length: Node, likely: float
     traced = jaxpr_of(chunk, *first)
     if not all(batched):
         return None
-    last = jnp.maximum(evaluate([length])[0], 0) - size
-    return lax.while_loop(lambda state: state[0] <= last, lambda state: jaxpr_as_fun(traced)(*state), first)
+    last = jnp.maximum(evaluate(counted.args[1:])[0], 0) - size
+
+    def has_chunk(state: Arrays) -> jax.Array:
+        return evaluate([more], env_of(steps, state) | {counted: state[0] <= last})[0]
+
+    return lax.while_loop(has_chunk, lambda state: jaxpr_as_fun(traced)(*state), first)
 
 
 @rule

@@ -18,7 +18,9 @@ from jax.typing import ArrayLike
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError, current_site
-from autolax._lower import counted_loop, types, while_loop
+from autolax._lower import counted_loop, types, while_loop, wide_call
+from autolax._optimize.cost import may_not_end
+from autolax._runtime.core import width
 from autolax._runtime.core.context import Unroll, because, here, note
 from autolax._runtime.core.retrace import InvalidatedRead
 from autolax._runtime.core.stand_in import Flag, Indexed
@@ -26,6 +28,7 @@ from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
 from autolax._runtime.loops import host_program, nests
 from autolax._runtime.loops.carry import Carry, source_of
+from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop
 from autolax._runtime.loops.nests import Places
 from autolax._runtime.staging import emission, joins, jumps, sources, tracing
@@ -37,6 +40,8 @@ from autolax._runtime.values.values import Eager, Kind, Value
 from autolax._tracing import jaxpr_and_tree
 
 Arrays = list[Any]
+#: From `go`, the index and the state to what `_Lowering._iteration` gives.
+Iteration = Callable[[Any, Any, Arrays], Any]
 _LIKELY_INNER_ITERATIONS = 400
 
 
@@ -60,7 +65,10 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
 
 
 class _Lowering:
-    """Emits one loop. Its `state` is the carry, followed by what only the code after the loop reads."""
+    """Emits one loop. Its `state` is the carry, followed by what only the code after the loop reads.
+
+    The values that the loop runs on are those of `state`, and then those of `failure`.
+    """
 
     def __init__(self, carry: Carry, carried: joins.Join, path: Path, places: Places | None = None) -> None:
         self.carry, self.path, self.places = carry, path, places
@@ -71,14 +79,15 @@ class _Lowering:
         shared = {_key(phi, last, sure): n for n, (phi, _) in enumerate(self.state)}
         self.position: dict[Phi, int] = {}
         for phi in self.final.phis:
-            if not phi.on_host:
-                n = None if phi in self.of_failures else shared.get(_key(phi, 1, sure))
+            if not phi.on_host and phi not in self.of_failures:
+                n = shared.get(_key(phi, 1, sure))
                 self.position[phi] = len(self.state) if n is None else n
                 self.state += [(phi, 1)] if n is None else []
+        self.types = [phi.type for phi, _ in self.state] + self.failure.types
         self.rows = list(map(source_of, carry.rows))
-        is_void = carry.may_jump or path.failures or any(cell in path.changed for cell in carry.header.fixed)
+        is_void = carry.may_jump or any(cell in path.changed for cell in carry.header.fixed)
         self.tested = [carry.header_flag] if type(carry.header_flag) is Output and not is_void else []
-        """The test of a `while` as an iteration finds it, if nothing else ends the loop."""
+        """The test of a `while` as an iteration finds it, if no jump ends the loop."""
 
     def _join_final(self, solved: Iterator[Any] | None = None) -> None:
         """The state after the loop: that after the last iteration, or that before it if there may be no iteration."""
@@ -97,13 +106,12 @@ class _Lowering:
         self.exit = self.final.join_paths([entry.result, exit], "the result")
         count = len(self.final.phis)
         self.raised = self.final.join_failures()
-        self.of_failures = set(self.final.phis[count:])
+        self.of_failures = self.final.phis[count:]
+        self.failure = FirstFailure(self.of_failures, self.raised)
         self.final.finish()
 
-    def _iteration(
-        self, go: jax.Array, iteration: jax.Array, state: Arrays
-    ) -> tuple[Any, Any, Arrays, Arrays]:
-        """Whether to go on, whether nothing was raised, the next state and the rows."""
+    def _iteration(self, go: jax.Array, iteration: jax.Array, state: Arrays) -> tuple[Any, Arrays, Arrays]:
+        """Whether to go on, the next state and the rows."""
         path, axis = self.path, self.carry.axis
         if axis is not None:
             axis.iteration_on_device = iteration
@@ -115,42 +123,36 @@ class _Lowering:
         options = getattr(path.result, "options", None) or [(Keep(True), path.result)]
         running = _any([fetch(flag) for flag, jump in options if type(jump) is Keep and jump.obj is None])
         more = True if self.carry.length is not None else sources.fetch(self.carry.more, outputs)
-        raised = [fetch(flag) for flag, _, _ in path.failures]
-        healthy = jnp.logical_not(_any(raised)) if raised else True
-        following = [phi.on_path(n, outputs) for phi, n in self.state]
+        following = [phi.on_path(n, outputs) for phi, n in self.state] + self.failure.packed(outputs)
         on_device = (row for row in self.rows + self.tested if not sources.is_host(row))
         rows = [jnp.asarray(sources.fetch(row, outputs)) for row in on_device]
         if axis is not None:
             axis.iteration_on_device = None
-        return _all([running, more, healthy]), healthy, following, rows
+        return _all([running, more, self._is_healthy(following)]), following, rows
+
+    def _is_healthy(self, state: Arrays) -> Any:
+        return state[len(self.state)] == 0 if self.failure.types else True
 
     def run(self) -> jumps.Exit:
         carry, max_steps = self.carry, self.carry.loop.options.max_steps
-        state_types = [phi.type for phi, _ in self.state]
         # Tracing it here asks for every table, and the host must know them all before it runs.
-        traced, tree = jaxpr_and_tree(self._iteration, carry.go_type, carry.iteration_type, state_types)
+        traced, tree = jaxpr_and_tree(self._iteration, carry.go_type, carry.iteration_type, self.types)
         gives_only_state = not traced.effects and all(map(sources.is_host, self.rows))
-        is_traced = bool(self.state) or not gives_only_state
+        is_traced = bool(self.types) or not gives_only_state
         is_needed = is_traced or EnclosingLoops.current().axis
         on_host, host_rows = self._run_on_host() if is_needed else self._run_untraced()
 
-        def iteration(go: ArrayLike, index: ArrayLike, state: Arrays) -> Any:
-            inputs = types.cast(go, carry.go_type), types.cast(index, carry.iteration_type), *state
-            return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
-
         state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
-        if self.state and gives_only_state and here.scope.is_inferring_types and max_steps is None:
-            state = emission.placeholders(state_types)
+        if self.types and gives_only_state and here.scope.is_inferring_types and max_steps is None:
+            state = emission.placeholders(self.types)
         elif is_traced:
-            state = [phi.on_path(0, ()) for phi, _ in self.state]
-            if carry.is_scan:
-                state, device_rows, became = self._scan(iteration, state)
-            else:
-                state, became, too_long = self._until_it_ends(iteration, state)
+            state, device_rows, became, too_long = self._emit(traced, tree)
+        failed = self.failure.unpacked(state[len(self.state) :])
+        data = [*(state[n] for n in self.position.values()), *map(failed.get, self.of_failures)]
         if on_host:
             # What the host computed goes back in as plain numbers.
             self._join_final(iter(on_host))
-        self.final.fill(state[n] for n in self.position.values())
+        self.final.fill(data)
         stacked = iter(device_rows), iter(host_rows)
         origins = carry.origins.union(*(getattr(f, "origins", ()) for f in abstraction.walk(self.path.extra)))
         rows = zip(self.rows, map(_kind_of, carry.rows), strict=True)
@@ -181,53 +183,113 @@ class _Lowering:
                 return self._run_on_host()
         raise Unroll("nothing in it is traced")
 
-    def _scan(self, iteration: Callable[..., Any], state: Arrays) -> tuple[Arrays, Arrays, str]:
-        carry, count = self.carry, len(state)
-        mask = values.on_device(carry.mask)
-
-        def body(index: Any, state: Arrays) -> Any:
-            if not self.path.failures:
-                # Differentiating a scan moves a print out of it, unless the print depends on the iteration.
-                return iteration(mask & (index >= 0) if self.path.has_effects else mask, index, state)[2:]
-            # A scan cannot stop. Later iterations run masked, and leave the first exception as it is.
-            _, healthy, following, rows = iteration(state[-1], index, state[:-1])
-            for n, (phi, _) in enumerate(self.state):
-                if phi in self.of_failures:
-                    following[n] = types.cast(jnp.where(state[-1], following[n], state[n]), phi.type)
-            return [*following, types.cast(state[-1] & healthy, carry.go_type)], rows
-
-        state = state + ([types.cast(mask, carry.go_type)] if self.path.failures else [])
-        unroll, optimize, known = carry.loop.options.unroll, here.scope.root.optimize, nests.known_bounds()
-        state, rows, became = counted_loop.scan(
-            body, carry.length, state, unroll=unroll, optimize=optimize, known=known
-        )
-        return state[:count], rows, became
-
-    def _until_it_ends(self, iteration: Callable[..., Any], state: Arrays) -> tuple[Arrays, str, Flag]:
-        carry, options = self.carry, self.carry.loop.options
+    def _emit(self, traced: Any, tree: Any) -> tuple[Arrays, Arrays, str, Flag]:
+        """The last state, the stacked rows, what the loop became, and whether it ran past `max_steps`."""
+        carry, users = self.carry, width.users_x64()
+        state = [phi.on_path(0, ()) for phi, _ in self.state] + list(map(types.filler, self.failure.types))
+        go = values.on_device(carry.mask if carry.is_scan else logic.both(carry.mask, carry.go))
         is_huge = type(carry.length) is int and not dtypes.fits(carry.length)
         length = None if is_huge else values.on_device(carry.length)
-        go = values.on_device(logic.both(carry.mask, carry.go))
-        may_stop = carry.may_jump or self.path.failures or options.max_steps or types.varying(carry.go_type)
-        if length is not None and not may_stop:
-            length = length if go is True else jnp.where(go, length, 0)
-            return *self._fori_loop(lambda *args: iteration(*args)[2], length, state), False
+        is_wide = users or wide_call.is_wide(traced.jaxpr)
+        if is_wide and not users and not carry.is_scan:  # The rules of a `while` keep their own copy of the body.
+            traced = wide_call.with_narrow_rules(traced)
+        self.needs_mask = bool(traced.effects) or may_not_end(traced.jaxpr)
+        """Whether an iteration after a failure could be noticed, other than by what it gives."""
+
+        def iteration(go: ArrayLike, index: ArrayLike, state: Arrays) -> Any:
+            inputs = types.cast(go, carry.go_type), types.cast(index, carry.iteration_type), *state
+            return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
+
+        if isinstance(length, jax.Array):
+            length = types.convert(length, carry.iteration_type.dtype, False)
+        with jax.enable_x64(is_wide):
+            if carry.is_scan:
+                return *self._scan(iteration, go, state), False
+            # Only a failure ends a loop that has rows. They go into buffers, after the rest of its state.
+            rows = tree.unflatten(traced.out_avals)[2][: None if self.rows else 0]
+            state += [jnp.broadcast_to(types.filler(row), (length, *row.shape)) for row in rows]
+            emit = self._until_it_ends if rows or not self._is_counted(length) else self._counted
+            state, became, too_long = emit(_storing_rows(iteration, rows), go, length, state)
+        return state[: len(self.types)], state[len(self.types) :][: len(rows)], became, too_long
+
+    def _step(self, iteration: Iteration, go: Any, index: Any, state: Arrays) -> tuple[Arrays, Arrays]:
+        """The next state and the rows, for a loop that may go on after a failure, and must keep the first."""
+        go = _all([go, self._is_healthy(state)]) if self.needs_mask else go
+        _, following, rows = iteration(go, index, state)
+        if self.failure.types:
+            count = len(self.state)
+            following[count:] = self.failure.earlier(state[count:], following[count:])
+        return following, rows
+
+    def _scan(self, iteration: Iteration, go: Any, state: Arrays) -> tuple[Arrays, Arrays, str]:
+        def body(index: Any, state: Arrays) -> tuple[Arrays, Arrays]:
+            # Differentiating a scan moves a print out of it, unless the print depends on the iteration.
+            return self._step(iteration, go & (index >= 0) if self.path.has_effects else go, index, state)
+
+        unroll, optimize = self.carry.loop.options.unroll, here.scope.root.optimize
+        return counted_loop.scan(
+            body, self.carry.length, state, unroll=unroll, optimize=optimize, known=nests.known_bounds()
+        )
+
+    def _is_counted(self, length: Any) -> bool:
+        """Whether nothing but its length and a failure ends the loop."""
+        carry = self.carry
+        may_stop = carry.may_jump or carry.loop.options.max_steps or types.varying(carry.go_type)
+        return length is not None and not may_stop
+
+    def _counted(self, iteration: Iteration, go: Any, length: Any, state: Arrays) -> tuple[Arrays, str, Flag]:
+        carry, known = self.carry, nests.known_bounds()
+        optimize, checkpoints = here.scope.root.optimize, carry.loop.options.checkpoints
+        may_batch = optimize and checkpoints is None and not self.needs_mask
+
+        def body(go: Any, index: Any, state: Arrays) -> Arrays:
+            return self._step(iteration, go if self.needs_mask or not self.failure.types else True, index, state)[0]
+
+        if type(length) is int:
+            code = len(self.state)
+            if may_batch and (last := counted_loop.batch_until_set(body, go, length, state, code, known)):
+                return last, "batched", False
+            return self._until_it_ends(iteration, go, length, state)
+        length = jnp.asarray(length, carry.iteration_type.dtype)
+        length = length if go is True else jnp.where(go, length, 0)
+        may_batch &= not carry.stops_on_failure
+        if may_batch and self.places and (last := counted_loop.masked_loop(body, length, state, *self.places, known)):
+            return last, "batched", False
+        most = exact.bounds_of(carry.length)
+        likely = most.high if most else _LIKELY_INNER_ITERATIONS if here.scope.depth else math.inf
+        last = counted_loop.fori_loop(
+            body,
+            length,
+            state,
+            checkpoints=checkpoints,
+            optimize=optimize,
+            likely=0 if carry.stops_on_failure else likely,
+            test=self._is_healthy if self.failure.types else None,
+        )
+        return last, "fori_loop", False
+
+    def _until_it_ends(self, iteration: Iteration, go: Any, length: Any, state: Arrays) -> tuple[Arrays, str, Flag]:
+        carry, options, size = self.carry, self.carry.loop.options, len(state)
         counts = length is not None or carry.source is not None or options.max_steps is not None
 
         def body(go: Any, state: Arrays) -> tuple[Any, Arrays]:
-            index = state[len(self.state)] if counts else 0
-            go, _, following, tested = iteration(go, index, state[: len(self.state)])
+            index = state[size] if counts else 0
+            go, following, tested = iteration(go, index, state[:size])
             go = _all([go, True if length is None else index + 1 < length])
             following += [index + 1] if counts else []
             if options.max_steps is not None:
                 following.append(types.cast(_all([go, index + 1 >= options.max_steps]), carry.go_type))
                 go = _all([go, index + 1 < options.max_steps])
-            return types.cast(go, carry.go_type), following + [types.cast(x, carry.go_type) for x in tested]
+            tested = [types.cast(_all([x, self._is_healthy(state)]), carry.go_type) for x in tested]
+            return types.cast(go, carry.go_type), following + tested
 
         go = _all([go, True if length is None else length > 0])
-        state = state + ([types.cast(0, carry.iteration_type)] if counts else [])
+        # A weak `int32` would get 64 bits from `+ 1`.
+        state = state + ([types.filler(carry.iteration_type.update(weak_type=False))] if counts else [])
         state += [] if options.max_steps is None else [types.cast(False, carry.go_type)]
-        bounds = [_first_bounds(phi) for phi, _ in self.state] + [Interval(0, 0)] * counts
+        zero: list[Interval | None] = [Interval(0, 0)]
+        bounds = [_first_bounds(phi) for phi, _ in self.state] + (zero if self.failure.types else [])
+        bounds += [None] * (size - len(bounds)) + zero * counts
         if not here.scope.root.optimize:
             emit: Callable[..., Arrays] = while_loop.while_loop
         elif type(carry.length) is int and length is not None and not options.max_steps:
@@ -237,16 +299,6 @@ class _Lowering:
             emit = functools.partial(simplified, bounds=bounds, has_header_test=bool(self.tested))
         state = emit(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
         return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
-
-    def _fori_loop(self, body: Callable[..., Arrays], length: jax.Array, state: Arrays) -> tuple[Arrays, str]:
-        optimize, checkpoints = here.scope.root.optimize, self.carry.loop.options.checkpoints
-        if self.places and optimize and checkpoints is None:
-            if last := counted_loop.masked_loop(body, length, state, *self.places, nests.known_bounds()):
-                return last, "batched"
-        known = exact.bounds_of(self.carry.length)
-        likely = known.high if known else _LIKELY_INNER_ITERATIONS if here.scope.depth else math.inf
-        loop = functools.partial(counted_loop.fori_loop, checkpoints=checkpoints, optimize=optimize)
-        return loop(body, length, state, likely=likely), "fori_loop"
 
     def _note(self, became: str) -> None:
         carry = self.carry
@@ -261,6 +313,17 @@ class _Lowering:
             why = "its number of iterations depends on the index of a staged loop"
         phis = [*(phi for phi, _ in self.state[: self.inputs]), *self.position]
         note(became, why, tuple(sources.described(phis).items()), origins=carry.origins)
+
+
+def _storing_rows(iteration: Iteration, rows: Sequence[object]) -> Iteration:
+    """The iteration on a state that ends with a buffer for each of its `rows`."""
+
+    def storing(go: Any, index: Any, state: Arrays) -> Any:
+        go, following, new = iteration(go, index, state[: -len(rows)])
+        buffers = zip(state[-len(rows) :], new, strict=True)
+        return go, following + [jax.lax.dynamic_update_index_in_dim(*each, index, 0) for each in buffers], []
+
+    return storing if rows else iteration
 
 
 def _first_bounds(phi: Phi) -> Interval | None:
