@@ -10,6 +10,7 @@ from jax.sharding import AxisType
 from autolax._lower import types
 from autolax._lower.conditional import conditional
 from autolax._lower.while_loop import while_loop
+from autolax._lower.wide_call import wide_call
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
 
@@ -167,3 +168,29 @@ def test_filler_and_cast_give_exactly_the_joined_type(make):
     with mesh(AxisType.Explicit, i=4):
         jit(check).trace(xs := jax.device_put(XS[:, 0], P("i")))
         jit(jax.shard_map(check, out_specs=None)).trace(xs)
+
+
+def in_64_bits(program):
+    @jit
+    def widened(w, x):
+        y = program(Staged, w.astype(jnp.float64), x.astype(jnp.float64))
+        return [(y + 2.0**30 - jnp.full(8, 2.0**30)).astype(jnp.float32)]
+
+    return lambda w, x: wide_call(widened, w, x)[0]
+
+
+@pytest.mark.parametrize("program", [branching, looping])
+def test_a_wide_call_on_each_device(program):
+    expected, wide = gradients(by_rows(program))(W, XS), in_64_bits(program)
+    with mesh(i=4):
+        fn = jax.shard_map(lambda w, x: wide(w, x[0])[None], in_specs=(P(), P("i")), out_specs=P("i"))
+        close(jit(gradients(fn))(W, XS), expected)
+        close(fn(W, jax.device_put(XS, P("i"))), by_rows(program)(W, XS))
+
+
+@pytest.mark.parametrize("program", [branching, looping])
+def test_a_wide_call_with_explicitly_sharded_lanes(program):
+    expected = gradients(by_rows(program))(W, XS)
+    with mesh(AxisType.Explicit, i=4):
+        fn = jax.vmap(in_64_bits(program), (None, 0))
+        close(jit(gradients(fn))(jax.device_put(W, P()), jax.device_put(XS, P("i"))), expected)

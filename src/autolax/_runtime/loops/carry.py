@@ -7,7 +7,7 @@ from the join of the entry and of all the results so far.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -294,7 +294,9 @@ class Carry:
         if self.length is None and more is True and (TryBlocks.current().catching or has_no_exit):
             # An exception may be the only way out.
             self.ends_on_device |= not all(map(sources.is_host, raised))
-        self.stops_on_failure = bool(path.failures) and self._is_watched(path)
+        self.stops_on_failure = bool(path.failures) and (
+            path.jaxpr.effects != prints(path.jaxpr.effects) or _are_watched(path.changed.values())
+        )
         ends_on_host = not self.ends_on_device and sources.is_host(more)
         self.loop.may_break = self.may_jump = any(jumps.kinds_in(path.result))
         is_left = jumps.kinds_in(path.result) != [None] or more is False
@@ -305,7 +307,8 @@ class Carry:
             raise Unroll("the host decides when it is left")
         if self.is_exact and not sources.is_host(more):
             self._give_up_exactness()
-        if self.lists.growing and (is_left or self.stops_on_failure or not sources.is_host(more)):
+        lists = [each.snapshot.obj for each in self.lists.growing.values()]
+        if lists and (is_left or (self.stops_on_failure and _are_watched(lists)) or not sources.is_host(more)):
             raise UnknownLength(
                 f"the length of the list {self.lists.names()} depends on when this loop is left, and that is traced",
                 "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "
@@ -326,15 +329,6 @@ class Carry:
             for key, obj in list(earlier.changed.items()):
                 if aliases.known_identity(obj) in old and key not in path.changed:
                     del earlier.changed[key]
-
-    def _is_watched(self, path: Path) -> bool:
-        """Whether a handler or the caller sees the state at a failure, so that no later iteration may run."""
-        blocks = TryBlocks.current()
-        if blocks.clauses or path.jaxpr.effects != prints(path.jaxpr.effects):
-            return True
-        # What a `with` or a `finally` leads to may have been made since it began.
-        heaps = [HeapSnapshot(*each.seen.values()) if blocks.catching else each for each in blocks.observers]
-        return any(heap.is_old(obj) for heap in heaps for obj in path.changed.values())
 
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True
@@ -366,6 +360,16 @@ class Carry:
             if self.axis.length <= sequences.SHORT and not self.loop.options.stage:
                 raise Unroll("it is short")
             self.length = self.axis.length
+
+
+def _are_watched(objects: Collection[object]) -> bool:
+    """Whether a handler or the caller sees one of these after a failure, so that no later iteration may run."""
+    blocks = TryBlocks.current()
+    if blocks.clauses:
+        return True
+    # What a `with` or a `finally` leads to may have been made since it began.
+    heaps = [HeapSnapshot(*each.seen.values()) if blocks.catching else each for each in blocks.observers]
+    return any(heap.is_old(obj) for heap in heaps for obj in objects)
 
 
 def _check_no_host_choice(path: Path) -> None:

@@ -14,7 +14,7 @@ from autolax._runtime.core import callables, nodes
 from autolax._runtime.core.context import Signal, here
 from autolax._runtime.core.stand_in import DEAD, Flag, Indexed, Referrer
 from autolax._runtime.loops import loop_options
-from autolax._runtime.staging import branches, jumps
+from autolax._runtime.staging import branches, failures, jumps
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
@@ -109,7 +109,9 @@ def header_test_of(loop: Loop, carried: Iterable[Any]) -> HeaderTest:
     if not _WRITES.isdisjoint(names | keywords) or not all(map(_is_inert, read)):
         return HeaderTest()
     ids = set(map(id, carried))
-    return HeaderTest(loop.evaluate_test(), {cell for cell, value in cells.items() if id(value) not in ids})
+    with failures.ruled_out():  # It has just been evaluated on the same values.
+        flag = loop.evaluate_test()
+    return HeaderTest(flag, {cell for cell, value in cells.items() if id(value) not in ids})
 
 
 def _is_inert(obj: object) -> bool:

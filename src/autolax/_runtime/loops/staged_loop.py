@@ -200,8 +200,8 @@ class _Lowering:
             inputs = types.cast(go, carry.go_type), types.cast(index, carry.iteration_type), *state
             return tree.unflatten(jaxpr_as_fun(traced)(*inputs))
 
-        if isinstance(length, jax.Array):
-            length = types.convert(length, carry.iteration_type.dtype, False)
+        if isinstance(length, jax.Array) and length.dtype != carry.iteration_type.dtype:
+            length = jnp.maximum(length, 0).astype(carry.iteration_type.dtype)
         with jax.enable_x64(is_wide):
             if carry.is_scan:
                 return *self._scan(iteration, go, state), False

@@ -8,7 +8,8 @@ Putting back a whole array would cost its size on each iteration of a loop, so s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from autolax._errors import ConversionError, trail_of
@@ -43,6 +44,18 @@ def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
         heap = hooks.snapshot_for(*(error for _, error, _ in raised), *observed)
         failed[-1].mark, heap.is_mark = (any_so_far, heap), True
         Recording.current().heaps.append(heap)
+
+
+@contextmanager
+def ruled_out() -> Iterator[None]:
+    """Around code whose checks are known to pass."""
+    failed = Failures.current()
+    count = len(failed)
+    yield
+    for failure in failed[count:]:
+        if failure.mark is not None:
+            Recording.current().heaps.remove(failure.mark[1])
+    del failed[count:]
 
 
 def store_mask(array: Value) -> Flag:
