@@ -23,7 +23,7 @@ def mesh(kind=AxisType.Auto, **sizes):
 
 
 def common(values, chosen_by):
-    return types.join([typeof(x) for x in values], jnp.float32, False, [chosen_by])
+    return types.join([typeof(x) for x in values], values[0].dtype, False, [chosen_by])
 
 
 class Staged:

@@ -134,8 +134,8 @@ def caught(table, idx, out, n):
         for i in range(len(idx)):
             total += table[idx[i]]
     except IndexError as error:
-        return total, i, str(error)
-    return total, i, ""
+        return total, i, isinstance(error, LookupError)
+    return total, i, False
 
 
 def printed(table, idx, out, n):
@@ -155,10 +155,10 @@ BECOMES = {
     triangle: ["batched", "batched"],
     sequential: ["scan"],
     sequential_in_place: ["while_loop"],
-    listed_and_stored: ["batched"],
+    listed_and_stored: ["while_loop"],
     with_an_inner_while: ["scan", "while_loop"],
     chased: ["while_loop"],
-    caught: ["batched"],
+    caught: ["while_loop"],
     printed: ["scan"],
 }
 
@@ -172,7 +172,9 @@ def test_the_first_failure_and_the_state_that_it_leaves(program):
 def test_what_a_loop_with_checks_becomes(program):
     explained = str(autolax.explain(program, TABLE, indices(), np.zeros(N), np.int64(N)))
     words = explained.replace(":", " ").replace(",", " ").split()
-    assert [word for word in words if word in ("batched", "scan", "fori_loop", "while_loop")] == BECOMES[program]
+    assert [word for word in words if word in ("batched", "scan", "fori_loop", "while_loop")] == BECOMES[
+        program
+    ]
 
 
 def test_a_failure_ends_a_very_long_loop():

@@ -47,7 +47,9 @@ def scan(
         return (state[0] + 1, carry), row
 
     # `length=` takes no symbolic dimension, but an empty input can have one.
-    (_, carry), rows = lax.scan(step, (_zero(length), carry), jnp.zeros((length, 0), bool), unroll=unroll or 1)
+    (_, carry), rows = lax.scan(
+        step, (_zero(length), carry), jnp.zeros((length, 0), bool), unroll=unroll or 1
+    )
     return carry, rows, "scan"
 
 
@@ -79,7 +81,9 @@ def fori_loop(
     def goes_on(state: Arrays) -> jax.Array:
         return (state[0] < length) & test(state[1:]) if test else state[0] < length
 
-    faster = functools.partial(simplified_while_loop, bounds=[(0, 0)], likely=likely, has_header_test=bool(test))
+    faster = functools.partial(
+        simplified_while_loop, bounds=[(0, 0)], likely=likely, has_header_test=bool(test)
+    )
     state = [jnp.zeros((), length.dtype), *carry]
     return (faster if optimize else while_loop)(step, length > 0, state, checkpoints=checkpoints)[1:]
 
@@ -123,7 +127,9 @@ def batch_until_set(
     """
 
     def count(iteration: jax.Array, so_far: jax.Array, *others: jax.Array) -> Arrays:
-        is_set = body(jnp.asarray(True), iteration, [*others[:flag], carry[flag], *others[flag + 1 :]])[flag] != 0
+        is_set = (
+            body(jnp.asarray(True), iteration, [*others[:flag], carry[flag], *others[flag + 1 :]])[flag] != 0
+        )
         return [lax.min(so_far, jnp.where(is_set, iteration + 1, most))]
 
     zero = _zero(length)
@@ -131,7 +137,9 @@ def batch_until_set(
     jaxpr, consts = trace(count, zero, most, *carry)
     if not is_plain(jaxpr, *consts) or any(inputs_of(jaxpr, [True])[-len(carry) :]):
         return None
-    plan = plan_loop(jaxpr_of(lambda *args: run(jaxpr, *consts, *args, *carry), zero, most), length, [most], known)
+    plan = plan_loop(
+        jaxpr_of(lambda *args: run(jaxpr, *consts, *args, *carry), zero, most), length, [most], known
+    )
     if not plan.is_batched:
         return None
     return masked_loop(body, jnp.where(go, plan.run()[0], zero), carry, 0, range(length), known)

@@ -171,7 +171,9 @@ def _jvp(primals: Arrays, tangents: Tangents, *, x64: bool, **params: Jaxpr) -> 
         moved.extend(nonzero(pushed))
         return [*outs, *pick(moved, pushed)]
 
-    outs = _call(x64, lambda *xs: push(xs[: len(primals)], xs[len(primals) :]), *primals, *pick(given, tangents))
+    outs = _call(
+        x64, lambda *xs: push(xs[: len(primals)], xs[len(primals) :]), *primals, *pick(given, tangents)
+    )
     return outs[:count], put(moved, map(zero_tangent, outs[:count]), outs[count:])
 
 
@@ -203,7 +205,9 @@ def _split(staging: Any, *tracers: Any, x64: bool, **params: Jaxpr) -> Any:
 
     def now(*picked: jax.Array) -> Arrays:
         body = params[BODY]
-        outs, later, residuals = partly_evaluated(partial(run, body), in_types(body), put(known, args, picked))
+        outs, later, residuals = partly_evaluated(
+            partial(run, body), in_types(body), put(known, args, picked)
+        )
         found.extend([[x is not None for x in outs], later])
         return [*pick(found[0], outs), *residuals]
 
@@ -245,7 +249,9 @@ class _WideCall(Call):
 
 _call_p: Any = _WideCall("autolax_wide_call")
 _call_p.def_impl(_run)
-_call_p.def_effectful_abstract_eval(lambda *_, **params: (out_types(params[BODY]), outer_effects(params[BODY])))
+_call_p.def_effectful_abstract_eval(
+    lambda *_, **params: (out_types(params[BODY]), outer_effects(params[BODY]))
+)
 mlir.register_lowering(_call_p, _lower)
 ad.primitive_jvps[_call_p] = _jvp
 ad.primitive_transposes[_call_p] = _transpose

@@ -179,7 +179,9 @@ def _first_extreme(op: str, keys: jax.Array, entered: jax.Array, since: jax.Arra
     keys = jnp.where(entered, lax.stop_gradient(keys), worst)
 
     def first(keys: jax.Array, indices: jax.Array) -> jax.Array:
-        return find(jnp.where((keys == keys) & (since is None or indices >= since), keys, worst), 0, jnp.int32)
+        return find(
+            jnp.where((keys == keys) & (since is None or indices >= since), keys, worst), 0, jnp.int32
+        )
 
     if len(keys) < _LONG:
         return first(keys, _places(len(keys)))

@@ -200,7 +200,9 @@ class Schedule:
             (n for n in range(fewest, 2 * fewest) if self.length % n == 0), self.length // self.chunk
         )
         size = min(self.length // count, self.chunk)
-        carry, rows = lax.scan(functools.partial(run_chunk, size), carry, lax.iota(self.index.dtype, count) * size)
+        carry, rows = lax.scan(
+            functools.partial(run_chunk, size), carry, lax.iota(self.index.dtype, count) * size
+        )
         rows = [row.reshape(count * size, *row.shape[2:]) for row in rows]
         if left := self.length - count * size:
             carry, more = run_chunk(left, carry, count * size)

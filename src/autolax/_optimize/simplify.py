@@ -19,7 +19,14 @@ from autolax._optimize.accesses import (
     update_at,
     window,
 )
-from autolax._optimize.affine_expressions import INDEX, closed_form, expression, modular_expression, unless_overflowing, unwidened
+from autolax._optimize.affine_expressions import (
+    INDEX,
+    closed_form,
+    expression,
+    modular_expression,
+    unless_overflowing,
+    unwidened,
+)
 from autolax._optimize.arrays import as_index
 from autolax._optimize.cost import RESHAPES, arms_of
 from autolax._optimize.graph import Expression, Graph, Node, Rule

@@ -75,7 +75,10 @@ def _implied(tests: Tests, known: Ranges) -> Ranges:
         if _compares_integers(test):
             less, more = test.args[:: 1 if (test.op in ("lt", "le")) == truth else -1]
             gap, whole = (test.op in ("lt", "gt")) == truth, intervals.of_dtype(less.dtype)
-            below, above = Interval(whole.low, known[more].high - gap), Interval(known[less].low + gap, whole.high)
+            below, above = (
+                Interval(whole.low, known[more].high - gap),
+                Interval(known[less].low + gap, whole.high),
+            )
             for side, ends in ((less, below), (more, above)):
                 for node in (side, unwidened(side)):
                     found[node] = found.get(node, intervals.of_dtype(node.dtype)).intersect(ends)

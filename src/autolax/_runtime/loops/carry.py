@@ -308,7 +308,9 @@ class Carry:
         if self.is_exact and not sources.is_host(more):
             self._give_up_exactness()
         lists = [each.snapshot.obj for each in self.lists.growing.values()]
-        if lists and (is_left or (self.stops_on_failure and _are_watched(lists)) or not sources.is_host(more)):
+        if lists and (
+            is_left or (self.stops_on_failure and _are_watched(lists)) or not sources.is_host(more)
+        ):
             raise UnknownLength(
                 f"the length of the list {self.lists.names()} depends on when this loop is left, and that is traced",
                 "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "

@@ -56,7 +56,9 @@ class FirstFailure:
     def earlier(self, old: Arrays, new: Arrays) -> Arrays:
         """`old`, unless `new` is the first failure. The optimiser knows this form as a reduction."""
         is_first = (new[0] != 0) & (old[0] == 0)
-        return [types.cast(jnp.where(is_first, *each), of) for *each, of in zip(new, old, self.types, strict=True)]
+        return [
+            types.cast(jnp.where(is_first, *each), of) for *each, of in zip(new, old, self.types, strict=True)
+        ]
 
     def unpacked(self, packed: Arrays) -> dict[Phi, Any]:
         found = {flag: packed[0] == code for code, flag in enumerate(self.flags, 1)}

@@ -191,7 +191,9 @@ class _Lowering:
         is_huge = type(carry.length) is int and not dtypes.fits(carry.length)
         length = None if is_huge else values.on_device(carry.length)
         is_wide = users or wide_call.is_wide(traced.jaxpr)
-        if is_wide and not users and not carry.is_scan:  # The rules of a `while` keep their own copy of the body.
+        if (
+            is_wide and not users and not carry.is_scan
+        ):  # The rules of a `while` keep their own copy of the body.
             traced = wide_call.with_narrow_rules(traced)
         self.needs_mask = bool(traced.effects) or may_not_end(traced.jaxpr)
         """Whether an iteration after a failure could be noticed, other than by what it gives."""
@@ -243,7 +245,9 @@ class _Lowering:
         may_batch = optimize and checkpoints is None and not self.needs_mask
 
         def body(go: Any, index: Any, state: Arrays) -> Arrays:
-            return self._step(iteration, go if self.needs_mask or not self.failure.types else True, index, state)[0]
+            return self._step(
+                iteration, go if self.needs_mask or not self.failure.types else True, index, state
+            )[0]
 
         if type(length) is int:
             code = len(self.state)
@@ -253,7 +257,11 @@ class _Lowering:
         length = jnp.asarray(length, carry.iteration_type.dtype)
         length = length if go is True else jnp.where(go, length, 0)
         may_batch &= not carry.stops_on_failure
-        if may_batch and self.places and (last := counted_loop.masked_loop(body, length, state, *self.places, known)):
+        if (
+            may_batch
+            and self.places
+            and (last := counted_loop.masked_loop(body, length, state, *self.places, known))
+        ):
             return last, "batched", False
         most = exact.bounds_of(carry.length)
         likely = most.high if most else _LIKELY_INNER_ITERATIONS if here.scope.depth else math.inf
@@ -268,7 +276,9 @@ class _Lowering:
         )
         return last, "fori_loop", False
 
-    def _until_it_ends(self, iteration: Iteration, go: Any, length: Any, state: Arrays) -> tuple[Arrays, str, Flag]:
+    def _until_it_ends(
+        self, iteration: Iteration, go: Any, length: Any, state: Arrays
+    ) -> tuple[Arrays, str, Flag]:
         carry, options, size = self.carry, self.carry.loop.options, len(state)
         counts = length is not None or carry.source is not None or options.max_steps is not None
 
