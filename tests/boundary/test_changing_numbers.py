@@ -146,7 +146,7 @@ def test_an_error_of_the_users_does_not_make_a_number_static():
     for rate in range(20):
         with pytest.raises(TypeError) if rate == 5 else contextlib.nullcontext():
             assert f(jnp.ones(3 if rate == 5 else 2), rate / 2) == rate
-    assert len(traces) == 3 + 2
+    assert len(traces) == 3 + 1
 
 
 def test_static_argnames_and_calls_with_no_array_are_left_alone():

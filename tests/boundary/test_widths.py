@@ -145,7 +145,9 @@ def test_the_users_x64_setting_is_a_part_of_the_cache_key():
 
 
 def test_a_library_gets_the_arrays_in_a_container_at_its_own_width():
-    same_as_eager(lambda tree: jax.lax.cond(True, lambda t: t[0], lambda t: jnp.ones(1), tree), ([np.ones(1)],))
+    same_as_eager(
+        lambda tree: jax.lax.cond(True, lambda t: t[0], lambda t: jnp.ones(1), tree), ([np.ones(1)],)
+    )
 
 
 def test_a_call_with_only_jax_results_does_not_wait(monkeypatch):

@@ -48,7 +48,7 @@ def test_a_note_says_what_why_and_what_is_carried():
     (note,) = notes_on("while", autolax.explain(collatz, INT))
     assert note.became == "while_loop"
     assert "`n`" in note.why
-    assert note.carried == {"n": "int32[]", "steps": "int32[]"}
+    assert note.carried == {"n": "int32[]", "steps": "int64[]"}
 
 
 def test_each_kind_of_loop_is_named():

@@ -11,7 +11,7 @@ import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 import jax
 from jax.extend.core import jaxpr_as_fun
@@ -33,7 +33,7 @@ from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging.effects import Prints
-from autolax._runtime.values.values import Kind
+from autolax._runtime.values.values import Kind, is_abstract
 from autolax._tracing import jaxpr_and_tree
 
 P = ParamSpec("P")
@@ -41,8 +41,6 @@ Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 MAX_CACHED = 128
 _IN_PLACE: Any = object()
-_Where = tuple[bool, bool, Key]
-"""Whether a call is direct, the user's x64 setting, and the specs of the arguments."""
 
 
 @dataclass(frozen=True)
@@ -59,15 +57,24 @@ class _Retry(Signal):
     """The trace has shown that the cache key must say more about the arguments, or has given a retrace hint."""
 
 
-@dataclass(slots=True)
-class _Version:
-    """What the cache holds for one key."""
+class _Signature(NamedTuple):
+    """All that a trace depends on, except the types of the leaves and the values of Python numbers."""
 
     key: Key
+    is_direct: bool
+    """Whether the call is under no outer trace, so that its results have the eager run's types."""
+    is_deferred: bool
+    """Whether it will run as a part of an outer trace, where no caller can catch its exceptions."""
+    x64: bool
+
+
+@dataclass(slots=True)
+class _Version:
+    """What the cache holds for one signature and its static numbers."""
+
+    signature: _Signature
     numbers: Sequence[complex | Traced]
     """The Python numbers that the key leaves out."""
-    is_direct: bool
-    """Whether it is for calls under no outer trace, whose results have the eager run's types."""
     guard: StateGuard
     compiled: Any = None
     """None if the function has to run in its caller's trace."""
@@ -110,7 +117,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._modes = dict.fromkeys(options.static_argnames, "static")
         self._modes |= dict.fromkeys(options.dynamic_argnames, "dynamic")
         self._cache: collections.OrderedDict[Hashable, _Version] = collections.OrderedDict()
-        self._histories: dict[Hashable, History] = {}
+        self._histories: dict[_Signature, History] = {}
         self._on_arrays: dict[tuple[object, ...], Any] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
         self._alias_guard = AliasGuard()
@@ -176,23 +183,25 @@ class Converted(callables.Wrapper, Generic[P, R]):
         if not flat.leaves and not options.jit:
             return self._run_in_place(args, kwargs) if is_tracing() else self._inner(*args, **kwargs)
         keeps_call = getattr(self._calling, "keeps_call", False)
-        where = keeps_call or not is_tracing(), width.users_x64(), key
+        is_direct = keeps_call or not is_tracing()
+        is_deferred = not is_direct and any(map(is_abstract, flat.leaves))
+        signature = _Signature(key, is_direct, is_deferred, width.users_x64())
         if flat.numbers:
-            version, out = self._run_with_numbers(where, flat)
+            version, out = self._run_with_numbers(signature, flat)
         else:
-            version, out = self._run(where, where, flat, ())
+            version, out = self._run(signature, signature, flat, ())
         if out is _IN_PLACE:
             return self._run_in_place(args, kwargs)
         if not (kwargs or version.guard or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
             is_special = self._alias_guard.required or self._has_state or keeps_call
             if JAX_ARRAYS.issuperset(map(type, args)) and not is_special:
-                self._on_arrays[(not version.is_direct, *map(type, args))] = version.compiled
+                self._on_arrays[(not is_direct, *map(type, args))] = version.compiled
         return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
 
-    def _run_with_numbers(self, where: _Where, flat: Flattener) -> tuple[_Version, Any]:
+    def _run_with_numbers(self, signature: _Signature, flat: Flattener) -> tuple[_Version, Any]:
         """Trace the Python numbers that keep changing. If that fails, make the call with all of them static."""
-        if (history := self._histories.get(where)) is None:
-            history = self._histories[where] = History(is_direct=where[0])
+        if (history := self._histories.get(signature)) is None:
+            history = self._histories[signature] = History(is_direct=signature.is_direct)
             if len(self._histories) > MAX_CACHED:
                 self._histories.pop(next(iter(self._histories)), None)
         numbers, operands = history.split(flat.numbers)
@@ -201,25 +210,26 @@ class Converted(callables.Wrapper, Generic[P, R]):
             numbers, operands = history.split(flat.numbers)
             cache_key = history, *map(as_key, numbers)
         if not operands:
-            return self._run(cache_key, where, flat, numbers)
+            return self._run(cache_key, signature, flat, numbers)
         flat.leaves += operands
         flat.is_wide = True
         with contextlib.suppress(NeedsStatic):
-            version, out = self._run(cache_key, where, flat, numbers)
+            version, out = self._run(cache_key, signature, flat, numbers)
             if not (results.may_overflow(out) and int(out.code) in out.plan.overflows):
                 history.on_trial = []
                 return version, out
         del flat.leaves[-len(operands) :]
-        found = self._run((history, *map(as_key, flat.numbers)), where, flat, flat.numbers)
-        history.note_failure()
-        return found
+        version, out = self._run((history, *map(as_key, flat.numbers)), signature, flat, flat.numbers)
+        if not results.always_raises(out):
+            history.note_failure()
+        return version, out
 
     def _run(
-        self, cache_key: Hashable, where: _Where, flat: Flattener, numbers: Sequence[complex | Traced]
+        self, cache_key: Hashable, signature: _Signature, flat: Flattener, numbers: Sequence[complex | Traced]
     ) -> tuple[_Version, Any]:
         version = self._cache.get(cache_key)
         if version is None or version.is_stale():
-            self._cache[cache_key] = version = self._compile(self._version(where[2], numbers, where[0]), flat)
+            self._cache[cache_key] = version = self._compile(self._version(signature, numbers), flat)
             while len(self._cache) > MAX_CACHED:
                 self._cache.popitem(last=False)
         elif len(self._cache) == MAX_CACHED:
@@ -227,7 +237,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         if version.compiled is None:
             return version, _IN_PLACE
         self._calling.flat = flat
-        compiled = version.compiled if version.is_direct else version.run
+        compiled = version.compiled if signature.is_direct else version.run
         try:
             if not flat.is_wide:
                 return version, compiled(*flat.leaves)
@@ -254,18 +264,20 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _root(self, notes: list[Note] | None = None) -> Root:
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
-    def _version(self, key: Key, numbers: Sequence[complex | Traced], is_direct: bool) -> _Version:
-        guard = StateGuard(key, (parameter.default for parameter in self._parameters))
-        return _Version(key, numbers, is_direct, guard)
+    def _version(self, signature: _Signature, numbers: Sequence[complex | Traced]) -> _Version:
+        guard = StateGuard(signature.key, (parameter.default for parameter in self._parameters))
+        return _Version(signature, numbers, guard)
 
     def _compile(self, version: _Version, flat: Flattener) -> _Version:
+        key, is_direct, *_ = version.signature
+
         def trace(*leaves: Any) -> Any:
             traced = functools.partial(roots.in_a_wide_call, functools.partial(self._trace, version, None))
             if not is_tracing():  # Under `jax.disable_jit`.
                 with width.wide():
                     return self._trace(version, None, *leaves)
             out = _on_trial(version, traced, leaves) if version.traces_numbers else traced(*leaves)
-            self._recompilations.note(self._named(version.key), leaves, version.numbers, version.is_direct)
+            self._recompilations.note(self._named(key), leaves, version.numbers, is_direct)
             return out
 
         trace.__name__ = trace.__qualname__ = self.__name__
@@ -280,15 +292,15 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return [("self", state)] * self._has_state + list(zip(names, specs, strict=True))
 
     def _trace(self, version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
-        build, keywords = Builder(leaves, version.numbers), version.key[1]
-        built = [build.argument(*each) for each in self._named(version.key)]
+        key, is_direct, is_deferred, _ = version.signature
+        build, keywords = Builder(leaves, version.numbers), key[1]
+        built = [build.argument(*each) for each in self._named(key)]
         fn = built.pop(0) if self._has_state else self
         count = len(built) - len(keywords)
         kwargs = dict(zip(keywords, built[count:], strict=True))
-        exporter = DirectExporter if version.is_direct else JitExporter
-        call = roots.Call(
-            fn, built[:count], kwargs, build.arrays, build.statics, exporter, has_own_trace=True
-        )
+        exporter = DirectExporter if is_direct else JitExporter
+        call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, exporter)
+        call.has_own_trace, call.is_deferred = True, is_deferred
         root = self._root(notes)
         Trial.of(root).is_on = version.traces_numbers
         Copies.of(root).update(build.copies())
@@ -297,14 +309,15 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._learn(call, root)
             guards.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
             # Under an outer trace, a static result would leave as a JAX array and an error would need a callback.
-            shows = outcome.has_narrowed or (outcome.raised and not version.is_direct)
+            shows = outcome.has_narrowed or (outcome.raised and not is_direct)
             if version.traces_numbers and (shows or Placeholders.of(root).count):
                 raise NeedsStatic
             version.has_written = Inputs.of(root).is_single_use or version.guard.has_changed()
             version.prints = bool(Prints.of(root).count)
             return results.pack(outcome, build, version.donated, call.site)
 
-        hints = vars(self._calling).pop("hints", None) or RetraceHints(can_retry=True)
+        pending = vars(self._calling).setdefault("hints", {})
+        hints = pending.pop(version.traces_numbers, None) or RetraceHints(can_retry=True)
         root.states[RetraceHints] = hints
         Inputs.of(root).behind_arguments = version.guard.ids
         try:
@@ -312,7 +325,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 return call.trace(Scope(root), finish)
         except ConversionError as error:
             if hints.learn(error):
-                self._calling.hints = hints
+                pending[version.traces_numbers] = hints
                 raise _Retry from None
             raise
         except Exception:
@@ -337,7 +350,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 return False
             self._calling.flat = flat
             try:
-                version = self._version(key, flat.numbers, self._options.jit is not False)
+                is_direct = self._options.jit is not False
+                version = self._version(
+                    _Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers
+                )
                 with width.wide():
                     jax.eval_shape(functools.partial(self._trace, version, notes), *flat.leaves)
                 return True

@@ -145,6 +145,10 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
     return Packed(plan, abstract.outputs, code, details)
 
 
+def always_raises(out: object) -> bool:
+    return type(out) is Packed and abstraction.is_dead(out.plan.result)
+
+
 def may_overflow(out: object) -> bool:
     return type(out) is Packed and bool(out.plan.overflows)
 

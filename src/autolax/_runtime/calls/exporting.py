@@ -53,7 +53,9 @@ class Exporter(materialising.Materialiser):
         if id(box) in self._originals:
             return self._originals[id(box)]
         if box.kind is Kind.JAX and id(values.existing_box(box.data)) in self._originals:
-            return jnp.copy(box.data)  # As it is, it would pass for the argument that `jnp.asarray` made it of.
+            return jnp.copy(
+                box.data
+            )  # As it is, it would pass for the argument that `jnp.asarray` made it of.
         return box.data if type(box.data) is np.ndarray else self._for_jax(box)
 
     def _for_jax(self, box: Value) -> Any:

@@ -47,7 +47,6 @@ from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Boxes, Kind, Value
 
 T = TypeVar("T")
-_KEEP_TRACERS = ("flax", "haiku", "numpyro")
 
 
 @dataclass
@@ -79,6 +78,8 @@ class Call:
     exporter: type[Exporter] = Exporter
     has_own_trace: bool = False
     """Whether its trace ends with it, so that what it leaves in its arguments has to be carried out."""
+    is_deferred: bool = False
+    """Whether it will run as a part of an outer trace, where nobody sees its arguments after an exception."""
     stores_into_arguments: bool = False
 
     @property
@@ -115,7 +116,8 @@ class Call:
             for name, arg in positional if not self.on_copies else ():
                 if (box := values.boxed(arg)) is not arg and not box.origins:
                     box.origins = frozenset([name])
-            if arguments.snapshots or any(box.kind is Kind.NUMPY for _, box in self.arrays):
+            can_change = arguments.snapshots or any(box.kind is Kind.NUMPY for _, box in self.arrays)
+            if can_change and not self.is_deferred:
                 TryBlocks.current().observers.append(arguments)
             root.has_stand_ins = True
             active = list(Recording.current().heaps)
@@ -208,7 +210,11 @@ class Call:
 
     def trace_in_place(self, scope: Scope) -> Any:
         """Trace the call into its caller's trace. Its exceptions are raised or staged there."""
-        self.has_own_trace = not self._needs_callers_trace()
+        with outside():
+            reached = HeapSnapshot(self.fn, self.args, self.kwargs).seen.values()
+        # Under an eager `grad` the values are concrete, and would not be so in a trace of its own.
+        self.is_deferred = all(values.is_abstract(x) for x in reached if isinstance(x, Tracer))
+        self.has_own_trace = self.is_deferred and not _is_in_a_stateful_library()
         if self.has_own_trace:
             result, error = in_a_wide_call(lambda: self.trace(scope, self._carried_out)).reconstructed()
         else:
@@ -216,15 +222,6 @@ class Call:
         if error:
             raise_at(*error)
         return result
-
-    def _needs_callers_trace(self) -> bool:
-        """A library may keep what is traced where no heap snapshot sees it, and an eager `grad` has real values."""
-        frames = (frame for frame, _ in traceback.walk_stack(None))
-        if any(package_of(frame.f_globals.get("__name__")) in _KEEP_TRACERS for frame in frames):
-            return True
-        with outside():
-            reached = HeapSnapshot(self.fn, self.args, self.kwargs).seen.values()
-        return any(isinstance(x, Tracer) and not values.is_abstract(x) for x in reached)
 
     def _finish_in_place(self, outcome: Outcome) -> tuple[Any, tuple[Any, Site | None] | None]:
         """The result, and the exception with its site if the call can only raise that."""
@@ -243,6 +240,12 @@ class Call:
         abstract = _Leaving(Inputs.current().outlives_the_call)
         contents = [(obj, abstract.contents(obj, handler_of(obj))) for obj in outcome.changed]
         return _Carried(abstract.outputs, abstract(result), contents, error)
+
+
+def _is_in_a_stateful_library() -> bool:
+    """Such a library may keep what is traced where no heap snapshot sees it, so the trace has to be its own."""
+    callers = (package_of(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+    return not {"flax", "haiku", "numpyro"}.isdisjoint(callers)
 
 
 class _Leaving(abstraction.Abstractor):
