@@ -126,6 +126,13 @@ class Holder:
     buffer = None
 
 
+@agrees((Holder(), DIGITS), (Holder(), DIGITS * 2), raises=IndexError)
+def test_a_loop_stops_at_a_failure_if_it_fills_a_new_array_of_the_callers(holder, keys):
+    counts = holder.buffer = np.zeros(10)
+    for k in keys:
+        counts[k] += 1
+
+
 @agrees((Holder(), TEN, 3), (Holder(), TEN, 10), raises=IndexError)
 def test_the_caller_sees_a_new_array_as_the_failure_left_it(holder, xs, i):
     holder.buffer = xs * 2
@@ -150,16 +157,46 @@ def test_the_gradient_passes_a_store_that_a_failure_has_masked(i):
 # What a check costs.
 
 
-def test_an_index_that_is_known_to_be_in_range_is_not_checked():
-    def program(i, n):
-        total = TABLE[i % 10] + TABLE[min(max(int(i), -10), 9)]
-        if i >= 0:
-            total += TABLE[i] if i < 10 else 0
-        for k in range(min(int(n), 9)):
-            total += TABLE[k + 1] - TABLE[k - 1]
-        return total
+def after_early_exits(i, n):
+    if i < 0:
+        return 0.0
+    if n > 5 or not i < 10:
+        return 1.0
+    return TABLE[i]
 
+
+def in_a_short_loop(i, n):
+    return sum(TABLE[k + 1] - TABLE[k - 1] for k in range(min(n, 9)))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda i, n: TABLE[i % 10],
+        lambda i, n: TABLE[min(max(i, -10), 9)],
+        lambda i, n: TABLE[i] if 0 <= i < 10 else 0.0,
+        lambda i, n: i >= 0 and n > 0 and i < 10 and TABLE[i] > 2,
+        after_early_exits,
+        in_a_short_loop,
+    ],
+)
+def test_an_index_that_is_known_to_be_in_range_is_not_checked(program):
     assert "debug_callback" not in primitives(program, (jnp.int32(3), jnp.int32(4)))
+    check(program, *((i, 4) for i in (-11, -1, 9, 10)))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda i, n: TABLE[min(max(i, -11), 10)],
+        lambda i, n: TABLE[i] if 0 <= i <= 10 else 0.0,
+        lambda i, n: TABLE[i] if i >= 0 and (i < 10 or n > 0) else 0.0,
+        lambda i, n: 0.0 if i >= 0 and i < 10 else TABLE[i],
+        lambda i, n: TABLE[i] if (i < 10 if n < 0 else i < 20) and i > 0 else 0.0,
+    ],
+)
+def test_a_condition_that_leaves_room_for_a_bad_index(program):
+    check(program, *((i, 4) for i in (-11, -1, 9, 10)), raises=IndexError)
 
 
 def test_an_index_is_checked_once():

@@ -116,6 +116,8 @@ class Abstractor:
         self.is_old, self.in_place, self.keeps_views = is_old, in_place, keeps_views
         self.old_views: list[Value] = []
         self.outputs: list[Any] = []
+        self.flags: dict[Output, Value] = {}
+        """The outputs that are truth values."""
         self._positions: dict[int, Output] = {}
         self._done: dict[int, tuple[Any, AbstractValue]] = {}
 
@@ -142,6 +144,8 @@ class Abstractor:
             made_by_jax=values.is_made_by_jax(value),
         )
         source, of = self.source(data), values.type_of(data)
+        if type(source) is Output and of.dtype == bool and not of.shape:
+            self.flags[source] = value
         return Leaf(source, of, value.kind, value.origins, identity, value.stored, linear, eager)
 
     def __call__(self, obj: object) -> AbstractValue:

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from autolax._analysis import intervals
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
 from autolax._runtime.heap import aliases, opaque
@@ -21,7 +22,7 @@ from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import branches, conditions, emission, jumps, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import choices, logic, markers, values
+from autolax._runtime.values import bounds, choices, logic, markers, values
 from autolax._runtime.values.evaluation import compute
 
 Producer = Callable[[Any, Callable[[Any], Any]], Any]
@@ -123,7 +124,10 @@ def _better(op: Any, new: object, best: object) -> Any:
     flag = truth(comparisons.ordered(op, new, best))
     if type(flag) is bool:
         return new if flag else best
-    return emission.one_of([(flag, new), (logic.negate(flag), best)], "this value")
+    result = emission.one_of([(flag, new), (logic.negate(flag), best)], "this value")
+    if type(result) is Value and result is not new and (a := bounds.of(new)) and (b := bounds.of(best)):
+        result.eager.bounds = intervals.apply(_EXTREMES[op], a, b)
+    return result
 
 
 def _extreme(op: Any, producer: Producer, items: object, *, key: Any = None, default: Any = _NOTHING) -> Any:

@@ -298,12 +298,27 @@ class Join:
         phi.cases = [case._replace(guards=tuple(map(values.data_of, case.guards))) for case in phi.cases]
         self.phis.append(phi)
         if self.conditions is not None and len(self.conditions) == 2 and phi.type.dtype == bool:
-            sure = {c.source: c.path for c in phi.cases if type(c.source) is bool and not c.guards}
-            if phi.otherwise is False:
-                sure.update((False, p) for p in {0, 1} - {case.path for case in phi.cases})
-            implied = {not value: (self.conditions[1 - path],) for value, path in sure.items()}
-            Implications(implied).attach(phi.value)
+            Implications({holds: self._implied(phi, holds) for holds in (False, True)}).attach(phi.value)
         return phi.value
+
+    def _implied(self, phi: Phi, holds: bool) -> tuple[Any, ...]:
+        """What follows if a joined flag is `holds`, and only one arm can make it so. That is how `a and b` implies both."""
+        found = []
+        for n, (path, condition) in enumerate(zip(self.paths, self.conditions or (), strict=True)):
+            cases = [case for case in phi.cases if case.path == n]
+            only = cases[0] if len(cases) == 1 else None
+            flags: Sequence[Any] = ()
+            if phi.otherwise is not False:
+                flags = [only.source] if only and not only.guards else []
+                is_possible = not any(path.settles(flag) is (not holds) for flag in flags)
+            elif holds:  # It is true if all the guards of some case are.
+                is_possible, flags = bool(cases), only.guards if only else ()
+            else:
+                is_possible = all(case.guards for case in cases)
+                flags = [case.guards[0] for case in cases if len(case.guards) == 1]
+            if is_possible:
+                found.append((condition, *(limit for flag in flags for limit in path.limits_if(flag, holds))))
+        return found[0] if len(found) == 1 else ()
 
     # Choices
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ class Path:
     extra: Any = None
     facts: Facts | None = None
     """The flags whose truth follows from its condition."""
+    limits: dict[tuple[Output, bool], list[logic.Limit]] = field(default_factory=dict)
+    """For each value of each flag that it computed, the ranges that follow for integers from before the block."""
     is_partial: bool = False
     """Whether a join should ignore this path for the objects that it did not change."""
 
@@ -57,6 +60,13 @@ class Path:
     def type_of(self, source: Any) -> ShapedArray:
         is_output = type(source) is Output
         return self.jaxpr.out_avals[source.index] if is_output else values.type_of(values.data_of(source))
+
+    def settles(self, source: object) -> bool | None:
+        """The value of a flag on this path, if that is known."""
+        return source if type(source) is bool else (self.facts or {}).get(id(source), (None, None))[1]
+
+    def limits_if(self, flag: object, holds: bool) -> list[logic.Limit]:
+        return self.limits.get((flag, holds), []) if type(flag) is Output else []
 
     def record_changes(self, heap: HeapSnapshot, abstract: abstraction.Abstractor) -> None:
         for snapshot in heap.changed():
@@ -75,6 +85,8 @@ class Path:
         for view in abstract.old_views:
             if id(view.base) in heap.arrays:
                 self.contents[id(view)] = abstract.leaf(view)
+        for (source, flag), holds in itertools.product(abstract.flags.items(), (False, True)):
+            self.limits[source, holds] = [x for x in logic.assume({}, flag, holds) if x.born < heap.start]
 
     def roll_back(self, heap: HeapSnapshot) -> None:
         """Undo what the path did, but remember which objects it made unreadable."""

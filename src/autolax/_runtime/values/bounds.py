@@ -135,7 +135,7 @@ def note_comparison(flag: Value, op: Callable[..., Any], a: object, b: object) -
             for outcome in implied:
                 low, high = intervals.satisfying(test if outcome else _OPPOSITE[test], own, other)
                 limit = Interval(low - affine.constant, high - affine.constant)
-                implied[outcome] += (Limit(Affine(affine.terms), limit),)
+                implied[outcome] += (Limit(Affine(affine.terms), limit, x.born),)
     Implications(implied).attach(flag)
 
 

@@ -46,6 +46,8 @@ class Limit(NamedTuple):
 
     expression: Affine[Same]
     bounds: Interval
+    born: int
+    """When the integer was made, which tells whether the limit means anything after its block."""
 
 
 @dataclass(eq=False)
@@ -81,15 +83,17 @@ def known(flag: Flag, facts: Facts | None = None) -> Flag:
     return flag if fact is None else not fact[1]
 
 
-def assume(facts: Facts, flag: Flag) -> None:
-    pending = [(flag, True)]
+def assume(facts: Facts, flag: Flag, holds: bool = True) -> list[Limit]:
+    """Add to `facts` all that follows if `flag` is `holds`. Gives the limits among that."""
+    pending, limits = [(flag, holds)], []
     # A long chain of early exits implies many flags, of which only the recent ones are of use.
     for _ in range(48):
         if not pending:
-            return
+            break
         flag, holds = pending.pop(0)
         if type(flag) is Limit:
             facts[flag.expression] = flag.bounds.intersect(facts.get(flag.expression, flag.bounds))
+            limits.append(flag)
             continue
         if type(flag) is Negation:
             flag, holds = flag.flag, not holds
@@ -104,6 +108,7 @@ def assume(facts: Facts, flag: Flag) -> None:
             pending.append((opposite, not holds))
         if implications := Implications.of(flag):
             pending += [(implied, True) for implied in implications.get(holds, ())]
+    return limits
 
 
 def _combine(host: Callable[..., Any], device: Callable[..., Any], *flags: Value) -> Value:
