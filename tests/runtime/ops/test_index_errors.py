@@ -208,28 +208,30 @@ def test_an_index_is_checked_once():
     assert checks(program, [jnp.int32(3)]) == 1
 
 
-def histogram(state, keys):
-    counts = state["counts"] = np.zeros(777, np.float32)
-    for k in keys:
-        counts[k] += 1
+def until_a_bad_key(keys):
+    counts = np.zeros(777, np.float32)
+    try:
+        for k in keys:
+            counts[k] += 1
+            counts[k + 1] = counts[k - 1]
+    except IndexError:
+        pass
+    return counts
 
 
-def histogram_of_good_keys(state, keys):
-    counts = state["counts"] = np.zeros(777, np.float32)
+def skipping_bad_keys(keys):
+    counts = np.zeros(777, np.float32)
     for k in keys:
         try:
             counts[k] += 1
         except IndexError:
             counts[0] += 1
+    return counts
 
 
-@pytest.mark.parametrize("program", [histogram, histogram_of_good_keys])
+@pytest.mark.parametrize("program", [until_a_bad_key, skipping_bad_keys])
 def test_a_loop_with_checks_does_no_work_on_the_whole_array(program):
-    def counted(keys):
-        autolax.convert(program)(state := {}, keys)
-        return state
-
-    in_loops = jax.jit(counted).lower(jnp.arange(50)).compile().as_text().partition("\nENTRY")[0]
+    in_loops = autolax.convert(program).lower(jnp.arange(50)).compile().as_text().partition("\nENTRY")[0]
     assert "dynamic-update-slice" in in_loops
     assert not re.findall(r"= f32\[777\]\S* (copy|select)\(", in_loops)
 

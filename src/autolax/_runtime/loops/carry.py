@@ -369,9 +369,11 @@ def _are_watched(objects: Collection[object]) -> bool:
     blocks = TryBlocks.current()
     if blocks.clauses:
         return True
-    # What a `with` or a `finally` leads to may have been made since it began.
-    heaps = [HeapSnapshot(*each.seen.values()) if blocks.catching else each for each in blocks.observers]
-    return any(heap.is_old(obj) for heap in heaps for obj in objects)
+    # What the arguments, a `with` or a `finally` lead to may have been made since they began.
+    heaps = [HeapSnapshot(*each.seen.values()) for each in blocks.observers]
+    if blocks.catching:
+        return any(heap.is_old(obj) for heap in heaps for obj in objects)
+    return any(id(obj) in heap.seen or id(obj) in heap.reached for heap in heaps for obj in objects)
 
 
 def _check_no_host_choice(path: Path) -> None:

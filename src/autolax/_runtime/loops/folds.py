@@ -24,6 +24,7 @@ from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import bounds, choices, logic, markers, values
 from autolax._runtime.values.evaluation import compute
+from autolax._runtime.values.values import Value
 
 Producer = Callable[[Any, Callable[[Any], Any]], Any]
 
