@@ -185,11 +185,9 @@ def _of_ints(function: Any, overload: Overload, args: tuple[Any, ...]) -> Any:
         raise refusal
     size, at_most = math_functions.SIZES[function]
     most = at_most(*(max(-known.low, known.high) for known in filter(None, map(bounds.of, args))))
-    if most >= 2**63:
-        # The margin is for the rounding of the estimate.
-        estimate = compute(size, size, args, Kind.PYTHON)
-        raise_if(estimate > 2.0**63 * (1 - 1e-13), refusal)
     result = overload(args, {})
+    if most >= 2**63:
+        raise_if(abs(compute(size, size, args, Kind.PYTHON) - result) > 2.0**62, refusal)
     known = Interval(int(function is math.factorial), most)
     return evaluation.python_int(result.data, known, result.origins)
 

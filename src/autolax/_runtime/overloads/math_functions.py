@@ -33,7 +33,7 @@ def exact_at_powers(log: jax.Array, x: jax.Array, base: ArrayLike) -> jax.Array:
 
 
 def _log(x: jax.Array, base: Any = None) -> jax.Array:
-    return jnp.log(x) if base is None else evaluation.quotient(jnp.log(x), jnp.log(base))
+    return jnp.log(x) if base is None else exact_at_powers(jnp.log(x) / jnp.log(base), x, base)
 
 
 def _isclose(a: jax.Array, b: jax.Array, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> jax.Array:
@@ -111,17 +111,17 @@ def rounded_float(x: jax.Array, decimals: int) -> jax.Array:
     """`round` of a Python float, which goes by its exact value: 2.675 is a little less than that, and gives 2.67."""
     size, scale = abs(x), 10.0 ** min(abs(decimals), 308)
     if decimals < 0:
-        rest = jnp.fmod(size, scale)
-        whole, excess = jnp.round((size - rest) / scale), 2 * rest - scale
-    else:
-        # Dekker's product: the halves of two floats multiply with no rounding.
-        a, b = (lax.reduce_precision(factor, 11, 25) for factor in (size, scale))
-        whole = jnp.floor(size * scale)
-        excess = lax.optimization_barrier(a * b - whole) - 0.5 + a * (scale - b) + (size - a) * b
-        excess += (size - a) * (scale - b)
+        rest, is_odd = jnp.fmod(size, scale), jnp.fmod(size, 2 * scale) >= scale
+        goes_up = (2 * rest > scale) | ((2 * rest == scale) & is_odd)
+        result = size + jnp.where(goes_up, scale - rest, -rest)
+        return jnp.where(jnp.isinf(x), x, jnp.copysign(lax.stop_gradient(result), x))
+    # Dekker's product: the halves of two floats multiply with no rounding.
+    a, b = (lax.reduce_precision(factor, 11, 25) for factor in (size, scale))
+    whole = jnp.floor(size * scale)
+    excess = lax.optimization_barrier(a * b - whole) - 0.5 + a * (scale - b) + (size - a) * b
+    excess += (size - a) * (scale - b)
     whole += (excess > 0) | ((excess == 0) & (whole % 2 == 1))
-    result = whole * scale if decimals < 0 else evaluation.quotient(whole, scale)
-    return jnp.where(whole < 2**53, jnp.copysign(result, x), x)
+    return jnp.where(whole < 2**53, jnp.copysign(evaluation.quotient(whole, scale), x), x)
 
 
 def _isqrt(n: Any) -> Any:
@@ -142,7 +142,7 @@ def _gcd(a: Any, b: Any) -> Any:
 
 
 def _lcm(a: Any, b: Any) -> Any:
-    return abs(a // jnp.maximum(_gcd(a, b), 1) * b)
+    return a // jnp.maximum(_gcd(a, b), 1) * abs(b)
 
 
 def _comb(n: Any, k: Any) -> Any:

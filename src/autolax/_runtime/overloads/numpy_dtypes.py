@@ -96,7 +96,8 @@ def _stored(on_host: Callable[..., Any], leaves: Sequence[Any], dtype: np.dtype[
 
 def _widened(function: Any, leaves: Sequence[Any], wanted: Sequence[np.dtype[Any]]) -> list[Any]:
     """`leaves`, in dtypes from which JAX's promotion arrives at results that are as precise as `wanted`."""
-    own = {np.dtype(promotion.eager_type(x)) for x in leaves if values.is_numeric(x) and type(x) is not int}
+    found = {promotion.eager_type(x) for x in leaves if values.is_numeric(x) and type(x) is not int}
+    own = {np.dtype(each) for each in found if each is not int} or {np.dtype(int)}
     inexact = [t for t in wanted if t.kind in "fc"] or [t for t in [np.result_type(*own)] if t.kind in "fc"]
     precision = np.finfo(np.result_type(np.float16, *inexact)).dtype
     # JAX makes `float64` only of 64-bit integers. Sums wrap round alike, whether on the way or at the end.
@@ -106,6 +107,9 @@ def _widened(function: Any, leaves: Sequence[Any], wanted: Sequence[np.dtype[Any
     def widened(n: int, x: Any) -> Any:
         if type(x) is int and not dtypes.fits(x, np.int64):
             return np.uint64(x) if not inexact and dtypes.fits(x, np.uint64) else float(x)
+        if np.dtype(np.uint64) in own.difference(wanted) and values.is_numeric(x) and promotion.eager_type(x) is int:
+            # JAX would make it unsigned too.
+            return np.int64(x) if type(x) is int else promotion.cast(x, np.int64)
         if type(x) in values.NUMBERS or not values.is_numeric(x):
             return x
         dtype = promotion.eager_type(x)
