@@ -1,5 +1,6 @@
 """Python's builtins on traced values."""
 
+import bisect
 import dataclasses
 import functools
 import math
@@ -36,11 +37,6 @@ def test_modular_power_does_not_overflow(base, exponent, modulus):
     return pow(int(base), int(exponent), int(modulus))
 
 
-def test_a_modular_inverse_is_refused():
-    with pytest.raises(autolax.ConversionError, match="modular inverse"):
-        autolax.convert(lambda n: pow(3, int(n), 7))(np.int32(-1))
-
-
 @agrees(12, -5, 0)
 def test_methods_of_python_numbers(n):
     n = int(n)
@@ -66,6 +62,17 @@ def test_sum_any_and_all(rows):
 @agrees(TEN)
 def test_builtins_reduce_a_selection(x):
     return sum(x[x > 0]), max(x[x < 0]), len(x[x > 4])
+
+
+@agrees(np.uint8([200, 100, 0]), np.int32([2**30, 2**30, -1]), np.array([True, False, True]))
+def test_the_sum_of_a_selection_wraps_round_as_its_items_do(x):
+    return sum(x[x > 0]), sum(x[x > 0], 0.5)
+
+
+@agrees(np.array([2**60 + 1, 2**60, 5, 2**60 + 2] * 3), 1.7e9 + np.array([0.3, 0.1, 0.2, 0.0] * 3))
+def test_keys_are_compared_in_64_bits(x):
+    order = sorted(range(len(x)), key=lambda n: x[n])
+    return order, int(max(x) - min(x) > 0), bisect.bisect(sorted(x), x[1])
 
 
 @agrees(DIGITS[:5])

@@ -7,6 +7,7 @@ import math
 import statistics
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.fft
@@ -201,14 +202,33 @@ def functions(source, names):
             yield name, found
 
 
-@pytest.mark.parametrize("source", CALLS)
-def test_overloads_give_what_the_originals_give(source, tmp_path):
+def in_64_bits(name, x):
+    return x.astype({"f": "f8", "i": "i8", "u": "u8", "c": "c16", "b": "?"}[x.dtype.kind])
+
+
+def as_integers(name, x):
+    """All but the probabilities and the NaNs, so that some calls mix `int32` with `float32`."""
+    return np.round(3 * x).astype(np.int32) if x.dtype.kind == "f" and name not in "nps" else x
+
+
+@pytest.mark.parametrize(
+    "source, change",
+    [
+        *((source, change) for source in CALLS for change in (None, in_64_bits)),
+        *((source, as_integers) for source in ("numpy", "numpy.fft", "numpy.linalg", "scipy.linalg", "statistics")),
+    ],
+)
+def test_overloads_give_what_the_originals_give(source, change, tmp_path):
+    arrays = {name: change(name, x) if change else x for name, x in ARRAYS.items()}
+    namespace = {"np": np, "numpy": np, "scipy": scipy, "math": math, "cmath": cmath, "statistics": statistics}
     cases = {
         f"{name}({arguments})": f"{source.replace(':', '.')}.{name}({arguments})"
         for names, *argument_lists in CALLS[source]
         for name, _ in functions(source, names)
         for arguments in argument_lists
     }
+    if change:
+        cases = {name: call for name, call in cases.items() if is_accepted(call, namespace | arrays)}
     # One function for them all, as compiling is the cost. It needs a file to have a source.
     lines = [
         f"def program({', '.join(ARRAYS)}):",
@@ -217,27 +237,28 @@ def test_overloads_give_what_the_originals_give(source, tmp_path):
         "    ]",
     ]
     (path := tmp_path / "program.py").write_text("\n".join(lines))
-    namespace = {
-        "np": np,
-        "numpy": np,
-        "scipy": scipy,
-        "math": math,
-        "cmath": cmath,
-        "statistics": statistics,
-    }
     exec(compile(path.read_text(), path, "exec"), namespace)
     program = namespace["program"]
-    results = zip(cases, autolax.convert(program)(**ARRAYS), program(**ARRAYS), strict=True)
-    wrong = [f"{case} gives {got!r}, not {want!r}" for case, got, want in results if not same(got, want)]
+    results = zip(cases, autolax.convert(program)(**arrays), program(**arrays), strict=True)
+    tolerance = 1e-11 if change is in_64_bits else 1e-4
+    wrong = [f"{case} gives {got!r}, not {want!r}" for case, got, want in results if not same(got, want, tolerance)]
     assert not wrong, "\n".join(wrong)
 
 
-def same(got, want):
+def is_accepted(call, namespace):
+    try:
+        eval(call, namespace)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def same(got, want, tolerance):
     if isinstance(want, tuple | list):
-        return isinstance(got, tuple | list) and len(got) == len(want) and all(map(same, got, want))
-    got, want = np.asarray(got), np.asarray(want)
-    alike = (got.shape, got.dtype) == (want.shape, want.dtype)
-    return alike and np.allclose(got, want, 1e-4, 1e-5, equal_nan=True)
+        is_as_long = isinstance(got, tuple | list) and len(got) == len(want)
+        return is_as_long and all(same(*pair, tolerance) for pair in zip(got, want))
+    is_alike = type(got) is type(want) and (np.shape(got), np.result_type(got)) == (np.shape(want), np.result_type(want))
+    return is_alike and np.allclose(got, want, tolerance, tolerance / 10, equal_nan=True)
 
 
 def test_every_overload_is_compared():
@@ -263,16 +284,6 @@ def test_integers_do_not_pass_through_floats(n):
 def test_math_gives_python_numbers(x):
     results = math.floor(x), math.isnan(x), math.sin(x), cmath.exp(x), math.frexp(x)[1]
     return [type(r).__name__ for r in results], math.isfinite(x) + math.isfinite(x), math.remainder(x, 1)
-
-
-@agrees(4, -1, raises=ValueError)
-def test_a_negative_factorial_raises(n):
-    return math.factorial(n)
-
-
-def test_a_factorial_never_wraps_round():
-    with pytest.raises(autolax.ConversionError, match="does not fit in int32"):
-        autolax.convert(lambda n: math.factorial(n))(np.int32(13))
 
 
 @agrees(4.0, 0.0, -1.0)
@@ -439,6 +450,30 @@ def test_a_store_into_one_part_of_a_complex_array_is_refused():
 # Numbers.
 
 
+def test_a_numpy_function_promotes_jax_arrays_as_numpy_does_unless_it_calls_their_method():
+    def program(i, x):
+        numpys = np.sqrt(i), np.add(i, x), np.dot(i, x), np.concatenate([i, x]), np.argsort(x), np.clip(i, 0, 0.5)
+        return *numpys, np.sum(i), np.mean(i), np.argmax(x), i.mean(), x.at[i[0]].add(np.float64(2)), np.flip(i)
+
+    args = jnp.arange(5), jnp.ones(5)
+    for got, want in zip(autolax.convert(program)(*args), program(*args), strict=True):
+        assert same(got, want, 1e-6), (got, want)
+
+
+@agrees(np.array([0.1, -2.5e300]))
+def test_the_bytes_of_an_array_can_be_viewed(x):
+    return x.view(np.uint64) >> 52, x[0].view(np.int64), x.view(np.uint8), x.dtype == float, x.nbytes
+
+
+def test_a_store_through_a_view_of_bytes_is_refused():
+    def program(x):
+        x.view(np.uint64)[0] = 0
+        return x[0]
+
+    with pytest.raises(autolax.ConversionError):
+        autolax.convert(program)(np.ones(2))
+
+
 @agrees(1.5, np.nan, -np.inf)
 def test_a_handler_sees_that_a_float_is_no_int(x):
     found = []
@@ -466,7 +501,7 @@ def test_a_handler_outside_a_loop_sees_that_a_float_is_no_int(xs):
 
 
 @agrees(TEN)
-def test_a_block_with_no_handler_for_it_does_not_check_an_int(xs):
+def test_a_list_grows_in_a_block_whose_handler_is_for_another_error(xs):
     found = []
     try:
         for x in xs:

@@ -113,9 +113,10 @@ def _is_selection(items: object) -> bool:
 def total(items: Any, /, start: Any = 0) -> Any:
     if not here.scope.root.staging:
         return sum(iterate(items), start)
-    # `.sum()` widens narrow numbers, and `+` does not.
-    is_wide = _is_selection(items) and (items.dtype == bool or items.dtype.itemsize >= 4)
-    return start + items.sum() if is_wide else _sum(each, items, start)
+    if not _is_selection(items):
+        return _sum(each, items, start)
+    # Left to itself, `.sum()` would widen integers, and `+` does not.
+    return start + items.sum(dtype=(start + items.whole[:0]).dtype)
 
 
 def _better(op: Any, new: object, best: object) -> Any:

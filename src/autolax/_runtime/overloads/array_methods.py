@@ -36,6 +36,9 @@ _FUNCTIONS = frozenset(
     repeat round searchsorted std sum take trace var""".split()
 )
 """Methods of a NumPy array that take what the function of the same name takes."""
+_TO_PYTHON: dict[type | None, Callable[..., Any]] = {
+    bool: truth, int: conversions.int_, float: conversions.float_, complex: conversions.complex_,
+}  # fmt: skip
 _OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
 
 
@@ -136,10 +139,7 @@ def _item(array: Value, *index: Any) -> Any:
     if math.prod(np.shape(array)) != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
     number = array[(0,) * array.ndim] if np.shape(array) else array
-    convert: Any = {bool: truth, int: conversions.int_, float: conversions.float_}.get(
-        values.number_type(number)
-    )
-    return (convert or conversions.complex_)(number)
+    return _TO_PYTHON[values.number_type(number)](number)
 
 
 def _tolist(array: Value) -> Any:

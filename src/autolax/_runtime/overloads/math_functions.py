@@ -245,7 +245,7 @@ def _perm_size(n: Any, k: Any = None) -> jax.Array:
     return jnp.where(k <= n, jnp.exp(jnp.sum(jnp.log(jnp.where(steps < k, 1.0 * n - steps, 1)))), 0)
 
 
-def _comb_size(n: Any, k: Any) -> jax.Array:
+def _comb_size(n: Any, k: Any) -> Any:
     fewer = jnp.minimum(k, n - k)
     return _perm_size(n, fewer) / _perm_size(jnp.clip(fewer, 0, 34))
 

@@ -129,7 +129,7 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 _CALL_A_METHOD = frozenset(
     getattr(np, name)
-    for name in """all amax amin any argmax argmin argsort around clip cumprod cumsum max mean min prod repeat reshape
-    round searchsorted squeeze std sum swapaxes take transpose var""".split()
+    for name in """all amax amin any argmax argmin around cumprod cumsum flip imag max mean min moveaxis prod real
+    repeat reshape round searchsorted squeeze std sum swapaxes take transpose var""".split()
 )
 """These call the method of their argument, so they give a JAX array for a JAX array."""

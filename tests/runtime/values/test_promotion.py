@@ -1,10 +1,9 @@
-"""Narrow dtypes, which NumPy and JAX promote and compare differently."""
+"""Dtypes, which NumPy and JAX promote and compare differently."""
 
 import itertools
 import operator
 import random
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -16,9 +15,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 U8, I8, F16 = np.uint8([200, 3, 255]), np.int8([100, -3, -100]), np.float16([1, -2.5, 300])
 NARROW = [U8, I8, F16, np.int16([300, -32768, 7]), np.uint16([65535, 2, 9]), np.uint32([70000, 5, 1])]
-TRACED = [*NARROW, np.int32([5, -70000, 1]), np.float32([0.1, 3, -7]), np.array([True, False, True])]
-STATIC = [2, -1, 300, 40000, 0.375, True, np.int64(3), np.float64(0.625), np.int8(-3), np.arange(3) + 1]
-OPERATORS = "add sub mul truediv floordiv mod and_ or_ xor lt le eq ne gt ge matmul".split()
+WIDE = [np.int64([2**53 + 1, -(2**40), 0]), np.uint64([2**64 - 1, 2**53, 70]), np.float64([1e9 + 0.1, 0, -7])]
+TRACED = [*NARROW, *WIDE, np.int32([5, -70000, 1]), np.float32([0.1, 3, -7]), np.array([True, False, True])]
+STATIC = [2, -1, 0, 300, 40000, 2**63 + 1, 0.375, True, np.int64(3), np.float64(0.625), np.int8(-3), np.arange(3) + 1]
+OPERATORS = "add sub mul truediv floordiv mod lshift rshift and_ or_ xor lt le eq ne gt ge matmul".split()
 FUNCTIONS = "maximum minimum hypot less add append dot outer isin kron polyval".split()
 BINARY = [
     *(getattr(operator, name) for name in OPERATORS),
@@ -40,8 +40,8 @@ BINARY = [
 
 
 def cases(count, seed=0):
-    """Calls that NumPy accepts, and whose results fit in 32 bits."""
-    pairs = [*itertools.product(NARROW, TRACED + STATIC), *itertools.product(TRACED + STATIC[:5], NARROW)]
+    """Calls that NumPy accepts."""
+    pairs = [*itertools.product(TRACED, TRACED + STATIC), *itertools.product(STATIC[:7], TRACED)]
     found = list(itertools.product(BINARY, pairs))
     random.Random(seed).shuffle(found)
     for function, (a, b) in found:
@@ -49,25 +49,34 @@ def cases(count, seed=0):
             want = np.asarray(function(a, b))
         except (TypeError, ValueError, OverflowError):
             continue
-        narrowed = want.astype(jax.dtypes.canonicalize_dtype(want.dtype))
-        if want.dtype.kind == "f" or np.array_equal(want, narrowed):
-            yield function, a, b, narrowed
-            if not (count := count - 1):
-                return
+        yield function, a, b, want
+        if not (count := count - 1):
+            return
 
 
-def test_operators_and_functions_promote_as_numpy_does():
-    found = list(cases(100))
+def test_operators_and_functions_promote_as_numpy_does(count=150, seed=0):
+    found = list(cases(count, seed))
 
     def program(*traced):
         boxes = {id(x): box for x, box in zip(TRACED, traced)}
         return [f(boxes.get(id(a), a), boxes.get(id(b), b)) for f, a, b, _ in found]
 
     for got, (*call, want) in zip(autolax.convert(program)(*TRACED), found, strict=True):
-        assert got.dtype == want.dtype, call
-        np.testing.assert_allclose(
-            got, want, {"e": 2e-3, "f": 1e-5}.get(want.dtype.char, 0), 1e-6, err_msg=str(call)
-        )
+        assert np.result_type(got) == want.dtype, call
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(got, want, 8 * np.finfo(want.dtype).eps, err_msg=str(call))
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=str(call))
+
+
+@agrees((np.int64([7, -7, 0, -(2**63)]), np.int64([0, 0, 0, -1])), (np.uint8([7, 200]), np.uint8([0, 9])))
+def test_integers_divide_by_zero_and_shift_past_their_width(a, b):
+    return a // b, a % b, np.divmod(a, b), np.fmod(a, b), a / b, 1.0 * a // b, a << (b + 64), a >> (b + 64)
+
+
+@agrees(np.int64(31), np.int32(-3), np.uint64(2))
+def test_a_power_wraps_round(base):
+    return base ** np.arange(100, dtype=base.dtype), base**70
 
 
 @agrees((U8, -1), (U8, 256), (np.uint32([2**32 - 1, 5, 0]), -1), (np.uint32([2**31, 5, 0]), 5))
