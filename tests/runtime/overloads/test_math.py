@@ -13,7 +13,23 @@ from oracle import primitives
 
 import autolax
 
-EDGES = [0.0, -0.0, 0.5, 1.0, -1.0, 2.0, -2.5, -3.0, 200.0, 800.0, -800.0, 1e308, math.inf, -math.inf, math.nan]
+EDGES = [
+    0.0,
+    -0.0,
+    0.5,
+    1.0,
+    -1.0,
+    2.0,
+    -2.5,
+    -3.0,
+    200.0,
+    800.0,
+    -800.0,
+    1e308,
+    math.inf,
+    -math.inf,
+    math.nan,
+]
 INTS = [0, 1, -1, 5, 20, 21, 33, 66, 67, 10**6, 2**40 + 1, 2**63 - 1, -(2**63)]
 
 
@@ -36,7 +52,9 @@ def compare(program, cases, rel=0.0):
             continue
         got = outcome(converted, *args)
         assert type(got) is type(want), (case, got, want)
-        is_close = rel and type(want) in (float, complex) and cmath.isclose(got, want, rel_tol=rel, abs_tol=1e-300)
+        is_close = (
+            rel and type(want) in (float, complex) and cmath.isclose(got, want, rel_tol=rel, abs_tol=1e-300)
+        )
         assert is_close or repr(got) == repr(want), case
 
 
@@ -57,11 +75,16 @@ def test_a_function_of_two_floats_raises_where_python_does(name):
 
 
 def test_the_remainder_is_exact():
-    compare(lambda x, y: math.remainder(x, y), itertools.product([*EDGES, 7.5, 1e17], [*EDGES, 0.1]), rel=1e-12)
+    compare(
+        lambda x, y: math.remainder(x, y), itertools.product([*EDGES, 7.5, 1e17], [*EDGES, 0.1]), rel=1e-12
+    )
 
 
 def test_ldexp_overflows():
-    compare(lambda x, n: math.ldexp(x, int(n)), itertools.product([1.5, 0.0, math.inf], [3, 1024, 2**40, -(2**40)]))
+    compare(
+        lambda x, n: math.ldexp(x, int(n)),
+        itertools.product([1.5, 0.0, math.inf], [3, 1024, 2**40, -(2**40)]),
+    )
 
 
 @pytest.mark.parametrize("name", "log exp atanh atan".split())
@@ -71,7 +94,9 @@ def test_a_complex_function_raises_where_python_does(name):
 
 
 def test_logarithms_and_roots_of_powers_are_whole():
-    compare(lambda n: (math.log10(10.0**n), math.log(2**n, 2), math.exp2(n), math.cbrt(n**3)), zip(range(1, 23)))
+    compare(
+        lambda n: (math.log10(10.0**n), math.log(2**n, 2), math.exp2(n), math.cbrt(n**3)), zip(range(1, 23))
+    )
 
 
 def test_gamma_of_a_whole_number_is_a_factorial():
@@ -115,7 +140,9 @@ def test_a_function_of_an_int_has_64_bits(name):
 @pytest.mark.parametrize("name", "comb perm gcd lcm".split())
 def test_a_function_of_two_ints_has_64_bits(name):
     function = getattr(math, name)
-    compare(lambda n, k: function(n, k), itertools.product(INTS, INTS if name in ("gcd", "lcm") else INTS[:9]))
+    compare(
+        lambda n, k: function(n, k), itertools.product(INTS, INTS if name in ("gcd", "lcm") else INTS[:9])
+    )
 
 
 def test_a_modular_power_has_64_bits_and_takes_inverses():
@@ -155,7 +182,13 @@ def test_what_cannot_fail_is_not_checked():
         while x < 100:
             k += 1
             x += 1 / math.sqrt(k) + math.log(k + 1) + math.sin(n) + math.exp(-k) + math.tanh(x)
-            x += math.floor(math.sqrt(k)) + math.isqrt(k) + math.factorial(k % 5) + math.gcd(k, n) + pow(k, 3, 7)
+            x += (
+                math.floor(math.sqrt(k))
+                + math.isqrt(k)
+                + math.factorial(k % 5)
+                + math.gcd(k, n)
+                + pow(k, 3, 7)
+            )
         return x
 
     assert "debug_callback" not in primitives(program, (jnp.float32(0), jnp.int32(3)))

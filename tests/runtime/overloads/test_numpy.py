@@ -215,12 +215,22 @@ def as_integers(name, x):
     "source, change",
     [
         *((source, change) for source in CALLS for change in (None, in_64_bits)),
-        *((source, as_integers) for source in ("numpy", "numpy.fft", "numpy.linalg", "scipy.linalg", "statistics")),
+        *(
+            (source, as_integers)
+            for source in ("numpy", "numpy.fft", "numpy.linalg", "scipy.linalg", "statistics")
+        ),
     ],
 )
 def test_overloads_give_what_the_originals_give(source, change, tmp_path):
     arrays = {name: change(name, x) if change else x for name, x in ARRAYS.items()}
-    namespace = {"np": np, "numpy": np, "scipy": scipy, "math": math, "cmath": cmath, "statistics": statistics}
+    namespace = {
+        "np": np,
+        "numpy": np,
+        "scipy": scipy,
+        "math": math,
+        "cmath": cmath,
+        "statistics": statistics,
+    }
     cases = {
         f"{name}({arguments})": f"{source.replace(':', '.')}.{name}({arguments})"
         for names, *argument_lists in CALLS[source]
@@ -241,7 +251,9 @@ def test_overloads_give_what_the_originals_give(source, change, tmp_path):
     program = namespace["program"]
     results = zip(cases, autolax.convert(program)(**arrays), program(**arrays), strict=True)
     tolerance = 1e-11 if change is in_64_bits else 1e-4
-    wrong = [f"{case} gives {got!r}, not {want!r}" for case, got, want in results if not same(got, want, tolerance)]
+    wrong = [
+        f"{case} gives {got!r}, not {want!r}" for case, got, want in results if not same(got, want, tolerance)
+    ]
     assert not wrong, "\n".join(wrong)
 
 
@@ -257,7 +269,10 @@ def same(got, want, tolerance):
     if isinstance(want, tuple | list):
         is_as_long = isinstance(got, tuple | list) and len(got) == len(want)
         return is_as_long and all(same(*pair, tolerance) for pair in zip(got, want))
-    is_alike = type(got) is type(want) and (np.shape(got), np.result_type(got)) == (np.shape(want), np.result_type(want))
+    is_alike = type(got) is type(want) and (np.shape(got), np.result_type(got)) == (
+        np.shape(want),
+        np.result_type(want),
+    )
     return is_alike and np.allclose(got, want, tolerance, tolerance / 10, equal_nan=True)
 
 
@@ -452,8 +467,23 @@ def test_a_store_into_one_part_of_a_complex_array_is_refused():
 
 def test_a_numpy_function_promotes_jax_arrays_as_numpy_does_unless_it_calls_their_method():
     def program(i, x):
-        numpys = np.sqrt(i), np.add(i, x), np.dot(i, x), np.concatenate([i, x]), np.argsort(x), np.clip(i, 0, 0.5)
-        return *numpys, np.sum(i), np.mean(i), np.argmax(x), i.mean(), x.at[i[0]].add(np.float64(2)), np.flip(i)
+        numpys = (
+            np.sqrt(i),
+            np.add(i, x),
+            np.dot(i, x),
+            np.concatenate([i, x]),
+            np.argsort(x),
+            np.clip(i, 0, 0.5),
+        )
+        return (
+            *numpys,
+            np.sum(i),
+            np.mean(i),
+            np.argmax(x),
+            i.mean(),
+            x.at[i[0]].add(np.float64(2)),
+            np.flip(i),
+        )
 
     args = jnp.arange(5), jnp.ones(5)
     for got, want in zip(autolax.convert(program)(*args), program(*args), strict=True):

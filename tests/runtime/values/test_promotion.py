@@ -17,7 +17,20 @@ U8, I8, F16 = np.uint8([200, 3, 255]), np.int8([100, -3, -100]), np.float16([1, 
 NARROW = [U8, I8, F16, np.int16([300, -32768, 7]), np.uint16([65535, 2, 9]), np.uint32([70000, 5, 1])]
 WIDE = [np.int64([2**53 + 1, -(2**40), 0]), np.uint64([2**64 - 1, 2**53, 70]), np.float64([1e9 + 0.1, 0, -7])]
 TRACED = [*NARROW, *WIDE, np.int32([5, -70000, 1]), np.float32([0.1, 3, -7]), np.array([True, False, True])]
-STATIC = [2, -1, 0, 300, 40000, 2**63 + 1, 0.375, True, np.int64(3), np.float64(0.625), np.int8(-3), np.arange(3) + 1]
+STATIC = [
+    2,
+    -1,
+    0,
+    300,
+    40000,
+    2**63 + 1,
+    0.375,
+    True,
+    np.int64(3),
+    np.float64(0.625),
+    np.int8(-3),
+    np.arange(3) + 1,
+]
 OPERATORS = "add sub mul truediv floordiv mod lshift rshift and_ or_ xor lt le eq ne gt ge matmul".split()
 FUNCTIONS = "maximum minimum hypot less add append dot outer isin kron polyval".split()
 BINARY = [

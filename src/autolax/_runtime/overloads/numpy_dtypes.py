@@ -107,7 +107,11 @@ def _widened(function: Any, leaves: Sequence[Any], wanted: Sequence[np.dtype[Any
     def widened(n: int, x: Any) -> Any:
         if type(x) is int and not dtypes.fits(x, np.int64):
             return np.uint64(x) if not inexact and dtypes.fits(x, np.uint64) else float(x)
-        if np.dtype(np.uint64) in own.difference(wanted) and values.is_numeric(x) and promotion.eager_type(x) is int:
+        if (
+            np.dtype(np.uint64) in own.difference(wanted)
+            and values.is_numeric(x)
+            and promotion.eager_type(x) is int
+        ):
             # JAX would make it unsigned too.
             return np.int64(x) if type(x) is int else promotion.cast(x, np.int64)
         if type(x) in values.NUMBERS or not values.is_numeric(x):
@@ -118,7 +122,8 @@ def _widened(function: Any, leaves: Sequence[Any], wanted: Sequence[np.dtype[Any
         if dtype.kind in "fc":
             return promotion.cast(x, np.promote_types(dtype, precision), Kind.NUMPY)
         is_widened = n == 0 and counts_truths if dtype.kind == "b" else widens_integers and dtype.itemsize < 8
-        return promotion.cast(x, np.int64, Kind.NUMPY) if is_widened else x
+        is_unsigned = dtype.kind != "i" and np.dtype(np.uint64) in wanted
+        return promotion.cast(x, np.uint64 if is_unsigned else np.int64, Kind.NUMPY) if is_widened else x
 
     return [widened(n, x) for n, x in enumerate(leaves)]
 
