@@ -113,3 +113,8 @@ def test_an_arm_changes_a_number_and_goes_on_to_the_jump_that_another_arm_took(n
             continue
         continue
     return c
+
+
+@agrees(np.int64(2**31))
+def test_astype_wraps_a_numpy_scalar(n):
+    return n.astype(np.int32), np.array(n, np.int32)

@@ -80,7 +80,8 @@ def _stored(on_host: Callable[..., Any], leaves: Sequence[Any], dtype: np.dtype[
     """`leaves`, with the Python numbers among them checked, if the original checks that they fit in `dtype`."""
 
     def is_python(x: object) -> bool:
-        return values.is_scalar(x) and values.is_dynamic(x) and promotion.eager_type(x) in (int, float)
+        is_number = values.is_scalar(x) and values.is_dynamic(x) and values.number_type(x) in (int, float)
+        return is_number and values.kind_of(x) is Kind.PYTHON
 
     try:
         if any(map(is_python, leaves)):
