@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import autolax
@@ -201,7 +202,6 @@ def test_a_missing_import_is_not_taken_for_a_wrong_name(run):
         ("explain model.py:halve f32[-1]", "cannot read the argument"),
         ("explain model.py:halve f31[]", "cannot read the argument"),
         ("explain model.py:halve print(1)", "cannot read the argument"),
-        ("explain model.py:halve f64[]", "JAX_ENABLE_X64"),
         ("fuzz model.py:label", "cannot draw `x`"),
     ],
 )
@@ -228,6 +228,19 @@ def test_arguments_are_arrays_literals_or_containers_of_both():
     assert kwargs == {"mode": "mean", "on": shape((), "bool")}
     assert arguments.parse(["-inf", "(0, inf)", "info"])[0] == [-math.inf, (0, math.inf), "info"]
     assert jax.random.key_data(arguments.parse(["key[3]"], arguments.ones)[0][0]).shape == (3, 2)
+
+
+def test_64_bits_are_numpys():
+    array, *scalars = arguments.parse(["f64[2,3]", "i64[]", "uint64[]", "c128[]"])[0]
+    assert (type(array), array.shape, array.dtype) == (np.ndarray, (2, 3), np.float64)
+    assert list(map(type, scalars)) == [np.int64, np.uint64, np.complex128]
+
+
+def test_every_command_keeps_64_bits(run):
+    assert "carries x: float64[]" in run("explain model.py:halve f64[]")[1]
+    for target in ("halve", "Solver.step"):
+        assert "f64[]" in run(f"show model.py:{target} --jaxpr f64[]")[1]
+    assert "np.float64(" in run("fuzz model.py:differs f64[] --max-examples 5 --seed 0")[2]
 
 
 def test_python_dash_m_runs_it_and_only_it_imports_rich():

@@ -342,12 +342,12 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._cache.clear()
             raise _Retry from None
 
-    def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> bool:
-        """Add what becomes of each statement to `notes`, compiling nothing. False if a call would not be traced."""
+    def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> Any:
+        """Add what becomes of each statement to `notes`, and give the call's jaxpr, or None if it has none."""
         while True:
             flat, key = self._alias_guard.flatten(self._key, args, kwargs)
             if not flat.leaves and not self._options.jit:
-                return False
+                return None
             self._calling.flat = flat
             try:
                 is_direct = self._options.jit is not False
@@ -355,12 +355,11 @@ class Converted(callables.Wrapper, Generic[P, R]):
                     _Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers
                 )
                 with width.wide():
-                    jax.eval_shape(functools.partial(self._trace, version, notes), *flat.leaves)
-                return True
+                    return jax.make_jaxpr(functools.partial(self._trace, version, notes))(*flat.leaves)
             except _Retry:
                 notes.clear()
             except hooks.NeedsCallersTrace:
-                return False
+                return None
             finally:
                 self._calling.flat = None
 

@@ -9,19 +9,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autolax._cli.targets import UsageError
 
 MakeArray = Callable[[tuple[int, ...], Any], object]  # From a shape and a dtype.
 _KINDS = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint", "c": "complex"}
 _DTYPE = r"(?:bool|key|(?:b?f|b?float|i|u|u?int|c|complex)\d+)"
+_WIDE = np.float64, np.int64, np.uint64, np.complex128
 _NOT_FINITE = "-?inf|nan"
 # Strings are matched so that they are skipped. `f32[]` is not Python, so each array is made into a call.
 _STRING_OR_ARRAY = re.compile(rf"""('[^']*'|"[^"]*")|\b({_DTYPE})\[([^\]]*)\]""")
 
 
 def parse(words: Sequence[str], make: MakeArray = jax.ShapeDtypeStruct) -> tuple[list[Any], dict[str, Any]]:
-    """Positional and keyword arguments, with what `make` gives in place of each array."""
+    """Positional and keyword arguments, with what `make` gives in place of each JAX array."""
     args, kwargs = [], {}
     for word in words:
         name, equals, text = word.partition("=")
@@ -49,7 +51,9 @@ def _evaluate(node: ast.expr | None, make: MakeArray) -> object:
         case ast.Call(ast.Name(dtype), sizes, []) if re.fullmatch(_DTYPE, dtype):
             shape = tuple(map(ast.literal_eval, sizes))
             if all(type(size) is int and size >= 0 for size in shape):
-                return make(shape, _dtype(dtype))
+                # JAX would narrow these, so they are NumPy's.
+                found = _dtype(dtype)
+                return np.ones(shape, found)[()] if found in _WIDE else make(shape, found)
         case ast.Name() | ast.UnaryOp() if re.fullmatch(_NOT_FINITE, ast.unparse(node)):
             return float(ast.unparse(node))
         case ast.List(items):
@@ -64,10 +68,7 @@ def _evaluate(node: ast.expr | None, make: MakeArray) -> object:
 def _dtype(name: str) -> Any:
     if name == "key":
         return jax.eval_shape(jax.random.key, 0).dtype
-    dtype = jnp.dtype(re.sub(r"^\D+", lambda match: _KINDS.get(match[0], match[0]), name))
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise UsageError(f"{name} needs 64-bit mode; set JAX_ENABLE_X64=1")
-    return dtype
+    return jnp.dtype(re.sub(r"^\D+", lambda match: _KINDS.get(match[0], match[0]), name))
 
 
 def ones(shape: tuple[int, ...], dtype: Any) -> jax.Array:

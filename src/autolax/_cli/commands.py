@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import json
 import os
@@ -13,6 +14,7 @@ from typing import Any
 
 import astunparse
 import jax
+import numpy as np
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
@@ -55,8 +57,7 @@ def _call(options: Namespace, *, to_fuzz: bool = False) -> tuple[Any, list[Any],
 def show(options: Namespace) -> int:
     if options.jaxpr:
         fn, args, kwargs = _call(options)
-        converted = fn if hasattr(fn, "trace") and hasattr(fn, "__wrapped__") else _api.convert(fn)
-        text = str(converted.trace(*args, **kwargs).jaxpr)
+        text = str(_jaxpr(fn, args, kwargs))
     elif options.arguments:
         raise UsageError("the rewritten source is the same for all arguments; they go with --jaxpr")
     else:
@@ -78,6 +79,16 @@ def show(options: Namespace) -> int:
     else:
         console.print(_highlighted(text), soft_wrap=True)
     return 0
+
+
+def _jaxpr(fn: Any, args: list[Any], kwargs: dict[str, Any]) -> object:
+    converted = fn if hasattr(fn, "trace") and hasattr(fn, "__wrapped__") else _api.convert(fn)
+    if not any(isinstance(leaf, np.ndarray | np.generic) for leaf in jax.tree.leaves((args, kwargs))):
+        return converted.trace(*args, **kwargs).jaxpr
+    # `trace` would narrow NumPy's arrays, as `jax.jit` does, so this is the jaxpr of a direct call.
+    if isinstance(converted, functools.partial):
+        converted, args = converted.func, [*converted.args, *args]
+    return converted._notes(args, kwargs, [])
 
 
 def _highlighted(code: str) -> Text:

@@ -16,7 +16,8 @@ from autolax._errors import without_our_frames
 
 _HELP = """\
 arguments:
-  f32[3,4]  i32[]  bool[8]  key[]    an array of that dtype and shape (also f16, bf16, u8, c64, ...)
+  f32[3,4]  i32[]  bool[8]  key[]    a JAX array of that dtype and shape (also f16, bf16, u8, c64, ...)
+  f64[3,4]  i64[]  u64[8]  c128[]    a NumPy array or scalar, which keeps its 64 bits
   10  0.5  True  None  mean          a Python value, which is static
   "{'w': f32[3], 'b': f32[]}"        lists, tuples and dicts of either
   steps=10                           a keyword argument
@@ -70,7 +71,9 @@ def _parser() -> argparse.ArgumentParser:
             f"--{name}", dest=f"check_{name}", action="store_true", help=f"also under jax.{name}"
         )
     fuzz.add_argument("--max-examples", type=_positive, metavar="N", help="how many inputs (default: 100)")
-    fuzz.add_argument("--within", type=float, default=1e-4, metavar="TOL", help="for floats (default: 1e-4)")
+    fuzz.add_argument(
+        "--within", type=float, metavar="TOL", help="for floats (default: 1e-4, or 1e-9 in 64 bits)"
+    )
     fuzz.add_argument("--seed", type=int, metavar="N", help="draw the same inputs on every run")
     return parser
 

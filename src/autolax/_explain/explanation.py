@@ -55,7 +55,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     notes: list[Note] = []
     refusal = None
     try:
-        is_traced = converted._notes(args, kwargs, notes)
+        is_traced = converted._notes(args, kwargs, notes) is not None
         outcome = (
             "plain Python" if not is_traced else "traced" if converted._options.jit is False else "compiled"
         )
