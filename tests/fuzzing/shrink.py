@@ -12,7 +12,11 @@ import time
 from autolax.testing import Program
 from autolax.testing._outcome import Oracle, OutOfSteps
 
-MEANT = r"(bad( -?\d+)?|'key'|failed \d+)"  # The messages that programs raise on purpose.
+# The messages that programs raise on purpose.
+MEANT = (
+    r"(bad( -?\d+)?|'key'|failed \d+|.*by zero|.*modulo.*|.*out of bounds.*|math \w+ error|expected a .*|"
+    r"negative shift count|cannot convert float .*|.*negative power|zero-size array .*)"
+)
 
 
 def shrink(program, still_fails, seconds):
@@ -77,7 +81,7 @@ def _is_sound(program):
     """It still ends, returns its tuple and raises only what it means to, or the failure would drift."""
     try:
         oracle = Oracle(program.load(), 50_000)
-        outcomes = [oracle.run((args, {})) for args in program.inputs()]
+        outcomes = list(map(oracle.run, program.calls()))
     except (SyntaxError, KeyError, NameError, OutOfSteps):
         return False
     last = ast.parse(program.source).body[-1].body[-1]

@@ -11,6 +11,7 @@ import pytest
 
 import autolax
 from autolax.testing import NotCompared, assert_equivalent
+from autolax.testing._check import Checker
 
 pytestmark = pytest.mark.filterwarnings("error::autolax.testing.NotCompared")
 ALL = {"check_jit": True, "check_vmap": True, "check_grad": True}
@@ -193,22 +194,163 @@ def _power_of_three(n):
     return total
 
 
+def _mark(xs, i):
+    xs[i] = 1
+    return xs
+
+
+def _at_a_jump(x):
+    """The same as fusing a product into a sum might do."""
+    return 1 if x * (1 + 2**-52 * compiled(x)) > 1 else 2
+
+
+def _cancels(x, y):
+    return x * (1 + 2**-52 * compiled(x)) - y
+
+
 @pytest.mark.parametrize(
-    "fn, arg, reason",
+    "fn, args, reason",
     [
-        (_endless, np.float32(1), "did not end in 1,000 steps"),
-        (_power_of_three, np.int32(30), "32-bit overflow or rounding"),
-        (_power_of_three, np.int32(90), "agree in their low 32 bits"),
-        (lambda x: 1 if float(x) > 0.1 else 2, np.float32(0.1), "32-bit overflow or rounding"),
-        (lambda x: 1 / float(x), np.float32(0), "ZeroDivisionError"),
-        (lambda x: math.sqrt(x), np.float32(-1), "Python's arithmetic raises ValueError"),
-        (lambda i: np.arange(3)[i], np.int32(5), "out of bounds"),
-        (jax.jit(lambda x: x if x > 0 else -x), X, "cannot run undecorated"),
+        (_endless, [np.float32(1)], "did not end in 1,000 steps"),
+        (_power_of_three, [np.int32(30)], "under an outer trace, an int in the result does not fit"),
+        (_mark, [jnp.zeros(3), jnp.int32(5)], "keep their own rule for an index out of bounds"),
+        (_at_a_jump, [np.float64(1)], "rounding"),
+        (_cancels, [np.float64(1e20), np.float64(1e20)], "rounding"),
+        (jax.jit(lambda x: x if x > 0 else -x), [X], "cannot run undecorated"),
     ],
 )
-def test_accepted_differences_are_reported_as_what_they_are(fn, arg, reason):
+def test_accepted_differences_are_reported_as_what_they_are(fn, args, reason):
     with pytest.warns(NotCompared, match=reason):
-        assert_equivalent(fn, arg, step_budget=1000)
+        assert_equivalent(fn, *args, step_budget=1000, check_jit=True)
+
+
+def _hash(xs, wraps):
+    h = 0
+    for x in xs:
+        h = h * 31 + int(x)
+        h = (int(np.int64(h).astype(np.int32)) if wraps and compiled(xs) else h) % 1_000_000_007
+    return h
+
+
+def _solve(a, narrows):
+    x = a
+    while abs(x * x - a) > 1e-12:
+        x = 0.5 * (x + a / x)
+        x = x.astype(np.float32).astype(float) if narrows and compiled(a) else x
+    return x
+
+
+def _narrowed(x, narrows):
+    return x.astype(np.float32).astype(float) if narrows and compiled(x) else x
+
+
+def _read(a, clamps):
+    return a[min(a[0], 2) if clamps and compiled(a) else a[0]]
+
+
+def _inverse(x, is_silent):
+    return 1 / (x if is_silent and compiled(x) else float(x))
+
+
+def _root(x, is_silent):
+    return np.sqrt(x) if is_silent and compiled(x) else math.sqrt(x)
+
+
+@pytest.mark.parametrize(
+    "fn, arg, message",
+    [
+        (_hash, np.arange(50), "result differs"),
+        (_solve, np.float64(2), "a converted loop is still going"),
+        (_narrowed, np.float64(0.1), "result differs.*pass `within=0.0001`"),
+        (_read, np.array([5, 1, 2]), "converted returns, eager raises IndexError"),
+        (_inverse, np.float64(0), "converted returns, eager raises ZeroDivisionError"),
+        (_root, np.float64(-1), "converted returns, eager raises ValueError"),
+    ],
+)
+def test_a_wrong_number_or_a_lost_error_is_a_failure(fn, arg, message):
+    assert_equivalent(fn, arg, False)
+    with pytest.raises(AssertionError, match=message):
+        assert_equivalent(fn, arg, True)
+
+
+def test_within_overrides_the_precision_of_the_dtype():
+    assert_equivalent(_narrowed, np.float64(0.1), True, within=1e-4)
+
+
+def test_a_python_float_that_was_computed_in_32_bits_is_compared_at_that_precision():
+    def fn(x, is_exact_wrong):
+        error = 1 + 2**-20 * compiled(x)
+        return float(x * x * error), 0.1 * (error if is_exact_wrong else 1)
+
+    assert_equivalent(fn, jnp.float32(1.1), False)
+    with pytest.raises(AssertionError, match=r"result\[1\] differs"):
+        assert_equivalent(fn, jnp.float32(1.1), True)
+
+
+def test_an_int_may_come_as_a_float_only_if_it_is_not_rounded():
+    def fn(x, n):
+        return float(n) if compiled(x) else n
+
+    assert_equivalent(fn, X, 2**53)
+    with pytest.raises(AssertionError, match="result differs"):
+        assert_equivalent(fn, X, 2**53 + 1)
+
+
+def _read_only(a):
+    a.flags.writeable = False
+    return a
+
+
+def _pair(a):
+    return {"array": a + 1, "count": int(a[0]), "size": float(a[1])}
+
+
+@pytest.mark.parametrize(
+    "name, change, message",
+    [
+        ("array", jnp.asarray, "a JAX array of int32, eager gives a NumPy array of int64"),
+        ("array", np.int32, "a NumPy array of int32"),
+        ("array", _read_only, "a read-only NumPy array"),
+        ("count", jnp.asarray, "a JAX array of int32, eager gives a Python int"),
+        ("size", int, "a Python int, eager gives a Python float"),
+    ],
+)
+def test_a_result_of_another_type_is_a_failure(name, change, message):
+    class Mistyped(type(converted := autolax.convert(_pair))):
+        def __call__(self, a):
+            result = super().__call__(a)
+            return result | {name: change(result[name])}
+
+    checker = Checker(_pair, None, 1000)
+    assert checker.check("call", ((np.arange(3),), {})) is None
+    checker.converted = Mistyped(_pair, converted._options)
+    with pytest.raises(
+        AssertionError, match=rf"the type of result\['{name}'\] differs: converted gives {message}"
+    ):
+        checker.check("call", ((np.arange(3),), {}))
+
+
+def test_a_number_may_become_a_jax_array_on_a_path_that_is_not_taken():
+    assert_equivalent(lambda x: jnp.sin(x) if x > 1 else 0.1, np.float64(0))
+
+
+def test_under_an_outer_trace_the_arguments_are_jax_arrays():
+    assert_equivalent(lambda a, i: a[i] * 2**20, np.array([1, 2**20]), np.int64(1), **ALL)
+
+
+def test_a_lane_that_raises_eagerly_must_raise_under_vmap():
+    def fn(x):
+        if x < 0 and not compiled(x):
+            raise ValueError("negative")
+        return x
+
+    with pytest.raises(AssertionError, match="under vmap, with one lane .* converted returns"):
+        assert_equivalent(fn, X, check_vmap=True)
+
+
+def test_an_int_that_passes_64_bits_stays_a_refusal():
+    with pytest.raises(autolax.ConversionError, match="64 bits"):
+        assert_equivalent(_power_of_three, np.int32(90))
 
 
 def test_without_hypothesis_the_import_says_how_to_install_it():

@@ -153,7 +153,7 @@ def test_untaken_arms_are_found_within_a_line():
     ]
 
 
-def test_a_loop_that_ends_only_in_64_bits_is_dropped():
+def test_a_loop_that_ends_only_in_64_bits_is_compared():
     def steps_to(x):
         at, steps = 2.0**24, 0
         while at < 2.0**24 + float(x):
@@ -161,7 +161,40 @@ def test_a_loop_that_ends_only_in_64_bits_is_dropped():
         return steps
 
     report = fuzz(steps_to, np.float32(3), max_examples=10, seed=0, check_vmap=True)
-    assert report.agreed and report.not_compared["32-bit overflow or rounding: the two agree in 64 bits"]
+    assert report.agreed == 11 and not report.not_compared
+
+
+def test_python_numbers_and_annotations_stand_for_64_bits():
+    def fn(n: int, x: float):
+        assert n.dtype == np.int64 and x.dtype == np.float64
+
+    assert fuzz(fn, max_examples=3, seed=0).raised == fuzz(fn, 1, 1.0, max_examples=3, seed=0).raised == 0
+
+
+@pytest.mark.parametrize("example, narrow", [(np.int64(1), np.int32), (np.float64(1), np.float32)])
+def test_it_draws_values_that_32_bits_cannot_hold(example, narrow):
+    def fn(x):
+        return x.astype(narrow).astype(x.dtype) if compiled(x) else x
+
+    with pytest.raises(AssertionError, match="result differs"):
+        fuzz(fn, example, within=1e-4, seed=0)
+
+
+def test_it_draws_the_index_that_is_just_out_of_bounds():
+    def read(a, i, wraps):
+        return a[0] if wraps and compiled(i) and i == len(a) else a[i]
+
+    report = fuzz(read, np.zeros(500), np.int64(0), False, seed=0)
+    assert 0 < report.raised < report.agreed and not report.not_compared
+    with pytest.raises(AssertionError, match="converted returns, eager raises IndexError"):
+        fuzz(read, np.zeros(500), np.int64(0), True, seed=0)
+
+
+def test_a_drawn_int_that_passes_64_bits_is_counted_and_is_no_failure():
+    report = fuzz(lambda n: int(n) ** 3, 1, seed=0)
+    assert report.agreed and list(report.not_compared) == [
+        "a traced Python int passes 64 bits, which is refused"
+    ]
 
 
 def test_keyword_only_parameters_are_drawn_from_annotations():

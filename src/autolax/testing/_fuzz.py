@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import autolax
 from autolax.testing._check import Checker, modes
 from autolax.testing._conditions import Conditions
-from autolax.testing._inputs import from_annotations, like, traced
+from autolax.testing._inputs import from_annotations, lengths, like, traced
 from autolax.testing._leaves import Verbatim, arrays, is_key, with_arrays
 from autolax.testing._outcome import Call
 
@@ -47,7 +47,7 @@ def fuzz(
     check_jit: bool = False,
     check_vmap: bool = False,
     check_grad: bool = False,
-    within: float = 1e-4,
+    within: float | None = None,
     step_budget: int = 20_000,
     max_examples: int | None = None,
     seed: int | None = None,
@@ -70,17 +70,17 @@ def fuzz(
         examples, keyword_examples = from_annotations(checker.oracle, checker.bound)
     checker.check_signature(examples, keyword_examples)
     report, conditions = Report(checker.converted.__name__), Conditions(checker.oracle.fn)
-    near = conditions.thresholds()
+    near = conditions.thresholds() + lengths((examples, keyword_examples))
     checker.oracle.steps, checker.oracle.by_instruction = {}, conditions.codes
     checks = modes(check_jit, check_vmap, check_grad)
-    options = {f"check_{mode}": True for mode in checks[1:]} | ({} if within == 1e-4 else {"within": within})
+    options = {f"check_{mode}": True for mode in checks[1:]} | ({} if within is None else {"within": within})
 
     def agrees(call: Call) -> None:
         __tracebackhide__ = True
         errors = checker.oracle.errors
         try:
             for mode in checks:
-                if reason := checker.check(mode, call):
+                if reason := checker.check_unless_too_large(mode, call):
                     report.not_compared[reason] += 1
                     return
                 report.raised += mode == "call" and checker.oracle.errors > errors

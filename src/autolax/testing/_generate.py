@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from autolax.testing._grammar import FLAT, NESTED, OBSERVED, PARAMETERS, SUPPORT, VARIABLES
+from autolax.testing._grammar import FLAT, KEYWORDS, NESTED, OBSERVED, PARAMETERS, SUPPORT, VARIABLES
 
 T = TypeVar("T")
 _NESTING = {
@@ -16,6 +16,8 @@ _NESTING = {
     "int": (35, 20),
     "float": (50, 30),
     "cond": (25, 15),
+    "big": (35,),
+    "real": (35,),
 }  # Percent by depth.
 
 
@@ -40,6 +42,9 @@ class Generator:
         self.below, self.group = below, group
         self.fresh = itertools.count(1)
         self.calls: list[str] = []  # Templates that call the functions defined so far.
+        self.exactness = self.pick(
+            [0, 25, 50, 75]
+        )  # Percent of the simple statements that are on wide numbers.
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
@@ -67,7 +72,8 @@ class Generator:
                 body = f"{name} = {self.pick(starts)}\n{body}"
         shown = [text for name, text in OBSERVED.items() if name in _words(body)]
         body = body.replace("SHOWN", ", ".join(shown))
-        text = helper + _define("program", PARAMETERS, body)
+        keywords = [f"{name}={default}" for name, default in KEYWORDS.items() if name in _words(body)]
+        text = helper + _define("program", PARAMETERS + keywords, body)
         text = "\n".join([*(SUPPORT[name] for name in SUPPORT if name in _words(text)), text])
         return ast.unparse(ast.parse(text)) + "\n"
 
@@ -75,7 +81,7 @@ class Generator:
         """Define "helper", which takes the variables that it uses as arguments, or "closure", which shares them."""
         place = _Place("$int % 23", names=("i0",), depth=1)
         body = self.fill("$block\nreturn $int % 23", place)
-        used = [each for each in (*PARAMETERS, *VARIABLES) if each in _words(body)]
+        used = [each for each in (*PARAMETERS, *KEYWORDS, *VARIABLES) if each in _words(body)]
         if name == "closure" and used:
             body, used = f"nonlocal {', '.join(used)}\n{body}", []
         self.calls.append(f"{name}({', '.join(['$a', *used])})")
@@ -115,6 +121,8 @@ class Generator:
         level = place.depth if name == "statement" else place.nesting
         odds = _NESTING.get(name, ())
         nested = level < len(odds) and self.chance(odds[level])
+        if name == "statement" and not nested and self.chance(self.exactness):
+            return self.fill("$exact", place)
         if nested and name != "statement":
             place = replace(place, nesting=level + 1)
         elif name == "cond":

@@ -5,12 +5,26 @@ hole with a capital letter may read the fresh names of its template: `i#` is an 
 `j#` an index below 10 that depends on no traced value. A template listed twice is drawn twice as often,
 and the first of each rule is what a failure shrinks to.
 
-Every loop is bounded, every index is in range, and no rule lets a number grow faster than the iteration
-count, so that a difference is a fault and not an overflow.
+Every loop is bounded, and the numbers come in families, so that a difference is always a fault:
+
+- `$int` and `$float` stay small. They mix Python's numbers with the arguments, which may be NumPy's or JAX's, so
+  they are never a divisor, and their indices into an argument are in range.
+- `$big` is always a Python int and `$real` a Python float, whose errors must happen. A `$real` is a multiple of
+  2**-12 below 2**40, so its sums are exact in any order, in 64 bits and in no fewer.
+- `z`, `bits` and `byte` are NumPy's, and wrap. `mixed` is any number, and is only asked for its value.
+- What is rounded goes into `y`, which no condition reads.
 """
 
 # Of the arguments, `s` is static. `arr` and `state` are there to be mutated.
 PARAMETERS = ["n", "m", "x", "ks", "xs", "s", "arr", "state"]
+
+# A direct call passes these too. An outer trace would make them JAX arrays, so it leaves them at their defaults.
+KEYWORDS = {
+    "ids": "np.array([3_000_000_001, 5, -(2**40) - 1, 0, 2**31, 2**41 + 3, -7])",
+    "ts": "np.array([2**24 + 0.25, 0.0, -1.5, 2**-12, 2**25 - 2**-12, 3.0, -(2**24) - 0.75])",
+    "small": "np.array([200, 3, 0, 100], np.uint8)",
+    "direct": "False",
+}
 
 # What a name starts as. A program defines only the names that it uses, in this order.
 VARIABLES = {
@@ -40,9 +54,21 @@ VARIABLES = {
     "pair": ["(0, 1)", "(n, m)"],
     "scope": ["Scope()"],
     "peek": ["lambda: a", "lambda: b - c"],
+    "h": ["1", "3_000_000_019", "int(ids[0])", "int(n)"],
+    "g": ["0", "2**40 + 1", "int(m) - 3"],
+    "t": ["0.0", "2**24 + 0.25", "float(ts[0])"],
+    "r": ["1.5", "float(m)", "float(ts[4])"],
+    "y": ["0.0", "0.1", "1"],
+    "z": ["np.int64(7)", "ids[0]"],
+    "bits": ["np.uint64(88172645463325252)"],
+    "byte": ["np.uint8(250)", "small[0]"],
+    "mixed": ["0", "2**53 + 1", "False", "0.1", "300"],
+    "sums": ["np.zeros(4)", "ts[:4].copy()"],
+    "tags": ["np.zeros(4, int)", "np.array(ids[:4])"],
 }
 
-# How the result shows a mutable variable, if the program has it.
+# How the result shows a variable, if the program has it. Only a direct call can return an int of 64 bits, and a
+# float under the key 'exact' is compared at that precision.
 OBSERVED = {
     "box": "box",
     "row": "row",
@@ -56,11 +82,17 @@ OBSERVED = {
     "state": "state['k']",
     "vec": "vec + np.zeros(10)",
     "scope": "scope.count",
+    **{name: f"{name} if direct else {name} % 1_000_003" for name in ("h", "g", "z", "bits", "tags")},
+    **{name: f"{{'exact': ({name}, {name} % 1)}}" for name in ("t", "r", "sums")},
+    "y": "{'exact': y}",
+    "byte": "byte",
+    "mixed": "{'exact': (int(mixed) % 1_000_003, float(mixed) % 1)}",
 }
 
 SUPPORT = {
     "np": "import numpy as np",
     "itertools": "import itertools",
+    "math": "import math",
     "SimpleNamespace": "from types import SimpleNamespace",
     "Scope": """
 class Scope:
@@ -122,6 +154,76 @@ scratch = $int % 5
 $a += scratch
 
 scratch = $junk"""),
+    "h": _each("h ; g"),
+    "t": _each("t ; r"),
+    "few": _each("int($int) % 3 ; int($int) % 7 ; int($int) % 5 - 2 ; $h % 4"),
+    "modulus": _each("1_000_000_007 ; 2**40 ; 4_294_967_311 ; -(2**33)"),
+    "big": _each("$h ; $h ; $h ; int($int) ; int(ids[$digit]) ; 2**31 ; 3_000_000_019 ; -(2**35) ; $digit"),
+    "real": _each("$t ; $t ; $t ; float(ts[$digit]) ; float($int) ; (2**24 + 0.25) ; 2**-12 ; 0.0"),
+    "index": _each("$int ; $int % 8 ; $int % 5 ; -$int ; $int % 9 - 5 ; $h % 8"),
+    "exact": _each("""
+        $h = $big % $modulus ; $h = $big % $modulus ; $h = ($h * 31 + $big) % $modulus ; $h += int(ids[$digit]) ;
+        $h -= 2**31 ; $h += 1 ; $h = $big % 2**31 * ($big % 2**31) % $modulus ; h, g = g, h ; $a = $big % 17 ;
+        $t = $real % 2**25 ; $t = $real % 2**25 - 2**20 ; $t += float(ts[$digit]) ; $t -= 2**-12 ; $u = x * ($real % 2) ;
+        y = 0.5 * y + 0.1 ; y = $real * 0.1 ; y = 2 ** ($few) ; y = math.fsum(ts[:3]) + math.hypot($real, 1) ;
+        z = z * 6364136223846793005 + ids[$digit] ; z ^= z >> 7 ; z = max(z, ids[$int % 7]) ; z += $big ;
+        z //= ids[$digit] % 3 ; $h = int(z) % $modulus ; bits ^= bits << np.uint64(13) ; bits = bits * 5 + 1 ;
+        byte += small[$int % 4] ; byte = byte * 3 - 7 ; $a = int(byte) % 17 ; sums[$int % 4] += $real % 2**25 ;
+        sums += ts[3:] ; tags[$int % 4] = $big ; tags = tags * 3 + z ; $h = int(tags.sum()) % $modulus ;
+        mixed = $big ; mixed = $real ; mixed = bool($cond) ; mixed = small[$digit % 4] ; mixed = 2**53 + 1 + $h % 2 * 2 ;
+        mixed = $big if $cond else $real ; mixed = ts[$digit] ; $h = int(mixed + 1) % $modulus ; $a += int(mixed % 2) ;
+        print('big', $big) ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ;
+        $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ;
+        $window ; $window ; $window ; $window ; $window ;
+        $h = $huge % $modulus ; $h = $huge % $modulus ; $h = $huge % $modulus ; $h = $huge % $modulus"""),
+    "huge": _each("""
+        ($big * $big) ; (($big + 2**31) * 2**24 * ($few)) ; (int(ids[$int % 7]) * ($h + 2**30)) ; ($h ** 2) ;
+        ($big << 15 * ($h % 4)) ; (2**63 - 3 + int($int)) ; (-(2**63) + 2 - int($int)) ;
+        ($h * $h if abs($h) < 2**31 else 1) ; (($few) ** ($h % 30))"""),
+    "risky": _each("""
+        $h = $big // ($few) % $modulus ; $h = $big % ($few) ; h, g = divmod($h, $few) ; y = $big / ($few) ;
+        y = $real / $real ; $t = $real % ($few) ; $t = $real // ($few) % 2**25 ; y = ($few) ** ($few) ;
+        y = $real ** -1 ; y = math.sqrt($real) ; y = math.log($real) ; y = math.exp($real % 1024) ;
+        y = math.acos($few) ; y = math.log($big) ; $h = $h % 2**31 << $few ; $h = $whole($odd) % $modulus ;
+        z = ids[$index] ; $t = float(ts[$index]) ; $a = buf[$index] % 17 ; buf[$index] = $int % 11 ;
+        view[$index] += 1 ; grid[$index, $int % 5] = 1 ; out[$index * 2] = $float ; tags[$index] += z ;
+        arr[$index if direct else 0] += 1 ; z = ids[[0, $index]].sum() ; z = ids.take($index) ;
+        sums[np.array([1, $index])] = $real % 2**25 ; byte += $h % 300 ; buf[0] = $h % 2 * 2**31"""),
+    "whole": _each("int ; round ; math.floor ; math.ceil"),
+    "odd": _each(
+        "$real ; math.inf if $cond else $real ; ts[$digit] / (ids[$digit] % 2) ; $real if $cond else math.nan"
+    ),
+    "caught": _each("""
+try:
+    $risky
+except (ArithmeticError, IndexError, ValueError) as error#:
+    print(type(error#).__name__)
+
+try:
+    $risky
+    $a += 1
+    $risky
+except $kind:
+    $h += 1
+
+if $cond:
+    $risky"""),
+    "kind": _each("(ArithmeticError, IndexError, ValueError) ; Exception ; ZeroDivisionError ; IndexError"),
+    "window": _each("""
+i# = $index
+$t = float(ts[i# : i# + 3].sum()) % 2**25
+
+i# = $index
+$u = sum(xs[i# : i# + 4]) / 4
+
+i# = $index
+$a = len(ks[i# : i# + 3]) + len(ids[i# : i# + 2])
+
+i# = $index
+buf[i# : i# + 2] = $int % 9
+
+i# = $index
+z = ids[i# : i# + 3].max()"""),
     "junk": _each("'text' ; (x, n) ; None ; [a]"),
     # What the optimiser looks for in a loop, and near misses that it must leave alone.
     "kernel": _each("""
@@ -129,6 +231,8 @@ scratch = $junk"""),
         $a += ks[$j] ; $u += xs[$j] * x ; $u = min($u, xs[$j]) ; $a = max($a, ks[$j] - $j) ;
         buf[ks[$j] % 4] += 1 ; buf[ks[$j] % 4] = $j ; $u = 0.5 * $u + xs[$j] * x ; $a = ks[$j] ;
         out[$j] += xs[($j + 1) % 10] ; $u += out[9 - $j] ; buf[$j % 4] += ks[$j - 1] ;
+        z += ids[ks[$j] + m // 6] ; buf[ks[$j] // 2 + m // 6] += 1 ; $t += float(ts[$j % 7]) ; z = max(z, ids[$j % 7]) ;
+        $h = ($h * 31 + int(ks[$j])) % $modulus ; y += 1 / int(ks[$j] + m) ; sums[ks[$j] % 4] += ts[$j % 7] ;
 
 if xs[$j] > $level:
     $a += 1
@@ -150,10 +254,17 @@ NESTED = {
     "float": _each("""
         (0.5 * ($float + $float)) ; (0.5 * ($float - $float)) ; ($float * x) ; ($float * xs[$int % 10]) ;
         (-$float) ; ($float + 0.25) ; ($int % 5 * 0.25) ; ($float if $cond else $float) ;
-        max($float, $level)"""),
+        max($float, 0.25)"""),
+    "big": _each("""
+        ($big + $big) ; ($big - $big) ; ($big * ($few)) ; ($big // 3) ; (-$big) ; ($big if $cond else $big) ;
+        max($big, $big) ; ($big ^ $big) ; ($big >> 3) ; int($real) ; round($real) ; int(ids[$int % 7])"""),
+    "real": _each("""
+        ($real + $real) ; ($real - $real) ; ($real * ($few)) ; abs($real) ; ($real if $cond else $real) ;
+        min($real, $real) ; ($real % 1024) ; ($real // 4) ; float($big % 2**25) ; float(ts[$int % 7])"""),
     "cond": _each("""
         ($cond and $cond) ; ($cond or $cond) ; (not $cond) ; $int $less $int $less $int ;
-        (prev is not None and prev > $int) ; any($Cond for i# in ks[:3])"""),
+        (prev is not None and prev > $int) ; any($Cond for i# in ks[:3]) ; $big $compare $big ;
+        $real $compare $real ; $big $less $real"""),
     "statement": _each("""
 if $cond:
     $block

@@ -14,11 +14,12 @@ from hypothesis.extra import numpy as hnp
 from autolax.testing._leaves import Array, arrays, finfo, is_float, is_key, same_kind, with_arrays
 from autolax.testing._outcome import Call, Oracle, OutOfSteps
 
-_TRACED = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
+_TRACED = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_WIDEST_FLOAT = 1e60  # Past the range of 32 bits, with room for a few products in 64.
 
 
 def traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    """With no array among the arguments nothing would be compiled, so numbers stand for scalar arrays.
+    """With no array among the arguments nothing would be compiled, so numbers stand for NumPy's 64-bit scalars.
 
     Keywords are usually options, so they stay static if a positional argument will do.
     """
@@ -30,6 +31,11 @@ def traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return args, kwargs
     args = tuple(map(as_array, args))
     return args, kwargs if arrays(args) else {name: as_array(each) for name, each in kwargs.items()}
+
+
+def lengths(examples: object) -> list[float]:
+    """Where an index into one of their arrays goes out of bounds, at either end."""
+    return sorted({sign * size for each in arrays(examples) for size in each.shape for sign in (1, -1)})
 
 
 def like(example: object, thresholds: list[float]) -> st.SearchStrategy[Any]:
@@ -46,12 +52,27 @@ def _array_like(example: Any, thresholds: list[float]) -> st.SearchStrategy[Arra
         bits = hnp.arrays(np.uint32, data.shape).map(jnp.asarray)
         return bits.map(lambda each: jax.random.wrap_key_data(each, impl=impl))
     values = np.asarray(example)
-    elements = _elements(values, thresholds)
-    # A dense draw of a large array would pass Hypothesis's size limit, so most of it gets one value.
-    drawn = hnp.arrays(
-        object, values.shape, elements=elements, fill=st.nothing() if values.size <= 32 else elements
-    )
-    return drawn.map(lambda each: same_kind(example, each.astype(values.dtype)))
+    usual = _elements(values, thresholds)
+    # Most arrays have no wide value at all, or few runs would get past their first index or loop bound.
+    kinds = st.sampled_from([usual, usual, usual, usual | _wide_elements(values.dtype)])
+
+    def filled(elements: st.SearchStrategy[complex]) -> st.SearchStrategy[np.ndarray]:
+        # A dense draw of a large array would pass Hypothesis's size limit, so most of it gets one value.
+        fill = st.nothing() if values.size <= 32 else elements
+        return hnp.arrays(object, values.shape, elements=elements, fill=fill)
+
+    return kinds.flatmap(filled).map(lambda each: same_kind(example, each.astype(values.dtype)))
+
+
+def _wide_elements(dtype: np.dtype[Any]) -> st.SearchStrategy[complex]:
+    """Numbers that a narrower type would wrap or round."""
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        edges = [sign * 2**bits + by for bits in (24, 31, 32, 53) for sign in (1, -1) for by in (-1, 0, 1)]
+        return st.sampled_from([*(x for x in edges if low < x < high), low, high]) | st.integers(low, high)
+    if dtype == np.float64:
+        return st.floats(1 / _WIDEST_FLOAT, _WIDEST_FLOAT).flatmap(lambda x: st.sampled_from([x, -x]))
+    return st.nothing()
 
 
 def _elements(example: np.ndarray, thresholds: list[float]) -> st.SearchStrategy[complex]:
@@ -104,5 +125,5 @@ def _example(annotation: Any, shape: tuple[int, ...]) -> Any:
     if annotation is jax.Array:
         return jnp.ones(shape, np.float32)
     if getattr(annotation, "__origin__", annotation) is np.ndarray:
-        return np.ones(shape, np.float32)
+        return np.ones(shape)
     return st.from_type(annotation)

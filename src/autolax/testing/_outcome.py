@@ -2,14 +2,12 @@
 
 import contextlib
 import copy
-import dis
 import io
 import os
 import sys
-import traceback
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field, replace
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import jax
@@ -36,6 +34,11 @@ class Outcome:
     error: Exception | None = None
     printed: str = ""
     arguments: Leaves = field(default_factory=dict)  # As the call left them.
+    ran_on: ModuleType | None = None  # `np` or `jnp`, if the function ran only when given that one's arrays.
+
+    @property
+    def leaves(self) -> Leaves:
+        return self.result | self.arguments
 
 
 def observe(fn: Callable[..., Any], call: Call) -> Outcome:
@@ -74,13 +77,12 @@ class Oracle:
         """The eager outcome. A function that needs `.at` is given JAX arrays, and one that stores, NumPy arrays."""
         outcome = observe(self, call)
         if isinstance(outcome.error, AttributeError) and outcome.error.name == "at":
-            outcome = replace(observe(self, map_arrays(jnp.asarray, call)), arguments={})
+            outcome = replace(observe(self, map_arrays(jnp.asarray, call)), arguments={}, ran_on=jnp)
         elif _is_store_into_jax(outcome.error):
             # No JAX array can be stored into eagerly, not even one that the function makes itself.
             copied = self._watch()(_on_numpy(self.fn))
-            outcome = replace(
-                observe(copied, map_arrays(lambda each: np.array(each)[()], call)), arguments={}
-            )
+            copies = map_arrays(lambda each: np.array(each)[()], call)
+            outcome = replace(observe(copied, copies), arguments={}, ran_on=np)
         self.errors += outcome.error is not None
         return outcome
 
@@ -148,18 +150,11 @@ def _is_store_into_jax(error: Exception | None) -> bool:
     return isinstance(error, TypeError) and "immutable" in str(error)
 
 
-def why_not_comparable(error: Exception | None) -> str | None:
-    """If the eager run's `error` is one that converted code is not meant to raise, why."""
-    if error is None or error.__traceback__ is None:
-        return None
+def why_not_comparable(eager: Outcome) -> str | None:
+    """If the eager run's error is one that converted code is not meant to raise, why."""
+    error = eager.error
     if isinstance(error, jax.errors.JAXTypeError) or (_is_store_into_jax(error) and "JAX" in str(error)):
         return f"it cannot run undecorated: {str(error).partition('.')[0]}"
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS":
-        return None
-    if isinstance(error, IndexError) and "out of bounds" in str(error):
-        return "an index is out of bounds, where JAX has its own rule"
-    domain = isinstance(error, ValueError) and str(error).startswith(("math domain", "expected a "))
-    if domain or isinstance(error, ArithmeticError):
-        return f"Python's arithmetic raises {type(error).__name__}, and JAX's does not"
+    if eager.ran_on is np and isinstance(error, IndexError) and "out of bounds" in str(error):
+        return "it stores into JAX arrays, which keep their own rule for an index out of bounds"
     return None

@@ -41,7 +41,7 @@ class TerminationCheck:
         outer = jax.make_jaxpr(stage)()  # The real call then uses the same trace.
         for n, eqn in enumerate(outer.eqns):
             if eqn.params.get("name") == self.converted.__name__:
-                with contextlib.suppress(Exception):
+                with contextlib.suppress(Exception), jax.enable_x64(True):  # It may hold 64-bit values.
                     if run := self.copy_of(eqn.params["jaxpr"]):
                         before = outer.jaxpr.replace(eqns=outer.eqns[:n], outvars=eqn.invars)
                         jax.block_until_ready(run(*jax.core.eval_jaxpr(before, outer.consts)))
@@ -76,7 +76,7 @@ class TerminationCheck:
             may = lax.cond(state[0] % _ITERATIONS_BETWEEN_CHECKS == 0, ask, lambda _: True, state[0])
             return may & test(*args[:start], *state[1:])[0]
 
-        counted = [1, *args[end:]]
+        counted = [np.int32(1), *args[end:]]
         return lax.while_loop(more, lambda s: [s[0] + 1, *body(*args[start:end], *s[1:])], counted)[1:]
 
     def _may_go_on(self, iterations: jax.Array) -> np.bool_:

@@ -24,8 +24,7 @@ class Transforms:
         return self._run("jit", lambda f: f, call, arrays(call))
 
     def vmap(self, calls: list[Call]) -> Outcome:
-        xp = jnp if any(isinstance(each, jax.Array) for each in arrays(calls[0])) else np
-        stacked = [xp.stack(lanes) for lanes in zip(*map(arrays, calls), strict=True)]
+        stacked = [jnp.stack(lanes) for lanes in zip(*map(arrays, calls), strict=True)]
         return self._run("vmap", jax.vmap, calls[0], stacked)
 
     def derivatives(self, call: Call) -> Outcome:
@@ -42,8 +41,7 @@ class Transforms:
         compiled, static = self.compiled[key]
         found: Leaves = {}
         outcome = observe(lambda: found.update(jax.block_until_ready(compiled(inputs))), ((), {}))
-        outcome.result = static | found
-        return outcome
+        return Outcome(static | found, outcome.error, outcome.printed)
 
 
 def _on_arrays(fn: Callable[..., Any], call: Call, static: Leaves) -> OnArrays:
@@ -94,12 +92,13 @@ def eager_derivatives(oracle: Oracle, call: Call, within: float) -> tuple[Leaves
     plain, traced = Oracle(oracle.fn, oracle.budget), Oracle(oracle.fn, oracle.budget)
     plain.run(call)
     with contextlib.suppress(Exception, OutOfSteps), contextlib.redirect_stdout(io.StringIO()):
-        derivatives = _derivatives(_on_arrays(traced, call, {}), list(map(jnp.asarray, arrays(call))), call)
+        derivatives = _derivatives(_on_arrays(traced, call, {}), arrays(call), call)
         # On another path, the function may have caught NumPy's error about a tracer.
         if all(steps <= plain.steps.get(code, set()) for code, steps in traced.steps.items()):
-            return derivatives, 10 * within
+            # Where an infinite slope makes the eager derivative NaN, the converted one may be finite.
+            return {path: x for path, x in derivatives.items() if not jnp.isnan(x).any()}, 10 * within
     # JAX cannot differentiate NumPy code eagerly, so take differences in 64 bits.
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), np.errstate(all="ignore"):
         return _differences(oracle, call), max(10 * within, 2e-2)
 
 
@@ -107,20 +106,28 @@ def _differences(oracle: Oracle, call: Call, step: float = 1e-4) -> Leaves:
     """Central differences. Empty at a kink or a discontinuity, where the left and right ones disagree."""
     inputs = arrays(map_arrays(lambda x: np.asarray(x, float)[()] if is_float(x) else x, call))
 
-    def total(n: int, shift: Any) -> float:
-        try:
-            outcome = oracle.run(with_arrays(call, [*inputs[:n], inputs[n] + shift, *inputs[n + 1 :]]))
-        except OutOfSteps:
-            return np.nan
-        return np.nan if outcome.error else float(_total(outcome.result))
+    def floats(call: Call) -> Leaves:
+        with contextlib.suppress(OutOfSteps):
+            result = oracle.run(call).result
+            return {
+                path: np.asarray(x, float)
+                for path, x in result.items()
+                if is_float(x) or isinstance(x, float)
+            }
+        return {}
 
-    derivatives, forward = {}, 0.0
+    def change(n: int, shift: Any) -> float:
+        """Leaf by leaf, so that a large float does not drown the change in a small one."""
+        moved = floats(with_arrays(call, [*inputs[:n], inputs[n] + shift, *inputs[n + 1 :]]))
+        if not moved or jax.tree.map(np.shape, moved) != jax.tree.map(np.shape, middle):
+            return np.nan
+        return float(_total({path: moved[path] - x for path, x in middle.items()}))
+
+    derivatives, forward, middle = {}, 0.0, floats(with_arrays(call, inputs))
     for n, name in _float_inputs(call).items():
-        middle, shape = total(n, 0.0), inputs[n].shape
+        shape = inputs[n].shape
         shifts = step * np.eye(inputs[n].size).reshape(-1, *shape)
-        up, down = (
-            np.array([total(n, sign * each) - middle for each in shifts]) * sign / step for sign in (1, -1)
-        )
+        up, down = (np.array([change(n, sign * each) for each in shifts]) * sign / step for sign in (1, -1))
         if not np.allclose(up, down, 1e-2, 1e-2):
             return {}
         derivative = derivatives[_REVERSE.format(name)] = ((up + down) / 2).reshape(shape)
