@@ -93,6 +93,7 @@ def _is_python(n):
         lambda x, n: x * _is_python(n),
         lambda x, n: (x, (n + 1) ** 30 % 7),
         lambda x, n: (x, jax.random.key_data(jax.random.key(n * 2**31))),
+        lambda x, n: x * jnp.ones(2) if n % 2 else 0.0,
         _appends,
         _unrolled,
     ],

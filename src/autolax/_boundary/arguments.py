@@ -222,6 +222,8 @@ class Builder:
         self._last_positions = itertools.count(len(leaves) - sum(type(x) is Traced for x in numbers))
         self.arrays: list[Any] = [None] * len(leaves)
         """Each leaf as an array, with its box."""
+        self.on_trial: set[str] = set()
+        """The arguments in which one of `numbers` is traced."""
         self._boxes: dict[int, Value] = {}
         self.objects: list[Any] = []
         self._originals: dict[int, Any] = {}
@@ -254,8 +256,10 @@ class Builder:
         if type(spec) in (Kind, FromNumPy, Traced):
             return self._array(spec, next(self._positions))
         if type(spec) is type:
-            number = next(self._numbers)
-            return self._array(number, next(self._last_positions)) if type(number) is Traced else number
+            if type(number := next(self._numbers)) is not Traced:
+                return number
+            self.on_trial.add(self._name)
+            return self._array(number, next(self._last_positions))
         if type(spec) is Known:
             copy = self(spec.spec)
             self._originals[id(self._boxes.get(id(copy), copy))] = spec.original.obj

@@ -302,7 +302,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, exporter)
         call.has_own_trace, call.is_deferred = True, is_deferred
         root = self._root(notes)
-        Trial.of(root).is_on = version.traces_numbers
+        Trial.of(root).arguments = frozenset(build.on_trial)
         Copies.of(root).update(build.copies())
 
         def finish(outcome: roots.Outcome) -> Any:

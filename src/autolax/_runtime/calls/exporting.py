@@ -21,7 +21,7 @@ from autolax._runtime.core import handlers, nodes, width
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import Children, NodeHandler, ObjectSnapshot
-from autolax._runtime.core.retrace import JoinSite
+from autolax._runtime.core.retrace import JoinSite, NeedsStatic, Trial
 from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
@@ -53,9 +53,8 @@ class Exporter(materialising.Materialiser):
         if id(box) in self._originals:
             return self._originals[id(box)]
         if box.kind is Kind.JAX and id(values.existing_box(box.data)) in self._originals:
-            return jnp.copy(
-                box.data
-            )  # As it is, it would pass for the argument that `jnp.asarray` made it of.
+            # As it is, it would pass for the argument that `jnp.asarray` made it of.
+            return jnp.copy(box.data)
         return box.data if type(box.data) is np.ndarray else self._for_jax(box)
 
     def _for_jax(self, box: Value) -> Any:
@@ -299,8 +298,12 @@ class JitExporter(Exporter):
         return arguments is not None and id(obj) in arguments.snapshots and not lifetimes.is_outer(obj)
 
     def decide(self, obj: object) -> Any:
-        joined = super().decide(obj)
         options = choices.possible(obj)
+        if len({values.is_scalar(option) for _, option in options}) > 1:
+            # A number must not come to be broadcast just because another number has kept changing.
+            if not Trial.current().arguments.isdisjoint(values.origins_of(*(flag for flag, _ in options))):
+                raise NeedsStatic
+        joined = super().decide(obj)
         own = [part for option in options if self._is_the_callers(option[1]) for part in option]
         if len(options) < 2 or type(joined) is Choice:
             return joined

@@ -90,7 +90,7 @@ class Call:
     @property
     def _is_on_trial(self) -> bool:
         """Whether it will be made again if it fails."""
-        return self.on_copies and Trial.current().is_on
+        return self.on_copies and bool(Trial.current().arguments)
 
     @property
     def site(self) -> Site | None:

@@ -54,15 +54,14 @@ class NeedsStatic(Signal):
 
 
 class Trial(CallState):
-    """Whether Python numbers among the arguments are traced that the user has not asked to be."""
-
     is_inherited = True
-    is_on = False
+    arguments: frozenset[str] = frozenset()
+    """Those that hold Python numbers which are traced though the user has not asked for that."""
 
 
 def needs_static_numbers() -> None:
     """Host code is about to run once, while tracing, on a traced number or under a traced condition."""
-    if Trial.current().is_on:
+    if Trial.current().arguments:
         raise NeedsStatic
 
 

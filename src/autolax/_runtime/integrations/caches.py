@@ -11,7 +11,7 @@ import jax
 
 from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner
-from autolax._runtime.core import dispatch, walk
+from autolax._runtime.core import dispatch, walk, width
 from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, RetraceHints
@@ -51,7 +51,7 @@ def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     if code and "print" in code.co_names and EnclosingBlock.current().heap is not None:
         raise _has_effects(cached)
     # The cache outlives the call, so it must not keep a tracer, and its results count as globals.
-    with jax.ensure_compile_time_eval(), outside():
+    with jax.ensure_compile_time_eval(), outside(), width.users():
         result = cached(*args, **kwargs)
     return outer_state.outer(result, f"the result of {cached.__name__}")
 
