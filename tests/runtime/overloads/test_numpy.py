@@ -269,6 +269,8 @@ def same(got, want, tolerance):
     if isinstance(want, tuple | list):
         is_as_long = isinstance(got, tuple | list) and len(got) == len(want)
         return is_as_long and all(same(*pair, tolerance) for pair in zip(got, want))
+    if isinstance(got, bool):  # SciPy may pass a flag on as an array.
+        return got == want and not isinstance(want, np.bool_)
     is_alike = type(got) is type(want) and (np.shape(got), np.result_type(got)) == (
         np.shape(want),
         np.result_type(want),
@@ -539,6 +541,23 @@ def test_a_list_grows_in_a_block_whose_handler_is_for_another_error(xs):
     except KeyError:
         pass
     return found
+
+
+@agrees((TEN[:3], []), (vec(1.0, np.nan, 2.0), []), (vec(1.0, np.inf, 2.0), []))
+def test_an_error_that_passes_a_handler_leaves_a_list_as_it_was_for_whoever_sees_it(xs, given):
+    own, seen = [], []
+    try:
+        for x in xs:
+            try:
+                own.append(int(x))
+            except ValueError:
+                own.append(-1)
+            seen.append(len(own))
+    except OverflowError:
+        given.append(len(seen))
+        return len(own)
+    given.append(0)
+    return sum(own)
 
 
 @agrees((np.float64(1), np.ones(2), TEN))

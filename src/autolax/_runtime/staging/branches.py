@@ -11,10 +11,12 @@ from autolax._runtime.core import handlers, nodes, width
 from autolax._runtime.core.context import Scope, because, here, note
 from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import abstraction, hooks
+from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.staging import emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.jumps import Exit, Variables
-from autolax._runtime.values import logic
+from autolax._runtime.staging.paths import Path
+from autolax._runtime.values import logic, markers
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
@@ -45,6 +47,7 @@ def branch(
             return block()
     heap = hooks.snapshot_for(*reach)
     paths = [tracing.trace(arm, _scope_of_arm(flag, heap), variables or Variables()) for flag, arm in arms]
+    _forget_unseen(paths, heap)
     join = joins.Join(paths, heap, [flag for flag, _ in arms])
     result = join.join_paths([path.result for path in paths], "the result" if variables else "this value")
     join.join_changes()
@@ -68,6 +71,23 @@ def branch(
         carried |= {name: abstraction.summary(value) for name, value in now.items() if value is not DEAD}
         note(became, why, tuple(carried.items()), noted if isinstance(noted, Site) else None, flag.origins)
     return tracing.conclude(paths, raised, result)
+
+
+def _forget_unseen(paths: Sequence[Path], heap: HeapSnapshot) -> None:
+    """Settle a list that a `try` has filled in part only on paths that raise again, if no one can see that."""
+    raising = [path for path in paths if abstraction.is_dead(path.result)]
+    if not 0 < len(raising) < len(paths):
+        return
+    unsettled = {key: each.obj for key, each in heap.snapshots.items() if markers.is_unsettled(each.obj)}
+    if not unsettled:
+        return
+    left = [x for path in raising for x in (*path.contents.values(), *(error for _, error, _ in path.failures))]
+    kept = (part.obj for x in left for part in abstraction.walk(x) if type(part) is abstraction.Keep)
+    observed = (obj for observer in TryBlocks.current().observers for obj in observer.seen.values())
+    for key in unsettled.keys() - hooks.snapshot_for(*kept, *observed).seen.keys():
+        for path in raising:
+            path.unseen.add(key)
+            path.changed[key] = unsettled[key]
 
 
 def _scope_of_arm(flag: Value, heap: HeapSnapshot) -> Scope:

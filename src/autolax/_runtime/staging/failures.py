@@ -42,7 +42,9 @@ def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
     if keeps_state and observers and len(failed) > count:
         observed = (obj for observer in observers for obj in observer.seen.values())
         heap = hooks.snapshot_for(*(error for _, error, _ in raised), *observed)
-        failed[-1].mark, heap.is_mark = (any_so_far, heap), True
+        # With the flags that a handler branches on, each of its arms knows which state it has.
+        is_first = logic.any_of(failure.flag for failure in failed[count:])
+        failed[-1].mark, heap.is_mark = (is_first, heap), True
         Recording.current().heaps.append(heap)
 
 

@@ -82,7 +82,8 @@ class Join:
 
     def _covering(self, obj: object) -> list[int]:
         """The paths that say what `obj` holds at their end."""
-        return [n for n, path in enumerate(self.paths) if not path.is_partial or id(obj) in path.contents]
+        paths = ((n, path) for n, path in enumerate(self.paths) if id(obj) not in path.unseen)
+        return [n for n, path in paths if not path.is_partial or id(obj) in path.contents]
 
     def _join_stored(self, array: Value) -> None:
         entries = [Entry(n, (), self._reader.leaf(n, Keep(array))) for n in self._covering(array)]

@@ -49,6 +49,8 @@ class Path:
     """For each value of each flag that it computed, the ranges that follow for integers from before the block."""
     is_partial: bool = False
     """Whether a join should ignore this path for the objects that it did not change."""
+    unseen: set[int] = field(default_factory=set)
+    """For a path that raises, the ids of objects that nothing will read again. A join ignores it for those."""
 
     @property
     def has_effects(self) -> bool:
