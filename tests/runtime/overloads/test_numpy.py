@@ -532,7 +532,7 @@ def test_a_handler_outside_a_loop_sees_that_a_float_is_no_int(xs):
     return total
 
 
-@agrees(TEN)
+@agrees(TEN, np.append(TEN[1:], np.nan), raises=ValueError)
 def test_a_list_grows_in_a_block_whose_handler_is_for_another_error(xs):
     found = []
     try:
@@ -558,6 +558,27 @@ def test_an_error_that_passes_a_handler_leaves_a_list_as_it_was_for_whoever_sees
         return len(own)
     given.append(0)
     return sum(own)
+
+
+@agrees(TEN[:3], vec(1.0, np.nan, 2.0))
+def test_an_outer_handler_sees_the_state_when_an_inner_one_raises_another_error(xs):
+    found = []
+    try:
+        try:
+            for x in xs:
+                found.append(int(x))
+        except ValueError:
+            raise KeyError from None
+    except KeyError:
+        return -len(found)
+    return len(found)
+
+
+@agrees(np.float64(2.5))
+def test_an_array_with_no_axes_is_no_scalar(x):
+    array = alias = np.array(x)
+    alias += 1
+    return array, [isinstance(each, np.ndarray) for each in (array, np.where(x > 1, x, 0), array + 1)]
 
 
 @agrees((np.float64(1), np.ones(2), TEN))

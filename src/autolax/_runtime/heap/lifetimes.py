@@ -56,8 +56,8 @@ class TryBlocks(CallState):
     observers: list[HeapSnapshot] = field(default_factory=list)
     """The state that outlives an exception: the arguments, and what each of the statements can reach."""
     catching: int = 0
-    clauses: tuple[Any, ...] = ()
-    """The `except` clauses."""
+    clauses: dict[HeapSnapshot, tuple[Any, ...]] = field(default_factory=dict)
+    """For the observer of each `try` that has them, its `except` clauses."""
 
 
 @dataclass(eq=False)

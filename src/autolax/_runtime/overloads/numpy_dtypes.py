@@ -137,6 +137,8 @@ def _like(result: Any, sample: Any) -> Any:
         return evaluation.as_kind(result.data, Kind.PYTHON, result.origins)
     # Whether eigenvalues are real depends on the matrix.
     is_complex = result.dtype.kind == "c" and sample.dtype.kind == "f"
-    result = promotion.cast(result, np.promote_types(sample.dtype, np.complex64) if is_complex else sample.dtype)
+    result = promotion.cast(
+        result, np.promote_types(sample.dtype, np.complex64) if is_complex else sample.dtype
+    )
     result.stored |= type(sample) is np.ndarray and not result.shape  # An array with no axes is no scalar.
     return result

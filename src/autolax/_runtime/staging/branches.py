@@ -81,7 +81,9 @@ def _forget_unseen(paths: Sequence[Path], heap: HeapSnapshot) -> None:
     unsettled = {key: each.obj for key, each in heap.snapshots.items() if markers.is_unsettled(each.obj)}
     if not unsettled:
         return
-    left = [x for path in raising for x in (*path.contents.values(), *(error for _, error, _ in path.failures))]
+    left = [
+        x for path in raising for x in (*path.contents.values(), *(error for _, error, _ in path.failures))
+    ]
     kept = (part.obj for x in left for part in abstraction.walk(x) if type(part) is abstraction.Keep)
     observed = (obj for observer in TryBlocks.current().observers for obj in observer.seen.values())
     for key in unsettled.keys() - hooks.snapshot_for(*kept, *observed).seen.keys():

@@ -38,10 +38,11 @@ def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -
     if not here.scope.root.staging:
         return body(), []
     blocks, failed = TryBlocks.current(), Failures.current()
-    start, outer_clauses = len(failed), blocks.clauses
-    blocks.observers.append(HeapSnapshot(*reach))
+    start, observer = len(failed), HeapSnapshot(*reach)
+    blocks.observers.append(observer)
     blocks.catching += 1
-    blocks.clauses += clauses
+    if clauses:
+        blocks.clauses[observer] = clauses
     try:
         exit = body()
     except Halt:
@@ -54,7 +55,7 @@ def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -
     finally:
         blocks.observers.pop()
         blocks.catching -= 1
-        blocks.clauses = outer_clauses
+        blocks.clauses.pop(observer, None)
     caught = failed[start:]
     failures.restore_marks(caught)
     del failed[start:]

@@ -9,7 +9,8 @@ Putting back a whole array would cost its size on each iteration of a loop, so s
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import starmap
 from typing import Any
 
 from autolax._errors import ConversionError, trail_of
@@ -18,11 +19,11 @@ from autolax._runtime.core.context import Halt, Signal, here
 from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import abstraction, hooks
 from autolax._runtime.heap.lifetimes import Failure, Failures, TryBlocks
-from autolax._runtime.heap.snapshots import Recording
+from autolax._runtime.heap.snapshots import HeapSnapshot, Recording
 from autolax._runtime.staging import effects, emission, joins, lanes
 from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.values import logic
+from autolax._runtime.values import choices, logic
 from autolax._runtime.values.values import Value
 
 
@@ -31,7 +32,7 @@ def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
     if raised and not here.scope.is_current_trace():
         effects.raise_when_run(raised)
         return
-    failed, observers = Failures.current(), TryBlocks.current().observers
+    failed, observers = Failures.current(), _observers_of(raised)
     before = failed[-1].none_so_far if failed else True
     count, any_so_far = len(failed), False
     for flag, error, site in raised:
@@ -46,6 +47,23 @@ def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
         is_first = logic.any_of(failure.flag for failure in failed[count:])
         failed[-1].mark, heap.is_mark = (is_first, heap), True
         Recording.current().heaps.append(heap)
+
+
+def _observers_of(raised: Sequence[Raised]) -> list[HeapSnapshot]:
+    """The observers, less the innermost `try` statements that these exceptions go straight through."""
+    blocks = TryBlocks.current()
+    errors = [each for _, error, _ in raised for _, each in choices.options_of(error)]
+
+    def may_catch(kinds: Any, *_: Any) -> bool:
+        with suppress(Exception):
+            # A clause that reads a variable may mean something else by the time that it is tried.
+            return kinds is None or bool(kinds.__closure__) or any(isinstance(x, kinds()) for x in errors)
+        return True
+
+    observers = list(blocks.observers)
+    while observers and not any(starmap(may_catch, blocks.clauses.get(observers[-1], [(None,)]))):
+        observers.pop()
+    return observers
 
 
 @contextmanager

@@ -184,7 +184,8 @@ class Value(StandIn):
             return dtypes.python_type(data.dtype)(0)
         if self.kind is not Kind.NUMPY or self.is_host:
             return data
-        return np.zeros((0,) * self.ndim, data.dtype)[()]
+        example = np.zeros((0,) * self.ndim, data.dtype)
+        return example if self.stored else example[()]
 
     def _truth(self) -> Flag:
         return dispatch.array_truth(self)
