@@ -155,10 +155,10 @@ def cut(part: slice, size: Numeric) -> tuple[slice, Value]:
 
     # Equal bounds give one count, and so slices that meet need no check of their lengths.
     key = cut, step, *(linear.of(x) or linear.of(end) for x, end in zip(given, ends, strict=True))
-    first, count = here.scope.remembered(key, lambda: measured(*map(near, ends)))
+    found = here.scope.remembered(key, lambda: measured(*map(near, ends)))
     length, origins = fixed_length(part, size) if type(size) is int else None, values.origins_of(*ends)
-    first = evaluation.python_int(first, Interval(0, most), origins)
-    count = evaluation.python_int(count, Interval(0, -(-(length or most) // abs(step))), origins)
+    first = evaluation.python_int(found[0], Interval(0, most), origins)
+    count = evaluation.python_int(found[1], Interval(0, -(-(length or most) // abs(step))), origins)
     if length is not None:
         selections.CutShort(site := current_site()).attach(count)
         RetraceHints.current().cut.add(site)

@@ -168,7 +168,8 @@ def _check_conversion(array: Value, number: Any, index: Index) -> None:
         return
     if not values.is_on_device(number):
         on_host = exact.step if values.is_dynamic(number) else operator.call
-        return on_host(_as_element, values.data_of(number), dtype)
+        on_host(_as_element, values.data_of(number), dtype)
+        return
     room, data = intervals.of_dtype(dtype), values.as_jax(number)
     if of is int:
         room = room.intersect(intervals.of_dtype(data.dtype))

@@ -303,7 +303,7 @@ class Join:
         return phi.value
 
     def _implied(self, phi: Phi, holds: bool) -> tuple[Any, ...]:
-        """What follows if a joined flag is `holds`, and only one arm can make it so. That is how `a and b` implies both."""
+        """What follows if a joined flag is `holds`, and only one arm can make it so, as for `a and b`."""
         found = []
         for n, (path, condition) in enumerate(zip(self.paths, self.conditions or (), strict=True)):
             cases = [case for case in phi.cases if case.path == n]
