@@ -118,3 +118,17 @@ def test_an_arm_changes_a_number_and_goes_on_to_the_jump_that_another_arm_took(n
 @agrees(np.int64(2**31))
 def test_astype_wraps_a_numpy_scalar(n):
     return n.astype(np.int32), np.array(n, np.int32)
+
+
+@agrees((0, 0), (0, 2), (2, 0), (2, 4))
+def test_exceptions_of_one_class_with_and_without_a_context_can_be_joined(n, m):
+    last = AssertionError("none")
+    try:
+        try:
+            assert n > 1, "first"
+        except AssertionError:
+            assert m > 1, "while handling"
+        assert m > 3, "alone"
+    except AssertionError as error:
+        last = error
+    return last.args == ("alone",), last.__context__ is None

@@ -287,7 +287,7 @@ class _Exception(_Immutable):
                 raise key._refusal(Use.OBJECT)
         files = (obj.filename,) if isinstance(obj, OSError) and obj.filename else ()
         chain = obj.__cause__, obj.__context__, obj.__suppress_context__
-        return tuple(own), [obj.args + files, chain, *own.values()]
+        return (_shape_of_chain(obj), *own), [obj.args + files, chain, *own.values()]
 
     def build(self, cls: Any, aux: Any, children: Children) -> Any:
         # A subclass's `__init__` need not take the arguments that it stored.
@@ -295,8 +295,18 @@ class _Exception(_Immutable):
         error = builtin.__new__(cls, *children[0])
         builtin.__init__(error, *children[0])
         error.__cause__, error.__context__, error.__suppress_context__ = children[1]
-        vars(error).update(zip(aux, children[2:], strict=True))
+        vars(error).update(zip(aux[1:], children[2:], strict=True))
         return error
+
+
+def _shape_of_chain(error: BaseException) -> Hashable:
+    """An exception cannot hold a choice as its cause or context, so only those with chains alike are joined."""
+    chain, shape = [error], []
+    for each in chain:
+        links = each.__cause__, each.__context__
+        shape.append((*map(type, links), each.__suppress_context__))
+        chain += [link for link in links if link is not None and not any(link is seen for seen in chain)]
+    return tuple(shape)
 
 
 LIST, DICT, SET, DEQUE, CELL, TUPLE = _List(), _Dict(), _Set(), _Deque(), _Cell(), _Tuple()
