@@ -22,7 +22,7 @@ from autolax.testing import Program
 PACKAGE = Path(autolax.__file__).parent
 LIVENESS, JUMPS = "_compiler/liveness.py", "_runtime/staging/jumps.py"
 JOIN, SNAPSHOTS = "_runtime/staging/joins.py", "_runtime/heap/snapshots.py"
-PATHS = "_runtime/staging/paths.py"
+PATHS, NUMBERS = "_runtime/staging/paths.py", "_runtime/ops/python_numbers.py"
 
 # Name: the file, the code to replace, and what to put there.
 FAULTS = {
@@ -51,7 +51,7 @@ FAULTS = {
     ),
     "join-no-promotion": (
         "_runtime/staging/sources.py",
-        "if any((t.dtype, t.weak_type) != (dtype, weak) for t in found):",
+        "if len(kinds) > 1 or any((t.dtype, t.weak_type) != (dtype, weak) for t in found):",
         "if False:",
     ),
     "snapshot-keeps-dict-writes": (
@@ -69,6 +69,26 @@ FAULTS = {
         "_runtime/core/nodes.py",
         "operator.is_, children, self.children",
         "operator.is_, children[:1], self.children",
+    ),
+    "numbers-no-overflow-check": (
+        NUMBERS,
+        "raise_if(_boxed(_has_wrapped(op, data, *operands), args), too_large())",
+        "pass",
+    ),
+    "numbers-no-zero-check": (
+        NUMBERS,
+        "_raise_in_range(args[1], 0, 0, _error_of(op, *(each(0) for each in found)))",
+        "pass",
+    ),
+    "numbers-narrowed-floats": (
+        NUMBERS,
+        "result = _boxed(data, args)",
+        "result = _boxed(dtypes.as_python(data.astype(jnp.float32)), args)",
+    ),
+    "subscripts-no-index-check": (
+        "_runtime/ops/subscripts.py",
+        "_position(part, axes[n], size) if array.kind is Kind.NUMPY else part",
+        "part",
     ),
 }
 

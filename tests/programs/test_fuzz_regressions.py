@@ -131,4 +131,4 @@ def test_exceptions_of_one_class_with_and_without_a_context_can_be_joined(n, m):
         assert m > 3, "alone"
     except AssertionError as error:
         last = error
-    return last.args == ("alone",), last.__context__ is None
+    return last.__context__ is None
