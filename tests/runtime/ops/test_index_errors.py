@@ -242,7 +242,7 @@ def test_a_loop_with_checks_does_no_work_on_the_whole_array(program):
 @pytest.mark.parametrize("far", [10, 2**32 + 1, -(2**32) + 1])
 def test_a_jax_array_clamps_a_read_and_drops_a_store(far):
     def program(xs, i, keys):
-        xs[i] = xs[keys] = 100
+        xs[i] = xs[keys] = xs[10] = xs[: keys.size + i % 2][2] = 100
         return xs[i], xs[keys], xs.sum()
 
     one, several, total = autolax.convert(program)(jnp.arange(10), np.int64(far), np.array([far]))

@@ -129,6 +129,12 @@ def test_a_static_loop_is_not_unrolled_for_a_window(xs, i):
     return total
 
 
+def test_slices_of_an_axis_whose_size_is_symbolic_are_exported():
+    shapes = [jax.ShapeDtypeStruct(shape, np.int32) for shape in (jax.export.symbolic_shape("n + 4"), ())]
+    exported = jax.export.export(jax.jit(autolax.convert(lambda xs, i: xs[i:].sum() + xs[i])))(*shapes)
+    assert exported.call(jnp.arange(10), 7) == 7 + 8 + 9 + 7
+
+
 def test_a_call_that_cannot_be_traced_again_takes_the_full_length():
     program = jax.jit(autolax.convert(lambda xs, i: xs[i : i + 4] @ xs[:4], jit=False))
     assert program(TEN, 2) == TEN[2:6] @ TEN[:4]

@@ -132,7 +132,7 @@ def cut(part: slice, size: Numeric) -> tuple[slice, Value]:
         raise TypeError("slice indices must be integers or None or have an __index__ method")
     given = size, part.start, part.stop
     ends = [x if x is None else conversions.index(subscripts.not_promoted(x)) for x in given]
-    most = (bounds.of(size) or dtypes.INT32).high
+    most = known.high if (known := bounds.of(size)) else dtypes.INT32.high - 1
     dtype = dtypes.int_dtype(Interval(0, most + 1))
 
     def near(end: Any) -> Any:

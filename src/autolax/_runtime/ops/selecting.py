@@ -121,7 +121,9 @@ def _place(array: Any, axis: int, index: Any, storing: bool) -> Any:
         if whole.kind is Kind.JAX and not storing:  # JAX reads the nearest element, if there is one.
             rank, outside = jnp.clip(rank, 0, size - 1), size == 0
         place = jnp.argmax(extent.data.cumsum() > rank) if extent.shape else rank
-    origins = values.origins_of(extent, index)
+        origins = values.origins_of(extent, index)
+        if whole.kind is Kind.JAX and storing:  # And it drops a store that is out of bounds.
+            return Value(jnp.where(outside, whole.shape[axis], place), Kind.NUMPY, origins)
     raise_if(Value(outside, Kind.PYTHON, origins), error)
     return subscripts.trusted(Value(place, Kind.NUMPY, origins), whole.shape[axis])
 
@@ -188,7 +190,8 @@ def _gathered(array: Value, index: Index) -> tuple[Selection, Callable[[], Index
     arrays = [parts[n] for n in at]
     has_selection = any(map(selections.traced_extents, arrays))
     if not has_selection or any(getattr(x, "dtype", type(x)) == np.bool_ for x in arrays):
-        traced = filter(values.is_dynamic, subscripts.leaves_of(parts))
+        slices = subscripts.leaves_of([part for part in parts if type(part) is slice])
+        traced = filter(values.is_dynamic, [*slices, *arrays])
         raise selections.refusal(*(extent for x in traced for extent in selections.traced_extents(x) or [x]))
     positions, extents = selections.aligned(*arrays)
     axes = subscripts.axes_of(parts, array.ndim)

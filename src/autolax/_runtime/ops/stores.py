@@ -46,7 +46,7 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
         new = evaluation.as_array(new)
     data = [values.data_of(x) for x in (array, new, *leaves)]
     if any(isinstance(x, (jax.Array, Selection)) for x in data):
-        index = subscripts.checked(array, index, storing=True)
+        index = subscripts.checked(array, index)
         for number in numbers:
             _check_conversion(array, number, ())
         new = _converted(array, new, index)

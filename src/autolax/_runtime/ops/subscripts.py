@@ -122,9 +122,11 @@ def checked_once(key: Hashable, check: Callable[[], T]) -> T:
     return here.scope.remembered((key, *TryBlocks.current().observers), check)
 
 
-def checked(array: Value, index: Sequence[Any], *, storing: bool = False) -> Index:
+def checked(array: Value, index: Sequence[Any]) -> Index:
     """`index`, with NumPy's IndexError where it is out of bounds. Its traced integers then count from the start."""
     parts, axes = list(index), axes_of(index, array.ndim)
+    if array.kind is not Kind.NUMPY:
+        return tuple(parts)
     # NumPy looks at the integers first, and then at the arrays of them.
     for n in sorted(range(len(parts)), key=lambda n: values.has_axes(parts[n])):
         part = parts[n]
@@ -133,10 +135,8 @@ def checked(array: Value, index: Sequence[Any], *, storing: bool = False) -> Ind
         if lies_within(part, 0, size - 1) or 0 in getattr(part, "shape", ()):
             continue
         if values.is_on_device(part) and values.is_dynamic(part):
-            parts[n] = _position(part, axes[n], size) if array.kind is Kind.NUMPY else part
-        elif (array.kind is Kind.NUMPY or (storing and is_integer(part))) and not lies_within(
-            part, -size, size - 1
-        ):
+            parts[n] = _position(part, axes[n], size)
+        elif not lies_within(part, -size, size - 1):
             on_host = exact.step if values.is_dynamic(part) else operator.call
             on_host(_check_on_host, values.data_of(part), axes[n], size)
     return tuple(parts)
