@@ -12,7 +12,7 @@ from jax import lax
 
 from autolax._optimize.affine_expressions import COMPARISONS
 from autolax._optimize.arrays import Arrays
-from autolax._optimize.fast_reductions import FOLDS, identity
+from autolax._optimize.fast_reductions import FOLDS, identity, shortened
 from autolax._optimize.graph import Env, Graph, Node, Reduction, Steps, env_of, evaluate
 from autolax._optimize.rules import rule
 from autolax._optimize.target import TARGET
@@ -21,6 +21,8 @@ from autolax._optimize.target import TARGET
 _BLOCK = 32, 16
 #: An argmax over fewer keys than this is made in one step.
 _LONG = 2 * math.prod(_BLOCK)
+#: XLA writes out the operand of a reduction. Up to this length that stays in the cache.
+_LONGEST_WRITTEN = 1 << 17
 
 
 def assignment(var: Node, out: Node) -> tuple[dict[Node, bool], Node]:
@@ -73,7 +75,7 @@ class _Argmax:
         if self.key is None or self.test is None:
             best = _last(entered)
         elif self.op == "first":
-            best = jnp.where(entered, _places(len(entered)), len(entered) - 1).min()
+            best = _first(entered)
         else:
             keys = stacked[self.key]
             if self.test.op in ("gt", "lt"):
@@ -166,6 +168,11 @@ def reduce_by_argmax(graph: Graph, var: Node, steps: Steps) -> Reduction | None:
 
 def _places(count: int) -> jax.Array:
     return lax.iota(jnp.int32, count)
+
+
+def _first(flags: jax.Array) -> jax.Array:
+    places = jnp.where(flags, _places(len(flags)), len(flags) - 1)
+    return shortened(lax.min, places, 0, _LONGEST_WRITTEN).min()
 
 
 def _last(flags: jax.Array) -> jax.Array:

@@ -89,14 +89,14 @@ def _disguised(op: str, axes: tuple[int, ...], last: int, x: jax.Array) -> jax.A
         x = lax.concatenate([wide.reshape(_ABREAST, *x.shape[1:]), x[whole:]], 0)
     if last not in axes:
         return lax.reduce(x, start, pair, axes)  # type: ignore[no-any-return]
-    rows: jax.Array = lax.reduce(x if op == "add" else _shortened(pair, x, last), start, pair, (last,))
+    rows: jax.Array = lax.reduce(x if op == "add" else shortened(pair, x, last), start, pair, (last,))
     others = tuple(axis - (axis > last) for axis in axes if axis != last)
     return reduce(op, rows, others) if others else rows
 
 
-def _shortened(pair: Pair, x: jax.Array, axis: int) -> jax.Array:
+def shortened(pair: Pair, x: jax.Array, axis: int, longest: int = TARGET.short_reduced) -> jax.Array:
     """A shorter `x` with the same extreme along `axis`. LLVM vectorises this, but not a long reduction."""
-    while (length := x.shape[axis]) > TARGET.short_reduced:
+    while (length := x.shape[axis]) > longest:
         count = min(_ABREAST, length // 16)
         width = math.ceil(length / count)
         firsts = (min(k * width, length - width) for k in range(count))  # The last may overlap.

@@ -191,9 +191,8 @@ class _Lowering:
         is_huge = type(carry.length) is int and not dtypes.fits(carry.length)
         length = None if is_huge else values.on_device(carry.length)
         is_wide = users or wide_call.is_wide(traced.jaxpr)
-        if (
-            is_wide and not users and not carry.is_scan
-        ):  # The rules of a `while` keep their own copy of the body.
+        if is_wide and not users and not carry.is_scan:
+            # The rules of a `while` keep their own copy of the body, which `wide_call` cannot reach.
             traced = wide_call.with_narrow_rules(traced)
         self.needs_mask = bool(traced.effects) or may_not_end(traced.jaxpr)
         """Whether an iteration after a failure could be noticed, other than by what it gives."""

@@ -97,7 +97,13 @@ def _on_ints(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     dtype = dtypes.int_dtype(result and intervals.union(result, *known))
     operands = [dtypes.as_integer(values.on_device(x), dtype) for x in args]
     data = op(operands[0], args[1]) if op is operator.pow and type(args[1]) is int else op(*operands)
-    if result is None or not result.within(dtypes.INT64):
+    factor = next((x for x in args if type(x) is int and x > 1), None) if op is operator.mul else None
+    if factor and not (result and result.within(dtypes.INT64)):
+        # The general test needs floats, which would make `3 * m + 1` several times slower.
+        room, other = Interval(-(2**63 // factor), dtypes.INT64.high // factor), type(args[0]) is int
+        raise_if(_boxed((operands[other] < room.low) | (operands[other] > room.high), args), too_large())
+        result = intervals.hull(factor * end for end in known[other].intersect(room))
+    elif result is None or not result.within(dtypes.INT64):
         raise_if(_boxed(_has_wrapped(op, data, *operands), args), too_large())
     value = evaluation.python_int(data, result or dtypes.INT64, values.origins_of(*args))
     if result and op in _KEEP_A_COUNT:
