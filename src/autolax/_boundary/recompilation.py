@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -23,7 +23,7 @@ _ADVICE = {
     "the value of": "It is needed static. If it is a number, `dynamic_argnames` shows which line needs it.",
     "the identity of": "The function asks which object it is. Pass the same one each time.",
 }
-Fact = tuple[tuple[str, str], Hashable]
+Fact = tuple[tuple[str, str], object]
 """A key of `_ADVICE` and an expression that reaches a part of an argument, and then what was found there."""
 
 
@@ -63,7 +63,7 @@ class Recompilations:
 
     def __init__(self, function: str) -> None:
         self._function = function
-        self._last: dict[bool, dict[tuple[str, str], Hashable]] = {}
+        self._last: dict[bool, dict[tuple[str, str], object]] = {}
         self._counts: collections.Counter[tuple[str, str] | None] = collections.Counter()
         self._has_warned = False
 

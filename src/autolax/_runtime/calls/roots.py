@@ -238,7 +238,7 @@ class Call:
     def _carried_out(self, outcome: Outcome) -> _Carried:
         result, error = self._finish_in_place(outcome)
         abstract = _Leaving(Inputs.current().outlives_the_call)
-        contents = [(obj, abstract.contents(obj, handler_of(obj))) for obj in outcome.changed]
+        contents = [(x, abstract.contents(x, handler)) for x in outcome.changed if (handler := handler_of(x))]
         return _Carried(abstract.outputs, abstract(result), contents, error)
 
 
