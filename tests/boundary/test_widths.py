@@ -283,3 +283,20 @@ def test_under_an_outer_trace_the_message_of_an_exception_shows_all_64_bits():
     with pytest.raises(Exception, match=f"got {BIG + 1}"):
         jax.jit(convert(f))(jnp.int32(1)).block_until_ready()
         jax.effects_barrier()
+
+
+def _settles(x):
+    weight = 1.0
+    while weight > 1e-12 and x < 50:
+        x, weight = x + weight * jnp.tanh(x), weight / 2
+    return _in_doubles(x) if x > 0 else x
+
+
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
+@pytest.mark.parametrize("f", [_in_doubles, _settles])
+@pytest.mark.parametrize("outer", [jax.jit, lambda f: jax.grad(jax.jit(f))])
+def test_64_bits_hold_in_a_library_that_keeps_what_is_traced(f, outer):
+    library = {"__name__": "haiku"}  # The call stays in the trace of such a caller.
+    exec("def apply(fn, x): return fn(x)", library)
+    got = outer(lambda x: library["apply"](convert(f, jit=False), x))(ONE)
+    assert got == pytest.approx(outer(convert(f))(ONE))

@@ -272,7 +272,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         key, is_direct, *_ = version.signature
 
         def trace(*leaves: Any) -> Any:
-            traced = functools.partial(roots.in_a_wide_call, functools.partial(self._trace, version, None))
+            traced = functools.partial(width.in_a_wide_call, functools.partial(self._trace, version, None))
             if not is_tracing():  # Under `jax.disable_jit`.
                 with width.wide():
                     return self._trace(version, None, *leaves)

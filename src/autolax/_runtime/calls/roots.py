@@ -10,7 +10,7 @@ import traceback
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.core import Tracer
@@ -18,7 +18,6 @@ from jax.core import Tracer
 from autolax._errors import ConversionError, Site, quoted, raise_at, site_of_code
 from autolax._libraries import package_of
 from autolax._lower import conditional
-from autolax._lower.wide_call import wide_call
 from autolax._runtime.calls.exporting import Exporter, JitExporter
 from autolax._runtime.core import callables, dispatch, trace_errors, width
 from autolax._runtime.core.context import (
@@ -45,8 +44,6 @@ from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Boxes, Kind, Value
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -216,8 +213,9 @@ class Call:
         self.is_deferred = all(values.is_abstract(x) for x in reached if isinstance(x, Tracer))
         self.has_own_trace = self.is_deferred and not _is_in_a_stateful_library()
         if self.has_own_trace:
-            result, error = in_a_wide_call(lambda: self.trace(scope, self._carried_out)).reconstructed()
+            result, error = width.in_a_wide_call(lambda: self.trace(scope, self._carried_out)).reconstructed()
         else:
+            width.Exposed.of(scope.root).is_so = True
             result, error = self.trace(scope, self._finish_in_place)
         if error:
             raise_at(*error)
@@ -272,21 +270,6 @@ class _Carried:
         for obj, contents in self.contents:
             reconstruct.fill(obj, contents)
         return reconstruct(self.result), self.error
-
-
-def in_a_wide_call(fn: Callable[..., T], *args: Any) -> T:
-    """`fn(*args)`, which gives a pytree. JAX's rules will find x64 on wherever it has made 64-bit values."""
-    x64, trees = width.users_x64(), []
-
-    def flat(*args: Any) -> list[Any]:
-        with jax.enable_x64(x64), width.wide():
-            leaves, tree = jax.tree.flatten(fn(*args))
-        trees.append(tree)
-        return leaves
-
-    with jax.enable_x64(x64):
-        leaves = wide_call(flat, *args)
-    return jax.tree.unflatten(trees[0], leaves)  # type: ignore[no-any-return]
 
 
 def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:

@@ -14,8 +14,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.core import Tracer
 
-from autolax._runtime.core.context import here
+from autolax._lower.wide_call import wide_call
+from autolax._runtime.core.context import CallState, here
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -74,6 +76,35 @@ def widened(operation: Callable[P, T]) -> Callable[P, T]:
             return operation(*args, **kwargs)
 
     return wrapper
+
+
+def in_a_wide_call(fn: Callable[..., T], *args: Any) -> T:
+    """`fn(*args)`, which gives a pytree. JAX's rules will find x64 on wherever it has made 64-bit values."""
+    x64, found = users_x64(), []
+
+    def flat(*args: Any) -> list[Any]:
+        with jax.enable_x64(x64), wide():
+            leaves, tree = jax.tree.flatten(fn(*args))
+        found.extend([tree, [None if isinstance(x, Tracer) else x for x in leaves]])
+        return [x for x in leaves if isinstance(x, Tracer)]
+
+    with jax.enable_x64(x64):
+        traced = iter(wide_call(flat, *args))
+    tree, static = found
+    return jax.tree.unflatten(tree, [next(traced) if x is None else x for x in static])  # type: ignore[no-any-return]
+
+
+class Exposed(CallState):
+    """Whether the call is traced straight into its caller's trace, with no wide call around it."""
+
+    is_so = False
+
+
+def enclosed(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call `fn`, which is a branch, a loop or a function whose rules need x64. In an exposed call it gets a wide call."""
+    if here.scope.depth or not Exposed.current().is_so:
+        return fn(*args, **kwargs)
+    return in_a_wide_call(lambda: fn(*args, **kwargs))
 
 
 _NARROW = {np.dtype(wide): np.dtype(narrow) for wide, narrow in zip("qQdD", "iIfF", strict=True)}

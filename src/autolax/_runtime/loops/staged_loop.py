@@ -146,7 +146,8 @@ class _Lowering:
         if self.types and gives_only_state and here.scope.is_inferring_types and max_steps is None:
             state = emission.placeholders(self.types)
         elif is_traced:
-            state, device_rows, became, too_long = self._emit(traced, tree)
+            state, device_rows, became, too_long = width.enclosed(self._emit, traced, tree)
+            too_long = too_long if too_long is False else Value(too_long, Kind.PYTHON)
         failed = self.failure.unpacked(state[len(self.state) :])
         data = [*(state[n] for n in self.position.values()), *map(failed.get, self.of_failures)]
         if on_host:
@@ -307,7 +308,7 @@ class _Lowering:
             simplified = counted_loop.simplified_while_loop
             emit = functools.partial(simplified, bounds=bounds, has_header_test=bool(self.tested))
         state = emit(body, types.cast(go, carry.go_type), state, checkpoints=options.checkpoints)
-        return state, "while_loop", options.max_steps is not None and Value(state[-1], Kind.PYTHON)
+        return state, "while_loop", options.max_steps is not None and state[-1]
 
     def _note(self, became: str) -> None:
         carry = self.carry

@@ -74,7 +74,9 @@ def apply(
         operands = list(map(narrowing.for_jax if kind is Kind.JAX else values.on_device, boxes))
         with trace_errors.tracing_errors(), width.users() if kind is Kind.JAX else contextlib.nullcontext():
             try:
-                result = call_on(device, operands)
+                result = call_on(
+                    device if kind is Kind.JAX else functools.partial(width.enclosed, device), operands
+                )
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
                 if kind is Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
                     raise

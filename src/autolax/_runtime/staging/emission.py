@@ -54,7 +54,7 @@ def emit(join: Join) -> str:
             index, arms = jnp.asarray(flags[0]), arms[::-1]
         else:
             index = jnp.argmax(jnp.array([*flags, True])).astype("int32")
-        data, became = branch.switch(index, arms, optimize=here.scope.root.optimize)
+        data, became = width.enclosed(lambda: branch.switch(index, arms, optimize=here.scope.root.optimize))
     join.fill(data)
     return became
 

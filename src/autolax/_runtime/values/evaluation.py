@@ -98,7 +98,7 @@ def compute(
     with trace_errors.tracing_errors():
         try:
             if kind is not Kind.JAX:
-                result = device(*map(_at_full_width, args))
+                result = width.enclosed(device, *map(_at_full_width, args))
             else:
                 operands = list(map(dispatch.for_jax, args))
                 with width.users():
