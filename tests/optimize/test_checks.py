@@ -1,5 +1,9 @@
 """A loop that may raise is batched or counted like any other, and raises what the eager run raises first."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -191,3 +195,40 @@ def test_only_a_lane_that_fails_raises(program):
     np.testing.assert_allclose(jax.vmap(lane)(good), expected, rtol=1e-6)
     with pytest.raises(Exception, match="index 77 is out of bounds"):
         jax.block_until_ready(jax.vmap(lane)(good.at[1, 700].set(77).at[1, 900].set(88)))
+
+
+PARTITION = """
+import numpy as np, autolax
+
+def partition(xs):
+    a, p = xs.copy(), 0
+    for i in range(len(a)):
+        if a[i] < 0.5:
+            a[i], a[p] = a[p], a[i]
+            p += 1
+    return a
+
+xs = np.random.default_rng(0).random(100_000)
+assert (autolax.convert(partition)(xs) == partition(xs)).all()
+"""
+
+
+def test_checks_leave_a_loop_over_a_large_array_one_kernel(tmp_path):
+    (path := tmp_path / "partition.py").write_text(PARTITION)
+    logged = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "thunk_emitter=2"}
+    ran = subprocess.run([sys.executable, path], env=logged, capture_output=True, text=True, check=True)
+    assert "as a call thunk" not in ran.stderr
+
+
+def test_a_loop_over_a_large_array_has_its_derivative_and_its_lanes():
+    def level(xs, idx):
+        total = 0.0
+        for k in np.asarray(idx):
+            total = total / 2 + np.asarray(TABLE)[k + int(total > 1e9)] * xs[k]
+        return total
+
+    xs, idx = jnp.ones(100_000), jnp.asarray(indices()[:40])
+    expected = np.zeros(len(xs))
+    np.add.at(expected, idx, TABLE[idx] * 0.5 ** np.arange(39, -1, -1))
+    slopes = jax.vmap(jax.grad(autolax.convert(level)), (None, 0))(xs, jnp.stack([idx, idx]))
+    np.testing.assert_allclose(slopes, [expected] * 2, rtol=1e-5)

@@ -89,7 +89,8 @@ def cost(eqn: JaxprEqn, nested: bool = False) -> float:
     if name == "conv_general_dilated":
         return _elements(outs) * _elements(ins[1:])
     if variants := platform_variants(eqn):
-        return max(sum(cost(inner, nested) for inner in jaxpr.eqns) for jaxpr in variants)
+        costs = [sum(cost(inner, nested) for inner in jaxpr.eqns) for jaxpr in variants]
+        return max(filter(math.isfinite, costs), default=math.inf)
     if name not in _CALLS and name not in _BRANCHES:
         return math.inf
     # Only a branch that we turn into a select ourselves is spared a copy of its operands for each lane.

@@ -6,19 +6,21 @@ On a CPU, XLA fuses a read into whatever takes its value. If that may run after 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
 from autolax._optimize.accesses import READ, STORE, read, starts, stores_under, window
-from autolax._optimize.arrays import as_index
-from autolax._optimize.cost import arms_of
-from autolax._optimize.graph import Graph, Node, walk
+from autolax._optimize.arrays import Arrays, as_index, convert_all
+from autolax._optimize.cost import arms_of, nbytes
+from autolax._optimize.graph import Graph, Node, Steps, walk
 from autolax._optimize.rules import rule
 from autolax._optimize.target import TARGET
+from autolax._tracing import jaxpr_of
 
 #: Each takes a pass over the body.
 _MOST_STORES = 32
@@ -112,6 +114,36 @@ def _barrier_before_store(
     held = list(dict.fromkeys([*(node for node in used if node in reading), operand]))
     barrier = functools.partial(TARGET.on_cpu, _barrier, lambda _, *values: values)
     return graph.substitute(roots, dict(zip(held, graph.calls(barrier, varying, *held), strict=True)))
+
+
+@rule
+def must_hide_kernels(steps: Steps, nodes: Sequence[Node]) -> bool:
+    """Has a loop checks, and does it pick elements out of large arrays?
+
+    If it has over eight kernels, as checks soon make it, XLA would dispatch each to run some side by side. That
+    takes hundreds of times as long as one native loop.
+    """
+    codes = {
+        x for var, out in steps.items() if out.op == "select_n" and out.dtype == jnp.int32 for x in (var, out)
+    }
+    has_check = any(node.op == "eq" and node.args[0] in codes and node.args[1].integer == 0 for node in nodes)
+    has_check |= any(
+        node.op == "ge" and node.args[0].dtype.kind == "u" for node in nodes
+    )  # That of an index.
+    is_large = any(nbytes([node.aval]) >= TARGET.concurrent_bytes for node in nodes)
+    return has_check and is_large and TARGET.is_cpu and not TARGET.has_old_loops
+
+
+def hiding_kernels(step: Callable[[], Arrays], carry: Arrays) -> Arrays:
+    """`step()`, which starts with the next `carry`, in a `cond` that XLA counts as one kernel."""
+    traced = jaxpr_of(step)
+
+    def idle() -> Arrays:
+        rest = [jnp.zeros(of.shape, of.dtype) for of in traced.out_avals[len(carry) :]]
+        return convert_all([*carry, *rest], traced.out_avals)
+
+    busy = jaxpr_as_fun(traced)
+    return TARGET.on_cpu(lambda: lax.cond(lax.optimization_barrier(True), busy, idle), busy)
 
 
 def _barrier(varying: jax.Array, *values: jax.Array) -> object:

@@ -15,6 +15,7 @@ from autolax._optimize.affine_expressions import stride
 from autolax._optimize.arrays import Arrays
 from autolax._optimize.batch import Batch
 from autolax._optimize.cost import ELEMENTWISE, RESHAPES, memory, nbytes, total_cost
+from autolax._optimize.fusion_barriers import hiding_kernels, must_hide_kernels
 from autolax._optimize.graph import (
     Env,
     Graph,
@@ -234,10 +235,14 @@ class Schedule:
 
     def _scan(self, stage: Stage, batch: Batch, state: Env) -> Env:
         """The carries of a stage after it. What it stacks is added to the batch."""
+        steps = {var: self.steps[var] for var in stage.carries}
+        roots = [*steps.values(), *stage.stacked]
+        is_hidden = must_hide_kernels(steps, walk(roots, stage.fed))
 
         def step(carry: Arrays, fed: Arrays) -> tuple[Arrays, Arrays]:
             env = batch.hoisted | env_of((self.index, *stage.carries, *stage.fed), (*carry, *fed))
-            outs = evaluate([*(self.steps[var] for var in stage.carries), *stage.stacked], env)
+            run = functools.partial(evaluate, roots, env)
+            outs = hiding_kernels(run, carry[1:]) if is_hidden else run()
             return [carry[0] + 1, *outs[: len(stage.carries)]], outs[len(stage.carries) :]
 
         start = [jnp.asarray(batch.first, self.index.dtype), *(state[var] for var in stage.carries)]

@@ -44,6 +44,8 @@ class Target:
     widest_shifted, widest_gathered = 64, 512
     #: How many times the size of a read its array must be, for a copy to cost more than a fusion barrier.
     barrier_ratio = 8
+    #: From JAX 0.12, XLA may run two kernels of a loop side by side if each touches a buffer of this many bytes.
+    concurrent_bytes = 256 << 10
     #: The longest rows on which XLA's own loops beat its library, if they are reduced and if they are kept.
     short_reduced, short_kept = 32, 8
     #: The fewest rows that pay for being reduced several abreast, and the fewest elements for a two-pass argmax.

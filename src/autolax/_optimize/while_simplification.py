@@ -19,7 +19,7 @@ from autolax._optimize import value_ranges
 from autolax._optimize.arrays import Arrays, convert_all
 from autolax._optimize.branch_tuning import tune_branches
 from autolax._optimize.cost import is_negligible, varying_cost
-from autolax._optimize.fusion_barriers import place_barriers
+from autolax._optimize.fusion_barriers import hiding_kernels, must_hide_kernels, place_barriers
 from autolax._optimize.graph import Graph, Node, Steps, env_of, evaluate, types_of, variable, walk
 from autolax._optimize.loop import plan_loop
 from autolax._optimize.rules import rule
@@ -95,10 +95,18 @@ class While:
     def _while(self, more: Node) -> Arrays:
         """Run the loop for as long as `more` holds of the carry."""
         roots = self.graph.rewrite([more, *self.steps.values()], _divide_by_shifting)
-        types = types_of(self.steps)
+        types, is_hidden = (
+            types_of(self.steps),
+            must_hide_kernels(self.steps, walk([more, *self.steps.values()])),
+        )
+
+        def step(state: Arrays) -> Arrays:
+            run = functools.partial(evaluate, roots[1:], env_of(self.steps, state))
+            return convert_all(hiding_kernels(run, state) if is_hidden else run(), types)
+
         return lax.while_loop(
             lambda state: evaluate(roots[:1], env_of(self.steps, state))[0],
-            lambda state: convert_all(evaluate(roots[1:], env_of(self.steps, state)), types),
+            step,
             convert_all(self.first, types),
         )
 
