@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import itertools
 import linecache
 import os
@@ -133,7 +134,7 @@ def site_of_error(error: BaseException) -> Site | None:
 def trail_of(error: BaseException) -> Site | None:
     """Where `error` was raised, and from where that was called, up to the outermost converted function."""
     entries = _entries(error)
-    if entries and "replayed" in (replay := entries[-1].tb_frame.f_globals) and replay["error"] is error:
+    if entries and "replayed" in (replay := entries[-1].tb_frame.f_globals):
         return replay["replayed"]  # type: ignore[no-any-return]
     running = itertools.takewhile(lambda frame: is_rewritten(frame.f_code), user_frames())
     places = [(frame, frame.f_lineno) for frame in running][::-1]
@@ -183,24 +184,33 @@ def without_our_frames(error: _E) -> _E:
     return error.with_traceback(kept)
 
 
-_RAISE, _CALL = compile("raise error", "", "exec"), compile("inner()", "", "exec")
+def _raises(error: BaseException) -> Iterator[None]:
+    raise error
+    yield  # A generator has a frame before it runs.
+
+
+_RAISE_AT = next(x.offset for x in dis.get_instructions(_raises) if x.opname == "RAISE_VARARGS")
+
+
+@functools.lru_cache(maxsize=1024)
+def _suspended_at(place: Site, site: Site) -> tuple[types.FrameType, object]:
+    """A frame that passes for that of `place`, and its generator. It never runs, so a profiler sees no call there."""
+    code = _raises.__code__.replace(
+        co_filename=place.filename,
+        co_firstlineno=place.line,
+        co_name=place.function,
+        co_qualname=place.function,
+        # Entries of a line table that say "this line, no columns" for eight instructions each.
+        co_linetable=b"\xef\x00" * len(_raises.__code__.co_code),
+    )
+    generator = types.FunctionType(code, {"replayed": site})(None)
+    return generator.gi_frame, generator
 
 
 def raise_at(error: BaseException, site: Site | None) -> NoReturn:
     """Raise `error` from frames at `site` and its callers, whose own frames ended when tracing did."""
-    inner, place = None, site
+    entries, place = None, site
     while place is not None:
-        code = _CALL if inner else _RAISE
-        code = code.replace(
-            co_filename=place.filename,
-            co_firstlineno=place.line,
-            co_name=place.function,
-            co_qualname=place.function,
-            # Entries of a line table that say "this line, no columns" for eight instructions each.
-            co_linetable=b"\xef\x00" * len(code.co_code),
-        )
-        inner = types.FunctionType(code, {"error": error, "inner": inner, "replayed": site})
+        entries = types.TracebackType(entries, _suspended_at(place, site)[0], _RAISE_AT, place.line)
         place = place.caller
-    if inner is not None:
-        inner()
-    raise error
+    raise error.with_traceback(entries)

@@ -5,6 +5,8 @@ import enum
 import functools
 import inspect
 import pickle
+import sys
+import traceback
 import warnings
 
 import jax
@@ -362,3 +364,20 @@ def test_print_works_on_sharded_arguments(outer, capsys):
     outer(convert(f))(jax.device_put(np.ones(8), jax.NamedSharding(mesh, jax.P("data"))))
     jax.effects_barrier()
     assert capsys.readouterr().out == "total 8.0\n"
+
+
+def test_a_compiled_call_raises_without_running_the_functions_python():
+    def checked(x):
+        if x < 0:
+            raise ValueError("negative")
+
+    f, ran = convert(checked), []
+    for profile in (None, lambda frame, *_: ran.append(frame.f_code.co_name)):
+        sys.setprofile(profile)
+        try:
+            with pytest.raises(ValueError) as caught:
+                f(-ONE)
+        finally:
+            sys.setprofile(None)
+        traceback.clear_frames(caught.tb)  # As `unittest` does.
+    assert ran and "checked" not in ran and caught.traceback[-1].name == "checked"
