@@ -10,7 +10,7 @@ import os
 import sys
 import textwrap
 from argparse import Namespace
-from typing import Any
+from typing import Any, cast
 
 import astunparse
 import jax
@@ -82,12 +82,12 @@ def show(options: Namespace) -> int:
 
 
 def _jaxpr(fn: Any, args: list[Any], kwargs: dict[str, Any]) -> object:
-    converted = fn if hasattr(fn, "trace") and hasattr(fn, "__wrapped__") else _api.convert(fn)
+    converted: Any = fn if hasattr(fn, "trace") and hasattr(fn, "__wrapped__") else _api.convert(fn)
     if not any(isinstance(leaf, np.ndarray | np.generic) for leaf in jax.tree.leaves((args, kwargs))):
         return converted.trace(*args, **kwargs).jaxpr
     # `trace` would narrow NumPy's arrays, as `jax.jit` does, so this is the jaxpr of a direct call.
     if isinstance(converted, functools.partial):
-        converted, args = converted.func, [*converted.args, *args]
+        args, converted = [*converted.args, *args], cast(Any, converted.func)
     return converted._notes(args, kwargs, [])
 
 

@@ -66,12 +66,13 @@ def rounded_otherwise(
         with contextlib.suppress(OutOfSteps):
             nudged.append(eager(map_arrays(nudge, call)))
     yield from nudged
+    every = [each.leaves for each in (got, *nudged)]
 
     def nearest(path: str, leaf: Any) -> Any:
         """Cancellation moves a float both ways, where a comparison that flips moves it one way."""
-        ours, others = got.leaves.get(path), [each.leaves.get(path) for each in nudged]
-        floats = [x for x in (leaf, ours, *others) if is_float(x) or isinstance(x, float)]
-        if len(floats) < 2 + len(others) or len(set(map(np.shape, floats))) > 1:
+        ours, *others = (found.get(path, ()) for found in every)
+        shapes = {np.shape(x) if is_float(x) or isinstance(x, float) else None for x in (leaf, ours, *others)}
+        if None in shapes or len(shapes) > 1:
             return leaf
         with np.errstate(all="ignore"):
             moves = np.array([leaf, *others], float) - np.asarray(leaf, float)
