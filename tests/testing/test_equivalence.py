@@ -204,6 +204,13 @@ def _at_a_jump(x):
     return 1 if x * (1 + 2**-52 * compiled(x)) > 1 else 2
 
 
+def _chaos(x):
+    x = x * (1 + 2**-40 * compiled(x))
+    for _ in range(100):
+        x = 4 * x * (1 - x)
+    return x
+
+
 def _cancels(x, y):
     return x * (1 + 2**-52 * compiled(x)) - y
 
@@ -215,6 +222,7 @@ def _cancels(x, y):
         (_power_of_three, [np.int32(30)], "under an outer trace, an int in the result does not fit"),
         (_mark, [jnp.zeros(3), jnp.int32(5)], "keep their own rule for an index out of bounds"),
         (_at_a_jump, [np.float64(1)], "rounding"),
+        (_chaos, [np.float64(0.3)], "rounding"),
         (_cancels, [np.float64(1e20), np.float64(1e20)], "rounding"),
         (jax.jit(lambda x: x if x > 0 else -x), [X], "cannot run undecorated"),
     ],

@@ -19,12 +19,14 @@ from autolax.testing._leaves import (
     is_inexact,
     is_number,
     map_arrays,
+    same,
     same_kind,
 )
 from autolax.testing._outcome import Call, Oracle, Outcome, OutOfSteps
 
 _NUDGES = 16  # Each moves every float input by up to `_LAST_PLACES` units in its last place.
 _LAST_PLACES = 4
+_CHAOTIC, _FAR = 4, 1e-2  # Rounding decides a result if nudges give more values than this, so far apart.
 
 
 def has_wide_ints(result: Leaves) -> bool:
@@ -66,23 +68,33 @@ def rounded_otherwise(
         with contextlib.suppress(OutOfSteps):
             nudged.append(eager(map_arrays(nudge, call)))
     yield from nudged
-    every = [each.leaves for each in (got, *nudged)]
+    ours, others = got.leaves, [each.leaves for each in nudged]
 
-    def nearest(path: str, leaf: Any) -> Any:
-        """Cancellation moves a float both ways, where a comparison that flips moves it one way."""
-        ours, *others = (found.get(path, ()) for found in every)
-        shapes = {np.shape(x) if is_float(x) or isinstance(x, float) else None for x in (leaf, ours, *others)}
-        if None in shapes or len(shapes) > 1:
-            return leaf
-        with np.errstate(all="ignore"):
-            moves = np.array([leaf, *others], float) - np.asarray(leaf, float)
-            slack = 2 * np.minimum(moves.max(0), -moves.min(0))
-            return np.clip(np.asarray(ours), leaf - slack, leaf + slack).astype(np.asarray(leaf).dtype)
+    def nearest(part: Leaves) -> Leaves:
+        return {
+            path: _nearest(ours.get(path), x, [each.get(path) for each in others]) for path, x in part.items()
+        }
 
-    result, arguments = (
-        {p: nearest(p, x) for p, x in part.items()} for part in (want.result, want.arguments)
-    )
-    yield replace(want, result=result, arguments=arguments)
+    yield replace(want, result=nearest(want.result), arguments=nearest(want.arguments))
+
+
+def _nearest(got: Any, want: Any, nudged: list[Any]) -> Any:
+    """The closest to `got` that rounding may take `want`."""
+    shapes = {np.shape(x) if is_number(x) else None for x in (got, want, *nudged)}
+    if None in shapes or len(shapes) > 1:
+        return want
+    distinct = [want]
+    for each in nudged:
+        distinct += [] if any(same(each, other, _FAR) for other in distinct) else [each]
+    if len(distinct) > _CHAOTIC or any(same(got, each, _FAR) for each in distinct[1:]):
+        return got
+    if not (is_float(want) or isinstance(want, float)):
+        return want
+    with np.errstate(all="ignore"):
+        # Cancellation moves a float both ways, where a comparison that flips moves it one way.
+        moves = np.array([want, *nudged], float) - np.asarray(want, float)
+        slack = 2 * np.minimum(moves.max(0), -moves.min(0))
+        return np.clip(np.asarray(got), want - slack, want + slack).astype(np.asarray(want).dtype)
 
 
 def reaches_jax(*roots: object) -> bool:

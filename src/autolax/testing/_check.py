@@ -233,7 +233,7 @@ class Checker:
             others = self._rounded_otherwise(call, got, want, eager)
             if any(difference(call, got, other) is None for other in others):
                 raise NotCompared(
-                    "rounding: the eager run gives the same if the last bits of its inputs change"
+                    "rounding: the eager answer changes as much with the last bits of its inputs"
                 )
             raise AssertionError(where + fault) from got.error
 
