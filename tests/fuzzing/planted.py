@@ -87,8 +87,8 @@ FAULTS = {
     ),
     "subscripts-no-index-check": (
         "_runtime/ops/subscripts.py",
-        "_position(part, axes[n], size) if array.kind is Kind.NUMPY else part",
-        "part",
+        "parts[n] = _position(part, axes[n], size)",
+        "pass",
     ),
 }
 

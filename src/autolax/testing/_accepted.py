@@ -86,7 +86,7 @@ def _nearest(got: Any, want: Any, nudged: list[Any]) -> Any:
     distinct = [want]
     for each in nudged:
         distinct += [] if any(same(each, other, _FAR) for other in distinct) else [each]
-    if len(distinct) > _CHAOTIC or any(same(got, each, _FAR) for each in distinct[1:]):
+    if len(distinct) > _CHAOTIC or (distinct[1:] and any(same(got, each, _FAR) for each in distinct)):
         return got
     if not (is_float(want) or isinstance(want, float)):
         return want

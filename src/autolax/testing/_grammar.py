@@ -175,11 +175,12 @@ scratch = $junk"""),
         print('big', $big) ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ;
         $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ;
         $window ; $window ; $window ; $window ; $window ;
-        $h = $huge % $modulus ; $h = $huge % $modulus ; $h = $huge % $modulus ; $h = $huge % $modulus"""),
+        $overflow ; $overflow ; $overflow ; $overflow ; $overflow ; $overflow"""),
+    "overflow": _each("$h = $huge % 1_000_000_007 ; print($huge % 7) ; $h = $huge // 2**40"),
     "huge": _each("""
-        ($big * $big) ; (($big + 2**31) * 2**24 * ($few)) ; (int(ids[$int % 7]) * ($h + 2**30)) ; ($h ** 2) ;
-        ($big << 15 * ($h % 4)) ; (2**63 - 3 + int($int)) ; (-(2**63) + 2 - int($int)) ;
-        ($h * $h if abs($h) < 2**31 else 1) ; (($few) ** ($h % 30))"""),
+        ($big % 2**36 * ($big % 2**36)) ; (($big + 2**31) * 2**24 * ($few)) ; (($h % 2**33) ** 2) ;
+        (int(ids[$int % 7]) * ($h % 2**30 + 2**30)) ; ($big << 15 * ($h % 4)) ; (2**63 - 3 + int($int)) ;
+        (-(2**63) + 2 - int($int)) ; ($h * $h if abs($h) < 2**31 else 1) ; (($few) ** ($h % 30))"""),
     "risky": _each("""
         $h = $big // ($few) % $modulus ; $h = $big % ($few) ; h, g = divmod($h, $few) ; y = $big / ($few) ;
         y = $real / $real ; $t = $real % ($few) ; $t = $real // ($few) % 2**25 ; y = ($few) ** ($few) ;
