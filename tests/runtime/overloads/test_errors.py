@@ -78,6 +78,7 @@ def test_what_is_known_to_be_in_range_is_not_checked():
         while x < 100:
             k = int(n) % 8
             x += np.take(table, k) + (table + k).sum() + np.int64(2) ** k + (np.int32(1) + found)
+            x += (table * k)[(table * k).argmax()] + table[np.argsort(table * k)].sum()
             found += 1
         return x
 

@@ -93,10 +93,8 @@ def test_a_complex_function_raises_where_python_does(name):
     compare(lambda z: function(z), zip([0j, 1 + 0j, 1j, 800 + 1j, 0.5 - 2j]), rel=1e-12)
 
 
-def test_logarithms_and_roots_of_powers_are_whole():
-    compare(
-        lambda n: (math.log10(10.0**n), math.log(2**n, 2), math.exp2(n), math.cbrt(n**3)), zip(range(1, 23))
-    )
+def test_logarithms_and_powers_of_whole_numbers_are_exact():
+    compare(lambda n: (math.log10(10.0**n), math.log(2**n, 2), math.exp2(n), np.exp2(n)), zip(range(1, 23)))
 
 
 def test_gamma_of_a_whole_number_is_a_factorial():

@@ -15,7 +15,6 @@ from collections.abc import Callable, Sequence
 from operator import eq, ge, gt, le, lt
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -40,19 +39,24 @@ def _any(*conditions: Any) -> Flag:
     return logic.any_of(map(truth, conditions))
 
 
-def _holds_for_any(test: Callable[..., Any], *items: Any) -> Flag:
-    """Whether `test`, of `jax.numpy`, holds for any element of these numbers, arrays and lists."""
+def _holds_for_any(test: Callable[[Any], Any], *items: Any) -> Flag:
+    """Whether `test`, which is false of any finite number, holds for an element of these numbers, arrays and lists."""
     arrays = [evaluation.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in items]
     floats = [x for x in arrays if values.number_type(x) in (float, complex) and not bounds.of_real(x)]
-    on_host = getattr(np, test.__name__)
-    return _any(*(compute(lambda a: on_host(a).any(), lambda a: test(a).any(), [x]) for x in floats))
+
+    def for_any(data: Any) -> Any:
+        return test(data).any() if np.ndim(data) else test(data)
+
+    return _any(*(compute(for_any, for_any, [x], Kind.PYTHON) for x in floats))
 
 
-_has_nan, _has_infinity = (functools.partial(_holds_for_any, test) for test in (jnp.isnan, jnp.isinf))
+_has_nan = functools.partial(_holds_for_any, lambda x: x != x)
+_has_infinity = functools.partial(_holds_for_any, lambda x: abs(x) == math.inf)
+_is_not_finite = functools.partial(_holds_for_any, lambda x: (x != x) | (abs(x) == math.inf))
 
 
 def _comes_from_finite(condition: Flag, args: Sequence[Any]) -> Flag:
-    return _all(condition, logic.negate(_any(_has_nan(*args), _has_infinity(*args))))
+    return condition is not False and _all(condition, logic.negate(_is_not_finite(*args)))
 
 
 # `math` and `cmath`.
@@ -239,6 +243,19 @@ _INDEX_CHECKS: dict[Any, Callable[..., None]] = {
     np.unravel_index: _check_unravel,
     np.ravel_multi_index: _check_ravel,
 }  # fmt: skip
+
+
+def _positions_along(array: Any, axis: int | None = None, **_: Any) -> Interval | None:
+    size = (array.size if axis is None else array.shape[axis]) if values.has_axes(array) else None
+    return Interval(0, size - 1) if type(size) is int else None
+
+
+_POSITIONS: dict[Any, Callable[..., Interval | None]] = {
+    np.argmax: _positions_along,
+    np.argmin: _positions_along,
+    np.argsort: lambda array, axis=-1, **_: _positions_along(array, axis),
+}
+"""The range of each result, so that `a[a.argmax()]` needs no check."""
 _SINGULAR = "Singular matrix"
 _LINALG_ERRORS = {"cholesky": "Matrix is not positive definite", "solve": _SINGULAR, "inv": _SINGULAR}
 
@@ -249,9 +266,10 @@ def call_numpy(function: Any, overload: Overload, args: tuple[Any, ...], kwargs:
         kwargs = {name: x for name, x in kwargs.items() if name != "mode"}
         _INDEX_CHECKS[function](*args, **kwargs)
     result = overload(args, kwargs)
+    if function in _POSITIONS and values.is_on_device(result):
+        result.eager.bounds = _POSITIONS[function](*args, **kwargs)
     if function in (np.nanargmax, np.nanargmin):
         raise_if((result < 0).any(), ValueError("All-NaN slice encountered"))
     if message := _LINALG_ERRORS.get(getattr(function, "__name__", "")):
-        has_failed = _any(_has_nan(result), _has_infinity(result))
-        raise_if(_comes_from_finite(has_failed, args), np.linalg.LinAlgError(message))
+        raise_if(_comes_from_finite(_is_not_finite(result), args), np.linalg.LinAlgError(message))
     return result

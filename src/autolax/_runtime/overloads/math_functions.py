@@ -32,6 +32,11 @@ def exact_at_powers(log: jax.Array, x: jax.Array, base: ArrayLike) -> jax.Array:
     return log + lax.stop_gradient(jnp.where(is_power, whole - log, 0))
 
 
+def exp2(x: jax.Array) -> jax.Array:
+    """JAX's own may miss a power of two by a little."""
+    return 2.0**x
+
+
 def _log(x: jax.Array, base: Any = None) -> jax.Array:
     return jnp.log(x) if base is None else exact_at_powers(jnp.log(x) / jnp.log(base), x, base)
 
@@ -208,13 +213,13 @@ def _on(to: type, overload: Overload) -> Overload:
 
 
 _SHARED = "sqrt exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh isnan isinf isfinite"
-_REAL = "atan2 cbrt copysign degrees radians exp2 expm1 log1p fabs fmod frexp modf nextafter pow"
+_REAL = "atan2 cbrt copysign degrees radians expm1 log1p fabs fmod frexp modf nextafter pow"
 _ON_BOTH: dict[str, Overload] = {name: getattr(jnp, name) for name in _SHARED.split()} | {
     "log": _log, "log10": lambda x: exact_at_powers(jnp.log10(x), x, 10.0), "isclose": _isclose,
 }  # fmt: skip
 _ON_FLOATS: dict[str, Overload] = {
     **_ON_BOTH, **{name: getattr(jnp, name) for name in _REAL.split()},
-    "erf": special.erf, "erfc": special.erfc, "gamma": _gamma, "lgamma": special.gammaln,
+    "exp2": exp2, "erf": special.erf, "erfc": special.erfc, "gamma": _gamma, "lgamma": special.gammaln,
     "log2": lambda x: exact_at_powers(jnp.log2(x), x, 2.0),
     "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder,
     "fma": lambda x, y, z: x * y + z, "ulp": lambda x: jnp.spacing(abs(x)),

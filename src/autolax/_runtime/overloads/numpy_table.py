@@ -204,6 +204,7 @@ _DIFFERENT: dict[str, Overload] = {
     "numpy.histogram_bin_edges": lambda a, **options: _histogram(a, **options)[1],
     "numpy.convolve": _convolve,
     "numpy.correlate": _correlate,
+    "numpy.exp2": math_functions.exp2,
     "numpy.log2": lambda x: math_functions.exact_at_powers(jnp.log2(x), x, 2.0),
     "numpy.log10": lambda x: math_functions.exact_at_powers(jnp.log10(x), x, 10.0),
     "numpy.reciprocal": lambda x: jnp.reciprocal(x).astype(x.dtype),
