@@ -208,6 +208,7 @@ _DIFFERENT: dict[str, Overload] = {
     "numpy.log2": lambda x: math_functions.exact_at_powers(jnp.log2(x), x, 2.0),
     "numpy.log10": lambda x: math_functions.exact_at_powers(jnp.log10(x), x, 10.0),
     "numpy.reciprocal": lambda x: jnp.reciprocal(x).astype(x.dtype),
+    "numpy.polyfit": lambda x, y, deg, **options: jnp.polyfit(1.0 * x, 1.0 * y, deg, **options),
     "numpy.sort": lambda a, axis=-1: jnp.sort(a, axis),
     "numpy.argsort": lambda a, axis=-1: jnp.argsort(a, axis),
     # A sorted array is one of the partitions that NumPy may give.
@@ -235,6 +236,8 @@ _DIFFERENT: dict[str, Overload] = {
     "scipy.special.log_expit": jax.nn.log_sigmoid,
     "scipy.linalg.eigh": _eigh,
     "scipy.linalg.eigvalsh": functools.partial(_eigh, eigvals_only=True),
+    "scipy.linalg.lu_solve": lambda lu_and_piv, b, **options: jax.scipy.linalg.lu_solve(
+        (lu_and_piv[0], lu_and_piv[1].astype(np.int32)), b, **options),
     "scipy.linalg.polar": lambda a, **options: jax.scipy.linalg.polar(1.0 * a, **options),
     "scipy.linalg.pinv": jnp.linalg.pinv,
     "scipy.linalg.norm": jnp.linalg.norm,
