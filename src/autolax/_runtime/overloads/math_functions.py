@@ -245,7 +245,7 @@ TABLE: dict[Any, Overload] = {
 }  # fmt: skip
 
 
-def _perm_size(n: Any, k: Any = None) -> jax.Array:
+def _perm_size(n: Any, k: Any = None) -> Any:
     steps, k = jnp.arange(34), n if k is None else k
     return jnp.where(k <= n, jnp.exp(jnp.sum(jnp.log(jnp.where(steps < k, 1.0 * n - steps, 1)))), 0)
 
