@@ -203,7 +203,7 @@ def _on(to: type, overload: Overload) -> Overload:
     """`overload`, with its arguments checked and converted to `to` as the `math` module does."""
     accepted = {int: (bool, int), complex: (bool, int, float, complex)}.get(to, (bool, int, float))
 
-    def scalar(x: ArrayLike) -> jax.Array:
+    def scalar(x: ArrayLike) -> Any:
         x = jnp.asarray(to(x) if type(x) is int else x)
         if x.shape or dtypes.python_type(x.dtype) not in accepted:
             raise TypeError(f"expected a number, got {jax.typeof(x)}")
@@ -245,7 +245,7 @@ TABLE: dict[Any, Overload] = {
 }  # fmt: skip
 
 
-def _perm_size(n: Any, k: Any = None) -> Any:
+def _perm_size(n: Any, k: Any = None) -> jax.Array:
     steps, k = jnp.arange(34), n if k is None else k
     return jnp.where(k <= n, jnp.exp(jnp.sum(jnp.log(jnp.where(steps < k, 1.0 * n - steps, 1)))), 0)
 
