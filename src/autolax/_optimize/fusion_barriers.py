@@ -31,10 +31,18 @@ _NEVER_FUSED = {"cond", "autolax_cond", "scan", "while", "autolax_opaque_call"}
 
 def place_barriers(graph: Graph, roots: Sequence[Node]) -> list[Node]:
     roots = list(roots)
-    if not TARGET.is_cpu or (guarded := _guard_stores(graph, roots)) == roots:
+    if not TARGET.is_cpu:
+        return roots
+    guarded = _guard_stores(graph, roots)
+    if guarded == roots and not (TARGET.has_old_loops and any(map(_follows_masked_store, walk(roots)))):
         return roots
     early = graph.rewrite(roots, _read_before_stores)
     return guarded if early == roots else _guard_stores(graph, early)
+
+
+def _follows_masked_store(node: Node) -> bool:
+    """Older versions of XLA repeat such a store for the read that follows it, on a copy."""
+    return node.op == READ and node.args[0].op == STORE and node.args[0].args[1].op == "select_n"
 
 
 def _guard_stores(graph: Graph, roots: list[Node]) -> list[Node]:

@@ -229,7 +229,18 @@ def skipping_bad_keys(keys):
     return counts
 
 
-@pytest.mark.parametrize("program", [until_a_bad_key, skipping_bad_keys])
+def swapping_until_a_bad_key(keys):
+    items = np.arange(777, dtype=np.float32)
+    try:
+        for k in range(keys[-1]):
+            if items[k] < items[k + 1]:
+                items[k], items[k + 1] = items[k + 1], items[k]
+    except IndexError:
+        pass
+    return items
+
+
+@pytest.mark.parametrize("program", [until_a_bad_key, skipping_bad_keys, swapping_until_a_bad_key])
 def test_a_loop_with_checks_does_no_work_on_the_whole_array(program):
     in_loops = autolax.convert(program).lower(jnp.arange(50)).compile().as_text().partition("\nENTRY")[0]
     assert "dynamic-update-slice" in in_loops

@@ -103,22 +103,31 @@ def _updated(array: Value, index: Index, new: object, where: Flag = True) -> Any
     with trace_errors.tracing_errors():
         old = subscripts.elements(array)
         item = _item(new, old.dtype)
+        is_all = len(index) == 1 and index[0] is ...
+        if item.ndim and not is_all and not array.stored and isinstance(data[1], Tracer):
+            # XLA's CPU back end (JAX 0.12.1) can overwrite a row of a gather's result while still reading it.
+            item = lax.optimization_barrier(item)
+        if index and subscripts.is_one_block(array, index):
+            return _with_block(array, old, index, _broadcast(item, old.shape[len(index) :]), where)
         if where is not True:
             kept = subscripts.gather(array, index)
             item = jnp.where(values.on_device(where), _broadcast(item, kept.shape), kept)
-        if len(index) == 1 and index[0] is ...:
+        if is_all or not index:
             return _broadcast(item, old.shape)
-        if item.ndim and not array.stored and isinstance(data[1], Tracer):
-            # XLA's CPU back end (JAX 0.12.1) can overwrite a row of a gather's result while still reading it.
-            item = lax.optimization_barrier(item)
-        if subscripts.is_one_block(array, index):
-            shape = old.shape[len(index) :]
-            block = _broadcast(item, shape).reshape((1,) * len(index) + shape)
-            corner = subscripts.corner(array, index)
-            return lax.dynamic_update_slice(old, block, corner, allow_negative_indices=False)
         index = subscripts.for_jax(array, index)
         with subscripts.in_width_of(array):
             return old.at[index].set(item)
+
+
+def _with_block(array: Value, old: jax.Array, index: Index, block: jax.Array, where: Flag) -> jax.Array:
+    first, *rest = corner = subscripts.corner(array, index)
+    if where is True:
+        block = block.reshape((1,) * len(index) + block.shape)
+        return lax.dynamic_update_slice(old, block, corner, allow_negative_indices=False)
+    # A store that is out of bounds is dropped. To read the old element could make XLA copy the array.
+    first = lax.select(values.on_device(where), first, first.dtype.type(len(old)))
+    with subscripts.in_width_of(array):
+        return old.at[first, *rest[: len(index) - 1]].set(block, wrap_negative_indices=False)
 
 
 def _broadcast(item: jax.Array, shape: tuple[int, ...]) -> jax.Array:
