@@ -149,7 +149,7 @@ def _item(new: object, dtype: Any) -> Any:
 
 def _converted(array: Value, new: Any, index: Index) -> Any:
     """A number in the dtype of the array of integers that it is stored into, with NumPy's errors."""
-    dtype = array.held.dtype
+    dtype = values.type_of(array.held).dtype
     if not values.is_scalar(new) or values.number_type(array) is not int or values.dtype_of(new) == dtype:
         return new
     _check_conversion(array, new, index)
@@ -160,7 +160,7 @@ def _converted(array: Value, new: Any, index: Index) -> Any:
 
 def _check_conversion(array: Value, number: Any, index: Index) -> None:
     """Raise where NumPy converts `number` by way of a Python int, and that fails. It casts any other silently."""
-    dtype, kind, of = array.held.dtype, values.kind_of(number), values.number_type(number)
+    dtype, kind, of = values.type_of(array.held).dtype, values.kind_of(number), values.number_type(number)
     if values.number_type(array) is not int or not values.is_scalar(number) or bounds.fits(number, dtype):
         return
     if array.kind is Kind.JAX:
