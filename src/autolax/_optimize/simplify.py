@@ -175,10 +175,15 @@ def _scatter_as_store(graph: Graph, node: Node) -> Node | None:
     ):
         return None
 
-    def as_store(array: jax.Array, update: jax.Array, *indices: jax.Array) -> jax.Array:
+    indices, wanted = [part.args[0] for part in parts], graph.constant(True, bool)
+    first, size = indices[0], array.shape[dims.scatter_dims_to_operand_dims[0]]
+    if mode != lax.GatherScatterMode.CLIP and first.op == "select_n" and first.args[0].dtype == bool:
+        # `a.at[where(test, i, len(a))]` is a store at `i` under a mask.
+        wanted, indices[0] = first.args[::2] if first.args[1].integer == size else (wanted, first)
+
+    def as_store(array: jax.Array, update: jax.Array, inside: jax.Array, *indices: jax.Array) -> jax.Array:
         update = lax.expand_dims(update, dims.inserted_window_dims)
         at = [lax.full((), 0, index.dtype)] * array.ndim
-        inside: jax.Array | bool = True
         for axis, i in zip(dims.scatter_dims_to_operand_dims, indices, strict=True):
             at[axis] = i
             if mode != lax.GatherScatterMode.CLIP:
@@ -186,7 +191,7 @@ def _scatter_as_store(graph: Graph, node: Node) -> Node | None:
         old = slice_at(array, at, update.shape)
         return update_at(array, lax.select(inside, _SCATTERS[node.op](old, update), old), *at)
 
-    return graph.call(as_store, array, update, *(part.args[0] for part in parts))
+    return graph.call(as_store, array, update, wanted, *indices)
 
 
 _RULES: dict[str, list[Rule]] = {

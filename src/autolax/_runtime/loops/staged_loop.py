@@ -314,8 +314,9 @@ class _Lowering:
         carry = self.carry
         if became == "Python":
             why = "it computes nothing traced that is used"
-        elif carry.is_scan:
+        elif carry.is_scan or (type(carry.length) is int and not carry.may_jump):
             why = f"it has {carry.length} iterations"
+            why += "" if carry.is_scan else " unless one raises"
             why += ", with work that does not depend on earlier ones" if became == "batched" else ""
         elif carry.origins or not carry.is_exact or carry.ends_on_device:
             why = because(carry.origins).replace("it", "its number of iterations", 1)
