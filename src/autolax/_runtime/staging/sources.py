@@ -134,6 +134,7 @@ def _promoted(leaves: Sequence[Leaf], kind: Kind) -> tuple[Any, bool]:
     strong = {x.type.dtype for x in leaves if not (x.type.weak_type or x.kind is Kind.PYTHON)}
     if kind is Kind.NUMPY and all(dtype.kind in "biufc" for dtype in strong):
         return np.result_type(*strong, *(each(0) for each in weak)), False
+    strong = set(map(width.jax_dtype, strong)) if kind is Kind.JAX else strong
     with jax.numpy_dtype_promotion("standard"), width.users() if kind is Kind.JAX else width.wide():
         return jax.dtypes.result_type(*strong, *weak, return_weak_type_flag=True)  # type: ignore[no-any-return]
 
