@@ -96,7 +96,9 @@ def sliced(items: Any, key: slice) -> Any:
         if moving_slices.is_cut_short(key, len(items)):
             part, count = moving_slices.cut(key, len(items))
             found = [_at_traced_index(items, (part.start + n) % len(items)) for n in range(length)]
-            options = [(truth(operator.eq(count, n)), type(items)(found[:n])) for n in reversed(range(length + 1))]
+            options = [
+                (truth(operator.eq(count, n)), type(items)(found[:n])) for n in reversed(range(length + 1))
+            ]
             return emission.one_of(options, "this slice")
         moving_slices.check_fits(key, length, len(items))
         return type(items)(_at_traced_index(items, key.start + n) for n in range(length))
