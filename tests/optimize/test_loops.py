@@ -11,6 +11,7 @@ from jax import lax
 from autolax._lower.branch import switch
 from autolax._lower.counted_loop import fori_loop, scan, search_loop
 from autolax._lower.while_loop import while_loop
+from autolax._optimize.arrays import convert
 from autolax._optimize.schedule import Schedule
 from autolax._optimize.target import TARGET
 
@@ -28,7 +29,7 @@ class Lowering:
 
     def loop(self, body, *carry, iterations=N):
         def step(i, carry):
-            outs = jax.tree.leaves(body(i, *carry))
+            outs = jax.tree.leaves(body(convert(i, jnp.result_type(int), True), *carry))
             return outs[: len(carry)], outs[len(carry) :]
 
         carry, rows, self.became = scan(

@@ -85,5 +85,6 @@ def _read(node: Node, k: int, env: Env) -> jax.Array:
     for axis, offset in enumerate(np.unravel_index(k, node.shape)):
         start, last = as_index(env[starts(node)[axis]]), array.shape[axis] - node.shape[axis]
         # A window that overhangs is moved inwards as a whole.
-        at.append(jnp.clip(start, 0, last) + int(offset) if node.shape[axis] > 1 else start)
+        low, high = np.array([0, last], start.dtype)
+        at.append(lax.clamp(low, start, high) + int(offset) if node.shape[axis] > 1 else start)
     return slice_at(array, at, (1,) * len(at)).reshape(())
