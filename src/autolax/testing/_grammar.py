@@ -54,8 +54,8 @@ VARIABLES = {
     "pair": ["(0, 1)", "(n, m)"],
     "scope": ["Scope()"],
     "peek": ["lambda: a", "lambda: b - c"],
-    "h": ["1", "3_000_000_019", "int(ids[0])", "int(n)"],
-    "g": ["0", "2**40 + 1", "int(m) - 3"],
+    "h": ["1", "3_000_000_019", "int(ids[0])", "int(n)", "2**31 - 9"],
+    "g": ["0", "2**40 + 1", "int(m) - 3", "5 - 2**31"],
     "t": ["0.0", "2**24 + 0.25", "float(ts[0])"],
     "r": ["1.5", "float(m)", "float(ts[4])"],
     "y": ["0.0", "0.1", "1"],
@@ -63,6 +63,7 @@ VARIABLES = {
     "bits": ["np.uint64(88172645463325252)"],
     "byte": ["np.uint8(250)", "small[0]"],
     "mixed": ["0", "2**53 + 1", "False", "0.1", "300"],
+    "bigs": ["[1, 0, 2]", "[2**40, int(n), -3]"],
     "sums": ["np.zeros(4)", "ts[:4].copy()"],
     "tags": ["np.zeros(4, int)", "np.array(ids[:4])"],
 }
@@ -86,7 +87,8 @@ OBSERVED = {
     **{name: f"{{'exact': ({name}, {name} % 1)}}" for name in ("t", "r", "sums")},
     "y": "{'exact': y}",
     "byte": "byte",
-    "mixed": "{'exact': (int(mixed) % 1_000_003, float(mixed) % 1)}",
+    "bigs": "bigs if direct else sum(bigs) % 1_000_003",
+    "mixed": "{'exact': (int(mixed) % 1_000_003, float(mixed) % 1, mixed if direct else 0)}",
 }
 
 SUPPORT = {
@@ -160,7 +162,7 @@ scratch = $junk"""),
     "modulus": _each("1_000_000_007 ; 2**40 ; 4_294_967_311 ; -(2**33)"),
     "big": _each("$h ; $h ; $h ; int($int) ; int(ids[$digit]) ; 2**31 ; 3_000_000_019 ; -(2**35) ; $digit"),
     "real": _each("$t ; $t ; $t ; float(ts[$digit]) ; float($int) ; (2**24 + 0.25) ; 2**-12 ; 0.0"),
-    "index": _each("$int ; $int % 8 ; $int % 5 ; -$int ; $int % 9 - 5 ; $h % 8"),
+    "index": _each("$int ; $int % 8 ; $int % 5 ; -$int - 1 ; $int % 13 - 8 ; $int + 2 ; $h % 9"),
     "exact": _each("""
         $h = $big % $modulus ; $h = $big % $modulus ; $h = ($h * 31 + $big) % $modulus ; $h += int(ids[$digit]) ;
         $h -= 2**31 ; $h += 1 ; $h = $big % 2**31 * ($big % 2**31) % $modulus ; h, g = g, h ; $a = $big % 17 ;
@@ -172,6 +174,9 @@ scratch = $junk"""),
         sums += ts[3:] ; tags[$int % 4] = $big ; tags = tags * 3 + z ; $h = int(tags.sum()) % $modulus ;
         mixed = $big ; mixed = $real ; mixed = bool($cond) ; mixed = small[$digit % 4] ; mixed = 2**53 + 1 + $h % 2 * 2 ;
         mixed = $big if $cond else $real ; mixed = ts[$digit] ; $h = int(mixed + 1) % $modulus ; $a += int(mixed % 2) ;
+        $h += 2**29 ; $h = $h * 3 + 1 ; $h += int($int) ; h, g = g, (h + g) % 2**34 ; y += 0.01 ; mixed = np.float32(0.5) ;
+        bigs[$int % 3] = $big ; $h = bigs[$int % 3] ; $h = max(bigs) % $modulus ; $h = math.gcd($big, 2**36 * 3) ;
+        $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $wide ; $wide ; $wide ;
         print('big', $big) ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ;
         $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ; $caught ;
         $window ; $window ; $window ; $window ; $window ;
@@ -189,7 +194,8 @@ scratch = $junk"""),
         z = ids[$index] ; $t = float(ts[$index]) ; $a = buf[$index] % 17 ; buf[$index] = $int % 11 ;
         view[$index] += 1 ; grid[$index, $int % 5] = 1 ; out[$index * 2] = $float ; tags[$index] += z ;
         arr[$index if direct else 0] += 1 ; z = ids[[0, $index]].sum() ; z = ids.take($index) ;
-        sums[np.array([1, $index])] = $real % 2**25 ; byte += $h % 300 ; buf[0] = $h % 2 * 2**31"""),
+        sums[np.array([1, $index])] = $real % 2**25 ; byte += $h % 300 ; buf[0] = $h % 2 * 2**31 ;
+        $h = bigs[$index] ; $h = math.isqrt($big) ; $h = pow($big, $h % 9, $few)"""),
     "whole": _each("int ; round ; math.floor ; math.ceil"),
     "odd": _each(
         "$real ; math.inf if $cond else $real ; ts[$digit] / (ids[$digit] % 2) ; $real if $cond else math.nan"
@@ -209,6 +215,50 @@ except $kind:
 
 if $cond:
     $risky"""),
+    # Bounds may remove these checks, or just fail to.
+    "guarded": _each("""
+i# = $index
+if $edge $less i# $less $edge:
+    z = ids[i#]
+
+i# = $index
+if i# $compare $edge:
+    buf[i# - 3] += 1
+
+k# = $few
+if k# $compare $digit % 2:
+    $h = $big // k# % $modulus
+
+k# = $few
+y = math.log(k#) if k# $less $digit % 2 else 2**k#
+
+k# = $real
+if k# $compare 0:
+    y = math.sqrt(k#) + 1 / k#
+
+for i# in range($span):
+    z += ids[i# + $digit - 3]
+
+i# = $digit
+while i# $less $edge and $bound > i# > -9:
+    tags[i#] += 1
+    i# += $step
+
+z = ids[min(max($index, -$edge), $edge)]"""),
+    "edge": _each("7 ; 6 ; 0 ; 4 ; 3 ; -1 ; 8 ; -7"),
+    "step": _each("1 ; -1 ; 2"),
+    "wide": _each("""
+for k# in range(h, h + int($bound)):
+    g = (g + k#) % $modulus
+
+items# = [$big]
+for j# in range($long):
+    items#.append((items#[-1] * 5 + $Big) % $modulus)
+$h = items#[-1] - items#[1]
+
+$h = sum($Big for j# in range(10)) % $modulus
+
+$t = sum([$Real for j# in range(10)]) % 2**25"""),
     "kind": _each("(ArithmeticError, IndexError, ValueError) ; Exception ; ZeroDivisionError ; IndexError"),
     "window": _each("""
 i# = $index
