@@ -8,6 +8,7 @@ import io
 import itertools
 import math
 import random
+import sys
 import threading
 import time
 
@@ -431,6 +432,15 @@ def test_a_global_list_is_read_after_an_arm_added_to_it(x):
     if x > 0:
         LOG.append("positive")
     return len(LOG)  # here
+
+
+@refused(1.0, says="whose `finally` asks for it", fix="`except`")
+def test_a_finally_block_asks_for_the_exception(x):
+    try:  # here
+        if x > 0:
+            raise ValueError
+    finally:
+        print(sys.exc_info()[0])
 
 
 @refused(1.0, says="exception on a traced condition", fix="`try`")
