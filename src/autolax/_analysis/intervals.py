@@ -29,6 +29,10 @@ class Interval(NamedTuple):
     def as_constant(self) -> int | None:
         return self.low if self.low == self.high else None
 
+    @property
+    def magnitude(self) -> int:
+        return max(-self.low, self.high)
+
     def within(self, other: Interval) -> bool:
         return other.low <= self.low and self.high <= other.high
 
@@ -66,7 +70,6 @@ def apply(op: Operator, *args: Interval) -> Interval | None:
     return transfer(*args) if transfer else None
 
 
-
 def satisfying(op: Operator, x: Interval, y: Interval) -> Interval:
     """The part of `x` in which the comparison `op(x, y)` can hold."""
     if op is operator.ne:
@@ -74,6 +77,7 @@ def satisfying(op: Operator, x: Interval, y: Interval) -> Interval:
     low = x.low if op in (operator.lt, operator.le) else y.low + (op is operator.gt)
     high = x.high if op in (operator.gt, operator.ge) else y.high - (op is operator.lt)
     return x.intersect(Interval(low, high))
+
 
 def sign(x: int) -> int:
     return (x > 0) - (x < 0)
@@ -128,9 +132,9 @@ def _bitwise(op: Callable[..., int], x: Interval, y: Interval) -> Interval | Non
     return Interval(0 if both.low >= 0 else -most, most - 1)
 
 
-
 def _shift(op: Callable[..., int], x: Interval, y: Interval) -> Interval | None:
     return _at_corners(op, x, y) if y.low >= 0 and (op is operator.rshift or y.high <= _MOST_BITS) else None
+
 
 def _power(x: Interval, y: Interval) -> Interval | None:
     most = max(-x.low, x.high, 1)

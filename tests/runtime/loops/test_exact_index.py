@@ -365,3 +365,13 @@ def test_a_wide_numpy_float_is_still_a_float_where_paths_have_met(xs, c):
         total += x
     wide, narrow = (xs[0], c) if c > 0 else (2 * xs[1], -c)
     return [isinstance(each, float) for each in (total, wide, narrow)]
+
+
+@agrees(1.0)
+def test_an_int_past_64_bits_is_compared_by_value(x):
+    product = 1
+    for i in range(1, 31):
+        product *= i
+        if product > 10**20:
+            x = x + 1
+    return x

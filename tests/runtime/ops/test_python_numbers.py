@@ -67,7 +67,10 @@ def test_int_of_a_float():
     assert_as_python(lambda a, _: int(a), itertools.product([*FLOATS, -(2.0**63), 2.0**63, -1e15], [0]))
 
 
-@agrees((np.int64(2**62), np.int64(2**63 - 1), np.int64(2**60)), (np.int64(5), np.int64(-(2**63)), np.int64(-(2**61))))
+@agrees(
+    (np.int64(2**62), np.int64(2**63 - 1), np.int64(2**60)),
+    (np.int64(5), np.int64(-(2**63)), np.int64(-(2**61))),
+)
 def test_range_with_ends_far_apart(start, stop, step):
     last = count = 0
     for i in range(start, stop, step):
@@ -124,7 +127,14 @@ def nested_products(n):
 
 @pytest.mark.parametrize(
     ("program", "last"),
-    [(factorial, 20), (fibonacci, 92), (doubling, 62), (sums_of_sums, 121_974), (past_a_sentinel, 3), (nested_products, 1218)],
+    [
+        (factorial, 20),
+        (fibonacci, 92),
+        (doubling, 62),
+        (sums_of_sums, 121_974),
+        (past_a_sentinel, 3),
+        (nested_products, 1218),
+    ],
 )
 def test_an_int_is_exact_up_to_64_bits_and_then_refused(program, last):
     converted = autolax.convert(program)
@@ -240,3 +250,66 @@ def test_a_static_while_may_be_long(x):
     while i < 400_000:
         x, i = 0.5 * x + 1, i + 1
     return x, i
+
+
+@agrees(5)
+def test_the_difference_of_two_counts_has_its_whole_range(n):
+    k = hits = 0
+    while k < n:
+        steps = 0
+        while steps < 3 * n:
+            steps += 1
+        if k - steps < -5:
+            hits += 1
+        k += 1
+    return hits
+
+
+def doubles_behind_a_test(n):
+    power = 1
+    for _ in range(10 * n):
+        if power < 10**12:
+            power *= 2
+    return power
+
+
+def scales_a_small_count(n):
+    k = 0
+    while k < n:
+        k += 1
+    return k * 10**9 if k < 100 else 0
+
+
+def takes_large_steps_in_a_nest(n):
+    total = 0
+    for _ in range(5000):
+        for _ in range(1000):
+            if n > 0:
+                total += 1000
+    return total
+
+
+def strides(n):
+    for i in range(0, 10**15, 10**5):
+        if i // 10**9 > n:
+            break
+    return i
+
+
+@pytest.mark.parametrize(
+    "program", [doubles_behind_a_test, scales_a_small_count, takes_large_steps_in_a_nest, strides]
+)
+def test_an_int_that_grows_fast_is_not_taken_to_fit_in_32_bits(program):
+    with pytest.raises(Exception, match="does not fit in int32"):
+        jax.block_until_ready(jax.jit(autolax.convert(program))(jnp.int32(5)))
+
+
+def test_inner_steps_are_added_up_to_a_limit_with_no_check():
+    def episodes(x, limit):
+        total = 0
+        while total < limit:
+            total += counts_steps(x)[0]
+        return total
+
+    args = jnp.float32(9), jnp.int32(50)
+    assert jax.export.export(jax.jit(autolax.convert(episodes)))(*args).call(*args) == episodes(*args)

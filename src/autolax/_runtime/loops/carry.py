@@ -95,11 +95,6 @@ class Carry:
     def runs_at_least_once(self) -> bool:
         return self.go is True and (self.length is None or type(self.length) is int)
 
-    @property
-    def may_end_far_early(self) -> bool:
-        """Whether the host might work through a great many iterations that never run."""
-        return self.ends_on_device and type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
-
     def join_of(
         self,
         paths: list[Path],
@@ -159,9 +154,7 @@ class Carry:
                 continue
             if not self.counters.confirm(self._carried.phis):
                 continue
-            if self.axis and self.may_end_far_early and not self.axis.is_wide_on_the_way():
-                self._give_up_exactness()
-            elif path.failures and self.widening.narrow():
+            if path.failures and self.widening.narrow():
                 pass  # Tighter bounds may rule some of them out.
             elif self.is_exact and self.length is None:
                 self._count_iterations()
@@ -223,9 +216,8 @@ class Carry:
 
     def _scope_of_iteration(self) -> Scope:
         block, outer = replace(EnclosingBlock.current(), heap=self.heap), EnclosingLoops.current()
-        loops = replace(
-            outer, exist=True, is_static=outer.is_static and self.is_exact, began=self.widening.began
-        )
+        loops = replace(outer, exist=True, is_static=outer.is_static and self.is_exact)
+        loops = replace(loops, began=self.widening.began, iterations=self.widening.iterations)
         if self.moves_floats:
             loops = replace(loops, floats_on_host=False)
         if self.is_exact:
@@ -305,7 +297,9 @@ class Carry:
         could_run_in_python = self.go is True and (self.length is None or ranges.is_static(self.length))
         if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
             raise Unroll("the host decides when it is left")
-        if self.is_exact and not sources.is_host(more):
+        # The host must not work through a great many iterations that never run.
+        is_long = type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
+        if self.is_exact and (not sources.is_host(more) or (self.ends_on_device and is_long)):
             self._give_up_exactness()
         lists = [each.snapshot.obj for each in self.lists.growing.values()]
         if lists and (

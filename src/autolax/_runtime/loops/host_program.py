@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autolax._errors import ConversionError
-from autolax._runtime.core.context import Unroll
+from autolax._runtime.core.context import Signal, Unroll
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.heap.abstraction import Leaf
 from autolax._runtime.staging.sources import Phi
@@ -23,8 +22,8 @@ MAX_HOST_STEPS = 50_000_000
 MAX_TABLE_SIZE = 20_000_000
 
 
-class TooLong(ConversionError):
-    """Unrolling the loop would be no way out."""
+class TooLong(Signal):
+    """The host would take too long over this loop, so the device has to compute its numbers."""
 
 
 class Program:
@@ -66,8 +65,6 @@ class Program:
         self.rows = {value: {} for value in self.needed if value.table}
         try:
             results = self._loop(self.axis, {}, wanted)
-        except TooLong:
-            raise
         except Exception as error:
             raise Unroll(f"Python code raises {type(error).__name__} on some iteration", self.axis) from None
         for value, rows in self.rows.items():
@@ -112,10 +109,7 @@ class Program:
     def _spend(self, steps: int) -> None:
         self.fuel -= steps
         if self.fuel < 0:
-            raise TooLong(
-                f"keeping this loop's Python arithmetic exact takes more than the limit of {MAX_HOST_STEPS:,} steps",
-                "Pass its bound as an array, to compute it on the device instead.",
-            )
+            raise TooLong
 
     def _fill(self, value: Exact, rows: dict[tuple[int, ...], Any]) -> None:
         assert value.table is not None

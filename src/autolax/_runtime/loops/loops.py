@@ -16,7 +16,7 @@ from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.heap import aliases, hooks, opaque
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.loops import host_program, loop_options, sequences, staged_loop, unrolling
+from autolax._runtime.loops import loop_options, sequences, staged_loop, unrolling
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.unrolling import Unrolled
 from autolax._runtime.ops.iterables import iterate
@@ -120,8 +120,6 @@ def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) 
         if signal.axis is not None and signal.axis.depth <= here.scope.depth:
             raise
         reason = signal.reason
-    except host_program.TooLong:
-        raise
     except ConversionError as error:
         if RetraceHints.current().would_retry(error):
             raise

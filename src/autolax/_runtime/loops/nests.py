@@ -71,12 +71,7 @@ def widened(carried: dict[str, Phi], heap: HeapSnapshot, loop: Loop) -> list[Pat
         shape = values.type_of(values.data_of(old)).shape if values.is_numeric(old) else None
         if phi is None or shape != phi.type.shape:
             continue
-        leaf = Leaf(
-            Output(0),
-            phi.type,
-            phi.value.kind,
-            eager=replace(phi.value.eager),
-        )
+        leaf = Leaf(Output(0), phi.type, phi.value.kind, eager=replace(phi.value.eager))
         if phi.is_store and not values.is_number(old) and old.window is None:
             path.changed[id(old)], path.contents[id(old)] = old, leaf
         elif loop.variables.cells.get(snapshot.name) is snapshot.obj and not phi.is_store:

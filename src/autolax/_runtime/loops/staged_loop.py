@@ -53,15 +53,13 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
             return _Lowering(carry, *carry.converge(), places).run()
         except (Unroll, ConversionError) as error:
             # The host has to know some float, as one that decides whether a list grows.
-            if not carry.moves_floats or isinstance(error, (host_program.TooLong, InvalidatedRead)):
+            if not carry.moves_floats or isinstance(error, InvalidatedRead):
                 raise
         carry = Carry(loop, source, go, may_move_floats=False)
         return _Lowering(carry, *carry.converge(), places).run()
-    except (Unroll, host_program.TooLong) as error:
-        if not (carry.is_exact and (carry.may_end_far_early or isinstance(error, host_program.TooLong))):
-            raise
-    carry = Carry(loop, source, go, may_be_exact=False)
-    return _Lowering(carry, *carry.converge()).run()
+    except host_program.TooLong:
+        carry = Carry(loop, source, go, may_be_exact=False)
+        return _Lowering(carry, *carry.converge()).run()
 
 
 class _Lowering:

@@ -16,9 +16,10 @@ from autolax._runtime.core.context import tick
 from autolax._runtime.heap.abstraction import Leaf
 from autolax._runtime.staging import sources
 from autolax._runtime.values import bounds, dtypes
+from autolax._runtime.values.bounds import SMALL_STEP
+from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Eager
 
-_SMALL_STEP = 2**10
 _UNKNOWN_LENGTH = 2**44
 _USUAL_LENGTH = 2**26
 """A count is taken to fit in 32 bits if it would after this many iterations."""
@@ -38,6 +39,7 @@ class Widening:
     def __init__(self, length: object) -> None:
         known = bounds.of(length)
         self.length = min(known.high, _UNKNOWN_LENGTH) if known else _UNKNOWN_LENGTH
+        self.iterations = self.length * EnclosingLoops.current().iterations
         self.began = tick()
         self._assumed: dict[Hashable, _Assumed] = {}
         self._seen = collections.Counter[str]()
@@ -54,7 +56,7 @@ class Widening:
         assert reached is not None and first is not None
         if key not in self._assumed:
             # What starts with a large step is more often an index or a remainder than a sum.
-            is_counter = max(_steps(first, reached)) <= _SMALL_STEP
+            is_counter = max(_steps(first, reached)) <= SMALL_STEP
             self._assumed[key] = _Assumed(first if is_counter else reached)
         assumed = self._assumed[key]
         are_counts = all(x.eager.counted_since is not None or _may_start_a_count(x) for x in leaves)
@@ -71,16 +73,16 @@ class Widening:
             end, allowed = ends[side], assumed.steps[side]
             if step <= 0:
                 continue
-            if are_counts and step > _SMALL_STEP and abs(end + step - bounds.COUNT.high) <= _SMALL_STEP:
+            if are_counts and step > SMALL_STEP and abs(end + step - bounds.COUNT.high) <= SMALL_STEP:
                 ends[side] = bounds.COUNT.high  # It takes the value of another count.
                 continue
-            assumed.is_count &= step * min(self.length, _USUAL_LENGTH) <= bounds.START_OF_A_COUNT.high
+            assumed.is_count &= step * min(self.iterations, _USUAL_LENGTH) <= bounds.START_OF_A_COUNT.high
             if step <= allowed:
                 continue
-            if step <= _SMALL_STEP and (are_counts or end <= bounds.COUNT.high // 2):
-                ends[side], assumed.steps[side] = max(end, bounds.COUNT.high), _SMALL_STEP
+            if step <= SMALL_STEP and (are_counts or end <= bounds.COUNT.high // 2):
+                ends[side], assumed.steps[side] = max(end, bounds.COUNT.high), SMALL_STEP
             else:
-                room = step * self.length if allowed <= _SMALL_STEP else 2**64
+                room = step * self.length if allowed <= SMALL_STEP else 2**64
                 ends[side], assumed.steps[side] = max(end, bounds.COUNT.high) + room, step
         assumed.bounds = Interval(-ends[0], ends[1]).intersect(dtypes.INT64)
 
@@ -88,9 +90,12 @@ class Widening:
         """Assume no more than the iterations have reached, as for `k = (k + 1) % n`. False if that changes nothing."""
         tighter, self._tighter, changed = self._tighter or {}, None, False
         for key, reached in tighter.items():
-            old = self._assumed[key].bounds
-            new = self._assumed[key].bounds = old.intersect(reached)
-            changed |= new != old
+            assumed = self._assumed[key]
+            kept = [room <= 0 for room in _steps(reached, assumed.bounds)]
+            # An end that moves in has no room for steps any more.
+            assumed.steps = [step * is_kept for step, is_kept in zip(assumed.steps, kept, strict=True)]
+            assumed.bounds = assumed.bounds.intersect(reached)
+            changed |= not all(kept)
         return changed
 
 

@@ -110,7 +110,9 @@ def _compare(op: Callable[..., Any], args: Sequence[Any], kind: Kind) -> Any:
     for arg in values.boxes_among(args):
         singularities.mask_cotangent(arg)
     a, b = map(bounds.of, args)
-    if a and b and (sure := intervals.apply(op, a, b)) and sure.as_constant is not None:
+    # An int that only the host can compute may lie beyond the 64 bits that its bounds stand for.
+    may_be_huge = any(isinstance(x, Exact) and x.bounds is None for x in map(values.data_of, args))
+    if a and b and not may_be_huge and (sure := intervals.apply(op, a, b)) and sure.as_constant is not None:
         # As in `i < 2**63`. What NumPy and JAX give is no Python bool, so theirs is computed if it can be.
         if kind is Kind.PYTHON or any(_is_huge(x, kind) for x in args):
             return bool(sure.low)

@@ -24,14 +24,6 @@ from autolax._runtime.values.values import Kind
 _BITWISE = frozenset({operator.and_, operator.or_, operator.xor})
 _DIVISIONS = frozenset({operator.truediv, operator.floordiv, operator.mod})
 _SHIFTS = frozenset({operator.lshift, operator.rshift})
-_KEEP_A_COUNT = _DIVISIONS | {
-    operator.add,
-    operator.sub,
-    operator.mul,
-    operator.neg,
-    operator.pos,
-    operator.abs,
-}
 
 
 def apply(op: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -106,11 +98,7 @@ def _on_ints(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     elif result is None or not result.within(dtypes.INT64):
         raise_if(_boxed(_has_wrapped(op, data, *operands), args), too_large())
     value = evaluation.python_int(data, result or dtypes.INT64, values.origins_of(*args))
-    if result and op in _KEEP_A_COUNT:
-        value.eager.counted_since = bounds.as_count(
-            result, zip(known, map(bounds.counted_since, args), strict=True)
-        )
-    return value
+    return bounds.derive_count(value, *args)
 
 
 def _range_of(op: Callable[..., Any], args: Sequence[Any], known: Sequence[Interval]) -> Interval | None:
@@ -122,16 +110,15 @@ def _range_of(op: Callable[..., Any], args: Sequence[Any], known: Sequence[Inter
         return intervals.union(*filter(None, parts)) if parts else first
     if op in _SHIFTS or op is operator.pow:
         return intervals.apply(op, first, Interval(max(last.low, 0), max(last.high, 0)))
-    began, counts = EnclosingLoops.current().began, list(map(bounds.counted_since, args))
-    if op in (operator.add, operator.sub) and None not in counts:
-        # `total += steps` is as slow as `total += 1`, if this very iteration has had to count those steps.
-        are_new = [since is not None and since > began for since in counts]
-        if are_new[0] != are_new[1]:
-            known = [
-                intervals.hull(map(intervals.sign, x)) if new else x
-                for x, new in zip(known, are_new, strict=True)
-            ]
-    return intervals.apply(op, *known)
+    result, counts = intervals.apply(op, *known), list(map(bounds.counted_since, args))
+    if result and op in (operator.add, operator.sub) and None not in counts:
+        began = EnclosingLoops.current().began
+        older = [x for x, since in zip(known, counts, strict=True) if since is not None and since <= began]
+        if len(older) == 1:
+            # `total += steps` is as slow as `total += 1`, if this very iteration has had to count those steps.
+            most = max(older[0].magnitude, bounds.COUNT.high)
+            return result.intersect(Interval(-most, most))
+    return result
 
 
 def _has_wrapped(op: Callable[..., Any], result: jax.Array, a: jax.Array, b: Any = None) -> jax.Array:

@@ -92,38 +92,7 @@ def _traced_length(*ends: Any) -> Value:
         span = jnp.where(stride > 0, jnp.maximum(stop, start) - start, start - jnp.minimum(stop, start))
         span, stride = (x.astype(f"u{dtype.itemsize}") for x in (span, abs(stride)))
         count = jnp.minimum(jnp.where(span > 0, (span - 1) // stride + 1, span), longest.high)
-    length = evaluation.python_int(count, longest, values.origins_of(*ends))
-    length.eager.counted_since = bounds.as_count(
-        longest, zip(known, map(bounds.counted_since, ends), strict=True)
-    )
-    return length
-
-
-def _traced_item(start: Any, stop: Any, step: Any, iteration: Any) -> Value:
-    first, last, stride, number = known = _ranges_of(start, stop, step, iteration)
-    low = first.low if stride.low >= 0 else min(first.low, last.low + 1) if stride.high > 0 else last.low + 1
-    high = (
-        first.high
-        if stride.high <= 0
-        else max(first.high, last.high - 1)
-        if stride.low < 0
-        else last.high - 1
-    )
-    moved = intervals.apply(operator.mul, stride, number) or stride
-    found = Interval(low, high).intersect(intervals.apply(operator.add, first, moved) or first)
-    found = found if found.low <= found.high else first  # If not, there is no iteration.
-    # The item fits, so it may wrap round on the way.
-    dtype = dtypes.int_dtype(intervals.union(found, first, stride, number))
-    parts = [
-        x if type(x) is int else dtypes.as_integer(values.on_device(x), dtype)
-        for x in (start, step, iteration)
-    ]
-    item = evaluation.python_int(progression(*parts), found, values.origins_of(start, step, iteration))
-    counts = [(known[n], bounds.counted_since(x)) for n, x in ((0, start), (2, step), (3, iteration))]
-    item.eager.counted_since = bounds.as_count(found, counts)
-    offset = linear.combine(operator.mul, (step, iteration))
-    item.linear = offset and (origin := linear.of(start)) and offset + origin
-    return item
+    return bounds.derive_count(evaluation.python_int(count, longest, values.origins_of(*ends)), *ends)
 
 
 def _length_of(items: Range | range) -> Any:
@@ -161,22 +130,34 @@ def iterations(source: Indexed) -> Iterator[Any]:
 
 
 def _item(start: Any, stop: Numeric, step: Any, iteration: Numeric) -> Any:
-    """The item of a range on this iteration. Its bounds are the range's ends, even if `step * iteration` has none."""
-    if any(map(values.is_on_device, (start, step, iteration))) and all(
-        _reachable(x) is x for x in (start, step)
-    ):
-        return _traced_item(start, stop, step, iteration)
-    data = [values.data_of(x) for x in (start, step, iteration)]
+    """The item of a range on this iteration. It lies between the ends, so it may wrap round on the way."""
+    parts = start, step, iteration
+    if any(map(values.is_on_device, parts)) and all(_reachable(x) is x for x in (start, step)):
+        first, _, stride, number = known = _ranges_of(start, stop, step, iteration)
+        found = _range_of_item(*known)
+        dtype = dtypes.int_dtype(intervals.union(found, first, stride, number))
+        data = (x if type(x) is int else dtypes.as_integer(values.on_device(x), dtype) for x in parts)
+        item = evaluation.python_int(progression(*data), found, values.origins_of(*parts))
+        offset = linear.combine(operator.mul, (step, iteration))
+        item.linear = offset and (origin := linear.of(start)) and offset + origin
+        return bounds.derive_count(item, *parts) if stride.magnitude <= bounds.SMALL_FACTOR else item
     known = [each for x in (start, stop, step, iteration) if (each := exact.bounds_of(x))]
-    if len(known) < 4 or not isinstance(data[1], Exact):
-        item = progression(start, step, iteration)
-        is_ragged = len(known) == 4 and isinstance(data[0], Exact) and isinstance(data[2], Exact)
-        if is_ragged and known[2].low > 0 and (sums := item.data.bounds):
-            # In `range(i, n)`, the latest start and the most iterations never come together.
-            item.data.bounds = Interval(sums.low, max(sums.low, min(sums.high, known[1].high - 1)))
-        return item
-    item = exact.step(lambda start, step, n: start + step * n, *data, bounds=intervals.union(*known[:2]))
-    return Value(item, Kind.PYTHON)
+    if len(known) == 4 and type(step) is Value:
+        found = _range_of_item(*known)
+        return Value(exact.step(progression, *map(values.data_of, parts), bounds=found), Kind.PYTHON)
+    item = progression(*parts)
+    if len(known) == 4 and type(start) is Value and type(iteration) is Value and item.data.bounds:
+        # In `range(i, n)`, the latest start and the most iterations never come together.
+        item.data.bounds = _range_of_item(*known)
+    return item
+
+
+def _range_of_item(start: Interval, stop: Interval, step: Interval, iteration: Interval) -> Interval:
+    rising, falling = Interval(start.low, stop.high - 1), Interval(stop.low + 1, start.high)
+    ends = rising if step.low >= 0 else falling if step.high <= 0 else intervals.union(start, stop)
+    moved = intervals.hull(x * n for x in step for n in iteration)
+    found = ends.intersect(Interval(start.low + moved.low, start.high + moved.high))
+    return found if found.low <= found.high else start  # If not, there is no iteration.
 
 
 def progression(start: Any, step: Any, iteration: Any) -> Any:

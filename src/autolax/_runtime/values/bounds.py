@@ -23,7 +23,8 @@ from autolax._runtime.values.logic import Implications, Limit, PathCondition
 from autolax._runtime.values.values import Eager, HostComputed, Kind, Value
 
 COUNT = Interval(-(2**52), 2**52)
-_DERIVED_COUNT = Interval(16 * COUNT.low, 16 * COUNT.high)
+SMALL_STEP = 2**10
+SMALL_FACTOR = 16
 """`6 * steps + 1` is a count too."""
 START_OF_A_COUNT = Interval(-(2**30), 2**30)
 
@@ -91,21 +92,33 @@ def holds(dtype: Any, known: Interval | None, counted_since: int | None) -> bool
 
 def as_count(known: Interval, operands: Iterable[tuple[Interval | None, int | None]]) -> int | None:
     """The `counted_since` of a result with the range `known`, given the range and that of each operand."""
-    counts = []
+    counts, largest = [], 0
     for each, since in operands:
+        if each is None or (since is None and not each.within(START_OF_A_COUNT)):
+            return None
         if since is not None:
             counts.append(since)
-        elif each is None or not each.within(START_OF_A_COUNT):
-            return None
-    return min(counts, default=None) if known.within(_DERIVED_COUNT) else None
+            largest = max(largest, each.magnitude)
+    # Behind a test such as `p < 10**12`, the range of `2 * p` would not show the loop how fast `p` grows.
+    most = SMALL_FACTOR * COUNT.high if largest >= COUNT.high // 2 else largest + SMALL_STEP
+    return min(counts, default=None) if known.magnitude <= most else None
+
+
+def derive_count(result: Value, *operands: object) -> Value:
+    """`result`, a Python int with bounds. It is marked as a count if `operands` make it one."""
+    assert result.eager.bounds is not None
+    result.eager.counted_since = as_count(
+        result.eager.bounds, ((of_items(x), counted_since(x)) for x in operands)
+    )
+    return result
 
 
 def inherit(result: Any, *sources: object) -> Any:
     """`result`, which holds only Python numbers that `sources` hold, with their range."""
     known = list(map(of_items, sources))
     if type(result) is Value and result.kind is Kind.PYTHON and known and None not in known:
-        result.eager.bounds = whole = intervals.union(*filter(None, known))
-        result.eager.counted_since = as_count(whole, zip(known, map(counted_since, sources), strict=True))
+        result.eager.bounds = intervals.union(*filter(None, known))
+        derive_count(result, *sources)
     return result
 
 
@@ -116,12 +129,8 @@ def _affine(x: Value) -> Affine[Same]:
 
 _OPPOSITE = {operator.lt: operator.ge, operator.le: operator.gt, operator.eq: operator.ne}
 _OPPOSITE |= {b: a for a, b in _OPPOSITE.items()}
-_MIRRORED = {
-    operator.lt: operator.gt,
-    operator.le: operator.ge,
-    operator.gt: operator.lt,
-    operator.ge: operator.le,
-}
+_MIRRORED = {operator.lt: operator.gt, operator.le: operator.ge}
+_MIRRORED |= {b: a for a, b in _MIRRORED.items()}
 
 
 def note_comparison(flag: Value, op: Callable[..., Any], a: object, b: object) -> None:

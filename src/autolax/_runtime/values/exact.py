@@ -209,12 +209,6 @@ class Axis:
         self.carried.append(Carried(Exact(outer | {self}, [samples_of(first)[0], *later[1:]]), first))
         return self.carried[-1]
 
-    def is_wide_on_the_way(self) -> bool:
-        """Whether some int is seen to be too wide for the device, but only in steps that the host keeps to itself."""
-        steps = [step for step in self.steps if isinstance(step, Exact)]
-        wide = [step for step in steps if any(type(x) is int and not dtypes.fits(x) for x in step.samples)]
-        return bool(wide) and not any(step.table for step in wide)
-
 
 @dataclass(frozen=True)
 class EnclosingLoops(ScopeState):
@@ -232,6 +226,8 @@ class EnclosingLoops(ScopeState):
     """False in a long loop, where the host would take too long over them."""
     began: int = -1
     """When the nearest one began."""
+    iterations: int = 1
+    """The most that they run in all."""
 
     @property
     def guard_data(self) -> Any:

@@ -341,7 +341,6 @@ def number_type(x: object) -> type | None:
 
 
 def dtype_of(x: object) -> Any:
-
     return type_of(data_of(x)).dtype
 
 
