@@ -140,7 +140,8 @@ class _Lowering:
         is_needed = is_traced or EnclosingLoops.current().axis
         on_host, host_rows = self._run_on_host() if is_needed else self._run_untraced()
 
-        state, device_rows, became, too_long = Arrays(), Arrays(), "Python", False
+        state, device_rows, became = Arrays(), Arrays(), "Python"
+        too_long: Flag = False
         if self.types and gives_only_state and here.scope.is_inferring_types and max_steps is None:
             state = emission.placeholders(self.types)
         elif is_traced:

@@ -34,8 +34,8 @@ def _truncated(x: Value) -> Any:
     if values.number_type(x) is complex:
         return int_(x.real) if x.kind is Kind.NUMPY else int(1j)  # type: ignore[call-overload]  # The latter raises.
     real = bounds.of_real(x)
-    if real is not None and (known := intervals.hull(map(math.trunc, real))).within(dtypes.INT64):
-        return evaluation.python_int(data, known, origins)
+    if real is not None and (whole := intervals.hull(map(math.trunc, real))).within(dtypes.INT64):
+        return evaluation.python_int(data, whole, origins)
     # As one failure, so that a handler knows how far the block had got.
     data = dtypes.as_python(data)
     errors = [

@@ -121,7 +121,7 @@ def _range_of(op: Callable[..., Any], args: Sequence[Any], known: Sequence[Inter
     return result
 
 
-def _has_wrapped(op: Callable[..., Any], result: jax.Array, a: jax.Array, b: Any = None) -> jax.Array:
+def _has_wrapped(op: Callable[..., Any], result: jax.Array, a: jax.Array, b: Any = None) -> Any:
     if op is operator.add:
         return ((a ^ result) & (b ^ result)) < 0
     if op is operator.sub:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ def truth_of_array(x: Value) -> Flag:
             "Reduce it with `.any()` or `.all()`, or choose for each element with `jnp.where`.",
         )
     if x.kind is Kind.PYTHON and values.number_type(x) is int:
-        return truth(x != 0)  # The comparison tells each arm the range of `x`.
+        return truth(operator.ne(x, 0))  # The comparison tells each arm the range of `x`.
     if isinstance(data, Exact):
         flag = x if type(data.example) is bool else Value(exact.step(bool, data), Kind.PYTHON)
     elif data.dtype != bool or x.shape:

@@ -136,7 +136,7 @@ def _promoted(leaves: Sequence[Leaf], kind: Kind) -> tuple[Any, bool]:
         return np.result_type(*strong, *(each(0) for each in weak)), False
     strong = set(map(width.jax_dtype, strong)) if kind is Kind.JAX else strong
     with jax.numpy_dtype_promotion("standard"), width.users() if kind is Kind.JAX else width.wide():
-        return jax.dtypes.result_type(*strong, *weak, return_weak_type_flag=True)  # type: ignore[no-any-return]
+        return jax.dtypes.result_type(*strong, *weak, return_weak_type_flag=True)
 
 
 def common_eager(leaves: Sequence[Leaf], of: ShapedArray) -> Eager:
@@ -200,7 +200,7 @@ def dtype_for_all(leaves: Sequence[Leaf]) -> Any:
     of, kind = common_type(leaves)
     if not any(loses_value(leaf, of.dtype, kind) for leaf in leaves):
         return of.dtype
-    widest = np.dtype(dtypes.python_type(of.dtype))
+    widest: np.dtype[Any] = np.dtype(dtypes.python_type(of.dtype))
     return width.jax_dtype(widest) if kind is Kind.JAX else widest
 
 
