@@ -31,7 +31,7 @@ def trace(fn: Callable[..., object], *args: object) -> tuple[Jaxpr, Arrays]:
     return _opened(closed.jaxpr), list(closed.consts)
 
 
-def _opened(jaxpr: Jaxpr) -> Jaxpr:
+def _opened(jaxpr: Jaxpr) -> Any:
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
 

@@ -35,7 +35,7 @@ from autolax._lower.jaxprs import (
     trace,
 )
 from autolax._lower.lanes import Lanes, axes, reached
-from autolax._lower.masks import Mask, negate, pick, put
+from autolax._lower.masks import negate, pick, put
 from autolax._lower.primitives import BODY, Call, Dims, Pruned, Tangents, differentiate, nonzero, zero_tangent
 from autolax._optimize.arrays import Arrays
 from autolax._optimize.target import TARGET
@@ -98,14 +98,15 @@ def _enclose_narrow(eqn: JaxprEqn) -> JaxprEqn:
 
 
 def _enclosed(eqn: JaxprEqn, x64: bool) -> JaxprEqn:
-    operands = list(dict.fromkeys(atom for atom in eqn.invars if isinstance(atom, Var)))
+    operands: list[Any] = list(dict.fromkeys(atom for atom in eqn.invars if isinstance(atom, Var)))
     results = [Var(var.aval) for var in eqn.outvars]
     names = trace(list)[0].debug_info
     body = Jaxpr([], operands, results, [eqn.replace(outvars=results)], eqn.effects, names)
-    return _calling(eqn.replace(invars=operands), body, x64)
+    enclosed: JaxprEqn = _calling(eqn.replace(invars=operands), body, x64)
+    return enclosed
 
 
-def _calling(eqn: JaxprEqn, body: Jaxpr, x64: bool) -> JaxprEqn:
+def _calling(eqn: JaxprEqn, body: Jaxpr, x64: bool) -> Any:
     return eqn.replace(primitive=_call_p, params={BODY: body, "x64": x64}, effects=outer_effects(body))
 
 
@@ -166,14 +167,13 @@ def _jvp(primals: Arrays, tangents: Tangents, *, x64: bool, **params: Jaxpr) -> 
     given, count = nonzero(tangents), len(params[BODY].outvars)
     moved: list[bool] = []
 
-    def push(primals: Arrays, vector: Arrays) -> Arrays:
-        outs, pushed = differentiate(partial(run, params[BODY]), primals, put(given, tangents, vector))
+    def push(*operands: jax.Array) -> Tangents:
+        args, vector = list(operands[: len(given)]), operands[len(given) :]
+        outs, pushed = differentiate(partial(run, params[BODY]), args, put(given, tangents, vector))
         moved.extend(nonzero(pushed))
         return [*outs, *pick(moved, pushed)]
 
-    outs = _call(
-        x64, lambda *xs: push(xs[: len(primals)], xs[len(primals) :]), *primals, *pick(given, tangents)
-    )
+    outs = _call(x64, push, *primals, *pick(given, tangents))
     return outs[:count], put(moved, map(zero_tangent, outs[:count]), outs[count:])
 
 
@@ -192,7 +192,7 @@ def _batch(axis: Any, args: Arrays, dims: Dims, *, x64: bool, **params: Jaxpr) -
     with jax.enable_x64(x64):
         outs = reached(body, lanes, mapped)
     each = lanes.map(partial(run, body), mapped, outs)
-    return _call(x64, lambda *args: each(*lanes.front(args, dims, mapped)), *args), axes(outs)
+    return _call(x64, lambda *args: each(*lanes.front(list(args), dims, mapped)), *args), axes(outs)
 
 
 def _split(staging: Any, *tracers: Any, x64: bool, **params: Jaxpr) -> Any:
@@ -218,16 +218,13 @@ def _split(staging: Any, *tracers: Any, x64: bool, **params: Jaxpr) -> Any:
     return put(ready, put(negate(ready), ready, staged), outs)
 
 
-def _split_equation(policy: object, unknown: Mask, saved: Mask, eqn: JaxprEqn) -> tuple[object, ...]:
+def _split_equation(policy: Any, unknown: Sequence[bool], saved: Sequence[bool], eqn: JaxprEqn) -> Any:
     """Split for `jax.checkpoint` as JAX splits a call of its own, so that the policy sees the equations."""
     call, x64 = primitives.closed_call_p, eqn.params["x64"]
     plain = eqn.replace(primitive=call, params={"call_jaxpr": ClosedJaxpr(eqn.params[BODY], ())})
     with jax.enable_x64(x64):
-        *halves, unknown, saved, residuals = partial_eval.partial_eval_jaxpr_custom_rules[call](
-            policy, unknown, saved, plain
-        )
-    halves = [half and _calling(half, half.params["call_jaxpr"].jaxpr, x64) for half in halves]
-    return *halves, unknown, saved, residuals
+        now, later, *rest = partial_eval.partial_eval_jaxpr_custom_rules[call](policy, unknown, saved, plain)
+    return *(half and _calling(half, half.params["call_jaxpr"].jaxpr, x64) for half in (now, later)), *rest
 
 
 def _prune(used: list[bool], *rest: Any) -> Pruned:

@@ -151,7 +151,7 @@ def hiding_kernels(step: Callable[[], Arrays], carry: Arrays) -> Arrays:
         return convert_all([*carry, *rest], traced.out_avals)
 
     busy = jaxpr_as_fun(traced)
-    return TARGET.on_cpu(lambda: lax.cond(lax.optimization_barrier(True), busy, idle), busy)
+    return list(TARGET.on_cpu(lambda: lax.cond(lax.optimization_barrier(True), busy, idle), busy))
 
 
 def _barrier(varying: jax.Array, *values: jax.Array) -> object:

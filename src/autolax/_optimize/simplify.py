@@ -52,7 +52,7 @@ def _drop_conversion(graph: Graph, node: Node) -> Node | None:
 def _narrow_first(graph: Graph, node: Node) -> Node | None:
     """Narrow the operands and not the result, where that undoes their widening. Wrapping round does not mind."""
     wide = node.args[0]
-    if (wide.dtype, node.dtype) != (jnp.int64, jnp.int32) or node.shape:
+    if wide.dtype != jnp.int64 or node.dtype != jnp.int32 or node.shape:
         return None
     if (narrow := unwidened(wide)) is not wide:
         return graph.rebuild(node, [narrow])[0]
