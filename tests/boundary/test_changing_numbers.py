@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import logging
 import types
 import warnings
@@ -140,6 +141,13 @@ def test_a_number_that_is_logged_stays_static(caplog):
     for step in range(8):
         converted(ONE, step)
     assert caplog.messages == ["step 1", "step 3", "step 5", "step 7"]
+
+
+def test_a_file_is_read_once_by_a_call_whose_number_is_needed_static():
+    f, lines = convert(lambda x, n, file: int(file.readline()) * x * jnp.ones(n)), io.StringIO()
+    for n in range(1, 6):
+        lines.seek(0), lines.write("1\n2\n"), lines.seek(0)
+        assert f(ONE, n, lines).tolist() == [1] * n
 
 
 def test_an_error_of_the_users_does_not_make_a_number_static():

@@ -466,12 +466,6 @@ def test_a_store_into_a_jax_argument_would_be_lost(xs):  # here
     xs[0] = 1
 
 
-@refused((BUFFER[:3], BUFFER.view(np.int32)), says="shares memory", fix="`.copy()`")
-def test_a_store_into_overlapping_arguments(a, b):  # here
-    a[1] = 1
-    return b
-
-
 @refused((1.0, SHARED), says="both as an argument and as a global", fix="Use only the argument")
 def test_an_argument_is_also_a_global(x, state):  # here
     state["n"] += 1

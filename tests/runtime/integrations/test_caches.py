@@ -5,12 +5,23 @@ import functools
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import TEN, agrees
+from oracle import TEN, agrees, traced
 
 import autolax
 
 
-@agrees(1.0, -1.0)
+def refused(case, says):
+    def make_test(program):
+        def test():
+            with pytest.raises(autolax.ConversionError, match=says):
+                autolax.convert(program)(*traced(case))
+
+        return test
+
+    return make_test
+
+
+@refused(1.0, "has effects")
 def test_a_local_cache_is_filled_on_one_path_only(x):
     calls = 0
 
@@ -25,8 +36,8 @@ def test_a_local_cache_is_filled_on_one_path_only(x):
     return x + expensive(1), calls
 
 
-@agrees(0, 3)
-def test_a_local_cache_prints_once_in_a_loop(n):
+@refused(3, "has effects")
+def test_a_local_cache_prints_in_a_loop(n):
     @functools.cache
     def scale():
         print("computing")
@@ -64,11 +75,43 @@ def test_a_cached_list_is_changed_in_an_arm(x):
     bucket(1)
     if x > 0:
         bucket(1)[0] += 1
-        bucket(2)[0] += 1
-    return bucket(1)[0], bucket(2)[0]
+    return bucket(1)[0]
 
 
-@agrees(1.0, -1.0)
+@refused(1.0, "its result can be changed")
+def test_a_cached_list_is_made_in_an_arm(x):
+    @functools.cache
+    def bucket(k):
+        return [0]
+
+    if x > 0:
+        bucket(1)[0] += 1
+    return bucket(1)[0]
+
+
+@refused(1.0, "has effects")
+def test_a_function_that_may_raise_and_also_prints(x):
+    @functools.cache
+    def checked(v):
+        print("checking")
+        assert v > 0
+        return v
+
+    return checked(x) + checked(x)
+
+
+@refused((1.0, np.ones(2)), "what it reads has changed")
+def test_an_array_that_it_reads_is_stored_into(x, a):
+    @functools.cache
+    def first():
+        return a[0]
+
+    y = first() if x > 0 else 0.0
+    a[0] = 9.0
+    return y + first()
+
+
+@refused(1.0, "is cleared")
 def test_a_cache_is_cleared_on_one_path(w):
     @functools.cache
     def cost(n):
@@ -81,7 +124,7 @@ def test_a_cache_is_cleared_on_one_path(w):
     return first, cost(2)
 
 
-@agrees(TEN)
+@refused(TEN, "what it reads has changed")
 def test_a_result_outlasts_what_it_was_computed_from(xs):
     k = total = 0.0
 

@@ -15,6 +15,7 @@ from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
 
 from autolax._errors import ConversionError, quoted
 from autolax._libraries import Owner, is_users_module, owner_of
+from autolax._runtime.core import retrace
 from autolax._runtime.core.context import here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, on_class
@@ -81,6 +82,8 @@ def note_use(obj: object) -> None:
         inputs = Inputs.of(scope.root)
         if inputs.arguments and id(obj) in inputs.arguments.seen and id(obj) not in Copies.of(scope.root):
             inputs.is_single_use |= on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
+        if inputs.is_single_use:
+            retrace.needs_static_numbers()  # A trial that failed would use it twice.
 
 
 def check_store(data: object) -> None:

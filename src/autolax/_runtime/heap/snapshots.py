@@ -47,8 +47,8 @@ class HeapSnapshot(Walker):
         """The old arrays that have changed: each with its old data, and a copy if the host has overwritten that."""
         self.invalidated: list[Identity] = []
         self.names: dict[int, str] = {}
-        self.reached: set[int] = set()
-        """The ids of the arrays that the roots lead to. A view counts as its base."""
+        self.reached: dict[int, Any] = {}
+        """By id, the arrays that the roots lead to. A view counts as its base."""
         self.is_mark = False
         """Whether it is the state at a failure. That leaves out arrays on the device, whose stores are masked."""
         self.start = -1
@@ -70,7 +70,7 @@ class HeapSnapshot(Walker):
     def stops_at(self, obj: object) -> bool:
         if type(obj) is not Value:
             return False
-        self.reached.add(id(obj.base))
+        self.reached[id(obj.base)] = obj.base
         singularities.mask_cotangent(obj)
         return True
 
@@ -129,7 +129,8 @@ class HeapSnapshot(Walker):
 
     def _box(self, array: object) -> None:
         box = values.boxed(array)
-        self.reached.add(id(box.base if type(box) is Value else box))
+        base = box.base if type(box) is Value else box
+        self.reached[id(base)] = base
         if box is not array and 0 <= self.start < box.born:
             # It is as old as the call, and so its box must last as long.
             box.born = -1
