@@ -92,6 +92,10 @@ def _skip_scalar_arms(arms: Arms, common: set[Node], phis: list[Phi]) -> bool:
     """Is a `cond` faster on a CPU, though the arms are cheap?"""
     if any(phi[0].shape for phi in phis):
         return False
+    # What a check has found is zero in every arm but its own, and is no reason for a branch.
+    found = [phi for phi in phis if sum(x.integer != 0 for x in phi) == 1 and not all(x.literal for x in phi)]
+    if any(phi[0].dtype == bool for phi in found):
+        phis = [phi for phi in phis if phi not in found]
     counters = sum(jnp.issubdtype(phi[0].dtype, jnp.integer) for phi in phis)
     if (len(phis) if TARGET.has_old_loops else counters) > 1:
         return True
