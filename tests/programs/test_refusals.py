@@ -232,7 +232,7 @@ def test_a_traced_exponent_is_negative(x):
     return 2**k  # here
 
 
-@refused(20, says="`math.factorial`", fix="`math.gamma`")
+@refused(21, says="`math.factorial`", fix="`math.gamma`")
 def test_a_factorial_overflows(n):
     return math.factorial(n)  # here
 

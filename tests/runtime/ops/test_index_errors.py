@@ -289,8 +289,19 @@ def test_subscripts_of_jax_arrays_need_no_64_bits():
 def test_a_number_is_stored_as_numpy_stores_it(program, dtype):
     numbers = [*map(np.int64, (5, -1, 300, 2**40)), *map(np.float64, (2.9, -0.5))]
     if np.dtype(dtype).kind == "i":
-        numbers += map(np.float64, (-128.5, 128.5, 1e30, np.nan, -np.inf))
+        numbers += map(np.float64, (-128.5, 128.5, 1e18, np.nan, -np.inf))
     check(program, *((np.ones(2, dtype), x) for x in numbers), raises=(OverflowError, ValueError))
+
+
+def test_a_float_that_passes_64_bits_is_not_stored_as_an_int():
+    with pytest.raises(autolax.ConversionError, match="64 bits"):
+        autolax.convert(lambda a, x: a.__setitem__(0, x))(np.ones(2, int), np.float64(1e30))
+
+
+@agrees(np.ones(2, np.int8), raises=OverflowError)
+def test_an_index_of_a_static_loop_that_does_not_fit(a):
+    for i in range(200):
+        a[0] = i + 0.5
 
 
 @agrees((np.ones(3, np.int8), np.int64(300)))

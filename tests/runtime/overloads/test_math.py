@@ -143,11 +143,17 @@ def test_a_function_of_two_ints_has_64_bits(name):
     )
 
 
-def test_a_modular_power_has_64_bits_and_takes_inverses():
+def test_an_overflow_on_the_way_is_not_lost():
+    compare(lambda a, b, c: math.lcm(a, b, c), [(2**62, 3, 5), (2**62, 3, 2**40), (2**62, 3, 0), (4, 6, -10)])
+
+
+def test_a_modular_power_has_64_bits():
     moduli = [0, 1, 12, -7, 1_000_000_007, 3037000499, 3037000501, 2**61 - 1, 2**63 - 1]
-    cases = itertools.product([0, 3, -2, 2**62 + 9], [0, 5, 2**61 - 2, -1, -3], moduli)
+    cases = itertools.product([0, 3, -2, 2**62 + 9], [0, 5, 2**61 - 2], moduli)
     compare(lambda a, n, m: pow(int(a), int(n), int(m)), cases)
-    compare(lambda n: pow(10**30, int(n), 97), [(5,), (-1,)])
+    compare(lambda n: pow(10**30, int(n), 97), [(5,)])
+    with pytest.raises(autolax.ConversionError, match="modular inverse"):
+        autolax.convert(lambda n: pow(int(n), -1, 97))(np.int64(3))
 
 
 def test_python_ints_come_out_of_arrays_whole():
@@ -165,6 +171,13 @@ def test_statistics_give_pythons_floats():
     compare(program, [([2**40 + 1, 3, 2**41, 8],), ([1e9 + 0.1, 0.1, 0.2, -1e9],)])
     compare(lambda xs: statistics.stdev(xs.tolist()), [(1e9 + np.arange(40) / 8,)], rel=1e-12)
     compare(lambda xs: statistics.variance(xs), [([1.0],)])
+
+
+def test_the_mean_of_ints_is_an_int_if_it_is_whole():
+    cases = [([2**60 + 1, 2**60 + 3],), ([1, 3],), ([1, 2],), ([1.0, 3.0],)]
+    compare(lambda xs: statistics.mean(xs.tolist()), cases)
+    compare(lambda xs: statistics.mean(xs.tolist() * 20), cases[1:])
+    compare(lambda xs: statistics.mean(x.item() for x in xs), cases)
 
 
 def test_a_jax_number_is_widened_as_by_float():

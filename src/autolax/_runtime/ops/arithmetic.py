@@ -160,10 +160,6 @@ def _is_float(x: object) -> bool:
     return not values.is_number(x) and values.number_type(x) in (float, complex)
 
 
-def _is_integer(data: object) -> bool:
-    return dtypes.python_type(values.type_of(data).dtype) is int
-
-
 def _on_arrays(op: Callable[..., Any], *data: Any) -> Any:
     # NumPy's own operators would pull a JAX array to the host.
     return op(*(jnp.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else x for x in data))
@@ -180,7 +176,7 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
         return NotImplemented
     if op in (operator.eq, operator.ne) and array.kind is Kind.NUMPY and any(x is None for x in args):
         return values.fresh(np.full(array.shape, op is operator.ne)[()])
-    repeats = op is operator.mul and not array.shape and _is_integer(array.held)
+    repeats = op is operator.mul and not array.shape and values.number_type(array) is int
     if sequences and array.kind is Kind.NUMPY and not repeats:
         return operate(op, *(x if x is array else evaluation.as_array(x) for x in args))
     needs_count = op is operator.mul and any(isinstance(x, (list, tuple, str)) for x in others)

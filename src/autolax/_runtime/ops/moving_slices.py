@@ -62,9 +62,8 @@ class MovingSlice:
         """The data of the array, with `block` in place of the slice."""
         data, (first, turn) = subscripts.elements(self.array), self._place()
         if turn is not None:
-            block = self._block(
-                lax.concatenate([block, block], self.axis), turn.dtype.type(self.length) - turn
-            )
+            back = turn.dtype.type(self.length) - turn
+            block = self._block(lax.concatenate([block, block], self.axis), back)
         if first is None:
             return block
         return lax.dynamic_update_slice_in_dim(
@@ -208,9 +207,8 @@ def moving_slice(array: Value, index: subscripts.Index) -> MovingSlice | None:
             continue
         if (length := fixed_length(part, size)) is not None:
             check_fits(part, length, size)
-            return MovingSlice(
-                array, axis, part.start, rest, length, may_be_negative=_starts(part, length).low < 0
-            )
+            may_be_negative = _starts(part, length).low < 0
+            return MovingSlice(array, axis, part.start, rest, length, may_be_negative=may_be_negative)
         if all(x.is_host for x in dynamic):
             raise Unroll("the length of a slice depends on its index", dynamic[0].data.axis)
         raise selections.refusal(*(x for x in dynamic if not x.is_host))

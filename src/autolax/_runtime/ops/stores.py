@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import jax
@@ -11,16 +10,14 @@ import numpy as np
 from jax import lax
 from jax.core import Tracer
 
-from autolax._analysis import intervals
 from autolax._lower import types
 from autolax._runtime.core import trace_errors, walk
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap import aliases, opaque, snapshots
-from autolax._runtime.ops import moving_slices, selecting, selections, subscripts, text
+from autolax._runtime.ops import conversions, moving_slices, selecting, selections, subscripts, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
 from autolax._runtime.staging import failures
-from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import bounds, dtypes, evaluation, exact, markers, values
 from autolax._runtime.values.exact import Exact
@@ -166,38 +163,14 @@ def _check_conversion(array: Value, number: Any, index: Index) -> None:
     if array.kind is Kind.JAX:
         is_checked = kind is Kind.PYTHON and (of is int or not values.is_dynamic(number))
     elif kind is Kind.NUMPY:
-        is_checked = (
-            dtype.kind == "i" and subscripts.is_basic(index) and not evaluation.changes_in_place(number)
-        )
+        is_scalar = not evaluation.changes_in_place(number)
+        is_checked = dtype.kind == "i" and subscripts.is_basic(index) and is_scalar
     else:
-        is_checked = kind is Kind.PYTHON or (
-            all(map(subscripts.is_integer, index)) and len(index) in (0, array.ndim)
-        )
+        is_one_element = all(map(subscripts.is_integer, index)) and len(index) in (0, array.ndim)
+        is_checked = kind is Kind.PYTHON or is_one_element
     if not is_checked or of is complex:
         return
-    if not values.is_on_device(number):
-        on_host = exact.step if values.is_dynamic(number) else operator.call
-        on_host(_as_element, values.data_of(number), dtype)
-        return
-    room, data = intervals.of_dtype(dtype), values.as_jax(number)
-    if of is int:
-        room = room.intersect(intervals.of_dtype(data.dtype))
-        outside = (data < data.dtype.type(room.low)) | (data > data.dtype.type(room.high))
-    elif (known := bounds.of_real(number)) and known.within(room):
-        return
+    if values.is_on_device(whole := conversions.int_(number)):
+        ufuncs.check_fits(whole, dtype)
     else:
-        data = jnp.trunc(data.astype(np.promote_types(data.dtype, np.float32)))
-        raise_if(Value(jnp.isnan(data), Kind.PYTHON), ValueError("cannot convert float NaN to integer"))
-        outside = (data < float(room.low)) | (data >= float(room.high + 1))
-    raise_if(Value(outside, Kind.PYTHON), OverflowError(text.deferred(_why_too_large, number, dtype.name)))
-
-
-def _as_element(number: Any, dtype: Any) -> Any:
-    return np.array(int(number), dtype)[()]
-
-
-def _why_too_large(number: Any, dtype: str) -> str:
-    try:
-        return str(_as_element(number, dtype))
-    except (OverflowError, ValueError) as error:
-        return str(error)
+        evaluation.compute(lambda x: np.array(x, dtype)[()], int, [whole])

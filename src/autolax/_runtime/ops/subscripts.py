@@ -150,25 +150,21 @@ def _check_on_host(index: Any, axis: int, size: int) -> bool:
 
 def _position(part: Value, axis: int, size: int) -> Any:
     def check() -> Any:
-        given = dtypes.as_integer(
-            part.data, np.promote_types(_signed(part), dtypes.int_dtype(Interval(0, size)))
+        dtype = dtypes.int_dtype(
+            intervals.union(intervals.of_dtype(values.dtype_of(part)), Interval(0, size))
         )
+        given = dtypes.as_integer(part.data, dtype)
         data = given if lies_within(part, 0, 2**64) else jnp.where(given < 0, given + size, given)
         if not lies_within(part, -size, size - 1):
             # As an unsigned number, a position that is still negative is too large.
             outside = data.astype(f"uint{8 * data.dtype.itemsize}") >= size
             first = Value(given.ravel()[outside.argmax()], Kind.NUMPY) if part.shape else part
             error = IndexError(text.deferred(out_of_bounds, first, axis, size))
-            raise_if(
-                not size or Value(outside.any() if part.shape else outside, Kind.PYTHON, part.origins), error
-            )
+            is_outside = Value(outside.any() if part.shape else outside, Kind.PYTHON, part.origins)
+            raise_if(not size or is_outside, error)
         return trusted(Value(data, Kind.NUMPY, part.origins), size)
 
     return checked_once((_position, linear.of(part) or Same(part.data), values.dtype_of(part), size), check)
-
-
-def _signed(part: Value) -> np.dtype[Any]:
-    return dtypes.int_dtype(intervals.of_dtype(values.dtype_of(part)))
 
 
 def is_one_block(array: Value, index: Sequence[Any]) -> bool:
@@ -191,9 +187,8 @@ def position_for(array: Value, part: Any) -> Any:
     data = values.on_device(part)
     if not hasattr(data, "dtype"):
         return data
-    if (
-        data.dtype.itemsize < 4
-    ):  # JAX adds the length of the axis to a negative index, in the index's own dtype.
+    # JAX adds the length of the axis to a negative index, in the index's own dtype.
+    if data.dtype.itemsize < 4:
         return data.astype(np.int32)
     if array.kind is not Kind.JAX or width.jax_dtype(data.dtype) == data.dtype:
         return data

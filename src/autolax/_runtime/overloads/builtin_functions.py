@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autolax._analysis import intervals
@@ -73,11 +72,8 @@ def _modular_power(*args: Any) -> Any:
     if not all(bounds.fits(x, np.int64) for x in (base, exp, mod)):
         raise ConversionError("`pow` of traced ints needs more than 64 bits", "Use smaller numbers.")
     ints = [dtypes.as_python(values.as_jax(x)) if type(x) is Value else x for x in (base, exp, mod)]
-    if (is_inverse := truth(exp < 0)) is not False:
-        common, inverse = math_functions.modular_inverse(ints[0], ints[2])
-        error = ValueError("base is not invertible for the given modulus")
-        raise_if(is_inverse & Value(common != 1, Kind.PYTHON), error)
-        ints[:2] = jnp.where(ints[1] < 0, inverse, ints[0]), abs(ints[1])
+    fix = "Write `pow(a, m - 2, m)`, if `m` is a prime."
+    raise_if(exp < 0, ConversionError("this is a modular inverse of traced numbers", fix))
     known = intervals.hull([0, *(bounds.of(mod) or dtypes.INT64)])
     return evaluation.python_int(math_functions.modular_power(*ints), known, values.origins_of(*args))
 

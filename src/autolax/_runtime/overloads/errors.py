@@ -123,7 +123,7 @@ def call_math(function: Any, overload: Overload, args: tuple[Any, ...], kwargs: 
     args = tuple(map(values.boxed, args))
     if function in math_functions.ROUNDINGS and len(args) == 1:
         return math_functions.to_int(function, *args)
-    if function in math_functions.SIZES:
+    if function in math_functions.OF_INTS:
         return _of_ints(function, overload, tuple(conversions.index(x) for x in args if x is not None))
     numbers = [_as_number(function, x) for x in args] if all(map(values.is_scalar, args)) else []
     if function in _OUTSIDE_THE_DOMAIN and numbers:
@@ -154,16 +154,7 @@ def _check_domain(function: Any, args: Sequence[Any]) -> None:
     else:
         raise_if(is_outside, ValueError("math domain error"))
     if function is math.log and len(args) == 2:
-        _raise_as(_is(args[1], eq, 1), math.log, 2, 1)
-
-
-def _raise_as(condition: Any, function: Any, *args: Any) -> None:
-    """Where `condition` holds, raise what `function(*args)` does."""
-    try:
-        function(*args)
-    except (ArithmeticError, ValueError) as error:
-        raised = type(error)(*error.args)
-    raise_if(condition, raised)
+        ufuncs.raise_like(_is(args[1], eq, 1), ZeroDivisionError, math.log, 2, 1)
 
 
 def _range_of(function: Any, args: Sequence[Any]) -> Interval | None:
@@ -182,16 +173,14 @@ def _range_of(function: Any, args: Sequence[Any]) -> Interval | None:
 
 def _of_ints(function: Any, overload: Overload, args: tuple[Any, ...]) -> Any:
     for n, x in enumerate(args if function in _OF_NATURAL_NUMBERS else ()):
-        _raise_as(x < 0, function, *(-1 if m == n else 1 for m in range(len(args))))
+        ufuncs.raise_like(x < 0, ValueError, function, *(-1 if m == n else 1 for m in range(len(args))))
     fix = "Compute it in floats, with `math.gamma` or `math.lgamma` for a factorial."
     refusal = ConversionError(f"`math.{function.__name__}` of traced ints needs more than 64 bits", fix)
     if not all(bounds.fits(x, np.int64) for x in args):
         raise refusal
-    size, at_most = math_functions.SIZES[function]
-    most = at_most(*(max(-known.low, known.high) for known in filter(None, map(bounds.of, args))))
-    result = overload(args, {})
-    if most >= 2**63:
-        raise_if(abs(compute(size, size, args, Kind.PYTHON) - result) > 2.0**62, refusal)
+    sizes = (max(-known.low, known.high) for known in filter(None, map(bounds.of, args)))
+    most, result = math_functions.OF_INTS[function](*sizes), overload(args, {})
+    raise_if(most >= 2**63 and result < 0, refusal)
     known = Interval(int(function is math.factorial), most)
     return evaluation.python_int(result.data, known, result.origins)
 
@@ -206,10 +195,8 @@ def _check_range(indices: Any, low: int, high: int, kind: type[Exception], messa
         return data.ravel()[((data < low) | (data > high)).argmax()]
 
     indices = values.boxed(indices) if values.is_numeric(indices) else evaluation.as_array(indices)
-    if (
-        values.number_type(indices) is not int
-        or (is_outside := ufuncs.is_outside(indices, low, high)) is False
-    ):
+    is_outside = values.number_type(indices) is int and ufuncs.is_outside(indices, low, high)
+    if is_outside is False:
         return
     if np.shape(indices) and "{}" in message:
         indices = compute(first, first, [evaluation.as_array(indices).astype(np.int64)], Kind.NUMPY)
@@ -245,17 +232,6 @@ _INDEX_CHECKS: dict[Any, Callable[..., None]] = {
 }  # fmt: skip
 
 
-def _positions_along(array: Any, axis: int | None = None, **_: Any) -> Interval | None:
-    size = (array.size if axis is None else array.shape[axis]) if values.has_axes(array) else None
-    return Interval(0, size - 1) if type(size) is int else None
-
-
-_POSITIONS: dict[Any, Callable[..., Interval | None]] = {
-    np.argmax: _positions_along,
-    np.argmin: _positions_along,
-    np.argsort: lambda array, axis=-1, **_: _positions_along(array, axis),
-}
-"""The range of each result, so that `a[a.argmax()]` needs no check."""
 _SINGULAR = "Singular matrix"
 _LINALG_ERRORS = {"cholesky": "Matrix is not positive definite", "solve": _SINGULAR, "inv": _SINGULAR}
 
@@ -266,8 +242,10 @@ def call_numpy(function: Any, overload: Overload, args: tuple[Any, ...], kwargs:
         kwargs = {name: x for name, x in kwargs.items() if name != "mode"}
         _INDEX_CHECKS[function](*args, **kwargs)
     result = overload(args, kwargs)
-    if function in _POSITIONS and values.is_on_device(result):
-        result.eager.bounds = _POSITIONS[function](*args, **kwargs)
+    if function in (np.argmax, np.argmin, np.argsort) and values.has_axes(array := args[0]):
+        axis = kwargs.get("axis", -1 if function is np.argsort else None)
+        if type(size := array.size if axis is None else array.shape[axis]) is int:
+            result.eager.bounds = Interval(0, size - 1)  # So `a[a.argmax()]` needs no check.
     if function in (np.nanargmax, np.nanargmin):
         raise_if((result < 0).any(), ValueError("All-NaN slice encountered"))
     if message := _LINALG_ERRORS.get(getattr(function, "__name__", "")):

@@ -75,9 +75,8 @@ def _fsum(items: Any) -> jax.Array:
         carried, error = two_sum(state[1], error)
         return (total, carried, state[2] + error), None
 
-    (total, carried, rest), _ = lax.scan(
-        step, (jnp.zeros(()),) * 3, jnp.asarray(items, float).reshape(len(items))
-    )
+    items = jnp.asarray(items, float).reshape(len(items))
+    (total, carried, rest), _ = lax.scan(step, (jnp.zeros(()),) * 3, items)
     nearly, error = two_sum(total, carried)
     return jnp.where(jnp.isfinite(total), nearly + (error + rest), total)
 
@@ -135,10 +134,16 @@ def _isqrt(n: Any) -> Any:
     return root + (root + 1 <= n // (root + 1))
 
 
+def _product(*factors: Any) -> jax.Array:
+    """The product of natural numbers. It is -1 if it overflows, or if one of them has."""
+    exact, roughly = math.prod(factors), math.prod(1.0 * factor for factor in factors)
+    return jnp.where((roughly >= 0) & (abs(roughly - exact) < 2.0**62), exact, -1)
+
+
 def _perm(n: Any, k: Any = None) -> Any:
+    k = n if k is None else k
     # More than 20 factors overflow.
-    steps, k = jnp.arange(21), n if k is None else k
-    return jnp.prod(jnp.where(steps < k, n - steps, 1)) * (k <= n)
+    return _product(*(jnp.where(i < k, n - i, 1) for i in range(21))) * (k <= n)
 
 
 def _gcd(a: Any, b: Any) -> Any:
@@ -147,29 +152,17 @@ def _gcd(a: Any, b: Any) -> Any:
 
 
 def _lcm(a: Any, b: Any) -> Any:
-    return a // jnp.maximum(_gcd(a, b), 1) * abs(b)
+    return _product(a // jnp.maximum(_gcd(a, b), 1), jnp.where(a < 0, b != 0, abs(b)))
 
 
 def _comb(n: Any, k: Any) -> Any:
     def step(i: Any, total: Any) -> Any:
         # Dividing first keeps every intermediate below the result.
         common = jnp.gcd(total, i)
-        return total // common * ((n - fewer + i) // (i // common))
+        return _product(total // common, (n - fewer + i) // (i // common))
 
     fewer = jnp.minimum(k, n - k)
     return lax.fori_loop(1, jnp.minimum(fewer, 64) + 1, step, (k <= n).astype(int))
-
-
-def modular_inverse(base: Any, modulus: Any) -> tuple[jax.Array, jax.Array]:
-    """The greatest common divisor, and the inverse of `base` if that is 1, by Euclid's extended algorithm."""
-
-    def step(state: Any) -> Any:
-        a, b, x, y = state
-        return b, a % b, y, x - a // b * y
-
-    start = tuple(jnp.asarray(n, int) for n in (base % abs(modulus), abs(modulus), 1, 0))
-    common, _, inverse, _ = lax.while_loop(lambda state: state[1] > 0, step, start)
-    return common, inverse
 
 
 _LARGEST_SQUARED = math.isqrt(2**63)
@@ -244,31 +237,12 @@ TABLE: dict[Any, Overload] = {
     cmath.rect: _on(float, lambda r, phi: lax.complex(r * jnp.cos(phi), r * jnp.sin(phi))),
 }  # fmt: skip
 
-
-def _perm_size(n: Any, k: Any = None) -> jax.Array:
-    steps, k = jnp.arange(34), n if k is None else k
-    return jnp.where(k <= n, jnp.exp(jnp.sum(jnp.log(jnp.where(steps < k, 1.0 * n - steps, 1)))), 0)
-
-
-def _comb_size(n: Any, k: Any) -> Any:
-    fewer = jnp.minimum(k, n - k)
-    return _perm_size(n, fewer) / _perm_size(jnp.clip(fewer, 0, 34))
-
-
-def _lcm_size(*args: Any) -> Any:
-    total, size = jnp.asarray(1), jnp.asarray(1.0)
-    for x in args:
-        total, size = _lcm(total, x), size * abs(1.0 * (x // jnp.maximum(_gcd(total, x), 1)))
-    return size
-
-
-SIZES: dict[Any, tuple[Overload, Overload]] = {
-    math.isqrt: (_isqrt, math.isqrt),
-    math.gcd: (lambda *args: abs(1.0 * _fold(_gcd, 0)(*args)), lambda *most: max(most)),
-    math.lcm: (_lcm_size, lambda *most: math.prod(most)),
-    math.factorial: (_perm_size, lambda n: math.factorial(min(n, 21))),
-    math.perm: (_perm_size, lambda n, k=21: math.perm(n, min(n, k, 21))),
-    math.comb: (_comb_size, lambda n, k: math.comb(n, min(n // 2, k, 34))),
+OF_INTS: dict[Any, Callable[..., int]] = {
+    math.isqrt: math.isqrt,
+    math.gcd: lambda *most: max(most),
+    math.lcm: lambda *most: math.prod(most),
+    math.factorial: lambda n: math.factorial(min(n, 21)),
+    math.perm: lambda n, k=21: math.perm(n, min(n, k, 21)),
+    math.comb: lambda n, k: math.comb(n, min(n // 2, k, 34)),
 }
-"""For each function of ints: its result as a float, which shows whether that has wrapped round, and the most that
-it gives for arguments up to these sizes."""
+"""The most that each gives for arguments up to these sizes. Its overload gives a negative number on overflow."""

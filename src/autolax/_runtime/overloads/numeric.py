@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import statistics
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -16,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch
+from autolax._runtime.core import dispatch, nodes
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.stand_in import StandIn, taken_over
 from autolax._runtime.heap.snapshots import HeapSnapshot
@@ -25,8 +26,8 @@ from autolax._runtime.ops import moving_slices, selecting, stores
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import iterators, numpy_table, pure_functions
 from autolax._runtime.overloads.pure_functions import plain
-from autolax._runtime.staging import materialising, stacks
-from autolax._runtime.staging.conditions import raise_if
+from autolax._runtime.staging import branches, materialising, stacks
+from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import linear, promotion, values
 from autolax._runtime.values.exact import Exact
@@ -336,6 +337,16 @@ def _of_iterables(function: Any, /, *iterables: Any) -> Any:
     return plain(function, *(stacks.stacked_lists((x,))[0] for x in lists))
 
 
+def _mean(function: Any, data: Any) -> Any:
+    """`statistics.mean`, which gives an int for Python ints if it can."""
+    items = data if values.is_numeric(data) else folds.list_(data)
+    parts = [items] if values.is_numeric(items) else nodes.segments(items)
+    if not parts or not all(values.is_numeric(x) and promotion.eager_type(x) is int for x in parts):
+        return _of_iterables(function, items)
+    total, count = folds.total(items.tolist() if values.is_numeric(items) else items), len(items)
+    return branches.either_way(truth(total % count == 0), lambda: total // count, lambda: total / count, [])
+
+
 def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     """`rng.normal` with a traced mean or scale. A seeded generator draws the same whatever it then scales by."""
     if not (values.is_on_device(loc) or values.is_on_device(scale)):
@@ -361,6 +372,7 @@ _RULES: dict[Any, Rule] = {
     **_named(_nonzero, "where nonzero flatnonzero argwhere"),
     **_named(_of_iterables, "fsum dist", math),
     **_named(_sum_of_products, "sumprod", math),
+    statistics.mean: _mean,
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
     np.fromiter: lambda _, items, dtype, count=-1: call(np.array, folds.list_(
         items if count < 0 else iterators.map_(lambda _, x: x, range(count), items)), dtype),

@@ -45,9 +45,8 @@ def call(function: Any, overload: Callable[..., Any], args: tuple[Any, ...], kwa
     if (function in _STORE_NUMBERS or isinstance(function, type)) and found[0].kind in "iu":
         leaves = _stored(on_host, leaves, found[0])
     results, result_tree = jax.tree.flatten(overload(*arguments(_widened(function, leaves, found))))
-    return jax.tree.unflatten(
-        result_tree, map(_like, results, wanted) if len(results) == len(wanted) else results
-    )
+    typed = map(_like, results, wanted) if len(results) == len(wanted) else results
+    return jax.tree.unflatten(result_tree, typed)
 
 
 def _sample(x: Any, is_small: bool = True) -> Any:
@@ -108,18 +107,15 @@ def _widened(function: Any, leaves: Sequence[Any], wanted: Sequence[np.dtype[Any
     def widened(n: int, x: Any) -> Any:
         if type(x) is int and not dtypes.fits(x, np.int64):
             return np.uint64(x) if not inexact and dtypes.fits(x, np.uint64) else float(x)
-        if (
-            np.dtype(np.uint64) in own.difference(wanted)
-            and values.is_numeric(x)
-            and promotion.eager_type(x) is int
-        ):
-            # JAX would make it unsigned too.
-            return np.int64(x) if type(x) is int else promotion.cast(x, np.int64)
-        if type(x) in values.NUMBERS or not values.is_numeric(x):
+        if not values.is_numeric(x):
             return x
         dtype = promotion.eager_type(x)
-        if isinstance(dtype, type):
-            return Value(dtypes.as_python(values.as_jax(x)), Kind.PYTHON, x.origins) if dtype is int else x
+        if dtype is int and np.dtype(np.uint64) in own.difference(wanted):  # JAX would make it unsigned too.
+            return np.int64(x) if type(x) is int else promotion.cast(x, np.int64)
+        if dtype is int and type(x) is Value:
+            return Value(dtypes.as_python(values.as_jax(x)), Kind.PYTHON, x.origins)
+        if type(x) is bool or isinstance(dtype, type):
+            return x
         if dtype.kind in "fc":
             return promotion.cast(x, np.promote_types(dtype, precision), Kind.NUMPY)
         is_widened = n == 0 and counts_truths if dtype.kind == "b" else widens_integers and dtype.itemsize < 8
@@ -137,8 +133,7 @@ def _like(result: Any, sample: Any) -> Any:
         return evaluation.as_kind(result.data, Kind.PYTHON, result.origins)
     # Whether eigenvalues are real depends on the matrix.
     is_complex = result.dtype.kind == "c" and sample.dtype.kind == "f"
-    result = promotion.cast(
-        result, np.promote_types(sample.dtype, np.complex64) if is_complex else sample.dtype
-    )
+    dtype = np.promote_types(sample.dtype, np.complex64) if is_complex else sample.dtype
+    result = promotion.cast(result, dtype)
     result.stored |= type(sample) is np.ndarray and not result.shape  # An array with no axes is no scalar.
     return result

@@ -52,17 +52,13 @@ def apply(
     data = [box.data for box in boxes]
     needs_device = (jax.core.Tracer, jax.Array) if kind is Kind.JAX else jax.core.Tracer
     is_traced = any(isinstance(x, needs_device) for x in data)
-    if (
-        is_overload
-        and not is_traced
-        and exact.axes_of(*data)
-        and not evaluation.runs_on_host(boxes, gives_a_float=True)
-    ):
+    depends_on_an_index = is_overload and not is_traced and exact.axes_of(*data)
+    if depends_on_an_index and not evaluation.runs_on_host(boxes, gives_a_float=True):
+        # A long loop leaves its floats to the device.
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             is_traced = np.asarray(call_on(host, map(values.dummy, boxes))).dtype.kind in "fc"
-        args, kwargs = materialising.Materialiser(evaluation.moved if is_traced else lambda box: box)(
-            (args, kwargs)
-        )
+        if is_traced:
+            args, kwargs = materialising.Materialiser(evaluation.moved)((args, kwargs))
     if is_traced and is_overload:
         bare = functools.partial(apply, host, device, kind=kind)
         if kind is Kind.PYTHON:
@@ -72,11 +68,10 @@ def apply(
         if device is None:
             raise _no_overload(host)
         operands = list(map(narrowing.for_jax if kind is Kind.JAX else values.on_device, boxes))
+        run = device if kind is Kind.JAX else functools.partial(width.enclosed, device)
         with trace_errors.tracing_errors(), width.users() if kind is Kind.JAX else contextlib.nullcontext():
             try:
-                result = call_on(
-                    device if kind is Kind.JAX else functools.partial(width.enclosed, device), operands
-                )
+                result = call_on(run, operands)
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
                 if kind is Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
                     raise
