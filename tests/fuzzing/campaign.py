@@ -8,6 +8,7 @@ process, because a wrong loop may never end and nothing can interrupt compiled c
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import re
@@ -79,6 +80,8 @@ def _kind(message):
 
 def _serve(pipe):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # JAX logs every exception that a callback raises.
+    gc.freeze()  # Or the collector spends a twentieth of the time on JAX's modules.
+    gc.set_threshold(50_000)
     pipe.send("ready")
     while True:
         pipe.send(judge(*pipe.recv()))
