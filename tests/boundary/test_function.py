@@ -210,14 +210,15 @@ def test_one_array_passed_twice_is_one_array(make):
     assert (f(make(2), make(2)), f(same, same), f(make(2), make(2))) == (0, 7, 0)
 
 
-def test_numpy_arguments_that_overlap_as_unlike_dtypes_see_each_others_stores():
+def test_numpy_arguments_that_overlap_as_unlike_dtypes_are_refused_when_stored_into():
     def f(a, b):
         a[1] = 7.0
         return b[0]
 
     whole = np.zeros(3, np.float32)
-    with pytest.warns(UserWarning, match="shares memory"):
-        assert convert(f)(whole, whole[1:].view(np.int32)) == np.float32(7).view(np.int32)
+    with pytest.raises(ConversionError, match="shares memory"):
+        convert(f)(whole, whole.view(np.int32))
+    assert not whole.any()
 
 
 @pytest.mark.parametrize("jit", [None, False])

@@ -174,15 +174,16 @@ def test_a_dict_that_is_its_own_attributes(convert):
     return convert(bump)(config, ONE), config.n, config["n"]
 
 
-def test_a_store_into_an_argument_that_is_also_a_global_is_seen_there():
+def test_a_store_into_an_argument_that_is_also_a_global_is_refused():
     weights = np.zeros(2)
 
     def update(x, w):
         w += x
         return weights.sum()
 
-    with pytest.warns(UserWarning, match="shares memory"):
-        assert autolax.convert(update)(ONE, weights) == 2
+    with pytest.raises(autolax.ConversionError, match="shares memory"):
+        autolax.convert(update)(ONE, weights)
+    assert not weights.any()
 
 
 def test_a_finaliser_waits_for_the_original():
@@ -435,15 +436,6 @@ def test_a_file_and_a_writer_are_used_on_every_call(convert):
     return [*(copy_line(ONE, source, writer) for _ in range(2)), len(out.getvalue())]
 
 
-def test_a_file_is_not_read_twice_by_a_call_that_is_traced_twice():
-    def load(a, b, source):
-        a[0] = int(source.readline())
-        return b[0]
-
-    with pytest.raises(autolax.ConversionError, match="has already used a file"):
-        autolax.convert(load)(same := np.zeros(1), same, io.StringIO("1\n2\n"))
-
-
 @scenario
 def test_a_mock_is_called_on_every_call(convert):
     f, callback = convert(lambda x, callback: callback("start") and x), unittest.mock.Mock()
@@ -573,19 +565,17 @@ def test_an_object_with_such_attributes_is_returned(convert):
     return [[t.large, t.best, "large" in vars(t), inside_jit(xs)] for t, xs in tallies]
 
 
-def test_the_standard_library_is_not_handed_such_an_attribute():
+@agrees(1.0, -1.0)
+def test_the_standard_library_reads_such_an_attribute(x):
     @dataclasses.dataclass
     class Options:
         rate: float = dataclasses.field(default=2.0, init=False)
 
-    def f(x):
-        options = Options()
-        if x > 0:
-            options.rate = x
-        return operator.attrgetter("rate")(options)
-
-    with pytest.raises(autolax.ConversionError, match="not converted"):
-        autolax.convert(f)(ONE)
+    options = Options()
+    if x > 0:
+        options.rate = x
+    print(options)
+    return options == Options(), operator.attrgetter("rate")(options) + 1, dataclasses.asdict(options)
 
 
 @scenario
@@ -713,3 +703,12 @@ def test_a_module_that_an_argument_leads_to_is_guarded(route):
     scaled = autolax.convert(lambda holder, x: x * module_of(holder).scale)
     for settings.scale in (2, 3):
         assert scaled(argument, jnp.ones(())) == settings.scale
+
+
+def test_a_file_is_not_read_twice_by_a_call_that_is_traced_twice():
+    def load(a, b, source):
+        a[0] = int(source.readline())
+        return b[0]
+
+    with pytest.raises(autolax.ConversionError, match="has already used a file"):
+        autolax.convert(load)(same := np.zeros(1), same, io.StringIO("1\n2\n"))

@@ -1,7 +1,6 @@
 """Views and aliases among the arguments stay so, within a call and from one call to the next."""
 
 import types
-import warnings
 
 import jax
 import numpy as np
@@ -10,7 +9,6 @@ from oracle import close, plain
 
 import autolax
 
-pytestmark = pytest.mark.filterwarnings("ignore:autolax does not compile")
 YES, NO = np.bool_(True), np.bool_(False)
 
 
@@ -175,20 +173,3 @@ def test_a_store_does_not_get_through_a_read_only_view():
     with pytest.raises((ValueError, autolax.ConversionError)):
         autolax.convert(store)(whole := grid(), np.broadcast_to(whole, (2, 3, 4)))
     assert whole[0, 0] == 0
-
-
-def test_only_the_calls_that_store_into_shared_memory_are_not_compiled(capsys):
-    @autolax.convert
-    def store(target, a, b):
-        print("called")
-        target[0] = 7
-        return a[0] + b[0]
-
-    whole = np.zeros(3)
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="shares memory") as caught:
-            assert store(whole[:2], whole[:2], whole[1:]) == 7
-        assert caught[0].filename == __file__
-        with warnings.catch_warnings(action="error"):
-            assert store(np.zeros(2), whole[:2], whole[1:]) == 7
-    assert capsys.readouterr().out == 4 * "called\n"

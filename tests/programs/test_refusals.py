@@ -8,7 +8,6 @@ import io
 import itertools
 import math
 import random
-import sys
 import threading
 import time
 
@@ -434,15 +433,6 @@ def test_a_global_list_is_read_after_an_arm_added_to_it(x):
     return len(LOG)  # here
 
 
-@refused(1.0, says="whose `finally` asks for it", fix="`except`")
-def test_a_finally_block_asks_for_the_exception(x):
-    try:  # here
-        if x > 0:
-            raise ValueError
-    finally:
-        print(sys.exc_info()[0])
-
-
 @refused(1.0, says="exception on a traced condition", fix="`try`")
 def test_a_generator_manager_would_have_to_catch(x):
     @contextlib.contextmanager
@@ -464,6 +454,12 @@ def test_a_generator_manager_would_have_to_catch(x):
 @refused(jnp.zeros(2), says="`xs`", fix="Return the array")
 def test_a_store_into_a_jax_argument_would_be_lost(xs):  # here
     xs[0] = 1
+
+
+@refused((BUFFER[:3], BUFFER.view(np.int32)), says="shares memory", fix="`.copy()`")
+def test_a_store_into_overlapping_arguments(a, b):  # here
+    a[1] = 1
+    return b
 
 
 @refused((1.0, SHARED), says="both as an argument and as a global", fix="Use only the argument")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from autolax._boundary import memory
 from autolax._boundary.keys import WITH_KEYS, changeable, with_keys
 from autolax._boundary.numbers import Traced, as_key, as_traced
 from autolax._errors import ConversionError
@@ -60,6 +60,14 @@ class Alias(NamedTuple):
     of_array: bool
 
 
+class Window(NamedTuple):
+    """A NumPy array that shares memory with another. Its leaves are itself, its first place, and its owner."""
+
+    array: FromNumPy
+    steps: tuple[int, ...]
+    owner: Spec
+
+
 class Known(NamedTuple):
     """An object or array whose identity is a part of the key."""
 
@@ -75,10 +83,23 @@ JAX_ARRAYS: set[type] = set()
 class Flattener:
     """Called on an argument, it gives its spec and adds its arrays to `leaves`.
 
-    `shared` has the objects that the function also reaches as globals.
+    `shared` has the objects that the function also reaches as globals. `owners` is `memory.shared_owners`.
     """
 
-    def __init__(self, shared: dict[int, Any], required: IdentityGuard) -> None:
+    __slots__ = (
+        "donated",
+        "is_wide",
+        "leaves",
+        "mode",
+        "numbers",
+        "objects",
+        "owners",
+        "positions",
+        "required",
+        "shared",
+    )
+
+    def __init__(self, shared: dict[int, Any], required: IdentityGuard, owners: Collection[int] = ()) -> None:
         self.leaves: list[Any] = []
         self.is_wide = False
         """Whether `jax.jit` would narrow one of the leaves."""
@@ -88,7 +109,7 @@ class Flattener:
         self.objects: list[Any] = []
         """The mutable objects, in the order in which `Builder` makes their copies."""
         self.positions: dict[int, int] = {}
-        self.shared, self.required = shared, required
+        self.shared, self.required, self.owners = shared, required, owners
         self.mode: str | None = None
         """For an argument in `static_argnames` or `dynamic_argnames`: "static" or "dynamic"."""
 
@@ -160,8 +181,14 @@ class Flattener:
         if isinstance(array, (np.ndarray, np.generic)):
             flags = array.flags
             order = "C" if flags.c_contiguous else "F" if flags.f_contiguous else None
+            spec = FromNumPy(order, cls is not np.ndarray)
             self.is_wide |= array.itemsize >= 8
-            return FromNumPy(order, cls is not np.ndarray)
+            if not self.owners or (owner := memory.owner_of(array)) is array or id(owner) not in self.owners:
+                return spec
+            first, steps = memory.place_in(owner, array)
+            self.leaves.append(first)
+            self.is_wide = True
+            return Window(spec, steps, self(owner))
         if cls is not jax.ShapeDtypeStruct:
             JAX_ARRAYS.add(cls)
         return Kind.JAX
@@ -237,6 +264,10 @@ class Builder:
             copy = self(spec.spec)
             self._originals[id(self._boxes.get(id(copy), copy))] = spec.original.obj
             return copy
+        if type(spec) is Window:
+            view, first, owner = self(spec.array), self(Traced.NUMBER), self(spec.owner)
+            memory.attach(self._boxes[id(view)], self._boxes[id(owner)], first, spec.steps)
+            return view
         if type(spec) is Alias:
             return self.arrays[spec.position][0] if spec.of_array else self.objects[spec.position]
         if type(spec) is Static:
@@ -244,7 +275,6 @@ class Builder:
             return spec.obj
         if type(spec) is not Branch:
             cls, value = spec
-            self.statics += [value] if cls is ModuleType else []
             return float.fromhex(value) if cls is float else complex(value) if cls is complex else value
         self.statics += [spec.cls, tuple(key.obj for key in spec.keys)] if spec.keys else [spec.cls]
         if not spec.handler.mutable:

@@ -9,9 +9,8 @@ import inspect
 import sys
 import threading
 import types
-import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 import jax
@@ -19,7 +18,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from autolax._boundary import ahead_of_time, guards, results
 from autolax._boundary.arguments import JAX_ARRAYS, Builder, Flattener
-from autolax._boundary.guards import AliasGuard, StateGuard
+from autolax._boundary.guards import AliasGuard, Key, StateGuard
 from autolax._boundary.numbers import History, Traced, as_key
 from autolax._boundary.recompilation import Recompilations
 from autolax._errors import ConversionError, without_our_frames
@@ -40,13 +39,8 @@ from autolax._tracing import jaxpr_and_tree
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
-Key = tuple[Any, ...]
 MAX_CACHED = 128
 _IN_PLACE: Any = object()
-_SHARED = (
-    "autolax does not compile this call of `{}`, because it stores into a NumPy argument that shares memory with "
-    "another argument or a global. Pass the whole array and slice it inside, or pass a `.copy()`."
-)
 
 
 @dataclass(frozen=True)
@@ -81,13 +75,10 @@ class _Version:
     signature: _Signature
     numbers: Sequence[complex | Traced]
     """The Python numbers that the key leaves out."""
-    guard: StateGuard | None = None
-    """Made as it is first traced."""
+    guard: StateGuard
     compiled: Any = None
     """None if the function has to run in its caller's trace."""
     donated: Sequence[int] = ()
-    storing: list[results.Plan] = field(default_factory=list)
-    """The plans of its traces that store into NumPy arguments."""
     has_written: bool = False
     """Whether tracing changed what is guarded. The compiled function would not do so again."""
     inlined: Any = None
@@ -108,7 +99,7 @@ class _Version:
         return any(type(number) is Traced for number in self.numbers)
 
     def is_stale(self) -> bool:
-        return self.has_written or bool(self.guard and self.guard.has_changed())
+        return self.has_written or (bool(self.guard) and self.guard.has_changed())
 
 
 class Converted(callables.Wrapper, Generic[P, R]):
@@ -162,17 +153,16 @@ class Converted(callables.Wrapper, Generic[P, R]):
             raise
         return self(*args, **kwargs)
 
-    def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flattener, Key]:
-        flat = Flattener(self._alias_guard.globals, self._alias_guard.required)
+    def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> Key:
         state = flat(self._inner) if self._has_state else None
         if not self._modes and not self._options.donate_argnames:
-            return flat, (state, tuple(kwargs), *map(flat, args), *map(flat, kwargs.values()))
+            return state, tuple(kwargs), *map(flat, args), *map(flat, kwargs.values())
         specs = []
         for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
             flat.mode, start = self._modes.get(name), len(flat.leaves)
             specs.append(flat(arg))
             flat.donated += range(start, len(flat.leaves)) if name in self._options.donate_argnames else ()
-        return flat, (state, tuple(kwargs), *specs)
+        return state, tuple(kwargs), *specs
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         options = self._options
@@ -182,7 +172,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         if options.jit is False:
             return self._run_in_place(args, kwargs)
         try:
-            flat, key = self._flatten(args, kwargs)
+            flat, key = self._alias_guard.flatten(self._key, args, kwargs)
         except RecursionError:
             if not options.jit and not is_tracing() and not HeapSnapshot(args, kwargs).reaches_arrays:
                 return self._inner(*args, **kwargs)
@@ -239,7 +229,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
     ) -> tuple[_Version, Any]:
         version = self._cache.get(cache_key)
         if version is None or version.is_stale():
-            self._cache[cache_key] = version = self._compile(_Version(signature, numbers), flat)
+            self._cache[cache_key] = version = self._compile(self._version(signature, numbers), flat)
             while len(self._cache) > MAX_CACHED:
                 self._cache.popitem(last=False)
         elif len(self._cache) == MAX_CACHED:
@@ -249,17 +239,12 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._calling.flat = flat
         compiled = version.compiled if signature.is_direct else version.run
         try:
-            for plan in version.storing:
-                plan.check_stores(flat.leaves)
             if not flat.is_wide:
                 return version, compiled(*flat.leaves)
             with width.wide():
                 return version, compiled(*flat.leaves)
         except hooks.NeedsCallersTrace:
             version.compiled = None
-            return version, _IN_PLACE
-        except results.SharedMemory:
-            warnings.warn(_SHARED.format(self.__name__), stacklevel=5 if flat.numbers else 4)
             return version, _IN_PLACE
         finally:
             self._calling.flat = None
@@ -279,6 +264,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _root(self, notes: list[Note] | None = None) -> Root:
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
+    def _version(self, signature: _Signature, numbers: Sequence[complex | Traced]) -> _Version:
+        guard = StateGuard(signature.key, (parameter.default for parameter in self._parameters))
+        return _Version(signature, numbers, guard)
+
     def _compile(self, version: _Version, flat: Flattener) -> _Version:
         key, is_direct, *_ = version.signature
 
@@ -288,7 +277,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 with width.wide():
                     return self._trace(version, None, *leaves)
             out = _on_trial(version, traced, leaves) if version.traces_numbers else traced(*leaves)
-            self._recompilations.note(self._named(key), iter(leaves), iter(version.numbers), is_direct)
+            self._recompilations.note(self._named(key), leaves, version.numbers, is_direct)
             return out
 
         trace.__name__ = trace.__qualname__ = self.__name__
@@ -306,37 +295,31 @@ class Converted(callables.Wrapper, Generic[P, R]):
         key, is_direct, is_deferred, _ = version.signature
         build, keywords = Builder(leaves, version.numbers), key[1]
         built = [build.argument(*each) for each in self._named(key)]
-        if (guard := version.guard) is None:
-            guard = version.guard = StateGuard([*build.statics, *(each.default for each in self._parameters)])
         fn = built.pop(0) if self._has_state else self
         count = len(built) - len(keywords)
         kwargs = dict(zip(keywords, built[count:], strict=True))
         exporter = DirectExporter if is_direct else JitExporter
         call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, exporter)
         call.has_own_trace, call.is_deferred = True, is_deferred
-        root, flat = self._root(notes), getattr(self._calling, "flat", None)
+        root = self._root(notes)
         Trial.of(root).arguments = frozenset(build.on_trial)
         Copies.of(root).update(build.copies())
 
         def finish(outcome: roots.Outcome) -> Any:
-            self._learn(call, root, flat)
-            guards.check_changes(call, root, outcome, flat)
+            self._learn(call, root)
+            guards.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
             # Under an outer trace, a static result would leave as a JAX array and an error would need a callback.
             shows = outcome.has_narrowed or (outcome.raised and not is_direct)
             if version.traces_numbers and (shows or Placeholders.of(root).count):
                 raise NeedsStatic
-            out = results.pack(outcome, build, version.donated, call.site)
-            if outcome.stored and flat is not None:
-                version.storing.append(out.plan)
-                out.plan.check_stores(flat.leaves)
-            version.has_written = Inputs.of(root).is_single_use or guard.has_changed()
+            version.has_written = Inputs.of(root).is_single_use or version.guard.has_changed()
             version.prints = bool(Prints.of(root).count)
-            return out
+            return results.pack(outcome, build, version.donated, call.site)
 
         pending = vars(self._calling).setdefault("hints", {})
         hints = pending.pop(version.traces_numbers, None) or RetraceHints(can_retry=True)
         root.states[RetraceHints] = hints
-        Inputs.of(root).behind_arguments = guard.ids
+        Inputs.of(root).behind_arguments = version.guard.ids
         try:
             with room_to_recurse(), hooks.all_entered(lambda each: each.around_trace(fn, built)):
                 return call.trace(Scope(root), finish)
@@ -345,7 +328,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 pending[version.traces_numbers] = hints
                 raise _Retry from None
             raise
-        except (_Retry, results.SharedMemory):
+        except _Retry:
             if not Inputs.of(root).is_single_use:
                 raise
             raise ConversionError(
@@ -354,13 +337,13 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 call.site,
             ) from None
         except Exception:
-            self._learn(call, root, flat)
+            self._learn(call, root)
             raise
         finally:
             build.discard()
 
-    def _learn(self, call: roots.Call, root: Root, flat: Flattener | None) -> None:
-        is_invalid = self._alias_guard.learn(call, root, flat)
+    def _learn(self, call: roots.Call, root: Root) -> None:
+        is_invalid = self._alias_guard.learn(call, root, getattr(self._calling, "flat", None))
         if is_invalid or self._alias_guard.required:
             self._on_arrays.clear()
         if is_invalid:
@@ -370,19 +353,19 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> Any:
         """Add what becomes of each statement to `notes`, and give the call's jaxpr, or None if it has none."""
         while True:
-            flat, key = self._flatten(args, kwargs)
+            flat, key = self._alias_guard.flatten(self._key, args, kwargs)
             if not flat.leaves and not self._options.jit:
                 return None
             self._calling.flat = flat
             try:
                 is_direct = self._options.jit is not False
-                version = _Version(_Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers)
+                version = self._version(
+                    _Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers
+                )
                 with width.wide():
                     return jax.make_jaxpr(functools.partial(self._trace, version, notes))(*flat.leaves)
             except _Retry:
                 notes.clear()
-            except results.SharedMemory:
-                raise ConversionError(_SHARED.format(self.__name__)) from None
             except hooks.NeedsCallersTrace:
                 return None
             finally:
@@ -413,7 +396,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         found: Any = sys.modules.get(self.__module__)
         for name in getattr(self, "__qualname__", "").split("."):
             found = getattr(found, name, None)
-        return self.__qualname__ if found is self else (Converted, (self._inner, self._options))
+        return self.__qualname__ if found is self else (_restored, (self._inner, asdict(self._options)))
 
     def __repr__(self) -> str:
         return f"<converted {self._inner!r}>"
@@ -430,6 +413,10 @@ def _on_trial(version: _Version, trace: Callable[..., Any], leaves: Sequence[Any
     if results.may_overflow(out) and (jaxpr.effects or version.donated):
         raise NeedsStatic
     return out
+
+
+def _restored(fn: Any, options: dict[str, Any]) -> Any:
+    return Converted(fn, Options(**options))
 
 
 class _Bound(functools.partial[Any]):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import types
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from autolax._boundary.arguments import Flattener
+from autolax._boundary import memory
+from autolax._boundary.arguments import Branch, Flattener, Known, Static
 from autolax._errors import ConversionError
 from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.calls import roots
@@ -20,6 +21,7 @@ from autolax._runtime.core.walk import Walker
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies, IdentityGuard
 
+Key = tuple[Any, ...]
 _BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
 
 
@@ -32,7 +34,15 @@ class AliasGuard:
 
     def __init__(self) -> None:
         self.required = IdentityGuard.NOTHING
-        self.globals: dict[int, Any] = {}
+        self._globals: dict[int, Any] = {}
+
+    def flatten(self, key_of: Callable[..., Key], *args: Any) -> tuple[Flattener, Key]:
+        flat = Flattener(self._globals, self.required)
+        key = key_of(flat, *args)
+        if self.required and (owners := memory.shared_owners(flat.leaves)):
+            flat = Flattener(self._globals, self.required, owners)
+            key = key_of(flat, *args)
+        return flat, key
 
     def learn(self, call: roots.Call, root: Root, flat: Flattener | None) -> bool:
         """Take note of a trace. True if it asked about something that the key left out, and must be made again."""
@@ -41,10 +51,9 @@ class AliasGuard:
         asked, before = Copies.of(root).need, self.required
         self.required = max(before, asked, IdentityGuard(call.stores_into_arguments))
         outer = state.seen if asked >= IdentityGuard.GLOBALS else state.snapshots
-        unknown = {key: state.seen[key] for key in outer if key not in self.globals}
-        self.globals.update(unknown)
-        may_repeat = flat is None or len(set(map(id, flat.leaves))) < len(flat.leaves)
-        if asked > before or (self.required > before and may_repeat):
+        unknown = {key: state.seen[key] for key in outer if key not in self._globals}
+        self._globals.update(unknown)
+        if asked > before or (self.required > before and (flat is None or memory.any_shared(flat.leaves))):
             return True
         return flat is not None and any(id(obj) in unknown for obj in flat.objects + flat.leaves)
 
@@ -80,11 +89,11 @@ class StateGuard(Walker):
     It is no part of the cache key. Each call checks that it is as it was before the function was traced.
     """
 
-    def __init__(self, objects: Iterable[object]) -> None:
+    def __init__(self, specs: Iterable[Any], defaults: Iterable[object]) -> None:
         super().__init__()
         self._contents: list[ObjectSnapshot] = []
         self._arrays: list[tuple[Any, bytes]] = []
-        self.walk(self._with_modules(objects))
+        self.walk(self._with_modules([*_not_copied(specs), *defaults]))
 
     def _with_modules(self, objects: Iterable[Any]) -> Iterator[object]:
         """`objects`, and the data of the user's modules among them. The imports of those are not followed."""
@@ -140,3 +149,19 @@ def _keeps_state_in_attributes(obj: object) -> bool:
     if type(obj).__module__ in ("queue", "threading"):
         return False  # Other threads keep changing these.
     return owner_of(type(obj).__module__) not in (Owner.JAX, Owner.REPORTING, Owner.PLUMBING)
+
+
+def _not_copied(specs: Iterable[Any]) -> list[Any]:
+    found, pending = [], list(specs)
+    while pending:
+        spec = pending.pop()
+        if type(spec) is Static:
+            found.append(spec.obj)
+        elif type(spec) is Known:
+            pending.append(spec.spec)
+        elif type(spec) is Branch:
+            found += [spec.cls, *(key.obj for key in spec.keys)]
+            pending += spec.children
+        elif type(spec) is tuple and spec[:1] == (types.ModuleType,):
+            found.append(spec[1])
+    return found

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 
-from autolax._boundary.arguments import Alias, Branch, FromNumPy, Known, Spec, Static
+from autolax._boundary.arguments import Alias, Branch, FromNumPy, Known, Spec, Static, Window
 from autolax._boundary.numbers import Traced, as_key
 from autolax._errors import current_site
 from autolax._runtime.values.values import Kind
@@ -27,29 +27,35 @@ Fact = tuple[tuple[str, str], object]
 """A key of `_ADVICE` and an expression that reaches a part of an argument, and then what was found there."""
 
 
-def _facts(
-    name: str, spec: Spec, leaves: Iterator[Any], numbers: Iterator[complex | Traced]
-) -> Iterator[Fact]:
-    """What a trace depends on in one argument. It takes the leaves and the Python numbers that go with `spec`."""
-    if type(spec) in (Kind, FromNumPy, Traced):
-        found = jax.typeof(next(leaves))
-        yield ("the type of", name), type(spec)
-        yield ("the shape of", name), found.shape
-        yield ("the dtype of", name), (found.dtype, found.weak_type)
-    elif type(spec) is Known:
-        yield ("the identity of", name), spec.original
-        yield from _facts(name, spec.spec, leaves, numbers)
-    elif type(spec) is Branch:
-        yield ("the type of", name), spec.cls
-        yield ("the length or the keys of", name), spec.aux
-        for n, child in enumerate(spec.children):
-            yield from _facts(name + spec.handler.label(spec.aux, n), child, leaves, numbers)
-    elif type(spec) is type:
-        yield ("the type of", name), spec
-        yield ("the value of", name), as_key(next(numbers))
-    elif type(spec) is not Alias:
-        yield ("the type of", name), type(spec.obj) if type(spec) is Static else spec[0]
-        yield ("the value of", name), spec
+class _Facts:
+    """Lists what a trace depends on, given the leaves and the Python numbers that go with the specs."""
+
+    def __init__(self, leaves: Iterable[Any], numbers: Iterable[complex | Traced]) -> None:
+        self._leaves, self._numbers = iter(leaves), iter(numbers)
+
+    def of(self, name: str, spec: Spec) -> Iterator[Fact]:
+        if type(spec) in (Kind, FromNumPy, Traced):
+            found = jax.typeof(next(self._leaves))
+            yield ("the type of", name), type(spec)
+            yield ("the shape of", name), found.shape
+            yield ("the dtype of", name), (found.dtype, found.weak_type)
+        elif type(spec) is Window:
+            for part, inner in [("", spec.array), (".start", Traced.NUMBER), (".base", spec.owner)]:
+                yield from self.of(name + part, inner)
+        elif type(spec) is Known:
+            yield ("the identity of", name), spec.original
+            yield from self.of(name, spec.spec)
+        elif type(spec) is Branch:
+            yield ("the type of", name), spec.cls
+            yield ("the length or the keys of", name), spec.aux
+            for n, child in enumerate(spec.children):
+                yield from self.of(name + spec.handler.label(spec.aux, n), child)
+        elif type(spec) is type:
+            yield ("the type of", name), spec
+            yield ("the value of", name), as_key(next(self._numbers))
+        elif type(spec) is not Alias:
+            yield ("the type of", name), type(spec.obj) if type(spec) is Static else spec[0]
+            yield ("the value of", name), spec
 
 
 class Recompilations:
@@ -64,13 +70,14 @@ class Recompilations:
     def note(
         self,
         named: Sequence[tuple[str, Spec]],
-        leaves: Iterator[Any],
-        numbers: Iterator[Any],
+        leaves: Sequence[Any],
+        numbers: Sequence[Any],
         is_direct: bool,
     ) -> None:
         if self._has_warned:
             return
-        found = dict(fact for name, spec in named for fact in _facts(name, spec, leaves, numbers))
+        facts = _Facts(leaves, numbers)
+        found = dict(fact for name, spec in named for fact in facts.of(name, spec))
         last, self._last[is_direct] = self._last.get(is_direct), found
         if last is None:
             return

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
+from autolax._boundary import memory
 from autolax._boundary.arguments import Builder
 from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._runtime.calls import roots
-from autolax._runtime.core.context import Signal, is_tracing, outside
+from autolax._runtime.core.context import is_tracing, outside
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import NodeHandler
 from autolax._runtime.core.stand_in import DEAD
@@ -93,21 +94,12 @@ class Plan:
     stored: list[tuple[int, AbstractValue]]
     errors: list[tuple[AbstractValue, Site | None]]
     outer_arrays: list[Any]
-    """The NumPy arrays among the globals, which a store into an argument would not reach."""
+    """The NumPy arrays among the globals, which a store into an argument must not reach."""
     overflows: Collection[int]
     """The codes of the errors that may say only that a traced int is too large."""
+    unless_on_host: tuple[Any, ...]
     prints: bool
     site: Site | None
-
-    def check_stores(self, leaves: Sequence[Any]) -> None:
-        for array in (leaves[position] for position, _ in self.stored):
-            others = [x for x in leaves if type(x) is np.ndarray and x is not array]
-            if any(np.shares_memory(array, other) for other in others + self.outer_arrays):
-                raise SharedMemory
-
-
-class SharedMemory(Signal):
-    """A NumPy argument that is stored into overlaps another array. `jax.jit` would copy each on its own."""
 
 
 @jax.tree_util.register_dataclass
@@ -147,7 +139,9 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
         details.append(arrays)
     outer = Inputs.current().outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
-    plan = Plan(result, changed, stored, errors, outer_arrays, overflows, prints, site)
+    plan = Plan(
+        result, changed, stored, errors, outer_arrays, overflows, outcome.unless_on_host, prints, site
+    )
     return Packed(plan, abstract.outputs, code, details)
 
 
@@ -165,10 +159,12 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     def keep(obj: object) -> Any:
         return (leaves if obj.is_array else objects)[obj.position] if type(obj) is _Argument else obj
 
+    if plan.unless_on_host and any(map(values.is_abstract, arrays)):
+        raise ConversionError(*plan.unless_on_host)
     reconstruct = OnHost.of(arrays, keep)
     with outside():
         for position, aval in plan.stored:
-            _store(leaves[position], reconstruct(aval), plan.site)
+            _store(leaves, position, reconstruct(aval), plan)
         for position, contents in plan.changed:
             reconstruct.fill(objects[position], reconstruct.chosen(contents))
         result = reconstruct(plan.result)
@@ -179,9 +175,18 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
     return None if result is DEAD else result
 
 
-def _store(array: Any, new: Any, site: Site | None) -> None:
+def _store(leaves: Sequence[Any], position: int, new: Any, plan: Plan) -> None:
+    array, site = leaves[position], plan.site
     if isinstance(new, Tracer):
         raise outer_state.refusal(array, "a NumPy argument", site)
+    others = [x for x in leaves if type(x) is np.ndarray and x is not array]
+    others = [x for x in others if memory.owner_of(x) is not array]
+    if any(np.shares_memory(array, other) for other in others + plan.outer_arrays):
+        raise ConversionError(
+            "this stores into a NumPy argument that shares memory with another argument or a global",
+            "Pass a `.copy()` of one of them, or pass the whole array and slice it inside.",
+            site,
+        )
     # The store may have been on a path that was not taken.
     if array.flags.writeable or not np.array_equal(array, new, equal_nan=True):
         array[...] = new

@@ -13,10 +13,7 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from oracle import DIGITS, TEN, agrees, vec
-
-import autolax
 
 
 @dataclass
@@ -608,16 +605,5 @@ def test_an_attribute_that_an_arm_sets_over_the_classs(x):
     tracker = Tracker()
     if x > 0:
         tracker.best, tracker.count = x, 4
-    return hasattr(tracker, "best"), copy.deepcopy([tracker])[0].count
-
-
-def test_vars_is_refused_if_only_an_arm_has_set_an_attribute():
-    @autolax.convert
-    def program(x):
-        state = SimpleNamespace()
-        if x > 0:
-            state.best = x
-        return len(vars(state))
-
-    with pytest.raises(autolax.ConversionError, match="all the attributes"):
-        program(jnp.float32(1))
+    total = sum(value for value in vars(tracker).values())
+    return hasattr(tracker, "best"), copy.deepcopy([tracker])[0].count, total, "count" in vars(tracker)

@@ -5,23 +5,12 @@ import functools
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import TEN, agrees, traced
+from oracle import TEN, agrees
 
 import autolax
 
 
-def refused(case, says):
-    def make_test(program):
-        def test():
-            with pytest.raises(autolax.ConversionError, match=says):
-                autolax.convert(program)(*traced(case))
-
-        return test
-
-    return make_test
-
-
-@refused(1.0, "has effects")
+@agrees(1.0, -1.0)
 def test_a_local_cache_is_filled_on_one_path_only(x):
     calls = 0
 
@@ -36,8 +25,8 @@ def test_a_local_cache_is_filled_on_one_path_only(x):
     return x + expensive(1), calls
 
 
-@refused(3, "has effects")
-def test_a_local_cache_prints_in_a_loop(n):
+@agrees(0, 3)
+def test_a_local_cache_prints_once_in_a_loop(n):
     @functools.cache
     def scale():
         print("computing")
@@ -75,43 +64,11 @@ def test_a_cached_list_is_changed_in_an_arm(x):
     bucket(1)
     if x > 0:
         bucket(1)[0] += 1
-    return bucket(1)[0]
+        bucket(2)[0] += 1
+    return bucket(1)[0], bucket(2)[0]
 
 
-@refused(1.0, "its result can be changed")
-def test_a_cached_list_is_made_in_an_arm(x):
-    @functools.cache
-    def bucket(k):
-        return [0]
-
-    if x > 0:
-        bucket(1)[0] += 1
-    return bucket(1)[0]
-
-
-@refused(1.0, "has effects")
-def test_a_function_that_may_raise_and_also_prints(x):
-    @functools.cache
-    def checked(v):
-        print("checking")
-        assert v > 0
-        return v
-
-    return checked(x) + checked(x)
-
-
-@refused((1.0, np.ones(2)), "what it reads has changed")
-def test_an_array_that_it_reads_is_stored_into(x, a):
-    @functools.cache
-    def first():
-        return a[0]
-
-    y = first() if x > 0 else 0.0
-    a[0] = 9.0
-    return y + first()
-
-
-@refused(1.0, "is cleared")
+@agrees(1.0, -1.0)
 def test_a_cache_is_cleared_on_one_path(w):
     @functools.cache
     def cost(n):
@@ -124,7 +81,7 @@ def test_a_cache_is_cleared_on_one_path(w):
     return first, cost(2)
 
 
-@refused(TEN, "what it reads has changed")
+@agrees(TEN)
 def test_a_result_outlasts_what_it_was_computed_from(xs):
     k = total = 0.0
 
@@ -169,3 +126,28 @@ def announced(n):
 def test_a_global_cache_that_prints_is_refused_under_a_traced_condition():
     with pytest.raises(autolax.ConversionError, match="`announced` is cached and has effects"):
         autolax.convert(lambda x: x * announced(2) if x > 0 else x)(np.float32(-1))
+
+
+@agrees((1.0, np.ones(2)), (-1.0, np.ones(2)))
+def test_an_array_that_it_reads_is_stored_into(x, a):
+    @functools.cache
+    def first():
+        return a[0]
+
+    y = first() if x > 0 else 0.0
+    a[0] = 9.0
+    return y + first()
+
+
+def test_a_function_that_may_raise_does_not_print_twice():
+    def twice(x):
+        @functools.cache
+        def checked(v):
+            print("checking")
+            assert v > 0
+            return v
+
+        return checked(x) + checked(x)
+
+    with pytest.raises(autolax.ConversionError, match="has effects"):
+        autolax.convert(twice)(np.float32(1))

@@ -679,9 +679,10 @@ def test_scipy_is_looked_at_only_once_the_user_has_imported_it(monkeypatch):
     assert numpy_table.overload_of(scipy.special.erf)[0] is None
 
 
-def test_the_nearest_quantile_is_refused():
-    with pytest.raises(autolax.ConversionError, match="breaks the ties"):
-        autolax.convert(lambda x: np.percentile(x, 50, method="nearest"))(np.arange(4.0))
+@agrees(vec(3.0, 1.0, 4.0, 2.0), vec(3.0, 1.0, 4.0, 2.0, 6.0, 5.0), vec(3.0, np.nan, 4.0, 2.0, 1.0, 0.0))
+def test_the_nearest_quantile_takes_the_even_element_of_a_tie(x):
+    rows = np.nanquantile(x.reshape(2, -1), [0.25, 0.5], axis=1, method="nearest", keepdims=True)
+    return np.percentile(x, 50, method="nearest"), rows
 
 
 @agrees(vec(np.nan, np.nan), vec(np.nan, 1.0), raises=ValueError)

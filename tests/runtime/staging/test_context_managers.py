@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE: the eager run of an `assert` has to give its own message.
 """
 
 import contextlib
+import sys
 
 import jax.numpy as jnp
 import numpy as np
@@ -144,6 +145,18 @@ def test_a_generator_manager_with_finally_runs_it_once(x):
     except ValueError:
         pass
     return c
+
+
+@agrees(1.0, -1.0)
+def test_exc_info_in_finally(x):
+    try:
+        try:
+            if x > 0:
+                raise ValueError
+        finally:
+            print(sys.exc_info()[0])
+    except ValueError:
+        pass
 
 
 class Timer:

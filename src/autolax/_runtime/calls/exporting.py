@@ -42,6 +42,8 @@ class Exporter(materialising.Materialiser):
     ) -> None:
         super().__init__(self._array, into_objects=into_objects)
         self.site, self.use, self._call_returned = site, Use.RETURNED, call_returned
+        self.unless_on_host: tuple[Any, ...] = ()
+        """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
         self.has_narrowed = False
         """Whether a Python number or a NumPy array has had to leave as a JAX array."""
         self._originals: dict[int, Any] = {}
@@ -204,14 +206,19 @@ class _Window(_ForBoundary):
             return copy
         first, *others = np.transpose(np.unravel_index(np.asarray(corners), base.shape))
         strides = [int(np.dot(other - first, base.strides)) for other in others]
-        from_first: Any = (*(slice(n, None) for n in first), ...)
-        return as_strided(base[from_first], copy.shape, strides)
+        # Made on the owner's buffer, it has a `.base`, by which a later call knows what it shares.
+        owner = base.base if type(base.base) is np.ndarray else base
+        start = base.ctypes.data - owner.ctypes.data + int(np.dot(first, base.strides))
+        if not owner.flags.forc:
+            return as_strided(base[tuple(slice(n, None) for n in first)], copy.shape, strides)
+        return np.ndarray(copy.shape, base.dtype, owner, start, strides)
 
 
 class JitExporter(Exporter):
     """For a call that `jax.jit` traces on copies of its arguments.
 
-    The boundary takes the result up again after each call, on the host. So a list may stay stacked until then.
+    The boundary takes the result up again after each call, on the host. So a list may stay stacked until then, and
+    a choice may be left open.
     """
 
     def items(self, obj: object) -> Any:
@@ -309,9 +316,31 @@ class JitExporter(Exporter):
             identity.join_site = JoinSite()  # It is the last resort, and no cause to trace again.
         return _Chosen(*own, joined)
 
+    def undecided(self, obj: Any) -> Any:
+        """What is left in an argument may differ between paths: the boundary can wait for the flags."""
+        choice: Any = markers.as_choice(obj)
+        refusal = choice._refusal(self.use)
+        if self.use is not Use.LEFT or not isinstance(refusal, ConversionError):
+            raise refusal
+        self.unless_on_host = self.unless_on_host or refusal.args
+        options = [(flag, self(option)) for flag, option in choices.possible(choice)]
+        exported = Choice(options, choice.conflict)
+        if obj is not choice:
+            markers.unsettle(obj, exported)
+            exported = obj
+        self.done[id(exported)] = exported, exported
+        return exported
+
     def inherited(self, own: Choice, default: object) -> Any:
         unset = [part for option in choices.possible(own) if option[1] is UNBOUND for part in option]
         return _Chosen(*unset, super().inherited(own, default))
+
+    def part(self, part: object) -> Any:
+        if id(part) in self.done and self.done[id(part)][1] is part:
+            return part
+        if choices.may_be_unbound(part) and self.use is Use.LEFT:
+            return self.undecided(part)
+        return super().part(part)
 
 
 class DirectExporter(JitExporter):
@@ -331,23 +360,3 @@ class DirectExporter(JitExporter):
         if all(values.is_scalar(x) or isinstance(x, enum.IntEnum) for x in found):
             return _Chosen(*itertools.chain(*options), last)
         return super().decide(obj)
-
-    def undecided(self, obj: Any) -> Any:
-        """What is left in an argument may differ between paths: the boundary can wait for the flags."""
-        choice: Any = markers.as_choice(obj)
-        if self.use is not Use.LEFT or not isinstance(choice._refusal(self.use), ConversionError):
-            raise choice._refusal(self.use)
-        options = [(flag, self(option)) for flag, option in choices.possible(choice)]
-        exported = Choice(options, choice.conflict)
-        if obj is not choice:
-            markers.unsettle(obj, exported)
-            exported = obj
-        self.done[id(exported)] = exported, exported
-        return exported
-
-    def part(self, part: object) -> Any:
-        if id(part) in self.done and self.done[id(part)][1] is part:
-            return part
-        if choices.may_be_unbound(part) and self.use is Use.LEFT:
-            return self.undecided(part)
-        return super().part(part)

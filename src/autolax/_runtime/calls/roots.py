@@ -56,6 +56,8 @@ class Outcome:
     """The containers and objects among the arguments that changed."""
     result: Any
     raised: list[effects.Raised]
+    unless_on_host: tuple[Any, ...]
+    """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
     has_narrowed: bool
     """Whether a Python number or a NumPy array has had to leave as a JAX array."""
 
@@ -107,6 +109,7 @@ class Call:
             positional = self._named_arguments()
             for name, arg in [*positional, *self.kwargs.items()]:
                 arguments.watch([arg], name)
+            arguments.watch([box.base.held for _, box in self.arrays if box.window], "a NumPy argument")
             for name, arg in positional if not self.on_copies else ():
                 if (box := values.boxed(arg)) is not arg and not box.origins:
                     box.origins = frozenset([name])
@@ -171,7 +174,7 @@ class Call:
         for box, held, _ in arguments.arrays.values() if result is None and here.scope.parent is None else ():
             if box.kind is Kind.JAX and id(held) in arguments.seen:
                 raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")
-        return Outcome(stored, changed, exported, raised, export.has_narrowed)
+        return Outcome(stored, changed, exported, raised, export.unless_on_host, export.has_narrowed)
 
     def _can_export(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> bool:
         try:
@@ -210,7 +213,7 @@ class Call:
         self.is_deferred = all(values.is_abstract(x) for x in reached if isinstance(x, Tracer))
         self.has_own_trace = self.is_deferred and not _is_in_a_stateful_library()
         if self.has_own_trace:
-            result, error = self._trace_in_a_wide_call(scope)
+            result, error = width.in_a_wide_call(lambda: self.trace(scope, self._carried_out)).reconstructed()
         else:
             width.Exposed.of(scope.root).is_so = True
             result, error = self.trace(scope, self._finish_in_place)
@@ -230,23 +233,11 @@ class Call:
             effects.raise_when_run(raised)
         return None if always_raises else outcome.result, None
 
-    def _trace_in_a_wide_call(self, scope: Scope) -> tuple[Any, Any]:
-        """Only arrays come out of that, so the result and the caller's objects are put together again around them."""
-        ends: list[Any] = []
-
-        def finish(outcome: Outcome) -> list[Any]:
-            result, error = self._finish_in_place(outcome)
-            abstract = _Leaving(Inputs.current().outlives_the_call)
-            changed = [(x, abstract.contents(x, of)) for x in outcome.changed if (of := handler_of(x))]
-            ends.extend([abstract(result), changed, error])
-            return abstract.outputs
-
-        arrays = width.in_a_wide_call(lambda: self.trace(scope, finish))
-        result, changed, error = ends
-        reconstruct = abstraction.Reconstructor(lambda leaf: arrays[leaf.source.index])
-        for obj, contents in changed:
-            reconstruct.fill(obj, contents)
-        return reconstruct(result), error
+    def _carried_out(self, outcome: Outcome) -> _Carried:
+        result, error = self._finish_in_place(outcome)
+        abstract = _Leaving(Inputs.current().outlives_the_call)
+        contents = [(x, abstract.contents(x, handler)) for x in outcome.changed if (handler := handler_of(x))]
+        return _Carried(abstract.outputs, abstract(result), contents, error)
 
 
 def _is_in_a_stateful_library() -> bool:
@@ -260,6 +251,25 @@ class _Leaving(abstraction.Abstractor):
 
     def box(self, obj: object) -> Any:
         return Value(obj, Kind.JAX) if isinstance(obj, Tracer) and not self.is_old(obj) else obj
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["result", "contents", "error"]
+)
+@dataclass
+class _Carried:
+    """The end of a call that is traced in place: its result, and the new contents of the caller's objects."""
+
+    arrays: Sequence[Any]
+    result: abstraction.AbstractValue
+    contents: Sequence[tuple[Any, Any]]
+    error: Any
+
+    def reconstructed(self) -> tuple[Any, Any]:
+        reconstruct = abstraction.Reconstructor(lambda leaf: self.arrays[leaf.source.index])
+        for obj, contents in self.contents:
+            reconstruct.fill(obj, contents)
+        return reconstruct(self.result), self.error
 
 
 def run(call: Call, root: Root, *, may_be_cached: bool = False) -> Any:

@@ -18,7 +18,7 @@ from autolax._runtime.calls import host_calls, library_calls
 from autolax._runtime.core import dispatch, handlers, retrace
 from autolax._runtime.core.context import OUTSIDE, here, note
 from autolax._runtime.core.handlers import handler_of
-from autolax._runtime.core.stand_in import StandIn, Use
+from autolax._runtime.core.stand_in import UNBOUND, StandIn
 from autolax._runtime.heap import aliases, hooks, opaque, originals, outer_state
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.staging import materialising, splitting
@@ -43,8 +43,10 @@ def _plumbing(fn: object, /, *args: Any, **kwargs: Any) -> Any:
         return resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), receiver, *args)
     for arg in inspected if fn is not copy.copy else ():
         has_dict = isinstance(handler := handler_of(arg), handlers.Instance) and handler.has_dict
-        for own in filter(choices.may_be_unbound, vars(arg).values()) if has_dict else ():
-            raise own._refusal(Use.FOR_UNCONVERTED)
+        for name, own in vars(arg).items() if has_dict else ():
+            if choices.may_be_unbound(own):
+                again = functools.partial(_plumbing, fn, *args, **kwargs)
+                return resolve(functools.partial(_with_attribute, again, arg, name), own)
     opaque.check_not_hidden(*args, *kwargs.values())
     aliases.will_read_within(*args)
     for arg in args if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT else ():
@@ -58,6 +60,14 @@ def _plumbing(fn: object, /, *args: Any, **kwargs: Any) -> Any:
     if callable(kwargs.get("key")):
         kwargs["key"] = dispatch.call(kwargs["key"])
     return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
+
+
+def _with_attribute(call: Callable[[], Any], obj: object, name: str, own: object) -> Any:
+    """Set or delete `obj.name` as on one path, and `call()`. Unconverted code cannot read a partly set one."""
+    vars(obj)[name] = own
+    if own is UNBOUND:
+        del vars(obj)[name]
+    return call()
 
 
 class _Described(materialising.Materialiser):

@@ -10,15 +10,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax._errors import ConversionError, is_rewritten
+from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner
 from autolax._runtime.core import dispatch, walk, width
 from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.nodes import ATOMS, Same
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Referrer, StandIn
 from autolax._runtime.heap import aliases, outer_state, snapshots
 from autolax._runtime.heap.hooks import Integration
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
+from autolax._runtime.ops import access, comparisons, container_methods
+from autolax._runtime.staging import branches
 from autolax._runtime.staging.effects import Prints, with_effects
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import values
@@ -44,7 +47,7 @@ def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     if code and is_rewritten(code) and not values.is_dynamic(given):
         return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), body)
     if not _is_constant(given):
-        return _uncached(cached, body, HeapSnapshot(function))
+        return _uncached(cached, body)
     if code and "print" in code.co_names and EnclosingBlock.current().heap is not None:
         raise _has_effects(cached)
     # The cache outlives the call, so it must not keep a tracer, and its results count as globals.
@@ -54,7 +57,7 @@ def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def clear(cached: Any) -> None:
-    if (code := getattr(cached.__wrapped__, "__code__", None)) and is_rewritten(code):
+    if "_autolax_cache" in vars(cached):
         _Local.of(cached).clear()
     cached.cache_clear()
 
@@ -65,9 +68,9 @@ def _is_constant(x: object) -> bool:
     return not any(isinstance(leaf, StandIn) or HeapSnapshot(leaf).reaches_arrays for leaf in leaves)
 
 
-def _uncached(cached: Any, body: Callable[[], Any], heap: HeapSnapshot) -> Any:
-    """Bypass the cache, as tracing cannot tell a hit from a miss. The function may raise, but have no other effect."""
-    prints = Prints.current().count
+def _uncached(cached: Any, body: Callable[[], Any]) -> Any:
+    """Bypass the cache, as tracing cannot tell a hit from a miss. Refused if the function has effects."""
+    heap, prints = HeapSnapshot(cached.__wrapped__), Prints.current().count
     result, _ = with_effects(body, heap)
     if heap.arrays or heap.changed() or Prints.current().count != prints:
         raise _has_effects(cached)
@@ -91,12 +94,14 @@ def _stored_contents(heap: HeapSnapshot) -> object:
 class _Local(Referrer):
     """The state of a cache that converted code made, as with `@functools.cache` on an inner function.
 
-    The real cache serves calls that surely happen. What a staged block computes is remembered for that block, and
-    computed again after it, which is refused if a program could tell.
+    The real cache serves calls that surely happen. A call in a staged block puts its result in `results`, which is
+    joined as any dict is. But a result that no program could tell from a new one is just computed again later.
     """
 
     cached: Any
     results: dict[Any, Any] = field(default_factory=dict)
+    in_doubt: set[Any] = field(default_factory=set)
+    """The keys that a staged block has added to `results`."""
     inputs: dict[Any, tuple[HeapSnapshot, object]] = field(default_factory=dict)
     """For each result that was not kept, all that the function could read at the time."""
 
@@ -115,29 +120,46 @@ class _Local(Referrer):
         for outer in here.scope.lineage():
             if (self, key) in outer.computed:
                 return outer.computed[self, key]
+        is_staged = snapshots.is_from_before_the_block(self.cached)
+        if not is_staged and key not in self.in_doubt:
+            self._check_inputs(key)
+            access.set_item(self.results, key, result := look_up())
+            return result
+        known = functools.partial(access.get_item, self.results, key)
+        compute = functools.partial(self._compute, key, body)
+        return branches.either_way(comparisons.in_(key, self.results), known, compute, [self.cached, body])
+
+    @property
+    def _retrace_hint(self) -> tuple[Any, str]:
+        return site_of_code(self.cached.__wrapped__.__code__), "its cache"
+
+    def _check_inputs(self, key: Any) -> None:
         heap, stored = self.inputs.get(key, (None, None))
         if heap is not None and (heap.changed() or _stored_contents(heap) != stored):
-            raise self._refusal("what it reads has changed")
-        if not snapshots.is_from_before_the_block(self.cached):
-            self.results[key] = look_up()
-        if key in self.results:
-            return self.results[key]
+            raise InvalidatedRead(
+                f"`{self.cached.__name__}` is cached on some paths only, and what it reads has changed",
+                "Pass what it reads as an argument.",
+                None,
+                [JoinSite(self._retrace_hint)],
+            )
+
+    def _compute(self, key: Any, body: Callable[[], Any]) -> Any:
+        self._check_inputs(key)
         heap = HeapSnapshot(self.cached.__wrapped__)
         heap.snapshots.pop(id(self.results), None)
-        result = _uncached(self.cached, body, heap)
-        if any(values.kind_of(x) is not Kind.JAX for x in aliases.mutable_parts([result])):
-            raise self._refusal("its result can be changed")
-        here.scope.computed[self, key], self.inputs[key] = result, (heap, _stored_contents(heap))
+        result, had_effects = with_effects(body, heap)
+        can_change = any(values.kind_of(x) is not Kind.JAX for x in aliases.mutable_parts([result]))
+        if had_effects or can_change or self._retrace_hint in RetraceHints.current().apart:
+            self.in_doubt.add(key)
+            access.set_item(self.results, key, result)
+        else:
+            here.scope.computed[self, key], self.inputs[key] = result, (heap, _stored_contents(heap))
         return result
 
     def clear(self) -> None:
-        if snapshots.is_from_before_the_block(self.cached):
-            raise self._refusal("it is cleared on a traced condition")
-        self.results.clear()
-        self.inputs.clear()
-
-    def _refusal(self, reason: str) -> ConversionError:
-        return ConversionError(
-            f"`{self.cached.__name__}` is cached on some paths only, and {reason}",
-            "Call it before the traced branch or loop, or remove the cache.",
-        )
+        for scope in here.scope.lineage():
+            for key in [key for key in scope.computed if type(key) is tuple and key[0] is self]:
+                del scope.computed[key]
+        if EnclosingBlock.current().heap is not None:
+            self.in_doubt |= {key for key in self.results if type(key) is tuple}
+        container_methods.call_method(self.results, "clear")

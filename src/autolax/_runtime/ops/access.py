@@ -103,10 +103,7 @@ def get_attribute(obj: object, name: str) -> Any:
     if type(found) is functools.singledispatchmethod:
         return functools.partial(single_dispatch, found.dispatcher, lambda f: f.__get__(obj, type(obj)))
     if name == "__dict__" and any(map(choices.may_be_unbound, getattr(obj, name, {}).values())):
-        problem = (
-            "this reads all the attributes of an object, and only some traced paths have set one of them"
-        )
-        raise ConversionError(problem, "Set it in `__init__`, or read it with `getattr` and a default.")
+        return _own_attributes(obj)
     if type(found) is functools.cached_property and name not in vars(obj):
         vars(obj)[name] = dispatch.call(found.func)(obj)
     fallback = None if found is not None else special_method(obj, "__getattr__")
@@ -118,6 +115,18 @@ def get_attribute(obj: object, name: str) -> Any:
             return variables.bound_part(value, missing)
         return resolve(lambda own: _from_class(obj, found, name, fallback) if own is UNBOUND else own, value)
     return host_arrays.attribute(obj, name, value) if type(value) is np.ndarray else values.boxed(value)
+
+
+def _own_attributes(obj: object) -> Any:
+    """`vars(obj)`, where some paths have not set an attribute. It is a copy, so changing it is refused."""
+
+    def without_unset(*attributes: Any) -> Any:
+        return {name: x for name, x in zip(vars(obj), attributes, strict=True) if x is not UNBOUND}
+
+    found = resolve(without_unset, *vars(obj).values())
+    for _, copy in choices.options_of(found):
+        aliases.link(aliases.identity_of(copy), [aliases.identity_of(obj)])
+    return found
 
 
 def _from_class(obj: Any, found: Any, name: str, fallback: Any) -> Any:

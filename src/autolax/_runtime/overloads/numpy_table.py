@@ -176,15 +176,23 @@ def _fmean(data: jax.Array) -> Any:
     return evaluation.quotient(math_functions.TABLE[math.fsum](data), len(data))
 
 
-def _quantile(overload: Overload, a: Any, q: Any, **options: Any) -> Any:
-    if options.get("method") == "nearest":
-        raise NotImplementedError("JAX breaks the ties of `method='nearest'` differently")
-    return overload(a, q, **options)
+def _quantile(overload: Overload, whole: int, *, skips_nan: bool) -> Overload:
+    def quantile(a: Any, q: Any, **options: Any) -> Any:
+        if options.get("method") != "nearest":
+            return overload(a, q, **options)
+        # Half way between two elements, NumPy takes the even one.
+        along = {name: x for name, x in options.items() if name in ("axis", "keepdims")}
+        last = jnp.sum(~jnp.isnan(a) | (not skips_nan), **along) - 1
+        position = jnp.tensordot(jnp.asarray(q / whole), last, 0)
+        lower, higher = (overload(a, q, **options | {"method": method}) for method in ("lower", "higher"))
+        return jnp.where(jnp.round(position) > jnp.floor(position), higher, lower)
+
+    return quantile
 
 
 _DIFFERENT: dict[str, Overload] = {
-    **{f"numpy.{name}": functools.partial(_quantile, getattr(jnp, name))
-       for name in ("quantile", "percentile", "nanquantile", "nanpercentile")},
+    **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
+       for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
     "numpy.mean": _mean,
     "numpy.divide": lambda a, b: evaluation.quotient(jnp.asarray(a), b),
     **{f"numpy.{ufunc.__name__}": overload for ufunc, overload in ufuncs.DIFFERENT.items()},

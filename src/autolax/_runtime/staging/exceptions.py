@@ -30,7 +30,7 @@ from autolax._runtime.values.choices import Choice
 Handler = Callable[[BaseException], Exit]
 _OURS = (Signal, ConversionError)
 _SEE_THE_EXCEPTION = frozenset({"exc_info", "exception", "format_exc"})
-"""A `finally` block is traced once for all the ways into it, so it may not call one of these."""
+"""A `finally` block is traced once for all the ways into it, unless it calls one of these."""
 
 
 def _attempt(body: Block, reach: Sequence[Any], clauses: tuple[Any, ...] = ()) -> tuple[Exit, list[Failure]]:
@@ -150,7 +150,13 @@ def _finally(body: Block, final: Block, reach: list[Any]) -> Exit:
             raise
         return branches.then(last, failures.reraise, variables=Variables())
     if caught and not _SEE_THE_EXCEPTION.isdisjoint(final.__code__.co_names):
-        raise _unseen_failure("a `try` whose `finally` asks for it", "an `except` clause")
+
+        def finish(outcome: Block) -> Exit:
+            return branches.then(final(), outcome, variables=Variables())
+
+        return _dispatch(
+            exit, caught, lambda _: finish(failures.reraise), lambda: finish(lambda: exit), reach
+        )
     last = final()
     if last is None:
         return _raise_again(exit, caught)

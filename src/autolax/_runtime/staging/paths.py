@@ -157,6 +157,7 @@ class Reader:
         """The contents of an object on this path."""
         if type(value) is not Keep:
             return value
+        obj = value.obj
         obj, changed = value.obj, self.paths[path].contents
         if id(obj) in changed:
             return changed[id(obj)]
