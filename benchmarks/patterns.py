@@ -286,3 +286,13 @@ def knapsack(weights, values):
             if weights[i - 1] <= room:
                 best[i, room] = max(best[i, room], best[i - 1, room - weights[i - 1]] + values[i - 1])
     return best[-1]
+
+
+@on(floats(100_000))
+def partition(xs):
+    a, low = np.array(xs), 0
+    for i in range(len(a)):
+        if a[i] < 0:
+            a[i], a[low] = a[low], a[i]
+            low += 1
+    return a

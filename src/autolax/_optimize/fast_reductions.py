@@ -50,19 +50,22 @@ def identity(op: str, dtype: np.dtype[Any]) -> float:
 def reduce(op: str, x: jax.Array, axes: tuple[int, ...], *, of_columns: bool = False) -> jax.Array:
     """The plain reduction's value and derivatives. `of_columns` says that `x` is computed from strided reads."""
     plain = functools.partial(FOLDS[op][1], axes=axes)
-    if not TARGET.is_cpu or op not in _DISGUISED or x.dtype not in (jnp.float32, jnp.float64) or x.size < 2:
+    if not TARGET.is_cpu or op not in _DISGUISED or not jnp.issubdtype(x.dtype, jnp.floating) or x.size < 2:
         return plain(x)
     last = max(axis for axis, n in enumerate(x.shape) if n > 1)
 
     def with_nan(x: jax.Array) -> jax.Array:
         return jnp.where(jnp.isnan(x).any(axes), jnp.nan, plain(x))
 
-    is_short = _avoid_library_on_short_rows(op, x, last, axes) or (
-        of_columns and _avoid_library_on_columns(x, last, axes)
+    is_native = x.dtype in (jnp.float32, jnp.float64)
+    is_short = is_native and (
+        _avoid_library_on_short_rows(op, x, last, axes)
+        or (of_columns and _avoid_library_on_columns(x, last, axes))
     )
     if not is_short and (op == "add" or not TARGET.max_loses_nan):
         return plain(x)
-    tuned = functools.partial(_disguised, op, axes, last) if is_short or last in axes else with_nan
+    is_disguised = is_short or (is_native and last in axes)
+    tuned = functools.partial(_disguised, op, axes, last) if is_disguised else with_nan
     fast = jax.custom_jvp(lambda x: TARGET.on_cpu(tuned, plain, x))
     fast.defjvp(lambda xs, dxs: (fast(*xs), jax.jvp(plain, xs, dxs)[1]))
     return fast(x)
