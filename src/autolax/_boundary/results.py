@@ -97,6 +97,8 @@ class Plan:
     """The NumPy arrays among the globals, which a store into an argument must not reach."""
     overflows: Collection[int]
     """The codes of the errors that may say only that a traced int is too large."""
+    refusals: Collection[int]
+    """Those of the errors that leave the arguments as they were."""
     unless_on_host: tuple[Any, ...]
     prints: bool
     site: Site | None
@@ -139,8 +141,19 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
         details.append(arrays)
     outer = Inputs.current().outer_state
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
+    # Donated arrays are gone, so the objects that held them have to be filled again.
+    refusals = {n for n in overflows if isinstance(outcome.raised[n - 1][1], ConversionError) and not donated}
     plan = Plan(
-        result, changed, stored, errors, outer_arrays, overflows, outcome.unless_on_host, prints, site
+        result,
+        changed,
+        stored,
+        errors,
+        outer_arrays,
+        overflows,
+        refusals,
+        outcome.unless_on_host,
+        prints,
+        site,
     )
     return Packed(plan, abstract.outputs, code, details)
 
@@ -161,6 +174,8 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
 
     if plan.unless_on_host and any(map(values.is_abstract, arrays)):
         raise ConversionError(*plan.unless_on_host)
+    if plan.refusals and not is_tracing() and int(packed.code) in plan.refusals:  # type: ignore[arg-type]
+        _raise(plan, packed.code, packed.details)
     reconstruct = OnHost.of(arrays, keep)
     with outside():
         for position, aval in plan.stored:

@@ -7,7 +7,10 @@ from collections import defaultdict, deque
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from oracle import DIGITS, GRID, TEN, agrees
+
+import autolax
 
 
 def doubled(xs):
@@ -503,3 +506,35 @@ def test_a_list_that_holds_more_than_a_loop_added_takes_a_traced_index(x, n):
         x = x * 0.9
         ys.append(x)
     return ys[n], (ys + ys)[n + 21], sorted(ys)
+
+
+def look_all_up(table, keys, history):
+    for key in keys:
+        history.append(table[key])
+
+
+def test_a_loop_with_a_check_appends_to_the_callers_list():
+    history, keys = [-1.0], np.arange(100) % 5
+    autolax.convert(look_all_up)(np.arange(5.0), keys, history)
+    assert history == [-1, *keys]
+
+
+def test_an_exception_in_such_a_loop_is_refused_and_leaves_the_list_alone():
+    history = [-1.0]
+    with pytest.raises(autolax.ConversionError, match="appends to `history`") as caught:
+        autolax.convert(look_all_up)(np.arange(5.0), np.arange(100), history)
+    assert history == [-1]
+    assert str(caught.value.__cause__) == "index 5 is out of bounds for axis 0 with size 5"
+
+
+def test_an_overflow_leaves_an_argument_alone():
+    def powers(out, n):
+        product = 1
+        for i in range(n):
+            product *= 1000
+            out[i] = product
+
+    out = np.zeros(10)
+    with pytest.raises(autolax.ConversionError, match="64 bits"):
+        autolax.convert(powers)(out, np.int64(10))
+    assert not out.any()

@@ -32,7 +32,7 @@ from autolax._runtime.ops import ranges, text
 from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
 from autolax._runtime.staging.emission import Omissions
 from autolax._runtime.staging.paths import Path
-from autolax._runtime.values import bounds, dtypes, exact, logic, markers, values
+from autolax._runtime.values import bounds, choices, dtypes, exact, logic, markers, values
 from autolax._runtime.values.choices import Conflict
 from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.identities import Identity
@@ -86,6 +86,8 @@ class Carry:
         self.go_type = sources.flag_type((), (go, self.length, self.mask))
         self.paths = [Path()]
         self.may_jump = self.ends_on_device = self.stops_on_failure = self._again = False
+        self.refuses_failures = False
+        """Whether an exception would leave a list of the caller's at a length that is traced."""
         self._copies: list[Identity] = []
         """Those of the arrays and objects that the last trace started with."""
         self.header = HeaderTest()
@@ -286,9 +288,15 @@ class Carry:
         if self.length is None and more is True and (TryBlocks.current().catching or has_no_exit):
             # An exception may be the only way out.
             self.ends_on_device |= not all(map(sources.is_host, raised))
-        self.stops_on_failure = bool(path.failures) and (
-            path.jaxpr.effects != prints(path.jaxpr.effects) or _are_watched(path.changed.values())
-        )
+        lists = [each.snapshot.obj for each in self.lists.growing.values()]
+        is_seen = any(getattr(error, "cls", None) is not ConversionError for _, error, _ in path.failures)
+        # Unrolled, a short loop leaves the caller's list at one of a few lengths.
+        is_short = type(self.length) is int and self.length < choices.MAX_COMBINATIONS
+        can_refuse = bool(lists) and not is_short and not TryBlocks.current().catching
+        self.refuses_failures = is_seen and can_refuse and _are_watched(lists)
+        has_effects = bool(path.failures) and path.jaxpr.effects != prints(path.jaxpr.effects)
+        is_watched = is_seen and not self.refuses_failures and _are_watched(path.changed.values())
+        self.stops_on_failure = has_effects or is_watched
         ends_on_host = not self.ends_on_device and sources.is_host(more)
         self.loop.may_break = self.may_jump = any(jumps.kinds_in(path.result))
         is_left = jumps.kinds_in(path.result) != [None] or more is False
@@ -301,9 +309,10 @@ class Carry:
         is_long = type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
         if self.is_exact and (not sources.is_host(more) or (self.ends_on_device and is_long)):
             self._give_up_exactness()
-        lists = [each.snapshot.obj for each in self.lists.growing.values()]
         if lists and (
-            is_left or (self.stops_on_failure and _are_watched(lists)) or not sources.is_host(more)
+            is_left
+            or (is_seen and not self.refuses_failures and _are_watched(lists))
+            or not sources.is_host(more)
         ):
             raise UnknownLength(
                 f"the length of the list {self.lists.names()} depends on when this loop is left, and that is traced",

@@ -32,6 +32,7 @@ from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop
 from autolax._runtime.loops.nests import Places
 from autolax._runtime.staging import emission, joins, jumps, sources, tracing
+from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, logic, values
@@ -163,7 +164,18 @@ class _Lowering:
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={max_steps}")
-        return tracing.conclude([self.path], [*self.raised, (too_long, limit, current_site())], self.exit)
+        raised = list(map(self._refused, self.raised)) if carry.refuses_failures else self.raised
+        return tracing.conclude([self.path], [*raised, (too_long, limit, current_site())], self.exit)
+
+    def _refused(self, raised: Raised) -> Raised:
+        flag, error, site = raised
+        refusal = ConversionError(
+            f"this raises an exception in a loop that appends to {self.carry.lists.names()}, which the caller can see",
+            "The list cannot be left as it was at that point. Append to a local list, and `extend` afterwards.",
+            site,
+        )
+        refusal.__cause__ = error
+        return flag, refusal, site
 
     def _run_on_host(self) -> tuple[Arrays, Arrays]:
         """The last values of the phis that are on the host, and the columns that it computes."""

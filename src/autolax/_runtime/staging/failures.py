@@ -40,7 +40,9 @@ def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
             any_so_far = logic.either(any_so_far, flag)
             healthy = logic.both(before, logic.negate(any_so_far))
             failed.append(Failure(logic.both(before, flag), error, site, healthy))
-    if keeps_state and observers and len(failed) > count:
+    # No handler sees a refusal, and the boundary leaves the arguments as they were.
+    is_seen = not all(isinstance(error, ConversionError) for _, error, _ in raised)
+    if keeps_state and is_seen and observers and len(failed) > count:
         observed = (obj for observer in observers for obj in observer.seen.values())
         heap = hooks.snapshot_for(*(error for _, error, _ in raised), *observed)
         # With the flags that a handler branches on, each of its arms knows which state it has.
