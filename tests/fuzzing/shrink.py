@@ -15,7 +15,8 @@ from autolax.testing._outcome import Oracle, OutOfSteps
 # The messages that programs raise on purpose.
 MEANT = (
     r"(bad( -?\d+)?|'key'|failed \d+|.*by zero|.*modulo.*|.*out of bounds.*|math \w+ error|expected a .*|"
-    r"negative shift count|list index out of range|isqrt.*|pow.* 3rd .*|cannot convert float .*|.*negative power|zero-size array .*)"
+    r"negative shift count|list index out of range|isqrt.*|pow.* 3rd .*|cannot convert float .*|"
+    r".*negative power|zero-size array .*)"
 )
 
 

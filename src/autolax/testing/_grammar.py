@@ -174,7 +174,8 @@ scratch = $junk"""),
         sums += ts[3:] ; tags[$int % 4] = $big ; tags = tags * 3 + z ; $h = int(tags.sum()) % $modulus ;
         mixed = $big ; mixed = $real ; mixed = bool($cond) ; mixed = small[$digit % 4] ; mixed = 2**53 + 1 + $h % 2 * 2 ;
         mixed = $big if $cond else $real ; mixed = ts[$digit] ; $h = int(mixed + 1) % $modulus ; $a += int(mixed % 2) ;
-        $h += 2**29 ; $h = $h * 3 + 1 ; $h += int($int) ; h, g = g, (h + g) % 2**34 ; y += 0.01 ; mixed = np.float32(0.5) ;
+        $h += 2**29 ; $h = $h * 3 + 1 ; $h += int($int) ; h, g = g, (h + g) % 2**34 ; y += 0.01 ;
+        mixed = np.float32(0.5) ;
         bigs[$int % 3] = $big ; $h = bigs[$int % 3] ; $h = max(bigs) % $modulus ; $h = math.gcd($big, 2**36 * 3) ;
         $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $guarded ; $wide ; $wide ; $wide ;
         print('big', $big) ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ; $risky ;
