@@ -22,7 +22,7 @@ from autolax._runtime.core.context import Scope, Unroll, here
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
 from autolax._runtime.heap import abstraction, aliases, hooks
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
-from autolax._runtime.heap.lifetimes import TryBlocks
+from autolax._runtime.heap.lifetimes import Failures, TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.loops import growth, host_program, nests, sequences
 from autolax._runtime.loops.loop_statement import HeaderTest, Loop, Peel, header_test_of
@@ -252,12 +252,15 @@ class Carry:
             join.fill(on_host[phi] if phi.on_host else next(on_device) for phi in join.phis)
             self.lists.hide(index)
             if self.source is not None:
-                return self.loop.iteration(self.source.item(index))
+                exit = self.loop.iteration(self.source.item(index))
+                self._keep_appends()
+                return exit
             if not self.is_exact:
                 self.header = header_test_of(self.loop, (phi.value for phi in join.phis))
                 bounds.assume_limits(self.header.flag)
             exit, flag = self.loop.test_after(self.loop.iteration())
             more.append(flag)
+            self._keep_appends()
             return exit
 
         def extra() -> tuple[Flag, list[Any], Flag]:
@@ -278,6 +281,19 @@ class Carry:
         self.more, self.header_flag, self.rows = source_of(go_on), source_of(header), rows.children
         return path
 
+    @property
+    def _can_refuse_failures(self) -> bool:
+        # Unrolled, a short loop leaves the caller's list at one of a few lengths.
+        is_short = type(self.length) is int and self.length < choices.MAX_COMBINATIONS
+        return self._lists_can_grow and not is_short and not TryBlocks.current().catching
+
+    def _keep_appends(self) -> None:
+        """A failure that will be refused need not undo what the iteration has appended since."""
+        marks = [failure.mark[1] for failure in Failures.current() if failure.mark]
+        for snapshot in self.heap.changed() if marks and self._can_refuse_failures else ():
+            for mark in marks if growth.discovered(snapshot) else ():
+                mark.snapshots.pop(id(snapshot.obj), None)
+
     def _examine(self, path: Path) -> None:
         """Act on what one trace has shown about how the loop ends."""
         more, before = self.more, (self.is_scan, self.go_type)
@@ -290,10 +306,7 @@ class Carry:
             self.ends_on_device |= not all(map(sources.is_host, raised))
         lists = [each.snapshot.obj for each in self.lists.growing.values()]
         is_seen = any(getattr(error, "cls", None) is not ConversionError for _, error, _ in path.failures)
-        # Unrolled, a short loop leaves the caller's list at one of a few lengths.
-        is_short = type(self.length) is int and self.length < choices.MAX_COMBINATIONS
-        can_refuse = bool(lists) and not is_short and not TryBlocks.current().catching
-        self.refuses_failures = is_seen and can_refuse and _are_watched(lists)
+        self.refuses_failures = is_seen and bool(lists) and self._can_refuse_failures and _are_watched(lists)
         has_effects = bool(path.failures) and path.jaxpr.effects != prints(path.jaxpr.effects)
         is_watched = is_seen and not self.refuses_failures and _are_watched(path.changed.values())
         self.stops_on_failure = has_effects or is_watched
