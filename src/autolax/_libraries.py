@@ -14,7 +14,7 @@ class Owner(enum.Enum):
     NUMERIC = enum.auto()
     """Runs on the host, or as its JAX overload."""
     REPORTING = enum.auto()
-    """Reports progress. Like any host effect under `jax.jit`, it happens once for each trace."""
+    """Shows something to the user, and gives nothing that the program computes with."""
     PLUMBING = enum.auto()
     """Moves values about without looking into them."""
     WORLD = enum.auto()
@@ -25,7 +25,7 @@ _PACKAGES = {
     Owner.JAX: """jax jaxlib equinox flax optax chex haiku diffrax lineax optimistix jaxopt jaxtyping numpyro
         blackjax distrax einops orbax opt_einsum treescope""",
     Owner.NUMERIC: "numpy scipy math cmath ml_dtypes uarray statistics",
-    Owner.REPORTING: "logging warnings _warnings tqdm rich absl pdb ipdb pudb debugpy IPython bdb traceback",
+    Owner.REPORTING: "logging warnings _warnings tqdm rich absl loguru pdb ipdb pudb debugpy IPython bdb traceback",
     Owner.PLUMBING: """autolax builtins abc _abc array ast collections _collections _collections_abc contextlib copy
         copyreg dataclasses decimal _decimal enum fractions functools _functools heapq _heapq bisect _bisect
         importlib _frozen_importlib inspect itertools json _json numbers operator _operator random _random re _sre
@@ -33,7 +33,7 @@ _PACKAGES = {
         beartype typeguard hashlib _hashlib unicodedata _statistics _contextvars""",
     Owner.WORLD: """os posix nt sys io _io time datetime _datetime pathlib shutil tempfile subprocess socket
         threading _thread queue _queue uuid secrets pickle _pickle gc unittest pytest _pytest hypothesis pandas
-        matplotlib torch tensorflow""",
+        matplotlib torch tensorflow csv _csv wandb mlflow tensorboardX""",
 }
 _OWNERS = {package: owner for owner, packages in _PACKAGES.items() for package in packages.split()}
 

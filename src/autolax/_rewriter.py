@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import types
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from autolax._compiler import load
@@ -13,6 +14,7 @@ from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner, is_standard, owner_of
 from autolax._runtime import api, wiring
 from autolax._runtime.core import callables, nodes
+from autolax._runtime.heap import outer_state
 
 _RUNTIME = types.CellType(api)
 _compiled: dict[int, tuple[object, load.Rewritten | tuple[str, str]]] = {}
@@ -53,12 +55,13 @@ def prepare(fn: types.FunctionType) -> load.Rewritten | None:
     return entry[1]
 
 
-def _rewritten(fn: types.FunctionType) -> types.FunctionType:
+def _rewritten(fn: types.FunctionType, own_cells: Sequence[types.CellType]) -> types.FunctionType:
     new = prepare(fn)
     if new is None:
         return fn
     code = new.code(fn.__code__)
-    cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)) | {new.runtime: _RUNTIME}
+    outer_state.read_definitions(fn, new.fixed)
+    cells = dict(zip(fn.__code__.co_freevars, own_cells, strict=True)) | {new.runtime: _RUNTIME}
     closure = tuple(cells[name] for name in code.co_freevars)
     result = types.FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
     result.__kwdefaults__, result.__qualname__ = fn.__kwdefaults__, fn.__qualname__

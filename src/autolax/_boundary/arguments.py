@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import logging
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +19,10 @@ from autolax._lower import types
 from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, NodeHandler, Same
+from autolax._runtime.core.stand_in import UNBOUND
+from autolax._runtime.heap.hooks import NeedsCallersTrace
 from autolax._runtime.heap.originals import IdentityGuard
+from autolax._runtime.integrations import streams
 from autolax._runtime.values.values import NUMBERS, Kind, Value, is_array
 
 Spec = Any
@@ -75,6 +77,13 @@ class Known(NamedTuple):
     spec: Spec
 
 
+class LeftOut(NamedTuple):
+    """A container or object that no trace has read. `label` is the attribute, key or variable that holds it."""
+
+    cls: type
+    label: Hashable
+
+
 _SCALARS = np.number, np.bool_
 JAX_ARRAYS: set[type] = set()
 """The classes of array and tracer seen so far, which spares a slow `isinstance` for each leaf."""
@@ -83,23 +92,17 @@ JAX_ARRAYS: set[type] = set()
 class Flattener:
     """Called on an argument, it gives its spec and adds its arrays to `leaves`.
 
-    `shared` has the objects that the function also reaches as globals. `owners` is `memory.shared_owners`.
+    `shared` has the objects that the function also reaches as globals. `unread` has the labels under which objects
+    are left out, and whether those held arrays. `owners` is `memory.shared_owners`.
     """
 
-    __slots__ = (
-        "donated",
-        "is_wide",
-        "leaves",
-        "mode",
-        "numbers",
-        "objects",
-        "owners",
-        "positions",
-        "required",
-        "shared",
-    )
-
-    def __init__(self, shared: dict[int, Any], required: IdentityGuard, owners: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        shared: dict[int, Any],
+        unread: Mapping[Hashable, bool],
+        required: IdentityGuard,
+        owners: Collection[int] = (),
+    ) -> None:
         self.leaves: list[Any] = []
         self.is_wide = False
         """Whether `jax.jit` would narrow one of the leaves."""
@@ -109,11 +112,15 @@ class Flattener:
         self.objects: list[Any] = []
         """The mutable objects, in the order in which `Builder` makes their copies."""
         self.positions: dict[int, int] = {}
-        self.shared, self.required, self.owners = shared, required, owners
+        self.shared, self.unread, self.required, self.owners = shared, unread, required, owners
+        self.tails: list[tuple[list[Any], list[Any]]] = []
+        """Each list that is left out, and one to take what the call appends to it."""
+        self.arrays = 0
+        """How many arrays the arguments hold, less the number of leaves: the state of a generator does not count."""
         self.mode: str | None = None
         """For an argument in `static_argnames` or `dynamic_argnames`: "static" or "dynamic"."""
 
-    def __call__(self, obj: Any) -> Spec:
+    def __call__(self, obj: Any, label: Hashable = None) -> Spec:
         cls = type(obj)
         if cls in ATOMS and cls is not range:
             return self._number(obj, cls) if cls in NUMBERS else (cls, obj)
@@ -122,9 +129,11 @@ class Flattener:
             return self._known(obj, spec) if self.required else spec
         if id(obj) in self.positions:
             return Alias(self.positions[id(obj)], False)
-        handler = handler_of(obj)
+        handler = handler_of(obj) or streams.handler_for(obj)
         if handler is None or handler is handlers.FUNCTION or isinstance(obj, BaseException):
             return Static(_static_key(obj), obj)
+        if label in self.unread and handler.mutable and self.mode is None and id(obj) not in self.shared:
+            return self._left_out(obj, label)
         handler = with_keys(obj, handler)
         aux, children = handler.open(obj)
         keys = changeable(obj) if isinstance(obj, (dict, set)) and handler is not WITH_KEYS else ()
@@ -132,22 +141,39 @@ class Flattener:
         if handler.mutable:
             self.positions[id(obj)] = len(self.objects)
             self.objects.append(obj)
+        if handler is streams.HANDLER:
+            self.leaves += children
+            self.arrays -= len(children)
+            return Branch(handler, streams.Stream, aux, (Kind.JAX,) * len(children))
         if (
             children
+            and id(obj) not in self.shared
             and self.mode is None
             and not self.required
             and JAX_ARRAYS.issuperset(map(type, children))
         ):
             self.leaves += children
             return Branch(handler, cls, aux, (Kind.JAX,) * len(children), keys)
-        spec = Branch(handler, cls, aux, tuple(map(self, children)), keys)
-        if id(obj) in self.shared and count[0] == len(self.leaves):
+        labels = [labels_of(handler, aux, label)] if self.unread else []
+        spec = Branch(handler, cls, aux, tuple(map(self, children, *labels)), keys)
+        if id(obj) in self.shared and count[0] == len(self.leaves) and handler is not handlers.CELL:
             for inner in self.objects[count[1] :]:
-                del self.positions[id(inner)]
+                self.positions.pop(id(inner), None)
             key = Same(obj), spec, *map(as_key, self.numbers[count[2] :])
             del self.objects[count[1] :], self.numbers[count[2] :]
             return Static(key, obj)
+        if id(obj) in self.shared:
+            return Known(Same(obj), spec)
         return self._known(obj, spec) if self.required and handler.mutable else spec
+
+    def _left_out(self, obj: Any, label: Hashable) -> Spec:
+        self.positions[id(obj)] = len(self.objects)
+        self.objects.append(obj)
+        self.arrays += self.unread[label]
+        if type(obj) is list:
+            self.objects.append(tail := list[Any]())
+            self.tails.append((obj, tail))
+        return LeftOut(type(obj), label)
 
     def _number(self, number: complex, cls: type) -> Spec:
         if self.mode is None and cls is not bool:
@@ -194,11 +220,18 @@ class Flattener:
         return Kind.JAX
 
 
+def labels_of(handler: NodeHandler, aux: Any, own: Hashable) -> Iterable[Hashable]:
+    """The label of each child. That of a variable's contents is the variable's `own`."""
+    if isinstance(handler, handlers.Instance):
+        return aux  # type: ignore[no-any-return]
+    return aux[0] if handler is handlers.DICT else itertools.repeat(own if handler is handlers.CELL else None)
+
+
 def _static_key(obj: object) -> tuple[Any, ...]:
+    if obj is UNBOUND:
+        return ()
     if isinstance(obj, np.ndarray):
         return obj.dtype, obj.shape, obj.tobytes()
-    if isinstance(obj, (logging.Logger, logging.LoggerAdapter)):
-        return obj, *map(obj.isEnabledFor, range(0, logging.CRITICAL + 1, 10)), obj.getEffectiveLevel()
     if isinstance(obj, frozenset):
         return frozenset(map(nodes.typed, obj)), frozenset(changeable(obj))
     try:
@@ -214,9 +247,16 @@ class Builder:
     """Makes copies of the arguments from their specs, around other arrays.
 
     `numbers` has the Python numbers that the specs leave out. Each `Traced` among them is one of the last leaves.
+    `left_out` makes a stand-in, given a position among the objects, a label and the list for what is appended.
     """
 
-    def __init__(self, leaves: Sequence[Any], numbers: Sequence[complex | Traced]) -> None:
+    def __init__(
+        self,
+        leaves: Sequence[Any],
+        numbers: Sequence[complex | Traced],
+        left_out: Callable[[int, Hashable, list[Any] | None], object],
+    ) -> None:
+        self._left_out = left_out
         self._leaves, self._numbers, self._name = leaves, iter(numbers), ""
         self._positions = itertools.count()
         self._last_positions = itertools.count(len(leaves) - sum(type(x) is Traced for x in numbers))
@@ -240,6 +280,8 @@ class Builder:
 
     def _array(self, spec: Kind | FromNumPy | Traced, position: int) -> jax.Array:
         leaf = self._leaves[position]
+        if isinstance(leaf, jax.Ref):
+            raise NeedsCallersTrace
         # Under `jax.disable_jit` the leaves are the caller's own arrays.
         array = leaf if isinstance(leaf, jax.Array) else jax.numpy.asarray(leaf)
         if spec is Traced.SMALL_INT:
@@ -268,6 +310,13 @@ class Builder:
             view, first, owner = self(spec.array), self(Traced.NUMBER), self(spec.owner)
             memory.attach(self._boxes[id(view)], self._boxes[id(owner)], first, spec.steps)
             return view
+        if type(spec) is LeftOut:
+            tails: list[list[Any]] = [[]] if spec.cls is list else []
+            self.objects += [
+                unread := self._left_out(len(self.objects), spec.label, *tails or [None]),
+                *tails,
+            ]
+            return unread
         if type(spec) is Alias:
             return self.arrays[spec.position][0] if spec.of_array else self.objects[spec.position]
         if type(spec) is Static:

@@ -6,33 +6,37 @@ import collections
 import contextlib
 import functools
 import inspect
+import itertools
 import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+from dataclasses import asdict, dataclass, field
+from typing import Any, Concatenate, Generic, NamedTuple, NoReturn, ParamSpec, Self, TypeVar, overload
 
 import jax
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._boundary import ahead_of_time, guards, results
 from autolax._boundary.arguments import JAX_ARRAYS, Builder, Flattener
-from autolax._boundary.guards import AliasGuard, Key, StateGuard
+from autolax._boundary.guards import AliasGuard, Key
+from autolax._boundary.hidden import Copying
 from autolax._boundary.numbers import History, Traced, as_key
 from autolax._boundary.recompilation import Recompilations
+from autolax._boundary.unread import UnreadParts
 from autolax._errors import ConversionError, without_our_frames
 from autolax._recursion import room_to_recurse
 from autolax._runtime.calls import roots
 from autolax._runtime.calls.exporting import DirectExporter, JitExporter
-from autolax._runtime.core import callables, width
-from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, Signal, here, is_tracing
-from autolax._runtime.core.retrace import NeedsStatic, RetraceHints, Trial
+from autolax._runtime.core import callables, nodes, width
+from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, here, is_tracing
+from autolax._runtime.core.retrace import NeedsStatic, RetraceHints, Retry, Trial
 from autolax._runtime.heap import hooks
+from autolax._runtime.heap.guards import Guard, HiddenArguments, Reads, is_data
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.staging.effects import Prints
+from autolax._runtime.staging.effects import Effects
 from autolax._runtime.values.values import Kind, is_abstract
 from autolax._tracing import jaxpr_and_tree
 
@@ -53,10 +57,6 @@ class Options:
     optimize: bool = True
 
 
-class _Retry(Signal):
-    """The trace has shown that the cache key must say more about the arguments, or has given a retrace hint."""
-
-
 class _Signature(NamedTuple):
     """All that a trace depends on, except the types of the leaves and the values of Python numbers."""
 
@@ -75,12 +75,12 @@ class _Version:
     signature: _Signature
     numbers: Sequence[complex | Traced]
     """The Python numbers that the key leaves out."""
-    guard: StateGuard
+    guard: Guard
     compiled: Any = None
     """None if the function has to run in its caller's trace."""
     donated: Sequence[int] = ()
-    has_written: bool = False
-    """Whether tracing changed what is guarded. The compiled function would not do so again."""
+    answers: list[tuple[int, Hashable, Sequence[Any]]] = field(default_factory=list)
+    """The parts of the arguments that were left out and asked about, with their positions and labels."""
     inlined: Any = None
     """The same as `compiled`, but it leaves no call in an outer trace."""
     prints: bool | None = None
@@ -98,8 +98,9 @@ class _Version:
     def traces_numbers(self) -> bool:
         return any(type(number) is Traced for number in self.numbers)
 
-    def is_stale(self) -> bool:
-        return self.has_written or (bool(self.guard) and self.guard.has_changed())
+    def misanswered(self, objects: Sequence[Any]) -> list[Hashable]:
+        """The labels of the parts that would now give the trace another answer."""
+        return [label for n, label, asked in self.answers for ask, old in asked if ask(objects[n]) != old]
 
 
 class Converted(callables.Wrapper, Generic[P, R]):
@@ -118,9 +119,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._modes |= dict.fromkeys(options.dynamic_argnames, "dynamic")
         self._cache: collections.OrderedDict[Hashable, _Version] = collections.OrderedDict()
         self._histories: dict[_Signature, History] = {}
-        self._on_arrays: dict[tuple[object, ...], Any] = {}
+        self._on_arrays: dict[tuple[object, ...], _Version] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
-        self._alias_guard = AliasGuard()
+        self._hidden, self._unread = HiddenArguments(), UnreadParts()
+        self._alias_guard = AliasGuard(self._unread.labels)
         self._recompilations = Recompilations(self.__name__)
         self._calling = threading.local()
         """For each thread: the arguments of its call, and the retrace hints if it is about to trace again."""
@@ -140,12 +142,12 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            compiled = self._on_arrays.get((is_tracing(), *map(type, args)))
-            if compiled is None or kwargs or here.scope is not OUTSIDE:
+            version = self._on_arrays.get((is_tracing(), *map(type, args)))
+            if version is None or kwargs or here.scope is not OUTSIDE or not version.guard.holds():
                 return self._call(args, kwargs)  # type: ignore[no-any-return]
-            out = compiled(*args)
+            out = version.compiled(*args)
             return out if type(out) is not results.Packed else results.unpack(out, args, ())  # type: ignore[no-any-return]
-        except _Retry:
+        except Retry:
             pass
         except Exception as error:
             # A bare `raise` does not add this frame to the traceback again.
@@ -155,14 +157,23 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> Key:
         state = flat(self._inner) if self._has_state else None
-        if not self._modes and not self._options.donate_argnames:
-            return state, tuple(kwargs), *map(flat, args), *map(flat, kwargs.values())
-        specs = []
-        for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
-            flat.mode, start = self._modes.get(name), len(flat.leaves)
-            specs.append(flat(arg))
-            flat.donated += range(start, len(flat.leaves)) if name in self._options.donate_argnames else ()
-        return state, tuple(kwargs), *specs
+        if not (self._modes or self._options.donate_argnames or flat.unread):
+            specs = [*map(flat, args), *map(flat, kwargs.values())]
+        else:
+            specs = []
+            for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
+                flat.mode, start = self._modes.get(name), len(flat.leaves)
+                specs.append(flat(arg, name))
+                flat.donated += (
+                    range(start, len(flat.leaves)) if name in self._options.donate_argnames else ()
+                )
+        flat.mode, hidden = None, self._hidden.variables
+        flat.arrays += len(flat.leaves)
+        if hidden:
+            count = flat.arrays
+            specs += itertools.starmap(flat, hidden.values())
+            flat.arrays = count
+        return state, tuple(kwargs), tuple(hidden), *specs
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         options = self._options
@@ -180,7 +191,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 "an argument is nested past the limit that Python's recursion allows",
                 "Keep linked structures in arrays of indices.",
             ) from None
-        if not flat.leaves and not options.jit:
+        if not flat.arrays and not options.jit:
             return self._run_in_place(args, kwargs) if is_tracing() else self._inner(*args, **kwargs)
         keeps_call = getattr(self._calling, "keeps_call", False)
         is_direct = keeps_call or not is_tracing()
@@ -192,11 +203,15 @@ class Converted(callables.Wrapper, Generic[P, R]):
             version, out = self._run(signature, signature, flat, ())
         if out is _IN_PLACE:
             return self._run_in_place(args, kwargs)
-        if not (kwargs or version.guard or version.prints) and key[2:] == (Kind.JAX,) * len(flat.leaves):
+        if not (kwargs or key[2] or version.prints) and key[3:] == (Kind.JAX,) * len(flat.leaves):
             is_special = self._alias_guard.required or self._has_state or keeps_call
             if JAX_ARRAYS.issuperset(map(type, args)) and not is_special:
-                self._on_arrays[(not is_direct, *map(type, args))] = version.compiled
-        return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
+                self._on_arrays[(not is_direct, *map(type, args))] = version
+        try:
+            return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
+        finally:
+            for items, tail in flat.tails:
+                items += tail
 
     def _run_with_numbers(self, signature: _Signature, flat: Flattener) -> tuple[_Version, Any]:
         """Trace the Python numbers that keep changing. If that fails, make the call with all of them static."""
@@ -228,7 +243,12 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self, cache_key: Hashable, signature: _Signature, flat: Flattener, numbers: Sequence[complex | Traced]
     ) -> tuple[_Version, Any]:
         version = self._cache.get(cache_key)
-        if version is None or version.is_stale():
+        if (
+            version is None
+            or not version.guard.holds()
+            or (version.answers and version.misanswered(flat.objects))
+        ):
+            self._adapt(version, signature.key, flat)
             self._cache[cache_key] = version = self._compile(self._version(signature, numbers), flat)
             while len(self._cache) > MAX_CACHED:
                 self._cache.popitem(last=False)
@@ -249,6 +269,28 @@ class Converted(callables.Wrapper, Generic[P, R]):
         finally:
             self._calling.flat = None
 
+    def _adapt(self, stale: _Version | None, key: Key, flat: Flattener) -> None:
+        """Before a compilation, see whether taking the arguments apart in another way would spare later ones."""
+        if stale is not None:
+            self._on_arrays.clear()
+            changed = [each for each in stale.guard.changed() if is_data(nodes.contents(each[0]))]
+            for label in (labels := stale.misanswered(flat.objects)):
+                self._unread.note_other_answer(label)
+            if self._hidden.take(changed) or not self._unread.labels.keys() >= set(labels):
+                self._start_again()
+        named = self._named(key)
+        written = [False] * (len(named) - len(key[2])) + [each in self._hidden.written for each in key[2]]
+        surveyed = ((*each, is_written) for each, is_written in zip(named, written, strict=True))
+        if not self._options.donate_argnames and self._unread.choose(surveyed):
+            raise Retry
+
+    def _start_again(self) -> NoReturn:
+        """The hidden arguments have changed, so that nothing in the cache applies."""
+        self._cache.clear()
+        self._on_arrays.clear()
+        self._alias_guard.forget_globals()
+        raise Retry from None
+
     def _run_in_place(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Run the rewritten code with no `jax.jit` of its own: in the caller's trace, if there is one."""
         return roots.run(roots.Call(self, args, kwargs), self._root())
@@ -265,7 +307,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
 
     def _version(self, signature: _Signature, numbers: Sequence[complex | Traced]) -> _Version:
-        guard = StateGuard(signature.key, (parameter.default for parameter in self._parameters))
+        guard, defaults = Guard(), (parameter.default for parameter in self._parameters)
+        guard.add_objects([*guards.not_copied(signature.key), *defaults])
         return _Version(signature, numbers, guard)
 
     def _compile(self, version: _Version, flat: Flattener) -> _Version:
@@ -287,60 +330,72 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def _named(self, key: Key) -> list[tuple[str, Any]]:
         """The spec of each argument, with its name. If the function is an object, that comes first."""
-        state, keywords, *specs = key
-        names = [*self._names(len(specs) - len(keywords)), *keywords]
+        state, keywords, hidden, *specs = key
+        names = [*self._names(len(specs) - len(keywords) - len(hidden)), *keywords]
+        names += [self._hidden.names[each] for each in hidden]
         return [("self", state)] * self._has_state + list(zip(names, specs, strict=True))
 
     def _trace(self, version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
         key, is_direct, is_deferred, _ = version.signature
-        build, keywords = Builder(leaves, version.numbers), key[1]
-        built = [build.argument(*each) for each in self._named(key)]
+        flat, root = getattr(self._calling, "flat", None), self._root(notes)
+        copies = Copying(flat, self._hidden, self._unread, is_direct)
+        build, keywords = Builder(leaves, version.numbers, copies.left_out), key[1]
+        named = self._named(key)
+        built = [build.argument(*each) for each in named[: len(named) - len(key[2])]]
         fn = built.pop(0) if self._has_state else self
         count = len(built) - len(keywords)
         kwargs = dict(zip(keywords, built[count:], strict=True))
         exporter = DirectExporter if is_direct else JitExporter
         call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, exporter)
         call.has_own_trace, call.is_deferred = True, is_deferred
-        root = self._root(notes)
-        Trial.of(root).arguments = frozenset(build.on_trial)
-        Copies.of(root).update(build.copies())
 
         def finish(outcome: roots.Outcome) -> Any:
             self._learn(call, root)
-            guards.check_changes(call, root, outcome, getattr(self._calling, "flat", None))
+            guards.check_changes(call, root, outcome, flat)
+            copies.check_changes(outcome, call.site)
             # Under an outer trace, a static result would leave as a JAX array and an error would need a callback.
             shows = outcome.has_narrowed or (outcome.raised and not is_direct)
             if version.traces_numbers and (shows or Placeholders.of(root).count):
                 raise NeedsStatic
-            version.has_written = Inputs.of(root).is_single_use or version.guard.has_changed()
-            version.prints = bool(Prints.of(root).count)
+            version.prints = Effects.of(root).has_callbacks
+            version.answers += copies.answers()
             return results.pack(outcome, build, version.donated, call.site)
 
-        pending = vars(self._calling).setdefault("hints", {})
+        pending, changes = vars(self._calling).setdefault("hints", {}), self._hidden.changes
         hints = pending.pop(version.traces_numbers, None) or RetraceHints(can_retry=True)
-        root.states[RetraceHints] = hints
-        Inputs.of(root).behind_arguments = version.guard.ids
+        root.states[RetraceHints], root.states[Reads] = hints, Reads(version.guard, self._hidden)
+        Effects.of(root).can_defer = is_direct
         try:
-            with room_to_recurse(), hooks.all_entered(lambda each: each.around_trace(fn, built)):
-                return call.trace(Scope(root), finish)
+            with copies.hidden_arguments(
+                build, dict(zip(key[2][::-1], named[::-1], strict=False)), call, root
+            ):
+                Trial.of(root).arguments = frozenset(build.on_trial)
+                Copies.of(root).update(build.copies())
+                with room_to_recurse(), hooks.all_entered(lambda each: each.around_trace(fn, built)):
+                    return call.trace(Scope(root), finish)
         except ConversionError as error:
-            if not Inputs.of(root).is_single_use and hints.learn(error):
-                pending[version.traces_numbers] = hints
-                raise _Retry from None
-            raise
-        except _Retry:
-            if not Inputs.of(root).is_single_use:
-                raise
-            raise ConversionError(
-                "this call has to be started again, and has already used a file or the like that was passed in",
-                "Read or write it outside the function.",
-                call.site,
-            ) from None
+            can_retry = not Inputs.of(root).is_single_use
+            if not (
+                can_retry
+                and (hints.learn(error) or (not version.traces_numbers and copies.back_off(error, hints)))
+            ):
+                raise (hints.refusal or error) from None
+        except Retry:
+            if Inputs.of(root).is_single_use:
+                raise ConversionError(
+                    "this call has to be started again, and has already used a file or the like that was passed in",
+                    "Read or write it outside the function.",
+                    call.site,
+                ) from None
         except Exception:
             self._learn(call, root)
             raise
         finally:
             build.discard()
+        pending[version.traces_numbers] = hints
+        if self._hidden.changes != changes:
+            self._start_again()
+        raise Retry
 
     def _learn(self, call: roots.Call, root: Root) -> None:
         is_invalid = self._alias_guard.learn(call, root, getattr(self._calling, "flat", None))
@@ -348,13 +403,13 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._on_arrays.clear()
         if is_invalid:
             self._cache.clear()
-            raise _Retry from None
+            raise Retry from None
 
     def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> Any:
         """Add what becomes of each statement to `notes`, and give the call's jaxpr, or None if it has none."""
         while True:
             flat, key = self._alias_guard.flatten(self._key, args, kwargs)
-            if not flat.leaves and not self._options.jit:
+            if not flat.arrays and not self._options.jit:
                 return None
             self._calling.flat = flat
             try:
@@ -364,7 +419,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 )
                 with width.wide():
                     return jax.make_jaxpr(functools.partial(self._trace, version, notes))(*flat.leaves)
-            except _Retry:
+            except Retry:
                 notes.clear()
             except hooks.NeedsCallersTrace:
                 return None

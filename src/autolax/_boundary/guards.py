@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import enum
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,13 @@ import numpy as np
 from autolax._boundary import memory
 from autolax._boundary.arguments import Branch, Flattener, Known, Static
 from autolax._errors import ConversionError
-from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.calls import roots
-from autolax._runtime.core import handlers
 from autolax._runtime.core.context import Root
-from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, ObjectSnapshot
-from autolax._runtime.core.walk import Walker
+from autolax._runtime.heap.guards import will_write
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies, IdentityGuard
 
 Key = tuple[Any, ...]
-_BOOKKEEPING = frozenset({"__slotnames__", "__annotations__", "__annotations_cache__", "__warningregistry__"})
 
 
 class AliasGuard:
@@ -32,17 +27,20 @@ class AliasGuard:
     it goes into the cache key only once a trace has shown that it matters.
     """
 
-    def __init__(self) -> None:
-        self.required = IdentityGuard.NOTHING
+    def __init__(self, unread: Mapping[Hashable, bool]) -> None:
+        self.required, self._unread = IdentityGuard.NOTHING, unread
         self._globals: dict[int, Any] = {}
 
     def flatten(self, key_of: Callable[..., Key], *args: Any) -> tuple[Flattener, Key]:
-        flat = Flattener(self._globals, self.required)
+        flat = Flattener(self._globals, self._unread, self.required)
         key = key_of(flat, *args)
         if self.required and (owners := memory.shared_owners(flat.leaves)):
-            flat = Flattener(self._globals, self.required, owners)
+            flat = Flattener(self._globals, self._unread, self.required, owners)
             key = key_of(flat, *args)
         return flat, key
+
+    def forget_globals(self) -> None:
+        self._globals = {}
 
     def learn(self, call: roots.Call, root: Root, flat: Flattener | None) -> bool:
         """Take note of a trace. True if it asked about something that the key left out, and must be made again."""
@@ -66,6 +64,7 @@ def check_changes(call: roots.Call, root: Root, outcome: roots.Outcome, flat: Fl
     changed = {id(snapshot.obj) for snapshot in state.changed()}
     passed = {id(obj) for obj in (*call.outer, *also_global) if not isinstance(obj, (type, np.ndarray))}
     if changed & passed or (also_global and outcome.changed):
+        will_write(also_global)
         raise ConversionError(
             "this changes an object that it reaches both as an argument and as a global or through a closure",
             "Use only the argument.",
@@ -73,85 +72,8 @@ def check_changes(call: roots.Call, root: Root, outcome: roots.Outcome, flat: Fl
         )
 
 
-class _Namespace(NodeHandler):
-    """All that a class or a module defines, its functions too."""
-
-    def open(self, obj: Any) -> tuple[Hashable, Children]:
-        found = vars(obj)
-        if not _BOOKKEEPING.isdisjoint(found):
-            found = {name: value for name, value in found.items() if name not in _BOOKKEEPING}
-        return tuple(found), tuple(found.values())
-
-
-class StateGuard(Walker):
-    """State that an argument leads to, and that is not copied with it: that of its class, for instance.
-
-    It is no part of the cache key. Each call checks that it is as it was before the function was traced.
-    """
-
-    def __init__(self, specs: Iterable[Any], defaults: Iterable[object]) -> None:
-        super().__init__()
-        self._contents: list[ObjectSnapshot] = []
-        self._arrays: list[tuple[Any, bytes]] = []
-        self.walk(self._with_modules([*_not_copied(specs), *defaults]))
-
-    def _with_modules(self, objects: Iterable[Any]) -> Iterator[object]:
-        """`objects`, and the data of the user's modules among them. The imports of those are not followed."""
-        for obj in objects:
-            yield obj
-            if type(obj) is types.ModuleType and is_users_module(obj.__name__):
-                yield from self._namespace(obj)
-
-    def _namespace(self, obj: Any) -> list[object]:
-        self._contents.append(ObjectSnapshot.of(obj, _Namespace()))
-        return [*handlers.CLASS.open(obj)[1], *getattr(obj, "__bases__", ())]
-
-    def visit(self, snapshot: ObjectSnapshot) -> None:
-        if snapshot.handler.mutable:
-            self._contents.append(snapshot)
-        super().visit(snapshot)
-        self.follow([type(snapshot.obj)])
-
-    def visit_opaque(self, obj: object) -> Iterable[object]:
-        """What a function closes over is left out: it is read once for each trace."""
-        if handlers.is_users_class(obj):
-            return self._with_modules(self._namespace(obj))
-        if isinstance(obj, np.ndarray) and obj.flags.writeable:
-            self._arrays.append((obj, obj.tobytes()))
-        if type(obj) is np.ndarray and obj.dtype == object:
-            return self._with_modules(obj.flat)
-        return [
-            *self._with_modules(super().visit_opaque(obj)),
-            vars(obj) if _keeps_state_in_attributes(obj) else None,
-        ]
-
-    @property
-    def ids(self) -> set[int]:
-        return {id(snapshot.obj) for snapshot in self._contents}
-
-    def __bool__(self) -> bool:
-        return bool(self._contents or self._arrays)
-
-    def has_changed(self) -> bool:
-        if any(map(ObjectSnapshot.has_changed, self._contents)):
-            return True
-        return any(array.tobytes() != data for array, data in self._arrays)
-
-
-def _keeps_state_in_attributes(obj: object) -> bool:
-    """Loggers and JAX's own objects are left out: they lead far, and fill caches as they are used."""
-    if isinstance(obj, enum.Enum):
-        return type(obj._value_) not in ATOMS or not all(name[0] == "_" for name in vars(obj))
-    if isinstance(obj, (type, types.ModuleType)) or type(getattr(obj, "__dict__", None)) is not dict:
-        return False
-    if type(obj) is types.FunctionType:
-        return is_users_module(obj.__module__) and bool(vars(obj)) and "__wrapped__" not in vars(obj)
-    if type(obj).__module__ in ("queue", "threading"):
-        return False  # Other threads keep changing these.
-    return owner_of(type(obj).__module__) not in (Owner.JAX, Owner.REPORTING, Owner.PLUMBING)
-
-
-def _not_copied(specs: Iterable[Any]) -> list[Any]:
+def not_copied(specs: Iterable[Any]) -> list[Any]:
+    """What the arguments lead to that is not copied with them, such as their classes."""
     found, pending = [], list(specs)
     while pending:
         spec = pending.pop()

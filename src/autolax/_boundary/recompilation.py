@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from autolax._boundary.arguments import Alias, Branch, FromNumPy, Known, Spec, Static, Window
+from autolax._boundary.arguments import Alias, Branch, FromNumPy, Known, LeftOut, Spec, Static, Window
 from autolax._boundary.numbers import Traced, as_key
 from autolax._errors import current_site
 from autolax._runtime.values.values import Kind
@@ -23,6 +23,9 @@ _ADVICE = {
     "the value of": "It is needed static. If it is a number, `dynamic_argnames` shows which line needs it.",
     "the identity of": "The function asks which object it is. Pass the same one each time.",
 }
+_OTHER_ADVICE = (
+    "Look for a class attribute, a default value, a helper that is defined again, or a file that it reads."
+)
 Fact = tuple[tuple[str, str], object]
 """A key of `_ADVICE` and an expression that reaches a part of an argument, and then what was found there."""
 
@@ -53,7 +56,7 @@ class _Facts:
         elif type(spec) is type:
             yield ("the type of", name), spec
             yield ("the value of", name), as_key(next(self._numbers))
-        elif type(spec) is not Alias:
+        elif type(spec) not in (Alias, LeftOut):
             yield ("the type of", name), type(spec.obj) if type(spec) is Static else spec[0]
             yield ("the value of", name), spec
 
@@ -90,7 +93,7 @@ class Recompilations:
 
     def _warn(self, cause: tuple[str, str] | None) -> None:
         self._has_warned, site = True, current_site()
-        what = f"{cause[0]} `{cause[1]}`" if cause else "something that its arguments lead to"
-        advice = _ADVICE[cause[0]] if cause else "Look for a class attribute, a default value or an iterator."
+        what = f"{cause[0]} `{cause[1]}`" if cause else "something that it reads"
+        advice = _ADVICE[cause[0]] if cause else _OTHER_ADVICE
         message = f"autolax keeps compiling `{self._function}` again, because {what} keeps changing. {advice}"
         warnings.warn_explicit(message, UserWarning, *(site[:2] if site else ("<unknown>", 0)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from autolax._runtime.heap.abstraction import AbstractValue, Leaf, Node, Output
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.staging import effects
-from autolax._runtime.staging.effects import Prints
+from autolax._runtime.staging.effects import Effects
 from autolax._runtime.values import choices, values
 from autolax._runtime.values.values import Kind, Value
 
@@ -100,7 +100,9 @@ class Plan:
     refusals: Collection[int]
     """Those of the errors that leave the arguments as they were."""
     unless_on_host: tuple[Any, ...]
-    prints: bool
+    has_callbacks: bool
+    deferred: list[tuple[bool, Callable[[Any], object]]]
+    """For each effect: whether it always happens, and what makes it."""
     site: Site | None
 
 
@@ -113,6 +115,10 @@ class Packed:
     arrays: Sequence[Any]
     code: jax.Array | None
     details: list[Any]
+    happened: jax.Array | None
+    """A flag for each deferred effect that does not always happen."""
+    operands: list[Any]
+    """The arrays of each deferred effect."""
 
 
 def _is_plain(aval: AbstractValue) -> bool:
@@ -126,8 +132,8 @@ def _is_plain(aval: AbstractValue) -> bool:
 
 def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], site: Site | None) -> Any:
     abstract = _Abstractor(builder, donated, site)
-    result, prints = abstract(outcome.result), bool(Prints.current().count)
-    if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or prints):
+    result, acts = abstract(outcome.result), Effects.current()
+    if _is_plain(result) and not (outcome.changed or outcome.stored or outcome.raised or acts.count):
         return outcome.result
     changed = abstract.new_contents(outcome.changed)
     stored = [(abstract.own[id(array)].position, abstract(new)) for array, new in outcome.stored]
@@ -143,6 +149,9 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
     outer_arrays = [x for x in outer.seen.values() if type(x) is np.ndarray] if outer and stored else []
     # Donated arrays are gone, so the objects that held them have to be filled again.
     refusals = {n for n in overflows if isinstance(outcome.raised[n - 1][1], ConversionError) and not donated}
+    deferred = [effect for effect in outcome.deferred if effect[0] is not False]
+    flags = [values.as_jax(flag) for flag, _, _ in deferred if flag is not True]
+    operands = [list(map(values.on_device, arrays)) for _, arrays, _ in deferred]
     plan = Plan(
         result,
         changed,
@@ -152,10 +161,11 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
         overflows,
         refusals,
         outcome.unless_on_host,
-        prints,
+        acts.has_callbacks,
+        [(flag is True, run) for flag, _, run in deferred],
         site,
     )
-    return Packed(plan, abstract.outputs, code, details)
+    return Packed(plan, abstract.outputs, code, details, jnp.stack(flags) if flags else None, operands)
 
 
 def always_raises(out: object) -> bool:
@@ -174,6 +184,13 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
 
     if plan.unless_on_host and any(map(values.is_abstract, arrays)):
         raise ConversionError(*plan.unless_on_host)
+    if plan.has_callbacks and not is_tracing():
+        jax.effects_barrier()
+    if plan.deferred:
+        happened = iter(() if packed.happened is None else np.asarray(packed.happened).tolist())
+        for (always, run), operands in zip(plan.deferred, packed.operands, strict=True):
+            if always or next(happened):
+                run(operands)
     if plan.refusals and not is_tracing() and int(packed.code) in plan.refusals:  # type: ignore[arg-type]
         _raise(plan, packed.code, packed.details)
     reconstruct = OnHost.of(arrays, keep)
@@ -183,8 +200,6 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
         for position, contents in plan.changed:
             reconstruct.fill(objects[position], reconstruct.chosen(contents))
         result = reconstruct(plan.result)
-    if plan.prints and not is_tracing():
-        jax.effects_barrier()
     if packed.code is not None:
         _raise(plan, packed.code, packed.details)
     return None if result is DEAD else result

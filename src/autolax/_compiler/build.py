@@ -21,6 +21,8 @@ class Names:
         self.generated: set[str] = set()
         self.inline: set[str] = set()
         """The generated functions that run at once where they are named, as a list comprehension does."""
+        self.fixed: set[str] = set()
+        """The globals that the rewritten code reads directly, because they held no data."""
         self.runtime, self.exit, self.item = map(self.fresh, ("_al", "exit_", "item"))
         self.items, self.emit, self.thunk = map(self.fresh, ("items", "emit", "_thunk"))
 

@@ -95,6 +95,8 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
             return self.names.call("read", b.thunk(node), free=b.constant(True))
         if node.id in self.visible or self.is_fixed(node):
             return node
+        if self.context.is_to_run:
+            return self.names.call("variable", b.thunk(node))
         return self.names.call("outer", node)
 
     def visit_Attribute(self, node: Node) -> Node:

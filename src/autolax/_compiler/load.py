@@ -69,7 +69,9 @@ def rewritten_tree(
         value = fn.__globals__.get(first, getattr(builtins, first, _MISSING))
         if first in fn.__code__.co_freevars or value is _MISSING:
             return False
-        return is_fixed(value) and (not rest or isinstance(value, types.ModuleType))
+        found = is_fixed(value) and (not rest or isinstance(value, types.ModuleType))
+        names.fixed.update([first] * found)
+        return found
 
     Desugar(node, names, variables | fn.__globals__.keys())
     Rewrite(Context(names, fixed, is_to_run), node, Scope(node, names.inline), None, definition.class_name)
@@ -88,6 +90,7 @@ class Rewritten:
         self._tree = rewritten_tree(fn, is_fixed, is_to_run=True)
         self.runtime = self._tree[1].runtime
         """The free variable that must hold the runtime."""
+        self.fixed = self._tree[1].fixed
         self._code: types.CodeType | None = None
 
     def code(self, original: types.CodeType) -> types.CodeType:

@@ -227,6 +227,13 @@ class Rewrite:
     def _simple(self, node: Node) -> list[Node]:
         return [self.expr.generic_visit(node)]
 
+    def _Expr(self, node: Node) -> list[Node]:
+        self.expr.generic_visit(node)
+        callee = getattr(node.value, "func", None)
+        if self.context.is_to_run and getattr(getattr(callee, "func", None), "attr", None) == "call":
+            callee.keywords = [gast.keyword("unused", b.constant(True))]
+        return [node]
+
     def _untouched(self, node: Node) -> list[Node]:
         return [node]
 

@@ -69,7 +69,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     remarks = [_REMARKS[outcome]] if outcome in _REMARKS else []
     effects = (f"line {n.line} of `{f.name}`" for f in functions for n in f.notes if n.became == HOST_EFFECT)
     if places := ", ".join(dict.fromkeys(effects)):
-        remarks.append(f"Host effects happen when the function is traced, and not on each call: {places}.")
+        remarks.append(f"These lines run on the host, which is slow in a loop: {places}.")
     named = [*zip(converted._names(len(args)), args, strict=True), *kwargs.items()]
     call = f"{converted.__name__}({', '.join(f'{name}={_Brief().repr(arg)}' for name, arg in named)})"
     return Explanation(call, outcome, remarks, functions, refusal)

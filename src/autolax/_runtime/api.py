@@ -1,7 +1,7 @@
 """The names that rewritten code uses, as `_al.<name>`."""
 
 from autolax._runtime.calls.calls import call
-from autolax._runtime.heap.outer_state import outer, writes
+from autolax._runtime.heap.outer_state import outer, variable, writes
 from autolax._runtime.loops.folds import collect, delegate, exhausted, start
 from autolax._runtime.loops.loops import for_, while_
 from autolax._runtime.ops.access import at, updating
@@ -21,6 +21,6 @@ __all__ = [
     "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "compare", "continue_",
     "delegate", "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches",
     "not_", "not_in", "not_ours", "one_exception", "op", "or_", "outer", "plain_try", "read", "result",
-    "return_", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "updating", "while_",
-    "with_", "writes",
+    "return_", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "updating", "variable",
+    "while_", "with_", "writes",
 ]  # fmt: skip

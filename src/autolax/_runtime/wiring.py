@@ -9,7 +9,7 @@ from collections.abc import Callable
 from autolax._runtime.calls import calls, construction, library_calls
 from autolax._runtime.core import dispatch, handlers, width
 from autolax._runtime.heap import hooks
-from autolax._runtime.integrations import caches, layers, linen, nnx, progress
+from autolax._runtime.integrations import caches, layers, linen, nnx, progress, reports, streams
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import access, arithmetic, indexing, stores
 from autolax._runtime.overloads import (
@@ -21,16 +21,17 @@ from autolax._runtime.overloads import (
     sorting,
     trees,
 )
-from autolax._runtime.staging import conditions, lanes, narrowing, splitting
+from autolax._runtime.staging import conditions, effects, lanes, narrowing, splitting
 
 
-def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None:
+def connect(rewrite: Callable[..., types.FunctionType]) -> None:
     dispatch.rewrite = rewrite
     dispatch.convert = calls.converted
     dispatch.call = calls.call
     dispatch.call_library = library_calls.call
     dispatch.call_numeric = width.widened(numeric.call)
     dispatch.call_on_selection = selection_functions.call
+    dispatch.hand_over = effects.hand_over
     dispatch.get_attribute = access.get_attribute
     dispatch.get_item = access.get_item
     dispatch.split = splitting.resolve
@@ -46,9 +47,12 @@ def connect(rewrite: Callable[[types.FunctionType], types.FunctionType]) -> None
     overloads |= folds.OVERLOADS | sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS
     calls.OVERLOADS.update({id(function): overload for function, overload in overloads.items()})
 
-    handlers.HANDLER_FACTORIES += [nnx.handler_of_class, linen.handler_of_class]
+    handlers.HANDLER_FACTORIES += [nnx.handler_of_class, linen.handler_of_class, streams.handler_of_class]
     hooks.INTEGRATIONS += [
         caches.Caches("functools"),
+        reports.Logging("logging"),
+        reports.Warnings("warnings"),
+        streams.Generators("random"),
         nnx.Nnx("flax.nnx"),
         linen.Linen("flax.linen"),
         layers.Sequential("flax.nnx"),

@@ -17,11 +17,10 @@ from autolax._runtime.calls import construction, host_calls
 from autolax._runtime.calls.unconverted import not_converted
 from autolax._runtime.core import callables, dispatch, width
 from autolax._runtime.core.callables import Unconvertible, Wrapper, author, special_method
-from autolax._runtime.core.context import OUTSIDE, here
+from autolax._runtime.core.context import here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import lifetimes, outer_state
-from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.ops import access, container_methods, iterables, printing, text
 from autolax._runtime.values import values
 
@@ -29,22 +28,22 @@ OVERLOADS: dict[int, Callable[..., Any]] = {}
 """By the id of the function that each stands in for."""
 
 
-def call(fn: Any) -> Any:
-    """What converted code calls in place of `fn`."""
+def call(fn: Any, *, unused: bool = False) -> Any:
+    """What converted code calls in place of `fn`. `unused` says that the call is a statement."""
     root, kind = here.scope.root, type(fn)
     if root.staging and (stream := _stream_written_by(fn)) is not None:
         return functools.partial(printing.write, stream) if fn.__name__ == "write" else lambda: None
     if id(fn) in OVERLOADS:
         return OVERLOADS[id(fn)] if not root.is_plain else fn
     if kind is types.FunctionType:
-        return _function(fn)
+        return _function(fn, unused)
     if kind is types.MethodType:
         target = fn.__func__
         if callables.holds_user_code(target):
             return types.MethodType(call(target), fn.__self__)
-        return not_converted(fn, author(target))
+        return not_converted(fn, author(target), unused)
     if isinstance(fn, functools.partial) and author(fn) is Owner.PLUMBING:
-        inner, args = call(fn.func), list(map(values.boxed, fn.args))
+        inner, args = call(fn.func, unused=unused), list(map(values.boxed, fn.args))
         return functools.partial(inner, *args, **iterables.unpack_mapping(fn.keywords))
     if isinstance(fn, Wrapper):
         return call(fn._inner) if type(fn._inner) is not types.FunctionType else converted(fn._inner)
@@ -53,11 +52,11 @@ def call(fn: Any) -> Any:
     if isinstance(fn, type):
         return construction.constructor(fn)
     if kind in (types.BuiltinMethodType, types.MethodWrapperType):
-        return _builtin(fn)
+        return _builtin(fn, unused)
     if method := special_method(fn, "__call__"):
         return method
     inner = callables.bound_special(fn, "__call__")
-    return not_converted(fn, author(inner.__func__ if isinstance(inner, types.MethodType) else fn))
+    return not_converted(fn, author(inner.__func__ if isinstance(inner, types.MethodType) else fn), unused)
 
 
 def _stream_written_by(fn: Any) -> Any:
@@ -69,23 +68,24 @@ def _stream_written_by(fn: Any) -> Any:
     return stream if stream is here.scope.root.stdout or stream is sys.stderr or is_outer_file else None
 
 
-def _function(fn: types.FunctionType) -> Any:
+def _function(fn: types.FunctionType, unused: bool) -> Any:
     if is_rewritten(fn.__code__):
         return fn
     if not callables.is_left_alone(fn):
         if fn.__code__.co_qualname == "singledispatch.<locals>.wrapper" and here.scope.root.has_stand_ins:
             return functools.partial(access.single_dispatch, fn, lambda found: found)
         if (owner := author(fn)) is not Owner.USER:
-            return not_converted(fn, owner)
+            return not_converted(fn, owner, unused)
         if here.scope.root.recursive:
             return converted(fn)
+    outer_state.read_everything(fn)
     # The user's word is that `fn` is pure, and works on what plain `jax.jit` would give it.
     return functools.partial(host_calls.with_real_arrays, fn)
 
 
 def converted(fn: types.FunctionType) -> Any:
     try:
-        new = dispatch.rewrite(fn)
+        new = dispatch.rewrite(fn, outer_state.cells_for(fn))
     except Unconvertible as error:
         if not here.scope.root.staging:
             return fn
@@ -93,18 +93,13 @@ def converted(fn: types.FunctionType) -> Any:
         opnames = (instruction.opname for instruction in dis.get_instructions(fn))
         if "print" in fn.__code__.co_names or "STORE_GLOBAL" in opnames:
             raise ConversionError(*error.args) from None
+        outer_state.read_everything(fn)
         return functools.partial(_without_source, fn, error.args)
     if new.__defaults__:
-        new.__defaults__ = tuple(map(_default, new.__defaults__))
+        new.__defaults__ = tuple(map(outer_state.outer, new.__defaults__))
     if new.__kwdefaults__:
-        new.__kwdefaults__ = {name: _default(value) for name, value in new.__kwdefaults__.items()}
+        new.__kwdefaults__ = {name: outer_state.outer(value) for name, value in new.__kwdefaults__.items()}
     return new
-
-
-def _default(value: object) -> Any:
-    if type(value) in (list, dict, set) and here.scope is not OUTSIDE:
-        Inputs.current().defaults.add(id(value))
-    return outer_state.outer(value)
 
 
 def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:
@@ -119,10 +114,10 @@ def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: 
         raise ConversionError(*refusal) from None
 
 
-def _builtin(fn: Any) -> Any:
+def _builtin(fn: Any, unused: bool) -> Any:
     obj = fn.__self__
     if here.scope.root.is_plain or obj is None or isinstance(obj, (types.ModuleType, type)):
-        return not_converted(fn, author(fn))
+        return not_converted(fn, author(fn), unused)
     if isinstance(obj, (list, tuple, dict, set, collections.deque)):
         if special_method(obj, fn.__name__):
             return functools.partial(container_methods.call_inherited, fn)
@@ -131,7 +126,7 @@ def _builtin(fn: Any) -> Any:
         return fn
     if isinstance(obj, str) and fn.__name__ in ("format", "join"):
         return functools.partial(_string_method, getattr(str, fn.__name__), obj)
-    return not_converted(fn, author(obj))
+    return not_converted(fn, author(obj), unused)
 
 
 def _string_method(method: Any, obj: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -32,14 +32,15 @@ from autolax._runtime.core.context import (
     outside,
 )
 from autolax._runtime.core.handlers import handler_of
+from autolax._runtime.core.nodes import Global, Variable, key_of
 from autolax._runtime.core.retrace import Trial
 from autolax._runtime.core.stand_in import DEAD, Referrer
-from autolax._runtime.heap import abstraction, originals, outer_state
+from autolax._runtime.heap import abstraction, guards, originals, outer_state
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
 from autolax._runtime.staging import effects, failures
-from autolax._runtime.staging.effects import Prints
+from autolax._runtime.staging.effects import Deferred, Effects
 from autolax._runtime.values import values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
@@ -60,6 +61,7 @@ class Outcome:
     """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
     has_narrowed: bool
     """Whether a Python number or a NumPy array has had to leave as a JAX array."""
+    deferred: list[effects.Effect]
 
 
 @dataclass
@@ -78,6 +80,8 @@ class Call:
     is_deferred: bool = False
     """Whether it will run as a part of an outer trace, where nobody sees its arguments after an exception."""
     stores_into_arguments: bool = False
+    hidden: Sequence[tuple[str, Variable]] = ()
+    """The name and the copy of each hidden argument."""
 
     @property
     def on_copies(self) -> bool:
@@ -107,8 +111,9 @@ class Call:
             inputs.outer_state = outer = HeapSnapshot(*self.outer, None if is_copy else self.fn)
             inputs.arguments = arguments = HeapSnapshot(self.fn if is_copy else None)
             positional = self._named_arguments()
-            for name, arg in [*positional, *self.kwargs.items()]:
+            for name, arg in [*positional, *self.kwargs.items(), *self.hidden]:
                 arguments.watch([arg], name)
+            Recording.current().globals |= {key_of(x): x for _, x in self.hidden if type(x) is Global}
             arguments.watch([box.base.held for _, box in self.arrays if box.window], "a NumPy argument")
             for name, arg in positional if not self.on_copies else ():
                 if (box := values.boxed(arg)) is not arg and not box.origins:
@@ -151,7 +156,7 @@ class Call:
         except Exception as error:
             trace_errors.check_is_genuine(error)
             has_changes = self.has_own_trace and (arguments.arrays or arguments.changed())
-            has_effects = Failures.current() or Prints.current().count or has_changes
+            has_effects = Failures.current() or Effects.current().count or has_changes
             if self._is_on_trial or not (has_effects or outer_state.is_traced(error)):
                 raise
             # What came before it has to run first.
@@ -162,19 +167,21 @@ class Call:
                 originals.check_ids([*left.seen.values(), *outer.seen.values()])
 
     def _outcome(self, result: object, arguments: HeapSnapshot, outer: HeapSnapshot) -> Outcome:
-        inputs = Inputs.current()
         failures.restore_marks(Failures.current())
+        stored_into = (held for _, held, _ in outer.arrays.values())
+        guards.will_write([*(snapshot.obj for snapshot in outer.changed()), *stored_into])
         export = self.exporter(self.site, call_returned)
         stored = export.stored_arguments(arguments, outer)
         changed = export.changed_arguments(arguments, outer)
         exported = DEAD if result is DEAD else export(result)
         raised = [(failure.flag, failure.error, failure.site) for failure in Failures.current()]
         self.stores_into_arguments = bool(arguments.arrays)
-        inputs.is_single_use |= any(id(snapshot.obj) in inputs.defaults for snapshot in outer.changed())
         for box, held, _ in arguments.arrays.values() if result is None and here.scope.parent is None else ():
             if box.kind is Kind.JAX and id(held) in arguments.seen:
                 raise self._lost_store(f"the JAX array `{arguments.name_of(held)}`")
-        return Outcome(stored, changed, exported, raised, export.unless_on_host, export.has_narrowed)
+        return Outcome(
+            stored, changed, exported, raised, export.unless_on_host, export.has_narrowed, Deferred.current()
+        )
 
     def _can_export(self, arguments: HeapSnapshot, outer: HeapSnapshot) -> bool:
         try:

@@ -8,7 +8,7 @@ needed, as `dispatch.call(fn)`, and do not import it by name.
 from __future__ import annotations
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,8 +16,8 @@ import jax
 from autolax._runtime.core.stand_in import Flag
 
 # Calls.
-rewrite: Callable[[types.FunctionType], types.FunctionType]
-"""The compiler's copy of a function. Raises `Unconvertible` if it has no source."""
+rewrite: Callable[[types.FunctionType, Sequence[types.CellType]], types.FunctionType]
+"""The compiler's copy of a function, closed over these cells. Raises `Unconvertible` if it has no source."""
 convert: Callable[[types.FunctionType], Callable[..., Any]]
 """The converted copy of a function, whoever wrote it."""
 call: Callable[[Any], Callable[..., Any]]
@@ -28,6 +28,9 @@ call_numeric: Callable[..., Any]
 """The same for a function of NumPy, SciPy or `math`."""
 call_on_selection: Callable[..., Any]
 """Runs `call_library` or `call_numeric` on an argument whose length is traced, such as `x[x > 0]`."""
+
+hand_over: Callable[..., None]
+"""Calls a function of the host that keeps its arguments, on each run and on the paths that get here."""
 
 # Operations on any object.
 get_attribute: Callable[[Any, str], Any]

@@ -139,6 +139,9 @@ class _Cell(NodeHandler):
     def open(self, obj: Any) -> tuple[Hashable, Children]:
         return None, (nodes.contents(obj),)
 
+    def blank(self, cls: Any, aux: Any) -> Any:
+        return types.CellType()
+
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
         obj.cell_contents = children[0]
         if children[0] is UNBOUND:

@@ -181,6 +181,14 @@ class Global:
         del self.namespace[self.name]
 
 
+Variable = Global | types.CellType
+
+
+def key_of(variable: Variable) -> Hashable:
+    """Equal for two objects that stand for one variable."""
+    return (id(variable.namespace), variable.name) if type(variable) is Global else id(variable)
+
+
 class Same:
     """Compares and hashes an object by identity, and keeps it alive."""
 

@@ -5,7 +5,7 @@ and read the other. That is found out later, so the call is traced again. The jo
 the objects apart, as a choice. If that is refused too, the static loops to blame are unrolled.
 
 A slice that may overhang is cut short, so that its length is traced. If that is refused, the next trace takes it at
-its full length.
+its full length. Other shortcuts are tried and given up in the same way.
 """
 
 from __future__ import annotations
@@ -49,6 +49,10 @@ class OptionalRetrace(InvalidatedRead):
     """Keeping the objects apart would be more exact, but the call need not be refused if that fails."""
 
 
+class Retry(Signal):
+    """The call has to be started again. Whoever raises it has seen to it that the next trace differs."""
+
+
 class NeedsStatic(Signal):
     """The call would fail, or do something else, with the Python numbers traced that keep changing."""
 
@@ -82,6 +86,25 @@ class RetraceHints(CallState):
         self.refused: set[Site | None] = set()
         """Those whose slice was then used in a way that needs its full length."""
         self._at_full_length: set[Site | None] = set()
+        self._tried: set[str] = set()
+        self._given_up: set[str] = set()
+        self.made_constant: list[object] = []
+        """The hidden arguments that were made constants because a trace was refused."""
+        self.refusal: ConversionError | None = None
+        """What to raise if the call is refused in the end. A fallback's own refusal would mislead."""
+
+    def may(self, shortcut: str) -> bool:
+        return self._can_retry and shortcut not in self._given_up
+
+    def tries(self, shortcut: str) -> bool:
+        """As `may`, and the shortcut is given up if the trace is then refused."""
+        self._tried.update([shortcut] * self.may(shortcut))
+        return self.may(shortcut)
+
+    def give_up(self, shortcut: str) -> None:
+        if self.may(shortcut):
+            self._given_up.add(shortcut)
+            raise Retry
 
     def may_cut(self, site: Site | None) -> bool:
         return self._can_retry and site not in self._at_full_length
@@ -104,7 +127,11 @@ class RetraceHints(CallState):
         if (isinstance(error, InvalidatedRead) or not blamed) and self._learn_of_aliases(error):
             return True
         self._at_full_length |= blamed
-        return bool(blamed)
+        if blamed or self._tried <= self._given_up:
+            return bool(blamed)
+        self._given_up |= self._tried
+        self.refusal = self.refusal or error
+        return True
 
     def _learn_of_aliases(self, error: ConversionError) -> bool:
         if isinstance(error, InvalidatedRead):

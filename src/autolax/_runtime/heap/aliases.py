@@ -17,7 +17,7 @@ from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, UNNAMED, ObjectSnapshot, on_class
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, OptionalRetrace, Refusal, RetraceHints
 from autolax._runtime.core.walk import Walker
-from autolax._runtime.heap import lifetimes, originals
+from autolax._runtime.heap import guards, originals
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot, Recording
 from autolax._runtime.values import values
@@ -104,9 +104,13 @@ class _Parts(Walker):
         return [values.boxed(obj)]
 
 
-def mutable_parts(roots: Sequence[object]) -> list[Any]:
+def parts(roots: Sequence[object]) -> list[Any]:
     (walker := _Parts()).walk(roots)
-    return list(filter(is_mutable, walker.seen.values()))
+    return list(walker.seen.values())
+
+
+def mutable_parts(roots: Sequence[object]) -> list[Any]:
+    return list(filter(is_mutable, parts(roots)))
 
 
 def _are_linked(a: object, b: object) -> bool:
@@ -168,20 +172,8 @@ def _join_sites(identity: Identity) -> list[JoinSite]:
     return [each.join_site for each in (identity, *identity.may_alias)]
 
 
-LOG = Refusal(
-    "this reads a global list that was appended to under a traced condition",
-    "Effects on globals happen once for each trace. Make the list inside the function, or pass it in.",
-)
-
-
 def is_invalidated(obj: object) -> bool:
     return getattr(known_identity(obj), "refusal", None) is not None
-
-
-def is_log(obj: object) -> bool:
-    """Whether `obj` may be added to, but no longer read."""
-    identity = known_identity(obj)
-    return identity is not None and identity.refusal is LOG
 
 
 def will_read(obj: object) -> None:
@@ -213,9 +205,10 @@ def will_be_rebound(array: Value) -> None:
 
 def will_change(obj: object) -> None:
     """`obj` is about to be changed, so invalidate everything that may be the same object."""
-    inputs = Inputs.current()
-    if inputs.is_outer(obj) and inputs.is_outer(values.held_in(obj)):  # An old box may hold newer data.
-        lifetimes.note_write(obj, current_site())
+    inputs, owner = Inputs.current(), obj.base if type(obj) is Value else obj
+    if inputs.is_outer(owner) and inputs.is_outer(values.held_in(owner)):  # An old box may hold newer data.
+        guards.will_write([values.held_in(owner)])
+        inputs.written_at[id(owner)] = current_site()
     if (identity := known_identity(obj)) is None:
         return
     identity.check()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autolax._errors import Site
-from autolax._runtime.core.context import CallState, ScopeState, note
+from autolax._runtime.core.context import CallState, ScopeState
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap.snapshots import HeapSnapshot
 
@@ -21,12 +21,8 @@ class Inputs(CallState):
     outer_objects: dict[int, object] = field(default_factory=dict)
     """In place of `outer_state` when nothing is traced, and so nothing will be undone."""
     written_at: dict[int, Site | None] = field(default_factory=dict)
-    defaults: set[int] = field(default_factory=set)
-    """The containers among the default values of callees."""
-    behind_arguments: set[int] = field(default_factory=set)
-    """The part of `outer_state` that the arguments lead to, such as their classes' attributes."""
     is_single_use: bool = False
-    """Whether tracing has used an argument in a way that the compiled function would not repeat."""
+    """Whether tracing has used up a part of an argument, such as a file, so that it cannot be started again."""
 
     def is_outer(self, obj: object) -> bool:
         return self.outer_state is not None and self.outer_state.is_old(obj)
@@ -41,12 +37,6 @@ def is_outer(obj: object) -> bool:
 
 def outlives_the_call(obj: object) -> bool:
     return Inputs.current().outlives_the_call(obj)
-
-
-def note_write(obj: object, site: Site | None) -> None:
-    """Remember where outer state is changed, for `explain` and for a refusal."""
-    note("host effect", "a global or closed-over value is changed once for each trace", site=site)
-    Inputs.current().written_at[id(obj)] = site
 
 
 @dataclass(eq=False)

@@ -20,13 +20,14 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import host_arrays, lifetimes, originals, snapshots
+from autolax._runtime.heap import guards, host_arrays, lifetimes, originals, snapshots
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 
 GENERATORS = (random.Random, Generator, RandomState, BitGenerator, SeedSequence)
-_GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
+NUMPYS_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
+_GLOBAL_GENERATORS = (random.random.__self__, NUMPYS_GENERATOR)  # type: ignore[attr-defined]
 _CALLABLE_ITERATOR = type(iter(int, 1))
 _QUEUES = ("queue", "_queue")
 _SAMPLERS = ("scipy.stats._qmc", "scipy.stats._unuran")
@@ -49,9 +50,14 @@ def has_hidden_state(obj: object) -> bool:
 
 def _draw_refusal() -> ConversionError:
     return ConversionError(
-        "this draws from a random generator that outlives the call or has no seed, and compiling would freeze the draw",
-        "Use `jax.random` with a key that is an argument, or make a seeded generator inside the function.",
+        "this draws from a random generator whose state autolax cannot follow, and compiling would freeze the draw",
+        "Call a method of `np.random.default_rng()`, `np.random` or `random`, or use `jax.random`.",
     )
+
+
+def is_from_outside(generator: object) -> bool:
+    is_global = any(generator is each for each in _GLOBAL_GENERATORS)
+    return is_global or Inputs.of(here.scope.outermost).outlives_the_call(generator)
 
 
 def check_draws(function: object, kwargs: dict[str, Any]) -> None:
@@ -83,6 +89,7 @@ def note_use(obj: object) -> None:
         if inputs.arguments and id(obj) in inputs.arguments.seen and id(obj) not in Copies.of(scope.root):
             inputs.is_single_use |= on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
         if inputs.is_single_use:
+            guards.expire()
             retrace.needs_static_numbers()  # A trial that failed would use it twice.
 
 
@@ -133,8 +140,7 @@ def _check_can_advance(obj: object) -> None:
         check_not_hidden(*(getattr(part, "__self__", None) for part in gc.get_referents(obj)))
     is_random = isinstance(obj, GENERATORS) or type(obj).__module__.startswith(_SAMPLERS)
     is_iterator = hasattr(obj, "__next__") and not hasattr(obj, "write")
-    is_global = any(obj is generator for generator in _GLOBAL_GENERATORS)
-    if is_random and (is_global or Inputs.of(here.scope.outermost).outlives_the_call(obj)):
+    if is_random and is_from_outside(obj):
         raise _draw_refusal()
     if is_iterator and lifetimes.outlives_the_call(obj):
         raise ConversionError(

@@ -13,7 +13,7 @@ import itertools
 import types
 import weakref
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +51,7 @@ class HeapSnapshot(Walker):
         """By id, the arrays that the roots lead to. A view counts as its base."""
         self.is_mark = False
         """Whether it is the state at a failure. That leaves out arrays on the device, whose stores are masked."""
-        self.start = -1
+        self.start, self._hidden = -1, Recording.current().hidden
         self.watch(roots)
         # An assignment to a global goes through no object that `roots` could reach.
         for variable in Recording.current().globals.values():
@@ -69,7 +69,7 @@ class HeapSnapshot(Walker):
 
     def stops_at(self, obj: object) -> bool:
         if type(obj) is not Value:
-            return False
+            return id(obj) in self._hidden
         self.reached[id(obj.base)] = obj.base
         singularities.mask_cotangent(obj)
         return True
@@ -180,8 +180,10 @@ class Recording(CallState):
     is_inherited = True
     heaps: list[HeapSnapshot] = field(default_factory=list)
     """The heap snapshots that are told of stores into arrays, and of globals as they are read."""
-    globals: dict[tuple[int, str], Global] = field(default_factory=dict)
-    """The global variables that converted code assigns, by the id of their namespace and their name."""
+    globals: dict[Hashable, Global] = field(default_factory=dict)
+    """The global variables that converted code assigns, by `nodes.key_of`."""
+    hidden: set[int] = field(default_factory=set)
+    """The ids of the cells that are hidden arguments. The trace has copies of them, and never sees these."""
 
 
 @dataclass(eq=False)

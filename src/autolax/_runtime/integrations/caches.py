@@ -17,12 +17,12 @@ from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.nodes import ATOMS, Same
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Referrer, StandIn
-from autolax._runtime.heap import aliases, outer_state, snapshots
+from autolax._runtime.heap import aliases, guards, outer_state, snapshots
 from autolax._runtime.heap.hooks import Integration
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
 from autolax._runtime.ops import access, comparisons, container_methods
 from autolax._runtime.staging import branches
-from autolax._runtime.staging.effects import Prints, with_effects
+from autolax._runtime.staging.effects import Effects, with_effects
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, Value
@@ -53,6 +53,8 @@ def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     # The cache outlives the call, so it must not keep a tracer, and its results count as globals.
     with jax.ensure_compile_time_eval(), outside(), width.users():
         result = cached(*args, **kwargs)
+    size = cached.cache_info().currsize
+    guards.probe(("cache", id(cached)), lambda: cached.cache_info().currsize >= size)
     return outer_state.outer(result, f"the result of {cached.__name__}")
 
 
@@ -70,9 +72,9 @@ def _is_constant(x: object) -> bool:
 
 def _uncached(cached: Any, body: Callable[[], Any]) -> Any:
     """Bypass the cache, as tracing cannot tell a hit from a miss. Refused if the function has effects."""
-    heap, prints = HeapSnapshot(cached.__wrapped__), Prints.current().count
+    heap, prints = HeapSnapshot(cached.__wrapped__), Effects.current().count
     result, _ = with_effects(body, heap)
-    if heap.arrays or heap.changed() or Prints.current().count != prints:
+    if heap.arrays or heap.changed() or Effects.current().count != prints:
         raise _has_effects(cached)
     return result
 

@@ -10,12 +10,23 @@ from autolax._runtime.core.stand_in import Referrer
 from autolax._runtime.ops.iterables import iterate
 
 
+class Observer(Referrer):
+    """Is told how a loop goes, as a progress bar is."""
+
+    def after_iteration(self) -> None:
+        raise NotImplementedError
+
+    def after_loop(self) -> None:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Options:
     stage: bool | None = None
     unroll: int | None = None
     max_steps: int | None = None
     checkpoints: int | None = None
+    observer: Any = None
 
 
 NO_OPTIONS = Options()
@@ -29,13 +40,21 @@ class Hinted(Referrer):
     options: Options
 
     def __iter__(self) -> Iterator[Any]:
-        return iterate(self.value)
+        items, observer = iterate(self.value), self.options.observer
+        return items if observer is None else _observed(items, observer)
 
     def __bool__(self) -> bool:
         return bool(self.value)
 
     def reaches(self) -> object:
-        return self.value
+        return self.value, self.options.observer
+
+
+def _observed(items: Iterator[Any], observer: Observer) -> Iterator[Any]:
+    for item in items:
+        yield item
+        observer.after_iteration()
+    observer.after_loop()
 
 
 def unhinted(value: object) -> tuple[Any, Options]:

@@ -47,10 +47,11 @@ class Loop(Referrer):
     may_break: bool = False
 
     def reaches(self) -> object:
-        return self.variables.blocks, self.test
+        return self.variables.blocks, self.test, self.options.observer
 
     def iteration(self, *item: Any) -> Exit:
-        return jumps.land(self.body(*item), JumpKind.CONTINUE)
+        exit, observer = jumps.land(self.body(*item), JumpKind.CONTINUE), self.options.observer
+        return exit if observer is None else self.after(exit, observer.after_iteration)
 
     def iteration_of(self, source: Indexed, index: Any) -> Exit:
         return self.iteration(source.item(index))
@@ -61,6 +62,8 @@ class Loop(Referrer):
 
     def finish(self, exit: Exit) -> Exit:
         """The exit of the whole statement, once its `else` clause has run."""
+        if self.options.observer is not None:
+            self.options.observer.after_loop()
         if self.orelse is None:
             return jumps.land(exit, JumpKind.BREAK)
         # A `break` in the `else` clause belongs to the loop outside.

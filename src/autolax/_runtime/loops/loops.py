@@ -17,6 +17,7 @@ from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.heap import aliases, hooks, opaque
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops import loop_options, sequences, staged_loop, unrolling
+from autolax._runtime.loops.loop_options import NO_OPTIONS
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.unrolling import Unrolled
 from autolax._runtime.ops.iterables import iterate
@@ -46,6 +47,8 @@ def for_(
             if exit is not None:
                 return jumps.land(exit, JumpKind.BREAK)
         return orelse() if orelse else None
+    for integration in hooks.active():
+        iterable = integration.unwrap_iterable(iterable)
     iterable, options = loop_options.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
     if splitting.shows_open(iterable):
@@ -53,11 +56,9 @@ def for_(
         return resolve(
             lambda items: again(loop_options.Hinted(items, options)), iterable, variables=variables
         )
-    options = iterable.options if type(iterable) is sequences.Rows else options
+    options = iterable.options if type(iterable) is sequences.Rows and options is NO_OPTIONS else options
     key = current_site() if shared else Same(body.__code__)
     loop = Loop(key, body, orelse, variables, frozenset(out), options)
-    for integration in hooks.active():
-        iterable = integration.unwrap_iterable(iterable)
     return loop.finish(_run_for(loop, iterable))
 
 

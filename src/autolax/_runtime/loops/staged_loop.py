@@ -31,7 +31,7 @@ from autolax._runtime.loops.carry import Carry, source_of
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop
 from autolax._runtime.loops.nests import Places
-from autolax._runtime.staging import emission, joins, jumps, sources, tracing
+from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
@@ -48,6 +48,7 @@ _LIKELY_INNER_ITERATIONS = 400
 
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
+    effects.stop_deferring()
     carry, places = Carry(loop, source, go), nests.places(source)
     try:
         try:
@@ -165,7 +166,7 @@ class _Lowering:
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={max_steps}")
         raised = list(map(self._refused, self.raised)) if carry.refuses_failures else self.raised
-        return tracing.conclude([self.path], [*raised, (too_long, limit, current_site())], self.exit)
+        return tracing.conclude([*raised, (too_long, limit, current_site())], self.exit)
 
     def _refused(self, raised: Raised) -> Raised:
         flag, error, site = raised

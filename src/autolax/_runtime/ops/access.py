@@ -15,8 +15,8 @@ from autolax._libraries import Owner, owner_of
 from autolax._runtime.core import dispatch, handlers, nodes, width
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
-from autolax._runtime.core.nodes import on_class
-from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn
+from autolax._runtime.core.nodes import Global, on_class
+from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use
 from autolax._runtime.heap import aliases, host_arrays, opaque, outer_state
 from autolax._runtime.ops import comparisons, container_methods, containers, operators, subscripts
 from autolax._runtime.staging import exceptions, jumps, variables
@@ -24,6 +24,7 @@ from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
+from autolax._runtime.values.unread import Unread
 from autolax._runtime.values.values import Kind, Value
 
 _target = object.__getattribute__
@@ -93,7 +94,9 @@ def get_attribute(obj: object, name: str) -> Any:
     if name not in ("append", "extend"):
         aliases.will_read(obj)
     if type(obj) is types.ModuleType:
-        return outer_state.outer(getattr(obj, name), f"{obj.__name__}.{name}")
+        return outer_state.read(Global(vars(obj), name), getattr(obj, name), f"{obj.__name__}.{name}")
+    if type(obj) is types.FunctionType and name in vars(obj) and nodes.is_importable(obj):
+        return outer_state.read(Global(vars(obj), name), vars(obj)[name], f"{obj.__name__}.{name}")
     found = on_class(obj, name)
     if type(found) is property and found.fget is not None:
         return dispatch.call(found.fget)(obj)
@@ -153,11 +156,13 @@ def _is_librarys(obj: object) -> bool:
 
 @operation(operands=2)
 def set_attribute(obj: object, name: str, value: object) -> None:
+    if isinstance(obj, Unread):
+        raise obj._refusal(Use.OBJECT)
     if type(obj) is Value:
         problem = f"`.{name}` of an array cannot be assigned here"
         raise ConversionError(problem, "Make a new array, as with `reshape`.")
     if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and nodes.is_importable(obj)):
-        outer_state.global_variable(vars(obj), name)
+        outer_state.will_assign(Global(vars(obj), name), name)
     opaque.check_attribute_is_watched(obj, name)
     aliases.will_change(obj)
     found = on_class(obj, name)

@@ -15,7 +15,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import callables, dispatch
 from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.nodes import ATOMS, on_class
-from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn
+from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn, Use
 from autolax._runtime.heap import aliases, originals
 from autolax._runtime.ops import ranges
 from autolax._runtime.ops.iterables import iterate
@@ -26,6 +26,7 @@ from autolax._runtime.values import choices, logic, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
+from autolax._runtime.values.unread import Unread
 from autolax._runtime.values.values import SIMPLE, Kind, Value
 
 _SYMBOLS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
@@ -72,6 +73,9 @@ def is_(a: object, b: object) -> Flag:
 @operation(operands=2, looks_inside=False)
 def _is_same(a: object, b: object) -> Flag:
     b = values.boxed(b)
+    for x in (a, b) if a is not None and b is not None else ():
+        if isinstance(x, Unread):
+            raise x._refusal(Use.ID)
     if a is b or originals.are_one(a, b):
         return True
     a, b = (b, a) if type(b) is Value else (a, b)

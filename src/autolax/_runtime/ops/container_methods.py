@@ -28,8 +28,7 @@ _TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersectio
 def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     """`obj.name(*args, **kwargs)` for a list, tuple, dict, set or deque, whose items or keys may be traced."""
     adds_to_list = type(obj) is list and name in ("append", "extend")
-    if not (adds_to_list and aliases.is_log(obj)):
-        (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
+    (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
     if name not in ("add", "remove", "discard"):
         args = tuple(originals.as_members(arg, obj) for arg in args)
     takes_key = isinstance(obj, (dict, set)) and args

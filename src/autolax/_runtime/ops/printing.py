@@ -6,15 +6,12 @@ import builtins
 import sys
 from typing import Any
 
-import jax
-
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
 from autolax._runtime.heap import lifetimes
 from autolax._runtime.ops import text
 from autolax._runtime.staging import effects
-from autolax._runtime.staging.effects import Prints
-from autolax._runtime.values.values import Boxes
+from autolax._runtime.staging.effects import Effects
 
 
 def _joined(sep: Any, end: Any, *args: Any) -> str:
@@ -29,20 +26,15 @@ def print_(*args: Any, sep: Any = None, end: Any = None, file: Any = None, flush
     if file is None:
         return None
     stream = "stdout" if file is here.scope.root.stdout else "stderr" if file is sys.stderr else None
-    if stream is None and not lifetimes.is_outer(file):
+    if stream is None and not lifetimes.outlives_the_call(file):
         # The function can read this file back, so the text has to be in it now.
         return dispatch.call(file.write)(str(line))
 
     def emit(text: str) -> None:
         builtins.print(text, end="", file=getattr(sys, stream) if stream else file, flush=flush)
 
-    meshes = [jax.sharding.get_abstract_mesh()]
-    for scope in here.scope.lineage():
-        Prints.of(scope.root).count += 1
-        arrays = (array for array, _ in Boxes.of(scope).values() if isinstance(array, jax.Array))
-        meshes += [jax.typeof(array).sharding.mesh for array in arrays]
-    # JAX cannot order effects across devices.
-    return effects.when_run(emit, line, True, ordered=all(mesh.size <= 1 for mesh in meshes))
+    Effects.of(here.scope.outermost).has_changed_the_world |= stream is None
+    return effects.act(emit, line)
 
 
 def write(file: Any, text: Any) -> Any:

@@ -130,6 +130,7 @@ def _run(aval: AbstractValue, arrays: Any, site: Site | None, is_pure: bool, arg
 def _call(send: Any, results: Any, callback: object, *args: Any, **kwargs: Any) -> Any:
     if not here.scope.root.staging:
         return library_calls.call(send, callback, *args, **kwargs)
+    effects.stop_deferring()
     (aval, arrays), site = effects.shipped(callback, _Closure()), current_site()
     arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
     x64 = width.users_x64()
@@ -158,6 +159,7 @@ def _with_results(send: Any, callback: Any, result_shape_dtypes: Any, *args: Any
 
 
 def _debug_print(fmt: Any, *args: Any, **kwargs: Any) -> Any:
+    effects.stop_deferring()
     if lanes.active_lanes() is True or not {"skip_format_check", "_use_logging"}.isdisjoint(kwargs):
         return library_calls.call(jax.debug.print, fmt, *args, **kwargs)
     return _debug_callback(functools.partial(_print, fmt, np.get_printoptions()), *args, **kwargs)

@@ -347,14 +347,6 @@ def _mean(function: Any, data: Any) -> Any:
     return branches.either_way(truth(total % count == 0), lambda: total // count, lambda: total / count, [])
 
 
-def _draw(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    """`rng.normal` with a traced mean or scale. A seeded generator draws the same whatever it then scales by."""
-    if not (values.is_on_device(loc) or values.is_on_device(scale)):
-        return plain(method, loc, scale, size)
-    shape = np.broadcast_shapes(call(np.shape, loc), call(np.shape, scale)) or None
-    return loc + scale * plain(method, size=shape if size is None else size)
-
-
 def _named(rule: Rule, names: str, module: object = np) -> dict[Any, Rule]:
     return {getattr(module, name): rule for name in names.split() if hasattr(module, name)}
 
@@ -398,8 +390,6 @@ def _rule_of(function: Any) -> Rule:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc) and function.__name__ == "at":
         return _storing(functools.partial(_at, owner))
-    if isinstance(owner, (np.random.Generator, np.random.RandomState)) and function.__name__ == "normal":
-        return _draw
     if isinstance(function, np.poly1d):
         return lambda p, x: call(np.polyval, p.coeffs, x) if values.is_on_device(x) else plain(p, x)
     if isinstance(function, np.vectorize):

@@ -6,17 +6,18 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
 import jax
 import numpy as np
 
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, is_rewritten
 from autolax._lower import types
 from autolax._runtime.calls import host_calls
 from autolax._runtime.core import trace_errors, width
-from autolax._runtime.heap import opaque
-from autolax._runtime.overloads import errors, numpy_dtypes, numpy_table
+from autolax._runtime.heap import opaque, outer_state
+from autolax._runtime.overloads import errors, host_functions, numpy_dtypes, numpy_table
 from autolax._runtime.staging import materialising, narrowing
 from autolax._runtime.values import evaluation, exact, singularities, values
 from autolax._runtime.values.values import Kind, Value
@@ -52,6 +53,8 @@ def apply(
     data = [box.data for box in boxes]
     needs_device = (jax.core.Tracer, jax.Array) if kind is Kind.JAX else jax.core.Tracer
     is_traced = any(isinstance(x, needs_device) for x in data)
+    if device is None and any(map(callable, (*args, *kwargs.values()))):
+        is_traced |= outer_state.is_traced((args, kwargs))  # A function may close over traced values.
     depends_on_an_index = is_overload and not is_traced and exact.axes_of(*data)
     if depends_on_an_index and not evaluation.runs_on_host(boxes, gives_a_float=True):
         # A long loop leaves its floats to the device.
@@ -66,7 +69,7 @@ def apply(
         return errors.call_numpy(host, functools.partial(numpy_dtypes.call, host, bare), args, kwargs)
     if is_traced:
         if device is None:
-            raise _no_overload(host)
+            return _on_the_host(host, args, kwargs)
         operands = list(map(narrowing.for_jax if kind is Kind.JAX else values.on_device, boxes))
         run = device if kind is Kind.JAX else functools.partial(width.enclosed, device)
         with trace_errors.tracing_errors(), width.users() if kind is Kind.JAX else contextlib.nullcontext():
@@ -76,11 +79,12 @@ def apply(
                 if kind is Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
                     raise
                 # A call that is wrong raises what the original raises. Any other is beyond the overload.
-                summary = str(error).partition("\n")[0]
                 if not re.search("[Tt]race[dr]|[Cc]oncrete", str(error)):
                     with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
                         call_on(host, map(values.dummy, boxes))
-                raise _no_overload(host, f" for these arguments: {summary}") from None
+                result = NotImplemented
+        if result is NotImplemented:
+            return _on_the_host(host, args, kwargs)
         if kind is Kind.PYTHON:
             return jax.tree.map(lambda x: evaluation.as_kind(x, kind, values.origins_of(*boxes)), result)
         if kind is Kind.NUMPY:
@@ -103,19 +107,23 @@ def _substituted(function: Any, flat: Any, boxes: list[Value], *data: Any) -> An
     return function(*args, **kwargs)
 
 
-def _no_overload(function: Any, why: str = ", and one of its arguments is traced") -> ConversionError:
-    fix = "Write it with `jax.numpy`, or run it on the host with `jax.pure_callback`."
-    if getattr(function, "__name__", "").partition("_")[0] in _OF_TRACED_LENGTH:
-        fix = "The length of its result depends on the data. Use the `jax.numpy` function with `size=`, or a mask."
-    return ConversionError(f"`{numpy_table.name_of(function)}` has no JAX overload{why}", fix)
-
-
-_OF_TRACED_LENGTH = "unique argwhere extract setdiff1d intersect1d union1d setxor1d".split()
+def _on_the_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name = numpy_table.name_of(function)
+    if kwargs.get("out") is not None or name.rpartition(".")[2].startswith(
+        ("set_", "setdiag", "update", "resize")
+    ):
+        raise ConversionError(
+            f"`{name}` has no JAX overload, and changes an object", "Write it with `jax.numpy`."
+        )
+    return host_functions.call(function, name, args, kwargs)
 
 
 def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that only computes a new result from its arguments."""
     opaque.check_not_hidden(*args, *kwargs.values())
+    for arg in (*args, *kwargs.values()):
+        if type(arg) is FunctionType and not is_rewritten(arg.__code__):
+            outer_state.read_everything(arg)
     overload, kind = numpy_table.overload_of(function)
     if getattr(function, "__name__", None) in singularities.FINITENESS_TESTS:
         singularities.tests_finiteness()

@@ -14,6 +14,7 @@ from autolax._runtime.heap import abstraction, hooks
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.staging import emission, joins, jumps, sources, tracing
+from autolax._runtime.staging.effects import Deferred
 from autolax._runtime.staging.jumps import Exit, Variables
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import logic, markers
@@ -51,7 +52,7 @@ def branch(
     join = joins.Join(paths, heap, [flag for flag, _ in arms])
     result = join.join_paths([path.result for path in paths], "the result" if variables else "this value")
     join.join_changes()
-    raised = join.join_failures()
+    raised, deferred = join.join_failures(), join.join_deferred()
     changed = (each for key, each in heap.snapshots.items() if any(key in path.changed for path in paths))
     cells = {id(each.obj): (each.obj, each.children[0]) for each in changed if each.handler is handlers.CELL}
     for key, narrowed in jumps.narrowed_by(earlier).items():
@@ -70,7 +71,8 @@ def branch(
         carried = sources.described(join.phis)
         carried |= {name: abstraction.summary(value) for name, value in now.items() if value is not DEAD}
         note(became, why, tuple(carried.items()), noted if isinstance(noted, Site) else None, flag.origins)
-    return tracing.conclude(paths, raised, result)
+    Deferred.current().extend(deferred)
+    return tracing.conclude(raised, result)
 
 
 def _forget_unseen(paths: Sequence[Path], heap: HeapSnapshot) -> None:

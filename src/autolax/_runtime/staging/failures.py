@@ -129,5 +129,3 @@ def restore_marks(failures: Sequence[Failure]) -> None:
             join = joins.Join([Path(), since], heap, [flag, logic.negate(flag)])
             join.join_changes()
             emission.emit(join)
-            for effect in since.host_effects:
-                effect()

@@ -22,7 +22,7 @@ from autolax._runtime.heap import abstraction, aliases, snapshots
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import grouping, sources
-from autolax._runtime.staging.effects import Raised
+from autolax._runtime.staging.effects import Effect, Raised
 from autolax._runtime.staging.grouping import Family
 from autolax._runtime.staging.paths import Entry, Path, Reader, all_the_same, with_all_attributes
 from autolax._runtime.staging.sources import Case, Phi
@@ -111,12 +111,18 @@ class Join:
 
     def join_failures(self) -> list[Raised]:
         """The exceptions that each path may have raised, for the code after the branch or loop."""
-        found, name = [], "an exception"
-        for n, path in enumerate(self.paths):
-            for flag, error, site in path.failures:
+        return self._join_flagged([path.failures for path in self.paths], "an exception")
+
+    def join_deferred(self) -> list[Effect]:
+        return self._join_flagged([path.deferred for path in self.paths], "an effect")
+
+    def _join_flagged(self, on_each_path: Sequence[Sequence[Any]], name: str) -> list[tuple[Flag, Any, Any]]:
+        found = []
+        for n, triples in enumerate(on_each_path):
+            for flag, value, static in triples:
                 guard = abstraction.held_by(flag)
-                entries = [Entry(n, () if guard is True else (guard,), error)]
-                found.append((self._any_of(entries, name), self.join(entries, name), site))
+                entries = [Entry(n, () if guard is True else (guard,), value)]
+                found.append((self._any_of(entries, name), self.join(entries, name), static))
         return found
 
     def fill(self, data: Iterable[Any]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import NodeHandler
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
 from autolax._runtime.core.stand_in import UNBOUND
-from autolax._runtime.heap import abstraction, aliases, host_arrays, outer_state
+from autolax._runtime.heap import abstraction, aliases, host_arrays
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import stacks
@@ -41,7 +41,7 @@ class Path:
     failures: list[tuple[AbstractValue, AbstractValue, Site | None]] = field(default_factory=list)
     invalidated: list[tuple[Identity, Refusal]] = field(default_factory=list)
     narrowed: dict[int, dict[Any, Any]] = field(default_factory=dict)
-    host_effects: list[Callable[[], None]] = field(default_factory=list)
+    deferred: list[tuple[AbstractValue, AbstractValue, Any]] = field(default_factory=list)
     extra: Any = None
     facts: Facts | None = None
     """The flags whose truth follows from its condition."""
@@ -74,9 +74,6 @@ class Path:
         for snapshot in heap.changed():
             if snapshot.handler is host_arrays.CONTENTS:
                 raise host_arrays.refusal(snapshot.obj, snapshot.name)
-            if effect := outer_state.as_host_effect(snapshot):
-                self.host_effects.append(effect)
-                continue
             self.changed[id(snapshot.obj)] = snapshot.obj
             self.contents[id(snapshot.obj)] = abstract.contents(snapshot.obj, snapshot.handler)
         for array, _, _ in heap.arrays.values():

@@ -15,7 +15,7 @@ from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.heap.snapshots import EnclosingBlock, Recording
 from autolax._runtime.staging import failures, jumps
-from autolax._runtime.staging.effects import Raised
+from autolax._runtime.staging.effects import Deferred, Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values.logic import PathCondition
 from autolax._tracing import jaxpr_of
@@ -48,6 +48,7 @@ def trace(
             variables.forget_dead(result)
             path.result = abstract(result)
             path.failures = [(abstract(f.flag), abstract(f.error), f.site) for f in Failures.current()]
+            path.deferred = [(abstract(flag), abstract(x), run) for flag, x, run in Deferred.current()]
             path.narrowed = {key: each.static for key, each in jumps.still_narrowed(result).items()}
             path.record_changes(heap, abstract)
             aliases.forget_new(heap)
@@ -76,10 +77,7 @@ def _too_deep() -> ConversionError:
     )
 
 
-def conclude(paths: Sequence[Path], raised: Sequence[Raised], result: object) -> Any:
-    for path in paths:
-        for effect in path.host_effects:
-            effect()
+def conclude(raised: Sequence[Raised], result: object) -> Any:
     failures.add(raised)
     if result is DEAD:
         raise Halt
