@@ -14,6 +14,7 @@ from autolax._boundary.function import Converted, Options
 from autolax._compiler import load
 from autolax._compiler.source import NoSource
 from autolax._errors import ConversionError, without_our_frames
+from autolax._libraries import is_type_check
 from autolax._rewriter import is_fixed, no_source, prepare
 from autolax._runtime.calls import calls
 from autolax._runtime.core.callables import Unconvertible, is_users
@@ -100,7 +101,7 @@ def _convert(fn: Any, options: Options) -> Any:
     _check_names(fn, options)
     if isinstance(fn, types.FunctionType):
         try:
-            prepare(fn)
+            prepare(function_inside(fn) if is_type_check(fn) else fn)
         except Unconvertible as error:
             raise ConversionError(*error.args) from None
         if any(test(fn) for test in _RESUMABLE):

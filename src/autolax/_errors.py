@@ -75,7 +75,7 @@ def is_rewritten(code: types.CodeType) -> bool:
 
 def _is_users(frame: types.FrameType) -> bool:
     code, is_users = frame.f_code, owner_of(frame.f_globals.get("__name__")) is Owner.USER
-    return (is_users and code.co_filename != "<string>") or code.co_qualname.endswith(BLOCK)
+    return (is_users and code.co_filename != "<string>") or is_rewritten(code)
 
 
 def user_frames() -> Iterator[types.FrameType]:
@@ -103,8 +103,14 @@ def quoted(name: str) -> str:
 
 
 def current_site() -> Site | None:
-    frames = (frame for frame in user_frames() if not is_standard(frame.f_globals.get("__name__")))
-    frame = next(frames, None)
+    """The user's line. The standard library counts only if the user has converted a function of it."""
+    frames = user_frames()
+    frame = first = next(frames, None)
+    is_converted_here = frame is not None and is_rewritten(frame.f_code)
+    while frame is not None and is_standard(frame.f_globals.get("__name__")):
+        frame = next(frames, None)
+    if is_converted_here and (frame is None or not is_rewritten(frame.f_code)):
+        frame = first
     return frame and Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 

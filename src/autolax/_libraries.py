@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import sys
+import types
 
 
 class Owner(enum.Enum):
@@ -35,6 +36,8 @@ _PACKAGES = {
         threading _thread queue _queue uuid secrets pickle _pickle gc unittest pytest _pytest hypothesis pandas
         matplotlib torch tensorflow csv _csv wandb mlflow tensorboardX""",
 }
+TAKE_ANY_ARRAY = ("einops", "opt_einsum")
+"""The libraries among JAX's that work in NumPy when they are given NumPy's arrays."""
 _OWNERS = {package: owner for owner, packages in _PACKAGES.items() for package in packages.split()}
 
 
@@ -45,6 +48,16 @@ def package_of(module: object) -> str:
 def owner_of(module: object) -> Owner:
     """The owner of the module with this name."""
     return _OWNERS.get(package_of(module), Owner.USER)
+
+
+def is_type_check(fn: object) -> bool:
+    """Whether `fn` is the wrapper that beartype or jaxtyping puts around a function."""
+    if not isinstance(fn, types.FunctionType) or not hasattr(fn, "__wrapped__"):
+        return False
+    return (
+        "__beartype_func" in (fn.__kwdefaults__ or ())
+        or package_of(fn.__globals__.get("__name__")) == "jaxtyping"
+    )
 
 
 def is_standard(module: object) -> bool:

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import inspect
 import itertools
-import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
@@ -17,7 +16,7 @@ from typing import Any, Concatenate, Generic, NamedTuple, NoReturn, ParamSpec, S
 import jax
 from jax.extend.core import jaxpr_as_fun
 
-from autolax._boundary import ahead_of_time, guards, results
+from autolax._boundary import ahead_of_time, guards, pickling, results
 from autolax._boundary.arguments import JAX_ARRAYS, Builder, Flattener
 from autolax._boundary.guards import AliasGuard, Key
 from autolax._boundary.hidden import Copying
@@ -25,6 +24,7 @@ from autolax._boundary.numbers import History, Traced, as_key
 from autolax._boundary.recompilation import Recompilations
 from autolax._boundary.unread import UnreadParts
 from autolax._errors import ConversionError, without_our_frames
+from autolax._libraries import Owner, owner_of
 from autolax._recursion import room_to_recurse
 from autolax._runtime.calls import roots
 from autolax._runtime.calls.exporting import DirectExporter, JitExporter
@@ -304,7 +304,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._calling.keeps_call = False
 
     def _root(self, notes: list[Note] | None = None) -> Root:
-        return Root(is_tracing(), self._options.recursive, self._options.optimize, notes)
+        namespace = getattr(inspect.unwrap(self._inner), "__globals__", None)
+        if owner_of(namespace and namespace.get("__name__")) in (Owner.JAX, Owner.REPORTING):
+            namespace = None  # These take tracers, or are there for their effects.
+        return Root(is_tracing(), self._options.recursive, self._options.optimize, notes, namespace)
 
     def _version(self, signature: _Signature, numbers: Sequence[complex | Traced]) -> _Version:
         guard, defaults = Guard(), (parameter.default for parameter in self._parameters)
@@ -448,10 +451,15 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return self if obj is None or not isinstance(self._inner, types.FunctionType) else _Bound(self, obj)
 
     def __reduce__(self) -> Any:
-        found: Any = sys.modules.get(self.__module__)
-        for name in getattr(self, "__qualname__", "").split("."):
-            found = getattr(found, name, None)
-        return self.__qualname__ if found is self else (_restored, (self._inner, asdict(self._options)))
+        if pickling.by_name(self) is self and self.__module__ != "__main__":
+            return self.__qualname__
+        return _restored, (self._to_pickle, asdict(self._options), pickling.sources(self._inner))
+
+    @functools.cached_property
+    def _to_pickle(self) -> Any:
+        return (
+            pickling.copy_named(self._inner, "_to_pickle") if pickling.by_name(self) is self else self._inner
+        )
 
     def __repr__(self) -> str:
         return f"<converted {self._inner!r}>"
@@ -470,7 +478,11 @@ def _on_trial(version: _Version, trace: Callable[..., Any], leaves: Sequence[Any
     return out
 
 
-def _restored(fn: Any, options: dict[str, Any]) -> Any:
+def _restored(fn: Any, options: dict[str, Any], sources: pickling.Sources = {}) -> Any:
+    owner = pickling.by_name(fn, "._to_pickle")
+    if getattr(owner, "_to_pickle", None) is fn:
+        return owner
+    pickling.restore(fn, "._to_pickle", sources)
     return Converted(fn, Options(**options))
 
 

@@ -211,6 +211,7 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
             return node
         if type(target) is gast.Name:
             old = b.placed(b.load(target.id), target)
+            old = old if target.id in self.visible | self.names.generated else self.visit(old)
             return b.assign(target, self.names.operator("i" + _OPERATORS[type(node.op)], old, node.value))
         target.value = self.names.call("updating", *target.value.args)
         return node

@@ -9,7 +9,17 @@ from collections.abc import Callable
 from autolax._runtime.calls import calls, construction, library_calls
 from autolax._runtime.core import dispatch, handlers, width
 from autolax._runtime.heap import hooks
-from autolax._runtime.integrations import caches, layers, linen, nnx, progress, reports, streams
+from autolax._runtime.integrations import (
+    caches,
+    interpreters,
+    layers,
+    linen,
+    nnx,
+    progress,
+    reports,
+    streams,
+    type_checks,
+)
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import access, arithmetic, indexing, stores
 from autolax._runtime.overloads import (
@@ -53,6 +63,9 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
         reports.Logging("logging"),
         reports.Warnings("warnings"),
         streams.Generators("random"),
+        type_checks.TypeChecks("builtins"),
+        interpreters.Haiku("haiku"),
+        interpreters.Numpyro("numpyro"),
         nnx.Nnx("flax.nnx"),
         linen.Linen("flax.linen"),
         layers.Sequential("flax.nnx"),

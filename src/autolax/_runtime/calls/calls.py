@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autolax._errors import ConversionError, is_rewritten
-from autolax._libraries import Owner
+from autolax._libraries import Owner, is_type_check
 from autolax._runtime.calls import construction, host_calls
 from autolax._runtime.calls.unconverted import not_converted
 from autolax._runtime.core import callables, dispatch, width
@@ -46,7 +46,8 @@ def call(fn: Any, *, unused: bool = False) -> Any:
         inner, args = call(fn.func, unused=unused), list(map(values.boxed, fn.args))
         return functools.partial(inner, *args, **iterables.unpack_mapping(fn.keywords))
     if isinstance(fn, Wrapper):
-        return call(fn._inner) if type(fn._inner) is not types.FunctionType else converted(fn._inner)
+        is_function = type(fn._inner) is types.FunctionType and not is_type_check(fn._inner)
+        return converted(fn._inner) if is_function else call(fn._inner)
     if isinstance(fn, (StandIn, callables.ArrayMethod)) or not callable(fn):
         return fn
     if isinstance(fn, type):

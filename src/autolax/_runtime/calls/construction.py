@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 from autolax._libraries import Owner
-from autolax._runtime.calls import library_calls, unconverted
+from autolax._runtime.calls import unconverted
 from autolax._runtime.core import callables
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
@@ -24,7 +24,7 @@ def constructor(cls: type) -> Any:
     if issubclass(cls, enum.Enum):
         return functools.partial(_member, cls)
     if any(callables.author(base) is Owner.JAX for base in cls.__mro__) and not issubclass(cls, tuple):
-        return functools.partial(library_calls.call, cls)
+        return unconverted.not_converted(cls, Owner.JAX)
     if callables.author(cls) is not Owner.USER and not issubclass(cls, (tuple, BaseException)):
         return unconverted.not_converted(cls, callables.author(cls))
     return functools.partial(_construct, cls) if type(cls).__call__ is type.__call__ else cls

@@ -51,7 +51,7 @@ def run_on_host(function: Callable[[Any], Any], boxes: list[Value], data: list[A
     arrays = [(box, x) for box, x in zip(boxes, data, strict=True) if type(x) is np.ndarray]
     guarded = [x for box, x in arrays if snapshots.is_from_before_the_block(box.base) and x.flags.writeable]
     # SciPy's wrappers of BLAS and LAPACK pay no heed to the flag.
-    copies = [(x, x.copy()) for x in guarded if x.nbytes <= host_arrays.MOST_COPIED]
+    copies = [(x, x.copy()) for x in guarded]
     for array in guarded:
         array.flags.writeable = False
     try:

@@ -8,16 +8,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autolax._libraries import Owner
+from autolax._libraries import TAKE_ANY_ARRAY, Owner, package_of
 from autolax._runtime.calls import library_calls, world
 from autolax._runtime.core import dispatch, handlers
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import UNBOUND
 from autolax._runtime.heap import aliases, guards, hooks, opaque, originals
-from autolax._runtime.staging import splitting
+from autolax._runtime.staging import materialising, splitting
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values.values import Kind
 
 _CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
 _CHANGE_THEIR_OBJECT = ("set", "reset", "setdiag", "resize", "fill")
@@ -70,6 +71,21 @@ def _numeric(fn: object, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch.call_numeric(fn, *args, **kwargs)
 
 
+def _for_any_array(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that gives NumPy's arrays for NumPy's, and perhaps a view, which a store could not follow."""
+    arrays = values.boxes_among(aliases.parts([*args, *kwargs.values()]))
+    if not arrays or any(box.kind is Kind.JAX for box in arrays):
+        return library_calls.call(fn, *args, **kwargs)
+    real_args, real_kwargs = materialising.Materialiser(lambda box: values.transferable(box.data))(
+        (args, kwargs)
+    )
+    result = materialising.boxed_result(fn(*real_args, **real_kwargs), Kind.NUMPY, values.origins_of(*arrays))
+    may_be_a_view = getattr(fn, "__name__", "") in ("rearrange", "unpack")
+    for part in aliases.mutable_parts([result]) if may_be_a_view else ():
+        aliases.link(aliases.identity_of(part), map(aliases.identity_of, arrays))
+    return result
+
+
 def new_generator(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     seed = *args, *kwargs.values()
     opaque.check_not_hidden(*seed)
@@ -87,6 +103,8 @@ def not_converted(fn: object, owner: Owner, unused: bool = False) -> Any:
         if fn is globals:
             guards.expire()
         return fn
+    if package_of(getattr(fn, "__module__", None)) in TAKE_ANY_ARRAY and here.scope.root.staging:
+        return functools.partial(_for_any_array, fn)
     if owner is Owner.JAX and here.scope is not OUTSIDE:
         return functools.partial(library_calls.call, fn)
     if here.scope.root.is_plain:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autolax._errors import is_rewritten
-from autolax._libraries import Owner, owner_of
+from autolax._libraries import Owner, is_type_check, owner_of
 from autolax._runtime.core import dispatch, handlers
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
@@ -39,7 +39,11 @@ def is_left_alone(fn: object) -> bool:
 
 def author(fn: object) -> Owner:
     """Who wrote the code that a call runs. `functools.wraps` changes `__module__`, and not the globals."""
+    if is_type_check(fn):
+        return Owner.PLUMBING
     if isinstance(fn, types.FunctionType):
+        if fn.__globals__ is here.scope.outermost.namespace:
+            return Owner.USER
         return owner_of(fn.__globals__.get("__name__"))
     if isinstance(fn, (type, types.BuiltinFunctionType)):
         return owner_of(fn.__module__ or type(getattr(fn, "__self__", None)).__module__)

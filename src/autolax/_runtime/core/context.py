@@ -111,6 +111,8 @@ class Root:
     recursive: bool = True
     optimize: bool = True
     notes: list[Note] | None = None
+    namespace: dict[str, Any] | None = None
+    """The globals of the function that the user converted. All that is defined there counts as the user's."""
     has_stand_ins: bool = False
     has_markers: bool = False
     """Whether any container holds a marker in place of its items."""

@@ -22,17 +22,11 @@ from autolax._runtime.core.nodes import UNNAMED, Children, NodeHandler, on_class
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Value
 
-MOST_COPIED = 1 << 20
-"""A heap snapshot copies an array up to this many bytes. Of a larger one it sees only what converted code stores."""
 _BUFFERS = (array.array, bytearray, memoryview, np.nditer)
 
 
 def is_one(obj: object) -> bool:
     return isinstance(obj, (np.ndarray, np.void)) and not values.is_array(obj)
-
-
-def is_watched(obj: Any) -> bool:
-    return is_one(obj) and (obj.nbytes <= MOST_COPIED or obj.dtype.hasobject)
 
 
 class _Contents(NodeHandler):

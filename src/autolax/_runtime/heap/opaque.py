@@ -20,7 +20,7 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import guards, host_arrays, lifetimes, originals, snapshots
+from autolax._runtime.heap import guards, lifetimes, originals, snapshots
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
@@ -93,17 +93,9 @@ def note_use(obj: object) -> None:
             retrace.needs_static_numbers()  # A trial that failed would use it twice.
 
 
-def check_store(data: object) -> None:
-    """Refuse a store on the host, in a staged block, into an array that the heap snapshot could not restore."""
-    for owner in host_arrays.owners_of(data) if EnclosingBlock.current().heap is not None else ():
-        if host_arrays.is_one(owner) and not host_arrays.is_watched(owner):
-            raise host_arrays.refusal(owner)
-
-
 def check_can_change(obj: object) -> None:
     """`obj` is about to be changed. A heap snapshot cannot undo that in an object which it takes whole."""
     check_not_hidden(obj)
-    check_store(obj)
     heap = EnclosingBlock.current().heap
     if heap is None or not heap.is_old(obj) or id(obj) in heap.snapshots or id(obj) in heap.namespaces:
         return

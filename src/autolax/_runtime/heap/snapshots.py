@@ -77,7 +77,7 @@ class HeapSnapshot(Walker):
     def handler_of(self, obj: object) -> NodeHandler | None:
         if handlers.is_users_class(obj):
             return handlers.CLASS
-        return super().handler_of(obj) or (host_arrays.CONTENTS if host_arrays.is_watched(obj) else None)
+        return super().handler_of(obj) or (host_arrays.CONTENTS if host_arrays.is_one(obj) else None)
 
     def visit(self, snapshot: ObjectSnapshot) -> None:
         obj, handler = snapshot.obj, snapshot.handler

@@ -13,7 +13,7 @@ from jax.core import Tracer
 from autolax._lower import types
 from autolax._runtime.core import trace_errors, walk
 from autolax._runtime.core.stand_in import Flag
-from autolax._runtime.heap import aliases, opaque, snapshots
+from autolax._runtime.heap import aliases, snapshots
 from autolax._runtime.ops import conversions, moving_slices, selecting, selections, subscripts, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
@@ -54,7 +54,6 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
     base, view = array.base, array.window
     aliases.will_change(base)
     if not any(isinstance(x, (jax.Array, Exact)) for x in data):
-        opaque.check_store(data[0])
         snapshots.will_store(base, in_place=True)
         data[0][subscripts.rebuild(index, data[2:])] = data[1]
     elif view is None:
