@@ -111,3 +111,28 @@ def agrees(*cases, raises=(), staged_as=None, or_refused=False):
         return test
 
     return make_test
+
+
+_compilations = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **__: _compilations.extend([event] * event.endswith("backend_compile_duration"))
+)
+
+
+def scenario(story=None, *, compilations=None):
+    """Turn `story(convert)`, which makes several calls, into the test that it sees the same with and without autolax.
+
+    `compilations` is the most that XLA may make, beyond those of the eager run.
+    """
+    if story is None:
+        return lambda story: scenario(story, compilations=compilations)
+
+    def test():
+        want = plain(story(lambda fn, **_: fn))
+        before = len(_compilations)
+        got = plain(story(autolax.convert))
+        assert close(got, want), f"\n  converted {got}\n  eager     {want}"
+        assert compilations is None or len(_compilations) - before <= compilations
+
+    test.__name__, test.__qualname__ = story.__name__, story.__qualname__
+    return test

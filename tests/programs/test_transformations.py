@@ -407,3 +407,16 @@ def test_second_derivative_of_a_loop_that_reads_a_python_counter():
         return total
 
     close(jax.hessian(convert(series))(jnp.float32(1)), np.e)
+
+
+def test_a_check_does_not_grow_with_the_lanes_of_a_vmap():
+    @convert
+    def root(x):
+        if x < 0:
+            raise ValueError(f"{x:.0f} is negative")
+        return jnp.sqrt(x)
+
+    mapped, grid = jax.jit(jax.vmap(jax.vmap(root))), jnp.arange(10_000.0).reshape(100, 100)
+    assert len(mapped.lower(grid).as_text()) < 20_000 and mapped(grid)[1, 0] == 10
+    with pytest.raises(Exception, match="-7 is negative"):
+        jax.vmap(jax.vmap(root))(grid.at[3, 5].set(-7))

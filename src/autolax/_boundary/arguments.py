@@ -132,8 +132,9 @@ class Flattener:
         handler = handler_of(obj) or streams.handler_for(obj)
         if handler is None or handler is handlers.FUNCTION or isinstance(obj, BaseException):
             return Static(_static_key(obj), obj)
-        if label in self.unread and handler.mutable and self.mode is None and id(obj) not in self.shared:
-            return self._left_out(obj, label)
+        if label in self.unread and self.mode is None and id(obj) not in self.shared:
+            if handler.mutable and handler is not handlers.CELL:
+                return self._left_out(obj, label)
         handler = with_keys(obj, handler)
         aux, children = handler.open(obj)
         keys = changeable(obj) if isinstance(obj, (dict, set)) and handler is not WITH_KEYS else ()

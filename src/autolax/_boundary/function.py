@@ -141,19 +141,19 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return (named + [rest] * count)[:count]
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            version = self._on_arrays.get((is_tracing(), *map(type, args)))
-            if version is None or kwargs or here.scope is not OUTSIDE or not version.guard.holds():
-                return self._call(args, kwargs)  # type: ignore[no-any-return]
-            out = version.compiled(*args)
-            return out if type(out) is not results.Packed else results.unpack(out, args, ())  # type: ignore[no-any-return]
-        except Retry:
-            pass
-        except Exception as error:
-            # A bare `raise` does not add this frame to the traceback again.
-            without_our_frames(error)
-            raise
-        return self(*args, **kwargs)
+        while True:
+            try:
+                version = self._on_arrays.get((is_tracing(), *map(type, args)))
+                if version is None or kwargs or here.scope is not OUTSIDE or not version.guard.holds():
+                    return self._call(args, kwargs)  # type: ignore[no-any-return]
+                out = version.compiled(*args)
+                return out if type(out) is not results.Packed else results.unpack(out, args, ())  # type: ignore[no-any-return]
+            except Retry:
+                continue
+            except Exception as error:
+                # A bare `raise` does not add this frame to the traceback again.
+                without_our_frames(error)
+                raise
 
     def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> Key:
         state = flat(self._inner) if self._has_state else None
@@ -478,11 +478,11 @@ def _on_trial(version: _Version, trace: Callable[..., Any], leaves: Sequence[Any
     return out
 
 
-def _restored(fn: Any, options: dict[str, Any], sources: pickling.Sources = {}) -> Any:
+def _restored(fn: Any, options: dict[str, Any], sources: pickling.Sources | None = None) -> Any:
     owner = pickling.by_name(fn, "._to_pickle")
     if getattr(owner, "_to_pickle", None) is fn:
         return owner
-    pickling.restore(fn, "._to_pickle", sources)
+    pickling.restore(fn, "._to_pickle", sources or {})
     return Converted(fn, Options(**options))
 
 

@@ -16,6 +16,7 @@ from autolax._boundary import memory
 from autolax._boundary.arguments import Builder
 from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
+from autolax._lower.callback import callback
 from autolax._runtime.calls import roots
 from autolax._runtime.core.context import is_tracing, outside
 from autolax._runtime.core.handlers import handler_of
@@ -229,7 +230,8 @@ def _raise(plan: Plan, code: Any, details: Any) -> None:
             raise_at(on_host.reconstructed(aval, details[code - 1]), site)
 
     if any(map(values.is_abstract, jax.tree.leaves((code, details)))):
-        jax.lax.cond(code > 0, lambda: jax.debug.callback(act, code, details), lambda: None)
+        leaves, tree = jax.tree.flatten((code, details))
+        callback(lambda *x: act(*jax.tree.unflatten(tree, x)), code > 0, leaves, ordered=False, is_rare=True)
     else:
         known = jax.tree.map(lambda x: x.to_concrete_value() if isinstance(x, Tracer) else x, details)
         act(int(code), known)

@@ -33,6 +33,11 @@ def _effect_classes(*kinds: str) -> tuple[type, ...]:
     return tuple(map(type, staged.effects))
 
 
+@cache
+def print_effects(ordered: bool) -> Any:
+    return jaxpr_of(lambda x: _STAGERS["print"](x, ordered), True).effects
+
+
 def prints(effects: Set[object]) -> set[object]:
     return {effect for effect in effects if isinstance(effect, _effect_classes("print"))}
 

@@ -181,7 +181,7 @@ def in_a_short_loop(i, n):
     ],
 )
 def test_an_index_that_is_known_to_be_in_range_is_not_checked(program):
-    assert "debug_callback" not in primitives(program, (jnp.int32(3), jnp.int32(4)))
+    assert "autolax_callback" not in primitives(program, (jnp.int32(3), jnp.int32(4)))
     check(program, *((i, 4) for i in (-11, -1, 9, 10)))
 
 

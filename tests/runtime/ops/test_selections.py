@@ -155,7 +155,7 @@ def test_at_takes_a_slice(xs, n):
 
 
 def test_slices_with_the_same_bounds_need_no_check():
-    assert "debug_callback" not in primitives(lambda a, k: a[0, k + 1 :] @ a[1, k + 1 :], (SQUARE, 2))
+    assert "autolax_callback" not in primitives(lambda a, k: a[0, k + 1 :] @ a[1, k + 1 :], (SQUARE, 2))
 
 
 def test_a_slice_under_vmap():

@@ -72,7 +72,7 @@ def test_a_window_under_vmap():
 
 def test_a_window_that_is_cut_short_costs_only_its_length():
     jaxpr = jax.make_jaxpr(autolax.convert(lambda xs, i: xs[i : i + 4].sum()))(jnp.ones(777), jnp.int32(3))
-    assert ":f32[777] =" not in str(jaxpr) and "debug_callback" not in str(jaxpr)
+    assert ":f32[777] =" not in str(jaxpr) and "autolax_callback" not in str(jaxpr)
 
 
 def test_a_window_that_fits_is_a_plain_slice():
@@ -80,7 +80,7 @@ def test_a_window_that_fits_is_a_plain_slice():
         start = i % 7
         return xs[start : start + 4].sum()
 
-    assert not {"iota", "concatenate", "debug_callback"} & set(primitives(program, (TEN, 3)))
+    assert not {"iota", "concatenate", "autolax_callback"} & set(primitives(program, (TEN, 3)))
 
 
 def stored_whole(xs, i):

@@ -82,4 +82,4 @@ def test_what_is_known_to_be_in_range_is_not_checked():
             found += 1
         return x
 
-    assert "debug_callback" not in primitives(program, (jnp.float32(0), jnp.int32(3)))
+    assert "autolax_callback" not in primitives(program, (jnp.float32(0), jnp.int32(3)))

@@ -202,8 +202,8 @@ def test_what_cannot_fail_is_not_checked():
             )
         return x
 
-    assert "debug_callback" not in primitives(program, (jnp.float32(0), jnp.int32(3)))
-    assert "debug_callback" in primitives(lambda x: math.sqrt(x), jnp.float32(1))
+    assert "autolax_callback" not in primitives(program, (jnp.float32(0), jnp.int32(3)))
+    assert "autolax_callback" in primitives(lambda x: math.sqrt(x), jnp.float32(1))
 
 
 def test_an_error_is_raised_in_a_loop_under_jit():

@@ -39,6 +39,8 @@ def call(fn: Any, *, unused: bool = False) -> Any:
         return _function(fn, unused)
     if kind is types.MethodType:
         target = fn.__func__
+        if isinstance(fn.__self__, Wrapper) and fn.__name__ == "__call__":
+            return call(fn.__self__)
         if callables.holds_user_code(target):
             return types.MethodType(call(target), fn.__self__)
         return not_converted(fn, author(target), unused)

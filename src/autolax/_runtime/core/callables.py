@@ -46,7 +46,8 @@ def author(fn: object) -> Owner:
             return Owner.USER
         return owner_of(fn.__globals__.get("__name__"))
     if isinstance(fn, (type, types.BuiltinFunctionType)):
-        return owner_of(fn.__module__ or type(getattr(fn, "__self__", None)).__module__)
+        owner = getattr(fn, "__self__", None)
+        return owner_of(fn.__module__ or (owner if isinstance(owner, type) else type(owner)).__module__)
     # SciPy's wrappers of BLAS and LAPACK name no module. Any other object may have a `__getattr__` that must not run.
     if type(fn).__module__ == "builtins" and hasattr(fn, "_cpointer"):
         return Owner.NUMERIC

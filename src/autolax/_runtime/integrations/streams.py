@@ -350,10 +350,9 @@ def _integers(stream: Stream, low: Any, high: Any = None, size: Any = None, *, e
 
 
 def _choice(stream: Stream, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
-    is_count = values.is_scalar(a)
-    if not is_count and (stream._algorithm is Twister and np.ndim(values.dummy(a)) != 1):
+    items = None if values.is_scalar(a) else dispatch.call_numeric(np.asarray, a)
+    if items is not None and items.ndim != 1 and stream._algorithm is Twister:
         return NotImplemented
-    items = None if is_count else dispatch.call_numeric(np.asarray, a)
     count = a if items is None else len(items)
     index = _integers(stream, count, None, size) if replace and p is None else NotImplemented
     if index is NotImplemented:
@@ -367,7 +366,7 @@ def _choice(stream: Stream, a: Any, size: Any = None, replace: bool = True, p: A
 
 def _shuffle(stream: Stream, x: Any) -> Any:
     order = _on_the_host(stream, "shuffle", lambda real, count: real.permutation(count), (len(x),), {})
-    items = x[order] if values.has_axes(x) else [access.get_item(x, n) for n in order.tolist()]
+    items = x[order] if values.has_axes(x) else [access.get_item(x, order[n]) for n in range(len(x))]
     return access.set_item(x, slice(None), items)
 
 

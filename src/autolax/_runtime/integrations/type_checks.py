@@ -33,15 +33,15 @@ class _Examples(materialising.Materialiser):
 
 
 def _call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-    results = []
+    results, wrapped = [], (wrapper.__kwdefaults__ or {}).get("__beartype_func", wrapper.__wrapped__)
 
     @width.widened
     def inner(*_: object, **__: object) -> Any:
-        results.append(dispatch.call(wrapper.__wrapped__)(*args, **kwargs))
+        results.append(dispatch.call(wrapped)(*args, **kwargs))
         return _Examples()(results[0])
 
     examples, keyword_examples = _Examples()((args, kwargs))
-    _around(wrapper, wrapper.__wrapped__, inner, 2)(*examples, **keyword_examples)
+    _around(wrapper, wrapped, inner, 2)(*examples, **keyword_examples)
     return results[0]
 
 

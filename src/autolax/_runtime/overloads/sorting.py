@@ -145,6 +145,8 @@ def _list_of(function: Callable[[Any], Any], items: Any) -> Any:
 
 def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
     """Every item is compared, and the search then runs over the answers."""
+    if not options and 0 < len(bounds) <= 2 and all(type(n) is int and n >= 0 for n in bounds):
+        return bounds[0] + _bisect(original, access.get_item(items, slice(*(*bounds, None)[:2])), x)
     if bounds or options or not (values.is_dynamic(x) or any(map(values.is_dynamic, iterate(items)))):
         return original(markers.spelled_out(items), x, *bounds, **options)
 

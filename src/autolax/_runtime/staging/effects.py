@@ -16,6 +16,7 @@ import numpy as np
 from jax.experimental import io_callback
 
 from autolax._errors import Site, raise_at
+from autolax._lower import callback
 from autolax._runtime.core.context import CallState, ScopeState, here, outside
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import Flag, Use
@@ -108,12 +109,10 @@ def _prepared(action: Callable[[Any], object], value: Any) -> tuple[Callable[[An
 
 
 def _call_back(run: Callable[[Any], object], arrays: Sequence[Any], where: Flag, *, ordered: bool) -> None:
-    def callback(active: Any, *outputs: Any) -> None:
-        if active:
-            run(outputs)
-
     active = values.on_device(logic.both(lanes.active_lanes(), where))
-    jax.debug.callback(callback, active, *arrays, ordered=ordered)
+    callback.callback(
+        lambda *outputs: run(outputs), active, arrays, ordered=ordered, is_rare=where is not True
+    )
 
 
 def stop_deferring() -> None:
@@ -154,14 +153,15 @@ def hand_over(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> 
     """As `act`, for a function that may keep its arguments. It gets copies, so a later change is refused."""
     for part in aliases.mutable_parts([*args, *kwargs.values()]):
         if values.kind_of(part) is not Kind.JAX:
-            aliases.identity_of(part).repeats |= {type(part)}
+            identity = aliases.identity_of(part)
+            identity.repeats = {*identity.repeats, type(part)}
     act(function, *args, **kwargs)
 
 
 def read(function: Callable[[], Any], like: np.ndarray[Any, Any], after: Sequence[Any] = ()) -> jax.Array:
     """What `function()` gives whenever the run gets here, once the arrays `after` have been computed."""
 
-    def callback(active: Any, *_: object) -> Any:
+    def on_the_host(active: Any, *_: object) -> Any:
         return np.array(function() if active else like, like.dtype).reshape(-1).view(np.uint32)
 
     stop_deferring()
@@ -170,7 +170,7 @@ def read(function: Callable[[], Any], like: np.ndarray[Any, Any], after: Sequenc
     active = values.on_device(lanes.active_lanes())
     # JAX cannot batch an ordered callback that has a result.
     is_ordered = Effects.current().can_defer and here.scope.is_current_trace() and _can_be_ordered()
-    return from_words(io_callback(callback, words, active, *after, ordered=is_ordered), like)
+    return from_words(io_callback(on_the_host, words, active, *after, ordered=is_ordered), like)
 
 
 def raise_when_run(raised: Sequence[Raised]) -> None:
