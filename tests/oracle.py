@@ -136,3 +136,20 @@ def scenario(story=None, *, compilations=None):
 
     test.__name__, test.__qualname__ = story.__name__, story.__qualname__
     return test
+
+
+class Traces:
+    """Counts how often a function is traced. A list would count its calls, since autolax repeats an `append`."""
+
+    def __init__(self):
+        self.marks = io.BytesIO()
+
+    @autolax.do_not_convert
+    def append(self, _=None):
+        self.marks.write(b".")
+
+    def clear(self):
+        self.marks.seek(0)
+
+    def __len__(self):
+        return self.marks.tell()

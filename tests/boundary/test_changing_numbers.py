@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import Traces
 
 import autolax
 from autolax import convert
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:autolax keeps compiling")
 
 def counting(fn, **options):
     """`fn` converted, and a list that gains an entry each time it is traced."""
-    traces = []
+    traces = Traces()
 
     def counted(*args, **kwargs):
         traces.append(None)

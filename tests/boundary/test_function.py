@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import Traces
 
 import autolax
 from autolax import ConversionError, convert
@@ -32,7 +33,7 @@ def decorated(x):
 
 def counting(fn, **options):
     """`fn` converted, and a list that gains an entry each time it is traced."""
-    traces = []
+    traces = Traces()
 
     def counted(*args, **kwargs):
         traces.append(None)

@@ -20,12 +20,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from oracle import TEN, agrees
+from oracle import TEN, Traces, agrees
 
 import autolax
 
 ONE = np.float32(1)
-TRACES = []
+TRACES = Traces()
 
 
 class Node:
@@ -96,7 +96,7 @@ def test_what_is_behind_a_view_a_set_or_a_module_is_changed(convert):
 
 
 def test_an_unchanged_class_is_not_traced_again():
-    traces = []
+    traces = Traces()
 
     class Model:
         gain = 2
@@ -653,7 +653,7 @@ def test_an_attribute_of_an_enum_member_never_goes_stale():
 
 
 def test_a_key_is_one_object_with_its_other_names_and_an_equal_one_is_not_compiled_again():
-    traces = []
+    traces = Traces()
 
     @autolax.convert
     def grow(x, weights, body):

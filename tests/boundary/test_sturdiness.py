@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import Traces
 
 from autolax import ConversionError, convert, do_not_convert
 
@@ -124,7 +125,7 @@ def test_nested_loops_are_traced_a_polynomial_number_of_times(tmp_path):
         f"{'    ' * (d + 1)}t{d} = 0\n{'    ' * (d + 1)}for i{d} in range(n):\n" for d in range(8)
     )
     sums = "".join(f"{'    ' * (d + 1)}t{d - 1} += t{d}\n" for d in range(7, 0, -1))
-    traces = []
+    traces = Traces()
     f = load(tmp_path, f"def f(n, note):\n{heads}{'    ' * 9}t7 += note()\n{sums}    return t0\n")
 
     @do_not_convert

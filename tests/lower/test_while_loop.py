@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
+from oracle import Traces
 
 from autolax._lower.while_loop import while_loop
 
@@ -257,7 +258,7 @@ def test_impure_callback_is_refused_rather_than_repeated():
 
 
 def test_each_body_is_traced_once_however_deep():
-    traces = []
+    traces = Traces()
 
     def nest(depth, x):
         traces.append(depth)

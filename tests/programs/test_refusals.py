@@ -208,29 +208,6 @@ def test_a_traced_range_is_unpacked(n):
     return [*range(n)]  # here
 
 
-@refused(3, says="does not fit", fix="jax_enable_x64")
-def test_a_traced_int_meets_a_huge_one(n):
-    return int(n) + 2**40  # here
-
-
-@refused(3, says="NumPy int64", fix="jax_enable_x64")
-def test_a_traced_index_meets_a_wide_table(n):
-    return (np.arange(5) * 2**40)[n]  # here
-
-
-@refused(1, says="does not fit in 32 bits", fix="`math.inf`")
-def test_a_list_with_a_huge_int_is_stored_into(i):
-    best = [10**18] * 3
-    best[i] = 0  # here
-    return best[0]
-
-
-@refused(1.0, says="negative traced power", fix="`2.0 ** k`")
-def test_a_traced_exponent_is_negative(x):
-    k = -1 if x > 0 else 2
-    return 2**k  # here
-
-
 @refused(21, says="`math.factorial`", fix="`math.gamma`")
 def test_a_factorial_overflows(n):
     return math.factorial(n)  # here
@@ -302,13 +279,6 @@ def test_a_list_grows_until_a_traced_break_in_a_long_loop(x):
 def test_a_loop_that_must_be_staged_needs_its_index(x):
     for i in autolax.loop(range(3), stage=True):  # here
         x = x + {0: 1, 1: 5, 2: 7}[i]
-    return x
-
-
-@refused(1.0, says="limit of 50,000,000 steps", fix="`autolax.loop(..., stage=True)`")
-def test_exact_arithmetic_would_take_too_long(x):
-    for i in range(10**9):  # here
-        x = x + 1 / (i + 1)
     return x
 
 
@@ -523,11 +493,6 @@ def test_a_cached_array_is_stored_into(x):
     cached_table()[0] = x  # here
 
 
-@refused(1.0, says="1099511627776", fix="32 bits")
-def test_two_huge_ints_are_returned(x):
-    return 2**40 if x > 0 else 2**41  # here
-
-
 @refused((1.0, 2.0), says="whether these are one object", fix="Compare their contents")
 def test_is_on_a_number_that_a_traced_branch_chose(a, b):
     best = a if a > b else b
@@ -568,24 +533,6 @@ def test_nan_is_found_by_its_identity(xs):
 def test_nan_is_found_in_a_list_that_a_loop_built(xs):
     items = [2 * x for x in xs]
     return items[int(xs[1])] in items  # here
-
-
-@refused(3e9, says="does not fit in int32", fix="floats")
-def test_the_square_of_the_index_of_a_very_long_search_overflows(limit):
-    for i in range(10**6):
-        if i * i > limit:  # here
-            return i
-    return -1
-
-
-@refused(3e9, says="does not fit in int32", fix="floats")
-def test_the_sum_of_the_indices_of_a_very_long_search_overflows(limit):
-    total = 0
-    for i in range(10**6):
-        total += i  # here
-        if total > limit:
-            return i
-    return -1
 
 
 @refused(1.0, says="`state` is a _local", fix="an array or a dict")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import strategies as st
+from oracle import Traces
 
 import autolax
 from autolax.testing import assert_equivalent, fuzz
@@ -22,7 +23,7 @@ def compiled(x):
 
 
 def test_examples_keep_their_shapes_and_dtypes_and_compile_once():
-    seen, traces = set(), []
+    seen, traces = set(), Traces()
 
     @autolax.do_not_convert
     def note(batch, mode):

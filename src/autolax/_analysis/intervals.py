@@ -160,7 +160,7 @@ _TRANSFER: dict[Operator, Callable[..., Interval | None]] = {
     operator.lshift: partial(_shift, operator.lshift),
     operator.rshift: partial(_shift, operator.rshift),
     operator.pow: _power,
-    truncated_rem: lambda x, y: _modulus(x, y) if x.low >= 0 else None,
+    truncated_rem: lambda x, y: _modulus(x, y) if x.low >= 0 and y.low > 0 else None,
     operator.abs: lambda x: Interval(max(x.low, -x.high, 0), max(-x.low, x.high)),
     operator.eq: _equal,
     operator.ne: lambda x, y: _is_zero(_equal(x, y)),

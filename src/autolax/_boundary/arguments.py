@@ -312,11 +312,9 @@ class Builder:
             memory.attach(self._boxes[id(view)], self._boxes[id(owner)], first, spec.steps)
             return view
         if type(spec) is LeftOut:
-            tails: list[list[Any]] = [[]] if spec.cls is list else []
-            self.objects += [
-                unread := self._left_out(len(self.objects), spec.label, *tails or [None]),
-                *tails,
-            ]
+            tail: list[Any] | None = [] if spec.cls is list else None
+            unread = self._left_out(len(self.objects), spec.label, tail)
+            self.objects += [unread] if tail is None else [unread, tail]
             return unread
         if type(spec) is Alias:
             return self.arrays[spec.position][0] if spec.of_array else self.objects[spec.position]

@@ -229,7 +229,7 @@ class Rewrite:
 
     def _Expr(self, node: Node) -> list[Node]:
         self.expr.generic_visit(node)
-        callee = getattr(node.value, "func", None)
+        callee: Node = getattr(node.value, "func", None)
         if self.context.is_to_run and getattr(getattr(callee, "func", None), "attr", None) == "call":
             callee.keywords = [gast.keyword("unused", b.constant(True))]
         return [node]

@@ -139,7 +139,8 @@ def test_every_stand_in_has_a_program():
         if cls.__module__.startswith("autolax.") and not cls.__subclasses__()
     ]
     # A callback gets `_Withheld` in place of a large array. That is plain Python, which asks no questions.
-    assert {cls.__qualname__ for cls in own} == {*PROGRAMS, "_Withheld"}
+    # The boundary makes `Unread` and `Stream` of the caller's objects, and each has a file of tests.
+    assert {cls.__qualname__ for cls in own} == {*PROGRAMS, "_Withheld", "Unread", "Stream"}
 
 
 @pytest.mark.parametrize(

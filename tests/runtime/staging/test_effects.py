@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import DIGITS, TEN, agrees, check
+from oracle import DIGITS, TEN, Traces, agrees, check
 
 import autolax
 from autolax._lower import edit
@@ -338,7 +338,7 @@ def test_a_str_method_that_reads_its_class_calls_a_generated_repr(x):
 
 
 def test_a_function_that_prints_and_reads_no_argument_is_called_twice_under_jit(capsys):
-    traces = []
+    traces = Traces()
 
     @autolax.convert
     def announce(x):

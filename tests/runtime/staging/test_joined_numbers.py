@@ -94,3 +94,57 @@ def test_array_of_ints_becomes_floats_on_a_later_iteration(xs, n):
     for _ in range(n):
         xs = xs / 4
     return int(xs[0] % 2)
+
+
+@agrees(3e9)
+def test_the_square_of_the_index_of_a_very_long_search_passes_32_bits(limit):
+    for i in range(10**6):
+        if i * i > limit:
+            return i
+    return -1
+
+
+@agrees(3e9)
+def test_the_sum_of_the_indices_of_a_very_long_search_passes_32_bits(limit):
+    total = 0
+    for i in range(10**6):
+        total += i
+        if total > limit:
+            return i
+    return -1
+
+
+@agrees(3)
+def test_a_traced_int_meets_a_huge_one(n):
+    return int(n) + 2**40
+
+
+@agrees(3)
+def test_a_traced_index_meets_a_wide_table(n):
+    return (np.arange(5) * 2**40)[n]
+
+
+@agrees(1)
+def test_a_list_with_a_huge_int_is_stored_into(i):
+    best = [10**18] * 3
+    best[i] = 0
+    return best[0]
+
+
+@agrees(1.0)
+def test_a_traced_exponent_is_negative(x):
+    k = -1 if x > 0 else 2
+    return 2**k
+
+
+@agrees(1.0)
+def test_two_huge_ints_are_returned(x):
+    return 2**40 if x > 0 else 2**41
+
+
+@agrees((np.ones(3), 0), (np.ones(3, np.float32), 2), (jnp.ones(3), 2))
+def test_a_sum_of_arrays_that_starts_from_an_int_is_returned(v, n):
+    total = 0
+    for _ in range(n + 1):
+        total += v
+    return total

@@ -30,7 +30,7 @@ from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.staging import effects
 from autolax._runtime.staging.effects import Effects
 from autolax._runtime.values import evaluation, values
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import Kind
 
 USE_FILES = frozenset(
     "save savez savez_compressed savetxt savemat load loadtxt loadmat genfromtxt fromfile".split()
@@ -128,7 +128,7 @@ def _check_can_run_now(fn: object, is_staged: bool, has_traced_arguments: bool) 
         raise ConversionError(f"`{name}` has to come after an effect that waits for a traced value", fix)
 
 
-def _clock(clock: Any) -> Value:
+def _clock(clock: Any) -> Any:
     """The time, once all that the running functions hold has been computed. XLA would read it at any moment."""
     held = (x for frame in user_frames() if is_rewritten(frame.f_code) for x in frame.f_locals.values())
     boxes = (box for box in values.boxes_among(aliases.parts(list(held))) if not aliases.is_invalidated(box))

@@ -47,7 +47,11 @@ from autolax._runtime.values.values import NO_ORIGIN, Kind, Value
 _TRACING = "tracing the state of a seeded generator"
 _MOST_ON_THE_DEVICE = 4096
 """NumPy fills a larger array faster, callback and all."""
-_MAKERS = {np.random.default_rng: Pcg64, np.random.RandomState: Twister, random.Random: PythonTwister}
+_MAKERS: dict[Any, Any] = {
+    np.random.default_rng: Pcg64,
+    np.random.RandomState: Twister,
+    random.Random: PythonTwister,
+}
 
 
 class Stream(StandIn):
@@ -159,7 +163,7 @@ def _new(make: Any, /, *args: Any, **kwargs: Any) -> Any:
         state = algorithm.get(real)
     else:
         return real
-    return Stream(algorithm, map(values.boxed, state), tick())
+    return Stream(algorithm, list(map(values.boxed, state)), tick())
 
 
 def _unseeded(algorithm: Any, make: Callable[[], object]) -> list[Value]:

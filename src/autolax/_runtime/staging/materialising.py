@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
+from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.core import handlers, nodes, walk, width
 from autolax._runtime.core.handlers import handler_of
@@ -182,15 +184,22 @@ def broadcast(options: Options) -> Options:
         return options
 
     kind = evaluation.kind_of_result(found)
+    dtype = jnp.result_type(*(x.dtype for x in found if values.has_axes(x)))
+    error = ConversionError(
+        f"an int here would be changed by the {dtype} of the array on another path", "Use `float`."
+    )
 
-    def widened(x: Any) -> Any:
+    def widened(flag: Flag, x: Any) -> Any:
         if not values.is_scalar(x):
             return x
         data = narrowing.for_jax(x) if kind is Kind.JAX else values.on_device(x)
+        if values.number_type(x) is int and dtype != np.bool_:
+            narrowing.check_fits(x, dtype, error, flag)
+            data = types.convert(data, dtype, False)
         data = types.convert(data, values.dtype_of(data), False) if kind is Kind.NUMPY else data
         return Value(jnp.broadcast_to(data, *shapes), kind, values.origins_of(x))
 
-    return [(flag, widened(x)) for flag, x in options]
+    return [(flag, widened(flag, x)) for flag, x in options]
 
 
 def _is_mixed(numbers: Sequence[Any]) -> bool:
