@@ -156,7 +156,7 @@ def test_an_error_of_the_users_does_not_make_a_number_static():
     for rate in range(20):
         with pytest.raises(TypeError) if rate == 5 else contextlib.nullcontext():
             assert f(jnp.ones(3 if rate == 5 else 2), rate / 2) == rate
-    assert len(traces) == 3 + 1
+    assert len(traces) == 3 + 2  # The call that fails is tried with the number traced, and then static.
 
 
 def test_static_argnames_and_calls_with_no_array_are_left_alone():
@@ -190,7 +190,7 @@ DTYPES = "int8 int16 int32 uint8 uint16 uint32 float16 float32 bfloat16".split()
         (lambda n: {"x": jnp.ones(2, DTYPES[n % 9])}, "the dtype of `state.table['x']`"),
         (lambda n: {"size": n}, "the value of `state.table['size']`"),
         (lambda n: {"name": str(n)}, "the value of `state.table['name']`"),
-        (lambda n: {"log": [ONE] * n}, "the length or the keys of `state.table['log']`"),
+        (lambda n: {"log": (ONE,) * n}, "the length or the keys of `state.table['log']`"),
     ],
 )
 def test_the_warning_names_the_cause(make, cause):

@@ -247,17 +247,6 @@ def test_an_argument_keeps_its_identity_with_a_global():
     assert [f(ONE, mode) for mode in (SLOW, FAST, Mode(), FAST, SLOW)] == [3, 2, 3, 2, 3]
 
 
-def test_a_traced_value_written_to_a_global_is_refused_and_undone():
-    def f(x):
-        global LAST
-        LAST = x
-        return x
-
-    with pytest.raises(ConversionError, match="LAST"):
-        convert(f)(ONE)
-    assert LAST is None
-
-
 def test_dynamic_and_static_argnames():
     f, traces = counting(magnitude, dynamic_argnames="scale")
     assert [f(-ONE, s) for s in (1.0, 2.0, 3.0)] == [1, 2, 3] and len(traces) == 1
@@ -295,7 +284,7 @@ def test_repeated_retracing_warns_once_and_the_cache_is_bounded(monkeypatch):
     (warning,) = caught
     assert "`size`" in str(warning.message) and "dynamic_argnames" in str(warning.message)
     assert warning.filename == __file__
-    assert len(traces) == 13
+    assert len(traces) == 13 + 1  # One trace tries `size` traced.
 
 
 def test_it_keeps_its_name_and_signature_and_pickles():

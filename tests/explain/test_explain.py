@@ -79,7 +79,7 @@ def test_each_kind_of_branch_is_named():
         if x < 0:
             x = -x
         if x > 9:
-            print(x)
+            jax.debug.print("{}", x)
         return x
 
     found = autolax.explain(branches, FLOAT, double=True)
@@ -170,12 +170,12 @@ def test_any_callable_is_explained(fn):
 
 def test_host_effects_are_pointed_out():
     def logs(x):
-        logging.getLogger(__name__).debug("here")
+        logging.getLogger(__name__).error("here")
         return x
 
     found = autolax.explain(logs, FLOAT)
     assert set(became("logging", found)) == {"host effect"}
-    assert "not on each call" in found.remarks[0]
+    assert "on the host" in found.remarks[0]
 
 
 def test_a_refusal_comes_with_the_notes_before_it():

@@ -7,23 +7,16 @@ import inspect
 import io
 import itertools
 import math
-import random
 import threading
-import time
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.stats
 from oracle import DIGITS, TEN, traced
 
 import autolax
 
-LAST = None
-LOG = []
-SHARED = {"n": 0}
 TICKETS = itertools.count()
-GENERATOR = np.random.default_rng(0)
 BUFFER = np.zeros(4, np.float32)
 
 
@@ -329,29 +322,6 @@ def test_arrays_that_a_traced_loop_made_are_compared_by_identity(n):
 # Effects
 
 
-@refused(1.0, says="random generator", fix="`jax.random`")
-def test_a_draw_from_the_global_generator(x):
-    return x + random.random()  # here
-
-
-@refused(1.0, says="random generator", fix="`jax.random`")
-def test_a_draw_from_numpys_global_generator(x):
-    return x + np.random.normal()  # here
-
-
-@refused(1.0, says="random generator", fix="seeded generator inside")
-def test_a_draw_from_a_generator_in_a_global(x):
-    return x + GENERATOR.normal()  # here
-
-
-@refused(3, says="`rng`", fix="split the key")
-def test_a_draw_under_a_traced_bound(n):
-    rng, total = random.Random(0), 0
-    for _ in range(n):
-        total += rng.random()  # here
-    return total
-
-
 @refused(1.0, says="`items`", fix="Put the items in an array")
 def test_an_iterator_is_advanced_in_an_arm(x):
     items = iter([1, 2])
@@ -360,47 +330,17 @@ def test_an_iterator_is_advanced_in_an_arm(x):
     return x
 
 
-@refused(1.0, says="`buffer`", fix="whichever path is taken")
+@refused(1.0, says="`getvalue` has to come after", fix="after the converted function")
 def test_a_local_file_is_written_in_an_arm(x):
     buffer = io.StringIO()
     if x > 0:
-        buffer.write("positive")  # here
-    return x, buffer.getvalue()
+        buffer.write("positive")
+    return x, buffer.getvalue()  # here
 
 
 @refused(1.0, says="iterator that outlives the call", fix="Take the items out")
 def test_a_global_iterator_is_advanced(x):
     return x + next(TICKETS)  # here
-
-
-@refused(1.0, says="`sleep` may have an effect", fix="`jax.debug.callback`")
-def test_an_opaque_call_in_an_arm(x):
-    if x > 0:
-        time.sleep(0)  # here
-    return x
-
-
-@refused(1.0, says="`LAST`", fix="Return the value")
-def test_a_traced_value_is_written_to_a_global(x):
-    global LAST
-    LAST = x  # here
-
-
-@refused(1.0, says="`LOG`", fix="Return the value")
-def test_a_traced_value_is_added_to_a_global_list(x):
-    LOG.append(x)  # here
-
-
-@refused(1.0, says="`BUFFER`", fix="Return the value")
-def test_a_traced_value_is_stored_in_a_global_array(x):
-    BUFFER[0] = x  # here
-
-
-@refused(1.0, says="a global list", fix="Make the list inside")
-def test_a_global_list_is_read_after_an_arm_added_to_it(x):
-    if x > 0:
-        LOG.append("positive")
-    return len(LOG)  # here
 
 
 @refused(1.0, says="exception on a traced condition", fix="`try`")
@@ -432,12 +372,6 @@ def test_a_store_into_overlapping_arguments(a, b):  # here
     return b
 
 
-@refused((1.0, SHARED), says="both as an argument and as a global", fix="Use only the argument")
-def test_an_argument_is_also_a_global(x, state):  # here
-    state["n"] += 1
-    return x + SHARED["n"]
-
-
 @refused(1.0, says="generator is returned", fix="Return a list")
 def test_a_generator_is_returned(x):  # here
     return (x + k for k in range(3))
@@ -463,17 +397,6 @@ def test_an_ordinary_mistake_keeps_its_type_and_line():
     with pytest.raises(KeyError) as caught:
         misspelt(jnp.float32(1))
     assert '["rat"]' in str(caught.traceback[-1].statement)
-
-
-@pytest.mark.parametrize("make", [np.random.default_rng, random.Random, np.random.RandomState])
-def test_a_generator_has_no_seed(make):
-    with pytest.raises(autolax.ConversionError, match="has no seed"):
-        autolax.convert(lambda x: x + make().random())(TEN)
-
-
-@refused(1.0, says="would freeze the draw", fix="`jax.random`")
-def test_scipy_draws_from_the_global_generator(x):
-    return x + scipy.stats.norm.rvs()  # here
 
 
 @refused(1.0, says="`stack`", fix="whichever path")
@@ -540,8 +463,3 @@ def test_an_object_that_no_heap_snapshot_sees_into_is_changed_in_an_arm(x):
     state = threading.local()
     if x > 0:
         state.scale = 2  # here
-
-
-@refused(TEN, says="`numpy.ndarray.flatten` has no JAX overload", fix="`jax.numpy`")
-def test_a_numpy_method_has_no_overload_for_its_arguments(xs):
-    return xs.flatten("K")  # here

@@ -145,7 +145,7 @@ class Flattener:
         if handler is streams.HANDLER:
             self.leaves += children
             self.arrays -= len(children)
-            return Branch(handler, streams.Stream, aux, (Kind.JAX,) * len(children))
+            return self._known(obj, Branch(handler, streams.Stream, aux, (Kind.JAX,) * len(children)))
         if (
             children
             and id(obj) not in self.shared

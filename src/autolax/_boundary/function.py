@@ -30,7 +30,7 @@ from autolax._runtime.calls import roots
 from autolax._runtime.calls.exporting import DirectExporter, JitExporter
 from autolax._runtime.core import callables, nodes, width
 from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, here, is_tracing
-from autolax._runtime.core.retrace import NeedsStatic, RetraceHints, Retry, Trial
+from autolax._runtime.core.retrace import EVERY_SHORTCUT, NeedsStatic, RetraceHints, Retry, Trial
 from autolax._runtime.heap import hooks
 from autolax._runtime.heap.guards import Guard, HiddenArguments, Reads, is_data
 from autolax._runtime.heap.lifetimes import Inputs
@@ -360,6 +360,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
             shows = outcome.has_narrowed or (outcome.raised and not is_direct)
             if version.traces_numbers and (shows or Placeholders.of(root).count):
                 raise NeedsStatic
+            # What tracing has changed in place, the compiled function would not change again.
+            version.guard.has_expired = not version.guard.holds()
             version.prints = Effects.of(root).has_callbacks
             version.answers += copies.answers()
             return results.pack(outcome, build, version.donated, call.site)
@@ -390,6 +392,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
                     "Read or write it outside the function.",
                     call.site,
                 ) from None
+            if not hints.may(EVERY_SHORTCUT):
+                copies.leave_nothing_out()
         except Exception:
             self._learn(call, root)
             raise

@@ -89,12 +89,15 @@ class Copying:
         ):
             raise outer_state.refusal(None, name, site)
 
+    def leave_nothing_out(self) -> bool:
+        for _, label, _ in self._unread:
+            self._parts.need(label)
+        return bool(self._unread)
+
     def back_off(self, error: ConversionError, hints: RetraceHints) -> bool:
         """Give the next trace more that is real, in case `error` is for want of that. False if nothing is left."""
         hidden = self._hidden
-        if self._unread:
-            for _, label, _ in self._unread:
-                self._parts.need(label)
+        if self.leave_nothing_out():
             return True
         keys = [key for key in self._keys if key in hidden.variables]
         only_read = [key for key in keys if key not in hidden.written]

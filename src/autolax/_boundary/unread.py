@@ -59,7 +59,7 @@ class UnreadParts:
         is_plain = isinstance(spec.handler, handlers.Instance) and not handlers.is_pytree(spec.cls)
         children = zip(labels_of(spec.handler, spec.aux, label), spec.children, strict=False)
         found = [self._survey(*each, is_attribute=is_plain, is_written=is_written) for each in children]
-        length = len(spec.aux) if spec.cls is set else len(found)  # type: ignore[arg-type]
+        length = len(spec.aux) if type(spec.aux) is frozenset else len(found)
         items, arrays = max(sum(n for n, _ in found), length) + 1, sum(n for _, n in found)
         if spec.handler is streams.HANDLER:
             is_left_out, items, arrays = is_attribute, 1, 0

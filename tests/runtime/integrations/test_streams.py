@@ -193,3 +193,18 @@ def test_lanes_cannot_share_a_generator():
     fn = autolax.convert(lambda x: np.random.rand() if x > 0 else 0.0)
     with pytest.raises(autolax.ConversionError, match="lanes"):
         jax.vmap(fn)(jnp.array([1.0, -1.0]))
+
+
+@scenario
+def test_a_callback_draws_from_a_generator_that_is_passed_in(convert):
+    def program(rng, x):
+        return x + jax.experimental.io_callback(lambda: np.float32(rng.normal()), jax.typeof(x), ordered=True)
+
+    rng, fn = np.random.default_rng(0), convert(program)
+    return [float(fn(rng, jnp.float32(1))) for _ in range(2)]
+
+
+@scenario
+def test_scipy_draws_from_the_global_generator(convert):
+    np.random.seed(0)
+    return list(map(convert(lambda x: x + scipy.stats.norm.rvs() + scipy.stats.expon(x).rvs()), np.ones(2)))

@@ -223,7 +223,7 @@ def test_stderr_is_kept_apart(capsys):
 
 
 @pytest.mark.parametrize("iterations", [3, 10])
-def test_a_global_list_is_added_to_once_for_each_trace(iterations):
+def test_a_global_list_is_added_to_on_each_call(iterations):
     log = []
 
     @autolax.convert
@@ -235,7 +235,7 @@ def test_a_global_list_is_added_to_once_for_each_trace(iterations):
 
     run(jnp.float32(0))
     run(jnp.float32(1))
-    assert log == list(range(iterations))
+    assert log == 2 * list(range(iterations))
 
 
 @agrees(2.0)
@@ -256,13 +256,15 @@ def test_an_operator_method_prints_on_its_path_only(x):
     return x
 
 
-def test_a_key_added_to_a_global_in_an_arm_is_a_host_effect():
+def test_a_key_is_added_to_a_global_on_the_path_taken():
     def remember(x):
         if x > 0:
             SETTINGS["seen"] = True
 
     SETTINGS.pop("seen", None)
-    assert "host effect" in str(autolax.explain(remember, np.float32(-1)))
+    autolax.convert(remember)(np.float32(-1))
+    assert "seen" not in SETTINGS
+    autolax.convert(remember)(np.float32(1))
     assert SETTINGS.pop("seen")
 
 

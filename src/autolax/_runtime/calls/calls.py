@@ -43,6 +43,8 @@ def call(fn: Any, *, unused: bool = False) -> Any:
             return call(fn.__self__)
         if callables.holds_user_code(target):
             return types.MethodType(call(target), fn.__self__)
+        if type(target) is types.FunctionType and author(target) is Owner.USER:
+            return functools.partial(_function(target, unused), fn.__self__)
         return not_converted(fn, author(target), unused)
     if isinstance(fn, functools.partial) and author(fn) is Owner.PLUMBING:
         inner, args = call(fn.func, unused=unused), list(map(values.boxed, fn.args))

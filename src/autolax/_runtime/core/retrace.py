@@ -16,6 +16,8 @@ from typing import NamedTuple
 from autolax._errors import ConversionError, Site
 from autolax._runtime.core.context import CallState, Signal
 
+EVERY_SHORTCUT = "every shortcut"
+
 
 class JoinSite(NamedTuple):
     """Where several objects were joined into one copy. `join` is a line and the name of a variable."""
@@ -94,7 +96,7 @@ class RetraceHints(CallState):
         """What to raise if the call is refused in the end. A fallback's own refusal would mislead."""
 
     def may(self, shortcut: str) -> bool:
-        return self._can_retry and shortcut not in self._given_up
+        return self._can_retry and self._given_up.isdisjoint([shortcut, EVERY_SHORTCUT])
 
     def tries(self, shortcut: str) -> bool:
         """As `may`, and the shortcut is given up if the trace is then refused."""

@@ -22,7 +22,7 @@ from autolax._libraries import Owner, is_users_module, owner_of
 from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import CallState
 from autolax._runtime.core.nodes import ATOMS, Children, NodeHandler, ObjectSnapshot, Variable
-from autolax._runtime.core.retrace import Retry
+from autolax._runtime.core.retrace import RetraceHints, Retry
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.core.walk import Walker
 from autolax._runtime.heap import host_arrays
@@ -250,7 +250,8 @@ class Reads(CallState):
 
     def hide(self, variables: list[tuple[Variable, str]], *, is_written: bool = False) -> None:
         """Start the call again with these as hidden arguments, unless that has been tried."""
-        if self.guard is not None and self.hidden.take(variables, self.in_use):
+        may_hide = self.guard is not None and RetraceHints.current().may("hidden arguments")
+        if may_hide and self.hidden.take(variables, self.in_use):
             self.hidden.written.update(nodes.key_of(variable) for variable, _ in variables if is_written)
             raise Retry
 

@@ -19,6 +19,7 @@ from autolax._runtime.core import retrace
 from autolax._runtime.core.context import here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, on_class
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import guards, lifetimes, originals, snapshots
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
@@ -87,10 +88,12 @@ def note_use(obj: object) -> None:
     for scope in here.scope.lineage():
         inputs = Inputs.of(scope.root)
         if inputs.arguments and id(obj) in inputs.arguments.seen and id(obj) not in Copies.of(scope.root):
-            inputs.is_single_use |= on_class(obj, "__hash__") is object.__hash__ and not callable(obj)
-        if inputs.is_single_use:
-            guards.expire()
-            retrace.needs_static_numbers()  # A trial that failed would use it twice.
+            if on_class(obj, "__hash__") is object.__hash__ and not callable(obj):
+                # It must not be used twice, so nothing may start the call again after this.
+                retrace.needs_static_numbers()
+                RetraceHints.current().give_up(retrace.EVERY_SHORTCUT)
+                guards.expire()
+                inputs.is_single_use = True
 
 
 def check_can_change(obj: object) -> None:

@@ -78,9 +78,10 @@ class _Closure(effects.ForCallback):
         obj = values.boxed(obj)
         if values.has_axes(obj) and values.is_abstract(obj.data) and obj.size > MAX_SENT:
             return _Withheld(obj)
-        if isinstance(obj, StandIn) or arguments is None:
+        is_generator = isinstance(obj, StandIn) and getattr(handler_of(obj), "mutable", False)
+        if (isinstance(obj, StandIn) and not is_generator) or arguments is None:
             return obj
-        if opaque.has_hidden_state(obj) and not self._inputs.outlives_the_call(obj):
+        if (is_generator or opaque.has_hidden_state(obj)) and not self._inputs.outlives_the_call(obj):
             raise _refusal(None)
         if id(obj) in arguments.snapshots and not _has_changed(obj, arguments):
             obj = originals.own(obj)
