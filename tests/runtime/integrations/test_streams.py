@@ -207,4 +207,4 @@ def test_a_callback_draws_from_a_generator_that_is_passed_in(convert):
 @scenario
 def test_scipy_draws_from_the_global_generator(convert):
     np.random.seed(0)
-    return list(map(convert(lambda x: x + scipy.stats.norm.rvs() + scipy.stats.expon(x).rvs()), np.ones(2)))
+    return list(map(convert(lambda x: x + scipy.stats.norm.rvs() + scipy.stats.expon.rvs(x)), np.ones(2)))
