@@ -18,7 +18,7 @@ import scipy.stats
 from oracle import DIGITS, GRID, TEN, agrees, check, vec
 
 import autolax
-from autolax._runtime.overloads import math_functions, numpy_table
+from autolax._runtime.overloads import host_functions, math_functions, numpy_forms, numpy_table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::RuntimeWarning")
 
@@ -136,7 +136,7 @@ CALLS = {
         ("eig eigvals", "[[1, t], [1, s]]"),
         ("eigh", "np.diag(v)"),
         ("solve lstsq matmul vecdot tensorsolve", "A, v"),
-        ("lstsq", "B, v, rcond=None"),
+        ("lstsq", "B.T, v[:2], rcond=None"),
         ("cross outer", "v, A[0]"),
         ("matrix_power tensorinv norm", "A, 1"),
         ("matrix_rank", "A, 5.0", "A, rtol=0.7"),
@@ -156,7 +156,7 @@ CALLS = {
         ("lu_solve", "scipy.linalg.lu_factor(A), v"),
     ],
     "scipy.special": [
-        ("digamma entr erf erfc erfinv exp1 expit gamma gammaln i0 i0e i1 i1e log_ndtr logit ndtr ndtri", "p"),
+        ("digamma entr erf erfc erfinv expit gamma gammaln i0 i0e i1 i1e log_ndtr logit ndtr ndtri", "p"),
         ("beta betaln gammainc gammaincc kl_div rel_entr xlog1py xlogy", "p, 2"),
         ("logsumexp softmax log_softmax", "B", "B, 1"),
         ("betainc", "2, 3, p"),
@@ -189,6 +189,7 @@ CALLS = {
     ],
 }  # fmt: skip
 CALLS["scipy.fft"] = CALLS["numpy.fft"]
+MODULES = {"np": np, "numpy": np, "scipy": scipy, "math": math, "cmath": cmath, "statistics": statistics}
 
 
 def functions(source, names):
@@ -223,14 +224,6 @@ def as_integers(name, x):
 )
 def test_overloads_give_what_the_originals_give(source, change, tmp_path):
     arrays = {name: change(name, x) if change else x for name, x in ARRAYS.items()}
-    namespace = {
-        "np": np,
-        "numpy": np,
-        "scipy": scipy,
-        "math": math,
-        "cmath": cmath,
-        "statistics": statistics,
-    }
     cases = {
         f"{name}({arguments})": f"{source.replace(':', '.')}.{name}({arguments})"
         for names, *argument_lists in CALLS[source]
@@ -238,7 +231,13 @@ def test_overloads_give_what_the_originals_give(source, change, tmp_path):
         for arguments in argument_lists
     }
     if change:
-        cases = {name: call for name, call in cases.items() if is_accepted(call, namespace | arrays)}
+        cases = {name: call for name, call in cases.items() if is_accepted(call, MODULES | arrays)}
+    compare(cases, arrays, 1e-11 if change is in_64_bits else 1e-4, tmp_path)
+
+
+def compare(cases, arrays, tolerance, tmp_path):
+    """Compare each call with the original."""
+    namespace = dict(MODULES)
     # One function for them all, as compiling is the cost. It needs a file to have a source.
     lines = [
         f"def program({', '.join(ARRAYS)}):",
@@ -250,9 +249,10 @@ def test_overloads_give_what_the_originals_give(source, change, tmp_path):
     exec(compile(path.read_text(), path, "exec"), namespace)
     program = namespace["program"]
     results = zip(cases, autolax.convert(program)(**arrays), program(**arrays), strict=True)
-    tolerance = 1e-11 if change is in_64_bits else 1e-4
     wrong = [
-        f"{case} gives {got!r}, not {want!r}" for case, got, want in results if not same(got, want, tolerance)
+        " ".join(f"{case} gives {got!r}, not {want!r}".split())
+        for case, got, want in results
+        if not same(got, want, tolerance)
     ]
     assert not wrong, "\n".join(wrong)
 
@@ -260,7 +260,7 @@ def test_overloads_give_what_the_originals_give(source, change, tmp_path):
 def is_accepted(call, namespace):
     try:
         eval(call, namespace)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, IndexError):
         return False
     return True
 
@@ -282,6 +282,89 @@ def test_every_overload_is_compared():
     compared = {f for source, rows in CALLS.items() for row in rows for _, f in functions(source, row[0])}
     listed = [f for source, (_, names) in numpy_table.NAMESPACES.items() for _, f in functions(source, names)]
     assert [f for f in [*listed, *math_functions.TABLE] if f not in compared] == []
+
+
+# Optional arguments.
+
+VALUES = {
+    "axis": "0; 1; -2", "dtype": "np.float64; np.int64; bool", "where": "B > 0, initial=0.5; B > 0", "initial": "2",
+    "ddof": "1", "rtol": "0.7", "atol": "2", "decimals": "1", "ndmin": "3", "a_min": "0, a_max=1",
+    "a_max": "1, a_min=None", "min": "0", "max": "1", "y": "B * B", "aweights": "p[:2]", "k": "-1; 1",
+    "offset": "1", "axis1": "1, axis2=0", "axis2": "0, axis1=1", "n": "2; 5", "prepend": "0", "append": "s",
+    "to_end": "s", "to_begin": "[1, 2]", "num": "4", "base": "3", "bins": "3", "range": "(-1, 2)", "left": "7",
+    "right": "True", "period": "3", "nan": "5", "posinf": "5", "neginf": "5", "constant_values": "s; (1, 2)", "m": "2",
+    "w": "p", "weights": "p; np.abs(B)", "minlength": "6", "start": "0; 3", "axes": "(1, 0)", "default": "s",
+    "sorter": "np.argsort(x)", "x": "v[:2]; B * B", "dx": "s", "discont": "5", "N": "2", "s": "(2, 5)", "d": "s",
+    "workers": "2", "p": "1; np.inf; -2", "rcond": "0.6", "tol": "5.0", "ord": "1; 2; np.inf; -1; 0; 3", "ind": "1",
+    "trans": "1; 2", "r": "x", "b": "B * B", "loc": "t", "scale": "s",
+}  # fmt: skip
+"""What each keyword is tried with. Any other is a flag. The original has to take one of them."""
+REQUIRED = {
+    "numpy": {
+        "allclose isclose array_equal": "n, n * [1, 1, 1.2, 1]", "nan_to_num": "np.append(n, -n)", "angle": "z",
+        "argpartition partition": "B[:2], 1", "append": "B, B", "array_split split": "C, 2", "compress": "[0, 1], B",
+        "concatenate stack hstack vstack lexsort": "(B, -B)", "cross vecdot": "A, S", "delete take": "B, [1, 0]",
+        "linspace logspace geomspace": "p[:2], 2", "insert": "B, 1, s", "packbits unpackbits": "u.astype('u1').reshape(2, 2)",
+        "repeat roll pad rollaxis": "B, 1", "squeeze": "B[None]", "take_along_axis": "B[:2], i.reshape(2, 2) % 2",
+        "quantile percentile nanquantile nanpercentile": "B, [0.3, 0.5]", "einsum": "'ij,jk', A, B", "full": "2, s",
+        "meshgrid convolve correlate": "x, v", "reshape": "B, -1", "bincount": "np.array([0, 2, 2, 1])",
+        "choose": "j, [x, y]", "ravel_multi_index": "(i, i), (4, 5)", "unravel_index": "h, (4, 5)", "isin": "i, j",
+        "digitize": "i, [0, 1, 2]", "histogram histogram_bin_edges polyder polyint vander": "x", "unwrap": "3 * B",
+        "interp": "x, [0, 1], [s, t]", "polyfit": "y, x, 1", "searchsorted": "np.sort(x), x", "select": "[m], [x]",
+        "cumulative_sum cumulative_prod": "x", "tensordot": "A, S", "matvec": "A, v", "vecmat": "v, A", "matmul": "A, B",
+    },
+    "numpy.fft": {"fftfreq rfftfreq": "4 + 0 * len(x)"},
+    "numpy.linalg": {"lstsq": "A, v", "cross vecdot tensordot": "A, S", "qr svd": "B", "tensorinv": "A"},
+    "numpy.lib.stride_tricks": {"sliding_window_view": "B, 2"},
+    "scipy.linalg": {
+        "solve solve_triangular": "+A, +v", "cho_solve": "(A, True), +v", "toeplitz": "v", "qr svd": "B",
+        "lu_solve": "scipy.linalg.lu_factor(A), +v", "cho_factor": "np.diag(p)",
+    },
+    "scipy.stats:norm": {"cdf isf logcdf logpdf logsf pdf ppf sf": "p"},
+}  # fmt: skip
+"""The arguments that a function cannot do without, if they are not one matrix. `+` copies what may be overwritten."""
+REQUIRED["scipy.fft"] = REQUIRED["numpy.fft"]
+
+
+def required_by(source, name, function):
+    given = [arguments for names, arguments in REQUIRED.get(source, {}).items() if name in names.split()]
+    if isinstance(function, np.ufunc) and not given:
+        return ", ".join(
+            ["i" if name in INTEGER else "p", "i + 1" if name in INTEGER else "y"][: function.nin]
+        )
+    return given[0] if given else "+A" if "linalg" in source else "B"
+
+
+def calls_in(form, start):
+    """The calls that begin with `start` and have this form."""
+    keyword, _, string = form.partition("=")
+    for value in [repr(string)] if string else VALUES.get(keyword, "True; False").split("; "):
+        yield f"{start}, {keyword}={'np.uint8' if 'bitwise_count' in start and form == 'dtype' else value})"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("source", numpy_forms.FORMS)
+def test_each_trusted_form_gives_what_the_original_gives_on_the_device(source, tmp_path, monkeypatch):
+    arrays = {name: in_64_bits(name, x) for name, x in ARRAYS.items()}
+    names = numpy_table.NAMESPACES[source][1]
+    methods = " add.reduce maximum.reduce add.accumulate" * (source == "numpy")
+    found, cases, untried = dict(functions(source, names + methods)), {}, []
+    for name, function in found.items():
+        start = f"{source.replace(':', '.')}.{name}({required_by(source, name, function)}"
+        for form in sorted(numpy_forms.of(source, function)):
+            calls = [c for c in calls_in(form, start) if is_accepted(c, MODULES | arrays)]
+            signless = "[abs(part) for part in {}]" if name == "eigh" else "{}"
+            cases |= {call: signless.format(call) for call in calls}
+            untried += [(name, form)] * (not calls)
+    listed = {name for row in numpy_forms.FORMS[source] for name in row.split()}
+    assert listed <= {*names.split(), "ufunc", "reduce", "accumulate"}
+    assert not untried
+    on_host, call = [], host_functions.call
+    monkeypatch.setattr(
+        host_functions, "call", lambda *args: on_host.append((args[1], *args[3])) or call(*args)
+    )
+    compare(cases, arrays, 1e-9, tmp_path)
+    assert not on_host, str(on_host)
 
 
 # Numbers from `math`.
@@ -653,14 +736,10 @@ def different_masks(x):
     [
         (different_masks, "number of elements"),
         (lambda x: np.sort(x[x > 0]), "number of elements"),
-        (lambda x: np.unique(x), r"(?s)`numpy.unique` has no JAX overload.*size="),
         (lambda x: np.bincount(abs(x).astype(int), minlength=3), "minlength"),
-        (lambda x: np.roots(x), r"(?s)`numpy.roots` has no JAX overload.*pure_callback"),
-        (lambda x: scipy.special.jv(1, x), "jv` has no JAX overload"),
-        (lambda x: np.percentile(x, 5, method="weibull"), "has no JAX overload for these arguments"),
     ],
 )
-def test_what_has_no_overload_is_refused_by_name(program, message):
+def test_a_result_whose_length_depends_on_the_data_is_refused(program, message):
     with pytest.raises(autolax.ConversionError, match=message):
         autolax.convert(program)(TEN.copy())
 

@@ -15,6 +15,8 @@ from collections.abc import Callable, Sequence
 from operator import eq, ge, gt, le, lt
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -196,7 +198,7 @@ def _check_range(indices: Any, low: int, high: int, kind: type[Exception], messa
 
     indices = values.boxed(indices) if values.is_numeric(indices) else evaluation.as_array(indices)
     is_outside = values.number_type(indices) is int and ufuncs.is_outside(indices, low, high)
-    if is_outside is False:
+    if is_outside is False or 0 in np.shape(indices):
         return
     if np.shape(indices) and "{}" in message:
         indices = compute(first, first, [evaluation.as_array(indices).astype(np.int64)], Kind.NUMPY)
@@ -232,8 +234,88 @@ _INDEX_CHECKS: dict[Any, Callable[..., None]] = {
 }  # fmt: skip
 
 
-_SINGULAR = "Singular matrix"
-_LINALG_ERRORS = {"cholesky": "Matrix is not positive definite", "solve": _SINGULAR, "inv": _SINGULAR}
+def _any_element(test: Callable[..., Any], *items: Any) -> Any:
+    """Whether `test(xp, *arrays)` holds anywhere. `xp` is NumPy or `jax.numpy`."""
+    host, device = (lambda *data, xp=xp: xp.any(test(xp, *data)) for xp in (np, jnp))
+    return compute(host, device, list(map(evaluation.as_array, items)), Kind.PYTHON)
+
+
+def _is_singular(a: Any, *_: Any, **options: Any) -> Any:
+    """Whether a pivot is zero. A result that is not finite may also come from an overflow."""
+
+    def test(xp: Any, a: Any) -> Any:
+        return (
+            np.linalg.slogdet(a)[0] if xp is np else jnp.linalg.diagonal(jax.lax.linalg.lu(1.0 * a)[0])
+        ) == 0
+
+    return _any_element(test, a)
+
+
+def _is_unsorted(bins: Any, sign: int = 1) -> Any:
+    return np.ndim(bins) == 1 and _any_element(lambda xp, x: sign * xp.diff(1.0 * x) < 0, bins)
+
+
+def _has_no_bins(a: Any, bins: Any = 10, range: Any = None, **_: Any) -> Any:
+    if np.ndim(bins := evaluation.as_array(bins)):
+        return _is_unsorted(bins)
+    return _is_not_finite(a) if range is None else _any(_is_not_finite(*range), range[0] > range[1])
+
+
+def _has_no_weight(a: Any, weights: Any = None, axis: Any = None, **_: Any) -> Any:
+    return weights is not None and _any_element(
+        lambda xp, w: w.sum(axis if w.ndim > 1 else None) == 0, weights
+    )
+
+
+def _is_beyond(most: int, a: Any, q: Any, **_: Any) -> Any:
+    return _any_element(lambda xp, q: ~xp.logical_and(q >= 0, q <= most), q)
+
+
+_LinAlgError = np.linalg.LinAlgError
+_REJECTS: dict[str, tuple[type[Exception], Callable[..., Any]]] = {
+    **dict.fromkeys(("solve", "inv"), (_LinAlgError, _is_singular)),
+    **dict.fromkeys(("eig", "eigvals"), (_LinAlgError, _is_not_finite)),
+    **dict.fromkeys(("svd", "svdvals", "pinv", "lstsq", "matrix_rank"), (_LinAlgError, lambda a, *_, **k: _has_nan(a))),
+    **dict.fromkeys(("histogram", "histogram_bin_edges"), (ValueError, _has_no_bins)),
+    **dict.fromkeys(("quantile", "nanquantile"), (ValueError, functools.partial(_is_beyond, 1))),
+    **dict.fromkeys(("percentile", "nanpercentile"), (ValueError, functools.partial(_is_beyond, 100))),
+    "matrix_power": (_LinAlgError, lambda a, n: n < 0 and _is_singular(a)),
+    "solve_triangular": (_LinAlgError, lambda a, b, unit_diagonal=False, **_: not unit_diagonal and _any_element(
+        lambda xp, a: xp.linalg.diagonal(a) == 0, a)),
+    "digitize": (ValueError, lambda x, bins, **_: _all(*(_is_unsorted(evaluation.as_array(bins), n) for n in (1, -1)))),
+    "multigammaln": (ValueError, lambda a, d: _any_element(lambda xp, a: a <= (d - 1) / 2, a)),
+    "average": (ZeroDivisionError, _has_no_weight),
+}  # fmt: skip
+"""By a function's name, what it raises and for which arguments."""
+_UNCHECKED = ("block_diag", "expm", "toeplitz")
+"""The other functions of `scipy.linalg` reject what is not finite."""
+_FINITE_ONLY = frozenset(
+    """beta betainc betaln cond eigh eigvalsh geomspace i0 linspace logspace lstsq matrix_rank nanpercentile nanquantile
+    percentile pinv polyfit pstdev pvariance quantile sinc stdev svd svdvals tensorinv tensorsolve variance""".split()
+)
+"""JAX's differ from these at an infinity, and where they give NaN for finite numbers, as at a pole."""
+
+
+def _check_values(function: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def raise_like(condition: Any, kind: type[Exception]) -> None:
+        ufuncs.raise_like(truth(values.boxed(condition)), kind, lambda a, k: function(*a, **k), args, kwargs)
+
+    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
+    if module.startswith("scipy.linalg") and name not in _UNCHECKED and kwargs.get("check_finite", True):
+        matrices = (args[0][0], args[1]) if name == "cho_solve" else args[name == "lu_solve" :]
+        raise_if(_is_not_finite(*matrices), ValueError("array must not contain infs or NaNs"))
+    if name in ("cholesky", "cho_factor") or kwargs.get("assume_a") == "pos":
+        factor = result[0] if name == "cho_factor" else result
+        raise_like(_all(_has_nan(factor), logic.negate(_has_nan(*args))), _LinAlgError)
+    elif name in _REJECTS:
+        raise_like(_REJECTS[name][1](*args, **kwargs), _REJECTS[name][0])
+    is_outside: Any = name == "polygamma" and _any_element(lambda xp, x: x <= 0, args[1])
+    if name in _FINITE_ONLY and kwargs.get("method") in (None, "midpoint"):
+        is_outside = _any(_has_infinity(*args), _comes_from_finite(_has_nan(*jax.tree.leaves(result)), args))
+    if name.startswith("eig") and name in _FINITE_ONLY:  # LAPACK may or may not give up.
+        is_outside = _is_not_finite(*args)
+    problem = f"`{name}` has no JAX overload for infinities, nor for numbers outside its domain"
+    raise_if(is_outside, ConversionError(problem, "Test for them first, or call the function of JAX."))
 
 
 def call_numpy(function: Any, overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -248,6 +330,5 @@ def call_numpy(function: Any, overload: Overload, args: tuple[Any, ...], kwargs:
             result.eager.bounds = Interval(0, size - 1)  # So `a[a.argmax()]` needs no check.
     if function in (np.nanargmax, np.nanargmin):
         raise_if((result < 0).any(), ValueError("All-NaN slice encountered"))
-    if message := _LINALG_ERRORS.get(getattr(function, "__name__", "")):
-        raise_if(_comes_from_finite(_is_not_finite(result), args), np.linalg.LinAlgError(message))
+    _check_values(function, result, args, kwargs)
     return result

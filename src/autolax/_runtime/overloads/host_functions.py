@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.core import callables, nodes, retrace, walk
+from autolax._runtime.core import callables, nodes, retrace, walk, width
 from autolax._runtime.core.context import note, outside
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS
@@ -41,8 +41,11 @@ _ERRORS = (
     TypeError,
 )
 """Those that reach converted code as they are. Any other becomes a refusal."""
-_MESSAGE_BYTES = 256
-_FIX = "Write it with `jax.numpy`, or call it before or after the converted function."
+_TEXT_BYTES = 1024
+_FIX = (
+    "Write it with `jax.numpy`, which takes `size=` where a length depends on the data, "
+    "or call it before or after the converted function."
+)
 
 
 class _Unsuitable(Exception):
@@ -66,7 +69,8 @@ def _refuse(refusal: ConversionError, *_: object) -> Any:
 
 def _mapped(function: Callable[[Any], Any], result: Any) -> Any:
     """`result`, with `function` of each array, number and other constant in it."""
-    if type(result) in ATOMS or values.is_number(result) or values.is_array(result):
+    is_constant = type(result) in ATOMS or isinstance(result, (np.dtype, types.ModuleType))
+    if is_constant or values.is_number(result) or values.is_array(result):
         return function(result)
     if (handler := handler_of(result)) is None or callable(result):
         raise _Unsuitable(f"it gives a {type(result).__name__}")
@@ -81,12 +85,19 @@ def _leaves(result: object) -> tuple[list[Any], list[Any]]:
     """The arrays and numbers in `result`, and what has to be the same on every run."""
     found: list[Any] = []
     _mapped(found.append, result)
+    found = [_bytes_of(x) if type(x) is str else x for x in found]  # As a solver's message, which varies.
     is_data = [values.is_number(x) or values.is_array(x) for x in found]
     arrays = [np.asarray(x) for x, is_one in zip(found, is_data, strict=True) if is_one]
-    return arrays, [
-        [(x.shape, x.dtype) for x in arrays],
-        [x for x, y in zip(found, is_data, strict=True) if not y],
-    ]
+    return arrays, [x.shape for x in arrays] + [x for x, y in zip(found, is_data, strict=True) if not y]
+
+
+def _like(result: object, blanks: list[Any], signature: list[Any]) -> list[Any]:
+    """The arrays in `result`, of the types of `blanks`. An integer may become a float, as where paths meet."""
+    found, other = _leaves(result)
+    pairs = list(zip(found, blanks, strict=False))
+    if other != signature or any(x.dtype != y.dtype and (x.dtype, y.dtype) != (int, float) for x, y in pairs):
+        raise _Unsuitable("the size or the type of its result depends on the data")
+    return [x.astype(y.dtype, copy=False) for x, y in pairs]
 
 
 def _encoded(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -103,7 +114,10 @@ def _run(function: Callable[..., Any], arguments: AbstractValue, operands: Seque
         result = function(*args, **kwargs)
         if heap.changed() or any(x.tobytes() != data for x, data in given):
             raise _Unsuitable("it changes what it is given")
-    if any(np.may_share_memory(x, y) for x in _leaves(result)[0] for y, _ in given):
+    shown = (
+        list(result) if isinstance(result, tuple) else result
+    )  # A statistical test keeps its data in private.
+    if any(np.may_share_memory(x, y) for x in _leaves(shown)[0] for y, _ in given):
         raise _Unsuitable("it gives a view of an array")
     return result
 
@@ -133,7 +147,9 @@ def _sampled(arguments: AbstractValue, count: int) -> Iterator[list[Any]]:
         for leaf in leaves:
             if type(leaf.source) is on_host.Bits:
                 index, sample = leaf.source.words.index, _sample(kind, leaf.source.words.index, leaf.type)
-                operands[index] = _encoded(sample.astype(leaf.source.dtype)).reshape(*sample.shape, -1)
+                operands[index] = _encoded(sample.astype(leaf.source.dtype)).reshape(
+                    *sample.shape, leaf.source.dtype.itemsize // 4
+                )
             elif type(leaf.source) is Output:
                 operands[leaf.source.index] = _sample(kind, leaf.source.index, leaf.type)
         yield operands
@@ -154,7 +170,8 @@ def _globals_of(arguments: AbstractValue) -> list[nodes.Global]:
 def _model(run: Callable[[Any], Any], arguments: AbstractValue, count: int) -> Any:
     """A result of the types that every run should give."""
     results, printed = [], io.StringIO()
-    with outside():
+    # A sample that stands for a JAX array has to be a concrete one.
+    with outside(), width.users(), jax.ensure_compile_time_eval():
         heap = HeapSnapshot(*_globals_of(arguments))
         for operands in _sampled(arguments, count):
             with contextlib.redirect_stdout(printed), warnings.catch_warnings(action="ignore"):
@@ -164,9 +181,11 @@ def _model(run: Callable[[Any], Any], arguments: AbstractValue, count: int) -> A
         heap.roll_back()
     if has_effects:
         raise _Unsuitable("it has effects")
-    if any(_leaves(result)[1] != _leaves(results[0])[1] for result in results):
-        raise _Unsuitable("the size or the type of its result depends on the data")
-    return results[0] if results else 0.0  # A root finder fails on samples that do not bracket a root.
+    # A root finder fails on samples that do not bracket a root.
+    model = max(results, key=lambda result: sum(x.dtype == float for x in _leaves(result)[0]), default=0.0)
+    for result in results:
+        _like(result, *_leaves(model))
+    return model
 
 
 def call(
@@ -197,14 +216,13 @@ def call(
     def callback(active: Any, *operands: Any) -> list[Any]:
         found, code, message = blanks, 0, ""
         try:
-            found, other = _leaves(run(operands)) if active else (blanks, signature)
-            if other != signature:
-                raise _Unsuitable("the size or the type of its result depends on the data")
+            found = _like(run(operands), blanks, signature) if active else blanks
         except Exception as error:
-            found, code = blanks, _ERRORS.index(type(error)) + 1 if type(error) in _ERRORS else -1
+            code = _ERRORS.index(type(error)) + 1 if type(error) in _ERRORS else -1
             message = str(error) if code > 0 or type(error) is _Unsuitable else f"it raises {error!r}"
-        data = np.frombuffer(message.encode()[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES, b"\0"), np.uint8)
-        return [np.int32(code), data, *map(_encoded, found)]
+            if len(message.encode()) > _TEXT_BYTES:
+                code, message = -1, f"it raises {type(error).__name__} with too long a message"
+        return [np.int32(code), _bytes_of(message), *map(_encoded, found)]
 
     note("host effect", f"`{name}` has no JAX overload, so it runs on the host")
     active = values.on_device(lanes.active_lanes())
@@ -218,6 +236,8 @@ def call(
         raise_if(code == number, kind(message))
 
     def traced(like: Any) -> Any:
+        if type(like) is str:
+            return text.deferred(_decoded, Value(next(data), Kind.NUMPY, origins))
         if not (values.is_number(like) or values.is_array(like)):
             return like
         array = (
@@ -228,6 +248,10 @@ def call(
         return box
 
     return _mapped(traced, model)
+
+
+def _bytes_of(message: str) -> np.ndarray[Any, Any]:
+    return np.frombuffer(message.encode().ljust(_TEXT_BYTES, b"\0"), np.uint8)
 
 
 def _decoded(message: np.ndarray[Any, Any]) -> str:

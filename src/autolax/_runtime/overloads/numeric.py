@@ -13,6 +13,7 @@ import statistics
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -29,7 +30,7 @@ from autolax._runtime.overloads.pure_functions import plain
 from autolax._runtime.staging import branches, materialising, stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
-from autolax._runtime.values import linear, promotion, values
+from autolax._runtime.values import choices, linear, logic, promotion, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -299,6 +300,27 @@ def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return plain(function, x, *args, **kwargs)
 
 
+def _lstsq(function: Any, a: Any, b: Any, /, **kwargs: Any) -> Any:
+    x, residuals, rank, singular = plain(function, a, b, **kwargs)
+    is_full = not residuals.size or truth(rank == singular.size)
+    return (
+        x,
+        branches.either_way(is_full, lambda: residuals, lambda: residuals[:0].copy(), []),
+        rank,
+        singular,
+    )
+
+
+def _eig(function: Any, a: Any, /) -> Any:
+    """Before NumPy 2.5, a real matrix has real results if no eigenvalue is complex."""
+    result, a = plain(function, a), call(np.asarray, a)
+    if not values.is_on_device(a) or np.linalg.eigvals(np.ones((1, 1), a.dtype)).dtype.kind == "c":
+        return result
+    is_real = truth(((result if function is np.linalg.eigvals else result[0]).imag == 0).all())
+    real = jax.tree.map(lambda x: x.real.copy(), result)
+    return choices.Choice([(is_real, real), (logic.negate(is_real), result)], None)
+
+
 # Functions of iterables, and of the user's functions.
 
 
@@ -374,6 +396,8 @@ _RULES: dict[Any, Rule] = {
     np.einsum: _einsum,
     np.ndenumerate: _ndenumerate,
     np.bincount: _bincount,
+    np.linalg.lstsq: _lstsq,
+    **_named(_eig, "eig eigvals", np.linalg),
     np.nan_to_num: _nan_to_num,
     np.apply_along_axis: _apply_along_axis,
     np.copyto: _storing(_copyto),

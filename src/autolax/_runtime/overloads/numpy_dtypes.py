@@ -14,6 +14,8 @@ from autolax._runtime.ops import conversions, ufuncs
 from autolax._runtime.values import dtypes, evaluation, promotion, values
 from autolax._runtime.values.values import Kind, Value
 
+Run = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
 _SMALL = 3
 _TAKE_TRUTH_VALUES = frozenset({np.where, np.select, np.choose, np.compress, np.argmax, np.argmin})
 """A first argument of bools is not computed with."""
@@ -21,8 +23,11 @@ _STORE_NUMBERS = frozenset({np.array, np.asarray, np.full, np.where})
 """These, like the scalar types, may raise for a Python number that the dtype of their result does not hold."""
 
 
-def call(function: Any, overload: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`overload(args, kwargs)`, with the dtypes that `function` works in and gives."""
+def call(function: Any, overload: Run, fallback: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`overload(args, kwargs)`, with the dtypes that `function` works in and gives.
+
+    `fallback` is for a call that the overload takes and `function` may well reject, as one with an empty axis.
+    """
     if isinstance(function, np.ufunc) and hasattr(np, function.__name__) and "dtype" not in kwargs:
         arrays = [evaluation.as_array(x) if isinstance(x, (list, tuple, range)) else x for x in args]
         return overload(tuple(ufuncs.operands(function, list(map(values.boxed, arrays)))), kwargs)
@@ -40,7 +45,11 @@ def call(function: Any, overload: Callable[..., Any], args: tuple[Any, ...], kwa
 
     wanted = _eager_results(on_host, leaves)
     if not wanted:
-        return overload(args, kwargs)
+        result = overload(args, kwargs)
+        is_rejected = (
+            wanted is None and getattr(function, "__name__", "") != "multigammaln"
+        )  # Ones are too small.
+        return fallback(args, kwargs) if is_rejected else result
     found = [np.result_type(x) for x in wanted]
     if (function in _STORE_NUMBERS or isinstance(function, type)) and found[0].kind in "iu":
         leaves = _stored(on_host, leaves, found[0])
@@ -59,8 +68,8 @@ def _sample(x: Any, is_small: bool = True) -> Any:
     return sample.tolist() if x.kind is Kind.PYTHON else sample
 
 
-def _eager_results(on_host: Callable[..., Any], leaves: Sequence[Any]) -> list[Any]:
-    """The arrays and numbers that the original gives for samples. There are none if it cannot tell."""
+def _eager_results(on_host: Callable[..., Any], leaves: Sequence[Any]) -> list[Any] | None:
+    """The arrays and numbers that the original gives for samples: none if it cannot tell, None if it rejects them."""
     if not all(promotion.is_numpys(promotion.eager_type(x)) for x in values.boxes_among(leaves)):
         return []
     # Some calls need the real shapes, as `reshape` does.
@@ -69,10 +78,14 @@ def _eager_results(on_host: Callable[..., Any], leaves: Sequence[Any]) -> list[A
             results = jax.tree.leaves(on_host([_sample(x, is_small) for x in leaves]))
         except (OverflowError, statistics.StatisticsError):
             raise
-        except Exception:
+        except Exception as error:
+            # A bad index or a singular matrix may be the fault of the samples.
+            is_rejected = (
+                isinstance(error, (TypeError, ValueError)) and type(error) is not np.linalg.LinAlgError
+            )
             continue
         return results if all(promotion.is_numpys(promotion.eager_type(x)) for x in results) else []
-    return []
+    return None if is_rejected else []
 
 
 def _stored(on_host: Callable[..., Any], leaves: Sequence[Any], dtype: np.dtype[Any]) -> list[Any]:
@@ -103,6 +116,8 @@ def _widened(function: Any, leaves: Sequence[Any], wanted: Sequence[np.dtype[Any
     # JAX makes `float64` only of 64-bit integers. Sums wrap round alike, whether on the way or at the end.
     widens_integers = precision == np.float64 or not own.issuperset(wanted) or function is np.clip
     counts_truths = function not in _TAKE_TRUTH_VALUES and np.dtype(bool) not in wanted
+    if getattr(function, "__name__", "") == "trapezoid":  # It adds neighbours in their own dtype.
+        widens_integers = counts_truths = False
 
     def widened(n: int, x: Any) -> Any:
         if type(x) is int and not dtypes.fits(x, np.int64):
@@ -131,7 +146,7 @@ def _like(result: Any, sample: Any) -> Any:
         return result
     if type(sample) in values.NUMBERS:
         return evaluation.as_kind(result.data, Kind.PYTHON, result.origins)
-    # Whether eigenvalues are real depends on the matrix.
+    # Whether eigenvalues are real depends on the matrix, which `numeric` sees to.
     is_complex = result.dtype.kind == "c" and sample.dtype.kind == "f"
     dtype = np.promote_types(sample.dtype, np.complex64) if is_complex else sample.dtype
     result = promotion.cast(result, dtype)

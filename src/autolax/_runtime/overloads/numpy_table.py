@@ -1,7 +1,7 @@
 """Which JAX function stands in for which function of NumPy and SciPy.
 
 A name is listed only once a test has compared the two: that JAX has a function of the same name is not
-enough. An overload gets the call as `by_name` spells it, with lists as arrays.
+enough. An overload gets the call as `by_name` spells it, with lists as arrays, if `numpy_forms` lists its keywords.
 """
 
 from __future__ import annotations
@@ -17,11 +17,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.stats
 import numpy as np
 from jax.typing import ArrayLike
 
 from autolax._runtime.ops import subscripts, ufuncs
-from autolax._runtime.overloads import math_functions
+from autolax._runtime.overloads import math_functions, numpy_forms
 from autolax._runtime.overloads.math_functions import Overload
 from autolax._runtime.values import evaluation, promotion, values
 from autolax._runtime.values.values import Kind
@@ -63,7 +64,7 @@ NAMESPACES = {
     "scipy.fft": ("jax.numpy.fft", _FFT),
     "scipy.linalg": ("jax.scipy.linalg", """block_diag cho_factor cho_solve cholesky det eigh eigvalsh expm inv lu
         lu_factor lu_solve norm pinv polar qr solve solve_triangular svd toeplitz"""),
-    "scipy.special": ("jax.scipy.special", """beta betainc betaln digamma entr erf erfc erfinv exp1 expit factorial
+    "scipy.special": ("jax.scipy.special", """beta betainc betaln digamma entr erf erfc erfinv expit factorial
         gamma gammainc gammaincc gammaln i0 i0e i1 i1e kl_div log_expit log_ndtr log_softmax logit logsumexp
         multigammaln ndtr ndtri polygamma rel_entr softmax xlog1py xlogy"""),
     "scipy.stats:norm": ("jax.scipy.stats.norm", "cdf isf logcdf logpdf logsf pdf ppf sf"),
@@ -76,7 +77,7 @@ _STATIC = frozenset(
 )
 """Parameters where a list is not an array."""
 _SEVERAL = frozenset("arrays tup choices choicelist condlist keys multi_index c_and_lower lu_and_piv".split())
-_HINTS = frozenset("kind stable subok casting optimize check_finite overwrite_input workers device".split())
+_HINTS = frozenset("kind stable casting optimize check_finite overwrite_a overwrite_b workers".split())
 """Parameters that change how NumPy works, and not what it gives."""
 
 
@@ -112,7 +113,8 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, **options: Any) -> Any
         low, high = (1.0 * a.min(), 1.0 * a.max()) if range is None else range
         low, high = low - (low == high) / 2, high + (low == high) / 2
         step = evaluation.quotient(jnp.asarray(high - low), bins)
-        bins = jnp.append(low + step * np.arange(bins), high)
+        offsets = step * np.arange(bins)  # It would also skip their rounding, but for the `where`.
+        bins = jnp.append(low + jnp.where(offsets < 0, 0, offsets), high)
     counts, _ = jnp.histogram(a, bins, **options)
     if options.get("density"):
         return counts, bins
@@ -134,9 +136,32 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     return _correlate(a, jnp.conj(v[::-1]), mode)
 
 
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    """NumPy's own arithmetic. JAX's makes NaN of an infinity, and does not let narrow integers wrap round."""
+    steps = dx if x is None else jnp.diff(x if x.ndim == 1 else jnp.moveaxis(x, axis, -1))
+    y = jnp.moveaxis(y, axis, -1)
+    return (steps * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)
+
+
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     x, residuals, rank, singular = jnp.linalg.lstsq(a, b, rcond)
     return x, residuals if a.shape[0] > a.shape[1] else residuals[:0], rank, singular
+
+
+def _normal(name: str) -> Overload:
+    def overload(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+        # JAX's `isf` takes `1 - x`, which loses a small `x`.
+        function, sign = (
+            (jax.scipy.stats.norm.ppf, -1) if name == "isf" else (getattr(jax.scipy.stats.norm, name), 1)
+        )
+        return jnp.where(scale > 0, function(x, loc, sign * scale), np.nan)
+
+    return overload
+
+
+def _except(overload: Overload, at: Overload, instead: Overload) -> Overload:
+    """`overload`, but for the elements `at` which it is wrong."""
+    return lambda x, **options: jnp.where(at(x, **options), instead(x), overload(x, **options))
 
 
 def _eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
@@ -194,6 +219,8 @@ _DIFFERENT: dict[str, Overload] = {
     **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
        for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
     "numpy.mean": _mean,
+    **dict.fromkeys(("numpy.trapezoid", "scipy.integrate.trapezoid"), _trapezoid),
+    "numpy.modf": lambda x: (jnp.where(jnp.isinf(x), jnp.sign(x) * 0, jnp.modf(x)[0]), jnp.modf(x)[1]),
     "numpy.divide": lambda a, b: evaluation.quotient(jnp.asarray(a), b),
     **{f"numpy.{ufunc.__name__}": overload for ufunc, overload in ufuncs.DIFFERENT.items()},
     **dict.fromkeys(("numpy.array", "numpy.asarray", "numpy.asanyarray", "numpy.copy", "numpy.astype"), _array),
@@ -223,22 +250,29 @@ _DIFFERENT: dict[str, Overload] = {
     "numpy.take": _take,
     "numpy.lib.stride_tricks.sliding_window_view": _sliding_window_view,
     # NumPy reads one triangle, where JAX would average the two.
-    "numpy.linalg.cholesky": functools.partial(jnp.linalg.cholesky, symmetrize_input=False),
+    "numpy.linalg.cholesky": lambda a, upper=False: jnp.linalg.cholesky(
+        a.mT.conj() if upper else a, upper=upper, symmetrize_input=False),
     "numpy.linalg.eigh": functools.partial(jnp.linalg.eigh, symmetrize_input=False),
     "numpy.linalg.eigvalsh": functools.partial(jnp.linalg.eigvalsh, symmetrize_input=False),
     "numpy.linalg.lstsq": _lstsq,
     "numpy.linalg.matrix_rank": _matrix_rank,
-    "numpy.polynomial.polynomial.polyval": lambda x, c: jnp.polyval(c[::-1].reshape(len(c)), x),
+    "numpy.polynomial.polynomial.polyval": lambda x, c: jnp.polyval(c[::-1].reshape(len(c)), x) + 0 * x,
     **{f"statistics.{name}": _of_floats(overload, **options) for name, overload, options in (
         ("fmean", _fmean, {}), ("mean", _fmean, {}), ("pstdev", jnp.std, {}), ("pvariance", jnp.var, {}),
         ("stdev", jnp.std, {"ddof": 1}), ("variance", jnp.var, {"ddof": 1}))},
     "statistics.median": lambda data: jnp.sort(data)[len(data) // 2] if len(data) % 2 else jnp.median(1.0 * data),
+    **{f"scipy.stats:norm.{name}": _normal(name) for name in NAMESPACES["scipy.stats:norm"][1].split()},
+    "scipy.special.digamma": _except(jax.scipy.special.digamma, lambda x: x == 0, lambda x: jnp.copysign(np.inf, -x)),
+    "scipy.special.gammaln": _except(jax.scipy.special.gammaln, jnp.isneginf, lambda x: x),
+    "scipy.special.log_softmax": _except(
+        lambda x, axis=None: jax.nn.log_softmax(x, axis),
+        lambda x, axis=None: x.max(axis, keepdims=True) == np.inf, lambda x: x - np.inf),
     "scipy.special.log_expit": jax.nn.log_sigmoid,
     "scipy.linalg.eigh": _eigh,
     "scipy.linalg.eigvalsh": functools.partial(_eigh, eigvals_only=True),
     "scipy.linalg.lu_solve": lambda lu_and_piv, b, **options: jax.scipy.linalg.lu_solve(
         (lu_and_piv[0], lu_and_piv[1].astype(np.int32)), b, **options),
-    "scipy.linalg.polar": lambda a, **options: jax.scipy.linalg.polar(1.0 * a, **options),
+    "scipy.linalg.polar": lambda a, **options: jax.scipy.linalg.polar(1.0 * a, method="svd", **options),
     "scipy.linalg.pinv": jnp.linalg.pinv,
     "scipy.linalg.norm": jnp.linalg.norm,
 }  # fmt: skip
@@ -276,8 +310,10 @@ def by_name(function: object, args: Sequence[Any], kwargs: Keywords) -> tuple[tu
             if p.kind is not p.POSITIONAL_OR_KEYWORD or p.default is p.empty or p.name in named:
                 break
             named[p.name] = positional.pop()
-    defaults = {p.name: p.default for p in parameters}
-    return tuple(positional), {name: x for name, x in named.items() if x is not defaults.get(name, ...)}
+    for p in parameters:
+        if (x := named.get(p.name, ...)) is p.default or (type(x) is str and x == p.default):
+            del named[p.name]
+    return tuple(positional), named
 
 
 def _converted(name: str, x: object) -> Any:
@@ -320,7 +356,7 @@ def _joined(join: Overload, at_least: Overload) -> Overload:
 
 
 @functools.cache
-def _namespace(source: str) -> dict[Any, Overload]:
+def _namespace(source: str) -> dict[Any, tuple[Overload, frozenset[str]]]:
     module, _, attribute = source.partition(":")
     owner = getattr(sys.modules[module], attribute) if attribute else sys.modules[module]
     target, names = importlib.import_module(NAMESPACES[source][0]), NAMESPACES[source][1].split()
@@ -338,15 +374,16 @@ def _namespace(source: str) -> dict[Any, Overload]:
         table[subscripts.r_] = _joined(jnp.concatenate, jnp.atleast_1d)
         side_by_side = functools.partial(jnp.concatenate, axis=-1)
         table[subscripts.c_] = _joined(side_by_side, lambda x: x if x.ndim > 1 else x.reshape(-1, 1))
-    return {function: _adapted(function, overload) for function, overload in table.items()}
+    return {f: (_adapted(f, overload), numpy_forms.of(source, f)) for f, overload in table.items()}
 
 
-def overload_of(function: object) -> tuple[Overload | None, Kind]:
-    """The overload if there is one, and whether `function` gives Python's numbers or NumPy's."""
+def overload_of(function: object, kwargs: Keywords | None = None) -> tuple[Overload | None, Kind]:
+    """The overload if there is one for these keywords, and whether `function` gives Python's numbers or NumPy's."""
     if getattr(function, "__module__", None) in ("math", "cmath"):
         return math_functions.TABLE.get(function), Kind.PYTHON
     tables = (_namespace(source) for source in NAMESPACES if source.partition(":")[0] in sys.modules)
-    overloads = (table[function] for table in tables if isinstance(function, Hashable) and function in table)
+    found = (table[function] for table in tables if isinstance(function, Hashable) and function in table)
+    overloads = (overload for overload, forms in found if numpy_forms.spelled(kwargs or {}) <= forms)
     return next(overloads, None), Kind.NUMPY
 
 

@@ -66,7 +66,8 @@ def apply(
         bare = functools.partial(apply, host, device, kind=kind)
         if kind is Kind.PYTHON:
             return errors.call_math(host, bare, args, kwargs)
-        return errors.call_numpy(host, functools.partial(numpy_dtypes.call, host, bare), args, kwargs)
+        typed = functools.partial(numpy_dtypes.call, host, bare, functools.partial(_on_the_host, host))
+        return errors.call_numpy(host, typed, args, kwargs)
     if is_traced:
         if device is None:
             return _on_the_host(host, args, kwargs)
@@ -129,6 +130,7 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         singularities.tests_finiteness()
     if overload and args and values.kind_of(args[0]) is Kind.JAX and function in _CALL_A_METHOD:
         return values.derived(apply(function, overload, args, kwargs, Kind.JAX), args[0])
+    overload, _ = numpy_table.overload_of(function, kwargs)
     return apply(function, overload, args, kwargs, kind, is_overload=bool(overload))
 
 
