@@ -151,6 +151,7 @@ def counts_calls(x):
         (lambda x: integrate.quad(lambda t: print(t) or x[0], 0, 1), "it has effects"),
         (lambda x: stats.norm(x[0], 2).cdf(x), "it gives a rv_continuous_frozen"),
         (lambda x: interpolate.CubicSpline(T, x)(0.25), "it gives a CubicSpline"),
+        (lambda x: x.reshape(2, 5).T.flatten("K"), "the order in memory"),
         (counts_calls, "it changes what it is given"),
     ],
 )

@@ -304,7 +304,8 @@ REQUIRED = {
         "allclose isclose array_equal": "n, n * [1, 1, 1.2, 1]", "nan_to_num": "np.append(n, -n)", "angle": "z",
         "argpartition partition": "B[:2], 1", "append": "B, B", "array_split split": "C, 2", "compress": "[0, 1], B",
         "concatenate stack hstack vstack lexsort": "(B, -B)", "cross vecdot": "A, S", "delete take": "B, [1, 0]",
-        "linspace logspace geomspace": "p[:2], 2", "insert": "B, 1, s", "packbits unpackbits": "u.astype('u1').reshape(2, 2)",
+        "linspace logspace geomspace": "p[:2], 2", "insert": "B, 1, s",
+        "packbits unpackbits": "u.astype('u1').reshape(2, 2)",
         "repeat roll pad rollaxis": "B, 1", "squeeze": "B[None]", "take_along_axis": "B[:2], i.reshape(2, 2) % 2",
         "quantile percentile nanquantile nanpercentile": "B, [0.3, 0.5]", "einsum": "'ij,jk', A, B", "full": "2, s",
         "meshgrid convolve correlate": "x, v", "reshape": "B, -1", "bincount": "np.array([0, 2, 2, 1])",
@@ -339,7 +340,7 @@ def calls_in(form, start):
     """The calls that begin with `start` and have this form."""
     keyword, _, string = form.partition("=")
     for value in [repr(string)] if string else VALUES.get(keyword, "True; False").split("; "):
-        yield f"{start}, {keyword}={'np.uint8' if 'bitwise_count' in start and form == 'dtype' else value})"
+        yield f"{start}, {keyword}={value})"
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -279,6 +279,8 @@ _REJECTS: dict[str, tuple[type[Exception], Callable[..., Any]]] = {
     **dict.fromkeys(("histogram", "histogram_bin_edges"), (ValueError, _has_no_bins)),
     **dict.fromkeys(("quantile", "nanquantile"), (ValueError, functools.partial(_is_beyond, 1))),
     **dict.fromkeys(("percentile", "nanpercentile"), (ValueError, functools.partial(_is_beyond, 100))),
+    **dict.fromkeys(("norm", "matrix_norm"), (_LinAlgError, lambda a, ord=None, axis=None, **_: ord in (2, -2, "nuc")
+        and type(axis) is not int and evaluation.as_array(a).ndim > 1 and _has_nan(a))),
     "matrix_power": (_LinAlgError, lambda a, n: n < 0 and _is_singular(a)),
     "solve_triangular": (_LinAlgError, lambda a, b, unit_diagonal=False, **_: not unit_diagonal and _any_element(
         lambda xp, a: xp.linalg.diagonal(a) == 0, a)),

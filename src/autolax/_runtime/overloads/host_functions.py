@@ -114,9 +114,8 @@ def _run(function: Callable[..., Any], arguments: AbstractValue, operands: Seque
         result = function(*args, **kwargs)
         if heap.changed() or any(x.tobytes() != data for x, data in given):
             raise _Unsuitable("it changes what it is given")
-    shown = (
-        list(result) if isinstance(result, tuple) else result
-    )  # A statistical test keeps its data in private.
+    # A statistical test keeps its data in private attributes.
+    shown = list(result) if isinstance(result, tuple) else result
     if any(np.may_share_memory(x, y) for x in _leaves(shown)[0] for y, _ in given):
         raise _Unsuitable("it gives a view of an array")
     return result
@@ -127,7 +126,7 @@ def _sample(kind: int, position: int, of: Any) -> np.ndarray[Any, Any]:
     shape, count = of.shape, int(np.prod(of.shape))
     is_square = len(shape) > 1 and shape[-1] == shape[-2]
     if of.dtype.kind in "biu":
-        return (np.arange(count).reshape(shape) * (kind == 0) + [position + 1, 1, 0][kind]).astype(of.dtype)
+        return np.array(np.arange(count).reshape(shape) * (kind == 0) + [position + 1, 1, 0][kind], of.dtype)
     data = np.random.default_rng(position).uniform(0.1, 0.9, shape)
     if is_square:
         data = [data + data.swapaxes(-1, -2) + 2 * shape[-1] * np.eye(shape[-1]), np.eye(shape[-1]), data][
@@ -226,11 +225,12 @@ def call(
 
     note("host effect", f"`{name}` has no JAX overload, so it runs on the host")
     active = values.on_device(lanes.active_lanes())
-    code, message, *found = jax.pure_callback(
+    status, message, *found = jax.pure_callback(
         callback, callback(False), active, *arrays, vmap_method="sequential"
     )
     origins, data = values.origins_of(*walk.leaves((*args, *kwargs.values()), (tuple, list))), iter(found)
-    code, message = Value(code, Kind.NUMPY, origins), text.deferred(_decoded, Value(message, Kind.NUMPY))
+    code: Any = Value(status, Kind.NUMPY, origins)
+    message = text.deferred(_decoded, Value(message, Kind.NUMPY))
     raise_if(code < 0, ConversionError(f"{start} cannot run on the host: " + message, _FIX, site))
     for number, kind in enumerate(_ERRORS, 1):
         raise_if(code == number, kind(message))

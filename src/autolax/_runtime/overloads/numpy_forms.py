@@ -11,6 +11,7 @@ _REDUCTIONS = "sum prod nansum nanprod max min amax amin nanmax nanmin"
 _MOMENTS = "std var nanstd nanvar"
 _QUANTILES = "quantile percentile nanquantile nanpercentile"
 _NORMS = "norm=backward,ortho,forward"
+_OF_MIXED_DTYPES = ("bitwise_count", "ldexp")
 
 FORMS = {
     "numpy": {
@@ -36,7 +37,8 @@ FORMS = {
         "histogram histogram_bin_edges": "bins range", "histogram": "density weights",
         "interp": "left right period", "isin": "invert", "meshgrid": "sparse indexing=ij",
         "nan_to_num": "nan posinf neginf", "packbits unpackbits": "bitorder=little",
-        "pad": "constant_values mode=edge,linear_ramp,maximum,mean,reflect,symmetric,wrap", "polyder polyint": "m", "polyfit": "w cov",
+        "pad": "constant_values mode=edge,linear_ramp,maximum,mean,reflect,symmetric,wrap",
+        "polyder polyint": "m", "polyfit": "w cov",
         "ravel_multi_index unravel_index": "order=F", "rollaxis": "start", "rot90": "k axes",
         "searchsorted": "side=right sorter", "select": "default", "tensordot transpose": "axes",
         "trapezoid": "x dx", "unwrap": "discont period", "vander": "N increasing",
@@ -65,7 +67,7 @@ FORMS = {
     "scipy.special": {"logsumexp softmax log_softmax": "axis", "logsumexp": "b keepdims return_sign"},
     "scipy.stats:norm": {"cdf isf logcdf logpdf logsf pdf ppf sf": "loc scale"},
 }  # fmt: skip
-"""For each module, names and their forms. `ufunc` is every ufunc with one result, and `reduce` and `accumulate` are their methods.
+"""For each module, names and their forms. `ufunc` is any with one result, whose methods are `reduce` and `accumulate`.
 
 A keyword alone stands for any value but a string. Defaults are not listed, as `numpy_table.by_name` drops them.
 """
@@ -74,7 +76,8 @@ FORMS["scipy.fft"] = FORMS["numpy.fft"] | {"fft ifft rfft irfft fft2 ifft2 fftn 
 
 def of(source: str, function: object) -> frozenset[str]:
     """The forms that are listed for `function`, each as `keyword` or `keyword=string`."""
-    names = {getattr(function, "__name__", ""), "ufunc" if getattr(function, "nout", 0) == 1 else ""}
+    name = getattr(function, "__name__", "")
+    names = {name, "ufunc"} if getattr(function, "nout", 0) == 1 and name not in _OF_MIXED_DTYPES else {name}
     rows = [forms for row, forms in FORMS.get(source, {}).items() if names.intersection(row.split())]
     parts = (form.partition("=") for forms in rows for form in forms.split())
     return frozenset(name + sign + each for name, sign, strings in parts for each in strings.split(","))

@@ -334,8 +334,10 @@ def _adapted(function: object, overload: Overload) -> Overload:
         if function is not np.block:
             args = tuple(map(_converted, names, args))
         options = {name: _converted(name, x) for name, x in kwargs.items() if name not in _HINTS}
-        if isinstance(function, np.ufunc) and options.get("dtype", np.dtype(bool)) != np.dtype(bool):
-            args = tuple(map(functools.partial(jnp.asarray, dtype=options.pop("dtype")), args))
+        if isinstance(function, np.ufunc) and (dtype := options.pop("dtype", np.dtype(bool))) != np.dtype(
+            bool
+        ):
+            args = tuple(map(functools.partial(jnp.asarray, dtype=dtype), args))
         return overload(*args, **options)
 
     return adapted

@@ -116,6 +116,11 @@ def _on_the_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         raise ConversionError(
             f"`{name}` has no JAX overload, and changes an object", "Write it with `jax.numpy`."
         )
+    orders = (kwargs.get("order"), *(args if name.startswith("numpy.ndarray.") else ()))
+    if any(type(order) is str and order.upper() in ("K", "A") for order in orders):  # The host gets a copy.
+        raise ConversionError(
+            f"`{name}` has no JAX overload for the order in memory", 'Give "C" or "F", as `jax.numpy` needs.'
+        )
     return host_functions.call(function, name, args, kwargs)
 
 
