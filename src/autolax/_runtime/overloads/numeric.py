@@ -13,7 +13,6 @@ import statistics
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,7 +29,7 @@ from autolax._runtime.overloads.pure_functions import plain
 from autolax._runtime.staging import branches, materialising, stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
-from autolax._runtime.values import choices, linear, logic, promotion, values
+from autolax._runtime.values import linear, promotion, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -311,16 +310,6 @@ def _lstsq(function: Any, a: Any, b: Any, /, **kwargs: Any) -> Any:
     )
 
 
-def _eig(function: Any, a: Any, /) -> Any:
-    """Before NumPy 2.5, a real matrix has real results if no eigenvalue is complex."""
-    result, a = plain(function, a), call(np.asarray, a)
-    if not values.is_on_device(a) or np.linalg.eigvals(np.ones((1, 1), a.dtype)).dtype.kind == "c":
-        return result
-    is_real = truth(((result if function is np.linalg.eigvals else result[0]).imag == 0).all())
-    real = jax.tree.map(lambda x: x.real.copy(), result)
-    return choices.Choice([(is_real, real), (logic.negate(is_real), result)], None)
-
-
 # Functions of iterables, and of the user's functions.
 
 
@@ -397,7 +386,6 @@ _RULES: dict[Any, Rule] = {
     np.ndenumerate: _ndenumerate,
     np.bincount: _bincount,
     np.linalg.lstsq: _lstsq,
-    **_named(_eig, "eig eigvals", np.linalg),
     np.nan_to_num: _nan_to_num,
     np.apply_along_axis: _apply_along_axis,
     np.copyto: _storing(_copyto),

@@ -146,7 +146,7 @@ def _like(result: Any, sample: Any) -> Any:
         return result
     if type(sample) in values.NUMBERS:
         return evaluation.as_kind(result.data, Kind.PYTHON, result.origins)
-    # Whether eigenvalues are real depends on the matrix, which `numeric` sees to.
+    # Whether eigenvalues are real depends on the matrix.
     is_complex = result.dtype.kind == "c" and sample.dtype.kind == "f"
     dtype = np.promote_types(sample.dtype, np.complex64) if is_complex else sample.dtype
     result = promotion.cast(result, dtype)

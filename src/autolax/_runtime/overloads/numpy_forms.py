@@ -21,7 +21,7 @@ FORMS = {
         cumulative_sum delete diff flip geomspace gradient insert lexsort linspace logspace nancumprod nancumsum
         packbits partition repeat roll split squeeze stack take take_along_axis trapezoid unpackbits unstack unwrap
         vecdot""": "axis",
-        f"""{_MOMENTS} accumulate array asanyarray asarray ascontiguousarray concatenate cumprod cumsum einsum full
+        f"""{_MOMENTS} accumulate array asanyarray asarray ascontiguousarray concatenate cumprod cumsum full
         hstack linspace mean nanmean nanprod nansum prod reduce stack sum trace ufunc vstack""": "dtype",
         f"{_REDUCTIONS} reduce": "initial", _MOMENTS: "ddof", _QUANTILES: "method=lower,higher,midpoint,nearest",
         "sort argsort": "axis stable kind=stable,mergesort,quicksort", "ufunc": "casting=unsafe",
@@ -39,7 +39,7 @@ FORMS = {
         "nan_to_num": "nan posinf neginf", "packbits unpackbits": "bitorder=little",
         "pad": "constant_values mode=edge,linear_ramp,maximum,mean,reflect,symmetric,wrap",
         "polyder polyint": "m", "polyfit": "w cov",
-        "ravel_multi_index unravel_index": "order=F", "rollaxis": "start", "rot90": "k axes",
+        "ravel_multi_index": "order=F", "rollaxis": "start", "rot90": "k axes",
         "searchsorted": "side=right sorter", "select": "default", "tensordot transpose": "axes",
         "trapezoid": "x dx", "unwrap": "discont period", "vander": "N increasing",
     },
