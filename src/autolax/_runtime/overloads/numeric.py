@@ -299,6 +299,17 @@ def _bincount(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return plain(function, x, *args, **kwargs)
 
 
+def _lstsq(function: Any, a: Any, b: Any, /, **kwargs: Any) -> Any:
+    x, residuals, rank, singular = plain(function, a, b, **kwargs)
+    is_full = not residuals.size or truth(rank == singular.size)
+    return (
+        x,
+        branches.either_way(is_full, lambda: residuals, lambda: residuals[:0].copy(), []),
+        rank,
+        singular,
+    )
+
+
 # Functions of iterables, and of the user's functions.
 
 
@@ -374,6 +385,7 @@ _RULES: dict[Any, Rule] = {
     np.einsum: _einsum,
     np.ndenumerate: _ndenumerate,
     np.bincount: _bincount,
+    np.linalg.lstsq: _lstsq,
     np.nan_to_num: _nan_to_num,
     np.apply_along_axis: _apply_along_axis,
     np.copyto: _storing(_copyto),

@@ -66,7 +66,8 @@ def apply(
         bare = functools.partial(apply, host, device, kind=kind)
         if kind is Kind.PYTHON:
             return errors.call_math(host, bare, args, kwargs)
-        return errors.call_numpy(host, functools.partial(numpy_dtypes.call, host, bare), args, kwargs)
+        typed = functools.partial(numpy_dtypes.call, host, bare, functools.partial(_on_the_host, host))
+        return errors.call_numpy(host, typed, args, kwargs)
     if is_traced:
         if device is None:
             return _on_the_host(host, args, kwargs)
@@ -115,6 +116,11 @@ def _on_the_host(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         raise ConversionError(
             f"`{name}` has no JAX overload, and changes an object", "Write it with `jax.numpy`."
         )
+    orders = (kwargs.get("order"), *(args if name.startswith("numpy.ndarray.") else ()))
+    if any(type(order) is str and order.upper() in ("K", "A") for order in orders):  # The host gets a copy.
+        raise ConversionError(
+            f"`{name}` has no JAX overload for the order in memory", 'Give "C" or "F", as `jax.numpy` needs.'
+        )
     return host_functions.call(function, name, args, kwargs)
 
 
@@ -129,6 +135,7 @@ def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         singularities.tests_finiteness()
     if overload and args and values.kind_of(args[0]) is Kind.JAX and function in _CALL_A_METHOD:
         return values.derived(apply(function, overload, args, kwargs, Kind.JAX), args[0])
+    overload, _ = numpy_table.overload_of(function, kwargs)
     return apply(function, overload, args, kwargs, kind, is_overload=bool(overload))
 
 
