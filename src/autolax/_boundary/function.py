@@ -29,14 +29,17 @@ from autolax._recursion import room_to_recurse
 from autolax._runtime.calls import roots
 from autolax._runtime.calls.exporting import DirectExporter, JitExporter
 from autolax._runtime.core import callables, nodes, width
+from autolax._runtime.core.capacities import Capacities, Overflow, Room
 from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, here, is_tracing
 from autolax._runtime.core.retrace import EVERY_SHORTCUT, NeedsStatic, RetraceHints, Retry, Trial
+from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.heap import hooks
 from autolax._runtime.heap.guards import Guard, HiddenArguments, Reads, is_data
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging.effects import Effects
+from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, is_abstract
 from autolax._tracing import jaxpr_and_tree
 
@@ -117,11 +120,13 @@ class Converted(callables.Wrapper, Generic[P, R]):
         """Whether `fn` is an object that can change, and so must be treated as an argument."""
         self._modes = dict.fromkeys(options.static_argnames, "static")
         self._modes |= dict.fromkeys(options.dynamic_argnames, "dynamic")
+        self._sizes: set[str] = set()
+        """The integer arguments that are static on a direct call, because a trace needed them so."""
         self._cache: collections.OrderedDict[Hashable, _Version] = collections.OrderedDict()
         self._histories: dict[_Signature, History] = {}
         self._on_arrays: dict[tuple[object, ...], _Version] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
-        self._hidden, self._unread = HiddenArguments(), UnreadParts()
+        self._hidden, self._unread, self._capacities = HiddenArguments(), UnreadParts(), Capacities()
         self._alias_guard = AliasGuard(self._unread.labels)
         self._recompilations = Recompilations(self.__name__)
         self._calling = threading.local()
@@ -147,7 +152,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 if version is None or kwargs or here.scope is not OUTSIDE or not version.guard.holds():
                     return self._call(args, kwargs)  # type: ignore[no-any-return]
                 out = version.compiled(*args)
-                return out if type(out) is not results.Packed else results.unpack(out, args, ())  # type: ignore[no-any-return]
+                return out if type(out) is not results.Packed else self._unpack(out, args, ())  # type: ignore[no-any-return]
             except Retry:
                 continue
             except Exception as error:
@@ -157,12 +162,14 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> Key:
         state = flat(self._inner) if self._has_state else None
-        if not (self._modes or self._options.donate_argnames or flat.unread):
+        if not (self._modes or self._options.donate_argnames or flat.unread or self._sizes):
             specs = [*map(flat, args), *map(flat, kwargs.values())]
         else:
             specs = []
             for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
                 flat.mode, start = self._modes.get(name), len(flat.leaves)
+                if name in self._sizes and getattr(arg, "shape", None) == () and not is_abstract(arg):
+                    flat.mode, flat.arrays = "static", flat.arrays + 1
                 specs.append(flat(arg, name))
                 flat.donated += (
                     range(start, len(flat.leaves)) if name in self._options.donate_argnames else ()
@@ -208,10 +215,23 @@ class Converted(callables.Wrapper, Generic[P, R]):
             if JAX_ARRAYS.issuperset(map(type, args)) and not is_special:
                 self._on_arrays[(not is_direct, *map(type, args))] = version
         try:
-            return out if type(out) is not results.Packed else results.unpack(out, flat.leaves, flat.objects)
+            return out if type(out) is not results.Packed else self._unpack(out, flat.leaves, flat.objects)
         finally:
             for items, tail in flat.tails:
                 items += tail
+
+    def _unpack(self, packed: results.Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
+        capacities, skipped = self._capacities, 0
+        try:
+            return results.unpack(packed, leaves, objects)
+        except Overflow as error:
+            if error.kind is None:
+                raise
+            capacities.grow(error)
+            skipped = capacities.effects_to_skip
+            self._start_again()
+        finally:
+            capacities.effects_made, capacities.effects_to_skip = 0, skipped
 
     def _run_with_numbers(self, signature: _Signature, flat: Flattener) -> tuple[_Version, Any]:
         """Trace the Python numbers that keep changing. If that fails, make the call with all of them static."""
@@ -285,7 +305,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             raise Retry
 
     def _start_again(self) -> NoReturn:
-        """The hidden arguments have changed, so that nothing in the cache applies."""
+        """The hidden arguments or the capacities have changed, so that nothing in the cache applies."""
         self._cache.clear()
         self._on_arrays.clear()
         self._alias_guard.forget_globals()
@@ -346,7 +366,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
         named = self._named(key)
         built = [build.argument(*each) for each in named[: len(named) - len(key[2])]]
         fn = built.pop(0) if self._has_state else self
-        count = len(built) - len(keywords)
+        count, call_names = (
+            len(built) - len(keywords),
+            [(name, x) for (name, _), x in zip(named[self._has_state :], built, strict=False) if is_direct],
+        )
         kwargs = dict(zip(keywords, built[count:], strict=True))
         exporter = DirectExporter if is_direct else JitExporter
         call = roots.Call(fn, built[:count], kwargs, build.arrays, build.statics, exporter)
@@ -369,6 +392,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         pending, changes = vars(self._calling).setdefault("hints", {}), self._hidden.changes
         hints = pending.pop(version.traces_numbers, None) or RetraceHints(can_retry=True)
         root.states[RetraceHints], root.states[Reads] = hints, Reads(version.guard, self._hidden)
+        root.states[Room] = Room(self._capacities if is_direct and not version.donated else None)
         Effects.of(root).can_defer = is_direct
         try:
             with copies.hidden_arguments(
@@ -380,10 +404,15 @@ class Converted(callables.Wrapper, Generic[P, R]):
                     return call.trace(Scope(root), finish)
         except ConversionError as error:
             can_retry = not Inputs.of(root).is_single_use
+            may_back_off = can_retry and not version.traces_numbers
             if not (
-                can_retry
-                and (hints.learn(error) or (not version.traces_numbers and copies.back_off(error, hints)))
+                (can_retry and hints.learn(error))
+                or (
+                    may_back_off
+                    and (self._make_static(call_names, error, hints) or copies.back_off(error, hints))
+                )
             ):
+                self._sizes -= set(hints.made_static)
                 raise (hints.refusal or error) from None
         except Retry:
             if Inputs.of(root).is_single_use:
@@ -403,6 +432,17 @@ class Converted(callables.Wrapper, Generic[P, R]):
         if self._hidden.changes != changes:
             self._start_again()
         raise Retry
+
+    def _make_static(
+        self, named: Sequence[tuple[str, Any]], error: ConversionError, hints: RetraceHints
+    ) -> bool:
+        """After a refusal, make the integer arguments static that may have been needed as sizes."""
+        integers = {name for name, x in named if values.is_array(x) and not x.shape and x.dtype.kind in "iu"}
+        integers -= {*self._sizes, *self._options.dynamic_argnames}
+        found = integers if isinstance(error, CannotTrace) else integers & hints.sizes
+        self._sizes |= found
+        hints.made_static += found
+        return bool(found)
 
     def _learn(self, call: roots.Call, root: Root) -> None:
         is_invalid = self._alias_guard.learn(call, root, getattr(self._calling, "flat", None))

@@ -18,6 +18,7 @@ from autolax._boundary.keys import with_keys
 from autolax._errors import ConversionError, Site, raise_at
 from autolax._lower.callback import callback
 from autolax._runtime.calls import roots
+from autolax._runtime.core.capacities import Overflow
 from autolax._runtime.core.context import is_tracing, outside
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import NodeHandler
@@ -153,6 +154,7 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
     deferred = [effect for effect in outcome.deferred if effect[0] is not False]
     flags = [values.as_jax(flag) for flag, _, _ in deferred if flag is not True]
     operands = [list(map(values.on_device, arrays)) for _, arrays, _ in deferred]
+    overflows -= {n for n in overflows if isinstance(outcome.raised[n - 1][1], Overflow)}
     plan = Plan(
         result,
         changed,

@@ -134,7 +134,15 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
         self.generic_visit(node)
         pairs = zip(node.keys, node.values, strict=True)
         node.values = [value if key else self.names.call("unpack_mapping", value) for key, value in pairs]
+        if self.context.is_to_run and all(node.keys) and not all(type(x) is gast.Constant for x in node.keys):
+            items = map(b.tuple_of, zip(node.keys, node.values, strict=True))
+            return self.names.call("dict_of", b.tuple_of(items))
         return node
+
+    def visit_Set(self, node: Node) -> Node:
+        self.generic_visit(node)
+        is_plain = not self.context.is_to_run or all(type(x) is gast.Constant for x in node.elts)
+        return node if is_plain else self.names.call("set_of", b.tuple_of(node.elts))
 
     def visit_Call(self, node: Node) -> Node:
         function = node.func

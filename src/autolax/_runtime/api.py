@@ -10,6 +10,7 @@ from autolax._runtime.ops.iterables import unpack, unpack_mapping
 from autolax._runtime.ops.operators import op
 from autolax._runtime.ops.patterns import bound, matches
 from autolax._runtime.ops.text import field, text
+from autolax._runtime.overloads.builtin_functions import dict_of, set_of
 from autolax._runtime.overloads.trees import transposed
 from autolax._runtime.staging.branches import then
 from autolax._runtime.staging.conditions import and_, assert_, if_, if_else, not_, or_
@@ -19,8 +20,8 @@ from autolax._runtime.staging.variables import assign, in_frame, read
 
 __all__ = [
     "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "compare", "continue_",
-    "delegate", "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches",
+    "delegate", "dict_of", "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches",
     "not_", "not_in", "not_ours", "one_exception", "op", "or_", "outer", "plain_try", "read", "result",
-    "return_", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "updating", "variable",
+    "return_", "set_of", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "updating", "variable",
     "while_", "with_", "writes",
 ]  # fmt: skip

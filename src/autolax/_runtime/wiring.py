@@ -26,6 +26,7 @@ from autolax._runtime.overloads import (
     array_methods,
     builtin_functions,
     callbacks,
+    heaps,
     numeric,
     selection_functions,
     sorting,
@@ -44,6 +45,7 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
     dispatch.hand_over = effects.hand_over
     dispatch.get_attribute = access.get_attribute
     dispatch.get_item = access.get_item
+    dispatch.each = folds.each
     dispatch.split = splitting.resolve
     dispatch.operate = width.widened(arithmetic.operate)
     dispatch.array_attribute = width.widened(array_methods.attribute)
@@ -54,7 +56,8 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
     dispatch.for_jax = width.widened(narrowing.for_jax)
 
     overloads = builtin_functions.table() | {dataclasses.replace: construction.replace}
-    overloads |= folds.OVERLOADS | sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS
+    overloads |= folds.OVERLOADS | sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS | heaps.OVERLOADS
+    overloads |= selection_functions.OVERLOADS
     calls.OVERLOADS.update({id(function): overload for function, overload in overloads.items()})
 
     handlers.HANDLER_FACTORIES += [nnx.handler_of_class, linen.handler_of_class, streams.handler_of_class]

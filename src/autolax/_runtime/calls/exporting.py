@@ -26,11 +26,16 @@ from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.ops.packed_containers import Contents
+from autolax._runtime.ops.ranges import Range
+from autolax._runtime.ops.selections import Selection
+from autolax._runtime.ops.text import Text
 from autolax._runtime.staging import materialising, narrowing
 from autolax._runtime.staging.stacks import StackedItems
 from autolax._runtime.values import choices, dtypes, markers, values, views
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.markers import Packed
 from autolax._runtime.values.values import Boxes, Kind, Value
 
 
@@ -221,6 +226,9 @@ class JitExporter(Exporter):
     a choice may be left open.
     """
 
+    _waits = False
+    """Whether the boundary is sure to have real data, on which the structure of any result may then depend."""
+
     def items(self, obj: object) -> Any:
         return obj
 
@@ -320,7 +328,7 @@ class JitExporter(Exporter):
         """What is left in an argument may differ between paths: the boundary can wait for the flags."""
         choice: Any = markers.as_choice(obj)
         refusal = choice._refusal(self.use)
-        if self.use is not Use.LEFT or not isinstance(refusal, ConversionError):
+        if not (self.use is Use.LEFT or self._waits) or not isinstance(refusal, ConversionError):
             raise refusal
         self.unless_on_host = self.unless_on_host or refusal.args
         options = [(flag, self(option)) for flag, option in choices.possible(choice)]
@@ -345,6 +353,14 @@ class JitExporter(Exporter):
 
 class DirectExporter(JitExporter):
     """For a call under no outer trace. The boundary gives each number and array the type that it has eagerly."""
+
+    _waits = True
+
+    def other(self, stand_in: StandIn) -> Any:
+        if isinstance(stand_in, (Packed, Range, Selection, Text)):
+            self.unless_on_host = self.unless_on_host or stand_in._refusal(self.use).args
+            return stand_in
+        return self(stand_in._container) if isinstance(stand_in, Contents) else super().other(stand_in)
 
     def _for_jax(self, box: Value) -> Any:
         is_jax = box.kind is Kind.JAX or (box.kind is Kind.EITHER and self._has_jax_arrays)

@@ -26,7 +26,7 @@ from autolax._runtime.heap import hooks
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import access
 from autolax._runtime.staging import branches, lanes, materialising, narrowing, stacks
-from autolax._runtime.values import singularities, values
+from autolax._runtime.values import markers, singularities, values
 from autolax._runtime.values.values import Kind
 
 _TAKE_ARRAYS_FOR_LISTS = frozenset(
@@ -74,7 +74,9 @@ class _ForLibrary(materialising.Materialiser):
 
 
 def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
-    if (result := stand_in.taken_over(call, function, args, kwargs)) is not NotImplemented:
+    if (
+        result := stand_in.taken_over(call, function, tuple(map(markers.contents_of, args)), kwargs)
+    ) is not NotImplemented:
         return result
     name, receiver = getattr(function, "__name__", None), getattr(function, "__self__", None)
     if name == "replace" and dataclasses.is_dataclass(receiver) and not args:

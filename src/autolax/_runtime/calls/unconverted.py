@@ -18,6 +18,7 @@ from autolax._runtime.heap import aliases, guards, hooks, opaque, originals
 from autolax._runtime.staging import materialising, splitting
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.values import Kind
 
 _CHANGE_THEIR_ARGUMENT = ("_heapq", "heapq", "random")
@@ -26,12 +27,15 @@ _DEBUGGERS = ("breakpoint", "breakpointhook", "set_trace", "embed")
 _LOOK_AT_THEIR_CALLER = (*_DEBUGGERS, "_getframe", "currentframe", "globals", "super", "exc_info")
 
 
-def _plumbing(fn: object, /, *args: Any, **kwargs: Any) -> Any:
+def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a library function that only passes values around, and so can be handed stand-ins."""
     receiver = getattr(fn, "__self__", None)
     # Other arguments, such as what `partial` binds, may be only passed on.
     inspected = args if isinstance(receiver, str) else args[: fn is not functools.partial]
-    if any(map(markers.is_unsettled, args)) or any(map(markers.is_open, inspected)):
+    if markers.packed_in(receiver) is not None:
+        return dispatch.call(dispatch.get_attribute(receiver, fn.__name__))(*args, **kwargs)
+    containers = (x for x in args if type(x) is not Choice and fn is not functools.partial)
+    if any(map(markers.is_open, (*containers, *inspected))):
         return resolve(functools.partial(_plumbing, fn, **kwargs), *args)
     if splitting.shows_open(receiver):
         return resolve(lambda _, *each: _plumbing(fn, *each, **kwargs), receiver, *args)

@@ -13,7 +13,7 @@ from autolax._libraries import Owner, is_type_check, owner_of
 from autolax._runtime.core import dispatch, handlers
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import Referrer, StandIn
 
 _DERIVED_ORDER = re.compile("_.._from_..")
 """The methods that `functools.total_ordering` adds, which test what the user's method gives."""
@@ -106,11 +106,14 @@ def special_method(obj: object, name: str) -> Callable[..., Any] | None:
     return functools.partial(dispatch.call(found), obj) if is_own or is_converted(found) else None
 
 
-class ArrayMethod:
+class ArrayMethod(Referrer):
     """A bound method of a stand-in for an array, such as `x.sum`."""
 
     def __init__(self, function: Callable[..., Any], array: StandIn) -> None:
         self.function, self.array = function, array
+
+    def reaches(self) -> object:
+        return self.array
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(self.array, *args, **kwargs)

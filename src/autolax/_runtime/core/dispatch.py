@@ -35,6 +35,8 @@ hand_over: Callable[..., None]
 # Operations on any object.
 get_attribute: Callable[[Any, str], Any]
 get_item: Callable[[Any, Any], Any]
+each: Callable[[Any, Callable[[Any], Any]], None]
+"""Calls a function on each item of an iterable, in a loop that may be staged."""
 split: Callable[..., Any]
 """Calls a function once for each alternative of its arguments, and joins the results."""
 

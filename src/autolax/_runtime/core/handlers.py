@@ -46,6 +46,18 @@ class _Tuple(_Immutable):
         return tuple.__new__(cls, nodes.spread(children))
 
 
+class _TupleWithAttributes(_Immutable):
+    """As the results of `scipy.stats` are."""
+
+    def open(self, obj: Any) -> tuple[Hashable, Children]:
+        return (len(obj), tuple(vars(obj))), [*obj, *vars(obj).values()]
+
+    def build(self, cls: Any, aux: Any, children: Children) -> Any:
+        obj = tuple.__new__(cls, children[: aux[0]])
+        vars(obj).update(zip(aux[1], children[aux[0] :], strict=True))
+        return obj
+
+
 class _Slice(_Immutable):
     def open(self, obj: Any) -> tuple[Hashable, Children]:
         return None, (obj.start, obj.stop, obj.step)
@@ -80,11 +92,13 @@ class _Deque(NodeHandler):
 
 class _Set(NodeHandler):
     def open(self, obj: Any) -> tuple[Hashable, Children]:
-        return frozenset(obj), ()
+        members = frozenset(obj)
+        is_packed = len(members) == 1 and isinstance(next(iter(members)), nodes.Composite)
+        return (None, list(members)) if is_packed else (members, ())
 
     def fill(self, obj: Any, aux: Any, children: Children) -> None:
         set.clear(obj)
-        set.update(obj, aux)
+        set.update(obj, children if aux is None else aux)
 
 
 class _Bytes(NodeHandler):
@@ -348,6 +362,8 @@ def _handler_of_class(cls: type) -> NodeHandler | None:
         return None
     if issubclass(cls, BaseException):
         return _Exception()
+    if issubclass(cls, tuple) and hasattr(cls, "_extra_fields"):
+        return _TupleWithAttributes()
     if issubclass(cls, tuple):
         return TUPLE if hasattr(cls, "_fields") and cls.__module__ != "jax" else None
     for base, items in ((list, LIST), (dict, DICT), (set, SET), (deque, DEQUE)):

@@ -90,6 +90,9 @@ class RetraceHints(CallState):
         self._at_full_length: set[Site | None] = set()
         self._tried: set[str] = set()
         self._given_up: set[str] = set()
+        self.sizes: set[str] = set()
+        """The arguments on which the size of something has depended."""
+        self.made_static: list[str] = []
         self.made_constant: list[object] = []
         """The hidden arguments that were made constants because a trace was refused."""
         self.refusal: ConversionError | None = None
@@ -97,6 +100,9 @@ class RetraceHints(CallState):
 
     def may(self, shortcut: str) -> bool:
         return self._can_retry and self._given_up.isdisjoint([shortcut, EVERY_SHORTCUT])
+
+    def has_given_up(self, shortcut: str) -> bool:
+        return shortcut in self._given_up
 
     def tries(self, shortcut: str) -> bool:
         """As `may`, and the shortcut is given up if the trace is then refused."""

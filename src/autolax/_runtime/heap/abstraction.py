@@ -27,6 +27,7 @@ from autolax._runtime.heap import aliases, hooks
 from autolax._runtime.values import bounds, choices, markers, singularities, values, views
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.identities import Identity
+from autolax._runtime.values.markers import PACKED_KEY
 from autolax._runtime.values.values import Eager, Kind, Value, View
 
 _COMPARED_BY_VALUE = (fractions.Fraction, jax.tree_util.PyTreeDef, types.BuiltinFunctionType, jax.P)
@@ -288,6 +289,8 @@ def describe(abstract: AbstractValue) -> str:
 
 
 def _describe_object(cls: type, handler: NodeHandler, aux: Any, size: int) -> str:
+    if (handler is handlers.DICT and PACKED_KEY in aux[0]) or (handler is handlers.SET and aux is None):
+        return f"a {cls.__name__} of traced size"
     if handler is handlers.DICT:
         return f"a dict with keys {list(aux[0])}"
     if handler is handlers.SET:

@@ -196,6 +196,13 @@ def will_read_within(*objects: object) -> None:
         will_read(obj)
 
 
+def freeze(roots: Sequence[object]) -> None:
+    """A copy of these is kept that would miss a later change, so any change is refused."""
+    for part in mutable_parts(roots):
+        identity = identity_of(part)
+        identity.repeats = {*identity.repeats, type(part)}
+
+
 def will_be_rebound(array: Value) -> None:
     """`array += ...` makes a new array. But on a path where it is NumPy's, it changes the old one."""
     if array.identity is not None and array.identity.may_be_numpy:

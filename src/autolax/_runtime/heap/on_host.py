@@ -14,6 +14,8 @@ from autolax._runtime.core.context import outside
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Leaf, Node, Output
+from autolax._runtime.values import markers
+from autolax._runtime.values.markers import Packed
 from autolax._runtime.values.values import Kind
 
 
@@ -47,6 +49,12 @@ class OnHost(abstraction.Reconstructor):
     def children(self, node: Node) -> list[Any]:
         children = super().children(node)
         return nodes.expanded(children, self._rows) if node.cls in (list, tuple) else children
+
+    def fill(self, obj: Any, node: Node) -> None:
+        super().fill(obj, node)
+        if any(issubclass(getattr(child, "cls", object), Packed) for child in node.children):
+            children = node.handler.open(obj)[1]
+            markers.refill(obj, [x for y in children for x in (y.items() if isinstance(y, Packed) else [y])])
 
     def _rows(self, span: Span) -> Any:
         """Two lists that hold one span hold the same items."""

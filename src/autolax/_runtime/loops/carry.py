@@ -22,13 +22,13 @@ from autolax._runtime.core.context import Scope, Unroll, here
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
 from autolax._runtime.heap import abstraction, aliases, hooks
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
-from autolax._runtime.heap.lifetimes import Failures, TryBlocks
+from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
-from autolax._runtime.loops import growth, host_program, nests, sequences
+from autolax._runtime.loops import growth, host_program, nests, resizing, sequences
 from autolax._runtime.loops.loop_statement import HeaderTest, Loop, Peel, header_test_of
 from autolax._runtime.loops.nests import LastCarries, Visits
 from autolax._runtime.loops.widening import Widening
-from autolax._runtime.ops import ranges, text
+from autolax._runtime.ops import packing, ranges, text
 from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
 from autolax._runtime.staging.emission import Omissions
 from autolax._runtime.staging.paths import Path
@@ -65,6 +65,7 @@ class Carry:
         *,
         may_be_exact: bool = True,
         may_move_floats: bool = True,
+        may_stack: bool = True,
     ) -> None:
         self.loop, self.source, self.go, self.scope = loop, source, go, here.scope
         self.length: Any = None if source is None else source.length
@@ -86,8 +87,7 @@ class Carry:
         self.go_type = sources.flag_type((), (go, self.length, self.mask))
         self.paths = [Path()]
         self.may_jump = self.ends_on_device = self.stops_on_failure = self._again = False
-        self.refuses_failures = False
-        """Whether an exception would leave a list of the caller's at a length that is traced."""
+        self.may_stack, self._unlike = may_stack, list[str]()
         self._copies: list[Identity] = []
         """Those of the arrays and objects that the last trace started with."""
         self.header = HeaderTest()
@@ -176,6 +176,8 @@ class Carry:
         for families, conflict, first_differs in join.conflicts:
             if first_differs and self.source is not None and type(self.length) is int:
                 raise Peel
+            if families > _MAX_SHAPES and self._unlike:
+                raise UnknownLength(*packing.unlike(quoted(self._unlike[0])).args)
             if families > _MAX_SHAPES:
                 raise _never_settles(conflict)
         return join
@@ -197,7 +199,7 @@ class Carry:
 
     @property
     def _lists_can_grow(self) -> bool:
-        return self._can_unroll or (self.is_exact and self.length is None)
+        return self.may_stack and (self._can_unroll or (self.is_exact and self.length is None))
 
     @property
     def _iterations(self) -> Interval:
@@ -252,18 +254,19 @@ class Carry:
             join.fill(on_host[phi] if phi.on_host else next(on_device) for phi in join.phis)
             self.lists.hide(index)
             if self.source is not None:
-                exit = self.loop.iteration(self.source.item(index))
-                self._keep_appends()
-                return exit
+                return self.loop.iteration(self.source.item(index))
             if not self.is_exact:
                 self.header = header_test_of(self.loop, (phi.value for phi in join.phis))
                 bounds.assume_limits(self.header.flag)
             exit, flag = self.loop.test_after(self.loop.iteration())
             more.append(flag)
-            self._keep_appends()
             return exit
 
         def extra() -> tuple[Flag, list[Any], Flag]:
+            known = bounds.of(self.length)
+            most = self.loop.options.max_steps or (known.high if known and known.high < 2**24 else 0)
+            is_short = self._can_unroll and self.length <= choices.MAX_COMBINATIONS
+            self._unlike = resizing.settle(self.heap, most, can_stack=self._lists_can_grow, is_short=is_short)
             rows, guessed_wrong = self.lists.take() if self._lists_can_grow else ([], False)
             self._again |= guessed_wrong
             if self.axis is not None:
@@ -281,19 +284,6 @@ class Carry:
         self.more, self.header_flag, self.rows = source_of(go_on), source_of(header), rows.children
         return path
 
-    @property
-    def _can_refuse_failures(self) -> bool:
-        # Unrolled, a short loop leaves the caller's list at one of a few lengths.
-        is_short = type(self.length) is int and self.length < choices.MAX_COMBINATIONS
-        return self._lists_can_grow and not is_short and not TryBlocks.current().catching
-
-    def _keep_appends(self) -> None:
-        """A failure that will be refused need not undo what the iteration has appended since."""
-        marks = [failure.mark[1] for failure in Failures.current() if failure.mark]
-        for snapshot in self.heap.changed() if marks and self._can_refuse_failures else ():
-            for mark in marks if growth.discovered(snapshot) else ():
-                mark.snapshots.pop(id(snapshot.obj), None)
-
     def _examine(self, path: Path) -> None:
         """Act on what one trace has shown about how the loop ends."""
         more, before = self.more, (self.is_scan, self.go_type)
@@ -306,9 +296,8 @@ class Carry:
             self.ends_on_device |= not all(map(sources.is_host, raised))
         lists = [each.snapshot.obj for each in self.lists.growing.values()]
         is_seen = any(getattr(error, "cls", None) is not ConversionError for _, error, _ in path.failures)
-        self.refuses_failures = is_seen and bool(lists) and self._can_refuse_failures and _are_watched(lists)
         has_effects = bool(path.failures) and path.jaxpr.effects != prints(path.jaxpr.effects)
-        is_watched = is_seen and not self.refuses_failures and _are_watched(path.changed.values())
+        is_watched = is_seen and _are_watched(path.changed.values())
         self.stops_on_failure = has_effects or is_watched
         ends_on_host = not self.ends_on_device and sources.is_host(more)
         self.loop.may_break = self.may_jump = any(jumps.kinds_in(path.result))
@@ -322,16 +311,8 @@ class Carry:
         is_long = type(self.length) is int and self.length > LONGEST_EXACT_WITH_EXIT
         if self.is_exact and (not sources.is_host(more) or (self.ends_on_device and is_long)):
             self._give_up_exactness()
-        if lists and (
-            is_left
-            or (is_seen and not self.refuses_failures and _are_watched(lists))
-            or not sources.is_host(more)
-        ):
-            raise UnknownLength(
-                f"the length of the list {self.lists.names()} depends on when this loop is left, and that is traced",
-                "Allocate an array of the largest size before the loop, store into it with `out[i] = value`, and "
-                "return the count beside it.",
-            )
+        if lists and (is_left or (is_seen and _are_watched(lists)) or not sources.is_host(more)):
+            raise resizing.Repack([])
         self.go_type = types.join([self.go_type, *map(path.type_of, [*jumped, more, *raised])], bool, False)
         for each in abstraction.walk(path.extra) + abstraction.walk(path.result):
             if type(each) is Leaf and each.type.dtype == bool:

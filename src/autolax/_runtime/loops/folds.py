@@ -5,6 +5,7 @@ A *producer* is a function of the items and of `emit`, which it calls with each 
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import operator
@@ -14,9 +15,10 @@ from typing import Any
 from autolax._analysis import intervals
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
+from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.loops import loop_options, loops, sequences
-from autolax._runtime.ops import comparisons, operators
+from autolax._runtime.ops import comparisons, operators, packed_containers
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import branches, conditions, emission, jumps, stacks
@@ -64,7 +66,10 @@ def list_(items: Any = ()) -> Any:
     is_long = values.has_axes(items) and len(items) > sequences.SHORT
     if is_long and not items.is_host and not aliases.is_kept_apart(stacks.ROWS):
         return stacks.of_array(items, linked=True)
-    if type(items) is sequences.Rows:
+    if type(items) is packed_containers.Sequence:
+        return [copy.deepcopy(items._packed)]
+    source = sequences.indexed(items) if isinstance(items, StandIn) else None
+    if type(items) is sequences.Rows or (source and values.is_on_device(source.length)):
         return collect("list", each, items)
     return list(iterate(items))
 
@@ -114,7 +119,7 @@ def total(items: Any, /, start: Any = 0) -> Any:
     if not here.scope.root.staging:
         return sum(iterate(items), start)
     if not _is_selection(items):
-        return _sum(each, items, start)
+        return _sum(each, packed_containers.in_any_order(items), start)
     # Left to itself, `.sum()` would widen integers, and `+` does not.
     return start + items.sum(dtype=(start + items.whole[:0]).dtype)
 
@@ -171,11 +176,13 @@ def extreme(op: Any, *args: Any, **options: Any) -> Any:
         return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
     if _is_selection(args[0]) and args[0].extents[0].shape and not options:
         return args[0].min() if op is operator.lt else args[0].max()
-    return _extreme(op, each, args[0], **options)
+    return _extreme(
+        op, each, args[0] if "key" in options else packed_containers.in_any_order(args[0]), **options
+    )
 
 
 def _until(items: Any, stop_at: bool) -> Any:
-    items = values.boxed(items)
+    items = packed_containers.in_any_order(values.boxed(items))
     if (values.has_axes(items) and items.ndim == 1) or _is_selection(items):
         return truth(items.any() if stop_at else items.all())
 

@@ -53,7 +53,7 @@ class Rows(Referrer):
 
 def indexed(iterable: object) -> Indexed | None:
     """`iterable` as a source of iterations, if it can be one."""
-    iterable = values.boxed(iterable)
+    iterable = markers.contents_of(values.boxed(iterable))
     kind = type(iterable)
     if isinstance(iterable, StandIn):
         return iterable._indexed()

@@ -22,17 +22,18 @@ from autolax._lower import counted_loop, types, while_loop, wide_call
 from autolax._optimize.cost import may_not_end
 from autolax._runtime.core import width
 from autolax._runtime.core.context import Unroll, because, here, note
+from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.core.retrace import InvalidatedRead
 from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
-from autolax._runtime.loops import host_program, nests
-from autolax._runtime.loops.carry import Carry, source_of
+from autolax._runtime.loops import host_program, nests, resizing
+from autolax._runtime.loops.carry import MAX_TRACES, Carry, source_of
 from autolax._runtime.loops.first_failure import FirstFailure
-from autolax._runtime.loops.loop_statement import Loop
+from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import Places
+from autolax._runtime.ops import packing
 from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
-from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, logic, values
@@ -49,7 +50,23 @@ _LIKELY_INNER_ITERATIONS = 400
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     effects.stop_deferring()
-    carry, places = Carry(loop, source, go), nests.places(source)
+    unpacked, may_stack = list[ObjectSnapshot](), True
+    try:
+        for _ in range(MAX_TRACES):
+            try:
+                return _stage(functools.partial(Carry, loop, source, go, may_stack=may_stack), source)
+            except resizing.Repack as signal:
+                may_stack &= bool(signal.wanted)
+                unpacked += resizing.pack(signal)
+        raise packing.unlike("what this loop adds to")
+    except (Unroll, ConversionError, Peel):
+        for snapshot in reversed(unpacked):
+            snapshot.handler.fill(snapshot.obj, snapshot.aux, snapshot.children)
+        raise
+
+
+def _stage(new_carry: Callable[..., Carry], source: Indexed | None) -> jumps.Exit:
+    carry, places = new_carry(), nests.places(source)
     try:
         try:
             return _Lowering(carry, *carry.converge(), places).run()
@@ -57,10 +74,10 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
             # The host has to know some float, as one that decides whether a list grows.
             if not carry.moves_floats or isinstance(error, InvalidatedRead):
                 raise
-        carry = Carry(loop, source, go, may_move_floats=False)
+        carry = new_carry(may_move_floats=False)
         return _Lowering(carry, *carry.converge(), places).run()
     except host_program.TooLong:
-        carry = Carry(loop, source, go, may_be_exact=False)
+        carry = new_carry(may_be_exact=False)
         return _Lowering(carry, *carry.converge()).run()
 
 
@@ -165,18 +182,7 @@ class _Lowering:
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={max_steps}")
-        raised = list(map(self._refused, self.raised)) if carry.refuses_failures else self.raised
-        return tracing.conclude([*raised, (too_long, limit, current_site())], self.exit)
-
-    def _refused(self, raised: Raised) -> Raised:
-        flag, error, site = raised
-        refusal = ConversionError(
-            f"this raises an exception in a loop that appends to {self.carry.lists.names()}, which the caller can see",
-            "The list cannot be left as it was at that point. Append to a local list, and `extend` afterwards.",
-            site,
-        )
-        refusal.__cause__ = error
-        return flag, refusal, site
+        return tracing.conclude([*self.raised, (too_long, limit, current_site())], self.exit)
 
     def _run_on_host(self) -> tuple[Arrays, Arrays]:
         """The last values of the phis that are on the host, and the columns that it computes."""

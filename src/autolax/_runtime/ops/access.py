@@ -18,7 +18,8 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Global, on_class
 from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use
 from autolax._runtime.heap import aliases, host_arrays, opaque, outer_state
-from autolax._runtime.ops import comparisons, container_methods, containers, operators, subscripts
+from autolax._runtime.ops import comparisons, container_methods, containers, operators, packing, subscripts
+from autolax._runtime.ops.packed_containers import Contents
 from autolax._runtime.staging import exceptions, jumps, variables
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
@@ -87,6 +88,8 @@ def get_attribute(obj: object, name: str) -> Any:
     # The attributes of a container's subclass are as unsettled as its items.
     if is_choice or (markers.is_unsettled(obj) and not callable(on_class(obj, name))):
         return resolve(get_attribute, obj, name)
+    if isinstance(contents := markers.contents_of(obj), Contents) and name != "__class__":
+        return contents._attribute(name)
     if values.kind_of(obj) is Kind.PYTHON and values.is_on_host(obj) and name != "__class__":
         getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
     if isinstance(obj, StandIn):
@@ -212,7 +215,11 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
 @operation("__delitem__", operands=2)
 def delete_item(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
-    if type(obj) is list and containers.is_traced(key):
+    if isinstance(obj, dict) and containers.has_traced_part(key) and packing.is_allowed(has_fallback=True):
+        obj = markers.contents_of(obj) if packing.pack_for(obj) else obj
+    if isinstance(obj, Contents):
+        del obj[key]
+    elif type(obj) is list and containers.is_traced(key):
         containers.fail_unless_in_range(obj, key, "list assignment index out of range")
         container_methods.call_method(obj, "pop", key)
     else:

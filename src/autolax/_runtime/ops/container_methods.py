@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from autolax._runtime.core import dispatch
+from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import comparisons, containers, conversions, text
+from autolax._runtime.ops import comparisons, containers, conversions, packed_containers, packing, text
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import logic, markers, values
+from autolax._runtime.values import choices, logic, markers, values
+from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import is_open
 
 _CHANGES = frozenset(
@@ -25,9 +28,50 @@ _CHANGES = frozenset(
 _TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersection", "difference"})
 
 
+_MOST_ALTERNATIVES = 8
+_TAKE_A_KEY = {"add": 1, "setdefault": 2, "discard": 0, "remove": 0, "pop": 0}
+"""Methods of dicts and sets, with the number of their arguments that they may insert."""
+
+
+def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
+    """Whether `obj` is packed, after packing it if this call calls for that."""
+    if markers.is_unsettled(obj):
+        is_large = len(choices.options_of(markers.alternatives(obj))) >= _MOST_ALTERNATIVES
+        has_buffer = any(
+            markers.packed_in(x) is not None for _, x in choices.options_of(markers.alternatives(obj))
+        )
+        may_pack = (
+            name == "append" and (is_large or has_buffer) and packing.is_allowed(has_fallback=not has_buffer)
+        )
+        return may_pack and not markers.is_growing(obj) and packing.pack_for(obj)
+    if markers.packed_in(obj) is not None:
+        return True
+    if type(obj) in packing.TABLES and name in _TAKE_A_KEY and args and containers.has_traced_part(args[0]):
+        return packing.is_allowed() and packing.pack_for(obj, *args[: _TAKE_A_KEY[name]])
+    return False
+
+
+def _has_traced_length(items: object) -> bool:
+    contents = markers.contents_of(items)
+    return isinstance(contents, StandIn) and values.is_on_device(getattr(contents._indexed(), "length", None))
+
+
+def has_traced_keys(items: Any, container: object) -> bool:
+    """Whether putting `items` into a dict or set would give it traced keys."""
+    if isinstance(items, StandIn) or markers.packed_in(items) is not None or markers.has_span(items):
+        return not values.is_on_host(items) and type(items) is not Choice
+    has_pairs = type(container) not in (set, collections.Counter)
+    pairs = items if type(items) in (list, tuple) else ()
+    return any(containers.has_traced_part(x[0] if has_pairs and type(x) is tuple and x else x) for x in pairs)
+
+
 def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     """`obj.name(*args, **kwargs)` for a list, tuple, dict, set or deque, whose items or keys may be traced."""
     adds_to_list = type(obj) is list and name in ("append", "extend")
+    if _is_packed_for(obj, name, args):
+        return markers.contents_of(obj)._attribute(name)(*args, **kwargs)
+    if name == "update" and type(obj) in packing.TABLES and len(args) == 1 and has_traced_keys(args[0], obj):
+        return packed_containers.update(obj, *args)
     (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
     if name not in ("add", "remove", "discard"):
         args = tuple(originals.as_members(arg, obj) for arg in args)
@@ -41,17 +85,19 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
             return obj.append(*args)
         return resolve(_extend, obj, *args) if is_open(args[0]) else _extend(obj, *args)
     if name == "keys" and is_open(obj):
-        return resolve(lambda mapping: dict.fromkeys(mapping).keys(), obj)
+        return resolve(lambda x: x.keys() if isinstance(x, StandIn) else dict.fromkeys(x).keys(), obj)
     if name in ("values", "items") and is_open(obj):
         return resolve(lambda mapping: list(getattr(mapping, name)()), obj)
     if is_open(obj) or (takes_key and is_open(args[0])):
-        return resolve(lambda o, *first: call_method(o, name, *first, *args[1:], **kwargs), obj, *args[:1])
+        return resolve(lambda _, *first: call_method(obj, name, *first, *args[1:], **kwargs), obj, *args[:1])
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:
         return obj.insert(*args)
     if isinstance(obj, dict) and name == "get" and values.is_dynamic(args[0]):
         return containers.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
+    if type(obj) is collections.deque and name == "extend" and _has_traced_length(*args):
+        return dispatch.each(*args, lambda item: call_method(obj, "append", item))
     if name in _TAKE_ITEMS:
         args = tuple(arg if isinstance(arg, Mapping) else iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
@@ -63,7 +109,9 @@ def call_inherited(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return resolve(lambda _, *each: values.boxed(method(*each, **kwargs)), method.__self__, *args)
 
 
-def _extend(items: list[Any], more: Any) -> None:
+def _extend(items: Any, more: Any) -> None:
+    if isinstance(items, StandIn):
+        return items.extend(more)  # type: ignore[attr-defined, no-any-return]
     items.extend(more if markers.is_stacked(more) else dispatch.call(list)(more))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.core import nodes, walk
+from autolax._runtime.core import dispatch, nodes, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Halt, Unroll
 from autolax._runtime.core.nodes import Span
@@ -19,7 +19,7 @@ from autolax._runtime.core.retrace import JoinSite
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
-from autolax._runtime.ops import comparisons, conversions, moving_slices, subscripts
+from autolax._runtime.ops import comparisons, conversions, moving_slices, packing, subscripts
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission, failures, narrowing, stacks
 from autolax._runtime.staging.branches import Block
@@ -37,6 +37,18 @@ def is_traced(index: object) -> bool:
     return values.is_abstract(values.data_of(index))
 
 
+def has_traced_part(key: object) -> bool:
+    return any(is_traced(values.boxed(part)) for part in walk.leaves(key, tuple))
+
+
+def as_table(obj: Any, key: object, *value: object) -> Any:
+    """The contents of a dict or set, packed for a traced key. None if the key is not traced or does not suit."""
+    is_wanted = (
+        type(obj) in packing.TABLES and has_traced_part(key) and packing.is_allowed(has_fallback=bool(obj))
+    )
+    return markers.contents_of(obj) if is_wanted and packing.pack_for(obj, key, *value) else None
+
+
 def fail_unless_in_range(items: Any, index: Value, message: str) -> None:
     in_range = logic.both(truth(index >= -len(items)), truth(index < len(items)))
     branches.fail_unless(in_range, IndexError(message))
@@ -48,8 +60,13 @@ def item(obj: Any, key: Any) -> Any:
         key = aliases.looked_up(key, obj)
         if isinstance(obj, collections.defaultdict):
             opaque.check_not_hidden(getattr(obj.default_factory, "__self__", None))
+            if obj.default_factory and has_traced_part(key):
+                default = dispatch.call(obj.default_factory)()
+                if (table := as_table(obj, key, default)) is not None:
+                    return table.setdefault(key, default)
         if values.is_dynamic(key):
-            return look_up(obj, key, lambda: branches.throw(KeyError(key)))
+            is_counter = type(obj) is collections.Counter
+            return look_up(obj, key, lambda: 0 if is_counter else branches.throw(KeyError(key)))
     if isinstance(obj, Mapping) or not isinstance(obj, _SEQUENCES):
         return obj[key]
     if type(obj) is list and markers.is_growing(obj):
@@ -190,10 +207,14 @@ def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
         key = aliases.looked_up(key, obj)
-    if isinstance(obj, dict) and values.is_dynamic(key):
+    if (table := as_table(obj, key, value)) is not None:
+        table[key] = value
+    elif isinstance(obj, dict) and values.is_dynamic(key):
         _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), _refuse_new_key)
     elif type(obj) is list and type(key) is not slice:
         _store_in_list(obj, key, value)
+    elif type(obj) is list and key == slice(None) and markers.packed_in(value) is not None:
+        obj[:] = dispatch.call(list)(value)
     else:
         markers.spelled_out(obj)[key] = list(iterate(value)) if type(obj) is list else value
 
@@ -241,7 +262,7 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
 
 def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:
     """`mapping[key]` for a traced key, or `missing()` on the paths where it is not there."""
-    if isinstance(mapping, (collections.defaultdict, collections.Counter)):
+    if isinstance(mapping, collections.defaultdict):
         hash(key)
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
 
@@ -272,6 +293,6 @@ def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any],
 
 def _refuse_new_key() -> None:
     """Whether the key is new is known only at run time, so this refusal is raised then."""
-    fix = "Make the dict with all its keys first, or use an array."
+    fix = "Keys have to be numbers or tuples of them, and the values alike. Or make the dict with all its keys first."
     failures.add([(True, ConversionError("a traced key is added to a dict", fix), None)])
     raise Halt

@@ -27,6 +27,8 @@ def iterate(iterable: Iterable[Any]) -> Iterator[Any]:
             raise choice._refusal(Use.SEQUENCE)
         items: Iterable[Any] = resolve(lambda x: tuple(iterate(x)), choice)
         return iter(items)
+    if (packed := markers.packed_in(iterable)) is not None:
+        raise packed._refusal(Use.SEQUENCE)
     aliases.will_read(iterable)
     if isinstance(iterable, MappingView):
         aliases.will_read_within(iterable)
@@ -55,6 +57,8 @@ class _Live(Referrer):
         size = len(self.container)
         if (size != self.size or size == 1) and (choice := markers.alternatives(self.container)) is not None:
             raise choice._refusal(Use.SEQUENCE)
+        if (packed := markers.packed_in(self.container)) is not None:
+            raise packed._refusal(Use.SEQUENCE)
         self.size = size
         return values.boxed(next(self.iterator))
 

@@ -17,9 +17,10 @@ from autolax._runtime.core import callables, width
 from autolax._runtime.core.callables import Method, special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
 from autolax._runtime.heap import aliases, opaque, originals
-from autolax._runtime.ops import container_methods, text
+from autolax._runtime.ops import container_methods, containers, packed_containers, text
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
@@ -34,6 +35,7 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
         return op(a, b)
     # Joining lists needs no branch: the marker of an unsettled one goes along with the other items.
     joins_lists = name == "add" and type(a) is type(b) is list and not markers.is_unsettled(b)
+    joins_lists = joins_lists and markers.packed_in(a) is None is markers.packed_in(b)
     if not joins_lists and (is_open(a) or is_open(b)):
         return resolve(functools.partial(_binary, name, in_place), a, b)
     if methods := _methods_for_operator(name, in_place, a, b):
@@ -43,6 +45,10 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
             operands = f"'{callables.type_name(a)}' and '{callables.type_name(b)}'"
             raise TypeError(f"unsupported operand type(s) for {symbol}: {operands}")
         return result
+    for items, count in ((a, b), (b, a)) if name == "mul" and not in_place else ():
+        if type(items) is list and values.is_scalar(count) and containers.is_traced(count):
+            RetraceHints.current().sizes |= count.origins
+            return packed_containers.repeated(items, count)
     if _gives_text(name, a, b):
         return text.deferred(op, a, text.as_of_now(b))
     if may_change := in_place and hasattr(type(a), f"__i{name}__"):

@@ -10,6 +10,7 @@ from typing import Any
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.ops import access, comparisons, iterables
+from autolax._runtime.ops.packed_containers import Contents
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
@@ -33,7 +34,7 @@ def bound(*captured: Any) -> bool:
 def matches(subject: object, pattern: Pattern) -> Captures:
     if is_open(subject) and pattern[0] not in ("as", "or"):
         return resolve(matches, subject, pattern)
-    if isinstance(subject, Unread):
+    if isinstance(subject, (Unread, Contents)):
         raise subject._refusal(Use.OBJECT)
     return _KINDS[pattern[0]](values.boxed(subject), *pattern[1:])
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
 from autolax._runtime.ops import conversions, moving_slices, selections, subscripts, text
 from autolax._runtime.ops.selections import Selection
@@ -35,8 +37,49 @@ def selects(array: Value, index: Sequence[Any]) -> bool:
     )
 
 
+def _has_traced_step(index: Index) -> bool:
+    return len(index) == 1 and type(index[0]) is slice and values.is_on_device(index[0].step)
+
+
+def _stepped(array: Any, part: slice) -> tuple[Value, Any, Any, Any]:
+    """The whole of `array`, and the start, stop and step of a slice along its first axis."""
+    array, step = selections.packed(array, 0), conversions.index(part.step)
+    raise_if(step == 0, ValueError("slice step cannot be zero"))
+    raise_if(
+        step < 0, ConversionError("the step of this slice is traced and negative", "Reverse the array first.")
+    )
+    size = values.on_device(array._length())
+    ends = (x if x is None else values.on_device(conversions.index(x)) for x in (part.start, part.stop))
+    start, stop = (
+        y if x is None else jnp.clip(jnp.where(x < 0, x + size, x), 0, size)
+        for x, y in zip(ends, (0, size), strict=True)
+    )
+    return selections.whole_of(array), start, stop, jnp.maximum(values.on_device(step), 1)
+
+
+def _step_mask(array: Any, part: slice) -> tuple[Value, Value]:
+    whole, start, stop, step = _stepped(array, part)
+    places = jnp.arange(len(whole))
+    return whole, Value((start <= places) & (places < stop) & ((places - start) % step == 0), Kind.NUMPY)
+
+
+def _write_with_step(array: Any, part: slice, new: Any) -> None:
+    if not values.is_scalar(new) or jnp.issubdtype(array.dtype, jnp.inexact):
+        return dispatch.write_array(*_step_mask(array, part), new)
+    # A sieve stores into few of the elements, and integers need no derivative, so it is a loop.
+    whole, start, stop, step = _stepped(array, part)
+    (one := Value(jnp.zeros(1, whole.dtype), whole.kind))[0] = new
+    count = -((start - stop) // step)
+    data = jax.lax.fori_loop(
+        0, count, lambda n, x: x.at[start + n * step].set(one.data[0]), values.as_jax(whole)
+    )
+    return dispatch.write_array(whole, ..., Value(data, whole.kind))
+
+
 def read(array: Value, index: Index) -> Any:
     """`array[index]`, where `selects(array, index)`."""
+    if _has_traced_step(index):
+        return _rows(*_step_mask(array, index[0]))
     if subscripts.is_basic(index):
         return _basic(array, index, storing=False)
     mask, *rest = index = _with_masks(array, index)
@@ -49,11 +92,15 @@ def read(array: Value, index: Index) -> Any:
 
 
 def read_within(array: Selection, index: Index) -> Any:
+    if _has_traced_step(index):
+        return _rows(*_step_mask(array, index[0]))
     return _basic(array, index, storing=False) if subscripts.is_basic(index) else _filtered(array, index)
 
 
 def write_within(array: Selection, index: Index, new: object) -> None:
-    if not subscripts.is_basic(index):
+    if _has_traced_step(index):
+        _write_with_step(array, index[0], new)
+    elif not subscripts.is_basic(index):
         selections.assign(Selection(array.whole, _filtered(array, index).extents), new)
     elif len(index) == array.ndim and all(map(subscripts.is_integer, index)):
         places = tuple(_place(array, axis, part, True) for axis, part in enumerate(index))
@@ -64,6 +111,8 @@ def write_within(array: Selection, index: Index, new: object) -> None:
 
 def write(array: Value, index: Index, new: object) -> None:
     """`array[index] = new`, where `selects(array, index)`."""
+    if _has_traced_step(index):
+        return _write_with_step(array, index[0], new)
     if subscripts.is_basic(index):
         return selections.assign(_basic(array, index, storing=True), new)
     index = _with_masks(array, index)

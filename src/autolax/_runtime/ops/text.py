@@ -154,7 +154,7 @@ def as_of_now(obj: object, depth: int = 4) -> Any:
     """
     if not here.scope.root.staging:
         return obj
-    if type(obj) in (list, tuple, dict) and depth and not markers.is_unsettled(obj):
+    if type(obj) in (list, tuple, dict) and depth and not markers.is_open(obj):
         handler: Any = handlers.handler_of(obj)
         return walk.mapped(obj, handler, lambda child: as_of_now(child, depth - 1))
     if type(obj) in ATOMS or not handlers.is_users_class(type(obj)):

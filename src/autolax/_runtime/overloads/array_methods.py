@@ -19,7 +19,7 @@ from autolax._runtime.calls import library_calls
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import conversions, moving_slices, selecting, stores, subscripts, ufuncs
+from autolax._runtime.ops import conversions, moving_slices, selecting, selections, stores, subscripts, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import numeric, pure_functions, selection_functions
 from autolax._runtime.staging import materialising, stacks
@@ -243,6 +243,10 @@ def _update(name: str, index: Any, array: Value, *args: Any, **kwargs: Any) -> A
         result[indices] = _UPDATES[name](result[indices], *args)
         result.stored = False
         return result
+    if type(index) is Selection and name != "get":
+        # JAX drops an update that is out of bounds.
+        places, parts = selections.filled(index, len(array)), selections.aligned(index, *args)[0][1:]
+        return library_calls.call(update, array, places, *parts, **kwargs)
     window = moving_slices.moving_slice(array, indices)
     if window is None:
         return library_calls.call(update, array, index, *args, **kwargs)

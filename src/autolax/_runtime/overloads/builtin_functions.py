@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import operator
@@ -18,7 +19,17 @@ from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.stand_in import COMPARISONS, StandIn, Use
 from autolax._runtime.heap import aliases, opaque, originals
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, comparisons, conversions, iterables, operators, printing, text
+from autolax._runtime.ops import (
+    access,
+    comparisons,
+    container_methods,
+    conversions,
+    iterables,
+    operators,
+    packed_containers,
+    printing,
+    text,
+)
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.overloads import iterators, math_functions
 from autolax._runtime.staging import conditions
@@ -108,9 +119,26 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
             return kind(*args, **kwargs)
         if kind is tuple:
             return args[0] if type(args[0]) is tuple else resolve(tuple, folds.list_(args[0]))
+        if kind is not frozenset and not kwargs and container_methods.has_traced_keys(args[0], new := kind()):
+            packed_containers.update(new, args[0])
+            return new
         return kind(args[0] if hasattr(type(args[0]), "keys") else iterate(args[0]), **kwargs)
 
     return make
+
+
+def dict_of(pairs: tuple[Any, ...]) -> Any:
+    """A display such as `{k: v}`, whose keys may be traced."""
+    return dispatch.call(dict)(pairs)
+
+
+def set_of(members: tuple[Any, ...]) -> Any:
+    return dispatch.call(set)(members)
+
+
+def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
+    container_methods.call_method(new := collections.deque(maxlen=maxlen), "extend", iterable)
+    return new
 
 
 def _of_an_int(function: Callable[[Any], str]) -> Callable[[Any], Any]:
@@ -156,7 +184,8 @@ def table() -> dict[Any, Callable[..., Any]]:
         type: _type, id: _id, vars: _vars,
         getattr: access.getattr_, hasattr: access.hasattr_, setattr: access.set_attribute,
         list: folds.list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
-        frozenset: _container(frozenset), iter: iter_, next: next_, filter: filter_,
+        frozenset: _container(frozenset), collections.Counter: _container(collections.Counter),
+        collections.deque: _deque, iter: iter_, next: next_, filter: filter_,
         str: text.rendered(str), repr: text.repr_, format: text.rendered(format), print: printing.print_,
         range: iterators.range_, zip: iterators.zip_, enumerate: iterators.enumerate_,
         reversed: iterators.reversed_, map: iterators.map_, itertools.count: iterators.count,

@@ -78,7 +78,7 @@ def _zipped(sources: list[Indexed]) -> Indexed:
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
-    if any(map(is_open, iterables)):
+    if any(markers.as_choice(x) is not None for x in iterables):
         return resolve(lambda *each: tuple(zip_(*each, strict=strict)), *iterables)
     if 0 < len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
         sources, options = found
@@ -88,7 +88,7 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
-    if is_open(iterable):
+    if markers.as_choice(iterable) is not None:
         return resolve(lambda items: tuple(enumerate_(items, start)), iterable)
     if found := _sources([iterable]):
         (source,), options = found

@@ -5,7 +5,9 @@ Each runs on the whole array, with the elements that are not selected masked or 
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from autolax._analysis.intervals import Interval
+from autolax._errors import ConversionError
 from autolax._runtime.calls import library_calls
-from autolax._runtime.core import callables, dispatch
-from autolax._runtime.ops import selecting, selections
+from autolax._runtime.core import callables, capacities, dispatch
+from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.ops import conversions, iterables, selecting, selections
 from autolax._runtime.ops.selections import Selection
-from autolax._runtime.overloads import numpy_table
+from autolax._runtime.overloads import host_functions, numpy_table
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import values
+from autolax._runtime.values import bounds, dtypes, evaluation, markers, values
 from autolax._runtime.values.values import Kind, Value
 
 Function = Callable[..., Any]
@@ -101,6 +106,75 @@ def _outer(apply: Function, a: Any, b: Any) -> Any:
     return Selection(apply(selections.filled(a, 0), selections.filled(b, 0)), extents)
 
 
+def _softmax(apply: Function, x: Any, axis: int = -1) -> Any:
+    return Selection(
+        apply(x.whole, axis, where=Value(selections.inside(x.extents, x.whole.shape), Kind.NUMPY)), x.extents
+    )
+
+
+def _stack(apply: Function, rows: Any, axis: int = 0) -> Any:
+    """Of a packed list, which has become the array `rows`."""
+    if isinstance(rows, (list, tuple)) or axis:
+        return NotImplemented
+    raise_if(iterables.len_(rows) < 1, ValueError("need at least one array to stack"))
+    return selections.selection(apply(selections.whole_of(rows)), selections.extents_of(rows))
+
+
+def _vstack(apply: Function, rows: Any) -> Any:
+    return _stack(apply, rows) if getattr(rows, "ndim", 3) < 3 else _concatenate(apply, rows)
+
+
+def _concatenate(apply: Function, arrays: Any, axis: int = 0) -> Any:
+    if not isinstance(arrays, (list, tuple)):  # A packed list.
+        whole, (count, *_) = selections.whole_of(arrays), selections.extents_of(arrays)
+        rest = [None] * (whole.ndim - 2)
+        return (
+            selections.selection(apply(whole), [None if count is None else count * whole.shape[1], *rest])
+            if not axis
+            else NotImplemented
+        )
+    arrays = [evaluation.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in arrays]
+    if axis or any(extent is not None for x in arrays for extent in selections.extents_of(x)[1:]):
+        return NotImplemented
+    wholes = list(map(selections.whole_of, arrays))
+    masks = (
+        selections.inside(selections.extents_of(x)[:1], y.shape[:1])
+        for x, y in zip(arrays, wholes, strict=True)
+    )
+    mask = jnp.concatenate(
+        [jnp.broadcast_to(each, len(whole)) for each, whole in zip(masks, wholes, strict=True)]
+    )
+    return Selection(apply(wholes), [Value(mask, Kind.NUMPY), *[None] * (wholes[0].ndim - 1)])
+
+
+def _fit(apply: Function, x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
+    """`polyfit` or `lstsq`, in which a row of zeros has no say."""
+    if (
+        type(x) is not Selection
+        or x.extents[0] is None
+        or "w" in kwargs
+        or (x.ndim > 1 and x.extents[1] is not None)
+    ):
+        return NotImplemented
+    y = selections.fitted(y, -y.ndim, x.extents[0], len(x.whole))
+    weights = {"w": Value(selections.inside(x.extents, x.whole.shape), x.whole.kind)} if x.ndim == 1 else {}
+    return apply(selections.filled(x, 0), selections.filled(y, 0), *args, **weights, **kwargs)
+
+
+def unique(array: Any) -> Selection:
+    ordered = dispatch.call_numeric(np.sort, array if array.ndim == 1 else array.ravel())
+    data = values.as_jax(selections.whole_of(ordered))
+    is_first = jnp.append(True, (data[1:] != data[:-1]) & (data[:-1] == data[:-1]))[: len(data)]
+    mask = is_first & selections.inside(selections.extents_of(ordered), data.shape)
+    return Selection(Value(data, Kind.NUMPY, values.origins_of(array)), [Value(mask, Kind.NUMPY)])
+
+
+_OF_SEVERAL: dict[str, Function] = {
+    "softmax": _softmax, "log_softmax": _softmax, "stack": _stack, "vstack": _vstack, "concatenate": _concatenate,
+    "hstack": _concatenate, "polyfit": _fit, "lstsq": _fit,
+    "polyval": lambda apply, p, x: selections.elementwise(functools.partial(apply, p), x),
+    "unique": lambda _, x, **options: NotImplemented if options or x.ndim > 1 else unique(x),
+}  # fmt: skip
 _OF_ONE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys("sum prod mean std var any all min max amin amax argmin argmax count_nonzero".split(), _reduced),
     **dict.fromkeys(("cumsum", "cumprod", "sort"), _along),
@@ -115,10 +189,36 @@ _METHODS = frozenset(
 )
 
 
+_MAKERS = {
+    getattr(module, name): name for module in (np, jnp) for name in "zeros ones empty full arange".split()
+}
+
+
+def _made(call_it: Function, function: Any, size: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    """`np.zeros(n)` and its kin for a traced `n`, or NotImplemented."""
+    first, *rest = size if type(size) in (tuple, list) and size else [size]
+    name = _MAKERS[function]
+    if not (values.is_scalar(first) and values.is_abstract(values.data_of(first))):
+        return NotImplemented
+    RetraceHints.current().sizes |= first.origins
+    if values.number_type(first) is not int or values.is_dynamic(tuple(rest)) or (name == "arange" and args):
+        return NotImplemented
+    count, key, bytes_of_a_row = conversions.index(first), (name, *rest), 8 * math.prod(rest)
+    if name != "arange":
+        raise_if(count < 0, ValueError("negative dimensions are not allowed"))
+    known = bounds.of(count) or dtypes.INT64
+    room = capacities.capacity(key, bytes_of_a_row, expected=known.high if known.high < 2**24 else 0)
+    raise_if(count > room, capacities.overflow(key, bytes_of_a_row, room, count))
+    extent = evaluation.python_int(jnp.clip(count.data, 0, room), Interval(0, room), count.origins)
+    whole = call_it(function, room if name == "arange" else (room, *rest), *args, **kwargs)
+    return Selection(Value(values.as_jax(whole), whole.kind), [extent, *[None] * len(rest)])
+
+
 def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`call_it(function, *args, **kwargs)`, where `x` is the first selection among `args`."""
     apply, name = functools.partial(call_it, function), getattr(function, "__name__", "")
-    owners = (np.linalg, jnp.linalg) if name == "norm" else (jax.nn,) if name in _ACTIVATIONS else (np, jnp)
+    is_of_nn = name in _ACTIVATIONS or name.endswith("softmax")
+    owners = (np.linalg, jnp.linalg) if name in ("norm", "lstsq") else (jax.nn,) if is_of_nn else (np, jnp)
     is_known = any(function is getattr(owner, name, None) for owner in owners)
     original = getattr(owners[0], name, None) if is_known else function
     is_ufunc = isinstance(original, np.ufunc) and original.nout == 1 and not original.signature
@@ -136,6 +236,8 @@ def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs
             *args,
             *map(kwargs.get, names),
         )
+    if name in _OF_SEVERAL and (result := _OF_SEVERAL[name](apply, *args, **kwargs)) is not NotImplemented:
+        return result
     if name in _OF_TWO and len(args) == 2 and not kwargs:
         return _OF_TWO[name](apply, *args)
     if args[0] is x and name in _OF_THE_WHOLE and not kwargs.keys() & {"shape", "ndmin"}:
@@ -146,7 +248,10 @@ def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs
             return _OF_ONE[name](apply, name, x, **kwargs)
     if name in ("shape", "size", "ndim") and len(args) == 1 and not kwargs:
         return getattr(x, name)
-    raise selections.refusal(*x.extents)
+    if call_it is not library_calls.call and not RetraceHints.current().cut:
+        with contextlib.suppress(ConversionError):
+            return host_functions.call(function, numpy_table.name_of(function), args, kwargs)
+    raise selections.refusal(*selections.extents_of(x))
 
 
 def method(x: Selection, name: str) -> Any:
@@ -156,3 +261,21 @@ def method(x: Selection, name: str) -> Any:
         raise selections.refusal(*x.extents)
     call_it, module = (library_calls.call, jnp) if x.whole.kind is Kind.JAX else (dispatch.call_numeric, np)
     return callables.ArrayMethod(functools.partial(call_it, getattr(module, name)), x)
+
+
+def _maker(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    call_it = dispatch.call_numeric if function is getattr(np, _MAKERS[function]) else library_calls.call
+    result = _made(call_it, function, *args, **kwargs)
+    return call_it(function, *args, **kwargs) if result is NotImplemented else result
+
+
+def _unique(array: Any, *args: Any, **kwargs: Any) -> Any:
+    array = markers.contents_of(values.boxed(array))
+    if args or kwargs or not (values.has_axes(array) and values.is_abstract(array.data)):
+        return dispatch.call_numeric(np.unique, array, *args, **kwargs)
+    return unique(array)
+
+
+OVERLOADS: dict[Any, Function] = {each: functools.partial(_maker, each) for each in _MAKERS} | {
+    np.unique: _unique
+}

@@ -21,7 +21,7 @@ from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, comparisons, containers
+from autolax._runtime.ops import access, comparisons, containers, packed_containers
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import stacks
 from autolax._runtime.staging.conditions import raise_if, truth
@@ -107,7 +107,9 @@ def _compares_nan(order: jax.Array, *columns: Any) -> jax.Array:
 
 
 def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    elements = folds.list_(items)
+    elements = folds.list_(packed_containers.in_any_order(items) if key is None else items)
+    if markers.packed_in(elements) is not None and not markers.is_unsettled(elements):
+        return _sorted_buffer(elements, key, reverse)
     if is_open(elements):
         return resolve(functools.partial(sorted_, key=key, reverse=reverse), elements)
     keys = elements if key is None else [dispatch.call(key)(x) for x in iterate(elements)]
@@ -136,6 +138,23 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     if any(jnp.issubdtype(column.data.dtype, jnp.floating) for column in columns):
         _refuse_if_unordered(compute(_compares_nan, _compares_nan, [order, *columns]))
     return _list_of(lambda n: containers.item(elements, n), stacks.of_array(order))
+
+
+def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
+    buffer = markers.contents_of(elements)._packed
+    keys = buffer if key is None else markers.contents_of(_list_of(dispatch.call(key), elements))._packed
+    sample = keys.layout.template.item(lambda n: 0)
+    if not _is_plain(sample) or any(x.shape for x in keys.layout.columns):
+        problem = "this sorts a list whose length is traced by something other than numbers"
+        raise ConversionError(problem, "Give a `key` that returns a number, or a tuple of numbers.")
+    places, count = jnp.arange(keys.layout.capacity), values.on_device(keys.extent())
+    columns = [jnp.where(places < count, column.data, column.data[0]) for column in keys.in_order()]
+    # Reversing before and after keeps equal keys in their order, as Python does.
+    flip = jnp.where(places < count, count - 1 - places, places) if reverse else places
+    order = flip[jnp.lexsort([*(column[flip] for column in columns[::-1]), places >= count])][flip]
+    if floats := [column for column in columns if jnp.issubdtype(column.dtype, jnp.floating)]:
+        _refuse_if_unordered(Value(jnp.isnan(jnp.stack(floats)).any() & (count > 1), Kind.PYTHON))
+    return [buffer.taken(order, buffer.length)]
 
 
 def _list_of(function: Callable[[Any], Any], items: Any) -> Any:

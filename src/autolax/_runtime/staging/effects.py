@@ -7,6 +7,7 @@ staged loop, which has to show its progress as it goes.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from jax.experimental import io_callback
 
 from autolax._errors import Site, raise_at
 from autolax._lower import callback
+from autolax._runtime.core import capacities
+from autolax._runtime.core.capacities import Capacities
 from autolax._runtime.core.context import CallState, ScopeState, here, outside
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import Flag, Use
@@ -136,9 +139,16 @@ def _can_be_ordered() -> bool:
     return all(mesh.size <= 1 for mesh in (jax.sharding.get_abstract_mesh(), *meshes))
 
 
+def _once(counter: Capacities, run: Callable[[Any], object], outputs: Sequence[Any]) -> None:
+    if counter.is_due():
+        run(outputs)
+
+
 def act(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
     """Call `function` on the host whenever the run gets here, on copies of the arguments as they are now."""
     run, arrays = _prepared(lambda each: function(*each[0], **each[1]), (args, kwargs))
+    if (counter := capacities.of_the_call()) is not None:
+        run = functools.partial(_once, counter, run)
     is_straight = here.scope.is_current_trace() and not EnclosingLoops.current().exist
     if is_straight and Effects.current().can_defer and RetraceHints.current().may(_DEFERRING):
         _count(is_callback=False)
@@ -151,10 +161,7 @@ def act(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
 
 def hand_over(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
     """As `act`, for a function that may keep its arguments. It gets copies, so a later change is refused."""
-    for part in aliases.mutable_parts([*args, *kwargs.values()]):
-        if values.kind_of(part) is not Kind.JAX:
-            identity = aliases.identity_of(part)
-            identity.repeats = {*identity.repeats, type(part)}
+    aliases.freeze([*args, *kwargs.values()])
     act(function, *args, **kwargs)
 
 

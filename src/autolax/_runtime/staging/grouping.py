@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import jax
 
 from autolax._runtime.core import handlers, nodes
+from autolax._runtime.core.context import here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import abstraction, aliases
-from autolax._runtime.heap.abstraction import Leaf, Node
+from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
 from autolax._runtime.staging import sources, stacks
 from autolax._runtime.staging.paths import Entry, Reader
 from autolax._runtime.values import markers, values
@@ -99,7 +100,9 @@ class Grouping:
         if isinstance(value.handler, handlers.Instance):
             return Family(cls=value.cls, detail=frozenset(value.aux))
         is_list = value.cls in (list, tuple)
-        return Family(cls=value.cls, detail=stacks.length_of(value) if is_list else value.aux)
+        detail = stacks.length_of(value) if is_list else value.aux
+        layouts = tuple(map(_layout_of, value.children)) if here.scope.root.has_markers else ()
+        return Family(cls=value.cls, detail=(detail, layouts) if any(layouts) else detail)
 
     def _by_width(self, numbers: list[Entry], apart: bool) -> Sequence[Hashable]:
         """Keys that keep apart the numbers which a common dtype would change. If `apart`, those of two kinds too."""
@@ -119,6 +122,13 @@ class Grouping:
         grows = any(entry.guards for entry in members) and len(set(keys)) > _MAX_DISTINCT
         is_cheap = family.cls is not None and all(entry.is_old for entry in members) and not grows
         return keys if is_cheap else [None] * len(members)
+
+
+def _layout_of(child: AbstractValue) -> Hashable:
+    """Packed items join only with others that are laid out alike."""
+    if type(child) is Keep and isinstance(child.obj, markers.Packed):
+        return child.obj.take_apart()[0]
+    return child.aux if type(child) is Node and issubclass(child.cls, markers.Packed) else None
 
 
 def must_stay_apart(entries: Sequence[Entry], name: str) -> bool:
@@ -144,6 +154,8 @@ class Copy:
         """A copy of something that may not be read may not be read either."""
         for entry in self.originals:
             identity = entry.identity
+            if identity and type(self.obj) in identity.repeats:
+                self.identity.repeats = {*self.identity.repeats, type(self.obj)}
             if values.kind_of(self.obj) is Kind.JAX:
                 kind = (entry.value.obj if entry.is_old else entry.value).kind
                 self.identity.may_be_numpy |= kind is Kind.NUMPY or bool(identity and identity.may_be_numpy)

@@ -83,7 +83,7 @@ class Materialiser:
         if choices.may_be_unbound(obj):
             error = NameError("cannot access a free variable that is not associated with a value")
             return self(variables.bound_part(obj, error))
-        if is_open(obj):
+        if markers.as_choice(obj) is not None:
             return self(self.decide(obj))
         if isinstance(obj, StandIn):
             return self.other(obj)
@@ -131,7 +131,7 @@ class Materialiser:
     def items(self, obj: Any) -> Any:
         if markers.is_stacked(obj):
             return type(obj)(nodes.expanded(nodes.segments(obj), lambda span: span.rows()))
-        return markers.spelled_out(obj)
+        return obj if markers.packed_in(obj) is not None else markers.spelled_out(obj)
 
     def other(self, stand_in: StandIn) -> Any:
         raise stand_in._refusal(Use.FOR_A_LIBRARY)

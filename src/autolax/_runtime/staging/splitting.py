@@ -33,7 +33,10 @@ def shows_open(x: object) -> bool:
 
 
 def resolve(function: Callable[..., Any], *args: Any, variables: Variables | None = None) -> Any:
-    """`function(*args)` for each alternative of the choices and unsettled containers among `args`, joined."""
+    """`function(*args)` for each alternative of the choices and unsettled containers among `args`, joined.
+
+    In place of a packed container it gets the stand-in for its contents.
+    """
     position = next((i for i, arg in enumerate(args) if is_open(arg)), None)
     if position is None:
         inner = next((found for arg in args if (found := _open_within(arg)) is not None), None)
@@ -41,8 +44,9 @@ def resolve(function: Callable[..., Any], *args: Any, variables: Variables | Non
             return function(*args)
         return resolve(lambda _: resolve(function, *args, variables=variables), inner, variables=variables)
     arg = args[position]
-    choice = markers.as_choice(arg)
-    assert choice is not None
+    if (choice := markers.as_choice(arg)) is None:
+        contents = markers.contents_of(arg)
+        return resolve(function, *args[:position], contents, *args[position + 1 :], variables=variables)
 
     def with_option(option: object) -> Any:
         if choice is not arg:

@@ -277,16 +277,16 @@ def as_stack(items: Sequence[Any], is_old: IsOld = lambda _: False) -> StackedIt
     return StackedItems(template, [joined(column) for column in pieces], len(items))
 
 
-def _as_array(item: Any) -> Any:
+def as_array(item: Any) -> Any:
     """Nested lists of columns as one array, whose first axis is that of the columns."""
     if type(item) is StackedItems:
-        return _as_array(item.template.item(item.columns.__getitem__))
+        return as_array(item.template.item(item.columns.__getitem__))
     if values.has_axes(item):
         return item
     if type(item) not in (list, tuple):
         raise Unlike
     segments = nodes.segments(item)
-    blocks = [_as_array(x) if type(x) is StackedItems else _as_array(x)[:, None] for x in segments]
+    blocks = [as_array(x) if type(x) is StackedItems else as_array(x)[:, None] for x in segments]
     return compute(lambda *b: np.concatenate(b, 1), lambda *b: jnp.concatenate(b, 1), blocks)
 
 
@@ -303,7 +303,7 @@ def stacked_lists(args: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(found) > 1 and any(isinstance(each, np.dtype) and each.itemsize < 8 for each in found):
         return args  # NumPy would widen these, and stacking would not.
     try:
-        return _as_array(as_stack(args[0])), *args[1:]
+        return as_array(as_stack(args[0])), *args[1:]
     except Unlike:
         return args
 

@@ -49,9 +49,14 @@ class Choice(StandIn, Composite):
     def take_apart(self) -> tuple[Hashable, Children]:
         return None, [value for _, value in self.options]
 
+    @property
+    def _is_host(self) -> bool:
+        """Whether the index of a staged loop alone decides it."""
+        return all(flag.is_host for flag in values.boxes_among(flag for flag, _ in self.options))
+
     def _refusal(self, use: Use) -> BaseException:
         flags = values.boxes_among(flag for flag, _ in self.options)
-        if all(flag.is_host for flag in flags):
+        if self._is_host:
             return Unroll(f"a value that depends on its index is needed as {use}")
         conflict = self.conflict or "a value differs between paths"
         return ConversionError(

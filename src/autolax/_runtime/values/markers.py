@@ -7,14 +7,15 @@ stand-in that refuses every use.
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from autolax._errors import ConversionError
 from autolax._runtime.core import nodes
 from autolax._runtime.core.context import CallState, Signal, Unroll, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import Children, Composite, Marker
-from autolax._runtime.core.stand_in import Use
+from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.values.choices import Choice
 
 _CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
@@ -42,18 +43,78 @@ class Unsettled(Marker, Composite):
         return self is other
 
 
+class Packed(Marker, Composite):
+    """Items that are kept in arrays, because their number is traced. It is the only item of its container.
+
+    A dict has it as the value of `PACKED_KEY`. A list may have others after it, until it is next used.
+    """
+
+    __slots__ = ()
+
+    def stand_in_for(self, container: Any) -> StandIn:
+        """What operations get in place of the container."""
+        raise NotImplementedError
+
+    def items(self) -> list[Any]:
+        """The real items, or a dict's pairs, once the arrays have been computed."""
+        raise NotImplementedError
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+class _PackedKey(Marker):
+    def _refusal(self, use: Use) -> BaseException:
+        return ConversionError(f"a dict whose keys are traced is {use.clause}", "Loop over its items.")
+
+    def _exported(self, export: Callable[[Any], Any]) -> Any:
+        return self
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def __deepcopy__(self, memo: object) -> _PackedKey:
+        return self
+
+
+PACKED_KEY = _PackedKey()
+
+
+def packed_in(obj: object) -> Packed | None:
+    if not here.scope.root.has_markers or not isinstance(obj, _CONTAINERS):
+        return None
+    if isinstance(obj, dict):
+        return dict.get(obj, PACKED_KEY)
+    items = nodes.segments(obj) if type(obj) is list else _base_of(obj).__iter__(obj)
+    return next((item for item in items if isinstance(item, Packed)), None)
+
+
+def contents_of(x: Any) -> Any:
+    """The stand-in for the contents of a packed container. Anything else is left as it is."""
+    return x if (packed := packed_in(x)) is None or is_unsettled(x) else packed.stand_in_for(x)
+
+
+def _base_of(obj: object) -> Any:
+    """The builtin class of a container. A subclass's own methods must not see a marker."""
+    return next((base for base in _CONTAINERS if isinstance(obj, base)), None)
+
+
+def refill(obj: Any, items: Sequence[Any]) -> None:
+    """Replace the items of a container, or the pairs of a dict."""
+    base = _base_of(obj)
+    base.clear(obj)
+    for item in items:
+        base.__setitem__(obj, *item) if isinstance(obj, dict) else getattr(base, "append", set.add)(obj, item)
+
+
 def unsettle(obj: Any, choice: Choice) -> None:
     """Replace the items of `obj` with a marker that holds a choice of containers. `settle` puts one back."""
     marker = Unsettled(choice)
-    # A subclass's own methods must not see the marker.
-    base: Any = next((base for base in _CONTAINERS if isinstance(obj, base)), None)
-    if base is None:
+    if _base_of(obj) is None:
         raise choice._refusal(Use.OBJECT)
-    base.clear(obj)
-    if isinstance(obj, dict):
-        base.__setitem__(obj, marker, marker)
-    else:
-        (base.add if base is set else base.append)(obj, marker)
+    refill(obj, [(marker, marker) if isinstance(obj, dict) else marker])
 
 
 def _marker_in(obj: object) -> Unsettled | None:
@@ -86,8 +147,8 @@ def as_choice(x: object) -> Choice | None:
 
 
 def is_open(x: object) -> bool:
-    """Whether `x` is a choice, or a container whose length or keys are one."""
-    return type(x) is Choice or is_unsettled(x)
+    """Whether `x` is a choice, or a container whose length or keys are one or are traced."""
+    return type(x) is Choice or is_unsettled(x) or packed_in(x) is not None
 
 
 def settle(obj: object, option: object) -> None:
@@ -156,6 +217,8 @@ def spelled_out(items: Any) -> Any:
     """`items` with a real item in every place, for code that will look at them itself."""
     if not here.scope.root.has_markers or type(items) not in (list, tuple):
         return items
+    if (packed := packed_in(items)) is not None:
+        raise packed._refusal(Use.SEQUENCE)
     if is_growing(items):
         raise last_earlier_items(items)._refusal(Use.SEQUENCE)
     if not has_span(items):

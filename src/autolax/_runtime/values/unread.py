@@ -17,7 +17,6 @@ from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.core.retrace import RetraceHints, Retry
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Referrer, StandIn, Use
-from autolax._runtime.values.exact import EnclosingLoops
 
 _COLLECTING = "collecting what is appended"
 
@@ -83,10 +82,10 @@ class Unread(StandIn, Referrer):
         return self[key] if self._contains(key) else default
 
     def _append(self, item: object) -> None:
-        hints, loops, original = RetraceHints.current(), EnclosingLoops.current(), self._original
+        hints, original = RetraceHints.current(), self._original
         self._has_grown = True
         if self._tail is not None and hints.tries(_COLLECTING):
-            if (loops.exist and not loops.is_static) or here.scope.root is not here.scope.outermost:
+            if here.scope.root is not here.scope.outermost:
                 hints.give_up(_COLLECTING)
             return dispatch.call(self._tail.append)(item)  # type: ignore[no-any-return]
         self._answers.append((lambda container: operator.is_(container, original), True))

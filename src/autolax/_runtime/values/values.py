@@ -21,7 +21,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import context, dispatch
 from autolax._runtime.core.context import OUTSIDE, ScopeState, StagedLoop, Unroll, here, tick
 from autolax._runtime.core.nodes import Same
-from autolax._runtime.core.retrace import JoinSite
+from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
 from autolax._runtime.values import dtypes
 from autolax._runtime.values.identities import Identity
@@ -162,6 +162,7 @@ class Value(StandIn):
     def _refusal(self, use: Use) -> BaseException:
         if isinstance(self.data, HostComputed):
             return Unroll(f"its index is needed as {use}", self.data.axis)
+        RetraceHints.current().sizes |= self.origins if use is Use.INT else set()
         fix = _FIXES.get(use, "Keep it an array and use `jax.numpy` on it, or pass it in as a Python value.")
         why = context.because(self.origins)
         return ConversionError(f"a traced value is used as {use}", f"It is traced because {why}. {fix}")

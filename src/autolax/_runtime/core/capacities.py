@@ -1,0 +1,91 @@
+"""How much room a buffer gets, and how a direct call that runs out of it is made again with more."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from autolax._errors import ConversionError
+from autolax._runtime.core.context import CallState, here
+
+MOST_ITEMS, MOST_BYTES = 2**27, 2**32
+_GROWTH = 8
+_FIRST = 128, 2**16
+_FIXED = 1024, 2**24
+"""In items and in bytes: the room on a direct call at first, and under an outer trace, where it cannot grow."""
+_LEAST = 16
+
+
+class Overflow(ConversionError):
+    """A buffer is full. `kind` is its position in `Capacities.kinds`, and `needed` may be traced."""
+
+    kind: int | None
+    needed: Any
+
+
+class Capacities:
+    """For one converted function."""
+
+    def __init__(self) -> None:
+        self.kinds: list[tuple[Hashable, int]] = []
+        """A key for each kind of item, with its size in bytes."""
+        self.grown: dict[Hashable, int] = {}
+        self.effects_made = self.effects_to_skip = 0
+        """Those of the running call, and those that it made before it was started again."""
+
+    def is_due(self) -> bool:
+        """Whether the effect that the run has got to is still to be made."""
+        self.effects_made += 1
+        return self.effects_made > self.effects_to_skip
+
+    def grow(self, error: Overflow) -> None:
+        assert error.kind is not None
+        key, size = self.kinds[error.kind]
+        most = min(MOST_ITEMS, MOST_BYTES // size)
+        if error.needed > most:
+            raise ConversionError(
+                f"this needs room for more than the limit of {most:,} items",
+                "If it is meant to end sooner, check the loop's test. If not, keep only what is needed.",
+                error._site,
+            ) from None
+        # What has only just run out of room will go on growing.
+        is_gradual = error.needed - 1 == power_of_two(error.needed - 1)
+        self.grown[key] = min(
+            power_of_two((error.needed - 1) * _GROWTH if is_gradual else error.needed), most
+        )
+        self.effects_to_skip = max(self.effects_made, self.effects_to_skip)
+
+
+class Room(CallState):
+    def __init__(self, capacities: Capacities | None = None) -> None:
+        self.capacities = capacities
+        """None unless the call can be made again."""
+
+
+def of_the_call() -> Capacities | None:
+    return Room.of(here.scope.outermost).capacities
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(int(at_least) - 1, 0).bit_length()
+
+
+def capacity(key: Hashable, size: int, at_least: int = 0, expected: int = 0) -> int:
+    """A power of two, for items of `size` bytes. `expected` counts only as far as it costs little or cannot grow."""
+    capacities, size = Room.current().capacities, max(size, 1)
+    items, most_bytes = _FIXED if capacities is None else _FIRST
+    usual = max(min(items, most_bytes // size), _LEAST)
+    expected = min(expected, (MOST_BYTES if capacities is None else _FIXED[1]) // size, MOST_ITEMS)
+    return power_of_two(max(usual, at_least, expected, capacities.grown.get(key, 0) if capacities else 0))
+
+
+def overflow(key: Hashable, size: int, room: int, needed: Any) -> Overflow:
+    error = Overflow(
+        f"this needs room for more than {room:,} items, and the room cannot grow under a JAX transformation",
+        "Call the function directly, or bound the loop with `autolax.loop(..., max_steps=n)`, which sets the room.",
+    )
+    error.kind, error.needed = None, needed
+    if (capacities := Room.current().capacities) is not None:
+        capacities.kinds += [] if (key, size) in capacities.kinds else [(key, size)]
+        error.kind = capacities.kinds.index((key, size))
+    return error

@@ -1,0 +1,96 @@
+"""The containers whose size a staged loop changes. They are packed before it, so that what it carries has one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from autolax._runtime.core import handlers
+from autolax._runtime.core.context import Signal
+from autolax._runtime.core.nodes import ObjectSnapshot
+from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.ops import buffers, packing
+from autolax._runtime.ops.buffers import Layout
+from autolax._runtime.staging.stacks import Unlike
+from autolax._runtime.values import choices, markers
+
+_KINDS = (*packing.SEQUENCES, *packing.TABLES)
+
+
+class Repack(Signal):
+    """The loop has to be staged again, after each of these containers has been packed with its layout."""
+
+    def __init__(self, wanted: list[tuple[Any, Layout]]) -> None:
+        self.wanted = wanted
+
+
+def _as_it_was(obj: Any, heap: HeapSnapshot) -> Any:
+    snapshot = heap.snapshots.get(id(obj))
+    return obj if snapshot is None else snapshot.handler.build(type(obj), snapshot.aux, snapshot.children)
+
+
+def _pairs(heap: HeapSnapshot) -> Iterator[tuple[Any, Any, str]]:
+    """Each container from before the loop that has changed or has been replaced, with what is now in its place."""
+    for snapshot in heap.changed():
+        if type(snapshot.obj) in _KINDS:
+            yield snapshot.obj, snapshot.obj, snapshot.name
+        aux, children = snapshot.handler.open(snapshot.obj)
+        for n, (old, new) in enumerate(
+            zip(snapshot.children, children, strict=True) if aux == snapshot.aux else ()
+        ):
+            for _, option in choices.options_of(new) if type(old) in _KINDS else ():
+                if option is not old and type(option) is type(old):
+                    yield old, option, snapshot.name + snapshot.handler.label(aux, n)
+
+
+def _differs_on_the_device(obj: object) -> bool:
+    choice = markers.alternatives(obj)
+    return markers.packed_in(obj) is not None or (choice is not None and not choice._is_host)
+
+
+def settle(heap: HeapSnapshot, iterations: int, *, can_stack: bool, is_short: bool) -> list[str]:
+    """At the end of an iteration, give its containers the layouts that they had at the start, or raise `Repack`.
+
+    `can_stack` says that what is appended on every iteration can be an output of the loop instead. Gives the names
+    of the containers that change their size and cannot be packed.
+    """
+    wanted, ready, unlike = [], [], []
+    for old, new, name in list(_pairs(heap)):
+        before = _as_it_was(old, heap)
+        is_resized = not can_stack and (len(new) != len(before) or markers.is_unsettled(new))
+        if not (is_resized or _differs_on_the_device(new) or markers.packed_in(before) is not None):
+            continue
+        if markers.is_growing(new) if type(new) is list else False:
+            raise Repack([])
+        try:
+            layout = buffers.union([packing.layout_of(before), packing.layout_of(new)])
+        except Unlike:
+            unlike.append(name)
+            continue
+        packed: Any = markers.packed_in(before)
+        if layout is None or not (packed is not None or packing.is_allowed(has_fallback=is_short)):
+            continue
+        length, most = packing.longest(before), getattr(old, "maxlen", None)
+        growth = max(packing.longest(new) - length, 1)
+        expected = 0 if most is not None else length + growth * iterations
+        layout = layout.with_room(
+            max(length, packing.longest(new), (most or 0) + 1), expected * (packed is None)
+        )
+        is_ready = packed is not None and len(before) == 1 and packed.layout == layout
+        (ready if is_ready else wanted).append((new if is_ready else old, layout))
+    if wanted:
+        raise Repack(wanted)
+    for obj, layout in ready:
+        packing.pack(obj, layout)
+    return unlike
+
+
+def pack(signal: Repack) -> list[ObjectSnapshot]:
+    """Pack what `signal` asks for. Gives the containers as they were."""
+    found: dict[int, tuple[Any, Any]] = {}
+    for obj, layout in signal.wanted:
+        found[id(obj)] = obj, layout.union(found.get(id(obj), (None, None))[1])
+    before = [ObjectSnapshot.of(obj, handlers.handler_of(obj)) for obj, _ in found.values()]  # type: ignore[arg-type]
+    for obj, layout in found.values():
+        packing.pack(obj, layout)
+    return before

@@ -1,0 +1,327 @@
+"""The buffer: a sequence whose length is traced, kept as a template, some columns, a start and a length.
+
+The columns are arrays with room for `capacity` rows, used as a ring. They are stored into as any array is, so a
+push costs one row, and is masked after an exception.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autolax._analysis.intervals import Interval
+from autolax._errors import ConversionError
+from autolax._runtime.core import capacities, nodes, width
+from autolax._runtime.core.context import OUTSIDE, here, note
+from autolax._runtime.core.nodes import Children
+from autolax._runtime.core.stand_in import Use
+from autolax._runtime.heap import aliases, snapshots
+from autolax._runtime.heap.on_host import OnHost
+from autolax._runtime.ops.selections import Selection
+from autolax._runtime.staging import failures, narrowing, stacks
+from autolax._runtime.staging.conditions import raise_if
+from autolax._runtime.staging.stacks import StackedItems, Template, Unlike
+from autolax._runtime.values import dtypes, evaluation, linear, values
+from autolax._runtime.values.markers import Packed
+from autolax._runtime.values.values import Kind, Value
+
+_FEW = 8
+
+
+class Column(NamedTuple):
+    """The type of one number or array in each item."""
+
+    kind: Kind
+    dtype: Any
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, x: Any, has_rows: bool) -> Column:
+        of, kind = values.type_of(values.data_of(x)), values.kind_of(x)
+        dtype = np.dtype(dtypes.python_type(of.dtype)) if kind is Kind.PYTHON else of.dtype
+        return cls(Kind.NUMPY if kind is Kind.EITHER else kind, dtype, of.shape[has_rows:])
+
+    def union(self, other: Column) -> Column:
+        if self.shape != other.shape or (
+            self.dtype != other.dtype and not all(map(_is_plain, (self, other)))
+        ):
+            raise Unlike
+        if self == other or Kind.JAX not in (self.kind, other.kind):
+            kind = self.kind if self.kind is other.kind else Kind.NUMPY
+            return (
+                self if self == other else Column(kind, np.result_type(self.dtype, other.dtype), self.shape)
+            )
+        found = (dtypes.python_type(x.dtype) if x.kind is Kind.PYTHON else x.dtype for x in (self, other))
+        return Column(Kind.JAX, width.jax_dtype(width.as_users(jnp.result_type, *found)), self.shape)
+
+    def cast(self, x: Any) -> jax.Array:
+        problem = (
+            f"an int here would be changed by the {self.dtype} that it has to share with the other items"
+        )
+        if values.dtype_of(x) != self.dtype and values.dtype_of(x).itemsize >= self.dtype.itemsize:
+            narrowing.check_fits(x, self.dtype, ConversionError(problem, "Give every item the same type."))
+        data = values.as_jax(x)
+        return lax.convert_element_type(data, self.dtype) if _is_plain(self) else data
+
+
+def _is_plain(column: Column) -> bool:
+    """Whether it holds numbers, and not PRNG keys."""
+    return isinstance(column.dtype, np.dtype)
+
+
+class Layout(NamedTuple):
+    template: Template
+    columns: tuple[Column, ...]
+    capacity: int = 0
+
+    @property
+    def key(self) -> Hashable:
+        return self.template, tuple(column.shape for column in self.columns)
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(column.shape) * column.dtype.itemsize for column in self.columns) or 1
+
+    def union(self, other: Layout | None) -> Layout:
+        if other is None:
+            return self
+        if self.template != other.template:
+            raise Unlike
+        columns = tuple(map(Column.union, self.columns, other.columns))
+        return Layout(self.template, columns, max(self.capacity, other.capacity))
+
+    def with_room(self, at_least: int = 0, expected: int = 0) -> Layout:
+        room = capacities.capacity(self.key, self.size, max(at_least, self.capacity), expected)
+        return self._replace(capacity=room)
+
+
+def union(layouts: Iterable[Layout | None]) -> Layout | None:
+    found = None
+    for layout in filter(None, layouts):
+        found = layout.union(found)
+    return found
+
+
+def taken_apart(item: object) -> tuple[Layout, list[Any]]:
+    """The layout of an item, or of stacked ones, and what goes into each column."""
+    template, pieces = stacks.packed(nodes.spread([item]), lambda _: False)
+    columns = tuple(Column.of(*piece) for (piece,) in pieces)
+    return Layout(template, columns), [value for ((value, _),) in pieces]
+
+
+def layout_of(items: Sequence[Any]) -> Layout | None:
+    """One that holds all of `items`, which may have buffers among them. Raises `Unlike` if there is none."""
+    return union(x.layout if type(x) is Buffer else taken_apart(x)[0] for x in nodes.segments(items))
+
+
+def _index(x: Any) -> Any:
+    return lax.convert_element_type(values.on_device(x), np.int32)
+
+
+def _column(data: jax.Array, of: Column) -> Value:
+    box = Value(data, Kind.JAX if of.kind is Kind.JAX else Kind.NUMPY)
+    box.stored = True
+    return box
+
+
+def store(column: Value, place: Any, new: jax.Array) -> None:
+    """`column[place] = new`, for one place that is in range, or for several that may lie past the end."""
+    aliases.will_change(column)
+    data, mask = column.data, failures.store_mask(column)
+    if np.ndim(place):
+        place = jnp.where(values.on_device(mask), place, len(data))
+        return snapshots.assign(column, data.at[place].set(new, mode="drop"))
+    if mask is not True:
+        new = lax.select(values.on_device(mask), new, read(data, place))
+    updated = lax.dynamic_update_index_in_dim(data, new, place, 0, allow_negative_indices=False)
+    return snapshots.assign(column, updated)
+
+
+def read(data: jax.Array, place: Any) -> jax.Array:
+    return lax.dynamic_index_in_dim(data, place, 0, False, allow_negative_indices=False)
+
+
+class Buffer(Packed):
+    """A change to the length gives a new buffer over the same columns, which takes the place of this one."""
+
+    __slots__ = ("columns", "layout", "length", "start")
+    _description = "a sequence whose length is traced"
+    contents: Callable[[Any], Any]
+
+    def __init__(self, layout: Layout, start: Any, length: Any, *columns: Any) -> None:
+        self.layout, self.start, self.length, self.columns = layout, start, length, columns
+        here.scope.root.has_markers = here.scope is not OUTSIDE
+
+    @classmethod
+    def empty(cls, layout: Layout) -> Buffer:
+        note("buffer", f"it has room for {layout.capacity:,} items")
+        blanks = (_column(jnp.zeros((layout.capacity, *x.shape), x.dtype), x) for x in layout.columns)
+        return cls(layout, 0, 0, *blanks)
+
+    @classmethod
+    def of(cls, items: Sequence[Any], layout: Layout) -> Buffer:
+        aliases.freeze([x for x in nodes.segments(items) if not isinstance(x, nodes.Marker)])
+        return cls.empty(layout).extended(items)
+
+    def take_apart(self) -> tuple[Hashable, Children]:
+        return self.layout, (self.start, self.length, *self.columns)
+
+    @classmethod
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls(aux, *children)
+
+    def stand_in_for(self, container: Any) -> Any:
+        return Buffer.contents(container)
+
+    def _refusal(self, use: Use) -> BaseException:
+        return ConversionError(
+            f"a list whose length is traced is {use.clause}",
+            "Loop over it, index it or make an array of it. Under a JAX transformation, return an array of fixed "
+            "size and a count.",
+        )
+
+    def items(self) -> list[Any]:
+        places = (int(self.start) + np.arange(int(self.length))) % self.layout.capacity
+        columns = []
+        for data, of in zip(self.columns, self.layout.columns, strict=True):
+            rows = np.asarray(data)[places] if _is_plain(of) else data[places]
+            is_jax = of.kind is Kind.JAX
+            columns.append(
+                rows.tolist() if of.kind is Kind.PYTHON else jax.device_put(list(rows)) if is_jax else rows
+            )
+        template, rows = self.layout.template, zip(*columns, strict=True) if columns else [()] * len(places)
+        return (
+            list(columns[0])
+            if template == stacks.PLAIN
+            else [template.item(x.__getitem__, OnHost) for x in rows]
+        )
+
+    def __deepcopy__(self, memo: object = None) -> Buffer:
+        return self.laid_out(self.layout)
+
+    def with_ends(self, start: Any, length: Any) -> Buffer:
+        return Buffer(self.layout, start, length, *self.columns)
+
+    def place(self, index: Any) -> Any:
+        """Where the item at `index` is, or those at an array of indices."""
+        index = _index(index)
+        return (
+            index if type(self.start) is int and not self.start else (index + _index(self.start)) & self._last
+        )
+
+    @property
+    def _last(self) -> Any:
+        return np.int32(self.layout.capacity - 1)
+
+    def row(self, index: Any) -> Any:
+        place, origins = self.place(index), values.origins_of(index, self.length)
+
+        def element(n: int) -> Any:
+            column = self.columns[n]
+            box = evaluation.as_kind(
+                read(column.data, place), self.layout.columns[n].kind, origins | column.origins
+            )
+            box.eager.is_joined = True
+            return box
+
+        item = self.layout.template.item(element)
+        aliases.freeze([item])
+        return item
+
+    def taken(self, indices: jax.Array, length: Any, layout: Layout | None = None) -> Buffer:
+        """A new buffer of the items at the first `length` of `indices`, whose number is its capacity."""
+        layout, places = (layout or self.layout)._replace(capacity=len(indices)), self.place(indices)
+        rows = (Value(jnp.take(x.data, places, 0, mode="clip"), x.kind) for x in self.columns)
+        return Buffer(
+            layout, 0, length, *(_column(of.cast(x), of) for x, of in zip(rows, layout.columns, strict=True))
+        )
+
+    def laid_out(self, layout: Layout) -> Buffer:
+        """A copy, in a layout that holds this one."""
+        if layout == self.layout:
+            copies = (_column(x.data, of) for x, of in zip(self.columns, layout.columns, strict=True))
+            return Buffer(layout, self.start, self.length, *copies)
+        return self.taken(jnp.arange(layout.capacity, dtype=np.int32), self.length, layout)
+
+    def holding(self, layout: Layout | None) -> Buffer:
+        wider = self.layout.union(layout)
+        return self if wider == self.layout else self.laid_out(wider)
+
+    def check_room(self, length: Any) -> None:
+        layout = self.layout
+        raise_if(
+            length > layout.capacity, capacities.overflow(layout.key, layout.size, layout.capacity, length)
+        )
+
+    def with_item(self, index: Any, item: object) -> Buffer:
+        """Store `item` at an index that is below the capacity."""
+        layout, parts = taken_apart(item)
+        aliases.freeze([item])
+        buffer = self.holding(layout)
+        for column, of, part in zip(buffer.columns, buffer.layout.columns, parts, strict=True):
+            store(column, buffer.place(index), of.cast(part))
+            column.origins |= values.origins_of(part)
+        return buffer
+
+    def pushed(self, item: object, *, at_front: bool = False) -> Buffer:
+        length = self.length + 1
+        self.check_room(length)
+        if at_front:
+            return self.with_ends((self.start - 1) % self.layout.capacity, length).with_item(0, item)
+        return self.with_ends(self.start, length).with_item(self.length, item)
+
+    def without_first(self) -> Buffer:
+        return self.with_ends((self.start + 1) % self.layout.capacity, self.length - 1)
+
+    def extended(self, items: Sequence[Any]) -> Buffer:
+        """With `items` added, which may have stacked items and buffers among them."""
+        buffer, segments = self, nodes.segments(items)
+        if len(segments) > _FEW and not any(type(x) is Buffer for x in segments):
+            segments = [stacks.as_stack(items)]
+        for segment in segments:
+            if type(segment) not in (Buffer, StackedItems):
+                buffer = buffer.pushed(segment)
+                continue
+            layout, parts = (
+                (segment.layout, segment.in_order()) if type(segment) is Buffer else taken_apart(segment)
+            )
+            count = segment.length if type(segment) is Buffer else segment.count
+            buffer = buffer.holding(layout._replace(capacity=0))
+            buffer.check_room(length := buffer.length + count)
+            for column, of, part in zip(buffer.columns, buffer.layout.columns, parts, strict=True):
+                steps = jnp.arange(len(part), dtype=np.int32)
+                places = jnp.where(
+                    steps < _index(count), buffer.place(steps + _index(buffer.length)), len(column)
+                )
+                store(column, places, of.cast(part))
+            buffer = buffer.with_ends(buffer.start, length)
+        return buffer
+
+    def in_order(self) -> list[Value]:
+        """Copies of the columns, with the first item in the first row."""
+        is_turned = type(self.start) is not int or self.start
+        data = (jnp.roll(x.data, -_index(self.start), 0) if is_turned else x.data for x in self.columns)
+        return [Value(each, x.kind, x.origins) for each, x in zip(data, self.columns, strict=True)]
+
+    def as_array(self) -> Any:
+        """`np.array` of the items."""
+        try:
+            whole = stacks.as_array(StackedItems(self.layout.template, self.in_order(), self.layout.capacity))
+        except Unlike:
+            raise self._refusal(Use.NUMPY_ARRAY) from None
+        if (known := linear.difference(self.length, 0)) is not None:
+            return whole[:known].copy()
+        return Selection(whole, (self.extent(), *[None] * (whole.ndim - 1)))
+
+    def extent(self) -> Any:
+        """The length. After an overflow the run goes on, and must stay in range."""
+        most = self.layout.capacity
+        return evaluation.python_int(
+            jnp.clip(_index(self.length), 0, most), Interval(0, most), values.origins_of(self.length)
+        )

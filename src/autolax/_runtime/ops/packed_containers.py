@@ -1,0 +1,454 @@
+"""The operations of lists, deques, dicts and sets whose items are in a buffer or a table."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autolax._analysis.intervals import Interval
+from autolax._errors import ConversionError
+from autolax._runtime.core import capacities, dispatch, width
+from autolax._runtime.core.callables import ArrayMethod
+from autolax._runtime.core.capacities import Room
+from autolax._runtime.core.stand_in import Flag, Indexed, Referrer, StandIn, Use
+from autolax._runtime.heap import aliases
+from autolax._runtime.ops import buffers, conversions, packing, subscripts, text
+from autolax._runtime.ops.buffers import Buffer
+from autolax._runtime.ops.tables import Table
+from autolax._runtime.staging import branches
+from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.staging.stacks import Unlike
+from autolax._runtime.values import bounds, evaluation, linear, logic, markers, values
+from autolax._runtime.values.values import Kind, Value
+
+_MISSING: Any = object()
+
+
+class Contents(StandIn, Referrer):
+    """What operations get in place of a packed container. The public methods of a subclass are the container's."""
+
+    def __init__(self, container: Any) -> None:
+        self._container = container
+        aliases.will_read(container)
+
+    def reaches(self) -> object:
+        return self._container
+
+    @property
+    def _packed(self) -> Any:
+        if markers.is_unsettled(self._container) or len(self._container) > 1:
+            if not packing.pack_for(self._container):
+                raise packing.unlike()
+        return markers.packed_in(self._container)
+
+    def _change(self, change: Callable[[Any], Any]) -> None:
+        aliases.will_change(self._container)
+        try:
+            packing.install(self._container, change(self._packed))
+        except Unlike:
+            raise packing.unlike() from None
+
+    def _refusal(self, use: Use) -> BaseException:
+        return self._packed._refusal(use)  # type: ignore[no-any-return]
+
+    def _example(self) -> object:
+        return type(self._container)()
+
+    def _truth(self) -> Flag:
+        return truth(self._length() > 0)
+
+    def _attribute(self, name: str) -> Any:
+        found = getattr(self._container, name)
+        if not callable(found):
+            return found
+        if name.startswith("_") or not hasattr(type(self), name):
+            problem = f"`.{name}` is used on a {type(self._container).__name__} whose size is traced"
+            raise ConversionError(problem, "Write it as a loop.")
+        return ArrayMethod(functools.partial(_call_method, name), self)
+
+    def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
+        other = operands[-1] if operands[0] is self else operands[0]
+        if op in (operator.eq, operator.ne) and type(other) is type(self._container) and not other:
+            return self._truth() if op is operator.ne else logic.negate(self._truth())
+        raise self._refusal(Use.OPERAND)
+
+    def copy(self) -> Any:
+        return _holding(self._container, copy.deepcopy(self._packed))
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.copy()
+
+
+@width.widened
+def _call_method(name: str, contents: Contents, /, *args: Any, **kwargs: Any) -> Any:
+    # The container may have changed since the method was taken.
+    if markers.as_choice(contents._container) is not None or markers.packed_in(contents._container) is None:
+        return dispatch.call(getattr(contents._container, name))(*args, **kwargs)
+    return resolve(functools.partial(getattr(contents, name), **kwargs), *args)
+
+
+def _holding(like: Any, packed: Buffer | Table) -> Any:
+    """A new container of the same kind as `like`."""
+    packing.install(
+        new := copy.copy(like) if type(like) is not collections.Counter else collections.Counter(), packed
+    )
+    return new
+
+
+def _segments(items: object) -> list[Any]:
+    """The items of any iterable, with buffers among them."""
+    found = dispatch.call(list)(items)
+    if markers.is_unsettled(found) and not packing.pack_for(found):
+        raise packing.unlike()
+    return found  # type: ignore[no-any-return]
+
+
+class Sequence(Contents):
+    """A list or a deque."""
+
+    def _length(self) -> Any:
+        return self._packed.length
+
+    def _checked(self, index: object, message: str) -> Any:
+        """`index`, counted from the start."""
+        index, length = conversions.index(subscripts.not_promoted(values.boxed(index))), self._length()
+        if type(index) is int:
+            raise_if(length <= index if index >= 0 else length < -index, IndexError(message))
+            return index if index >= 0 else length + index
+        index = index + length * (index < 0) if bounds.may_be(index, high=-1) else index
+        raise_if(logic.either(truth(index < 0), truth(index >= length)), IndexError(message))
+        return index
+
+    @property
+    def _name(self) -> str:
+        return type(self._container).__name__
+
+    def _indexed(self) -> Indexed:
+        length = self._length()
+
+        def item(index: Any) -> Any:
+            if self._length() is not length:
+                problem = f"this {self._name} changes its length while a loop runs over it"
+                raise ConversionError(problem, "Loop over a copy, or write a `while` loop with an index.")
+            return self._packed.row(index)
+
+        return Indexed(length, item, (self._container,))
+
+    def _as_array(self) -> Any:
+        return self._packed.as_array()
+
+    def _call_with(self, call: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        array, name = self._as_array(), getattr(function, "__name__", "")
+        if args[0] is self and name in ("stack", "vstack", "concatenate", "hstack"):
+            return dispatch.call_on_selection(array, call, function, array, *args[1:], **kwargs)
+        return call(function, *(array if x is self else x for x in args), **kwargs)
+
+    def _matches(self, wanted: object) -> Any:
+        """A flag for each item, as an array."""
+        buffer = self._packed
+        try:
+            layout, parts = buffers.taken_apart(wanted)
+        except Unlike:
+            raise self._refusal(Use.OPERAND) from None
+        found = Value(jnp.full(buffer.layout.capacity, layout.template == buffer.layout.template), Kind.NUMPY)
+        nodes_in_it = buffer.layout.template.item(lambda _: 0)
+        if any(column.shape for column in buffer.layout.columns) or aliases.mutable_parts([nodes_in_it]):
+            raise self._refusal(Use.OPERAND)
+        for column, part in zip(buffer.in_order(), parts, strict=False):
+            found = found & (column == part)
+        return found & (np.arange(buffer.layout.capacity) < buffer.extent())
+
+    def _contains(self, item: object) -> Any:
+        return self._matches(item).any()
+
+    def count(self, item: object) -> Any:
+        return conversions.int_(self._matches(item).sum())
+
+    def index(self, item: object, missing: Any = None) -> Any:
+        found = self._matches(item)
+        raise_if(~found.any(), ValueError(missing or text.repr_(item) + f" is not in {self._name}"))
+        return conversions.int_(found.argmax())
+
+    def remove(self, item: object) -> None:
+        self.pop(self.index(item, f"{self._name}.remove(x): x not in {self._name}"))
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is slice and type(self._container) is list:
+            return [self._sliced(key)]
+        return self._packed.row(self._checked(key, f"{self._name} index out of range"))
+
+    def _sliced(self, key: slice) -> Buffer:
+        buffer, step = self._packed, 1 if key.step is None else operator.index(key.step)
+        size, most = jnp.asarray(values.on_device(buffer.length), np.int64), buffer.layout.capacity
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+
+        def end(given: Any, default: Any) -> Any:
+            at = None if given is None else jnp.asarray(values.on_device(conversions.index(given)), np.int64)
+            return default if at is None else jnp.clip(jnp.where(at < 0, at + size, at), low, high)
+
+        start, stop = end(key.start, low if step > 0 else high), end(key.stop, high if step > 0 else low)
+        if step > 0:  # `history[-10:]` must not cost what all of it would.
+            reach = [-key.start if type(key.start) is int else 0, key.stop if type(key.stop) is int else 0]
+            most = min([most, *(n for n in (*reach, linear.difference(key.stop, key.start) or 0) if n > 0)])
+        count = evaluation.python_int(
+            jnp.maximum(-((start - stop) // step), 0), Interval(0, most), values.origins_of(buffer.length)
+        )
+        return buffer.taken(start + step * jnp.arange(capacities.power_of_two(most)), count)  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        if type(key) is slice:
+            if key != slice(None):
+                raise self._refusal(Use.OBJECT)
+            new = _segments(value)
+            self.clear()
+            return self._change(lambda buffer: buffer.extended(new))
+        index = self._checked(key, f"{self._name} assignment index out of range")
+        return resolve(lambda item: self._change(lambda buffer: buffer.with_item(index, _real(item))), value)  # type: ignore[no-any-return]
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key)
+
+    def _push(self, item: object, at_front: bool) -> None:
+        self._change(lambda buffer: _with_room(buffer).pushed(_real(item), at_front=at_front))
+        if (most := getattr(self._container, "maxlen", None)) is not None:
+            buffer = self._packed
+            extra = buffer.length > most
+            start = buffer.start if at_front else (buffer.start + extra) % buffer.layout.capacity
+            self._change(lambda _: buffer.with_ends(start, buffer.length - extra))
+
+    def append(self, item: object) -> None:
+        self._push(item, False)
+
+    def appendleft(self, item: object) -> None:
+        self._push(item, True)
+
+    def extend(self, items: object) -> None:
+        if getattr(self._container, "maxlen", None) is not None:
+            return dispatch.each(items, self.append)
+        new = _segments(items)
+        return self._change(lambda buffer: _with_room(buffer).extended(new))
+
+    def _shift(self, index: Any, by: int) -> None:
+        """Close the gap at `index`, or open one."""
+        steps = jnp.arange(self._packed.layout.capacity)
+        sources = steps + by * (steps >= values.on_device(index) + (by < 0))
+        self._change(lambda buffer: buffer.taken(sources, buffer.length - by))
+
+    def insert(self, index: object, item: object) -> None:
+        index, length = conversions.index(values.boxed(index)), self._length()
+        if type(index) is int and not index:
+            return self.appendleft(item)
+        index = dispatch.call(min)(dispatch.call(max)(index + length * (index < 0), 0), length)
+        self._change(_with_room)
+        self._packed.check_room(length + 1)
+        self._shift(index, -1)
+        return self._change(lambda buffer: buffer.with_item(index, _real(item)))
+
+    def pop(self, index: Any = -1) -> Any:
+        empty = "pop from empty list" if type(self._container) is list else "pop from an empty deque"
+        raise_if(self._length() < 1, IndexError(empty))
+        if type(index) is int and index in (0, -1):
+            buffer = self._packed
+            item = buffer.row(buffer.length - 1 if index else 0)
+            self._change(lambda x: x.with_ends(x.start, x.length - 1) if index else x.without_first())
+            return item
+        item = self._packed.row(index := self._checked(index, "pop index out of range"))
+        self._shift(index, 1)
+        return item
+
+    def popleft(self) -> Any:
+        return self.pop(0)
+
+    def clear(self) -> None:
+        self._change(lambda buffer: buffer.with_ends(buffer.start, 0))
+
+    def reverse(self) -> None:
+        self._change(lambda _: self._sliced(slice(None, None, -1)))
+
+    def sort(self, **options: Any) -> None:
+        (ordered,) = dispatch.call(sorted)(self._container, **options)
+        self._change(lambda _: ordered)
+
+    def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
+        a, b = (_real(x) for x in (*operands, None)[:2])
+        if op is operator.iadd and type(a) in packing.SEQUENCES:
+            dispatch.call(a.extend)(b)
+            return a
+        if op is operator.add and type(a) is type(b) is list:
+            try:
+                layout: Any = buffers.layout_of([*a, *b])
+            except Unlike:
+                raise packing.unlike() from None
+            return [Buffer.of([*a, *b], layout.with_room(len(a) + len(b)))]
+        if any(map(values.has_axes, operands)):
+            return op(*(self._as_array() if x is self else x for x in operands))
+        return super()._operate(op, *operands)
+
+
+def _with_room(buffer: Buffer) -> Buffer:
+    """A slice has no more room than it needs, until it is added to."""
+    return buffer.holding(buffer.layout.with_room())
+
+
+def _real(x: object) -> Any:
+    return x._container if isinstance(x, Contents) else x
+
+
+def repeated(items: list[Any], count: Any) -> list[Any]:
+    """`items * count`, for a traced count."""
+    try:
+        layout = buffers.layout_of(items)
+    except Unlike:
+        raise packing.unlike() from None
+    if layout is None:
+        return []
+    count = conversions.index(count)
+    if Room.current().capacities is None and bounds.may_be(count, high=-1):
+        # `out + [0] * (n - len(out))` then has a static length, and can be returned.
+        raise_if(
+            count < 0, ConversionError("a list is repeated a negative number of times", "Use `max(n, 0)`.")
+        )
+    elif bounds.may_be(count, high=-1):
+        count = dispatch.call(max)(count, 0)
+    once, layout = Buffer.of(items, layout.with_room(len(items))), layout.with_room(len(items))
+    once.check_room(length := count * len(items))
+    return [once.taken(jnp.arange(layout.capacity) % len(items), length)]
+
+
+class Mapping(Contents):
+    """A dict or a set."""
+
+    def _length(self) -> Any:
+        return self._packed.size
+
+    def _contains(self, item: object) -> Any:
+        return self._packed.find(values.boxed(item))[0]
+
+    def _part(self, pick: Callable[[Any], Any]) -> list[Any]:
+        """A list of `pick(entry)` for each entry."""
+        live = self._packed.live()
+        positions = live.layout.template.item(
+            lambda n: Value(live.columns[n].data[0], Kind.NUMPY, frozenset([str(n)]))
+        )
+        layout, parts = buffers.taken_apart(pick(positions))
+        chosen = [int(min(part.origins)) for part in parts]
+        layout = layout._replace(
+            columns=tuple(live.layout.columns[n] for n in chosen), capacity=live.layout.capacity
+        )
+        return [Buffer(layout, 0, live.length, *(live.columns[n] for n in chosen))]
+
+    def keys(self) -> list[Any]:
+        return self._part(operator.itemgetter(1))
+
+    def values(self) -> list[Any]:
+        return self._part(operator.itemgetter(2))
+
+    def items(self) -> list[Any]:
+        return self._part(operator.itemgetter(slice(1, None)))
+
+    def _indexed(self) -> Indexed:
+        if type(self._container) is set:
+            problem = "this depends on the order of a set whose members are traced"
+            raise ConversionError(problem, "Use `sorted(...)` of it, or keep a dict or a list beside it.")
+        return Sequence(self.keys())._indexed()
+
+    def _if_found(self, key: object, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
+        is_there, row = self._packed.find(values.boxed(key))
+        return branches.either_way(is_there, lambda: found(row), missing, [self, missing])
+
+    def _value(self, row: Any) -> Any:
+        return self._packed.entries.row(row)[-1]
+
+    def get(self, key: object, default: object = None) -> Any:
+        return self._if_found(key, self._value, lambda: default)
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(self._container) is collections.Counter:
+            return self.get(key, 0)
+        if (factory := getattr(self._container, "default_factory", None)) is not None:
+            return self.setdefault(key, dispatch.call(factory)())
+        is_there, row = self._packed.find(values.boxed(key))
+        raise_if(logic.negate(is_there), KeyError(key))
+        return self._value(row)
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        resolve(lambda x: self._change(lambda table: table.with_entry(values.boxed(key), _real(x))), value)
+
+    def add(self, key: object) -> None:
+        self._change(lambda table: table.with_entry(values.boxed(key)))
+
+    def setdefault(self, key: object, default: object = None) -> Any:
+        self[key] = value = self.get(key, default)
+        return value
+
+    def _take(self, key: object, default: object = _MISSING) -> Any:
+        def remove(row: Any) -> Any:
+            value = self._value(row)
+            self._change(lambda table: table.without(row))
+            return value
+
+        return self._if_found(
+            key, remove, lambda: branches.throw(KeyError(key)) if default is _MISSING else default
+        )
+
+    def pop(self, *key_and_default: Any) -> Any:
+        return self._take(*key_and_default) if key_and_default else self._indexed()
+
+    def remove(self, key: object) -> None:
+        self._take(key)
+
+    def discard(self, key: object) -> None:
+        self._take(key, None)
+
+    def __delitem__(self, key: object) -> None:
+        self._take(key, *[None] * (type(self._container) is collections.Counter))
+
+    def update(self, other: object) -> None:
+        update(self._container, other)
+
+    def total(self) -> Any:
+        return dispatch.call(sum)(self.values())
+
+    def most_common(self, n: Any = None) -> Any:
+        ordered = dispatch.call(sorted)(self.items(), key=operator.itemgetter(1), reverse=True)
+        return dispatch.get_item(ordered, slice(n))
+
+
+def update(container: Any, other: Any) -> None:
+    """`container.update(other)`, one item at a time."""
+    is_mapping = isinstance(_real(other), dict)
+
+    def add(item: Any) -> None:
+        if type(container) is set:
+            return dispatch.call(container.add)(item)  # type: ignore[no-any-return]
+        key, value = item if is_mapping or type(container) is not collections.Counter else (item, 1)
+        if type(container) is collections.Counter:
+            value = dispatch.get_item(container, key) + value
+        return dispatch.call(operator.setitem)(container, key, value)  # type: ignore[no-any-return]
+
+    is_ordered = not is_mapping or type(container) is set
+    dispatch.each(
+        (in_any_order(other) if type(container) is set else other)
+        if is_ordered
+        else dispatch.call(dispatch.get_attribute(other, "items"))(),
+        add,
+    )
+
+
+def in_any_order(items: object) -> Any:
+    """For a use in which the order of a set does not show."""
+    contents = markers.contents_of(items)
+    return contents.keys() if type(contents) is Mapping else items
+
+
+Buffer.contents, Table.contents = Sequence, Mapping

@@ -1,0 +1,95 @@
+"""Move the items of a real container into a buffer or a table, in place, so that every alias of it follows."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from autolax._errors import ConversionError
+from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.heap import aliases
+from autolax._runtime.ops import buffers, tables
+from autolax._runtime.ops.buffers import Buffer, Layout
+from autolax._runtime.ops.tables import Table
+from autolax._runtime.staging.splitting import resolve
+from autolax._runtime.staging.stacks import Unlike
+from autolax._runtime.values import choices, markers
+from autolax._runtime.values.markers import PACKED_KEY
+
+SEQUENCES = (list, collections.deque)
+TABLES = (dict, set, collections.defaultdict, collections.Counter, collections.OrderedDict)
+_SHORTCUT = "packing containers"
+
+
+def is_allowed(*, has_fallback: bool = False) -> bool:
+    """With `has_fallback`, the call may compile without packing, and is tried so if it is refused."""
+    hints = RetraceHints.current()
+    return not hints.has_given_up(_SHORTCUT) and (not has_fallback or hints.tries(_SHORTCUT))
+
+
+def unlike(name: str = "this container") -> ConversionError:
+    return ConversionError(
+        f"the size of {name} is traced, and its items are not alike",
+        "They have to be numbers, arrays of one shape, or tuples, dicts or objects of those with one structure. "
+        "Pad arrays to one shape, use numbers for strings, and keep what is nested in an array of fixed size.",
+    )
+
+
+def _entries(obj: Any) -> list[Any]:
+    if type(obj) in SEQUENCES:
+        return list(obj)
+    if not all(map(tables.is_key, obj)):
+        raise Unlike
+    return [(True, key) for key in obj] if type(obj) is set else [(True, *pair) for pair in obj.items()]
+
+
+def _options(obj: Any) -> list[Any]:
+    choice = markers.alternatives(obj)
+    return [obj] if choice is None else [x for _, each in choices.possible(choice) for x in _options(each)]
+
+
+def layout_of(obj: Any) -> Layout | None:
+    """One that holds the container's items on every path. None if it has none, and `Unlike` if there is no such."""
+    if type(obj) not in (*SEQUENCES, *TABLES):
+        raise Unlike
+    found: list[Any] = []
+    for option in _options(obj):
+        packed: Any = markers.packed_in(option)
+        found.append(packed.layout if type(packed) is Table else buffers.layout_of(_entries(option)))
+    return buffers.union(found)
+
+
+def longest(obj: Any) -> int:
+    """The most items that it has on any path, counting a buffer or a table as one."""
+    return max(map(len, _options(obj)))
+
+
+def install(obj: Any, packed: Buffer | Table) -> None:
+    if markers.packed_in(obj) is not packed or len(obj) > 1:
+        markers.refill(obj, [(PACKED_KEY, packed) if isinstance(obj, dict) else packed])
+
+
+def pack(obj: Any, layout: Layout) -> None:
+    """Afterwards `obj` holds one buffer or table, with exactly this layout."""
+    if markers.is_unsettled(obj):
+        return resolve(lambda _: pack(obj, layout), obj)  # type: ignore[no-any-return]
+    packed: Any = markers.packed_in(obj)
+    if packed is not None and len(obj) == 1:
+        return install(obj, packed if packed.layout == layout else packed.laid_out(layout))
+    buffer = Buffer.of(_entries(obj), layout)
+    return install(obj, buffer if type(obj) in SEQUENCES else Table.of(buffer, len(obj)))
+
+
+def pack_for(obj: Any, *item: object) -> bool:
+    """Pack a container that is about to get `item`: a key and a value for a dict. False if they are not alike."""
+    try:
+        if type(obj) in TABLES and item and not tables.is_key(item[0]):
+            return False
+        new = [(True, *item)] if type(obj) in TABLES and item else list(item)
+        layout = buffers.union([layout_of(obj), buffers.layout_of(new)])
+    except Unlike:
+        return False
+    if layout is not None:
+        aliases.will_change(obj)
+        pack(obj, layout.with_room(longest(obj) + 1))
+    return layout is not None
