@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Concatenate, Generic, NamedTuple, NoReturn, ParamSpec, Self, TypeVar, overload
 
 import jax
+import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from autolax._boundary import ahead_of_time, guards, pickling, results
@@ -336,6 +337,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def _compile(self, version: _Version, flat: Flattener) -> _Version:
         key, is_direct, *_ = version.signature
+        if not JAX_ARRAYS.issuperset(map(type, flat.leaves)) and is_direct:
+            version.guard.add_test(functools.partial(lambda state: np.geterr() == state, np.geterr()))
 
         def trace(*leaves: Any) -> Any:
             traced = functools.partial(width.in_a_wide_call, functools.partial(self._trace, version, None))

@@ -71,7 +71,7 @@ def rewritten_tree(
             return False
         found = is_fixed(value) and (not rest or isinstance(value, types.ModuleType))
         names.fixed.update([first] * found)
-        return found
+        return found and not (rest and type(vars(value).get(rest[0])) is list)  # Such as `sys.argv`.
 
     Desugar(node, names, variables | fn.__globals__.keys())
     Rewrite(Context(names, fixed, is_to_run), node, Scope(node, names.inline), None, definition.class_name)

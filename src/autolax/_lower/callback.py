@@ -56,7 +56,7 @@ def _batch(args: Sequence[Any], dims: Sequence[Any], *, mapped: Mapped, **params
     active, *operands = (
         x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(args, dims, strict=True)
     )
-    active = jnp.broadcast_to(active, (size, *active.shape)) if dims[0] is None else active
+    active = jnp.broadcast_to(active, (size, *jnp.shape(active))) if dims[0] is None else active
     _callback_p.bind(
         active, *operands, mapped=(tuple(dim is not None for dim in dims[1:]), *mapped), **params
     )

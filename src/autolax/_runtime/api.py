@@ -20,8 +20,8 @@ from autolax._runtime.staging.variables import assign, in_frame, read
 
 __all__ = [
     "and_", "assert_", "assign", "at", "bound", "break_", "call", "chain", "collect", "compare", "continue_",
-    "delegate", "dict_of", "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not", "matches",
-    "not_", "not_in", "not_ours", "one_exception", "op", "or_", "outer", "plain_try", "read", "result",
-    "return_", "set_of", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "updating", "variable",
-    "while_", "with_", "writes",
+    "delegate", "dict_of", "exhausted", "field", "for_", "if_", "if_else", "in_", "in_frame", "is_", "is_not",
+    "matches", "not_", "not_in", "not_ours", "one_exception", "op", "or_", "outer", "plain_try", "read", "result",
+    "return_", "set_of", "start", "text", "then", "transposed", "try_", "unpack", "unpack_mapping", "updating",
+    "variable", "while_", "with_", "writes",
 ]  # fmt: skip

@@ -45,6 +45,7 @@ class Generator:
         self.exactness = self.pick(
             [0, 25, 50, 75]
         )  # Percent of the simple statements that are on wide numbers.
+        self.growth = self.pick([0, 0, 40])  # And on containers that change their size.
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
@@ -121,6 +122,8 @@ class Generator:
         level = place.depth if name == "statement" else place.nesting
         odds = _NESTING.get(name, ())
         nested = level < len(odds) and self.chance(odds[level])
+        if name == "statement" and not nested and self.growth and self.chance(self.growth):
+            return self.fill("$container", place)
         if name == "statement" and not nested and self.chance(self.exactness):
             return self.fill("$exact", place)
         if nested and name != "statement":

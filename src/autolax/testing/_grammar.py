@@ -66,6 +66,12 @@ VARIABLES = {
     "bigs": ["[1, 0, 2]", "[2**40, int(n), -3]"],
     "sums": ["np.zeros(4)", "ts[:4].copy()"],
     "tags": ["np.zeros(4, int)", "np.array(ids[:4])"],
+    "stack": ["[]", "[1, 2]", "[int(n)]"],
+    "also_stack": ["stack"],
+    "queue": ["collections.deque()", "collections.deque([(1, 0.5)], maxlen=3)"],
+    "heap": ["[]", "[(2, 0)]"],
+    "table": ["{}", "{1: 2}", "collections.Counter()", "collections.defaultdict(int)"],
+    "seen": ["set()", "{(0, 1)}"],
 }
 
 # How the result shows a variable, if the program has it. Only a direct call can return an int of 64 bits, and a
@@ -86,6 +92,11 @@ OBSERVED = {
     **{name: f"{name} if direct else {name} % 1_000_003" for name in ("h", "g", "z", "bits", "tags")},
     **{name: f"{{'exact': ({name}, {name} % 1)}}" for name in ("t", "r", "sums")},
     "y": "{'exact': y}",
+    "stack": "stack if direct else sum(k * item for k, item in enumerate(stack, 1))",
+    "queue": "list(queue) if direct else len(queue)",
+    "heap": "heap if direct else sum(k * item[1] for k, item in enumerate(heap, 1))",
+    "table": "list(table.items()) if direct else sum(k * item for k, item in table.items())",
+    "seen": "sorted(seen) if direct else len(seen)",
     "byte": "byte",
     "bigs": "bigs if direct else sum(bigs) % 1_000_003",
     "mixed": "{'exact': (int(mixed) % 1_000_003, float(mixed) % 1, mixed if direct else 0)}",
@@ -93,6 +104,8 @@ OBSERVED = {
 
 SUPPORT = {
     "np": "import numpy as np",
+    "collections": "import collections",
+    "heapq": "import heapq",
     "itertools": "import itertools",
     "math": "import math",
     "SimpleNamespace": "from types import SimpleNamespace",
@@ -156,6 +169,24 @@ scratch = $int % 5
 $a += scratch
 
 scratch = $junk"""),
+    "key": _each("int($int) % 5 ; int($int) % 11 ; $digit"),
+    "container": _each("""
+        stack.append($key) ; also_stack.append($key) ; stack.extend([$key, 3]) ; $a = stack.pop() if stack else 0 ;
+        $a = stack[$key] if len(stack) > 10 else len(stack) ; $a = sum(stack[-3:]) ; flag = $key in stack ;
+        stack.sort() ; stack.insert(1, $key) ; $a = max(stack, default=0) ; $a = stack[-1] ;
+        queue.append(($key, float(x))) ; queue.appendleft(($key, 0.25)) ; $a = queue.popleft()[0] if queue else 1 ;
+        heapq.heappush(heap, ($key, $key)) ; heapq.heappush(heap, ($key, 1)) ; $a = heapq.heappop(heap)[1] if heap else 2 ;
+        table[$key] = $key ; table[$key] = table.get($key, 0) % 7 + 1 ; $a = table.pop($key, 3) ; $a = table[$key] ;
+        flag = $key in table ; $a = len(table) ; seen.add(($key, $key)) ; seen.discard(($key, 1)) ;
+        flag = ($key, 1) in seen ;
+
+if stack:
+    stack[-1] = $key
+
+while len(stack) > $digit:
+    $a = stack.pop()
+
+stack.extend([$Key for i# in ks if $Cond])"""),
     "h": _each("h ; g"),
     "t": _each("t ; r"),
     "few": _each("int($int) % 3 ; int($int) % 7 ; int($int) % 5 - 2 ; $h % 4"),

@@ -28,7 +28,7 @@ from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops.packed_containers import Contents
 from autolax._runtime.ops.ranges import Range
-from autolax._runtime.ops.selections import Selection
+from autolax._runtime.ops.selections import Selection, traced_extents, whole_of
 from autolax._runtime.ops.text import Text
 from autolax._runtime.staging import materialising, narrowing
 from autolax._runtime.staging.stacks import StackedItems
@@ -207,7 +207,11 @@ class _Window(_ForBoundary):
 
     @staticmethod
     def finished(base: Any, corners: Any, copy: Any) -> object:
-        if type(base) is not np.ndarray or any(isinstance(x, Tracer) for x in (corners, copy)):
+        if (
+            type(base) is not np.ndarray
+            or any(isinstance(x, Tracer) for x in (corners, copy))
+            or not copy.size
+        ):
             return copy
         first, *others = np.transpose(np.unravel_index(np.asarray(corners), base.shape))
         strides = [int(np.dot(other - first, base.strides)) for other in others]
@@ -233,11 +237,12 @@ class JitExporter(Exporter):
         return obj
 
     def _array(self, box: Value) -> Any:
-        if self._stays_a_view(box):
-            places = views.places(box).data
-            ends = np.eye(box.ndim + 1, box.ndim, -1, int) * (np.array(box.shape) > 1)
-            return _Window(self(box.base), places[tuple(ends.T)], super()._array(box))
-        return super()._array(box)
+        copy = super()._array(box)
+        return self._window(box, copy) if self._stays_a_view(box) else copy
+
+    def _window(self, box: Value, copy: object) -> _Window:
+        ends = np.eye(box.ndim + 1, box.ndim, -1, int) * (np.array(box.shape) > 1)
+        return _Window(self(box.base), views.places(box).data[tuple(ends.T)], copy)
 
     def _stays_a_view(self, box: Value) -> bool:
         """Whether `box` must leave as a view, because the caller may store into it or into its base.
@@ -359,6 +364,9 @@ class DirectExporter(JitExporter):
     def other(self, stand_in: StandIn) -> Any:
         if isinstance(stand_in, (Packed, Range, Selection, Text)):
             self.unless_on_host = self.unless_on_host or stand_in._refusal(self.use).args
+            is_slice = type(stand_in) is Selection and not any(x.ndim for x in traced_extents(stand_in))
+            if is_slice and self._stays_a_view(whole := whole_of(stand_in)):
+                return self._window(whole, stand_in)
             return stand_in
         return self(stand_in._container) if isinstance(stand_in, Contents) else super().other(stand_in)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,8 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
                 again = functools.partial(_plumbing, fn, *args, **kwargs)
                 return resolve(functools.partial(_with_attribute, again, arg, name), own)
     opaque.check_not_hidden(*args, *kwargs.values())
+    if receiver is os.environ:
+        guards.read_object(receiver)
     aliases.will_read_within(*args)
     for arg in args if getattr(fn, "__module__", "") in _CHANGE_THEIR_ARGUMENT else ():
         aliases.will_change(arg)

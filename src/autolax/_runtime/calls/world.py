@@ -19,13 +19,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from autolax._errors import ConversionError, is_rewritten, user_frames
+from autolax._errors import ConversionError, Site, current_site, is_rewritten, user_frames
 from autolax._libraries import Owner, is_standard, owner_of, package_of
 from autolax._runtime.calls import host_calls
 from autolax._runtime.core.context import here, note
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import aliases, guards, lifetimes, opaque, outer_state
 from autolax._runtime.heap.guards import Reads
+from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.staging import effects
 from autolax._runtime.staging.effects import Effects
@@ -72,6 +73,9 @@ def call(fn: Any, unused: bool, /, *args: Any, **kwargs: Any) -> Any:
     if fn is sys.exit:
         raise SystemExit(*args)
     receiver = getattr(fn, "__self__", None)
+    acts = Effects.of(here.scope.outermost)
+    if isinstance(receiver, io.IOBase) and fn.__name__ == "__exit__" and acts.has_changed_the_world:
+        return effects.act(receiver.close)
     named = receiver if isinstance(receiver, type) else fn
     is_method = receiver is not None and not isinstance(receiver, (types.ModuleType, type))
     home = package_of(type(receiver).__module__ if is_method else getattr(named, "__module__", None))
@@ -83,8 +87,8 @@ def call(fn: Any, unused: bool, /, *args: Any, **kwargs: Any) -> Any:
     is_local = is_method and not is_report and not lifetimes.outlives_the_call(receiver)
     is_staged = EnclosingBlock.current().heap is not None
     must_wait = is_staged or outer_state.is_traced((args, kwargs))
-    guard, acts = Reads.current().guard, Effects.of(here.scope.outermost)
-    is_first = not (is_local or (guard and guard.has_expired) or home in _PURE_PACKAGES)
+    guard, may_be_caught = Reads.current().guard, bool(TryBlocks.current().clauses) and not is_report
+    is_first = not (is_local or may_be_caught or (guard and guard.has_expired) or home in _PURE_PACKAGES)
     may_wait = is_report or (
         is_standard(home) and is_first and not aliases.mutable_parts([*args, *kwargs.values()])
     )
@@ -93,6 +97,8 @@ def call(fn: Any, unused: bool, /, *args: Any, **kwargs: Any) -> Any:
         acts.has_changed_the_world |= not is_report
         if is_local:
             guards.expire()
+        if may_be_caught:
+            fn = functools.partial(_uncaught, fn, current_site())
         return effects.hand_over(functools.partial(_on_copies, fn), *args, **kwargs)
     if not is_report:
         _check_can_run_now(fn, is_staged, is_standard(home) and must_wait)
@@ -110,6 +116,17 @@ def _on_copies(fn: Any, /, *args: Any, **kwargs: Any) -> None:
     for array in (x for x in (*args, *kwargs.values()) if type(x) is np.ndarray):
         array.flags.writeable = False  # A store into it would be lost.
     fn(*args, **kwargs)
+
+
+def _uncaught(fn: Any, site: Site | None, /, *args: Any, **kwargs: Any) -> None:
+    try:
+        fn(*args, **kwargs)
+    except Exception as error:
+        raise ConversionError(
+            f"this raised {type(error).__name__} on the host, where the `try` around it cannot catch that",
+            "Make the call outside the converted function, or test beforehand whether it can succeed.",
+            site,
+        ) from error
 
 
 def _check_can_run_now(fn: object, is_staged: bool, has_traced_arguments: bool) -> None:

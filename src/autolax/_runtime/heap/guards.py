@@ -87,6 +87,10 @@ class _State(Walker):
         if type(obj) is types.FunctionType and is_rewritten(obj.__code__):
             return obj.__closure__ or ()  # Converted code made it, and reads its variables directly.
         own = vars(obj) if _keeps_state_in_attributes(obj) else None
+        if owner_of(type(obj).__module__) is Owner.NUMERIC and getattr(obj, "__slots__", None):
+            handler = handlers.Instance(type(obj))
+            self.visit(ObjectSnapshot.of(obj, handler))
+            self.follow(handler.open(obj)[1])
         return [*self._with_modules(super().visit_opaque(obj)), own]
 
     def has_changed(self) -> bool:
@@ -311,6 +315,12 @@ def probe(key: Hashable, ask: Callable[[], object]) -> Any:
     if guard is not None and guard.is_new(key):
         guard.add_test(lambda: ask() == answer)
     return answer
+
+
+def read_attribute(obj: object, name: str, value: object) -> None:
+    """Guard a number or a string that a library's object gave, as absl's flags do. No walk could have found it."""
+    if type(value) in ATOMS and value == value:
+        probe((nodes.Same(obj), name), lambda: (type(found := getattr(obj, name, None)), found))
 
 
 def expire() -> None:

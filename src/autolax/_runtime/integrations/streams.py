@@ -36,7 +36,7 @@ from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import EnclosingBlock, Recording
 from autolax._runtime.integrations import draws
 from autolax._runtime.integrations.draws import Pcg64, PythonTwister, State, Twister
-from autolax._runtime.ops import access, conversions
+from autolax._runtime.ops import access, conversions, iterables
 from autolax._runtime.overloads import host_functions
 from autolax._runtime.staging import branches, effects
 from autolax._runtime.staging.conditions import raise_if, truth
@@ -357,21 +357,28 @@ def _choice(stream: Stream, a: Any, size: Any = None, replace: bool = True, p: A
     items = None if values.is_scalar(a) else dispatch.call_numeric(np.asarray, a)
     if items is not None and items.ndim != 1 and stream._algorithm is Twister:
         return NotImplemented
-    count = a if items is None else len(items)
+    count = a if items is None else iterables.len_(items)
     index = _integers(stream, count, None, size) if replace and p is None else NotImplemented
     if index is NotImplemented:
         index = _on_the_host(
             stream, "choice", lambda real, *a: real.choice(*a), (count, size, replace, p), {}
         )
-    return (
-        index if items is None else access.get_item(items if values.has_axes(items) else list(items), index)
-    )
+    if items is None:
+        return index
+    return access.get_item(items if isinstance(items, StandIn) else list(items), index)
 
 
 def _shuffle(stream: Stream, x: Any) -> Any:
     order = _on_the_host(stream, "shuffle", lambda real, count: real.permutation(count), (len(x),), {})
     items = x[order] if values.has_axes(x) else [access.get_item(x, order[n]) for n in range(len(x))]
     return access.set_item(x, slice(None), items)
+
+
+def _legacy_exponential(stream: Stream, scale: Any = 1.0) -> Any:
+    if not values.is_scalar(scale):
+        return NotImplemented
+    raise_if((scale := conversions.float_(scale)) < 0, ValueError("scale < 0"))
+    return scale * -conversions.float_(dispatch.call_numeric(np.log, 1.0 - _random(stream)))
 
 
 def _gauss(stream: Stream, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
@@ -385,7 +392,7 @@ _OF_NUMPY: dict[str, Callable[..., Any]] = {
 _FORMS: dict[object, dict[str, Callable[..., Any]]] = {
     Pcg64: _OF_NUMPY | {"integers": _integers},
     Twister: _OF_NUMPY | {
-        "randint": _integers, "random_sample": _random,
+        "randint": _integers, "random_sample": _random, "exponential": _legacy_exponential,
         "rand": lambda stream, *shape: _random(stream, shape or None),
         "randn": lambda stream, *shape: _standard_normal(stream, shape or None),
     },

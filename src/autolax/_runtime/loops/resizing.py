@@ -54,7 +54,7 @@ def settle(heap: HeapSnapshot, iterations: int, *, can_stack: bool, is_short: bo
     `can_stack` says that what is appended on every iteration can be an output of the loop instead. Gives the names
     of the containers that change their size and cannot be packed.
     """
-    wanted, ready, unlike = [], [], []
+    wanted, ready, unlike = list[tuple[Any, Layout]](), list[tuple[Any, Layout]](), list[str]()
     for old, new, name in list(_pairs(heap)):
         before = _as_it_was(old, heap)
         is_resized = not can_stack and (len(new) != len(before) or markers.is_unsettled(new))

@@ -17,8 +17,16 @@ from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Global, on_class
 from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use
-from autolax._runtime.heap import aliases, host_arrays, opaque, outer_state
-from autolax._runtime.ops import comparisons, container_methods, containers, operators, packing, subscripts
+from autolax._runtime.heap import aliases, guards, host_arrays, opaque, outer_state
+from autolax._runtime.ops import (
+    comparisons,
+    container_methods,
+    containers,
+    operators,
+    packed_containers,
+    packing,
+    subscripts,
+)
 from autolax._runtime.ops.packed_containers import Contents
 from autolax._runtime.staging import exceptions, jumps, variables
 from autolax._runtime.staging.splitting import operation, resolve
@@ -114,6 +122,13 @@ def get_attribute(obj: object, name: str) -> Any:
         vars(obj)[name] = dispatch.call(found.func)(obj)
     fallback = None if found is not None else special_method(obj, "__getattr__")
     value = width.as_users(getattr, obj, name) if fallback is None else _with_fallback(obj, name, fallback)
+    if (
+        found is None
+        and fallback is None
+        and on_class(obj, "__getattr__")
+        and handlers.handler_of(obj) is None
+    ):
+        guards.read_attribute(obj, name, value)
     if choices.may_be_unbound(value):
         found = UNBOUND if type(found) is types.MemberDescriptorType else on_class(obj, name, UNBOUND)
         if found is UNBOUND and fallback is None:
@@ -217,7 +232,7 @@ def delete_item(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
     if isinstance(obj, dict) and containers.has_traced_part(key) and packing.is_allowed(has_fallback=True):
         obj = markers.contents_of(obj) if packing.pack_for(obj) else obj
-    if isinstance(obj, Contents):
+    if isinstance(obj, (packed_containers.Sequence, packed_containers.Mapping)):
         del obj[key]
     elif type(obj) is list and containers.is_traced(key):
         containers.fail_unless_in_range(obj, key, "list assignment index out of range")

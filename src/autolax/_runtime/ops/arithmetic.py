@@ -52,6 +52,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         return _compare(op, args, kind)
     python_at = _python_at(op, args) if kind is Kind.NUMPY else frozenset()
     result = _arithmetic(op, args, kind)
+    if kind is Kind.NUMPY and op in stand_in.UFUNCS:
+        ufuncs.finished(stand_in.UFUNCS[op], args, result)
     if python_at:
         result.eager.python_at = python_at
     if type(result) is Value and not result.shape and values.number_type(result) is int:

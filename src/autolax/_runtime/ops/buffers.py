@@ -143,7 +143,7 @@ def store(column: Value, place: Any, new: jax.Array) -> None:
     return snapshots.assign(column, updated)
 
 
-def read(data: jax.Array, place: Any) -> jax.Array:
+def read(data: jax.Array, place: Any) -> Any:
     return lax.dynamic_index_in_dim(data, place, 0, False, allow_negative_indices=False)
 
 

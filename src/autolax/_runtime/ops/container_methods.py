@@ -85,7 +85,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
             return obj.append(*args)
         return resolve(_extend, obj, *args) if is_open(args[0]) else _extend(obj, *args)
     if name == "keys" and is_open(obj):
-        return resolve(lambda x: x.keys() if isinstance(x, StandIn) else dict.fromkeys(x).keys(), obj)
+        return resolve(lambda x: (dict.fromkeys(x) if isinstance(x, dict) else x).keys(), obj)
     if name in ("values", "items") and is_open(obj):
         return resolve(lambda mapping: list(getattr(mapping, name)()), obj)
     if is_open(obj) or (takes_key and is_open(args[0])):
@@ -96,8 +96,8 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         return containers.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
-    if type(obj) is collections.deque and name == "extend" and _has_traced_length(*args):
-        return dispatch.each(*args, lambda item: call_method(obj, "append", item))
+    if type(obj) is collections.deque and name == "extend" and _has_traced_length(args[0]):
+        return dispatch.each(args[0], lambda item: call_method(obj, "append", item))
     if name in _TAKE_ITEMS:
         args = tuple(arg if isinstance(arg, Mapping) else iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from autolax._runtime.ops import conversions, selections, subscripts
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, logic, values
 from autolax._runtime.values.values import Kind, Numeric, Value
+from autolax._runtime.values.views import Around, goes_around
 
 
 @dataclass(eq=False)
@@ -71,18 +72,8 @@ class MovingSlice:
         )
 
 
-class Around(NamedTuple):
-    """As the end of a slice: `length` elements, or as many as the axis has. Others fill in for any past its end."""
-
-    length: int | None = None
-
-
 def has_slice(raw_index: Any) -> bool:
     return any(type(part) is slice for part in (raw_index if type(raw_index) is tuple else (raw_index,)))
-
-
-def goes_around(part: object) -> bool:
-    return type(part) is slice and type(part.stop) is Around
 
 
 def fixed_length(part: slice, size: int) -> int | None:

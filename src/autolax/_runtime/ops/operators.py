@@ -47,7 +47,7 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
         return result
     for items, count in ((a, b), (b, a)) if name == "mul" and not in_place else ():
         if type(items) is list and values.is_scalar(count) and containers.is_traced(count):
-            RetraceHints.current().sizes |= count.origins
+            RetraceHints.current().sizes |= values.origins_of(count)
             return packed_containers.repeated(items, count)
     if _gives_text(name, a, b):
         return text.deferred(op, a, text.as_of_now(b))

@@ -19,7 +19,7 @@ from autolax._runtime.ops.selections import Selection
 from autolax._runtime.ops.subscripts import Index
 from autolax._runtime.staging import failures
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import bounds, dtypes, evaluation, exact, markers, values
+from autolax._runtime.values import bounds, dtypes, evaluation, exact, markers, values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
@@ -68,7 +68,7 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
 
 def _can_chain(first: Index, second: Index) -> bool:
     """Whether a store into `a[first][second]` can be made into `a[first + second]`."""
-    is_plain = subscripts.is_basic(second) and not any(map(moving_slices.goes_around, second))
+    is_plain = subscripts.is_basic(second) and not any(map(views.goes_around, second))
     return is_plain and all(map(subscripts.is_integer, first))
 
 

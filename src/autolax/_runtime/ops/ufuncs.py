@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +12,12 @@ import numpy as np
 from jax import lax
 
 from autolax._analysis import intervals
+from autolax._errors import ConversionError
 from autolax._runtime.ops import text
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import bounds, promotion, values
+from autolax._runtime.values import bounds, promotion, values, views
 from autolax._runtime.values.evaluation import compute
-from autolax._runtime.values.values import Kind
+from autolax._runtime.values.values import Kind, Value
 
 
 def operands(ufunc: np.ufunc, args: Sequence[Any]) -> list[Any]:
@@ -27,6 +30,38 @@ def operands(ufunc: np.ufunc, args: Sequence[Any]) -> list[Any]:
             error = ValueError("Integers to negative integer powers are not allowed.")
             raise_if(is_outside(args[n], 0, np.iinfo(np.int64).max), error)
     return promotion.operands(ufunc, args)
+
+
+def finished(ufunc: np.ufunc, args: Sequence[Any], result: Any) -> Any:
+    """`result`, in the order in memory that NumPy gives it, and checked as `np.errstate` asks."""
+    if not values.is_on_device(result) or result.kind is not Kind.NUMPY or ufunc.signature:
+        return result
+    arrays = values.boxes_among(args)
+    if result.ndim > 1 and (tables := [x for x in arrays if x.ndim > 1]) and all(map(_is_by_columns, tables)):
+        result.eager.order = "F"
+    raises = {name for name, mode in np.geterr().items() if mode == "raise"}
+    if raises and result.dtype.kind in "fc":
+
+        def is_new(out: Any, *given: Any) -> Any:
+            invalid = jnp.isnan(out) & ~functools.reduce(jnp.logical_or, map(jnp.isnan, given))
+            infinite = jnp.isinf(out) & functools.reduce(jnp.logical_and, map(jnp.isfinite, given))
+            return jnp.any(invalid & ("invalid" in raises) | infinite & bool(raises & {"over", "divide"}))
+
+        refusal = ConversionError(
+            f"`{ufunc.__name__}` gave NaN or infinity, and compiled code cannot raise as `np.errstate` asks",
+            "Test the result with `np.isfinite`.",
+        )
+        raise_if(compute(is_new, is_new, [result, *filter(values.is_numeric, args)], Kind.PYTHON), refusal)
+    return result
+
+
+def _is_by_columns(array: Value) -> bool:
+    if array.window is None and array.eager.order == "C" and type(array.held) is not np.ndarray:
+        return False
+    strides = [
+        abs(n) for n, size in zip(views.with_strides(array).strides, array.shape, strict=False) if size > 1
+    ]
+    return len(strides) > 1 and all(0 < a < b for a, b in itertools.pairwise(strides))
 
 
 def is_outside(x: Any, low: int, high: int) -> Any:

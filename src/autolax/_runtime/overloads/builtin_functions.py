@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import json
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -137,7 +138,7 @@ def set_of(members: tuple[Any, ...]) -> Any:
 
 
 def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
-    container_methods.call_method(new := collections.deque(maxlen=maxlen), "extend", iterable)
+    container_methods.call_method(new := collections.deque[Any](maxlen=maxlen), "extend", iterable)
     return new
 
 
@@ -173,6 +174,13 @@ def _vars(obj: Any) -> Any:
     return access.get_attribute(obj, "__dict__") if has_dict else resolve(vars, obj)
 
 
+def _rendered_by(function: Callable[..., str]) -> Callable[..., Any]:
+    def render(args: Any, kwargs: Any) -> str:
+        return function(*args, **kwargs)
+
+    return lambda *args, **kwargs: text.deferred(render, args, kwargs)
+
+
 def table() -> dict[Any, Callable[..., Any]]:
     tests = {op: functools.partial(comparisons.ordered, op) for op in COMPARISONS.values()}
     return operators.OVERLOADS | tests | {f: _of_an_int(f) for f in (chr, hex, oct, bin)} | {
@@ -187,6 +195,7 @@ def table() -> dict[Any, Callable[..., Any]]:
         frozenset: _container(frozenset), collections.Counter: _container(collections.Counter),
         collections.deque: _deque, iter: iter_, next: next_, filter: filter_,
         str: text.rendered(str), repr: text.repr_, format: text.rendered(format), print: printing.print_,
+        json.dumps: _rendered_by(json.dumps), np.array2string: _rendered_by(np.array2string),
         range: iterators.range_, zip: iterators.zip_, enumerate: iterators.enumerate_,
         reversed: iterators.reversed_, map: iterators.map_, itertools.count: iterators.count,
         itertools.pairwise: iterators.pairwise, itertools.product: iterators.product,

@@ -66,7 +66,7 @@ def _overload(original: Callable[..., Any], traced: Callable[..., Any], heap: An
     return traced(heap, *item)
 
 
-_TRACED = {
+_TRACED: dict[Any, Any] = {
     heapq.heappush: _push, heapq.heappop: _pop, heapq.heapreplace: _replace, heapq.heappushpop: _push_pop,
     heapq.heapify: _heapify,
 }  # fmt: skip

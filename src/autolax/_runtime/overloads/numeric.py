@@ -19,17 +19,17 @@ import numpy as np
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, nodes
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.stand_in import StandIn, taken_over
+from autolax._runtime.core.stand_in import taken_over
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import moving_slices, selecting, stores
+from autolax._runtime.ops import selecting, stores, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import iterators, numpy_table, pure_functions
 from autolax._runtime.overloads.pure_functions import plain
 from autolax._runtime.staging import branches, materialising, stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
-from autolax._runtime.values import linear, promotion, values
+from autolax._runtime.values import promotion, values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -51,7 +51,8 @@ def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
         return _with_out(function, *args, **kwargs)
     if (result := taken_over(call, function, args, kwargs)) is not NotImplemented:
         return result
-    return _rule_of(function)(function, *args, **kwargs)
+    result = _rule_of(function)(function, *args, **kwargs)
+    return ufuncs.finished(function, args, result) if isinstance(function, np.ufunc) else result
 
 
 def _unwrapped(arg: object, protocol: str) -> Any:
@@ -88,39 +89,12 @@ def in_order(array: Any, order: str | None) -> Any:
 # Views.
 
 
-def _with_strides(array: Value) -> Any:
-    """A NumPy array with the strides that `array` has in the eager run. Its contents mean nothing."""
-    view = array.window
-    if type(array.held) is np.ndarray:
-        return array.held
-    if view is not None and view.index is None:
-        taken = view.take(Value(_with_strides(view.of), Kind.NUMPY)).data
-        if type(taken) is np.ndarray:
-            return taken
-    if view is None or view.index is None:
-        dtype, order = array.dtype if isinstance(array.dtype, np.dtype) else bool, array.eager.order
-        if order is None:
-            *rows, last = array.shape
-            return np.zeros([n + 1 for n in (*rows, 2 * last)], dtype)[*map(slice, rows), : 2 * last : 2]
-        return np.zeros(array.shape, dtype, "F" if order == "F" else "C")
-
-    def untraced(part: Any) -> Any:
-        if moving_slices.goes_around(part):
-            return slice(None, part.stop.length, part.step)
-        if type(part) is slice and values.boxes_among((part.start, part.stop)):
-            length = linear.difference(part.stop, part.start)
-            return part if length is None else slice(0, length, part.step)
-        return 0 if isinstance(part, StandIn) else part
-
-    return _with_strides(view.of)[tuple(map(untraced, view.index))]
-
-
 def maybe_view(array: Value, take: Rule, on_host: Rule, args: Any, kwargs: Any) -> Any:
     """`take(array)`, made a view of `array` if NumPy would give one. `on_host` is NumPy's function, run to find out."""
     result = take(array)
     if not array.shape or result is array:
         return result
-    model = _with_strides(array)
+    model = views.with_strides(array)
     args, kwargs = materialising.Materialiser(values.dummy)((args, kwargs))
     eager = on_host(model, *args, **kwargs)
     if eager is model and array.kind is Kind.NUMPY:

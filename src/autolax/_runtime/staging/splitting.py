@@ -7,8 +7,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from autolax._errors import ConversionError
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.context import here
+from autolax._runtime.core.context import CallState, here
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import branches
@@ -16,6 +17,15 @@ from autolax._runtime.staging.jumps import Variables
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import is_open
+
+MAX_NESTED_SPLITS = 64
+
+
+class _Splits(CallState):
+    depth = 0
+    """How many containers are being split around the running code."""
+    nested = 0
+    """The arms that have been traced inside those of a container. They multiply."""
 
 
 def _open_within(x: object) -> Any:
@@ -55,7 +65,19 @@ def resolve(function: Callable[..., Any], *args: Any, variables: Variables | Non
         return resolve(function, *args[:position], option, *args[position + 1 :], variables=variables)
 
     arms = [(flag, functools.partial(with_option, option)) for flag, option in choices.possible(choice)]
-    return branches.branch(arms, [function, args], variables, conflict=choice.conflict)
+    splits = _Splits.current()
+    splits.nested += len(arms) * (splits.depth > 0)
+    if splits.nested > MAX_NESTED_SPLITS:
+        raise ConversionError(
+            "the size of a container here is traced, and its items are not alike, as with lists of several lengths",
+            f"Each combination of sizes has to be traced, and there are over {MAX_NESTED_SPLITS}. "
+            "Pad the items to one shape, and keep a count or a mask.",
+        )
+    splits.depth += (is_container := choice is not arg)
+    try:
+        return branches.branch(arms, [function, args], variables, conflict=choice.conflict)
+    finally:
+        splits.depth -= is_container
 
 
 def operation(
