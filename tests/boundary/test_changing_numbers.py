@@ -194,7 +194,7 @@ DTYPES = "int8 int16 int32 uint8 uint16 uint32 float16 float32 bfloat16".split()
     ],
 )
 def test_the_warning_names_the_cause(make, cause):
-    f = convert(lambda x, state: x * jnp.ones(state.table.get("size", 1)) * state.rate)
+    f = convert(lambda x, state: x * jnp.eye(state.table.get("size", 1)) * state.rate)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for n in range(12):

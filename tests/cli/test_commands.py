@@ -165,9 +165,9 @@ def test_fuzz_reports_agreement_or_the_input_that_differs(run):
 
 
 def test_a_refusal_exits_with_one(run):
-    code, out, _ = run("explain model.py:label f32[]")
+    code, out, _ = run("explain model.py:label f32[2]")
     assert code == 1 and "ConversionError" in out
-    code, _, err = run("show model.py:label --jaxpr f32[]")
+    code, _, err = run("show model.py:label --jaxpr f32[2]")
     assert code == 1 and err.startswith("ConversionError")
 
 

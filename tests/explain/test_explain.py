@@ -179,15 +179,13 @@ def test_host_effects_are_pointed_out():
 
 
 def test_a_refusal_comes_with_the_notes_before_it():
-    def label(n):
-        if collatz(n) > 9:
-            return "long"
-        return "short"
+    def identity(x):
+        return jnp.eye(collatz(x.astype(int)))
 
-    found = autolax.explain(label, INT)
+    found = autolax.explain(identity, jnp.float32(6))
     assert found.outcome == "refused"
     assert became("while", found) == ["while_loop"]
-    assert "'long'" in found.refusal and found.refusal in str(found)
+    assert "cannot be traced" in found.refusal and found.refusal in str(found)
 
 
 def test_the_users_own_exception_is_raised():

@@ -9,10 +9,11 @@ import itertools
 import math
 import threading
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import DIGITS, TEN, traced
+from oracle import DIGITS, TEN, check, traced
 
 import autolax
 
@@ -20,13 +21,19 @@ TICKETS = itertools.count()
 BUFFER = np.zeros(4, np.float32)
 
 
-def refused(case, *, says, fix):
-    """Turn a program into the test that it is refused at its line marked `# here`."""
+def refused(case, *, says, fix, under_jit=False):
+    """Turn a program into the test that it is refused at its line marked `# here`.
+
+    With `under_jit` it is refused only there, and a direct call agrees with the eager run.
+    """
 
     def make_test(program):
         def test():
+            converted = autolax.convert(program)
+            if under_jit:
+                check(program, case)
             with pytest.raises(autolax.ConversionError) as caught:
-                autolax.convert(program)(*traced(case))
+                (jax.jit(converted) if under_jit else converted)(*traced(case))
             lines, first = inspect.getsourcelines(program)
             (line,) = (n for n, text in enumerate(lines, first) if text.endswith("# here\n"))
             problem, place, quoted, *advice = str(caught.value).splitlines()
@@ -51,7 +58,12 @@ def test_a_condition_is_not_a_scalar(xs):
     return -xs
 
 
-@refused(1.0, says="`label` is 'positive' on one path and 'negative' on the other", fix="argument `x`")
+@refused(
+    1.0,
+    says="`label` is 'positive' on one path and 'negative' on the other",
+    fix="argument `x`",
+    under_jit=True,
+)
 def test_a_chosen_string_is_returned(x):
     if x > 0:  # here
         label = "positive"
@@ -60,7 +72,9 @@ def test_a_chosen_string_is_returned(x):
     return label
 
 
-@refused(TEN, says="`y` is an array float32[2] on one path and an array float32[3]", fix="shape")
+@refused(
+    TEN, says="`y` is an array float32[2] on one path and an array float32[3]", fix="shape", under_jit=True
+)
 def test_arms_disagree_in_shape(xs):
     if xs[0] > 0:  # here
         y = xs[:2]
@@ -69,7 +83,12 @@ def test_arms_disagree_in_shape(xs):
     return y
 
 
-@refused(1.0, says="`pair` is a tuple of 2 items on one path and a tuple of 3 items", fix="structure")
+@refused(
+    1.0,
+    says="`pair` is a tuple of 2 items on one path and a tuple of 3 items",
+    fix="structure",
+    under_jit=True,
+)
 def test_arms_disagree_in_structure(x):
     if x > 0:  # here
         pair = (x, x)
@@ -78,13 +97,15 @@ def test_arms_disagree_in_structure(x):
     return pair
 
 
-@refused(1.0, says="None", fix="make the last `elif` an `else`")
+@refused(1.0, says="None", fix="make the last `elif` an `else`", under_jit=True)
 def test_one_path_falls_off_the_end(x):
     if x > 0:  # here
         return x
 
 
-@refused(1.0, says="`out` is a list of 1 item on one path and a list of 0 items", fix="fixed size")
+@refused(
+    1.0, says="`out` is a list of 1 item on one path and a list of 0 items", fix="fixed size", under_jit=True
+)
 def test_a_list_of_traced_length_is_returned(x):
     out = []
     if x > 0:  # here
@@ -92,11 +113,11 @@ def test_a_list_of_traced_length_is_returned(x):
     return out
 
 
-@refused(TEN, says="`kept`", fix="fixed size")
-def test_a_filtered_list_is_returned(xs):
+@refused(TEN, says="list whose length is traced", fix="fixed size", under_jit=True)
+def test_a_filtered_list_is_returned(xs):  # here
     kept = []
     for v in xs:
-        if v > 0:  # here
+        if v > 0:
             kept.append(v)
     return kept
 
@@ -107,7 +128,7 @@ def test_two_kinds_of_bool_are_added(x):
     return flag + flag  # here
 
 
-@refused(1.0, says="a string made from a traced value is returned", fix="format it outside")
+@refused(1.0, says="a string made from a traced value is returned", fix="format it outside", under_jit=True)
 def test_a_formatted_string_is_returned(x):
     text = f"{x}"  # here
     return text
@@ -130,15 +151,15 @@ def test_a_choice_has_too_many_alternatives(ns):
 # Traced values where Python needs its own
 
 
-@refused(3, says="Shapes must be", fix="allocate the largest size")
+@refused(3, says="Shapes must be", fix="allocate the largest size", under_jit=True)
 def test_a_shape_is_traced(n):
-    return jnp.ones(n)  # here
+    return jnp.eye(n)  # here
 
 
-@refused(3, says="cannot be traced", fix="allocate the largest size")
+@refused(3, says="cannot be traced", fix="allocate the largest size", under_jit=True)
 def test_a_handler_does_not_catch_a_failure_to_trace(n):
     try:
-        return jnp.ones(n).sum()  # here
+        return jnp.eye(n).sum()  # here
     except Exception:
         return 0.0
 
@@ -150,41 +171,38 @@ def test_an_arm_that_is_not_taken_does_not_trace(x):
     return x
 
 
-@refused((TEN, 3), says="length of this slice", fix="argument `n`")
+@refused((TEN, 3), says="length of this slice", fix="argument `n`", under_jit=True)
 def test_the_length_of_a_slice_is_traced(xs, n):
     return xs[:n]  # here
 
 
-@refused(TEN, says="boolean mask", fix="`jnp.where(mask, x, 0)`")
+@refused(TEN, says="boolean mask", fix="`jnp.where(mask, x, 0)`", under_jit=True)
 def test_a_selection_is_returned(xs):
     positive = xs[xs > 0]  # here
     return positive
 
 
-@refused(3, says="a Python int", fix="argument `n`")
-def test_a_list_is_repeated_a_traced_number_of_times(n):
-    return [0] * n  # here
+@refused(3, says="list whose length is traced", fix="fixed size", under_jit=True)
+def test_a_list_of_a_traced_number_of_repeats_is_returned(n):  # here
+    return [0] * n
 
 
-@refused(3, says="a key of a dict or set", fix="`seen[k] = True`")
-def test_a_traced_value_is_added_to_a_set(n):
-    seen = set()
-    seen.add(n)  # here
-    return len(seen)
+@refused(DIGITS, says="order of a set", fix="`sorted(...)`")
+def test_the_order_of_a_set_would_show(ns):
+    seen = set(ns)
+    return list(seen)  # here
 
 
 @refused(3, says="a traced key is added to a dict", fix="all its keys first")
-def test_a_traced_key_is_new(n):
-    table = {0: 1.0}
+def test_a_traced_key_is_new_among_unlike_values(n):
+    table = {0: 1.0, 1: "one"}
     table[n] = 2.0  # here
     return table
 
 
 @refused(1.0, says="used as a condition", fix="argument `x`")
 def test_a_built_in_compares_traced_values(x):
-    heap = [0.0]
-    heapq.heappush(heap, x)  # here
-    return heap
+    return list(heapq.merge([0.0, 2.0], [x]))  # here
 
 
 @refused(1.0, says="used as a condition", fix="cannot yield under a traced condition")
@@ -206,9 +224,9 @@ def test_a_factorial_overflows(n):
     return math.factorial(n)  # here
 
 
-@refused(TEN, says="`numpy.unique` has no JAX overload", fix="`size=`")
+@refused(TEN, says="`numpy.union1d` has no JAX overload", fix="`size=`")
 def test_a_numpy_function_has_no_overload(xs):
-    return np.unique(xs)  # here
+    return np.union1d(xs, xs)  # here
 
 
 @refused(TEN, says="`.strides`", fix="`jax.numpy`")
@@ -234,38 +252,47 @@ def test_an_array_grows_under_a_traced_bound(n):
     return xs
 
 
-@refused(3, says="`out`", fix="`out[i] = value`")
-def test_a_list_grows_under_a_traced_bound(n):
+@refused(3, says="list whose length is traced", fix="a count", under_jit=True)
+def test_a_list_grows_under_a_traced_bound(n):  # here
     out = []
-    for i in range(n):  # here
+    for i in range(n):
         out.append(i)
     return out
 
 
-@refused(3, says="this list", fix="`out[i] = value`")
-def test_a_comprehension_has_a_traced_length(n):
-    return [i * i for i in range(n)]  # here
+@refused(1.0, says="not alike", fix="Pad arrays to one shape")
+def test_a_list_of_unlike_items_grows_under_a_traced_test(x):
+    out = [np.zeros(2)]
+    while x > 0.1:  # here
+        x = x / 2
+        out.append(np.full(3, x))
+    return out
 
 
-@refused(TEN, says="`path`", fix="count")
-def test_a_list_grows_until_a_traced_break(xs):
+@refused(3, says="list whose length is traced", fix="a count", under_jit=True)
+def test_a_comprehension_has_a_traced_length(n):  # here
+    return [i * i for i in range(n)]
+
+
+@refused(TEN, says="list whose length is traced", fix="count", under_jit=True)
+def test_a_list_grows_until_a_traced_break(xs):  # here
     path = []
-    for v in xs:  # here
+    for v in xs:
         if v > 5:
             break
         path.append(v)
     return path
 
 
-@refused(1.0, says="`path`", fix="count")
+@refused(1.0, says="length of this slice", fix="mask", under_jit=True)
 def test_a_list_grows_until_a_traced_break_in_a_long_loop(x):
     path = []
-    for _ in range(1000):  # here
+    for _ in range(1000):
         x = x / 2
         path.append(x)
         if x < 1e-3:
             break
-    return jnp.stack(path)
+    return jnp.stack(path)  # here
 
 
 @refused(1.0, says="cannot be staged", fix="Remove `stage=True`")

@@ -179,7 +179,7 @@ def test_a_donated_argument_is_not_read_afterwards():
 
 def test_a_refusal_is_not_a_wrong_answer():
     with pytest.raises(autolax.ConversionError):
-        assert_equivalent(lambda x: "up" if x > 0 else "down", X)
+        assert_equivalent(lambda x: (x + k for k in range(3)), X)
 
 
 def _endless(x):

@@ -62,6 +62,20 @@ def earlier_items(ask, xs, n):
     return answer
 
 
+def packed_list(ask, xs, n):
+    items = []
+    for i in range(n):
+        items.append(xs[i] + 1)
+    return ask(items)
+
+
+def packed_dict(ask, xs, n):
+    table = {}
+    for i in range(n):
+        table[i] = xs[i]
+    return ask(table)
+
+
 def absent(ask, xs, n):
     if n > 2:
         value = (xs[0], 2)
@@ -77,6 +91,11 @@ PROGRAMS = {
     "StackedItems": [stacked_items],
     "Unsettled": [unsettled],
     "EarlierItems": [earlier_items],
+    "Buffer": [packed_list],
+    "Sequence": [packed_list],
+    "Table": [packed_dict],
+    "Mapping": [packed_dict],
+    "_PackedKey": [packed_dict],
     "_Absent": [absent],
 }
 
@@ -108,17 +127,17 @@ QUESTIONS = {
 }
 REFUSED = {
     array: "truth",
-    choice: "operator return",
-    selection: "truth operator return",
-    traced_range: "truth item operator return",
-    text: "length item membership iteration operator join return",
-    unsettled: "operator return",
+    selection: "truth",
+    traced_range: "truth item operator",
+    text: "length item membership iteration join",
+    packed_dict: "operator",
 }
-"""The answer to `operator` is returned, so that is refused wherever `return` is."""
 
 
 @pytest.mark.parametrize("question", QUESTIONS)
-@pytest.mark.parametrize("program", [each for group in PROGRAMS.values() for each in group])
+@pytest.mark.parametrize(
+    "program", dict.fromkeys(each for group in PROGRAMS.values() for each in group).keys()
+)
 def test_a_stand_in_answers_as_the_eager_value_does(program, question):
     def run(xs, n):
         return program(QUESTIONS[question], xs, n)
@@ -144,8 +163,8 @@ def test_every_stand_in_has_a_program():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in PROGRAMS if name != "_Absent"]
-)  # That one is made on import.
+    "name", [name for name in PROGRAMS if name not in ("_Absent", "_PackedKey")]
+)  # Those are made on import.
 def test_each_program_makes_its_stand_in(name, monkeypatch):
     made = []
     (cls,) = (each for each in subclasses(StandIn) if each.__qualname__ == name)

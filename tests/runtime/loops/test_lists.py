@@ -519,12 +519,11 @@ def test_a_loop_with_a_check_appends_to_the_callers_list():
     assert history == [-1, *keys]
 
 
-def test_an_exception_in_such_a_loop_is_refused_and_leaves_the_list_alone():
+def test_an_exception_in_such_a_loop_leaves_what_was_appended_before_it():
     history = [-1.0]
-    with pytest.raises(autolax.ConversionError, match="appends to `history`") as caught:
+    with pytest.raises(IndexError, match="index 5 is out of bounds for axis 0 with size 5"):
         autolax.convert(look_all_up)(np.arange(5.0), np.arange(100), history)
-    assert history == [-1]
-    assert str(caught.value.__cause__) == "index 5 is out of bounds for axis 0 with size 5"
+    assert history == [-1, 0, 1, 2, 3, 4]
 
 
 def test_an_overflow_leaves_an_argument_alone():

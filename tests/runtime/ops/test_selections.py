@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import DIGITS, GRID, TEN, agrees, primitives, vec
+from oracle import DIGITS, GRID, TEN, agrees, check, primitives, vec
 
 import autolax
 
@@ -225,11 +225,21 @@ def test_jax_functions_of_a_selection(x):
     [
         lambda x, n: x[:n],
         lambda x, n: x[::n].sum(),
-        lambda x, n: (x[:n] + x[: n // 3]).sum(),
-        lambda x, n: (x[:n] + x).sum(),
         lambda x, n: np.concatenate([x[:n], x]),
         lambda x, n: jax.nn.softmax(x[:n]).sum(),
         lambda x, n: jax.jit(autolax.convert(lambda x: [x[:n] * v for v in x]))(x),
+    ],
+)
+def test_a_traced_length_reaches_the_result(program):
+    check(program, (TEN, 3), (TEN, 12))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x, n: (x[:n] + x[: n // 3]).sum(),
+        lambda x, n: (x[:n] + x).sum(),
+        lambda x, n: jnp.fft.fft(x[: int(x[0]) + n]),
     ],
 )
 def test_what_needs_a_static_length_is_refused(program):

@@ -99,12 +99,21 @@ def carried(xs, i):
     "program",
     [
         lambda xs, i: xs[i : i + 4],
-        lambda xs, i: np.stack([xs[i : i + 4], xs[:4]]),
-        lambda xs, i: xs[i : i + 4] @ xs[:4],
         lambda xs, i: jnp.ones(len(xs[i : i + 4])),
         lambda xs, i: list(xs)[i : i + 4],
-        stored_whole,
         carried,
+    ],
+)
+def test_a_window_that_is_returned_is_cut_short(program):
+    check(program, *((TEN, i) for i in (0, 6, -10, -5, 7, -4, -11)))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda xs, i: np.stack([xs[i : i + 4], xs[:4]]),
+        lambda xs, i: xs[i : i + 4] @ xs[:4],
+        stored_whole,
     ],
 )
 def test_a_use_that_needs_the_full_length(program):

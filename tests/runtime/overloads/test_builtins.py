@@ -10,7 +10,6 @@ import operator
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from oracle import DIGITS, GRID, TEN, agrees, vec
 
 import autolax
@@ -99,9 +98,9 @@ def test_types_are_those_of_the_eager_run(x, n):
     return [[isinstance(each, kind) for kind in kinds] for each in tested], hasattr(int(n), "shape"), len(x)
 
 
-def test_a_traced_key_of_a_set_is_refused_with_the_way_out():
-    with pytest.raises(autolax.ConversionError, match="fixed-size array"):
-        autolax.convert(lambda x: len(set(x)))(DIGITS)
+@agrees(DIGITS, np.zeros(10, np.int32))
+def test_a_set_of_traced_members(x):
+    return len(set(x))
 
 
 @agrees(0.2, 0.9, 1.15)

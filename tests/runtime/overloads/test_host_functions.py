@@ -52,7 +52,6 @@ def test_roots_are_right_or_refused(c):
     return abs(np.roots(c)).min()
 
 
-@pytest.mark.xfail(strict=True, reason="The handler of tuples drops the attributes of a subclass.")
 def test_a_result_keeps_the_fields_that_are_not_items():
     check(lambda x: stats.linregress(T, x).intercept_stderr, X)
 
@@ -143,8 +142,8 @@ def counts_calls(x):
     "program, why",
     [
         (
-            lambda x: np.unique(x),
-            r"(?s)`numpy.unique` has no JAX overload.*size .* depends on the data.*size=",
+            lambda x: np.union1d(x, x),
+            r"(?s)`numpy.union1d` has no JAX overload.*size .* depends on the data.*size=",
         ),
         (lambda x: signal.find_peaks(x), "depends on the data"),
         (lambda x: integrate.solve_ivp(lambda t, y: -x[0] * y, (0, 9), x[:2]).y, "depends on the data"),

@@ -730,6 +730,11 @@ def test_a_selection_changes_in_place_and_is_a_copy(x):
     return alias.sum()
 
 
+@agrees(TEN, -abs(TEN))
+def test_a_sorted_selection_is_returned(x):
+    return np.sort(x[x > 0])
+
+
 def different_masks(x):
     x[x > 5] = x[x < -1.7]
 
@@ -738,7 +743,7 @@ def different_masks(x):
     "program, message",
     [
         (different_masks, "number of elements"),
-        (lambda x: np.sort(x[x > 0]), "number of elements"),
+        (lambda x: jnp.fft.fft(x[x > 0]), "number of elements"),
         (lambda x: np.bincount(abs(x).astype(int), minlength=3), "minlength"),
     ],
 )
