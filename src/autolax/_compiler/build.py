@@ -23,6 +23,8 @@ class Names:
         """The generated functions that run at once where they are named, as a list comprehension does."""
         self.fixed: set[str] = set()
         """The globals that the rewritten code reads directly, because they held no data."""
+        self.containers: set[str] = set()
+        """The dotted names of `deque` and `Counter`, which take all the items of a generator at once."""
         self.runtime, self.exit, self.item = map(self.fresh, ("_al", "exit_", "item"))
         self.items, self.emit, self.thunk = map(self.fresh, ("items", "emit", "_thunk"))
 

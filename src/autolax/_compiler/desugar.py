@@ -123,6 +123,12 @@ class Desugar(gast.NodeTransformer):  # type: ignore[misc]
         """`sum(e for ...)` and its kin as a loop that can be staged, which a lazy generator cannot be."""
         source, *others = node.args
         name = getattr(node.func, "id", None)
+        dotted = (
+            name or f"{getattr(getattr(node.func, 'value', None), 'id', '')}.{getattr(node.func, 'attr', '')}"
+        )
+        if dotted in self.names.containers and not any(clause.is_async for clause in source.generators):
+            node.args[0] = b.placed(gast.ListComp(source.elt, source.generators), source)
+            return None
         if name is None or name in self.shadowed or any(c.is_async for c in source.generators):
             return None
         if name in _CONSUMERS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 import re
 import threading
 import types
@@ -73,6 +74,11 @@ def rewritten_tree(
         names.fixed.update([first] * found)
         return found and not (rest and type(vars(value).get(rest[0])) is list)  # Such as `sys.argv`.
 
+    for name in fn.__globals__.keys() & {name for code in codes for name in code.co_names} - variables:
+        if (value := fn.__globals__[name]) is collections:
+            names.containers |= {f"{name}.deque", f"{name}.Counter"}
+        elif value is collections.deque or value is collections.Counter:
+            names.containers.add(name)
     Desugar(node, names, variables | fn.__globals__.keys())
     Rewrite(Context(names, fixed, is_to_run), node, Scope(node, names.inline), None, definition.class_name)
     return node, names, definition.class_name

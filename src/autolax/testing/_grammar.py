@@ -175,7 +175,8 @@ scratch = $junk"""),
         $a = stack[$key] if len(stack) > 10 else len(stack) ; $a = sum(stack[-3:]) ; flag = $key in stack ;
         stack.sort() ; stack.insert(1, $key) ; $a = max(stack, default=0) ; $a = stack[-1] ;
         queue.append(($key, float(x))) ; queue.appendleft(($key, 0.25)) ; $a = queue.popleft()[0] if queue else 1 ;
-        heapq.heappush(heap, ($key, $key)) ; heapq.heappush(heap, ($key, 1)) ; $a = heapq.heappop(heap)[1] if heap else 2 ;
+        heapq.heappush(heap, ($key, $key)) ; heapq.heappush(heap, ($key, 1)) ;
+        $a = heapq.heappop(heap)[1] if heap else 2 ;
         table[$key] = $key ; table[$key] = table.get($key, 0) % 7 + 1 ; $a = table.pop($key, 3) ; $a = table[$key] ;
         flag = $key in table ; $a = len(table) ; seen.add(($key, $key)) ; seen.discard(($key, 1)) ;
         flag = ($key, 1) in seen ;

@@ -19,7 +19,7 @@ ONE = np.float64(1)
 @scenario
 def test_a_flag_that_changes(convert):
     settings = flags.FlagValues()
-    flags.DEFINE_float("rate", 0.1, "", settings)
+    flags.DEFINE_float("rate", 0.1, "", flag_values=settings)
     settings(["program"])
     scaled = convert(lambda x: x * settings.rate)
     first, settings.rate = scaled(ONE), 0.5

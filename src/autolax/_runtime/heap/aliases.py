@@ -196,11 +196,11 @@ def will_read_within(*objects: object) -> None:
         will_read(obj)
 
 
-def freeze(roots: Sequence[object]) -> None:
+def freeze(roots: Sequence[object], why: Refusal) -> None:
     """A copy of these is kept that would miss a later change, so any change is refused."""
     for part in mutable_parts(roots):
         identity = identity_of(part)
-        identity.repeats = {*identity.repeats, type(part)}
+        identity.repeats, identity.frozen = {*identity.repeats, type(part)}, why
 
 
 def will_be_rebound(array: Value) -> None:
@@ -220,7 +220,8 @@ def will_change(obj: object) -> None:
         return
     identity.check()
     if type(obj) in identity.repeats:
-        raise InvalidatedRead(*_refusal(identity))
+        refusal = _refusal(identity)
+        raise InvalidatedRead(*(identity.frozen or refusal)[:2], refusal.site, refusal.join_sites)
     identity.changed = True
     if readable := [alias for alias in identity.may_alias if alias.refusal is None]:
         refusal = _refusal(identity)

@@ -9,8 +9,8 @@ from autolax._runtime.core import handlers
 from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.ops import buffers, packing
-from autolax._runtime.ops.buffers import Layout
+from autolax._runtime.ops import layouts, packing
+from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.staging.stacks import Unlike
 from autolax._runtime.values import choices, markers
 
@@ -63,7 +63,7 @@ def settle(heap: HeapSnapshot, iterations: int, *, can_stack: bool, is_short: bo
         if markers.is_growing(new) if type(new) is list else False:
             raise Repack([])
         try:
-            layout = buffers.union([packing.layout_of(before), packing.layout_of(new)])
+            layout = layouts.union([packing.layout_of(before), packing.layout_of(new)])
         except Unlike:
             unlike.append(name)
             continue

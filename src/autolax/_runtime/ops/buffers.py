@@ -6,9 +6,9 @@ push costs one row, and is masked after an exception.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,107 +17,34 @@ from jax import lax
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
-from autolax._runtime.core import capacities, nodes, width
+from autolax._runtime.core import capacities, nodes
 from autolax._runtime.core.context import OUTSIDE, here, note
 from autolax._runtime.core.nodes import Children
+from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import aliases, snapshots
 from autolax._runtime.heap.on_host import OnHost
+from autolax._runtime.ops import layouts
+from autolax._runtime.ops.layouts import Column, Layout, holds_numbers, taken_apart
 from autolax._runtime.ops.selections import Selection
-from autolax._runtime.staging import failures, narrowing, stacks
+from autolax._runtime.staging import failures, stacks
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.staging.stacks import StackedItems, Template, Unlike
-from autolax._runtime.values import dtypes, evaluation, linear, values
+from autolax._runtime.staging.stacks import StackedItems, Unlike
+from autolax._runtime.values import evaluation, linear, values
 from autolax._runtime.values.markers import Packed
 from autolax._runtime.values.values import Kind, Value
 
 _FEW = 8
-
-
-class Column(NamedTuple):
-    """The type of one number or array in each item."""
-
-    kind: Kind
-    dtype: Any
-    shape: tuple[int, ...]
-
-    @classmethod
-    def of(cls, x: Any, has_rows: bool) -> Column:
-        of, kind = values.type_of(values.data_of(x)), values.kind_of(x)
-        dtype = np.dtype(dtypes.python_type(of.dtype)) if kind is Kind.PYTHON else of.dtype
-        return cls(Kind.NUMPY if kind is Kind.EITHER else kind, dtype, of.shape[has_rows:])
-
-    def union(self, other: Column) -> Column:
-        if self.shape != other.shape or (
-            self.dtype != other.dtype and not all(map(_is_plain, (self, other)))
-        ):
-            raise Unlike
-        if self == other or Kind.JAX not in (self.kind, other.kind):
-            kind = self.kind if self.kind is other.kind else Kind.NUMPY
-            return (
-                self if self == other else Column(kind, np.result_type(self.dtype, other.dtype), self.shape)
-            )
-        found = (dtypes.python_type(x.dtype) if x.kind is Kind.PYTHON else x.dtype for x in (self, other))
-        return Column(Kind.JAX, width.jax_dtype(width.as_users(jnp.result_type, *found)), self.shape)
-
-    def cast(self, x: Any) -> jax.Array:
-        problem = (
-            f"an int here would be changed by the {self.dtype} that it has to share with the other items"
-        )
-        if values.dtype_of(x) != self.dtype and values.dtype_of(x).itemsize >= self.dtype.itemsize:
-            narrowing.check_fits(x, self.dtype, ConversionError(problem, "Give every item the same type."))
-        data = values.as_jax(x)
-        return lax.convert_element_type(data, self.dtype) if _is_plain(self) else data
-
-
-def _is_plain(column: Column) -> bool:
-    """Whether it holds numbers, and not PRNG keys."""
-    return isinstance(column.dtype, np.dtype)
-
-
-class Layout(NamedTuple):
-    template: Template
-    columns: tuple[Column, ...]
-    capacity: int = 0
-
-    @property
-    def key(self) -> Hashable:
-        return self.template, tuple(column.shape for column in self.columns)
-
-    @property
-    def size(self) -> int:
-        return sum(math.prod(column.shape) * column.dtype.itemsize for column in self.columns) or 1
-
-    def union(self, other: Layout | None) -> Layout:
-        if other is None:
-            return self
-        if self.template != other.template:
-            raise Unlike
-        columns = tuple(map(Column.union, self.columns, other.columns))
-        return Layout(self.template, columns, max(self.capacity, other.capacity))
-
-    def with_room(self, at_least: int = 0, expected: int = 0) -> Layout:
-        room = capacities.capacity(self.key, self.size, max(at_least, self.capacity), expected)
-        return self._replace(capacity=room)
-
-
-def union(layouts: Iterable[Layout | None]) -> Layout | None:
-    found = None
-    for layout in filter(None, layouts):
-        found = layout.union(found)
-    return found
-
-
-def taken_apart(item: object) -> tuple[Layout, list[Any]]:
-    """The layout of an item, or of stacked ones, and what goes into each column."""
-    template, pieces = stacks.packed(nodes.spread([item]), lambda _: False)
-    columns = tuple(Column.of(*piece) for (piece,) in pieces)
-    return Layout(template, columns), [value for ((value, _),) in pieces]
+_IS_AN_ITEM = Refusal(
+    "this changes an object in place that is an item of a container whose size is traced",
+    "Store a new item in its place, as in `runs[-1] = (value, count + 1)`. A list inside such a container cannot "
+    "grow: keep one flat list of pairs, or an array.",
+)
 
 
 def layout_of(items: Sequence[Any]) -> Layout | None:
     """One that holds all of `items`, which may have buffers among them. Raises `Unlike` if there is none."""
-    return union(x.layout if type(x) is Buffer else taken_apart(x)[0] for x in nodes.segments(items))
+    return layouts.union(x.layout if type(x) is Buffer else taken_apart(x)[0] for x in nodes.segments(items))
 
 
 def _index(x: Any) -> Any:
@@ -166,7 +93,7 @@ class Buffer(Packed):
 
     @classmethod
     def of(cls, items: Sequence[Any], layout: Layout) -> Buffer:
-        aliases.freeze([x for x in nodes.segments(items) if not isinstance(x, nodes.Marker)])
+        aliases.freeze([x for x in nodes.segments(items) if not isinstance(x, nodes.Marker)], _IS_AN_ITEM)
         return cls.empty(layout).extended(items)
 
     def take_apart(self) -> tuple[Hashable, Children]:
@@ -190,7 +117,7 @@ class Buffer(Packed):
         places = (int(self.start) + np.arange(int(self.length))) % self.layout.capacity
         columns = []
         for data, of in zip(self.columns, self.layout.columns, strict=True):
-            rows = np.asarray(data)[places] if _is_plain(of) else data[places]
+            rows = np.asarray(data)[places] if holds_numbers(of) else data[places]
             is_jax = of.kind is Kind.JAX
             columns.append(
                 rows.tolist() if of.kind is Kind.PYTHON else jax.device_put(list(rows)) if is_jax else rows
@@ -231,13 +158,14 @@ class Buffer(Packed):
             return box
 
         item = self.layout.template.item(element)
-        aliases.freeze([item])
+        aliases.freeze([item], _IS_AN_ITEM)
         return item
 
     def taken(self, indices: jax.Array, length: Any, layout: Layout | None = None) -> Buffer:
         """A new buffer of the items at the first `length` of `indices`, whose number is its capacity."""
         layout, places = (layout or self.layout)._replace(capacity=len(indices)), self.place(indices)
-        rows = (Value(jnp.take(x.data, places, 0, mode="clip"), x.kind) for x in self.columns)
+        rows = [Value(jnp.take(x.data, places, 0, mode="clip"), x.kind) for x in self.columns]
+        rows = layouts.conformed(self.layout, rows, layout, indices.shape)
         return Buffer(
             layout, 0, length, *(_column(of.cast(x), of) for x, of in zip(rows, layout.columns, strict=True))
         )
@@ -262,8 +190,9 @@ class Buffer(Packed):
     def with_item(self, index: Any, item: object) -> Buffer:
         """Store `item` at an index that is below the capacity."""
         layout, parts = taken_apart(item)
-        aliases.freeze([item])
+        aliases.freeze([item], _IS_AN_ITEM)
         buffer = self.holding(layout)
+        parts = layouts.conformed(layout, parts, buffer.layout)
         for column, of, part in zip(buffer.columns, buffer.layout.columns, parts, strict=True):
             store(column, buffer.place(index), of.cast(part))
             column.origins |= values.origins_of(part)
@@ -283,7 +212,8 @@ class Buffer(Packed):
         """With `items` added, which may have stacked items and buffers among them."""
         buffer, segments = self, nodes.segments(items)
         if len(segments) > _FEW and not any(type(x) is Buffer for x in segments):
-            segments = [stacks.as_stack(items)]
+            with contextlib.suppress(Unlike):
+                segments = [stacks.as_stack(items)]
         for segment in segments:
             if type(segment) not in (Buffer, StackedItems):
                 buffer = buffer.pushed(segment)
@@ -293,6 +223,8 @@ class Buffer(Packed):
             )
             count = segment.length if type(segment) is Buffer else segment.count
             buffer = buffer.holding(layout._replace(capacity=0))
+            rows = segment.layout.capacity if type(segment) is Buffer else count
+            parts = layouts.conformed(layout, parts, buffer.layout, (rows,))
             buffer.check_room(length := buffer.length + count)
             for column, of, part in zip(buffer.columns, buffer.layout.columns, parts, strict=True):
                 steps = jnp.arange(len(part), dtype=np.int32)
@@ -309,10 +241,33 @@ class Buffer(Packed):
         data = (jnp.roll(x.data, -_index(self.start), 0) if is_turned else x.data for x in self.columns)
         return [Value(each, x.kind, x.origins) for each, x in zip(data, self.columns, strict=True)]
 
+    def part(self, structure: Any) -> Buffer:
+        """The buffer of one part of each item, over the same columns."""
+        layout, positions = layouts.part(self.layout, structure)
+        return Buffer(layout, self.start, self.length, *(self.columns[n] for n in positions))
+
+    def numbers(self) -> Buffer:
+        """The same items, for a use that needs numbers. If one has None or a string in it, the call is refused."""
+        refusal = ConversionError(
+            "this needs numbers, and an item of a list whose length is traced has None or a string in it",
+            "Write it as a loop, or use a number such as -1 in its place.",
+        )
+        try:
+            structure = layouts.untagged(self.layout.template.structure, tags := list[tuple[int, int]]())
+        except Unlike:
+            raise refusal from None
+        for position, tag in tags:
+            is_live = np.arange(self.layout.capacity) < self.extent()
+            raise_if(((self.in_order()[position] != tag) & is_live).any(), refusal)
+        return self.part(structure) if tags else self
+
     def as_array(self) -> Any:
         """`np.array` of the items."""
+        items = self.numbers()
         try:
-            whole = stacks.as_array(StackedItems(self.layout.template, self.in_order(), self.layout.capacity))
+            whole = stacks.as_array(
+                StackedItems(items.layout.template, items.in_order(), self.layout.capacity)
+            )
         except Unlike:
             raise self._refusal(Use.NUMPY_ARRAY) from None
         if (known := linear.difference(self.length, 0)) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -17,9 +18,10 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import capacities, dispatch, width
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.capacities import Room
+from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.core.stand_in import Flag, Indexed, Referrer, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import buffers, conversions, packing, subscripts, text
+from autolax._runtime.ops import buffers, conversions, layouts, packing, subscripts, text
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.tables import Table
 from autolax._runtime.staging import branches
@@ -155,11 +157,13 @@ class Sequence(Contents):
 
     def _matches(self, wanted: object) -> Any:
         """A flag for each item, as an array."""
-        buffer = self._packed
+        buffer = self._packed.numbers()
         try:
-            layout, parts = buffers.taken_apart(wanted)
+            layout, parts = layouts.taken_apart(wanted)
         except Unlike:
             raise self._refusal(Use.OPERAND) from None
+        if layout.template != buffer.layout.template and type(wanted) not in ATOMS:
+            raise self._refusal(Use.OPERAND)
         found = Value(jnp.full(buffer.layout.capacity, layout.template == buffer.layout.template), Kind.NUMPY)
         nodes_in_it = buffer.layout.template.item(lambda _: 0)
         if any(column.shape for column in buffer.layout.columns) or aliases.mutable_parts([nodes_in_it]):
@@ -335,26 +339,18 @@ class Mapping(Contents):
         return self._packed.find(values.boxed(item))[0]
 
     def _part(self, pick: Callable[[Any], Any]) -> list[Any]:
-        """A list of `pick(entry)` for each entry."""
+        """A list of one part of each entry. `pick` gets their structure."""
         live = self._packed.live()
-        positions = live.layout.template.item(
-            lambda n: Value(live.columns[n].data[0], Kind.NUMPY, frozenset([str(n)]))
-        )
-        layout, parts = buffers.taken_apart(pick(positions))
-        chosen = [int(min(part.origins)) for part in parts]
-        layout = layout._replace(
-            columns=tuple(live.layout.columns[n] for n in chosen), capacity=live.layout.capacity
-        )
-        return [Buffer(layout, 0, live.length, *(live.columns[n] for n in chosen))]
+        return [live.part(pick(live.layout.template.structure))]
 
     def keys(self) -> list[Any]:
-        return self._part(operator.itemgetter(1))
+        return self._part(lambda entry: entry.children[1])
 
     def values(self) -> list[Any]:
-        return self._part(operator.itemgetter(2))
+        return self._part(lambda entry: entry.children[2])
 
     def items(self) -> list[Any]:
-        return self._part(operator.itemgetter(slice(1, None)))
+        return self._part(lambda entry: dataclasses.replace(entry, children=entry.children[1:]))
 
     def _indexed(self) -> Indexed:
         if type(self._container) is set:

@@ -8,8 +8,9 @@ from typing import Any
 from autolax._errors import ConversionError
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import buffers, tables
-from autolax._runtime.ops.buffers import Buffer, Layout
+from autolax._runtime.ops import buffers, layouts, tables
+from autolax._runtime.ops.buffers import Buffer
+from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.ops.tables import Table
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import Unlike
@@ -30,8 +31,8 @@ def is_allowed(*, has_fallback: bool = False) -> bool:
 def unlike(name: str = "this container") -> ConversionError:
     return ConversionError(
         f"the size of {name} is traced, and its items are not alike",
-        "They have to be numbers, arrays of one shape, or tuples, dicts or objects of those with one structure. "
-        "Pad arrays to one shape, use numbers for strings, and keep what is nested in an array of fixed size.",
+        "They have to be numbers, arrays of one shape, a few constants such as None, or tuples, dicts or objects of "
+        "those with one structure. Pad arrays to one shape, and keep what is nested in an array of fixed size.",
     )
 
 
@@ -56,7 +57,7 @@ def layout_of(obj: Any) -> Layout | None:
     for option in _options(obj):
         packed: Any = markers.packed_in(option)
         found.append(packed.layout if type(packed) is Table else buffers.layout_of(_entries(option)))
-    return buffers.union(found)
+    return layouts.union(found)
 
 
 def longest(obj: Any) -> int:
@@ -86,7 +87,7 @@ def pack_for(obj: Any, *item: object) -> bool:
         if type(obj) in TABLES and item and not tables.is_key(item[0]):
             return False
         new = [(True, *item)] if type(obj) in TABLES and item else list(item)
-        layout = buffers.union([layout_of(obj), buffers.layout_of(new)])
+        layout = layouts.union([layout_of(obj), buffers.layout_of(new)])
     except Unlike:
         return False
     if layout is not None:

@@ -19,10 +19,11 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import width
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Same
+from autolax._runtime.core.stand_in import Referrer
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.ops import text
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, values
+from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, markers, values
 from autolax._runtime.values.values import Kind, Value
 
 T = TypeVar("T")
@@ -45,6 +46,10 @@ def parts_of(index: object, ndim: int) -> Index:
         x = not_promoted(x)
         if type(x) is slice:
             return slice(*map(values.boxed, (x.start, x.stop, x.step)))
+        if markers.as_choice(x) is not None:
+            return x
+        if markers.packed_in(x) is not None or isinstance(x, Referrer):
+            return evaluation.as_array(x)
         if isinstance(x, (list, tuple, range)):
             return evaluation.as_array(x) if len(x) else np.zeros(0, int)
         return int(x) if isinstance(x, int) and type(x) is not bool else values.boxed(x)

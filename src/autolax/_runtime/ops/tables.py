@@ -19,8 +19,9 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import walk, width
 from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.stand_in import Flag, Use
-from autolax._runtime.ops import buffers
-from autolax._runtime.ops.buffers import Buffer, Layout
+from autolax._runtime.ops import buffers, layouts
+from autolax._runtime.ops.buffers import Buffer
+from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.staging.stacks import Unlike
 from autolax._runtime.values import evaluation, values
 from autolax._runtime.values.markers import Packed
@@ -133,7 +134,7 @@ class Table(Packed):
     def with_entry(self, key: object, *value: object) -> Table:
         if not is_key(key):
             raise Unlike
-        entries = self.entries.holding(buffers.taken_apart((True, key, *value))[0])
+        entries = self.entries.holding(layouts.taken_apart((True, key, *value))[0])
         slot, row = Table(entries, self.slots, self.size)._find(key)
         is_new, last = row < 0, entries.layout.capacity - 1
         entries.check_room(length := entries.length + is_new)

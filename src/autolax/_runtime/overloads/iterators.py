@@ -22,7 +22,7 @@ from autolax._runtime.ops.ranges import Range, progression
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import markers
+from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
 
 
@@ -77,9 +77,15 @@ def _zipped(sources: list[Indexed]) -> Indexed:
     return Indexed(length, lambda i: tuple(source.item(i) for source in sources), _reach(sources))
 
 
+def _taken(items: Any) -> Any:
+    """All that an iterator gives, since it cannot leave the branch that made it."""
+    is_traced = type(items) is Rows and values.is_on_device(items.source.length)
+    return dispatch.call(list)(items) if is_traced else tuple(items)
+
+
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     if any(markers.as_choice(x) is not None for x in iterables):
-        return resolve(lambda *each: tuple(zip_(*each, strict=strict)), *iterables)
+        return resolve(lambda *each: _taken(zip_(*each, strict=strict)), *iterables)
     if 0 < len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
         sources, options = found
         if not strict or len({s.length if type(s.length) is int else id(s) for s in sources}) <= 1:
@@ -89,7 +95,7 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if markers.as_choice(iterable) is not None:
-        return resolve(lambda items: tuple(enumerate_(items, start)), iterable)
+        return resolve(lambda items: _taken(enumerate_(items, start)), iterable)
     if found := _sources([iterable]):
         (source,), options = found
         return Rows(replace(source, item=lambda i: (progression(start, 1, i), source.item(i))), options)
@@ -103,7 +109,7 @@ def reversed_(sequence: Any) -> Any:
         (source,), options = found
         return Rows(replace(source, item=lambda i: source.item(source.length - 1 - i)), options)
     if is_open(sequence):
-        return resolve(lambda items: tuple(reversed_(items)), sequence)
+        return resolve(lambda items: _taken(reversed_(items)), sequence)
     aliases.will_read(sequence)
     return reversed(markers.spelled_out(sequence))
 

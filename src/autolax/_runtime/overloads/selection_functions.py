@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -270,12 +271,35 @@ def _maker(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _unique(array: Any, *args: Any, **kwargs: Any) -> Any:
-    array = markers.contents_of(values.boxed(array))
-    if args or kwargs or not (values.has_axes(array) and values.is_abstract(array.data)):
+    array, extras = (
+        markers.contents_of(values.boxed(array)),
+        ("return_index", "return_inverse", "return_counts"),
+    )
+    if args or kwargs.keys() - extras or not (values.has_axes(array) and values.is_abstract(array.data)):
         return dispatch.call_numeric(np.unique, array, *args, **kwargs)
-    return unique(array)
+    if not any(kwargs.values()):
+        return unique(array)
+    found, *integers = jnp.unique(values.as_jax(array), True, True, True, size=array.size)
+    items = Value(found, Kind.NUMPY, array.origins)
+    index, inverse, counts = (Value(x.astype(int), Kind.NUMPY, array.origins) for x in integers)
+    count = evaluation.python_int((counts.data > 0).sum(), Interval(0, array.size), array.origins)
+    results = Selection(index, [count]), inverse, Selection(counts, [count])
+    return Selection(items, [count]), *itertools.compress(results, map(kwargs.get, extras))
+
+
+def _delete(array: Any, obj: Any, axis: Any = None) -> Any:
+    is_traced = (
+        markers.is_open(obj) or type(obj) is Selection or (values.has_axes(obj) and values.is_on_device(obj))
+    )
+    if not (is_traced and values.has_axes(array) and (axis is not None or array.ndim == 1)):
+        return dispatch.call_numeric(np.delete, array, obj, axis)
+    axis = normalize_axis_index(axis or 0, array.ndim)
+    keep = dispatch.call_numeric(np.ones, array.shape[axis], bool)
+    keep[obj] = False
+    return dispatch.call_numeric(np.asarray, array)[*[slice(None)] * axis, keep]
 
 
 OVERLOADS: dict[Any, Function] = {each: functools.partial(_maker, each) for each in _MAKERS} | {
-    np.unique: _unique
+    np.unique: _unique,
+    np.delete: _delete,
 }

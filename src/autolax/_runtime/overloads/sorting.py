@@ -21,7 +21,7 @@ from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, comparisons, containers, packed_containers
+from autolax._runtime.ops import access, comparisons, containers, packed_containers, packing
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import stacks
 from autolax._runtime.staging.conditions import raise_if, truth
@@ -143,6 +143,7 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
 def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
     buffer = markers.contents_of(elements)._packed
     keys = buffer if key is None else markers.contents_of(_list_of(dispatch.call(key), elements))._packed
+    keys = keys.numbers()
     sample = keys.layout.template.item(lambda n: 0)
     if not _is_plain(sample) or any(x.shape for x in keys.layout.columns):
         problem = "this sorts a list whose length is traced by something other than numbers"
@@ -163,7 +164,11 @@ def _list_of(function: Callable[[Any], Any], items: Any) -> Any:
 
 
 def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
-    """Every item is compared, and the search then runs over the answers."""
+    """Every item is compared, and the search then runs over the answers. But a list of traced length is halved."""
+    if is_open(items) and type(items) is list:
+        if markers.is_unsettled(items):
+            packing.pack_for(items)
+        return dispatch.convert(_halve)(original is bisect.bisect_left, items, x, *bounds, **options)
     if not options and 0 < len(bounds) <= 2 and all(type(n) is int and n >= 0 for n in bounds):
         return bounds[0] + _bisect(original, access.get_item(items, slice(*(*bounds, None)[:2])), x)
     if bounds or options or not (values.is_dynamic(x) or any(map(values.is_dynamic, iterate(items)))):
@@ -177,6 +182,18 @@ def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> 
 
     flags = _list_of(comes_before, items)
     return compute(on_host, _first_false, [evaluation.as_array(flags)], Kind.PYTHON) if flags else 0
+
+
+def _halve(goes_left: bool, items: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+    hi = len(items) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        item = items[middle] if key is None else key(items[middle])
+        if item < x if goes_left else not x < item:
+            lo = middle + 1
+        else:
+            hi = middle
+    return lo
 
 
 def _first_false(flags: jax.Array) -> jax.Array:

@@ -21,7 +21,7 @@ from autolax._lower import callback
 from autolax._runtime.core import capacities
 from autolax._runtime.core.capacities import Capacities
 from autolax._runtime.core.context import CallState, ScopeState, here, outside
-from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.core.retrace import Refusal, RetraceHints
 from autolax._runtime.core.stand_in import Flag, Use
 from autolax._runtime.heap import abstraction, aliases, on_host
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
@@ -161,7 +161,8 @@ def act(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
 
 def hand_over(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
     """As `act`, for a function that may keep its arguments. It gets copies, so a later change is refused."""
-    aliases.freeze([*args, *kwargs.values()])
+    problem = "this changes an object that was handed to a library, which may have kept it"
+    aliases.freeze([*args, *kwargs.values()], Refusal(problem, "Hand it a copy."))
     act(function, *args, **kwargs)
 
 

@@ -29,6 +29,7 @@ from autolax._runtime.staging.sources import Case, Phi
 from autolax._runtime.values import choices, dtypes, exact, logic, markers, values, views
 from autolax._runtime.values.choices import Choice, Conflict
 from autolax._runtime.values.logic import Implications
+from autolax._runtime.values.markers import Packed
 from autolax._runtime.values.values import Eager, Kind, Value
 
 
@@ -218,12 +219,14 @@ class Join:
     def _children(self, nodes: Sequence[Entry], name: str) -> tuple[Hashable, list[Any]]:
         first = nodes[0].value
         self.signature.append((first.cls, first.aux))
-        as_one, self.as_one = self.as_one, False
+        as_one, self.as_one, count = self.as_one, issubclass(first.cls, Packed), len(self.copies)
         children = []
         for n in range(len(first.children)):
             entries = [entry.holding(entry.value.children[n]) for entry in nodes]
             label = name + first.handler.label(first.aux, n)
             children.append(self.join(entries, label, is_part=issubclass(first.cls, StandIn)))
+        if issubclass(first.cls, Packed):
+            del self.copies[count:]  # A buffer's columns are its own. Only its container can have aliases.
         self.as_one = as_one
         return first.aux, children
 

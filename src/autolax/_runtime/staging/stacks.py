@@ -61,12 +61,12 @@ def _shallow_key(value: Any) -> object:
     return value.source if type(value) is Leaf else abstraction.static_key(value.obj)
 
 
-def _slot(position: int) -> Leaf:
+def slot(position: int) -> Leaf:
     return Leaf(Output(position), None, None)  # type: ignore[arg-type]
 
 
 ROWS = "the rows of this array"
-PLAIN = Template(_slot(0))
+PLAIN = Template(slot(0))
 """Each item is one array or number."""
 
 
@@ -233,7 +233,7 @@ def _template_of(item: object, found: list[Any], is_old: IsOld, inside: set[int]
         return Keep(item)
     if values.is_numeric(item):
         found.append(item)
-        return _slot(len(found) - 1)
+        return slot(len(found) - 1)
     handler = handler_of(item)
     if id(item) in inside or (isinstance(item, StandIn) and type(item) is not StackedItems):
         raise Unlike

@@ -25,6 +25,8 @@ class Identity:
     """For a JAX array, whether it is a NumPy array on some path."""
     repeats: Collection[type] = ()
     """For what a staged loop put in a list: the classes of the objects in it that may be in several places."""
+    frozen: Refusal | None = None
+    """Why it must not be changed, if a copy of it is kept."""
     is_kept_apart: bool = False
     """Whether joins make a choice of it, and never a copy."""
     contents: ObjectSnapshot | None = None

@@ -1,0 +1,152 @@
+"""Containers of traced size, as they turn up in the first drafts of ordinary programs."""
+
+import bisect
+import collections
+import dataclasses
+import heapq
+from collections import Counter
+
+import numpy as np
+import pytest
+from oracle import agrees, scenario
+
+import autolax
+
+DIGITS = np.array([3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 3, 2, 3, 8, 4, 6, 2, 6, 4, 3, 3, 8, 3, 2, 7])
+
+
+@agrees(DIGITS, DIGITS[::-1].copy())
+def test_a_dict_whose_first_value_is_none(successor):
+    parent, at = {0: None}, 0
+    while (following := int(successor[at])) not in parent:
+        parent[following], at = at, following
+    path = []
+    while at is not None:
+        path.append(at)
+        at = parent[at]
+    return parent, np.array(path)
+
+
+@agrees(DIGITS)
+def test_items_with_one_of_a_few_strings(digits):
+    log = []
+    for digit in digits:
+        if digit > 6:
+            log.append((digit, "high"))
+        elif digit < 3:
+            log.append((digit, "low" if digit == 2 else None))
+    return log, sum(digit for digit, label in log if label == "low")
+
+
+@dataclasses.dataclass
+class Visit:
+    start: int
+    stop: int
+
+
+@agrees(DIGITS)
+def test_objects_made_from_a_variable_that_may_be_none(digits):
+    visits, start = [], None
+    for n, digit in enumerate(digits):
+        if start is None and digit > 5:
+            start = n
+        elif start is not None and digit < 4:
+            visits.append(Visit(start, n))
+            start = None
+    return [(visit.start, visit.stop) for visit in visits], np.array([visit.start for visit in visits])
+
+
+def test_none_among_items_that_have_to_be_numbers():
+    def halves(n):
+        found = []
+        while n:
+            found.append(None if n == 3 else n)
+            n //= 2
+        return np.array(found)
+
+    assert autolax.convert(halves)(np.int64(8)).tolist() == [8, 4, 2, 1]
+    with pytest.raises(autolax.ConversionError, match="None or a string"):
+        autolax.convert(halves)(np.int64(6))
+
+
+@agrees(DIGITS, DIGITS * 0)
+def test_a_list_as_an_index(digits):
+    large = [n for n, digit in enumerate(digits) if digit > 6]
+    rest = digits.copy()
+    rest[large] = 0
+    return digits[large], np.delete(digits, large), rest
+
+
+@agrees(DIGITS)
+def test_bisection_of_a_list_that_grows(digits):
+    ordered, places = [], []
+    for digit in digits:
+        if digit > 2:
+            places.append(bisect.bisect_left(ordered, digit))
+            bisect.insort(ordered, digit)
+    return ordered, places
+
+
+@agrees(DIGITS)
+def test_containers_made_from_iterators(digits):
+    odd = collections.deque(digit for digit in digits if digit % 2)
+    return list(odd), Counter(zip(digits, digits[1:], strict=False)).most_common(2)
+
+
+@agrees(DIGITS.reshape(5, 6))
+def test_unique_with_all_its_results(digits):
+    return np.unique(digits, return_index=True, return_inverse=True, return_counts=True)
+
+
+@agrees(np.int64(0), np.int64(4))
+def test_a_list_that_is_packed_on_one_path_only(n):
+    steps = []
+    if n > 2:
+        while n:
+            steps.append(n := n - 1)
+    return sum(k * step for k, step in enumerate(steps, 1)), list(reversed(steps))
+
+
+@agrees(*(np.int64(n) for n in range(4)))
+def test_a_heap_that_is_returned_from_inside_a_loop(n):
+    heap = [(2, 0)]
+    if n % 2:
+        for k in range(n):
+            if k == 2:
+                heapq.heappush(heap, (k, 1))
+                return 0, heap
+    heapq.heappush(heap, (int(n), 2))
+    return 1, heap
+
+
+@scenario
+def test_a_slice_of_traced_length_is_a_view(convert):
+    whole = np.arange(8.0)
+    head, middle, nothing = convert(lambda a, n: (a[:n], a[n : 2 * n], a[n:n]))(whole, np.int64(3))
+    head += 10
+    middle[-1] = -1
+    return whole, nothing
+
+
+def test_an_item_that_is_changed_in_place_is_refused():
+    def by_parity(digits):
+        groups = collections.defaultdict(list)
+        for digit in digits:
+            groups[digit % 2].append(digit)
+        return groups
+
+    with pytest.raises(autolax.ConversionError, match="item of a container whose size is traced"):
+        autolax.convert(by_parity)(DIGITS)
+
+
+def test_lists_of_lists_of_traced_length_are_refused():
+    def grown(digits):
+        growing, finished = [[0]], []
+        for n in range(8):
+            longer, growing = [[*each, n] for each in growing for _ in range(2)][:3], []
+            for k, each in enumerate(longer):
+                (finished if digits[n + k] > 4 else growing).append(each)
+        return len(finished)
+
+    with pytest.raises(autolax.ConversionError, match="not alike"):
+        autolax.convert(grown)(DIGITS)
