@@ -195,7 +195,7 @@ def test_the_order_of_a_set_would_show(ns):
 
 @refused(3, says="a traced key is added to a dict", fix="all its keys first")
 def test_a_traced_key_is_new_among_unlike_values(n):
-    table = {0: 1.0, 1: "one"}
+    table = {0: np.zeros(2), 1: np.zeros(3)}
     table[n] = 2.0  # here
     return table
 

@@ -179,7 +179,7 @@ def test_a_donated_argument_is_not_read_afterwards():
 
 def test_a_refusal_is_not_a_wrong_answer():
     with pytest.raises(autolax.ConversionError):
-        assert_equivalent(lambda x: (x + k for k in range(3)), X)
+        assert_equivalent(lambda x: len(f"{x}"), X)
 
 
 def _endless(x):

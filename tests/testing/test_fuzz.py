@@ -85,7 +85,7 @@ def test_a_failure_is_shrunk_to_a_call_that_reproduces_it():
 
 def test_a_refusal_stays_a_conversion_error():
     with pytest.raises(autolax.ConversionError):
-        fuzz(lambda x: (x + k for k in range(3)), 1.0, seed=0)
+        fuzz(lambda x: len(f"{x}"), 1.0, seed=0)
 
 
 def test_strategies_are_used_as_given():
