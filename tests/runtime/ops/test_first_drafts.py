@@ -150,3 +150,27 @@ def test_lists_of_lists_of_traced_length_are_refused():
 
     with pytest.raises(autolax.ConversionError, match="not alike"):
         autolax.convert(grown)(DIGITS)
+
+
+def test_a_long_loop_that_reorders_the_list_it_adds_to_is_staged():
+    def pushed(digits):
+        heap = []
+        for digit in digits:
+            heapq.heappush(heap, digit)
+        return heap
+
+    assert autolax.convert(pushed)(DIGITS) == pushed(DIGITS)
+    assert "unrolled" not in str(autolax.explain(pushed, DIGITS))
+
+
+@agrees(np.tile(DIGITS, 20))
+def test_keys_that_come_and_go(digits):
+    members, since = set(), {}
+    for n, digit in enumerate(digits):
+        if digit in members:
+            members.remove(digit)
+            del since[digit]
+        else:
+            members.add(digit)
+            since[digit] = n
+    return sorted(members), list(since.items())

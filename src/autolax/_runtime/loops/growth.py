@@ -68,7 +68,9 @@ class Growth:
         added = added_to(before, now, self.at_front)
         if added is None or (when is not True and (self.depth or not _is_otherwise(items, before))):
             name = self.snapshot.name
-            raise Unroll(f"it changes `{name}` by more than adding to it in the same way each time")
+            raise markers.CannotStack(
+                f"it changes `{name}` by more than adding to it in the same way each time"
+            )
         if self.depth:
             self.window.cell_contents = self.last_items()
         handlers.LIST.fill(items, None, self.snapshot.children)
@@ -251,9 +253,9 @@ class Lists:
         elif key not in self.growing or growth is not self.growing[key]:
             raise signal
         elif growth.at_front or growth.is_occasional:
-            raise Unroll("it reads a list that it is building")
+            raise markers.CannotStack("it reads a list that it is building")
         elif not markers.is_growing(signal.items) and signal.depth > len(signal.items):
-            raise Peel if can_peel else Unroll("it reads a list that it is building")
+            raise Peel if can_peel else markers.CannotStack("it reads a list that it is building")
         else:
             growth.depth = signal.depth
             growth.window = types.CellType(growth.last_items())

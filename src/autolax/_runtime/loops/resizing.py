@@ -8,11 +8,12 @@ from typing import Any
 from autolax._runtime.core import handlers
 from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ObjectSnapshot
+from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import layouts, packing
 from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.staging.stacks import Unlike
-from autolax._runtime.values import choices, markers
+from autolax._runtime.values import choices, markers, values
 
 _KINDS = (*packing.SEQUENCES, *packing.TABLES)
 
@@ -20,8 +21,8 @@ _KINDS = (*packing.SEQUENCES, *packing.TABLES)
 class Repack(Signal):
     """The loop has to be staged again, after each of these containers has been packed with its layout."""
 
-    def __init__(self, wanted: list[tuple[Any, Layout]]) -> None:
-        self.wanted = wanted
+    def __init__(self, wanted: list[tuple[Any, Layout]], has_traced_items: bool = False) -> None:
+        self.wanted, self.has_traced_items = wanted, has_traced_items
 
 
 def _as_it_was(obj: Any, heap: HeapSnapshot) -> Any:
@@ -55,7 +56,7 @@ def settle(heap: HeapSnapshot, iterations: int, *, can_stack: bool, is_short: bo
     of the containers that change their size and cannot be packed.
     """
     wanted, ready, unlike = list[tuple[Any, Layout]](), list[tuple[Any, Layout]](), list[str]()
-    for old, new, name in list(_pairs(heap)):
+    for old, new, name in (pairs := list(_pairs(heap))):
         before = _as_it_was(old, heap)
         is_resized = not can_stack and (len(new) != len(before) or markers.is_unsettled(new))
         if not (is_resized or _differs_on_the_device(new) or markers.packed_in(before) is not None):
@@ -79,7 +80,7 @@ def settle(heap: HeapSnapshot, iterations: int, *, can_stack: bool, is_short: bo
         is_ready = packed is not None and len(before) == 1 and packed.layout == layout
         (ready if is_ready else wanted).append((new if is_ready else old, layout))
     if wanted:
-        raise Repack(wanted)
+        raise Repack(wanted, any(map(values.is_on_device, aliases.parts([new for _, new, _ in pairs]))))
     for obj, layout in ready:
         packing.pack(obj, layout)
     return unlike

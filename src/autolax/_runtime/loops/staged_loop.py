@@ -36,7 +36,7 @@ from autolax._runtime.ops import packing
 from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
-from autolax._runtime.values import dtypes, exact, logic, values
+from autolax._runtime.values import choices, dtypes, exact, logic, markers, values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Eager, Kind, Value
 from autolax._tracing import jaxpr_and_tree
@@ -50,12 +50,27 @@ _LIKELY_INNER_ITERATIONS = 400
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     effects.stop_deferring()
-    unpacked, may_stack = list[ObjectSnapshot](), True
+    try:
+        return _stage_with_buffers(loop, source, go, None)
+    except Unroll as signal:
+        is_long = (
+            source is not None and type(source.length) is int and source.length > choices.MAX_COMBINATIONS
+        )
+        if not (type(signal) is markers.CannotStack and is_long and packing.is_allowed(has_fallback=True)):
+            raise
+        return _stage_with_buffers(loop, source, go, signal)
+
+
+def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Unroll | None) -> jumps.Exit:
+    """`failed` says why the lists that it adds to cannot be its outputs. Those of static items then stay static."""
+    unpacked, may_stack = list[ObjectSnapshot](), failed is None
     try:
         for _ in range(MAX_TRACES):
             try:
                 return _stage(functools.partial(Carry, loop, source, go, may_stack=may_stack), source)
             except resizing.Repack as signal:
+                if failed and not unpacked and not signal.has_traced_items:
+                    raise failed from None
                 may_stack &= bool(signal.wanted)
                 unpacked += resizing.pack(signal)
         raise packing.unlike("what this loop adds to")

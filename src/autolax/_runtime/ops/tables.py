@@ -1,7 +1,7 @@
 """A hash table over a buffer, for dicts and sets whose keys are traced.
 
 As in CPython, the entries are in the order of insertion and an array of *slots* finds them by open addressing.
-An entry is `(is_alive, key, value)`. One that is deleted keeps its row.
+An entry is `(is_alive, key, value)`. One that is deleted keeps its row, and its slot until its key comes back.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def _shape_of(key: object) -> Hashable:
 
 
 @jax.jit
-def _probe(slots: jax.Array, alive: jax.Array, columns: Sequence[Any], key: Sequence[Any]) -> tuple[Any, Any]:
+def _probe(slots: jax.Array, columns: Sequence[Any], key: Sequence[Any]) -> tuple[Any, Any]:
     """The slot that has `key` or would get it, and the row that it holds, which is -1 in the latter case."""
     mixed = jnp.zeros((), np.uint64)
     for part in key:  # Equal numbers have to hash alike, whatever their types.
@@ -51,7 +51,7 @@ def _probe(slots: jax.Array, alive: jax.Array, columns: Sequence[Any], key: Sequ
 
     def look(slot: jax.Array) -> tuple[Any, Any, Any]:
         row = buffers.read(slots, slot)
-        found = buffers.read(alive, place := jnp.maximum(row, 0))
+        found, place = row >= 0, jnp.maximum(row, 0)
         for column, part in zip(columns, key, strict=True):
             found &= buffers.read(column, place) == part
         return slot, row, found | (row < 0)
@@ -74,7 +74,7 @@ class Table(Packed):
         alive, *columns = (lax.stop_gradient(x.data) for x in entries.columns[: 1 + _width_of_key(entries)])
 
         def insert(row: jax.Array, slots: jax.Array) -> jax.Array:
-            slot, _ = _probe(slots, alive, columns, [column[row] for column in columns])
+            slot, _ = _probe(slots, columns, [column[row] for column in columns])
             return slots.at[slot].set(jnp.where(alive[row], row, slots[slot]))
 
         slots = jnp.full(2 * entries.layout.capacity, -1, np.int32)
@@ -116,12 +116,14 @@ class Table(Packed):
         (slots := Value(self.slots.data, Kind.NUMPY)).stored = True
         return Table(self.entries.laid_out(layout), slots, self.size)
 
-    def _find(self, key: object) -> tuple[Any, Value]:
+    def _find(self, key: object) -> tuple[Any, Value, Value]:
+        """The slot for `key`, the row of its entry, and that row even if the entry is deleted. -1 is for none."""
         parts = [lax.stop_gradient(values.as_jax(x)) for x in walk.leaves(key, tuple)]
         alive, *columns = (lax.stop_gradient(x.data) for x in self.entries.columns[: 1 + len(parts)])
-        slot, row = width.enclosed(_probe, self.slots.data, alive, columns, parts)
-        origins = values.origins_of(*walk.leaves(key, tuple))
-        return slot, evaluation.python_int(row, Interval(-1, self.layout.capacity - 1), origins)
+        slot, row = width.enclosed(_probe, self.slots.data, columns, parts)
+        known, origins = Interval(-1, self.layout.capacity - 1), values.origins_of(*walk.leaves(key, tuple))
+        live = jnp.where(buffers.read(alive, jnp.maximum(row, 0)), row, -1)
+        return slot, evaluation.python_int(live, known, origins), evaluation.python_int(row, known, origins)
 
     def find(self, key: object) -> tuple[Flag, Any]:
         """Whether `key` is there, and its row if so."""
@@ -135,15 +137,16 @@ class Table(Packed):
         if not is_key(key):
             raise Unlike
         entries = self.entries.holding(layouts.taken_apart((True, key, *value))[0])
-        slot, row = Table(entries, self.slots, self.size)._find(key)
-        is_new, last = row < 0, entries.layout.capacity - 1
+        slot, live, old = Table(entries, self.slots, self.size)._find(key)
+        row, last = live if value else old, entries.layout.capacity - 1  # A set has no order to keep.
+        is_new = row < 0
         entries.check_room(length := entries.length + is_new)
         place = jnp.where(row.data < 0, jnp.minimum(values.on_device(entries.length), last), row.data).astype(
             np.int32
         )
         buffers.store(self.slots, slot, place)
         entries = entries.with_ends(0, length).with_item(place, (True, key, *value))
-        return Table(entries, self.slots, self.size + is_new)
+        return Table(entries, self.slots, self.size + (live < 0))
 
     def without(self, row: Any) -> Table:
         buffers.store(self.entries.columns[0], self.entries.place(row), jnp.asarray(False))

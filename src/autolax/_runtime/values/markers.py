@@ -21,6 +21,10 @@ from autolax._runtime.values.choices import Choice
 _CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
 
 
+class CannotStack(Unroll):
+    """A loop does more with a list than add to it, so the items cannot be outputs of the loop."""
+
+
 class Unsettled(Marker, Composite):
     """The items of a container whose length or keys differ between paths: a choice of containers."""
 
@@ -167,7 +171,7 @@ class EarlierItems(Marker):
         here.scope.root.has_markers = True
 
     def _refusal(self, use: Use) -> BaseException:
-        return Unroll("it reads a list that it is building")
+        return CannotStack("it reads a list that it is building")
 
 
 class ReadsBack(Signal):
