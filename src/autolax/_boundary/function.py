@@ -169,7 +169,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             specs = []
             for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
                 flat.mode, start = self._modes.get(name), len(flat.leaves)
-                if name in self._sizes and getattr(arg, "shape", None) == () and not is_abstract(arg):
+                if name in self._sizes and values.is_array(arg) and not (arg.shape or is_abstract(arg)):
                     flat.mode, flat.arrays = "static", flat.arrays + 1
                 specs.append(flat(arg, name))
                 flat.donated += (

@@ -26,7 +26,7 @@ from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.ops.packed_containers import Contents
+from autolax._runtime.ops.packed_containers import Contents, View
 from autolax._runtime.ops.ranges import Range
 from autolax._runtime.ops.selections import Selection, traced_extents, whole_of
 from autolax._runtime.ops.text import Text
@@ -362,7 +362,7 @@ class DirectExporter(JitExporter):
     _waits = True
 
     def other(self, stand_in: StandIn) -> Any:
-        if isinstance(stand_in, (Packed, Range, Selection, Text)):
+        if isinstance(stand_in, (Packed, Range, Selection, Text, View)):
             self.unless_on_host = self.unless_on_host or stand_in._refusal(self.use).args
             is_slice = type(stand_in) is Selection and not any(x.ndim for x in traced_extents(stand_in))
             if is_slice and self._stays_a_view(whole := whole_of(stand_in)):

@@ -120,7 +120,8 @@ def _are_linked(a: object, b: object) -> bool:
 
 def check_are_distinct(a: object, b: object) -> None:
     are_linked = _are_linked(a, b)
-    if are_linked or may_be_one(a, b):
+    are_items = all(getattr(known_identity(x), "frozen", None) for x in (a, b)) and type(a) is type(b)
+    if are_linked or are_items or may_be_one(a, b):
         raise InvalidatedRead(
             "whether these are one object depends on a traced value",
             "Compare their contents, or keep a flag beside them that says which is which.",

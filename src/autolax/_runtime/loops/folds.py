@@ -68,6 +68,8 @@ def list_(items: Any = ()) -> Any:
         return stacks.of_array(items, linked=True)
     if type(items) is packed_containers.Sequence:
         return [copy.deepcopy(items._packed)]
+    if type(items) is packed_containers.View:
+        return items.as_list()
     source = sequences.indexed(items) if isinstance(items, StandIn) else None
     if type(items) is sequences.Rows or (source and values.is_on_device(source.length)):
         return collect("list", each, items)

@@ -82,9 +82,15 @@ def unpack(value: Any) -> Any:
     return iterate(value) if is_iterable else value
 
 
+def _as_dict(value: Any) -> dict[Any, Any]:
+    if isinstance(value, StandIn):
+        raise value._refusal(Use.MAPPING)
+    return dict(value)
+
+
 def unpack_mapping(value: object) -> Any:
     if is_open(value):
-        return choices.decided(resolve(dict, value), Use.MAPPING)
+        return choices.decided(resolve(_as_dict, value), Use.MAPPING)
     aliases.will_read(value)
     return {key: values.boxed(item) for key, item in value.items()} if type(value) is dict else value
 

@@ -15,10 +15,11 @@ import numpy as np
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
-from autolax._runtime.core import capacities, dispatch, width
+from autolax._runtime.core import capacities, dispatch, nodes, width
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.capacities import Room
-from autolax._runtime.core.nodes import ATOMS
+from autolax._runtime.core.context import here
+from autolax._runtime.core.nodes import ATOMS, Children
 from autolax._runtime.core.stand_in import Flag, Indexed, Referrer, StandIn, Use
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import buffers, conversions, layouts, packing, subscripts, text
@@ -184,7 +185,7 @@ class Sequence(Contents):
         return conversions.int_(found.argmax())
 
     def remove(self, item: object) -> None:
-        self.pop(self.index(item, f"{self._name}.remove(x): x not in {self._name}"))
+        self._take(self.index(item, f"{self._name}.remove(x): x not in {self._name}"))
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is slice and type(self._container) is list:
@@ -220,7 +221,8 @@ class Sequence(Contents):
         return resolve(lambda item: self._change(lambda buffer: buffer.with_item(index, _real(item))), value)  # type: ignore[no-any-return]
 
     def __delitem__(self, key: Any) -> None:
-        self.pop(key)
+        self._checked(key, f"{self._name} {'assignment ' * (self._name == 'list')}index out of range")
+        self._take(key)
 
     def _push(self, item: object, at_front: bool) -> None:
         self._change(lambda buffer: _with_room(buffer).pushed(_real(item), at_front=at_front))
@@ -250,6 +252,8 @@ class Sequence(Contents):
 
     def insert(self, index: object, item: object) -> None:
         index, length = conversions.index(values.boxed(index)), self._length()
+        if (most := getattr(self._container, "maxlen", None)) is not None:
+            raise_if(length >= most, IndexError("deque already at its maximum size"))
         if type(index) is int and not index:
             return self.appendleft(item)
         index = dispatch.call(min)(dispatch.call(max)(index + length * (index < 0), 0), length)
@@ -258,7 +262,11 @@ class Sequence(Contents):
         self._shift(index, -1)
         return self._change(lambda buffer: buffer.with_item(index, _real(item)))
 
-    def pop(self, index: Any = -1) -> Any:
+    def pop(self, *index: Any) -> Any:
+        type(self._container)([0]).pop(*[0] * len(index))  # A deque takes no index.
+        return self._take(*index)
+
+    def _take(self, index: Any = -1) -> Any:
         empty = "pop from empty list" if type(self._container) is list else "pop from an empty deque"
         raise_if(self._length() < 1, IndexError(empty))
         if type(index) is int and index in (0, -1):
@@ -271,7 +279,7 @@ class Sequence(Contents):
         return item
 
     def popleft(self) -> Any:
-        return self.pop(0)
+        return self._take(0)
 
     def clear(self) -> None:
         self._change(lambda buffer: buffer.with_ends(buffer.start, 0))
@@ -283,17 +291,20 @@ class Sequence(Contents):
         (ordered,) = dispatch.call(sorted)(self._container, **options)
         self._change(lambda _: ordered)
 
+    @width.widened
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         a, b = (_real(x) for x in (*operands, None)[:2])
         if op is operator.iadd and type(a) in packing.SEQUENCES:
             dispatch.call(a.extend)(b)
             return a
+        if op is operator.mul and {type(a), type(b)} == {list, int}:
+            op, a, b = operator.add, a * b, []
         if op is operator.add and type(a) is type(b) is list:
             try:
                 layout: Any = buffers.layout_of([*a, *b])
             except Unlike:
                 raise packing.unlike() from None
-            return [Buffer.of([*a, *b], layout.with_room(len(a) + len(b)))]
+            return [Buffer.of([*a, *b], layout.with_room(len(a) + len(b)))] if layout else []
         if any(map(values.has_axes, operands)):
             return op(*(self._as_array() if x is self else x for x in operands))
         return super()._operate(op, *operands)
@@ -308,6 +319,7 @@ def _real(x: object) -> Any:
     return x._container if isinstance(x, Contents) else x
 
 
+@width.widened
 def repeated(items: list[Any], count: Any) -> list[Any]:
     """`items * count`, for a traced count."""
     try:
@@ -324,7 +336,8 @@ def repeated(items: list[Any], count: Any) -> list[Any]:
         )
     elif bounds.may_be(count, high=-1):
         count = dispatch.call(max)(count, 0)
-    once, layout = Buffer.of(items, layout.with_room(len(items))), layout.with_room(len(items))
+    most = known.high * len(items) if (known := bounds.of(count)) and known.high < 2**24 else 0
+    once = Buffer.of(items, layout := layout.with_room(len(items), most))
     once.check_room(length := count * len(items))
     return [once.taken(jnp.arange(layout.capacity) % len(items), length)]
 
@@ -338,25 +351,23 @@ class Mapping(Contents):
     def _contains(self, item: object) -> Any:
         return self._packed.find(values.boxed(item))[0]
 
-    def _part(self, pick: Callable[[Any], Any]) -> list[Any]:
-        """A list of one part of each entry. `pick` gets their structure."""
-        live = self._packed.live()
-        return [live.part(pick(live.layout.template.structure))]
+    def keys(self) -> View:
+        return View("keys", self._container)
 
-    def keys(self) -> list[Any]:
-        return self._part(lambda entry: entry.children[1])
+    def values(self) -> View:
+        return View("values", self._container)
 
-    def values(self) -> list[Any]:
-        return self._part(lambda entry: entry.children[2])
-
-    def items(self) -> list[Any]:
-        return self._part(lambda entry: dataclasses.replace(entry, children=entry.children[1:]))
+    def items(self) -> View:
+        return View("items", self._container)
 
     def _indexed(self) -> Indexed:
         if type(self._container) is set:
             problem = "this depends on the order of a set whose members are traced"
             raise ConversionError(problem, "Use `sorted(...)` of it, or keep a dict or a list beside it.")
-        return Sequence(self.keys())._indexed()
+        return self.keys()._indexed()
+
+    def clear(self) -> None:
+        self._change(lambda table: Table.of(Buffer.empty(table.layout), 0))
 
     def _if_found(self, key: object, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
         is_there, row = self._packed.find(values.boxed(key))
@@ -420,6 +431,58 @@ class Mapping(Contents):
         return dispatch.get_item(ordered, slice(n))
 
 
+class View(StandIn, nodes.Bundle):
+    """What `keys`, `values` or `items` gives. Its children are that name and the dict, whose changes it follows."""
+
+    __slots__ = ()
+    _description = "a view of a dict whose keys are traced"
+
+    @classmethod
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        name, container = children
+        return cls(*children) if here.scope.root.staging else getattr(container, name)()
+
+    @property
+    def _mapping(self) -> Mapping:
+        return Mapping(self.children[1])
+
+    def _refusal(self, use: Use) -> BaseException:
+        return ConversionError(f"{self._description} is {use.clause}", "Make a `list` of it first.")
+
+    def _example(self) -> object:
+        return getattr({}, self.children[0])()
+
+    def _length(self) -> Any:
+        return self._mapping._length()
+
+    def _truth(self) -> Flag:
+        return self._mapping._truth()
+
+    def _contains(self, item: object) -> Any:
+        return (self._mapping if self.children[0] == "keys" else Sequence(self.as_list()))._contains(item)
+
+    def _of(self, entries: Buffer) -> Buffer:
+        entry = entries.layout.template.structure
+        _, key, *value = entry.children
+        pair = dataclasses.replace(entry, children=[key, *value])
+        return entries.part({"keys": key, "values": entry.children[-1], "items": pair}[self.children[0]])
+
+    def as_list(self) -> list[Any]:
+        table = self._mapping._packed
+        return [self._of(table.entries).taken(table.live_rows(), table.size)]
+
+    def _indexed(self) -> Indexed:
+        rows, size = self._mapping._packed.live_rows(), self._length()
+
+        def item(index: Any) -> Any:
+            table = self._mapping._packed
+            if table.size is not size:
+                raise_if(table.size != size, RuntimeError("dictionary changed size during iteration"))
+            return self._of(table.entries).row(Value(buffers.read(rows, values.on_device(index)), Kind.NUMPY))
+
+        return Indexed(size, item, (self,))
+
+
 def update(container: Any, other: Any) -> None:
     """`container.update(other)`, one item at a time."""
     is_mapping = isinstance(_real(other), dict)
@@ -444,7 +507,7 @@ def update(container: Any, other: Any) -> None:
 def in_any_order(items: object) -> Any:
     """For a use in which the order of a set does not show."""
     contents = markers.contents_of(items)
-    return contents.keys() if type(contents) is Mapping else items
+    return contents.keys().as_list() if type(contents) is Mapping else items
 
 
 Buffer.contents, Table.contents = Sequence, Mapping

@@ -152,12 +152,12 @@ class Table(Packed):
         buffers.store(self.entries.columns[0], self.entries.place(row), jnp.asarray(False))
         return Table(self.entries, self.slots, self.size - 1)
 
-    def live(self) -> Buffer:
-        """The entries that have not been deleted."""
+    def live_rows(self) -> jax.Array:
+        """Begins with the rows of the entries that have not been deleted."""
         entries, rows = self.entries, jnp.arange(self.layout.capacity, dtype=np.int32)
         alive = entries.columns[0].data
         places = jnp.where(alive, jnp.cumsum(alive, dtype=np.int32) - 1, len(rows))
-        return entries.taken(rows.at[places].set(rows, mode="drop"), self.size)
+        return rows.at[places].set(rows, mode="drop")
 
 
 def _blank_key(entries: Buffer) -> Any:

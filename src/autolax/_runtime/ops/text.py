@@ -45,8 +45,8 @@ class Text(StandIn, Composite):
             return Unroll(f"a string made from its index is needed as {use}")
         return ConversionError(
             f"a string made from a traced value is {use.clause}",
-            "Such a string can only be the message of an exception, or be printed to a file that was opened "
-            "outside the function. Return the value, and format it outside.",
+            "Such a string can be printed, logged, raised or returned from a direct call, but not looked into. "
+            "Work with the value, and format it last.",
         )
 
     def _example(self) -> object:
