@@ -48,6 +48,7 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 MAX_CACHED = 128
+_ARRAYS = (np.generic, np.ndarray, jax.Array)
 _IN_PLACE: Any = object()
 
 
@@ -147,19 +148,26 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return (named + [rest] * count)[:count]
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        while True:
-            try:
-                version = self._on_arrays.get((is_tracing(), *map(type, args)))
-                if version is None or kwargs or here.scope is not OUTSIDE or not version.guard.holds():
-                    return self._call(args, kwargs)  # type: ignore[no-any-return]
-                out = version.compiled(*args)
-                return out if type(out) is not results.Packed else self._unpack(out, args, ())  # type: ignore[no-any-return]
-            except Retry:
-                continue
-            except Exception as error:
-                # A bare `raise` does not add this frame to the traceback again.
-                without_our_frames(error)
-                raise
+        capacities = self._capacities
+        try:
+            while True:
+                try:
+                    version = self._on_arrays.get((is_tracing(), *map(type, args)))
+                    if capacities.kinds:
+                        capacities.start_run()
+                    if version is None or kwargs or here.scope is not OUTSIDE or not version.guard.holds():
+                        return self._call(args, kwargs)  # type: ignore[no-any-return]
+                    out = version.compiled(*args)
+                    return out if type(out) is not results.Packed else self._unpack(out, args, ())  # type: ignore[no-any-return]
+                except Retry:
+                    continue
+        except Exception as error:
+            # A bare `raise` does not add this frame to the traceback again.
+            without_our_frames(error)
+            raise
+        finally:
+            if capacities.kinds:
+                capacities.end_call()
 
     def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> Key:
         state = flat(self._inner) if self._has_state else None
@@ -169,7 +177,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             specs = []
             for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
                 flat.mode, start = self._modes.get(name), len(flat.leaves)
-                if name in self._sizes and values.is_array(arg) and not (arg.shape or is_abstract(arg)):
+                if name in self._sizes and isinstance(arg, _ARRAYS) and not (arg.shape or is_abstract(arg)):
                     flat.mode, flat.arrays = "static", flat.arrays + 1
                 specs.append(flat(arg, name))
                 flat.donated += (
@@ -222,17 +230,13 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 items += tail
 
     def _unpack(self, packed: results.Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
-        capacities, skipped = self._capacities, 0
         try:
             return results.unpack(packed, leaves, objects)
         except Overflow as error:
             if error.kind is None:
                 raise
-            capacities.grow(error)
-            skipped = capacities.effects_to_skip
+            self._capacities.grow(error)
             self._start_again()
-        finally:
-            capacities.effects_made, capacities.effects_to_skip = 0, skipped
 
     def _run_with_numbers(self, signature: _Signature, flat: Flattener) -> tuple[_Version, Any]:
         """Trace the Python numbers that keep changing. If that fails, make the call with all of them static."""

@@ -76,6 +76,10 @@ def packed_dict(ask, xs, n):
     return ask(table)
 
 
+def dict_view(ask, xs, n):
+    return packed_dict(lambda table: ask(table.keys()), xs, n)
+
+
 def absent(ask, xs, n):
     if n > 2:
         value = (xs[0], 2)
@@ -95,6 +99,7 @@ PROGRAMS = {
     "Sequence": [packed_list],
     "Table": [packed_dict],
     "Mapping": [packed_dict],
+    "View": [dict_view],
     "_PackedKey": [packed_dict],
     "_Absent": [absent],
 }
@@ -131,6 +136,7 @@ REFUSED = {
     traced_range: "truth item operator",
     text: "length item membership iteration join",
     packed_dict: "operator",
+    dict_view: "item operator",
 }
 
 

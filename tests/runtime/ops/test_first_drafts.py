@@ -4,11 +4,15 @@ import bisect
 import collections
 import dataclasses
 import heapq
+import sys
 from collections import Counter
 
+import jax
 import numpy as np
 import pytest
+from jax.experimental import io_callback
 from oracle import agrees, scenario
+from tqdm import tqdm
 
 import autolax
 
@@ -174,3 +178,113 @@ def test_keys_that_come_and_go(digits):
             members.add(digit)
             since[digit] = n
     return sorted(members), list(since.items())
+
+
+def first(digits, n):
+    items, table = [], {}
+    for k in range(n):
+        items.append(int(digits[k]))
+        table[items[-1]] = k
+    return items, table
+
+
+SEVEN = (DIGITS, np.int32(7))
+
+
+@agrees(SEVEN)
+def test_large_ints_in_every_way_of_making_a_list(digits, n):
+    (items, table), large = first(digits, n), 2**40 + 1
+    items[0], table[large] = large, large
+    items += [large]
+    return (
+        items + [large] * (9 - len(items)),
+        [large] + items[1:],
+        items * 2,
+        0 * items,
+        table[large],
+        large in items,
+    )
+
+
+@agrees(SEVEN)
+def test_a_view_follows_its_dict(digits, n):
+    _, table = first(digits, n)
+    keys, counts = table.keys(), table.values()
+    table[77] = 1
+    for key, count in table.items():
+        table[key] = count + table[3]
+    found = len(keys), 77 in keys, 1 in counts, sum(counts), max(counts), list(zip(keys, counts))  # noqa: B905
+    table.clear()
+    table[n] = 2
+    return found, list(keys), dict(table.items())
+
+
+def test_a_view_is_returned_as_one():
+    view = autolax.convert(lambda digits, n: first(digits, n)[1].items())(*SEVEN)
+    assert view == first(*SEVEN)[1].items()
+
+
+@agrees(SEVEN, raises=RuntimeError)
+def test_a_dict_that_grows_while_a_loop_runs_over_it(digits, n):
+    _, table = first(digits, n)
+    for key in table:
+        table[key + 100] = 1
+
+
+@agrees(*((DIGITS, np.int32(n)) for n in (0, 2, 3, 4)), raises=(IndexError, TypeError))
+def test_the_errors_of_a_deque(digits, n):
+    window = collections.deque(maxlen=3)
+    for k in range(n):
+        window.append(digits[k])
+    if n == 4:
+        window.pop(0)
+    window.insert(1, digits[9])
+    del window[1]
+    return list(window)
+
+
+@agrees(SEVEN, or_refused=True)
+def test_a_dict_is_unpacked(digits, n):
+    return {**first(digits, n)[1]}
+
+
+@agrees((DIGITS, np.int32(2)), or_refused=True)
+def test_an_item_is_the_array_that_was_appended(digits, n):
+    rows, row = [], digits * 2
+    for _ in range(n):
+        rows.append(row)
+    return rows[0] is row
+
+
+@agrees(np.int64(3))
+def test_an_argument_that_numpy_needs_as_a_size(n):
+    return np.eye(n), np.arange(1, n)
+
+
+@agrees(DIGITS[:10].astype(np.float32))
+def test_a_short_heap_that_is_trimmed_on_a_traced_condition(digits):
+    heap = []
+    for digit in digits:
+        heapq.heappush(heap, digit)
+        if len(heap) > 3 and heap[0] < 100:
+            heapq.heappop(heap)
+    return heap[0] * sum(heap)
+
+
+def test_a_bar_and_callbacks_go_on_when_a_list_outgrows_its_room(capsys):
+    calls = []
+
+    def next_number():
+        calls.append(len(calls))
+        return np.int32(calls[-1])
+
+    def collect(n):
+        numbers = []
+        jax.debug.print("start")
+        for _ in tqdm(range(n), file=sys.stderr):
+            numbers.append(io_callback(next_number, jax.ShapeDtypeStruct((), np.int32), ordered=True))
+        return np.array(numbers)
+
+    assert autolax.convert(collect)(np.int64(200)).tolist() == calls == list(range(200))
+    printed = capsys.readouterr()
+    assert printed.out == "start\n" and "200/200" in printed.err and printed.err.count("\n") == 1

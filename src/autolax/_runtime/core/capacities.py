@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import collections
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from autolax._errors import ConversionError
@@ -30,13 +32,28 @@ class Capacities:
         self.kinds: list[tuple[Hashable, int]] = []
         """A key for each kind of item, with its size in bytes."""
         self.grown: dict[Hashable, int] = {}
-        self.effects_made = self.effects_to_skip = 0
-        """Those of the running call, and those that it made before it was started again."""
+        self.kept: dict[Hashable, Any] = {}
+        """What effects act on, such as a progress bar, which every trace of a call has to share."""
+        self._results: dict[Hashable, list[Any]] = {}
+        """Those of the effects that the running call has made, in any of its runs."""
+        self._reached: collections.Counter[Hashable] = collections.Counter()
 
-    def is_due(self) -> bool:
-        """Whether the effect that the run has got to is still to be made."""
-        self.effects_made += 1
-        return self.effects_made > self.effects_to_skip
+    def start_run(self) -> None:
+        self._reached.clear()
+
+    def end_call(self) -> None:
+        self._results.clear()
+
+    def once(self, key: Hashable, effect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Make an effect, unless an earlier run of this call has. Those with one `key` have to come in order."""
+        if not self.kinds:
+            return effect(*args, **kwargs)
+        results, count = self._results.setdefault(key, []), self._reached[key]
+        self._reached[key] += 1
+        if count >= len(results):
+            results.append(result := effect(*args, **kwargs))
+            return result
+        return results[count]
 
     def grow(self, error: Overflow) -> None:
         assert error.kind is not None
@@ -53,7 +70,6 @@ class Capacities:
         self.grown[key] = min(
             power_of_two((error.needed - 1) * _GROWTH if is_gradual else error.needed), most
         )
-        self.effects_to_skip = max(self.effects_made, self.effects_to_skip)
 
 
 class Room(CallState):
@@ -64,6 +80,12 @@ class Room(CallState):
 
 def of_the_call() -> Capacities | None:
     return Room.of(here.scope.outermost).capacities
+
+
+def once(effect: Callable[..., Any], key: Hashable = None) -> Callable[..., Any]:
+    """`effect`, which is not made again if the call has to be."""
+    capacities = of_the_call()
+    return effect if capacities is None else functools.partial(capacities.once, key, effect)
 
 
 def power_of_two(at_least: int) -> int:

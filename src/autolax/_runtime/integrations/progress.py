@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sized
 from dataclasses import replace
 from typing import Any
 
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, current_site
 from autolax._libraries import Owner, package_of
-from autolax._runtime.core import dispatch
+from autolax._runtime.core import capacities, dispatch
 from autolax._runtime.core.context import here, note
 from autolax._runtime.heap.hooks import Integration
 from autolax._runtime.loops import sequences
@@ -48,7 +48,8 @@ def _new_bar(make: Any, /, *args: Any, **kwargs: Any) -> Any:
     iterable, args = (iterators.range_(*args), ()) if is_range else (args[0] if args else given, args[1:])
     source = None if type(iterable) is sequences.Rows else sequences.indexed(unhinted(iterable)[0])
     length = source.length if source else len(iterable) if isinstance(iterable, Sized) else None
-    bar = _Bar()
+    room = capacities.of_the_call()
+    bar = _Bar() if room is None else room.kept.setdefault((make, current_site()), _Bar())
     note("host effect", "the compiled code makes the bar and moves it on")
     effects.act(functools.partial(bar.open, make), length, *args, **kwargs)
     total = kwargs.get("total", length)

@@ -16,7 +16,7 @@ import numpy as np
 
 from autolax._errors import ConversionError, Site, current_site
 from autolax._runtime.calls import library_calls
-from autolax._runtime.core import width
+from autolax._runtime.core import capacities, width
 from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ObjectSnapshot
@@ -134,7 +134,7 @@ def _call(send: Any, results: Any, callback: object, *args: Any, **kwargs: Any) 
     effects.stop_deferring()
     (aval, arrays), site = effects.shipped(callback, _Closure()), current_site()
     arrays, ranks = list(map(jax.lax.stop_gradient, arrays)), list(map(np.ndim, arrays))
-    x64 = width.users_x64()
+    x64, run = width.users_x64(), _run if send is jax.pure_callback else capacities.once(_run, site)
 
     def on_host(*args: Any, _closure: Any, _active: Any, **kwargs: Any) -> Any:
         # Where JAX hands over all the lanes at once, only the callback knows the shape of its results.
@@ -142,7 +142,7 @@ def _call(send: Any, results: Any, callback: object, *args: Any, **kwargs: Any) 
             pairs = zip(_closure, ranks, strict=True)
             sent = [x if np.ndim(x) == rank else _without_lanes(x, rank, site) for x, rank in pairs]
             with jax.enable_x64(x64):  # It may run in the thread of a call that has 64-bit arguments.
-                return _run(aval, sent, site, send is jax.pure_callback, args, kwargs)
+                return run(aval, sent, site, send is jax.pure_callback, args, kwargs)
         # Under `vmap`, and after a `raise`, code runs that the eager run does not get to.
         return jax.tree.map(lambda of: np.zeros(of.shape, of.dtype), results)
 
@@ -161,7 +161,8 @@ def _with_results(send: Any, callback: Any, result_shape_dtypes: Any, *args: Any
 
 def _debug_print(fmt: Any, *args: Any, **kwargs: Any) -> Any:
     effects.stop_deferring()
-    if lanes.active_lanes() is True or not {"skip_format_check", "_use_logging"}.isdisjoint(kwargs):
+    is_plain = lanes.active_lanes() is True and capacities.of_the_call() is None
+    if is_plain or not {"skip_format_check", "_use_logging"}.isdisjoint(kwargs):
         return library_calls.call(jax.debug.print, fmt, *args, **kwargs)
     return _debug_callback(functools.partial(_print, fmt, np.get_printoptions()), *args, **kwargs)
 

@@ -208,7 +208,9 @@ def call(
     try:
         model = _model(functools.partial(_run, on_samples or function, arguments), arguments, len(arrays))
     except _Unsuitable as why:
-        RetraceHints.current().sizes |= values.origins_of(*filter(values.is_scalar, args))
+        RetraceHints.current().sizes |= values.origins_of(
+            *filter(values.is_scalar, (*args, *kwargs.values()))
+        )
         raise ConversionError(f"{start} cannot run on the host: {why}", _FIX) from None
     blanks, signature = _leaves(model)
     if not blanks:

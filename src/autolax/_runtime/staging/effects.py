@@ -7,7 +7,6 @@ staged loop, which has to show its progress as it goes.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +18,6 @@ from jax.experimental import io_callback
 from autolax._errors import Site, raise_at
 from autolax._lower import callback
 from autolax._runtime.core import capacities
-from autolax._runtime.core.capacities import Capacities
 from autolax._runtime.core.context import CallState, ScopeState, here, outside
 from autolax._runtime.core.retrace import Refusal, RetraceHints
 from autolax._runtime.core.stand_in import Flag, Use
@@ -139,16 +137,10 @@ def _can_be_ordered() -> bool:
     return all(mesh.size <= 1 for mesh in (jax.sharding.get_abstract_mesh(), *meshes))
 
 
-def _once(counter: Capacities, run: Callable[[Any], object], outputs: Sequence[Any]) -> None:
-    if counter.is_due():
-        run(outputs)
-
-
 def act(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
     """Call `function` on the host whenever the run gets here, on copies of the arguments as they are now."""
     run, arrays = _prepared(lambda each: function(*each[0], **each[1]), (args, kwargs))
-    if (counter := capacities.of_the_call()) is not None:
-        run = functools.partial(_once, counter, run)
+    run = capacities.once(run)
     is_straight = here.scope.is_current_trace() and not EnclosingLoops.current().exist
     if is_straight and Effects.current().can_defer and RetraceHints.current().may(_DEFERRING):
         _count(is_callback=False)
