@@ -158,7 +158,11 @@ def _new(make: Any, /, *args: Any, **kwargs: Any) -> Any:
     if all(part is None for part in seed):
         state: Any = _unseeded(algorithm, make)
     elif outer_state.is_traced(seed):
-        state = host_functions.call(lambda *seed: algorithm.get(make(*seed)), make.__name__, seed, {})
+
+        def seeded(*seed: Any) -> Any:
+            return algorithm.get(make(*seed))
+
+        state = host_functions.call(seeded, make.__name__, seed, {}, on_samples=seeded)
     elif draws.algorithm_of(real := host_calls.with_real_arrays(make, *args, **kwargs)) is algorithm:
         state = algorithm.get(real)
     else:

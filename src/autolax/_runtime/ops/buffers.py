@@ -258,7 +258,8 @@ class Buffer(Packed):
             raise refusal from None
         for position, tag in tags:
             is_live = np.arange(self.layout.capacity) < self.extent()
-            raise_if(((self.in_order()[position] != tag) & is_live).any(), refusal)
+            column: Any = self.in_order()[position]
+            raise_if(((column != tag) & is_live).any(), refusal)
         return self.part(structure) if tags else self
 
     def as_array(self) -> Any:

@@ -36,7 +36,7 @@ class Tagged(nodes.Bundle):
     @classmethod
     def put_together(cls, aux: Any, children: Children) -> Any:
         tag, *variants = children
-        if type(tag) is not Value:
+        if not values.boxes_among([tag]):
             return variants[int(tag)]
         return Choice([(truth(tag == n), variant) for n, variant in enumerate(variants)], None)
 

@@ -462,7 +462,7 @@ class View(StandIn, nodes.Bundle):
         return (self._mapping if self.children[0] == "keys" else Sequence(self.as_list()))._contains(item)
 
     def _of(self, entries: Buffer) -> Buffer:
-        entry = entries.layout.template.structure
+        entry: Any = entries.layout.template.structure
         _, key, *value = entry.children
         pair = dataclasses.replace(entry, children=[key, *value])
         return entries.part({"keys": key, "values": entry.children[-1], "items": pair}[self.children[0]])
