@@ -19,8 +19,13 @@ from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.ops import conversions, selections, subscripts
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, logic, values
+from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.values import Kind, Numeric, Value
 from autolax._runtime.values.views import Around, goes_around
+
+_MOST_UNROLLED = 32
+_SHORT_WINDOW = 4
+"""A window is short if this many of it fit in its axis."""
 
 
 @dataclass(eq=False)
@@ -87,7 +92,30 @@ def _is_traced(part: slice) -> bool:
 
 
 def has_traced_length(part: slice, size: int) -> bool:
-    return _is_traced(part) and not goes_around(part) and fixed_length(part, size) is None
+    """A length that follows the index of a static loop counts as traced too, where unrolling would take long."""
+    if goes_around(part) or not any(map(values.is_dynamic, subscripts.leaves_of([part]))):
+        return False
+    if fixed_length(part, size) is not None:
+        return False
+    is_long = EnclosingLoops.current().iterations > _MOST_UNROLLED
+    return _is_traced(part) or (is_long and RetraceHints.current().tries("masking slices"))
+
+
+def _longest(part: slice, size: Numeric) -> int | None:
+    """The greatest length of a short window that follows an index, such as `a[max(0, i - 3) : i]`.
+
+    It is guessed from the first and last iterations, where half of it may be cut off. The host checks it on all.
+    """
+    ends = [values.data_of(x) for x in (part.start, part.stop)]
+    is_arithmetic = all(type(x) is Exact and x.bounds for x in ends) and len(exact.axes_of(*ends)) == 1
+    if not is_arithmetic or type(size) is not int or part.step is not None:
+        return None
+    lengths = exact.step(lambda start, stop: len(range(size)[start:stop]), *ends)
+    most: int = 2 * max(n for n in (1, *lengths.samples) if n is not exact.FAILED)
+    if most * _SHORT_WINDOW > size:
+        return None
+    exact.step(lambda length: _must_hold(length <= most), lengths)
+    return most
 
 
 def _starts(part: slice, length: int) -> Interval:
@@ -148,13 +176,14 @@ def cut(part: slice, size: Numeric) -> tuple[slice, Value]:
     found = here.scope.remembered(key, lambda: measured(*map(near, ends)))
     length, origins = fixed_length(part, size) if type(size) is int else None, values.origins_of(*ends)
     first = evaluation.python_int(found[0], Interval(0, most), origins)
-    count = evaluation.python_int(found[1], Interval(0, -(-(length or most) // abs(step))), origins)
+    longest = length or _longest(part, size)
+    count = evaluation.python_int(found[1], Interval(0, -(-(longest or most) // abs(step))), origins)
     if length is not None:
         selections.CutShort(site := current_site()).attach(count)
         RetraceHints.current().cut.add(site)
     if step > 0 and part.start is None:
         return slice(None, None, step), count
-    return slice(first, Around(length), step), count
+    return slice(first, Around(longest), step), count
 
 
 def check_fits(part: slice, length: int, size: int) -> None:
