@@ -69,3 +69,28 @@ def test_the_loop_is_staged(program, argument):
 @pytest.mark.parametrize("program", [widest_in_the_middle, prefixes])
 def test_a_loop_that_needs_the_lengths_is_still_right(program):
     check(program, (SERIES,))
+
+
+def test_a_static_table_that_the_loop_fills_and_uses():
+    def filtered(xs):
+        weights, level = np.ones(len(xs)), 0.0
+        for i in range(1, len(xs)):
+            weights[i] = weights[i - 1] / (1 + weights[i - 1])
+            level += weights[i] * (xs[i] - level)
+        return level, weights
+
+    check(filtered, (SERIES,))
+    assert "unrolled" not in str(autolax.explain(filtered, SERIES))
+
+
+def test_elements_of_views_that_were_made_before_the_loop():
+    def walk(a, shift):
+        inner = a[::-1, 1::3][2:]
+        column = a[:, shift]
+        for i in range(len(inner)):
+            inner[i, shift] = inner[i - 1, -1] + column[-i]
+        return inner.sum()
+
+    check(
+        walk, *((SQUARE, np.uint8(shift)) for shift in (0, 12, 13)), (SQUARE, np.int64(-2)), raises=IndexError
+    )

@@ -236,7 +236,8 @@ class Counters:
         affine = linear.of(as_value(last))
         if is_new and affine and last.kind is Kind.PYTHON and affine.terms.keys() <= {Same(axis.iteration)}:
             return values.data_of((length - 1) * sum(affine.terms.values()) + affine.constant), True
-        carried = axis.carry(0 if is_new else phi.leaves[0].source, exact.samples_of(last.source))
+        blank = np.zeros(phi.type.shape, phi.type.dtype) if phi.type.shape else 0
+        carried = axis.carry(blank if is_new else phi.leaves[0].source, exact.samples_of(last.source))
         carried.following = last.source
         return carried.entering, False
 

@@ -24,6 +24,8 @@ def read(array: Value | Selection, raw_index: object) -> Any:
         return resolve(lambda *each: read(array, subscripts.rebuild(index, each)), *leaves)
     if isinstance(array, Selection):
         return selecting.read_within(array, index)
+    if (place := subscripts.in_base(array, index)) is not None:
+        return read(*place)
     # NumPy copies for an index that is an array with no axes, and not for a scalar.
     copies = not subscripts.is_basic(index) or any(map(evaluation.changes_in_place, index))
     if any(map(values.is_on_device, (array, *leaves))) or any(map(selections.traced_extents, leaves)):

@@ -38,6 +38,8 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
         raise TypeError(f"'{number.__name__}' object does not support item assignment")
     if type(array.data) is np.ndarray and not array.data.flags.writeable:
         raise ValueError("assignment destination is read-only")
+    if (place := subscripts.in_base(array, index)) is not None:
+        return write(*place, new)
     numbers = walk.leaves(new, (list, tuple)) if isinstance(new, (list, tuple)) else ()
     if isinstance(new, (list, tuple, range)) or markers.has_span(new):
         new = evaluation.as_array(new)

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import Referrer
 from autolax._runtime.heap.lifetimes import TryBlocks
-from autolax._runtime.ops import text
+from autolax._runtime.ops import conversions, text
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, markers, values
 from autolax._runtime.values.values import Kind, Value
@@ -145,6 +145,29 @@ def checked(array: Value, index: Sequence[Any]) -> Index:
             on_host = exact.step if values.is_dynamic(part) else operator.call
             on_host(_check_on_host, values.data_of(part), axes[n], size)
     return tuple(parts)
+
+
+def in_base(array: Value, index: Index) -> tuple[Value, Index] | None:
+    """Where one element of a view of plain slices lies, so that a loop need not make the view to get at it."""
+    view = array.window
+    is_element = (
+        len(index) == array.ndim and all(map(is_integer, index)) and any(map(values.is_dynamic, index))
+    )
+    if view is None or view.index is None or array.kind is not Kind.NUMPY or not is_element:
+        return None
+    is_plain = (
+        is_integer(x) or (type(x) is slice and all(type(n) in (int, type(None)) for n in leaves_of([x])))
+        for x in view.index
+    )
+    if not all(is_plain) or not all(type(n) is int and n for n in (*view.of.shape, *array.shape)):
+        return None
+    given, found = iter(checked(array, index)), []
+    for part, size in itertools.zip_longest(view.index, view.of.shape, fillvalue=slice(None)):
+        if type(part) is slice:
+            taken, n = range(cast(int, size))[part], conversions.index(next(given))
+            part = taken.start + taken.step * (n if lies_within(n, 0, len(taken) - 1) else n % len(taken))
+        found.append(part)
+    return view.of, tuple(found)
 
 
 def _check_on_host(index: Any, axis: int, size: int) -> bool:
