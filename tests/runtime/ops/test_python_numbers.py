@@ -313,3 +313,11 @@ def test_inner_steps_are_added_up_to_a_limit_with_no_check():
 
     args = jnp.float32(9), jnp.int32(50)
     assert jax.export.export(jax.jit(autolax.convert(episodes)))(*args).call(*args) == episodes(*args)
+
+
+@agrees(np.float64(13e20), np.float64(17e20), np.float64(26e20))
+def test_a_residual_is_rounded_as_it_is_eagerly(square):
+    root, steps = square, 0
+    while abs(root * root - square) > 1e-9 and steps < 60:
+        root, steps = (root + square / root) / 2, steps + 1
+    return steps, float(square) - float(root) ** 2

@@ -51,7 +51,10 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op in _TESTS:
         return _compare(op, args, kind)
     python_at = _python_at(op, args) if kind is Kind.NUMPY else frozenset()
-    result = _arithmetic(op, args, kind)
+    result = _arithmetic(op, list(map(_rounded, args)) if op is operator.sub else args, kind)
+    if op in (operator.mul, operator.pow) and kind is not Kind.JAX and values.is_on_device(result):
+        if not result.shape and result.dtype == np.float64:
+            _Product().attach(result)
     if kind is Kind.NUMPY and op in stand_in.UFUNCS:
         ufuncs.finished(stand_in.UFUNCS[op], args, result)
     if python_at:
@@ -65,6 +68,20 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
             fits = is_exact and found and found.within(intervals.of_dtype(result.dtype))
             result.eager.bounds = found if fits else None
     return result
+
+
+class _Product(values.Analysis):
+    """Attached to a traced Python or NumPy float that a multiplication gave."""
+
+
+def _rounded(x: Any) -> Any:
+    """`x`, in a form that XLA cannot fuse into a subtraction.
+
+    A fused `x * x - a` is hardly ever zero, so a test of that residual might never pass where it does eagerly.
+    """
+    if _Product.of(x) is None:
+        return x
+    return Value(jnp.where(jnp.isnan(x.data), np.nan, x.data), x.kind, x.origins)
 
 
 def _python_at(op: Callable[..., Any], args: Sequence[Any]) -> frozenset[JoinSite]:
