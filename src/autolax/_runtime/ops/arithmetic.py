@@ -53,7 +53,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     python_at = _python_at(op, args) if kind is Kind.NUMPY else frozenset()
     result = _arithmetic(op, list(map(_rounded, args)) if op is operator.sub else args, kind)
     if op in (operator.mul, operator.pow) and kind is not Kind.JAX and values.is_on_device(result):
-        if not result.shape and result.dtype == np.float64:
+        if result.dtype == np.float64:
             _Product().attach(result)
     if kind is Kind.NUMPY and op in stand_in.UFUNCS:
         ufuncs.finished(stand_in.UFUNCS[op], args, result)
@@ -71,7 +71,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
 
 
 class _Product(values.Analysis):
-    """Attached to a traced Python or NumPy float that a multiplication gave."""
+    """Attached to the traced Python or NumPy floats that a multiplication gave."""
 
 
 def _rounded(x: Any) -> Any:
