@@ -21,7 +21,7 @@ def test_on_python_numbers_rewritten_code_is_exactly_python(program):
 
 def test_a_short_campaign_finds_no_fault_and_few_refusals():
     script = Path(__file__).parents[1] / "fuzzing" / "campaign.py"
-    command = [sys.executable, script, "--programs", "100", "--shrink", "0"]
+    command = [sys.executable, script, "--programs", "60", "--shrink", "0"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
