@@ -288,3 +288,13 @@ def test_a_bar_and_callbacks_go_on_when_a_list_outgrows_its_room(capsys):
     assert autolax.convert(collect)(np.int64(200)).tolist() == calls == list(range(200))
     printed = capsys.readouterr()
     assert printed.out == "start\n" and "200/200" in printed.err and printed.err.count("\n") == 1
+
+
+@agrees(np.int64(0), np.int64(3))
+def test_containers_that_may_still_be_empty(n):
+    members, table = set(), {}
+    members.discard((n, 1))
+    if n > 2:
+        for k in range(n):
+            table[k] = n
+    return members, list(table.items())

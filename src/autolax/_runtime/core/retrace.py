@@ -71,6 +71,13 @@ def needs_static_numbers() -> None:
         raise NeedsStatic
 
 
+def used_as_a_size(origins: frozenset[str]) -> None:
+    """A size depends on these arguments. A Python int among them stays static, as the user would expect."""
+    if not Trial.current().arguments.isdisjoint(origins):
+        raise NeedsStatic
+    RetraceHints.current().sizes |= origins
+
+
 class RetraceHints(CallState):
     is_inherited = True
 

@@ -29,8 +29,8 @@ _TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersectio
 
 
 _MOST_ALTERNATIVES = 8
-_TAKE_A_KEY = {"add": 1, "setdefault": 2, "discard": 0, "remove": 0, "pop": 0}
-"""Methods of dicts and sets, with the number of their arguments that they may insert."""
+_TAKE_A_KEY = {"add": 1, "setdefault": 2, "discard": 1, "remove": 1, "pop": 0}
+"""Methods of dicts and sets, with the number of their arguments that say what an entry is like."""
 
 
 def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
@@ -40,9 +40,8 @@ def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
         has_buffer = any(
             markers.packed_in(x) is not None for _, x in choices.options_of(markers.alternatives(obj))
         )
-        may_pack = (
-            name == "append" and (is_large or has_buffer) and packing.is_allowed(has_fallback=not has_buffer)
-        )
+        is_wanted = has_buffer or (name == "append" and is_large)
+        may_pack = is_wanted and packing.is_allowed(has_fallback=not has_buffer)
         return may_pack and not markers.is_growing(obj) and packing.pack_for(obj)
     if markers.packed_in(obj) is not None:
         return True
@@ -87,7 +86,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if name == "keys" and is_open(obj):
         return resolve(lambda x: (dict.fromkeys(x) if isinstance(x, dict) else x).keys(), obj)
     if name in ("values", "items") and is_open(obj):
-        return resolve(lambda mapping: list(getattr(mapping, name)()), obj)
+        return resolve(lambda mapping: dispatch.call(list)(getattr(mapping, name)()), obj)
     if is_open(obj) or (takes_key and is_open(args[0])):
         return resolve(lambda _, *first: call_method(obj, name, *first, *args[1:], **kwargs), obj, *args[:1])
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:

@@ -13,11 +13,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from autolax._runtime.core import callables, width
+from autolax._runtime.core import callables, retrace, width
 from autolax._runtime.core.callables import Method, special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
-from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
 from autolax._runtime.heap import aliases, opaque, originals
 from autolax._runtime.ops import container_methods, containers, packed_containers, text
@@ -47,7 +46,7 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
         return result
     for items, count in ((a, b), (b, a)) if name == "mul" and not in_place else ():
         if type(items) is list and values.is_scalar(count) and containers.is_traced(count):
-            RetraceHints.current().sizes |= values.origins_of(count)
+            retrace.used_as_a_size(values.origins_of(count))
             return packed_containers.repeated(items, count)
     if _gives_text(name, a, b):
         return text.deferred(op, a, text.as_of_now(b))

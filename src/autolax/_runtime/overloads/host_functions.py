@@ -22,7 +22,6 @@ from autolax._runtime.core import callables, nodes, retrace, walk, width
 from autolax._runtime.core.context import note, outside
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS
-from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import abstraction, on_host
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node, Output
 from autolax._runtime.heap.snapshots import HeapSnapshot
@@ -208,9 +207,7 @@ def call(
     try:
         model = _model(functools.partial(_run, on_samples or function, arguments), arguments, len(arrays))
     except _Unsuitable as why:
-        RetraceHints.current().sizes |= values.origins_of(
-            *filter(values.is_scalar, (*args, *kwargs.values()))
-        )
+        retrace.used_as_a_size(values.origins_of(*filter(values.is_scalar, (*args, *kwargs.values()))))
         raise ConversionError(f"{start} cannot run on the host: {why}", _FIX) from None
     blanks, signature = _leaves(model)
     if not blanks:

@@ -20,7 +20,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.calls import library_calls
-from autolax._runtime.core import callables, capacities, dispatch
+from autolax._runtime.core import callables, capacities, dispatch, retrace
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.ops import conversions, iterables, selecting, selections
 from autolax._runtime.ops.selections import Selection
@@ -201,7 +201,7 @@ def _made(call_it: Function, function: Any, size: Any = None, /, *args: Any, **k
     name = _MAKERS[function]
     if not (values.is_scalar(first) and values.is_abstract(values.data_of(first))):
         return NotImplemented
-    RetraceHints.current().sizes |= first.origins
+    retrace.used_as_a_size(first.origins)
     if values.number_type(first) is not int or values.is_dynamic(tuple(rest)) or (name == "arange" and args):
         return NotImplemented
     count, key, bytes_of_a_row = conversions.index(first), (name, *rest), 8 * math.prod(rest)
