@@ -128,7 +128,7 @@ def test_two_kinds_of_bool_are_added(x):
     return flag + flag  # here
 
 
-@refused(1.0, says="a string made from a traced value is returned", fix="format it outside", under_jit=True)
+@refused(1.0, says="a string made from a traced value is returned", fix="format it last", under_jit=True)
 def test_a_formatted_string_is_returned(x):
     text = f"{x}"  # here
     return text

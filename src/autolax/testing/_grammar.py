@@ -226,7 +226,7 @@ stack.extend([$Key for i# in ks if $Cond])"""),
         y = math.acos($few) ; y = math.log($big) ; $h = $h % 2**31 << $few ; $h = $whole($odd) % $modulus ;
         z = ids[$index] ; $t = float(ts[$index]) ; $a = buf[$index] % 17 ; buf[$index] = $int % 11 ;
         view[$index] += 1 ; grid[$index, $int % 5] = 1 ; out[$index * 2] = $float ; tags[$index] += z ;
-        arr[$index if direct else 0] += 1 ; z = ids[[0, $index]].sum() ; z = ids.take($index) ;
+        (arr if direct else buf)[$index] += 1 ; z = ids[[0, $index]].sum() ; z = ids.take($index) ;
         sums[np.array([1, $index])] = $real % 2**25 ; byte += $h % 300 ; buf[0] = $h % 2 * 2**31 ;
         $h = bigs[$index] ; $h = math.isqrt($big) ; $h = pow($big, $h % 9, $few)"""),
     "whole": _each("int ; round ; math.floor ; math.ceil"),

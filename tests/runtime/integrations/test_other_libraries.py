@@ -144,7 +144,7 @@ def test_a_function_of_the_standard_library(convert):
 
 def test_a_refusal_names_the_line_in_the_standard_library():
     with pytest.raises(autolax.ConversionError, match=r"statistics\.py"):
-        autolax.convert(statistics.mode)([np.int64(1), np.int64(2)])
+        jax.jit(autolax.convert(statistics.multimode))([np.int64(1), np.int64(2)])
 
 
 SENDER = """

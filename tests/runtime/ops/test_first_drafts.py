@@ -297,4 +297,5 @@ def test_containers_that_may_still_be_empty(n):
     if n > 2:
         for k in range(n):
             table[k] = n
-    return members, list(table.items())
+        members.add((n, 2))
+    return sorted(members), list(table.items())

@@ -506,6 +506,7 @@ def update(container: Any, other: Any) -> None:
 
 def in_any_order(items: object) -> Any:
     """For a use in which the order of a set does not show."""
+    packing.settle(items)
     contents = markers.contents_of(items)
     return contents.keys().as_list() if type(contents) is Mapping else items
 

@@ -81,6 +81,12 @@ def pack(obj: Any, layout: Layout) -> None:
     return install(obj, buffer if type(obj) in SEQUENCES else Table.of(buffer, len(obj)))
 
 
+def settle(obj: Any) -> None:
+    """Pack a container that is packed on some paths only."""
+    if markers.is_unsettled(obj) and any(markers.packed_in(x) is not None for x in _options(obj)):
+        pack_for(obj)
+
+
 def pack_for(obj: Any, *item: object) -> bool:
     """Pack a container that is about to get `item`: a key and a value for a dict. False if they are not alike."""
     try:

@@ -11,6 +11,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import CallState, here
 from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.jumps import Variables
@@ -23,9 +24,13 @@ MAX_NESTED_SPLITS = 64
 
 class _Splits(CallState):
     depth = 0
-    """How many containers are being split around the running code."""
+    """How many lists of lists are being split around the running code."""
     nested = 0
-    """The arms that have been traced inside those of a container. They multiply."""
+    """The arms that have been traced inside theirs. They multiply."""
+
+
+def _holds_a_list(option: tuple[object, Any]) -> bool:
+    return any(type(part) is list for part in aliases.parts(option[1]))
 
 
 def _open_within(x: object) -> Any:
@@ -73,7 +78,8 @@ def resolve(function: Callable[..., Any], *args: Any, variables: Variables | Non
             f"Each combination of sizes has to be traced, and there are over {MAX_NESTED_SPLITS}. "
             "Pad the items to one shape, and keep a count or a mask.",
         )
-    splits.depth += (is_container := choice is not arg)
+    is_container = type(arg) is list and any(map(_holds_a_list, choice.options))
+    splits.depth += is_container
     try:
         return branches.branch(arms, [function, args], variables, conflict=choice.conflict)
     finally:
