@@ -291,6 +291,17 @@ def test_a_bar_and_callbacks_go_on_when_a_list_outgrows_its_room(capsys):
 
 
 @agrees(np.int64(0), np.int64(3))
+def test_a_dict_that_is_summed_before_anything_is_added(n):
+    table = collections.defaultdict(int)
+    first = table.get(n, 5)
+    while n > 1:
+        if n > 5:
+            return sum(key * value for key, value in table.items())
+        table[n], n = first, n - 1
+    return sum(key * value for key, value in table.items())
+
+
+@agrees(np.int64(0), np.int64(3))
 def test_containers_that_may_still_be_empty(n):
     members, table = set(), {}
     members.discard((n, 1))

@@ -81,7 +81,9 @@ def _rounded(x: Any) -> Any:
     """
     if _Product.of(x) is None:
         return x
-    return Value(jnp.where(jnp.isnan(x.data), np.nan, x.data), x.kind, x.origins)
+    rounded = Value(jnp.where(jnp.isnan(x.data), np.nan, x.data), x.kind, x.origins)
+    rounded.eager, rounded.analyses = x.eager, x.analyses
+    return rounded
 
 
 def _python_at(op: Callable[..., Any], args: Sequence[Any]) -> frozenset[JoinSite]:

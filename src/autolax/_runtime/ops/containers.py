@@ -65,6 +65,8 @@ def item(obj: Any, key: Any) -> Any:
                 if (table := as_table(obj, key, default)) is not None:
                     return table.setdefault(key, default)
         if values.is_dynamic(key):
+            if getattr(obj, "default_factory", None):
+                hash(key)  # This refuses it, since the look-up might add it.
             is_counter = type(obj) is collections.Counter
             return look_up(obj, key, lambda: 0 if is_counter else branches.throw(KeyError(key)))
     if isinstance(obj, Mapping) or not isinstance(obj, _SEQUENCES):
@@ -262,8 +264,6 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
 
 def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:
     """`mapping[key]` for a traced key, or `missing()` on the paths where it is not there."""
-    if isinstance(mapping, collections.defaultdict):
-        hash(key)
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
 
 

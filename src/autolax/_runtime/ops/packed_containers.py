@@ -7,7 +7,7 @@ import copy
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -68,6 +68,9 @@ class Contents(StandIn, Referrer):
     def _truth(self) -> Flag:
         return truth(self._length() > 0)
 
+    def __iter__(self) -> Iterator[Any]:
+        return _each_of(self)
+
     def _attribute(self, name: str) -> Any:
         found = getattr(self._container, name)
         if not callable(found):
@@ -98,6 +101,14 @@ def _call_method(name: str, contents: Contents, /, *args: Any, **kwargs: Any) ->
     if markers.as_choice(contents._container) is not None or markers.packed_in(contents._container) is None:
         return dispatch.call(getattr(contents._container, name))(*args, **kwargs)
     return resolve(functools.partial(getattr(contents, name), **kwargs), *args)
+
+
+def _each_of(items: Contents | View) -> Iterator[Any]:
+    """The items one by one. Their number may be static, as it is when they have only just been packed."""
+    source = items._indexed()
+    if type(source.length) is not int:
+        raise items._refusal(Use.SEQUENCE)
+    return map(source.item, range(source.length))
 
 
 def _holding(like: Any, packed: Buffer | Table) -> Any:
@@ -460,6 +471,9 @@ class View(StandIn, nodes.Bundle):
 
     def _contains(self, item: object) -> Any:
         return (self._mapping if self.children[0] == "keys" else Sequence(self.as_list()))._contains(item)
+
+    def __iter__(self) -> Iterator[Any]:
+        return _each_of(self)
 
     def _of(self, entries: Buffer) -> Buffer:
         entry: Any = entries.layout.template.structure
