@@ -229,7 +229,8 @@ class HiddenArguments:
         return True
 
     def make_constant(self, keys: Collection[Hashable]) -> None:
-        self.constant |= {key: self.variables[key][0] for key in keys}
+        # Another thread may have done so already.
+        self.constant |= {key: variable for key, (variable, _) in self.variables.items() if key in keys}
         self.variables = {key: each for key, each in self.variables.items() if key not in keys}
         self.changes += 1
 

@@ -56,6 +56,12 @@ def _fold(overload: Overload, start: Any) -> Overload:
     return lambda *args: functools.reduce(overload, args, start)
 
 
+def _lgamma(x: Any) -> Any:
+    """XLA's misses the two zeros by a rounding error. The derivative there is kept."""
+    result = special.gammaln(x)
+    return result - jax.lax.stop_gradient(jnp.where((x == 1) | (x == 2), result, 0))
+
+
 def _gamma(x: jax.Array) -> jax.Array:
     """JAX goes through a logarithm, and so misses the factorials by a little."""
     factorials = jnp.array([float(math.factorial(n)) for n in range(171)])
@@ -212,7 +218,7 @@ _ON_BOTH: dict[str, Overload] = {name: getattr(jnp, name) for name in _SHARED.sp
 }  # fmt: skip
 _ON_FLOATS: dict[str, Overload] = {
     **_ON_BOTH, **{name: getattr(jnp, name) for name in _REAL.split()},
-    "exp2": exp2, "erf": special.erf, "erfc": special.erfc, "gamma": _gamma, "lgamma": special.gammaln,
+    "exp2": exp2, "erf": special.erf, "erfc": special.erfc, "gamma": _gamma, "lgamma": _lgamma,
     "log2": lambda x: exact_at_powers(jnp.log2(x), x, 2.0),
     "hypot": _fold(jnp.hypot, 0.0), "remainder": _remainder,
     "fma": lambda x, y, z: x * y + z, "ulp": lambda x: jnp.spacing(abs(x)),
