@@ -105,7 +105,7 @@ def _call_method(name: str, contents: Contents, /, *args: Any, **kwargs: Any) ->
 
 def _each_of(items: Contents | View) -> Iterator[Any]:
     """The items one by one. Their number may be static, as it is when they have only just been packed."""
-    source = items._indexed()
+    source: Any = items._indexed()
     if type(source.length) is not int:
         raise items._refusal(Use.SEQUENCE)
     return map(source.item, range(source.length))
