@@ -39,6 +39,7 @@ from autolax._runtime.heap.guards import Guard, HiddenArguments, Reads, is_data
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.ops import float_errors
 from autolax._runtime.staging.effects import Effects
 from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, is_abstract
@@ -342,7 +343,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _compile(self, version: _Version, flat: Flattener) -> _Version:
         key, is_direct, *_ = version.signature
         if not JAX_ARRAYS.issuperset(map(type, flat.leaves)) and is_direct:
-            version.guard.add_test(functools.partial(lambda state: np.geterr() == state, np.geterr()))
+            version.guard.add_test(
+                functools.partial(lambda old: float_errors.wanted() == old, float_errors.wanted())
+            )
 
         def trace(*leaves: Any) -> Any:
             traced = functools.partial(width.in_a_wide_call, functools.partial(self._trace, version, None))

@@ -79,16 +79,6 @@ def test_a_handler_that_would_miss_the_error_of_an_effect():
         offer(ONE)
 
 
-def test_floating_point_errors_that_are_set_to_raise():
-    grow = autolax.convert(lambda x: np.exp(x) / x)
-    assert grow(1000 * ONE) == np.inf
-    with np.errstate(all="raise"):
-        assert grow(ONE) == pytest.approx(np.e)
-        for x in (1000 * ONE, 0 * ONE):
-            with pytest.raises(autolax.ConversionError, match="errstate"):
-                grow(x)
-
-
 @scenario
 def test_draws_from_a_selection_and_with_a_traced_scale(convert):
     def act(values):

@@ -17,7 +17,7 @@ from autolax._runtime.core import dispatch, stand_in, width
 from autolax._runtime.core.retrace import JoinSite, OptionalRetrace, RetraceHints
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import python_numbers, selections, ufuncs
+from autolax._runtime.ops import float_errors, python_numbers, selections, ufuncs
 from autolax._runtime.values import bounds, dtypes, evaluation, linear, promotion, singularities, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
@@ -56,7 +56,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
         if result.dtype == np.float64:
             _Product().attach(result)
     if kind is Kind.NUMPY and op in stand_in.UFUNCS:
-        ufuncs.finished(stand_in.UFUNCS[op], args, result)
+        ufuncs.with_order(stand_in.UFUNCS[op], args, result)
+        float_errors.check(stand_in.UFUNCS[op], args, result, is_operator=True)
     if python_at:
         result.eager.python_at = python_at
     if type(result) is Value and not result.shape and values.number_type(result) is int:

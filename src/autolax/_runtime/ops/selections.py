@@ -22,9 +22,9 @@ from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.context import Unroll, because, here
 from autolax._runtime.core.nodes import Children, Composite
 from autolax._runtime.core.retrace import RetraceHints
-from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, Indexed, StandIn, Use
+from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, UFUNCS, Indexed, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import subscripts
+from autolax._runtime.ops import float_errors, subscripts
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import choices, evaluation, values, views
 from autolax._runtime.values.values import Analysis, Kind, Value
@@ -144,7 +144,7 @@ class Selection(StandIn, Composite):
         if op is divmod:
             return self._operate(operator.floordiv, *operands), self._operate(operator.mod, *operands)
         scales = op is operator.mul and any(map(values.is_number, operands))
-        return elementwise(op, *operands, is_linear=scales or op in _LINEAR)
+        return elementwise(op, *operands, is_linear=scales or op in _LINEAR, like=UFUNCS.get(op))
 
 
 _SEQUENCES = (list, tuple, range)
@@ -277,7 +277,8 @@ def _on_device(whole: Value) -> Value:
     return Value(values.as_jax(whole), whole.kind) if whole.is_host else whole
 
 
-def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = False) -> Any:
+def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = False, like: Any = None) -> Any:
+    """`function` of the selected elements. `like` is the ufunc whose floating-point errors it has."""
     operands, extents = aligned(*args)
     shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in operands))
 
@@ -289,9 +290,12 @@ def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = Fals
         data = jnp.where(inside(extents, shape), data, jax.lax.stop_gradient(data))
         return Value(data, x.kind, x.origins)
 
-    result = function(*map(shielded, operands))
+    with np.errstate(all="ignore"):
+        result = function(*map(shielded, operands))
     if not values.has_axes(result):
         raise refusal(*extents)
+    if like is not None and float_errors.wanted():
+        float_errors.check(like, operands, result, inside(extents, shape))
     return selection(result, extents)
 
 

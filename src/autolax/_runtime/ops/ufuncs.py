@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,6 @@ import numpy as np
 from jax import lax
 
 from autolax._analysis import intervals
-from autolax._errors import ConversionError
 from autolax._runtime.ops import text
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import bounds, promotion, values, views
@@ -32,26 +30,13 @@ def operands(ufunc: np.ufunc, args: Sequence[Any]) -> list[Any]:
     return promotion.operands(ufunc, args)
 
 
-def finished(ufunc: np.ufunc, args: Sequence[Any], result: Any) -> Any:
-    """`result`, in the order in memory that NumPy gives it, and checked as `np.errstate` asks."""
+def with_order(ufunc: np.ufunc, args: Sequence[Any], result: Any) -> Any:
+    """`result`, in the order in memory that NumPy gives it."""
     if not values.is_on_device(result) or result.kind is not Kind.NUMPY or ufunc.signature:
         return result
     arrays = values.boxes_among(args)
     if result.ndim > 1 and (tables := [x for x in arrays if x.ndim > 1]) and all(map(_is_by_columns, tables)):
         result.eager.order = "F"
-    raises = {name for name, mode in np.geterr().items() if mode == "raise"}
-    if raises and result.dtype.kind in "fc":
-
-        def is_new(out: Any, *given: Any) -> Any:
-            invalid = jnp.isnan(out) & ~functools.reduce(jnp.logical_or, map(jnp.isnan, given))
-            infinite = jnp.isinf(out) & functools.reduce(jnp.logical_and, map(jnp.isfinite, given))
-            return jnp.any(invalid & ("invalid" in raises) | infinite & bool(raises & {"over", "divide"}))
-
-        refusal = ConversionError(
-            f"`{ufunc.__name__}` gave NaN or infinity, and compiled code cannot raise as `np.errstate` asks",
-            "Test the result with `np.isfinite`.",
-        )
-        raise_if(compute(is_new, is_new, [result, *filter(values.is_numeric, args)], Kind.PYTHON), refusal)
     return result
 
 

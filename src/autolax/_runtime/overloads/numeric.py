@@ -22,7 +22,7 @@ from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.stand_in import taken_over
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import selecting, stores, ufuncs
+from autolax._runtime.ops import float_errors, selecting, stores, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import iterators, numpy_table, pure_functions
 from autolax._runtime.overloads.pure_functions import plain
@@ -51,8 +51,10 @@ def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
         return _with_out(function, *args, **kwargs)
     if (result := taken_over(call, function, args, kwargs)) is not NotImplemented:
         return result
-    result = _rule_of(function)(function, *args, **kwargs)
-    return ufuncs.finished(function, args, result) if isinstance(function, np.ufunc) else result
+    result = (rule := _rule_of(function))(function, *args, **kwargs)
+    if rule is plain and overload and numpy_table.name_of(function).startswith("numpy"):
+        float_errors.check(function, [*args, *kwargs.values()], result)
+    return ufuncs.with_order(function, args, result) if isinstance(function, np.ufunc) else result
 
 
 def _unwrapped(arg: object, protocol: str) -> Any:
@@ -287,8 +289,19 @@ def _lstsq(function: Any, a: Any, b: Any, /, **kwargs: Any) -> Any:
 # Functions of iterables, and of the user's functions.
 
 
-def _mapped(function: Any, *rows: Any) -> Any:
-    return call(np.array, folds.list_(iterators.map_(function, *rows)))
+def _mapped(function: Any, *rows: Any, has_dtype: bool = False) -> Any:
+    """An array of the results. NumPy gives it the dtype of the first, unless it is told which."""
+
+    def checked(*row: Any) -> Any:
+        result = dispatch.call(function)(*row)
+        if type(result) is Value and result.eager.may_be_int and not has_dtype:
+            raise ConversionError(
+                "this function gives an int on one path and a float on another, and NumPy casts all to the first",
+                "Give a float on every path, as in `0.0` for `0`.",
+            )
+        return result
+
+    return call(np.array, folds.list_(iterators.map_(checked, *rows)))
 
 
 def _apply_along_axis(_: object, func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
@@ -304,7 +317,8 @@ def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs or function.excluded or function.signature or not any(map(values.is_on_device, args)):
         return plain(function, *args, **kwargs)
     arrays = call(np.broadcast_arrays, *args)
-    result = _mapped(function.pyfunc, *(x.ravel() for x in arrays)).reshape(arrays[0].shape)
+    flat = _mapped(function.pyfunc, *(x.ravel() for x in arrays), has_dtype=bool(function.otypes))
+    result = flat.reshape(arrays[0].shape)
     return result.astype(function.otypes[0]) if function.otypes else result
 
 

@@ -236,6 +236,7 @@ def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs
             lambda *xs: apply(*xs[: len(args)], **kwargs | dict(zip(names, xs[len(args) :], strict=True))),
             *args,
             *map(kwargs.get, names),
+            like=original if is_ufunc else None,
         )
     if name in _OF_SEVERAL and (result := _OF_SEVERAL[name](apply, *args, **kwargs)) is not NotImplemented:
         return result

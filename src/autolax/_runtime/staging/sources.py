@@ -145,6 +145,7 @@ def common_eager(leaves: Sequence[Leaf], of: ShapedArray) -> Eager:
     eager = Eager(
         made_by_jax=all(leaf.eager.made_by_jax for leaf in leaves),
         may_be_bool=of.dtype != bool and any(are_bools),
+        may_be_int=_is_float(of) and any(x.eager.may_be_int or not _is_float(x.type) for x in leaves),
         is_joined=len(leaves) > 1 or leaves[0].eager.is_joined,
     )
     if jnp.issubdtype(of.dtype, jnp.integer) and (not of.shape or all(x.kind is Kind.PYTHON for x in leaves)):
@@ -153,6 +154,10 @@ def common_eager(leaves: Sequence[Leaf], of: ShapedArray) -> Eager:
         eager.bounds = whole.intersect(intervals.of_dtype(of.dtype))
         eager.counted_since = bounds.as_count(whole, known)
     return eager
+
+
+def _is_float(of: ShapedArray) -> bool:
+    return jnp.issubdtype(of.dtype, jnp.inexact)
 
 
 def loses_value(leaf: Leaf, dtype: Any, kind: Kind) -> bool:

@@ -73,6 +73,8 @@ class Eager:
     """Whether it would be a JAX array even if the arguments were NumPy's."""
     may_be_bool: bool = False
     """Whether it is a number that is a Python bool on some path."""
+    may_be_int: bool = False
+    """Whether it is a float that is an int on some path."""
     python_at: frozenset[JoinSite] = frozenset()
     """For a NumPy number that is a Python one on some path, the joins that made them one."""
     is_joined: bool = False
