@@ -236,7 +236,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         except Overflow as error:
             if error.kind is None:
                 raise
-            self._capacities.grow(error)
+            self._capacities.grow(error, max((getattr(x, "size", 1) for x in leaves), default=0))
             self._start_again()
 
     def _run_with_numbers(self, signature: _Signature, flat: Flattener) -> tuple[_Version, Any]:

@@ -1,6 +1,6 @@
 """Make, run and question jaxprs whose constants are ordinary inputs."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial, wraps
 from itertools import repeat
 from typing import Any, ParamSpec, TypeVar
@@ -57,6 +57,14 @@ def in_types(jaxpr: Jaxpr) -> list[ShapedArray]:
 
 def out_types(jaxpr: Jaxpr) -> list[ShapedArray]:
     return types_of(jaxpr.outvars)
+
+
+def scan_operands(params: Mapping[str, Any]) -> tuple[int, int]:
+    """How many operands of a `scan` are constants, and how many are carried. The rest are scanned over."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    consts, carry, _ = params["ft_in"].unpack()  # From JAX 0.12.
+    return len(consts), len(carry)
 
 
 def inputs_of(jaxpr: Jaxpr, outs: Iterable[bool]) -> Mask:

@@ -23,6 +23,7 @@ from jax.extend.core import (  # type: ignore[attr-defined]
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir, partial_eval
 
+from autolax._lower import native_loops
 from autolax._lower.edit import has_checks, outer_effects
 from autolax._lower.jaxprs import (
     Partial,
@@ -157,8 +158,10 @@ def _lower(ctx: Any, *args: Any, x64: bool, **params: Jaxpr) -> Any:
     # A symbolic dimension is an integer of the default width.
     size = mlir.ir.RankedTensorType.get((), mlir.ir.IntegerType.get_signless(64 if x64 else 32))
     inner = ctx.replace(dim_var_values=[stablehlo.convert(size, each) for each in ctx.dim_var_values])
+    body, is_cpu = params[BODY], list(ctx.platforms or ctx.module_context.platforms) == ["cpu"]
     with jax.enable_x64(x64):
-        outs = mlir.lower_fun(partial(run, params[BODY]), multiple_results=True)(inner, *args)
+        body = native_loops.tuned(body) if x64 and is_cpu else body
+        outs = mlir.lower_fun(partial(run, body), multiple_results=True)(inner, *args)
     ctx.set_tokens_out(inner.tokens_out)
     return outs
 

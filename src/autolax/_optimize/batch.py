@@ -1,5 +1,6 @@
 """Evaluate nodes for many iterations at once: by `vmap`, unless a rule knows a faster way."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -37,7 +38,13 @@ class Batch:
         for node in walk(nodes, known):
             if node.inputs and node.eqn:
                 _unroll_inner_scan(node)
-                for each in (_sum_as_matrix_product, _dot_as_sum, _reduce_rows, _argmax_in_two_passes):
+                for each in (
+                    _sum_as_matrix_product,
+                    _add_columns,
+                    _dot_as_sum,
+                    _reduce_rows,
+                    _argmax_in_two_passes,
+                ):
                     if (found := each(self, node)) is not None:
                         known[node] = found
                         break
@@ -77,6 +84,17 @@ def _unroll_inner_scan(node: Node) -> bool:
 def _leave_sum_of_normals(node: Node) -> bool:
     """XLA's own loops do not vectorise `erf_inv` along a row of 16, and take five times as long."""
     return node.op == "reduce_sum" and node.args[0].size > 4 and any(n.op == "erf_inv" for n in walk([node]))
+
+
+@rule
+def _add_columns(batch: Batch, node: Node) -> jax.Array | None:
+    """The sum of a short gathered row, term by term. LLVM then vectorises it across the rows."""
+    if node.op != "reduce_sum" or node.shape or not 1 < node.args[0].size <= _LONGEST_UNROLLED // 2:
+        return None
+    if not TARGET.is_cpu or not any(each.op == "gather" for each in walk(node.args, batch.known)):
+        return None
+    rows = batch.value(node.args[0]).reshape(batch.count, -1)
+    return functools.reduce(lax.add, (rows[:, k] for k in range(rows.shape[1])))
 
 
 def _reduce_rows(batch: Batch, node: Node) -> jax.Array | None:

@@ -26,7 +26,7 @@ _PER_ELEMENT = {
         log2 logistic pow sin sinh tan tanh""",
 }
 _PER_OUTPUT = {
-    1: """bitcast_convert_type concatenate dynamic_slice gather iota look_up pad rev slice split stack tile
+    1: """bitcast_convert_type concatenate dynamic_slice empty gather iota look_up pad rev slice split stack tile
         transpose unstack""",
     150: """bessel_i0e bessel_i1e digamma lgamma random_bits random_fold_in random_seed random_split
         threefry2x32""",
@@ -138,8 +138,11 @@ def may_not_end(jaxpr: Jaxpr) -> bool:
 
 def is_plain(jaxpr: Jaxpr, *operands: jax.Array) -> bool:
     """May it be rearranged? Not with effects, symbolic shapes or sharded types, nor while NaNs are hunted."""
-    if jaxpr.effects or jax.config.jax_debug_nans or jax.config.jax_debug_infs:
-        return False
+    is_hunting = jax.config.jax_debug_nans or jax.config.jax_debug_infs
+    return not (jaxpr.effects or is_hunting) and has_plain_types(jaxpr, *operands)
+
+
+def has_plain_types(jaxpr: Jaxpr, *operands: jax.Array) -> bool:
     if jax.sharding.get_abstract_mesh().manual_axes:
         return False
     avals, pending = set(map(jax.typeof, operands)), [jaxpr]

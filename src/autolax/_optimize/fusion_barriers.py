@@ -31,7 +31,7 @@ _NEVER_FUSED = {"cond", "autolax_cond", "scan", "while", "autolax_opaque_call"}
 
 def place_barriers(graph: Graph, roots: Sequence[Node]) -> list[Node]:
     roots = list(roots)
-    if not TARGET.is_cpu:
+    if not TARGET.is_cpu or jax.config.jax_enable_x64:
         return roots
     guarded = _guard_stores(graph, roots)
     if guarded == roots and not (TARGET.has_old_loops and any(map(_follows_masked_store, walk(roots)))):
@@ -139,7 +139,13 @@ def must_hide_kernels(steps: Steps, nodes: Sequence[Node]) -> bool:
         node.op == "ge" and node.args[0].dtype.kind == "u" for node in nodes
     )  # That of an index.
     is_large = any(nbytes([node.aval]) >= TARGET.concurrent_bytes for node in nodes)
-    return has_check and is_large and TARGET.is_cpu and not TARGET.has_old_loops
+    return (
+        not jax.config.jax_enable_x64
+        and has_check
+        and is_large
+        and TARGET.is_cpu
+        and not TARGET.has_old_loops
+    )
 
 
 def hiding_kernels(step: Callable[[], Arrays], carry: Arrays) -> Arrays:

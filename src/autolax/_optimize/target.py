@@ -46,6 +46,8 @@ class Target:
     barrier_ratio = 8
     #: From JAX 0.12, XLA may run two kernels of a loop side by side if each touches a buffer of this many bytes.
     concurrent_bytes = 256 << 10
+    #: The most work in one operation of a loop that is compiled as one kernel, and in a matrix product there.
+    native_work, native_product = 4096, 512
     #: The longest rows on which XLA's own loops beat its library, if they are reduced and if they are kept.
     short_reduced, short_kept = 32, 8
     #: The fewest rows that pay for being reduced several abreast, and the fewest elements for a two-pass argmax.

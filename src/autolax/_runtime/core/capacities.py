@@ -15,7 +15,7 @@ _GROWTH = 8
 _FIRST = 128, 2**16
 _FIXED = 1024, 2**24
 """In items and in bytes: the room on a direct call at first, and under an outer trace, where it cannot grow."""
-_LEAST = 16
+_LEAST, _AMPLE_BYTES = 16, 2**24
 
 
 class Overflow(ConversionError):
@@ -32,6 +32,8 @@ class Capacities:
         self.kinds: list[tuple[Hashable, int]] = []
         """A key for each kind of item, with its size in bytes."""
         self.grown: dict[Hashable, int] = {}
+        self.tight: set[Hashable] = set()
+        """The kinds whose spare room costs time."""
         self.kept: dict[Hashable, Any] = {}
         """What effects act on, such as a progress bar, which every trace of a call has to share."""
         self._results: dict[Hashable, list[Any]] = {}
@@ -55,7 +57,8 @@ class Capacities:
             return result
         return results[count]
 
-    def grow(self, error: Overflow) -> None:
+    def grow(self, error: Overflow, inputs: int) -> None:
+        """`inputs` is the size of the largest argument. Few containers get longer, so that saves compilations."""
         assert error.kind is not None
         key, size = self.kinds[error.kind]
         most = min(MOST_ITEMS, MOST_BYTES // size)
@@ -67,9 +70,9 @@ class Capacities:
             ) from None
         # What has only just run out of room will go on growing.
         is_gradual = error.needed - 1 == power_of_two(error.needed - 1)
-        self.grown[key] = min(
-            power_of_two((error.needed - 1) * _GROWTH if is_gradual else error.needed), most
-        )
+        wanted = (error.needed - 1) * _GROWTH if is_gradual else error.needed
+        ample = 0 if key in self.tight else min(inputs, _AMPLE_BYTES // size)
+        self.grown[key] = min(power_of_two(max(wanted, ample)), most)
 
 
 class Room(CallState):
@@ -99,6 +102,19 @@ def capacity(key: Hashable, size: int, at_least: int = 0, expected: int = 0) -> 
     usual = max(min(items, most_bytes // size), _LEAST)
     expected = min(expected, (MOST_BYTES if capacities is None else _FIXED[1]) // size, MOST_ITEMS)
     return power_of_two(max(usual, at_least, expected, capacities.grown.get(key, 0) if capacities else 0))
+
+
+def of_a_window(key: Hashable, at_least: int) -> int | None:
+    """How many elements a slice of traced length is given. None if that could not grow, so that it needs them all."""
+    capacities = Room.current().capacities
+    costs_its_capacity(key)
+    return capacities and power_of_two(max(_LEAST, at_least, capacities.grown.get(key, 0)))
+
+
+def costs_its_capacity(key: Hashable) -> None:
+    """A loop does something to such a buffer that takes as long for its spare room as for its items."""
+    if (capacities := Room.current().capacities) is not None:
+        capacities.tight.add(key)
 
 
 def overflow(key: Hashable, size: int, room: int, needed: Any) -> Overflow:

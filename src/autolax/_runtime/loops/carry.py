@@ -78,8 +78,8 @@ class Carry:
         self.widening = Widening(self.length)
         lengths = (self.length, *(axis.length for axis in exact.enclosing_axes()))
         is_long = math.prod(known.high for known in map(exact.bounds_of, lengths) if known) > MOST_HOST_FLOATS
-        has_arrays = self.heap.reaches_arrays
-        self.moves_floats = self.is_exact and may_move_floats and is_long and has_arrays
+        self._may_move_floats = may_move_floats and self.heap.reaches_arrays
+        self.moves_floats = self.is_exact and self._may_move_floats and is_long
         self.axis: exact.Axis | None = None
         self.counters, self.lists = host_program.Counters(), growth.Lists(self.heap)
         self.mask = lanes.active_lanes()
@@ -359,6 +359,14 @@ class Carry:
             if self.axis.length <= sequences.SHORT and not self.loop.options.stage:
                 raise Unroll("it is short")
             self.length = self.axis.length
+            is_long = self.length > MOST_HOST_FLOATS
+            self.moves_floats |= self._may_move_floats and is_long and not _needs_a_float(self.axis.more)
+
+
+def _needs_a_float(step: object) -> bool:
+    if not isinstance(step, Exact):
+        return False
+    return np.asarray(step.example).dtype.kind in "fc" or any(map(_needs_a_float, step.args))
 
 
 def _are_watched(objects: Collection[object]) -> bool:

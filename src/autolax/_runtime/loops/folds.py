@@ -24,7 +24,7 @@ from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import branches, conditions, emission, jumps, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import bounds, choices, logic, markers, values
+from autolax._runtime.values import bounds, choices, linear, logic, markers, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Value
 
@@ -129,13 +129,16 @@ def total(items: Any, /, start: Any = 0) -> Any:
 def _better(op: Any, new: object, best: object) -> Any:
     """`new if op(new, best) else best`."""
     if all(values.is_scalar(x) and not values.is_on_device(x) for x in (new, best)):
-        return compute(_EXTREMES[op], min, [best, new])
+        result = compute(_EXTREMES[op], min, [best, new])
+        linear.note_extreme(result, (best, new), is_max=op is operator.gt)
+        return result
     flag = truth(comparisons.ordered(op, new, best))
     if type(flag) is bool:
         return new if flag else best
     result = emission.one_of([(flag, new), (logic.negate(flag), best)], "this value")
     if type(result) is Value and result is not new and (a := bounds.of(new)) and (b := bounds.of(best)):
         result.eager.bounds = intervals.apply(_EXTREMES[op], a, b)
+        linear.note_extreme(result, (best, new), is_max=op is operator.gt)
     return result
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import time
 import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -28,7 +30,9 @@ MAX_UNROLLED = 100_000
 """The most iterations that a loop may run in Python while it adds to the traced program."""
 MAX_GUARDED = 2_000
 """The most iterations that it may run in Python after one of them may have left it."""
-_WARN_AT = 1_000
+_WARN_AT, _LONG = 1_000, 32
+_WARN_AFTER = 2.0
+"""Seconds of tracing. Compiling takes some more times as long."""
 MAX_PEELED = 8
 _END = object()
 _WARNED: dict[Any, Any] = {}
@@ -48,6 +52,8 @@ class Budget:
     def __init__(self, loop: Loop, reason: str) -> None:
         self.loop, self.reason = loop, reason
         self.iterations = self.guarded = 0
+        self.patience = time.monotonic() + _WARN_AFTER
+        """When to warn that it is slow. Infinite once that has been done."""
         self.failures, self.work = len(Failures.current()), here.scope.root.work
 
     def spend(self, exit: Exit) -> None:
@@ -55,8 +61,9 @@ class Budget:
         self.guarded += exit is not None or (loop.is_endless and failures > self.failures)
         self.iterations += work != self.work
         self.failures, self.work = failures, work
-        if self.iterations == _WARN_AT and (site := current_site()):
-            self.iterations += 1
+        is_slow = self.iterations > _LONG and time.monotonic() > self.patience
+        if (self.iterations == _WARN_AT or is_slow) and self.patience < math.inf and (site := current_site()):
+            self.patience = math.inf
             message = f"autolax is unrolling this loop, which will be slow to compile, because {self.reason}"
             warnings.warn_explicit(message, UserWarning, site.filename, site.line, registry=_WARNED)
         most_guarded = MAX_PEELED if loop.is_endless and loop.refusal else MAX_GUARDED

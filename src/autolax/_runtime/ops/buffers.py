@@ -31,6 +31,7 @@ from autolax._runtime.staging import failures, stacks
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.stacks import StackedItems, Unlike
 from autolax._runtime.values import evaluation, linear, values
+from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.markers import Packed
 from autolax._runtime.values.values import Kind, Value
 
@@ -49,6 +50,11 @@ def layout_of(items: Sequence[Any]) -> Layout | None:
 
 def _index(x: Any) -> Any:
     return lax.convert_element_type(values.on_device(x), np.int32)
+
+
+def _touches_all(layout: Layout) -> None:
+    if EnclosingLoops.current().exist and not here.scope.infers_types:
+        capacities.costs_its_capacity(layout.key)
 
 
 def _column(data: jax.Array, of: Column) -> Value:
@@ -87,6 +93,7 @@ class Buffer(Packed):
 
     @classmethod
     def empty(cls, layout: Layout) -> Buffer:
+        _touches_all(layout)
         note("buffer", f"it has room for {layout.capacity:,} items")
         blanks = (_column(jnp.zeros((layout.capacity, *x.shape), x.dtype), x) for x in layout.columns)
         return cls(layout, 0, 0, *blanks)
@@ -164,6 +171,7 @@ class Buffer(Packed):
     def taken(self, indices: jax.Array, length: Any, layout: Layout | None = None) -> Buffer:
         """A new buffer of the items at the first `length` of `indices`, whose number is its capacity."""
         layout, places = (layout or self.layout)._replace(capacity=len(indices)), self.place(indices)
+        _touches_all(layout)
         rows = [Value(jnp.take(x.data, places, 0, mode="clip"), x.kind) for x in self.columns]
         rows = layouts.conformed(self.layout, rows, layout, indices.shape)
         return Buffer(
@@ -237,6 +245,7 @@ class Buffer(Packed):
 
     def in_order(self) -> list[Value]:
         """Copies of the columns, with the first item in the first row."""
+        _touches_all(self.layout)
         is_turned = type(self.start) is not int or self.start
         data = (jnp.roll(x.data, -_index(self.start), 0) if is_turned else x.data for x in self.columns)
         return [Value(each, x.kind, x.origins) for each, x in zip(data, self.columns, strict=True)]

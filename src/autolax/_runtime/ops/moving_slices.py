@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,17 +14,18 @@ from jax import lax
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError, current_site
 from autolax._lower import types
-from autolax._runtime.core import width
+from autolax._runtime.core import capacities, width
 from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.ops import conversions, selections, subscripts
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, logic, values
-from autolax._runtime.values.exact import EnclosingLoops, Exact
+from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Kind, Numeric, Value
 from autolax._runtime.values.views import Around, goes_around
 
 _MOST_UNROLLED = 32
+_LONG_AXIS = 512
 _SHORT_WINDOW = 4
 """A window is short if this many of it fit in its axis."""
 
@@ -57,12 +59,20 @@ class MovingSlice:
         )
 
     def read(self) -> Value:
-        block, (first, turn) = subscripts.elements(self.array), self._place()
+        block, origins = subscripts.elements(self.array), values.origins_of(self.array, self.start)
+        if self.goes_around and self.length < self.array.shape[self.axis] and block.ndim == 1:
+            # XLA fuses a gather into what uses it, also in a batch of iterations.
+            start = subscripts.position_for(self.array, self.start)
+            places = start + lax.iota(start.dtype, self.length)
+            return Value(
+                block.at[places].get(mode="clip", wrap_negative_indices=False), self.array.kind, origins
+            )
+        first, turn = self._place()
         if first is not None:
             block = self._block(block, first)
         if turn is not None:
             block = self._block(lax.concatenate([block, block], self.axis), turn)
-        return Value(block, self.array.kind, values.origins_of(self.array, self.start))
+        return Value(block, self.array.kind, origins)
 
     def holding(self, block: jax.Array) -> jax.Array:
         """The data of the array, with `block` in place of the slice."""
@@ -72,6 +82,9 @@ class MovingSlice:
             block = self._block(lax.concatenate([block, block], self.axis), back)
         if first is None:
             return block
+        if turn is not None:  # What lay past the end was filled in by the read.
+            is_inside = lax.broadcasted_iota(turn.dtype, block.shape, self.axis) >= turn
+            block = lax.select(is_inside, block, self._block(data, first))
         return lax.dynamic_update_slice_in_dim(
             data, block, first, self.axis, allow_negative_indices=self.may_be_negative
         )
@@ -101,21 +114,30 @@ def has_traced_length(part: slice, size: int) -> bool:
     return _is_traced(part) or (is_long and RetraceHints.current().tries("masking slices"))
 
 
-def _longest(part: slice, size: Numeric) -> int | None:
-    """The greatest length of a short window that follows an index, such as `a[max(0, i - 3) : i]`.
+def _longest(part: slice, size: Numeric, count: Callable[[], Value]) -> int | None:
+    """The most elements that a short window such as `a[max(0, i - 3) : i]` spans, which is all that it costs.
 
-    It is guessed from the first and last iterations, where half of it may be cut off. The host checks it on all.
+    Where that depends on the data, as for a sparse row, a direct call finds it as it finds a capacity.
     """
-    ends = [values.data_of(x) for x in (part.start, part.stop)]
-    is_arithmetic = all(type(x) is Exact and x.bounds for x in ends) and len(exact.axes_of(*ends)) == 1
-    if not is_arithmetic or type(size) is not int or part.step is not None:
+    if type(size) is not int or part.step is not None or part.start is None or part.stop is None:
         return None
-    lengths = exact.step(lambda start, stop: len(range(size)[start:stop]), *ends)
-    most: int = 2 * max(n for n in (1, *lengths.samples) if n is not exact.FAILED)
-    if most * _SHORT_WINDOW > size:
+    most = None if bounds.may_be(part.stop, high=-1) else linear.greatest_difference(part.stop, part.start)
+    if most is not None:
+        return max(most, 1) if most * _SHORT_WINDOW <= size else None
+    ends = values.data_of(part.start), values.data_of(part.stop)
+    if (
+        size < _LONG_AXIS
+        or not EnclosingLoops.current().exist
+        or not all(map(values.is_dynamic, (part.start, part.stop)))
+    ):
         return None
-    exact.step(lambda length: _must_hold(length <= most), lengths)
-    return most
+    key, pairs = (_longest, current_site()), zip(*map(exact.samples_of, ends), strict=True)
+    sampled = (stop - start for start, stop in pairs if values.is_number(start) and values.is_number(stop))
+    room = capacities.of_a_window(key, max(sampled, default=0))
+    if room is None or room * _SHORT_WINDOW > size:
+        return None
+    raise_if(count() > room, capacities.overflow(key, 1, room, count() * _SHORT_WINDOW))
+    return room
 
 
 def _starts(part: slice, length: int) -> Interval:
@@ -176,8 +198,16 @@ def cut(part: slice, size: Numeric) -> tuple[slice, Value]:
     found = here.scope.remembered(key, lambda: measured(*map(near, ends)))
     length, origins = fixed_length(part, size) if type(size) is int else None, values.origins_of(*ends)
     first = evaluation.python_int(found[0], Interval(0, most), origins)
-    longest = length or _longest(part, size)
-    count = evaluation.python_int(found[1], Interval(0, -(-(longest or most) // abs(step))), origins)
+    longest = length or _longest(
+        part, size, lambda: evaluation.python_int(found[1], Interval(0, most), origins)
+    )
+    # After an overflow the run goes on, and has to stay within the window.
+    counted = here.scope.remembered((key, longest), lambda: found[1].clip(None, dtype.type(longest or most)))
+    count = evaluation.python_int(
+        counted if longest and not length else found[1],
+        Interval(0, -(-(longest or most) // abs(step))),
+        origins,
+    )
     if length is not None:
         selections.CutShort(site := current_site()).attach(count)
         RetraceHints.current().cut.add(site)

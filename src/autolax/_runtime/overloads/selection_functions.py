@@ -57,6 +57,11 @@ def _reduced(apply: Function, name: str, x: Selection, **options: Any) -> Any:
         return selections.selection(apply(selections.filled(x, neutral), **options), left)
     if name in ("norm", "count_nonzero"):
         return selections.selection(apply(selections.filled(x, 0), **options), left)
+    counts = [extent for extent in within if extent is not None]
+    if name == "mean" and x.ndim == 1 and not options and x.dtype in (np.float32, np.float64):
+        return selections.filled(x, 0).sum() / selections.count_of(
+            counts[0]
+        )  # `where=` would count them again.
     # `where=` masks only the last step of these, and along the other axes it masks nothing.
     is_linear = name in ("sum", "mean", "any", "all")
     whole = x.whole if is_linear else selections.filled(x, 0)

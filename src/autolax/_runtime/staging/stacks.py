@@ -65,9 +65,34 @@ def slot(position: int) -> Leaf:
     return Leaf(Output(position), None, None)  # type: ignore[arg-type]
 
 
+_ROWS_AT_ONCE = 8
 ROWS = "the rows of this array"
 PLAIN = Template(slot(0))
 """Each item is one array or number."""
+
+
+def _stack(rows: Sequence[Any]) -> jax.Array:
+    """Long stacks are made of groups that are alike, so XLA compiles one kernel for them all."""
+    if len(rows) <= 4 * _ROWS_AT_ONCE or not jnp.ndim(rows[0]):
+        return jnp.stack(rows)
+    groups = (jnp.stack(rows[n : n + 2 * _ROWS_AT_ONCE]) for n in range(0, len(rows), 2 * _ROWS_AT_ONCE))
+    return jnp.concatenate(list(map(jax.lax.optimization_barrier, groups)))
+
+
+@jax.jit
+def _some_rows(column: jax.Array, first: int) -> Any:
+    return jnp.unstack(jax.lax.dynamic_slice_in_dim(column, first, _ROWS_AT_ONCE))
+
+
+def _unstacked(column: jax.Array) -> Sequence[jax.Array]:
+    """`jnp.unstack` would compile a kernel for each row."""
+    if isinstance(column, jax.core.Tracer) or len(column) <= _ROWS_AT_ONCE:
+        return jnp.unstack(column)
+    rows: list[jax.Array] = []
+    for wanted in range(0, len(column), _ROWS_AT_ONCE):
+        first = min(wanted, len(column) - _ROWS_AT_ONCE)
+        rows[first:] = _some_rows(column, first)
+    return rows
 
 
 class StackedItems(Span, Composite):
@@ -116,7 +141,7 @@ class StackedItems(Span, Composite):
 
     def rows(self) -> list[Any]:
         if not values.boxes_among(self.columns):
-            unstacked = [jnp.unstack(c) if isinstance(c, jax.Array) else list(c) for c in self.columns]
+            unstacked = [_unstacked(c) if isinstance(c, jax.Array) else list(c) for c in self.columns]
             rows = zip(*unstacked, strict=True) if unstacked else [()] * self.count
             return [self.template.item(row.__getitem__, OnHost) for row in rows]
         return [self.row(i) for i in range(self.count)]
@@ -252,7 +277,7 @@ def joined(pieces: Sequence[Piece]) -> Any:
 
     def concatenate(xp: Any, *data: Any) -> Any:
         if xp is jnp and not any(have_rows):
-            return jnp.stack(data)
+            return _stack(data)
         pairs = zip(data, have_rows, strict=True)
         return xp.concatenate([x if has_rows else xp.asarray(x)[None] for x, has_rows in pairs])
 

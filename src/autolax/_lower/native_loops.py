@@ -1,0 +1,282 @@
+"""Get XLA to compile a loop for the CPU so that it copies no array, and into one native kernel if its steps are small.
+
+XLA fuses a read into its users, and if one of them comes after a store it needs a copy of the array as it was. It also
+dispatches each operation of each iteration, some fifty times more slowly, if two of them could touch large arrays side
+by side. Both end once the reads and stores form one chain: each is kept out of fusions, and has a zero added to its
+index that is made of the last value read. LLVM sees that this is zero, and XLA does not.
+
+This is done as the program is lowered, so no transformation ever sees the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params, primitives
+
+from autolax._lower import edit, inlining
+from autolax._lower.inlining import bind
+from autolax._lower.jaxprs import remembered, scan_operands
+from autolax._optimize.accesses import READ, STORE, slice_at, update_at
+from autolax._optimize.arrays import Arrays
+from autolax._optimize.cost import cost, has_plain_types
+from autolax._optimize.graph import types_of
+from autolax._optimize.target import TARGET
+from autolax._tracing import jaxpr_of
+
+_LOOPS = ("while", "scan")
+_READS = (READ, "slice", "gather")
+_NEEDS_A_LIBRARY = frozenset("sort top_k fft cholesky lu triangular_solve conv_general_dilated".split())
+
+
+def tuned(jaxpr: Jaxpr) -> Jaxpr:
+    """The same program, for the CPU alone."""
+    return edit.rewrite(jaxpr, _tuned) if has_loop(jaxpr) else jaxpr  # type: ignore[no-any-return]
+
+
+@remembered
+def has_loop(jaxpr: Jaxpr) -> bool:
+    return any(eqn.primitive.name in _LOOPS or any(map(has_loop, _inside(eqn))) for eqn in jaxpr.eqns)
+
+
+def _inside(eqn: JaxprEqn) -> Iterator[Jaxpr]:
+    return jaxprs_in_params(eqn.params)  # type: ignore[no-any-return]
+
+
+def _tuned(eqn: JaxprEqn) -> Any:
+    is_narrow = eqn.primitive.name == "autolax_wide_call" and not eqn.params["x64"]
+    if is_narrow or (eqn.primitive.name not in _LOOPS and not any(map(has_loop, _inside(eqn)))):
+        return eqn
+    if eqn.primitive.name not in _LOOPS:
+        return eqn.replace(params=edit.rewrite_params(eqn.params, _tuned))
+    types = types_of(eqn.invars)
+    if not all(has_plain_types(jaxpr) for jaxpr in _inside(eqn)) or not isinstance(
+        eqn.params.get("length", 0), int
+    ):
+        return eqn
+    flat = jaxpr_of(partial(_flattened, eqn), types)
+    body = jaxpr_of(lambda *args: _Chain(flat.jaxpr).run(flat, args), *types)
+    return eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": body})
+
+
+# First every call is opened, and every loop becomes a `while`.
+
+
+def _flattened(eqn: JaxprEqn, args: Arrays) -> Arrays:
+    name, params = eqn.primitive.name, eqn.params
+    if (outs := inlining.inline(eqn, args, _flattened)) is not None:
+        return outs
+    if name == "cond":
+        return lax.switch(args[0], [partial(_run_flat, arm, args[1:]) for arm in params["branches"]])  # type: ignore[no-any-return]
+    if name == "scan" and params["unroll"] == 1 and params["length"]:
+        return _scan_as_while(params, args)
+    if (
+        name != "while" or params["cond_jaxpr"].out_avals[0].shape
+    ):  # `vmap` has given it a test for each lane.
+        return bind(eqn, args)
+    test, body, state = _parts_of_while(params, args, _run_flat)
+    if all(of.size == 1 for each in params["cond_jaxpr"].eqns for of in types_of(each.invars)):
+        return lax.while_loop(test, body, state)  # type: ignore[no-any-return]
+    # The chain cannot run through the test of a loop, so one that reads an array moves to the end of the body.
+    return lax.while_loop(lambda x: x[0], lambda x: (test(new := body(x[1])), new), (test(state), state))[1]  # type: ignore[no-any-return]
+
+
+def _run_flat(closed: Any, args: Arrays) -> Arrays:
+    return inlining.evaluate(closed, args, _flattened)
+
+
+def _parts_of_while(
+    params: dict[str, Any], args: Arrays, run: Callable[..., Arrays]
+) -> tuple[Any, Any, Arrays]:
+    """The test and the body, as functions of the state, and the first state."""
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    return (
+        lambda state: run(params["cond_jaxpr"], [*args[:first], *state])[0],
+        lambda state: run(params["body_jaxpr"], [*args[first:second], *state]),
+        args[second:],
+    )
+
+
+def _scan_as_while(params: dict[str, Any], args: Arrays) -> Arrays:
+    (fixed, count), length = scan_operands(params), params["length"]
+    consts, first, xs = args[:fixed], args[fixed : fixed + count], args[fixed + count :]
+
+    def body(state: Any) -> Any:
+        n, carry, ys = state
+        i = length - 1 - n if params["reverse"] else n
+        corners = [[i, *[i.dtype.type(0)] * (x.ndim - 1)] for x in (*xs, *ys)]
+        rows = [slice_at(x, at, (1, *x.shape[1:])) for x, at in zip(xs, corners, strict=False)]
+        outs = _run_flat(params["jaxpr"], [*consts, *carry, *(lax.squeeze(row, [0]) for row in rows)])
+        stores = zip(ys, outs[count:], corners[len(xs) :], strict=True)
+        ys = [update_at(y, lax.expand_dims(row, [0]), *at) for y, row, at in stores]
+        return n + 1, outs[:count], ys
+
+    blank = [lax.empty((length, *of.shape), of.dtype) for of in params["jaxpr"].out_avals[count:]]
+    zero = np.int32(0) if length < 2**31 else np.int64(0)
+    _, last, ys = lax.while_loop(lambda state: state[0] < length, body, (zero, first, blank))
+    return [*last, *ys]
+
+
+# Then the accesses are chained.
+
+
+def _is_store(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name == STORE or eqn.primitive.name.startswith("scatter")
+
+
+def _stored_types(jaxpr: Jaxpr) -> Iterator[tuple[Any, ...]]:
+    for eqn in jaxpr.eqns:
+        yield from [(of.shape, of.dtype) for of in types_of(eqn.outvars)] if _is_store(eqn) else ()
+        yield from (each for inner in _inside(eqn) for each in _stored_types(inner))
+
+
+def _is_small(eqn: JaxprEqn) -> bool:
+    """Whether it is best done within a native loop, and XLA can put it there."""
+    name = eqn.primitive.name
+    if eqn.effects or not all(of.size for of in types_of([*eqn.invars, *eqn.outvars])):
+        return False
+    if name in ("while", "cond", "scan"):
+        return all(_is_small(each) for inner in _inside(eqn) for each in inner.eqns)
+    if name.startswith("scatter"):
+        return types_of(eqn.invars)[2].size <= TARGET.negligible and not TARGET.has_old_loops
+    most = TARGET.native_product if name == "dot_general" else TARGET.native_work
+    return cost(eqn) <= most and name not in _NEEDS_A_LIBRARY
+
+
+def _reads_first(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    """The equations, with each read of an array ahead of whatever may store into it, unless it needs the result."""
+    makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
+    readers: dict[Any, list[JaxprEqn]] = {}
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name in _READS and isinstance(eqn.invars[0], Var):
+            readers.setdefault(eqn.invars[0], []).append(eqn)
+    done: dict[JaxprEqn, None] = {}
+    position = {eqn: n for n, eqn in enumerate(jaxpr.eqns)}
+
+    def needed_by(read: JaxprEqn) -> list[JaxprEqn]:
+        found, pending = {read}, [read]
+        for eqn in pending:
+            new = {makers.get(var, eqn) for var in eqn.invars if isinstance(var, Var)}.difference(done, found)
+            found |= new
+            pending += new
+        return sorted(found, key=position.__getitem__)
+
+    def may_store(eqn: JaxprEqn) -> bool:
+        return _is_store(eqn) or eqn.primitive.name in ("while", "cond")
+
+    for eqn in jaxpr.eqns:
+        for var in eqn.invars if may_store(eqn) else ():
+            for read in readers.get(var, ()) if isinstance(var, Var) else ():
+                if read not in done and not any(may_store(x) or x.effects for x in needed_by(read)):
+                    done |= dict.fromkeys(needed_by(read))
+        done[eqn] = None
+    return list(done)
+
+
+class _Chain:
+    """Runs a flattened jaxpr that holds a loop."""
+
+    def __init__(self, jaxpr: Jaxpr) -> None:
+        self.token: Any = np.uint32(0)
+        """Some bits of the last value that was read."""
+        self.is_native = False
+        self.stored = set(_stored_types(jaxpr))
+
+    def run(self, closed: Any, args: Sequence[Any]) -> Arrays:
+        return inlining.evaluate(closed, args, self._apply, _reads_first(closed.jaxpr))
+
+    def _apply(self, eqn: JaxprEqn, args: Arrays) -> Arrays:
+        name = eqn.primitive.name
+        if name == "while" and not eqn.params["cond_jaxpr"].out_avals[0].shape:
+            return self._while(eqn, args) if self.is_native or not _is_small(eqn) else self._kernel(eqn, args)
+        if name == "cond":
+            arms = [partial(self._threaded, partial(self.run, arm)) for arm in eqn.params["branches"]]
+            self.token, outs = lax.switch(args[0], arms, (self.token, args[1:]))
+            return outs  # type: ignore[no-any-return]
+        if not (name in _READS or _is_store(eqn)) or not self._is_chained(eqn):
+            return bind(eqn, args)
+        if name == "slice":
+            at = list(map(np.int32, eqn.params["start_indices"]))
+            return [
+                self._read(lambda array, *at: slice_at(array, at, eqn.outvars[0].aval.shape), args[0], *at)
+            ]
+        if name in _READS:
+            return [self._read(lambda *args: bind(eqn, list(args))[0], *args)]
+        n = 2 if name == STORE else 1
+        (array,) = bind(eqn, [*args[:n], self._in_turn(args[n]), *args[n + 1 :]])
+        array = lax.optimization_barrier(array)
+        at = args[2:] if name == STORE else [np.int32(0)] * array.ndim
+        self._read(lambda array, *at: slice_at(array, at, [1] * array.ndim), array, *at)
+        return [array]
+
+    def _is_chained(self, access: JaxprEqn) -> bool:
+        array, *rest = types_of(access.invars)
+        part = rest[access.primitive.name != STORE] if _is_store(access) else types_of(access.outvars)[0]
+        if not isinstance(array.dtype, np.dtype) or not 0 < part.size * TARGET.barrier_ratio <= array.size:
+            return False
+        if access.primitive.name == "slice" and set(access.params["strides"] or [1]) != {1}:
+            return False
+        is_large = array.size * array.dtype.itemsize * 4 >= TARGET.concurrent_bytes
+        return (array.shape, array.dtype) in self.stored or (
+            self.is_native and is_large and not TARGET.has_old_loops
+        )
+
+    def _threaded(self, block: Callable[[Arrays], Arrays], state: tuple[Any, Arrays]) -> tuple[Any, Arrays]:
+        """The token and the results after `block`, given those before."""
+        outer, self.token = self.token, state[0]
+        results = block(state[1])
+        token, self.token = self.token, outer
+        return token, results
+
+    def _while(self, eqn: JaxprEqn, args: Arrays) -> Arrays:
+        test, body, state = _parts_of_while(eqn.params, args, self.run)
+        self.token, state = lax.while_loop(
+            lambda x: test(x[1]), partial(self._threaded, body), (self.token, state)
+        )
+        return state  # type: ignore[no-any-return]
+
+    def _kernel(self, eqn: JaxprEqn, args: Arrays) -> Arrays:
+        def native_loop(args: Arrays) -> Arrays:
+            # XLA 0.10 aborts if a kernel has an operand that it does not use.
+            for x in args if TARGET.has_old_loops else ():
+                self.token ^= _bits(x)
+            return self._while(eqn, args)
+
+        self.is_native = True
+        token, outs = jax.jit(partial(self._threaded, native_loop))(
+            lax.optimization_barrier((self.token, args))
+        )
+        self.token, self.is_native = (
+            set_xla_metadata(token, xla_cpu_small_call="true", inlineable="false"),
+            False,
+        )
+        return outs  # type: ignore[no-any-return]
+
+    def _in_turn(self, index: Any) -> jax.Array:
+        zero = lax.shift_right_logical(lax.shift_right_logical(self.token, np.uint32(31)), np.uint32(1))
+        return lax.add(index, lax.convert_element_type(zero, jax.typeof(index).dtype))
+
+    def _read(self, read: Callable[..., jax.Array], array: jax.Array, index: Any, *rest: Any) -> jax.Array:
+        if TARGET.has_old_loops:  # It drops a barrier before it fuses.
+            value = set_xla_metadata(jax.jit(read)(array, self._in_turn(index), *rest), inlineable="false")
+        else:
+            value = lax.optimization_barrier(read(array, self._in_turn(index), *rest))
+        self.token = _bits(value)
+        return value  # type: ignore[no-any-return]
+
+
+def _bits(x: Any) -> jax.Array:
+    """A `uint32` that depends on `x`."""
+    x = jnp.asarray(x) if isinstance(jax.typeof(x).dtype, np.dtype) else jax.random.key_data(x)
+    first = lax.reshape(lax.slice(x, [0] * x.ndim, [1] * x.ndim), ())
+    first = lax.real(first) if first.dtype.kind == "c" else first
+    if first.dtype.kind not in "biu":
+        first = lax.bitcast_convert_type(first, f"uint{8 * first.dtype.itemsize}")
+    return lax.convert_element_type(first, np.uint32)
