@@ -12,6 +12,10 @@ _limits: list[int] = []
 """The user's own limit, and then the limit that each thread in need of room asked for."""
 
 
+def users_limit() -> int:
+    return next(iter(_limits), sys.getrecursionlimit())
+
+
 @contextmanager
 def room_to_recurse(frames: int = 5_000) -> Iterator[None]:
     with _lock:

@@ -47,6 +47,7 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
         self._unsure = (outer._unsure_for(scope) if outer else set[str]()) - scope.locals - scope.globals
         """The variables of enclosing functions that may be unbound when this one runs."""
         self._in_thunk = False
+        self.tail_calls: set[Node] = set()
 
     def _unsure_for(self, inner: Scope) -> set[str]:
         own = {name for name in inner.free if self.may_be_unbound(name)} | self.scope.whole.deletes
@@ -166,7 +167,8 @@ class Expressions(gast.NodeTransformer):  # type: ignore[misc]
             transposed.keywords = [self.visit(k) for k in node.keywords]
             return transposed
         self.generic_visit(node)
-        node.func = self.names.call("call", node.func)
+        options = {"tail": b.constant(True)} if node in self.tail_calls else {}
+        node.func = self.names.call("call", node.func, **options)
         return node
 
     def visit_Lambda(self, node: Node) -> Node:

@@ -37,6 +37,10 @@ class Rewrite:
         self.expr = Expressions(context, scope, outer)
         self.live, self.defined = Liveness(node.body, scope), Definedness(node.body, scope)
         self.writes = {s: scope.may_write(s) for s in self.live.after}
+        guarded = (s for s in b.walk_scope(*node.body) if isinstance(s, (gast.Try, gast.TryStar, gast.With)))
+        is_users = node.name not in self.names.generated
+        self.last_steps = set(self.live.after).difference(b.walk_scope(*guarded)) if is_users else set()
+        """The statements after whose `return` nothing more happens in the user's function."""
         self.bound_here: set[str] = set()
         self.in_block = False
         self.loop: Node | None = None
@@ -255,6 +259,8 @@ class Rewrite:
     _Continue = _Break
 
     def _Return(self, node: Node) -> list[Node]:
+        if self.context.is_to_run and node in self.last_steps:
+            self.expr.tail_calls.update(_in_tail_position(node.value))
         if not self.in_block:
             return self._simple(node)
         written = self.scope.whole.writes | self.scope.free_writes
@@ -310,3 +316,10 @@ class Rewrite:
             if isinstance(method, gast.FunctionDef) and method in node.body:
                 Rewrite(self.context, method, scope, self.expr, node.name)
         return [node]
+
+
+def _in_tail_position(value: Node) -> list[Node]:
+    """The expressions that may be the last to run for `value`, and then give it as they are."""
+    if isinstance(value, gast.IfExp):
+        return _in_tail_position(value.body) + _in_tail_position(value.orelse)
+    return _in_tail_position(value.values[-1]) if isinstance(value, gast.BoolOp) else [value]

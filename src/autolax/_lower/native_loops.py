@@ -23,8 +23,8 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params, primitives
 
 from autolax._lower import edit, inlining
 from autolax._lower.inlining import bind
-from autolax._lower.jaxprs import remembered, scan_operands
-from autolax._optimize.accesses import READ, STORE, slice_at, update_at
+from autolax._lower.jaxprs import remembered
+from autolax._optimize.accesses import READ, STORE, slice_at
 from autolax._optimize.arrays import Arrays
 from autolax._optimize.cost import cost, has_plain_types
 from autolax._optimize.graph import types_of
@@ -51,7 +51,7 @@ def _inside(eqn: JaxprEqn) -> Iterator[Jaxpr]:
 
 
 def _tuned(eqn: JaxprEqn) -> Any:
-    is_narrow = eqn.primitive.name == "autolax_wide_call" and not eqn.params["x64"]
+    is_narrow = eqn.primitive.name == "autolax_wide_call" and not eqn.params["mode"].x64
     if is_narrow or (eqn.primitive.name not in _LOOPS and not any(map(has_loop, _inside(eqn)))):
         return eqn
     if eqn.primitive.name not in _LOOPS:
@@ -61,70 +61,9 @@ def _tuned(eqn: JaxprEqn) -> Any:
         eqn.params.get("length", 0), int
     ):
         return eqn
-    flat = jaxpr_of(partial(_flattened, eqn), types)
+    flat = jaxpr_of(partial(inlining.flattened, eqn), types)
     body = jaxpr_of(lambda *args: _Chain(flat.jaxpr).run(flat, args), *types)
     return eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": body})
-
-
-# First every call is opened, and every loop becomes a `while`.
-
-
-def _flattened(eqn: JaxprEqn, args: Arrays) -> Arrays:
-    name, params = eqn.primitive.name, eqn.params
-    if (outs := inlining.inline(eqn, args, _flattened)) is not None:
-        return outs
-    if name == "cond":
-        return lax.switch(args[0], [partial(_run_flat, arm, args[1:]) for arm in params["branches"]])  # type: ignore[no-any-return]
-    if name == "scan" and params["unroll"] == 1 and params["length"]:
-        return _scan_as_while(params, args)
-    if (
-        name != "while" or params["cond_jaxpr"].out_avals[0].shape
-    ):  # `vmap` has given it a test for each lane.
-        return bind(eqn, args)
-    test, body, state = _parts_of_while(params, args, _run_flat)
-    if all(of.size == 1 for each in params["cond_jaxpr"].eqns for of in types_of(each.invars)):
-        return lax.while_loop(test, body, state)  # type: ignore[no-any-return]
-    # The chain cannot run through the test of a loop, so one that reads an array moves to the end of the body.
-    return lax.while_loop(lambda x: x[0], lambda x: (test(new := body(x[1])), new), (test(state), state))[1]  # type: ignore[no-any-return]
-
-
-def _run_flat(closed: Any, args: Arrays) -> Arrays:
-    return inlining.evaluate(closed, args, _flattened)
-
-
-def _parts_of_while(
-    params: dict[str, Any], args: Arrays, run: Callable[..., Arrays]
-) -> tuple[Any, Any, Arrays]:
-    """The test and the body, as functions of the state, and the first state."""
-    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-    return (
-        lambda state: run(params["cond_jaxpr"], [*args[:first], *state])[0],
-        lambda state: run(params["body_jaxpr"], [*args[first:second], *state]),
-        args[second:],
-    )
-
-
-def _scan_as_while(params: dict[str, Any], args: Arrays) -> Arrays:
-    (fixed, count), length = scan_operands(params), params["length"]
-    consts, first, xs = args[:fixed], args[fixed : fixed + count], args[fixed + count :]
-
-    def body(state: Any) -> Any:
-        n, carry, ys = state
-        i = length - 1 - n if params["reverse"] else n
-        corners = [[i, *[i.dtype.type(0)] * (x.ndim - 1)] for x in (*xs, *ys)]
-        rows = [slice_at(x, at, (1, *x.shape[1:])) for x, at in zip(xs, corners, strict=False)]
-        outs = _run_flat(params["jaxpr"], [*consts, *carry, *(lax.squeeze(row, [0]) for row in rows)])
-        stores = zip(ys, outs[count:], corners[len(xs) :], strict=True)
-        ys = [update_at(y, lax.expand_dims(row, [0]), *at) for y, row, at in stores]
-        return n + 1, outs[:count], ys
-
-    blank = [lax.empty((length, *of.shape), of.dtype) for of in params["jaxpr"].out_avals[count:]]
-    zero = np.int32(0) if length < 2**31 else np.int64(0)
-    _, last, ys = lax.while_loop(lambda state: state[0] < length, body, (zero, first, blank))
-    return [*last, *ys]
-
-
-# Then the accesses are chained.
 
 
 def _is_store(eqn: JaxprEqn) -> bool:
@@ -236,7 +175,7 @@ class _Chain:
         return token, results
 
     def _while(self, eqn: JaxprEqn, args: Arrays) -> Arrays:
-        test, body, state = _parts_of_while(eqn.params, args, self.run)
+        test, body, state = inlining.parts_of_while(eqn.params, args, self.run)
         self.token, state = lax.while_loop(
             lambda x: test(x[1]), partial(self._threaded, body), (self.token, state)
         )

@@ -7,7 +7,7 @@ they make into such a call again.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,12 @@ _WIDE = frozenset(map(jnp.dtype, ["int64", "uint64", "float64", "complex128"]))
 _TRACED_LATE = ("custom_jvp", "custom_vjp", "custom_vmap", "linear_call", "call_hi_primitive", "dim_as_value")
 
 
+class Mode(NamedTuple):
+    x64: bool
+    by_lane: bool = False
+    """Whether `vmap` runs the body for one lane after another, and not for all in step."""
+
+
 def wide_call(fn: Callable[..., Sequence[Any]], *args: object) -> Arrays:
     """`fn(*args)` with x64 on, now and under every later transformation. `fn` may close over tracers."""
     is_on = jax.config.jax_enable_x64
@@ -54,8 +60,17 @@ def wide_call(fn: Callable[..., Sequence[Any]], *args: object) -> Arrays:
         if not is_on and is_wide(jaxpr):
             if _must_stay_open(jaxpr):
                 return run(_edited(jaxpr, _enclose_wide) or jaxpr, *consts, *args)
-            return _bind(with_narrow_rules(jaxpr), True, *consts, *args)
+            return _bind(with_narrow_rules(jaxpr), Mode(True), *consts, *args)
     return run(jaxpr, *consts, *args)
+
+
+def lane_by_lane(fn: Callable[..., Sequence[Any]], *args: object) -> Arrays:
+    """As `wide_call`, for code that `vmap` would make slow, since its lanes seldom do the same thing."""
+    with jax.enable_x64(True):
+        jaxpr, consts = trace(fn, *args)
+        if _must_stay_open(jaxpr):
+            return run(jaxpr, *consts, *args)
+        return _bind(with_narrow_rules(jaxpr), Mode(True, by_lane=True), *consts, *args)
 
 
 def with_narrow_rules(jaxpr: Any) -> Any:
@@ -88,27 +103,27 @@ def _enclose_wide(eqn: JaxprEqn) -> JaxprEqn:
     if _must_stay_open(eqn):
         return _edit_inside(eqn, _enclose_wide)
     eqn = _enclose_narrow(eqn)
-    return _enclosed(eqn, True) if _needs_x64(eqn) else eqn
+    return _enclosed(eqn, Mode(True)) if _needs_x64(eqn) else eqn
 
 
 def _enclose_narrow(eqn: JaxprEqn) -> JaxprEqn:
     """A user's derivative rule must go on getting 32 bits from `jnp.zeros(3)`."""
     if eqn.primitive.name.startswith(_TRACED_LATE) and not (_needs_x64(eqn) or _must_stay_open(eqn)):
-        return _enclosed(eqn, False)
+        return _enclosed(eqn, Mode(False))
     return eqn if eqn.primitive is _call_p else _edit_inside(eqn, _enclose_narrow)
 
 
-def _enclosed(eqn: JaxprEqn, x64: bool) -> JaxprEqn:
+def _enclosed(eqn: JaxprEqn, mode: Mode) -> JaxprEqn:
     operands: list[Any] = list(dict.fromkeys(atom for atom in eqn.invars if isinstance(atom, Var)))
     results = [Var(var.aval) for var in eqn.outvars]
     names = trace(list)[0].debug_info
     body = Jaxpr([], operands, results, [eqn.replace(outvars=results)], eqn.effects, names)
-    enclosed: JaxprEqn = _calling(eqn.replace(invars=operands), body, x64)
+    enclosed: JaxprEqn = _calling(eqn.replace(invars=operands), body, mode)
     return enclosed
 
 
-def _calling(eqn: JaxprEqn, body: Jaxpr, x64: bool) -> Any:
-    return eqn.replace(primitive=_call_p, params={BODY: body, "x64": x64}, effects=outer_effects(body))
+def _calling(eqn: JaxprEqn, body: Jaxpr, mode: Mode) -> Any:
+    return eqn.replace(primitive=_call_p, params={BODY: body, "mode": mode}, effects=outer_effects(body))
 
 
 @remembered
@@ -133,40 +148,40 @@ def _edit_inside(eqn: JaxprEqn, edit: Callable[[JaxprEqn], JaxprEqn]) -> JaxprEq
     return eqn.replace(params=eqn.params | changes) if changes else eqn
 
 
-def _bind(body: Jaxpr, x64: bool, *args: Any) -> Arrays:
+def _bind(body: Jaxpr, mode: Mode, *args: Any) -> Arrays:
     """An operand that is handed back goes round the call, or a `scan` would stack it as a residual."""
     given = dict(zip(body.invars, args, strict=True))
     outs = [given.get(var) if isinstance(var, Var) else None for var in body.outvars]
     made = [x is None for x in outs]
     if not all(made):
         body = body.replace(outvars=pick(made, body.outvars))
-    return put(made, outs, _call_p.bind(*args, **{BODY: body}, x64=x64))
+    return put(made, outs, _call_p.bind(*args, **{BODY: body}, mode=mode))
 
 
-def _call(x64: bool, fn: Callable[..., object], *args: object) -> Arrays:
-    with jax.enable_x64(x64):
+def _call(mode: Mode, fn: Callable[..., object], *args: object) -> Arrays:
+    with jax.enable_x64(mode.x64):
         body, consts = trace(fn, *args)
-        return _bind(body, x64, *consts, *args)
+        return _bind(body, mode, *consts, *args)
 
 
-def _run(*args: jax.Array, x64: bool, **params: Jaxpr) -> Arrays:
-    with jax.enable_x64(x64):
+def _run(*args: jax.Array, mode: Mode, **params: Jaxpr) -> Arrays:
+    with jax.enable_x64(mode.x64):
         return run(params[BODY], *args)
 
 
-def _lower(ctx: Any, *args: Any, x64: bool, **params: Jaxpr) -> Any:
+def _lower(ctx: Any, *args: Any, mode: Mode, **params: Jaxpr) -> Any:
     # A symbolic dimension is an integer of the default width.
-    size = mlir.ir.RankedTensorType.get((), mlir.ir.IntegerType.get_signless(64 if x64 else 32))
+    size = mlir.ir.RankedTensorType.get((), mlir.ir.IntegerType.get_signless(64 if mode.x64 else 32))
     inner = ctx.replace(dim_var_values=[stablehlo.convert(size, each) for each in ctx.dim_var_values])
     body, is_cpu = params[BODY], list(ctx.platforms or ctx.module_context.platforms) == ["cpu"]
-    with jax.enable_x64(x64):
-        body = native_loops.tuned(body) if x64 and is_cpu else body
+    with jax.enable_x64(mode.x64):
+        body = native_loops.tuned(body) if mode.x64 and is_cpu else body
         outs = mlir.lower_fun(partial(run, body), multiple_results=True)(inner, *args)
     ctx.set_tokens_out(inner.tokens_out)
     return outs
 
 
-def _jvp(primals: Arrays, tangents: Tangents, *, x64: bool, **params: Jaxpr) -> tuple[Arrays, Tangents]:
+def _jvp(primals: Arrays, tangents: Tangents, *, mode: Mode, **params: Jaxpr) -> tuple[Arrays, Tangents]:
     given, count = nonzero(tangents), len(params[BODY].outvars)
     moved: list[bool] = []
 
@@ -176,34 +191,39 @@ def _jvp(primals: Arrays, tangents: Tangents, *, x64: bool, **params: Jaxpr) -> 
         moved.extend(nonzero(pushed))
         return [*outs, *pick(moved, pushed)]
 
-    outs = _call(x64, push, *primals, *pick(given, tangents))
+    outs = _call(mode, push, *primals, *pick(given, tangents))
     return outs[:count], put(moved, map(zero_tangent, outs[:count]), outs[count:])
 
 
-def _transpose(cotangents: Tangents, *args: object, x64: bool, **params: Jaxpr) -> Partial:
+def _transpose(cotangents: Tangents, *args: object, mode: Mode, **params: Jaxpr) -> Partial:
     linear, live = tuple(map(ad.is_undefined_primal, args)), nonzero(cotangents)
 
     def pull(*cotangents: jax.Array) -> Any:
         forward = restrict(params[BODY], args, linear, live)
         return jax.linear_transpose(forward, *pick(linear, in_types(params[BODY])))(list(cotangents))
 
-    return put(linear, [None] * len(args), _call(x64, pull, *pick(live, cotangents)))
+    return put(linear, [None] * len(args), _call(mode, pull, *pick(live, cotangents)))
 
 
-def _batch(axis: Any, args: Arrays, dims: Dims, *, x64: bool, **params: Jaxpr) -> tuple[Arrays, Dims]:
+def _batch(axis: Any, args: Arrays, dims: Dims, *, mode: Mode, **params: Jaxpr) -> tuple[Arrays, Dims]:
     lanes, body, mapped = Lanes(axis), params[BODY], tuple(dim is not None for dim in dims)
-    with jax.enable_x64(x64):
-        outs = reached(body, lanes, mapped)
-    each = lanes.map(partial(run, body), mapped, outs)
-    return _call(x64, lambda *args: each(*lanes.front(list(args), dims, mapped)), *args), axes(outs)
+
+    def in_turn(*args: jax.Array) -> Any:
+        return jax.lax.map(lambda row: run(body, *put(mapped, args, row)), pick(mapped, args))
+
+    is_in_turn = mode.by_lane and any(mapped)
+    with jax.enable_x64(mode.x64):
+        outs = (True,) * len(body.outvars) if is_in_turn else reached(body, lanes, mapped)
+    each = in_turn if is_in_turn else lanes.map(partial(run, body), mapped, outs)
+    return _call(mode, lambda *args: each(*lanes.front(list(args), dims, mapped)), *args), axes(outs)
 
 
-def _split(staging: Any, *tracers: Any, x64: bool, **params: Jaxpr) -> Any:
+def _split(staging: Any, *tracers: Any, mode: Mode, **params: Jaxpr) -> Any:
     """One call now, for the known outputs and the residuals, and one later for the rest."""
     args = [tracer.pval.get_known() for tracer in tracers]
     known = [x is not None for x in args]
     if all(known):
-        return staging.default_process_primitive(_call_p, tracers, {**params, "x64": x64})
+        return staging.default_process_primitive(_call_p, tracers, {**params, "mode": mode})
     found: list[Any] = []
 
     def now(*picked: jax.Array) -> Arrays:
@@ -214,37 +234,37 @@ def _split(staging: Any, *tracers: Any, x64: bool, **params: Jaxpr) -> Any:
         found.extend([[x is not None for x in outs], later])
         return [*pick(found[0], outs), *residuals]
 
-    outs = _call(x64, now, *pick(known, args))
+    outs = _call(mode, now, *pick(known, args))
     ready, later = found
     operands = [*outs[sum(ready) :], *pick(negate(known), tracers)]
-    staged = staging.default_process_primitive(_call_p, operands, {BODY: later, "x64": x64})
+    staged = staging.default_process_primitive(_call_p, operands, {BODY: later, "mode": mode})
     return put(ready, put(negate(ready), ready, staged), outs)
 
 
 def _split_equation(policy: Any, unknown: Sequence[bool], saved: Sequence[bool], eqn: JaxprEqn) -> Any:
     """Split for `jax.checkpoint` as JAX splits a call of its own, so that the policy sees the equations."""
-    call, x64 = primitives.closed_call_p, eqn.params["x64"]
+    call, mode = primitives.closed_call_p, eqn.params["mode"]
     plain = eqn.replace(primitive=call, params={"call_jaxpr": ClosedJaxpr(eqn.params[BODY], ())})
-    with jax.enable_x64(x64):
+    with jax.enable_x64(mode.x64):
         now, later, *rest = partial_eval.partial_eval_jaxpr_custom_rules[call](policy, unknown, saved, plain)
-    return *(half and _calling(half, half.params["call_jaxpr"].jaxpr, x64) for half in (now, later)), *rest
+    return *(half and _calling(half, half.params["call_jaxpr"].jaxpr, mode) for half in (now, later)), *rest
 
 
 def _prune(used: list[bool], *rest: Any) -> Pruned:
     eqn = rest[-1]  # The arguments before it differ between versions of JAX.
     if not (any(used) or eqn.effects):
         return [False] * len(eqn.invars), None
-    with jax.enable_x64(eqn.params["x64"]):
+    with jax.enable_x64(eqn.params["mode"].x64):
         body, read = partial_eval.dce_jaxpr(eqn.params[BODY], used)
     if not (any(used) or body.eqns):
         return read, None
     pruned = eqn.replace(invars=pick(read, eqn.invars), outvars=pick(used, eqn.outvars))
-    return read, _calling(pruned, body, eqn.params["x64"])
+    return read, _calling(pruned, body, eqn.params["mode"])
 
 
 class _WideCall(Call):
     def opened(self, checked: Callable[..., Arrays], *args: Any, **params: Any) -> Arrays:
-        return _call(params["x64"], checked, *args)
+        return _call(params["mode"], checked, *args)
 
 
 _call_p: Any = _WideCall("autolax_wide_call")

@@ -13,7 +13,7 @@ from typing import Any
 
 from autolax._errors import ConversionError, is_rewritten
 from autolax._libraries import Owner, is_type_check
-from autolax._runtime.calls import construction, host_calls
+from autolax._runtime.calls import construction, host_calls, recursion
 from autolax._runtime.calls.unconverted import not_converted
 from autolax._runtime.core import callables, dispatch, width
 from autolax._runtime.core.callables import Unconvertible, Wrapper, author, special_method
@@ -28,30 +28,32 @@ OVERLOADS: dict[int, Callable[..., Any]] = {}
 """By the id of the function that each stands in for."""
 
 
-def call(fn: Any, *, unused: bool = False) -> Any:
-    """What converted code calls in place of `fn`. `unused` says that the call is a statement."""
+def call(fn: Any, *, unused: bool = False, tail: bool = False) -> Any:
+    """What converted code calls in place of `fn`. `unused` says that the call is a statement, and `tail` that its
+    result is returned as it is.
+    """
     root, kind = here.scope.root, type(fn)
     if root.staging and (stream := _stream_written_by(fn)) is not None:
         return functools.partial(printing.write, stream) if fn.__name__ == "write" else lambda: None
     if id(fn) in OVERLOADS:
         return OVERLOADS[id(fn)] if not root.is_plain else fn
     if kind is types.FunctionType:
-        return _function(fn, unused)
+        return _function(fn, unused, tail)
     if kind is types.MethodType:
         target = fn.__func__
         if isinstance(fn.__self__, Wrapper) and fn.__name__ == "__call__":
             return call(fn.__self__)
         if callables.holds_user_code(target):
-            return types.MethodType(call(target), fn.__self__)
+            return types.MethodType(call(target, tail=tail), fn.__self__)
         if type(target) is types.FunctionType and author(target) is Owner.USER:
-            return functools.partial(_function(target, unused), fn.__self__)
+            return functools.partial(_function(target, unused, tail), fn.__self__)
         return not_converted(fn, author(target), unused)
     if isinstance(fn, functools.partial) and author(fn) is Owner.PLUMBING:
         inner, args = call(fn.func, unused=unused), list(map(values.boxed, fn.args))
         return functools.partial(inner, *args, **iterables.unpack_mapping(fn.keywords))
     if isinstance(fn, Wrapper):
         is_function = type(fn._inner) is types.FunctionType and not is_type_check(fn._inner)
-        return converted(fn._inner) if is_function else call(fn._inner)
+        return converted(fn._inner, tail) if is_function else call(fn._inner)
     if isinstance(fn, (StandIn, callables.ArrayMethod)) or not callable(fn):
         return fn
     if isinstance(fn, type):
@@ -73,22 +75,22 @@ def _stream_written_by(fn: Any) -> Any:
     return stream if stream is here.scope.root.stdout or stream is sys.stderr or is_outer_file else None
 
 
-def _function(fn: types.FunctionType, unused: bool) -> Any:
+def _function(fn: types.FunctionType, unused: bool, tail: bool) -> Any:
     if is_rewritten(fn.__code__):
-        return fn
+        return recursion.watched(fn, tail=tail)
     if not callables.is_left_alone(fn):
         if fn.__code__.co_qualname == "singledispatch.<locals>.wrapper" and here.scope.root.has_stand_ins:
             return functools.partial(access.single_dispatch, fn, lambda found: found)
         if (owner := author(fn)) is not Owner.USER:
             return not_converted(fn, owner, unused)
         if here.scope.root.recursive:
-            return converted(fn)
+            return converted(fn, tail)
     outer_state.read_everything(fn)
     # The user's word is that `fn` is pure, and works on what plain `jax.jit` would give it.
     return functools.partial(host_calls.with_real_arrays, fn)
 
 
-def converted(fn: types.FunctionType) -> Any:
+def converted(fn: types.FunctionType, tail: bool = False) -> Any:
     try:
         new = dispatch.rewrite(fn, outer_state.cells_for(fn))
     except Unconvertible as error:
@@ -104,7 +106,7 @@ def converted(fn: types.FunctionType) -> Any:
         new.__defaults__ = tuple(map(outer_state.outer, new.__defaults__))
     if new.__kwdefaults__:
         new.__kwdefaults__ = {name: outer_state.outer(value) for name, value in new.__kwdefaults__.items()}
-    return new
+    return recursion.watched(new, tail=tail)
 
 
 def _without_source(fn: Any, refusal: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:

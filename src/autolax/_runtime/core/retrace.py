@@ -10,7 +10,7 @@ its full length. Other shortcuts are tried and given up in the same way.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from autolax._errors import ConversionError, Site
@@ -85,6 +85,8 @@ class RetraceHints(CallState):
         self.apart: set[tuple[Site | None, str]] = set()
         """The joins that make no copies."""
         self.unrolled: set[object] = set()
+        self.recursive: dict[Hashable, bool] = {}
+        """The calls that come back to their function under a traced condition, and whether each needs a stack."""
         self._suspects: set[object] = set()
         self._can_retry = can_retry
         self._was_optional = self._has_backed_off = False

@@ -10,7 +10,7 @@ from typing import Any
 
 from autolax._libraries import Owner
 from autolax._runtime.core.context import Signal
-from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.heap.snapshots import HeapSnapshot, Recording
 
 
 class Integration:
@@ -65,7 +65,7 @@ def active() -> list[Integration]:
 
 def snapshot_for(*roots: object) -> HeapSnapshot:
     """A heap snapshot for a staged block."""
-    heap = HeapSnapshot(*roots)
+    heap = HeapSnapshot(*roots, *Recording.current().shared)
     for integration in active():
         heap = integration.extend_snapshot(heap, roots)
     return heap

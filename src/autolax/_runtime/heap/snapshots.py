@@ -182,6 +182,8 @@ class Recording(CallState):
     """The heap snapshots that are told of stores into arrays, and of globals as they are read."""
     globals: dict[Hashable, Global] = field(default_factory=dict)
     """The global variables that converted code assigns, by `nodes.key_of`."""
+    shared: list[object] = field(default_factory=list)
+    """What every staged block can reach, whatever it names."""
     hidden: set[int] = field(default_factory=set)
     """The ids of the cells that are hidden arguments. The trace has copies of them, and never sees these."""
 

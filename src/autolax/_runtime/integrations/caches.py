@@ -12,6 +12,7 @@ import numpy as np
 
 from autolax._errors import ConversionError, is_rewritten, site_of_code
 from autolax._libraries import Owner
+from autolax._runtime.calls import recursion
 from autolax._runtime.core import dispatch, walk, width
 from autolax._runtime.core.context import here, outside
 from autolax._runtime.core.nodes import ATOMS, Same
@@ -44,6 +45,9 @@ def call(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, given = cached.__wrapped__, (*args, *kwargs.values())
     body = functools.partial(dispatch.call(function), *args, **kwargs)
     code = getattr(function, "__code__", None)
+    recursion.Memoised.current().update([code] if code else [])
+    if recursion.is_staged(function):  # It keeps a dict of its own.
+        return body()
     if code and is_rewritten(code) and not values.is_dynamic(given):
         return _Local.of(cached).result((args, *kwargs.items()), lambda: cached(*args, **kwargs), body)
     if not _is_constant(given):

@@ -40,7 +40,7 @@ from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Kind, Value
 
 MAX_TRACES = 48
-_MAX_SHAPES = 3
+MAX_SHAPES = 3
 LONGEST_EXACT_WITH_EXIT = 100_000
 MOST_HOST_FLOATS = 10_000
 """In a loop or a nest of more iterations than this, Python floats are left to the device."""
@@ -176,9 +176,9 @@ class Carry:
         for families, conflict, first_differs in join.conflicts:
             if first_differs and self.source is not None and type(self.length) is int:
                 raise Peel
-            if families > _MAX_SHAPES and self._unlike:
+            if families > MAX_SHAPES and self._unlike:
                 raise UnknownLength(*packing.unlike(quoted(self._unlike[0])).args)
-            if families > _MAX_SHAPES:
+            if families > MAX_SHAPES:
                 raise _never_settles(conflict)
         return join
 

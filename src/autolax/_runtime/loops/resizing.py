@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from autolax._runtime.core import handlers
@@ -30,9 +30,11 @@ def _as_it_was(obj: Any, heap: HeapSnapshot) -> Any:
     return obj if snapshot is None else snapshot.handler.build(type(obj), snapshot.aux, snapshot.children)
 
 
-def _pairs(heap: HeapSnapshot) -> Iterator[tuple[Any, Any, str]]:
+def _pairs(heap: HeapSnapshot, apart: Collection[object]) -> Iterator[tuple[Any, Any, str]]:
     """Each container from before the loop that has changed or has been replaced, with what is now in its place."""
     for snapshot in heap.changed():
+        if any(snapshot.obj is each for each in apart):
+            continue
         if type(snapshot.obj) in _KINDS:
             yield snapshot.obj, snapshot.obj, snapshot.name
         aux, children = snapshot.handler.open(snapshot.obj)
@@ -49,14 +51,16 @@ def _differs_on_the_device(obj: object) -> bool:
     return markers.packed_in(obj) is not None or (choice is not None and not choice._is_host)
 
 
-def settle(heap: HeapSnapshot, iterations: int, *, can_stack: bool, is_short: bool) -> list[str]:
+def settle(
+    heap: HeapSnapshot, iterations: int, *, can_stack: bool, is_short: bool, apart: Collection[object] = ()
+) -> list[str]:
     """At the end of an iteration, give its containers the layouts that they had at the start, or raise `Repack`.
 
     `can_stack` says that what is appended on every iteration can be an output of the loop instead. Gives the names
-    of the containers that change their size and cannot be packed.
+    of the containers that change their size and cannot be packed. The variables `apart` are not looked at.
     """
     wanted, ready, unlike = list[tuple[Any, Layout]](), list[tuple[Any, Layout]](), list[str]()
-    for old, new, name in (pairs := list(_pairs(heap))):
+    for old, new, name in (pairs := list(_pairs(heap, apart))):
         before = _as_it_was(old, heap)
         is_resized = not can_stack and (len(new) != len(before) or markers.is_unsettled(new))
         if not (is_resized or _differs_on_the_device(new) or markers.packed_in(before) is not None):

@@ -72,8 +72,8 @@ def trace(
 
 def _too_deep() -> ConversionError:
     return ConversionError(
-        f"traced conditions are nested past the limit of {MAX_DEPTH}, as in a recursion whose base case is traced",
-        "Every arm has to be traced, so the recursion would never end. Write it as a loop, or recurse on a Python int.",
+        f"traced conditions are nested past the limit of {MAX_DEPTH}",
+        "Every arm has to be traced. Write it as a loop.",
     )
 
 

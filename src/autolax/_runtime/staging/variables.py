@@ -5,10 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from autolax._runtime.core import nodes
+from autolax._runtime.core.context import CallState
 from autolax._runtime.core.stand_in import UNBOUND
 from autolax._runtime.staging import branches
 from autolax._runtime.values import choices, logic
 from autolax._runtime.values.choices import Choice
+
+
+class Frames(CallState, list[Any]):
+    """The calls of converted functions that have not returned, outermost first."""
 
 
 def read(thunk: Any, *, free: bool = False) -> Any:
