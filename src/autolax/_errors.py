@@ -102,12 +102,16 @@ def quoted(name: str) -> str:
     return f"`{name}`" if is_expression(name) else name
 
 
+def _is_a_helper(module: str | None) -> bool:
+    return is_standard(module) or package_of(module) == "autolax"
+
+
 def current_site() -> Site | None:
     """The user's line. The standard library counts only if the user has converted a function of it."""
     frames = user_frames()
     frame = first = next(frames, None)
     is_converted_here = frame is not None and is_rewritten(frame.f_code)
-    while frame is not None and is_standard(frame.f_globals.get("__name__")):
+    while frame is not None and _is_a_helper(frame.f_globals.get("__name__")):
         frame = next(frames, None)
     if is_converted_here and (frame is None or not is_rewritten(frame.f_code)):
         frame = first

@@ -16,8 +16,10 @@ placed = gast.copy_location
 class Names:
     """Hands out names that the user's function does not mention."""
 
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = set(taken)
+    def __init__(self, taken: Iterable[str], *, is_to_run: bool) -> None:
+        self._taken, self.is_to_run = set(taken), is_to_run
+        self.forms: set[str] = set()
+        """The generated functions that each stand for the whole of a generator function."""
         self.generated: set[str] = set()
         self.inline: set[str] = set()
         """The generated functions that run at once where they are named, as a list comprehension does."""

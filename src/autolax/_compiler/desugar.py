@@ -10,6 +10,7 @@ from collections.abc import Container
 import gast
 
 from autolax._compiler import build as b
+from autolax._compiler import generators
 from autolax._compiler.build import Names, Node
 from autolax._compiler.patterns import as_if_chain
 
@@ -27,7 +28,13 @@ class Desugar(gast.NodeTransformer):  # type: ignore[misc]
         self.names, self.shadowed, self.is_comprehension = names, shadowed, is_comprehension
         self.hoisted: list[Node] = []
         self.globals = {n for s in b.walk_scope(*node.body) if type(s) is gast.Global for n in s.names}
-        node.body = self.statements(node.body)
+        if names.is_to_run and node.name not in names.forms and generators.has_other_forms(node):
+            forms = generators.Forms(
+                node, names, lambda form: Desugar(form, names, shadowed, is_comprehension)
+            )
+            node.body = forms.body
+        else:
+            node.body = self.statements(node.body)
 
     def statements(self, body: list[Node]) -> list[Node]:
         return [new for node in body for new in self.visit(node)]

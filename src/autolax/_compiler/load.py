@@ -57,7 +57,7 @@ def rewritten_tree(
     node = gast.ast_to_gast(definition.node)
     codes = list(bytecode.nested(fn.__code__))
     variables = {name for code in codes for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)}
-    names = Names(variables.union(*(code.co_names for code in codes)))
+    names = Names(variables.union(*(code.co_names for code in codes)), is_to_run=is_to_run)
     if isinstance(node, gast.Lambda):
         body = [b.placed(gast.Return(node.body), node.body)]
         node = b.placed(gast.FunctionDef("lambda_", node.args, body, [], None, None, []), node)
@@ -112,13 +112,14 @@ def _bytecode(node: Node, names: Names, class_name: str | None, original: types.
     tree = ast.fix_missing_locations(gast.gast_to_ast(node))
     module = bytecode.isolated(tree, class_name, [*original.co_freevars, names.runtime])
     code = bytecode.compile_isolated(module, original)
-    return _renamed(code, code.co_qualname, original, names.generated, original.co_name)
+    return _renamed(code, code.co_qualname, original, names, original.co_name)
 
 
 def _renamed(
-    code: types.CodeType, prefix: str, original: types.CodeType, generated: set[str], owner: str
+    code: types.CodeType, prefix: str, original: types.CodeType, names: Names, owner: str
 ) -> types.CodeType:
     """Restore names for tracebacks: a block takes its function's, and the user's definitions get their own."""
+    generated = names.generated
     is_thunk = code.co_name == "<lambda>" and not generated.isdisjoint(code.co_varnames[:1])
     is_block = code.co_name in generated or is_thunk
     path = code.co_qualname.removeprefix(prefix)
@@ -128,11 +129,15 @@ def _renamed(
 
     def constant(value: object) -> object:
         if isinstance(value, types.CodeType):
-            return _renamed(value, prefix, original, generated, name)
+            return _renamed(value, prefix, original, names, name)
         # A class body holds its own qualified name as a constant.
         return (
             qualname if type(value) is str and value == code.co_qualname and ".<locals>." in value else value
         )
 
     constants = (*map(constant, code.co_consts), MARK)
-    return code.replace(co_consts=constants, co_name=name, co_qualname=qualname + BLOCK * is_block)
+    return code.replace(
+        co_consts=constants,
+        co_name=name,
+        co_qualname=qualname + BLOCK * (is_block and code.co_name not in names.forms),
+    )

@@ -51,11 +51,11 @@ def _inside(eqn: JaxprEqn) -> Iterator[Jaxpr]:
 
 
 def _tuned(eqn: JaxprEqn) -> Any:
-    is_narrow = eqn.primitive.name == "autolax_wide_call" and not eqn.params["mode"].x64
-    if is_narrow or (eqn.primitive.name not in _LOOPS and not any(map(has_loop, _inside(eqn)))):
-        return eqn
     if eqn.primitive.name not in _LOOPS:
-        return eqn.replace(params=edit.rewrite_params(eqn.params, _tuned))
+        # The primitives of reverse mode have yet to differentiate the jaxprs that they hold.
+        is_final = eqn.primitive.name in (*inlining.CALLS, "cond", "autolax_cond", "autolax_opaque_call")
+        holds_a_loop = is_final and any(map(has_loop, _inside(eqn)))
+        return eqn.replace(params=edit.rewrite_params(eqn.params, _tuned)) if holds_a_loop else eqn
     types = types_of(eqn.invars)
     if not all(has_plain_types(jaxpr) for jaxpr in _inside(eqn)) or not isinstance(
         eqn.params.get("length", 0), int

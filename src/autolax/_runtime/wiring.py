@@ -27,6 +27,7 @@ from autolax._runtime.overloads import (
     builtin_functions,
     callbacks,
     heaps,
+    iterators,
     numeric,
     selection_functions,
     sorting,
@@ -57,7 +58,7 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
 
     overloads = builtin_functions.table() | {dataclasses.replace: construction.replace}
     overloads |= folds.OVERLOADS | sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS | heaps.OVERLOADS
-    overloads |= selection_functions.OVERLOADS
+    overloads |= selection_functions.OVERLOADS | iterators.OVERLOADS
     calls.OVERLOADS.update({id(function): overload for function, overload in overloads.items()})
 
     handlers.HANDLER_FACTORIES += [nnx.handler_of_class, linen.handler_of_class, streams.handler_of_class]

@@ -20,6 +20,7 @@ from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.context import OUTSIDE, CallState, Scope, here, note
 from autolax._runtime.core.nodes import Bundle, Same
 from autolax._runtime.core.retrace import RetraceHints, Retry
+from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.loops import loops
 from autolax._runtime.loops.recursive_function import Arguments, RecursiveFunction
 from autolax._runtime.ops import access, comparisons
@@ -32,6 +33,7 @@ from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
 
 _SHORTCUT = "staging recursion"
+_MOST_AFTER_A_CHECK = 100
 _LEVELS, _FRAMES_FOR_A_LEVEL = 50, 60
 """Python's limit is raised for this many calls at a time, each of which takes a frame for each block that it is in."""
 
@@ -125,13 +127,16 @@ def _staged(frames: list[_Frame]) -> Callable[[Arguments], Any] | None:
     frame, hints = frames[-1], RetraceHints.current()
     if hints.has_given_up(_SHORTCUT):
         return None
+    may_be_steered = here.scope.depth or Failures.current()
     outer = (
         [each for each in frames[:-1] if _is_the_same(each.function, frame.function)]
-        if here.scope.depth
+        if may_be_steered
         else []
     )
     first = next((each for each in reversed(outer) if each.recurse), outer[0] if outer else None)
-    if first is None or not (first.recurse or _is_steered(first.scope)):
+    # Tracing goes on after a traced `raise`, so a recursion that only an exception ends would never stop.
+    may_have_raised = len(outer) == _MOST_AFTER_A_CHECK and len(Failures.current()) >= len(outer)
+    if first is None or not (first.recurse or may_have_raised or _is_steered(first.scope)):
         needs_stack = hints.recursive.get(frame.place)
         return None if needs_stack is None else _FirstCall(frame, needs_stack).stage
     inner = frames[frames.index(first) + 1 :]

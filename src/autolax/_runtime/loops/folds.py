@@ -17,7 +17,8 @@ from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases, opaque
-from autolax._runtime.loops import loop_options, loops, sequences
+from autolax._runtime.loops import lazy, loop_options, loops, sequences
+from autolax._runtime.loops.generators import Generator
 from autolax._runtime.ops import comparisons, operators, packed_containers
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.ops.selections import Selection
@@ -71,14 +72,15 @@ def list_(items: Any = ()) -> Any:
     if type(items) is packed_containers.View:
         return items.as_list()
     source = sequences.indexed(items) if isinstance(items, StandIn) else None
-    if type(items) is sequences.Rows or (source and values.is_on_device(source.length)):
+    if type(items) in (sequences.Rows, Generator) or (source and values.is_on_device(source.length)):
         return collect("list", each, items)
     return list(iterate(items))
 
 
 def start(items: Any) -> Any:
     """The iterator of a generator expression, which Python makes at once."""
-    return iterate(items)
+    is_staged = here.scope.root.staging and (type(items) is Generator or sequences.indexed(items) is not None)
+    return items if is_staged else iterate(items)
 
 
 def delegate(items: Any) -> Any:
@@ -219,6 +221,8 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
 
 
 def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    if type(items) is Generator and initial is None:
+        return dispatch.convert(lazy.accumulate)(items, func or operator.add)
     if sequences.indexed(items) is None:
         return itertools.accumulate(iterate(items), func and dispatch.call(func), initial=initial)
     combine, latest = dispatch.call(func or operator.add), _NOTHING if initial is None else initial

@@ -12,16 +12,16 @@ from autolax._runtime.core import width
 from autolax._runtime.core.context import Unroll, here, note
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.retrace import RetraceHints
-from autolax._runtime.core.stand_in import Flag, Indexed
+from autolax._runtime.core.stand_in import DEAD, Flag, Indexed
 from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.heap import aliases, hooks, opaque
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.loops import loop_options, sequences, staged_loop, unrolling
+from autolax._runtime.loops import generators, loop_options, sequences, staged_loop, unrolling
 from autolax._runtime.loops.loop_options import NO_OPTIONS
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.unrolling import Unrolled
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.staging import jumps, splitting
+from autolax._runtime.staging import branches, jumps, splitting
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
@@ -56,10 +56,47 @@ def for_(
         return resolve(
             lambda items: again(loop_options.Hinted(items, options)), iterable, variables=variables
         )
+    if type(iterable) is generators.Generator and not iterable._is_plain:
+        return _over_a_generator(iterable, body, orelse, variables, options)
     options = iterable.options if type(iterable) is sequences.Rows and options is NO_OPTIONS else options
     key = current_site() if shared else Same(body.__code__)
     loop = Loop(key, body, orelse, variables, frozenset(out), options)
     return loop.finish(_run_for(loop, iterable))
+
+
+def _over_a_generator(
+    items: generators.Generator,
+    body: Any,
+    orelse: Block | None,
+    variables: Variables,
+    options: loop_options.Options,
+) -> Exit:
+    emit = generators.as_emit(body, variables)
+    if items._can_be_inlined and options is NO_OPTIONS:
+        note("inlined", "its body runs at each `yield` of the generator")
+        return Loop(None, body, orelse, variables, frozenset(), options).finish(items._produce(emit))
+    item = DEAD
+
+    def test() -> Any:
+        nonlocal item
+        more, item = items._advance()
+        return loop_options.Hinted(more, options)
+
+    return while_(test, lambda: emit(item), orelse, variables.live or ())
+
+
+def produce(items: Any, emit: generators.Emit) -> Exit:
+    """`yield from items`, in a generator that has been inlined."""
+    if type(items) is generators.Generator and items._can_be_inlined:
+        return items._produce(emit)
+
+    def body(item: Any) -> Exit:
+        stop = emit(item)
+        return branches.either_way(
+            jumps.running(stop), lambda: None, lambda: jumps.return_(jumps.jumped(stop)), []
+        )
+
+    return jumps.result(for_(items, body, shared=True))
 
 
 def _run_for(loop: Loop, iterable: object) -> Exit:

@@ -221,6 +221,7 @@ class _Lowering:
         """The last state, the stacked rows, what the loop became, and whether it ran past `max_steps`."""
         carry, users = self.carry, width.users_x64()
         state = [phi.on_path(0, ()) for phi, _ in self.state] + list(map(types.filler, self.failure.types))
+        state = effects.after_the_last_read(state)
         go = values.on_device(carry.mask if carry.is_scan else logic.both(carry.mask, carry.go))
         is_huge = type(carry.length) is int and not dtypes.fits(carry.length)
         length = None if is_huge else values.on_device(carry.length)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 import json
 import operator
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.stand_in import COMPARISONS, StandIn, Use
 from autolax._runtime.heap import aliases, opaque, originals
-from autolax._runtime.loops import folds
+from autolax._runtime.loops import folds, generators
 from autolax._runtime.ops import (
     access,
     comparisons,
@@ -32,7 +31,7 @@ from autolax._runtime.ops import (
     text,
 )
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.overloads import iterators, math_functions
+from autolax._runtime.overloads import math_functions
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
@@ -150,6 +149,8 @@ def _of_an_int(function: Callable[[Any], str]) -> Callable[[Any], Any]:
 
 @operation(report=aliases.will_read)
 def next_(iterator: Any, *default: Any) -> Any:
+    if type(iterator) is generators.Generator:
+        return generators.next_(iterator, *default)
     opaque.check_not_hidden(iterator)
     advance = special_method(iterator, "__next__")
     return values.boxed(advance() if advance and not default else next(iterator, *default))
@@ -159,10 +160,6 @@ def iter_(*args: Any) -> Any:
     if len(args) != 1:
         return iter(*args)
     return args[0] if hasattr(type(args[0]), "__next__") else iterate(args[0])
-
-
-def filter_(function: Any, items: Any) -> Any:
-    return filter(function and dispatch.call(function), iterate(items))
 
 
 def _id(x: object) -> int:
@@ -195,12 +192,9 @@ def table() -> dict[Any, Callable[..., Any]]:
         getattr: access.getattr_, hasattr: access.hasattr_, setattr: access.set_attribute,
         list: folds.list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
         frozenset: _container(frozenset), collections.Counter: _container(collections.Counter),
-        collections.deque: _deque, iter: iter_, next: next_, filter: filter_,
+        collections.deque: _deque, iter: iter_, next: next_,
         str: text.rendered(str), repr: text.repr_, format: text.rendered(format), print: printing.print_,
         json.dumps: _rendered_by(json.dumps), np.array2string: _rendered_by(np.array2string),
-        range: iterators.range_, zip: iterators.zip_, enumerate: iterators.enumerate_,
-        reversed: iterators.reversed_, map: iterators.map_, itertools.count: iterators.count,
-        itertools.pairwise: iterators.pairwise, itertools.product: iterators.product,
         functools.reduce: folds.reduce,
         operator.index: conversions.index, operator.not_: conditions.not_, operator.truth: bool_,
         operator.getitem: access.get_item, operator.setitem: access.set_item, operator.is_: comparisons.is_,

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 
+from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
+from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import Indexed, StandIn
-from autolax._runtime.heap import aliases, snapshots
-from autolax._runtime.loops import sequences
+from autolax._runtime.heap import aliases, opaque, snapshots
+from autolax._runtime.loops import lazy, sequences
+from autolax._runtime.loops.generators import Generator
 from autolax._runtime.loops.loop_options import NO_OPTIONS, Options, unhinted
 from autolax._runtime.loops.sequences import Rows
 from autolax._runtime.ops import conversions
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.ops.ranges import Range, progression
 from autolax._runtime.staging import branches
-from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
@@ -83,7 +87,59 @@ def _taken(items: Any) -> Any:
     return dispatch.call(list)(items) if is_traced else tuple(items)
 
 
+def _has_generator(*iterables: Any) -> bool:
+    return Generator in map(type, iterables)
+
+
+def _lazily(function: Any, *args: Any) -> Any:
+    return dispatch.convert(function)(*args)
+
+
+def _picking(original: Any, function: Any, test: Any, items: Any, /) -> Any:
+    """`filter`, `takewhile` or `dropwhile`."""
+    if here.scope.root.staging and (_has_generator(items) or sequences.indexed(items) is not None):
+        return _lazily(function, test, items)
+    return original(test and dispatch.call(test), iterate(items))
+
+
+def _not_converted(function: Any, *args: Any) -> Any:
+    opaque.check_not_hidden(*args)
+    return function(*(markers.spelled_out(values.boxed(x)) for x in args))
+
+
+def islice(items: Any, /, *ends: Any) -> Any:
+    if not (_has_generator(items) or any(map(values.is_dynamic, ends))):
+        return itertools.islice(iterate(items), *ends)
+    itertools.islice((), *map(values.dummy, ends))  # This raises for a static bound that is wrong.
+    given = [conversions.index(x) if values.is_numeric(x) else x for x in ends]
+    for x in filter(values.is_dynamic, given):
+        fix = "Keep its bounds at 0 or more, and its step at 1 or more."
+        raise_if(
+            x < (len(given) == 3 and x is given[2]),
+            ConversionError("`islice` gets a number that is too small", fix),
+        )
+    part = slice(*given)
+    return _lazily(
+        lazy.islice,
+        items,
+        0 if part.start is None else part.start,
+        part.stop,
+        1 if part.step is None else part.step,
+    )
+
+
+def chain(*iterables: Any) -> Any:
+    return (
+        _lazily(lazy.chain, iterables)
+        if _has_generator(*iterables)
+        else _not_converted(itertools.chain, *iterables)
+    )
+
+
 def zip_(*iterables: Any, strict: bool = False) -> Any:
+    if _has_generator(*iterables):
+        others = tuple(x if _has_generator(x) else _lazily(lazy.each, x) for x in iterables[1:])
+        return _lazily(lazy.zip_, iterables[0], others, strict)
     if any(markers.as_choice(x) is not None for x in iterables):
         return resolve(lambda *each: _taken(zip_(*each, strict=strict)), *iterables)
     if 0 < len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
@@ -94,6 +150,8 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    if _has_generator(iterable):
+        return _lazily(lazy.enumerate_, iterable, conversions.index(start))
     if markers.as_choice(iterable) is not None:
         return resolve(lambda items: _taken(enumerate_(items, start)), iterable)
     if found := _sources([iterable]):
@@ -121,6 +179,8 @@ def count(start: Any = 0, step: Any = 1) -> Any:
 
 
 def map_(function: Any, *iterables: Any, **kwargs: Any) -> Any:
+    if _has_generator(*iterables):
+        return _lazily(lazy.starmap, function, zip_(*iterables, **kwargs))
     found = None if kwargs or not iterables else _sources(iterables, always=True)
     apply = dispatch.call(function)
     if found is None:
@@ -131,6 +191,8 @@ def map_(function: Any, *iterables: Any, **kwargs: Any) -> Any:
 
 
 def pairwise(iterable: Any) -> Any:
+    if _has_generator(iterable):
+        return _lazily(lazy.pairwise, iterable)
     found = None if type(iterable) is Rows else _sources([iterable])
     if found is None or type(found[0][0].length) is not int:
         return itertools.pairwise(iterate(iterable))
@@ -150,3 +212,13 @@ def product(*iterables: Any, repeat: int = 1) -> Any:
         return tuple(s.item(i // stride % s.length) for s, stride in zip(sources, strides[::-1], strict=True))
 
     return Rows(Indexed(length, item, _reach(sources)), options)
+
+
+OVERLOADS: dict[Any, Callable[..., Any]] = {
+    range: range_, zip: zip_, enumerate: enumerate_, reversed: reversed_, map: map_, itertools.count: count,
+    itertools.pairwise: pairwise, itertools.product: product, itertools.islice: islice,
+    filter: functools.partial(_picking, filter, lazy.filter_),
+    itertools.takewhile: functools.partial(_picking, itertools.takewhile, lazy.takewhile),
+    itertools.dropwhile: functools.partial(_picking, itertools.dropwhile, lazy.dropwhile),
+    itertools.chain: chain,
+}  # fmt: skip

@@ -170,7 +170,19 @@ def read(function: Callable[[], Any], like: np.ndarray[Any, Any], after: Sequenc
     active = values.on_device(lanes.active_lanes())
     # JAX cannot batch an ordered callback that has a result.
     is_ordered = Effects.current().can_defer and here.scope.is_current_trace() and _can_be_ordered()
-    return from_words(io_callback(on_the_host, words, active, *after, ordered=is_ordered), like)
+    found: jax.Array = io_callback(on_the_host, words, active, *after, ordered=is_ordered)
+    if after and here.scope.is_current_trace():
+        here.scope.computed[read] = (found[0] | 1) != 0
+    return from_words(found, like)
+
+
+def after_the_last_read(state: list[Any]) -> list[Any]:
+    """The first state of a loop, which must not start before a clock has been read."""
+    is_read, numbers = here.scope.computed.get(read), [x for x in state if isinstance(x.dtype, np.dtype)]
+    if is_read is None or not numbers:
+        return state
+    least = min(numbers, key=lambda x: x.size)
+    return [jax.lax.select(is_read, x, jnp.zeros_like(x)) if x is least else x for x in state]
 
 
 def raise_when_run(raised: Sequence[Raised]) -> None:

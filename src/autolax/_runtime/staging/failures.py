@@ -8,6 +8,7 @@ Putting back a whole array would cost its size on each iteration of a loop, so s
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import starmap
@@ -25,6 +26,8 @@ from autolax._runtime.staging.effects import Raised
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.values import choices, logic
 from autolax._runtime.values.values import Value
+
+_DEEP = 200
 
 
 def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
@@ -93,9 +96,11 @@ def run_to_the_end(block: Callable[[], Any]) -> Any:
         return block()
     except Halt:
         return DEAD
-    except (ConversionError, RecursionError, Signal, KeyboardInterrupt):
+    except (ConversionError, Signal, KeyboardInterrupt):
         raise
     except BaseException as error:
+        if isinstance(error, RecursionError) and len(list(traceback.walk_tb(error.__traceback__))) > _DEEP:
+            raise  # Tracing itself has run out of room.
         trace_errors.check_is_genuine(error)
         site = trail_of(error)
         _drop_frames(error)
