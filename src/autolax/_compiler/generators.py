@@ -193,7 +193,8 @@ class Forms:
             text = "if (TEST if place == '' else place in INSIDE): BODY\nelse: OTHER"
             parts = {"TEST": node.test, "BODY": self._pulling(node.body), "OTHER": self._pulling(node.orelse)}
         else:
-            text, parts = "if place == '' or place in INSIDE:\n while True: BODY", {}
+            # One pass finds the place. Tracing cannot tell that, and would follow a path that skips for ever.
+            text, parts = "if place == '' or place in INSIDE:\n while True:\n  BODY\n  place = ''", {}
             parts["BODY"] = self._pulling(node.body, self._header(node, before))
         guarded = self._code("if place == '': BODY", node, BODY=before) if before else []
         return guarded + self._code(text, node, INSIDE=inside, **parts)
@@ -207,7 +208,8 @@ class Forms:
             return self._code("if not TEST: break", loop, TEST=loop.test)
         self.words["cursor"] = self.names.variable(f"cursor_{loop.lineno}")
         self.kept.append(self.words["cursor"])
-        before += self._code("cursor = _al.cursor(ITEMS)", loop, ITEMS=loop.iter)
+        is_new = b.constant(isinstance(loop.iter, gast.Call))
+        before += self._code("cursor = _al.cursor(ITEMS, NEW)", loop, ITEMS=loop.iter, NEW=is_new)
         text = "more, value, cursor = _al.advance(cursor)\nif not more: break\nTARGET = value"
         return self._code(text, loop, TARGET=loop.target)
 

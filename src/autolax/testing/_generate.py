@@ -46,6 +46,7 @@ class Generator:
             [0, 25, 50, 75]
         )  # Percent of the simple statements that are on wide numbers.
         self.growth = self.pick([0, 0, 40])  # And on containers that change their size.
+        self.suspension = self.pick([0, 0, 15])  # Percent of the outer statements that recurse or yield.
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
@@ -88,6 +89,16 @@ class Generator:
         self.calls.append(f"{name}({', '.join(['$a', *used])})")
         return _define(name, ["i0", *used], body)
 
+    def inner_function(self, place: _Place) -> str:
+        """A recursive function or a generator, and its use."""
+        text = self.fill(self.pick(["$recursion", "$generator"]), place)
+        text = text.replace("ITEMS", "".join(re.findall(r"^def (items\d+\(\))", text, re.MULTILINE)))
+        names = ", ".join(each for each in VARIABLES if each in _words(text))
+        declaration = f"\n    nonlocal {names}" * bool(names)
+        return re.sub(
+            r"^def (walk|odd|items)\d.*", lambda line: line[0] + declaration, text, flags=re.MULTILINE
+        )
+
     def block(self, place: _Place, more: int = 30) -> str:
         lines: list[str] = []
         while not lines or (len(lines) < 5 and self.chance(more)):
@@ -104,6 +115,10 @@ class Generator:
             case "loop":
                 inner = replace(inner, in_loop=True)
                 return self.block(inner, more=45) + self.fill("\n$jump" * self.chance(5), inner)
+            case "shared":  # A block of an inner function, which assigns the variables of the program.
+                return self.block(replace(inner, in_loop=False, returns="", depth=3), more=15)
+            case "statement" if not place.depth and self.chance(self.suspension):
+                return self.inner_function(place)
             case "else":
                 return self.fill("else:\n    $block", place) if self.chance(25) else ""
             case "jump":

@@ -308,6 +308,89 @@ buf[i# : i# + 2] = $int % 9
 
 i# = $index
 z = ids[i# : i# + 3].max()"""),
+    # Recursion and generators. Their blocks hold no jump, and their depth is at most 3.
+    "recursion": _each("""
+def walk#(i#):
+    if i# <= 0:
+        return $Int % 5
+    $Shared
+    return (walk#(i# - 1) + $Int) % 23
+$a = walk#($int % 4)
+
+def walk#(i#, v#=0.5):
+    $Shared
+    if i# > 0 and $Cond:
+        return walk#(i# - 1, $Float)
+    return v#
+$u = walk#($int % 4)
+
+def walk#(i#):
+    v# = $float
+    if i# > 0:
+        v# += 0.5 * walk#(i# - 1)
+        $Shared
+        if $Cond:
+            v# -= 0.25 * walk#(i# // 2)
+    return v#
+$u = walk#(n % 4)
+
+def walk#(i#):
+    for k# in range(i#):
+        $Shared
+        if $Cond:
+            walk#(k#)
+walk#($int % 4)
+
+def even#(i#):
+    return i# <= 0 or odd#(i# - 1)
+def odd#(i#):
+    $Shared
+    return i# > 0 and even#(i# - 1)
+flag = bool(even#($int % 4))"""),
+    "generator": _each("""
+def items#():
+    for i# in range($bound):
+        $Shared
+        if $Cond:
+            yield $Int % 7
+$consumer
+
+def items#():
+    yield $int % 7
+    i# = $bound
+    while i# > 0:
+        i# -= 1
+        yield $Int % 7
+        $Shared
+$consumer
+
+def items#():
+    if $cond:
+        yield from range($bound)
+    for i# in ks:
+        if $Cond:
+            return
+        yield i#
+$consumer"""),
+    "consumer": _each("""
+for i# in ITEMS:
+    $Loop
+$else
+
+$a = sum(ITEMS) % 19
+
+$a = next(ITEMS, 3)
+
+$a = sum(i# * k# for i#, k# in zip(ks, ITEMS)) % 19
+
+$a = sum(i# * k# for i#, k# in enumerate(itertools.islice(ITEMS, $digit))) % 19
+
+$a = max(itertools.takewhile(lambda i#: $Cond, ITEMS), default=0)
+
+rest# = ITEMS
+$a = next(rest#, 1)
+$calm
+$a = sum(rest#) % 19"""),
     "junk": _each("'text' ; (x, n) ; None ; [a]"),
     # What the optimiser looks for in a loop, and near misses that it must leave alone.
     "kernel": _each("""

@@ -6,17 +6,18 @@ If the call is refused with these, it is traced again with Python's own generato
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch
+from autolax._runtime.core import dispatch, handlers, nodes
 from autolax._runtime.core.context import OUTSIDE, here, note
-from autolax._runtime.core.nodes import Bundle
+from autolax._runtime.core.nodes import Bundle, Children, Same
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import DEAD, Flag, StandIn, Use
 from autolax._runtime.heap import opaque
 from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops import sequences
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, jumps
@@ -34,13 +35,16 @@ def _nothing() -> Iterator[None]:
 
 
 class Generator(StandIn, Bundle):
-    """Its children are the forms `plain`, `produce` and `step`, the arguments, and the cell of its place.
+    """Its children are the forms `plain`, `produce` and `step`, the arguments, the cell of its place, and `start`.
 
-    That holds `_START` until its first use picks a form, and Python's own generator if the form is `plain`.
+    The cell holds `_START` until its first use picks a form, and Python's own generator if the form is `plain`.
     """
 
     __slots__ = ()
     _description = "a generator"
+
+    def take_apart(self) -> tuple[Hashable, Children]:
+        return Same(self.children[4]), self.children  # Two generators are never joined into one.
 
     @property
     def _place(self) -> Any:
@@ -140,7 +144,7 @@ def generator(plain: Any, produce: Any, start: Any, *args: Any) -> Any:
     if here.scope is OUTSIDE or not here.scope.root.staging or not RetraceHints.current().may(_STAGING):
         return plain(*args)
     step, read_place = start(*args)
-    return Generator(plain, produce, step, args, read_place.__closure__[0])
+    return Generator(plain, produce, step, args, read_place.__closure__[0], start)
 
 
 def as_emit(body: Emit, variables: jumps.Variables) -> Emit:
@@ -160,9 +164,48 @@ def as_emit(body: Emit, variables: jumps.Variables) -> Emit:
     return emit
 
 
-def cursor(iterable: Any) -> tuple[Any, Any]:
-    """An iterator that a join can take apart: what it runs over, and a position."""
+class _Frame(Bundle):
+    """A generator that nothing else refers to, as `start` and the values of its variables. Cells join less well."""
+
+    def take_apart(self) -> tuple[Hashable, Children]:
+        start, state = self.children
+        return (Same(start.__code__), Same(start.__globals__)), (start.__closure__, state)
+
+    @classmethod
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        (code, namespace), (cells, state) = aux, children
+        return cls(types.FunctionType(code.obj, namespace.obj, closure=cells), state)
+
+    @classmethod
+    def of(cls, items: Generator) -> _Frame:
+        start, cells = items.children[5], _own_cells(items)
+        state = tuple(map(nodes.contents, cells))
+        if not HeapSnapshot(state).seen.keys().isdisjoint(map(id, cells)):
+            raise items._refusal(Use.KEPT)
+        return cls(start, state)
+
+    def resumed(self) -> Generator:
+        start, state = self.children
+        items: Generator = generator(None, None, start, *[DEAD] * start.__code__.co_argcount)
+        for cell, value in zip(_own_cells(items), state, strict=True):
+            handlers.CELL.fill(cell, None, [value])
+        return items
+
+
+def _own_cells(items: Generator) -> list[Any]:
+    step, names = items.children[2], items.children[5].__code__.co_cellvars
+    return [
+        cell for name, cell in zip(step.__code__.co_freevars, step.__closure__, strict=True) if name in names
+    ]
+
+
+def cursor(iterable: Any, is_new: bool) -> tuple[Any, Any]:
+    """An iterator that a join can take apart: what it runs over, and a position. `is_new` if a call gave it."""
     iterable = values.boxed(iterable)
+    if is_new and type(iterable) is Generator and iterable._can_be_inlined:
+        frame = _Frame.of(iterable)
+        iterable._move_to(_LEFT)
+        return frame, None
     is_indexed = type(iterable) is not sequences.Rows or values.is_dynamic(iterable.source.length)
     if type(iterable) is Generator or (is_indexed and sequences.indexed(iterable) is not None):
         return iterable, 0
@@ -172,6 +215,8 @@ def cursor(iterable: Any) -> tuple[Any, Any]:
 def advance(at: tuple[Any, Any]) -> tuple[Flag, Any, tuple[Any, Any]]:
     """Whether a `cursor` has another item, that item, and the next cursor."""
     iterable, position = at
+    if type(iterable) is _Frame:
+        return *(items := iterable.resumed())._advance(), (_Frame.of(items), None)
     if type(iterable) is Generator:
         return *iterable._advance(), at
     if position is None or (source := sequences.indexed(iterable)) is None:

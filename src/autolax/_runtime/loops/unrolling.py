@@ -117,7 +117,9 @@ def _rest_of_rows(loop: Loop, rows: sequences.Rows, exit: Exit, budget: Budget) 
 def _advance_in_doubt(iterator: Iterator[Any]) -> Any:
     """The next item, for a loop that may already have been left. That must change nothing else."""
     block, heap = EnclosingBlock.current(), hooks.snapshot_for(iterator)
-    iterators = [obj for obj in heap.seen.values() if opaque.has_hidden_state(obj) and isinstance(obj, Iterator)]
+    iterators = [
+        obj for obj in heap.seen.values() if opaque.has_hidden_state(obj) and isinstance(obj, Iterator)
+    ]
     for obj in iterators:
         aliases.identity_of(obj).refusal = None
     outer = block.heap
