@@ -1,8 +1,7 @@
-"""A plain function, the source that autolax makes of it, and the jaxpr that JAX compiles."""
+"""A plain function, beside the `lax` code that it saves you from writing."""
 
 import inspect
 import itertools
-import shutil
 
 import jax.numpy as jnp
 
@@ -27,14 +26,7 @@ def side_by_side(**texts):
 
 if __name__ == "__main__":
     x = jnp.float32(1000)
-    plain, rewritten = inspect.getsource(halvings.__wrapped__), autolax.to_source(halvings)
-    jaxpr = str(halvings.trace(x).jaxpr)
-    if shutil.get_terminal_size().columns >= 160:
-        side_by_side(plain=plain, rewritten=rewritten, jaxpr=jaxpr)
-    else:
-        side_by_side(plain=plain, rewritten=rewritten)
-        print()
-        side_by_side(jaxpr=jaxpr)
+    side_by_side(plain=inspect.getsource(halvings.__wrapped__), lax=autolax.to_lax(halvings, x))
     print(f"\n{autolax.explain(halvings, x)}")
     print(f"\nhalvings({x}) = {halvings(x)}")
     assert halvings(x) == halvings.__wrapped__(x) == 10

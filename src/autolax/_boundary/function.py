@@ -34,6 +34,7 @@ from autolax._runtime.core.capacities import Capacities, Overflow, Room
 from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, here, is_tracing
 from autolax._runtime.core.retrace import EVERY_SHORTCUT, NeedsStatic, RetraceHints, Retry, Trial
 from autolax._runtime.core.trace_errors import CannotTrace
+from autolax._runtime.core.transcription import Transcription
 from autolax._runtime.heap import hooks
 from autolax._runtime.heap.guards import Guard, HiddenArguments, Reads, is_data
 from autolax._runtime.heap.lifetimes import Inputs
@@ -132,6 +133,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._hidden, self._unread, self._capacities = HiddenArguments(), UnreadParts(), Capacities()
         self._alias_guard = AliasGuard(self._unread.labels)
         self._recompilations = Recompilations(self.__name__)
+        self._transcription: Transcription | None = None
         self._calling = threading.local()
         """For each thread: the arguments of its call, and the retrace hints if it is about to trace again."""
 
@@ -404,6 +406,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
         root.states[RetraceHints], root.states[Reads] = hints, Reads(version.guard, self._hidden)
         root.states[Room] = Room(self._capacities if is_direct and not version.donated else None)
         Effects.of(root).can_defer = is_direct
+        if self._transcription is not None:
+            root.states[Transcription] = self._transcription
         try:
             with copies.hidden_arguments(
                 build, dict(zip(key[2][::-1], named[::-1], strict=False)), call, root
@@ -462,22 +466,27 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._cache.clear()
             raise Retry from None
 
-    def _notes(self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note]) -> Any:
-        """Add what becomes of each statement to `notes`, and give the call's jaxpr, or None if it has none."""
+    def _traced(
+        self, args: Sequence[Any], kwargs: dict[str, Any], notes: list[Note] | None = None
+    ) -> tuple[Any, Any, Flattener] | None:
+        """The jaxpr of a call, the tree of what it gives, and its arguments taken apart. None if it has no jaxpr.
+
+        What becomes of each statement is added to `notes`.
+        """
+        is_direct, count = self._options.jit is not False and self._transcription is None, len(notes or ())
         while True:
             flat, key = self._alias_guard.flatten(self._key, args, kwargs)
             if not flat.arrays and not self._options.jit:
                 return None
             self._calling.flat = flat
             try:
-                is_direct = self._options.jit is not False
                 version = self._version(
                     _Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers
                 )
                 with width.wide():
-                    return jax.make_jaxpr(functools.partial(self._trace, version, notes))(*flat.leaves)
+                    return *jaxpr_and_tree(functools.partial(self._trace, version, notes), *flat.leaves), flat
             except Retry:
-                notes.clear()
+                del (notes or [])[count:]
             except hooks.NeedsCallersTrace:
                 return None
             finally:

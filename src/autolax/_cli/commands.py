@@ -24,12 +24,13 @@ from autolax import _api
 from autolax._cli import arguments, targets
 from autolax._cli.targets import UsageError
 from autolax._explain import explanation, render
+from autolax._to_lax.module import to_lax
 
 _STYLES = {
     r"(?m)^\S.*$": "bold",
     r"(?m)^ +\d+ \|": "dim",
     r"(?m)^ +:.*$": "cyan",
-    r"(?<=\^ )(cond|select|\w+_loop|scan|batched)\b": "bold green",
+    r"(?<=\^ )(cond|select|\w+_loop|scan|batched|loop|call stack|inlined|resumed)\b": "bold green",
     r"(?<=\^ )(unrolled|host effect)\b": "bold yellow",
     r"(?<=\^ )refused\b|(?m:^ConversionError)": "bold red",
 }
@@ -58,15 +59,18 @@ def show(options: Namespace) -> int:
     if options.jaxpr:
         fn, args, kwargs = _call(options)
         text = str(_jaxpr(fn, args, kwargs))
+    elif options.lax:
+        fn, args, kwargs = _call(options)
+        text = to_lax(fn, *args, **kwargs)
     elif options.arguments:
-        raise UsageError("the rewritten source is the same for all arguments; they go with --jaxpr")
+        raise UsageError("the rewritten source is the same for all arguments; they go with --lax or --jaxpr")
     else:
         fn = targets.find(options.target, to_call=False)
         text = astunparse.dump(_api.rewritten_tree(fn)) if options.tree else _api.to_source(fn)
     console, text = _console(), text.rstrip()
     if options.original:
         original = textwrap.dedent(inspect.getsource(_api.function_inside(fn))).rstrip().expandtabs(4)
-        title = "jaxpr" if options.jaxpr else "tree" if options.tree else "rewritten"
+        title = next((name for name in ("lax", "jaxpr", "tree") if getattr(options, name)), "rewritten")
         table = Table("original", title, box=None, padding=(0, 4, 0, 0), pad_edge=False)
         for column in table.columns:
             column.overflow = "fold"
@@ -88,7 +92,7 @@ def _jaxpr(fn: Any, args: list[Any], kwargs: dict[str, Any]) -> object:
     # `trace` would narrow NumPy's arrays, as `jax.jit` does, so this is the jaxpr of a direct call.
     if isinstance(converted, functools.partial):
         args, converted = [*converted.args, *args], cast(Any, converted.func)
-    return converted._notes(args, kwargs, [])
+    return converted._traced(args, kwargs)[0]
 
 
 def _highlighted(code: str) -> Text:

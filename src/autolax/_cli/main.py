@@ -57,6 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     show = command(commands.show, "print the rewritten source")
     show.add_argument("--original", action="store_true", help="put the original source beside it")
     view = show.add_mutually_exclusive_group()
+    view.add_argument(
+        "--lax", action="store_true", help="print it as plain `lax` code for the given arguments instead"
+    )
     view.add_argument("--tree", action="store_true", help="print its syntax tree instead")
     view.add_argument("--jaxpr", action="store_true", help="print the jaxpr for the given arguments instead")
 

@@ -134,7 +134,10 @@ class Forms:
         # Whether a statement is skipped may be traced, which would make each variable seem to be unbound on a path.
         is_sure = own - set(self.params) - _maybe_unbound(plain, scope)
         at, statements = self.function, self._pulling(body)
-        text = "if place == '': place = 'done'\nif place == 'start': place = ''\nBODY\nplace = 'done'\nreturn False, _al.DEAD"
+        text = (
+            "if place == '': place = 'done'\nif place == 'start': place = ''\n"
+            "BODY\nplace = 'done'\nreturn False, _al.DEAD"
+        )
         step = self._define("step", [], self._code(text, at, BODY=statements))
         temporaries = is_sure.difference(self.kept) | {self.words[word] for word in ("more", "value")}
         step.body[:0] = [
@@ -181,7 +184,10 @@ class Forms:
             self._yields[item.value] = self._name_of(node.value)
             (node,) = self._code("for inner in ITEMS: BODY", node, ITEMS=node.value.value, BODY=[item])
         if _is_a_yield(node):
-            text = "if place == '':\n BODY\n value = ITEM\n place = HERE\n return True, value\nif place == THERE: place = ''"
+            text = (
+                "if place == '':\n BODY\n value = ITEM\n place = HERE\n return True, value\n"
+                "if place == THERE: place = ''"
+            )
             here, there = (b.constant(self._name_of(node.value)) for _ in range(2))
             return self._code(
                 text, node, BODY=before, ITEM=node.value.value or b.constant(None), HERE=here, THERE=there
@@ -220,7 +226,7 @@ def _handed_on(node: Node) -> str | None:
         case gast.For(
             target=gast.Name(id=name), body=[gast.Expr(value=gast.Yield(value=gast.Name(id=item)))]
         ):
-            return name if name == item else None  # type: ignore[no-any-return]
+            return name if name == item else None
     return None
 
 

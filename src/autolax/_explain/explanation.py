@@ -15,9 +15,10 @@ from autolax._boundary.function import Converted
 from autolax._errors import ConversionError, site_of_code, without_our_frames
 from autolax._explain import render
 from autolax._explain.listings import listings
-from autolax._explain.records import HOST_EFFECT, REFUSED, Facts
-from autolax._runtime.core.context import Note
+from autolax._explain.records import HOST_EFFECT, Facts
+from autolax._runtime.core.context import REFUSED, Note
 
+_MOST_REFUSALS = 10
 _REMARKS = {
     "plain Python": "No argument holds an array, so the undecorated function runs and nothing is compiled. "
     "To compile it, pass an array, name a number in `dynamic_argnames`, or use `@autolax.convert(jit=True)`.",
@@ -53,15 +54,15 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         fn = fn.func
     converted: Converted[..., Any] = convert(fn)
     notes: list[Note] = []
-    refusal = None
+    refusals: list[str] = []
     try:
-        is_traced = converted._notes(args, kwargs, notes) is not None
+        is_traced = converted._traced(args, kwargs, notes) is not None
         outcome = (
             "plain Python" if not is_traced else "traced" if converted._options.jit is False else "compiled"
         )
     except ConversionError as error:
-        outcome, refusal = REFUSED, str(error)
-        notes.append(Note(error._site, REFUSED, error._problem))
+        outcome = REFUSED
+        refusals, notes = _all_refusals(functools.partial(converted._traced, args, kwargs), error, notes)
     except Exception as error:
         without_our_frames(error)
         raise
@@ -71,11 +72,30 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     if places := ", ".join(dict.fromkeys(effects)):
         remarks.append(f"These lines run on the host, which is slow in a loop: {places}.")
     named = [*zip(converted._names(len(args)), args, strict=True), *kwargs.items()]
-    call = f"{converted.__name__}({', '.join(f'{name}={_Brief().repr(arg)}' for name, arg in named)})"
-    return Explanation(call, outcome, remarks, functions, refusal)
+    call = f"{converted.__name__}({', '.join(f'{name}={Brief().repr(arg)}' for name, arg in named)})"
+    return Explanation(call, outcome, remarks, functions, next(iter(refusals), None), refusals[1:])
 
 
-class _Brief(reprlib.Repr):
+def _all_refusals(
+    trace: Callable[[list[Note]], object], first: ConversionError, notes: list[Note]
+) -> tuple[list[str], list[Note]]:
+    """Each refusal that tracing meets when those before it only end their own path, and the notes up to the last."""
+    found, known = [first], [Note(first._site, REFUSED, first._problem)]
+    while len(found) < _MOST_REFUSALS:
+        attempt = list(known)
+        try:
+            trace(attempt)
+            break
+        except ConversionError as error:
+            if (refused := Note(error._site, REFUSED, error._problem)) in known:
+                break
+            found, notes, known = [*found, error], attempt[len(known) :], [*known, refused]
+        except Exception:
+            break  # The code misses what a refused path would have computed.
+    return list(map(str, found)), [*notes, *known]
+
+
+class Brief(reprlib.Repr):
     """A short `repr`, which gives the type of each array and never reads its values."""
 
     def repr_instance(self, x: Any, level: int) -> str:

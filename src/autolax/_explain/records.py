@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-HOST_EFFECT, REFUSED = "host effect", "refused"
+HOST_EFFECT = "host effect"
 
 
 @dataclass(frozen=True)
@@ -41,3 +41,9 @@ class Facts:
     functions: list[Listing]
     """The function itself, and then its callees."""
     refusal: str | None
+    """The message of the `ConversionError` that a call raises."""
+    other_refusals: list[str]
+    """Those that were found on the other paths."""
+
+    def refusals(self) -> list[str]:
+        return [self.refusal, *self.other_refusals] if self.refusal else []

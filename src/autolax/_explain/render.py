@@ -6,7 +6,8 @@ import re
 import textwrap
 from html import escape
 
-from autolax._explain.records import HOST_EFFECT, REFUSED, Facts, Note
+from autolax._explain.records import HOST_EFFECT, Facts, Note
+from autolax._runtime.core.context import REFUSED
 
 WIDTH = 100
 
@@ -40,7 +41,7 @@ def as_text(facts: Facts, width: int = WIDTH) -> str:
                 if note.carried:  # A name stays on the line of its type.
                     carries = fill("carries " + _carried(note, "\0"), margin + "  ", margin + "  ")
                     out.append(carries.replace("\0", " "))
-    return "\n".join(out + (["", f"ConversionError: {facts.refusal}"] if facts.refusal else []))
+    return "\n".join(out + [f"\nConversionError: {refusal}" for refusal in facts.refusals()])
 
 
 # Styles are inline, since notebooks may drop a <style>. Colours are translucent, to suit dark themes too.
@@ -76,7 +77,7 @@ def as_html(facts: Facts) -> str:
                 words = f"<b>{escape(note.became)}</b>{_prose(_reason(note))}"
                 words += f"<br>carries <code>{escape(_carried(note))}</code>" if note.carried else ""
                 out.append(_box(note.became, _tag("font-family:sans-serif", words), 6 + _indent(source)))
-    if facts.refusal:
-        out.append("<br>" + _box(REFUSED, _tag(_CODE, "<b>ConversionError:</b> " + escape(facts.refusal))))
+    for refusal in facts.refusals():
+        out.append("<br>" + _box(REFUSED, _tag(_CODE, "<b>ConversionError:</b> " + escape(refusal))))
     # The classes stop MathJax from typesetting the text between two dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore" style="text-align:left">{"".join(out)}</div>'

@@ -12,7 +12,7 @@ from typing import Any
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 from autolax._lower import inlining
-from autolax._lower.jaxprs import remembered
+from autolax._lower.jaxprs import remembered, type_of
 
 
 @dataclass(eq=False)
@@ -124,14 +124,14 @@ class Registers(dict[Var, int]):
             self._wanted.update((var, n) for n, var in enumerate(block.params))
         for eqn in block.eqns:
             self._wanted |= {
-                var: self._home(_updated_operand(eqn, var)) for var in eqn.outvars if var.aval.shape
+                var: self._home(_updated_operand(eqn, var)) for var in eqn.outvars if type_of(var).shape
             }
         if block.is_call:
             return
         needed = [var for target in block.targets for var in target.live]
         for target in block.targets:
             for var, operand in zip(target.params, block.operands, strict=True):
-                self._wanted.setdefault(var, self._home(operand) if var.aval.shape else None)
+                self._wanted.setdefault(var, self._home(operand) if type_of(var).shape else None)
             needed += target.params
         for var in needed:
             if var not in self:
@@ -147,7 +147,7 @@ class Registers(dict[Var, int]):
 
 def _updated_operand(eqn: JaxprEqn, var: Var) -> Any:
     """The operand that a result is likely to be an update of, or None."""
-    alike = [x for x in eqn.invars if (x.aval.shape, x.aval.dtype) == (var.aval.shape, var.aval.dtype)]
+    alike = [x for x in eqn.invars if type_of(x).strip_weak_type() == type_of(var).strip_weak_type()]
     for inner in jaxprs_in_params(eqn.params) if len(alike) > 1 else ():
         is_aligned = len(inner.outvars) == len(eqn.outvars)
         if is_aligned and (n := _updated_input(inner, eqn.outvars.index(var))) is not None:

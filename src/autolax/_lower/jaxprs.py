@@ -145,3 +145,8 @@ def unknowns(jaxpr: Jaxpr, unknown: Mask) -> Mask:
 
     jax.make_jaxpr(probe)()
     return tuple(found)
+
+
+def type_of(atom: Any) -> Any:
+    """The `ShapedArray` of a variable or a literal, which JAX annotates as having no shape."""
+    return atom.aval

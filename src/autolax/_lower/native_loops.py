@@ -23,7 +23,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params, primitives
 
 from autolax._lower import edit, inlining
 from autolax._lower.inlining import bind
-from autolax._lower.jaxprs import remembered
+from autolax._lower.jaxprs import remembered, type_of
 from autolax._optimize.accesses import READ, STORE, slice_at
 from autolax._optimize.arrays import Arrays
 from autolax._optimize.cost import cost, has_plain_types
@@ -38,7 +38,7 @@ _NEEDS_A_LIBRARY = frozenset("sort top_k fft cholesky lu triangular_solve conv_g
 
 def tuned(jaxpr: Jaxpr) -> Jaxpr:
     """The same program, for the CPU alone."""
-    return edit.rewrite(jaxpr, _tuned) if has_loop(jaxpr) else jaxpr  # type: ignore[no-any-return]
+    return edit.rewrite(jaxpr, _tuned) if has_loop(jaxpr) else jaxpr
 
 
 @remembered
@@ -47,7 +47,7 @@ def has_loop(jaxpr: Jaxpr) -> bool:
 
 
 def _inside(eqn: JaxprEqn) -> Iterator[Jaxpr]:
-    return jaxprs_in_params(eqn.params)  # type: ignore[no-any-return]
+    return jaxprs_in_params(eqn.params)
 
 
 def _tuned(eqn: JaxprEqn) -> Any:
@@ -142,10 +142,9 @@ class _Chain:
         if not (name in _READS or _is_store(eqn)) or not self._is_chained(eqn):
             return bind(eqn, args)
         if name == "slice":
-            at = list(map(np.int32, eqn.params["start_indices"]))
-            return [
-                self._read(lambda array, *at: slice_at(array, at, eqn.outvars[0].aval.shape), args[0], *at)
-            ]
+            at: list[Any] = list(map(np.int32, eqn.params["start_indices"]))
+            shape = type_of(eqn.outvars[0]).shape
+            return [self._read(lambda array, *at: slice_at(array, at, shape), args[0], *at)]
         if name in _READS:
             return [self._read(lambda *args: bind(eqn, list(args))[0], *args)]
         n = 2 if name == STORE else 1
@@ -179,7 +178,7 @@ class _Chain:
         self.token, state = lax.while_loop(
             lambda x: test(x[1]), partial(self._threaded, body), (self.token, state)
         )
-        return state  # type: ignore[no-any-return]
+        return state
 
     def _kernel(self, eqn: JaxprEqn, args: Arrays) -> Arrays:
         def native_loop(args: Arrays) -> Arrays:

@@ -179,7 +179,7 @@ class _FirstCall:
     def _run(self, arguments: Arguments, depth: Any) -> Any:
         function, memo, key = self.frame.function, self.memo, tuple(arguments.values())
         self.frame.depth = depth
-        bound = inspect.BoundArguments(inspect.signature(function, follow_wrapped=False), arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(inspect.signature(function, follow_wrapped=False), arguments)
         if memo is None:
             return function(*bound.args, **bound.kwargs)
 

@@ -108,7 +108,7 @@ def of_a_window(key: Hashable, at_least: int) -> int | None:
     """How many elements a slice of traced length is given. None if that could not grow, so that it needs them all."""
     capacities = Room.current().capacities
     costs_its_capacity(key)
-    return capacities and power_of_two(max(_LEAST, at_least, capacities.grown.get(key, 0)))
+    return power_of_two(max(_LEAST, at_least, capacities.grown.get(key, 0))) if capacities else None
 
 
 def costs_its_capacity(key: Hashable) -> None:

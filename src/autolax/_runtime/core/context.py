@@ -47,6 +47,9 @@ class Unroll(Signal):
         self.reason, self.axis = reason, axis
 
 
+REFUSED = "refused"
+
+
 @dataclass(frozen=True)
 class Note:
     """What became of one statement, for `explain`."""

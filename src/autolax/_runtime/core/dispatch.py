@@ -18,7 +18,7 @@ from autolax._runtime.core.stand_in import Flag
 # Calls.
 rewrite: Callable[[types.FunctionType, Sequence[types.CellType]], types.FunctionType]
 """The compiler's copy of a function, closed over these cells. Raises `Unconvertible` if it has no source."""
-convert: Callable[[types.FunctionType], Callable[..., Any]]
+convert: Callable[[Any], Callable[..., Any]]
 """The converted copy of a function, whoever wrote it."""
 call: Callable[[Any], Callable[..., Any]]
 """What converted code calls in place of a callable: its converted copy, its overload, or itself."""

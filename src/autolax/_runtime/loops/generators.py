@@ -135,7 +135,7 @@ def _in_its_frame(run: Callable[[], Any]) -> Any:
         raise refusal from None
     for failure in failures[count:]:
         if isinstance(failure.error, StopIteration):
-            failure.error = ConversionError(*refusal.args[:2], failure.site)
+            failure.error = ConversionError(refusal._problem, refusal._fix, failure.site)
     return result
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from autolax._errors import ConversionError, current_site, quoted
 from autolax._lower import call_stack
-from autolax._runtime.core import capacities
+from autolax._runtime.core import capacities, transcription
 from autolax._runtime.core.context import Signal, here, note
 from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import DEAD
@@ -64,6 +64,7 @@ class RecursiveFunction:
     def stage(self) -> Any:
         """The result of the first call."""
         effects.stop_deferring()
+        transcription.Transcription.current().capacities.add(self._room)
         for _ in range(MAX_TRACES):
             try:
                 return self._emit(*self._converge())

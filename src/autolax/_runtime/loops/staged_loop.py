@@ -20,7 +20,7 @@ from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError, current_site
 from autolax._lower import counted_loop, types, while_loop, wide_call
 from autolax._optimize.cost import may_not_end
-from autolax._runtime.core import width
+from autolax._runtime.core import transcription, width
 from autolax._runtime.core.context import Unroll, because, here, note
 from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.core.retrace import InvalidatedRead
@@ -289,7 +289,7 @@ class _Lowering:
                 return last, "batched", False
             return self._until_it_ends(iteration, go, length, state)
         length = jnp.asarray(length, carry.iteration_type.dtype)
-        length = length if go is True else jnp.where(go, length, 0)
+        length = length if go is True or transcription.is_on() else jnp.where(go, length, 0)
         may_batch &= not carry.stops_on_failure
         if (
             may_batch

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._analysis import intervals
-from autolax._runtime.core import dispatch, stand_in, width
+from autolax._runtime.core import dispatch, stand_in, transcription, width
 from autolax._runtime.core.retrace import JoinSite, OptionalRetrace, RetraceHints
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
@@ -80,7 +80,7 @@ def _rounded(x: Any) -> Any:
 
     A fused `x * x - a` is hardly ever zero, so a test of that residual might never pass where it does eagerly.
     """
-    if _Product.of(x) is None:
+    if _Product.of(x) is None or transcription.is_on():
         return x
     rounded = Value(jnp.where(jnp.isnan(x.data), np.nan, x.data), x.kind, x.origins)
     rounded.eager, rounded.analyses = x.eager, x.analyses

@@ -17,7 +17,7 @@ from jax import lax
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
-from autolax._runtime.core import capacities, nodes
+from autolax._runtime.core import capacities, nodes, transcription
 from autolax._runtime.core.context import OUTSIDE, here, note
 from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.retrace import Refusal
@@ -94,6 +94,7 @@ class Buffer(Packed):
     @classmethod
     def empty(cls, layout: Layout) -> Buffer:
         _touches_all(layout)
+        transcription.Transcription.current().capacities.add(layout.capacity)
         note("buffer", f"it has room for {layout.capacity:,} items")
         blanks = (_column(jnp.zeros((layout.capacity, *x.shape), x.dtype), x) for x in layout.columns)
         return cls(layout, 0, 0, *blanks)

@@ -6,6 +6,7 @@ XLA does not tell which of the processor's status flags an operation set, so the
 from __future__ import annotations
 
 import functools
+import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +67,7 @@ def _of_floats(function: Any, given: Sequence[Any], out: Any) -> dict[str, Any]:
 
     def every(test: Any) -> Any:
         tests = (test(x) if is_elementwise else jnp.all(test(x)) for x in given)
-        return functools.reduce(jnp.logical_and, tests, True)
+        return functools.reduce(operator.and_, tests, True)
 
     is_infinite, is_nonzero = jnp.isinf(out) & every(jnp.isfinite), every(lambda x: jnp.not_equal(x, 0))
     is_pole = True if function in _LOGARITHMS else jnp.logical_not(is_nonzero) & is_elementwise
@@ -76,7 +77,8 @@ def _of_floats(function: Any, given: Sequence[Any], out: Any) -> dict[str, Any]:
         "invalid": jnp.isnan(out) & every(lambda x: ~jnp.isnan(x)),
     }
     if function in _SCALING:
-        found["under"] = (abs(out) < jnp.finfo(out.dtype).tiny) & is_nonzero & every(jnp.isfinite)
+        tiny = jnp.finfo(out.dtype).tiny  # type: ignore[no-untyped-call]
+        found["under"] = (abs(out) < tiny) & is_nonzero & every(jnp.isfinite)
     return found
 
 

@@ -57,7 +57,11 @@ def _probe(slots: jax.Array, columns: Sequence[Any], key: Sequence[Any]) -> tupl
         return slot, row, found | (row < 0)
 
     first = (mixed >> np.uint64(65 - len(slots).bit_length())).astype(np.int32)
-    return lax.while_loop(lambda x: ~x[2], lambda x: look((x[0] + 1) & last), look(first))[:2]
+    # Every slot may be taken: after an overflow, or on a `vmap` lane whose table is only a filler.
+    before = (first - 1) & last
+    return lax.while_loop(lambda x: ~x[2] & (x[0] != before), lambda x: look((x[0] + 1) & last), look(first))[
+        :2
+    ]
 
 
 class Table(Packed):

@@ -70,7 +70,7 @@ class Text(StandIn, Composite):
     @property
     def has_literal_text(self) -> bool:
         """Whether it is known not to be empty."""
-        pieces = self.args if self.render in (_concatenate, operator.add) else ()
+        pieces = self.args if self.render in (concatenate, operator.add) else ()
         return any(x.has_literal_text if type(x) is Text else type(x) is str and x for x in pieces)
 
     def __repr__(self) -> str:
@@ -116,22 +116,22 @@ def _must_have_type(number: object, kind: type) -> bool:
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
 
 
-def _format(value: object, conversion: str, spec: str) -> str:
+def formatted(value: object, conversion: str, spec: str) -> str:
     return format(_CONVERSIONS[conversion](value), spec)
 
 
-def _concatenate(*parts: str) -> str:
+def concatenate(*parts: str) -> str:
     return "".join(parts)
 
 
 def field(value: object, conversion: str, spec: Any) -> Any:
     if conversion or (type(spec) is str and not spec and on_class(value, "__format__") is object.__format__):
         value = as_of_now(value)
-    return deferred(_format, value, conversion, spec)
+    return deferred(formatted, value, conversion, spec)
 
 
 def text(*parts: Any) -> Any:
-    return deferred(_concatenate, *parts)
+    return deferred(concatenate, *parts)
 
 
 def rendered(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ import heapq
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -168,9 +168,7 @@ def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> 
     if is_open(items) and type(items) is list:
         if markers.is_unsettled(items):
             packing.pack_for(items)
-        return dispatch.convert(cast(Any, _halve))(
-            original is bisect.bisect_left, items, x, *bounds, **options
-        )
+        return dispatch.convert(_halve)(original is bisect.bisect_left, items, x, *bounds, **options)
     if not options and 0 < len(bounds) <= 2 and all(type(n) is int and n >= 0 for n in bounds):
         return bounds[0] + _bisect(original, access.get_item(items, slice(*(*bounds, None)[:2])), x)
     if bounds or options or not (values.is_dynamic(x) or any(map(values.is_dynamic, iterate(items)))):

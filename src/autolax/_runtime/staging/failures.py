@@ -15,8 +15,8 @@ from itertools import starmap
 from typing import Any
 
 from autolax._errors import ConversionError, trail_of
-from autolax._runtime.core import trace_errors
-from autolax._runtime.core.context import Halt, Signal, here
+from autolax._runtime.core import trace_errors, transcription
+from autolax._runtime.core.context import REFUSED, Halt, Note, Signal, here
 from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import abstraction, hooks
 from autolax._runtime.heap.lifetimes import Failure, Failures, TryBlocks
@@ -32,6 +32,9 @@ _DEEP = 200
 
 def add(raised: Sequence[Raised], *, keeps_state: bool = True) -> None:
     """Note exceptions that exclude one another, each raised where its flag is true."""
+    if raised and transcription.is_on() and not TryBlocks.current().clauses:
+        transcription.Transcription.current().drops_errors |= any(flag is not False for flag, _, _ in raised)
+        return
     if raised and not here.scope.is_current_trace():
         effects.raise_when_run(raised)
         return
@@ -96,7 +99,13 @@ def run_to_the_end(block: Callable[[], Any]) -> Any:
         return block()
     except Halt:
         return DEAD
-    except (ConversionError, Signal, KeyboardInterrupt):
+    except ConversionError as error:
+        if Note(error._site, REFUSED, error._problem) not in (here.scope.root.notes or ()):
+            raise
+        # `explain` has this one already, and looks for others on the remaining paths.
+        add([(True, error, error._site)], keeps_state=False)
+        return DEAD
+    except (Signal, KeyboardInterrupt):
         raise
     except BaseException as error:
         if isinstance(error, RecursionError) and len(list(traceback.walk_tb(error.__traceback__))) > _DEEP:

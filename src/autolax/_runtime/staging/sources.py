@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jax.core import ShapedArray
 
 from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._errors import is_expression
 from autolax._lower import types
-from autolax._runtime.core import width
+from autolax._runtime.core import transcription, width
 from autolax._runtime.heap.abstraction import Leaf, Output
 from autolax._runtime.values import bounds, dtypes, promotion, values
 from autolax._runtime.values.exact import Exact
@@ -84,7 +85,8 @@ class Phi:
                 guard = functools.reduce(jnp.logical_and, (fetch(guard, outputs) for guard in case.guards))
                 value = guard if case.source is True and result is False else jnp.where(guard, value, result)
             result = value
-        return types.filler(self.type) if result is None else types.cast(result, self.type)
+        result = types.filler(self.type) if result is None else types.cast(result, self.type)
+        return checkpoint_name(result, self.name) if transcription.is_on() else result
 
 
 def described(phis: Iterable[Phi]) -> dict[str, str]:

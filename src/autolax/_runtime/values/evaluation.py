@@ -14,7 +14,7 @@ import numpy as np
 from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._lower import types
-from autolax._runtime.core import dispatch, trace_errors, width
+from autolax._runtime.core import dispatch, trace_errors, transcription, width
 from autolax._runtime.values import bounds, dtypes, exact, values
 from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.values import Kind, Value
@@ -119,7 +119,7 @@ def quotient(a: jax.Array, b: Any) -> Any:
     XLA multiplies by the reciprocal of a divisor that is constant or broadcast. The `where` makes it neither.
     """
     plain = a / b
-    if not jnp.issubdtype(plain.dtype, jnp.floating):
+    if not jnp.issubdtype(plain.dtype, jnp.floating) or transcription.is_on():
         return plain
     if values.is_number(b) and abs(math.frexp(b)[0]) == 0.5:  # A power of two has an exact reciprocal.
         return plain

@@ -19,7 +19,7 @@ from jax.core import Tracer
 
 from autolax._lower import types
 from autolax._lower.unused import maybe_unused
-from autolax._runtime.core import width
+from autolax._runtime.core import transcription, width
 from autolax._runtime.core.context import CallState, Scope, here
 from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.values import dtypes, values
@@ -89,7 +89,11 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     name, scope = name or function.__name__, here.scope
     if name in FINITENESS_TESTS:
         tests_finiteness()
-    if type(result) is not Value or not (_has_a_derivative(result.held) and values.is_abstract(result.held)):
+    if (
+        type(result) is not Value
+        or transcription.is_on()
+        or not (_has_a_derivative(result.held) and values.is_abstract(result.held))
+    ):
         return
     leaves, tree = jax.tree.flatten(tuple(args))
     if not all(values.is_numeric(leaf) or _is_static(leaf) for leaf in leaves):

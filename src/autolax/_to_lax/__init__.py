@@ -1,0 +1,1 @@
+"""`to_lax`: from a trace to the source of a module that needs only JAX."""
