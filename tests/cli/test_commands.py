@@ -96,7 +96,8 @@ def test_show_puts_the_original_beside_it(run):
     )
 
 
-def test_show_prints_the_tree_or_the_jaxpr(run):
+def test_show_prints_the_tree_the_jaxpr_or_lax_code(run):
+    assert "lax.while_loop(" in run("show model.py:halve --lax f32[]")[1]
     assert "FunctionDef(" in run("show model.py:halve --tree")[1]
     assert "while[" in run("show model.py:halve --jaxpr f32[]")[1]
     assert "while[" in run("show model.py:Solver.step f32[] --jaxpr")[1]

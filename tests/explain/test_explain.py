@@ -230,3 +230,18 @@ def test_unrolling_a_very_long_loop_warns_once_with_the_line_and_the_reason():
     (warning,) = caught
     assert (warning.filename, warning.lineno) == (__file__, long.__code__.co_firstlineno + 1)
     assert "because" in str(warning.message)
+
+
+def test_the_refusals_of_every_path_are_listed():
+    def flawed(xs, x):
+        if x > 0:
+            return (0,) * int(x)
+        if x < -1:
+            return 1 if xs > 0 else 2
+        return x
+
+    explanation = autolax.explain(flawed, VECTOR, FLOAT)
+    assert "used as a Python int" in explanation.refusal
+    assert ["not one truth value" in text for text in explanation.other_refusals] == [True]
+    assert became("(0,)", explanation) == became("xs > 0", explanation) == ["refused"]
+    assert str(explanation).count("ConversionError") == 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import agrees
+from oracle import DIGITS, agrees
 
 from autolax.testing import assert_equivalent
 
@@ -132,3 +132,22 @@ def test_exceptions_of_one_class_with_and_without_a_context_can_be_joined(n, m):
     except AssertionError as error:
         last = error
     return last.__context__ is None
+
+
+@agrees(DIGITS, -DIGITS)
+def test_a_dict_that_gets_static_keys_on_many_paths(xs):
+    table = {}
+    for key in range(8):
+        if xs[key] > 2:
+            table[key] = table.get(key - 1, 0) + 1
+    return table
+
+
+@agrees(DIGITS)
+def test_a_look_up_ends_in_a_table_that_has_overflowed(xs):
+    seen = {}
+    for i in range(40 * xs[4]):
+        seen[i * xs[0]] = i
+        if -i - 1 in seen:
+            return -1
+    return len(seen)

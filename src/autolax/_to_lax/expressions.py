@@ -85,6 +85,9 @@ class Speller:
             return b
         if op == "or" and b.op == "and" and b.args[0].op == "not" and b.args[0].args[0] is a:
             b = b.args[1]
+        if op in ("eq", "ne") and a is b and of.dtype == bool and a.type.dtype.kind in "fc":
+            is_nan = self.call("jnp.isnan", of, [a])
+            return is_nan if op == "ne" else self.negated(is_nan)
         symbol, binding = _OPERATORS[op]
         left, right = binding + (binding in (Binding.POWER, Binding.COMPARISON)), binding + 1
         if binding < Binding.SHIFT and binding != Binding.COMPARISON:

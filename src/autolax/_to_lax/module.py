@@ -71,7 +71,7 @@ class _Module:
             raise self._refusal(f"a function that uses the name `{name}` for something else", "Rename it.")
         params = {name: Node("param", None, block=self.top) for name in self.signature.parameters}
         result = self._read(params)
-        writer = writing.Writer(self.top, {self.name})
+        writer = writing.Writer(self.top, self.name, params)
         body = writer.lines(self.top, self.top.results, [(node, name) for name, node in params.items()])
         text = self._spelled(result, writer, iter(self.top.results))
         body.append(f"return {text[1:-1] if type(result) is tuple and len(result) > 1 else text}")
@@ -211,14 +211,10 @@ def _is_literal(x: object) -> bool:
 
 def _with_own_arrays(x: Any) -> Any:
     """`x`, with a new object for each array, so that one which is passed twice is two parameters."""
-    if is_array(x) or isinstance(x, (np.generic, jax.ShapeDtypeStruct)):
-        return (
-            x.view()
-            if type(x) is np.ndarray
-            else type(x)(x)
-            if isinstance(x, np.generic)
-            else jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type)
-        )
+    if isinstance(x, (np.ndarray, np.generic)):
+        return x.view() if isinstance(x, np.ndarray) else type(x)(x)
+    if is_array(x) or isinstance(x, jax.ShapeDtypeStruct):
+        return jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
     handler = handlers.handler_of(x)
     return (
         x

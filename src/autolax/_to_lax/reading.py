@@ -87,9 +87,12 @@ class Reader:
 
     def _print(self, template: str, args: list[Node], at: Speller) -> list[Node]:
         text = repr(template).replace("{", "{{").replace("}", "}}")
+        function = "print"
+        if "{{" in template or "}}" in template:  # `jax.debug.print` may take such a template for plain text.
+            function, text = "callback", f"lambda *xs: print({text}.format(*xs))"
         form = ", ".join([text, *(f"{{{n}}}" for n in range(len(args))), "ordered=True"])
         at.block.add(
-            Node("print", None, tuple(args), f"jax.debug.print({form})", sites=at.sites), is_pure=False
+            Node("print", None, tuple(args), f"jax.debug.{function}({form})", sites=at.sites), is_pure=False
         )
         return []
 

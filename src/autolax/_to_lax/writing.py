@@ -16,7 +16,7 @@ from autolax._to_lax.variables import Uses, blocks_of, identifier
 _LONGEST_EXPRESSION, _WIDTH, _LONGEST_QUOTE = 64, 100, 60
 _FREE = ("literal", "alias", "part")
 """These are written out at each use."""
-RESERVED = frozenset({"jax", "jnp", "lax", "namedtuple", "bool", "complex", "float"})
+RESERVED = frozenset({"jax", "jnp", "lax", "namedtuple", "bool", "complex", "float", "print"})
 
 
 class _Text:
@@ -30,9 +30,10 @@ class _Text:
 
 
 class Writer:
-    def __init__(self, top: Block, taken: set[str]) -> None:
-        self.uses, self.taken = Uses(top).readers, taken | RESERVED
+    def __init__(self, top: Block, function: str, params: Collection[str]) -> None:
+        self.uses, self.taken = Uses(top).readers, {function, *RESERVED}
         """The names that no variable may have."""
+        self._params = params
         self.names: dict[Node, str] = {}
         self.classes: dict[tuple[str, ...], str] = {}
         """The named tuples of state, by their fields."""
@@ -43,7 +44,8 @@ class Writer:
         self._state = self.fresh("state")
 
     def fresh(self, stem: str) -> str:
-        name = next(x for x in _spellings(stem) if x not in self.taken and x not in self._variables.values())
+        used = {*self.taken, *self._params, *self._variables.values(), *self.names.values()}
+        name = next(x for x in _spellings(stem) if x not in used)
         self.taken.add(name)
         return name
 
@@ -62,7 +64,7 @@ class Writer:
             if (
                 node.type is None
                 or is_shared
-                or sizes[node] > _LONGEST_EXPRESSION
+                or (sizes[node] > _LONGEST_EXPRESSION and block.results != [node])
                 or (is_target and not is_last_step)
             ):
                 own = block.names.get(node)
@@ -262,12 +264,8 @@ class Writer:
                 _tuple([self._typed(body.results[n]) for n in stacked], is_bare_alone=True) or "None"
             )
         params = whole if loop.test else f"{whole}, {item}" if is_scan else f"{item}, {whole}"
-        name, before = self._function(
-            "while" if loop.test else "for",
-            node,
-            params,
-            [*lines, *[f"return {result}"] * (result != "None" or not lines)],
-        )
+        lines += [f"return {result}"] * (result != "None" or not lines)
+        name, before = self._function("while" if loop.test else "for", node, params, lines)
         first, count = (
             state([self._typed(loop.first[n]) for n in carried]),
             loop.count and self.expression(loop.count),
@@ -332,11 +330,9 @@ def _quote(node: Node) -> str:
     return f"  # line {site.line}: {text[:_LONGEST_QUOTE]}{' ...' * (len(text) > _LONGEST_QUOTE)}"
 
 
-def _wrapped(line: str, node: Node | None = None) -> list[str]:
+def _wrapped(line: str, node: Node) -> list[str]:
     """A long line, with its comment above it."""
-    code, mark, comment = (
-        line.partition("  # line ") if node is not None and node.op == "branch" else (line, "", "")
-    )
+    code, mark, comment = line.partition("  # line ") if node.op == "branch" else (line, "", "")
     return [f"{mark.strip()} {comment}", code] if mark and len(line) > _WIDTH else [line]
 
 

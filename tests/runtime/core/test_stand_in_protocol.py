@@ -1,6 +1,7 @@
 """Every stand-in answers each question as the eager run's value would, or refuses it."""
 
 import contextlib
+import types
 from dataclasses import dataclass
 
 import jax
@@ -86,7 +87,18 @@ def absent(ask, xs, n):
     return ask(value)
 
 
+def generator(ask, xs, n):
+    def larger():
+        for x in xs:
+            if x > n:
+                yield x
+
+    answer = ask(larger())
+    return list(answer) if isinstance(answer, types.GeneratorType) else answer
+
+
 PROGRAMS = {
+    "Generator": [generator],
     "Value": [array, numpy_scalar, number],
     "Choice": [choice],
     "Selection": [selection],
@@ -131,6 +143,7 @@ QUESTIONS = {
     "print": lambda value: print(value),
 }
 REFUSED = {
+    generator: "operator",
     array: "truth",
     selection: "truth",
     traced_range: "truth item operator",
@@ -145,6 +158,9 @@ REFUSED = {
     "program", dict.fromkeys(each for group in PROGRAMS.values() for each in group).keys()
 )
 def test_a_stand_in_answers_as_the_eager_value_does(program, question):
+    if (program, question) == (generator, "print"):
+        pytest.skip("it prints its address")
+
     def run(xs, n):
         return program(QUESTIONS[question], xs, n)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.core import width
+from autolax._runtime.core import transcription, width
 from autolax._runtime.core.context import Unroll, here, note
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.retrace import RetraceHints
@@ -140,6 +140,8 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
         return bool(loop.options.stage) and length != 0
     if length is None or loop.options.unroll:
         return True
+    if transcription.is_on():  # One body is easier to read than several copies.
+        return source.worth_staging and length > 1
     is_short = length <= sequences.SHORT and length * Unrolled.current().iterations <= _SHORT_NEST
     return source.worth_staging and not is_short and length > 1
 

@@ -213,8 +213,14 @@ def get_item(obj: Any, key: Any) -> Any:
     return values.boxed(containers.item(obj, key))
 
 
-@operation("__setitem__", operands=2)
 def set_item(obj: Any, key: Any, value: Any) -> None:
+    if isinstance(obj, dict) and markers.is_unsettled(obj):
+        packing.pack_alternatives(obj, will_grow=True)
+    _set_item(obj, key, value)
+
+
+@operation("__setitem__", operands=2)
+def _set_item(obj: Any, key: Any, value: Any) -> None:
     if isinstance(obj, StandIn):
         obj[key] = value
     elif _is_librarys(obj):

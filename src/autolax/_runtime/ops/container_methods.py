@@ -16,7 +16,7 @@ from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import choices, logic, markers, values
+from autolax._runtime.values import logic, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.markers import is_open
 
@@ -28,7 +28,7 @@ _CHANGES = frozenset(
 _TAKE_ITEMS = frozenset({"update", "extend", "extendleft", "union", "intersection", "difference"})
 
 
-_MOST_ALTERNATIVES = 8
+_GROW = frozenset({"append", "appendleft", "add", "setdefault"})
 _TAKE_A_KEY = {"add": 1, "setdefault": 2, "discard": 1, "remove": 1, "pop": 0}
 """Methods of dicts and sets, with the number of their arguments that say what an entry is like."""
 
@@ -36,13 +36,7 @@ _TAKE_A_KEY = {"add": 1, "setdefault": 2, "discard": 1, "remove": 1, "pop": 0}
 def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
     """Whether `obj` is packed, after packing it if this call calls for that."""
     if markers.is_unsettled(obj):
-        is_large = len(choices.options_of(markers.alternatives(obj))) >= _MOST_ALTERNATIVES
-        has_buffer = any(
-            markers.packed_in(x) is not None for _, x in choices.options_of(markers.alternatives(obj))
-        )
-        is_wanted = has_buffer or (name == "append" and is_large)
-        may_pack = is_wanted and packing.is_allowed(has_fallback=not has_buffer)
-        return may_pack and not markers.is_growing(obj) and packing.pack_for(obj)
+        return packing.pack_alternatives(obj, will_grow=name in _GROW)
     if markers.packed_in(obj) is not None:
         return True
     if type(obj) in packing.TABLES and name in _TAKE_A_KEY and args and containers.has_traced_part(args[0]):

@@ -20,6 +20,7 @@ from autolax._runtime.values.markers import PACKED_KEY
 SEQUENCES = (list, collections.deque)
 TABLES = (dict, set, collections.defaultdict, collections.Counter, collections.OrderedDict)
 _SHORTCUT = "packing containers"
+_MOST_ALTERNATIVES = 8
 
 
 def is_allowed(*, has_fallback: bool = False) -> bool:
@@ -85,6 +86,19 @@ def settle(obj: Any) -> None:
     """Pack a container that is packed on some paths only."""
     if markers.is_unsettled(obj) and any(markers.packed_in(x) is not None for x in _options(obj)):
         pack_for(obj)
+
+
+def pack_alternatives(obj: Any, *, will_grow: bool) -> bool:
+    """Pack an unsettled container if it is packed on some path, or if its many alternatives are about to multiply."""
+    options = [x for _, x in choices.options_of(markers.alternatives(obj))]
+    has_buffer = any(markers.packed_in(x) is not None for x in options)
+    is_wanted = has_buffer or (will_grow and len(options) >= _MOST_ALTERNATIVES)
+    return (
+        is_wanted
+        and is_allowed(has_fallback=not has_buffer)
+        and not markers.is_growing(obj)
+        and pack_for(obj)
+    )
 
 
 def pack_for(obj: Any, *item: object) -> bool:

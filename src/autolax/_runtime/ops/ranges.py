@@ -118,8 +118,7 @@ def _unknown_length(*bounds: Any) -> BaseException:
         return Unroll("the length of a sequence depends on its index")
     return ConversionError(
         "a sequence whose length is traced is used outside a `for` loop",
-        "Loop over it directly, or use `jnp.arange` of the largest length and a mask. A generator cannot yield "
-        "in a loop whose length is traced.",
+        "Loop over it directly, or use `jnp.arange` of the largest length and a mask.",
     )
 
 
