@@ -61,6 +61,8 @@ def wide_call(fn: Callable[..., Sequence[Any]], *args: object) -> Arrays:
             if _must_stay_open(jaxpr):
                 return run(_edited(jaxpr, _enclose_wide) or jaxpr, *consts, *args)
             return _bind(with_narrow_rules(jaxpr), Mode(True), *consts, *args)
+        if is_on and native_loops.has_loop(jaxpr) and not _must_stay_open(jaxpr):
+            return _bind(jaxpr, Mode(True), *consts, *args)  # Loops are tuned as this call is lowered.
     return run(jaxpr, *consts, *args)
 
 

@@ -15,7 +15,6 @@ from autolax._optimize.accesses import (
     read,
     slice_at,
     starts,
-    store,
     update_at,
     window,
 )
@@ -153,11 +152,13 @@ def _drop_whole_window(graph: Graph, node: Node) -> Node | None:
 
 @rule
 def _forward_store(graph: Graph, node: Node) -> Node | None:
-    """After a store, a read of the same window gives what was stored, and a second store replaces it."""
+    """After a store, a read of the same window gives what was stored.
+
+    A second store does not replace the first: if that is read elsewhere, the array would have to be copied.
+    """
     last = node.args[0]
-    if last.op != STORE or (starts(last), window(last)) != (starts(node), window(node)):
-        return None
-    return last.args[1] if node.op == READ else store(graph, last.args[0], node.args[1], starts(node))
+    is_stored = last.op == STORE and (starts(last), window(last)) == (starts(node), window(node))
+    return last.args[1] if is_stored else None
 
 
 @rule
@@ -200,7 +201,7 @@ _RULES: dict[str, list[Rule]] = {
     "select_n": [_decide_select],
     "and": [_decide_and],
     READ: [_merge_reads, _drop_whole_window, _forward_store],
-    STORE: [_drop_whole_window, _forward_store],
+    STORE: [_drop_whole_window],
     **{op: [_decide_branch] for op in ("cond", "autolax_cond")},
     **{op: [_undo_reshapes] for op in RESHAPES},
     **{op: [_scatter_as_store] for op in _SCATTERS},
