@@ -134,14 +134,6 @@ def test_a_formatted_string_is_returned(x):
     return text
 
 
-@refused(5, says="limit of 32", fix="Write it as a loop")
-def test_recursion_has_a_traced_base_case(n):
-    def factorial(k):
-        return 1 if k == 0 else k * factorial(k - 1)  # here
-
-    return factorial(n)
-
-
 @refused(DIGITS, says="limit of 512 alternatives", fix="fixed size")
 def test_a_choice_has_too_many_alternatives(ns):
     names = [str(k) for k in range(600)]
@@ -205,13 +197,13 @@ def test_a_built_in_compares_traced_values(x):
     return list(heapq.merge([0.0, 2.0], [x]))  # here
 
 
-@refused(1.0, says="used as a condition", fix="cannot yield under a traced condition")
-def test_a_generator_yields_under_a_traced_condition(x):
+@refused(1.0, says="used as a condition", fix="and not to `*`")
+def test_a_generator_of_traced_length_is_starred(x):
     def maybe():
         if x > 0:  # here
             yield x
 
-    return sum(maybe())
+    return max(0, 1, *maybe())
 
 
 @refused(3, says="length is traced", fix="Loop over it directly")
@@ -314,9 +306,10 @@ def test_an_iterator_is_used_after_a_traced_break(n):
 @refused(1, says="its iterator has effects", fix="Make a `list`")
 def test_a_generator_with_effects_is_left_on_a_traced_condition(n):
     def noisy():
-        for k in range(3):
-            print(k)
-            yield k
+        with contextlib.nullcontext():
+            for k in range(3):
+                print(k)
+                yield k
 
     for k in noisy():  # here
         if k == n:

@@ -140,6 +140,8 @@ class Speller:
         is_narrowed = any(map(_is_wide, wide))
         if is_narrowed and name in ("bitcast_convert_type", "shift_right_logical", "clz"):
             return [Node("unwritable", of, sites=self.sites) for of in types]
+        if name == "split":
+            return list(self._parts(args[0], types, int(eqn.params["axis"])))
         method = getattr(self, f"_{name.replace('-', '_')}", None)
         found = (
             method(types[0], *args, **eqn.params)
@@ -198,9 +200,7 @@ class Speller:
                 args = (
                     [x.args[0] if x.op == "random_wrap" else x for x in args] if ".random." in form else args
                 )
-                if len(types) == 1 and not form.startswith(
-                    ("lax.split", "jnp.unstack", "lax.unstack", "jnp.split")
-                ):
+                if len(types) == 1 and not form.startswith(("jnp.unstack", "lax.unstack", "jnp.split")):
                     return [self.node(name, types[0], list(map(self.typed, args)), form)]
                 whole = self.node(name, None, args, form, value=[])
                 whole.value += [
@@ -392,6 +392,12 @@ class Speller:
         ends = zip(start_indices, limit_indices, strides, strict=True)
         return self.subscript("slice", of, x, [f"{start}:{stop}:{step}" for start, stop, step in ends])
 
+    def _parts(self, x: Node, types: Sequence[Any], axis: int) -> Iterator[Node]:
+        starts = [0] * len(x.type.shape)
+        for of in types:
+            yield self._slice(of, x, start_indices=starts, limit_indices=None, strides=None)
+            starts[axis] += of.shape[axis]
+
     def _dynamic_slice(self, of: Any, x: Node, *starts: Node, **_: Any) -> Node:
         if of.shape == x.type.shape:
             return x
@@ -560,7 +566,7 @@ def _candidates(name: str, eqn: JaxprEqn, count: int) -> Iterator[str]:
         and holes
     ):
         arguments += [", ".join([holes[0], str(of.shape), *["float"] * (name == "uniform"), *holes[1:]])]  # type: ignore[attr-defined]
-    if name in ("sort", "split") and "jaxpr" not in eqn.params:
+    if name == "sort" and "jaxpr" not in eqn.params:
         arguments += [f"{_listed(0, count) if count > 1 else holes[0]}, {options[0]}"]
     for module in _MODULES if name.isidentifier() else ():
         if hasattr(eval(module, _NAMESPACE), name):

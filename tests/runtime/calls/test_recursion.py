@@ -344,3 +344,22 @@ def test_an_exception_cannot_pass_through_a_try_between_the_calls():
 def test_explain_shows_what_became_of_it():
     assert "call stack" in str(autolax.explain(power, jnp.float32(2), jnp.int32(3)))
     assert "tail" in str(autolax.explain(gcd, jnp.int32(2), jnp.int32(3)))
+
+
+def test_a_short_loop_round_a_recursive_call_is_not_unrolled():
+    def fill(board):
+        for row in range(3):
+            for column in range(3):
+                if board[row, column] == 0:
+                    for digit in range(1, 4):
+                        if digit not in board[row] and digit not in board[:, column]:
+                            board[row, column] = digit
+                            if fill(board):
+                                return True
+                            board[row, column] = 0
+                    return False
+        return True
+
+    board = np.diag([1, 2, 0])
+    check(fill, board, np.diag([1, 1, 2]))
+    assert len(primitives(fill, board)) < 1500

@@ -251,3 +251,18 @@ def test_explain_shows_what_became_of_each():
 
     text = str(autolax.explain(program, np.int64(5)))
     assert "inlined" in text and "resumed" in text
+
+
+@agrees(12, 35, 1)
+def test_a_set_is_made_of_what_a_generator_yields(n):
+    def factors(n):
+        d = 2
+        while d * d <= n:
+            while n % d == 0:
+                yield d
+                n //= d
+            d += 1
+        if n > 1:
+            yield n
+
+    return sorted(set(factors(n)))

@@ -191,3 +191,9 @@ def test_index_takes_no_step(x):
         return [1.0, 2.0].index(x, 0, 2, 1)
     except TypeError:
         return -1
+
+
+@agrees(1, 3, 12, 0, 40)
+def test_a_plain_list_is_sliced_at_a_traced_bound(month):
+    days = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+    return sum(days[: month - 1]), days[month::2], days

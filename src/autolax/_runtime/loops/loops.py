@@ -140,7 +140,8 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
         return bool(loop.options.stage) and length != 0
     if length is None or loop.options.unroll:
         return True
-    if transcription.is_on():  # One body is easier to read than several copies.
+    # One body is easier to read than several copies, and each copy of a recursion is slow to compile.
+    if transcription.is_on() or any(RetraceHints.current().recursive.values()):
         return source.worth_staging and length > 1
     is_short = length <= sequences.SHORT and length * Unrolled.current().iterations <= _SHORT_NEST
     return source.worth_staging and not is_short and length > 1

@@ -256,5 +256,5 @@ def _never_settles(conflict: choices.Conflict | None) -> ConversionError:
     return ConversionError(
         f"{change}, and keeps changing with the depth",
         "The depth is traced, so every call needs arguments and a result of one shape and structure. Pass the whole "
-        "array, with the positions at which each call starts and stops.",
+        "array, with the positions at which each call starts and stops, or with a mask of what is chosen.",
     )

@@ -110,6 +110,14 @@ def sliced(items: Any, key: slice) -> Any:
         return resolve(lambda items, *each: sliced(items, slice(*each)), items, *bounds)
     if any(map(values.is_dynamic, bounds)):
         length = moving_slices.fixed_length(key, len(items))
+        if (
+            length is None
+            and type(items) is list
+            and any(map(values.is_on_device, bounds))
+            and packing.is_allowed()
+        ):
+            copy = list(items)
+            return markers.contents_of(copy)[key] if packing.pack_for(copy) else items[key]
         if length is None or key.step is not None or isinstance(items, str):
             return items[key]
         if moving_slices.is_cut_short(key, len(items)):

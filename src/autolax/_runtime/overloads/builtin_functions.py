@@ -119,7 +119,11 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
             return kind(*args, **kwargs)
         if kind is tuple:
             return args[0] if type(args[0]) is tuple else resolve(tuple, folds.list_(args[0]))
-        if kind is not frozenset and hasattr(args[0], "__next__"):
+        if (
+            kind is not frozenset
+            and hasattr(args[0], "__next__")
+            and type(args[0]) is not generators.Generator
+        ):
             args = (folds.list_(args[0]),)
         if kind is not frozenset and not kwargs and container_methods.has_traced_keys(args[0], new := kind()):
             packed_containers.update(new, args[0])

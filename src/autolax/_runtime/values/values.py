@@ -282,8 +282,8 @@ class View:
 
 _FIXES = {
     Use.CONDITION: "The code that tests it is not converted. If it is a function of yours, decorate it with "
-    "`@autolax.convert`. If it is a generator, use no `send`, and no `yield` inside `try` or `with`. If it is a "
-    "library function, such as `heapq.merge`, write the loop out.",
+    "`@autolax.convert`. If it is a generator, give it to `for` or `list` and not to `*`, and use no `send` and no "
+    "`yield` inside `try` or `with`. If it is a library function, such as `heapq.merge`, write the loop out.",
     Use.KEY: "Keep a fixed-size array and index it with the value, as in `seen[k] = True`.",
     Use.INT: "Sizes must be static: allocate the largest size and mask, or pass a Python int.",
 }
