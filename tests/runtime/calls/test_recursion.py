@@ -363,3 +363,15 @@ def test_a_short_loop_round_a_recursive_call_is_not_unrolled():
     board = np.diag([1, 2, 0])
     check(fill, board, np.diag([1, 1, 2]))
     assert len(primitives(fill, board)) < 1500
+
+
+def test_a_recursion_that_cannot_be_staged_is_unrolled_only_up_to_a_limit(monkeypatch):
+    def closest(weights, room):
+        if len(weights) == 0 or room <= 0:
+            return room
+        return min(closest(weights[1:], room - weights[0]), closest(weights[1:], room))
+
+    monkeypatch.setattr("autolax._runtime.calls.recursion._MOST_UNROLLED", 40)
+    check(closest, (DIGITS[:3], 5))
+    with pytest.raises(autolax.ConversionError, match="keeps changing with the depth"):
+        autolax.convert(closest)(DIGITS, np.int32(5))

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
+from autolax._errors import ConversionError
 from autolax._recursion import room_to_recurse, users_limit
 from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.context import OUTSIDE, CallState, Scope, here, note
@@ -33,7 +34,7 @@ from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.logic import PathCondition
 
 _SHORTCUT = "staging recursion"
-_MOST_AFTER_A_CHECK = 100
+_MOST_AFTER_A_CHECK, _MOST_UNROLLED = 100, 1_000
 _LEVELS, _FRAMES_FOR_A_LEVEL = 50, 60
 """Python's limit is raised for this many calls at a time, each of which takes a frame for each block that it is in."""
 
@@ -51,6 +52,17 @@ class _Frame:
     recurse: Callable[[Arguments, Any], Any] | None = None
     """If it is staged, what a recursive call does, given its arguments and its depth."""
     depth: Any = 0
+
+
+class _Unrolled(CallState):
+    """A recursion that cannot be staged is traced call by call, and the calls may be exponentially many."""
+
+    calls = 0
+
+    def count(self, is_steered: bool) -> None:
+        self.calls += is_steered
+        if self.calls > _MOST_UNROLLED:
+            raise ConversionError(f"this recursion is unrolled past the limit of {_MOST_UNROLLED:,} calls")
 
 
 class Memoised(CallState, set[CodeType]):
@@ -125,8 +137,6 @@ def _is_steered(since: Scope) -> bool:
 def _staged(frames: list[_Frame]) -> Callable[[Arguments], Any] | None:
     """What makes the newest call, unless that is an ordinary one."""
     frame, hints = frames[-1], RetraceHints.current()
-    if hints.has_given_up(_SHORTCUT):
-        return None
     may_be_steered = here.scope.depth or Failures.current()
     outer = (
         [each for each in frames[:-1] if _is_the_same(each.function, frame.function)]
@@ -134,6 +144,9 @@ def _staged(frames: list[_Frame]) -> Callable[[Arguments], Any] | None:
         else []
     )
     first = next((each for each in reversed(outer) if each.recurse), outer[0] if outer else None)
+    if hints.has_given_up(_SHORTCUT):
+        _Unrolled.current().count(first is not None and _is_steered(first.scope))
+        return None
     # Tracing goes on after a traced `raise`, so a recursion that only an exception ends would never stop.
     may_have_raised = len(outer) == _MOST_AFTER_A_CHECK and len(Failures.current()) >= len(outer)
     if first is None or not (first.recurse or may_have_raised or _is_steered(first.scope)):
