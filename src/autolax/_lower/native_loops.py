@@ -139,6 +139,9 @@ class _Chain:
             arms = [partial(self._threaded, partial(self.run, arm)) for arm in eqn.params["branches"]]
             self.token, outs = lax.switch(args[0], arms, (self.token, args[1:]))
             return outs  # type: ignore[no-any-return]
+        if name == STORE and args[1].size > TARGET.native_work:
+            # Fused into the store, the work on a chunk would be neither vectorised nor shared between threads.
+            args = [args[0], lax.optimization_barrier(args[1]), *args[2:]]
         if not (name in _READS or _is_store(eqn)) or not self._is_chained(eqn):
             return bind(eqn, args)
         if name == "slice":

@@ -183,8 +183,10 @@ class Schedule:
                 users[_unshaped(arg)].add(node)
         # XLA fuses a chain of elementwise steps, and keeps only its end.
         ends, rows = set(map(_unshaped, batched)), set(map(_unshaped, self.rows))
-        fused = {arg for arg, (user, *more) in users.items() if user.op in ELEMENTWISE and not more}
-        fused = {node for node in (fused - ends) | rows if node.op in ELEMENTWISE or node.op == "slice"}
+        fusible = {*ELEMENTWISE, "slice", "gather"}
+        fused = {arg for arg, (user, *more) in users.items() if user.op in fusible and not more}
+        fused |= {arg for arg, readers in users.items() if all(user.op == "slice" for user in readers)}
+        fused = {node for node in (fused - ends) | rows if node.op in fusible}
         computed = {id(node.siblings): node.eqn for node in nodes if node.eqn and node not in fused}
         copied = stacked.difference(self.rows) | {n for n, at in self.reads.items() if not at.is_contiguous}
         return nbytes(types_of([*copied, *self.delays])) + sum(map(memory, computed.values()))

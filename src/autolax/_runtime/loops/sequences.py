@@ -16,7 +16,6 @@ from autolax._runtime.values.markers import is_open
 SHORT = 8
 """A static loop of at most this many iterations runs in Python."""
 SHORT_LIST = 32
-_SMALL_ARRAY = 1024
 _ROWS = "these rows"
 
 
@@ -71,15 +70,8 @@ def indexed(iterable: object) -> Indexed | None:
 
 
 def _are_alike(items: Iterable[object]) -> bool:
-    return all(
-        type(x) is tuple or values.is_numeric(x) or values.is_array(x) or _is_a_record(x) for x in items
-    )
-
-
-def _is_a_record(item: object) -> bool:
-    """A dict of small arrays. Staging a loop over these copies them all on each call."""
-    parts = map(values.boxed, item.values()) if type(item) is dict else [None]
-    return all(values.is_on_device(x) and x.size <= _SMALL_ARRAY for x in parts)
+    """Dicts, such as the layers of a network, are left out: stacking them compiles more slowly than unrolling."""
+    return all(type(x) is tuple or values.is_numeric(x) or values.is_array(x) for x in items)
 
 
 def hand_over(iterator: object) -> None:
