@@ -344,10 +344,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def _compile(self, version: _Version, flat: Flattener) -> _Version:
         key, is_direct, *_ = version.signature
-        if not JAX_ARRAYS.issuperset(map(type, flat.leaves)) and is_direct:
-            version.guard.add_test(
-                functools.partial(lambda old: float_errors.wanted() == old, float_errors.wanted())
-            )
+        if is_direct:
+            modes = float_errors.wanted()
+            version.guard.optional[float_errors.wanted] = lambda: float_errors.wanted() == modes
 
         def trace(*leaves: Any) -> Any:
             traced = functools.partial(width.in_a_wide_call, functools.partial(self._trace, version, None))

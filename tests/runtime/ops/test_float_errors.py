@@ -1,5 +1,6 @@
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -63,3 +64,11 @@ def test_vectorize_does_not_guess_the_dtype():
     ramp = np.vectorize(lambda v: v if v > 0 else 0)
     with pytest.raises(autolax.ConversionError, match="an int on one path"):
         autolax.convert(lambda x: ramp(x))(np.array([-1.0, 2.5]))
+
+
+def test_a_change_of_errstate_is_seen_where_numpy_is_handed_a_jax_array():
+    logarithm, zero = autolax.convert(lambda x: np.log(x)), jnp.zeros(2)
+    with np.errstate(all="ignore"):
+        logarithm(zero)
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        logarithm(zero)

@@ -136,6 +136,8 @@ class Guard:
         self._known: set[Hashable] = set()
         self._identities: list[tuple[Callable[[Any], object], object, object]] = []
         self._views: list[tuple[Collection[object], list[object]]] = []
+        self.optional: dict[Hashable, Callable[[], object]] = {}
+        """Tests of the caller's settings, which count only once the trace has called `depend_on`."""
         self._tests: list[Callable[[], object]] = []
 
     def is_new(self, key: Hashable) -> bool:
@@ -308,6 +310,12 @@ def will_write(objects: Collection[object]) -> None:
         (v, name) for v, name, value, state in found if is_data(value) and not ids.isdisjoint(state.seen)
     ]
     reads.hide(holders, is_written=True)
+
+
+def depend_on(key: Hashable) -> None:
+    """For a setting that the function may change while it runs, so that it cannot be probed from inside."""
+    if (guard := Reads.current().guard) is not None and key in guard.optional:
+        guard.add_test(guard.optional.pop(key))
 
 
 def probe(key: Hashable, ask: Callable[[], object]) -> Any:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._runtime.core import dispatch, walk
+from autolax._runtime.heap import guards
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.values import values
@@ -41,7 +42,10 @@ def check(
     function: Any, args: Sequence[Any], result: Any, where: Any = True, *, is_operator: bool = False
 ) -> None:
     """Raise or warn as `function(*args)` does, now that it has given `result`. Only the elements `where` count."""
-    if not values.is_on_device(result) or result.kind is not Kind.NUMPY or not (modes := wanted()):
+    if type(result) is not Value or result.kind is not Kind.NUMPY:
+        return
+    guards.depend_on(wanted)
+    if result.is_host or not (modes := wanted()):
         return
     operands = (values.boxed(x) for x in walk.leaves(list(args), (list, tuple)))
     given = [values.on_device(x) for x in operands if values.is_numeric(x)]

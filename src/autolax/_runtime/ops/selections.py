@@ -294,7 +294,7 @@ def elementwise(function: Callable[..., Any], *args: Any, is_linear: bool = Fals
         result = function(*map(shielded, operands))
     if not values.has_axes(result):
         raise refusal(*extents)
-    if like is not None and float_errors.wanted():
+    if like is not None:
         float_errors.check(like, operands, result, inside(extents, shape))
     return selection(result, extents)
 
