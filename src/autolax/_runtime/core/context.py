@@ -213,14 +213,14 @@ def entered(scope: Scope) -> Iterator[Scope]:
         scope.computed.clear()
 
 
-@contextmanager
-def outside() -> Iterator[None]:
+class outside:
     """Run as if no converted call were under way, so that nothing is boxed or deferred."""
-    outer, here.scope = here.scope, OUTSIDE
-    try:
-        yield
-    finally:
-        here.scope = outer
+
+    def __enter__(self) -> None:
+        self._outer, here.scope = here.scope, OUTSIDE
+
+    def __exit__(self, *error: object) -> None:
+        here.scope = self._outer
 
 
 class Placeholders(CallState):

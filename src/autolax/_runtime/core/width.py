@@ -35,15 +35,18 @@ def users_x64() -> bool:
     return bool(jax.config.jax_enable_x64) if _thread.users is None else _thread.users
 
 
-@contextmanager
-def wide() -> Iterator[None]:
-    """Turn x64 on, for the runtime's own operations."""
-    outer, _thread.users = _thread.users, users_x64()
-    try:
-        with jax.enable_x64(True):
-            yield
-    finally:
-        _thread.users = _thread.users if outer is not None else None
+class wide:
+    """Turn x64 on, for the runtime's own operations. Direct calls enter it, and `contextmanager` would slow them."""
+
+    def __enter__(self) -> None:
+        self._outer, _thread.users = _thread.users, users_x64()
+        self._option = jax.enable_x64(True)
+        self._option.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._option.__exit__(*error)
+        if self._outer is None:
+            _thread.users = None
 
 
 @contextmanager
