@@ -4,11 +4,17 @@ import re
 import runpy
 from pathlib import Path
 
+import jax.numpy as jnp
 import pytest
+from scripts import load
+
+import autolax
 
 ROOT = Path(__file__).parents[2]
 each_page = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.stem
+    "page",
+    [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))],
+    ids=lambda page: page.stem,
 )
 
 
@@ -36,3 +42,15 @@ def test_the_links_of_a_page_lead_to_files(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
     links = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_list_of_overloads_is_up_to_date():
+    page = runpy.run_path(str(ROOT / "docs/make_overloads.py"))["page"]()
+    assert page == (ROOT / "docs/overloads.md").read_text(encoding="utf-8")
+
+
+def test_the_readme_shows_what_to_lax_writes(tmp_path):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    function, written = re.findall(r"(?s)```python\n(.*?)```", readme)[:2]
+    collatz = load(tmp_path / "first.py", function).collatz
+    assert autolax.to_lax(collatz, jnp.int32(27)) == written

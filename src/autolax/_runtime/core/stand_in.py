@@ -240,8 +240,8 @@ class _Absent(StandIn):
         if self is UNBOUND:
             return UnboundLocalError("cannot access a variable where it is not associated with a value")
         return ConversionError(
-            "a variable was read that no code was seen to read after the branch or loop that set it",
-            "Read it by its name, and not through the frame or a debugger.",
+            "a variable that a traced branch or loop has set is read through a frame or a debugger",
+            "Read it by its name, so that its value is kept.",
         )
 
     def __getattr__(self, name: str) -> NoReturn:
