@@ -110,3 +110,37 @@ def with_a_string_as_a_key(xs):
 def test_what_a_table_cannot_do_is_refused(program, why):
     with pytest.raises(autolax.ConversionError, match=why):
         autolax.convert(program)(DIGITS)
+
+
+@agrees(1, 3)
+def test_a_view_of_a_dict_with_keys_on_some_paths_sees_later_changes(n):
+    table = {1: 2, 2: n}
+    before = table.values()
+    if n > 2:
+        table[3] = 4
+    after = table.keys()
+    for key, value in table.items():
+        if key + 1 in table:
+            table[key + 1] += value
+    table[7] = 1
+    return sum(before), len(after), after & {3, 7}, table
+
+
+@agrees(0, 3)
+def test_a_view_follows_a_dict_whose_size_becomes_traced(n):
+    table = {1: 1}
+    keys = table.keys()
+    for i in range(n):
+        table[i + 10] = 1
+    return len(keys), list(keys)
+
+
+@agrees((3, 0), (3, 2), (3, 5), (3, 1), raises=RuntimeError)
+def test_a_dict_that_grows_in_any_iteration_over_it_raises_unless_the_loop_is_left(n, at):
+    table = {i: i for i in range(n)}
+    for i, key in enumerate(table):
+        if i == at:
+            table[100] = key
+            if at == 1:
+                break
+    return len(table)

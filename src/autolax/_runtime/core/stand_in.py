@@ -81,6 +81,8 @@ class Indexed(Referrer):
     item: Callable[[Any], Any]
     reach: tuple[Any, ...] = ()
     worth_staging: bool = True
+    check: Callable[[], None] | None = None
+    """Raises what asking for another item would raise, even if there is none."""
 
     def reaches(self) -> object:
         return self.reach

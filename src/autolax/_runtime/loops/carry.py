@@ -254,7 +254,7 @@ class Carry:
             join.fill(on_host[phi] if phi.on_host else next(on_device) for phi in join.phis)
             self.lists.hide(index)
             if self.source is not None:
-                return self.loop.iteration(self.source.item(index))
+                return self.loop.iteration_of(self.source, index)
             if not self.is_exact:
                 self.header = header_test_of(self.loop, (phi.value for phi in join.phis))
                 bounds.assume_limits(self.header.flag)

@@ -54,7 +54,8 @@ class Loop(Referrer):
         return exit if observer is None else self.after(exit, observer.after_iteration)
 
     def iteration_of(self, source: Indexed, index: Any) -> Exit:
-        return self.iteration(source.item(index))
+        exit = self.iteration(source.item(index))
+        return self.after(exit, source.check) if source.check else exit
 
     def after(self, exit: Exit, block: Callable[..., Exit], *args: Any) -> Exit:
         """Run `block(*args)` on the paths that are still in the loop."""

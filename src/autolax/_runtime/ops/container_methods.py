@@ -77,10 +77,8 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         if name == "append":
             return obj.append(*args)
         return resolve(_extend, obj, *args) if is_open(args[0]) else _extend(obj, *args)
-    if name == "keys" and is_open(obj):
-        return resolve(lambda x: (dict.fromkeys(x) if isinstance(x, dict) else x).keys(), obj)
-    if name in ("values", "items") and is_open(obj):
-        return resolve(lambda mapping: dispatch.call(list)(getattr(mapping, name)()), obj)
+    if name in ("keys", "values", "items") and markers.is_unsettled(obj):
+        return getattr(obj, name)()  # A view is split when it is used, so it sees later changes.
     if is_open(obj) or (takes_key and is_open(args[0])):
         return resolve(lambda _, *first: call_method(obj, name, *first, *args[1:], **kwargs), obj, *args[:1])
     if type(obj) is list and name == "insert" and type(args[0]) is int and args[0] == 0:

@@ -27,7 +27,7 @@ def iterate(iterable: Iterable[Any]) -> Iterator[Any]:
             raise choice._refusal(Use.SEQUENCE)
         items: Iterable[Any] = resolve(lambda x: tuple(iterate(x)), choice)
         return iter(items)
-    if (packed := markers.packed_in(iterable)) is not None:
+    if (packed := markers.packed_in(markers.behind(iterable))) is not None:
         raise packed._refusal(Use.SEQUENCE)
     aliases.will_read(iterable)
     if isinstance(iterable, MappingView):

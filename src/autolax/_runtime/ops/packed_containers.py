@@ -488,13 +488,16 @@ class View(StandIn, nodes.Bundle):
     def _indexed(self) -> Indexed:
         rows, size = self._mapping._packed.live_rows(), self._length()
 
-        def item(index: Any) -> Any:
-            table = self._mapping._packed
-            if table.size is not size:
-                raise_if(table.size != size, RuntimeError("dictionary changed size during iteration"))
-            return self._of(table.entries).row(Value(buffers.read(rows, values.on_device(index)), Kind.NUMPY))
+        def check() -> None:
+            if (now := self._mapping._packed.size) is not size:
+                raise_if(now != size, RuntimeError("dictionary changed size during iteration"))
 
-        return Indexed(size, item, (self,))
+        def item(index: Any) -> Any:
+            check()
+            row = Value(buffers.read(rows, values.on_device(index)), Kind.NUMPY)
+            return self._of(self._mapping._packed.entries).row(row)
+
+        return Indexed(size, item, (self,), check=check)
 
 
 def update(container: Any, other: Any) -> None:

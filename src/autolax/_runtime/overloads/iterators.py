@@ -78,7 +78,10 @@ def _reach(sources: list[Indexed]) -> tuple[object, ...]:
 
 def _zipped(sources: list[Indexed]) -> Indexed:
     length = _shortest([source.length for source in sources])
-    return Indexed(length, lambda i: tuple(source.item(i) for source in sources), _reach(sources))
+    check = next((source.check for source in sources if source.length is not None), None)
+    return Indexed(
+        length, lambda i: tuple(source.item(i) for source in sources), _reach(sources), check=check
+    )
 
 
 def _taken(items: Any) -> Any:

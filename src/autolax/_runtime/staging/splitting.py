@@ -65,7 +65,7 @@ def resolve(function: Callable[..., Any], *args: Any, variables: Variables | Non
 
     def with_option(option: object) -> Any:
         if choice is not arg:
-            markers.settle(arg, option)
+            markers.settle(markers.behind(arg), option)
             option = arg
         return resolve(function, *args[:position], option, *args[position + 1 :], variables=variables)
 

@@ -7,6 +7,7 @@ stand-in that refuses every use.
 from __future__ import annotations
 
 import collections
+import gc
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -18,6 +19,11 @@ from autolax._runtime.core.nodes import Children, Composite, Marker
 from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.values.choices import Choice
 
+_VIEWS = {
+    type(getattr(mapping, name)()): name
+    for mapping in (dict[Any, Any](), collections.OrderedDict[Any, Any]())
+    for name in ("keys", "values", "items")
+}
 _CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
 
 
@@ -95,8 +101,15 @@ def packed_in(obj: object) -> Packed | None:
     return next((item for item in items if isinstance(item, Packed)), None)
 
 
+def behind(x: Any) -> Any:
+    """The dict that `x` is a view of, or else `x`. A view is as open as its dict."""
+    return next(each for each in gc.get_referents(x) if isinstance(each, dict)) if type(x) in _VIEWS else x
+
+
 def contents_of(x: Any) -> Any:
-    """The stand-in for the contents of a packed container. Anything else is left as it is."""
+    """The stand-in for the contents of a packed container, or for a view of them. Anything else is left as it is."""
+    if type(x) in _VIEWS and (contents := contents_of(mapping := behind(x))) is not mapping:
+        return getattr(contents, _VIEWS[type(x)])()
     return x if (packed := packed_in(x)) is None or is_unsettled(x) else packed.stand_in_for(x)
 
 
@@ -147,11 +160,12 @@ def alternatives(obj: Any) -> Choice | None:
 
 def as_choice(x: object) -> Choice | None:
     """`x` if it is a choice, and its alternatives if it is an unsettled container."""
-    return x if type(x) is Choice else alternatives(x)
+    return x if type(x) is Choice else alternatives(behind(x))
 
 
 def is_open(x: object) -> bool:
     """Whether `x` is a choice, or a container whose length or keys are one or are traced."""
+    x = behind(x)
     return type(x) is Choice or is_unsettled(x) or packed_in(x) is not None
 
 
