@@ -365,3 +365,14 @@ def test_without_hypothesis_the_import_says_how_to_install_it():
     code = "import sys; sys.modules['hypothesis'] = None; import autolax.testing"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "needs Hypothesis: pip install" in done.stderr
+
+
+def test_a_refusal_that_comes_when_a_jitted_call_runs_is_no_wrong_answer():
+    def count_to(n):
+        items = []
+        while len(items) < n:
+            items.append(n)
+        return len(items)
+
+    with pytest.raises(autolax.ConversionError, match="room"):
+        assert_equivalent(count_to, jnp.int32(2000), check_jit=True)

@@ -126,8 +126,7 @@ class Checker:
         __tracebackhide__ = True
         try:
             return self.check(mode, *calls)
-        except (AssertionError, autolax.ConversionError) as error:
-            # Under an outer trace the refusal is the text of JAX's runtime error.
+        except autolax.ConversionError as error:
             if _PAST_64_BITS not in str(error):
                 raise
         return TOO_LARGE

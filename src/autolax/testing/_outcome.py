@@ -51,6 +51,9 @@ def observe(fn: Callable[..., Any], call: Call) -> Outcome:
         except autolax.ConversionError:
             raise
         except Exception as error:
+            # Under an outer trace, a refusal that depends on the data comes out as JAX's own error.
+            if refusal := str(error).partition("\nConversionError: ")[2]:
+                raise autolax.ConversionError(refusal) from None
             outcome.error = error
     outcome.printed = printed.getvalue()
     outcome.arguments = leaves(args, "args") | leaves(kwargs, "kwargs")

@@ -197,3 +197,20 @@ def test_index_takes_no_step(x):
 def test_a_plain_list_is_sliced_at_a_traced_bound(month):
     days = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
     return sum(days[: month - 1]), days[month::2], days
+
+
+@agrees(1, 3)
+def test_an_iterator_over_a_list_of_two_lengths_sees_stores_into_it(n):
+    xs = [1, 2, n]
+    if n > 2:
+        xs.append(5)
+    for i, x in enumerate(xs):
+        if i + 1 < len(xs):
+            xs[i + 1] += x
+    for i, x in zip(range(2), xs, strict=False):
+        xs[i + 1] += x
+    total = 0
+    for x in reversed(xs):
+        xs[0] += x
+        total += x
+    return xs, total, list(map(abs, xs))

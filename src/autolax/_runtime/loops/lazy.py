@@ -44,6 +44,25 @@ def enumerate_(items: Any, position: Any) -> Iterator[Any]:
         position += 1
 
 
+def by_position(items: Any) -> Iterator[Any]:
+    """Unlike `each`, it can be resumed where `items` is a choice."""
+    indexable, position = items if isinstance(items, (list, tuple)) else list(items), 0
+    while position < len(indexable):
+        yield indexable[position]
+        position += 1
+
+
+def reversed_(items: Any) -> Iterator[Any]:
+    indexable = items if isinstance(items, (list, tuple)) else list(items)
+    positions = [
+        position for position, _ in enumerate(indexable)
+    ]  # A choice of static ones, unlike a `range`.
+    for position in positions[::-1]:
+        if position >= len(indexable):
+            return
+        yield indexable[position]
+
+
 def starmap(function: Any, rows: Any) -> Iterator[Any]:
     for row in rows:
         yield function(*row)

@@ -26,7 +26,7 @@ from autolax._runtime.ops.ranges import Range, progression
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import markers, values
+from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.markers import is_open
 
 
@@ -84,10 +84,9 @@ def _zipped(sources: list[Indexed]) -> Indexed:
     )
 
 
-def _taken(items: Any) -> Any:
-    """All that an iterator gives, since it cannot leave the branch that made it."""
-    is_traced = type(items) is Rows and values.is_on_device(items.source.length)
-    return dispatch.call(list)(items) if is_traced else tuple(items)
+def _differs(*iterables: Any) -> bool:
+    """Whether one is a choice. An iterator cannot leave the arm that made it, so a generator has to stand for it."""
+    return any(markers.as_choice(x) is not None for x in iterables)
 
 
 def _has_generator(*iterables: Any) -> bool:
@@ -139,12 +138,16 @@ def chain(*iterables: Any) -> Any:
     )
 
 
+def _as_generator(items: Any) -> Any:
+    if _has_generator(items):
+        return items
+    return _lazily(lazy.by_position if _differs(items) else lazy.each, items)
+
+
 def zip_(*iterables: Any, strict: bool = False) -> Any:
-    if _has_generator(*iterables):
-        others = tuple(x if _has_generator(x) else _lazily(lazy.each, x) for x in iterables[1:])
+    if _has_generator(*iterables) or _differs(*iterables):
+        others = tuple(map(_as_generator, iterables[1:]))
         return _lazily(lazy.zip_, iterables[0], others, strict)
-    if any(markers.as_choice(x) is not None for x in iterables):
-        return resolve(lambda *each: _taken(zip_(*each, strict=strict)), *iterables)
     if 0 < len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
         sources, options = found
         if not strict or len({s.length if type(s.length) is int else id(s) for s in sources}) <= 1:
@@ -153,10 +156,8 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
-    if _has_generator(iterable):
+    if _has_generator(iterable) or _differs(iterable):
         return _lazily(lazy.enumerate_, iterable, conversions.index(start))
-    if markers.as_choice(iterable) is not None:
-        return resolve(lambda items: _taken(enumerate_(items, start)), iterable)
     if found := _sources([iterable]):
         (source,), options = found
         return Rows(replace(source, item=lambda i: (progression(start, 1, i), source.item(i))), options)
@@ -170,7 +171,10 @@ def reversed_(sequence: Any) -> Any:
         (source,), options = found
         return Rows(replace(source, item=lambda i: source.item(source.length - 1 - i)), options)
     if is_open(sequence):
-        return resolve(lambda items: _taken(reversed_(items)), sequence)
+        # A tuple cannot change, so its items can be taken at once, and its length stays static.
+        if all(type(x) is tuple for _, x in choices.options_of(sequence)):
+            return resolve(lambda items: tuple(reversed_(items)), sequence)
+        return _lazily(lazy.reversed_, sequence)
     aliases.will_read(sequence)
     return reversed(markers.spelled_out(sequence))
 
@@ -182,7 +186,7 @@ def count(start: Any = 0, step: Any = 1) -> Any:
 
 
 def map_(function: Any, *iterables: Any, **kwargs: Any) -> Any:
-    if _has_generator(*iterables):
+    if _has_generator(*iterables) or _differs(*iterables):
         return _lazily(lazy.starmap, function, zip_(*iterables, **kwargs))
     found = None if kwargs or not iterables else _sources(iterables, always=True)
     apply = dispatch.call(function)
