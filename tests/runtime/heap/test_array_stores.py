@@ -1,9 +1,10 @@
 """A store into an array is seen by every alias and view, and only on the path taken."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import DIGITS, GRID, TEN, agrees
+from oracle import DIGITS, GRID, TEN, agrees, scenario
 
 import autolax
 
@@ -348,3 +349,46 @@ def test_a_store_through_a_transposed_view_of_a_jax_array_needs_no_jit():
         return x
 
     assert autolax.convert(stored, jit=False)(jnp.arange(4)).tolist() == stored(np.arange(4)).tolist()
+
+
+@pytest.mark.parametrize("length", [3, 40])
+def test_adding_a_jax_argument_to_a_numpy_array_rebinds_it(length):
+    def add_up(total, rows):
+        before = total
+        for row in rows:
+            total += row
+        return total, before
+
+    start = np.zeros(3)
+    total, before = autolax.convert(add_up)(start, jnp.ones((length, 3)))
+    assert isinstance(total, jax.Array) and total.dtype == np.float32 and total.tolist() == [length] * 3
+    assert before is start and not start.any()
+
+
+@scenario
+def test_a_helper_that_adds_a_jax_argument_leaves_the_numpy_array_alone(convert):
+    def add(total, x):
+        if x[0] > 0:
+            total += x
+
+    def program(x):
+        total = np.zeros(2)
+        add(total, x)
+        return total
+
+    return [convert(program)(jnp.array([sign, 2.0])) for sign in (1, -1)]
+
+
+@pytest.mark.parametrize("stores_first", [True, False])
+def test_code_that_stores_into_a_jax_array_adds_in_place_as_on_numpy(stores_first):
+    def program(x):
+        if stores_first:
+            x[0] = 5
+        grid = np.zeros((2, 2))
+        row = grid[1]
+        row += x
+        x[1] = 7
+        return grid, x
+
+    got, want = autolax.convert(program)(jnp.ones(2)), program(np.ones(2))
+    np.testing.assert_array_equal(np.vstack(got), np.vstack(want))

@@ -92,6 +92,10 @@ class RetraceHints(CallState):
         self._was_optional = self._has_backed_off = False
         self.has_invalidated = False
         """Whether any container has been changed under another name, so that reads need a closer look."""
+        self.stores_into_jax = False
+        """Whether the call stores into a JAX array. If so it stands for the eager run on NumPy arguments."""
+        self.has_rebound_numpy = False
+        """Whether `+=` has rebound a NumPy array that it would change in that run."""
         self.cut: set[Site | None] = set()
         """The lines on which this trace has cut a slice short."""
         self.refused: set[Site | None] = set()
@@ -121,6 +125,11 @@ class RetraceHints(CallState):
     def give_up(self, shortcut: str) -> None:
         if self.may(shortcut):
             self._given_up.add(shortcut)
+            raise Retry
+
+    def note_store_into_jax(self) -> None:
+        is_news, self.stores_into_jax = not self.stores_into_jax, True
+        if is_news and self.has_rebound_numpy and self._can_retry:
             raise Retry
 
     def may_cut(self, site: Site | None) -> bool:

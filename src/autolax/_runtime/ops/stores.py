@@ -12,6 +12,7 @@ from jax.core import Tracer
 
 from autolax._lower import types
 from autolax._runtime.core import trace_errors, walk
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap import aliases, snapshots
 from autolax._runtime.ops import conversions, moving_slices, selecting, selections, subscripts, ufuncs
@@ -38,6 +39,8 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
         raise TypeError(f"'{number.__name__}' object does not support item assignment")
     if type(array.data) is np.ndarray and not array.data.flags.writeable:
         raise ValueError("assignment destination is read-only")
+    if array.base.kind is Kind.JAX and not array.base.stored:
+        RetraceHints.current().note_store_into_jax()
     if (place := subscripts.in_base(array, index)) is not None:
         return write(*place, new)
     numbers = walk.leaves(new, (list, tuple)) if isinstance(new, (list, tuple)) else ()
