@@ -32,7 +32,14 @@ from autolax._runtime.calls.exporting import DirectExporter, JitExporter
 from autolax._runtime.core import callables, nodes, width
 from autolax._runtime.core.capacities import Capacities, Overflow, Room
 from autolax._runtime.core.context import OUTSIDE, Note, Placeholders, Root, Scope, here, is_tracing
-from autolax._runtime.core.retrace import EVERY_SHORTCUT, NeedsStatic, RetraceHints, Retry, Trial
+from autolax._runtime.core.retrace import (
+    EVERY_SHORTCUT,
+    NeedsStatic,
+    RetraceHints,
+    Retry,
+    TooManyChoices,
+    Trial,
+)
 from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.core.transcription import Transcription
 from autolax._runtime.heap import hooks
@@ -427,6 +434,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
             ):
                 self._sizes -= set(hints.made_static)
                 raise (hints.refusal or error) from None
+        except TooManyChoices as signal:
+            self._sizes -= set(hints.made_static)
+            raise signal.args[0] from None
         except Retry:
             if Inputs.of(root).is_single_use:
                 raise ConversionError(

@@ -213,9 +213,10 @@ def _batch(axis: Any, args: Arrays, dims: Dims, *, mode: Mode, **params: Jaxpr) 
     def in_turn(*args: jax.Array) -> Any:
         return jax.lax.map(lambda row: run(body, *put(mapped, args, row)), pick(mapped, args))
 
-    is_in_turn = mode.by_lane and any(mapped)
     with jax.enable_x64(mode.x64):
-        outs = (True,) * len(body.outvars) if is_in_turn else reached(body, lanes, mapped)
+        outs = reached(body, lanes, mapped)
+    # If an output is shared, as the value is under `jacfwd`, the lanes all take one path.
+    is_in_turn = mode.by_lane and any(mapped) and all(outs)
     each = in_turn if is_in_turn else lanes.map(partial(run, body), mapped, outs)
     return _call(mode, lambda *args: each(*lanes.front(list(args), dims, mapped)), *args), axes(outs)
 

@@ -21,7 +21,7 @@ from autolax._runtime.integrations import (
     type_checks,
 )
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, arithmetic, indexing, stores
+from autolax._runtime.ops import access, arithmetic, indexing, packing, stores
 from autolax._runtime.overloads import (
     array_methods,
     builtin_functions,
@@ -48,6 +48,7 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
     dispatch.get_item = access.get_item
     dispatch.each = folds.each
     dispatch.split = splitting.resolve
+    dispatch.pack_on_every_path = packing.settle
     dispatch.operate = width.widened(arithmetic.operate)
     dispatch.array_attribute = width.widened(array_methods.attribute)
     dispatch.array_truth = width.widened(conditions.truth_of_array)

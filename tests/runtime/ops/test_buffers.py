@@ -232,7 +232,7 @@ def grown_while_looped_over(xs, n):
     [
         (lambda xs, n: first(xs, n).append(xs), "not alike"),
         (lambda xs, n: [first(xs, x) for x in first(xs, n)], "not alike"),
-        (lambda xs, n: first(xs, n, deque).rotate(), "`.rotate` is used on a deque"),
+        (lambda xs, n: first(xs, n, deque).extendleft([1]), "`.extendleft` is used on a deque"),
         (changed_in_place, "changes an object in place"),
         (grown_while_looped_over, "changes its length while a loop runs over it"),
     ],

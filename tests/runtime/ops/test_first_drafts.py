@@ -3,7 +3,9 @@
 import bisect
 import collections
 import dataclasses
+import fractions
 import heapq
+import itertools
 import sys
 from collections import Counter
 
@@ -11,10 +13,11 @@ import jax
 import numpy as np
 import pytest
 from jax.experimental import io_callback
-from oracle import agrees, scenario
+from oracle import Traces, agrees, check, primitives, scenario
 from tqdm import tqdm
 
 import autolax
+from autolax._runtime.core import retrace
 
 DIGITS = np.array([3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 3, 2, 3, 8, 4, 6, 2, 6, 4, 3, 3, 8, 3, 2, 7])
 
@@ -310,3 +313,123 @@ def test_containers_that_may_still_be_empty(n):
             table[k] = n
         members.add((n, 2))
     return sorted(members), list(table.items())
+
+
+@agrees(12321, 12331, 7, 0)
+def test_a_palindrome_of_digits(n):
+    digits = []
+    while n > 0:
+        digits.append(n % 10)
+        n //= 10
+    return digits == digits[::-1], digits != [7], digits == []
+
+
+@agrees((7, 3), (1, 5), (6, -2))
+def test_every_kth_person_leaves_a_ring(n, k):
+    ring, order = collections.deque(range(n)), []
+    while ring:
+        ring.rotate(1 - k)
+        order.append(ring.popleft())
+    ring.rotate()
+    return order
+
+
+@agrees((DIGITS[:9], DIGITS[20:]), (DIGITS[:9], DIGITS[:10]), (DIGITS[[1, 0] * 4 + [2]], DIGITS[:10]))
+def test_the_operators_of_sets(xs, ys):
+    a, b = {int(x) for x in xs}, {int(y) for y in ys}
+    return list(map(sorted, [a & b, a | {0}, {1, 7} - b, a ^ b])), a == b, a != b, a < b, {1, 3} <= a, a > b
+
+
+@agrees(DIGITS[:9], DIGITS[21:])
+def test_a_set_that_is_changed_by_an_operator_is_seen_by_its_alias(xs):
+    seen = {int(x) for x in xs}
+    left = alias = {1, 2, 7}
+    left -= seen
+    other = seen
+    seen |= {0}
+    seen &= {0, 2, 5}
+    return sorted(alias), sorted(other)
+
+
+@agrees(DIGITS[:12])
+def test_pairs_that_add_up_to_ten(xs):
+    pairs = [(i, j) for i, j in itertools.combinations(range(len(xs)), 2) if xs[i] + xs[j] == 10]
+    return pairs, sum(a * b for a, b in itertools.permutations(xs, 2) if a > b)
+
+
+def test_a_loop_over_combinations_is_not_unrolled():
+    def spread(xs):
+        return sum(abs(xs[i] - xs[j]) for i, j in itertools.combinations(range(len(xs)), 2))
+
+    assert primitives(spread, DIGITS).count("abs") == 1
+
+
+@agrees(DIGITS.reshape(5, 6))
+def test_a_short_nested_comprehension_with_a_condition(grid):
+    return [(r, c) for r in range(5) for c in range(6) if grid[r, c] > 3]
+
+
+@agrees(DIGITS, DIGITS * 0)
+def test_the_gaps_between_the_items_that_were_kept(xs):
+    return [b - a for a, b in itertools.pairwise([x for x in xs if x > 4])]
+
+
+@agrees(DIGITS[:12])
+def test_the_oldest_key_is_dropped(xs):
+    recent = {}
+    for x in xs:
+        recent[int(x)] = x + 1
+        if len(recent) > 3:
+            del recent[next(iter(recent))]
+    return recent, next(iter(recent.values()))
+
+
+def test_a_fraction_of_a_traced_int_is_refused():
+    with pytest.raises(autolax.ConversionError, match="needs a Python value"):
+        autolax.convert(lambda x: float(fractions.Fraction(round(x))))(np.float64(3))
+
+
+def test_a_string_that_grows_is_refused_after_a_few_traces():
+    traces = Traces()
+
+    def binary(n):
+        digits = ""
+        while n > 0:
+            traces.append()
+            digits, n = str(n % 2) + digits, n // 2
+        return digits
+
+    with pytest.raises(autolax.ConversionError, match="keeps changing"):
+        autolax.convert(binary)(np.int64(37))
+    assert len(traces) < 20
+
+
+def test_a_refusal_stands_if_the_way_round_it_is_long(monkeypatch):
+    def merge(spans):
+        merged = [list(spans[0])]
+        for start, end in sorted(map(tuple, spans[1:])):
+            if start <= merged[-1][1]:
+                merged[-1][1] = max(merged[-1][1], end)
+            else:
+                merged.append([start, end])
+        return merged
+
+    monkeypatch.setattr(retrace, "MOST_JOINED", 100)
+    with pytest.raises(autolax.ConversionError, match="changes an object in place"):
+        autolax.convert(merge)(DIGITS.reshape(15, 2))
+
+
+def test_a_short_nest_round_a_large_body_is_not_copied_for_each_iteration():
+    def smooth(grid):
+        for r in range(5):
+            for c in range(6):
+                x = grid[r, c]
+                while x > 1:
+                    for _ in [0] * 30:
+                        x = x * 0.99 + np.sin(x) * 0.001 - np.tanh(x) * 0.002
+                grid[r, c] = x
+        return grid
+
+    grid = DIGITS.reshape(5, 6) * 1.0
+    assert primitives(smooth, grid).count("while") <= 3
+    check(smooth, grid)

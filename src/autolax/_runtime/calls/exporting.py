@@ -26,7 +26,8 @@ from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.ops.packed_containers import Contents, View
+from autolax._runtime.ops.contents import Contents
+from autolax._runtime.ops.packed_mappings import View
 from autolax._runtime.ops.ranges import Range
 from autolax._runtime.ops.selections import Selection, traced_extents, whole_of
 from autolax._runtime.ops.text import Text

@@ -11,7 +11,7 @@ from typing import Any
 
 from autolax._libraries import TAKE_ANY_ARRAY, Owner, package_of
 from autolax._runtime.calls import library_calls, world
-from autolax._runtime.core import dispatch, handlers
+from autolax._runtime.core import dispatch, handlers, trace_errors
 from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import UNBOUND
@@ -60,7 +60,8 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
         kwargs["key"] = dispatch.call(kwargs["key"])
-    return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
+    with trace_errors.tests_of_types() if any(map(values.is_dynamic, args)) else contextlib.nullcontext():
+        return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
 
 
 def _with_attribute(call: Callable[[], Any], obj: object, name: str, own: object) -> Any:

@@ -17,6 +17,8 @@ from autolax._errors import ConversionError, Site
 from autolax._runtime.core.context import CallState, Signal
 
 EVERY_SHORTCUT = "every shortcut"
+MOST_JOINED = 20_000
+"""After a refusal, the values that later traces may join within choices. Keeping objects apart can be exponential."""
 
 
 class JoinSite(NamedTuple):
@@ -53,6 +55,10 @@ class OptionalRetrace(InvalidatedRead):
 
 class Retry(Signal):
     """The call has to be started again. Whoever raises it has seen to it that the next trace differs."""
+
+
+class TooManyChoices(Signal):
+    """The way round a refusal has proved too long, so the refusal stands."""
 
 
 class NeedsStatic(Signal):
@@ -108,6 +114,8 @@ class RetraceHints(CallState):
         self.made_static: list[str] = []
         self.made_constant: list[object] = []
         """The hidden arguments that were made constants because a trace was refused."""
+        self._first_refusal: ConversionError | None = None
+        self._joined = 0
         self.refusal: ConversionError | None = None
         """What to raise if the call is refused in the end. A fallback's own refusal would mislead."""
 
@@ -126,6 +134,12 @@ class RetraceHints(CallState):
         if self.may(shortcut):
             self._given_up.add(shortcut)
             raise Retry
+
+    def note_choice(self, size: int) -> None:
+        """A join has made a choice that holds this many values."""
+        self._joined += size * (self._first_refusal is not None)
+        if self._joined > MOST_JOINED and self._first_refusal is not None:
+            raise TooManyChoices(self._first_refusal)
 
     def note_store_into_jax(self) -> None:
         is_news, self.stores_into_jax = not self.stores_into_jax, True
@@ -148,6 +162,8 @@ class RetraceHints(CallState):
 
     def learn(self, error: ConversionError) -> bool:
         """Adjust the hints so that the next trace avoids `error`. False if nothing is left to try."""
+        if self._first_refusal is None and not isinstance(error, OptionalRetrace):
+            self._first_refusal = error
         blamed = self.cut & {*self.refused, error._site} or self.cut
         self.cut, self.refused = set(), set()
         if (isinstance(error, InvalidatedRead) or not blamed) and self._learn_of_aliases(error):

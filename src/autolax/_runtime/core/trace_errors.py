@@ -18,6 +18,10 @@ _NEEDS_CONCRETE = re.compile(r"Tracer|[Tt]raced|[Cc]oncrete|must be (a )?static|
 _OUR_CLASS = re.compile(r"autolax\.[\w.]*\w|\bRows\b")
 _TRACER = re.compile(r"\w*Tracer[(<]~?(\w+\[[^]]*\])[)>]")
 _ONLY_WHILE_TRACING = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
+_MUST_TRACE = "An arm or a loop body has to trace even if it will not run, so correct it or remove it."
+_NEEDS_PYTHON = (
+    "It needs a Python value where this is traced. Use `jax.numpy`, or return the value and use it outside."
+)
 
 
 class CannotTrace(ConversionError):
@@ -36,9 +40,8 @@ def check_is_genuine(error: BaseException) -> None:
             raise _failed_to_trace(error) from None
 
 
-def _failed_to_trace(error: BaseException) -> ConversionError:
+def _failed_to_trace(error: BaseException, fix: str = _MUST_TRACE) -> ConversionError:
     summary = _TRACER.sub(r"a traced \1", str(error).strip().partition("\n")[0])
-    fix = "An arm or a loop body has to trace even if it will not run, so correct it or remove it."
     if isinstance(error, jax.errors.UnexpectedTracerError):
         fix = "A value left a traced block in an object that autolax cannot look into. Use a list, dict or pytree."
     elif isinstance(error, jax.errors.TracerBoolConversionError):
@@ -47,13 +50,24 @@ def _failed_to_trace(error: BaseException) -> ConversionError:
         fix = "Keep the shape fixed: use `jnp.where(mask, x, 0)`, or the `where=` argument of a reduction."
     elif _OUR_CLASS.search(summary):
         summary = _OUR_CLASS.sub("traced value", summary)
-        fix = "It needs a Python value where this is traced. Use `jax.numpy`, or return the value and use it outside."
+        fix = _NEEDS_PYTHON
     elif _NEEDS_CONCRETE.search(str(error)):
         fix = (
             "It needs a Python value where this is traced. Shapes and slice lengths must be static: pass a "
             "Python int, or allocate the largest size and mask."
         )
     return CannotTrace(f"this cannot be traced: {type(error).__name__}: {summary}", fix, site_of_error(error))
+
+
+@contextmanager
+def tests_of_types() -> Iterator[None]:
+    """Around code that is given a stand-in as it is, and may object to its class, as `Fraction` does."""
+    try:
+        yield
+    except TypeError as error:
+        if isinstance(error, ConversionError) or passed_through_user(error):
+            raise
+        raise _failed_to_trace(error, _NEEDS_PYTHON) from None
 
 
 @contextmanager

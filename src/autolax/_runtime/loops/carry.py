@@ -41,6 +41,8 @@ from autolax._runtime.values.values import Kind, Value
 
 MAX_TRACES = 48
 MAX_SHAPES = 3
+MAX_NESTING = 6
+"""Choices that lie deeper in one another come from a value that each iteration wraps again, as in `text += digit`."""
 LONGEST_EXACT_WITH_EXIT = 100_000
 MOST_HOST_FLOATS = 10_000
 """In a loop or a nest of more iterations than this, Python floats are left to the device."""
@@ -178,7 +180,7 @@ class Carry:
                 raise Peel
             if families > MAX_SHAPES and self._unlike:
                 raise UnknownLength(*packing.unlike(quoted(self._unlike[0])).args)
-            if families > MAX_SHAPES:
+            if families > MAX_SHAPES or join.deepest > MAX_NESTING:
                 raise _never_settles(conflict)
         return join
 

@@ -19,7 +19,7 @@ from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.loops import lazy, loop_options, loops, sequences
 from autolax._runtime.loops.generators import Generator
-from autolax._runtime.ops import comparisons, operators, packed_containers
+from autolax._runtime.ops import comparisons, operators, packed_mappings, packed_sequences
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import branches, conditions, emission, jumps, stacks
@@ -54,7 +54,13 @@ def collect(consumer: str, producer: Producer, items: object, /, *args: Any, **k
     if root.staging and consumer in ("min", "max"):
         return _extreme(operator.lt if consumer == "min" else operator.gt, producer, items, *args, **kwargs)
     elements: list[Any] = []
-    producer(items, elements.append)
+    scope = here.scope
+
+    def add(element: object) -> None:
+        # Only under a traced condition may the list have to be packed.
+        (elements.append if here.scope is scope else dispatch.call(elements.append))(element)
+
+    producer(items, add)
     if consumer == "list" and not args and not kwargs:
         return elements
     return dispatch.call(_BUILTINS[consumer])(elements, *args, **kwargs)
@@ -67,9 +73,9 @@ def list_(items: Any = ()) -> Any:
     is_long = values.has_axes(items) and len(items) > sequences.SHORT
     if is_long and not items.is_host and not aliases.is_kept_apart(stacks.ROWS):
         return stacks.of_array(items, linked=True)
-    if type(items) is packed_containers.Sequence:
+    if type(items) is packed_sequences.Sequence:
         return [copy.deepcopy(items._packed)]
-    if type(items) is packed_containers.View:
+    if type(items) is packed_mappings.View:
         return items.as_list()
     source = sequences.indexed(items) if isinstance(items, StandIn) else None
     if type(items) in (sequences.Rows, Generator) or (source and values.is_on_device(source.length)):
@@ -123,7 +129,7 @@ def total(items: Any, /, start: Any = 0) -> Any:
     if not here.scope.root.staging:
         return sum(iterate(items), start)
     if not _is_selection(items):
-        return _sum(each, packed_containers.in_any_order(items), start)
+        return _sum(each, packed_mappings.in_any_order(items), start)
     # Left to itself, `.sum()` would widen integers, and `+` does not.
     return start + items.sum(dtype=(start + items.whole[:0]).dtype)
 
@@ -184,12 +190,12 @@ def extreme(op: Any, *args: Any, **options: Any) -> Any:
     if _is_selection(args[0]) and args[0].extents[0].shape and not options:
         return args[0].min() if op is operator.lt else args[0].max()
     return _extreme(
-        op, each, args[0] if "key" in options else packed_containers.in_any_order(args[0]), **options
+        op, each, args[0] if "key" in options else packed_mappings.in_any_order(args[0]), **options
     )
 
 
 def _until(items: Any, stop_at: bool) -> Any:
-    items = packed_containers.in_any_order(values.boxed(items))
+    items = packed_mappings.in_any_order(values.boxed(items))
     if (values.has_axes(items) and items.ndim == 1) or _is_selection(items):
         return truth(items.any() if stop_at else items.all())
 

@@ -52,6 +52,18 @@ def by_position(items: Any) -> Iterator[Any]:
         position += 1
 
 
+def entries(view: Any, size: Any) -> Iterator[Any]:
+    """`iter` of a dict or of its view, which had this `size`, where its keys differ between paths."""
+    position = 0
+    while True:
+        if len(view) != size:
+            raise RuntimeError("dictionary changed size during iteration")
+        if position >= size:
+            return
+        yield list(view)[position]
+        position += 1
+
+
 def reversed_(items: Any) -> Iterator[Any]:
     indexable = items if isinstance(items, (list, tuple)) else list(items)
     positions = [

@@ -105,22 +105,38 @@ def _run_for(loop: Loop, iterable: object) -> Exit:
     source = sequences.indexed(iterable)
     if source is None:
         return unrolling.unrolled(loop, iterable, "it runs over a Python iterable")
-    is_static = source.length is None or type(source.length) is int
-    if not is_static:
+    if source.length is not None and type(source.length) is not int:
         exit = _with_unknown_length(loop, source)
-    elif _is_worth_staging(loop, source):
-        exit, peeled, reason = _try_staging(loop, source)
-        if reason is not None:
-            rest = sequences.Rows(source.after(peeled), loop.options) if peeled else iterable
-            return unrolling.unrolled(loop, rest, reason, exit, source.length)
     else:
-        is_short = source.worth_staging or source.length <= sequences.SHORT_LIST
-        return unrolling.unrolled(loop, iterable, "it is short" if is_short else "it runs over unlike things")
+        exit = None
+        if not _is_worth_staging(loop, source):
+            exit = _in_python(loop, iterable, source)
+            if not loop.peeled:
+                return exit
+        exit, why_not = _try_staging(loop, source, exit)
+        if why_not is not None:
+            if type(iterable) is sequences.Rows:
+                iterable.position += loop.peeled
+            elif loop.peeled:
+                iterable = sequences.Rows(source.after(loop.peeled), loop.options)
+            return unrolling.unrolled(loop, iterable, why_not, exit, source.length)
     if type(iterable) is sequences.Rows:
         if exit is None and type(source.length) is int and not loop.may_break:
             iterable.position += source.length
         else:
             sequences.hand_over(iterable)
+    return exit
+
+
+def _in_python(loop: Loop, iterable: object, source: Indexed) -> Exit:
+    """Unroll a loop that seems not worth staging. If its body proves large, the rest is left to be staged."""
+    length = source.length or 0
+    is_short = source.worth_staging or length <= sequences.SHORT_LIST
+    reason = "it is short" if is_short else "it runs over unlike things"
+    may_pause = source.worth_staging and loop.options.stage is None
+    exit = unrolling.unrolled(loop, iterable, reason, short=may_pause * length)
+    if type(iterable) is sequences.Rows:
+        iterable.position -= loop.peeled  # It moves past all of `source` once the loop has ended.
     return exit
 
 
@@ -143,7 +159,10 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
     # One body is easier to read than several copies, and each copy of a recursion is slow to compile.
     if transcription.is_on() or any(RetraceHints.current().recursive.values()):
         return source.worth_staging and length > 1
-    is_short = length <= sequences.SHORT and length * Unrolled.current().iterations <= _SHORT_NEST
+    nest = Unrolled.current()
+    is_short = (
+        length <= sequences.SHORT and length * nest.iterations <= _SHORT_NEST and loop.key not in nest.heavy
+    )
     return source.worth_staging and not is_short and length > 1
 
 
@@ -175,20 +194,19 @@ def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) 
     return exit, reason
 
 
-def _try_staging(loop: Loop, source: Indexed) -> tuple[Exit, int, str | None]:
-    """The exit so far, how many iterations were peeled, and the reason if the others could not be staged."""
-    exit, peeled = None, 0
+def _try_staging(loop: Loop, source: Indexed, exit: Exit) -> tuple[Exit, str | None]:
+    """The exit so far, and the reason if the iterations that have not been peeled could not be staged."""
     while True:
-        rest = source.after(peeled)
+        rest = source.after(loop.peeled)
         if jumps.running(exit) is False or rest.length == 0:
-            return exit, peeled, None
-        if peeled > unrolling.MAX_PEELED:
-            return exit, peeled, "what it carries changes its structure on every iteration"
+            return exit, None
+        if loop.peeled > unrolling.MAX_PEELED:
+            return exit, "what it carries changes its structure on every iteration"
         try:
-            exit, reason = _attempt(loop, exit, rest)
-            return exit, peeled, reason
+            return _attempt(loop, exit, rest)
         except Peel:
-            exit, peeled = loop.after(exit, loop.iteration_of, rest, 0), peeled + 1
+            exit = loop.after(exit, loop.iteration_of, rest, 0)
+            loop.peeled += 1
 
 
 @width.widened

@@ -34,6 +34,8 @@ _WARN_AT, _LONG = 1_000, 32
 _WARN_AFTER = 2.0
 """Seconds of tracing. Compiling takes some more times as long."""
 MAX_PEELED = 8
+_HEAVY = 2_000
+"""A short loop whose other iterations would make more traced values than this is quicker to stage than to unroll."""
 _END = object()
 _WARNED: dict[Any, Any] = {}
 
@@ -42,6 +44,8 @@ _WARNED: dict[Any, Any] = {}
 class Unrolled(CallState):
     reasons: dict[Hashable, str] = field(default_factory=dict)
     """Loops that could not be staged, and why, so that they are not tried again and again."""
+    heavy: set[object] = field(default_factory=set)
+    """Short loops that are staged all the same, since their bodies are large."""
     iterations: int = 1
     """The product of the lengths of the loops that are being unrolled around the running code."""
 
@@ -77,7 +81,10 @@ class Budget:
             )
 
 
-def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: Any = 0) -> Exit:
+def unrolled(
+    loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: Any = 0, short: int = 0
+) -> Exit:
+    """`short` is the length of a loop that could be staged. If that proves heavy, this stops and sets `loop.peeled`."""
     budget = Budget(loop, reason)
     note("unrolled" if length != 0 else "Python", reason)
     limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
@@ -87,7 +94,9 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
     if length == 0 and (type(iterable) is range or values.has_axes(iterable)):
         nest.iterations *= max(len(iterable), 1)
     try:
-        while jumps.running(exit) is not False:
+        for count in itertools.count(1):
+            if jumps.running(exit) is False:
+                break
             if exit is not None and type(iterable) is sequences.Rows:
                 return _rest_of_rows(loop, iterable, exit, budget)
             item = next(iterator, _END) if exit is None else _advance_in_doubt(iterator)
@@ -96,6 +105,10 @@ def unrolled(loop: Loop, iterable: Any, reason: str, exit: Exit = None, length: 
             if isinstance(item, Marker):
                 raise item._refusal(Use.SEQUENCE)
             exit = loop.iteration(item) if exit is None else loop.after(exit, loop.iteration, item)
+            if (left := short - count) > 1 and left * (here.scope.root.work - budget.work) > _HEAVY:
+                loop.peeled, loop.is_endless = count, False
+                nest.heavy.add(loop.key)
+                break
             budget.spend(exit)
     finally:
         nest.iterations = outer_iterations

@@ -23,11 +23,10 @@ from autolax._runtime.ops import (
     container_methods,
     containers,
     operators,
-    packed_containers,
     packing,
     subscripts,
 )
-from autolax._runtime.ops.packed_containers import Contents
+from autolax._runtime.ops.contents import Contents
 from autolax._runtime.staging import exceptions, jumps, variables
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
@@ -238,7 +237,7 @@ def delete_item(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
     if isinstance(obj, dict) and containers.has_traced_part(key) and packing.is_allowed(has_fallback=True):
         obj = markers.contents_of(obj) if packing.pack_for(obj) else obj
-    if isinstance(obj, (packed_containers.Sequence, packed_containers.Mapping)):
+    if isinstance(obj, Contents):
         del obj[key]
     elif type(obj) is list and containers.is_traced(key):
         containers.fail_unless_in_range(obj, key, "list assignment index out of range")

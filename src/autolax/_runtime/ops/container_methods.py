@@ -11,7 +11,14 @@ from typing import Any
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import comparisons, containers, conversions, packed_containers, packing, text
+from autolax._runtime.ops import (
+    comparisons,
+    containers,
+    conversions,
+    packed_mappings,
+    packing,
+    text,
+)
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission
 from autolax._runtime.staging.conditions import truth
@@ -64,7 +71,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if _is_packed_for(obj, name, args):
         return markers.contents_of(obj)._attribute(name)(*args, **kwargs)
     if name == "update" and type(obj) in packing.TABLES and len(args) == 1 and has_traced_keys(args[0], obj):
-        return packed_containers.update(obj, *args)
+        return packed_mappings.update(obj, *args)
     (aliases.will_change if name in _CHANGES else aliases.will_read)(obj)
     if name not in ("add", "remove", "discard"):
         args = tuple(originals.as_members(arg, obj) for arg in args)

@@ -19,7 +19,7 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
 from autolax._runtime.heap import aliases, opaque, originals
-from autolax._runtime.ops import container_methods, containers, packed_containers, text
+from autolax._runtime.ops import container_methods, containers, packed_mappings, packed_sequences, text
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
@@ -47,7 +47,9 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
     for items, count in ((a, b), (b, a)) if name == "mul" and not in_place else ():
         if type(items) is list and values.is_scalar(count) and containers.is_traced(count):
             retrace.used_as_a_size(values.origins_of(count))
-            return packed_containers.repeated(items, count)
+            return packed_sequences.repeated(items, count)
+    if in_place and type(a) is set and type(b) is packed_mappings.Mapping:
+        return b._operate(op, a, b)  # Python would fall back on the operator that makes a new set.
     if _gives_text(name, a, b):
         return text.deferred(op, a, text.as_of_now(b))
     if may_change := in_place and hasattr(type(a), f"__i{name}__"):

@@ -10,7 +10,7 @@ from typing import Any
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.ops import access, comparisons, iterables
-from autolax._runtime.ops.packed_containers import Contents
+from autolax._runtime.ops.contents import Contents
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth

@@ -26,7 +26,7 @@ from autolax._runtime.ops import (
     conversions,
     iterables,
     operators,
-    packed_containers,
+    packed_mappings,
     printing,
     text,
 )
@@ -126,7 +126,7 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
         ):
             args = (folds.list_(args[0]),)
         if kind is not frozenset and not kwargs and container_methods.has_traced_keys(args[0], new := kind()):
-            packed_containers.update(new, args[0])
+            packed_mappings.update(new, args[0])
             return new
         return kind(args[0] if hasattr(type(args[0]), "keys") else iterate(args[0]), **kwargs)
 
@@ -160,12 +160,6 @@ def next_(iterator: Any, *default: Any) -> Any:
     return values.boxed(advance() if advance and not default else next(iterator, *default))
 
 
-def iter_(*args: Any) -> Any:
-    if len(args) != 1:
-        return iter(*args)
-    return args[0] if hasattr(type(args[0]), "__next__") else iterate(args[0])
-
-
 def _id(x: object) -> int:
     for alias in aliases.known_aliases(x):
         aliases.check_are_distinct(x, alias)
@@ -196,7 +190,7 @@ def table() -> dict[Any, Callable[..., Any]]:
         getattr: access.getattr_, hasattr: access.hasattr_, setattr: access.set_attribute,
         list: folds.list_, tuple: _container(tuple), dict: _container(dict), set: _container(set),
         frozenset: _container(frozenset), collections.Counter: _container(collections.Counter),
-        collections.deque: _deque, iter: iter_, next: next_,
+        collections.deque: _deque, next: next_,
         str: text.rendered(str), repr: text.repr_, format: text.rendered(format), print: printing.print_,
         json.dumps: _rendered_by(json.dumps), np.array2string: _rendered_by(np.array2string),
         functools.reduce: folds.reduce,

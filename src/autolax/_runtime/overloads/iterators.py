@@ -20,14 +20,17 @@ from autolax._runtime.loops import lazy, sequences
 from autolax._runtime.loops.generators import Generator
 from autolax._runtime.loops.loop_options import NO_OPTIONS, Options, unhinted
 from autolax._runtime.loops.sequences import Rows
-from autolax._runtime.ops import conversions
-from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.ops import conversions, packed_mappings
+from autolax._runtime.ops.iterables import iterate, len_
 from autolax._runtime.ops.ranges import Range, progression
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.markers import is_open
+
+_ARRANGEMENTS = (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
+_MOST_ARRANGEMENTS = 1_000_000
 
 
 def range_(*args: Any) -> Any:
@@ -144,6 +147,14 @@ def _as_generator(items: Any) -> Any:
     return _lazily(lazy.by_position if _differs(items) else lazy.each, items)
 
 
+def iter_(items: Any, /, *sentinel: Any) -> Any:
+    if sentinel or hasattr(type(items), "__next__"):
+        return iter(items, *sentinel)
+    if (is_open(items) and isinstance(markers.behind(items), dict)) or type(items) is packed_mappings.View:
+        return _lazily(lazy.entries, items, len_(items))
+    return _lazily(lazy.by_position, items) if type(items) is list and is_open(items) else iterate(items)
+
+
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     if _has_generator(*iterables) or _differs(*iterables):
         others = tuple(map(_as_generator, iterables[1:]))
@@ -198,11 +209,13 @@ def map_(function: Any, *iterables: Any, **kwargs: Any) -> Any:
 
 
 def pairwise(iterable: Any) -> Any:
-    if _has_generator(iterable):
+    if _has_generator(iterable) or is_open(iterable):
         return _lazily(lazy.pairwise, iterable)
     found = None if type(iterable) is Rows else _sources([iterable])
-    if found is None or type(found[0][0].length) is not int:
+    if found is None:
         return itertools.pairwise(iterate(iterable))
+    if type(found[0][0].length) is not int:
+        return _lazily(lazy.pairwise, iterable)
     (source,), options = found
     length = max(source.length - 1, 0)
     return Rows(replace(source, length=length, item=lambda i: (source.item(i), source.item(i + 1))), options)
@@ -221,11 +234,26 @@ def product(*iterables: Any, repeat: int = 1) -> Any:
     return Rows(Indexed(length, item, _reach(sources)), options)
 
 
+def _arrangements(original: Any, iterable: Any, r: Any = None) -> Any:
+    """`combinations` and its kin. The positions of the items are worked out ahead, unless they are too many."""
+    found = None if type(iterable) is Rows else _sources([iterable])
+    if found is not None and type(length := found[0][0].length) is int and type(r) is int and r > 0:
+        rows = list(itertools.islice(original(range(length), r), _MOST_ARRANGEMENTS))
+        if sequences.SHORT < len(rows) < _MOST_ARRANGEMENTS:
+            # The original takes its items at once, so a later store into a list does not show.
+            items = iterable if type(iterable) is range else dispatch.call(list)(iterable)
+            columns, item = list(zip(*rows, strict=True)), dispatch.get_item
+            source = Indexed(len(rows), lambda i: tuple(item(items, item(at, i)) for at in columns), (items,))
+            return Rows(source, found[1])
+    return original(iterate(iterable), r)
+
+
 OVERLOADS: dict[Any, Callable[..., Any]] = {
-    range: range_, zip: zip_, enumerate: enumerate_, reversed: reversed_, map: map_, itertools.count: count,
+    iter: iter_, range: range_, zip: zip_, enumerate: enumerate_, reversed: reversed_, map: map_, itertools.count: count,
     itertools.pairwise: pairwise, itertools.product: product, itertools.islice: islice,
     filter: functools.partial(_picking, filter, lazy.filter_),
     itertools.takewhile: functools.partial(_picking, itertools.takewhile, lazy.takewhile),
     itertools.dropwhile: functools.partial(_picking, itertools.dropwhile, lazy.dropwhile),
     itertools.chain: chain,
+    **{each: functools.partial(_arrangements, each) for each in _ARRANGEMENTS},
 }  # fmt: skip

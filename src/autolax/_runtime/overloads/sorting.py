@@ -21,7 +21,7 @@ from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, comparisons, containers, packed_containers, packing
+from autolax._runtime.ops import access, comparisons, containers, packed_mappings, packing
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import stacks
 from autolax._runtime.staging.conditions import raise_if, truth
@@ -107,7 +107,7 @@ def _compares_nan(order: jax.Array, *columns: Any) -> jax.Array:
 
 
 def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    elements = folds.list_(packed_containers.in_any_order(items) if key is None else items)
+    elements = folds.list_(packed_mappings.in_any_order(items) if key is None else items)
     if markers.packed_in(elements) is not None and not markers.is_unsettled(elements):
         return _sorted_buffer(elements, key, reverse)
     if is_open(elements):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from autolax._errors import Site
-from autolax._runtime.core import handlers, nodes, width
+from autolax._runtime.core import dispatch, handlers, nodes, width
 from autolax._runtime.core.context import Scope, because, here, note
 from autolax._runtime.core.stand_in import DEAD, Flag
 from autolax._runtime.heap import abstraction, hooks
@@ -72,6 +72,8 @@ def branch(
         carried |= {name: abstraction.summary(value) for name, value in now.items() if value is not DEAD}
         note(became, why, tuple(carried.items()), noted if isinstance(noted, Site) else None, flag.origins)
     Deferred.current().extend(deferred)
+    for obj in join.unsettled:
+        dispatch.pack_on_every_path(obj)
     return tracing.conclude(raised, result)
 
 

@@ -16,7 +16,7 @@ from autolax._errors import ConversionError, current_site
 from autolax._lower import types
 from autolax._runtime.core import handlers
 from autolax._runtime.core.nodes import ObjectSnapshot
-from autolax._runtime.core.retrace import JoinSite
+from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import DEAD, UNBOUND, Flag, StandIn
 from autolax._runtime.heap import abstraction, aliases, snapshots
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf
@@ -61,6 +61,10 @@ class Join:
         """Equal for two joins whose phis correspond."""
         self.conflicts: list[tuple[int, Conflict, bool]] = []
         """For each choice: its size, its description, and whether the first path has an option of its own."""
+        self.unsettled: list[Any] = []
+        """The containers whose length or keys differ between the paths."""
+        self.deepest = self._depth = 0
+        """How far choices lie within one another."""
         self._done: dict[Hashable, tuple[Any, int]] = {}
         self._reader = Reader(self.paths)
         self._grouping = grouping.Grouping(self._reader, self.conditions is not None, self._stay_on_host)
@@ -105,6 +109,7 @@ class Join:
         if len(groups) > 1:
             choice = self._choice(groups, snapshot.name, entries, apart=False)
             self._installs.append(lambda: markers.unsettle(obj, choice))
+            self.unsettled.append(obj)
             return True
         aux, children = self._children(self._reader.aligned(entries), snapshot.name)
         self._installs.append(lambda: handler.fill(obj, aux, children))
@@ -364,7 +369,11 @@ class Join:
         size = sum(family.shape is not None or family.cls is not None for family in families)
         self.conflicts.append((size, conflict, first_differs))
         self.signature.append(len(groups))
+        before, self._depth = len(self.signature), self._depth + 1
+        self.deepest = max(self.deepest, self._depth)
         joined = [self._one(group, name, apart) for group in groups]
+        self._depth -= 1
+        RetraceHints.current().note_choice(len(self.signature) - before)
         flags = [self._any_of(group, name) for group in groups[:-1]]
 
         def complete() -> None:

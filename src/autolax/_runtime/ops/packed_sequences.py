@@ -1,13 +1,9 @@
-"""The operations of lists, deques, dicts and sets whose items are in a buffer or a table."""
+"""The operations of lists and deques whose items are in a buffer."""
 
 from __future__ import annotations
 
-import collections
-import copy
-import dataclasses
-import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,108 +11,27 @@ import numpy as np
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
-from autolax._runtime.core import capacities, dispatch, nodes, width
-from autolax._runtime.core.callables import ArrayMethod
+from autolax._runtime.core import capacities, dispatch, width
 from autolax._runtime.core.capacities import Room
-from autolax._runtime.core.context import here
-from autolax._runtime.core.nodes import ATOMS, Children
-from autolax._runtime.core.stand_in import Flag, Indexed, Referrer, StandIn, Use
+from autolax._runtime.core.nodes import ATOMS
+from autolax._runtime.core.stand_in import Indexed, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import buffers, conversions, layouts, packing, subscripts, text
+from autolax._runtime.ops import (
+    buffers,
+    collection_algorithms,
+    conversions,
+    layouts,
+    packing,
+    subscripts,
+    text,
+)
 from autolax._runtime.ops.buffers import Buffer
-from autolax._runtime.ops.tables import Table
-from autolax._runtime.staging import branches
+from autolax._runtime.ops.contents import Contents, container_of
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import Unlike
 from autolax._runtime.values import bounds, evaluation, linear, logic, markers, values
 from autolax._runtime.values.values import Kind, Value
-
-_MISSING: Any = object()
-
-
-class Contents(StandIn, Referrer):
-    """What operations get in place of a packed container. The public methods of a subclass are the container's."""
-
-    def __init__(self, container: Any) -> None:
-        self._container = container
-        aliases.will_read(container)
-
-    def reaches(self) -> object:
-        return self._container
-
-    @property
-    def _packed(self) -> Any:
-        if markers.is_unsettled(self._container) or len(self._container) > 1:
-            if not packing.pack_for(self._container):
-                raise packing.unlike()
-        return markers.packed_in(self._container)
-
-    def _change(self, change: Callable[[Any], Any]) -> None:
-        aliases.will_change(self._container)
-        try:
-            packing.install(self._container, change(self._packed))
-        except Unlike:
-            raise packing.unlike() from None
-
-    def _refusal(self, use: Use) -> BaseException:
-        return self._packed._refusal(use)  # type: ignore[no-any-return]
-
-    def _example(self) -> object:
-        return type(self._container)()
-
-    def _truth(self) -> Flag:
-        return truth(self._length() > 0)
-
-    def __iter__(self) -> Iterator[Any]:
-        return _each_of(self)
-
-    def _attribute(self, name: str) -> Any:
-        found = getattr(self._container, name)
-        if not callable(found):
-            return found
-        if name.startswith("_") or not hasattr(type(self), name):
-            problem = f"`.{name}` is used on a {type(self._container).__name__} whose size is traced"
-            raise ConversionError(problem, "Write it as a loop.")
-        return ArrayMethod(functools.partial(_call_method, name), self)
-
-    def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
-        other = operands[-1] if operands[0] is self else operands[0]
-        if op in (operator.eq, operator.ne) and type(other) is type(self._container) and not other:
-            return self._truth() if op is operator.ne else logic.negate(self._truth())
-        raise self._refusal(Use.OPERAND)
-
-    def copy(self) -> Any:
-        return _holding(self._container, copy.deepcopy(self._packed))
-
-    __copy__ = copy
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return self.copy()
-
-
-@width.widened
-def _call_method(name: str, contents: Contents, /, *args: Any, **kwargs: Any) -> Any:
-    # The container may have changed since the method was taken.
-    if markers.as_choice(contents._container) is not None or markers.packed_in(contents._container) is None:
-        return dispatch.call(getattr(contents._container, name))(*args, **kwargs)
-    return resolve(functools.partial(getattr(contents, name), **kwargs), *args)
-
-
-def _each_of(items: Contents | View) -> Iterator[Any]:
-    """The items one by one. Their number may be static, as it is when they have only just been packed."""
-    source: Any = items._indexed()
-    if type(source.length) is not int:
-        raise items._refusal(Use.SEQUENCE)
-    return map(source.item, range(source.length))
-
-
-def _holding(like: Any, packed: Buffer | Table) -> Any:
-    """A new container of the same kind as `like`."""
-    packing.install(
-        new := copy.copy(like) if type(like) is not collections.Counter else collections.Counter(), packed
-    )
-    return new
 
 
 def _segments(items: object) -> list[Any]:
@@ -229,14 +144,16 @@ class Sequence(Contents):
             self.clear()
             return self._change(lambda buffer: buffer.extended(new))
         index = self._checked(key, f"{self._name} assignment index out of range")
-        return resolve(lambda item: self._change(lambda buffer: buffer.with_item(index, _real(item))), value)  # type: ignore[no-any-return]
+        return resolve(  # type: ignore[no-any-return]
+            lambda item: self._change(lambda buffer: buffer.with_item(index, container_of(item))), value
+        )
 
     def __delitem__(self, key: Any) -> None:
         self._checked(key, f"{self._name} {'assignment ' * (self._name == 'list')}index out of range")
         self._take(key)
 
     def _push(self, item: object, at_front: bool) -> None:
-        self._change(lambda buffer: _with_room(buffer).pushed(_real(item), at_front=at_front))
+        self._change(lambda buffer: _with_room(buffer).pushed(container_of(item), at_front=at_front))
         if (most := getattr(self._container, "maxlen", None)) is not None:
             buffer = self._packed
             extra = buffer.length > most
@@ -271,7 +188,7 @@ class Sequence(Contents):
         self._change(_with_room)
         self._packed.check_room(length + 1)
         self._shift(index, -1)
-        return self._change(lambda buffer: buffer.with_item(index, _real(item)))
+        return self._change(lambda buffer: buffer.with_item(index, container_of(item)))
 
     def pop(self, *index: Any) -> Any:
         type(self._container)([0]).pop(*[0] * len(index))  # A deque takes no index.
@@ -298,13 +215,18 @@ class Sequence(Contents):
     def reverse(self) -> None:
         self._change(lambda _: self._sliced(slice(None, None, -1)))
 
+    def rotate(self, steps: object = 1) -> None:
+        buffer, length = self._packed, dispatch.call(max)(self._length(), 1)
+        sources = (np.arange(buffer.layout.capacity) - conversions.index(values.boxed(steps))) % length
+        self._change(lambda _: buffer.taken(values.as_jax(values.boxed(sources)), buffer.length))
+
     def sort(self, **options: Any) -> None:
         (ordered,) = dispatch.call(sorted)(self._container, **options)
         self._change(lambda _: ordered)
 
     @width.widened
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
-        a, b = (_real(x) for x in (*operands, None)[:2])
+        a, b = (container_of(x) for x in (*operands, None)[:2])
         if op is operator.iadd and type(a) in packing.SEQUENCES:
             dispatch.call(a.extend)(b)
             return a
@@ -316,6 +238,9 @@ class Sequence(Contents):
             except Unlike:
                 raise packing.unlike() from None
             return [Buffer.of([*a, *b], layout.with_room(len(a) + len(b)))] if layout else []
+        if op in (operator.eq, operator.ne) and type(a) is type(b) and a and b:
+            is_equal = truth(dispatch.convert(collection_algorithms.are_equal)(a, b))
+            return is_equal if op is operator.eq else logic.negate(is_equal)
         if any(map(values.has_axes, operands)):
             return op(*(self._as_array() if x is self else x for x in operands))
         return super()._operate(op, *operands)
@@ -324,10 +249,6 @@ class Sequence(Contents):
 def _with_room(buffer: Buffer) -> Buffer:
     """A slice has no more room than it needs, until it is added to."""
     return buffer.holding(buffer.layout.with_room())
-
-
-def _real(x: object) -> Any:
-    return x._container if isinstance(x, Contents) else x
 
 
 @width.widened
@@ -353,179 +274,4 @@ def repeated(items: list[Any], count: Any) -> list[Any]:
     return [once.taken(jnp.arange(layout.capacity) % len(items), length)]
 
 
-class Mapping(Contents):
-    """A dict or a set."""
-
-    def _length(self) -> Any:
-        return self._packed.size
-
-    def _contains(self, item: object) -> Any:
-        return self._packed.find(values.boxed(item))[0]
-
-    def keys(self) -> View:
-        return View("keys", self._container)
-
-    def values(self) -> View:
-        return View("values", self._container)
-
-    def items(self) -> View:
-        return View("items", self._container)
-
-    def _indexed(self) -> Indexed:
-        if type(self._container) is set:
-            problem = "this depends on the order of a set whose members are traced"
-            raise ConversionError(problem, "Use `sorted(...)` of it, or keep a dict or a list beside it.")
-        return self.keys()._indexed()
-
-    def clear(self) -> None:
-        self._change(lambda table: Table.of(Buffer.empty(table.layout), 0))
-
-    def _if_found(self, key: object, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
-        is_there, row = self._packed.find(values.boxed(key))
-        return branches.either_way(is_there, lambda: found(row), missing, [self, missing])
-
-    def _value(self, row: Any) -> Any:
-        return self._packed.entries.row(row)[-1]
-
-    def get(self, key: object, default: object = None) -> Any:
-        return self._if_found(key, self._value, lambda: default)
-
-    def __getitem__(self, key: Any) -> Any:
-        if type(self._container) is collections.Counter:
-            return self.get(key, 0)
-        if (factory := getattr(self._container, "default_factory", None)) is not None:
-            return self.setdefault(key, dispatch.call(factory)())
-        is_there, row = self._packed.find(values.boxed(key))
-        raise_if(logic.negate(is_there), KeyError(key))
-        return self._value(row)
-
-    def __setitem__(self, key: Any, value: object) -> None:
-        resolve(lambda x: self._change(lambda table: table.with_entry(values.boxed(key), _real(x))), value)
-
-    def add(self, key: object) -> None:
-        self._change(lambda table: table.with_entry(values.boxed(key)))
-
-    def setdefault(self, key: object, default: object = None) -> Any:
-        self[key] = value = self.get(key, default)
-        return value
-
-    def _take(self, key: object, default: object = _MISSING) -> Any:
-        def remove(row: Any) -> Any:
-            value = self._value(row)
-            self._change(lambda table: table.without(row))
-            return value
-
-        return self._if_found(
-            key, remove, lambda: branches.throw(KeyError(key)) if default is _MISSING else default
-        )
-
-    def pop(self, *key_and_default: Any) -> Any:
-        return self._take(*key_and_default) if key_and_default else self._indexed()
-
-    def remove(self, key: object) -> None:
-        self._take(key)
-
-    def discard(self, key: object) -> None:
-        self._take(key, None)
-
-    def __delitem__(self, key: object) -> None:
-        self._take(key, *[None] * (type(self._container) is collections.Counter))
-
-    def update(self, other: object) -> None:
-        update(self._container, other)
-
-    def total(self) -> Any:
-        return dispatch.call(sum)(self.values())
-
-    def most_common(self, n: Any = None) -> Any:
-        ordered = dispatch.call(sorted)(self.items(), key=operator.itemgetter(1), reverse=True)
-        return dispatch.get_item(ordered, slice(n))
-
-
-class View(StandIn, nodes.Bundle):
-    """What `keys`, `values` or `items` gives. Its children are that name and the dict, whose changes it follows."""
-
-    __slots__ = ()
-    _description = "a view of a dict whose keys are traced"
-
-    @classmethod
-    def put_together(cls, aux: Any, children: Children) -> Any:
-        name, container = children
-        return cls(*children) if here.scope.root.staging else getattr(container, name)()
-
-    @property
-    def _mapping(self) -> Mapping:
-        return Mapping(self.children[1])
-
-    def _refusal(self, use: Use) -> BaseException:
-        return ConversionError(f"{self._description} is {use.clause}", "Make a `list` of it first.")
-
-    def _example(self) -> object:
-        return getattr({}, self.children[0])()
-
-    def _length(self) -> Any:
-        return self._mapping._length()
-
-    def _truth(self) -> Flag:
-        return self._mapping._truth()
-
-    def _contains(self, item: object) -> Any:
-        return (self._mapping if self.children[0] == "keys" else Sequence(self.as_list()))._contains(item)
-
-    def __iter__(self) -> Iterator[Any]:
-        return _each_of(self)
-
-    def _of(self, entries: Buffer) -> Buffer:
-        entry: Any = entries.layout.template.structure
-        _, key, *value = entry.children
-        pair = dataclasses.replace(entry, children=[key, *value])
-        return entries.part({"keys": key, "values": entry.children[-1], "items": pair}[self.children[0]])
-
-    def as_list(self) -> list[Any]:
-        table = self._mapping._packed
-        return [self._of(table.entries).taken(table.live_rows(), table.size)]
-
-    def _indexed(self) -> Indexed:
-        rows, size = self._mapping._packed.live_rows(), self._length()
-
-        def check() -> None:
-            if (now := self._mapping._packed.size) is not size:
-                raise_if(now != size, RuntimeError("dictionary changed size during iteration"))
-
-        def item(index: Any) -> Any:
-            check()
-            row = Value(buffers.read(rows, values.on_device(index)), Kind.NUMPY)
-            return self._of(self._mapping._packed.entries).row(row)
-
-        return Indexed(size, item, (self,), check=check)
-
-
-def update(container: Any, other: Any) -> None:
-    """`container.update(other)`, one item at a time."""
-    is_mapping = isinstance(_real(other), dict)
-
-    def add(item: Any) -> None:
-        if type(container) is set:
-            return dispatch.call(container.add)(item)  # type: ignore[no-any-return]
-        key, value = item if is_mapping or type(container) is not collections.Counter else (item, 1)
-        if type(container) is collections.Counter:
-            value = dispatch.get_item(container, key) + value
-        return dispatch.call(operator.setitem)(container, key, value)  # type: ignore[no-any-return]
-
-    is_ordered = not is_mapping or type(container) is set
-    dispatch.each(
-        (in_any_order(other) if type(container) is set else other)
-        if is_ordered
-        else dispatch.call(dispatch.get_attribute(other, "items"))(),
-        add,
-    )
-
-
-def in_any_order(items: object) -> Any:
-    """For a use in which the order of a set does not show."""
-    packing.settle(items)
-    contents = markers.contents_of(items)
-    return contents.keys().as_list() if type(contents) is Mapping else items
-
-
-Buffer.contents, Table.contents = Sequence, Mapping
+Buffer.contents = Sequence

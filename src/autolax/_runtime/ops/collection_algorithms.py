@@ -1,0 +1,17 @@
+"""Operations on two containers, as plain Python. They are converted, so the sizes may be traced.
+
+A set comes with a list of its members, since a loop over the set itself would be refused.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def are_equal(a: Any, b: Any) -> Any:
+    # As in a list's own comparison, `in` asks first whether two items are one object.
+    return len(a) == len(b) and all(a[n] in (b[n],) for n in range(len(a)))
+
+
+def picked(members: Any, other: Any, are_in_it: bool) -> Any:
+    return [x for x in members if (x in other) == are_in_it]
