@@ -1,5 +1,6 @@
 """Views and aliases among the arguments stay so, within a call and from one call to the next."""
 
+import gc
 import types
 
 import jax
@@ -173,3 +174,21 @@ def test_a_store_does_not_get_through_a_read_only_view():
     with pytest.raises((ValueError, autolax.ConversionError)):
         autolax.convert(store)(whole := grid(), np.broadcast_to(whole, (2, 3, 4)))
     assert whole[0, 0] == 0
+
+
+@pytest.mark.parametrize("make", [np.array, jax.device_put])
+def test_large_results_share_no_memory_with_anything(make):
+    table = jax.device_put(np.ones(50_000, np.float32))
+
+    def several(x):
+        doubled = x * 2 if x[0] > 0 else x * 3
+        return np.array(doubled), np.array(doubled), np.array(x * 1), np.array(x), np.array(table), doubled
+
+    x, converted = make(np.ones(50_000, np.float32)), autolax.convert(several)
+    *first, doubled = converted(x)
+    for n, array in enumerate(first):
+        array[:] = -n
+    gc.collect()
+    second = converted(x)
+    assert [array[-1] for array in first] == [0, -1, -2, -3, -4]
+    assert [array[-1] for array in (*second, doubled, x, table)] == [2, 2, 1, 1, 1, 2, 2, 1, 1]
