@@ -5,6 +5,9 @@ dispatches each operation of each iteration, some fifty times more slowly, if tw
 by side. Both end once the reads and stores form one chain: each is kept out of fusions, and has a zero added to its
 index that is made of the last value read. LLVM sees that this is zero, and XLA does not.
 
+A kernel gets any constant outside a fusion as an argument, which LLVM cannot see through. The same zero draws the
+starts, steps and bounds of counters into fusions. LLVM then knows their ranges, and drops the clamps on indices.
+
 This is done as the program is lowered, so no transformation ever sees the result.
 """
 
@@ -24,6 +27,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params, primitives
 from autolax._lower import edit, inlining
 from autolax._lower.inlining import bind
 from autolax._lower.jaxprs import remembered, type_of
+from autolax._lower.masks import negate, pick, put
 from autolax._optimize.accesses import READ, STORE, slice_at
 from autolax._optimize.arrays import Arrays
 from autolax._optimize.cost import cost, has_plain_types
@@ -33,6 +37,7 @@ from autolax._tracing import jaxpr_of
 
 _LOOPS = ("while", "scan")
 _READS = (READ, "slice", "gather")
+_STEPS = ("add", "sub", "lt", "le", "gt", "ge")
 _NEEDS_A_LIBRARY = frozenset("sort top_k fft cholesky lu triangular_solve conv_general_dilated".split())
 
 
@@ -139,6 +144,9 @@ class _Chain:
             arms = [partial(self._threaded, partial(self.run, arm)) for arm in eqn.params["branches"]]
             self.token, outs = lax.switch(args[0], arms, (self.token, args[1:]))
             return outs  # type: ignore[no-any-return]
+        if self.is_native and name in _STEPS and any(map(_is_int_literal, args)):
+            (other,) = [x for x in args if not _is_int_literal(x)] or [self.token]
+            args = [_plus_zero(x, _bits(other)) if _is_int_literal(x) else x for x in args]
         if name == STORE and args[1].size > TARGET.native_work:
             # Fused into the store, the work on a chunk would be neither vectorised nor shared between threads.
             args = [args[0], lax.optimization_barrier(args[1]), *args[2:]]
@@ -178,21 +186,24 @@ class _Chain:
 
     def _while(self, eqn: JaxprEqn, args: Arrays) -> Arrays:
         test, body, state = inlining.parts_of_while(eqn.params, args, self.run)
+        state = [self._in_turn(x) if self.is_native and _is_int_literal(x) else x for x in state]
         self.token, state = lax.while_loop(
             lambda x: test(x[1]), partial(self._threaded, body), (self.token, state)
         )
         return state
 
     def _kernel(self, eqn: JaxprEqn, args: Arrays) -> Arrays:
-        def native_loop(args: Arrays) -> Arrays:
+        is_literal = list(map(_is_int_literal, args))
+
+        def native_loop(operands: Arrays) -> Arrays:
             # XLA 0.10 aborts if a kernel has an operand that it does not use.
-            for x in args if TARGET.has_old_loops else ():
+            for x in operands if TARGET.has_old_loops else ():
                 self.token ^= _bits(x)
-            return self._while(eqn, args)
+            return self._while(eqn, put(negate(is_literal), args, operands))
 
         self.is_native = True
         token, outs = jax.jit(partial(self._threaded, native_loop))(
-            lax.optimization_barrier((self.token, args))
+            lax.optimization_barrier((self.token, pick(negate(is_literal), args)))
         )
         self.token, self.is_native = (
             set_xla_metadata(token, xla_cpu_small_call="true", inlineable="false"),
@@ -201,8 +212,7 @@ class _Chain:
         return outs  # type: ignore[no-any-return]
 
     def _in_turn(self, index: Any) -> jax.Array:
-        zero = lax.shift_right_logical(lax.shift_right_logical(self.token, np.uint32(31)), np.uint32(1))
-        return lax.add(index, lax.convert_element_type(zero, jax.typeof(index).dtype))
+        return _plus_zero(index, self.token)
 
     def _read(self, read: Callable[..., jax.Array], array: jax.Array, index: Any, *rest: Any) -> jax.Array:
         if TARGET.has_old_loops:  # It drops a barrier before it fuses.
@@ -211,6 +221,16 @@ class _Chain:
             value = lax.optimization_barrier(read(array, self._in_turn(index), *rest))
         self.token = _bits(value)
         return value  # type: ignore[no-any-return]
+
+
+def _is_int_literal(x: Any) -> bool:
+    return not isinstance(x, jax.core.Tracer) and not np.ndim(x) and jax.typeof(x).dtype.kind in "iu"
+
+
+def _plus_zero(x: Any, bits: Any) -> jax.Array:
+    """`x`, which to XLA now depends on `bits`."""
+    zero = lax.shift_right_logical(lax.shift_right_logical(bits, np.uint32(31)), np.uint32(1))
+    return lax.add(x, lax.convert_element_type(zero, jax.typeof(x).dtype))
 
 
 def _bits(x: Any) -> jax.Array:
