@@ -192,3 +192,27 @@ def test_large_results_share_no_memory_with_anything(make):
     second = converted(x)
     assert [array[-1] for array in first] == [0, -1, -2, -3, -4]
     assert [array[-1] for array in (*second, doubled, x, table)] == [2, 2, 1, 1, 1, 2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("size", [4, 20_000])
+def test_a_view_that_is_returned_beside_its_array_stays_a_view(size):
+    def split(x, i):
+        y = x * 2
+        return y, y[:2], y.reshape(2, -1)[i]
+
+    whole, start, half = autolax.convert(split)(np.ones(size), np.int64(1))
+    start[0], half[-1] = 7, 9
+    assert (whole[0], whole[1], whole[-1]) == (7, 2, 9)
+
+
+@pytest.mark.parametrize("steps", [11, np.int64(11), np.int64(2)])
+def test_a_buffer_that_was_swapped_comes_back_as_the_callers_own(steps):
+    def relax(old, new, steps):
+        for _ in range(steps):
+            new[:] = old + 1
+            old, new = new, old
+        return old
+
+    buffers = np.zeros(3), np.zeros(3)
+    result = autolax.convert(relax)(*buffers, steps)
+    assert result is buffers[steps % 2] and result.tolist() == [steps] * 3

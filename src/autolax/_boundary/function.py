@@ -10,20 +10,21 @@ import itertools
 import threading
 import types
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Concatenate, Generic, NamedTuple, NoReturn, ParamSpec, Self, TypeVar, overload
+from dataclasses import asdict, dataclass
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar, overload
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from autolax._boundary import ahead_of_time, guards, pickling, results
 from autolax._boundary.arguments import JAX_ARRAYS, Builder, Flattener
 from autolax._boundary.guards import AliasGuard, Key
 from autolax._boundary.hidden import Copying
+from autolax._boundary.methods import Bound
 from autolax._boundary.numbers import History, Traced, as_key
 from autolax._boundary.recompilation import Recompilations
 from autolax._boundary.unread import UnreadParts
+from autolax._boundary.versions import Signature, Version, on_trial
 from autolax._errors import ConversionError, without_our_frames
 from autolax._libraries import Owner, owner_of
 from autolax._recursion import room_to_recurse
@@ -71,52 +72,6 @@ class Options:
     optimize: bool = True
 
 
-class _Signature(NamedTuple):
-    """All that a trace depends on, except the types of the leaves and the values of Python numbers."""
-
-    key: Key
-    is_direct: bool
-    """Whether the call is under no outer trace, so that its results have the eager run's types."""
-    is_deferred: bool
-    """Whether it will run as a part of an outer trace, where no caller can catch its exceptions."""
-    x64: bool
-
-
-@dataclass(slots=True)
-class _Version:
-    """What the cache holds for one signature and its static numbers."""
-
-    signature: _Signature
-    numbers: Sequence[complex | Traced]
-    """The Python numbers that the key leaves out."""
-    guard: Guard
-    compiled: Any = None
-    """None if the function has to run in its caller's trace."""
-    donated: Sequence[int] = ()
-    answers: list[tuple[int, Hashable, Sequence[Any]]] = field(default_factory=list)
-    """The parts of the arguments that were left out and asked about, with their positions and labels."""
-    inlined: Any = None
-    """The same as `compiled`, but it leaves no call in an outer trace."""
-    prints: bool | None = None
-    """None until it has been traced."""
-
-    def run(self, *leaves: Any) -> Any:
-        """Call it in a trace. XLA 0.12 aborts on an inner call that prints and has no operand, so that is inlined."""
-        if self.prints is False:
-            return self.compiled(*leaves)
-        if self.prints is None:
-            self.compiled.trace(*leaves)
-        return (self.inlined if self.prints else self.compiled)(*leaves)
-
-    @property
-    def traces_numbers(self) -> bool:
-        return any(type(number) is Traced for number in self.numbers)
-
-    def misanswered(self, objects: Sequence[Any]) -> list[Hashable]:
-        """The labels of the parts that would now give the trace another answer."""
-        return [label for n, label, asked in self.answers for ask, old in asked if ask(objects[n]) != old]
-
-
 class Converted(callables.Wrapper, Generic[P, R]):
     """A converted function."""
 
@@ -133,9 +88,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._modes |= dict.fromkeys(options.dynamic_argnames, "dynamic")
         self._sizes: set[str] = set()
         """The integer arguments that are static on a direct call, because a trace needed them so."""
-        self._cache: collections.OrderedDict[Hashable, _Version] = collections.OrderedDict()
-        self._histories: dict[_Signature, History] = {}
-        self._on_arrays: dict[tuple[object, ...], _Version] = {}
+        self._cache: collections.OrderedDict[Hashable, Version] = collections.OrderedDict()
+        self._histories: dict[Signature, History] = {}
+        self._on_arrays: dict[tuple[object, ...], Version] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
         self._hidden, self._unread, self._capacities = HiddenArguments(), UnreadParts(), Capacities()
         self._alias_guard = AliasGuard(self._unread.labels)
@@ -222,7 +177,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         keeps_call = getattr(self._calling, "keeps_call", False)
         is_direct = keeps_call or not is_tracing()
         is_deferred = not is_direct and any(map(is_abstract, flat.leaves))
-        signature = _Signature(key, is_direct, is_deferred, width.users_x64())
+        signature = Signature(key, is_direct, is_deferred, width.users_x64())
         if flat.numbers:
             version, out = self._run_with_numbers(signature, flat)
         else:
@@ -248,7 +203,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._capacities.grow(error, max((getattr(x, "size", 1) for x in leaves), default=0))
             self._start_again()
 
-    def _run_with_numbers(self, signature: _Signature, flat: Flattener) -> tuple[_Version, Any]:
+    def _run_with_numbers(self, signature: Signature, flat: Flattener) -> tuple[Version, Any]:
         """Trace the Python numbers that keep changing. If that fails, make the call with all of them static."""
         if (history := self._histories.get(signature)) is None:
             history = self._histories[signature] = History(is_direct=signature.is_direct)
@@ -275,8 +230,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return version, out
 
     def _run(
-        self, cache_key: Hashable, signature: _Signature, flat: Flattener, numbers: Sequence[complex | Traced]
-    ) -> tuple[_Version, Any]:
+        self, cache_key: Hashable, signature: Signature, flat: Flattener, numbers: Sequence[complex | Traced]
+    ) -> tuple[Version, Any]:
         version = self._cache.get(cache_key)
         if (
             version is None
@@ -304,7 +259,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         finally:
             self._calling.flat = None
 
-    def _adapt(self, stale: _Version | None, key: Key, flat: Flattener) -> None:
+    def _adapt(self, stale: Version | None, key: Key, flat: Flattener) -> None:
         """Before a compilation, see whether taking the arguments apart in another way would spare later ones."""
         if stale is not None:
             self._on_arrays.clear()
@@ -344,12 +299,12 @@ class Converted(callables.Wrapper, Generic[P, R]):
             namespace = None  # These take tracers, or are there for their effects.
         return Root(is_tracing(), self._options.recursive, self._options.optimize, notes, namespace)
 
-    def _version(self, signature: _Signature, numbers: Sequence[complex | Traced]) -> _Version:
+    def _version(self, signature: Signature, numbers: Sequence[complex | Traced]) -> Version:
         guard, defaults = Guard(), (parameter.default for parameter in self._parameters)
         guard.add_objects([*guards.not_copied(signature.key), *defaults])
-        return _Version(signature, numbers, guard)
+        return Version(signature, numbers, guard)
 
-    def _compile(self, version: _Version, flat: Flattener) -> _Version:
+    def _compile(self, version: Version, flat: Flattener) -> Version:
         key, is_direct, *_ = version.signature
         if is_direct:
             modes = float_errors.wanted()
@@ -360,7 +315,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             if not is_tracing():  # Under `jax.disable_jit`.
                 with width.wide():
                     return self._trace(version, None, *leaves)
-            out = _on_trial(version, traced, leaves) if version.traces_numbers else traced(*leaves)
+            out = on_trial(version, traced, leaves) if version.traces_numbers else traced(*leaves)
             self._recompilations.note(self._named(key), leaves, version.numbers, is_direct)
             return out
 
@@ -376,7 +331,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         names += [self._hidden.names[each] for each in hidden]
         return [("self", state)] * self._has_state + list(zip(names, specs, strict=True))
 
-    def _trace(self, version: _Version, notes: list[Note] | None, *leaves: Any) -> Any:
+    def _trace(self, version: Version, notes: list[Note] | None, *leaves: Any) -> Any:
         key, is_direct, is_deferred, _ = version.signature
         flat, root = getattr(self._calling, "flat", None), self._root(notes)
         copies = Copying(flat, self._hidden, self._unread, is_direct)
@@ -490,7 +445,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._calling.flat = flat
             try:
                 version = self._version(
-                    _Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers
+                    Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers
                 )
                 with width.wide():
                     return *jaxpr_and_tree(functools.partial(self._trace, version, notes), *flat.leaves), flat
@@ -520,7 +475,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self: Converted[Concatenate[Any, Q], R], obj: object, cls: type | None = None
     ) -> Converted[Q, R]: ...
     def __get__(self, obj: object, cls: Any = None) -> Any:
-        return self if obj is None or not isinstance(self._inner, types.FunctionType) else _Bound(self, obj)
+        return self if obj is None or not isinstance(self._inner, types.FunctionType) else Bound(self, obj)
 
     def __reduce__(self) -> Any:
         if pickling.by_name(self) is self and self.__module__ != "__main__":
@@ -537,47 +492,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return f"<converted {self._inner!r}>"
 
 
-def _on_trial(version: _Version, trace: Callable[..., Any], leaves: Sequence[Any]) -> Any:
-    """`trace(*leaves)`, where some of the leaves are Python numbers that could be static."""
-    try:
-        jaxpr, tree = jaxpr_and_tree(trace, *leaves)
-    except Exception:
-        raise NeedsStatic from None
-    out = jax.tree.unflatten(tree, jaxpr_as_fun(jaxpr)(*leaves))
-    # After an overflow the call is made again, so the first attempt must leave no mark.
-    if results.may_overflow(out) and (jaxpr.effects or version.donated):
-        raise NeedsStatic
-    return out
-
-
 def _restored(fn: Any, options: dict[str, Any], sources: pickling.Sources | None = None) -> Any:
     owner = pickling.by_name(fn, "._to_pickle")
     if getattr(owner, "_to_pickle", None) is fn:
         return owner
     pickling.restore(fn, "._to_pickle", sources or {})
     return Converted(fn, Options(**options))
-
-
-class _Bound(functools.partial[Any]):
-    """A converted method of one object. Python's own bound method would leave `self` out of `lower`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("lower", "trace", "eval_shape"):
-            return functools.partial(getattr(self.func, name), *self.args)
-        if name in ("__self__", "__func__"):
-            return self.args[0] if name == "__self__" else self.func
-        if name == "__wrapped__":
-            return types.MethodType(self.func.__wrapped__, *self.args)  # type: ignore[attr-defined]
-        if name in ("__name__", "__qualname__"):
-            return getattr(self.func, name)
-        raise AttributeError(name)
-
-    @property
-    def __doc__(self) -> str | None:  # type: ignore[override]
-        return self.func.__doc__
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _Bound and self.func is other.func and self.args[0] is other.args[0]
-
-    def __hash__(self) -> int:
-        return hash((self.func, id(self.args[0])))

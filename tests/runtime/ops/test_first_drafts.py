@@ -3,9 +3,12 @@
 import bisect
 import collections
 import dataclasses
+import datetime
 import fractions
 import heapq
 import itertools
+import statistics
+import struct
 import sys
 from collections import Counter
 
@@ -384,9 +387,112 @@ def test_the_oldest_key_is_dropped(xs):
     return recent, next(iter(recent.values()))
 
 
-def test_a_fraction_of_a_traced_int_is_refused():
-    with pytest.raises(autolax.ConversionError, match="needs a Python value"):
-        autolax.convert(lambda x: float(fractions.Fraction(round(x))))(np.float64(3))
+def packed_or_none(x):
+    try:
+        return struct.pack("f", x)
+    except struct.error:
+        return None
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        packed_or_none,
+        lambda x: float(fractions.Fraction(round(x))),
+        lambda x: datetime.datetime.fromtimestamp(x, datetime.UTC).year,
+        lambda x: collections.deque([1, 2], maxlen=int(x)),
+        lambda x: list(itertools.permutations(range(3), int(x))),
+        lambda x: int(x).to_bytes(2, "big"),
+        lambda x: float(x).as_integer_ratio(),
+    ],
+)
+def test_standard_code_that_needs_a_real_number_is_refused(program):
+    program(np.float64(3))
+    with pytest.raises(autolax.ConversionError):
+        autolax.convert(program)(np.float64(3))
+
+
+@agrees(DIGITS[:4], DIGITS[:5], DIGITS)
+def test_medians_of_integers(xs):
+    return statistics.median(xs), statistics.median_low(xs), statistics.median([x for x in xs if x > 1])
+
+
+@agrees(DIGITS[:4], DIGITS[:12])
+def test_pairwise_keeps_the_item_that_it_has_read(xs):
+    for i, (a, b) in enumerate(itertools.pairwise(xs)):
+        xs[i + 1] = a + b
+    return xs
+
+
+@agrees(DIGITS[:12])
+def test_accumulate_reads_as_it_goes(xs):
+    for i, total in enumerate(itertools.accumulate(xs, initial=1)):
+        xs[(i + 1) % len(xs)] = total % 7
+    return xs
+
+
+@agrees(DIGITS[:12])
+def test_product_takes_its_items_at_once(xs):
+    for a, b in itertools.product(xs, xs):
+        xs[-1] += a - 2 * b
+    return xs
+
+
+@agrees(DIGITS[:25].reshape(5, 5) * 1.0)
+def test_the_cheapest_assignment(cost):
+    return min((sum(cost[i, j] for i, j in enumerate(p)), p) for p in itertools.permutations(range(5)))
+
+
+@agrees((DIGITS[:12], 5))
+def test_more_of_itertools(xs, n):
+    large = [x for x in xs if x > 3]
+    return (
+        list(itertools.compress(range(12), xs > 3)),
+        list(itertools.filterfalse(lambda x: x % 2, xs)),
+        sum(itertools.chain(large, [1, 2])),
+        sum(i * sign for i, sign in zip(range(n), itertools.cycle([1, -1]), strict=False)),
+    )
+
+
+@agrees(DIGITS[:9], DIGITS[21:])
+def test_the_methods_of_sets(xs):
+    seen = {int(x) for x in xs}
+    return sorted(seen.union([70]).difference({3})), seen.issuperset((1, 3)), seen.isdisjoint([7, 70])
+
+
+@agrees(DIGITS[:12])
+def test_a_list_is_halved_until_it_stays_the_same(xs):
+    before, now = None, [x for x in xs if x > 2]
+    while now != before:
+        before, now = now, [x // 2 for x in now]
+    return now, now == (0,)
+
+
+@agrees(DIGITS[:3])
+def test_a_ring_of_constants_is_turned_by_the_data(steps):
+    ring = collections.deque([1, 2, 3, 4])
+    for step in steps:
+        ring.rotate(int(step))
+    return ring
+
+
+@agrees(DIGITS, DIGITS * 0 + 4)
+def test_a_log_of_several_formats(xs):
+    log = []
+    for i, x in enumerate(xs):
+        if x > 7:
+            log.append(f"{i}: high by {x - 7}")
+        elif x < 2:
+            log.append(f"{i}: high by {x / 2}")
+        elif x == 6:
+            log.append("six")
+    print("; ".join(log))
+    return log
+
+
+def test_a_refusal_names_the_use_that_a_table_does_not_have():
+    with pytest.raises(autolax.ConversionError, match="is used as an operand"):
+        autolax.convert(lambda xs: Counter(xs.tolist()) - Counter([1]))(DIGITS)
 
 
 def test_a_string_that_grows_is_refused_after_a_few_traces():

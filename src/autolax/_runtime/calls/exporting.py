@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import itertools
@@ -52,8 +53,14 @@ class Exporter(materialising.Materialiser):
         """What to raise under an outer trace, if an argument holds a choice that only the host can make."""
         self.has_narrowed = False
         """Whether a Python number or a NumPy array has had to leave as a JAX array."""
+        self._shown = collections.Counter[int]()
+        """For the id of an array, how many of the results show its memory."""
         self._originals: dict[int, Any] = {}
         """The bare arrays that the boxes of NumPy arguments and of Python numbers stand for."""
+
+    def result(self, result: object) -> Any:
+        self._shown.update(id(box.base) for box in values.boxes_among(aliases.parts([result])))
+        return self(result)
 
     def _array(self, box: Value) -> Any:
         if id(box) in self._originals:
@@ -254,8 +261,12 @@ class JitExporter(Exporter):
             return False
         if (base := box.base).dtype != box.dtype:  # One part of a complex array.
             return False
-        is_left = self.use is Use.LEFT and base.kind is Kind.NUMPY and base.eager.order == "C"
-        return is_left or id(base) in self._originals
+        is_seen = self.use is Use.LEFT or (
+            self._waits and (id(base) in self.done or self._shown[id(base)] > 1)
+        )
+        return (is_seen and base.kind is Kind.NUMPY and base.eager.order == "C") or id(
+            base
+        ) in self._originals
 
     def other(self, stand_in: StandIn) -> Any:
         if type(stand_in) is StackedItems and self.use is Use.LEFT and stand_in.can_be_changed:
@@ -303,7 +314,7 @@ class JitExporter(Exporter):
 
     def _is_the_callers(self, obj: object) -> bool:
         if isinstance(obj, enum.IntEnum) or (values.has_axes(obj) and obj.kind is Kind.NUMPY):
-            return self.use is Use.LEFT
+            return self.use is Use.LEFT or (self._waits and id(obj) in self._originals)
         is_mutable = getattr(handler_of(obj), "mutable", False) and not lifetimes.is_outer(obj)
         return self._was_given(obj) or (is_mutable and self.use is Use.LEFT)
 

@@ -173,7 +173,7 @@ class Call:
         export = self.exporter(self.site, call_returned)
         stored = export.stored_arguments(arguments, outer)
         changed = export.changed_arguments(arguments, outer)
-        exported = DEAD if result is DEAD else export(result)
+        exported = DEAD if result is DEAD else export.result(result)
         raised = [(failure.flag, failure.error, failure.site) for failure in Failures.current()]
         self.stores_into_arguments = bool(arguments.arrays)
         for box, held, _ in arguments.arrays.values() if result is None and here.scope.parent is None else ():

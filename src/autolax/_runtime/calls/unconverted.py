@@ -60,7 +60,7 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = tuple(map(markers.spelled_out, args))
     if callable(kwargs.get("key")):
         kwargs["key"] = dispatch.call(kwargs["key"])
-    with trace_errors.tests_of_types() if any(map(values.is_dynamic, args)) else contextlib.nullcontext():
+    with trace_errors.tests_of_types(values.is_dynamic((*args, *kwargs.values()))):
         return values.boxed(library_calls.with_users_functions(fn)(*args, **kwargs))
 
 

@@ -22,6 +22,7 @@ import numpy as np
 from autolax._errors import ConversionError, Site, current_site, is_rewritten, user_frames
 from autolax._libraries import Owner, is_standard, owner_of, package_of
 from autolax._runtime.calls import host_calls
+from autolax._runtime.core import trace_errors
 from autolax._runtime.core.context import here, note
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import aliases, guards, lifetimes, opaque, outer_state
@@ -80,7 +81,8 @@ def call(fn: Any, unused: bool, /, *args: Any, **kwargs: Any) -> Any:
     is_method = receiver is not None and not isinstance(receiver, (types.ModuleType, type))
     home = package_of(type(receiver).__module__ if is_method else getattr(named, "__module__", None))
     if not here.scope.root.staging or _only_computes(fn, receiver, home):
-        return host_calls.with_real_arrays(fn, *args, **kwargs)
+        with trace_errors.tests_of_types(values.is_dynamic((*args, *kwargs.values()))):
+            return host_calls.with_real_arrays(fn, *args, **kwargs)
     if type(fn) is types.BuiltinFunctionType and fn in _CLOCKS:
         return _clock(fn)
     is_report = owner_of(home) is Owner.REPORTING

@@ -60,12 +60,16 @@ def _failed_to_trace(error: BaseException, fix: str = _MUST_TRACE) -> Conversion
 
 
 @contextmanager
-def tests_of_types() -> Iterator[None]:
-    """Around code that is given a stand-in as it is, and may object to its class, as `Fraction` does."""
+def tests_of_types(is_traced: bool) -> Iterator[None]:
+    """Around standard code such as `Fraction` or `struct`, which objects to a traced value with an error of its own."""
     try:
         yield
-    except TypeError as error:
-        if isinstance(error, ConversionError) or passed_through_user(error):
+    except Exception as error:
+        if (
+            not is_traced
+            or isinstance(error, (ConversionError, RecursionError))
+            or passed_through_user(error)
+        ):
             raise
         raise _failed_to_trace(error, _NEEDS_PYTHON) from None
 

@@ -227,9 +227,10 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
 
 
 def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
-    if type(items) is Generator and initial is None:
-        return dispatch.convert(lazy.accumulate)(items, func or operator.add)
-    if sequences.indexed(items) is None:
+    given = sequences.indexed(items) if here.scope.root.staging else None
+    if type(items) is Generator or (given is not None and not sequences.may_read_out_of_turn()):
+        return dispatch.convert(lazy.accumulate)(items, func or operator.add, initial)
+    if given is None:
         return itertools.accumulate(iterate(items), func and dispatch.call(func), initial=initial)
     combine, latest = dispatch.call(func or operator.add), _NOTHING if initial is None else initial
     results = [] if initial is None else [initial]
@@ -241,7 +242,11 @@ def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
 
     each(items, step)
     source = sequences.indexed(results)
-    return sequences.Rows(source, loop_options.Options()) if source else iter(results)
+    return (
+        sequences.Rows(sequences.out_of_turn(source, given), loop_options.Options())
+        if source
+        else iter(results)
+    )
 
 
 OVERLOADS: dict[Any, Callable[..., Any]] = {itertools.accumulate: accumulate}

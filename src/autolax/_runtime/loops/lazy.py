@@ -86,6 +86,18 @@ def filter_(test: Any, items: Any) -> Iterator[Any]:
             yield item
 
 
+def filterfalse(test: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        if not (item if test is None else test(item)):
+            yield item
+
+
+def compress(pairs: Any) -> Iterator[Any]:
+    for item, is_wanted in pairs:
+        if is_wanted:
+            yield item
+
+
 def takewhile(test: Any, items: Any) -> Iterator[Any]:
     for item in items:
         if not test(item):
@@ -122,8 +134,10 @@ def pairwise(items: Any) -> Iterator[Any]:
         last = item
 
 
-def accumulate(items: Any, combine: Any) -> Iterator[Any]:
-    total = ...
+def accumulate(items: Any, combine: Any, initial: Any) -> Iterator[Any]:
+    total = ... if initial is None else initial
+    if initial is not None:
+        yield initial
     for item in items:
         total = item if total is ... else combine(total, item)
         yield total

@@ -46,6 +46,8 @@ def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
         return packing.pack_alternatives(obj, will_grow=name in _GROW)
     if markers.packed_in(obj) is not None:
         return True
+    if name == "rotate" and args and containers.is_traced(args[0]):
+        return packing.is_allowed() and packing.pack_for(obj)
     if type(obj) in packing.TABLES and name in _TAKE_A_KEY and args and containers.has_traced_part(args[0]):
         return packing.is_allowed() and packing.pack_for(obj, *args[: _TAKE_A_KEY[name]])
     return False

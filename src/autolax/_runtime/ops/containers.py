@@ -15,7 +15,7 @@ from autolax._runtime.core import dispatch, nodes, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Halt, Unroll
 from autolax._runtime.core.nodes import Span
-from autolax._runtime.core.retrace import JoinSite
+from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
@@ -302,5 +302,7 @@ def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any],
 def _refuse_new_key() -> None:
     """Whether the key is new is known only at run time, so this refusal is raised then."""
     fix = "Keys have to be numbers or tuples of them, and the values alike. Or make the dict with all its keys first."
-    failures.add([(True, ConversionError("a traced key is added to a dict", fix), None)])
+    # If a table was given up for a refusal, that is the cause.
+    error = RetraceHints.current().refusal or ConversionError("a traced key is added to a dict", fix)
+    failures.add([(True, ConversionError(*error.args), None)])
     raise Halt

@@ -12,6 +12,7 @@ from typing import Any
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.callables import ArrayMethod
+from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.core.stand_in import Flag, Referrer, StandIn, Use
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import packing
@@ -72,6 +73,8 @@ class Contents(StandIn, Referrer):
         other = operands[-1] if operands[0] is self else operands[0]
         if op in (operator.eq, operator.ne) and type(other) is type(self._container) and not other:
             return self._truth() if op is operator.ne else logic.negate(self._truth())
+        if op in (operator.eq, operator.ne) and (type(other) in ATOMS or _are_unlike(self, other)):
+            return op is operator.ne
         raise self._refusal(Use.OPERAND)
 
     def __delitem__(self, key: Any) -> None:
@@ -108,6 +111,12 @@ def _holding(like: Any, packed: Buffer | Table) -> Any:
         new := copy.copy(like) if type(like) is not collections.Counter else collections.Counter(), packed
     )
     return new
+
+
+def _are_unlike(*containers: object) -> bool:
+    """Whether these are of two builtin classes that never compare equal."""
+    kinds = {type(container_of(x)) for x in containers}
+    return len(kinds) > 1 and kinds <= {list, tuple, collections.deque, dict, set}
 
 
 def container_of(x: object) -> Any:

@@ -20,6 +20,7 @@ from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, Children
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import Keep, Leaf, Node
+from autolax._runtime.ops.text import Text
 from autolax._runtime.staging import narrowing, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.stacks import Template, Unlike
@@ -39,6 +40,22 @@ class Tagged(nodes.Bundle):
         if not values.boxes_among([tag]):
             return variants[int(tag)]
         return Choice([(truth(tag == n), variant) for n, variant in enumerate(variants)], None)
+
+
+class _Deferred(nodes.Composite):
+    """A string in an item. Its columns are the traced values that it is made of."""
+
+    def __init__(self, text: Text) -> None:
+        self._text = text
+
+    def take_apart(self) -> tuple[Hashable, Children]:
+        aux, args = self._text.take_apart()
+        # An int must not share a column with a float, or it would be shown as one.
+        return (aux, tuple(map(values.number_type, args))), args
+
+    @classmethod
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return Text.put_together(aux[0], children)
 
 
 class Column(NamedTuple):
@@ -128,6 +145,8 @@ def _with_tags(item: Any, depth: int = 0) -> Any:
         flags, variants = zip(*choices.possible(item), strict=True)
         first, *rest = (_with_tags(variant, depth + 1) for variant in variants)
         return Tagged(sum(n * flag for n, flag in enumerate(flags)), first, *rest) if rest else first
+    if type(item) is Text:
+        return _Deferred(Text(item.render, [_with_tags(arg, depth + 1) for arg in item.args]))
     handler = handler_of(item)
     if handler is None or depth > _DEEPEST or isinstance(item, nodes.Marker) or callable(item):
         return item
@@ -142,6 +161,10 @@ def _variants(structure: Any) -> dict[str, Any]:
     """By a name that only variants which could share their columns have in common."""
 
     def name(variant: Any) -> str:
+        if getattr(variant, "cls", None) is _Deferred:  # Each format is a variant.
+            return repr(
+                [getattr(x, "aux", None) or getattr(x, "obj", None) for x in abstraction.walk(variant)]
+            )
         if type(variant) is not Keep:
             return repr(getattr(variant, "cls", Leaf))
         is_constant = type(variant.obj) in ATOMS or isinstance(variant.obj, enum.Enum)

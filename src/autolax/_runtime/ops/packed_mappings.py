@@ -132,6 +132,20 @@ class Mapping(Contents):
         update(result, members)
         return result
 
+    def _with_set_of(self, op: Callable[..., Any], other: object) -> Any:
+        return self._operate(
+            op, self, other if type(container_of(other)) is set else dispatch.call(set)(other)
+        )
+
+    union = functools.partialmethod(_with_set_of, operator.or_)
+    intersection = functools.partialmethod(_with_set_of, operator.and_)
+    difference = functools.partialmethod(_with_set_of, operator.sub)
+    issubset = functools.partialmethod(_with_set_of, operator.le)
+    issuperset = functools.partialmethod(_with_set_of, operator.ge)
+
+    def isdisjoint(self, other: object) -> Flag:
+        return logic.negate(truth(self.intersection(other)))
+
     def total(self) -> Any:
         return dispatch.call(sum)(self.values())
 

@@ -68,10 +68,15 @@ def attribute(array: Value | Selection, name: str) -> Any:
         found = getattr(example, name)
         if not callable(found):
             return materialising.boxed_result(getattr(array._concrete(Use.NUMPY_ARRAY), name))
-    elif not hasattr(data, name) and is_numpy and hasattr(np.ndarray, name):
-        raise ConversionError(
-            f"`.{name}` of a NumPy array has no JAX overload", "Use a function of `jax.numpy` instead."
-        )
+    elif not hasattr(data, name):
+        eager = array._example()
+        if array.kind is not Kind.JAX:
+            getattr(eager, name)  # If the eager run lacks it too, this is its error.
+            what = "a NumPy array" if array.shape else f"a traced {type(eager).__name__}"
+            raise ConversionError(
+                f"`.{name}` of {what} has no JAX overload", "Use a function of `jax.numpy` instead."
+            )
+        return getattr(data, name)
     elif name == "at":
         return At(array)
     elif not callable(found := getattr(data, name)):

@@ -143,6 +143,7 @@ def set_of(members: tuple[Any, ...]) -> Any:
 
 
 def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
+    maxlen = operator.index(maxlen) if isinstance(maxlen, StandIn) else maxlen
     container_methods.call_method(new := collections.deque[Any](maxlen=maxlen), "extend", iterable)
     return new
 

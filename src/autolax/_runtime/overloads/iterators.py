@@ -14,6 +14,7 @@ import jax
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
+from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import Indexed, StandIn
 from autolax._runtime.heap import aliases, opaque, snapshots
 from autolax._runtime.loops import lazy, sequences
@@ -101,7 +102,7 @@ def _lazily(function: Any, *args: Any) -> Any:
 
 
 def _picking(original: Any, function: Any, test: Any, items: Any, /) -> Any:
-    """`filter`, `takewhile` or `dropwhile`."""
+    """`filter`, `filterfalse`, `takewhile` or `dropwhile`."""
     if here.scope.root.staging and (_has_generator(items) or sequences.indexed(items) is not None):
         return _lazily(function, test, items)
     return original(test and dispatch.call(test), iterate(items))
@@ -134,11 +135,25 @@ def islice(items: Any, /, *ends: Any) -> Any:
 
 
 def chain(*iterables: Any) -> Any:
-    return (
-        _lazily(lazy.chain, iterables)
-        if _has_generator(*iterables)
-        else _not_converted(itertools.chain, *iterables)
-    )
+    if _has_generator(*iterables) or any(map(is_open, iterables)):
+        return _lazily(lazy.chain, iterables)
+    return _not_converted(itertools.chain, *iterables)
+
+
+def compress(data: Any, selectors: Any) -> Any:
+    if not here.scope.root.staging:
+        return _not_converted(itertools.compress, data, selectors)
+    return _lazily(lazy.compress, zip_(data, selectors))
+
+
+def cycle(items: Any, /) -> Any:
+    is_plain = type(items) in (list, tuple, range) and not is_open(items) and here.scope.root.staging
+    if not (is_plain and items and all(map(values.is_number, items))):
+        return _not_converted(itertools.cycle, items)
+    saved = tuple(items)
+    # The original would see a change that is made before it has been round once.
+    aliases.freeze([items], Refusal("this changes a list that was given to `cycle`", "Give it a copy."))
+    return Rows(Indexed(None, lambda i: dispatch.get_item(saved, i % len(saved))), NO_OPTIONS)
 
 
 def _as_generator(items: Any) -> Any:
@@ -212,36 +227,44 @@ def pairwise(iterable: Any) -> Any:
     if _has_generator(iterable) or is_open(iterable):
         return _lazily(lazy.pairwise, iterable)
     found = None if type(iterable) is Rows else _sources([iterable])
-    if found is None:
+    if found is None or not here.scope.root.staging:
         return itertools.pairwise(iterate(iterable))
-    if type(found[0][0].length) is not int:
-        return _lazily(lazy.pairwise, iterable)
     (source,), options = found
-    length = max(source.length - 1, 0)
-    return Rows(replace(source, length=length, item=lambda i: (source.item(i), source.item(i + 1))), options)
+    if type(source.length) is not int or not sequences.may_read_out_of_turn():
+        return _lazily(lazy.pairwise, iterable)
+    pairs = replace(
+        source, length=max(source.length - 1, 0), item=lambda i: (source.item(i), source.item(i + 1))
+    )
+    return Rows(sequences.out_of_turn(pairs, source), options)
+
+
+def _as_of_now(iterable: Any) -> Any:
+    """For a function that takes all its items at once, so that a later store does not show. Rows are views."""
+    items = unhinted(iterable)[0]
+    is_a_vector = values.has_axes(items) and items.ndim == 1
+    return items.copy() if is_a_vector or type(items) is list else items
 
 
 def product(*iterables: Any, repeat: int = 1) -> Any:
     found = None if Rows in map(type, iterables) else _sources(iterables)
     if found is None or any(type(source.length) is not int for source in found[0]):
         return itertools.product(*map(iterate, iterables), repeat=repeat)
-    sources, options = found[0] * repeat, found[1]
+    sources: list[Any] = [sequences.indexed(_as_of_now(items)) for items in iterables] * repeat
     *strides, length = itertools.accumulate([s.length for s in reversed(sources)], operator.mul, initial=1)
 
     def item(i: Any) -> tuple[Any, ...]:
         return tuple(s.item(i // stride % s.length) for s, stride in zip(sources, strides[::-1], strict=True))
 
-    return Rows(Indexed(length, item, _reach(sources)), options)
+    return Rows(Indexed(length, item, _reach(sources)), found[1])
 
 
 def _arrangements(original: Any, iterable: Any, r: Any = None) -> Any:
     """`combinations` and its kin. The positions of the items are worked out ahead, unless they are too many."""
-    found = None if type(iterable) is Rows else _sources([iterable])
-    if found is not None and type(length := found[0][0].length) is int and type(r) is int and r > 0:
+    found, r = None if type(iterable) is Rows else _sources([iterable]), r if r is None else operator.index(r)
+    if found is not None and type(length := found[0][0].length) is int:
         rows = list(itertools.islice(original(range(length), r), _MOST_ARRANGEMENTS))
         if sequences.SHORT < len(rows) < _MOST_ARRANGEMENTS:
-            # The original takes its items at once, so a later store into a list does not show.
-            items = iterable if type(iterable) is range else dispatch.call(list)(iterable)
+            items = _as_of_now(iterable)
             columns, item = list(zip(*rows, strict=True)), dispatch.get_item
             source = Indexed(len(rows), lambda i: tuple(item(items, item(at, i)) for at in columns), (items,))
             return Rows(source, found[1])
@@ -254,6 +277,7 @@ OVERLOADS: dict[Any, Callable[..., Any]] = {
     filter: functools.partial(_picking, filter, lazy.filter_),
     itertools.takewhile: functools.partial(_picking, itertools.takewhile, lazy.takewhile),
     itertools.dropwhile: functools.partial(_picking, itertools.dropwhile, lazy.dropwhile),
-    itertools.chain: chain,
+    itertools.filterfalse: functools.partial(_picking, itertools.filterfalse, lazy.filterfalse),
+    itertools.chain: chain, itertools.compress: compress, itertools.cycle: cycle,
     **{each: functools.partial(_arrangements, each) for each in _ARRANGEMENTS},
 }  # fmt: skip

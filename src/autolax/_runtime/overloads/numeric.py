@@ -363,6 +363,7 @@ _RULES: dict[Any, Rule] = {
     **_named(_nonzero, "where nonzero flatnonzero argwhere"),
     **_named(_of_iterables, "fsum dist", math),
     **_named(_sum_of_products, "sumprod", math),
+    **_named(lambda function, data: dispatch.convert(function)(data), "median median_low median_high", statistics),
     statistics.mean: _mean,
     math.prod: lambda _, items, start=1: folds.reduce(operator.mul, items, start),
     np.fromiter: lambda _, items, dtype, count=-1: call(np.array, folds.list_(

@@ -59,7 +59,7 @@ NAMESPACES = {
         svdvals tensordot tensorinv tensorsolve trace vecdot vector_norm"""),
     "numpy.lib.stride_tricks": ("jax.numpy", "sliding_window_view"),
     "numpy.polynomial.polynomial": ("jax.numpy", "polyval"),
-    "statistics": ("jax.numpy", "fmean mean median pstdev pvariance stdev variance"),
+    "statistics": ("jax.numpy", "fmean mean pstdev pvariance stdev variance"),
     "scipy.integrate": ("jax.numpy", "trapezoid"),
     "scipy.fft": ("jax.numpy.fft", _FFT),
     "scipy.linalg": ("jax.scipy.linalg", """block_diag cho_factor cho_solve cholesky det eigh eigvalsh expm inv lu
@@ -260,7 +260,6 @@ _DIFFERENT: dict[str, Overload] = {
     **{f"statistics.{name}": _of_floats(overload, **options) for name, overload, options in (
         ("fmean", _fmean, {}), ("mean", _fmean, {}), ("pstdev", jnp.std, {}), ("pvariance", jnp.var, {}),
         ("stdev", jnp.std, {"ddof": 1}), ("variance", jnp.var, {"ddof": 1}))},
-    "statistics.median": lambda data: jnp.sort(data)[len(data) // 2] if len(data) % 2 else jnp.median(1.0 * data),
     **{f"scipy.stats:norm.{name}": _normal(name) for name in NAMESPACES["scipy.stats:norm"][1].split()},
     "scipy.special.digamma": _except(jax.scipy.special.digamma, lambda x: x == 0, lambda x: jnp.copysign(np.inf, -x)),
     "scipy.special.gammaln": _except(jax.scipy.special.gammaln, jnp.isneginf, lambda x: x),
