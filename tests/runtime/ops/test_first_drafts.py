@@ -483,7 +483,7 @@ def test_a_log_of_several_formats(xs):
         if x > 7:
             log.append(f"{i}: high by {x - 7}")
         elif x < 2:
-            log.append(f"{i}: high by {x / 2}")
+            log.append(f"{i}: low, {x / 2:.1f}")
         elif x == 6:
             log.append("six")
     print("; ".join(log))

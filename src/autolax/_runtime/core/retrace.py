@@ -135,6 +135,11 @@ class RetraceHints(CallState):
             self._given_up.add(shortcut)
             raise Retry
 
+    def note_refusal(self, error: ConversionError) -> None:
+        """A way round `error` is about to be tried."""
+        if self._first_refusal is None and self._can_retry and not isinstance(error, OptionalRetrace):
+            self._first_refusal = error
+
     def note_choice(self, size: int) -> None:
         """A join has made a choice that holds this many values."""
         self._joined += size * (self._first_refusal is not None)
@@ -162,8 +167,7 @@ class RetraceHints(CallState):
 
     def learn(self, error: ConversionError) -> bool:
         """Adjust the hints so that the next trace avoids `error`. False if nothing is left to try."""
-        if self._first_refusal is None and not isinstance(error, OptionalRetrace):
-            self._first_refusal = error
+        self.note_refusal(error)
         blamed = self.cut & {*self.refused, error._site} or self.cut
         self.cut, self.refused = set(), set()
         if (isinstance(error, InvalidatedRead) or not blamed) and self._learn_of_aliases(error):

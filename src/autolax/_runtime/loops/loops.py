@@ -184,6 +184,7 @@ def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) 
         if RetraceHints.current().would_retry(error):
             raise
         reason, loop.refusal = error._problem, error
+        RetraceHints.current().note_refusal(error)
         if isinstance(error, CannotTrace) and error._site:
             reason = f"line {error._site.line} works only on Python values, such as its index"
     if loop.options.stage:
