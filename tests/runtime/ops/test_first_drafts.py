@@ -486,6 +486,8 @@ def test_a_log_of_several_formats(xs):
             log.append(f"{i}: low, {x / 2:.1f}")
         elif x == 6:
             log.append("six")
+        elif x == 5:
+            log.append(f"{i}: high by {x / 2}")
     print("; ".join(log))
     return log
 

@@ -49,13 +49,11 @@ class _Deferred(nodes.Composite):
         self._text = text
 
     def take_apart(self) -> tuple[Hashable, Children]:
-        aux, args = self._text.take_apart()
-        # An int must not share a column with a float, or it would be shown as one.
-        return (aux, tuple(map(values.number_type, args))), args
+        return self._text.take_apart()
 
     @classmethod
     def put_together(cls, aux: Any, children: Children) -> Any:
-        return Text.put_together(aux[0], children)
+        return Text.put_together(aux, children)
 
 
 class Column(NamedTuple):
@@ -146,7 +144,7 @@ def _with_tags(item: Any, depth: int = 0) -> Any:
         first, *rest = (_with_tags(variant, depth + 1) for variant in variants)
         return Tagged(sum(n * flag for n, flag in enumerate(flags)), first, *rest) if rest else first
     if type(item) is Text:
-        return _Deferred(Text(item.render, [_with_tags(arg, depth + 1) for arg in item.args]))
+        return _Deferred(Text(item.render, [_with_tags(arg, depth + 1) for arg in item.args], item.form))
     handler = handler_of(item)
     if handler is None or depth > _DEEPEST or isinstance(item, nodes.Marker) or callable(item):
         return item
@@ -162,9 +160,7 @@ def _variants(structure: Any) -> dict[str, Any]:
 
     def name(variant: Any) -> str:
         if getattr(variant, "cls", None) is _Deferred:  # Each format is a variant.
-            return repr(
-                [getattr(x, "aux", None) or getattr(x, "obj", None) for x in abstraction.walk(variant)]
-            )
+            return repr(variant.aux)
         if type(variant) is not Keep:
             return repr(getattr(variant, "cls", Leaf))
         is_constant = type(variant.obj) in ATOMS or isinstance(variant.obj, enum.Enum)

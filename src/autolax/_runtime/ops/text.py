@@ -26,18 +26,20 @@ from autolax._runtime.values.values import Value
 class Text(StandIn, Composite):
     """`render(*args)`, once the traced values in `args` are known."""
 
-    __slots__ = ("_site", "args", "render")
+    __slots__ = ("_site", "args", "form", "render")
     _description = "a string"
 
-    def __init__(self, render: Callable[..., Any], args: Children) -> None:
+    def __init__(self, render: Callable[..., Any], args: Children, form: Hashable = None) -> None:
         self.render, self.args, self._site = render, args, current_site()
+        self.form = form or tuple(x if type(x) is str else values.number_type(x) for x in args)
+        """Its literal parts and the types of its numbers. Strings of two forms are kept apart where paths meet."""
 
     def take_apart(self) -> tuple[Hashable, Children]:
-        return (self.render, len(self.args)), self.args
+        return (self.render, self.form), self.args
 
     @classmethod
     def put_together(cls, aux: Any, children: Children) -> Any:
-        return cls(aux[0], children) if here.scope.root.staging else aux[0](*children)
+        return cls(aux[0], children, aux[1]) if here.scope.root.staging else aux[0](*children)
 
     def _refusal(self, use: Use) -> BaseException:
         leaves = [aval for aval in abstraction.walk(abstraction.abstracted(self)) if type(aval) is Leaf]
