@@ -4,7 +4,6 @@ import collections
 import textwrap
 from pathlib import Path
 
-from autolax._runtime.loops import folds
 from autolax._runtime.overloads import builtin_functions, heaps, iterators, numpy_table, sorting
 
 HEAD = """# Overloads
@@ -18,7 +17,6 @@ def page():
     names = collections.defaultdict(set)
     for table in (
         builtin_functions.table(),
-        folds.OVERLOADS,
         heaps.OVERLOADS,
         iterators.OVERLOADS,
         sorting.OVERLOADS,

@@ -58,7 +58,7 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
     dispatch.for_jax = width.widened(narrowing.for_jax)
 
     overloads = builtin_functions.table() | {dataclasses.replace: construction.replace}
-    overloads |= folds.OVERLOADS | sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS | heaps.OVERLOADS
+    overloads |= sorting.OVERLOADS | callbacks.OVERLOADS | trees.OVERLOADS | heaps.OVERLOADS
     overloads |= selection_functions.OVERLOADS | iterators.OVERLOADS
     calls.OVERLOADS.update({id(function): overload for function, overload in overloads.items()})
 

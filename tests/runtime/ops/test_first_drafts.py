@@ -432,6 +432,13 @@ def test_accumulate_reads_as_it_goes(xs):
 
 
 @agrees(DIGITS[:12])
+def test_accumulate_stops_where_the_loop_does(xs):
+    for quotient in itertools.accumulate([8, 2, 0, 3] * 9, lambda a, b: a // b + int(xs[0])):
+        if quotient < 8:
+            return quotient
+
+
+@agrees(DIGITS[:12])
 def test_product_takes_its_items_at_once(xs):
     for a, b in itertools.product(xs, xs):
         xs[-1] += a - 2 * b

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,7 @@ from autolax._runtime.core import dispatch
 from autolax._runtime.core.context import here
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases, opaque
-from autolax._runtime.loops import lazy, loop_options, loops, sequences
+from autolax._runtime.loops import loops, sequences
 from autolax._runtime.loops.generators import Generator
 from autolax._runtime.ops import comparisons, operators, packed_mappings, packed_sequences
 from autolax._runtime.ops.iterables import iterate
@@ -224,29 +223,3 @@ def reduce(function: Any, items: Any, *initial: Any) -> Any:
 
     each(items, step)
     return functools.reduce(function, []) if result is _NOTHING else result
-
-
-def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Any:
-    given = sequences.indexed(items) if here.scope.root.staging else None
-    if type(items) is Generator or (given is not None and not sequences.may_read_out_of_turn()):
-        return dispatch.convert(lazy.accumulate)(items, func or operator.add, initial)
-    if given is None:
-        return itertools.accumulate(iterate(items), func and dispatch.call(func), initial=initial)
-    combine, latest = dispatch.call(func or operator.add), _NOTHING if initial is None else initial
-    results = [] if initial is None else [initial]
-
-    def step(item: Any) -> None:
-        nonlocal latest
-        latest = item if latest is _NOTHING else combine(latest, item)
-        results.append(latest)
-
-    each(items, step)
-    source = sequences.indexed(results)
-    return (
-        sequences.Rows(sequences.out_of_turn(source, given), loop_options.Options())
-        if source
-        else iter(results)
-    )
-
-
-OVERLOADS: dict[Any, Callable[..., Any]] = {itertools.accumulate: accumulate}

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
-from autolax._runtime.core.context import tick
-from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal, RetraceHints
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
 from autolax._runtime.core.stand_in import Indexed, Referrer, StandIn
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.loops import loop_options
 from autolax._runtime.ops import access, ranges
 from autolax._runtime.values import markers, values
-from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.markers import is_open
 
 SHORT = 8
 """A static loop of at most this many iterations runs in Python."""
 SHORT_LIST = 32
 _ROWS = "these rows"
-_OUT_OF_TURN = "reading items out of turn"
 
 
 class Rows(Referrer):
@@ -76,23 +72,6 @@ def indexed(iterable: object) -> Indexed | None:
 def _are_alike(items: Iterable[object]) -> bool:
     """Dicts, such as the layers of a network, are left out: stacking them compiles more slowly than unrolling."""
     return all(type(x) is tuple or values.is_numeric(x) or values.is_array(x) for x in items)
-
-
-def may_read_out_of_turn() -> bool:
-    return RetraceHints.current().may(_OUT_OF_TURN)
-
-
-def out_of_turn(made: Indexed, source: Indexed) -> Indexed:
-    """`made`, whose items are made of those of `source` at another time than eagerly. A store would show that."""
-    watch = Identity(tick())
-    aliases.link(watch, map(aliases.identity_of, aliases.mutable_parts(source.reach)))
-
-    def item(index: Any) -> Any:
-        if watch.refusal is not None:
-            RetraceHints.current().give_up(_OUT_OF_TURN)
-        return made.item(index)
-
-    return replace(made, item=item)
 
 
 def hand_over(iterator: object) -> None:

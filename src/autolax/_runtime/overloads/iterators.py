@@ -13,8 +13,8 @@ import jax
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
-from autolax._runtime.core.context import here
-from autolax._runtime.core.retrace import Refusal
+from autolax._runtime.core.context import here, tick
+from autolax._runtime.core.retrace import Refusal, RetraceHints
 from autolax._runtime.core.stand_in import Indexed, StandIn
 from autolax._runtime.heap import aliases, opaque, snapshots
 from autolax._runtime.loops import lazy, sequences
@@ -28,10 +28,12 @@ from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.markers import is_open
 
 _ARRANGEMENTS = (itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
 _MOST_ARRANGEMENTS = 1_000_000
+_REREADING = "reading each item of `pairwise` twice"
 
 
 def range_(*args: Any) -> Any:
@@ -230,12 +232,23 @@ def pairwise(iterable: Any) -> Any:
     if found is None or not here.scope.root.staging:
         return itertools.pairwise(iterate(iterable))
     (source,), options = found
-    if type(source.length) is not int or not sequences.may_read_out_of_turn():
+    if type(source.length) is not int or not RetraceHints.current().may(_REREADING):
         return _lazily(lazy.pairwise, iterable)
-    pairs = replace(
-        source, length=max(source.length - 1, 0), item=lambda i: (source.item(i), source.item(i + 1))
-    )
-    return Rows(sequences.out_of_turn(pairs, source), options)
+    watch = Identity(tick())
+    aliases.link(watch, map(aliases.identity_of, aliases.mutable_parts(source.reach)))
+
+    def pair(i: Any) -> tuple[Any, Any]:
+        if watch.refusal is not None:  # The original keeps the first of the pair from before the store.
+            RetraceHints.current().give_up(_REREADING)
+        return source.item(i), source.item(i + 1)
+
+    return Rows(replace(source, length=max(source.length - 1, 0), item=pair), options)
+
+
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    if here.scope.root.staging and (_has_generator(iterable) or sequences.indexed(iterable) is not None):
+        return _lazily(lazy.accumulate, iterable, func or operator.add, initial)
+    return itertools.accumulate(iterate(iterable), func and dispatch.call(func), initial=initial)
 
 
 def _as_of_now(iterable: Any) -> Any:
@@ -278,6 +291,6 @@ OVERLOADS: dict[Any, Callable[..., Any]] = {
     itertools.takewhile: functools.partial(_picking, itertools.takewhile, lazy.takewhile),
     itertools.dropwhile: functools.partial(_picking, itertools.dropwhile, lazy.dropwhile),
     itertools.filterfalse: functools.partial(_picking, itertools.filterfalse, lazy.filterfalse),
-    itertools.chain: chain, itertools.compress: compress, itertools.cycle: cycle,
+    itertools.accumulate: accumulate, itertools.chain: chain, itertools.compress: compress, itertools.cycle: cycle,
     **{each: functools.partial(_arrangements, each) for each in _ARRANGEMENTS},
 }  # fmt: skip
