@@ -26,7 +26,8 @@ _PACKAGES = {
     Owner.JAX: """jax jaxlib equinox flax optax chex haiku diffrax lineax optimistix jaxopt jaxtyping numpyro
         blackjax distrax einops orbax opt_einsum treescope""",
     Owner.NUMERIC: "numpy scipy math cmath ml_dtypes uarray statistics",
-    Owner.REPORTING: "logging warnings _warnings tqdm rich absl loguru pdb ipdb pudb debugpy IPython bdb traceback",
+    Owner.REPORTING: """logging warnings _warnings _py_warnings tqdm rich absl loguru pdb ipdb pudb debugpy IPython
+        bdb traceback""",
     Owner.PLUMBING: """autolax builtins abc _abc array ast collections _collections _collections_abc contextlib copy
         copyreg dataclasses decimal _decimal enum fractions functools _functools heapq _heapq bisect _bisect
         importlib _frozen_importlib inspect itertools json _json numbers operator _operator random _random re _sre

@@ -93,3 +93,10 @@ def test_each_call_gives_a_new_list():
 def test_such_a_result_is_refused_under_a_transformation(program, transform):
     with pytest.raises(autolax.ConversionError):
         transform(autolax.convert(program))(TEN)
+
+
+@agrees(np.array([3, 1, 3]), np.array([7, 1, 3]))
+def test_none_or_a_dict_with_traced_keys(xs):
+    if xs[0] > 5:
+        return None
+    return {int(x): 1 for x in xs}

@@ -13,7 +13,7 @@ from autolax._errors import ConversionError, Site
 from autolax._runtime.calls import roots
 from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import Root
-from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.core.retrace import JAX_ARGUMENTS, RetraceHints
 from autolax._runtime.heap import outer_state
 from autolax._runtime.heap.guards import HiddenArguments, Reads
 from autolax._runtime.heap.snapshots import Recording
@@ -67,7 +67,8 @@ class Copying:
             reads.copies[key] = reads.copies[id(copy)] = copy
             call.hidden = [*call.hidden, (name, copy)]
         for _, box in build.arrays:
-            box.eager.made_by_jax = box.kind is Kind.JAX and id(box) in self._names
+            is_as_given = id(box) in self._names or RetraceHints.of(root).may(JAX_ARGUMENTS)
+            box.eager.made_by_jax = box.kind is Kind.JAX and is_as_given
         reads.objects = dict(zip(map(id, self._originals), build.objects, strict=False))
         try:
             for variable, _, contents in swapped:

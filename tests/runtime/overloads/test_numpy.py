@@ -787,3 +787,54 @@ def test_an_index_with_no_axes_copies_and_a_scalar_gives_a_view(m, k):
     old = m[k]
     m[k] = 0
     return old
+
+
+BYTES, WITH_NAN = np.array([200, 3, 100, 250], np.uint8), np.array([1.0, np.nan, 3.0, -2.0])
+
+
+@agrees(BYTES, np.array([0.5, 0.0, 2.0]), np.float32([3, 0.25]), raises=ZeroDivisionError)
+def test_a_vectorized_function_gets_python_numbers(xs):
+    return np.vectorize(lambda v: v * v / 2)(xs), np.vectorize(lambda v: 1 / v, otypes=[float])(xs)
+
+
+@agrees(np.array([1 + 2j, 1 - 1j, -3 + 0j]))
+def test_complex_numbers_are_ordered_and_combined(z):
+    made = complex(z[0], z[1]), complex(imag=z[0].real, real=z[2].real)
+    return np.argmax(z), np.argmin(z), [(each.real, each.imag) for each in made]
+
+
+@agrees(WITH_NAN, WITH_NAN[1:])
+def test_builtin_extremes_of_a_selection_skip_nan_as_python_does(xs):
+    return max(xs[xs != 3]), min(xs[xs != 3])
+
+
+@agrees(np.array([0.5, -1.5, 2.5, 3.0]))
+def test_the_median_of_a_selection_is_a_scalar(xs):
+    middle = other = np.median(xs[xs > 0])
+    other += 1
+    return middle, isinstance(middle, float), np.polyval(xs[xs > 0], 2), np.gradient(np.outer(xs, xs))
+
+
+@agrees(np.eye(3), raises=ValueError)
+def test_a_diagonal_is_read_only(matrix):
+    np.diag(matrix)[1:][0] = 9
+
+
+@agrees(np.arange(6.0).reshape(2, 3))
+def test_a_copy_keeps_the_order_of_a_transpose(matrix):
+    copy = np.array(matrix.T)
+    copy.ravel()[0] = 9  # It ravels into another copy.
+    return copy
+
+
+@agrees(np.array([3.06137868, -3.83349755]))
+def test_a_string_keeps_the_print_options_that_it_was_made_with(xs):
+    with np.printoptions(precision=2):
+        short = f"{xs}"
+    return short, str(xs)
+
+
+@agrees(np.array([3, 1, 4, 1, 5]), or_refused=True)
+def test_a_search_of_an_iterator_stops_at_the_item(xs):
+    items = iter(xs)
+    return 4 in items, list(items)

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import operator
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -27,7 +27,7 @@ from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import access
 from autolax._runtime.staging import branches, lanes, materialising, narrowing, stacks
 from autolax._runtime.values import markers, singularities, values
-from autolax._runtime.values.values import Kind
+from autolax._runtime.values.values import Kind, Value
 
 _TAKE_ARRAYS_FOR_LISTS = frozenset(
     "array asarray stack concatenate concat vstack hstack dstack column_stack asanyarray ascontiguousarray".split()
@@ -155,7 +155,7 @@ def materialised_call(
     if moves_only:
         originals |= {id(old): values.boxed(old) for old, new in handed if values.is_array(new)}
     result = materialising.boxed_result(result, Kind.JAX, values.origins_of(*materialise.boxes), originals)
-    if _gives_jax_arrays(function):
+    if _gives_jax_arrays(function, materialise.boxes):
         for box in values.boxes_among(jax.tree.leaves(result)):
             box.eager.made_by_jax = True
     if _is_in(function, jax.numpy, jax.numpy.linalg, jax.nn) or function in (jax.lax.sqrt, jax.lax.rsqrt):
@@ -167,13 +167,14 @@ def _is_in(function: object, *modules: types.ModuleType) -> bool:
     return any(vars(module).get(str(getattr(function, "__name__", None))) is function for module in modules)
 
 
-def _gives_jax_arrays(function: object) -> bool:
-    """Whether it gives JAX arrays even for NumPy arguments. Other libraries may just apply operators to those."""
+def _gives_jax_arrays(function: object, arguments: Sequence[Value]) -> bool:
+    """JAX does so even for NumPy arguments. Other libraries may just apply operators to those."""
     home = getattr(function, "__module__", None)
     if package_of(home) == "jax":
         return "tree" not in str(home) and getattr(function, "__name__", None) not in _PASS_NUMPY_ON
     is_transformed = package_of(getattr(function, "__globals__", {}).get("__name__")) == "jax"
-    return is_transformed or isinstance(function, jax.stages.Wrapped)
+    has_only_jax = bool(arguments) and all(map(values.is_made_by_jax, arguments))
+    return is_transformed or has_only_jax or isinstance(function, jax.stages.Wrapped)
 
 
 def with_users_functions(wrapper: object, depth: int = 0) -> Any:

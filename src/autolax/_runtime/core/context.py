@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import jax
+import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from autolax._errors import Site, current_site
@@ -123,6 +124,8 @@ class Root:
     """Counts the JAX values made, which tells a loop that adds to the traced program from one that does not."""
     stdout: object = field(default_factory=lambda: sys.stdout)
     """As it was when the call began. Any other was put in its place by converted code."""
+    print_options: object = field(default_factory=np.get_printoptions)
+    """NumPy's, as they were then."""
     states: _States = field(default_factory=_States)
 
     @property

@@ -17,6 +17,7 @@ from autolax._errors import ConversionError, Site
 from autolax._runtime.core.context import CallState, Signal
 
 EVERY_SHORTCUT = "every shortcut"
+JAX_ARGUMENTS = "taking the arguments for the JAX arrays that they are"
 MOST_JOINED = 20_000
 """After a refusal, the values that later traces may join within choices. Keeping objects apart can be exponential."""
 
@@ -98,10 +99,7 @@ class RetraceHints(CallState):
         self._was_optional = self._has_backed_off = False
         self.has_invalidated = False
         """Whether any container has been changed under another name, so that reads need a closer look."""
-        self.stores_into_jax = False
-        """Whether the call stores into a JAX array. If so it stands for the eager run on NumPy arguments."""
-        self.has_rebound_numpy = False
-        """Whether `+=` has rebound a NumPy array that it would change in that run."""
+        self._stores_into_jax = self._rebinds_numpy = False
         self.cut: set[Site | None] = set()
         """The lines on which this trace has cut a slice short."""
         self.refused: set[Site | None] = set()
@@ -146,10 +144,12 @@ class RetraceHints(CallState):
         if self._joined > MOST_JOINED and self._first_refusal is not None:
             raise TooManyChoices(self._first_refusal)
 
-    def note_store_into_jax(self) -> None:
-        is_news, self.stores_into_jax = not self.stores_into_jax, True
-        if is_news and self.has_rebound_numpy and self._can_retry:
-            raise Retry
+    def note_array_use(self, *, stores_into_jax: bool = False, rebinds_numpy: bool = False) -> None:
+        """Code that stores into a JAX array stands for its run on NumPy arguments, where `+=` works in place."""
+        self._stores_into_jax |= stores_into_jax
+        self._rebinds_numpy |= rebinds_numpy
+        if self._stores_into_jax and self._rebinds_numpy:
+            self.give_up(JAX_ARGUMENTS)
 
     def may_cut(self, site: Site | None) -> bool:
         return self._can_retry and site not in self._at_full_length

@@ -186,7 +186,8 @@ def extreme(op: Any, *args: Any, **options: Any) -> Any:
         return _EXTREMES[op](*args, **options | key)
     if len(args) > 1:
         return _extreme(op, lambda items, emit: [emit(values.boxed(item)) for item in items], args, **options)
-    if _is_selection(args[0]) and args[0].extents[0].shape and not options:
+    # Python's own functions skip a NaN unless it comes first.
+    if _is_selection(args[0]) and args[0].extents[0].shape and args[0].dtype.kind != "f" and not options:
         return args[0].min() if op is operator.lt else args[0].max()
     return _extreme(
         op, each, args[0] if "key" in options else packed_mappings.in_any_order(args[0]), **options

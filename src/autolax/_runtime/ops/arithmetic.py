@@ -209,20 +209,14 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
     return NotImplemented
 
 
-def _is_left_to_jax(target: object, other: object) -> bool:
-    """Whether NumPy's `target += other` defers to a JAX array, which makes a new one."""
-    if values.kind_of(target) is not Kind.NUMPY or values.kind_of(other) is not Kind.JAX:
-        return False
-    if values.is_made_by_jax(other):
-        return True
-    hints = RetraceHints.current()
-    hints.has_rebound_numpy = True
-    return not hints.stores_into_jax
-
-
 def _augmented(op: Callable[..., Any], target: Any, other: object) -> Any:
     """The new value of `target` after `target += other` or the like."""
-    if not evaluation.changes_in_place(target) or _is_left_to_jax(target, other):
+    is_in_place = evaluation.changes_in_place(target)
+    # NumPy leaves the operator to a JAX array, which makes a new one.
+    if is_in_place and target.kind is Kind.NUMPY and values.is_made_by_jax(other):
+        is_in_place = False
+        RetraceHints.current().note_array_use(rebinds_numpy=True)
+    if not is_in_place:
         result = operate(IN_PLACE[op], target, other)
         if values.has_axes(target):
             aliases.will_be_rebound(target)

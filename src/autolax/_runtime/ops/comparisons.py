@@ -15,6 +15,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import callables, dispatch
 from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.nodes import ATOMS, on_class
+from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn, Use
 from autolax._runtime.heap import aliases, originals
 from autolax._runtime.ops import ranges
@@ -158,10 +159,15 @@ def _contains(container: Any, wanted: Any) -> Any:
     if isinstance(container, str) or (is_hashed and not values.is_dynamic(wanted)):
         return aliases.looked_up(wanted, container) in container
     found: Flag = False
+    is_in_doubt = False
     for candidate in iterate(container):
         found = logic.either(found, equal(candidate, wanted))
+        is_in_doubt |= type(found) is not bool
         if found is True:
             break
+    if is_in_doubt and hasattr(type(container), "__next__"):  # Python stops at the item that it finds.
+        problem = "this iterator is used again after `in` has taken an unknown number of its items"
+        aliases.invalidate(aliases.identity_of(container), Refusal(problem, "Make a `list` of it first."))
     return found
 
 

@@ -166,10 +166,7 @@ def _index(
         if (before := logic.either(before, flag)) is True:
             break
     if before is not True:
-        if missing is None:
-            is_list = type(items) is list
-            missing = text.repr_(wanted) + " is not in list" if is_list else "tuple.index(x): x not in tuple"
-        branches.fail_unless(before, ValueError(missing))
+        branches.fail_unless(before, ValueError(missing or text.not_found(wanted, type(items))))
     return options[0][1] if len(options) == 1 else emission.one_of(options, "this position")
 
 

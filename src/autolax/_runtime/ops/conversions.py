@@ -75,12 +75,16 @@ int_, float_, _complex = map(_conversion, (int, float, complex))
 
 
 def complex_(*args: Any, **kwargs: Any) -> Any:
-    def on_device(real: Any, imaginary: Any) -> jax.Array:
-        return jax.lax.complex(dtypes.as_python(real, float), dtypes.as_python(imaginary, float))
+    def on_device(*parts: Any) -> jax.Array:
+        a, b = (dtypes.as_python(x, complex if jnp.iscomplexobj(x) else float) for x in parts)
+        real = a.real - b.imag if jnp.iscomplexobj(b) else a.real
+        return jax.lax.complex(real, b.real + a.imag if jnp.iscomplexobj(a) else b.real)
 
-    parts = (*args, *kwargs.values())
+    parts = (*args, *(kwargs[name] for name in ("real", "imag") if name in kwargs))
     if len(parts) == 2 and values.is_dynamic(parts):
         return compute(complex, on_device, parts, Kind.PYTHON)
+    if list(kwargs) == ["imag"] and not args:
+        return complex_(0.0, *parts)
     return _complex(*args, **kwargs)
 
 
@@ -94,6 +98,8 @@ def index(x: Any) -> Any:
     if not (values.is_numeric(x) and values.is_dynamic(x)):
         return operator.index(x)
     if x.shape or values.number_type(x) not in (int, bool):
+        if x.kind is not Kind.JAX:
+            operator.index(values.dummy(x))  # This raises.
         raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
     is_python_int = x.kind is Kind.PYTHON and values.dtype_of(x) != np.bool_
     return x if is_python_int else int_(x)

@@ -107,7 +107,7 @@ class Sequence(Contents):
 
     def index(self, item: object, missing: Any = None) -> Any:
         found = self._matches(item)
-        raise_if(~found.any(), ValueError(missing or text.repr_(item) + f" is not in {self._name}"))
+        raise_if(~found.any(), ValueError(missing or text.not_found(item, type(self._container))))
         return conversions.int_(found.argmax())
 
     def remove(self, item: object) -> None:

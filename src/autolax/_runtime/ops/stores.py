@@ -37,10 +37,11 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
     if array.kind is Kind.PYTHON:
         number = dtypes.python_type(array.dtype)
         raise TypeError(f"'{number.__name__}' object does not support item assignment")
-    if type(array.data) is np.ndarray and not array.data.flags.writeable:
+    is_read_only = array.kind is Kind.NUMPY and array.window is not None and not array.window.is_writeable
+    if is_read_only or (type(array.data) is np.ndarray and not array.data.flags.writeable):
         raise ValueError("assignment destination is read-only")
     if array.base.kind is Kind.JAX and not array.base.stored:
-        RetraceHints.current().note_store_into_jax()
+        RetraceHints.current().note_array_use(stores_into_jax=True)
     if (place := subscripts.in_base(array, index)) is not None:
         return write(*place, new)
     numbers = walk.leaves(new, (list, tuple)) if isinstance(new, (list, tuple)) else ()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import operator
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -82,6 +84,18 @@ class Text(StandIn, Composite):
 _GIVES_TEXT = frozenset("upper lower strip lstrip rstrip ljust rjust center zfill replace title".split())
 
 
+@dataclasses.dataclass(frozen=True)
+class _WithPrintOptions:
+    """Renders arrays as NumPy would have when the string was made."""
+
+    render: Callable[..., Any]
+    options: Any = dataclasses.field(hash=False)
+
+    def __call__(self, *args: Any) -> Any:
+        with np.printoptions(**self.options):
+            return self.render(*args)
+
+
 def deferred(render: Callable[..., Any], *args: Any) -> Any:
     """`render(*args)` now if nothing in `args` is traced, and otherwise later, on `args` as they are now."""
     if not here.scope.root.staging or ATOMS.issuperset(map(type, args)):
@@ -94,6 +108,9 @@ def deferred(render: Callable[..., Any], *args: Any) -> Any:
     if not any(type(p) is Either or (type(p) is Leaf and _is_dynamic(p.source)) for p in avals):
         has_stand_ins = any(type(p) is Leaf for p in avals)
         return render(*(on_host.reconstructed(whole, ()) if has_stand_ins else args))
+    options = np.get_printoptions()
+    if options != here.scope.root.print_options and any(type(p) is Leaf and p.type.shape for p in avals):
+        render = _WithPrintOptions(render, options)
     return Text(render, abstraction.Reconstructor(_captured)(whole))
 
 
@@ -146,6 +163,14 @@ def rendered(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 repr_ = rendered(repr)
+
+
+def not_found(item: object, kind: type) -> Any:
+    """The message with which `index` of a list, tuple or deque fails."""
+    name = "tuple" if issubclass(kind, tuple) else "list" if issubclass(kind, list) else "deque"
+    if name == "tuple" or sys.version_info >= (3, 14):
+        return f"{name}.index(x): x not in {name}"
+    return repr_(item) + f" is not in {name}"
 
 
 def as_of_now(obj: object, depth: int = 4) -> Any:

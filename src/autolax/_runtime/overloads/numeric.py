@@ -26,7 +26,7 @@ from autolax._runtime.ops import float_errors, selecting, stores, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import iterators, numpy_table, pure_functions
 from autolax._runtime.overloads.pure_functions import plain
-from autolax._runtime.staging import branches, materialising, stacks
+from autolax._runtime.staging import branches, materialising, narrowing, stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import promotion, values, views
@@ -80,7 +80,10 @@ def _new(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     # What `empty` leaves in memory would become a constant of the compiled program.
     function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
     order = kwargs.pop("order") if kwargs.get("order") == "F" else None
-    return in_order(plain(function, *args, **kwargs), order)
+    result = plain(function, *args, **kwargs)
+    if function in (np.array, np.copy) and not order and "order" not in kwargs:
+        return ufuncs.with_order(np.positive, args[:1], result)  # These keep the order, as a ufunc does.
+    return in_order(result, order)
 
 
 def in_order(array: Any, order: str | None) -> Any:
@@ -105,6 +108,7 @@ def maybe_view(array: Value, take: Rule, on_host: Rule, args: Any, kwargs: Any) 
     for n, (piece, memory) in enumerate(zip(result, eager, strict=True) if several else [(result, eager)]):
         if values.has_axes(piece) and np.may_share_memory(memory, model):
             piece.window = values.View(array, (lambda of, n=n: take(of)[n]) if several else take)  # type: ignore[misc]
+            piece.window.is_writeable &= memory.flags.writeable or not model.flags.writeable
     return result
 
 
@@ -130,7 +134,8 @@ def _viewing_each(function: Any, /, *arrays: Any) -> Any:
 
 def _broadcast_arrays(_: object, *arrays: Any, subok: bool = False) -> Any:
     shape = np.broadcast_shapes(*(call(np.shape, x) for x in arrays))
-    return tuple(call(np.broadcast_to, x, shape) for x in arrays)
+    whole = (call(np.asarray, x) for x in arrays)
+    return tuple(x if x.shape == shape else call(np.broadcast_to, x, shape) for x in whole)
 
 
 def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -317,9 +322,20 @@ def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs or function.excluded or function.signature or not any(map(values.is_on_device, args)):
         return plain(function, *args, **kwargs)
     arrays = call(np.broadcast_arrays, *args)
-    flat = _mapped(function.pyfunc, *(x.ravel() for x in arrays), has_dtype=bool(function.otypes))
-    result = flat.reshape(arrays[0].shape)
-    return result.astype(function.otypes[0]) if function.otypes else result
+    rows = [x.ravel() for x in arrays]
+    if not arrays[0].size:
+        return plain(function, *args)
+    # NumPy finds the dtype by a call on the first elements, and then hands the function Python's numbers.
+    dtype = (
+        np.dtype(function.otypes[0])
+        if function.otypes
+        else _mapped(function.pyfunc, *(x[:1] for x in rows)).dtype
+    )
+    flat = _mapped(function.pyfunc, *(x.tolist() for x in rows), has_dtype=True)
+    if dtype.kind in "iu":
+        error = ConversionError(f"a result of this function does not fit in {dtype}", "Give `otypes=[int]`.")
+        narrowing.check_fits(flat, dtype, error)
+    return flat.reshape(arrays[0].shape).astype(dtype)
 
 
 def _ndenumerate(_: object, arr: Any) -> Any:

@@ -164,6 +164,17 @@ def _except(overload: Overload, at: Overload, instead: Overload) -> Overload:
     return lambda x, **options: jnp.where(at(x, **options), instead(x), overload(x, **options))
 
 
+def _of_real_numbers(overload: Overload) -> Overload:
+    """JAX would object to complex numbers only as it compiles. This error sends the call to the host."""
+
+    def checked(a: Any, **options: Any) -> Any:
+        if jnp.iscomplexobj(a):
+            raise NotImplementedError
+        return overload(a, **options)
+
+    return checked
+
+
 def _eigh(a: Any, *, lower: bool = True, eigvals_only: bool = False) -> Any:
     result = tuple(jnp.linalg.eigh(a, "L" if lower else "U", symmetrize_input=False))
     return result[0] if eigvals_only else result
@@ -218,7 +229,10 @@ def _quantile(overload: Overload, whole: int, *, skips_nan: bool) -> Overload:
 _DIFFERENT: dict[str, Overload] = {
     **{f"numpy.{prefix}{name}": _quantile(getattr(jnp, prefix + name), whole, skips_nan=bool(prefix))
        for prefix in ("", "nan") for name, whole in (("quantile", 1), ("percentile", 100))},
+    **{f"numpy.{name}": _of_real_numbers(getattr(jnp, name)) for name in "argmax argmin nanargmax nanargmin".split()},
     "numpy.mean": _mean,
+    "numpy.gradient": lambda *args, **options: (
+        tuple(slopes) if type(slopes := jnp.gradient(*args, **options)) is list else slopes),
     **dict.fromkeys(("numpy.trapezoid", "scipy.integrate.trapezoid"), _trapezoid),
     "numpy.modf": lambda x: (jnp.where(jnp.isinf(x), jnp.sign(x) * 0, jnp.modf(x)[0]), jnp.modf(x)[1]),
     "numpy.divide": lambda a, b: evaluation.quotient(jnp.asarray(a), b),
@@ -261,7 +275,8 @@ _DIFFERENT: dict[str, Overload] = {
         ("fmean", _fmean, {}), ("mean", _fmean, {}), ("pstdev", jnp.std, {}), ("pvariance", jnp.var, {}),
         ("stdev", jnp.std, {"ddof": 1}), ("variance", jnp.var, {"ddof": 1}))},
     **{f"scipy.stats:norm.{name}": _normal(name) for name in NAMESPACES["scipy.stats:norm"][1].split()},
-    "scipy.special.digamma": _except(jax.scipy.special.digamma, lambda x: x == 0, lambda x: jnp.copysign(np.inf, -x)),
+    "scipy.special.digamma": _except(
+        jax.scipy.special.digamma, lambda x: x == 0, lambda x: jnp.copysign(np.inf, -1.0 * x)),
     "scipy.special.gammaln": _except(jax.scipy.special.gammaln, jnp.isneginf, lambda x: x),
     "scipy.special.log_softmax": _except(
         lambda x, axis=None: jax.nn.log_softmax(x, axis),

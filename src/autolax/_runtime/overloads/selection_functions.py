@@ -95,7 +95,7 @@ def _median(apply: Function, name: str, x: Selection, **options: Any) -> Any:
         raise selections.refusal(*x.extents)
     mask, whole = Value(selections.inside(x.extents, x.whole.shape), Kind.NUMPY), x.whole
     middle = dispatch.call_numeric(np.nanmedian, dispatch.call_numeric(np.where, mask, whole, np.nan))
-    return dispatch.call_numeric(np.where, (mask & (whole != whole)).any(), np.nan, middle)
+    return dispatch.call_numeric(np.where, (mask & (whole != whole)).any(), np.nan, middle)[()]
 
 
 def _difference(apply: Function, name: str, x: Selection, **options: Any) -> Any:
@@ -167,6 +167,10 @@ def _fit(apply: Function, x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
     return apply(selections.filled(x, 0), selections.filled(y, 0), *args, **weights, **kwargs)
 
 
+def _polyval(apply: Function, p: Any, x: Any) -> Any:
+    return NotImplemented if type(p) is Selection else selections.elementwise(functools.partial(apply, p), x)
+
+
 def unique(array: Any) -> Selection:
     ordered = dispatch.call_numeric(np.sort, array if array.ndim == 1 else array.ravel())
     data = values.as_jax(selections.whole_of(ordered))
@@ -178,7 +182,7 @@ def unique(array: Any) -> Selection:
 _OF_SEVERAL: dict[str, Function] = {
     "softmax": _softmax, "log_softmax": _softmax, "stack": _stack, "vstack": _vstack, "concatenate": _concatenate,
     "hstack": _concatenate, "polyfit": _fit, "lstsq": _fit,
-    "polyval": lambda apply, p, x: selections.elementwise(functools.partial(apply, p), x),
+    "polyval": _polyval,
     "unique": lambda _, x, **options: NotImplemented if options or x.ndim > 1 else unique(x),
 }  # fmt: skip
 _OF_ONE: dict[str, Callable[..., Any]] = {

@@ -168,7 +168,7 @@ def collapsed(options: Options) -> Any:
     """One value for alternatives that differ only in identity, numbers and the order of keys."""
     plain: list[tuple[Flag, Any]] = [(f, x.value if isinstance(x, enum.IntEnum) else x) for f, x in options]
     last: Any = plain[-1][1]
-    if all(type(x) is dict and x.keys() == last.keys() for _, x in plain):
+    if type(last) is dict and all(type(x) is dict and x.keys() == last.keys() for _, x in plain):
         # JAX sorts keys, so a dict often comes back from it in another order.
         plain = [(flag, {key: x[key] for key in last}) for flag, x in plain]
     return plain[0][1] if len(plain) == 1 else emission.one_of(plain, "this value", as_one=True)

@@ -70,7 +70,7 @@ class Eager:
     sharers: tuple[Callable[[], object], ...] = ()
     """References to what uses its memory on the host, and is not a view of ours."""
     made_by_jax: bool = False
-    """Whether it would be a JAX array even if the arguments were NumPy's."""
+    """Whether it is sure to be a JAX array. What a library makes of NumPy's arrays may be one of those."""
     may_be_bool: bool = False
     """Whether it is a number that is a Python bool on some path."""
     may_be_int: bool = False
@@ -266,6 +266,7 @@ class View:
     def __init__(self, of: Value, take: Callable[[Any], Any], index: tuple[Any, ...] | None = None) -> None:
         self.of, self.take, self.index = of, take, index
         self.seen, self.scope = of.base.held, here.scope
+        self.is_writeable: bool = of.window is None or of.window.is_writeable
 
     def read(self, view: Value) -> Any:
         base = self.of.base
