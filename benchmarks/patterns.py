@@ -199,6 +199,11 @@ def finite_filter(xs, taps):
     return jnp.stack([xs[i : i + 16] @ taps for i in range(N - 16)])
 
 
+@on(floats(N))
+def trailing_means(xs):
+    return jnp.stack([xs[max(0, i - 7) : i + 1].mean() for i in range(N)])
+
+
 @on(floats(2000, 64), ints(2000, 20_000))
 def sum_of_some_rows(table, keys):
     return sum(table[k] for k in keys)
