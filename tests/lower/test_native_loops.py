@@ -107,3 +107,14 @@ def test_a_window_costs_its_own_length(fn):
     check(fn, args)
     text = compiled_text(fn, *args)
     assert not re.search(rf"\b{SIZE}[\d,]*\]\S* (select|compare|iota)\(", text)
+
+
+@pytest.mark.parametrize("size", [16, 37, 200])
+def test_a_sum_in_a_native_loop_has_all_its_terms(size):
+    def recurrence(rows):
+        state = np.ones(rows.shape[1])
+        for row in rows:
+            state = row / (row @ state) + state.sum() / size
+        return state
+
+    check(recurrence, np.random.default_rng(0).random((12, size)))

@@ -13,6 +13,7 @@ This is done as the program is lowered, so no transformation ever sees the resul
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -38,6 +39,7 @@ from autolax._tracing import jaxpr_of
 _LOOPS = ("while", "scan")
 _READS = (READ, "slice", "gather")
 _STEPS = ("add", "sub", "lt", "le", "gt", "ge")
+_FOLDS = 8
 _NEEDS_A_LIBRARY = frozenset("sort top_k fft cholesky lu triangular_solve conv_general_dilated".split())
 
 
@@ -147,6 +149,8 @@ class _Chain:
         if self.is_native and name in _STEPS and any(map(_is_int_literal, args)):
             (other,) = [x for x in args if not _is_int_literal(x)] or [self.token]
             args = [_plus_zero(x, _bits(other)) if _is_int_literal(x) else x for x in args]
+        if self.is_native and _is_sum_of_a_vector(eqn):
+            return [_folded(functools.reduce(lax.mul, args)).sum()]
         if name == STORE and args[1].size > TARGET.native_work:
             # Fused into the store, the work on a chunk would be neither vectorised nor shared between threads.
             args = [args[0], lax.optimization_barrier(args[1]), *args[2:]]
@@ -221,6 +225,24 @@ class _Chain:
             value = lax.optimization_barrier(read(array, self._in_turn(index), *rest))
         self.token = _bits(value)
         return value  # type: ignore[no-any-return]
+
+
+def _is_sum_of_a_vector(eqn: JaxprEqn) -> bool:
+    """Whether it adds up the floats of one vector, or the products of two."""
+    if eqn.primitive.name not in ("reduce_sum", "dot_general") or (out := type_of(eqn.outvars[0])).shape:
+        return False
+    return out.dtype in (np.float32, np.float64) and all(
+        of.ndim == 1 and of.dtype == out.dtype for of in types_of(eqn.invars)
+    )
+
+
+def _folded(x: jax.Array) -> jax.Array:
+    """A short vector with the same sum. LLVM vectorises sums of slices, and adds a reduction's terms one by one."""
+    while len(x) >= 2 * _FOLDS:
+        width = len(x) // _FOLDS
+        parts = [lax.slice_in_dim(x, n * width, (n + 1) * width) for n in range(_FOLDS)]
+        x = lax.concatenate([functools.reduce(lax.add, parts), x[_FOLDS * width :]], 0)
+    return x
 
 
 def _is_int_literal(x: Any) -> bool:

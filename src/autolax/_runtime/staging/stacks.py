@@ -65,7 +65,8 @@ def slot(position: int) -> Leaf:
     return Leaf(Output(position), None, None)  # type: ignore[arg-type]
 
 
-_ROWS_AT_ONCE = 8
+_STACKED_AT_ONCE, _ROWS_AT_ONCE = 16, 4
+"""XLA compiles a kernel for each row that is taken out by one call, which takes some 10 ms."""
 ROWS = "the rows of this array"
 PLAIN = Template(slot(0))
 """Each item is one array or number."""
@@ -73,9 +74,9 @@ PLAIN = Template(slot(0))
 
 def _stack(rows: Sequence[Any]) -> jax.Array:
     """Long stacks are made of groups that are alike, so XLA compiles one kernel for them all."""
-    if len(rows) <= 4 * _ROWS_AT_ONCE or not jnp.ndim(rows[0]):
+    if len(rows) <= 2 * _STACKED_AT_ONCE or not jnp.ndim(rows[0]):
         return jnp.stack(rows)
-    groups = (jnp.stack(rows[n : n + 2 * _ROWS_AT_ONCE]) for n in range(0, len(rows), 2 * _ROWS_AT_ONCE))
+    groups = (jnp.stack(rows[n : n + _STACKED_AT_ONCE]) for n in range(0, len(rows), _STACKED_AT_ONCE))
     return jnp.concatenate(list(map(jax.lax.optimization_barrier, groups)))
 
 

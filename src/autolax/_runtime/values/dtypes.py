@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
@@ -28,6 +29,7 @@ def fits(number: int, dtype: Any = np.int64) -> bool:
     return low <= number <= high
 
 
+@functools.cache
 def python_type(dtype: DTypeLike) -> type:
     families = ((jnp.bool_, bool), (jnp.integer, int), (jnp.floating, float))
     return next((python for family, python in families if jnp.issubdtype(dtype, family)), complex)
