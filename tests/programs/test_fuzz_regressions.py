@@ -151,3 +151,26 @@ def test_a_look_up_ends_in_a_table_that_has_overflowed(xs):
         if -i - 1 in seen:
             return -1
     return len(seen)
+
+
+@agrees(4)
+def test_a_generator_that_has_been_started_skips_items_by_their_index(n):
+    def items():
+        for i in range(9):
+            if i % 3 != 1:
+                yield n + i
+
+    rest = items()
+    return next(rest), sum(rest)
+
+
+@agrees(4)
+def test_an_endless_loop_that_the_outer_index_ends(n):
+    for k in range(20):
+        j = k
+        while True:
+            j += 1
+            if j % 7 == 0:
+                break
+        n += j
+    return n

@@ -307,6 +307,8 @@ class Carry:
         if ends_on_host and self.go is not True and self.go.is_host:
             raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
         could_run_in_python = self.go is True and (self.length is None or ranges.is_static(self.length))
+        if self.length is None and not self.is_exact and any(isinstance(x, Exact) for x in (*jumped, more)):
+            could_run_in_python = False  # An outer loop's index decides, so Python would never see it end.
         if ends_on_host and could_run_in_python and (is_left or (self.length is None and not self.is_exact)):
             raise Unroll("the host decides when it is left")
         # The host must not work through a great many iterations that never run.
