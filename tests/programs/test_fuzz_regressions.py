@@ -1,5 +1,7 @@
 """Programs that the fuzzer found a fault with, shrunk. Each is named for what must hold."""
 
+import itertools
+
 import numpy as np
 import pytest
 from oracle import DIGITS, agrees
@@ -174,3 +176,15 @@ def test_an_endless_loop_that_the_outer_index_ends(n):
                 break
         n += j
     return n
+
+
+@agrees(4)
+def test_an_endless_for_is_staged_after_a_visit_on_which_python_ended_it(n):
+    limit = total = 0
+    for _ in range(10):
+        for i in itertools.count():
+            if i >= limit:
+                break
+            total += i
+        limit = n % 7
+    return total

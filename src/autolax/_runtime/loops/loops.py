@@ -191,7 +191,8 @@ def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) 
         fix = "Remove `stage=True` to run it in Python."
         raise ConversionError(f"this loop cannot be staged: {reason}", fix)
     del (here.scope.root.notes or [])[count:]
-    reasons[key] = reason
+    if source is None or source.length is not None:  # Unrolled on other values, an endless one may never end.
+        reasons[key] = reason
     return exit, reason
 
 
