@@ -191,6 +191,7 @@ def test_large_results_share_no_memory_with_anything(make):
     gc.collect()
     second = converted(x)
     assert [array[-1] for array in first] == [0, -1, -2, -3, -4]
+    assert all(array.flags.owndata for array in first)  # `resize` needs that.
     assert [array[-1] for array in (*second, doubled, x, table)] == [2, 2, 1, 1, 1, 2, 2, 1, 1]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -32,9 +31,6 @@ from autolax._runtime.staging import effects
 from autolax._runtime.staging.effects import Effects
 from autolax._runtime.values import choices, values
 from autolax._runtime.values.values import Kind, Value
-
-_WORTH_SHARING = 16_384
-"""A NumPy result of fewer elements is copied out of JAX's buffer, which takes less time than not to."""
 
 
 class _Argument(NamedTuple):
@@ -109,8 +105,6 @@ class Plan:
     has_callbacks: bool
     deferred: list[tuple[bool, Callable[[Any], object]]]
     """For each effect: whether it always happens, and what makes it."""
-    own: Collection[int]
-    """The positions of the large arrays that one NumPy result is made of, and nothing else."""
     site: Site | None
 
 
@@ -172,22 +166,9 @@ def pack(outcome: roots.Outcome, builder: Builder, donated: Collection[int], sit
         outcome.unless_on_host,
         acts.has_callbacks,
         [(flag is True, run) for flag, _, run in deferred],
-        ()
-        if donated or jax.config.jax_disable_jit
-        else _held_once([result, *(x for _, x in changed + stored)]),
         site,
     )
     return Packed(plan, abstract.outputs, code, details, jnp.stack(flags) if flags else None, operands)
-
-
-def _held_once(avals: Sequence[AbstractValue]) -> set[int]:
-    found = {id(x): x for aval in avals for x in abstraction.walk(aval)}.values()
-    leaves = [x for x in found if type(x) is Leaf and type(x.source) is Output]
-    uses = collections.Counter(leaf.source.index for leaf in leaves)
-    large = (
-        x for x in leaves if x.type.size >= _WORTH_SHARING and getattr(x.type.dtype, "isbuiltin", 0) == 1
-    )
-    return {leaf.source.index for leaf in large if uses[leaf.source.index] == 1}
 
 
 def always_raises(out: object) -> bool:
@@ -215,7 +196,7 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
                 run(operands)
     if plan.refusals and not is_tracing() and int(packed.code) in plan.refusals:  # type: ignore[arg-type]
         _raise(plan, packed.code, packed.details)
-    reconstruct = OnHost.of(arrays, keep, plan.own)
+    reconstruct = OnHost.of(arrays, keep)
     with outside():
         for position, aval in plan.stored:
             _store(leaves, position, reconstruct(aval), plan)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import types
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -31,11 +30,8 @@ class OnHost(abstraction.Reconstructor):
     """Reconstructs with real data, so that a choice becomes one alternative and a span becomes its items."""
 
     @classmethod
-    def of(
-        cls, outputs: Any, keep: Callable[[Any], Any] = lambda obj: obj, own: Container[int] = ()
-    ) -> OnHost:
-        """Nothing else holds the outputs at the positions `own`, so a NumPy array may take over their memory."""
-        return cls(functools.partial(_as_eager, outputs, own), keep)
+    def of(cls, outputs: Any, keep: Callable[[Any], Any] = lambda obj: obj) -> OnHost:
+        return cls(functools.partial(_as_eager, outputs), keep)
 
     @property
     def made(self) -> list[Any]:
@@ -67,7 +63,7 @@ class OnHost(abstraction.Reconstructor):
         return self._done[id(span)]
 
 
-def _as_eager(outputs: Any, own: Container[int], leaf: Leaf) -> Any:
+def _as_eager(outputs: Any, leaf: Leaf) -> Any:
     data = outputs[leaf.source.index] if type(leaf.source) is Output else leaf.source
     if type(data) is Bits:
         data = np.array(outputs[data.words.index], order="C").view(data.dtype)[..., 0]
@@ -79,18 +75,10 @@ def _as_eager(outputs: Any, own: Container[int], leaf: Leaf) -> Any:
         with jax.enable_x64(type(leaf.source) is Bits):  # A callback's thread may have another setting.
             return jax.numpy.asarray(data)
     if leaf.kind is Kind.NUMPY:
-        if type(leaf.source) is Output and leaf.source.index in own and leaf.eager.order != "F":
-            return _writeable(np.asarray(data))
         array = np.array(data, order="F" if leaf.eager.order == "F" else "K")
         return array if leaf.stored or type(leaf.source) is np.ndarray or array.shape else array[()]
     array = np.asarray(data)
     return array.astype(object) if array.shape else array.item()
-
-
-def _writeable(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """The same memory. JAX marks it read-only, so it is handed to NumPy again, by an object that keeps it alive."""
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface, memory=array))
 
 
 def reconstructed(abstract: AbstractValue, outputs: Any) -> Any:
