@@ -311,10 +311,11 @@ class Converted(callables.Wrapper, Generic[P, R]):
             version.guard.optional[float_errors.wanted] = lambda: float_errors.wanted() == modes
 
         def trace(*leaves: Any) -> Any:
-            traced = functools.partial(width.in_a_wide_call, functools.partial(self._trace, version, None))
+            body = functools.partial(self._trace, version, None)
+            traced = functools.partial(width.in_a_wide_call, body, is_final=is_direct)
             if not is_tracing():  # Under `jax.disable_jit`.
                 with width.wide():
-                    return self._trace(version, None, *leaves)
+                    return body(*leaves)
             out = on_trial(version, traced, leaves) if version.traces_numbers else traced(*leaves)
             self._recompilations.note(self._named(key), leaves, version.numbers, is_direct)
             return out

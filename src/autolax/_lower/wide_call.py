@@ -52,8 +52,11 @@ class Mode(NamedTuple):
     """Whether `vmap` runs the body for one lane after another, and not for all in step."""
 
 
-def wide_call(fn: Callable[..., Sequence[Any]], *args: object) -> Arrays:
-    """`fn(*args)` with x64 on, now and under every later transformation. `fn` may close over tracers."""
+def wide_call(fn: Callable[..., Sequence[Any]], *args: object, is_final: bool = False) -> Arrays:
+    """`fn(*args)` with x64 on, now and under every later transformation. `fn` may close over tracers.
+
+    `is_final` says that there will be no transformation. It is then quicker to call a jaxpr than to trace it again.
+    """
     is_on = jax.config.jax_enable_x64
     with jax.enable_x64(True):
         jaxpr, consts = trace(fn, *args)
@@ -63,6 +66,10 @@ def wide_call(fn: Callable[..., Sequence[Any]], *args: object) -> Arrays:
             return _bind(with_narrow_rules(jaxpr), Mode(True), *consts, *args)
         if is_on and native_loops.has_loop(jaxpr) and not _must_stay_open(jaxpr):
             return _bind(jaxpr, Mode(True), *consts, *args)  # Loops are tuned as this call is lowered.
+    if is_final and not _must_stay_open(jaxpr):
+        call: Any = primitives.closed_call_p
+        params = call.get_bind_params({"call_jaxpr": ClosedJaxpr(jaxpr, ())})
+        return list(call.bind(*consts, *args, **params))
     return run(jaxpr, *consts, *args)
 
 

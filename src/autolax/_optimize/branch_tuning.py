@@ -36,7 +36,7 @@ def _select_lone_store(graph: Graph, var: Node, out: Node) -> bool:
     """`if d < a[k]: a[k] = d`, as the body's only store into `a`. After another, a select would cost a copy."""
     if len(out.siblings) > 1 or var not in out.args or not arms_of(out.eqn):
         return False
-    arms = [graph.inline(arm, out.args[1:])[0] for arm in arms_of(out.eqn)]
+    arms = [graph.outputs_of_arm(arm, out.args[1:])[0] for arm in arms_of(out.eqn)]
     stores = [arm for arm in arms if arm is not var]
     is_element = all(arm.op == STORE and arm.args[0] is var and arm.args[1].size == 1 for arm in stores)
     return is_element and total_cost(walk(arms, set(walk(out.args)))) <= TARGET.cheap_arms

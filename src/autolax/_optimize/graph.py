@@ -203,6 +203,12 @@ class Graph:
             env.update(zip(eqn.outvars, self._apply(eqn, [read(atom) for atom in eqn.invars]), strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
+    def outputs_of_arm(self, arm: Jaxpr, args: Sequence[Node]) -> list[Node]:
+        """As `inline`, but remembered: each output of a branch asks, and so does each of a branch inside it."""
+        if (key := (arm, *args)) not in self._made:
+            self._made[key] = self.inline(arm, args)
+        return self._made[key]
+
     def call(self, fn: Callable[..., object], *args: Node) -> Node:
         """The node for `fn(*args)`, where `fn` is written in JAX."""
         return self.calls(fn, *args)[0]

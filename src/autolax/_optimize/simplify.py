@@ -109,7 +109,7 @@ def _decide_branch(graph: Graph, node: Node) -> Node | None:
     arms, which = arms_of(node.eqn), node.args[0].integer
     if which is None or not 0 <= which < len(arms):
         return None
-    return graph.inline(arms[which], node.args[1:])[node.siblings.index(node)]
+    return graph.outputs_of_arm(arms[which], node.args[1:])[node.siblings.index(node)]
 
 
 @rule

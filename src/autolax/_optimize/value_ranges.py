@@ -60,7 +60,7 @@ def _range(graph: Graph, node: Node, known: Ranges) -> Interval | None:
     if node.closed_form:
         return span(node.closed_form, graph.iterations)
     if arms := arms_of(node.eqn) or platform_variants(node.eqn):
-        outs = [graph.inline(arm, node.args[1:])[node.siblings.index(node)] for arm in arms]
+        outs = [graph.outputs_of_arm(arm, node.args[1:])[node.siblings.index(node)] for arm in arms]
         _fill(graph, outs, known)
         return intervals.union(*(known[out] for out in outs))
     if node.op not in OPERATORS or not all(arg in known for arg in node.args):

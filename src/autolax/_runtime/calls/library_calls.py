@@ -54,6 +54,8 @@ class _ForLibrary(materialising.Materialiser):
         self.name = getattr(function, "__name__", "")
 
     def materialise(self, obj: object) -> Any:
+        if type(obj) is Value:
+            return super().materialise(obj)
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
         is_wrapper = is_converted(obj) and not isinstance(obj, roots.Handed)
         if is_wrapper or (is_function and holds_user_code(obj)):
@@ -81,11 +83,12 @@ def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
     name, receiver = getattr(function, "__name__", None), getattr(function, "__self__", None)
     if name == "replace" and dataclasses.is_dataclass(receiver) and not args:
         return dispatch.call(dataclasses.replace)(receiver, **kwargs)
-    may_store = name not in ("__getitem__", "get") and any(isinstance(x, jax.Ref) for x in (receiver, *args))
-    if may_store and (has_not_raised := lanes.none_so_far()) is not True:
+    has_ref = any(type(x) is not Value and isinstance(x, jax.Ref) for x in (receiver, *args))
+    if has_ref and name not in ("__getitem__", "get") and (has_not_raised := lanes.none_so_far()) is not True:
         return _store_if(has_not_raised, function, args, kwargs)
-    needs_arrays = (each.needs_real_arrays(_reachable(function, args)) for each in hooks.active())
-    if _only_moves_leaves(function, name, receiver) and not any(needs_arrays):
+    if _only_moves_leaves(function, name, receiver) and not any(
+        each.needs_real_arrays(_reachable(function, args)) for each in hooks.active()
+    ):
         # It is pure. But it may run a constructor of the user's, which needs real arrays.
         with contextlib.suppress(ConversionError, TypeError, ValueError, AssertionError):
             return materialised_call(function, args, kwargs, moves_only=True)
@@ -164,7 +167,8 @@ def materialised_call(
 
 
 def _is_in(function: object, *modules: types.ModuleType) -> bool:
-    return any(vars(module).get(str(getattr(function, "__name__", None))) is function for module in modules)
+    name = str(getattr(function, "__name__", None))
+    return any(vars(module).get(name) is function for module in modules)
 
 
 def _gives_jax_arrays(function: object, arguments: Sequence[Value]) -> bool:

@@ -74,7 +74,8 @@ def holds_user_code(fn: object) -> bool:
 def wraps_user_code(fn: object) -> bool:
     """Whether `fn` is a library's wrapper around a function of the user's."""
     for _ in range(8):
-        fn = getattr(fn, "__dict__", {}).get("__wrapped__")
+        if (fn := getattr(fn, "__dict__", {}).get("__wrapped__")) is None:
+            break
         if is_converted(fn) or (isinstance(fn, types.FunctionType) and is_users(fn)):
             return True
     return False

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -49,18 +48,19 @@ class wide:
             _thread.users = None
 
 
-@contextmanager
-def users() -> Iterator[None]:
+class users:
     """Go back to the user's setting. A change to it stays, as that of `with jax.enable_x64()` in converted code."""
-    if _thread.users is None:
-        yield
-        return
-    setting, _thread.users = _thread.users, None
-    with jax.enable_x64(setting):
-        try:
-            yield
-        finally:
+
+    def __enter__(self) -> None:
+        self._option = None if _thread.users is None else jax.enable_x64(_thread.users)
+        if self._option is not None:
+            _thread.users = None
+            self._option.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        if self._option is not None:
             _thread.users = bool(jax.config.jax_enable_x64)
+            self._option.__exit__(*error)
 
 
 def as_users(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -81,7 +81,7 @@ def widened(operation: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
-def in_a_wide_call(fn: Callable[..., T], *args: Any) -> T:
+def in_a_wide_call(fn: Callable[..., T], *args: Any, is_final: bool = False) -> T:
     """`fn(*args)`, which gives a pytree. JAX's rules will find x64 on wherever it has made 64-bit values."""
     x64, found = users_x64(), []
 
@@ -92,7 +92,7 @@ def in_a_wide_call(fn: Callable[..., T], *args: Any) -> T:
         return [x for x in leaves if isinstance(x, Tracer)]
 
     with jax.enable_x64(x64):
-        traced = iter(wide_call(flat, *args))
+        traced = iter(wide_call(flat, *args, is_final=is_final))
     tree, static = found
     return jax.tree.unflatten(tree, [next(traced) if x is None else x for x in static])  # type: ignore[no-any-return]
 
@@ -110,10 +110,10 @@ def enclosed(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     return in_a_wide_call(lambda: fn(*args, **kwargs))
 
 
-_NARROW = {np.dtype(wide): np.dtype(narrow) for wide, narrow in zip("qQdD", "iIfF", strict=True)}
+NARROW = {np.dtype(wide): np.dtype(narrow) for wide, narrow in zip("qQdD", "iIfF", strict=True)}
 
 
 def jax_dtype(dtype: Any) -> Any:
     """The dtype in which JAX holds this dtype, or this type of Python number, under the user's setting."""
     dtype = np.dtype(dtype) if isinstance(dtype, (type, str)) else dtype
-    return dtype if users_x64() else _NARROW.get(dtype, dtype)
+    return dtype if users_x64() else NARROW.get(dtype, dtype)

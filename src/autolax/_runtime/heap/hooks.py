@@ -12,6 +12,8 @@ from autolax._libraries import Owner
 from autolax._runtime.core.context import Signal
 from autolax._runtime.heap.snapshots import HeapSnapshot, Recording
 
+_NOTHING = contextlib.nullcontext()
+
 
 class Integration:
     """Each hook does nothing by default. It is asked only once the user has imported `module`."""
@@ -29,11 +31,11 @@ class Integration:
 
     def around_library_call(self, objects: Iterable[object]) -> AbstractContextManager[object]:
         """Entered while a JAX library runs. `objects` are those among its arguments."""
-        return contextlib.nullcontext()
+        return _NOTHING
 
     def around_trace(self, *arguments: object) -> AbstractContextManager[object]:
         """Entered during a trace that `jax.jit` will keep. It may raise `NeedsCallersTrace`."""
-        return contextlib.nullcontext()
+        return _NOTHING
 
     def needs_real_arrays(self, objects: Iterable[object]) -> bool:
         """Whether one of `objects` cannot hold a box."""
@@ -71,9 +73,16 @@ def snapshot_for(*roots: object) -> HeapSnapshot:
     return heap
 
 
+def all_entered(
+    hook: Callable[[Integration], AbstractContextManager[object]],
+) -> AbstractContextManager[object]:
+    managers = [each for each in map(hook, active()) if each is not _NOTHING]
+    return _nested(managers) if managers else _NOTHING
+
+
 @contextmanager
-def all_entered(hook: Callable[[Integration], AbstractContextManager[object]]) -> Iterator[None]:
+def _nested(managers: Iterable[AbstractContextManager[object]]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for integration in active():
-            stack.enter_context(hook(integration))
+        for each in managers:
+            stack.enter_context(each)
         yield

@@ -132,7 +132,7 @@ def _in_python(loop: Loop, iterable: object, source: Indexed) -> Exit:
     """Unroll a loop that seems not worth staging. If its body proves large, the rest is left to be staged."""
     length = source.length or 0
     is_short = source.worth_staging or length <= sequences.SHORT_LIST
-    reason = "it is short" if is_short else "it runs over unlike things"
+    reason = "it is short" if is_short else "it runs over a list of objects"
     may_pause = source.worth_staging and loop.options.stage is None
     exit = unrolling.unrolled(loop, iterable, reason, short=may_pause * length)
     if type(iterable) is sequences.Rows:

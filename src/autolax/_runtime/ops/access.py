@@ -203,11 +203,13 @@ _delete_attribute = operation(report=aliases.will_change)(delattr)
 def get_item(obj: Any, key: Any) -> Any:
     if isinstance(obj, StandIn):
         return values.boxed(obj[key])
+    if isinstance(obj, (tuple, dict)):
+        return values.boxed(containers.item(obj, key))
     if obj is np.r_ or obj is np.c_:
         function = subscripts.r_ if obj is np.r_ else subscripts.c_
         return dispatch.call_numeric(function, *key if type(key) is tuple else (key,))
     is_numeric = owner_of(type(obj).__module__) is Owner.NUMERIC and not isinstance(obj, type)
-    if (is_numeric or _is_librarys(obj)) and not isinstance(obj, (tuple, Mapping)):
+    if (is_numeric or _is_librarys(obj)) and not isinstance(obj, Mapping):
         return dispatch.call_library(type(obj).__getitem__, obj, key)
     return values.boxed(containers.item(obj, key))
 

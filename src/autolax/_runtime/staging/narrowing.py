@@ -22,17 +22,17 @@ from autolax._runtime.values.values import Kind, Value
 
 def for_jax(x: object) -> Any:
     """The data of `x` as JAX takes it. JAX wraps a NumPy int that does not fit, and raises for a Python int."""
-    if type(x) is not Value:
+    if type(x) is not Value or x.kind is not Kind.PYTHON:
         return dtypes.narrowed(values.on_device(x))
-    dtype, is_python = width.jax_dtype(values.dtype_of(x)), x.kind is Kind.PYTHON
-    if isinstance(x.data, Exact) and is_python and not x.data.direct:
+    dtype = width.jax_dtype(values.dtype_of(x))
+    if isinstance(x.data, Exact) and not x.data.direct:
         return x.data.on_device(dtype)
-    if is_python and dtype != values.dtype_of(x) and values.number_type(x) is int:
+    if dtype != values.dtype_of(x) and values.number_type(x) is int:
         fix = "Make it a float first, or reduce it with `%`. With `jax_enable_x64`, JAX takes 64 bits."
         check_fits(x, dtype, ConversionError(f"JAX is handed a Python int that does not fit in {dtype}", fix))
     data = dtypes.narrowed(values.on_device(x))
     # A Python int may be held in fewer bits than JAX would give it.
-    return dtypes.as_python(data) if is_python and width.users_x64() and isinstance(data, jax.Array) else data
+    return dtypes.as_python(data) if width.users_x64() and isinstance(data, jax.Array) else data
 
 
 def check_fits(x: Any, dtype: Any, error: Exception, where: Flag = True) -> None:

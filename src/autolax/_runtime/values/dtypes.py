@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jax.typing import DTypeLike
 
 from autolax._analysis import intervals
@@ -16,6 +17,7 @@ from autolax._lower import types
 from autolax._runtime.core import width
 
 INT32, INT64 = intervals.of_dtype(np.int32), intervals.of_dtype(np.int64)
+_ARRAYS = (Tracer, np.ndarray, np.generic, jax.Array)  # The test for `jax.Array` is slow, so it comes last.
 
 
 def int_dtype(bounds: Interval | None = None) -> np.dtype[Any]:
@@ -48,10 +50,9 @@ def as_integer(x: Any, dtype: np.dtype[Any]) -> jax.Array:
 
 def narrowed(data: Any) -> Any:
     """An array in JAX's width, with no check that it fits. Anything else is left as it is."""
-    if not isinstance(data, (jax.Array, np.ndarray, np.generic)):
+    if not isinstance(data, _ARRAYS) or data.dtype not in width.NARROW or width.users_x64():
         return data
-    if (dtype := width.jax_dtype(data.dtype)) == data.dtype:
-        return data
+    dtype = width.NARROW[data.dtype]
     if isinstance(data, jax.Array):
         with width.wide():
             return types.convert(data, dtype, jax.typeof(data).weak_type)

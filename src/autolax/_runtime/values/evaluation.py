@@ -17,17 +17,17 @@ from autolax._lower import types
 from autolax._runtime.core import dispatch, trace_errors, transcription, width
 from autolax._runtime.values import bounds, dtypes, exact, values
 from autolax._runtime.values.exact import EnclosingLoops, Exact
-from autolax._runtime.values.values import Kind, Value
+from autolax._runtime.values.values import JAX_ARRAY, Kind, Value
+
+_PREVAILING = (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON)
 
 
 def kind_of_result(args: Sequence[Any]) -> Kind:
-    kinds = set(map(values.kind_of, args))
-    order = (Kind.JAX, Kind.NUMPY, Kind.EITHER)
-    return next((kind for kind in order if kind in kinds), Kind.PYTHON)
+    return min(map(values.kind_of, args), key=_PREVAILING.index, default=Kind.PYTHON)
 
 
 def as_kind(data: object, kind: Kind, origins: frozenset[str]) -> Any:
-    if not isinstance(data, jax.Array):
+    if not isinstance(data, JAX_ARRAY):
         return values.fresh(data)
     if kind not in (Kind.PYTHON, Kind.EITHER) or data.dtype == bool:
         return Value(data, kind, origins)
@@ -65,8 +65,9 @@ def as_array(items: Any) -> Any:
 
 def runs_on_host(args: Sequence[Any], *, gives_a_float: bool = False) -> bool:
     data = list(map(values.data_of, args))
-    if any(isinstance(x, jax.Array) for x in data):
-        return False
+    for x in data:
+        if isinstance(x, JAX_ARRAY):
+            return False
     return EnclosingLoops.current().floats_on_host or not (gives_a_float and exact.axes_of(*data))
 
 
@@ -87,14 +88,13 @@ def compute(
     host: Callable[..., Any], device: Callable[..., Any], args: Sequence[Any], kind: Kind | None = None
 ) -> Any:
     """`host(*args)` if no argument is traced, and otherwise `device(*args)`, boxed."""
-    data = [values.data_of(arg) for arg in args]
-    origins = values.origins_of(*args)
     if runs_on_host(args):
+        data = [values.data_of(arg) for arg in args]
         if any(isinstance(d, Exact) for d in data):
             step = exact.step(host, *data)
             return Value(step, values.kind_of(step.example))
         return values.fresh(host(*data))
-    kind = kind or kind_of_result(args)
+    kind, origins = kind or kind_of_result(args), values.origins_of(*args)
     with trace_errors.tracing_errors():
         try:
             if kind is not Kind.JAX:

@@ -165,8 +165,10 @@ def as_choice(x: object) -> Choice | None:
 
 def is_open(x: object) -> bool:
     """Whether `x` is a choice, or a container whose length or keys are one or are traced."""
+    if type(x) is Choice or not here.scope.root.has_markers:
+        return type(x) is Choice
     x = behind(x)
-    return type(x) is Choice or is_unsettled(x) or packed_in(x) is not None
+    return is_unsettled(x) or packed_in(x) is not None
 
 
 def settle(obj: object, option: object) -> None:

@@ -33,6 +33,7 @@ _POLES = _ROOTS | frozenset(
 )
 _QUOTIENTS = frozenset({"truediv", "divide", "true_divide"})
 _POWERS = frozenset({"pow", "power"})
+_MAY_BE_POLES = _POLES | _QUOTIENTS | _POWERS
 _FINITE_SLOPE = frozenset(
     """add sub subtract neg negative sum mean getitem maximum minimum where reshape ravel flatten squeeze T transpose
     stack concatenate array asarray astype copy""".split()
@@ -68,7 +69,7 @@ class Derivation(Analysis):
 
 
 def _has_a_derivative(data: object) -> bool:
-    return isinstance(data, Tracer) and bool(jnp.issubdtype(data.dtype, jnp.floating))
+    return isinstance(data, Tracer) and dtypes.python_type(data.dtype) is float
 
 
 def _is_static(x: object) -> bool:
@@ -78,6 +79,8 @@ def _is_static(x: object) -> bool:
 
 
 def _is_pole(name: str, args: Sequence[Any]) -> bool:
+    if name not in _MAY_BE_POLES:
+        return False
     is_traced = [values.is_abstract(values.held_in(arg)) for arg in args]
     if name in _POWERS and len(args) == 2:
         return any(is_traced) and not (values.is_number(args[1]) and args[1] % 1 == 0 <= args[1])
@@ -98,8 +101,7 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     leaves, tree = jax.tree.flatten(tuple(args))
     if not all(values.is_numeric(leaf) or _is_static(leaf) for leaf in leaves):
         return
-    options = jax.tree.leaves(kwargs)
-    if values.boxes_among(options) or any(isinstance(x, Tracer) for x in options):
+    if kwargs and any(isinstance(x, (Value, Tracer)) for x in jax.tree.leaves(kwargs)):
         return
     operands = [_derivation_of(arg) or _operand(arg) for arg in leaves]
     inner = [operand for operand in operands if type(operand) is Derivation]
@@ -115,8 +117,9 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 
 
 def _operand(x: object) -> Any:
-    dtype = width.jax_dtype(values.dtype_of(x)) if values.is_on_host(x) else None
-    return dtypes.narrowed(values.on_device(x) if dtype is None else values.transferable(x.data, dtype))  # type: ignore[attr-defined]
+    if values.is_on_host(x):
+        return dtypes.narrowed(values.transferable(x.data, width.jax_dtype(values.dtype_of(x))))
+    return dtypes.narrowed(values.on_device(x))
 
 
 def _current(x: Any) -> Derivation | None:

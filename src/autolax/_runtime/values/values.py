@@ -27,6 +27,8 @@ from autolax._runtime.values import dtypes
 from autolax._runtime.values.identities import Identity
 
 NUMBERS = (bool, int, float, complex)
+JAX_ARRAY = (Tracer, jax.Array)
+"""For `isinstance`. The test for `jax.Array` alone takes ten times as long on a tracer."""
 NO_ORIGIN: frozenset[str] = frozenset()
 _OPERATORS = {ufunc: op for op, ufunc in UFUNCS.items()}
 
@@ -149,7 +151,7 @@ class Value(StandIn):
     @property
     def is_host(self) -> bool:
         """Whether it depends on no traced value."""
-        return not isinstance(self.data, jax.Array)
+        return not isinstance(self.data, JAX_ARRAY)
 
     @property
     def _is_a_number(self) -> bool:
@@ -370,7 +372,7 @@ def dummy(x: object) -> Any:
 def is_array(x: object) -> bool:
     if type(x) is np.ndarray:
         return x.dtype.kind not in "OSUMmT" and not x.dtype.names
-    return isinstance(x, jax.Array)
+    return isinstance(x, JAX_ARRAY)
 
 
 def kind_of(x: object) -> Kind:
@@ -382,7 +384,7 @@ def kind_of(x: object) -> Kind:
 
 
 def origins_of(*values: object) -> frozenset[str]:
-    return NO_ORIGIN.union(*(box.origins for box in boxes_among(values)))
+    return NO_ORIGIN.union(*[x.origins for x in values if type(x) is Value])
 
 
 def is_made_by_jax(x: object) -> bool:
@@ -457,6 +459,8 @@ def transferable(data: object, dtype: Any = None) -> Any:
 
 
 def type_of(data: object) -> ShapedArray:
+    if isinstance(data, Tracer):
+        return data.aval  # type: ignore[return-value]
     if isinstance(data, HostComputed):
         if type(data.example) is int:
             return jax.typeof(0).update(dtype=dtypes.int_dtype(data.bounds))  # type: ignore[no-any-return]
