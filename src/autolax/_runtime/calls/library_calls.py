@@ -26,7 +26,7 @@ from autolax._runtime.heap import hooks
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import access
 from autolax._runtime.staging import branches, lanes, materialising, narrowing, stacks
-from autolax._runtime.values import markers, singularities, values
+from autolax._runtime.values import evaluation, markers, singularities, values
 from autolax._runtime.values.values import Kind, Value
 
 _TAKE_ARRAYS_FOR_LISTS = frozenset(
@@ -42,6 +42,7 @@ _MOVE_LEAVES = frozenset(
     """leaves flatten unflatten leaves_with_path flatten_with_path tree_leaves tree_flatten tree_unflatten
     tree_leaves_with_path tree_flatten_with_path""".split()
 )
+_ARRAY_MODULES = (jax.numpy, jax.numpy.linalg, jax.nn)
 _PASS_NUMPY_ON = ("block_until_ready", "checkpoint_name", "device_get", "stop_gradient")
 
 
@@ -54,8 +55,6 @@ class _ForLibrary(materialising.Materialiser):
         self.name = getattr(function, "__name__", "")
 
     def materialise(self, obj: object) -> Any:
-        if type(obj) is Value:
-            return super().materialise(obj)
         is_function = isinstance(obj, (types.FunctionType, types.MethodType, functools.partial))
         is_wrapper = is_converted(obj) and not isinstance(obj, roots.Handed)
         if is_wrapper or (is_function and holds_user_code(obj)):
@@ -75,7 +74,9 @@ class _ForLibrary(materialising.Materialiser):
         return super().enters(obj, handler)
 
 
-def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not kwargs and evaluation.are_jax_floats(args) and _is_in(function, *_ARRAY_MODULES):
+        return _finished(function, args, {}, evaluation.on_jax_arrays(function, args), args)
     if (
         result := stand_in.taken_over(call, function, tuple(map(markers.contents_of, args)), kwargs)
     ) is not NotImplemented:
@@ -157,12 +158,24 @@ def materialised_call(
     originals = {id(new): old for old, new in handed if handler_of(new) is not None}
     if moves_only:
         originals |= {id(old): values.boxed(old) for old, new in handed if values.is_array(new)}
-    result = materialising.boxed_result(result, Kind.JAX, values.origins_of(*materialise.boxes), originals)
-    if _gives_jax_arrays(function, materialise.boxes):
+    return _finished(function, args, real_kwargs, result, materialise.boxes, originals)
+
+
+def _finished(
+    function: object,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    result: object,
+    boxes: Sequence[Value],
+    originals: dict[int, Any] | None = None,
+) -> Any:
+    """The boxed result of a call. `boxes` are all those that went into it."""
+    result = materialising.boxed_result(result, Kind.JAX, values.origins_of(*boxes), originals)
+    if _gives_jax_arrays(function, boxes):
         for box in values.boxes_among(jax.tree.leaves(result)):
             box.eager.made_by_jax = True
-    if _is_in(function, jax.numpy, jax.numpy.linalg, jax.nn) or function in (jax.lax.sqrt, jax.lax.rsqrt):
-        singularities.note(result, function, args, real_kwargs)
+    if _is_in(function, *_ARRAY_MODULES) or function in (jax.lax.sqrt, jax.lax.rsqrt):
+        singularities.note(result, function, args, kwargs)
     return result
 
 

@@ -25,6 +25,9 @@ from autolax._runtime.values.values import Kind, Value
 
 _TESTS = frozenset(COMPARISONS.values())
 _ON_BOOLS = _TESTS | {operator.and_, operator.or_, operator.xor}
+_PLAIN = frozenset(
+    {operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, operator.neg}
+)
 
 
 def _operand(x: object) -> Any:
@@ -35,6 +38,10 @@ def _operand(x: object) -> Any:
 
 def operate(op: Callable[..., Any], *operands: Any) -> Any:
     """A Python operator, with at least one boxed operand."""
+    if op in _PLAIN and evaluation.are_jax_floats(operands):
+        result = Value(evaluation.on_jax_arrays(op, operands), Kind.JAX, values.origins_of(*operands))
+        singularities.note(result, op, operands, {})
+        return values.derived(result, *operands)
     args = [_operand(x) for x in operands]
     if op in IN_PLACE:
         return _augmented(op, *args)

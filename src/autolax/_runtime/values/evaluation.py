@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
@@ -111,6 +112,25 @@ def compute(
     if isinstance(result, tuple):
         return tuple(as_kind(part, kind, origins) for part in result)
     return values.derived(as_kind(result, kind, origins), *args)
+
+
+def on_jax_arrays(function: Callable[..., Any], args: Sequence[Value]) -> Any:
+    """`function(*args)`, not boxed, for an operator or a function of JAX's that is given nothing but JAX's arrays.
+
+    Most operations of a JAX program are such. They come here directly, since there is nothing to decide for them.
+    """
+    operands = [dtypes.narrowed(values.on_device(x)) for x in args]
+    with trace_errors.tracing_errors(), width.users():
+        return function(*operands)
+
+
+def are_jax_floats(args: Sequence[Any]) -> bool:
+    for x in args:
+        if type(x) is not Value or x.kind is not Kind.JAX or not isinstance(x.held, Tracer):
+            return False
+        if dtypes.python_type(x.held.aval.dtype) is not float:
+            return False
+    return bool(args)
 
 
 def quotient(a: jax.Array, b: Any) -> Any:

@@ -72,6 +72,10 @@ def _has_a_derivative(data: object) -> bool:
     return isinstance(data, Tracer) and dtypes.python_type(data.dtype) is float
 
 
+def _is_operand(x: object) -> bool:
+    return type(x) is Value or _is_static(x)
+
+
 def _is_static(x: object) -> bool:
     if type(x) is slice:
         return all(map(_is_static, (x.start, x.stop, x.step)))
@@ -99,21 +103,20 @@ def note(result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ):
         return
     leaves, tree = jax.tree.flatten(tuple(args))
-    if not all(values.is_numeric(leaf) or _is_static(leaf) for leaf in leaves):
+    if not all(map(_is_operand, leaves)):
         return
     if kwargs and any(isinstance(x, (Value, Tracer)) for x in jax.tree.leaves(kwargs)):
         return
-    operands = [_derivation_of(arg) or _operand(arg) for arg in leaves]
-    inner = [operand for operand in operands if type(operand) is Derivation]
-    Derivation(
-        scope,
-        result.held,
-        _is_pole(name, args) or any(derivation.has_pole for derivation in inner),
-        lambda *leaves: function(*jax.tree.unflatten(tree, leaves), **kwargs),
-        operands,
-        name,
-        1 + max((derivation.depth for derivation in inner), default=0),
-    ).attach(result)
+    operands, has_pole, depth = [], _is_pole(name, args), 0
+    for leaf in leaves:
+        if (inner := _derivation_of(leaf)) is not None:
+            has_pole, depth = has_pole or inner.has_pole, max(depth, inner.depth)
+        operands.append(inner or _operand(leaf))
+
+    def again(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(tree, leaves), **kwargs)
+
+    Derivation(scope, result.held, has_pole, again, operands, name, depth + 1).attach(result)
 
 
 def _operand(x: object) -> Any:
