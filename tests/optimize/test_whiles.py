@@ -1,5 +1,6 @@
 """A loop with a traced end gives the eager answer in each of the forms that it is compiled to."""
 
+import collections
 import re
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 from oracle import vec
 
 import autolax
+from autolax._optimize.graph import Graph
 from autolax._optimize.target import TARGET
 
 LANES = np.stack(
@@ -323,3 +325,22 @@ def test_a_power_of_two_needs_no_division():
     assert not re.search(r"\b(div|rem)\b", str(converted.trace(np.int32(5)).jaxpr))
     ks = np.array([-(2**31), -77, -1, 0, 77, 2**31 - 1], np.int32)
     assert jax.vmap(converted)(ks).tolist() == [converted(k) for k in ks] == list(map(halvings, ks))
+
+
+def test_finding_ranges_reads_each_arm_once_however_many_outputs_it_has(monkeypatch):
+    def nested(depth, state):
+        if not depth:
+            return [x + 1 for x in state]
+        return jax.lax.cond(state[0] % (depth + 1) == 0, lambda: nested(depth - 1, state), lambda: state)
+
+    def program(n):
+        state = [n + k for k in range(6)]
+        while sum(state) < 100:
+            state = [x + 1 for x in nested(4, state)]
+        return state
+
+    inlined, inline = [], Graph.inline
+    monkeypatch.setattr(Graph, "inline", lambda *args: inlined.append(args[1]) or inline(*args))
+    assert autolax.convert(program)(jnp.int32(0)) == program(jnp.int32(0))
+    arms = [jaxpr for jaxpr in inlined if any(eqn.primitive.name == "cond" for eqn in jaxpr.eqns)]
+    assert max(collections.Counter(map(id, arms)).values()) <= 4

@@ -74,10 +74,13 @@ PLAIN = Template(slot(0))
 
 def _stack(rows: Sequence[Any]) -> jax.Array:
     """Long stacks are made of groups that are alike, so XLA compiles one kernel for them all."""
-    if len(rows) <= 2 * _STACKED_AT_ONCE or not jnp.ndim(rows[0]):
+    if len(rows) <= 2 * _STACKED_AT_ONCE or not jnp.ndim(rows[0]) or any(jax.typeof(rows[0]).sharding.spec):
         return jnp.stack(rows)
-    groups = (jnp.stack(rows[n : n + _STACKED_AT_ONCE]) for n in range(0, len(rows), _STACKED_AT_ONCE))
-    return jnp.concatenate(list(map(jax.lax.optimization_barrier, groups)))
+    padded = [*rows, *rows[: -len(rows) % _STACKED_AT_ONCE]]
+    starts = range(0, len(padded), _STACKED_AT_ONCE)
+    groups = [jax.lax.concatenate(padded[n : n + _STACKED_AT_ONCE], 0) for n in starts]
+    whole = jax.lax.concatenate(jax.lax.optimization_barrier(groups), 0)
+    return whole.reshape(len(padded), *rows[0].shape)[: len(rows)]
 
 
 @jax.jit
