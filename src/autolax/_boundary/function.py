@@ -365,6 +365,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
         pending, changes = vars(self._calling).setdefault("hints", {}), self._hidden.changes
         hints = pending.pop(version.traces_numbers, None) or RetraceHints(can_retry=True)
+        if (
+            is_direct and hints.compiled is None
+        ):  # Under an outer trace, a static result has to leave as it is.
+            hints.compiled = set()
         root.states[RetraceHints], root.states[Reads] = hints, Reads(version.guard, self._hidden)
         root.states[Room] = Room(self._capacities if is_direct and not version.donated else None)
         Effects.of(root).can_defer = is_direct

@@ -118,7 +118,7 @@ def has_span(items: Sequence[object]) -> bool:
 
 def segments(items: Sequence[Any]) -> list[Any]:
     """The items, with each span once: `[a, span, span, span]` gives `[a, span]`."""
-    if len(items) < 256 and not has_span(items):
+    if ATOMS.issuperset(map(type, items)) or (len(items) < 256 and not has_span(items)):
         return list(items)
     found, position = [], 0
     while position < len(items):
@@ -127,6 +127,11 @@ def segments(items: Sequence[Any]) -> list[Any]:
         if position > len(items) or items[position - 1] is not item:
             raise item._refusal(Use.SEQUENCE)
     return found
+
+
+def markers_in(items: Sequence[Any]) -> list[Any]:
+    """The markers among the `segments`. Each use of a list asks, so a list of plain numbers must be quick."""
+    return [] if ATOMS.issuperset(map(type, items)) else [x for x in segments(items) if isinstance(x, Marker)]
 
 
 def located(items: Sequence[Any]) -> Iterator[tuple[range, Any]]:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from autolax._errors import ConversionError, Site
 from autolax._runtime.core.context import CallState, Signal
 
+STATIC_LOOPS = "compiling static loops"
 EVERY_SHORTCUT = "every shortcut"
 JAX_ARGUMENTS = "taking the arguments for the JAX arrays that they are"
 MOST_JOINED = 20_000
@@ -92,6 +93,8 @@ class RetraceHints(CallState):
         self.apart: set[tuple[Site | None, str]] = set()
         """The joins that make no copies."""
         self.unrolled: set[object] = set()
+        self.compiled: set[object] | None = None
+        """The loops that have nothing traced in them, and are too long for Python. None if none may be compiled."""
         self.recursive: dict[Hashable, bool] = {}
         """The calls that come back to their function under a traced condition, and whether each needs a stack."""
         self._suspects: set[object] = set()
@@ -131,6 +134,12 @@ class RetraceHints(CallState):
     def give_up(self, shortcut: str) -> None:
         if self.may(shortcut):
             self._given_up.add(shortcut)
+            raise Retry
+
+    def compile_loop(self, loop: object) -> None:
+        """Start again, to stage a loop over static values. They stay static after all if the trace is then refused."""
+        if self.compiled is not None and loop not in self.compiled and self.may(STATIC_LOOPS):
+            self.compiled.add(loop)
             raise Retry
 
     def note_refusal(self, error: ConversionError) -> None:

@@ -168,12 +168,13 @@ def _is_worth_staging(loop: Loop, source: Indexed) -> bool:
 
 def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) -> tuple[Exit, str | None]:
     """Stage the rest of a loop that could also run in Python. Gives its exit, and any reason why it has to."""
-    notes, reasons = here.scope.root.notes or [], Unrolled.current().reasons
-    key, count = (loop.key, here.scope.depth, occasion), len(notes)
+    root, reasons = here.scope.root, Unrolled.current().reasons
+    key, count = (loop.key, here.scope.depth, occasion), len(root.notes or ())
     if loop.key in RetraceHints.current().unrolled:
         return exit, "it must keep apart objects that are changed in place"
     if key in reasons:
         return exit, reasons[key]
+    before = root.work, root.has_markers
     try:
         return loop.after(exit, staged_loop.stage, loop, source), None
     except Unroll as signal:
@@ -190,7 +191,8 @@ def _attempt(loop: Loop, exit: Exit, source: Indexed | None, occasion: int = 0) 
     if loop.options.stage:
         fix = "Remove `stage=True` to run it in Python."
         raise ConversionError(f"this loop cannot be staged: {reason}", fix)
-    del (here.scope.root.notes or [])[count:]
+    del (root.notes or [])[count:]
+    root.work, root.has_markers = before  # The attempt has been undone, and a search for markers is slow.
     if source is None or source.length is not None:  # Unrolled on other values, an endless one may never end.
         reasons[key] = reason
     return exit, reason

@@ -23,7 +23,7 @@ from autolax._optimize.cost import may_not_end
 from autolax._runtime.core import transcription, width
 from autolax._runtime.core.context import Unroll, because, here, note
 from autolax._runtime.core.nodes import ObjectSnapshot
-from autolax._runtime.core.retrace import InvalidatedRead
+from autolax._runtime.core.retrace import STATIC_LOOPS, InvalidatedRead, RetraceHints
 from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
@@ -81,7 +81,13 @@ def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Un
 
 
 def _stage(new_carry: Callable[..., Carry], source: Indexed | None) -> jumps.Exit:
-    carry, places = new_carry(), nests.places(source)
+    carry, places, hints = new_carry(), nests.places(source), RetraceHints.current()
+    if carry.loop.key in (hints.compiled or ()) and hints.tries(STATIC_LOOPS):
+        carry = new_carry(may_be_exact=False)
+        carried, path = carry.converge()
+        if any(getattr(error, "cls", None) is ConversionError for _, error, _ in path.failures):
+            raise Unroll("nothing in it is traced, and its ints may need more than 64 bits")
+        return _Lowering(carry, carried, path).run()
     try:
         try:
             return _Lowering(carry, *carry.converge(), places).run()

@@ -13,6 +13,7 @@ from typing import Any
 from autolax._errors import ConversionError, current_site
 from autolax._runtime.core.context import CallState, here, note
 from autolax._runtime.core.nodes import Marker
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import aliases, hooks, opaque
 from autolax._runtime.heap.lifetimes import Failures
@@ -36,6 +37,8 @@ _WARN_AFTER = 2.0
 MAX_PEELED = 8
 _HEAVY = 2_000
 """A short loop whose other iterations would make more traced values than this is quicker to stage than to unroll."""
+_MOST_STATIC = 20_000
+"""A nest of loops with nothing traced in it is compiled if it has more iterations. These take as long as that does."""
 _END = object()
 _WARNED: dict[Any, Any] = {}
 
@@ -48,6 +51,17 @@ class Unrolled(CallState):
     """Short loops that are staged all the same, since their bodies are large."""
     iterations: int = 1
     """The product of the lengths of the loops that are being unrolled around the running code."""
+    static: StaticNest | None = None
+
+
+@dataclass
+class StaticNest:
+    """The outermost running loop that could not be staged, among those that have so far traced nothing."""
+
+    loop: object
+    work: int
+    iterations: int = 0
+    """Its own, and those of the loops inside it."""
 
 
 class Budget:
@@ -65,6 +79,10 @@ class Budget:
         self.guarded += exit is not None or (loop.is_endless and failures > self.failures)
         self.iterations += work != self.work
         self.failures, self.work = failures, work
+        if (static := Unrolled.current().static) and static.work == work:
+            static.iterations += 1
+            if static.iterations == _MOST_STATIC:
+                RetraceHints.current().compile_loop(static.loop)
         is_slow = self.iterations > _LONG and time.monotonic() > self.patience
         if (self.iterations == _WARN_AT or is_slow) and self.patience < math.inf and (site := current_site()):
             self.patience = math.inf
@@ -90,7 +108,9 @@ def unrolled(
     limit = choices.MAX_COMBINATIONS if isinstance(loop.refusal, UnknownLength) else MAX_GUARDED
     loop.is_endless = length is None or length > limit
     iterator, nest = iterate(iterable), Unrolled.current()
-    outer_iterations = nest.iterations
+    outer_iterations, outer_static = nest.iterations, nest.static
+    if length and not (outer_static and outer_static.work == budget.work):
+        nest.static = StaticNest(loop.key, budget.work)
     if length == 0 and (type(iterable) is range or values.has_axes(iterable)):
         nest.iterations *= max(len(iterable), 1)
     try:
@@ -111,7 +131,7 @@ def unrolled(
                 break
             budget.spend(exit)
     finally:
-        nest.iterations = outer_iterations
+        nest.iterations, nest.static = outer_iterations, outer_static
     return exit
 
 

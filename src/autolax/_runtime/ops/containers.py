@@ -13,7 +13,7 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.core import dispatch, nodes, walk
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.context import Halt, Unroll
+from autolax._runtime.core.context import Halt, Unroll, here
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
@@ -229,7 +229,10 @@ def store(obj: Any, key: Any, value: Any) -> None:
         markers.spelled_out(obj)[key] = list(iterate(value)) if type(obj) is list else value
 
 
-def _store_in_list(items: list[Any], key: object, value: object) -> None:
+def _store_in_list(items: list[Any], key: Any, value: object) -> None:
+    if not (values.is_dynamic(key) or (here.scope.root.has_markers and nodes.markers_in(items))):
+        items[key] = value
+        return
     if markers.is_growing(items):
         raise markers.last_earlier_items(items)._refusal(Use.SEQUENCE)
     segments = nodes.segments(items)

@@ -19,6 +19,8 @@ from autolax._runtime.values.values import Value
 
 
 def read(array: Value | Selection, raw_index: object) -> Any:
+    if subscripts.is_host_element(array, raw_index):
+        return array.data[raw_index]
     index = subscripts.parts_of(raw_index, array.ndim)
     if any(map(is_open, leaves := subscripts.leaves_of(index))):
         return resolve(lambda *each: read(array, subscripts.rebuild(index, each)), *leaves)

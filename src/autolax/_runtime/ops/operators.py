@@ -32,6 +32,8 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
     op = getattr(operator, f"__i{name}__") if in_place else BINARY[name]
     if (type(a) in SIMPLE and type(b) in SIMPLE) or here.scope.root.is_plain:
         return op(a, b)
+    if values.is_number(a) and values.is_number(b):
+        return op(a, b)
     # Joining lists needs no branch: the marker of an unsettled one goes along with the other items.
     joins_lists = name == "add" and type(a) is type(b) is list and not markers.is_unsettled(b)
     joins_lists = joins_lists and markers.packed_in(a) is None is markers.packed_in(b)

@@ -25,8 +25,12 @@ from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
 
+_READ_ONLY = "assignment destination is read-only"
+
 
 def write(array: Value | Selection, raw_index: object, new: object) -> None:
+    if subscripts.is_host_element(array, raw_index) and values.is_number(new) and array.kind is Kind.NUMPY:
+        return _on_host(array, raw_index, new)
     index, new = subscripts.parts_of(raw_index, array.ndim), values.boxed(new)
     leaves = subscripts.leaves_of(index)
     if any(map(is_open, (new, *leaves))):
@@ -39,7 +43,7 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
         raise TypeError(f"'{number.__name__}' object does not support item assignment")
     is_read_only = array.kind is Kind.NUMPY and array.window is not None and not array.window.is_writeable
     if is_read_only or (type(array.data) is np.ndarray and not array.data.flags.writeable):
-        raise ValueError("assignment destination is read-only")
+        raise ValueError(_READ_ONLY)
     if array.base.kind is Kind.JAX and not array.base.stored:
         RetraceHints.current().note_array_use(stores_into_jax=True)
     if (place := subscripts.in_base(array, index)) is not None:
@@ -57,12 +61,11 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
             return selecting.write(array, index, new)
     if extents := selections.traced_extents(new):
         raise selections.refusal(*extents)
+    if not any(isinstance(x, (jax.Array, Exact)) for x in data):
+        return _on_host(array, subscripts.rebuild(index, data[2:]), data[1])
     base, view = array.base, array.window
     aliases.will_change(base)
-    if not any(isinstance(x, (jax.Array, Exact)) for x in data):
-        snapshots.will_store(base, in_place=True)
-        data[0][subscripts.rebuild(index, data[2:])] = data[1]
-    elif view is None:
+    if view is None:
         base.origins |= values.origins_of(new, *leaves)
         snapshots.assign(base, _updated(array, index, new, failures.store_mask(base)))
     elif view.index is not None and _can_chain(view.index, index):
@@ -70,6 +73,14 @@ def write(array: Value | Selection, raw_index: object, new: object) -> None:
     else:
         whole = Value(_updated(array, index, new), array.kind, values.origins_of(array, new))
         write(view.of, view.index if view.index is not None else _positions(view), whole)
+
+
+def _on_host(array: Value, index: object, new: object) -> None:
+    if not (data := array.data).flags.writeable:
+        raise ValueError(_READ_ONLY)
+    aliases.will_change(array.base)
+    snapshots.will_store(array.base, in_place=True)
+    data[index] = new
 
 
 def _can_chain(first: Index, second: Index) -> bool:

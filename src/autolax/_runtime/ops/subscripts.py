@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ from autolax._runtime.values.values import Kind, Value
 T = TypeVar("T")
 Index = tuple[Any, ...]
 """The parts of a subscript, as `parts_of` gives them."""
+_HOST_INTEGERS = frozenset({int, np.int32, np.int64})
 
 
 def not_promoted(index: object) -> Any:
@@ -39,6 +40,14 @@ def not_promoted(index: object) -> Any:
             "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
         )
     return index
+
+
+def is_host_element(array: object, index: object) -> TypeGuard[Value]:
+    """Whether NumPy can read or store `array[index]` as it is. Loops over static tables do little else."""
+    if type(array) is not Value or type(array.held) is not np.ndarray or array.window is not None:
+        return False
+    parts = index if type(index) is tuple else (index,)
+    return len(parts) == array.held.ndim and _HOST_INTEGERS.issuperset(map(type, parts))
 
 
 def parts_of(index: object, ndim: int) -> Index:

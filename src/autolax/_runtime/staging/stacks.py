@@ -301,7 +301,20 @@ def _may_be_bool(x: Any) -> bool:
     return is_bool or (not values.is_number(x) and x.eager.may_be_bool)
 
 
+def _extremes(items: Sequence[Any]) -> list[Any]:
+    """The least and the greatest of Python numbers of one type, which decide what a column of them is like.
+
+    Such a list may be long, as `[0] * n` is. For any other items there are none.
+    """
+    is_plain = items and type(items[0]) in (bool, int, float) and len(set(map(type, items))) == 1
+    return [min(items), max(items)] if is_plain else []
+
+
 def as_stack(items: Sequence[Any], is_old: IsOld = lambda _: False) -> StackedItems:
+    if extremes := _extremes(items):
+        column = joined([(number, False) for number in extremes])
+        column.held = np.array(items, column.held.dtype)
+        return StackedItems(PLAIN, [column], len(items))
     template, pieces = packed(items, is_old)
     return StackedItems(template, [joined(column) for column in pieces], len(items))
 
@@ -368,11 +381,14 @@ def _column_of_numbers(node: Node, leaf: LeafOf, length: int) -> Leaf | None:
     stack = _stack_in(node.children[0])
     if stack is not None and stack.aux == (PLAIN, length):
         return None if leaf(stack.children[0]).type.shape[1:] else leaf(stack.children[0])
-    items = _spelled_out(node, leaf)
+    extremes = _extremes(kept := [child.obj if type(child) is Keep else child for child in node.children])
+    items = list[AbstractValue](map(Keep, extremes)) or _spelled_out(node, leaf)
     if not all(map(_is_scalar, items)):
         return None
     column = sources.stacked(leaves := list(map(leaf, items)))
-    return None if any(sources.loses_value(x, column.type.dtype, column.kind) for x in leaves) else column
+    if any(sources.loses_value(x, column.type.dtype, column.kind) for x in leaves):
+        return None
+    return Leaf(np.array(kept), column.type.update(shape=(length,)), column.kind) if extremes else column
 
 
 def _spelled_out(node: Node, leaf: LeafOf) -> list[AbstractValue]:

@@ -97,7 +97,7 @@ def packed_in(obj: object) -> Packed | None:
         return None
     if isinstance(obj, dict):
         return dict.get(obj, PACKED_KEY)
-    items = nodes.segments(obj) if type(obj) is list else _base_of(obj).__iter__(obj)
+    items = nodes.markers_in(obj) if type(obj) is list else _base_of(obj).__iter__(obj)
     return next((item for item in items if isinstance(item, Packed)), None)
 
 
@@ -137,7 +137,7 @@ def unsettle(obj: Any, choice: Choice) -> None:
 def _marker_in(obj: object) -> Unsettled | None:
     if not here.scope.root.has_markers or not isinstance(obj, _CONTAINERS):
         return None
-    items = nodes.segments(obj) if type(obj) is list else obj
+    items = nodes.markers_in(obj) if type(obj) is list else obj
     return next((item for item in items if type(item) is Unsettled), None)
 
 
@@ -203,7 +203,7 @@ class FixedLists(CallState, set[int]):
 
 
 def _earlier_items(items: Sequence[object]) -> list[EarlierItems]:
-    return [item for item in nodes.segments(items) if type(item) is EarlierItems]
+    return [item for item in nodes.markers_in(items) if type(item) is EarlierItems]
 
 
 def is_growing(items: Sequence[object]) -> bool:
@@ -225,7 +225,7 @@ def length(items: Sequence[object]) -> Any:
 
 def has_span(items: Any) -> bool:
     is_sequence = type(items) in (list, tuple)
-    return is_sequence and here.scope.root.has_markers and nodes.has_span(nodes.segments(items))
+    return is_sequence and here.scope.root.has_markers and nodes.has_span(nodes.markers_in(items))
 
 
 def is_stacked(items: Any) -> bool:
