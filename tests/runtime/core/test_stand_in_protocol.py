@@ -97,7 +97,15 @@ def generator(ask, xs, n):
     return list(answer) if isinstance(answer, types.GeneratorType) else answer
 
 
+def row_of_a_grid(ask, xs, n):
+    grid, answer = [[i, 2, 3] for i in range(10)], None
+    for i in range(n):
+        answer = ask(grid[i])
+    return answer
+
+
 PROGRAMS = {
+    "Row": [row_of_a_grid],
     "Generator": [generator],
     "Value": [array, numpy_scalar, number],
     "Choice": [choice],
@@ -180,8 +188,9 @@ def test_every_stand_in_has_a_program():
         if cls.__module__.startswith("autolax.") and not cls.__subclasses__()
     ]
     # A callback gets `_Withheld` in place of a large array. That is plain Python, which asks no questions.
+    # `Moved` refuses every use, after which its grid is not flattened.
     # The boundary makes `Unread` and `Stream` of the caller's objects, and each has a file of tests.
-    assert {cls.__qualname__ for cls in own} == {*PROGRAMS, "_Withheld", "Unread", "Stream"}
+    assert {cls.__qualname__ for cls in own} == {*PROGRAMS, "_Withheld", "Unread", "Stream", "Moved"}
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,12 @@ def located(items: Sequence[Any]) -> Iterator[tuple[range, Any]]:
 
 def expanded(children: Children, expand: Callable[[Span], list[Any]]) -> list[Any]:
     """`children`, with `expand` of each span in its place."""
-    return [item for child in children for item in (expand(child) if isinstance(child, Span) else [child])]
+    if ATOMS.issuperset(map(type, children)):
+        return list(children)
+    found: list[Any] = []
+    for child in children:
+        found += expand(child) if isinstance(child, Span) else [child]
+    return found
 
 
 def spread(children: Children) -> list[Any]:
@@ -250,6 +255,8 @@ class ObjectSnapshot:
             self.key = variable_holding(lambda value: value is self.obj) or self.key
         if isinstance(self.key, str) or self.holder is None:
             return str(self.key)
+        if isinstance(view := self.holder.obj, StandIn) and view._hides_identity and self.holder.holder:
+            return self.holder.holder.name  # What many views share goes by the name of their container.
         if self.holder.name in (UNNAMED, "emit"):
             return "this list" if type(self.obj) is list else self.holder.name
         return self.holder.name + self.holder.handler.label(self.holder.aux, self.key)

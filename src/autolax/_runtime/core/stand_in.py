@@ -99,6 +99,8 @@ class StandIn:
     __array_priority__ = 2000
     _description: ClassVar[str] = ""
     """How messages speak of it, if not by the name of its class."""
+    _hides_identity: ClassVar[bool] = False
+    """Whether two of them may stand for one mutable object, so that `is` and `id` have to be refused."""
     _site: Site | None = None
     """Where it was made, if a refusal at the end of the call should point there."""
 

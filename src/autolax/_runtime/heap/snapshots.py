@@ -190,10 +190,11 @@ class Recording(CallState):
 
 @dataclass(eq=False)
 class EnclosingBlock(ScopeState):
-    """What existed before the nearest staged block, and before the nearest staged loop with exact Python numbers."""
+    """What existed before the nearest staged block, the nearest staged loop, and the nearest with exact numbers."""
 
     is_inherited = True
     heap: HeapSnapshot | None = None
+    iteration_heap: HeapSnapshot | None = None
     loop_heap: HeapSnapshot | None = None
 
 

@@ -28,7 +28,7 @@ from autolax._runtime.loops import growth, host_program, nests, resizing, sequen
 from autolax._runtime.loops.loop_statement import HeaderTest, Loop, Peel, header_test_of
 from autolax._runtime.loops.nests import LastCarries, Visits
 from autolax._runtime.loops.widening import Widening
-from autolax._runtime.ops import packing, ranges, text
+from autolax._runtime.ops import containers, packing, ranges, text
 from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
 from autolax._runtime.staging.emission import Omissions
 from autolax._runtime.staging.paths import Path
@@ -126,12 +126,25 @@ class Carry:
         hints = LastCarries.current()
         try:
             self.paths += nests.widened(hints.get(self._key, {}), self.heap, self.loop)
+            stores = containers.StaticStores.current().count
             join, path = self._iterate()
+            if containers.StaticStores.current().count > stores and self._traces_nothing(path):
+                raise Unroll(containers.FILLS_A_LIST)
             hints[self._key] = {c.name: c for c in join.phis if not c.on_host and c.otherwise is None}
             return join, path
         finally:
             if not EnclosingLoops.current().exist:
                 hints.clear()
+
+    def _traces_nothing(self, path: Path) -> bool:
+        """Whether this is the outermost of some static loops, and no argument bears on what it leaves behind."""
+        left = (
+            each
+            for value in (path.result, path.extra, *path.contents.values())
+            for each in abstraction.walk(value)
+        )
+        is_outermost = self.is_exact and EnclosingLoops.current().axis is None
+        return is_outermost and not any(type(each) is Leaf and each.origins for each in left)
 
     def _iterate(self) -> tuple[joins.Join, Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
@@ -221,7 +234,8 @@ class Carry:
         return has_length and not self.may_jump and not self.stops_on_failure
 
     def _scope_of_iteration(self) -> Scope:
-        block, outer = replace(EnclosingBlock.current(), heap=self.heap), EnclosingLoops.current()
+        block = replace(EnclosingBlock.current(), heap=self.heap, iteration_heap=self.heap)
+        outer = EnclosingLoops.current()
         loops = replace(outer, exist=True, is_static=outer.is_static and self.is_exact)
         loops = replace(loops, began=self.widening.began, iterations=self.widening.iterations)
         if self.moves_floats:

@@ -32,7 +32,7 @@ from autolax._runtime.loops.carry import MAX_TRACES, Carry, source_of
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import Places
-from autolax._runtime.ops import packing
+from autolax._runtime.ops import grids, packing
 from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
@@ -44,12 +44,31 @@ from autolax._tracing import jaxpr_and_tree
 Arrays = list[Any]
 #: From `go`, the index and the state to what `_Lowering._iteration` gives.
 Iteration = Callable[[Any, Any, Arrays], Any]
+#: What a loop may raise, and its exit.
+Outcome = tuple[list[Any], jumps.Exit]
 _LIKELY_INNER_ITERATIONS = 400
+_WIDEST_ON_HOST = 8
+"""The most numbers for one iteration to append, if the host's program is to be faster than running the loop."""
 
 
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     effects.stop_deferring()
+    with contextlib.ExitStack() as flat_grids:
+        for _ in range(MAX_TRACES):
+            try:
+                outcome = _stage_with_lists(loop, source, go)
+                break
+            except grids.Flatten as signal:
+                if grids.is_from_before_the_loop(signal.grid):
+                    raise
+                flat_grids.enter_context(grids.flattened(signal.grid))
+        else:
+            raise ConversionError("this loop indexes too many lists of lists", "Use NumPy arrays.")
+    return tracing.conclude(*outcome)
+
+
+def _stage_with_lists(loop: Loop, source: Indexed | None, go: Flag) -> Outcome:
     try:
         return _stage_with_buffers(loop, source, go, None)
     except Unroll as signal:
@@ -61,7 +80,7 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
         return _stage_with_buffers(loop, source, go, signal)
 
 
-def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Unroll | None) -> jumps.Exit:
+def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Unroll | None) -> Outcome:
     """`failed` says why the lists that it adds to cannot be its outputs. Those of static items then stay static."""
     unpacked, may_stack = list[ObjectSnapshot](), failed is None
     try:
@@ -80,7 +99,7 @@ def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Un
         raise
 
 
-def _stage(new_carry: Callable[..., Carry], source: Indexed | None) -> jumps.Exit:
+def _stage(new_carry: Callable[..., Carry], source: Indexed | None) -> Outcome:
     carry, places, hints = new_carry(), nests.places(source), RetraceHints.current()
     if carry.loop.key in (hints.compiled or ()) and hints.tries(STATIC_LOOPS):
         carry = new_carry(may_be_exact=False)
@@ -171,7 +190,7 @@ class _Lowering:
     def _is_healthy(self, state: Arrays) -> Any:
         return state[len(self.state)] == 0 if self.failure.types else True
 
-    def run(self) -> jumps.Exit:
+    def run(self) -> Outcome:
         carry, max_steps = self.carry, self.carry.loop.options.max_steps
         # Tracing it here asks for every table, and the host must know them all before it runs.
         traced, tree = jaxpr_and_tree(self._iteration, carry.go_type, carry.iteration_type, self.types)
@@ -203,7 +222,7 @@ class _Lowering:
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={max_steps}")
-        return tracing.conclude([*self.raised, (too_long, limit, current_site())], self.exit)
+        return [*self.raised, (too_long, limit, current_site())], self.exit
 
     def _run_on_host(self) -> tuple[Arrays, Arrays]:
         """The last values of the phis that are on the host, and the columns that it computes."""
@@ -219,7 +238,7 @@ class _Lowering:
     def _run_untraced(self) -> tuple[Arrays, Arrays]:
         """The host's program is the faster way, but it has a limit and copies an array at each store."""
         with contextlib.suppress(host_program.TooLong):
-            if not any(phi.type.shape for phi in self.final.phis):
+            if not any(phi.type.shape for phi in self.final.phis) and len(self.rows) <= _WIDEST_ON_HOST:
                 return self._run_on_host()
         raise Unroll("nothing in it is traced")
 

@@ -27,7 +27,6 @@ from autolax._runtime.values import choices, logic, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
-from autolax._runtime.values.unread import Unread
 from autolax._runtime.values.values import SIMPLE, Kind, Value
 
 _SYMBOLS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "gt": ">", "ge": ">="}
@@ -75,7 +74,7 @@ def is_(a: object, b: object) -> Flag:
 def _is_same(a: object, b: object) -> Flag:
     b = values.boxed(b)
     for x in (a, b) if a is not None and b is not None else ():
-        if isinstance(x, Unread):
+        if isinstance(x, StandIn) and x._hides_identity:
             raise x._refusal(Use.ID)
     if a is b or originals.are_one(a, b):
         return True

@@ -13,13 +13,13 @@ from autolax._errors import ConversionError
 from autolax._lower import types
 from autolax._runtime.core import dispatch, nodes, walk
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.context import Halt, Unroll, here
+from autolax._runtime.core.context import CallState, Halt, Unroll, here
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
-from autolax._runtime.ops import comparisons, conversions, moving_slices, packing, subscripts
+from autolax._runtime.ops import comparisons, conversions, grids, moving_slices, packing, subscripts
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission, failures, narrowing, stacks
 from autolax._runtime.staging.branches import Block
@@ -27,10 +27,21 @@ from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import bounds, exact, linear, logic, markers, values
 from autolax._runtime.values.choices import Choice
+from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
+_MOST_UNROLLED = 32
+_FILLING = "moving static lists to the device"
+FILLS_A_LIST = "it fills a list with Python numbers"
+
+
+class StaticStores(CallState):
+    """Stores of static numbers that moved a list to the device. They should not have, if the loop traces nothing."""
+
+    is_inherited = True
+    count = 0
 
 
 def is_traced(index: object) -> bool:
@@ -187,6 +198,8 @@ def _at_traced_index(items: Any, index: Any) -> Any:
     if type(index) is int:
         return item(items, index)
     _check_index(items, index)
+    if (view := grids.row_at(items, index)) is not None:
+        return view
     segments = nodes.segments(items)
     if index.is_host and all(map(values.is_number, segments)):
         if len({type(part) is bool for part in segments}) > 1:
@@ -265,10 +278,14 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
         problem = "this list holds an int that does not fit in the dtype of its other numbers"
         raise ConversionError(problem, "Use `math.inf` for it.") from None
     if not any(map(values.is_on_device, (column, index, value))):
-        raise Unroll("it fills a list with Python numbers")
+        if EnclosingLoops.current().iterations <= _MOST_UNROLLED or not RetraceHints.current().tries(
+            _FILLING
+        ):
+            raise Unroll(FILLS_A_LIST)
+        StaticStores.current().count += 1
     whole, new = narrowing.unified([(True, column), (True, value)])
     of, origins = values.type_of(whole.data), values.origins_of(column, index, value)
-    data = whole.data.at[values.on_device(index)].set(new.data)
+    data = values.as_jax(whole).at[values.on_device(index)].set(new.data)
     stored = Value(types.cast(data, of), whole.kind, origins)
     items[:] = stacks.of_array(bounds.inherit(stored, column, value))
 

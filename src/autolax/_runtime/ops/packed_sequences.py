@@ -49,14 +49,7 @@ class Sequence(Contents):
         return self._packed.length
 
     def _checked(self, index: object, message: str) -> Any:
-        """`index`, counted from the start."""
-        index, length = conversions.index(subscripts.not_promoted(values.boxed(index))), self._length()
-        if type(index) is int:
-            raise_if(length <= index if index >= 0 else length < -index, IndexError(message))
-            return index if index >= 0 else length + index
-        index = index + length * (index < 0) if bounds.may_be(index, high=-1) else index
-        raise_if(logic.either(truth(index < 0), truth(index >= length)), IndexError(message))
-        return index
+        return subscripts.from_start(index, self._length(), message)
 
     @property
     def _name(self) -> str:

@@ -22,8 +22,8 @@ from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import Referrer
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.ops import conversions, text
-from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, markers, values
+from autolax._runtime.staging.conditions import raise_if, truth
+from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, logic, markers, values
 from autolax._runtime.values.values import Kind, Value
 
 T = TypeVar("T")
@@ -39,6 +39,22 @@ def not_promoted(index: object) -> Any:
             "this index is a float, or an int that has met a float on another path",
             "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
         )
+    return index
+
+
+def wrapped(index: Any, length: Any) -> Any:
+    """A dynamic index of a list, counted from the start."""
+    return index + length * (index < 0) if bounds.may_be(index, high=-1) else index
+
+
+def from_start(index: Any, length: Any, message: str) -> Any:
+    """Any index of a list of this length, counted from the start. Raises `IndexError(message)` if it is outside."""
+    index = conversions.index(not_promoted(values.boxed(index)))
+    if type(index) is int:
+        raise_if(length <= index if index >= 0 else length < -index, IndexError(message))
+        return index if index >= 0 else length + index
+    index = wrapped(index, length)
+    raise_if(logic.either(truth(index < 0), truth(index >= length)), IndexError(message))
     return index
 
 

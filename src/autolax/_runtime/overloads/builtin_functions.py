@@ -162,6 +162,8 @@ def next_(iterator: Any, *default: Any) -> Any:
 
 
 def _id(x: object) -> int:
+    if isinstance(x, StandIn) and x._hides_identity:
+        raise x._refusal(Use.ID)
     for alias in aliases.known_aliases(x):
         aliases.check_are_distinct(x, alias)
     return originals.id_of(values.boxed(choices.decided(x, Use.ID)))

@@ -31,6 +31,7 @@ from autolax._runtime.values.identities import Identity
 from autolax._runtime.values.values import Kind, Numeric, Value
 
 _MAX_LINKS = 250_000
+_REAL = frozenset({bool, int, float})
 Piece = tuple[Any, bool]
 """Some of a column: a value, and whether it has the leading axis already or is a single row."""
 IsOld = Callable[[object], bool]
@@ -175,6 +176,8 @@ class StackedItems(Span, Composite):
 
     def _shared_out(self, pieces: list[Any]) -> list[Any]:
         """`pieces` as the items of a list. They may alias the columns, which another list may still hold."""
+        if holds_numbers(self):
+            return nodes.spread(pieces)
         own = list(map(aliases.identity_of, values.boxes_among(self.columns)))
         may_alias = {alias for identity in own for alias in aliases.may_be(identity)}
         objects = aliases.mutable_parts(pieces) if own else []
@@ -302,12 +305,14 @@ def _may_be_bool(x: Any) -> bool:
 
 
 def _extremes(items: Sequence[Any]) -> list[Any]:
-    """The least and the greatest of Python numbers of one type, which decide what a column of them is like.
+    """The least and the greatest Python number of each type, which decide what a column of them all is like.
 
-    Such a list may be long, as `[0] * n` is. For any other items there are none.
+    Such a list may be long, as `[0] * n` is. There are none if it holds anything else.
     """
-    is_plain = items and type(items[0]) in (bool, int, float) and len(set(map(type, items))) == 1
-    return [min(items), max(items)] if is_plain else []
+    if not _REAL.issuperset(map(type, items)):
+        return []
+    groups = ([x for x in items if type(x) is kind] for kind in (bool, int, float))
+    return [end(group) for group in groups if group for end in (min, max)]
 
 
 def as_stack(items: Sequence[Any], is_old: IsOld = lambda _: False) -> StackedItems:
@@ -388,7 +393,11 @@ def _column_of_numbers(node: Node, leaf: LeafOf, length: int) -> Leaf | None:
     column = sources.stacked(leaves := list(map(leaf, items)))
     if any(sources.loses_value(x, column.type.dtype, column.kind) for x in leaves):
         return None
-    return Leaf(np.array(kept), column.type.update(shape=(length,)), column.kind) if extremes else column
+    if extremes:
+        column = replace(
+            column, source=np.array(kept, column.type.dtype), type=column.type.update(shape=(length,))
+        )
+    return column
 
 
 def _spelled_out(node: Node, leaf: LeafOf) -> list[AbstractValue]:

@@ -37,6 +37,8 @@ class Unread(StandIn, Referrer):
     None, each item is appended as an effect.
     """
 
+    _hides_identity = True
+
     def __init__(self, original: Any, tail: list[Any] | None, need: Callable[[], None]) -> None:
         self._original, self._tail, self._need = original, tail, need
         self._can_append, self._has_grown = type(original) is list, False
