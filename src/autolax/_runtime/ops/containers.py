@@ -17,7 +17,7 @@ from autolax._runtime.core.context import CallState, Halt, Unroll, here
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
-from autolax._runtime.heap import aliases, opaque
+from autolax._runtime.heap import aliases, lifetimes, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.ops import comparisons, conversions, grids, moving_slices, packing, subscripts
 from autolax._runtime.ops.iterables import iterate
@@ -32,13 +32,13 @@ from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
-_MOST_UNROLLED = 32
+_MOST_UNROLLED, _MOST_KEYS_UNROLLED = 32, 256
 _FILLING = "moving static lists to the device"
 FILLS_A_LIST = "it fills a list with Python numbers"
 
 
 class StaticStores(CallState):
-    """Stores of static numbers that moved a list to the device. They should not have, if the loop traces nothing."""
+    """Stores at a loop's index that moved a container to the device. They should not have, if the loop traces nothing."""
 
     is_inherited = True
     count = 0
@@ -52,11 +52,22 @@ def has_traced_part(key: object) -> bool:
     return any(is_traced(values.boxed(part)) for part in walk.leaves(key, tuple))
 
 
+def _is_keyed_by_an_index(obj: object, key: object) -> bool:
+    """Whether to pack a dict of the call's own, because its key follows the index of a loop too long to unroll."""
+    if EnclosingLoops.current().iterations <= _MOST_KEYS_UNROLLED or type(obj) not in packing.TABLES:
+        return False
+    if has_traced_part(key) or not values.is_dynamic(key) or lifetimes.outlives_the_call(obj):
+        return False
+    StaticStores.current().count += 1
+    return packing.is_allowed(has_fallback=True)
+
+
 def as_table(obj: Any, key: object, *value: object) -> Any:
     """The contents of a dict or set, packed for a traced key. None if the key is not traced or does not suit."""
     is_wanted = (
         type(obj) in packing.TABLES and has_traced_part(key) and packing.is_allowed(has_fallback=bool(obj))
     )
+    is_wanted = is_wanted or _is_keyed_by_an_index(obj, key)
     return markers.contents_of(obj) if is_wanted and packing.pack_for(obj, key, *value) else None
 
 
@@ -76,6 +87,8 @@ def item(obj: Any, key: Any) -> Any:
                 if (table := as_table(obj, key, default)) is not None:
                     return table.setdefault(key, default)
         if values.is_dynamic(key):
+            if obj and _is_keyed_by_an_index(obj, key) and packing.pack_for(obj):
+                return markers.contents_of(obj)[key]
             if getattr(obj, "default_factory", None):
                 hash(key)  # This refuses it, since the look-up might add it.
             is_counter = type(obj) is collections.Counter
@@ -112,7 +125,7 @@ def _stands_for_items(copy: object, items: Sequence[Any]) -> None:
     originals = {other for identity in identities for other in aliases.may_be(identity)}
     for identity in map(aliases.identity_of, aliases.mutable_parts([copy])):
         aliases.link(identity, originals)
-        identity.join_site = JoinSite(aliases.this_join("this item"))
+        identity.join_site = JoinSite(aliases.this_join(grids.THIS_ITEM))
 
 
 def sliced(items: Any, key: slice) -> Any:
@@ -208,7 +221,7 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         return Value(step, values.kind_of(step.example))
     if not any(isinstance(part, Span) for part in segments):
         are_numeric = (values.is_numeric(values.boxed(x)) for x in walk.leaves(tuple(items), tuple))
-        if aliases.is_kept_apart("this item") or not all(are_numeric):
+        if aliases.is_kept_apart(grids.THIS_ITEM) or not all(are_numeric):
             return _switched(segments, index)
     try:
         stack = stacks.as_stack(items)
@@ -260,6 +273,14 @@ def _store_in_list(items: list[Any], key: Any, value: object) -> None:
         _check_index(items, index)
     if values.is_scalar(value) and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in segments):
         return _store_number(items, index, value)
+    if (
+        len(items) > _MOST_UNROLLED
+        and packing.is_allowed(has_fallback=True)
+        and packing.pack_for(items, value)
+    ):
+        StaticStores.current().count += 1
+        markers.contents_of(items)[index] = value
+        return
     if index.is_host:
         raise Unroll("it stores into a list at its index", index.data.axis)
     flags = [truth(index % len(items) == n) for n in range(len(items))]
@@ -309,7 +330,7 @@ def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any],
     for leaf in leaves:
         if isinstance(leaf, StandIn) and not values.is_numeric(leaf):
             raise leaf._refusal(Use.KEY)
-    if not any(map(values.is_on_device, leaves)):
+    if keys and not any(map(values.is_on_device, leaves)):
         raise Unroll("its index is needed as a key of a dict or set")
     arms, before = [], False
     for candidate in list(keys):

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch, handlers, nodes, width
+from autolax._runtime.core import dispatch, handlers, nodes, walk, width
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.context import Signal, here
 from autolax._runtime.core.nodes import ATOMS, Bundle, Children, ObjectSnapshot
@@ -24,11 +25,16 @@ from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.ops import comparisons, subscripts
 from autolax._runtime.staging import stacks
-from autolax._runtime.values import values
+from autolax._runtime.staging.conditions import truth
+from autolax._runtime.values import markers, values
+from autolax._runtime.values.values import Value
 
+THIS_ITEM = "this item"
+"""The name of the join that reads a list at a dynamic index."""
 _SHORTCUT = "flattening lists of lists"
 _FEW_ROWS = 8
 """A choice of this many is no slower to compile, and allows any use."""
+_MOST_LEVELS = 4
 _READS = ("copy", "count", "index")
 
 
@@ -62,7 +68,9 @@ _MOVED = Moved()
 
 
 class Row(StandIn, Bundle):
-    """A view of the flat list. Its children are that list, the position of its first number, and its length."""
+    """A view of the flat list. Its children are that list, the position of its first item, its length, and the
+    lengths of any levels of lists inside it.
+    """
 
     __slots__ = ()
     _description = "a row of a list of lists"
@@ -70,8 +78,12 @@ class Row(StandIn, Bundle):
 
     @classmethod
     def put_together(cls, aux: Any, children: Children) -> Any:
-        flat, start, length = children
-        return cls(*children) if here.scope.root.staging else flat[start : start + length]
+        if here.scope.root.staging:
+            return cls(*children)
+        flat, start, length, *inner = children
+        if not inner:
+            return flat[start : start + length]
+        return [cls.put_together(aux, (flat, start + n * math.prod(inner), *inner)) for n in range(length)]
 
     def _refusal(self, use: Use) -> BaseException:
         return _refusal(use)
@@ -83,31 +95,38 @@ class Row(StandIn, Bundle):
         return self.children[2]
 
     def _truth(self) -> Flag:
-        return True
+        return truth(self._length() > 0)
+
+    def _item(self, index: Any) -> Any:
+        flat, start, _, *inner = self.children
+        if inner:
+            return Row(flat, start + index * math.prod(inner), *inner)
+        return dispatch.get_item(flat, start + index)
 
     def _indexed(self) -> Indexed:
-        flat, start, length = self.children
-        return Indexed(length, lambda index: dispatch.get_item(flat, start + index), (self,))
+        return Indexed(self._length(), self._item, (self,))
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._indexed().item, range(self._length()))
+        return map(self._item, range(self._length()))
 
     @width.widened
-    def __copy__(self, memo: object = None) -> Any:
+    def __copy__(self) -> Any:
         return dispatch.call(list)(self)
 
-    __deepcopy__ = __copy__
+    def __deepcopy__(self, memo: object) -> Any:
+        if self.children[3:]:
+            raise _refusal(Use.OBJECT)
+        return self.__copy__()
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is slice:
             return dispatch.get_item(self.__copy__(), key)
-        flat, start, length = self.children
-        return dispatch.get_item(flat, start + subscripts.from_start(key, length, "list index out of range"))
+        return self._item(subscripts.from_start(key, self._length(), "list index out of range"))
 
     def __setitem__(self, key: Any, value: object) -> None:
-        if type(key) is slice or not values.is_scalar(values.boxed(value)):
+        flat, start, length, *inner = self.children
+        if inner or type(key) is slice or not values.is_scalar(values.boxed(value)):
             raise _refusal(Use.OBJECT)
-        flat, start, length = self.children
         position = subscripts.from_start(key, length, "list assignment index out of range")
         dispatch.call(operator.setitem)(flat, start + position, value)
 
@@ -138,41 +157,72 @@ def _call_on_a_copy(name: str, row: Row, /, *args: Any) -> Any:
     return dispatch.call(dispatch.get_attribute(row.__copy__(), name))(*args)
 
 
-def is_grid(items: Any) -> bool:
-    """Whether this is a list of many different lists of numbers, all of one length, or is such a list flattened."""
+def _levels(items: Any) -> list[list[Any]] | None:
+    """The lists in a grid, level by level from its own rows. None if `items` is no grid.
+
+    The rows of a grid of two levels may differ in length. No list may be in it twice.
+    """
     if type(items) is not list or len(items) <= _FEW_ROWS:
-        return False
-    if type(items[0]) is Row:
-        flat, _, length = items[0].children
-        return all(type(row) is Row and _is_at(row, flat, n * length) for n, row in enumerate(items))
-    if any(type(row) is not list for row in items) or len(set(map(id, items))) < len(items):
-        return False
-    return len(set(map(len, items))) == 1 and all(map(_holds_numbers, items))
-
-
-def _is_at(row: Row, flat: list[Any], start: int) -> bool:
-    return row.children[0] is flat and type(row.children[1]) is int and row.children[1] == start
+        return None
+    levels = [list(items)]
+    while all(type(row) is list for row in levels[-1]) and len(set(map(id, levels[-1]))) == len(levels[-1]):
+        if not any(row and type(row[0]) is list for row in levels[-1]):
+            is_even = len(levels) == 1 or all(len(set(map(len, level))) == 1 for level in levels)
+            return levels if is_even and any(levels[-1]) and all(map(_holds_numbers, levels[-1])) else None
+        if len(levels) == _MOST_LEVELS:
+            break
+        levels.append(list(itertools.chain.from_iterable(levels[-1])))
+    return None
 
 
 def _holds_numbers(row: list[Any]) -> bool:
-    examples = (
-        dict(zip(map(type, row), row, strict=True)).values() if ATOMS.issuperset(map(type, row)) else None
+    """Tuples of numbers count, as in the weighted edges of a graph."""
+    if values.SIMPLE.issuperset(kinds := set(map(type, row))) and Value not in kinds:
+        return True
+    parts = (part for x in nodes.segments(row) for part in walk.leaves(x, tuple))
+    return all(values.is_scalar(x) or stacks.holds_numbers(x) for x in parts)
+
+
+def _is_flattened(items: Any) -> bool:
+    first = items[0] if type(items) is list and items else None
+    return type(first) is Row and all(
+        type(row) is Row
+        and row.children[0] is first.children[0]
+        and all(type(n) is int for n in row.children[1:])
+        and row.children[3:] == first.children[3:]
+        for row in items
     )
-    parts = nodes.segments(row) if examples is None else examples
-    is_shared = getattr(aliases.known_identity(row), "may_alias", None)
-    return bool(row) and not is_shared and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in parts)
+
+
+def is_grid(items: Any) -> bool:
+    return _is_flattened(items) or _levels(items) is not None
 
 
 def row_at(items: Any, index: Any) -> Row | None:
     """`items[index]` for a dynamic index that is in range, if `items` is a grid that a staged loop can flatten."""
-    if not is_grid(items):
-        return None
-    if type(items[0]) is Row:
-        flat, _, length = items[0].children
-        return Row(flat, subscripts.wrapped(index, len(items)) * length, length)
-    if is_from_before_the_loop(items) and RetraceHints.current().tries(_SHORTCUT):
+    if _is_flattened(items):
+        flat, *columns = zip(*(row.children for row in items), strict=True)
+        index = subscripts.wrapped(index, len(items))
+        return Row(flat[0], *(_looked_up(column, index) for column in columns))
+    # A stack of rows is read as it is. Only if one of them was changed has an earlier trace asked to keep them apart.
+    is_wanted = aliases.is_kept_apart(THIS_ITEM) if _is_a_stack_of_lists(items) else _levels(items)
+    if is_wanted and is_from_before_the_loop(items) and RetraceHints.current().tries(_SHORTCUT):
         raise Flatten(items)
     return None
+
+
+def _is_a_stack_of_lists(items: Any) -> bool:
+    stacked = nodes.markers_in(items) if type(items) is list and len(items) > _FEW_ROWS else ()
+    return any(
+        type(x) is stacks.StackedItems and getattr(x.template.structure, "cls", None) is list for x in stacked
+    )
+
+
+def _looked_up(numbers: tuple[int, ...], index: Any) -> Any:
+    first, step = numbers[0], numbers[-1] - numbers[-2:][0]
+    if any(later - earlier != step for earlier, later in itertools.pairwise(numbers)):
+        return dispatch.get_item(numbers, index)
+    return index * step + first if step else first
 
 
 def is_from_before_the_loop(grid: list[Any]) -> bool:
@@ -183,37 +233,48 @@ def is_from_before_the_loop(grid: list[Any]) -> bool:
 @contextmanager
 def flattened(grid: list[Any]) -> Iterator[None]:
     """Around the staging of a loop. If that does more to the grid than store numbers, the call starts again."""
-    hints = RetraceHints.current()
-    if not is_grid(grid) or type(grid[0]) is Row:  # The loop itself made it one.
-        hints.give_up(_SHORTCUT)
-    rows, length = list(grid), len(grid[0])
-    for each in (grid, *rows):
+    aliases.will_read(grid)
+    levels: Any = _levels(markers.spelled_out(grid))
+    if levels is None:  # It is one only inside the loop.
+        RetraceHints.current().give_up(_SHORTCUT)
+    lists, rows = [grid, *itertools.chain.from_iterable(levels)], levels[-1]
+    for each in lists:
+        if getattr(aliases.known_identity(each), "may_alias", None):
+            aliases.will_change(each)  # A joined copy of it would not follow the flat list.
         aliases.will_read(each)
-    contents, flat = list(map(list, rows)), list(itertools.chain.from_iterable(rows))
+    flat, ends = _flat(rows), [0, *itertools.accumulate(map(len, rows))]
+    before, contents = ObjectSnapshot.of(flat, handlers.LIST), list(map(list, lists))
+    inner, starts = [len(level[0]) for level in levels[1:]], ends[:: len(rows) // len(grid)]
+    views = [Row(flat, start, len(row), *inner) for start, row in zip(starts, grid, strict=False)]
+    stand_ins = [views, *([_MOVED] * len(each) for each in lists[1:])]
+    _fill(lists, stand_ins)
+    try:
+        yield
+        is_intact = all(map(_are_same, lists, stand_ins))
+    finally:
+        _fill(lists, contents)
+    if not is_intact:
+        RetraceHints.current().give_up(_SHORTCUT)
+    for row, span in zip(rows, itertools.pairwise(ends), strict=True) if before.has_changed() else ():
+        aliases.will_change(row)
+        row[:] = dispatch.get_item(flat, slice(*span))
+    flat[:] = [_MOVED] * len(flat)  # A view that has outlived the loop would not follow the real row.
+
+
+def _flat(rows: list[Any]) -> list[Any]:
+    flat = list(itertools.chain.from_iterable(rows))
     # Joins are quicker on one array. But static numbers of two types must keep them, until one is stored.
     if len(kinds := set(map(type, flat))) == 1 or not kinds <= ATOMS:
         try:
-            flat = nodes.spread([stacks.as_stack(flat)])
+            return nodes.spread([stacks.as_stack(flat)])
         except stacks.Unlike:
-            hints.give_up(_SHORTCUT)
-    before, moved = ObjectSnapshot.of(flat, handlers.LIST), [_MOVED] * length
-    grid[:] = views = [Row(flat, n * length, length) for n in range(len(rows))]
-    for row in rows:
-        row[:] = moved
-    try:
-        yield
-        is_intact = _are_same(grid, views) and all(_are_same(row, moved) for row in rows)
-    finally:
-        grid[:] = rows
-        for row, items in zip(rows, contents, strict=True):
-            row[:] = items
-    if not is_intact:
-        hints.give_up(_SHORTCUT)
-    for n, row in enumerate(rows if before.has_changed() else ()):
-        aliases.will_change(row)
-        row[:] = dispatch.get_item(flat, slice(n * length, (n + 1) * length))
-    # A view that has outlived the loop would not follow the real row.
-    flat[:] = [_MOVED] * len(flat)
+            RetraceHints.current().give_up(_SHORTCUT)
+    return flat
+
+
+def _fill(lists: list[Any], contents: list[Any]) -> None:
+    for each, items in zip(lists, contents, strict=True):
+        each[:] = items
 
 
 def _are_same(items: list[Any], others: list[Any]) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch
@@ -271,6 +272,12 @@ def product(*iterables: Any, repeat: int = 1) -> Any:
     return Rows(Indexed(length, item, _reach(sources)), found[1])
 
 
+def ndindex(*shape: Any) -> Any:
+    sizes = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
+    is_plain = sizes and all(type(n) is int and n >= 0 for n in sizes) and here.scope.root.staging
+    return product(*map(range, sizes)) if is_plain else _not_converted(np.ndindex, *shape)
+
+
 def _arrangements(original: Any, iterable: Any, r: Any = None) -> Any:
     """`combinations` and its kin. The positions of the items are worked out ahead, unless they are too many."""
     found, r = None if type(iterable) is Rows else _sources([iterable]), r if r is None else operator.index(r)
@@ -286,7 +293,7 @@ def _arrangements(original: Any, iterable: Any, r: Any = None) -> Any:
 
 OVERLOADS: dict[Any, Callable[..., Any]] = {
     iter: iter_, range: range_, zip: zip_, enumerate: enumerate_, reversed: reversed_, map: map_, itertools.count: count,
-    itertools.pairwise: pairwise, itertools.product: product, itertools.islice: islice,
+    itertools.pairwise: pairwise, itertools.product: product, itertools.islice: islice, np.ndindex: ndindex,
     filter: functools.partial(_picking, filter, lazy.filter_),
     itertools.takewhile: functools.partial(_picking, itertools.takewhile, lazy.takewhile),
     itertools.dropwhile: functools.partial(_picking, itertools.dropwhile, lazy.dropwhile),
