@@ -9,7 +9,7 @@ from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
 from autolax._runtime.core.stand_in import Indexed, Referrer, StandIn
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.loops import loop_options
-from autolax._runtime.ops import access, grids, ranges
+from autolax._runtime.ops import access, grids, groups, ranges
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
 
@@ -71,8 +71,10 @@ def indexed(iterable: object) -> Indexed | None:
 
 def _are_alike(items: Iterable[object]) -> bool:
     """Dicts, such as the layers of a network, are left out: stacking them compiles more slowly than unrolling."""
-    return grids.is_grid(items) or all(
-        type(x) is tuple or values.is_numeric(x) or values.is_array(x) for x in items
+    return (
+        grids.is_grid(items)
+        or groups.is_grouped(items)
+        or all(type(x) is tuple or values.is_numeric(x) or values.is_array(x) for x in items)
     )
 
 

@@ -62,7 +62,7 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
             except grids.Flatten as signal:
                 if grids.is_from_before_the_loop(signal.grid):
                     raise
-                flat_grids.enter_context(grids.flattened(signal.grid))
+                flat_grids.enter_context(signal.manager(signal.grid))
         else:
             raise ConversionError("this loop indexes too many lists of lists", "Use NumPy arrays.")
     return tracing.conclude(*outcome)

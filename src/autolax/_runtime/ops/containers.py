@@ -19,7 +19,7 @@ from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
-from autolax._runtime.ops import comparisons, conversions, grids, moving_slices, packing, subscripts
+from autolax._runtime.ops import comparisons, conversions, grids, groups, moving_slices, packing, subscripts
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission, failures, narrowing, stacks
 from autolax._runtime.staging.branches import Block
@@ -211,8 +211,9 @@ def _at_traced_index(items: Any, index: Any) -> Any:
     if type(index) is int:
         return item(items, index)
     _check_index(items, index)
-    if (view := grids.row_at(items, index)) is not None:
-        return view
+    for row_at in (grids.row_at, groups.row_at):
+        if (view := row_at(items, index)) is not None:
+            return view
     segments = nodes.segments(items)
     if index.is_host and all(map(values.is_number, segments)):
         if len({type(part) is bool for part in segments}) > 1:

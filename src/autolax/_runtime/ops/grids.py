@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from autolax._errors import ConversionError
@@ -31,21 +31,22 @@ from autolax._runtime.values.values import Value
 
 THIS_ITEM = "this item"
 """The name of the join that reads a list at a dynamic index."""
-_SHORTCUT = "flattening lists of lists"
-_FEW_ROWS = 8
+SHORTCUT = "flattening lists of lists"
+FEW_ROWS = 8
 """A choice of this many is no slower to compile, and allows any use."""
 _MOST_LEVELS = 4
 _READS = ("copy", "count", "index")
+Manager = Callable[[list[Any]], AbstractContextManager[None]]
 
 
 class Flatten(Signal):
-    """The outermost staged loop that did not make this grid has to be staged again, with the grid `flattened`."""
+    """The outermost staged loop that did not make this grid has to be staged again, inside `manager(grid)`."""
 
-    def __init__(self, grid: list[Any]) -> None:
-        self.grid = grid
+    def __init__(self, grid: list[Any], manager: Manager) -> None:
+        self.grid, self.manager = grid, manager
 
 
-def _refusal(use: Use) -> ConversionError:
+def refusal(use: Use) -> ConversionError:
     return ConversionError(
         f"a row of a list of lists is {use.clause} in a loop that indexes that list with a traced value",
         "Use a NumPy array with two axes.",
@@ -58,13 +59,13 @@ class Moved(StandIn):
     __slots__ = ()
 
     def _refusal(self, use: Use) -> BaseException:
-        return _refusal(use)
+        return refusal(use)
 
     def _example(self) -> object:
-        raise _refusal(Use.OBJECT)
+        raise refusal(Use.OBJECT)
 
 
-_MOVED = Moved()
+MOVED = Moved()
 
 
 class Row(StandIn, Bundle):
@@ -86,7 +87,7 @@ class Row(StandIn, Bundle):
         return [cls.put_together(aux, (flat, start + n * math.prod(inner), *inner)) for n in range(length)]
 
     def _refusal(self, use: Use) -> BaseException:
-        return _refusal(use)
+        return refusal(use)
 
     def _example(self) -> object:
         return []
@@ -115,7 +116,7 @@ class Row(StandIn, Bundle):
 
     def __deepcopy__(self, memo: object) -> Any:
         if self.children[3:]:
-            raise _refusal(Use.OBJECT)
+            raise refusal(Use.OBJECT)
         return self.__copy__()
 
     def __getitem__(self, key: Any) -> Any:
@@ -126,26 +127,26 @@ class Row(StandIn, Bundle):
     def __setitem__(self, key: Any, value: object) -> None:
         flat, start, length, *inner = self.children
         if inner or type(key) is slice or not values.is_scalar(values.boxed(value)):
-            raise _refusal(Use.OBJECT)
+            raise refusal(Use.OBJECT)
         position = subscripts.from_start(key, length, "list assignment index out of range")
         dispatch.call(operator.setitem)(flat, start + position, value)
 
     def __getattr__(self, name: str) -> Any:
         if name in _READS:
             return ArrayMethod(functools.partial(_call_on_a_copy, name), self)
-        raise _refusal(Use.OBJECT) if hasattr(list, name) and name[0] != "_" else AttributeError(name)
+        raise refusal(Use.OBJECT) if hasattr(list, name) and name[0] != "_" else AttributeError(name)
 
     def _contains(self, item: object) -> Any:
         return comparisons.in_(item, self.__copy__())
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if op in IN_PLACE:
-            raise _refusal(Use.OPERAND)
+            raise refusal(Use.OPERAND)
         return dispatch.call(op)(*map(_as_list, operands))
 
     def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
         if not any(x is self for x in args):
-            raise _refusal(Use.FOR_A_LIBRARY)
+            raise refusal(Use.FOR_A_LIBRARY)
         return call(function, *map(_as_list, args), **kwargs)
 
 
@@ -162,7 +163,7 @@ def _levels(items: Any) -> list[list[Any]] | None:
 
     The rows of a grid of two levels may differ in length. No list may be in it twice.
     """
-    if type(items) is not list or len(items) <= _FEW_ROWS:
+    if type(items) is not list or len(items) <= FEW_ROWS:
         return None
     levels = [list(items)]
     while all(type(row) is list for row in levels[-1]) and len(set(map(id, levels[-1]))) == len(levels[-1]):
@@ -206,13 +207,18 @@ def row_at(items: Any, index: Any) -> Row | None:
         return Row(flat[0], *(_looked_up(column, index) for column in columns))
     # A stack of rows is read as it is. Only if one of them was changed has an earlier trace asked to keep them apart.
     is_wanted = aliases.is_kept_apart(THIS_ITEM) if _is_a_stack_of_lists(items) else _levels(items)
-    if is_wanted and is_from_before_the_loop(items) and RetraceHints.current().tries(_SHORTCUT):
-        raise Flatten(items)
+    if is_wanted:
+        ask_to_flatten(items, flattened)
     return None
 
 
+def ask_to_flatten(grid: list[Any], manager: Manager) -> None:
+    if is_from_before_the_loop(grid) and RetraceHints.current().tries(SHORTCUT):
+        raise Flatten(grid, manager)
+
+
 def _is_a_stack_of_lists(items: Any) -> bool:
-    stacked = nodes.markers_in(items) if type(items) is list and len(items) > _FEW_ROWS else ()
+    stacked = nodes.markers_in(items) if type(items) is list and len(items) > FEW_ROWS else ()
     return any(
         type(x) is stacks.StackedItems and getattr(x.template.structure, "cls", None) is list for x in stacked
     )
@@ -236,29 +242,18 @@ def flattened(grid: list[Any]) -> Iterator[None]:
     aliases.will_read(grid)
     levels: Any = _levels(markers.spelled_out(grid))
     if levels is None:  # It is one only inside the loop.
-        RetraceHints.current().give_up(_SHORTCUT)
+        RetraceHints.current().give_up(SHORTCUT)
     lists, rows = [grid, *itertools.chain.from_iterable(levels)], levels[-1]
-    for each in lists:
-        if getattr(aliases.known_identity(each), "may_alias", None):
-            aliases.will_change(each)  # A joined copy of it would not follow the flat list.
-        aliases.will_read(each)
     flat, ends = _flat(rows), [0, *itertools.accumulate(map(len, rows))]
-    before, contents = ObjectSnapshot.of(flat, handlers.LIST), list(map(list, lists))
+    before = ObjectSnapshot.of(flat, handlers.LIST)
     inner, starts = [len(level[0]) for level in levels[1:]], ends[:: len(rows) // len(grid)]
     views = [Row(flat, start, len(row), *inner) for start, row in zip(starts, grid, strict=False)]
-    stand_ins = [views, *([_MOVED] * len(each) for each in lists[1:])]
-    _fill(lists, stand_ins)
-    try:
+    with replaced(lists, [views, *([MOVED] * len(each) for each in lists[1:])]):
         yield
-        is_intact = all(map(_are_same, lists, stand_ins))
-    finally:
-        _fill(lists, contents)
-    if not is_intact:
-        RetraceHints.current().give_up(_SHORTCUT)
     for row, span in zip(rows, itertools.pairwise(ends), strict=True) if before.has_changed() else ():
         aliases.will_change(row)
         row[:] = dispatch.get_item(flat, slice(*span))
-    flat[:] = [_MOVED] * len(flat)  # A view that has outlived the loop would not follow the real row.
+    flat[:] = [MOVED] * len(flat)  # A view that has outlived the loop would not follow the real row.
 
 
 def _flat(rows: list[Any]) -> list[Any]:
@@ -268,8 +263,26 @@ def _flat(rows: list[Any]) -> list[Any]:
         try:
             return nodes.spread([stacks.as_stack(flat)])
         except stacks.Unlike:
-            RetraceHints.current().give_up(_SHORTCUT)
+            RetraceHints.current().give_up(SHORTCUT)
     return flat
+
+
+@contextmanager
+def replaced(lists: list[Any], stand_ins: list[Any]) -> Iterator[None]:
+    """Put `stand_ins` into the real lists for a while. If anything changes them there, the call starts again."""
+    for each in lists:
+        if getattr(aliases.known_identity(each), "may_alias", None):
+            aliases.will_change(each)  # A joined copy of it would not follow the stand-ins.
+        aliases.will_read(each)
+    contents = list(map(list, lists))
+    _fill(lists, stand_ins)
+    try:
+        yield
+        is_intact = all(map(_are_same, lists, stand_ins))
+    finally:
+        _fill(lists, contents)
+    if not is_intact:
+        RetraceHints.current().give_up(SHORTCUT)
 
 
 def _fill(lists: list[Any], contents: list[Any]) -> None:

@@ -128,7 +128,7 @@ def are_jax_floats(args: Sequence[Any]) -> bool:
     for x in args:
         if type(x) is not Value or x.kind is not Kind.JAX or not isinstance(x.held, Tracer):
             return False
-        if dtypes.python_type(x.held.aval.dtype) is not float:
+        if dtypes.python_type(x.held.dtype) is not float:
             return False
     return bool(args)
 
