@@ -376,3 +376,11 @@ def test_a_refusal_that_comes_when_a_jitted_call_runs_is_no_wrong_answer():
 
     with pytest.raises(autolax.ConversionError, match="room"):
         assert_equivalent(count_to, jnp.int32(2000), check_jit=True)
+
+
+def test_a_print_of_static_values_is_seen_once():
+    def greets(xs):
+        print("hello")
+        return xs[6]
+
+    assert_equivalent(greets, np.arange(40))

@@ -184,8 +184,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
             version, out = self._run(signature, signature, flat, ())
         if out is _IN_PLACE:
             return self._run_in_place(args, kwargs)
+        if keeps_call:  # Unpacking would make the call's effects.
+            return out
         if not (kwargs or key[2] or version.prints) and key[3:] == (Kind.JAX,) * len(flat.leaves):
-            is_special = self._alias_guard.required or self._has_state or keeps_call
+            is_special = self._alias_guard.required or self._has_state
             if JAX_ARRAYS.issuperset(map(type, args)) and not is_special:
                 self._on_arrays[(not is_direct, *map(type, args))] = version
         try:

@@ -97,15 +97,28 @@ def generator(ask, xs, n):
     return list(answer) if isinstance(answer, types.GeneratorType) else answer
 
 
-def row_of_a_grid(ask, xs, n):
-    grid, answer = [[i, 2, 3] for i in range(10)], None
+def row_of_a_grid(ask, xs, n, length=9):
+    grid, answer = [[i + k for k in range(length)] for i in range(10)], None
     for i in range(n):
         answer = ask(grid[i])
     return answer
 
 
+def record(ask, xs, n):
+    return row_of_a_grid(ask, xs, n, 3)
+
+
+def appender(ask, xs, n):
+    groups, answer = [[] for _ in range(10)], None
+    for i in range(n):
+        answer = ask(groups[i])
+    return answer
+
+
 PROGRAMS = {
     "Row": [row_of_a_grid],
+    "Record": [record],
+    "Appender": [appender],
     "Generator": [generator],
     "Value": [array, numpy_scalar, number],
     "Choice": [choice],
@@ -190,7 +203,9 @@ def test_every_stand_in_has_a_program():
     # A callback gets `_Withheld` in place of a large array. That is plain Python, which asks no questions.
     # `Moved` refuses every use, after which its grid is not flattened.
     # The boundary makes `Unread` and `Stream` of the caller's objects, and each has a file of tests.
-    assert {cls.__qualname__ for cls in own} == {*PROGRAMS, "_Withheld", "Unread", "Stream", "Moved"}
+    assert {cls.__qualname__ for cls in own} == {*PROGRAMS, "_Withheld", "Unread", "Stream", "Moved"} - {
+        "Row"
+    }
 
 
 @pytest.mark.parametrize(

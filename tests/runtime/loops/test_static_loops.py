@@ -319,3 +319,53 @@ def test_the_first_iteration_of_a_static_while_keeps_its_narrow_array(a):
 def test_a_library_function_in_every_item_does_not_unroll_the_loop(xs):
     items = [(jax.nn.relu, np.float32, Decimal(1), 2 * x) for x in xs]
     return items[3][0](items[3][3])
+
+
+@agrees(1.0, staged_as="while")
+def test_a_long_nest_over_static_values_is_compiled(x):
+    is_prime = np.ones(30_000, bool)
+    for i in range(2, 174):
+        if is_prime[i]:
+            for j in range(i * i, 30_000, i):
+                is_prime[j] = False
+    return x + is_prime.sum()
+
+
+@agrees(1.0)
+def test_a_compiled_static_table_can_still_give_a_shape(x):
+    table = np.zeros(21_000, int)
+    for i in range(1, len(table)):
+        table[i] = (table[i - 1] * 3 + 1) % 7
+    return np.ones((table[-1] + 1, table[1])) * x
+
+
+@agrees(1.0)
+def test_a_long_static_loop_keeps_its_ints_exact_and_its_types_apart(x):
+    powers, flags = [1] * 21_000, [0] * 21_000
+    for i in range(1, 21_000):
+        powers[i] = powers[i - 1] * 3 if i % 100 else 1
+    for i in range(21_000):
+        flags[i] = i % 3 == 0
+    return x + powers[99] % 7, str(flags[0])
+
+
+@agrees(np.arange(40))
+def test_static_items_of_a_list_keep_their_types_beside_traced_work(xs):
+    halves, factorials, pairs, total = [0.5] * 40, [1] * 40, [(0.0, 0)] * 40, 0
+    for i in range(39):
+        halves[i] = 2 * i
+        total += xs[i]
+    for i in range(1, 40):
+        factorials[i] = factorials[i - 1] * i
+        total += xs[i]
+    for i in range(40):
+        pairs[i] = (i, xs[i])
+    return total, list(range(halves[3])), factorials[-1] % 1001, list(range(pairs[3][0]))
+
+
+@agrees(GRID, staged_as="scan")
+def test_ndindex_is_staged(grid):
+    total = 0.0
+    for i, j in np.ndindex(grid.shape):
+        total = total * 0.5 + grid[i, j] * i
+    return total

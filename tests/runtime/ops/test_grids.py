@@ -3,6 +3,7 @@
 import collections
 import copy
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -120,7 +121,54 @@ def looks_up(a, b):
     return total
 
 
+def totals_and_counts(a, b):
+    groups = [[0, 0] for _ in range(10)]
+    for x, y in zip(a, b, strict=True):
+        groups[x][0] += float(y) / 2
+        groups[x][1] += 1
+    return f"{groups[3][1]:d}", [total / max(count, 1) for total, count in groups]
+
+
+def pascal(a, b):
+    triangle = [[1] * (i + 1) for i in range(len(a))]
+    for i in range(2, len(a)):
+        for j in range(1, i):
+            triangle[i][j] = (triangle[i - 1][j - 1] + triangle[i - 1][j] + int(a[i])) % 1000
+    return triangle[-1], [len(triangle[x]) for x in b]
+
+
+def two_budgets(a, b):
+    best = [[[0] * 10 for _ in range(10)] for _ in range(len(a) + 1)]
+    for i in range(1, len(a) + 1):
+        for x in range(10):
+            for y in range(10):
+                taken = best[i - 1][x - 1][y - 1] + int(a[i - 1]) if x and y else 0
+                best[i][x][y] = max(best[i - 1][x][y], taken)
+    return best[-1]
+
+
+def from_a_comprehension(a, b):
+    table = [[x * y for y in b] for x in a]
+    for i in range(1, len(a)):
+        for j in range(1, len(b)):
+            table[i][j] += min(table[i - 1][j], table[i][j - 1])
+    return table[-1][-1]
+
+
+def fills_in_for_none(a, b):
+    found = [None] * len(a)
+    for i, x in enumerate(a):
+        if x > 2:
+            found[i] = (x, b[i])
+    return found, found.count(None), None in found
+
+
 PROGRAMS = [
+    totals_and_counts,
+    pascal,
+    two_budgets,
+    from_a_comprehension,
+    fills_in_for_none,
     common_subsequence,
     edit_distance,
     two_rows,
@@ -142,7 +190,8 @@ def test_a_table_of_lists_is_staged_and_gives_the_eager_result(program):
     a, b = inputs(40)
     assert_equivalent(program, a, b)
     text = str(autolax.explain(autolax.convert(program), a, b))
-    assert "unrolled: it fills" not in text and "unlike things" not in text
+    reasons = re.findall(r"unrolled: (.*)", text)
+    assert set(reasons) <= {"nothing in it is traced"}
 
 
 def shares_one_row(a, b):
@@ -227,9 +276,27 @@ def compares_rows(a, b):
     return count
 
 
+def matches_a_row(a, b):
+    table, total = [[i, i * i] for i in range(10)], 0
+    for x in a:
+        match table[x]:
+            case [_, square]:
+                total += square
+    return total
+
+
+def raises_with_a_row(a, b):
+    table = [[i, i * i] for i in range(10)]
+    for x in a:
+        if table[x][1] > 9:
+            raise ValueError(table[x])
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        matches_a_row,
+        raises_with_a_row,
         shares_one_row,
         uses_a_row_by_another_name,
         stores_through_another_name,

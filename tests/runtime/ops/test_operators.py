@@ -264,3 +264,8 @@ def test_numpy_arrays_meet_jax_arrays_without_jit():
 def test_an_exponent_that_cancels_out_gives_an_int(n):
     k = int(n)
     return isinstance(2 ** (k * 0), int), isinstance(2 ** (k - k), int), isinstance(2**-k, float)
+
+
+@agrees(np.arange(4), raises=TypeError)
+def test_the_error_for_none_names_the_eager_type(xs):
+    return int(xs[0]) + None

@@ -126,9 +126,11 @@ class Carry:
         hints = LastCarries.current()
         try:
             self.paths += nests.widened(hints.get(self._key, {}), self.heap, self.loop)
-            stores = containers.StaticStores.current().count
             join, path = self._iterate()
-            if containers.StaticStores.current().count > stores and self._traces_nothing(path):
+            if (
+                containers.StaticStores.current().count > self.loop.static_stores
+                and self._is_better_on_the_host(path)
+            ):
                 raise Unroll(containers.FILLS_A_LIST)
             hints[self._key] = {c.name: c for c in join.phis if not c.on_host and c.otherwise is None}
             return join, path
@@ -136,15 +138,14 @@ class Carry:
             if not EnclosingLoops.current().exist:
                 hints.clear()
 
-    def _traces_nothing(self, path: Path) -> bool:
-        """Whether this is the outermost of some static loops, and no argument bears on what it leaves behind."""
+    def _is_better_on_the_host(self, path: Path) -> bool:
+        """Whether the lists that it moved to the device gain nothing there, or may outgrow 64 bits."""
         left = (
-            each
-            for value in (path.result, path.extra, *path.contents.values())
-            for each in abstraction.walk(value)
+            x for value in (path.result, path.extra, *path.contents.values()) for x in abstraction.walk(value)
         )
-        is_outermost = self.is_exact and EnclosingLoops.current().axis is None
-        return is_outermost and not any(type(each) is Leaf and each.origins for each in left)
+        is_outermost = EnclosingLoops.current().axis is None
+        traces_nothing = is_outermost and not any(type(each) is Leaf and each.origins for each in left)
+        return self.is_exact and (traces_nothing or has_static_overflow(path))
 
     def _iterate(self) -> tuple[joins.Join, Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
@@ -379,6 +380,12 @@ class Carry:
             self.length = self.axis.length
             is_long = self.length > MOST_HOST_FLOATS
             self.moves_floats |= self._may_move_floats and is_long and not _needs_a_float(self.axis.more)
+
+
+def has_static_overflow(path: Path) -> bool:
+    """Whether the call may be refused as it runs, for an int that no argument bears on and Python would keep exact."""
+    refusals = (flag for flag, error, _ in path.failures if getattr(error, "cls", None) is ConversionError)
+    return any(not getattr(flag, "origins", None) for flag in refusals)
 
 
 def _needs_a_float(step: object) -> bool:

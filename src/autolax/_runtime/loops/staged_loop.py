@@ -28,11 +28,12 @@ from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
 from autolax._runtime.loops import host_program, nests, resizing
-from autolax._runtime.loops.carry import MAX_TRACES, Carry, source_of
+from autolax._runtime.loops.carry import MAX_TRACES, Carry, has_static_overflow, source_of
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import Places
 from autolax._runtime.ops import grids, packing
+from autolax._runtime.ops.containers import StaticStores
 from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
@@ -54,10 +55,12 @@ _WIDEST_ON_HOST = 8
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     effects.stop_deferring()
+    loop.static_stores = StaticStores.current().count
     with contextlib.ExitStack() as flat_grids:
-        for _ in range(MAX_TRACES):
+        for attempt in range(MAX_TRACES):
             try:
                 outcome = _stage_with_lists(loop, source, go)
+                grids.check_stays_inside(outcome if attempt else None)
                 break
             except grids.Flatten as signal:
                 if grids.is_from_before_the_loop(signal.grid):
@@ -102,11 +105,7 @@ def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Un
 def _stage(new_carry: Callable[..., Carry], source: Indexed | None) -> Outcome:
     carry, places, hints = new_carry(), nests.places(source), RetraceHints.current()
     if carry.loop.key in (hints.compiled or ()) and hints.tries(STATIC_LOOPS):
-        carry = new_carry(may_be_exact=False)
-        carried, path = carry.converge()
-        if any(getattr(error, "cls", None) is ConversionError for _, error, _ in path.failures):
-            raise Unroll("nothing in it is traced, and its ints may need more than 64 bits")
-        return _Lowering(carry, carried, path).run()
+        return _stage_static(new_carry(may_be_exact=False))
     try:
         try:
             return _Lowering(carry, *carry.converge(), places).run()
@@ -119,6 +118,22 @@ def _stage(new_carry: Callable[..., Carry], source: Indexed | None) -> Outcome:
     except host_program.TooLong:
         carry = new_carry(may_be_exact=False)
         return _Lowering(carry, *carry.converge()).run()
+
+
+def _stage_static(carry: Carry) -> Outcome:
+    """Stage a loop that has nothing traced in it, unless some number would then differ from Python's."""
+    widening = StaticStores.current().widening
+    carried, path = carry.converge()
+    kinds = (
+        {(leaf.kind, dtypes.python_type(leaf.type.dtype)) for leaf in phi.leaves} for phi in carried.phis
+    )
+    leaves = (x for value in path.contents.values() for x in abstraction.walk(value) if type(x) is Leaf)
+    is_mixed = any(len(each) > 1 for each in kinds) or any(
+        x.eager.may_be_int or x.eager.may_be_bool for x in leaves
+    )
+    if is_mixed or StaticStores.current().widening > widening or has_static_overflow(path):
+        raise Unroll("nothing in it is traced")
+    return _Lowering(carry, carried, path).run()
 
 
 class _Lowering:

@@ -205,6 +205,8 @@ def _with_other(op: Callable[..., Any], args: Sequence[Any]) -> Any:
         return NotImplemented
     if op in (operator.eq, operator.ne) and array.kind is Kind.NUMPY and any(x is None for x in args):
         return values.fresh(np.full(array.shape, op is operator.ne)[()])
+    if op not in (operator.eq, operator.ne) and array.kind is not Kind.JAX and any(x is None for x in args):
+        op(*map(values.dummy, args))  # The eager run's own TypeError, which names its types.
     repeats = op is operator.mul and not array.shape and values.number_type(array) is int
     if sequences and array.kind is Kind.NUMPY and not repeats:
         return operate(op, *(x if x is array else evaluation.as_array(x) for x in args))

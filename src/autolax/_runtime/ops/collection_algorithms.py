@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 
 def are_equal(a: Any, b: Any) -> Any:
     # As in a list's own comparison, `in` asks first whether two items are one object.
@@ -15,3 +17,7 @@ def are_equal(a: Any, b: Any) -> Any:
 
 def picked(members: Any, other: Any, are_in_it: bool) -> Any:
     return [x for x in members if (x in other) == are_in_it]
+
+
+def matches(items: Any, wanted: object) -> Any:
+    return np.array([bool(item == wanted) for item in items])

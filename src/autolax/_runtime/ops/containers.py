@@ -17,7 +17,7 @@ from autolax._runtime.core.context import CallState, Halt, Unroll, here
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
-from autolax._runtime.heap import aliases, lifetimes, opaque
+from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.ops import comparisons, conversions, grids, groups, moving_slices, packing, subscripts
 from autolax._runtime.ops.iterables import iterate
@@ -32,16 +32,18 @@ from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
-_MOST_UNROLLED, _MOST_KEYS_UNROLLED = 32, 256
+_MOST_UNROLLED = 32
 _FILLING = "moving static lists to the device"
 FILLS_A_LIST = "it fills a list with Python numbers"
 
 
 class StaticStores(CallState):
-    """Stores at a loop's index that moved a container to the device. They should not have, if the loop traces nothing."""
+    """Stores at a loop's index that moved a list to the device. They should not have, if the loop traces nothing."""
 
     is_inherited = True
     count = 0
+    widening = 0
+    """How many stores of a number into a list gave either a wider type."""
 
 
 def is_traced(index: object) -> bool:
@@ -52,22 +54,11 @@ def has_traced_part(key: object) -> bool:
     return any(is_traced(values.boxed(part)) for part in walk.leaves(key, tuple))
 
 
-def _is_keyed_by_an_index(obj: object, key: object) -> bool:
-    """Whether to pack a dict of the call's own, because its key follows the index of a loop too long to unroll."""
-    if EnclosingLoops.current().iterations <= _MOST_KEYS_UNROLLED or type(obj) not in packing.TABLES:
-        return False
-    if has_traced_part(key) or not values.is_dynamic(key) or lifetimes.outlives_the_call(obj):
-        return False
-    StaticStores.current().count += 1
-    return packing.is_allowed(has_fallback=True)
-
-
 def as_table(obj: Any, key: object, *value: object) -> Any:
     """The contents of a dict or set, packed for a traced key. None if the key is not traced or does not suit."""
     is_wanted = (
         type(obj) in packing.TABLES and has_traced_part(key) and packing.is_allowed(has_fallback=bool(obj))
     )
-    is_wanted = is_wanted or _is_keyed_by_an_index(obj, key)
     return markers.contents_of(obj) if is_wanted and packing.pack_for(obj, key, *value) else None
 
 
@@ -87,8 +78,6 @@ def item(obj: Any, key: Any) -> Any:
                 if (table := as_table(obj, key, default)) is not None:
                     return table.setdefault(key, default)
         if values.is_dynamic(key):
-            if obj and _is_keyed_by_an_index(obj, key) and packing.pack_for(obj):
-                return markers.contents_of(obj)[key]
             if getattr(obj, "default_factory", None):
                 hash(key)  # This refuses it, since the look-up might add it.
             is_counter = type(obj) is collections.Counter
@@ -274,11 +263,7 @@ def _store_in_list(items: list[Any], key: Any, value: object) -> None:
         _check_index(items, index)
     if values.is_scalar(value) and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in segments):
         return _store_number(items, index, value)
-    if (
-        len(items) > _MOST_UNROLLED
-        and packing.is_allowed(has_fallback=True)
-        and packing.pack_for(items, value)
-    ):
+    if len(items) > _MOST_UNROLLED and packing.pack_if_exact(items, value):
         StaticStores.current().count += 1
         markers.contents_of(items)[index] = value
         return
@@ -299,12 +284,18 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
     except stacks.Unlike:
         problem = "this list holds an int that does not fit in the dtype of its other numbers"
         raise ConversionError(problem, "Use `math.inf` for it.") from None
+    stores, loops = StaticStores.current(), EnclosingLoops.current()
+    is_widening = values.number_type(column) is not values.number_type(value) or any(
+        map(values.is_mixed, (column, value))
+    )
+    stores.widening += is_widening
     if not any(map(values.is_on_device, (column, index, value))):
-        if EnclosingLoops.current().iterations <= _MOST_UNROLLED or not RetraceHints.current().tries(
-            _FILLING
-        ):
+        is_exact = not (
+            is_widening and loops.is_static
+        )  # Only where traced paths meet may a number get wider.
+        if not (is_exact and loops.iterations > _MOST_UNROLLED and RetraceHints.current().tries(_FILLING)):
             raise Unroll(FILLS_A_LIST)
-        StaticStores.current().count += 1
+        stores.count += 1
     whole, new = narrowing.unified([(True, column), (True, value)])
     of, origins = values.type_of(whole.data), values.origins_of(column, index, value)
     data = values.as_jax(whole).at[values.on_device(index)].set(new.data)
@@ -331,7 +322,7 @@ def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any],
     for leaf in leaves:
         if isinstance(leaf, StandIn) and not values.is_numeric(leaf):
             raise leaf._refusal(Use.KEY)
-    if keys and not any(map(values.is_on_device, leaves)):
+    if not any(map(values.is_on_device, leaves)):
         raise Unroll("its index is needed as a key of a dict or set")
     arms, before = [], False
     for candidate in list(keys):

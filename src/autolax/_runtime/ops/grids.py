@@ -34,7 +34,8 @@ THIS_ITEM = "this item"
 SHORTCUT = "flattening lists of lists"
 FEW_ROWS = 8
 """A choice of this many is no slower to compile, and allows any use."""
-_MOST_LEVELS = 4
+_RECORDS = "keeping the columns of short rows apart"
+_MOST_LEVELS, _MOST_FIELDS = 4, 8
 _READS = ("copy", "count", "index")
 Manager = Callable[[list[Any]], AbstractContextManager[None]]
 
@@ -95,6 +96,9 @@ class Row(StandIn, Bundle):
     def _length(self) -> Any:
         return self.children[2]
 
+    def __len__(self) -> int:
+        return operator.index(self._length())
+
     def _truth(self) -> Flag:
         return truth(self._length() > 0)
 
@@ -102,9 +106,13 @@ class Row(StandIn, Bundle):
         flat, start, _, *inner = self.children
         if inner:
             return Row(flat, start + index * math.prod(inner), *inner)
-        return dispatch.get_item(flat, start + index)
+        return dispatch.get_item(*self._place(index))
 
-    def _indexed(self) -> Indexed:
+    def _place(self, index: Any) -> tuple[Any, Any]:
+        """The list that holds an item, and its position there."""
+        return self.children[0], self.children[1] + index
+
+    def _indexed(self) -> Indexed | None:
         return Indexed(self._length(), self._item, (self,))
 
     def __iter__(self) -> Iterator[Any]:
@@ -125,11 +133,11 @@ class Row(StandIn, Bundle):
         return self._item(subscripts.from_start(key, self._length(), "list index out of range"))
 
     def __setitem__(self, key: Any, value: object) -> None:
-        flat, start, length, *inner = self.children
+        _, _, length, *inner = self.children
         if inner or type(key) is slice or not values.is_scalar(values.boxed(value)):
             raise refusal(Use.OBJECT)
         position = subscripts.from_start(key, length, "list assignment index out of range")
-        dispatch.call(operator.setitem)(flat, start + position, value)
+        dispatch.call(operator.setitem)(*self._place(position), value)
 
     def __getattr__(self, name: str) -> Any:
         if name in _READS:
@@ -150,8 +158,26 @@ class Row(StandIn, Bundle):
         return call(function, *map(_as_list, args), **kwargs)
 
 
+class Record(Row):
+    """A short row, such as `[total, count]`. Its first child is a tuple of columns, so each keeps its own type."""
+
+    __slots__ = ()
+
+    @classmethod
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls(*children) if here.scope.root.staging else [column[children[1]] for column in children[0]]
+
+    def _place(self, index: Any) -> tuple[Any, Any]:
+        if type(index) is not int:
+            RetraceHints.current().give_up(_RECORDS)
+        return self.children[0][index], self.children[1]
+
+    def _indexed(self) -> None:
+        return None
+
+
 def _as_list(x: object) -> Any:
-    return x.__copy__() if type(x) is Row else x
+    return x.__copy__() if isinstance(x, Row) else x
 
 
 def _call_on_a_copy(name: str, row: Row, /, *args: Any) -> Any:
@@ -186,8 +212,8 @@ def _holds_numbers(row: list[Any]) -> bool:
 
 def _is_flattened(items: Any) -> bool:
     first = items[0] if type(items) is list and items else None
-    return type(first) is Row and all(
-        type(row) is Row
+    return isinstance(first, Row) and all(
+        type(row) is type(first)
         and row.children[0] is first.children[0]
         and all(type(n) is int for n in row.children[1:])
         and row.children[3:] == first.children[3:]
@@ -204,7 +230,7 @@ def row_at(items: Any, index: Any) -> Row | None:
     if _is_flattened(items):
         flat, *columns = zip(*(row.children for row in items), strict=True)
         index = subscripts.wrapped(index, len(items))
-        return Row(flat[0], *(_looked_up(column, index) for column in columns))
+        return type(items[0])(flat[0], *(_looked_up(column, index) for column in columns))
     # A stack of rows is read as it is. Only if one of them was changed has an earlier trace asked to keep them apart.
     is_wanted = aliases.is_kept_apart(THIS_ITEM) if _is_a_stack_of_lists(items) else _levels(items)
     if is_wanted:
@@ -244,16 +270,29 @@ def flattened(grid: list[Any]) -> Iterator[None]:
     if levels is None:  # It is one only inside the loop.
         RetraceHints.current().give_up(SHORTCUT)
     lists, rows = [grid, *itertools.chain.from_iterable(levels)], levels[-1]
-    flat, ends = _flat(rows), [0, *itertools.accumulate(map(len, rows))]
-    before = ObjectSnapshot.of(flat, handlers.LIST)
-    inner, starts = [len(level[0]) for level in levels[1:]], ends[:: len(rows) // len(grid)]
-    views = [Row(flat, start, len(row), *inner) for start, row in zip(starts, grid, strict=False)]
+    is_short = len(levels) == 1 and len(set(map(len, rows))) == 1 and len(rows[0]) <= _MOST_FIELDS
+    spans = list(itertools.pairwise([0, *itertools.accumulate(map(len, rows))]))
+    if are_records := is_short and RetraceHints.current().may(_RECORDS):
+        spelled_out = (markers.spelled_out(list(row)) for row in rows)
+        flats = tuple(_flat([column]) for column in zip(*spelled_out, strict=True))
+        views: list[Row] = [Record(flats, n, len(flats)) for n in range(len(rows))]
+    else:
+        flats, inner = (_flat(rows),), [len(level[0]) for level in levels[1:]]
+        firsts = zip(spans[:: len(rows) // len(grid)], grid, strict=True)
+        views = [Row(flats[0], start, len(row), *inner) for (start, _), row in firsts]
+    before = [ObjectSnapshot.of(flat, handlers.LIST) for flat in flats]
     with replaced(lists, [views, *([MOVED] * len(each) for each in lists[1:])]):
         yield
-    for row, span in zip(rows, itertools.pairwise(ends), strict=True) if before.has_changed() else ():
+    changed = {n: flats[n] for n, snapshot in enumerate(before) if snapshot.has_changed()}
+    for number, row in enumerate(rows if changed else ()):
         aliases.will_change(row)
-        row[:] = dispatch.get_item(flat, slice(*span))
-    flat[:] = [MOVED] * len(flat)  # A view that has outlived the loop would not follow the real row.
+        for field, flat in changed.items():
+            if are_records:
+                markers.spelled_out(row)[field] = dispatch.get_item(flat, number)
+            else:
+                row[:] = dispatch.get_item(flat, slice(*spans[number]))
+    for flat in flats:
+        flat[:] = [MOVED] * len(flat)  # A view that has outlived the loop would not follow the real row.
 
 
 def _flat(rows: list[Any]) -> list[Any]:
@@ -282,6 +321,12 @@ def replaced(lists: list[Any], stand_ins: list[Any]) -> Iterator[None]:
     finally:
         _fill(lists, contents)
     if not is_intact:
+        RetraceHints.current().give_up(SHORTCUT)
+
+
+def check_stays_inside(outcome: object) -> None:
+    """A view in what a loop raises or returns would be read after the numbers have gone back to the real rows."""
+    if any(isinstance(part, StandIn) and part._hides_identity for part in aliases.parts([outcome])):
         RetraceHints.current().give_up(SHORTCUT)
 
 

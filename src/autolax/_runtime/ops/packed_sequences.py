@@ -15,7 +15,7 @@ from autolax._runtime.core import capacities, dispatch, width
 from autolax._runtime.core.capacities import Room
 from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.core.stand_in import Indexed, Use
-from autolax._runtime.heap import aliases
+from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.ops import (
     buffers,
     collection_algorithms,
@@ -77,7 +77,12 @@ class Sequence(Contents):
 
     def _matches(self, wanted: object) -> Any:
         """A flag for each item, as an array."""
-        buffer = self._packed.numbers()
+        buffer = self._packed
+        if any(
+            getattr(x, "cls", None) is layouts.Tagged
+            for x in abstraction.walk(buffer.layout.template.structure)
+        ):
+            return dispatch.convert(collection_algorithms.matches)(self._container, wanted)
         try:
             layout, parts = layouts.taken_apart(wanted)
         except Unlike:

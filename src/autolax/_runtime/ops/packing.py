@@ -6,6 +6,7 @@ import collections
 from typing import Any
 
 from autolax._errors import ConversionError
+from autolax._runtime.core import nodes
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import buffers, layouts, tables
@@ -14,7 +15,7 @@ from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.ops.tables import Table
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import Unlike
-from autolax._runtime.values import choices, markers
+from autolax._runtime.values import choices, dtypes, markers, values
 from autolax._runtime.values.markers import PACKED_KEY
 
 SEQUENCES = (list, collections.deque)
@@ -99,6 +100,22 @@ def pack_alternatives(obj: Any, *, will_grow: bool) -> bool:
         and not markers.is_growing(obj)
         and pack_for(obj)
     )
+
+
+def pack_if_exact(items: list[Any], new: object) -> bool:
+    """As `pack_for`, for a loop that could be unrolled instead. So each int has to stay an int, and each bool a bool."""
+    try:
+        taken = list(map(layouts.taken_apart, {id(x): x for x in (*nodes.segments(items), new)}.values()))
+        whole = _number_types(layouts.union(layout for layout, _ in taken))
+    except Unlike:
+        return False
+    is_mixed = any(x.is_host and values.is_mixed(x) for x in values.boxes_among(taken[-1][1]))
+    is_exact = not is_mixed and all(_number_types(layout) <= whole for layout, _ in taken)
+    return is_exact and is_allowed(has_fallback=True) and pack_for(items, new)
+
+
+def _number_types(layout: Any) -> collections.Counter[type]:
+    return collections.Counter(dtypes.python_type(column.dtype) for column in layout.columns)
 
 
 def pack_for(obj: Any, *item: object) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from autolax._runtime.core import dispatch
-from autolax._runtime.core.stand_in import Use
+from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.ops import access, comparisons, iterables
 from autolax._runtime.ops.contents import Contents
 from autolax._runtime.staging import branches
@@ -17,7 +17,6 @@ from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import values
 from autolax._runtime.values.markers import is_open
-from autolax._runtime.values.unread import Unread
 
 Pattern = tuple[Any, ...]
 Captures = Any
@@ -34,7 +33,7 @@ def bound(*captured: Any) -> bool:
 def matches(subject: object, pattern: Pattern) -> Captures:
     if is_open(subject) and pattern[0] not in ("as", "or"):
         return resolve(matches, subject, pattern)
-    if isinstance(subject, (Unread, Contents)):
+    if isinstance(subject, Contents) or (isinstance(subject, StandIn) and subject._hides_identity):
         raise subject._refusal(Use.OBJECT)
     return _KINDS[pattern[0]](values.boxed(subject), *pattern[1:])
 

@@ -296,6 +296,7 @@ def joined(pieces: Sequence[Piece]) -> Any:
     column = compute(functools.partial(concatenate, np), functools.partial(concatenate, jnp), operands, kind)
     column.kind = kind
     column.eager.may_be_bool = column.dtype != bool and any(map(_may_be_bool, items))
+    column.eager.may_be_int = values.number_type(column) is float and int in map(values.number_type, items)
     return bounds.inherit(column, *items)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from jax.typing import DTypeLike
 
 from autolax._analysis import intervals
@@ -17,7 +16,6 @@ from autolax._lower import types
 from autolax._runtime.core import width
 
 INT32, INT64 = intervals.of_dtype(np.int32), intervals.of_dtype(np.int64)
-_ARRAYS = (Tracer, np.ndarray, np.generic, jax.Array)  # The test for `jax.Array` is slow, so it comes last.
 
 
 def int_dtype(bounds: Interval | None = None) -> np.dtype[Any]:
@@ -50,7 +48,11 @@ def as_integer(x: Any, dtype: np.dtype[Any]) -> jax.Array:
 
 def narrowed(data: Any) -> Any:
     """An array in JAX's width, with no check that it fits. Anything else is left as it is."""
-    if not isinstance(data, _ARRAYS) or data.dtype not in width.NARROW or width.users_x64():
+    if (
+        not isinstance(data, (jax.Array, np.ndarray, np.generic))
+        or data.dtype not in width.NARROW
+        or width.users_x64()
+    ):
         return data
     dtype = width.NARROW[data.dtype]
     if isinstance(data, jax.Array):

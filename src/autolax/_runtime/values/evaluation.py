@@ -18,7 +18,7 @@ from autolax._lower import types
 from autolax._runtime.core import dispatch, trace_errors, transcription, width
 from autolax._runtime.values import bounds, dtypes, exact, values
 from autolax._runtime.values.exact import EnclosingLoops, Exact
-from autolax._runtime.values.values import JAX_ARRAY, Kind, Value
+from autolax._runtime.values.values import Kind, Value
 
 _PREVAILING = (Kind.JAX, Kind.NUMPY, Kind.EITHER, Kind.PYTHON)
 
@@ -28,7 +28,7 @@ def kind_of_result(args: Sequence[Any]) -> Kind:
 
 
 def as_kind(data: object, kind: Kind, origins: frozenset[str]) -> Any:
-    if not isinstance(data, JAX_ARRAY):
+    if not isinstance(data, jax.Array):
         return values.fresh(data)
     if kind not in (Kind.PYTHON, Kind.EITHER) or data.dtype == bool:
         return Value(data, kind, origins)
@@ -66,9 +66,8 @@ def as_array(items: Any) -> Any:
 
 def runs_on_host(args: Sequence[Any], *, gives_a_float: bool = False) -> bool:
     data = list(map(values.data_of, args))
-    for x in data:
-        if isinstance(x, JAX_ARRAY):
-            return False
+    if any(isinstance(x, jax.Array) for x in data):
+        return False
     return EnclosingLoops.current().floats_on_host or not (gives_a_float and exact.axes_of(*data))
 
 

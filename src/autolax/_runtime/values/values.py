@@ -27,8 +27,6 @@ from autolax._runtime.values import dtypes
 from autolax._runtime.values.identities import Identity
 
 NUMBERS = (bool, int, float, complex)
-JAX_ARRAY = (Tracer, jax.Array)
-"""For `isinstance`. The test for `jax.Array` alone takes ten times as long on a tracer."""
 NO_ORIGIN: frozenset[str] = frozenset()
 _OPERATORS = {ufunc: op for op, ufunc in UFUNCS.items()}
 
@@ -151,7 +149,7 @@ class Value(StandIn):
     @property
     def is_host(self) -> bool:
         """Whether it depends on no traced value."""
-        return not isinstance(self.data, JAX_ARRAY)
+        return not isinstance(self.data, jax.Array)
 
     @property
     def _is_a_number(self) -> bool:
@@ -346,6 +344,11 @@ def number_type(x: object) -> type | None:
     return dtypes.python_type(type_of(held_in(x)).dtype) if is_numeric(x) else None
 
 
+def is_mixed(x: object) -> bool:
+    """Whether some path has a narrower type of number in place of `x`, such as an int for a float."""
+    return type(x) is Value and (x.eager.may_be_bool or x.eager.may_be_int)
+
+
 def dtype_of(x: object) -> Any:
     return type_of(data_of(x)).dtype
 
@@ -372,7 +375,7 @@ def dummy(x: object) -> Any:
 def is_array(x: object) -> bool:
     if type(x) is np.ndarray:
         return x.dtype.kind not in "OSUMmT" and not x.dtype.names
-    return isinstance(x, JAX_ARRAY)
+    return isinstance(x, jax.Array)
 
 
 def kind_of(x: object) -> Kind:
