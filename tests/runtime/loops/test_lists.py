@@ -537,3 +537,14 @@ def test_an_overflow_leaves_an_argument_alone():
     with pytest.raises(autolax.ConversionError, match="64 bits"):
         autolax.convert(powers)(out, np.int64(10))
     assert not out.any()
+
+
+@agrees(1.0)
+def test_a_nested_comprehension_of_indices_gives_python_numbers(x):
+    table = [[i + 2 * k for k in range(9)] for i in range(10)]
+    return (
+        x,
+        table,
+        list(range(table[1][1])),
+        [[[i * j + k / 2 for k in range(9)] for j in range(9)] for i in range(9)],
+    )

@@ -5,8 +5,10 @@ from decimal import Decimal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from oracle import DIGITS, GRID, TEN, agrees
+from oracle import DIGITS, GRID, TEN, agrees, check
 from tqdm import tqdm, trange
+
+import autolax
 
 
 @agrees(1.0, staged_as="scan")
@@ -321,14 +323,18 @@ def test_a_library_function_in_every_item_does_not_unroll_the_loop(xs):
     return items[3][0](items[3][3])
 
 
-@agrees(1.0, staged_as="while")
-def test_a_long_nest_over_static_values_is_compiled(x):
+def count_primes(x):
     is_prime = np.ones(30_000, bool)
     for i in range(2, 174):
         if is_prime[i]:
             for j in range(i * i, 30_000, i):
                 is_prime[j] = False
     return x + is_prime.sum()
+
+
+def test_a_long_nest_over_static_values_is_compiled():
+    check(count_primes, 1.0)
+    assert "unrolled" not in str(autolax.explain(autolax.convert(count_primes), jnp.float32(1)))
 
 
 @agrees(1.0)

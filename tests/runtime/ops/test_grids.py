@@ -191,7 +191,7 @@ def test_a_table_of_lists_is_staged_and_gives_the_eager_result(program):
     assert_equivalent(program, a, b)
     text = str(autolax.explain(autolax.convert(program), a, b))
     reasons = re.findall(r"unrolled: (.*)", text)
-    assert set(reasons) <= {"nothing in it is traced"}
+    assert set(reasons) <= {"nothing in it is traced", "its index is needed as a Python int"}
 
 
 def shares_one_row(a, b):

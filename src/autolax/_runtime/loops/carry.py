@@ -139,13 +139,12 @@ class Carry:
                 hints.clear()
 
     def _is_better_on_the_host(self, path: Path) -> bool:
-        """Whether the lists that it moved to the device gain nothing there, or may outgrow 64 bits."""
-        left = (
-            x for value in (path.result, path.extra, *path.contents.values()) for x in abstraction.walk(value)
-        )
-        is_outermost = EnclosingLoops.current().axis is None
-        traces_nothing = is_outermost and not any(type(each) is Leaf and each.origins for each in left)
-        return self.is_exact and (traces_nothing or has_static_overflow(path))
+        """Whether the lists that it moved to the device gain nothing there, or are static and may outgrow 64 bits."""
+        left = (path.result, path.extra, *path.contents.values())
+        leaves = [each for value in left for each in abstraction.walk(value) if type(each) is Leaf]
+        traces_nothing = EnclosingLoops.current().axis is None and not any(leaf.origins for leaf in leaves)
+        has_static_list = any(leaf.type.shape and not leaf.origins for leaf in leaves)
+        return self.is_exact and (traces_nothing or (has_static_list and may_be_refused(path)))
 
     def _iterate(self) -> tuple[joins.Join, Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
@@ -382,10 +381,9 @@ class Carry:
             self.moves_floats |= self._may_move_floats and is_long and not _needs_a_float(self.axis.more)
 
 
-def has_static_overflow(path: Path) -> bool:
-    """Whether the call may be refused as it runs, for an int that no argument bears on and Python would keep exact."""
-    refusals = (flag for flag, error, _ in path.failures if getattr(error, "cls", None) is ConversionError)
-    return any(not getattr(flag, "origins", None) for flag in refusals)
+def may_be_refused(path: Path) -> bool:
+    """Whether the call may be refused as it runs, as it is for an int that Python would keep exact past 64 bits."""
+    return any(getattr(error, "cls", None) is ConversionError for _, error, _ in path.failures)
 
 
 def _needs_a_float(step: object) -> bool:

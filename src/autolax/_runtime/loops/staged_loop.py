@@ -28,7 +28,7 @@ from autolax._runtime.core.stand_in import Flag, Indexed
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import AbstractValue, Either, Keep, Leaf, Output
 from autolax._runtime.loops import host_program, nests, resizing
-from autolax._runtime.loops.carry import MAX_TRACES, Carry, has_static_overflow, source_of
+from autolax._runtime.loops.carry import MAX_TRACES, Carry, may_be_refused, source_of
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import Places
@@ -131,7 +131,7 @@ def _stage_static(carry: Carry) -> Outcome:
     is_mixed = any(len(each) > 1 for each in kinds) or any(
         x.eager.may_be_int or x.eager.may_be_bool for x in leaves
     )
-    if is_mixed or StaticStores.current().widening > widening or has_static_overflow(path):
+    if is_mixed or StaticStores.current().widening > widening or may_be_refused(path):
         raise Unroll("nothing in it is traced")
     return _Lowering(carry, carried, path).run()
 

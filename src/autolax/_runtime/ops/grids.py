@@ -58,6 +58,7 @@ class Moved(StandIn):
     """Fills a real row while its numbers are in the flat list."""
 
     __slots__ = ()
+    _hides_identity = True
 
     def _refusal(self, use: Use) -> BaseException:
         return refusal(use)

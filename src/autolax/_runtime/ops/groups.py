@@ -29,7 +29,9 @@ from autolax._runtime.values.values import Kind, Value
 
 
 class Appender(StandIn, Bundle):
-    """A row that can only be appended to. Its children are the list of pairs, and the number of the row."""
+    """A row that can only be appended to. Its children are the list of pairs, the number of the row, and in
+    place of its items `MOVED`, which keeps it from being printed or returned.
+    """
 
     __slots__ = ()
     _description = "a row of a list of lists"
@@ -55,7 +57,7 @@ class Appender(StandIn, Bundle):
 def _append(row: Appender, item: object, /) -> None:
     if aliases.mutable_parts([item]):
         raise grids.refusal(Use.OBJECT)
-    pairs, number = row.children
+    pairs, number, _ = row.children
     dispatch.call(dispatch.get_attribute(pairs, "append"))((number, item))
 
 
@@ -104,7 +106,7 @@ def row_at(items: Any, index: Any) -> StandIn | None:
             row.children[0] is pairs and type(k := row.children[1]) is int and k == n
             for n, row in enumerate(items)
         ):
-            return Appender(pairs, subscripts.wrapped(index, len(items)))
+            return Appender(pairs, subscripts.wrapped(index, len(items)), grids.MOVED)
     if _are_empty(items):
         grids.ask_to_flatten(items, collecting)
     return None
@@ -121,7 +123,7 @@ def collecting(grid: list[Any]) -> Iterator[None]:
     if not _are_empty(grid):
         RetraceHints.current().give_up(grids.SHORTCUT)
     rows, pairs = list(grid), list[Any]()
-    appenders = [Appender(pairs, n) for n in range(len(rows))]
+    appenders = [Appender(pairs, n, grids.MOVED) for n in range(len(rows))]
     with grids.replaced([grid, *rows], [appenders, *([grids.MOVED] for _ in rows)]), _unreadable(rows):
         yield
     for row in rows if pairs else ():

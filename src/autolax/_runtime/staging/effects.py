@@ -20,7 +20,7 @@ from autolax._lower import callback
 from autolax._runtime.core import capacities
 from autolax._runtime.core.context import CallState, ScopeState, here, outside
 from autolax._runtime.core.retrace import Refusal, RetraceHints
-from autolax._runtime.core.stand_in import Flag, Use
+from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import abstraction, aliases, on_host
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
 from autolax._runtime.heap.lifetimes import Failures
@@ -28,7 +28,6 @@ from autolax._runtime.heap.snapshots import HeapSnapshot, Recording
 from autolax._runtime.staging import lanes
 from autolax._runtime.values import logic, values
 from autolax._runtime.values.exact import EnclosingLoops, Exact
-from autolax._runtime.values.unread import Unread
 from autolax._runtime.values.values import Boxes, Kind, Value
 
 Raised = tuple[Flag, Any, Site | None]
@@ -86,7 +85,7 @@ def shipped(value: object, abstract: ForCallback | None = None) -> tuple[Abstrac
     for each in abstraction.walk(abstract_value):
         if isinstance(each, (Leaf, Node)):
             each.identity = None
-        elif type(each) is Keep and isinstance(each.obj, Unread):
+        elif type(each) is Keep and isinstance(each.obj, StandIn) and each.obj._hides_identity:
             raise each.obj._refusal(Use.FOR_UNCONVERTED)
     return abstract_value, abstract.outputs
 

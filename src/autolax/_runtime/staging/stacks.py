@@ -6,6 +6,7 @@ A list of n pairs `(x, y)` is the template `(_, _)` and two *columns*, each an a
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -209,7 +210,12 @@ def _element(column: Any, index: Any) -> Any:
         item = column[index]
         return Value(item.data, item.kind, item.origins) if getattr(item, "window", None) else item
     if column.is_host and not isinstance(values.data_of(index), jax.Array):
-        return compute(_item_of, _item_of, [column, index])
+        if column.ndim == 1:
+            return compute(_item_of, _item_of, [column, index])
+        inner = compute(
+            operator.getitem, operator.getitem, [column, index]
+        )  # The column of a list inside this one.
+        return Value(inner.data, Kind.PYTHON)
     item = dispatch.read_array(Value(column.data, Kind.PYTHON), index).data
     return bounds.inherit(evaluation.as_kind(item, Kind.PYTHON, values.origins_of(column, index)), column)
 
