@@ -163,7 +163,22 @@ def fills_in_for_none(a, b):
     return found, found.count(None), None in found
 
 
+def memoised(a, b):
+    known = [[-1] * (len(b) + 1) for _ in range(len(a) + 1)]
+
+    def common(i, j):
+        if i == 0 or j == 0:
+            return 0
+        if known[i][j] < 0:
+            is_match = a[i - 1] == b[j - 1]
+            known[i][j] = common(i - 1, j - 1) + 1 if is_match else max(common(i - 1, j), common(i, j - 1))
+        return known[i][j]
+
+    return common(len(a), len(b)), known[5]
+
+
 PROGRAMS = [
+    memoised,
     totals_and_counts,
     pascal,
     two_budgets,

@@ -190,7 +190,7 @@ class Recording(CallState):
 
 @dataclass(eq=False)
 class EnclosingBlock(ScopeState):
-    """What existed before the nearest staged block, the nearest staged loop, and the nearest with exact numbers."""
+    """What existed before the nearest staged block, the nearest loop or recursion, and the nearest exact loop."""
 
     is_inherited = True
     heap: HeapSnapshot | None = None

@@ -29,7 +29,7 @@ from autolax._runtime.loops import nests, resizing
 from autolax._runtime.loops.carry import MAX_SHAPES, MAX_TRACES
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.widening import Widening
-from autolax._runtime.ops import layouts, packing
+from autolax._runtime.ops import grids, layouts, packing
 from autolax._runtime.staging import effects, jumps, lanes, sources, tracing
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.joins import Join
@@ -65,6 +65,9 @@ class RecursiveFunction:
         """The result of the first call."""
         effects.stop_deferring()
         transcription.Transcription.current().capacities.add(self._room)
+        return tracing.conclude(*grids.with_flat_grids(self._stage_with_buffers))
+
+    def _stage_with_buffers(self) -> tuple[list[Any], Any]:
         for _ in range(MAX_TRACES):
             try:
                 return self._emit(*self._converge())
@@ -161,7 +164,7 @@ class RecursiveFunction:
             self._returns_arguments |= not all(map(identities.isdisjoint, returned))
             self._again |= known != (self._changes_arguments, self._returns_arguments)
 
-        block = replace(EnclosingBlock.current(), heap=self._heap)
+        block = replace(EnclosingBlock.current(), heap=self._heap, iteration_heap=self._heap)
         loops = replace(
             EnclosingLoops.current(), exist=True, is_static=False, iterations=self._widening.iterations
         )
@@ -208,7 +211,8 @@ class RecursiveFunction:
                 for each in lists:
                     packing.pack(each, layout)
 
-    def _emit(self, final: Join, path: Path) -> Any:
+    def _emit(self, final: Join, path: Path) -> tuple[list[Any], Any]:
+        """What the first call may raise, and its result."""
         failed = Join([Path(is_partial=True), path], self._heap)
         raised = failed.join_failures()
         failed.finish()
@@ -232,7 +236,7 @@ class RecursiveFunction:
             raised = [
                 (flag, x if isinstance(x, ConversionError) else _uncaught(at), at) for flag, x, at in raised
             ]
-        return tracing.conclude(raised, self._result(self._first))
+        return raised, self._result(self._first)
 
 
 _CHANGED = Refusal(

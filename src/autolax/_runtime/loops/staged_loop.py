@@ -56,19 +56,7 @@ def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     effects.stop_deferring()
     loop.static_stores = StaticStores.current().count
-    with contextlib.ExitStack() as flat_grids:
-        for attempt in range(MAX_TRACES):
-            try:
-                outcome = _stage_with_lists(loop, source, go)
-                grids.check_stays_inside(outcome if attempt else None)
-                break
-            except grids.Flatten as signal:
-                if grids.is_from_before_the_loop(signal.grid):
-                    raise
-                flat_grids.enter_context(signal.manager(signal.grid))
-        else:
-            raise ConversionError("this loop indexes too many lists of lists", "Use NumPy arrays.")
-    return tracing.conclude(*outcome)
+    return tracing.conclude(*grids.with_flat_grids(lambda: _stage_with_lists(loop, source, go)))
 
 
 def _stage_with_lists(loop: Loop, source: Indexed | None, go: Flag) -> Outcome:

@@ -11,8 +11,8 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, TypeVar
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, handlers, nodes, walk, width
@@ -29,13 +29,14 @@ from autolax._runtime.staging.conditions import truth
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.values import Value
 
+T = TypeVar("T")
 THIS_ITEM = "this item"
 """The name of the join that reads a list at a dynamic index."""
 SHORTCUT = "flattening lists of lists"
 FEW_ROWS = 8
 """A choice of this many is no slower to compile, and allows any use."""
 _RECORDS = "keeping the columns of short rows apart"
-_MOST_LEVELS, _MOST_FIELDS = 4, 8
+_MOST_LEVELS, _MOST_FIELDS, _MOST_GRIDS = 4, 8, 32
 _READS = ("copy", "count", "index")
 Manager = Callable[[list[Any]], AbstractContextManager[None]]
 
@@ -231,7 +232,8 @@ def row_at(items: Any, index: Any) -> Row | None:
     if _is_flattened(items):
         flat, *columns = zip(*(row.children for row in items), strict=True)
         index = subscripts.wrapped(index, len(items))
-        return type(items[0])(flat[0], *(_looked_up(column, index) for column in columns))
+        kind: type[Row] = type(items[0])
+        return kind(flat[0], *(_looked_up(column, index) for column in columns))
     # A stack of rows is read as it is. Only if one of them was changed has an earlier trace asked to keep them apart.
     is_wanted = aliases.is_kept_apart(THIS_ITEM) if _is_a_stack_of_lists(items) else _levels(items)
     if is_wanted:
@@ -240,7 +242,7 @@ def row_at(items: Any, index: Any) -> Row | None:
 
 
 def ask_to_flatten(grid: list[Any], manager: Manager) -> None:
-    if is_from_before_the_loop(grid) and RetraceHints.current().tries(SHORTCUT):
+    if _is_from_before_the_loop(grid) and RetraceHints.current().tries(SHORTCUT):
         raise Flatten(grid, manager)
 
 
@@ -258,7 +260,26 @@ def _looked_up(numbers: tuple[int, ...], index: Any) -> Any:
     return index * step + first if step else first
 
 
-def is_from_before_the_loop(grid: list[Any]) -> bool:
+def with_flat_grids(stage: Callable[[], T]) -> T:
+    """What a loop or a recursion raises and gives, from `stage()`, after flattening the grids that it asks for."""
+    with ExitStack() as managers:
+        for attempt in range(_MOST_GRIDS):
+            try:
+                outcome = stage()
+            except Flatten as signal:
+                if _is_from_before_the_loop(signal.grid):
+                    raise
+                managers.enter_context(signal.manager(signal.grid))
+                continue
+            # A view in it would be read after the numbers have gone back to the real rows.
+            parts = aliases.parts([outcome]) if attempt else ()
+            if any(isinstance(part, StandIn) and part._hides_identity for part in parts):
+                RetraceHints.current().give_up(SHORTCUT)
+            return outcome
+    raise ConversionError(f"this indexes more than {_MOST_GRIDS} lists of lists", "Use NumPy arrays.")
+
+
+def _is_from_before_the_loop(grid: list[Any]) -> bool:
     heap = EnclosingBlock.current().iteration_heap
     return heap is not None and heap.is_old(grid)
 
@@ -322,12 +343,6 @@ def replaced(lists: list[Any], stand_ins: list[Any]) -> Iterator[None]:
     finally:
         _fill(lists, contents)
     if not is_intact:
-        RetraceHints.current().give_up(SHORTCUT)
-
-
-def check_stays_inside(outcome: object) -> None:
-    """A view in what a loop raises or returns would be read after the numbers have gone back to the real rows."""
-    if any(isinstance(part, StandIn) and part._hides_identity for part in aliases.parts([outcome])):
         RetraceHints.current().give_up(SHORTCUT)
 
 
