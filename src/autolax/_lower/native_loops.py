@@ -165,6 +165,8 @@ class _Chain:
         n = 2 if name == STORE else 1
         (array,) = bind(eqn, [*args[:n], self._in_turn(args[n]), *args[n + 1 :]])
         array = lax.optimization_barrier(array)
+        if TARGET.has_old_loops:  # It runs nothing side by side, and in a branch would copy the array for this read.
+            return [array]
         at = args[2:] if name == STORE else [np.int32(0)] * array.ndim
         self._read(lambda array, *at: slice_at(array, at, [1] * array.ndim), array, *at)
         return [array]
