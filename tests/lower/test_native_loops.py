@@ -27,6 +27,8 @@ STATEMENTS = [
     "while a[j] > 0.5: a[j], b[j] = a[j] / 2, a[j]",
     "for k in range(j % 3): a[k], total = total, a[k]",
     "total += a[max(0, j - 3) : j + 1].sum(); a[i] = 0.25",
+    "if a[i] < a[j]: a[i], a[j] = np.sin(a[j]), a[i]",
+    "if b[j] > 0.5: b[i] = np.sin(b[j]); b[j] += b[i + 1]; total += np.exp(b[j // 2])",
 ]
 ARGS = (*np.random.default_rng(0).random((2, SIZE)), np.random.default_rng(1).integers(0, SIZE, 50))
 

@@ -150,13 +150,14 @@ def _updated_operand(eqn: JaxprEqn, var: Var) -> Any:
     alike = [x for x in eqn.invars if type_of(x).strip_weak_type() == type_of(var).strip_weak_type()]
     for inner in jaxprs_in_params(eqn.params) if len(alike) > 1 else ():
         is_aligned = len(inner.outvars) == len(eqn.outvars)
-        if is_aligned and (n := _updated_input(inner, eqn.outvars.index(var))) is not None:
+        if is_aligned and (n := updated_input(inner, eqn.outvars.index(var))) is not None:
             return next((x for x in alike if x is eqn.invars[n - len(inner.invars)]), None)
     return next(iter(alike), None)
 
 
 @remembered
-def _updated_input(jaxpr: Jaxpr, output: int) -> int | None:
+def updated_input(jaxpr: Jaxpr, output: int) -> int | None:
+    """The position of the input that an output is likely to be an update of."""
     makers, var = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}, jaxpr.outvars[output]
     while isinstance(var, Var) and var in makers:
         var = _updated_operand(makers[var], var)

@@ -26,11 +26,13 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params, primitives
 
 from autolax._lower import edit, inlining
+from autolax._lower.basic_blocks import updated_input
 from autolax._lower.inlining import bind
 from autolax._lower.jaxprs import remembered, type_of
 from autolax._lower.masks import negate, pick, put
+from autolax._lower.types import filler
 from autolax._optimize.accesses import READ, STORE, slice_at
-from autolax._optimize.arrays import Arrays
+from autolax._optimize.arrays import Arrays, convert_all
 from autolax._optimize.cost import cost, has_plain_types
 from autolax._optimize.graph import types_of
 from autolax._optimize.target import TARGET
@@ -81,6 +83,13 @@ def _stored_types(jaxpr: Jaxpr) -> Iterator[tuple[Any, ...]]:
     for eqn in jaxpr.eqns:
         yield from [(of.shape, of.dtype) for of in types_of(eqn.outvars)] if _is_store(eqn) else ()
         yield from (each for inner in _inside(eqn) for each in _stored_types(inner))
+
+
+def _reads_back(jaxpr: Jaxpr) -> bool:
+    """Whether it reads an array after storing into it."""
+    stored = {eqn.outvars[0] for eqn in jaxpr.eqns if _is_store(eqn)}
+    reads = (eqn.invars[0] for eqn in jaxpr.eqns if eqn.primitive.name in _READS)
+    return any(isinstance(var, Var) and var in stored for var in reads)
 
 
 def _is_small(eqn: JaxprEqn) -> bool:
@@ -142,6 +151,8 @@ class _Chain:
         name = eqn.primitive.name
         if name == "while" and not eqn.params["cond_jaxpr"].out_avals[0].shape:
             return self._while(eqn, args) if self.is_native or not _is_small(eqn) else self._kernel(eqn, args)
+        if name == "cond" and TARGET.has_old_loops and any(map(_reads_back, _inside(eqn))):
+            return self._arms_as_loops(eqn, args[0], args[1:])
         if name == "cond":
             arms = [partial(self._threaded, partial(self.run, arm)) for arm in eqn.params["branches"]]
             self.token, outs = lax.switch(args[0], arms, (self.token, args[1:]))
@@ -165,11 +176,34 @@ class _Chain:
         n = 2 if name == STORE else 1
         (array,) = bind(eqn, [*args[:n], self._in_turn(args[n]), *args[n + 1 :]])
         array = lax.optimization_barrier(array)
-        if TARGET.has_old_loops:  # It runs nothing side by side, and in a branch would copy the array for this read.
+        if (
+            TARGET.has_old_loops
+        ):  # It runs nothing side by side, and in a branch would copy the array for this read.
             return [array]
         at = args[2:] if name == STORE else [np.int32(0)] * array.ndim
         self._read(lambda array, *at: slice_at(array, at, [1] * array.ndim), array, *at)
         return [array]
+
+    def _arms_as_loops(self, eqn: JaxprEqn, index: jax.Array, operands: Arrays) -> Arrays:
+        """Each arm as a loop of at most one iteration. In a branch, XLA 0.10 copies an array that it has read back."""
+        arms, types = eqn.params["branches"], types_of(eqn.outvars)
+        homes = [updated_input(arms[-1].jaxpr, n) if of.shape else None for n, of in enumerate(types)]
+
+        def run_once(arm: Any, outs: Arrays) -> Arrays:
+            latest = dict(zip(homes, outs, strict=True))
+            return convert_all(self.run(arm, [latest.get(n, x) for n, x in enumerate(operands)]), types)
+
+        outs = convert_all(
+            [filler(of) if n is None else operands[n] for n, of in zip(homes, types, strict=True)], types
+        )
+        for position, arm in enumerate(arms):
+            body = partial(self._threaded, partial(run_once, arm))
+            _, (self.token, outs) = lax.while_loop(
+                lambda x: x[0],
+                lambda x, body=body: (False, body(x[1])),
+                (index == position, (self.token, outs)),
+            )
+        return outs
 
     def _is_chained(self, access: JaxprEqn) -> bool:
         array, *rest = types_of(access.invars)
