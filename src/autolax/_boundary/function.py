@@ -367,9 +367,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
         pending, changes = vars(self._calling).setdefault("hints", {}), self._hidden.changes
         hints = pending.pop(version.traces_numbers, None) or RetraceHints(can_retry=True)
-        if (
-            is_direct and hints.compiled is None
-        ):  # Under an outer trace, a static result has to leave as it is.
+        # Under an outer trace a static result has to leave as it is, so no static loop is compiled there.
+        if is_direct and hints.compiled is None:
             hints.compiled = set()
         root.states[RetraceHints], root.states[Reads] = hints, Reads(version.guard, self._hidden)
         root.states[Room] = Room(self._capacities if is_direct and not version.donated else None)

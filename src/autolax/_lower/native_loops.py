@@ -176,9 +176,8 @@ class _Chain:
         n = 2 if name == STORE else 1
         (array,) = bind(eqn, [*args[:n], self._in_turn(args[n]), *args[n + 1 :]])
         array = lax.optimization_barrier(array)
-        if (
-            TARGET.has_old_loops
-        ):  # It runs nothing side by side, and in a branch would copy the array for this read.
+        if TARGET.has_old_loops:
+            # That XLA runs nothing side by side, and in a branch it would copy the array for the read below.
             return [array]
         at = args[2:] if name == STORE else [np.int32(0)] * array.ndim
         self._read(lambda array, *at: slice_at(array, at, [1] * array.ndim), array, *at)
@@ -189,20 +188,18 @@ class _Chain:
         arms, types = eqn.params["branches"], types_of(eqn.outvars)
         homes = [updated_input(arms[-1].jaxpr, n) if of.shape else None for n, of in enumerate(types)]
 
-        def run_once(arm: Any, outs: Arrays) -> Arrays:
+        def run_arm(arm: Any, outs: Arrays) -> Arrays:
             latest = dict(zip(homes, outs, strict=True))
             return convert_all(self.run(arm, [latest.get(n, x) for n, x in enumerate(operands)]), types)
 
-        outs = convert_all(
-            [filler(of) if n is None else operands[n] for n, of in zip(homes, types, strict=True)], types
-        )
+        def once(arm: Any, state: Any) -> Any:
+            return False, self._threaded(partial(run_arm, arm), state[1])
+
+        first = [filler(of) if n is None else operands[n] for n, of in zip(homes, types, strict=True)]
+        outs = convert_all(first, types)
         for position, arm in enumerate(arms):
-            body = partial(self._threaded, partial(run_once, arm))
-            _, (self.token, outs) = lax.while_loop(
-                lambda x: x[0],
-                lambda x, body=body: (False, body(x[1])),
-                (index == position, (self.token, outs)),
-            )
+            state = index == position, (self.token, outs)
+            _, (self.token, outs) = lax.while_loop(lambda state: state[0], partial(once, arm), state)
         return outs
 
     def _is_chained(self, access: JaxprEqn) -> bool:

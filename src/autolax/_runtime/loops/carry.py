@@ -127,10 +127,8 @@ class Carry:
         try:
             self.paths += nests.widened(hints.get(self._key, {}), self.heap, self.loop)
             join, path = self._iterate()
-            if (
-                containers.StaticStores.current().count > self.loop.static_stores
-                and self._is_better_on_the_host(path)
-            ):
+            has_moved_lists = containers.StaticStores.current().count > self.loop.static_stores
+            if has_moved_lists and self._is_better_on_the_host(path):
                 raise Unroll(containers.FILLS_A_LIST)
             hints[self._key] = {c.name: c for c in join.phis if not c.on_host and c.otherwise is None}
             return join, path

@@ -32,7 +32,6 @@ from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
-_MOST_UNROLLED = 32
 _FILLING = "moving static lists to the device"
 FILLS_A_LIST = "it fills a list with Python numbers"
 
@@ -263,7 +262,7 @@ def _store_in_list(items: list[Any], key: Any, value: object) -> None:
         _check_index(items, index)
     if values.is_scalar(value) and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in segments):
         return _store_number(items, index, value)
-    if len(items) > _MOST_UNROLLED and packing.pack_if_exact(items, value):
+    if len(items) > exact.MOST_UNROLLED and packing.pack_if_exact(items, value):
         StaticStores.current().count += 1
         markers.contents_of(items)[index] = value
         return
@@ -293,7 +292,7 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
         is_exact = not (
             is_widening and loops.is_static
         )  # Only where traced paths meet may a number get wider.
-        if not (is_exact and loops.iterations > _MOST_UNROLLED and RetraceHints.current().tries(_FILLING)):
+        if not (is_exact and loops.are_long and RetraceHints.current().tries(_FILLING)):
             raise Unroll(FILLS_A_LIST)
         stores.count += 1
     whole, new = narrowing.unified([(True, column), (True, value)])

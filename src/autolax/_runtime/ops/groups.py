@@ -24,6 +24,7 @@ from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.heap import aliases, outer_state
 from autolax._runtime.ops import grids, packing, subscripts
 from autolax._runtime.ops.buffers import Buffer
+from autolax._runtime.ops.row_views import MOVED, Row, refusal
 from autolax._runtime.values import evaluation, markers, values
 from autolax._runtime.values.values import Kind, Value
 
@@ -38,7 +39,7 @@ class Appender(StandIn, Bundle):
     _hides_identity = True
 
     def _refusal(self, use: Use) -> BaseException:
-        return grids.refusal(use)
+        return refusal(use)
 
     def _example(self) -> object:
         return []
@@ -56,7 +57,7 @@ class Appender(StandIn, Bundle):
 
 def _append(row: Appender, item: object, /) -> None:
     if aliases.mutable_parts([item]):
-        raise grids.refusal(Use.OBJECT)
+        raise refusal(Use.OBJECT)
     pairs, number, _ = row.children
     dispatch.call(dispatch.get_attribute(pairs, "append"))((number, item))
 
@@ -99,17 +100,20 @@ def row_at(items: Any, index: Any) -> StandIn | None:
     """`items[index]` for a dynamic index that is in range, if a staged loop may fill its rows, or has done so."""
     if (found := _sparse_rows(items)) is not None and RetraceHints.current().tries(grids.SHORTCUT):
         start, length = (_element(column, index) for column in (found.starts, found.lengths))
-        return grids.Row(found.flat, start, length)
-    if items and all(type(row) is Appender for row in items):
-        pairs = items[0].children[0]
-        if all(
-            row.children[0] is pairs and type(k := row.children[1]) is int and k == n
-            for n, row in enumerate(items)
-        ):
-            return Appender(pairs, subscripts.wrapped(index, len(items)), grids.MOVED)
+        return Row(found.flat, start, length)
+    if _is_being_collected(items):
+        return Appender(items[0].children[0], subscripts.wrapped(index, len(items)), MOVED)
     if _are_empty(items):
         grids.ask_to_flatten(items, collecting)
     return None
+
+
+def _is_being_collected(items: Any) -> bool:
+    if not items or any(type(row) is not Appender for row in items):
+        return False
+    pairs, numbers, _ = zip(*(row.children for row in items), strict=True)
+    is_in_order = set(map(type, numbers)) == {int} and numbers == tuple(range(len(items)))
+    return is_in_order and len(set(map(id, pairs))) == 1
 
 
 def _element(column: Value, index: Any) -> Value:
@@ -123,29 +127,26 @@ def collecting(grid: list[Any]) -> Iterator[None]:
     if not _are_empty(grid):
         RetraceHints.current().give_up(grids.SHORTCUT)
     rows, pairs = list(grid), list[Any]()
-    appenders = [Appender(pairs, n, grids.MOVED) for n in range(len(rows))]
-    with grids.replaced([grid, *rows], [appenders, *([grids.MOVED] for _ in rows)]), _unreadable(rows):
+    appenders = [Appender(pairs, n, MOVED) for n in range(len(rows))]
+    with grids.replaced([grid, *rows], [appenders, *([MOVED] for _ in rows)]), _unreadable(rows):
         yield
     for row in rows if pairs else ():
         aliases.will_change(row)
-    if not (
-        markers.is_open(pairs)
-        or markers.has_span(pairs)
-        or outer_state.is_traced([pair[0] for pair in pairs])
-    ):
+    are_real = not (markers.is_open(pairs) or markers.has_span(pairs))
+    if are_real and not outer_state.is_traced([number for number, _ in pairs]):
         for number, item in pairs:
             rows[number].append(item)
     elif packing.pack_for(pairs):
         _share_out(grid, markers.packed_in(pairs))
     else:
         RetraceHints.current().give_up(grids.SHORTCUT)
-    pairs[:] = [grids.MOVED]
+    pairs[:] = [MOVED]
 
 
 @contextmanager
 def _unreadable(rows: list[Any]) -> Iterator[None]:
     """Under another name, a row does not even know its length."""
-    identities, error = list(map(aliases.identity_of, rows)), grids.refusal(Use.SEQUENCE)
+    identities, error = list(map(aliases.identity_of, rows)), refusal(Use.SEQUENCE)
     RetraceHints.current().has_invalidated = True
     for identity in identities:
         identity.refusal = Refusal(*error.args[:2])

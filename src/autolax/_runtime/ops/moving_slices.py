@@ -24,7 +24,6 @@ from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.values import Kind, Numeric, Value
 from autolax._runtime.values.views import Around, goes_around
 
-_MOST_UNROLLED = 32
 _LONG_AXIS = 512
 _SHORT_WINDOW = 4
 """A window is short if this many of it fit in its axis."""
@@ -110,8 +109,9 @@ def has_traced_length(part: slice, size: int) -> bool:
         return False
     if fixed_length(part, size) is not None:
         return False
-    is_long = EnclosingLoops.current().iterations > _MOST_UNROLLED
-    return _is_traced(part) or (is_long and RetraceHints.current().tries("masking slices"))
+    return _is_traced(part) or (
+        EnclosingLoops.current().are_long and RetraceHints.current().tries("masking slices")
+    )
 
 
 def _longest(part: slice, size: Numeric, count: Callable[[], Value]) -> int | None:

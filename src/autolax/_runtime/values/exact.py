@@ -27,6 +27,7 @@ from autolax._runtime.values import dtypes, values
 from autolax._runtime.values.values import HostComputed, Value
 
 FAILED = object()
+MOST_UNROLLED = 32
 _SAMPLES = 3
 
 
@@ -228,6 +229,11 @@ class EnclosingLoops(ScopeState):
     """When the nearest one began."""
     iterations: int = 1
     """The most that they run in all."""
+
+    @property
+    def are_long(self) -> bool:
+        """Whether unrolling them would be slow."""
+        return self.iterations > MOST_UNROLLED
 
     @property
     def guard_data(self) -> Any:
