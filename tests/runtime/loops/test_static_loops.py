@@ -375,3 +375,11 @@ def test_ndindex_is_staged(grid):
     for i, j in np.ndindex(grid.shape):
         total = total * 0.5 + grid[i, j] * i
     return total
+
+
+@agrees(1.0)
+def test_an_int_from_a_long_static_loop_may_outgrow_64_bits_afterwards(x):
+    is_square = np.zeros(21_000, bool)
+    for i in range(len(is_square)):
+        is_square[i * i % len(is_square)] = True
+    return x + 2 ** int(is_square.sum()) % 7

@@ -33,7 +33,7 @@ from autolax._runtime.core.context import (
 )
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import Global, Variable, key_of
-from autolax._runtime.core.retrace import Trial
+from autolax._runtime.core.retrace import STATIC_LOOPS, RetraceHints, Trial
 from autolax._runtime.core.stand_in import DEAD, Referrer
 from autolax._runtime.heap import abstraction, guards, originals, outer_state
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
@@ -167,6 +167,9 @@ class Call:
                 originals.check_ids([*left.seen.values(), *outer.seen.values()])
 
     def _outcome(self, result: object, arguments: HeapSnapshot, outer: HeapSnapshot) -> Outcome:
+        hints = RetraceHints.current()
+        if hints.compiled and any(type(each.error) is ConversionError for each in Failures.current()):
+            hints.give_up(STATIC_LOOPS)  # An int that such a loop gave may go on to outgrow 64 bits.
         failures.restore_marks(Failures.current())
         stored_into = (held for _, held, _ in outer.arrays.values())
         guards.will_write([*(snapshot.obj for snapshot in outer.changed()), *stored_into])

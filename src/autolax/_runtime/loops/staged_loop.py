@@ -112,13 +112,9 @@ def _stage_static(carry: Carry) -> Outcome:
     """Stage a loop that has nothing traced in it, unless some number would then differ from Python's."""
     widening = StaticStores.current().widening
     carried, path = carry.converge()
-    kinds = (
-        {(leaf.kind, dtypes.python_type(leaf.type.dtype)) for leaf in phi.leaves} for phi in carried.phis
-    )
+    kinds = ({(x.kind, dtypes.python_type(x.type.dtype)) for x in phi.leaves} for phi in carried.phis)
     leaves = (x for value in path.contents.values() for x in abstraction.walk(value) if type(x) is Leaf)
-    is_mixed = any(len(each) > 1 for each in kinds) or any(
-        x.eager.may_be_int or x.eager.may_be_bool for x in leaves
-    )
+    is_mixed = any(len(each) > 1 for each in kinds) or any(x.eager.is_mixed for x in leaves)
     if is_mixed or StaticStores.current().widening > widening or may_be_refused(path):
         raise Unroll("nothing in it is traced")
     return _Lowering(carry, carried, path).run()

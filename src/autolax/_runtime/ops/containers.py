@@ -284,14 +284,12 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
         problem = "this list holds an int that does not fit in the dtype of its other numbers"
         raise ConversionError(problem, "Use `math.inf` for it.") from None
     stores, loops = StaticStores.current(), EnclosingLoops.current()
-    is_widening = values.number_type(column) is not values.number_type(value) or any(
-        map(values.is_mixed, (column, value))
-    )
+    are_alike = values.number_type(column) is values.number_type(value)
+    is_widening = not are_alike or values.is_mixed(column) or values.is_mixed(value)
     stores.widening += is_widening
     if not any(map(values.is_on_device, (column, index, value))):
-        is_exact = not (
-            is_widening and loops.is_static
-        )  # Only where traced paths meet may a number get wider.
+        # Only where traced paths meet may a number get wider.
+        is_exact = not (is_widening and loops.is_static)
         if not (is_exact and loops.are_long and RetraceHints.current().tries(_FILLING)):
             raise Unroll(FILLS_A_LIST)
         stores.count += 1

@@ -212,10 +212,8 @@ def _element(column: Any, index: Any) -> Any:
     if column.is_host and not isinstance(values.data_of(index), jax.Array):
         if column.ndim == 1:
             return compute(_item_of, _item_of, [column, index])
-        inner = compute(
-            operator.getitem, operator.getitem, [column, index]
-        )  # The column of a list inside this one.
-        return Value(inner.data, Kind.PYTHON)
+        # The column of a list inside this one.
+        return Value(compute(operator.getitem, operator.getitem, [column, index]).data, Kind.PYTHON)
     item = dispatch.read_array(Value(column.data, Kind.PYTHON), index).data
     return bounds.inherit(evaluation.as_kind(item, Kind.PYTHON, values.origins_of(column, index)), column)
 

@@ -80,6 +80,11 @@ class Eager:
     is_joined: bool = False
     """Whether it may be the same object as another number, which only `is` and NaN can tell."""
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether some path has a narrower type of number, such as an int for a float."""
+        return self.may_be_bool or self.may_be_int
+
 
 class Analysis:
     """What one module has worked out about the contents of a `Value`. A store into the value drops it."""
@@ -345,8 +350,7 @@ def number_type(x: object) -> type | None:
 
 
 def is_mixed(x: object) -> bool:
-    """Whether some path has a narrower type of number in place of `x`, such as an int for a float."""
-    return type(x) is Value and (x.eager.may_be_bool or x.eager.may_be_int)
+    return type(x) is Value and x.eager.is_mixed
 
 
 def dtype_of(x: object) -> Any:
