@@ -120,3 +120,23 @@ def test_a_sum_in_a_native_loop_has_all_its_terms(size):
         return state
 
     check(recurrence, np.random.default_rng(0).random((12, size)))
+
+
+class Counter:
+    count = 0
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("shape", [(), (8,), (500,)])
+def test_a_result_that_a_branch_only_passes_on_keeps_its_buffer(shape, optimize):
+    def program(n, m, x):
+        halved, counter = x, Counter()
+        for _ in range(m, n):
+            counter.count += 1
+            halved = halved * 0.5
+        if m == 0:
+            return 1 + x * x, counter.count
+        return halved, counter.count
+
+    args = jax.numpy.int32(5), jax.numpy.int32(3), jax.numpy.full(shape, 0.75)
+    np.testing.assert_array_equal(autolax.convert(program, optimize=optimize)(*args)[0], program(*args)[0])

@@ -246,7 +246,8 @@ class _Chain:
             set_xla_metadata(token, xla_cpu_small_call="true", inlineable="false"),
             False,
         )
-        return outs  # type: ignore[no-any-return]
+        # If a result is only passed through a later `cond`, XLA 0.12 may give its buffer to another live value.
+        return lax.optimization_barrier(outs)  # type: ignore[no-any-return]
 
     def _in_turn(self, index: Any) -> jax.Array:
         return _plus_zero(index, self.token)
