@@ -216,6 +216,8 @@ PROGRAMS = [
 
 @pytest.fixture(params=[True, False], ids=["old", "new"])
 def either_back_end(request, monkeypatch):
+    if TARGET.has_old_loops and not request.param:
+        pytest.skip("the old XLA cannot compile a scatter in a native loop")
     monkeypatch.setattr(TARGET, "has_old_loops", request.param)
 
 
