@@ -5,6 +5,7 @@ from decimal import Decimal
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from oracle import DIGITS, GRID, TEN, agrees, check
 from tqdm import tqdm, trange
 
@@ -383,3 +384,22 @@ def test_an_int_from_a_long_static_loop_may_outgrow_64_bits_afterwards(x):
     for i in range(len(is_square)):
         is_square[i * i % len(is_square)] = True
     return x + 2 ** int(is_square.sum()) % 7
+
+
+@pytest.mark.parametrize("step", [1, 3, 7])
+def test_a_long_counted_while_has_a_static_length(step):
+    def up(x):
+        i, t = 2, 0.0
+        while i <= 420_002:
+            x, t, i = x + t, t + 0.5, i + step
+        return x, t, i
+
+    def down(x):
+        i = 420_000
+        while 2 * i > 5:
+            x, i = x + i % 3, i - step
+        return x, i
+
+    for program in (up, down):
+        assert autolax.convert(program)(np.float64(1)) == program(np.float64(1))
+        assert "while_loop" not in str(autolax.explain(autolax.convert(program), np.float64(1)))

@@ -366,7 +366,8 @@ class Carry:
         try:
             if not isinstance(self.axis.more, Exact):
                 raise Unroll("its test never changes")
-            host_program.finish(self.axis, [])
+            if self.may_jump or not host_program.count_by_formula(self.axis):
+                host_program.finish(self.axis, [])
         except (Unroll, host_program.TooLong) as signal:
             if isinstance(signal, Unroll) and not self.ends_on_device:
                 raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from autolax._runtime.values.values import Kind, Numeric, Value
 
 MAX_HOST_STEPS = 50_000_000
 MAX_TABLE_SIZE = 20_000_000
+_LONG_TO_COUNT = 10_000
+_ORDERS: dict[Any, int] = {operator.lt: 1, operator.le: 1, operator.gt: -1, operator.ge: -1}
 
 
 class TooLong(Signal):
@@ -153,6 +156,41 @@ def finish(axis: Axis, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
         axis.results[Exact(outer, list(samples))] = value, every_iteration
     nearest.steps.append(axis)
     return list(axis.results)
+
+
+def count_by_formula(axis: Axis) -> bool:
+    """Set the length of a long `while i < n` whose counter takes even steps. False for any other test."""
+    test = axis.more
+    if test.function not in _ORDERS or test.axes != {axis} or test.guard is not None:
+        return False
+    if any(type(each.entering.example) is not float for each in axis.carried):
+        return (
+            False  # The host would have to work through every iteration for it, which the device does faster.
+        )
+    less, greater = (_as_a_line(side, axis) for side in test.args[:: _ORDERS[test.function]])
+    if less is None or greater is None or (step := less[0] - greater[0]) <= 0:
+        return False
+    # The test ends an iteration. It holds as long as `step * iteration < room`.
+    room = greater[1] - less[1] + (test.function in (operator.le, operator.ge))
+    if _LONG_TO_COUNT < (length := -(-room // step) + 1) <= MAX_HOST_STEPS:
+        axis.length = length
+    return axis.length is not None
+
+
+def _as_a_line(x: object, axis: Axis) -> tuple[int, int] | None:
+    """The slope and the first value of a Python int that is a linear function of the iteration."""
+    if x is axis.iteration:
+        return 1, 0
+    if not isinstance(x, Exact):
+        return (0, x) if type(x) is int else None
+    if x.function not in (operator.add, operator.sub, operator.mul):
+        return None
+    a, b = (_as_a_line(arg, axis) for arg in x.args)
+    if a is None or b is None:
+        return None
+    if x.function is operator.mul:
+        return None if a[0] and b[0] else (a[0] * b[1] + a[1] * b[0], a[1] * b[1])
+    return x.function(a[0], b[0]), x.function(a[1], b[1])
 
 
 def repeated(value: Any, count: int) -> Any:
