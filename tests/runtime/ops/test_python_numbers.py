@@ -244,7 +244,7 @@ def test_a_float_clock_still_decides_what_a_long_loop_appends(x):
     return samples
 
 
-@agrees(np.float64(1), staged_as="while")
+@agrees(np.float64(1), staged_as="scan")
 def test_a_static_while_may_be_long(x):
     i = 0
     while i < 400_000:
