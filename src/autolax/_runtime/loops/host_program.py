@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from autolax._analysis import affine
+from autolax._analysis.affine import Affine
 from autolax._runtime.core.context import Signal, Unroll
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.heap.abstraction import Leaf
@@ -159,38 +161,33 @@ def finish(axis: Axis, wanted: Sequence[tuple[Any, bool]]) -> list[Any]:
 
 
 def count_by_formula(axis: Axis) -> bool:
-    """Set the length of a long `while i < n` whose counter takes even steps. False for any other test."""
+    """Set the length of a long `while i < n` whose counter has a constant step. False for any other test."""
     test = axis.more
     if test.function not in _ORDERS or test.axes != {axis} or test.guard is not None:
         return False
+    # For a carried int the host would have to run every iteration, which the device does faster.
     if any(type(each.entering.example) is not float for each in axis.carried):
-        return (
-            False  # The host would have to work through every iteration for it, which the device does faster.
-        )
-    less, greater = (_as_a_line(side, axis) for side in test.args[:: _ORDERS[test.function]])
-    if less is None or greater is None or (step := less[0] - greater[0]) <= 0:
+        return False
+    less, greater = (_in_the_iteration(side, axis) for side in test.args[:: _ORDERS[test.function]])
+    if less is None or greater is None or (step := (less - greater).coefficient(axis)) <= 0:
         return False
     # The test ends an iteration. It holds as long as `step * iteration < room`.
-    room = greater[1] - less[1] + (test.function in (operator.le, operator.ge))
+    room = (greater - less).constant + (test.function in (operator.le, operator.ge))
     if _LONG_TO_COUNT < (length := -(-room // step) + 1) <= MAX_HOST_STEPS:
         axis.length = length
     return axis.length is not None
 
 
-def _as_a_line(x: object, axis: Axis) -> tuple[int, int] | None:
-    """The slope and the first value of a Python int that is a linear function of the iteration."""
+def _in_the_iteration(x: object, axis: Axis) -> Affine[Axis] | None:
+    """A Python int as an affine expression in the number of the iteration, if it is one."""
     if x is axis.iteration:
-        return 1, 0
+        return Affine({axis: 1})
     if not isinstance(x, Exact):
-        return (0, x) if type(x) is int else None
+        return Affine({}, x) if type(x) is int else None
     if x.function not in (operator.add, operator.sub, operator.mul):
         return None
-    a, b = (_as_a_line(arg, axis) for arg in x.args)
-    if a is None or b is None:
-        return None
-    if x.function is operator.mul:
-        return None if a[0] and b[0] else (a[0] * b[1] + a[1] * b[0], a[1] * b[1])
-    return x.function(a[0], b[0]), x.function(a[1], b[1])
+    a, b = (_in_the_iteration(arg, axis) for arg in x.args)
+    return None if a is None or b is None else affine.apply(x.function, a, b)
 
 
 def repeated(value: Any, count: int) -> Any:
@@ -271,9 +268,9 @@ class Counters:
         for following, first, step in self._closed:
             if following is last.source and (is_new or _key(first) == _key(phi.leaves[0].source)):
                 return values.data_of(length * step + first), True
-        affine = linear.of(as_value(last))
-        if is_new and affine and last.kind is Kind.PYTHON and affine.terms.keys() <= {Same(axis.iteration)}:
-            return values.data_of((length - 1) * sum(affine.terms.values()) + affine.constant), True
+        form = linear.of(as_value(last))
+        if is_new and form and last.kind is Kind.PYTHON and form.terms.keys() <= {Same(axis.iteration)}:
+            return values.data_of((length - 1) * sum(form.terms.values()) + form.constant), True
         blank = np.zeros(phi.type.shape, phi.type.dtype) if phi.type.shape else 0
         carried = axis.carry(blank if is_new else phi.leaves[0].source, exact.samples_of(last.source))
         carried.following = last.source
