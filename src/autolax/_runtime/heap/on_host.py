@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -69,6 +70,12 @@ def _as_eager(outputs: Any, leaf: Leaf) -> Any:
         data = np.array(outputs[data.words.index], order="C").view(data.dtype)[..., 0]
     if isinstance(data, jax.core.Tracer):
         return data
+    if (
+        leaf.eager.is_extended_int
+        and leaf.type.dtype.kind == "f"
+        and not (leaf.kind is Kind.JAX and leaf.type.shape)
+    ):
+        return with_ints(np.asarray(data), leaf.kind)
     if leaf.kind is Kind.JAX:
         if isinstance(data, jax.Array):
             return data
@@ -79,6 +86,12 @@ def _as_eager(outputs: Any, leaf: Leaf) -> Any:
         return array if leaf.stored or type(leaf.source) is np.ndarray or array.shape else array[()]
     array = np.asarray(data)
     return array.astype(object) if array.shape else array.item()
+
+
+def with_ints(floats: np.ndarray[Any, Any], kind: Kind) -> Any:
+    """An extended int as the eager run holds it, or a column of them as an array of objects."""
+    to_int = {Kind.PYTHON: int, Kind.NUMPY: np.int64, Kind.JAX: jax.numpy.int32}[kind]
+    return np.frompyfunc(lambda x: to_int(x) if math.isfinite(x) else x, 1, 1)(floats)
 
 
 def reconstructed(abstract: AbstractValue, outputs: Any) -> Any:

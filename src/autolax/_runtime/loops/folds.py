@@ -18,7 +18,7 @@ from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.loops import loops, sequences
 from autolax._runtime.loops.generators import Generator
-from autolax._runtime.ops import comparisons, operators, packed_mappings, packed_sequences
+from autolax._runtime.ops import comparisons, extended_ints, operators, packed_mappings, packed_sequences
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import branches, conditions, emission, jumps, stacks
@@ -138,6 +138,7 @@ def _better(op: Any, new: object, best: object) -> Any:
     if all(values.is_scalar(x) and not values.is_on_device(x) for x in (new, best)):
         result = compute(_EXTREMES[op], min, [best, new])
         linear.note_extreme(result, (best, new), is_max=op is operator.gt)
+        extended_ints.note_result(result, _EXTREMES[op], [best, new])
         return result
     flag = truth(comparisons.ordered(op, new, best))
     if type(flag) is bool:

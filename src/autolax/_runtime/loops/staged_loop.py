@@ -218,6 +218,7 @@ class _Lowering:
         for column, row in zip(columns, carry.rows, strict=True):
             if type(row) is Leaf and row.kind is Kind.PYTHON and not column.is_host:
                 column.eager = Eager(sources.bounds_of(row), row.eager.counted_since)
+            column.eager.is_extended_int = type(row) is Leaf and row.eager.is_extended_int
         carry.lists.extend(columns, carry.length, self.final)
         self._note(became)
         limit = RuntimeError(f"the loop ran past max_steps={max_steps}")

@@ -17,7 +17,7 @@ from autolax._runtime.core import dispatch, stand_in, transcription, width
 from autolax._runtime.core.retrace import JoinSite, OptionalRetrace, RetraceHints
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, StandIn, Use
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import float_errors, python_numbers, selections, ufuncs
+from autolax._runtime.ops import extended_ints, float_errors, python_numbers, selections, ufuncs
 from autolax._runtime.values import bounds, dtypes, evaluation, linear, promotion, singularities, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
@@ -25,6 +25,9 @@ from autolax._runtime.values.values import Kind, Value
 
 _TESTS = frozenset(COMPARISONS.values())
 _ON_BOOLS = _TESTS | {operator.and_, operator.or_, operator.xor}
+_ON_INTS = frozenset(
+    {operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift, operator.invert}
+)
 _PLAIN = frozenset(
     {operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, operator.neg}
 )
@@ -41,6 +44,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if op in _PLAIN and evaluation.are_jax_floats(operands):
         result = Value(evaluation.on_jax_arrays(op, operands), Kind.JAX, values.origins_of(*operands))
         singularities.note(result, op, operands, {})
+        extended_ints.note_result(result, op, operands)
         return values.derived(result, *operands)
     args = [_operand(x) for x in operands]
     if op in IN_PLACE:
@@ -48,6 +52,8 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     # Without a trace, NumPy's arrays are not boxed.
     if not all(values.is_numeric(x) or values.is_array(x) or jax.export.is_symbolic_dim(x) for x in args):
         return _with_other(op, args)
+    if op in _ON_INTS:
+        args = list(map(extended_ints.as_int, args))
     kind = evaluation.kind_of_result(args)
     if op is divmod:
         return operate(operator.floordiv, *args), operate(operator.mod, *args)
@@ -65,6 +71,7 @@ def operate(op: Callable[..., Any], *operands: Any) -> Any:
     if kind is Kind.NUMPY and op in stand_in.UFUNCS:
         ufuncs.with_order(stand_in.UFUNCS[op], args, result)
         float_errors.check(stand_in.UFUNCS[op], args, result, is_operator=True)
+    extended_ints.note_result(result, op, args)
     if python_at:
         result.eager.python_at = python_at
     if type(result) is Value and not result.shape and values.number_type(result) is int:

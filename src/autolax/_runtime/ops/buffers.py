@@ -22,7 +22,7 @@ from autolax._runtime.core.context import OUTSIDE, here, note
 from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import Use
-from autolax._runtime.heap import aliases, snapshots
+from autolax._runtime.heap import aliases, on_host, snapshots
 from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.ops import layouts
 from autolax._runtime.ops.layouts import Column, Layout, holds_numbers, taken_apart
@@ -126,10 +126,13 @@ class Buffer(Packed):
         columns = []
         for data, of in zip(self.columns, self.layout.columns, strict=True):
             rows = np.asarray(data)[places] if holds_numbers(of) else data[places]
-            is_jax = of.kind is Kind.JAX
-            columns.append(
-                rows.tolist() if of.kind is Kind.PYTHON else jax.device_put(list(rows)) if is_jax else rows
-            )
+            if of.kind is Kind.JAX:
+                rows = jax.device_put(list(rows))
+            elif of.is_extended_int and of.dtype.kind == "f":
+                rows = on_host.with_ints(rows, of.kind)
+            elif of.kind is Kind.PYTHON:
+                rows = rows.tolist()
+            columns.append(rows)
         template, rows = self.layout.template, zip(*columns, strict=True) if columns else [()] * len(places)
         return (
             list(columns[0])
@@ -162,7 +165,7 @@ class Buffer(Packed):
             box = evaluation.as_kind(
                 read(column.data, place), self.layout.columns[n].kind, origins | column.origins
             )
-            box.eager.is_joined = True
+            box.eager.is_joined, box.eager.is_extended_int = True, self.layout.columns[n].is_extended_int
             return box
 
         item = self.layout.template.item(element)

@@ -207,7 +207,9 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         if len({type(part) is bool for part in segments}) > 1:
             raise Unroll("it runs over bools and other numbers", index.data.axis)
         step = exact.step(tuple(items).__getitem__, index.data)
-        return Value(step, values.kind_of(step.example))
+        found = Value(step, values.kind_of(step.example))
+        found.eager.is_extended_int = all(map(values.is_extended_int, segments))
+        return found
     if not any(isinstance(part, Span) for part in segments):
         are_numeric = (values.is_numeric(values.boxed(x)) for x in walk.leaves(tuple(items), tuple))
         if aliases.is_kept_apart(grids.THIS_ITEM) or not all(are_numeric):

@@ -13,7 +13,7 @@ import numpy as np
 
 from autolax._analysis import intervals
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.ops import python_numbers
+from autolax._runtime.ops import extended_ints, python_numbers
 from autolax._runtime.staging import narrowing
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.splitting import operation
@@ -61,7 +61,7 @@ def _conversion(to: type) -> Callable[..., Any]:
         if x.shape:
             raise TypeError(f"Only scalar arrays can be converted to Python scalars; got arr.ndim={x.ndim}")
         if x.kind is Kind.PYTHON and not x.is_host and values.number_type(x) is to:
-            return x
+            return Value(x.data, x.kind, x.origins) if to is float and x.eager.is_extended_int else x
         if to is int and not x.is_host:
             return _truncated(x)
         result = compute(to, lambda data: dtypes.as_python(data, to), [x], Kind.PYTHON)
@@ -97,6 +97,7 @@ def index(x: Any) -> Any:
         return x
     if not (values.is_numeric(x) and values.is_dynamic(x)):
         return operator.index(x)
+    x = extended_ints.as_int(x)
     if x.shape or values.number_type(x) not in (int, bool):
         if x.kind is not Kind.JAX:
             operator.index(values.dummy(x))  # This raises.

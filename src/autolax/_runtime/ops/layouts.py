@@ -62,25 +62,31 @@ class Column(NamedTuple):
     kind: Kind
     dtype: Any
     shape: tuple[int, ...]
+    is_extended_int: bool = False
 
     @classmethod
     def of(cls, x: Any, has_rows: bool) -> Column:
         of, kind = values.type_of(values.data_of(x)), values.kind_of(x)
         dtype = np.dtype(dtypes.python_type(of.dtype)) if kind is Kind.PYTHON else of.dtype
-        return cls(Kind.NUMPY if kind is Kind.EITHER else kind, dtype, of.shape[has_rows:])
+        shape = of.shape[has_rows:]
+        return cls(
+            Kind.NUMPY if kind is Kind.EITHER else kind, dtype, shape, not shape and values.is_extended_int(x)
+        )
 
     def union(self, other: Column) -> Column:
         if self.shape != other.shape or (
             self.dtype != other.dtype and not all(map(holds_numbers, (self, other)))
         ):
             raise Unlike
-        if self == other or Kind.JAX not in (self.kind, other.kind):
+        if self == other:
+            return self
+        if Kind.JAX in (self.kind, other.kind):
+            found = (dtypes.python_type(x.dtype) if x.kind is Kind.PYTHON else x.dtype for x in (self, other))
+            kind, dtype = Kind.JAX, width.jax_dtype(width.as_users(jnp.result_type, *found))
+        else:
             kind = self.kind if self.kind is other.kind else Kind.NUMPY
-            return (
-                self if self == other else Column(kind, np.result_type(self.dtype, other.dtype), self.shape)
-            )
-        found = (dtypes.python_type(x.dtype) if x.kind is Kind.PYTHON else x.dtype for x in (self, other))
-        return Column(Kind.JAX, width.jax_dtype(width.as_users(jnp.result_type, *found)), self.shape)
+            dtype = np.result_type(self.dtype, other.dtype)
+        return Column(kind, dtype, self.shape, self.is_extended_int and other.is_extended_int)
 
     def cast(self, x: Any) -> jax.Array:
         problem = (
@@ -179,7 +185,7 @@ def _merged(sides: Sequence[tuple[Any, Layout]], columns: list[Column]) -> Any:
     if len(names) > _MOST_VARIANTS:
         raise Unlike
     if len(names) > 1:
-        columns.append(Column(Kind.PYTHON, np.dtype(int), ()))
+        columns.append(Column(Kind.PYTHON, np.dtype(int), (), is_extended_int=True))
         children = [stacks.slot(len(columns) - 1)]
         for name in names:
             children.append(_merged([(each[name], of) for each, of in found if name in each], columns))

@@ -15,13 +15,12 @@ from jax import lax
 
 from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
-from autolax._errors import ConversionError
 from autolax._runtime.core import width
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import Referrer
 from autolax._runtime.heap.lifetimes import TryBlocks
-from autolax._runtime.ops import conversions, text
+from autolax._runtime.ops import conversions, extended_ints, text
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.values import bounds, dtypes, evaluation, exact, linear, logic, markers, values
 from autolax._runtime.values.values import Kind, Value
@@ -34,12 +33,9 @@ _HOST_INTEGERS = frozenset({int, np.int32, np.int64})
 
 def not_promoted(index: object) -> Any:
     """`index`, after refusing a traced float: eagerly that may be an int, which a join has promoted."""
-    if values.is_on_device(index) and not index.shape and values.number_type(index) is float:
-        raise ConversionError(
-            "this index is a float, or an int that has met a float on another path",
-            "Start from an int such as `-1` or `len(xs)`, or write `int(...)`.",
-        )
-    return index
+    if extended_ints.is_traced_float(index) and not index.eager.is_extended_int:
+        raise extended_ints.refusal("index")
+    return extended_ints.as_int(index)
 
 
 def wrapped(index: Any, length: Any) -> Any:
@@ -155,6 +151,8 @@ def checked_once(key: Hashable, check: Callable[[], T]) -> T:
 def checked(array: Value, index: Sequence[Any]) -> Index:
     """`index`, with NumPy's IndexError where it is out of bounds. Its traced integers then count from the start."""
     parts, axes = list(index), axes_of(index, array.ndim)
+    if any(isinstance(part, float) for part in parts):  # As `best = math.inf` is, on a path that found none.
+        (np.empty(1) if array.kind is Kind.NUMPY else jnp.empty(1))[0.0]  # This raises.
     if array.kind is not Kind.NUMPY:
         return tuple(parts)
     # NumPy looks at the integers first, and then at the arrays of them.

@@ -20,6 +20,7 @@ from autolax._runtime.core.nodes import ATOMS, Bundle, Children, Composite, Mark
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
 from autolax._runtime.heap import abstraction, on_host
 from autolax._runtime.heap.abstraction import Either, Keep, Leaf
+from autolax._runtime.ops import extended_ints
 from autolax._runtime.values import exact, markers, values
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.values import Value
@@ -122,7 +123,9 @@ def _captured(leaf: Leaf) -> Any:
     source = leaf.source
     if isinstance(source, Exact) and source.bounds is None and not source.shape:
         exact.step(_must_have_type, source, type(source.example), samples=[True] * len(source.samples))
-    return Value(source, leaf.kind, leaf.origins)
+    value = Value(source, leaf.kind, leaf.origins)
+    value.eager.is_extended_int = leaf.eager.is_extended_int
+    return value
 
 
 def _must_have_type(number: object, kind: type) -> bool:
@@ -146,6 +149,8 @@ def concatenate(*parts: str) -> str:
 def field(value: object, conversion: str, spec: Any) -> Any:
     if conversion or (type(spec) is str and not spec and on_class(value, "__format__") is object.__format__):
         value = as_of_now(value)
+    elif type(spec) is str and spec.endswith(tuple("bcdoxX")):
+        value = extended_ints.as_int(value)
     return deferred(formatted, value, conversion, spec)
 
 

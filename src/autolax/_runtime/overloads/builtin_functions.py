@@ -24,6 +24,7 @@ from autolax._runtime.ops import (
     comparisons,
     container_methods,
     conversions,
+    extended_ints,
     iterables,
     operators,
     packed_mappings,
@@ -94,6 +95,8 @@ def _of_the_type(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @operation(operands=None, looks_inside=False)
     def overload(*args: Any, **kwargs: Any) -> Any:
+        if args and (choice := extended_ints.split(args[0])) is not args[0]:
+            return overload(choice, *args[1:], **kwargs)
         return function(*map(stand_in.example_of, args[:1]), *args[1:], **kwargs)
 
     return overload

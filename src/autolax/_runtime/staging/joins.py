@@ -266,9 +266,8 @@ class Join:
         joined = Value(of, kind, origins)
         joined.stored, joined.eager = any(leaf.stored for leaf in leaves), eager
         phi = Phi(joined, of, cases, name, leaves, on_host=on_host)
-        self.signature.append(
-            (of, kind, on_host, eager.bounds, eager.counted_since is None, not eager.python_at)
-        )
+        known = eager.bounds, eager.counted_since is None, not eager.python_at, eager.is_extended_int
+        self.signature.append((of, kind, on_host, *known))
         if phi.on_host and self.solved is not None:
             joined.held = next(self.solved)
         elif self.conditions is None or not self._needs_no_branch(phi):

@@ -148,6 +148,7 @@ def common_eager(leaves: Sequence[Leaf], of: ShapedArray) -> Eager:
         made_by_jax=all(leaf.eager.made_by_jax for leaf in leaves),
         may_be_bool=of.dtype != bool and any(are_bools),
         may_be_int=_is_float(of) and any(x.eager.may_be_int or not _is_float(x.type) for x in leaves),
+        is_extended_int=_is_float(of) and all(map(_is_extended_int, leaves)),
         is_joined=len(leaves) > 1 or leaves[0].eager.is_joined,
     )
     if jnp.issubdtype(of.dtype, jnp.integer) and (not of.shape or all(x.kind is Kind.PYTHON for x in leaves)):
@@ -156,6 +157,12 @@ def common_eager(leaves: Sequence[Leaf], of: ShapedArray) -> Eager:
         eager.bounds = whole.intersect(intervals.of_dtype(of.dtype))
         eager.counted_since = bounds.as_count(whole, known)
     return eager
+
+
+def _is_extended_int(leaf: Leaf) -> bool:
+    return (
+        leaf.eager.is_extended_int or dtypes.is_signed(leaf.type.dtype) or values.is_extended_int(leaf.source)
+    )
 
 
 def _is_float(of: ShapedArray) -> bool:
@@ -228,7 +235,9 @@ def stacked(leaves: Sequence[Leaf]) -> Leaf:
     of = of.update(dtype=dtype_for_all(leaves), shape=(len(leaves), *of.shape), sharding=sharding)
     found = tuple(leaf.source for leaf in leaves)
     if all(map(values.is_number, found)) and len(set(map(type, found))) == 1:
-        return Leaf(np.array(found), of, kind)
+        return Leaf(
+            np.array(found), of, kind, eager=Eager(is_extended_int=common_eager(leaves, of).is_extended_int)
+        )
 
     def stack(*rows: Any) -> Any:
         return jnp.stack([types.convert(x, of.dtype, False) for x in rows])

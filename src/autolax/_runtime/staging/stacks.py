@@ -6,6 +6,7 @@ A list of n pairs `(x, y)` is the template `(_, _)` and two *columns*, each an a
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -140,6 +141,7 @@ class StackedItems(Span, Composite):
             found = _element(self.columns[n], index)
             if type(found) is Value:
                 found.eager.may_be_bool = self.columns[n].eager.may_be_bool
+                found.eager.is_extended_int = self.columns[n].eager.is_extended_int
                 found.eager.is_joined = True  # Eagerly it is an object that the list holds, not a new one.
             return found
 
@@ -316,7 +318,8 @@ def _extremes(items: Sequence[Any]) -> list[Any]:
     """
     if not _REAL.issuperset(map(type, items)):
         return []
-    groups = ([x for x in items if type(x) is kind] for kind in (bool, int, float))
+    groups = [[x for x in items if type(x) is kind] for kind in (bool, int, float)]
+    groups.append(list(filter(math.isfinite, groups[-1])))
     return [end(group) for group in groups if group for end in (min, max)]
 
 
@@ -334,7 +337,7 @@ def as_array(item: Any) -> Any:
     if type(item) is StackedItems:
         return as_array(item.template.item(item.columns.__getitem__))
     if values.has_axes(item):
-        return item
+        return Value(item.data, item.kind, item.origins) if item.eager.is_extended_int else item
     if type(item) not in (list, tuple):
         raise Unlike
     segments = nodes.segments(item)

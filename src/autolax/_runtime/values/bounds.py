@@ -114,7 +114,9 @@ def derive_count(result: Value, *operands: object) -> Value:
 
 
 def inherit(result: Any, *sources: object) -> Any:
-    """`result`, which holds only Python numbers that `sources` hold, with their range."""
+    """`result`, which holds only numbers that `sources` hold, with what is known of them all."""
+    if type(result) is Value and values.number_type(result) is float:
+        result.eager.is_extended_int = all(map(values.is_extended_int, sources))
     known = list(map(of_items, sources))
     if type(result) is Value and result.kind is Kind.PYTHON and known and None not in known:
         result.eager.bounds = intervals.union(*filter(None, known))

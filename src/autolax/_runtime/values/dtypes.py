@@ -70,6 +70,10 @@ def whole_numbers_in(dtype: Any) -> Interval:
     return Interval(-most, most)
 
 
+def is_signed(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind == "i"
+
+
 def is_narrow(dtype: object) -> bool:
     """Whether `dtype` is unsigned or has under 32 bits, and so lacks some of the range of `int32` or `float32`."""
     return isinstance(dtype, np.dtype) and (dtype.kind == "u" or (dtype.kind in "if" and dtype.itemsize < 4))

@@ -7,6 +7,7 @@ it is known whether the eager run would hold a Python number, a NumPy array or a
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self, TypeGuard
@@ -75,6 +76,8 @@ class Eager:
     """Whether it is a number that is a Python bool on some path."""
     may_be_int: bool = False
     """Whether it is a float that is an int on some path."""
+    is_extended_int: bool = False
+    """Whether it is a float that is an int wherever it is finite, or a column of those."""
     python_at: frozenset[JoinSite] = frozenset()
     """For a NumPy number that is a Python one on some path, the joins that made them one."""
     is_joined: bool = False
@@ -351,6 +354,15 @@ def number_type(x: object) -> type | None:
 
 def is_mixed(x: object) -> bool:
     return type(x) is Value and x.eager.is_mixed
+
+
+def is_extended_int(x: object) -> bool:
+    """Whether the eager run holds an int in `x` wherever it is finite. For a column, in each of its rows."""
+    if isinstance(x, float):
+        return not math.isfinite(x)
+    if type(x) is Value:
+        return x.eager.is_extended_int or dtypes.is_signed(type_of(x.held).dtype)
+    return type(x) is int or isinstance(x, np.signedinteger)
 
 
 def dtype_of(x: object) -> Any:
