@@ -503,3 +503,23 @@ def test_an_exception_is_not_changed_on_both_paths(change):
 
     with pytest.raises(autolax.ConversionError, match="exception|ValueError"):
         autolax.convert(program)(jnp.float32(-1))
+
+
+def ends_it_with_a_return(ids):
+    try:
+        print(int(ids[0]) * 2**40)
+    finally:
+        return 1  # noqa: B012
+
+
+def raises_another(ids):
+    try:
+        print(int(ids[0]) * 2**40)
+    finally:
+        ids[ids[1]]
+
+
+@pytest.mark.parametrize("program", [ends_it_with_a_return, raises_another])
+def test_a_finally_block_does_not_hide_a_refusal(program):
+    with pytest.raises(autolax.ConversionError, match="64 bits"):
+        autolax.convert(program)(np.array([2**40, 5]))

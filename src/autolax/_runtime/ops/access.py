@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import operator
 import types
@@ -199,8 +200,14 @@ def set_attribute(obj: object, name: str, value: object) -> None:
 _delete_attribute = operation(report=aliases.will_change)(delattr)
 
 
-@operation("__getitem__", operands=2, report=aliases.will_read)
 def get_item(obj: Any, key: Any) -> Any:
+    if type(obj) is collections.defaultdict and markers.is_unsettled(obj):
+        packing.pack_alternatives(obj, will_grow=True)
+    return _get_item(obj, key)
+
+
+@operation("__getitem__", operands=2, report=aliases.will_read)
+def _get_item(obj: Any, key: Any) -> Any:
     if isinstance(obj, StandIn):
         return values.boxed(obj[key])
     if isinstance(obj, (tuple, dict)):
@@ -237,8 +244,8 @@ def _set_item(obj: Any, key: Any, value: Any) -> None:
 @operation("__delitem__", operands=2)
 def delete_item(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
-    if isinstance(obj, dict) and containers.has_traced_part(key) and packing.is_allowed(has_fallback=True):
-        obj = markers.contents_of(obj) if packing.pack_for(obj) else obj
+    if containers.pack_for_key(obj, key, has_fallback=True):
+        obj = markers.contents_of(obj)
     if isinstance(obj, Contents):
         del obj[key]
     elif type(obj) is list and containers.is_traced(key):

@@ -18,7 +18,7 @@ from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn, Use
 from autolax._runtime.heap import aliases, originals
-from autolax._runtime.ops import ranges
+from autolax._runtime.ops import ranges, static_keys
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
@@ -157,6 +157,8 @@ def _contains(container: Any, wanted: Any) -> Any:
     is_hashed = isinstance(container, (Mapping, set, frozenset, *originals.WEAK))
     if isinstance(container, str) or (is_hashed and not values.is_dynamic(wanted)):
         return aliases.looked_up(wanted, container) in container
+    if is_hashed and (position := static_keys.position(container, wanted)) is not None:
+        return position >= 0
     found: Flag = False
     is_in_doubt = False
     for candidate in iterate(container):

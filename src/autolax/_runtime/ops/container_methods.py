@@ -48,9 +48,8 @@ def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
         return True
     if name == "rotate" and args and containers.is_traced(args[0]):
         return packing.is_allowed() and packing.pack_for(obj)
-    if type(obj) in packing.TABLES and name in _TAKE_A_KEY and args and containers.has_traced_part(args[0]):
-        return packing.is_allowed() and packing.pack_for(obj, *args[: _TAKE_A_KEY[name]])
-    return False
+    takes_a_key = name in _TAKE_A_KEY and bool(args)
+    return takes_a_key and containers.pack_for_key(obj, args[0], *args[: _TAKE_A_KEY[name]])
 
 
 def _has_traced_length(items: object) -> bool:

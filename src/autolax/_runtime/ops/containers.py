@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -11,16 +12,26 @@ from typing import Any
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._lower import types
-from autolax._runtime.core import dispatch, nodes, walk
+from autolax._runtime.core import capacities, dispatch, nodes, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import CallState, Halt, Unroll, here
 from autolax._runtime.core.nodes import Span
 from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import Flag, StandIn, Use
-from autolax._runtime.heap import aliases, opaque
+from autolax._runtime.heap import aliases, lifetimes, opaque
 from autolax._runtime.heap.snapshots import EnclosingBlock
-from autolax._runtime.ops import comparisons, conversions, grids, groups, moving_slices, packing, subscripts
+from autolax._runtime.ops import (
+    comparisons,
+    conversions,
+    grids,
+    groups,
+    moving_slices,
+    packing,
+    static_keys,
+    subscripts,
+)
 from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.ops.tables import INDEX_AS_KEY
 from autolax._runtime.staging import branches, emission, failures, narrowing, stacks
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
@@ -53,12 +64,38 @@ def has_traced_part(key: object) -> bool:
     return any(is_traced(values.boxed(part)) for part in walk.leaves(key, tuple))
 
 
-def as_table(obj: Any, key: object, *value: object) -> Any:
-    """The contents of a dict or set, packed for a traced key. None if the key is not traced or does not suit."""
-    is_wanted = (
-        type(obj) in packing.TABLES and has_traced_part(key) and packing.is_allowed(has_fallback=bool(obj))
-    )
-    return markers.contents_of(obj) if is_wanted and packing.pack_for(obj, key, *value) else None
+def pack_for_key(obj: Any, key: object, *item: object, has_fallback: bool = False) -> bool:
+    """Pack a dict or set for a change at a dynamic key, which may add `item`. False if that does not suit."""
+    if type(obj) not in packing.TABLES:
+        return False
+    if has_traced_part(key):
+        return packing.is_allowed(has_fallback=has_fallback) and packing.pack_for(obj, *item)
+    # For a loop's index the loop could be unrolled instead. That is slow if it is long, or the change is conditional.
+    loops = EnclosingLoops.current()
+    if (
+        not values.is_dynamic(key)
+        or lifetimes.is_outer(obj)
+        or not all(map(_is_an_int, walk.leaves(key, tuple)))
+    ):
+        return False
+    can_grow = capacities.of_the_call() is not None
+    if loops.is_static and not (loops.are_long and can_grow and packing.is_exact_for(obj, *item)):
+        return False
+    StaticStores.current().count += 1
+    spans = (known.high - known.low + 1 for known in map(bounds.of, walk.leaves(key, tuple)) if known)
+    is_allowed = packing.is_allowed() and RetraceHints.current().tries(INDEX_AS_KEY)
+    return is_allowed and packing.pack_for(obj, *item, more=min(math.prod(spans), loops.iterations))
+
+
+def _is_an_int(part: object) -> bool:
+    """On every iteration. Without bounds, what the host computes may be a float on some."""
+    is_sure = values.kind_of(part) is not Kind.PYTHON or exact.bounds_of(part) is not None
+    return is_sure and values.number_type(part) is int
+
+
+def _as_table(obj: Any, key: object, value: object) -> Any:
+    is_packed = type(obj) in packing.TABLES and pack_for_key(obj, key, key, value, has_fallback=bool(obj))
+    return markers.contents_of(obj) if is_packed else None
 
 
 def fail_unless_in_range(items: Any, index: Value, message: str) -> None:
@@ -72,9 +109,9 @@ def item(obj: Any, key: Any) -> Any:
         key = aliases.looked_up(key, obj)
         if isinstance(obj, collections.defaultdict):
             opaque.check_not_hidden(getattr(obj.default_factory, "__self__", None))
-            if obj.default_factory and has_traced_part(key):
+            if obj.default_factory and values.is_dynamic(key):
                 default = dispatch.call(obj.default_factory)()
-                if (table := as_table(obj, key, default)) is not None:
+                if (table := _as_table(obj, key, default)) is not None:
                     return table.setdefault(key, default)
         if values.is_dynamic(key):
             if getattr(obj, "default_factory", None):
@@ -234,7 +271,7 @@ def store(obj: Any, key: Any, value: Any) -> None:
     key = values.boxed(key)
     if isinstance(obj, Mapping):
         key = aliases.looked_up(key, obj)
-    if (table := as_table(obj, key, value)) is not None:
+    if (table := _as_table(obj, key, value)) is not None:
         table[key] = value
     elif isinstance(obj, dict) and values.is_dynamic(key):
         _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), _refuse_new_key)
@@ -264,7 +301,8 @@ def _store_in_list(items: list[Any], key: Any, value: object) -> None:
         _check_index(items, index)
     if values.is_scalar(value) and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in segments):
         return _store_number(items, index, value)
-    if len(items) > exact.MOST_UNROLLED and packing.pack_if_exact(items, value):
+    is_worth_packing = len(items) > exact.MOST_UNROLLED and packing.is_exact_for(items, value)
+    if is_worth_packing and packing.is_allowed(has_fallback=True) and packing.pack_for(items, value):
         StaticStores.current().count += 1
         markers.contents_of(items)[index] = value
         return
@@ -303,7 +341,12 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
 
 
 def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:
-    """`mapping[key]` for a traced key, or `missing()` on the paths where it is not there."""
+    """`mapping[key]` for a dynamic key, or `missing()` on the paths where it is not there."""
+    found = list(mapping.values())
+    are_numbers = all(values.is_scalar(values.boxed(x)) for x in walk.leaves(tuple(found), tuple))
+    if are_numbers and (position := static_keys.position(mapping, key)) is not None:
+        read = functools.partial(_at_traced_index, found, position)
+        return branches.either_way(truth(position >= 0), read, missing, [missing])
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
 
 
@@ -321,7 +364,7 @@ def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any],
     for leaf in leaves:
         if isinstance(leaf, StandIn) and not values.is_numeric(leaf):
             raise leaf._refusal(Use.KEY)
-    if not any(map(values.is_on_device, leaves)):
+    if keys and not any(map(values.is_on_device, leaves)):
         raise Unroll("its index is needed as a key of a dict or set")
     arms, before = [], False
     for candidate in list(keys):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -124,6 +125,12 @@ class Layout(NamedTuple):
             return Layout(self.template, tuple(map(Column.union, self.columns, other.columns)), capacity)
         structure = _merged([(each.template.structure, each) for each in (self, other)], columns)
         return Layout(Template(structure), tuple(columns), capacity)
+
+    def keeps_types_of(self, other: Layout) -> bool:
+        """Whether this layout, which holds `other`, still has a column for each of its ints and bools."""
+        own = Counter(int if x.is_extended_int else dtypes.python_type(x.dtype) for x in self.columns)
+        wanted = Counter(dtypes.python_type(x.dtype) for x in other.columns)
+        return all(own[kind] >= wanted[kind] for kind in (bool, int))
 
     def with_room(self, at_least: int = 0, expected: int = 0) -> Layout:
         room = capacities.capacity(self.key, self.size, max(at_least, self.capacity), expected)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 from typing import Any
 
 from autolax._errors import ConversionError
@@ -15,7 +16,7 @@ from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.ops.tables import Table
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import Unlike
-from autolax._runtime.values import choices, dtypes, markers, values
+from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.markers import PACKED_KEY
 
 SEQUENCES = (list, collections.deque)
@@ -102,32 +103,36 @@ def pack_alternatives(obj: Any, *, will_grow: bool) -> bool:
     )
 
 
-def pack_if_exact(items: list[Any], new: object) -> bool:
-    """As `pack_for`, for a loop that could be unrolled instead. So each int has to stay an int, and each bool a bool."""
+def is_exact_for(obj: Any, *item: object) -> bool:
+    """Whether `pack_for` would leave each int an int and each bool a bool, as it must where no traced paths meet."""
     try:
-        taken = list(map(layouts.taken_apart, {id(x): x for x in (*nodes.segments(items), new)}.values()))
-        whole = _number_types(layouts.union(layout for layout, _ in taken))
+        entries = [*nodes.segments(_entries(obj)), *_as_entries(obj, item)]
+        taken = list(map(layouts.taken_apart, {id(x): x for x in entries}.values()))
+        whole: Any = layouts.union(layout for layout, _ in taken)
     except Unlike:
         return False
-    is_mixed = any(x.is_host and values.is_mixed(x) for x in values.boxes_among(taken[-1][1]))
-    is_exact = not is_mixed and all(_number_types(layout) <= whole for layout, _ in taken)
-    return is_exact and is_allowed(has_fallback=True) and pack_for(items, new)
+    is_mixed = any(x.is_host and values.is_mixed(x) for _, new in taken[-1:] for x in values.boxes_among(new))
+    return not is_mixed and all(whole.keeps_types_of(layout) for layout, _ in taken)
 
 
-def _number_types(layout: Any) -> collections.Counter[type]:
-    return collections.Counter(dtypes.python_type(column.dtype) for column in layout.columns)
+def _as_entries(obj: Any, item: Sequence[object]) -> list[Any]:
+    if type(obj) in SEQUENCES or not item:
+        return list(item)
+    if not tables.is_key(item[0]):
+        raise Unlike
+    return [(True, *item)]
 
 
-def pack_for(obj: Any, *item: object) -> bool:
-    """Pack a container that is about to get `item`: a key and a value for a dict. False if they are not alike."""
+def pack_for(obj: Any, *item: object, more: int = 0) -> bool:
+    """Pack a container that is about to get `item`, and may get `more` like it. False if they are not alike.
+
+    For a dict, `item` is a key and a value.
+    """
     try:
-        if type(obj) in TABLES and item and not tables.is_key(item[0]):
-            return False
-        new = [(True, *item)] if type(obj) in TABLES and item else list(item)
-        layout = layouts.union([layout_of(obj), buffers.layout_of(new)])
+        layout = layouts.union([layout_of(obj), buffers.layout_of(_as_entries(obj, item))])
     except Unlike:
         return False
     if layout is not None:
         aliases.will_change(obj)
-        pack(obj, layout.with_room(longest(obj) + 1))
+        pack(obj, layout.with_room(longest(obj) + 1, more and longest(obj) + more))
     return layout is not None

@@ -24,7 +24,7 @@ from autolax._runtime.staging.branches import Arm, Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, Variables
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import logic
+from autolax._runtime.values import choices, logic
 from autolax._runtime.values.choices import Choice
 
 Handler = Callable[[BaseException], Exit]
@@ -87,6 +87,14 @@ def _raise_again(exit: Exit, caught: Sequence[Failure], where: Flag = True) -> E
     if exit is DEAD:
         raise Halt
     return exit
+
+
+def _raise_refusals(caught: Sequence[Failure]) -> None:
+    """Before a block that runs on every way out. It must not end a refusal, or put its own exception first."""
+    options = ((f, flag, error) for f in caught for flag, error in choices.options_of(f.error))
+    failures.add(
+        [(logic.both(f.flag, flag), e, f.site) for f, flag, e in options if isinstance(e, ConversionError)]
+    )
 
 
 def try_(body: Block, *clauses: Any, else_: Block | None = None, finally_: Block | None = None) -> Exit:
@@ -157,6 +165,7 @@ def _finally(body: Block, final: Block, reach: list[Any]) -> Exit:
         return _dispatch(
             exit, caught, lambda _: finish(failures.reraise), lambda: finish(lambda: exit), reach
         )
+    _raise_refusals(caught)
     last = final()
     if last is None:
         return _raise_again(exit, caught)
@@ -202,6 +211,7 @@ def with_(manager: Any, body: Any) -> Exit:
         finish()
         what = "a context manager that may handle exceptions"
         raise _unseen_failure(what, "a class with `__exit__`, or `try`")
+    _raise_refusals(caught)
     if generator and not if_failed:
         # With no `finally`, the generator's end is skipped where the body has failed.
         _raise_again(None, caught)
