@@ -204,6 +204,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 raise
             self._capacities.grow(error, max((getattr(x, "size", 1) for x in leaves), default=0))
             self._start_again()
+        except ConversionError:
+            if not (results.is_refused(packed) and self._capacities.stop_risking_ints()):
+                raise
+            self._start_again()
 
     def _run_with_numbers(self, signature: Signature, flat: Flattener) -> tuple[Version, Any]:
         """Trace the Python numbers that keep changing. If that fails, make the call with all of them static."""

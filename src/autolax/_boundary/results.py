@@ -179,6 +179,11 @@ def may_overflow(out: object) -> bool:
     return type(out) is Packed and bool(out.plan.overflows)
 
 
+def is_refused(packed: Packed) -> bool:
+    """Whether the run has ended in a refusal that leaves the arguments as they were."""
+    return bool(packed.plan.refusals) and not is_tracing() and int(packed.code) in packed.plan.refusals  # type: ignore[arg-type]
+
+
 def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
     plan, arrays = packed.plan, packed.arrays
 
@@ -194,7 +199,7 @@ def unpack(packed: Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any
         for (always, run), operands in zip(plan.deferred, packed.operands, strict=True):
             if always or next(happened):
                 run(operands)
-    if plan.refusals and not is_tracing() and int(packed.code) in plan.refusals:  # type: ignore[arg-type]
+    if is_refused(packed):
         _raise(plan, packed.code, packed.details)
     reconstruct = OnHost.of(arrays, keep)
     with outside():

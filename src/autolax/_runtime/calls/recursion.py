@@ -49,6 +49,7 @@ class _Frame:
     scope: Scope
     is_tail: bool
     """Whether its caller returns the result as it is."""
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
     recurse: Callable[[Arguments, Any], Any] | None = None
     """If it is staged, what a recursive call does, given its arguments and its depth."""
     depth: Any = 0
@@ -81,9 +82,8 @@ def watched(function: FunctionType, *, tail: bool = False) -> Callable[..., Any]
             return function(*args, **kwargs)
         frames, caller = Frames.current(), sys._getframe(1)
         is_tail = tail and bool(frames) and caller.f_code.co_name == frames[-1].function.__code__.co_name
-        frame = _Frame(
-            function, (Same(function.__code__), Same(caller.f_code), caller.f_lasti), here.scope, is_tail
-        )
+        place = Same(function.__code__), Same(caller.f_code), caller.f_lasti
+        frame = _Frame(function, place, here.scope, is_tail, (args, kwargs))
         frames.append(frame)
         try:
             if here.scope.root.staging and (staged := _staged(frames)) is not None:
@@ -143,6 +143,8 @@ def _staged(frames: list[_Frame]) -> Callable[[Arguments], Any] | None:
         if may_be_steered
         else []
     )
+    if outer and not outer[0].recurse and _makes_a_container(outer[0], frame):
+        del outer[0]
     first = next((each for each in reversed(outer) if each.recurse), outer[0] if outer else None)
     if hints.has_given_up(_SHORTCUT):
         _Unrolled.current().count(first is not None and _is_steered(first.scope))
@@ -162,6 +164,12 @@ def _staged(frames: list[_Frame]) -> Callable[[Arguments], Any] | None:
         ).stage  # The trace cannot start again, so the outer call stays unrolled.
     hints.recursive[first.place] = needs_stack
     raise Retry
+
+
+def _makes_a_container(first: _Frame, later: _Frame) -> bool:
+    """As for `if memo is None: memo = {}`. The first call then stays Python, so that all the staged ones share it."""
+    given, passed = (_bound(each.function, *each.arguments) for each in (first, later))
+    return any(x is None and isinstance(passed[name], (dict, list, set)) for name, x in given.items())
 
 
 def _is_memoised(frame: _Frame) -> bool:

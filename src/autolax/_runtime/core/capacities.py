@@ -16,6 +16,7 @@ _FIRST = 128, 2**16
 _FIXED = 1024, 2**24
 """In items and in bytes: the room on a direct call at first, and under an outer trace, where it cannot grow."""
 _LEAST, _AMPLE_BYTES = 16, 2**24
+_INTS = int, 8
 
 
 class Overflow(ConversionError):
@@ -36,6 +37,8 @@ class Capacities:
         """The kinds whose spare room costs time."""
         self.kept: dict[Hashable, Any] = {}
         """What effects act on, such as a progress bar, which every trace of a call has to share."""
+        self.has_outgrown_ints = False
+        """Whether a run was refused after `may_risk_ints`."""
         self._results: dict[Hashable, list[Any]] = {}
         """Those of the effects that the running call has made, in any of its runs."""
         self._reached: collections.Counter[Hashable] = collections.Counter()
@@ -56,6 +59,12 @@ class Capacities:
             results.append(result := effect(*args, **kwargs))
             return result
         return results[count]
+
+    def stop_risking_ints(self) -> bool:
+        """After a run was refused. False if a new trace would fare no better."""
+        is_news = _INTS in self.kinds and not self.has_outgrown_ints
+        self.has_outgrown_ints |= is_news
+        return is_news
 
     def grow(self, error: Overflow, inputs: int) -> None:
         """`inputs` is the size of the largest argument. Few containers get longer, so that saves compilations."""
@@ -89,6 +98,14 @@ def once(effect: Callable[..., Any], key: Hashable = None) -> Callable[..., Any]
     """`effect`, which is not made again if the call has to be."""
     capacities = of_the_call()
     return effect if capacities is None else functools.partial(capacities.once, key, effect)
+
+
+def may_risk_ints() -> bool:
+    """Whether static ints that may pass 64 bits can go to the device. If one does, the call is made again in Python."""
+    if (capacities := of_the_call()) is None or capacities.has_outgrown_ints:
+        return False
+    capacities.kinds += [] if _INTS in capacities.kinds else [_INTS]
+    return True
 
 
 def power_of_two(at_least: int) -> int:

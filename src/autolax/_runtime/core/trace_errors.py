@@ -42,6 +42,7 @@ def check_is_genuine(error: BaseException) -> None:
 
 def _failed_to_trace(error: BaseException, fix: str = _MUST_TRACE) -> ConversionError:
     summary = _TRACER.sub(r"a traced \1", str(error).strip().partition("\n")[0])
+    name = f"{type(error).__name__}: "
     if isinstance(error, jax.errors.UnexpectedTracerError):
         fix = "A value left a traced block in an object that autolax cannot look into. Use a list, dict or pytree."
     elif isinstance(error, jax.errors.TracerBoolConversionError):
@@ -52,11 +53,13 @@ def _failed_to_trace(error: BaseException, fix: str = _MUST_TRACE) -> Conversion
         summary = _OUR_CLASS.sub("traced value", summary)
         fix = _NEEDS_PYTHON
     elif _NEEDS_CONCRETE.search(str(error)):
+        if type(error) is jax.errors.ConcretizationTypeError:
+            name, summary = "", "a size, or another argument that has to be static, is traced"
         fix = (
             "It needs a Python value where this is traced. Shapes and slice lengths must be static: pass a "
             "Python int, or allocate the largest size and mask."
         )
-    return CannotTrace(f"this cannot be traced: {type(error).__name__}: {summary}", fix, site_of_error(error))
+    return CannotTrace(f"this cannot be traced: {name}{summary}", fix, site_of_error(error))
 
 
 @contextmanager

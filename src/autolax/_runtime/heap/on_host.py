@@ -90,7 +90,7 @@ def _as_eager(outputs: Any, leaf: Leaf) -> Any:
 
 def with_ints(floats: np.ndarray[Any, Any], kind: Kind) -> Any:
     """An extended int as the eager run holds it, or a column of them as an array of objects."""
-    to_int = {Kind.PYTHON: int, Kind.NUMPY: np.int64, Kind.JAX: jax.numpy.int32}[kind]
+    to_int: Any = {Kind.PYTHON: int, Kind.NUMPY: np.int64, Kind.JAX: jax.numpy.int32}[kind]
     return np.frompyfunc(lambda x: to_int(x) if math.isfinite(x) else x, 1, 1)(floats)
 
 

@@ -18,7 +18,9 @@ from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError, quoted
 from autolax._lower import types
 from autolax._lower.edit import prints
+from autolax._runtime.core import capacities
 from autolax._runtime.core.context import Scope, Unroll, here
+from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
 from autolax._runtime.heap import abstraction, aliases, hooks
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
@@ -46,6 +48,7 @@ MAX_NESTING = 6
 LONGEST_EXACT_WITH_EXIT = 100_000
 MOST_HOST_FLOATS = 10_000
 """In a loop or a nest of more iterations than this, Python floats are left to the device."""
+_TESTS_ON_DEVICE = "testing on the device what follows from the index of a loop"
 
 
 class UnknownLength(ConversionError):
@@ -93,6 +96,8 @@ class Carry:
         self._copies: list[Identity] = []
         """Those of the arrays and objects that the last trace started with."""
         self.header = HeaderTest()
+        self._spared: Unroll | None = None
+        """What the loop around this `while` would have been unrolled for."""
         self._key = nests.key_of_visit()
 
     @property
@@ -127,9 +132,11 @@ class Carry:
         try:
             self.paths += nests.widened(hints.get(self._key, {}), self.heap, self.loop)
             join, path = self._iterate()
-            has_moved_lists = containers.StaticStores.current().count > self.loop.static_stores
-            if has_moved_lists and self._is_better_on_the_host(path):
-                raise Unroll(containers.FILLS_A_LIST)
+            has_moved = containers.Moves.current().count > self.loop.moves
+            if self._spared and _may_differ_from_python(path):
+                raise self._spared
+            if has_moved and self._is_better_on_the_host(path):
+                raise Unroll("it works on Python numbers that no argument decides")
             hints[self._key] = {c.name: c for c in join.phis if not c.on_host and c.otherwise is None}
             return join, path
         finally:
@@ -137,12 +144,11 @@ class Carry:
                 hints.clear()
 
     def _is_better_on_the_host(self, path: Path) -> bool:
-        """Whether the lists that it moved to the device gain nothing there, or are static and may outgrow 64 bits."""
-        left = (path.result, path.extra, *path.contents.values())
-        leaves = [each for value in left for each in abstraction.walk(value) if type(each) is Leaf]
-        traces_nothing = EnclosingLoops.current().axis is None and not any(leaf.origins for leaf in leaves)
-        has_static_list = any(leaf.type.shape and not leaf.origins for leaf in leaves)
-        return self.is_exact and (traces_nothing or (has_static_list and may_be_refused(path)))
+        """Whether the static values that it moved to the device gain nothing there, or may go wrong."""
+        traces_nothing = EnclosingLoops.current().axis is None and not any(
+            x.origins for x in _leaves_of(path)
+        )
+        return self.is_exact and (traces_nothing or _may_differ_from_python(path))
 
     def _iterate(self) -> tuple[joins.Join, Path]:
         notes = [] if self.scope.root.notes is None else self.scope.root.notes
@@ -317,7 +323,9 @@ class Carry:
         self.loop.may_break = self.may_jump = any(jumps.kinds_in(path.result))
         is_left = jumps.kinds_in(path.result) != [None] or more is False
         if ends_on_host and self.go is not True and self.go.is_host:
-            raise Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
+            self._test_on_device(
+                Unroll("it holds a `while` whose test depends on its index", self.go.data.axis)
+            )
         could_run_in_python = self.go is True and (self.length is None or ranges.is_static(self.length))
         if self.length is None and not self.is_exact and any(isinstance(x, Exact) for x in (*jumped, more)):
             could_run_in_python = False  # An outer loop's index decides, so Python would never see it end.
@@ -345,6 +353,18 @@ class Carry:
                 if aliases.known_identity(obj) in old and key not in path.changed:
                     del earlier.changed[key]
 
+    def _test_on_device(self, signal: Unroll) -> None:
+        """Raise `signal`, unless it would unroll a long loop around this `while`, and the device can run the test."""
+        is_long = (
+            signal.axis is not None
+            and signal.axis.depth <= self.scope.depth
+            and EnclosingLoops.current().are_long
+        )
+        if self._spared or not (is_long and RetraceHints.current().tries(_TESTS_ON_DEVICE)):
+            raise signal
+        self._spared, self._again = signal, True
+        containers.Moves.current().count += 1
+
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True
 
@@ -370,7 +390,7 @@ class Carry:
                 host_program.finish(self.axis, [])
         except (Unroll, host_program.TooLong) as signal:
             if isinstance(signal, Unroll) and not self.ends_on_device:
-                raise
+                self._test_on_device(signal)
             self._give_up_exactness()
         else:
             if self.axis.length <= sequences.SHORT and not self.loop.options.stage:
@@ -381,8 +401,9 @@ class Carry:
 
 
 def may_be_refused(path: Path) -> bool:
-    """Whether the call may be refused as it runs, as it is for an int that Python would keep exact past 64 bits."""
-    return any(getattr(error, "cls", None) is ConversionError for _, error, _ in path.failures)
+    """Whether the call may be refused for good as it runs, for an int that Python would keep exact past 64 bits."""
+    has_checks = any(getattr(error, "cls", None) is ConversionError for _, error, _ in path.failures)
+    return has_checks and not capacities.may_risk_ints()
 
 
 def _needs_a_float(step: object) -> bool:
@@ -412,6 +433,19 @@ def _check_no_host_choice(path: Path) -> None:
         may_be_unbound = any(getattr(option, "obj", None) is UNBOUND for _, option in options)
         if leaves and all(sources.is_host(leaf.source) for leaf in leaves) and not may_be_unbound:
             raise Unroll("it keeps something other than a number that depends on its index")
+
+
+def _leaves_of(path: Path) -> list[Leaf]:
+    left = (path.result, path.extra, *path.contents.values())
+    return [each for value in left for each in abstraction.walk(value) if type(each) is Leaf]
+
+
+def _may_differ_from_python(path: Path) -> bool:
+    """Whether a value that depends on no argument is on the device, and may be widened there or outgrow 64 bits."""
+    static = [x for x in _leaves_of(path) if not x.origins and not sources.is_host(x.source)]
+    is_mixed = any(x.kind is Kind.PYTHON and not x.type.shape and x.eager.is_mixed for x in static)
+    may_grow = any(x.type.shape or (x.kind is Kind.PYTHON and dtypes.is_signed(x.type.dtype)) for x in static)
+    return is_mixed or (may_grow and may_be_refused(path))
 
 
 def _never_settles(conflict: Conflict | None) -> ConversionError:

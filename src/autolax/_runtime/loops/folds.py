@@ -65,6 +65,11 @@ def collect(consumer: str, producer: Producer, items: object, /, *args: Any, **k
     return dispatch.call(_BUILTINS[consumer])(elements, *args, **kwargs)
 
 
+def mapped(function: Callable[[Any], Any], items: Any) -> Any:
+    """`[function(item) for item in items]`, as converted code runs it."""
+    return collect("list", lambda xs, emit: each(xs, lambda x: emit(function(x))), items)
+
+
 @operation()
 def list_(items: Any = ()) -> Any:
     if markers.is_stacked(items):

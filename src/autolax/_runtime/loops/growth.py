@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autolax._runtime.core import handlers, nodes
+from autolax._runtime.core import handlers, nodes, walk
 from autolax._runtime.core.context import Unroll
 from autolax._runtime.core.nodes import ObjectSnapshot, Same
 from autolax._runtime.core.retrace import JoinSite
@@ -22,7 +22,8 @@ from autolax._runtime.ops import access
 from autolax._runtime.staging import joins, stacks
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.stacks import StackedItems
-from autolax._runtime.values import bounds, dtypes, markers, values
+from autolax._runtime.values import bounds, choices, dtypes, markers, values
+from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.identities import Identity
@@ -173,7 +174,13 @@ def columns_of(added: list[Any], heap: HeapSnapshot) -> tuple[stacks.Template, l
         if len(added) > 1:
             return template, [stacks.joined(column) for column in pieces]
     except stacks.Unlike:
-        raise Unroll("it collects things that cannot be stacked") from None
+        # A buffer can hold what differs between traced paths, such as a number or None.
+        has_choices = any(
+            type(x) is Choice and choices.is_traced(x) for x in walk.leaves(added, (list, tuple))
+        )
+        raise (markers.CannotStack if has_choices else Unroll)(
+            "it collects things that cannot be stacked"
+        ) from None
     return template, [value[0] if has_rows else value for ((value, has_rows),) in pieces]
 
 

@@ -45,8 +45,8 @@ class Loop(Referrer):
     """Why it could not be staged, in case it cannot be unrolled either."""
     is_endless: bool = False
     may_break: bool = False
-    static_stores: int = 0
-    """The count of `StaticStores` when staging began."""
+    moves: int = 0
+    """The count of `Moves` when staging began."""
     peeled: int = 0
     """How many iterations of a `for` have run in Python, ahead of those that are to be staged."""
 

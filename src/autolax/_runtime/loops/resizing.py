@@ -13,7 +13,7 @@ from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import layouts, packing
 from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.staging.stacks import Unlike
-from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values import choices, markers
 
 _KINDS = (*packing.SEQUENCES, *packing.TABLES)
 
@@ -84,7 +84,7 @@ def settle(
         is_ready = packed is not None and len(before) == 1 and packed.layout == layout
         (ready if is_ready else wanted).append((new if is_ready else old, layout))
     if wanted:
-        raise Repack(wanted, any(map(values.is_on_device, aliases.parts([new for _, new, _ in pairs]))))
+        raise Repack(wanted, any(map(choices.is_traced, aliases.parts([new for _, new, _ in pairs]))))
     for obj, layout in ready:
         packing.pack(obj, layout)
     return unlike

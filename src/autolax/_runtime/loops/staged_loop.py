@@ -20,7 +20,7 @@ from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError, current_site
 from autolax._lower import counted_loop, types, while_loop, wide_call
 from autolax._optimize.cost import may_not_end
-from autolax._runtime.core import transcription, width
+from autolax._runtime.core import capacities, transcription, width
 from autolax._runtime.core.context import Unroll, because, here, note
 from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.core.retrace import STATIC_LOOPS, InvalidatedRead, RetraceHints
@@ -33,7 +33,7 @@ from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import Places
 from autolax._runtime.ops import grids, packing
-from autolax._runtime.ops.containers import StaticStores
+from autolax._runtime.ops.containers import Moves
 from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
@@ -55,7 +55,7 @@ _WIDEST_ON_HOST = 8
 def stage(loop: Loop, source: Indexed | None, go: Flag = True) -> jumps.Exit:
     """Stage a `for` over `source`, or a `while` whose test has just given `go`."""
     effects.stop_deferring()
-    loop.static_stores = StaticStores.current().count
+    loop.moves = Moves.current().count
     return tracing.conclude(*grids.with_flat_grids(lambda: _stage_with_lists(loop, source, go)))
 
 
@@ -63,12 +63,18 @@ def _stage_with_lists(loop: Loop, source: Indexed | None, go: Flag) -> Outcome:
     try:
         return _stage_with_buffers(loop, source, go, None)
     except Unroll as signal:
-        is_long = (
-            source is not None and type(source.length) is int and source.length > choices.MAX_COMBINATIONS
-        )
-        if not (type(signal) is markers.CannotStack and is_long and packing.is_allowed(has_fallback=True)):
+        is_wanted = type(signal) is markers.CannotStack and _is_worth_a_buffer(source)
+        if not (is_wanted and packing.is_allowed(has_fallback=True)):
             raise
         return _stage_with_buffers(loop, source, go, signal)
+
+
+def _is_worth_a_buffer(source: Indexed | None) -> bool:
+    """Whether a loop that could be unrolled may be too long for that. A `while` does not tell how much room it needs."""
+    if source is None:
+        return capacities.of_the_call() is not None
+    length = source.length if type(source.length) is int else 0
+    return length * EnclosingLoops.current().iterations > choices.MAX_COMBINATIONS
 
 
 def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Unroll | None) -> Outcome:
@@ -110,12 +116,12 @@ def _stage(new_carry: Callable[..., Carry], source: Indexed | None) -> Outcome:
 
 def _stage_static(carry: Carry) -> Outcome:
     """Stage a loop that has nothing traced in it, unless some number would then differ from Python's."""
-    widening = StaticStores.current().widening
+    widening = Moves.current().widening
     carried, path = carry.converge()
     kinds = ({(x.kind, dtypes.python_type(x.type.dtype)) for x in phi.leaves} for phi in carried.phis)
     leaves = (x for value in path.contents.values() for x in abstraction.walk(value) if type(x) is Leaf)
     is_mixed = any(len(each) > 1 for each in kinds) or any(x.eager.is_mixed for x in leaves)
-    if is_mixed or StaticStores.current().widening > widening or may_be_refused(path):
+    if is_mixed or Moves.current().widening > widening or may_be_refused(path):
         raise Unroll("nothing in it is traced")
     return _Lowering(carry, carried, path).run()
 

@@ -199,6 +199,13 @@ class Buffer(Packed):
             length > layout.capacity, capacities.overflow(layout.key, layout.size, layout.capacity, length)
         )
 
+    def with_room(self, length: Any) -> Buffer:
+        """One that can hold `length` items. Only for a traced length does the call have to check, and start again."""
+        if type(length) is int:
+            return self if length <= self.layout.capacity else self.holding(self.layout.with_room(length))
+        self.check_room(length)
+        return self
+
     def with_item(self, index: Any, item: object) -> Buffer:
         """Store `item` at an index that is below the capacity."""
         layout, parts = taken_apart(item)
@@ -211,11 +218,10 @@ class Buffer(Packed):
         return buffer
 
     def pushed(self, item: object, *, at_front: bool = False) -> Buffer:
-        length = self.length + 1
-        self.check_room(length)
+        buffer = self.with_room(length := self.length + 1)
         if at_front:
-            return self.with_ends((self.start - 1) % self.layout.capacity, length).with_item(0, item)
-        return self.with_ends(self.start, length).with_item(self.length, item)
+            return buffer.with_ends((buffer.start - 1) % buffer.layout.capacity, length).with_item(0, item)
+        return buffer.with_ends(buffer.start, length).with_item(self.length, item)
 
     def without_first(self) -> Buffer:
         return self.with_ends((self.start + 1) % self.layout.capacity, self.length - 1)
@@ -237,7 +243,7 @@ class Buffer(Packed):
             buffer = buffer.holding(layout._replace(capacity=0))
             rows = segment.layout.capacity if type(segment) is Buffer else count
             parts = layouts.conformed(layout, parts, buffer.layout, (rows,))
-            buffer.check_room(length := buffer.length + count)
+            buffer = buffer.with_room(length := buffer.length + count)
             for column, of, part in zip(buffer.columns, buffer.layout.columns, parts, strict=True):
                 steps = jnp.arange(len(part), dtype=np.int32)
                 places = jnp.where(

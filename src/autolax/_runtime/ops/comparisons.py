@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import callables, dispatch
+from autolax._lower import types
+from autolax._runtime.core import callables, dispatch, nodes
 from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.retrace import Refusal
@@ -20,10 +21,10 @@ from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn, Use
 from autolax._runtime.heap import aliases, originals
 from autolax._runtime.ops import ranges, static_keys
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.staging import conditions
+from autolax._runtime.staging import conditions, stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import choices, logic, values
+from autolax._runtime.values import choices, exact, logic, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
@@ -135,12 +136,47 @@ def _is_tied(a: object, b: object) -> Flag:
 def equal(a: object, b: object) -> Flag:
     """As containers test their items: `a is b or a == b`. Only for NaN does the first part matter."""
     if a is not b and _may_be_nan(a) and _may_be_nan(b) and aliases.may_be_one(a, b):
-        error = ConversionError(
-            "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value",
-            "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`.",
-        )
-        raise_if(logic.both(truth(a != a), truth(b != b)), error)
+        _refuse_nans(truth(a != a), b)
     return _is_tied(a, b)
+
+
+def _refuse_nans(has_nan: Flag, wanted: Any) -> None:
+    error = ConversionError(
+        "NaN is looked for among NaNs, and whether two of them are one object depends on a traced value",
+        "Python finds NaN only by its identity. Keep the position beside the value, or use `np.argmax`.",
+    )
+    raise_if(logic.both(has_nan, truth(wanted != wanted)), error)
+
+
+def equal_in_column(column: Any, wanted: Any, is_live: Any = True) -> Any:
+    """As `equal`, for each of the numbers in a column."""
+    if _may_be_nan(wanted) and values.number_type(column) is float:
+        _refuse_nans(truth(((column != column) & is_live).any()), wanted)
+    return (column == wanted) & is_live
+
+
+def equal_in_list(items: Any, wanted: object) -> Any:
+    """`equal` for each item of a long list of numbers, as one array. None if they have to be compared one by one."""
+    if type(items) is not list or len(items) <= exact.MOST_UNROLLED or markers.is_growing(items):
+        return None
+    segments = nodes.segments(items)
+    if not (
+        values.is_scalar(wanted) and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in segments)
+    ):
+        return None
+    numbers = [x if values.is_scalar(x) else x.columns[0] for x in segments]
+    # With two widths, it would matter which pairs of them Python compares.
+    widths = {values.dtype_of(x).itemsize for x in (*numbers, wanted) if values.kind_of(x) is not Kind.PYTHON}
+    is_narrow = bool(widths - {8}) and (len(widths) > 1 or Kind.PYTHON in map(values.kind_of, numbers))
+    if is_narrow or not any(map(values.is_on_device, (*numbers, wanted))):
+        return None
+    try:
+        (column,) = stacks.as_stack(items).columns
+    except stacks.Unlike:
+        return None
+    kind = Kind.JAX if column.kind is Kind.JAX else Kind.NUMPY
+    data = values.as_jax(column)
+    return equal_in_column(Value(types.convert(data, data.dtype, False), kind, column.origins), wanted)
 
 
 def _may_be_nan(x: object) -> bool:
@@ -159,6 +195,8 @@ def _contains(container: Any, wanted: Any) -> Any:
         return aliases.looked_up(wanted, container) in container
     if is_hashed and (position := static_keys.position(container, wanted)) is not None:
         return position >= 0
+    if (flags := equal_in_list(container, wanted)) is not None:
+        return flags.any()
     found: Flag = False
     is_in_doubt = False
     for candidate in iterate(container):

@@ -21,7 +21,7 @@ from autolax._runtime.ops import (
 )
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, emission
-from autolax._runtime.staging.conditions import truth
+from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import logic, markers, values
 from autolax._runtime.values.choices import Choice
@@ -52,7 +52,9 @@ def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
     return takes_a_key and containers.pack_for_key(obj, args[0], *args[: _TAKE_A_KEY[name]])
 
 
-def _has_traced_length(items: object) -> bool:
+def _may_have_traced_length(items: object) -> bool:
+    if hasattr(items, "__next__"):
+        return True
     contents = markers.contents_of(items)
     return isinstance(contents, StandIn) and values.is_on_device(getattr(contents._indexed(), "length", None))
 
@@ -95,7 +97,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         return containers.look_up(obj, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(obj, (list, tuple)) and not markers.is_growing(obj) and name in _LIST_METHODS:
         return _LIST_METHODS[name](obj, *args, **kwargs)
-    if type(obj) is collections.deque and name == "extend" and _has_traced_length(args[0]):
+    if type(obj) is collections.deque and name == "extend" and _may_have_traced_length(args[0]):
         return dispatch.each(args[0], lambda item: call_method(obj, "append", item))
     if name in _TAKE_ITEMS:
         args = tuple(arg if isinstance(arg, Mapping) else iterate(arg) for arg in args)
@@ -158,6 +160,10 @@ def _pop(items: list[Any], index: Any = -1) -> Any:
 def _index(
     items: Any, wanted: object, start: int = 0, stop: int = sys.maxsize, /, *, missing: Any = None
 ) -> Any:
+    error = ValueError(missing or text.not_found(wanted, type(items)))
+    if (start, stop) == (0, sys.maxsize) and (flags := comparisons.equal_in_list(items, wanted)) is not None:
+        raise_if(~flags.any(), error)
+        return conversions.int_(flags.argmax())
     options, before = [], False
     for n in range(len(items))[start:stop]:
         flag = logic.both(logic.negate(before), comparisons.equal(containers.item(items, n), wanted))
@@ -165,8 +171,14 @@ def _index(
         if (before := logic.either(before, flag)) is True:
             break
     if before is not True:
-        branches.fail_unless(before, ValueError(missing or text.not_found(wanted, type(items))))
+        branches.fail_unless(before, error)
     return options[0][1] if len(options) == 1 else emission.one_of(options, "this position")
+
+
+def _count(items: Any, wanted: object) -> Any:
+    if (flags := comparisons.equal_in_list(items, wanted)) is not None:
+        return conversions.int_(flags.sum())
+    return sum(comparisons.equal(x, wanted) for x in iterate(items))
 
 
 _LIST_METHODS: dict[str, Callable[..., Any]] = {
@@ -176,6 +188,6 @@ _LIST_METHODS: dict[str, Callable[..., Any]] = {
     "insert": _insert,
     "remove": _remove,
     "index": _index,
-    "count": lambda items, wanted: sum(comparisons.equal(x, wanted) for x in iterate(items)),
+    "count": _count,
     "sort": _sort,
 }

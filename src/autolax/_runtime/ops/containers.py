@@ -44,11 +44,10 @@ from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
 _FILLING = "moving static lists to the device"
-FILLS_A_LIST = "it fills a list with Python numbers"
 
 
-class StaticStores(CallState):
-    """Stores at a loop's index that moved a list to the device. They should not have, if the loop traces nothing."""
+class Moves(CallState):
+    """Uses of a loop's index that moved static values to the device. They should not have, if the loop traces nothing."""
 
     is_inherited = True
     count = 0
@@ -81,7 +80,7 @@ def pack_for_key(obj: Any, key: object, *item: object, has_fallback: bool = Fals
     can_grow = capacities.of_the_call() is not None
     if loops.is_static and not (loops.are_long and can_grow and packing.is_exact_for(obj, *item)):
         return False
-    StaticStores.current().count += 1
+    Moves.current().count += 1
     spans = (known.high - known.low + 1 for known in map(bounds.of, walk.leaves(key, tuple)) if known)
     is_allowed = packing.is_allowed() and RetraceHints.current().tries(INDEX_AS_KEY)
     return is_allowed and packing.pack_for(obj, *item, more=min(math.prod(spans), loops.iterations))
@@ -303,7 +302,7 @@ def _store_in_list(items: list[Any], key: Any, value: object) -> None:
         return _store_number(items, index, value)
     is_worth_packing = len(items) > exact.MOST_UNROLLED and packing.is_exact_for(items, value)
     if is_worth_packing and packing.is_allowed(has_fallback=True) and packing.pack_for(items, value):
-        StaticStores.current().count += 1
+        Moves.current().count += 1
         markers.contents_of(items)[index] = value
         return
     if index.is_host:
@@ -323,7 +322,7 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
     except stacks.Unlike:
         problem = "this list holds an int that does not fit in the dtype of its other numbers"
         raise ConversionError(problem, "Use `math.inf` for it.") from None
-    stores, loops = StaticStores.current(), EnclosingLoops.current()
+    stores, loops = Moves.current(), EnclosingLoops.current()
     are_alike = values.number_type(column) is values.number_type(value)
     is_widening = not are_alike or values.is_mixed(column) or values.is_mixed(value)
     stores.widening += is_widening
@@ -331,7 +330,7 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
         # Only where traced paths meet may a number get wider.
         is_exact = not (is_widening and loops.is_static)
         if not (is_exact and loops.are_long and RetraceHints.current().tries(_FILLING)):
-            raise Unroll(FILLS_A_LIST)
+            raise Unroll("it fills a list with Python numbers")
         stores.count += 1
     whole, new = narrowing.unified([(True, column), (True, value)])
     of, origins = values.type_of(whole.data), values.origins_of(column, index, value)

@@ -164,7 +164,7 @@ def _with_tags(item: Any, depth: int = 0) -> Any:
     return walk.mapped(item, handler, lambda child: _with_tags(child, depth + 1))
 
 
-def _is_tagged(structure: Any) -> bool:
+def is_tagged(structure: Any) -> bool:
     return type(structure) is Node and structure.cls is Tagged
 
 
@@ -179,7 +179,7 @@ def _variants(structure: Any) -> dict[str, Any]:
         is_constant = type(variant.obj) in ATOMS or isinstance(variant.obj, enum.Enum)
         return repr(variant.obj) if is_constant else str(id(variant.obj))
 
-    variants = structure.children[1:] if _is_tagged(structure) else [structure]
+    variants = structure.children[1:] if is_tagged(structure) else [structure]
     if len(found := {name(variant): variant for variant in variants}) < len(variants):
         raise Unlike
     return found
@@ -216,10 +216,10 @@ def conformed(source: Layout, parts: Sequence[Any], target: Layout, rows: tuple[
     found: dict[int, Any] = {}
 
     def put(given: Any, wanted: Any) -> None:
-        if _is_tagged(wanted):
+        if is_tagged(wanted):
             own, variants = _variants(given), _variants(wanted)
             tags = jnp.asarray([list(variants).index(name) for name in own])
-            tag = values.as_jax(parts[given.children[0].source.index]) if _is_tagged(given) else 0
+            tag = values.as_jax(parts[given.children[0].source.index]) if is_tagged(given) else 0
             found[wanted.children[0].source.index] = Value(jnp.broadcast_to(tags[tag], rows), Kind.NUMPY)
             for name, variant in own.items():
                 put(variant, variants[name])
@@ -251,7 +251,7 @@ def part(layout: Layout, structure: Any) -> tuple[Layout, list[int]]:
 
 def untagged(structure: Any, expected: list[tuple[int, int]]) -> Any:
     """`structure` with the variants that are no constants. `expected` gets the column and the value of their tags."""
-    if _is_tagged(structure):
+    if is_tagged(structure):
         tag, *variants = structure.children
         if len(data := [n for n, variant in enumerate(variants) if type(variant) is not Keep]) != 1:
             raise Unlike

@@ -19,6 +19,7 @@ from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.ops import (
     buffers,
     collection_algorithms,
+    comparisons,
     conversions,
     layouts,
     packing,
@@ -78,10 +79,7 @@ class Sequence(Contents):
     def _matches(self, wanted: object) -> Any:
         """A flag for each item, as an array."""
         buffer = self._packed
-        if any(
-            getattr(x, "cls", None) is layouts.Tagged
-            for x in abstraction.walk(buffer.layout.template.structure)
-        ):
+        if any(map(layouts.is_tagged, abstraction.walk(buffer.layout.template.structure))):
             return dispatch.convert(collection_algorithms.matches)(self._container, wanted)
         try:
             layout, parts = layouts.taken_apart(wanted)
@@ -93,9 +91,10 @@ class Sequence(Contents):
         nodes_in_it = buffer.layout.template.item(lambda _: 0)
         if any(column.shape for column in buffer.layout.columns) or aliases.mutable_parts([nodes_in_it]):
             raise self._refusal(Use.OPERAND)
+        found = found & (np.arange(buffer.layout.capacity) < buffer.extent())
         for column, part in zip(buffer.in_order(), parts, strict=False):
-            found = found & (column == part)
-        return found & (np.arange(buffer.layout.capacity) < buffer.extent())
+            found = comparisons.equal_in_column(column, part, found)
+        return found
 
     def _contains(self, item: object) -> Any:
         return self._matches(item).any()
@@ -183,8 +182,7 @@ class Sequence(Contents):
         if type(index) is int and not index:
             return self.appendleft(item)
         index = dispatch.call(min)(dispatch.call(max)(index + length * (index < 0), 0), length)
-        self._change(_with_room)
-        self._packed.check_room(length + 1)
+        self._change(lambda buffer: _with_room(buffer).with_room(length + 1))
         self._shift(index, -1)
         return self._change(lambda buffer: buffer.with_item(index, container_of(item)))
 

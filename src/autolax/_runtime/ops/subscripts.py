@@ -152,7 +152,8 @@ def checked(array: Value, index: Sequence[Any]) -> Index:
     """`index`, with NumPy's IndexError where it is out of bounds. Its traced integers then count from the start."""
     parts, axes = list(index), axes_of(index, array.ndim)
     if any(isinstance(part, float) for part in parts):  # As `best = math.inf` is, on a path that found none.
-        (np.empty(1) if array.kind is Kind.NUMPY else jnp.empty(1))[0.0]  # This raises.
+        like: Any = np.empty(1) if array.kind is Kind.NUMPY else jnp.empty(1)
+        like[0.0]  # This raises.
     if array.kind is not Kind.NUMPY:
         return tuple(parts)
     # NumPy looks at the integers first, and then at the arrays of them.

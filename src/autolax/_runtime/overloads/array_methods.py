@@ -19,12 +19,13 @@ from autolax._runtime.calls import library_calls
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import aliases
+from autolax._runtime.loops import folds, sequences
 from autolax._runtime.ops import conversions, moving_slices, selecting, selections, stores, subscripts, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import numeric, pure_functions, selection_functions
 from autolax._runtime.staging import materialising, stacks
 from autolax._runtime.staging.conditions import raise_if, truth
-from autolax._runtime.values import dtypes, evaluation, singularities, values, views
+from autolax._runtime.values import dtypes, evaluation, markers, singularities, values, views
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.singularities import Derivation
@@ -151,14 +152,15 @@ def _tolist(array: Value) -> Any:
     if not array.shape or type(array.data) is np.ndarray:
         return array.data.tolist() if array.shape else _item(array)
     if array.ndim > 1:
-        return [_tolist(row) for row in array]
+        return folds.mapped(_tolist, array)
     if values.is_on_device(array) and array.dtype == np.uint64:
         refusal = ConversionError(
             "`.tolist()` makes a traced Python int that passes 64 bits", "Keep the array."
         )
         raise_if(ufuncs.is_outside(array, 0, np.iinfo(np.int64).max), refusal)
     data = dtypes.as_python(array.data) if isinstance(array.data, jax.Array) else array.data
-    return stacks.of_array(Value(data, Kind.PYTHON, array.origins))
+    items = stacks.of_array(Value(data, Kind.PYTHON, array.origins))
+    return items if len(items) > sequences.SHORT else markers.spelled_out(items)
 
 
 def _sort(array: Value, *args: Any, **kwargs: Any) -> Any:

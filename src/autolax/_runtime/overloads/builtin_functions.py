@@ -36,7 +36,7 @@ from autolax._runtime.overloads import math_functions
 from autolax._runtime.staging import conditions
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
-from autolax._runtime.values import bounds, choices, dtypes, evaluation, values
+from autolax._runtime.values import bounds, choices, dtypes, evaluation, exact, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Kind, Value
 
@@ -115,13 +115,18 @@ def _eager_type(x: Any) -> type:
         return type(jax.device_put(np.zeros(())))
 
 
+def _as_tuple(items: Any) -> tuple[Any, ...]:
+    """A short one gets a real item in every place, since it may well be used as a key."""
+    return tuple(iterate(items) if type(items) is list and len(items) <= exact.MOST_UNROLLED else items)
+
+
 def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
     @operation(report=aliases.will_read)
     def make(*args: Any, **kwargs: Any) -> Any:
         if len(args) != 1:
             return kind(*args, **kwargs)
         if kind is tuple:
-            return args[0] if type(args[0]) is tuple else resolve(tuple, folds.list_(args[0]))
+            return args[0] if type(args[0]) is tuple else resolve(_as_tuple, folds.list_(args[0]))
         if (
             kind is not frozenset
             and hasattr(args[0], "__next__")

@@ -15,6 +15,7 @@ from autolax._runtime.overloads import iterators
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.values import markers
+from autolax._runtime.values.exact import EnclosingLoops
 
 _SIFT_DOWN, _SIFT_UP = heapq._siftdown, heapq._siftup  # type: ignore[attr-defined]
 _LONG = 16
@@ -61,7 +62,8 @@ def _overload(original: Callable[..., Any], traced: Callable[..., Any], heap: An
     if not (markers.is_open(heap) or outer_state.is_traced((heap, item))):
         return original(heap, *item)
     # A store at a traced index would touch every item of a plain list.
-    if not markers.is_open(heap) and len(heap) > _LONG and packing.is_allowed(has_fallback=True):
+    is_long = len(heap) > _LONG or (traced is _push and EnclosingLoops.current().are_long)
+    if not markers.is_open(heap) and is_long and packing.is_allowed(has_fallback=True):
         packing.pack_for(heap, *item)
     return traced(heap, *item)
 

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from autolax._errors import ConversionError
-from autolax._runtime.core import dispatch, nodes
+from autolax._runtime.core import dispatch, nodes, walk
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ATOMS, on_class
@@ -60,8 +60,8 @@ def _is_plain(key: Any) -> bool:
     """Whether it is ordered as the numbers and strings in it are, from left to right."""
     if type(key) is StackedItems:
         return _is_plain(key.row(0))
-    if on_class(key, "__lt__") is tuple.__lt__:
-        return all(map(_is_plain, key))
+    if on_class(key, "__lt__") in (tuple.__lt__, list.__lt__):
+        return not (is_open(key) or markers.has_span(key)) and all(map(_is_plain, key))
     return type(key) in ATOMS or values.is_scalar(values.boxed(key))
 
 
@@ -69,7 +69,10 @@ def _comparable(keys: list[Any]) -> list[Any]:
     """Keys that sort as `keys` do, and are numbers or tuples that `_is_plain` accepts."""
     if any(special_method(key, "__lt__") for key in keys):
         return _ranks(keys)
-    as_tuples = [tuple(key) if type(key) is list else comparisons.compared_fields(key) for key in keys]
+    as_tuples = [
+        tuple(iterate(key)) if type(key) in (list, tuple) else comparisons.compared_fields(key)
+        for key in keys
+    ]
     is_plain = all(key is not None and _is_plain(key) for key in as_tuples)
     return as_tuples if is_plain and len(set(map(type, keys))) == 1 else _ranks(keys)
 
@@ -116,7 +119,7 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     are_plain = all(map(_is_plain, nodes.segments(keys)))
     if not markers.has_span(keys):
         with contextlib.suppress(_Traced):
-            are_static = are_plain and not any(map(values.is_dynamic, keys))
+            are_static = are_plain and not any(map(values.is_dynamic, walk.leaves(keys, (list, tuple))))
             wrapped = keys if are_static else list(map(_StaticKey, keys))
             order = sorted(range(len(keys)), key=wrapped.__getitem__, reverse=reverse)
             return [containers.item(elements, n) for n in order]
@@ -137,12 +140,12 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     order = compute(positions, positions, columns, Kind.PYTHON)
     if any(jnp.issubdtype(column.data.dtype, jnp.floating) for column in columns):
         _refuse_if_unordered(compute(_compares_nan, _compares_nan, [order, *columns]))
-    return _list_of(lambda n: containers.item(elements, n), stacks.of_array(order))
+    return folds.mapped(lambda n: containers.item(elements, n), stacks.of_array(order))
 
 
 def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
     buffer = markers.contents_of(elements)._packed
-    keys = buffer if key is None else markers.contents_of(_list_of(dispatch.call(key), elements))._packed
+    keys = buffer if key is None else markers.contents_of(folds.mapped(dispatch.call(key), elements))._packed
     keys = keys.numbers()
     sample = keys.layout.template.item(lambda n: 0)
     if not _is_plain(sample) or any(x.shape for x in keys.layout.columns):
@@ -156,11 +159,6 @@ def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
     if floats := [column for column in columns if jnp.issubdtype(column.dtype, jnp.floating)]:
         _refuse_if_unordered(Value(jnp.isnan(jnp.stack(floats)).any() & (count > 1), Kind.PYTHON))
     return [buffer.taken(order, buffer.length)]
-
-
-def _list_of(function: Callable[[Any], Any], items: Any) -> Any:
-    """`[function(item) for item in items]`, as converted code runs it."""
-    return folds.collect("list", lambda xs, emit: folds.each(xs, lambda x: emit(function(x))), items)
 
 
 def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
@@ -180,7 +178,7 @@ def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> 
     def on_host(flags: Any) -> int:
         return bisect.bisect_left(range(len(flags)), True, key=lambda n: not flags[n])
 
-    flags = _list_of(comes_before, items)
+    flags = folds.mapped(comes_before, items)
     return compute(on_host, _first_false, [evaluation.as_array(flags)], Kind.PYTHON) if flags else 0
 
 

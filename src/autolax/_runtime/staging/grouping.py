@@ -119,8 +119,10 @@ class Grouping:
             # No hook sees a closure assign to its cells, so an old one is never copied.
             return [entry.which if entry.is_old else None for entry in members]
         keys: list[Hashable] = [entry.which for entry in members]
-        grows = any(entry.guards for entry in members) and len(set(keys)) > _MAX_DISTINCT
-        is_cheap = family.cls is not None and all(entry.is_old for entry in members) and not grows
+        # Each use of a choice is traced for each alternative, and that of a packed container is a whole loop.
+        is_packed = members[0].is_old and markers.packed_in(members[0].value.obj) is not None
+        is_costly = (is_packed or any(entry.guards for entry in members)) and len(set(keys)) > _MAX_DISTINCT
+        is_cheap = family.cls is not None and all(entry.is_old for entry in members) and not is_costly
         return keys if is_cheap else [None] * len(members)
 
 

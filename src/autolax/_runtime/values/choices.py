@@ -132,6 +132,11 @@ def options_of(x: object) -> Sequence[tuple[Flag, Any]]:
     return x.options if type(x) is Choice else [(True, x)]
 
 
+def is_traced(x: object) -> bool:
+    """Whether only the device knows `x`: it is an array there, or a choice that one decides."""
+    return not x._is_host if type(x) is Choice else values.is_on_device(x)
+
+
 def may_be(x: object, sentinel: object) -> bool:
     """Whether `x` is a choice that is `sentinel` on some path."""
     return type(x) is Choice and any(option is sentinel for _, option in x.options)
