@@ -138,6 +138,15 @@ def primes_a_window(a):
     return list(collections.deque(itertools.islice((x for x in a if x > 20), 5), maxlen=4))
 
 
+def counts_labels(a):
+    return (
+        np.bincount(a),
+        np.bincount(a, a / 2),
+        np.bincount(a[a > 9] % 3, minlength=5),
+        np.bincount(a[a < 0]),
+    )
+
+
 def makes_its_memo_in_the_first_call(a):
     def ways(n, memo=None):
         if memo is None:
@@ -160,6 +169,7 @@ def makes_its_memo_in_the_first_call(a):
         misses_in_a_long_list,
         a_tuple_of_an_array_as_a_key,
         primes_a_window,
+        counts_labels,
         makes_its_memo_in_the_first_call,
     ],
 )

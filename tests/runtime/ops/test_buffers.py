@@ -222,7 +222,7 @@ def changed_in_place(xs, n):
 
 
 def grown_while_looped_over(xs, n):
-    for item in (items := first(xs, n)):
+    for item, _ in zip(items := first(xs, n), xs, strict=False):
         if item > 4:
             items.append(item - 3)
 

@@ -455,6 +455,7 @@ def _never_settles(conflict: Conflict | None) -> ConversionError:
         change = f"{name} is {before} before an iteration and {after} after it"
     return ConversionError(
         f"{change}, and keeps changing",
-        "The number of iterations is traced, so what the loop carries needs one shape and structure. Allocate an "
-        "array of the largest size before the loop, and store into it: `out[i] = value`.",
+        "The number of iterations is traced, so what the loop carries needs one shape and structure. Append the "
+        "pieces to a list, and join them after the loop with `np.concatenate` or `''.join`. Or allocate an array of the "
+        "largest size before the loop, and store into it: `out[i] = value`.",
     )

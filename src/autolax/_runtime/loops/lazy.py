@@ -65,14 +65,15 @@ def entries(view: Any, size: Any) -> Iterator[Any]:
 
 
 def reversed_(items: Any) -> Iterator[Any]:
+    def from_the_end(indexable: Any, positions: list[int]) -> Iterator[Any]:
+        for position in positions[::-1]:
+            if position >= len(indexable):
+                return
+            yield indexable[position]
+
     indexable = items if isinstance(items, (list, tuple)) else list(items)
-    positions = [
-        position for position, _ in enumerate(indexable)
-    ]  # A choice of static ones, unlike a `range`.
-    for position in positions[::-1]:
-        if position >= len(indexable):
-            return
-        yield indexable[position]
+    # The positions are fixed at once. They are a choice of static ones, unlike a `range`.
+    return from_the_end(indexable, [position for position, _ in enumerate(indexable[:])])
 
 
 def starmap(function: Any, rows: Any) -> Iterator[Any]:

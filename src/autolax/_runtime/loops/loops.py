@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.core import transcription, width
+from autolax._runtime.core import dispatch, transcription, width
 from autolax._runtime.core.context import Unroll, here, note
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.retrace import RetraceHints
@@ -16,10 +16,11 @@ from autolax._runtime.core.stand_in import DEAD, Flag, Indexed
 from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.heap import aliases, hooks, opaque
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.loops import generators, loop_options, sequences, staged_loop, unrolling
+from autolax._runtime.loops import generators, lazy, loop_options, sequences, staged_loop, unrolling
 from autolax._runtime.loops.loop_options import NO_OPTIONS
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.unrolling import Unrolled
+from autolax._runtime.ops import iterables
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, jumps, splitting
 from autolax._runtime.staging.branches import Block
@@ -51,6 +52,8 @@ def for_(
         iterable = integration.unwrap_iterable(iterable)
     iterable, options = loop_options.unhinted(iterable)
     variables = Variables([body, orelse], {*carry, *out})
+    if iterables.will_be_resized(iterable):
+        iterable = dispatch.convert(lazy.by_position)(iterable)
     if splitting.shows_open(iterable):
         again = functools.partial(for_, body=body, orelse=orelse, carry=carry, out=out, shared=shared)
         return resolve(

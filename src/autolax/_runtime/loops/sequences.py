@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, Refusal
 from autolax._runtime.core.stand_in import Indexed, Referrer, StandIn
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.loops import loop_options
-from autolax._runtime.ops import access, grids, groups, ranges
+from autolax._runtime.ops import access, grids, groups, iterables, ranges
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
 
@@ -65,8 +66,15 @@ def indexed(iterable: object) -> Indexed | None:
         return None  # It changes its length in the meantime.
     if kind in (list, tuple) and not is_open(iterable) and not markers.is_growing(iterable):
         is_long = markers.has_span(iterable) or (len(iterable) > SHORT_LIST and _are_alike(iterable))
-        return Indexed(len(iterable), lambda n: access.get_item(iterable, n), (iterable,), is_long)
+        length = len(iterable)
+        return Indexed(length, functools.partial(_item, iterable, length), (iterable,), is_long)
     return None
+
+
+def _item(items: Any, length: int, index: Any) -> Any:
+    if is_open(items) and not (type(now := iterables.len_(items)) is int and now == length):
+        raise iterables.resized(items)
+    return access.get_item(items, index)
 
 
 def _are_alike(items: Iterable[object]) -> bool:

@@ -244,7 +244,7 @@ def _set_item(obj: Any, key: Any, value: Any) -> None:
 @operation("__delitem__", operands=2)
 def delete_item(obj: Any, key: Any) -> None:
     aliases.will_change(obj)
-    if containers.pack_for_key(obj, key, has_fallback=True):
+    if containers.pack_for_key(obj, key, has_fallback=True) or containers.pack_for_shift(obj, key):
         obj = markers.contents_of(obj)
     if isinstance(obj, Contents):
         del obj[key]

@@ -38,8 +38,8 @@ from autolax._runtime.values.values import Kind, Value
 _FEW = 8
 _IS_AN_ITEM = Refusal(
     "this changes an object in place that is an item of a container whose size is traced",
-    "Store a new item in its place, as in `runs[-1] = (value, count + 1)`. A list inside such a container cannot "
-    "grow: keep one flat list of pairs, or an array.",
+    "Store a new item in its place, as in `runs[-1] = (value, count + 1)`. To group items by a number, append "
+    "to the rows of `[[] for _ in range(n)]`. Or keep one flat list of pairs.",
 )
 
 

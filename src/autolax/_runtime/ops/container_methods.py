@@ -48,6 +48,8 @@ def _is_packed_for(obj: Any, name: str, args: Sequence[Any]) -> bool:
         return True
     if name == "rotate" and args and containers.is_traced(args[0]):
         return packing.is_allowed() and packing.pack_for(obj)
+    if name in ("pop", "insert", "remove") and args and containers.pack_for_shift(obj, *args):
+        return True
     takes_a_key = name in _TAKE_A_KEY and bool(args)
     return takes_a_key and containers.pack_for_key(obj, args[0], *args[: _TAKE_A_KEY[name]])
 

@@ -74,7 +74,7 @@ def pack_for_key(obj: Any, key: object, *item: object, has_fallback: bool = Fals
     if (
         not values.is_dynamic(key)
         or lifetimes.is_outer(obj)
-        or not all(map(_is_an_int, walk.leaves(key, tuple)))
+        or not all(values.number_type(x) is int for x in walk.leaves(key, tuple))
     ):
         return False
     can_grow = capacities.of_the_call() is not None
@@ -86,10 +86,12 @@ def pack_for_key(obj: Any, key: object, *item: object, has_fallback: bool = Fals
     return is_allowed and packing.pack_for(obj, *item, more=min(math.prod(spans), loops.iterations))
 
 
-def _is_an_int(part: object) -> bool:
-    """On every iteration. Without bounds, what the host computes may be a float on some."""
-    is_sure = values.kind_of(part) is not Kind.PYTHON or exact.bounds_of(part) is not None
-    return is_sure and values.number_type(part) is int
+def pack_for_shift(obj: Any, index: object, *item: object) -> bool:
+    """Pack a long list for an item to be put in or taken out in the middle, which would move all the others."""
+    if type(obj) is not list or len(obj) <= exact.MOST_UNROLLED or markers.is_growing(obj):
+        return False
+    is_traced_here = is_traced(index) or (values.is_dynamic(index) and not EnclosingLoops.current().is_static)
+    return is_traced_here and packing.is_allowed(has_fallback=True) and packing.pack_for(obj, *item)
 
 
 def _as_table(obj: Any, key: object, value: object) -> Any:

@@ -10,12 +10,15 @@ from typing import Any
 from autolax._errors import ConversionError
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite
 from autolax._runtime.core.stand_in import Referrer, StandIn, Use
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.lifetimes import Failures
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.markers import is_open
+
+_RESIZED = "the list that this loop changes"
 
 
 def iterate(iterable: Iterable[Any]) -> Iterator[Any]:
@@ -35,13 +38,17 @@ def iterate(iterable: Iterable[Any]) -> Iterator[Any]:
     opaque.check_not_hidden(iterable)
     method = special_method(iterable, "__iter__")
     iterator = method() if method else iter(markers.spelled_out(values.boxed(iterable)))
-    if not method and isinstance(iterable, (list, dict, set, collections.deque)) and here.scope.root.staging:
-        return _Live(iterable, iterator)
+    if not method and can_change_size(iterable):
+        return Live(iterable, iterator)
     advance = special_method(iterator, "__next__")
     return map(values.boxed, iter(functools.partial(_next_item, advance), object()) if advance else iterator)
 
 
-class _Live(Referrer):
+def can_change_size(items: object) -> bool:
+    return isinstance(items, (list, dict, set, collections.deque)) and here.scope.root.staging
+
+
+class Live(Referrer):
     """The iterator of a container. It refuses to go on if a traced branch has changed the container's length."""
 
     def __init__(self, container: Any, iterator: Iterator[Any]) -> None:
@@ -50,17 +57,30 @@ class _Live(Referrer):
     def reaches(self) -> object:
         return self.container
 
-    def __iter__(self) -> _Live:
+    def __iter__(self) -> Live:
         return self
 
     def __next__(self) -> Any:
         size = len(self.container)
-        if (size != self.size or size == 1) and (choice := markers.alternatives(self.container)) is not None:
-            raise choice._refusal(Use.SEQUENCE)
-        if (packed := markers.packed_in(self.container)) is not None:
-            raise packed._refusal(Use.SEQUENCE)
+        is_unsettled = (size != self.size or size == 1) and markers.is_unsettled(self.container)
+        if is_unsettled or markers.packed_in(self.container) is not None:
+            raise resized(self.container)
         self.size = size
         return values.boxed(next(self.iterator))
+
+
+def resized(container: object) -> ConversionError:
+    return InvalidatedRead(
+        f"this {type(container).__name__} changes its length while a loop runs over it",
+        "Loop over a copy, or write a `while` loop with an index.",
+        None,
+        [JoinSite(aliases.this_join(_RESIZED))],
+    )
+
+
+def will_be_resized(items: object) -> bool:
+    """Whether an earlier trace has raised `resized` on this line. A list is then read by position, as it is then."""
+    return type(items) is list and aliases.is_kept_apart(_RESIZED)
 
 
 def _next_item(advance: Callable[[], Any]) -> Any:

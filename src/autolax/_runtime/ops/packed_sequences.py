@@ -21,6 +21,7 @@ from autolax._runtime.ops import (
     collection_algorithms,
     comparisons,
     conversions,
+    iterables,
     layouts,
     packing,
     subscripts,
@@ -57,12 +58,11 @@ class Sequence(Contents):
         return type(self._container).__name__
 
     def _indexed(self) -> Indexed:
-        length = self._length()
+        length, start = self._length(), self._packed
 
         def item(index: Any) -> Any:
-            if self._length() is not length:
-                problem = f"this {self._name} changes its length while a loop runs over it"
-                raise ConversionError(problem, "Loop over a copy, or write a `while` loop with an index.")
+            if self._length() is not length or (self._name == "deque" and self._packed is not start):
+                raise iterables.resized(self._container)
             return self._packed.row(index)
 
         return Indexed(length, item, (self._container,))

@@ -23,7 +23,7 @@ from autolax._runtime.loops.generators import Generator
 from autolax._runtime.loops.loop_options import NO_OPTIONS, Options, unhinted
 from autolax._runtime.loops.sequences import Rows
 from autolax._runtime.ops import conversions, packed_mappings
-from autolax._runtime.ops.iterables import iterate, len_
+from autolax._runtime.ops.iterables import Live, can_change_size, iterate, len_, will_be_resized
 from autolax._runtime.ops.ranges import Range, progression
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import raise_if, truth
@@ -185,6 +185,7 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    iterable = _lazily(lazy.by_position, iterable) if will_be_resized(iterable) else iterable
     if _has_generator(iterable) or _differs(iterable):
         return _lazily(lazy.enumerate_, iterable, conversions.index(start))
     if found := _sources([iterable]):
@@ -196,6 +197,8 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
 
 
 def reversed_(sequence: Any) -> Any:
+    if will_be_resized(sequence):
+        return _lazily(lazy.reversed_, sequence)
     if type(sequence) is not Rows and (found := _sources([sequence])):
         (source,), options = found
         return Rows(replace(source, item=lambda i: source.item(source.length - 1 - i)), options)
@@ -205,7 +208,8 @@ def reversed_(sequence: Any) -> Any:
             return resolve(lambda items: tuple(reversed_(items)), sequence)
         return _lazily(lazy.reversed_, sequence)
     aliases.will_read(sequence)
-    return reversed(markers.spelled_out(sequence))
+    iterator = reversed(markers.spelled_out(sequence))
+    return Live(sequence, iterator) if can_change_size(sequence) else iterator
 
 
 def count(start: Any = 0, step: Any = 1) -> Any:

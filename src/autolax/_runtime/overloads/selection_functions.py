@@ -23,6 +23,7 @@ from autolax._runtime.calls import library_calls
 from autolax._runtime.core import callables, capacities, dispatch, retrace
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.ops import conversions, iterables, selecting, selections
+from autolax._runtime.ops.packed_sequences import Sequence
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import host_functions, numpy_table
 from autolax._runtime.staging.conditions import raise_if
@@ -297,6 +298,26 @@ def _unique(array: Any, *args: Any, **kwargs: Any) -> Any:
     return Selection(items, [count]), *itertools.compress(results, map(kwargs.get, extras))
 
 
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    """Its length is traced. But with a `minlength` for a whole array, it is taken to be that."""
+    x, weights = markers.contents_of(values.boxed(x)), values.boxed(weights)
+    x = evaluation.as_array(x) if isinstance(x, (list, Sequence)) else x
+    whole = selections.whole_of(x)
+    is_plain = values.is_on_device(whole) and whole.ndim == 1 and values.number_type(whole) in (int, bool)
+    has_weights = is_plain and whole is x and values.has_axes(weights) and weights.shape == x.shape
+    if not is_plain or (minlength and whole is x) or not (weights is None or has_weights):
+        return dispatch.call_numeric(np.bincount, x, weights=weights, minlength=minlength)
+    raise_if((x < 0).any(), ValueError("'list' argument must have no negative elements"))
+    labels = jnp.where(selections.inside(selections.extents_of(x), whole.shape), whole.data.astype(int), -1)
+    size = evaluation.python_int(
+        labels.max(initial=minlength - 1) + 1, dtypes.INT64, values.origins_of(whole)
+    )
+    counts = _made(dispatch.call_numeric, np.zeros, size, int if weights is None else float)
+    added = 1 if weights is None else values.as_jax(weights)
+    data = counts.whole.data.at[labels].add(added, wrap_negative_indices=False)
+    return Selection(Value(data, Kind.NUMPY, size.origins), counts.extents)
+
+
 def _delete(array: Any, obj: Any, axis: Any = None) -> Any:
     is_traced = (
         markers.is_open(obj) or type(obj) is Selection or (values.has_axes(obj) and values.is_on_device(obj))
@@ -312,4 +333,5 @@ def _delete(array: Any, obj: Any, axis: Any = None) -> Any:
 OVERLOADS: dict[Any, Function] = {each: functools.partial(_maker, each) for each in _MAKERS} | {
     np.unique: _unique,
     np.delete: _delete,
+    np.bincount: _bincount,
 }
