@@ -59,9 +59,16 @@ class Verbatim(str):
     __repr__ = str.__str__
 
 
+def _plain_key(key: object) -> object:
+    """A Python number among the keys may come back as NumPy's, like any that meets one."""
+    if type(key) is tuple:
+        return tuple(map(_plain_key, key))
+    return key.item() if isinstance(key, np.generic) else key
+
+
 def _children(value: object) -> dict[str, Any] | None:
     if isinstance(value, dict):
-        return {f"[{key!r}]": child for key, child in value.items()}
+        return {f"[{_plain_key(key)!r}]": child for key, child in value.items()}
     if isinstance(value, list | tuple | deque):
         return {f"[{n}]": child for n, child in enumerate(value)}
     if value is None or is_array(value) or isinstance(value, enum.Enum | type) or inspect.ismodule(value):

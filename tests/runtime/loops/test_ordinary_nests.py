@@ -117,6 +117,13 @@ def pushes_past_the_first_capacity(a):
     return heap
 
 
+def reads_ints_and_floats(a):
+    found = [1, 0.5]
+    while len(found) < 14:
+        found.append(found[-2] + a[0] + max(found))
+    return repr(found[0])
+
+
 def sorts_rows(a):
     return sorted(a.reshape(-1, 2).tolist()), sorted([a[i] % 3, a[i + 1]] for i in range(5))
 
@@ -164,6 +171,7 @@ def makes_its_memo_in_the_first_call(a):
     "program",
     [
         pushes_past_the_first_capacity,
+        reads_ints_and_floats,
         sorts_rows,
         searches_a_long_list,
         misses_in_a_long_list,

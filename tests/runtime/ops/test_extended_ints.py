@@ -31,7 +31,10 @@ def as_text(a):
 
 def as_an_int(a):
     steps = distances(a)[1]
-    return a[steps], [4, 5, 6][steps], sum(range(steps + 3)), steps << 2, math.gcd(steps, 8)
+    moved = a.copy()
+    moved += steps
+    places = a[steps], [4, 5, 6][steps], sum(range(steps + 3))
+    return places, moved, str(float(-(steps - 1))), steps << 2, math.gcd(steps, 8)
 
 
 def by_its_type(a):

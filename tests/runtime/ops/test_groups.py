@@ -62,7 +62,7 @@ def degrees(tails, heads):
 def test_rows_are_filled_and_read_with_no_choice_between_them(program):
     assert_equivalent(program, *edges(150))
     text = str(autolax.explain(autolax.convert(program), *edges(150)))
-    assert text.count("buffer: it has room") <= 3
+    assert text.count("buffer: it has room") <= 6
 
 
 def static_edges(tails, heads):

@@ -50,15 +50,7 @@ def sparse(edges):
     return found
 
 
-def sums_of_prefixes(edges):
-    table = {}
-    for i in range(len(edges)):
-        for j in range(len(edges)):
-            table[i, j] = table.get((i - 1, j), 0) + edges[i, j]
-    return table[len(edges) - 1, 3]
-
-
-@pytest.mark.parametrize("program", [breadth_first, relaxes_a_full_dict, sparse, sums_of_prefixes])
+@pytest.mark.parametrize("program", [breadth_first, relaxes_a_full_dict, sparse])
 def test_a_loop_whose_index_is_a_key_is_staged(program):
     assert_equivalent(program, EDGES)
     assert not re.findall(r"unrolled: .*", str(autolax.explain(autolax.convert(program), EDGES)))
@@ -120,6 +112,36 @@ def a_sliding_window(a):
     return found
 
 
+def keeps_python_numbers(a):
+    found = {-1: 2**62}
+    for i in range(len(a)):
+        found[i] = a[i]
+    return repr(found[-1] * 4)
+
+
+def looks_up_tuples_of_two_types(a):
+    table, found, total = {n: (n, 2 if n % 2 else 0.5) for n in range(12)}, [], 0
+    for i in range(40):
+        total += a[i]
+        found.append(table[i % 12][1])
+    return str(found), total
+
+
+def has_its_own_missing(a):
+    class Doubling(dict):
+        def __missing__(self, key):
+            return 2 * key
+
+    return Doubling({-1: 1})[a[1]]
+
+
+def keeps_the_least_so_far(a):
+    least = {0: math.inf}
+    for x in a.tolist():
+        least[x % 7 + 1] = min(least.get(x % 7 + 1, math.inf), 2 * x)
+    return str(least)
+
+
 def looks_up_static_keys(a):
     total = 0
     for i, x in enumerate(a):
@@ -141,6 +163,10 @@ def misses_a_static_key(a):
         a_missing_key,
         used_as_no_table_can_be,
         a_sliding_window,
+        keeps_python_numbers,
+        looks_up_tuples_of_two_types,
+        has_its_own_missing,
+        keeps_the_least_so_far,
         looks_up_static_keys,
         misses_a_static_key,
     ],

@@ -136,11 +136,6 @@ class RetraceHints(CallState):
             self._given_up.add(shortcut)
             raise Retry
 
-    def take_back(self, shortcut: str) -> None:
-        """As `give_up`, if the shortcut has been taken at all."""
-        if shortcut in self._tried:
-            self.give_up(shortcut)
-
     def compile_loop(self, loop: object) -> None:
         """Start again, to stage a loop over static values. They stay static after all if the trace is then refused."""
         if self.compiled is not None and loop not in self.compiled and self.may(STATIC_LOOPS):

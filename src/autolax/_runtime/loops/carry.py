@@ -20,7 +20,6 @@ from autolax._lower import types
 from autolax._lower.edit import prints
 from autolax._runtime.core import capacities
 from autolax._runtime.core.context import Scope, Unroll, here
-from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import UNBOUND, Flag, Indexed
 from autolax._runtime.heap import abstraction, aliases, hooks
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node
@@ -360,10 +359,9 @@ class Carry:
             and signal.axis.depth <= self.scope.depth
             and EnclosingLoops.current().are_long
         )
-        if self._spared or not (is_long and RetraceHints.current().tries(_TESTS_ON_DEVICE)):
+        if self._spared or not (is_long and containers.Moves.tries(_TESTS_ON_DEVICE)):
             raise signal
         self._spared, self._again = signal, True
-        containers.Moves.current().count += 1
 
     def _give_up_exactness(self) -> None:
         self.is_exact, self.axis, self._again = False, None, True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from autolax._runtime.core import handlers
@@ -21,8 +21,12 @@ _KINDS = (*packing.SEQUENCES, *packing.TABLES)
 class Repack(Signal):
     """The loop has to be staged again, after each of these containers has been packed with its layout."""
 
-    def __init__(self, wanted: list[tuple[Any, Layout]], has_traced_items: bool = False) -> None:
-        self.wanted, self.has_traced_items = wanted, has_traced_items
+    def __init__(self, wanted: list[tuple[Any, Layout]], containers: Sequence[Any] = ()) -> None:
+        """`containers` are as the iteration has left them."""
+        self.wanted, self.has_traced_items = wanted, any(map(choices.is_traced, aliases.parts(containers)))
+        self.is_exact = all(
+            markers.is_open(x) or type(x) is not list or packing.is_exact(x) for x in containers
+        )
 
 
 def _as_it_was(obj: Any, heap: HeapSnapshot) -> Any:
@@ -84,7 +88,7 @@ def settle(
         is_ready = packed is not None and len(before) == 1 and packed.layout == layout
         (ready if is_ready else wanted).append((new if is_ready else old, layout))
     if wanted:
-        raise Repack(wanted, any(map(choices.is_traced, aliases.parts([new for _, new, _ in pairs]))))
+        raise Repack(wanted, [new for _, new, _ in pairs])
     for obj, layout in ready:
         packing.pack(obj, layout)
     return unlike

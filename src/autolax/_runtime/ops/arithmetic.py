@@ -237,6 +237,8 @@ def _augmented(op: Callable[..., Any], target: Any, other: object) -> Any:
         if values.has_axes(target):
             aliases.will_be_rebound(target)
         return result
+    if values.number_type(target) is int and values.is_extended_int(other):
+        other = extended_ints.as_int(other)
     result = IN_PLACE[op](target, other)
     evaluation.check_in_place(op, target, selections.whole_of(result))
     if not selections.traced_extents(result) and result.shape != target.shape:

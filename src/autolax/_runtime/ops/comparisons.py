@@ -168,7 +168,8 @@ def equal_in_list(items: Any, wanted: object) -> Any:
     # With two widths, it would matter which pairs of them Python compares.
     widths = {values.dtype_of(x).itemsize for x in (*numbers, wanted) if values.kind_of(x) is not Kind.PYTHON}
     is_narrow = bool(widths - {8}) and (len(widths) > 1 or Kind.PYTHON in map(values.kind_of, numbers))
-    if is_narrow or not any(map(values.is_on_device, (*numbers, wanted))):
+    is_mixed = len(set(map(values.number_type, numbers))) > 1 and values.number_type(wanted) is int
+    if is_narrow or is_mixed or not any(map(values.is_on_device, (*numbers, wanted))):
         return None
     try:
         (column,) = stacks.as_stack(items).columns

@@ -31,7 +31,6 @@ from autolax._runtime.ops import (
     subscripts,
 )
 from autolax._runtime.ops.iterables import iterate
-from autolax._runtime.ops.tables import INDEX_AS_KEY
 from autolax._runtime.staging import branches, emission, failures, narrowing, stacks
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
@@ -43,6 +42,7 @@ from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
+_INDEX_AS_KEY = "packing dicts and sets for the index of a loop"
 _FILLING = "moving static lists to the device"
 
 
@@ -53,6 +53,13 @@ class Moves(CallState):
     count = 0
     widening = 0
     """How many stores of a number into a list gave either a wider type."""
+
+    @classmethod
+    def tries(cls, shortcut: str) -> bool:
+        """Whether to make such a move. On a direct call it is undone if an int then outgrows 64 bits."""
+        may_move = capacities.of_the_call() is None or capacities.may_risk_ints()
+        cls.current().count += (may_move := may_move and RetraceHints.current().tries(shortcut))
+        return may_move
 
 
 def is_traced(index: object) -> bool:
@@ -69,20 +76,14 @@ def pack_for_key(obj: Any, key: object, *item: object, has_fallback: bool = Fals
         return False
     if has_traced_part(key):
         return packing.is_allowed(has_fallback=has_fallback) and packing.pack_for(obj, *item)
-    # For a loop's index the loop could be unrolled instead. That is slow if it is long, or the change is conditional.
-    loops = EnclosingLoops.current()
-    if (
-        not values.is_dynamic(key)
-        or lifetimes.is_outer(obj)
-        or not all(values.number_type(x) is int for x in walk.leaves(key, tuple))
-    ):
+    # For a loop's index the loop can be unrolled instead, which keeps each number's type. But on a traced path that
+    # would make a choice of key sets for each iteration.
+    loops, parts = EnclosingLoops.current(), walk.leaves(key, tuple)
+    are_ints = values.is_dynamic(key) and all(values.number_type(x) is int for x in parts)
+    if loops.is_static or not are_ints or lifetimes.is_outer(obj):
         return False
-    can_grow = capacities.of_the_call() is not None
-    if loops.is_static and not (loops.are_long and can_grow and packing.is_exact_for(obj, *item)):
-        return False
-    Moves.current().count += 1
-    spans = (known.high - known.low + 1 for known in map(bounds.of, walk.leaves(key, tuple)) if known)
-    is_allowed = packing.is_allowed() and RetraceHints.current().tries(INDEX_AS_KEY)
+    spans = (known.high - known.low + 1 for known in map(bounds.of, parts) if known)
+    is_allowed = packing.is_allowed() and Moves.tries(_INDEX_AS_KEY)
     return is_allowed and packing.pack_for(obj, *item, more=min(math.prod(spans), loops.iterations))
 
 
@@ -117,6 +118,8 @@ def item(obj: Any, key: Any) -> Any:
         if values.is_dynamic(key):
             if getattr(obj, "default_factory", None):
                 hash(key)  # This refuses it, since the look-up might add it.
+            if missing := special_method(obj, "__missing__"):
+                return look_up(obj, key, lambda: missing(key))
             is_counter = type(obj) is collections.Counter
             return look_up(obj, key, lambda: 0 if is_counter else branches.throw(KeyError(key)))
     if isinstance(obj, Mapping) or not isinstance(obj, _SEQUENCES):
@@ -256,6 +259,8 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         stack = stacks.as_stack(items)
     except stacks.Unlike:
         return _switched(list(markers.spelled_out(items)), index)
+    if index.is_host and any(x.is_host and x.eager.may_be_int for x in stack.columns):
+        raise Unroll("it runs over ints and floats", index.data.axis)
     row = stack.row(index)
     _stands_for_items(row, segments)
     return row
@@ -302,7 +307,7 @@ def _store_in_list(items: list[Any], key: Any, value: object) -> None:
         _check_index(items, index)
     if values.is_scalar(value) and all(values.is_scalar(x) or stacks.holds_numbers(x) for x in segments):
         return _store_number(items, index, value)
-    is_worth_packing = len(items) > exact.MOST_UNROLLED and packing.is_exact_for(items, value)
+    is_worth_packing = len(items) > exact.MOST_UNROLLED and packing.is_exact([*items, value])
     if is_worth_packing and packing.is_allowed(has_fallback=True) and packing.pack_for(items, value):
         Moves.current().count += 1
         markers.contents_of(items)[index] = value
@@ -331,9 +336,8 @@ def _store_number(items: list[Any], index: Numeric, value: object) -> None:
     if not any(map(values.is_on_device, (column, index, value))):
         # Only where traced paths meet may a number get wider.
         is_exact = not (is_widening and loops.is_static)
-        if not (is_exact and loops.are_long and RetraceHints.current().tries(_FILLING)):
+        if not (is_exact and loops.are_long and Moves.tries(_FILLING)):
             raise Unroll("it fills a list with Python numbers")
-        stores.count += 1
     whole, new = narrowing.unified([(True, column), (True, value)])
     of, origins = values.type_of(whole.data), values.origins_of(column, index, value)
     data = values.as_jax(whole).at[values.on_device(index)].set(new.data)

@@ -23,6 +23,7 @@ _GROWING = frozenset({operator.add, operator.sub, operator.mul, operator.pow})
 _NOT_GROWING = frozenset(
     {operator.neg, operator.pos, operator.abs, operator.floordiv, operator.mod, min, max}
 )
+_SIGNED = frozenset({operator.neg, operator.mul, operator.floordiv, operator.mod})
 
 
 def is_traced_float(x: object) -> TypeGuard[Value]:
@@ -38,6 +39,8 @@ def note_result(result: object, op: Callable[..., Any], args: Sequence[Any]) -> 
         if values.number_type(args[1]) is not int or (op is operator.pow and bounds.may_be(args[1], high=0)):
             return
     result.eager.is_extended_int = op in _GROWING or op in _NOT_GROWING
+    if op in _SIGNED and is_traced_float(result):
+        result.held = jnp.where(result.data == 0, 0, result.data)  # No int is `-0.0`.
     if op in _GROWING and is_traced_float(result):
         size, most = abs(result.data), dtypes.whole_numbers_in(result.dtype).high
         error = ConversionError(

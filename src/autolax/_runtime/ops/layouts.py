@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from autolax._runtime.core.nodes import ATOMS, Children
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import Keep, Leaf, Node
 from autolax._runtime.ops.text import Text
-from autolax._runtime.staging import narrowing, stacks
+from autolax._runtime.staging import emission, narrowing, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.stacks import Template, Unlike
 from autolax._runtime.values import choices, dtypes, values
@@ -126,12 +125,6 @@ class Layout(NamedTuple):
         structure = _merged([(each.template.structure, each) for each in (self, other)], columns)
         return Layout(Template(structure), tuple(columns), capacity)
 
-    def keeps_types_of(self, other: Layout) -> bool:
-        """Whether this layout, which holds `other`, still has a column for each of its ints and bools."""
-        own = Counter(int if x.is_extended_int else dtypes.python_type(x.dtype) for x in self.columns)
-        wanted = Counter(dtypes.python_type(x.dtype) for x in other.columns)
-        return all(own[kind] >= wanted[kind] for kind in (bool, int))
-
     def with_room(self, at_least: int = 0, expected: int = 0) -> Layout:
         room = capacities.capacity(self.key, self.size, max(at_least, self.capacity), expected)
         return self._replace(capacity=room)
@@ -154,6 +147,10 @@ def taken_apart(item: object) -> tuple[Layout, list[Any]]:
 def _with_tags(item: Any, depth: int = 0) -> Any:
     if type(item) is Choice:
         flags, variants = zip(*choices.possible(item), strict=True)
+        if all(values.is_scalar(x) and values.number_type(x) in (int, float) for x in variants):
+            # A join has kept these apart, as it does infinity and an int of 64 bits. They have to share a column.
+            numbers = narrowing.unified(choices.possible(item))
+            return emission.one_of(list(zip(flags, numbers, strict=True)), "this item")
         first, *rest = (_with_tags(variant, depth + 1) for variant in variants)
         return Tagged(sum(n * flag for n, flag in enumerate(flags)), first, *rest) if rest else first
     if type(item) is Text:

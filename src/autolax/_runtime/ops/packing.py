@@ -16,7 +16,7 @@ from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.ops.tables import Table
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import Unlike
-from autolax._runtime.values import choices, markers, values
+from autolax._runtime.values import choices, dtypes, markers, values
 from autolax._runtime.values.markers import PACKED_KEY
 
 SEQUENCES = (list, collections.deque)
@@ -103,24 +103,21 @@ def pack_alternatives(obj: Any, *, will_grow: bool) -> bool:
     )
 
 
-def is_exact_for(obj: Any, *item: object) -> bool:
-    """Whether `pack_for` would leave each int an int and each bool a bool, as it must where no traced paths meet."""
+def is_exact(items: Sequence[Any]) -> bool:
+    """Whether in one buffer each int would stay an int and each bool a bool, as it must where no traced paths meet."""
     try:
-        entries = [*nodes.segments(_entries(obj)), *_as_entries(obj, item)]
-        taken = list(map(layouts.taken_apart, {id(x): x for x in entries}.values()))
-        whole: Any = layouts.union(layout for layout, _ in taken)
+        taken = list(map(layouts.taken_apart, {id(x): x for x in nodes.segments(items)}.values()))
+        whole = _number_types(layouts.union(layout for layout, _ in taken))
     except Unlike:
         return False
-    is_mixed = any(x.is_host and values.is_mixed(x) for _, new in taken[-1:] for x in values.boxes_among(new))
-    return not is_mixed and all(whole.keeps_types_of(layout) for layout, _ in taken)
+    is_mixed = any(
+        x.is_host and values.is_mixed(x) for _, last in taken[-1:] for x in values.boxes_among(last)
+    )
+    return not is_mixed and all(_number_types(layout) <= whole for layout, _ in taken)
 
 
-def _as_entries(obj: Any, item: Sequence[object]) -> list[Any]:
-    if type(obj) in SEQUENCES or not item:
-        return list(item)
-    if not tables.is_key(item[0]):
-        raise Unlike
-    return [(True, *item)]
+def _number_types(layout: Any) -> collections.Counter[type]:
+    return collections.Counter(dtypes.python_type(column.dtype) for column in layout.columns)
 
 
 def pack_for(obj: Any, *item: object, more: int = 0) -> bool:
@@ -129,7 +126,10 @@ def pack_for(obj: Any, *item: object, more: int = 0) -> bool:
     For a dict, `item` is a key and a value.
     """
     try:
-        layout = layouts.union([layout_of(obj), buffers.layout_of(_as_entries(obj, item))])
+        if type(obj) in TABLES and item and not tables.is_key(item[0]):
+            return False
+        new = [(True, *item)] if type(obj) in TABLES and item else list(item)
+        layout = layouts.union([layout_of(obj), buffers.layout_of(new)])
     except Unlike:
         return False
     if layout is not None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autolax._analysis.intervals import Interval
-from autolax._runtime.values import values
+from autolax._runtime.values import bounds, values
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.values import Kind
 
@@ -24,7 +24,8 @@ def _parts(key: object) -> tuple[Any, ...]:
 def position(keys: Collection[Any], key: object) -> Any:
     """The place of `key` in the order of `keys`, or -1. None unless those are many ints, or tuples of them like it."""
     parts = tuple(map(values.boxed, _parts(key)))
-    if len(keys) <= _FEW or not all(values.is_scalar(x) and values.number_type(x) is int for x in parts):
+    are_ints = (values.is_scalar(x) and values.number_type(x) is int for x in parts)
+    if len(keys) <= _FEW or not all(are_ints) or not all(bounds.fits(x, np.int64) for x in parts):
         return None
     if any((type(each) is tuple, len(_parts(each))) != (type(key) is tuple, len(parts)) for each in keys):
         return None

@@ -18,18 +18,15 @@ from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import walk, width
 from autolax._runtime.core.nodes import Children
-from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import Flag, Use
 from autolax._runtime.ops import buffers, layouts
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.staging.stacks import Unlike
 from autolax._runtime.values import evaluation, values
-from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.markers import Packed
 from autolax._runtime.values.values import Kind, Value
 
-INDEX_AS_KEY = "packing dicts and sets for the index of a loop"
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -143,11 +140,7 @@ class Table(Packed):
     def with_entry(self, key: object, *value: object) -> Table:
         if not is_key(key):
             raise Unlike
-        entries = self.entries.holding(new := layouts.taken_apart((True, key, *value))[0])
-        if EnclosingLoops.current().is_static and not all(
-            map(entries.layout.keeps_types_of, (self.layout, new))
-        ):
-            RetraceHints.current().take_back(INDEX_AS_KEY)
+        entries = self.entries.holding(layouts.taken_apart((True, key, *value))[0])
         slot, live, old = Table(entries, self.slots, self.size)._find(key)
         row, last = live if value else old, entries.layout.capacity - 1  # A set has no order to keep.
         is_new = row < 0

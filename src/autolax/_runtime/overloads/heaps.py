@@ -18,7 +18,7 @@ from autolax._runtime.values import markers
 from autolax._runtime.values.exact import EnclosingLoops
 
 _SIFT_DOWN, _SIFT_UP = heapq._siftdown, heapq._siftup  # type: ignore[attr-defined]
-_LONG = 16
+_SHORT, _LONG = 4, 16
 
 
 def _sift(function: Any, *args: Any) -> None:
@@ -62,7 +62,9 @@ def _overload(original: Callable[..., Any], traced: Callable[..., Any], heap: An
     if not (markers.is_open(heap) or outer_state.is_traced((heap, item))):
         return original(heap, *item)
     # A store at a traced index would touch every item of a plain list.
-    is_long = len(heap) > _LONG or (traced is _push and EnclosingLoops.current().are_long)
+    is_long = len(heap) > _LONG or (
+        traced is _push and (len(heap) > _SHORT or EnclosingLoops.current().exist)
+    )
     if not markers.is_open(heap) and is_long and packing.is_allowed(has_fallback=True):
         packing.pack_for(heap, *item)
     return traced(heap, *item)
