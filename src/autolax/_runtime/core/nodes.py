@@ -129,11 +129,6 @@ def segments(items: Sequence[Any]) -> list[Any]:
     return found
 
 
-def markers_in(items: Sequence[Any]) -> list[Any]:
-    """The markers among the `segments`. Each use of a list asks, so a list of plain numbers must be quick."""
-    return [] if ATOMS.issuperset(map(type, items)) else [x for x in segments(items) if isinstance(x, Marker)]
-
-
 def located(items: Sequence[Any]) -> Iterator[tuple[range, Any]]:
     """Each of the `segments`, with the places that it fills."""
     start = 0

@@ -18,7 +18,7 @@ from jax import lax
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import capacities, nodes, transcription
-from autolax._runtime.core.context import OUTSIDE, here, note
+from autolax._runtime.core.context import here, note
 from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import Use
@@ -30,7 +30,7 @@ from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import failures, stacks
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.stacks import StackedItems, Unlike
-from autolax._runtime.values import evaluation, linear, values
+from autolax._runtime.values import evaluation, linear, markers, values
 from autolax._runtime.values.exact import EnclosingLoops
 from autolax._runtime.values.markers import Packed
 from autolax._runtime.values.values import Kind, Value
@@ -89,7 +89,7 @@ class Buffer(Packed):
 
     def __init__(self, layout: Layout, start: Any, length: Any, *columns: Any) -> None:
         self.layout, self.start, self.length, self.columns = layout, start, length, columns
-        here.scope.root.has_markers = here.scope is not OUTSIDE
+        markers.announce()
 
     @classmethod
     def empty(cls, layout: Layout) -> Buffer:

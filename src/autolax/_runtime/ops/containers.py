@@ -290,7 +290,7 @@ def store(obj: Any, key: Any, value: Any) -> None:
 
 
 def _store_in_list(items: list[Any], key: Any, value: object) -> None:
-    if not (values.is_dynamic(key) or (here.scope.root.has_markers and nodes.markers_in(items))):
+    if not (values.is_dynamic(key) or (here.scope.root.has_markers and markers.markers_in(items))):
         items[key] = value
         return
     if markers.is_growing(items):

@@ -104,7 +104,7 @@ def ask_to_flatten(grid: list[Any], manager: Manager) -> None:
 
 
 def _is_a_stack_of_lists(items: Any) -> bool:
-    stacked = nodes.markers_in(items) if type(items) is list and len(items) > FEW_ROWS else ()
+    stacked = markers.markers_in(items) if type(items) is list and len(items) > FEW_ROWS else ()
     return any(
         type(x) is stacks.StackedItems and getattr(x.template.structure, "cls", None) is list for x in stacked
     )

@@ -18,7 +18,7 @@ import numpy as np
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, handlers, nodes, walk
-from autolax._runtime.core.context import OUTSIDE, here, tick
+from autolax._runtime.core.context import here, tick
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import Children, Composite, Span
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite
@@ -109,7 +109,7 @@ class StackedItems(Span, Composite):
 
     def __init__(self, template: Template, columns: Children, count: int) -> None:
         self.template, self.columns, self.count = template, columns, count
-        here.scope.root.has_markers = here.scope is not OUTSIDE
+        markers.announce()
 
     def take_apart(self) -> tuple[Hashable, Children]:
         return (self.template, self.count), self.columns

@@ -13,7 +13,7 @@ from typing import Any
 
 from autolax._errors import ConversionError
 from autolax._runtime.core import nodes
-from autolax._runtime.core.context import CallState, Signal, Unroll, here
+from autolax._runtime.core.context import OUTSIDE, CallState, ScopeState, Signal, Unroll, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import Children, Composite, Marker
 from autolax._runtime.core.stand_in import StandIn, Use
@@ -25,6 +25,36 @@ _VIEWS = {
     for name in ("keys", "values", "items")
 }
 _CONTAINERS = (list, collections.OrderedDict, dict, set, collections.deque)
+_LONG, _MOST_KEPT = 256, 64
+
+
+class _PlainLists(ScopeState, dict[int, tuple[Sequence[Any], int]]):
+    """By id, the long lists that held no marker when they were last searched, and their length then."""
+
+
+def announce() -> None:
+    """A marker has been made, so any container may come to hold one."""
+    here.scope.root.has_markers = here.scope is not OUTSIDE
+    for scope in here.scope.lineage():
+        _PlainLists.of(scope).clear()
+
+
+def markers_in(items: Sequence[Any]) -> list[Any]:
+    """The markers of a list or tuple, with each span once.
+
+    Each use of a list asks, so a loop that runs in Python would take quadratic time if all of it were searched each
+    time. An older marker can only be copied to the end of a list, or replace all of it.
+    """
+    plain = _PlainLists.current()
+    searched = min(plain.pop(id(items), ((), 0))[1], len(items))
+    unsure = (*items[:1], *items[searched - 1 :]) if searched else items
+    if not nodes.ATOMS.issuperset(map(type, unsure)) and any(isinstance(x, Marker) for x in unsure):
+        return [x for x in nodes.segments(items) if isinstance(x, Marker)]
+    if len(items) > _LONG:
+        plain[id(items)] = items, len(items)
+    if len(plain) > _MOST_KEPT:  # They are kept alive, since another list could get the id.
+        del plain[next(iter(plain))]
+    return []
 
 
 class CannotStack(Unroll):
@@ -38,7 +68,7 @@ class Unsettled(Marker, Composite):
 
     def __init__(self, choice: Choice) -> None:
         self.choice = choice
-        here.scope.root.has_markers = True
+        announce()
 
     def take_apart(self) -> tuple[Hashable, Children]:
         return None, [self.choice]
@@ -97,7 +127,7 @@ def packed_in(obj: object) -> Packed | None:
         return None
     if isinstance(obj, dict):
         return dict.get(obj, PACKED_KEY)
-    items = nodes.markers_in(obj) if type(obj) is list else _base_of(obj).__iter__(obj)
+    items = markers_in(obj) if type(obj) is list else _base_of(obj).__iter__(obj)
     return next((item for item in items if isinstance(item, Packed)), None)
 
 
@@ -137,7 +167,7 @@ def unsettle(obj: Any, choice: Choice) -> None:
 def _marker_in(obj: object) -> Unsettled | None:
     if not here.scope.root.has_markers or not isinstance(obj, _CONTAINERS):
         return None
-    items = nodes.markers_in(obj) if type(obj) is list else obj
+    items = markers_in(obj) if type(obj) is list else obj
     return next((item for item in items if type(item) is Unsettled), None)
 
 
@@ -184,7 +214,7 @@ class EarlierItems(Marker):
 
     def __init__(self, length: Any, owner: Any) -> None:
         self.length, self.owner = length, owner
-        here.scope.root.has_markers = True
+        announce()
 
     def _refusal(self, use: Use) -> BaseException:
         return CannotStack("it reads a list that it is building")
@@ -203,7 +233,7 @@ class FixedLists(CallState, set[int]):
 
 
 def _earlier_items(items: Sequence[object]) -> list[EarlierItems]:
-    return [item for item in nodes.markers_in(items) if type(item) is EarlierItems]
+    return [item for item in markers_in(items) if type(item) is EarlierItems]
 
 
 def is_growing(items: Sequence[object]) -> bool:
@@ -225,7 +255,7 @@ def length(items: Sequence[object]) -> Any:
 
 def has_span(items: Any) -> bool:
     is_sequence = type(items) in (list, tuple)
-    return is_sequence and here.scope.root.has_markers and nodes.has_span(nodes.markers_in(items))
+    return is_sequence and here.scope.root.has_markers and nodes.has_span(markers_in(items))
 
 
 def is_stacked(items: Any) -> bool:
