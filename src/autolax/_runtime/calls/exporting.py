@@ -27,9 +27,11 @@ from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.ops import pools
 from autolax._runtime.ops.contents import Contents
 from autolax._runtime.ops.packed_mappings import View
 from autolax._runtime.ops.ranges import Range
+from autolax._runtime.ops.references import Reference
 from autolax._runtime.ops.selections import Selection, traced_extents, whole_of
 from autolax._runtime.ops.text import Text
 from autolax._runtime.staging import materialising, narrowing
@@ -373,8 +375,12 @@ class DirectExporter(JitExporter):
 
     _waits = True
 
+    def materialise(self, obj: object) -> Any:
+        reference = pools.reference_of(obj)  # It is the same list as the one in its container.
+        return super().materialise(obj if reference is None else reference)
+
     def other(self, stand_in: StandIn) -> Any:
-        if isinstance(stand_in, (Packed, Range, Selection, Text, View)):
+        if isinstance(stand_in, (Packed, Range, Reference, Selection, Text, View)):
             self.unless_on_host = self.unless_on_host or stand_in._refusal(self.use).args
             is_slice = type(stand_in) is Selection and not any(x.ndim for x in traced_extents(stand_in))
             if is_slice and self._stays_a_view(whole := whole_of(stand_in)):

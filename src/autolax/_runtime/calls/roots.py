@@ -39,6 +39,7 @@ from autolax._runtime.heap import abstraction, guards, originals, outer_state
 from autolax._runtime.heap.lifetimes import Failures, Inputs, TryBlocks
 from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot, Recording
+from autolax._runtime.ops import pools
 from autolax._runtime.staging import effects, failures
 from autolax._runtime.staging.effects import Deferred, Effects
 from autolax._runtime.values import values
@@ -122,6 +123,7 @@ class Call:
             if can_change and not self.is_deferred:
                 TryBlocks.current().observers.append(arguments)
             root.has_stand_ins = True
+            pools.begin_trace()
             active = list(Recording.current().heaps)
             Recording.current().heaps += [outer, arguments]
             try:

@@ -87,6 +87,12 @@ class Bundle(Composite):
         return cls(*children)
 
 
+class Shared(Composite):
+    """Storage that several containers use. Each leads to it, but it is no part of any of them."""
+
+    __slots__ = ()
+
+
 class Marker(StandIn):
     """Sits in a real container, in place of items that do not exist one by one while tracing."""
 

@@ -97,6 +97,8 @@ class RetraceHints(CallState):
         """The loops that have nothing traced in them, and are too long for Python. None if none may be compiled."""
         self.recursive: dict[Hashable, bool] = {}
         """The calls that come back to their function under a traced condition, and whether each needs a stack."""
+        self.pools: dict[Hashable, int] = {}
+        """For each place where a container of lists is made, the pool that has them."""
         self._suspects: set[object] = set()
         self._can_retry = can_retry
         self._was_optional = self._has_backed_off = False

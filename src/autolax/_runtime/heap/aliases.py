@@ -14,7 +14,7 @@ from typing import Any
 from autolax._errors import Site, current_site, is_expression, quoted, variable_holding
 from autolax._runtime.core.context import CallState, tick
 from autolax._runtime.core.handlers import handler_of
-from autolax._runtime.core.nodes import ATOMS, UNNAMED, ObjectSnapshot, on_class
+from autolax._runtime.core.nodes import ATOMS, UNNAMED, ObjectSnapshot, Shared, on_class
 from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, OptionalRetrace, Refusal, RetraceHints
 from autolax._runtime.core.walk import Walker
 from autolax._runtime.heap import guards, originals
@@ -97,6 +97,9 @@ def is_mutable(obj: object) -> bool:
 
 
 class _Parts(Walker):
+    def stops_at(self, obj: object) -> bool:
+        return isinstance(obj, Shared)
+
     def visit(self, snapshot: ObjectSnapshot) -> None:
         """Unlike the default, this does not follow the keys of a dict or the members of a set."""
 
@@ -222,7 +225,8 @@ def will_change(obj: object) -> None:
     identity.check()
     if type(obj) in identity.repeats:
         refusal = _refusal(identity)
-        raise InvalidatedRead(*(identity.frozen or refusal)[:2], refusal.site, refusal.join_sites)
+        why = identity.frozen or refusal
+        raise InvalidatedRead(why.problem, why.fix, refusal.site, [*refusal.join_sites, *why.join_sites])
     identity.changed = True
     if readable := [alias for alias in identity.may_alias if alias.refusal is None]:
         refusal = _refusal(identity)

@@ -78,7 +78,7 @@ def list_(items: Any = ()) -> Any:
     if is_long and not items.is_host and not aliases.is_kept_apart(stacks.ROWS):
         return stacks.of_array(items, linked=True)
     if type(items) is packed_sequences.Sequence:
-        return [copy.deepcopy(items._packed)]
+        return [copy.copy(items._packed)]
     if type(items) is packed_mappings.View:
         return items.as_list()
     source = sequences.indexed(items) if isinstance(items, StandIn) else None

@@ -19,6 +19,7 @@ from autolax._runtime.heap.abstraction import Keep
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops.loop_statement import Peel
 from autolax._runtime.ops import access
+from autolax._runtime.ops.references import Reference
 from autolax._runtime.staging import joins, stacks
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.stacks import StackedItems
@@ -174,11 +175,13 @@ def columns_of(added: list[Any], heap: HeapSnapshot) -> tuple[stacks.Template, l
         if len(added) > 1:
             return template, [stacks.joined(column) for column in pieces]
     except stacks.Unlike:
-        # A buffer can hold what differs between traced paths, such as a number or None.
-        has_choices = any(
-            type(x) is Choice and choices.is_traced(x) for x in walk.leaves(added, (list, tuple))
+        # A buffer can hold what differs between traced paths, such as a number or None, and lists of traced length.
+        parts = walk.leaves(added, (list, tuple))
+        suits_a_buffer = any(
+            isinstance(x, (markers.Packed, Reference)) or (type(x) is Choice and choices.is_traced(x))
+            for x in parts
         )
-        raise (markers.CannotStack if has_choices else Unroll)(
+        raise (markers.CannotStack if suits_a_buffer else Unroll)(
             "it collects things that cannot be stacked"
         ) from None
     return template, [value[0] if has_rows else value for ((value, has_rows),) in pieces]

@@ -189,7 +189,7 @@ class RecursiveFunction:
             resizing.settle(self._heap, 0, can_stack=False, is_short=False, apart=self._cells.values())
         except resizing.Repack as signal:
             # One that names no container is for a loop in the body, which has been stacking what it appends.
-            raise _Restart(signal) if signal.wanted else signal from None
+            raise _Restart(signal) if signal.names_any else signal from None
 
     def _pack_lists(self) -> None:
         """Give one layout to the lists in an argument, or in the result, whose length differs between calls."""

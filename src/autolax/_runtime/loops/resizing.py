@@ -12,6 +12,7 @@ from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import layouts, packing
 from autolax._runtime.ops.layouts import Layout
+from autolax._runtime.ops.pools import Pool
 from autolax._runtime.staging.stacks import Unlike
 from autolax._runtime.values import choices, markers
 
@@ -21,8 +22,14 @@ _KINDS = (*packing.SEQUENCES, *packing.TABLES)
 class Repack(Signal):
     """The loop has to be staged again, after each of these containers has been packed with its layout."""
 
-    def __init__(self, wanted: list[tuple[Any, Layout]], containers: Sequence[Any] = ()) -> None:
-        """`containers` are as the iteration has left them."""
+    def __init__(
+        self,
+        wanted: list[tuple[Any, Layout]],
+        containers: Sequence[Any] = (),
+        to_move: Sequence[tuple[Any, Pool]] = (),
+    ) -> None:
+        """`containers` are as the iteration has left them. `to_move` has the lists that it moves to a pool."""
+        self.to_move, self.names_any = to_move, bool(wanted or to_move)
         self.wanted, self.has_traced_items = wanted, any(map(choices.is_traced, aliases.parts(containers)))
         self.is_exact = all(
             markers.is_open(x) or type(x) is not list or packing.is_exact(x) for x in containers
@@ -64,8 +71,15 @@ def settle(
     of the containers that change their size and cannot be packed. The variables `apart` are not looked at.
     """
     wanted, ready, unlike = list[tuple[Any, Layout]](), list[tuple[Any, Layout]](), list[str]()
+    to_move, to_follow = list[tuple[Any, Pool]](), list[tuple[Any, Pool]]()
     for old, new, name in (pairs := list(_pairs(heap, apart))):
         before = _as_it_was(old, heap)
+        if (pool := packing.pool_of(before)) is not None:
+            to_follow.append((new, pool))
+            continue
+        if (pool := packing.pool_of(new)) is not None:
+            to_move.append((old, pool))
+            continue
         is_resized = not can_stack and (len(new) != len(before) or markers.is_unsettled(new))
         if not (is_resized or _differs_on_the_device(new) or markers.packed_in(before) is not None):
             continue
@@ -87,10 +101,12 @@ def settle(
         )
         is_ready = packed is not None and len(before) == 1 and packed.layout == layout
         (ready if is_ready else wanted).append((new if is_ready else old, layout))
-    if wanted:
-        raise Repack(wanted, [new for _, new, _ in pairs])
+    if wanted or to_move:
+        raise Repack(wanted, [new for _, new, _ in pairs], to_move)
     for obj, layout in ready:
         packing.pack(obj, layout)
+    for obj, pool in to_follow:
+        packing.move(obj, pool)
     return unlike
 
 
@@ -101,5 +117,8 @@ def pack(signal: Repack) -> list[ObjectSnapshot]:
         found[id(obj)] = obj, layout.union(found.get(id(obj), (None, None))[1])
     before = [ObjectSnapshot.of(obj, handlers.handler_of(obj)) for obj, _ in found.values()]  # type: ignore[arg-type]
     for obj, layout in found.values():
-        packing.pack(obj, layout)
+        if packing.pool_of(obj) is None:  # Packing an earlier one may have moved it.
+            packing.pack(obj, layout)
+    for obj, pool in signal.to_move:
+        packing.move(obj, pool)
     return before

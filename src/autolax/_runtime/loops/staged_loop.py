@@ -87,7 +87,7 @@ def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Un
             except resizing.Repack as signal:
                 if failed and not unpacked and not (signal.has_traced_items and (source or signal.is_exact)):
                     raise failed from None
-                may_stack &= bool(signal.wanted)
+                may_stack &= signal.names_any
                 unpacked += resizing.pack(signal)
         raise packing.unlike("what this loop adds to")
     except (Unroll, ConversionError, Peel):

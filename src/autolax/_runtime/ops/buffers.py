@@ -7,6 +7,7 @@ push costs one row, and is masked after an exception.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -23,8 +24,9 @@ from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import aliases, on_host, snapshots
+from autolax._runtime.heap.abstraction import Reconstructor
 from autolax._runtime.heap.on_host import OnHost
-from autolax._runtime.ops import layouts
+from autolax._runtime.ops import layouts, pools
 from autolax._runtime.ops.layouts import Column, Layout, holds_numbers, taken_apart
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import failures, stacks
@@ -38,9 +40,15 @@ from autolax._runtime.values.values import Kind, Value
 _FEW = 8
 _IS_AN_ITEM = Refusal(
     "this changes an object in place that is an item of a container whose size is traced",
-    "Store a new item in its place, as in `runs[-1] = (value, count + 1)`. To group items by a number, append "
-    "to the rows of `[[] for _ in range(n)]`. Or keep one flat list of pairs.",
+    "Store a new item in its place, as in `runs[-1] = (value, count + 1)`. Only a list can be changed there.",
 )
+
+
+def _freeze(items: Sequence[Any]) -> None:
+    """The columns have copies of these. If a list among them is changed, the next trace has it in a pool."""
+    for part in aliases.mutable_parts(items):
+        sites = [pools.join_site(len(part))] if type(part) is list else []
+        aliases.freeze([part], _IS_AN_ITEM._replace(join_sites=sites))
 
 
 def layout_of(items: Sequence[Any]) -> Layout | None:
@@ -83,12 +91,13 @@ def read(data: jax.Array, place: Any) -> Any:
 class Buffer(Packed):
     """A change to the length gives a new buffer over the same columns, which takes the place of this one."""
 
-    __slots__ = ("columns", "layout", "length", "start")
+    __slots__ = ("_pool", "columns", "layout", "length", "start")
     _description = "a sequence whose length is traced"
     contents: Callable[[Any], Any]
 
     def __init__(self, layout: Layout, start: Any, length: Any, *columns: Any) -> None:
         self.layout, self.start, self.length, self.columns = layout, start, length, columns
+        self._pool: pools.Pool | None = None
         markers.announce()
 
     @classmethod
@@ -101,15 +110,21 @@ class Buffer(Packed):
 
     @classmethod
     def of(cls, items: Sequence[Any], layout: Layout) -> Buffer:
-        aliases.freeze([x for x in nodes.segments(items) if not isinstance(x, nodes.Marker)], _IS_AN_ITEM)
         return cls.empty(layout).extended(items)
 
+    @property
+    def pool(self) -> pools.Pool | None:
+        return None if self.layout.pool is None else self._pool or pools.pool_at(self.layout.pool)
+
     def take_apart(self) -> tuple[Hashable, Children]:
-        return self.layout, (self.start, self.length, *self.columns)
+        return self.layout, (self.start, self.length, *self.columns, *filter(None, [self.pool]))
 
     @classmethod
     def put_together(cls, aux: Any, children: Children) -> Any:
-        return cls(aux, *children)
+        if aux.pool is None:
+            return cls(aux, *children)
+        (buffer := cls(aux, *children[:-1]))._pool = children[-1]
+        return buffer
 
     def stand_in_for(self, container: Any) -> Any:
         return Buffer.contents(container)
@@ -134,14 +149,18 @@ class Buffer(Packed):
                 rows = rows.tolist()
             columns.append(rows)
         template, rows = self.layout.template, zip(*columns, strict=True) if columns else [()] * len(places)
-        return (
-            list(columns[0])
-            if template == stacks.PLAIN
-            else [template.item(x.__getitem__, OnHost) for x in rows]
-        )
+        if template == stacks.PLAIN:
+            return list(columns[0])
+        on_the_host = functools.partial(OnHost, keep=pools.holding(self.pool))
+        return [template.item(x.__getitem__, on_the_host) for x in rows]
 
-    def __deepcopy__(self, memo: object = None) -> Buffer:
+    def __copy__(self) -> Buffer:
         return self.laid_out(self.layout)
+
+    def __deepcopy__(self, memo: object) -> Buffer:
+        if self.layout.pool is not None:
+            raise pools.refusal(Use.FOR_A_LIBRARY)
+        return self.__copy__()
 
     def with_ends(self, start: Any, length: Any) -> Buffer:
         return Buffer(self.layout, start, length, *self.columns)
@@ -168,8 +187,10 @@ class Buffer(Packed):
             box.eager.is_joined, box.eager.is_extended_int = True, self.layout.columns[n].is_extended_int
             return box
 
-        item = self.layout.template.item(element)
-        aliases.freeze([item], _IS_AN_ITEM)
+        item = self.layout.template.item(
+            element, functools.partial(Reconstructor, keep=pools.holding(self.pool))
+        )
+        _freeze([item])
         return item
 
     def taken(self, indices: jax.Array, length: Any, layout: Layout | None = None) -> Buffer:
@@ -190,7 +211,7 @@ class Buffer(Packed):
         return self.taken(jnp.arange(layout.capacity, dtype=np.int32), self.length, layout)
 
     def holding(self, layout: Layout | None) -> Buffer:
-        wider = self.layout.union(layout)
+        wider = self.layout.union(layout).with_pool()
         return self if wider == self.layout else self.laid_out(wider)
 
     def check_room(self, length: Any) -> None:
@@ -209,13 +230,20 @@ class Buffer(Packed):
     def with_item(self, index: Any, item: object) -> Buffer:
         """Store `item` at an index that is below the capacity."""
         layout, parts = taken_apart(item)
-        aliases.freeze([item], _IS_AN_ITEM)
         buffer = self.holding(layout)
+        if layout.pool is not None:
+            (item,) = layouts.with_lists_moved([item], buffer.layout)
+            parts = taken_apart(item)[1]
+        _freeze([item])
         parts = layouts.conformed(layout, parts, buffer.layout)
         for column, of, part in zip(buffer.columns, buffer.layout.columns, parts, strict=True):
             store(column, buffer.place(index), of.cast(part))
             column.origins |= values.origins_of(part)
         return buffer
+
+    def copy_row(self, source: Any, target: Any) -> None:
+        for column in self.columns:
+            store(column, self.place(target), read(column.data, self.place(source)))
 
     def pushed(self, item: object, *, at_front: bool = False) -> Buffer:
         buffer = self.with_room(length := self.length + 1)
@@ -229,9 +257,13 @@ class Buffer(Packed):
     def extended(self, items: Sequence[Any]) -> Buffer:
         """With `items` added, which may have stacked items and buffers among them."""
         buffer, segments = self, nodes.segments(items)
+        if pools.are_in_use() and segments:
+            buffer = self.holding(layout_of(items)._replace(capacity=0))
+            segments = list(layouts.with_lists_moved(segments, buffer.layout))
+        _freeze([x for x in segments if not isinstance(x, nodes.Marker)])
         if len(segments) > _FEW and not any(type(x) is Buffer for x in segments):
             with contextlib.suppress(Unlike):
-                segments = [stacks.as_stack(items)]
+                segments = [stacks.as_stack(nodes.spread(segments))]
         for segment in segments:
             if type(segment) not in (Buffer, StackedItems):
                 buffer = buffer.pushed(segment)

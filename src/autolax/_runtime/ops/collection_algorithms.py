@@ -15,6 +15,13 @@ def are_equal(a: Any, b: Any) -> Any:
     return len(a) == len(b) and all(a[n] in (b[n],) for n in range(len(a)))
 
 
+def are_in_order(op: Any, a: Any, b: Any) -> Any:
+    for n in range(min(len(a), len(b))):
+        if a[n] not in (b[n],):
+            return op(a[n], b[n])
+    return op(len(a), len(b))
+
+
 def picked(members: Any, other: Any, are_in_it: bool) -> Any:
     return [x for x in members if (x in other) == are_in_it]
 

@@ -81,12 +81,12 @@ class Contents(StandIn, Referrer):
         raise NotImplementedError
 
     def copy(self) -> Any:
-        return _holding(self._container, copy.deepcopy(self._packed))
+        return _holding(self._container, copy.copy(self._packed))
 
     __copy__ = copy
 
     def __deepcopy__(self, memo: object) -> Any:
-        return self.copy()
+        return _holding(self._container, copy.deepcopy(self._packed))
 
 
 @width.widened

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS, Children
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import Keep, Leaf, Node
+from autolax._runtime.ops import pools
+from autolax._runtime.ops.pools import THE_POOL, Stored
 from autolax._runtime.ops.text import Text
 from autolax._runtime.staging import emission, narrowing, stacks
 from autolax._runtime.staging.conditions import truth
@@ -107,6 +109,8 @@ class Layout(NamedTuple):
     template: Template
     columns: tuple[Column, ...]
     capacity: int = 0
+    pool: int | None = None
+    """The one that has the lists in the items, if they are not spread over columns."""
 
     @property
     def key(self) -> Hashable:
@@ -120,14 +124,18 @@ class Layout(NamedTuple):
         if other is None:
             return self
         capacity, columns = max(self.capacity, other.capacity), list[Column]()
-        if self.template == other.template:
-            return Layout(self.template, tuple(map(Column.union, self.columns, other.columns)), capacity)
-        structure = _merged([(each.template.structure, each) for each in (self, other)], columns)
-        return Layout(Template(structure), tuple(columns), capacity)
+        if (template := self.template) == other.template:
+            columns += map(Column.union, self.columns, other.columns)
+        else:
+            template = Template(_merged([(each.template.structure, each) for each in (self, other)], columns))
+        return Layout(template, tuple(columns), capacity, pools.union(self.pool, other.pool))
+
+    def with_pool(self) -> Layout:
+        return self._replace(pool=pools.assigned(self.key)) if self.pool == pools.ANY_POOL else self
 
     def with_room(self, at_least: int = 0, expected: int = 0) -> Layout:
         room = capacities.capacity(self.key, self.size, max(at_least, self.capacity), expected)
-        return self._replace(capacity=room)
+        return self.with_pool()._replace(capacity=room)
 
 
 def union(layouts: Iterable[Layout | None]) -> Layout | None:
@@ -138,27 +146,57 @@ def union(layouts: Iterable[Layout | None]) -> Layout | None:
 
 
 def taken_apart(item: object) -> tuple[Layout, list[Any]]:
-    """The layout of an item, or of stacked ones, and what goes into each column."""
-    template, pieces = stacks.packed(nodes.spread([_with_tags(item)]), lambda _: False)
+    """The layout of an item, or of stacked ones, and what goes into each column once its lists are in a pool."""
+    pool = None
+
+    def stored(items: object) -> Stored:
+        nonlocal pool
+        reference = pools.reference_of(items)
+        pool = pools.union(pool, pools.ANY_POOL if reference is None else reference.children[0].index)
+        return Stored(THE_POOL, 0 if reference is None else reference.children[1])
+
+    template, pieces = stacks.packed(nodes.spread([_for_columns(item, stored)]), lambda _: False)
     columns = tuple(Column.of(*piece) for (piece,) in pieces)
-    return Layout(template, columns), [value for ((value, _),) in pieces]
+    return Layout(template, columns, 0, pool), [value for ((value, _),) in pieces]
 
 
-def _with_tags(item: Any, depth: int = 0) -> Any:
+def with_lists_moved(items: Sequence[Any], layout: Layout) -> Sequence[Any]:
+    """`items`, with numbers in place of the lists that belong in the pool of `layout`."""
+    if layout.pool is None:
+        return items
+    lists: dict[int, Any] = {}
+    for item in items:
+        _for_columns(item, lambda each: lists.setdefault(id(each), each))
+    pools.Pool.reference.move(
+        pools.pool_at(layout.pool), [each for each in lists.values() if pools.reference_of(each) is None]
+    )
+    return [
+        _for_columns(item, lambda x: Stored(THE_POOL, pools.reference_of(x).children[1])) for item in items
+    ]
+
+
+def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) -> Any:
+    """`item` in a form that can be stacked: with tags for its choices, and `for_a_pool` of its pooled lists."""
+
+    def inner(child: object) -> Any:
+        return _for_columns(child, for_a_pool, depth + 1)
+
+    if pools.is_pooled(item):
+        return for_a_pool(item)
     if type(item) is Choice:
         flags, variants = zip(*choices.possible(item), strict=True)
         if all(values.is_scalar(x) and values.number_type(x) in (int, float) for x in variants):
             # A join has kept these apart, as it does infinity and an int of 64 bits. They have to share a column.
             numbers = narrowing.unified(choices.possible(item))
             return emission.one_of(list(zip(flags, numbers, strict=True)), "this item")
-        first, *rest = (_with_tags(variant, depth + 1) for variant in variants)
+        first, *rest = map(inner, variants)
         return Tagged(sum(n * flag for n, flag in enumerate(flags)), first, *rest) if rest else first
     if type(item) is Text:
-        return _Deferred(Text(item.render, [_with_tags(arg, depth + 1) for arg in item.args], item.form))
+        return _Deferred(Text(item.render, list(map(inner, item.args)), item.form))
     handler = handler_of(item)
     if handler is None or depth > _DEEPEST or isinstance(item, nodes.Marker) or callable(item):
         return item
-    return walk.mapped(item, handler, lambda child: _with_tags(child, depth + 1))
+    return walk.mapped(item, handler, inner)
 
 
 def is_tagged(structure: Any) -> bool:
@@ -186,6 +224,10 @@ def _merged(sides: Sequence[tuple[Any, Layout]], columns: list[Column]) -> Any:
     """A structure that holds each of these parts of a layout. Its columns are added to `columns`."""
     found = [(_variants(structure), layout) for structure, layout in sides]
     names, first = sorted({name for variants, _ in found for name in variants}), sides[0][0]
+    options = [x for variants, _ in found for x in variants.values() if type(x) is Node]
+    lengths = {stacks.length_of(x) for x in options if x.cls is list}
+    if len(lengths) + any(x.cls is Stored for x in options) > 1:
+        pools.ask_for(sorted(lengths))
     if len(names) > _MOST_VARIANTS:
         raise Unlike
     if len(names) > 1:
@@ -243,7 +285,9 @@ def part(layout: Layout, structure: Any) -> tuple[Layout, list[int]]:
         return stacks.slot(positions.index(x.source.index)) if type(x) is Leaf else x
 
     columns = tuple(layout.columns[n] for n in positions)
-    return Layout(Template(renumbered(structure)), columns, layout.capacity), positions
+    template = Template(renumbered(structure))
+    pool = layout.pool if any(x is THE_POOL for x in template.kept()) else None
+    return Layout(template, columns, layout.capacity, pool), positions
 
 
 def untagged(structure: Any, expected: list[tuple[int, int]]) -> Any:

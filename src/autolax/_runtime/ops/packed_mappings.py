@@ -18,6 +18,7 @@ from autolax._runtime.ops import (
     buffers,
     collection_algorithms,
     packing,
+    pools,
 )
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.contents import Contents, container_of, each_of
@@ -87,8 +88,12 @@ class Mapping(Contents):
         self._change(lambda table: table.with_entry(values.boxed(key)))
 
     def setdefault(self, key: object, default: object = None) -> Any:
-        self[key] = value = self.get(key, default)
-        return value
+        if not (type(default) is list and pools.is_pooled(default)):
+            self[key] = value = self.get(key, default)
+            return value
+        # The list takes room in a pool, so it is moved there only if it is needed.
+        self._if_found(key, lambda _: None, functools.partial(self.__setitem__, key, default))
+        return self._value(self._packed.find(values.boxed(key))[1])
 
     def _take(self, key: object, default: object = _MISSING) -> Any:
         def remove(row: Any) -> Any:

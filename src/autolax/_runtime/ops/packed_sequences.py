@@ -14,7 +14,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import capacities, dispatch, width
 from autolax._runtime.core.capacities import Room
 from autolax._runtime.core.nodes import ATOMS
-from autolax._runtime.core.stand_in import Indexed, Use
+from autolax._runtime.core.stand_in import COMPARISONS, Indexed, Use
 from autolax._runtime.heap import abstraction, aliases
 from autolax._runtime.ops import (
     buffers,
@@ -29,6 +29,7 @@ from autolax._runtime.ops import (
 )
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.contents import Contents, container_of
+from autolax._runtime.staging import stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import Unlike
@@ -79,7 +80,7 @@ class Sequence(Contents):
     def _matches(self, wanted: object) -> Any:
         """A flag for each item, as an array."""
         buffer = self._packed
-        if any(map(layouts.is_tagged, abstraction.walk(buffer.layout.template.structure))):
+        if buffer.pool or any(map(layouts.is_tagged, abstraction.walk(buffer.layout.template.structure))):
             return dispatch.convert(collection_algorithms.matches)(self._container, wanted)
         try:
             layout, parts = layouts.taken_apart(wanted)
@@ -234,12 +235,33 @@ class Sequence(Contents):
             except Unlike:
                 raise packing.unlike() from None
             return [Buffer.of([*a, *b], layout.with_room(len(a) + len(b)))] if layout else []
+        if op in COMPARISONS.values() and type(a) is type(b) and _holds_ints(a) and _holds_ints(b):
+            return _compare_ints(op, markers.packed_in(a), markers.packed_in(b))
         if op in (operator.eq, operator.ne) and type(a) is type(b) and a and b:
             is_equal = truth(dispatch.convert(collection_algorithms.are_equal)(a, b))
             return is_equal if op is operator.eq else logic.negate(is_equal)
+        if op in (operator.lt, operator.le, operator.gt, operator.ge) and type(a) is type(b):
+            return dispatch.convert(collection_algorithms.are_in_order)(op, a, b)
         if any(map(values.has_axes, operands)):
             return op(*(self._as_array() if x is self else x for x in operands))
         return super()._operate(op, *operands)
+
+
+def _holds_ints(items: Any) -> bool:
+    buffer = markers.packed_in(items)
+    if type(buffer) is not Buffer or len(items) > 1 or buffer.layout.template != stacks.PLAIN:
+        return False
+    return not buffer.layout.columns[0].shape and buffer.layout.columns[0].dtype.kind == "i"
+
+
+def _compare_ints(op: Callable[..., Any], a: Any, b: Any) -> Any:
+    """Without a loop, which would be traced again for each comparison of a heap's entries."""
+    places = np.arange(min(a.layout.capacity, b.layout.capacity))
+    x, y = (each.in_order()[0][: len(places)] for each in (a, b))
+    differs = (x != y) & (places < a.extent()) & (places < b.extent())
+    first, is_decided = differs.argmax(), truth(differs.any())
+    by_item = logic.both(is_decided, truth(op(x[first], y[first])))
+    return logic.either(by_item, logic.both(logic.negate(is_decided), truth(op(a.length, b.length))))
 
 
 def _with_room(buffer: Buffer) -> Buffer:

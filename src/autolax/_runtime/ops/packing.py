@@ -13,6 +13,7 @@ from autolax._runtime.heap import aliases
 from autolax._runtime.ops import buffers, layouts, tables
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.layouts import Layout
+from autolax._runtime.ops.pools import Forward, Pool
 from autolax._runtime.ops.tables import Table
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import Unlike
@@ -84,6 +85,19 @@ def pack(obj: Any, layout: Layout) -> None:
     return install(obj, buffer if type(obj) in SEQUENCES else Table.of(buffer, len(obj)))
 
 
+def pool_of(obj: Any) -> Pool | None:
+    """The pool that a list has been moved to, on any path."""
+    return next((x.pool for x in map(markers.packed_in, _options(obj)) if type(x) is Forward), None)
+
+
+def move(items: Any, pool: Pool) -> None:
+    """Afterwards the list is in a pool on every path."""
+    if markers.is_unsettled(items) and pool_of(items) is not None:
+        resolve(lambda _: move(items, pool), items)
+    elif pool_of(items) is None:
+        Pool.reference.move(pool, [items])
+
+
 def settle(obj: Any) -> None:
     """Pack a container that is packed on some paths only."""
     if markers.is_unsettled(obj) and any(markers.packed_in(x) is not None for x in _options(obj)):
@@ -103,17 +117,21 @@ def pack_alternatives(obj: Any, *, will_grow: bool) -> bool:
     )
 
 
-def is_exact(items: Sequence[Any]) -> bool:
-    """Whether in one buffer each int would stay an int and each bool a bool, as it must where no traced paths meet."""
+def is_exact(items: Sequence[Any], held: Layout | None = None) -> bool:
+    """Whether in one buffer each int would stay an int and each bool a bool, as it must where no traced paths meet.
+
+    `held` is the layout of any items that the buffer has already.
+    """
     try:
         taken = list(map(layouts.taken_apart, {id(x): x for x in nodes.segments(items)}.values()))
-        whole = _number_types(layouts.union(layout for layout, _ in taken))
+        each = [*filter(None, [held]), *(layout for layout, _ in taken)]
+        whole = layouts.union(each)
     except Unlike:
         return False
     is_mixed = any(
         x.is_host and values.is_mixed(x) for _, last in taken[-1:] for x in values.boxes_among(last)
     )
-    return not is_mixed and all(_number_types(layout) <= whole for layout, _ in taken)
+    return not is_mixed and all(_number_types(layout) <= _number_types(whole) for layout in each)
 
 
 def _number_types(layout: Any) -> collections.Counter[type]:

@@ -119,19 +119,19 @@ class Row(StandIn, Bundle):
     def __getattr__(self, name: str) -> Any:
         if name in _READS:
             return ArrayMethod(functools.partial(_call_on_a_copy, name), self)
-        raise refusal(Use.OBJECT) if hasattr(list, name) and name[0] != "_" else AttributeError(name)
+        raise self._refusal(Use.OBJECT) if hasattr(list, name) and name[0] != "_" else AttributeError(name)
 
     def _contains(self, item: object) -> Any:
         return comparisons.in_(item, self.__copy__())
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if op in IN_PLACE:
-            raise refusal(Use.OPERAND)
+            raise self._refusal(Use.OPERAND)
         return dispatch.call(op)(*map(_as_list, operands))
 
     def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
         if not any(x is self for x in args):
-            raise refusal(Use.FOR_A_LIBRARY)
+            raise self._refusal(Use.FOR_A_LIBRARY)
         return call(function, *map(_as_list, args), **kwargs)
 
 

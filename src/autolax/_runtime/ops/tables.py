@@ -97,7 +97,7 @@ class Table(Packed):
 
     @classmethod
     def put_together(cls, aux: Any, children: Children) -> Any:
-        return cls(Buffer(aux, *children[2:]), *children[:2])
+        return cls(Buffer.put_together(aux, children[2:]), *children[:2])
 
     def stand_in_for(self, container: Any) -> Any:
         return Table.contents(container)
@@ -111,8 +111,11 @@ class Table(Packed):
     def items(self) -> list[Any]:
         return [entry[1:] if entry[2:] else entry[1] for entry in self.entries.items() if entry[0]]
 
-    def __deepcopy__(self, memo: object = None) -> Table:
+    def __copy__(self) -> Table:
         return self.laid_out(self.layout)
+
+    def __deepcopy__(self, memo: object) -> Table:
+        return Table(self.entries.__deepcopy__(memo), self.slots, self.size).__copy__()
 
     def laid_out(self, layout: Layout) -> Table:
         if layout.capacity != self.layout.capacity:

@@ -110,6 +110,8 @@ def _compares_nan(order: jax.Array, *columns: Any) -> jax.Array:
 
 
 def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    if key is None and type(view := markers.contents_of(items)) is packed_mappings.View:
+        key = operator.itemgetter(0) if view.children[0] == "items" else None  # No two keys are equal.
     elements = folds.list_(packed_mappings.in_any_order(items) if key is None else items)
     if markers.packed_in(elements) is not None and not markers.is_unsettled(elements):
         return _sorted_buffer(elements, key, reverse)

@@ -54,7 +54,7 @@ class Template:
         """What every item shares."""
         return [value.obj for value in abstraction.walk(self.structure) if type(value) is Keep]
 
-    def item(self, leaf: Callable[[int], Any], reconstructor: type[Reconstructor] = Reconstructor) -> Any:
+    def item(self, leaf: Callable[[int], Any], reconstructor: Callable[..., Any] = Reconstructor) -> Any:
         return reconstructor(lambda value: leaf(value.source.index))(self.structure)
 
 
