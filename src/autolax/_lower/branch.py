@@ -52,7 +52,8 @@ def _optimized(index: jax.Array, jaxprs: Sequence[Any]) -> tuple[Arrays, str]:
             outs = finish(_branch(graph, index, parts, set(walk(chain(*parts)))))
         else:
             outs = finish(if_conversion.select(graph, chooser, parts))
-    elif storing > 1:  # XLA updates an array in place in one arm, but not in two.
+    elif storing > 1 or if_conversion.store_after_search(whole):
+        # XLA updates an array in place in one arm, but not in two.
         outs = finish(_branch(graph, index, parts, common))
     else:
         outs = _branch(graph, index, whole, if_conversion.read_before_branch(whole) or set())

@@ -60,10 +60,12 @@ def _sink_store(
     for stores in chains:
         # An arm with fewer stores writes back the old values. It does that first, while they are still there.
         missing = longest[: len(longest) - len(stores)]
-        is_large = any(node.args[1].size > TARGET.negligible for node in missing)
-        if is_large or not is_negligible(chain(*map(starts, missing)), outside):
+        if any(node.args[1].size > TARGET.negligible for node in missing):
             return None
-        idle = [(read(graph, bases[0], starts(node), window(node)), *starts(node)) for node in missing]
+        places = list(map(starts, missing))
+        if not is_negligible(chain(*places), outside):  # Any other place will do.
+            places = [tuple(graph.constant(0, x.dtype) for x in at) for at in places]
+        idle = [(read(graph, bases[0], at, window(x)), *at) for x, at in zip(missing, places, strict=True)]
         by_arm.append([*idle, *(node.args[1:] for node in stores)])
     if len({tuple((x.shape, x.dtype) for x in chain(*operands)) for operands in by_arm}) > 1:
         return None
@@ -78,6 +80,14 @@ def read_before_branch(arms: Arms) -> set[Node] | None:
     stored = {node.args[0] for node in stores if node.args[0].eqn is None and len(stores) > 1}
     reads = [node for node in nodes if node.op == READ and node.args[0] in stored]
     return set(reads) if reads and is_negligible(reads) else None
+
+
+@rule
+def store_after_search(arms: Arms) -> bool:
+    """Does an arm store into an array that a loop in it reads, as for a new key? XLA would copy the array for that."""
+    nodes = walk(chain(*arms))
+    stored = {node.args[0] for node in nodes if node.op == STORE}
+    return any(not stored.isdisjoint(node.args) and total_cost([node]) == math.inf for node in nodes)
 
 
 def shared(arms: Arms, outside: Collection[Node] = ()) -> set[Node]:

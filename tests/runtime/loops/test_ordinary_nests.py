@@ -8,6 +8,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from oracle import agrees
 
 import autolax
 from autolax.testing import assert_equivalent
@@ -194,3 +195,13 @@ def test_nan_is_not_missed_in_a_long_list(select):
 
     with pytest.raises(autolax.ConversionError, match="NaN is looked for"):
         position(np.append(np.nan, COUNTS))
+
+
+@agrees(np.random.default_rng(0).integers(0, 50, 40))
+def test_a_stack_that_an_inner_loop_empties(a):
+    greater, stack = np.full(len(a), -1), []
+    for i in range(len(a)):
+        while stack and a[stack[-1]] < a[i]:
+            greater[stack.pop()] = i
+        stack.append(i)
+    return greater

@@ -95,6 +95,13 @@ def asks_a_row_while_it_grows(tails, heads):
     return total
 
 
+def asks_a_row_after_it_has_grown(tails, heads):
+    neighbours = neighbours_of(tails, heads)
+    row = neighbours[tails[0] * 0 + 1]
+    neighbours[1].append(heads[0])
+    return len(row)
+
+
 def stops_at_a_missing_row(tails, heads):
     groups = [[] for _ in range(NODES - 2)]
     try:
@@ -112,6 +119,7 @@ def stops_at_a_missing_row(tails, heads):
         grows_one_row_later,
         asks_a_row_by_another_name,
         asks_a_row_while_it_grows,
+        asks_a_row_after_it_has_grown,
         stops_at_a_missing_row,
     ],
 )

@@ -10,7 +10,7 @@ from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.ops import layouts, packing
+from autolax._runtime.ops import layouts, packing, pools
 from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.ops.pools import Pool
 from autolax._runtime.staging.stacks import Unlike
@@ -95,8 +95,8 @@ def settle(
             continue
         length, most = packing.longest(before), getattr(old, "maxlen", None)
         growth = max(packing.longest(new) - length, 1)
-        expected = 0 if most is not None else length + growth * iterations
-        layout = layout.with_room(
+        expected = 0 if most is not None else length + growth * iterations * pools.slots_per_item(old)
+        layout = layout.with_pool(name).with_room(
             max(length, packing.longest(new), (most or 0) + 1), expected * (packed is None)
         )
         is_ready = packed is not None and len(before) == 1 and packed.layout == layout

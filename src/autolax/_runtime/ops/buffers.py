@@ -7,7 +7,6 @@ push costs one row, and is masked after an exception.
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -24,8 +23,6 @@ from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import aliases, on_host, snapshots
-from autolax._runtime.heap.abstraction import Reconstructor
-from autolax._runtime.heap.on_host import OnHost
 from autolax._runtime.ops import layouts, pools
 from autolax._runtime.ops.layouts import Column, Layout, holds_numbers, taken_apart
 from autolax._runtime.ops.selections import Selection
@@ -148,11 +145,7 @@ class Buffer(Packed):
             elif of.kind is Kind.PYTHON:
                 rows = rows.tolist()
             columns.append(rows)
-        template, rows = self.layout.template, zip(*columns, strict=True) if columns else [()] * len(places)
-        if template == stacks.PLAIN:
-            return list(columns[0])
-        on_the_host = functools.partial(OnHost, keep=pools.holding(self.pool))
-        return [template.item(x.__getitem__, on_the_host) for x in rows]
+        return self.layout.template.items(columns, len(places), pools.holding(self.pool))
 
     def __copy__(self) -> Buffer:
         return self.laid_out(self.layout)
@@ -187,9 +180,7 @@ class Buffer(Packed):
             box.eager.is_joined, box.eager.is_extended_int = True, self.layout.columns[n].is_extended_int
             return box
 
-        item = self.layout.template.item(
-            element, functools.partial(Reconstructor, keep=pools.holding(self.pool))
-        )
+        item = self.layout.template.item(element, pools.holding(self.pool))
         _freeze([item])
         return item
 

@@ -349,10 +349,24 @@ def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:
     """`mapping[key]` for a dynamic key, or `missing()` on the paths where it is not there."""
     found = list(mapping.values())
     are_numbers = all(values.is_scalar(values.boxed(x)) for x in walk.leaves(tuple(found), tuple))
-    if are_numbers and (position := static_keys.position(mapping, key)) is not None:
-        read = functools.partial(_at_traced_index, found, position)
-        return branches.either_way(truth(position >= 0), read, missing, [missing])
+    are_rows = not are_numbers and has_traced_part(key) and grids.can_be_copied(found)
+    if (are_numbers or are_rows) and (position := static_keys.position(mapping, key)) is not None:
+        read = functools.partial(grids.copied_row if are_rows else _at_traced_index, found, position)
+        return branches.either_way(truth(position >= 0), read, missing, [missing, found])
+    if has_traced_part(key) and _pack_lists_of(mapping):
+        return markers.contents_of(mapping)._look_up(key, missing)
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
+
+
+def _pack_lists_of(mapping: Mapping[Any, Any]) -> bool:
+    """Pack a dict of many lists, such as `{node: [] for node in nodes}`, since a choice of them would be slow."""
+    rows = list(mapping.values())
+    if len(rows) <= grids.FEW_ROWS or any(
+        type(x) is not list or lifetimes.outlives_the_call(x) for x in rows
+    ):
+        return False
+    are_alike = packing.is_exact([item for row in rows for item in row])
+    return are_alike and packing.is_allowed(has_fallback=True) and packing.pack_for(mapping)
 
 
 def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any], Any], missing: Block) -> Any:

@@ -18,10 +18,10 @@ from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ATOMS, ObjectSnapshot
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import StandIn
-from autolax._runtime.heap import aliases
+from autolax._runtime.heap import aliases, outer_state
 from autolax._runtime.heap.snapshots import EnclosingBlock
 from autolax._runtime.ops import subscripts
-from autolax._runtime.ops.row_views import MOVED, RECORDS, Record, Row
+from autolax._runtime.ops.row_views import COPY_OF_ROWS, MOVED, RECORDS, ReadOnlyRow, Record, Row
 from autolax._runtime.staging import stacks
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.values import Value
@@ -96,6 +96,26 @@ def row_at(items: Any, index: Any) -> Row | None:
     if is_wanted:
         ask_to_flatten(items, flattened)
     return None
+
+
+def can_be_copied(rows: list[Any]) -> bool:
+    """Whether `copied_row` suits these lists. They have to be static, or the copy would be made on each iteration."""
+    are_static = all(type(row) is list and _holds_numbers(row) for row in rows) and not outer_state.is_traced(
+        rows
+    )
+    hints = RetraceHints.current()
+    return are_static and any(rows) and hints.may(SHORTCUT) and COPY_OF_ROWS.join not in hints.apart
+
+
+def copied_row(rows: list[Any], index: Any) -> Row:
+    """`rows[index]` for reading, as for the neighbours in `graph[node]`. The index is dynamic and in range."""
+    for row in rows:
+        aliases.will_read(row)
+    flat, lengths = _flat(rows), tuple(map(len, rows))
+    aliases.link(aliases.identity_of(flat), map(aliases.identity_of, rows))
+    aliases.identity_of(flat).join_site = COPY_OF_ROWS
+    starts = tuple(itertools.accumulate(lengths[:-1], initial=0))
+    return ReadOnlyRow(flat, _looked_up(starts, index), _looked_up(lengths, index))
 
 
 def ask_to_flatten(grid: list[Any], manager: Manager) -> None:

@@ -130,8 +130,8 @@ class Layout(NamedTuple):
             template = Template(_merged([(each.template.structure, each) for each in (self, other)], columns))
         return Layout(template, tuple(columns), capacity, pools.union(self.pool, other.pool))
 
-    def with_pool(self) -> Layout:
-        return self._replace(pool=pools.assigned(self.key)) if self.pool == pools.ANY_POOL else self
+    def with_pool(self, name: str = "") -> Layout:
+        return self._replace(pool=pools.assigned((name, self.key))) if self.pool == pools.ANY_POOL else self
 
     def with_room(self, at_least: int = 0, expected: int = 0) -> Layout:
         room = capacities.capacity(self.key, self.size, max(at_least, self.capacity), expected)

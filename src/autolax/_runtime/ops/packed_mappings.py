@@ -67,8 +67,11 @@ class Mapping(Contents):
     def _value(self, row: Any) -> Any:
         return self._packed.entries.row(row)[-1]
 
+    def _look_up(self, key: object, missing: Callable[[], Any]) -> Any:
+        return self._if_found(key, self._value, missing)
+
     def get(self, key: object, default: object = None) -> Any:
-        return self._if_found(key, self._value, lambda: default)
+        return self._look_up(key, lambda: default)
 
     def __getitem__(self, key: Any) -> Any:
         if type(self._container) is collections.Counter:

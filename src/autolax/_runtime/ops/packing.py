@@ -122,6 +122,8 @@ def is_exact(items: Sequence[Any], held: Layout | None = None) -> bool:
 
     `held` is the layout of any items that the buffer has already.
     """
+    if not items:
+        return True
     try:
         taken = list(map(layouts.taken_apart, {id(x): x for x in nodes.segments(items)}.values()))
         each = [*filter(None, [held]), *(layout for layout, _ in taken)]

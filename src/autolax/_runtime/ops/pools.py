@@ -124,6 +124,11 @@ def pool_at(index: int) -> Pool:
     return _Pools.of(here.scope.outermost)[index]
 
 
+def slots_per_item(container: object) -> int:
+    """How much room to expect for each iteration. A pool has spare room, and a loop over edges adds two items."""
+    return 8 if any(container is pool.slots for pool in _Pools.current()) else 1
+
+
 def join_site(length: int) -> JoinSite:
     """What a refusal blames, so that the next trace has the lists of this length in pools."""
     return JoinSite(_HINTS[min(length, len(_HINTS) - 1)])

@@ -13,13 +13,15 @@ from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Bundle, Children
-from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.core.retrace import InvalidatedRead, JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import IN_PLACE, Flag, Indexed, StandIn, Use
+from autolax._runtime.heap import aliases
 from autolax._runtime.ops import comparisons, subscripts
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.values import values
 
 RECORDS = "keeping the columns of short rows apart"
+COPY_OF_ROWS = JoinSite((None, "the lists in a dict"))
 _READS = ("copy", "count", "index")
 
 
@@ -71,6 +73,7 @@ class Row(StandIn, Bundle):
         return []
 
     def _length(self) -> Any:
+        aliases.will_read(self.children[0])
         return self.children[2]
 
     def __len__(self) -> int:
@@ -151,6 +154,21 @@ class Record(Row):
 
     def _indexed(self) -> None:
         return None
+
+
+class ReadOnlyRow(Row):
+    """A row of a copy of some lists. If it is used for more than reading, the call starts again without the copy."""
+
+    __slots__ = ()
+
+    def _refusal(self, use: Use) -> BaseException:
+        return InvalidatedRead(*refusal(use).args[:2], None, [COPY_OF_ROWS])
+
+    def _exported(self, export: Callable[[Any], Any]) -> Any:
+        raise self._refusal(Use.RETURNED)
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        raise self._refusal(Use.OBJECT)
 
 
 def _as_list(x: object) -> Any:
