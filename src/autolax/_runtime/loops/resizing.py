@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from autolax._runtime.core import handlers
 from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ObjectSnapshot
-from autolax._runtime.heap import aliases
+from autolax._runtime.heap import aliases, hooks
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import layouts, packing, pools
 from autolax._runtime.ops.layouts import Layout
@@ -111,14 +110,14 @@ def settle(
 
 
 def pack(signal: Repack) -> list[ObjectSnapshot]:
-    """Pack what `signal` asks for. Gives the containers as they were."""
+    """Pack what `signal` asks for. Gives the containers as they were, with their lists and pools."""
     found: dict[int, tuple[Any, Any]] = {}
     for obj, layout in signal.wanted:
         found[id(obj)] = obj, layout.union(found.get(id(obj), (None, None))[1])
-    before = [ObjectSnapshot.of(obj, handlers.handler_of(obj)) for obj, _ in found.values()]  # type: ignore[arg-type]
+    heap = hooks.snapshot_for([obj for obj, _ in (*signal.wanted, *signal.to_move)])
     for obj, layout in found.values():
         if packing.pool_of(obj) is None:  # Packing an earlier one may have moved it.
             packing.pack(obj, layout)
     for obj, pool in signal.to_move:
         packing.move(obj, pool)
-    return before
+    return heap.changed()

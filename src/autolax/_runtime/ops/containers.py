@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import math
 import operator
@@ -27,6 +28,7 @@ from autolax._runtime.ops import (
     groups,
     moving_slices,
     packing,
+    pools,
     static_keys,
     subscripts,
 )
@@ -243,6 +245,9 @@ def _at_traced_index(items: Any, index: Any) -> Any:
     for row_at in (grids.row_at, groups.row_at):
         if (view := row_at(items, index)) is not None:
             return view
+    is_ragged = type(items) is list and any(type(x) is list and (not x or is_open(x)) for x in items)
+    if is_ragged and not index.is_host and _pack_rows(items, items):
+        return markers.contents_of(items)[index]
     segments = nodes.segments(items)
     if index.is_host and all(map(values.is_number, segments)):
         if len({type(part) is bool for part in segments}) > 1:
@@ -353,20 +358,31 @@ def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:
     if (are_numbers or are_rows) and (position := static_keys.position(mapping, key)) is not None:
         read = functools.partial(grids.copied_row if are_rows else _at_traced_index, found, position)
         return branches.either_way(truth(position >= 0), read, missing, [missing, found])
-    if has_traced_part(key) and _pack_lists_of(mapping):
+    if has_traced_part(key) and _pack_rows(mapping, found):
         return markers.contents_of(mapping)._look_up(key, missing)
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
 
 
-def _pack_lists_of(mapping: Mapping[Any, Any]) -> bool:
-    """Pack a dict of many lists, such as `{node: [] for node in nodes}`, since a choice of them would be slow."""
-    rows = list(mapping.values())
+def _pack_rows(container: Any, rows: list[Any]) -> bool:
+    """Pack a list or dict of many lists, such as `[[] for _ in range(n)]`, since a choice of them would be slow."""
     if len(rows) <= grids.FEW_ROWS or any(
         type(x) is not list or lifetimes.outlives_the_call(x) for x in rows
     ):
         return False
-    are_alike = packing.is_exact([item for row in rows for item in row])
-    return are_alike and packing.is_allowed(has_fallback=True) and packing.pack_for(mapping)
+    static = [row for row in rows if not is_open(row)]
+    if not (packing.is_exact([x for row in static for x in row]) and packing.is_allowed(has_fallback=True)):
+        return False
+    pools.ask_for([0, *map(len, static)])
+    if pools.are_in_use() and grids.is_from_before_the_loop(container):
+        # Within the loop, every branch around this line would have to join each of the rows.
+        raise grids.Flatten(container, _packed_first)
+    return pools.are_in_use() and packing.pack_for(container)
+
+
+def _packed_first(container: object) -> contextlib.nullcontext[None]:
+    if not packing.pack_for(container):
+        raise packing.unlike()
+    return contextlib.nullcontext()
 
 
 def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any], Any], missing: Block) -> Any:

@@ -119,7 +119,7 @@ def copied_row(rows: list[Any], index: Any) -> Row:
 
 
 def ask_to_flatten(grid: list[Any], manager: Manager) -> None:
-    if _is_from_before_the_loop(grid) and RetraceHints.current().tries(SHORTCUT):
+    if is_from_before_the_loop(grid) and RetraceHints.current().tries(SHORTCUT):
         raise Flatten(grid, manager)
 
 
@@ -144,7 +144,7 @@ def with_flat_grids(stage: Callable[[], T]) -> T:
             try:
                 outcome = stage()
             except Flatten as signal:
-                if _is_from_before_the_loop(signal.grid):
+                if is_from_before_the_loop(signal.grid):
                     raise
                 managers.enter_context(signal.manager(signal.grid))
                 continue
@@ -156,7 +156,7 @@ def with_flat_grids(stage: Callable[[], T]) -> T:
     raise ConversionError(f"this indexes more than {_MOST_GRIDS} lists of lists", "Use NumPy arrays.")
 
 
-def _is_from_before_the_loop(grid: list[Any]) -> bool:
+def is_from_before_the_loop(grid: list[Any]) -> bool:
     heap = EnclosingBlock.current().iteration_heap
     return heap is not None and heap.is_old(grid)
 

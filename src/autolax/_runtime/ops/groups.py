@@ -2,6 +2,7 @@
 
 While the loop is traced, the rows add to one list of pairs: the number of the row, and the item. Afterwards that is
 sorted by row, which gives the compressed sparse rows of a matrix. Each real row is then a buffer over those columns.
+That compiles in a third of the time that `pools` take, which are the fallback for a loop that does more with the rows.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from autolax._runtime.core.nodes import Bundle
 from autolax._runtime.core.retrace import Refusal, RetraceHints
 from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.heap import aliases, outer_state
-from autolax._runtime.ops import grids, packing, subscripts
+from autolax._runtime.ops import grids, packing, pools, subscripts
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.row_views import MOVED, Row, refusal
 from autolax._runtime.values import evaluation, markers, values
@@ -39,6 +40,7 @@ class Appender(StandIn, Bundle):
     _hides_identity = True
 
     def _refusal(self, use: Use) -> BaseException:
+        pools.ask_for([0])
         return refusal(use)
 
     def _example(self) -> object:
@@ -57,7 +59,7 @@ class Appender(StandIn, Bundle):
 
 def _append(row: Appender, item: object, /) -> None:
     if aliases.mutable_parts([item]):
-        raise refusal(Use.OBJECT)
+        raise row._refusal(Use.OBJECT)
     pairs, number, _ = row.children
     dispatch.call(dispatch.get_attribute(pairs, "append"))((number, item))
 
@@ -103,7 +105,7 @@ def row_at(items: Any, index: Any) -> StandIn | None:
         return Row(found.flat, start, length)
     if _is_being_collected(items):
         return Appender(items[0].children[0], subscripts.wrapped(index, len(items)), MOVED)
-    if _are_empty(items):
+    if _are_empty(items) and (index.is_host or not pools.are_in_use()):
         grids.ask_to_flatten(items, collecting)
     return None
 
@@ -173,3 +175,4 @@ def _share_out(grid: list[Any], pairs: Any) -> None:
     columns = (Value(x, Kind.NUMPY, origins) for x in (starts, lengths))
     found = _Sorted.current()[id(grid)] = _SparseRows([row[0] for row in grid], [items], *columns)
     aliases.link(aliases.identity_of(found.flat), map(aliases.identity_of, grid))
+    aliases.identity_of(found.flat).join_site = pools.join_site(0)

@@ -26,7 +26,7 @@ from autolax._runtime.ops.text import Text
 from autolax._runtime.staging import emission, narrowing, stacks
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.stacks import Template, Unlike
-from autolax._runtime.values import choices, dtypes, values
+from autolax._runtime.values import choices, dtypes, logic, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.values import Kind, Value
 
@@ -189,7 +189,11 @@ def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) ->
             # A join has kept these apart, as it does infinity and an int of 64 bits. They have to share a column.
             numbers = narrowing.unified(choices.possible(item))
             return emission.one_of(list(zip(flags, numbers, strict=True)), "this item")
-        first, *rest = map(inner, variants)
+        if len(lengths := {len(x) for x in variants if type(x) is list}) > 1:
+            pools.ask_for(sorted(lengths))
+        flags, (first, *rest) = zip(
+            *_with_one_list(list(zip(flags, map(inner, variants), strict=True))), strict=True
+        )
         return Tagged(sum(n * flag for n, flag in enumerate(flags)), first, *rest) if rest else first
     if type(item) is Text:
         return _Deferred(Text(item.render, list(map(inner, item.args)), item.form))
@@ -197,6 +201,18 @@ def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) ->
     if handler is None or depth > _DEEPEST or isinstance(item, nodes.Marker) or callable(item):
         return item
     return walk.mapped(item, handler, inner)
+
+
+def _with_one_list(options: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """The options of a choice. Those that are lists in a pool differ only in their number."""
+    lists = [(flag, x.children[1]) for flag, x in options if type(x) is Stored]
+    if len(lists) < 2:
+        return options
+    one = (
+        logic.any_of(flag for flag, _ in lists),
+        Stored(THE_POOL, sum(flag * number for flag, number in lists)),
+    )
+    return [one, *(option for option in options if type(option[1]) is not Stored)]
 
 
 def is_tagged(structure: Any) -> bool:

@@ -103,8 +103,11 @@ class Reference(Row):
                     "Put in a copy of it.",
                 )
             aliases.will_change(each)
-            if markers.is_unsettled(each) and not packing.pack_for(each):
+            if packing.pool_of(each) is not None:  # On some paths.
+                packing.move(each, pool)
+            elif markers.is_unsettled(each) and not packing.pack_for(each):
                 raise packing.unlike("a list in this container")
+        lists = [each for each in lists if packing.pool_of(each) is None]
         static = [markers.spelled_out(each) for each in lists if not markers.is_open(each)]
         for each in filter(markers.is_open, lists):
             _admit(pool, [(buffer := _buffer(each)).row(0)])
