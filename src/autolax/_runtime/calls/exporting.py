@@ -27,7 +27,7 @@ from autolax._runtime.core.stand_in import UNBOUND, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes, outer_state
 from autolax._runtime.heap.lifetimes import Inputs
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.ops import pools
+from autolax._runtime.ops import packing
 from autolax._runtime.ops.contents import Contents
 from autolax._runtime.ops.packed_mappings import View
 from autolax._runtime.ops.ranges import Range
@@ -376,8 +376,10 @@ class DirectExporter(JitExporter):
     _waits = True
 
     def materialise(self, obj: object) -> Any:
-        reference = pools.reference_of(obj)  # It is the same list as the one in its container.
-        return super().materialise(obj if reference is None else reference)
+        if type(obj) is list and (pool := packing.pool_of(obj)) is not None:
+            packing.move(obj, pool)
+            obj = markers.contents_of(obj)  # It is the same list as the one in its container.
+        return super().materialise(obj)
 
     def other(self, stand_in: StandIn) -> Any:
         if isinstance(stand_in, (Packed, Range, Reference, Selection, Text, View)):

@@ -20,6 +20,7 @@ from autolax._runtime.loops import loops, sequences
 from autolax._runtime.loops.generators import Generator
 from autolax._runtime.ops import comparisons, extended_ints, operators, packed_mappings, packed_sequences
 from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.ops.references import Reference
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import branches, conditions, emission, jumps, stacks
 from autolax._runtime.staging.conditions import truth
@@ -79,6 +80,8 @@ def list_(items: Any = ()) -> Any:
         return stacks.of_array(items, linked=True)
     if type(items) is packed_sequences.Sequence:
         return [copy.copy(items._packed)]
+    if type(items) is Reference:
+        return copy.copy(items)
     if type(items) is packed_mappings.View:
         return items.as_list()
     source = sequences.indexed(items) if isinstance(items, StandIn) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,7 @@ from autolax._runtime.ops import (
 )
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.contents import Contents, container_of
+from autolax._runtime.ops.pools import Pool
 from autolax._runtime.staging import stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import resolve
@@ -224,6 +226,8 @@ class Sequence(Contents):
     @width.widened
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         a, b = (container_of(x) for x in (*operands, None)[:2])
+        if type(b) is Pool.reference:
+            return dispatch.call(op)(a, copy.copy(b))
         if op is operator.iadd and type(a) in packing.SEQUENCES:
             dispatch.call(a.extend)(b)
             return a

@@ -105,6 +105,8 @@ class Reference(Row):
             aliases.will_change(each)
             if packing.pool_of(each) is not None:  # On some paths.
                 packing.move(each, pool)
+            elif not packing.longest(each):
+                each.clear()
             elif markers.is_unsettled(each) and not packing.pack_for(each):
                 raise packing.unlike("a list in this container")
         lists = [each for each in lists if packing.pool_of(each) is None]
