@@ -72,6 +72,18 @@ def assert_native_and_in_place(text):
     assert "xla_cpu_small_call" in text
 
 
+def test_a_new_key_under_a_condition_copies_no_table():
+    def distinct(keys):
+        seen = set()
+        for key in keys:
+            if key > 0:
+                seen.add(key)
+        return jax.numpy.asarray(len(seen))
+
+    lines = in_loops(compiled_text(distinct, np.arange(SIZE)))
+    assert [line for line in lines if re.search(r"\[\d{5,}\]\S* copy\(", line)] == []
+
+
 @pytest.mark.parametrize("seed", range(len(STATEMENTS)))
 def test_no_iteration_copies_an_array(seed, tmp_path):
     loop = load(tmp_path / "loops.py", generated(seed)).loop

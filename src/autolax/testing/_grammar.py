@@ -72,6 +72,7 @@ VARIABLES = {
     "heap": ["[]", "[(2, 0)]"],
     "table": ["{}", "{1: 2}", "collections.Counter()", "collections.defaultdict(int)"],
     "seen": ["set()", "{(0, 1)}"],
+    "groups": ["collections.defaultdict(list)"],
 }
 
 # How the result shows a variable, if the program has it. Only a direct call can return an int of 64 bits, and a
@@ -97,6 +98,7 @@ OBSERVED = {
     "heap": "heap if direct else sum(k * item[1] for k, item in enumerate(heap, 1))",
     "table": "list(table.items()) if direct else sum(k * item for k, item in table.items())",
     "seen": "sorted(seen) if direct else len(seen)",
+    "groups": "sorted(groups.items()) if direct else sum(k * sum(items) for k, items in groups.items())",
     "byte": "byte",
     "bigs": "bigs if direct else sum(bigs) % 1_000_003",
     "mixed": "{'exact': (int(mixed) % 1_000_003, float(mixed) % 1, mixed if direct else 0)}",
@@ -179,7 +181,7 @@ scratch = $junk"""),
         $a = heapq.heappop(heap)[1] if heap else 2 ;
         table[$key] = $key ; table[$key] = table.get($key, 0) % 7 + 1 ; $a = table.pop($key, 3) ; $a = table[$key] ;
         flag = $key in table ; $a = len(table) ; seen.add(($key, $key)) ; seen.discard(($key, 1)) ;
-        flag = ($key, 1) in seen ;
+        flag = ($key, 1) in seen ; groups[$key].append($key) ; groups[$key] = stack[-2:] ; $a = len(groups[$key]) ;
 
 if stack:
     stack[-1] = $key

@@ -16,9 +16,9 @@ import numpy as np
 from jax import lax
 
 from autolax._analysis.intervals import Interval
-from autolax._errors import ConversionError
+from autolax._errors import ConversionError, current_site
 from autolax._runtime.core import capacities, nodes, transcription
-from autolax._runtime.core.context import here, note
+from autolax._runtime.core.context import Halt, here, note
 from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.retrace import Refusal
 from autolax._runtime.core.stand_in import Use
@@ -27,7 +27,7 @@ from autolax._runtime.ops import layouts, pools
 from autolax._runtime.ops.layouts import Column, Layout, holds_numbers, taken_apart
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging import failures, stacks
-from autolax._runtime.staging.conditions import raise_if
+from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.stacks import StackedItems, Unlike
 from autolax._runtime.values import evaluation, linear, markers, values
 from autolax._runtime.values.exact import EnclosingLoops
@@ -206,10 +206,13 @@ class Buffer(Packed):
         return self if wider == self.layout else self.laid_out(wider)
 
     def check_room(self, length: Any) -> None:
+        """Even an overflow that is certain is left to the run, after which the boundary gives more room."""
         layout = self.layout
-        raise_if(
-            length > layout.capacity, capacities.overflow(layout.key, layout.size, layout.capacity, length)
-        )
+        error = capacities.overflow(layout.key, layout.size, layout.capacity, length)
+        if (is_full := truth(values.boxed(length > layout.capacity))) is True:
+            failures.add([(True, error, current_site())])
+            raise Halt
+        raise_if(is_full, error)
 
     def with_room(self, length: Any) -> Buffer:
         """One that can hold `length` items. Only for a traced length does the call have to check, and start again."""
@@ -248,8 +251,8 @@ class Buffer(Packed):
     def extended(self, items: Sequence[Any]) -> Buffer:
         """With `items` added, which may have stacked items and buffers among them."""
         buffer, segments = self, nodes.segments(items)
-        if pools.are_in_use() and segments:
-            buffer = self.holding(layout_of(items)._replace(capacity=0))
+        if pools.are_in_use() and (of_items := layout_of(items)) is not None:
+            buffer = self.holding(of_items._replace(capacity=0))
             segments = list(layouts.with_lists_moved(segments, buffer.layout))
         _freeze([x for x in segments if not isinstance(x, nodes.Marker)])
         if len(segments) > _FEW and not any(type(x) is Buffer for x in segments):

@@ -35,8 +35,8 @@ def is_allowed(*, has_fallback: bool = False) -> bool:
 def unlike(name: str = "this container") -> ConversionError:
     return ConversionError(
         f"the size of {name} is traced, and its items are not alike",
-        "They have to be numbers, arrays of one shape, a few constants such as None, or tuples, dicts or objects of "
-        "those with one structure. Pad arrays to one shape, and keep what is nested in an array of fixed size.",
+        "They have to be numbers, arrays of one shape, lists of those, a few constants such as None, or tuples, dicts "
+        "or objects of those with one structure. Pad arrays to one shape, and use a list for an inner set or dict.",
     )
 
 

@@ -113,7 +113,8 @@ class Reference(Row):
         static = [markers.spelled_out(each) for each in lists if not markers.is_open(each)]
         for each in filter(markers.is_open, lists):
             _admit(pool, [(buffer := _buffer(each)).row(0)])
-            slot = (slots := _buffer(pool.slots)).layout.template.structure
+            slots = _buffer(pool.slots)
+            slot: Any = slots.layout.template.structure
             new = buffer.part(dataclasses.replace(slot, children=[buffer.layout.template.structure]))
             Sequence(pool.slots).extend([new])
             _forward(pool, [each], [buffer.length], slots.length)
@@ -151,7 +152,8 @@ class Reference(Row):
         if not self.children[0].slots:
             return []
         slots, (start, length, _) = _buffer(self.children[0].slots), self._header
-        items = slots.part(slots.layout.template.structure.children[0])
+        slot: Any = slots.layout.template.structure
+        items = slots.part(slot.children[0])
         places = values.on_device(start) + jnp.arange(items.layout._replace(capacity=0).with_room().capacity)
         (copy := items.taken(places, length)).check_room(length)
         return [copy]

@@ -162,7 +162,8 @@ class ReadOnlyRow(Row):
     __slots__ = ()
 
     def _refusal(self, use: Use) -> BaseException:
-        return InvalidatedRead(*refusal(use).args[:2], None, [COPY_OF_ROWS])
+        error = refusal(use)
+        return InvalidatedRead(error._problem, error._fix, None, [COPY_OF_ROWS])
 
     def _exported(self, export: Callable[[Any], Any]) -> Any:
         raise self._refusal(Use.RETURNED)
