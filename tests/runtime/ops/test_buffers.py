@@ -216,8 +216,8 @@ def test_padding_gives_a_length_that_jit_can_return():
 
 
 def changed_in_place(xs, n):
-    pairs = [[x, 0] for x in first(xs, n)]
-    pairs[0][1] = 5
+    pairs = [{"key": x, "count": 0} for x in first(xs, n)]
+    pairs[0]["count"] = 5
     return pairs
 
 
@@ -231,7 +231,7 @@ def grown_while_looped_over(xs, n):
     "program, why",
     [
         (lambda xs, n: first(xs, n).append(xs), "not alike"),
-        (lambda xs, n: [first(xs, x) for x in first(xs, n)], "not alike"),
+        (lambda xs, n: [set(first(xs, x)) for x in first(xs, n)], "not alike"),
         (lambda xs, n: first(xs, n, deque).extendleft([1]), "`.extendleft` is used on a deque"),
         (changed_in_place, "changes an object in place"),
         (grown_while_looped_over, "changes its length while a loop runs over it"),
@@ -240,3 +240,13 @@ def grown_while_looped_over(xs, n):
 def test_what_a_buffer_cannot_do_is_refused(program, why):
     with pytest.raises(autolax.ConversionError, match=why):
         autolax.convert(program)(DIGITS, np.int32(7))
+
+
+@agrees(DIGITS, DIGITS[::-1].copy())
+def test_a_slice_is_replaced_or_deleted(xs):
+    kept = [x for x in xs if x > 1]
+    del kept[-2:]
+    kept[1:3] = [7, 8, 9]
+    kept[xs[0] : 2] = [1]
+    kept[:1] = kept
+    return kept

@@ -218,3 +218,43 @@ def grows_the_list_of_its_loop(keys, values):
 def test_what_would_differ_is_refused(program, message):
     with pytest.raises(autolax.ConversionError, match=message):
         autolax.convert(program)(KEYS, VALUES)
+
+
+@pytest.mark.filterwarnings("error")
+@agrees((KEYS, np.int64(0)), (KEYS, np.int64(9)))
+def test_a_list_that_only_some_paths_have_stored_is_added_to(keys, least):
+    groups, row = grouped(keys, keys), [keys[1]]
+    if keys[0] > least:
+        groups[keys[0]] = row
+    longer = row + [1]
+    row.append(2)
+    return groups, row, longer
+
+
+@agrees(KEYS[:12])
+def test_a_short_loop_over_bins_that_it_fills(sizes):
+    bins = []
+    for size in sizes:
+        for each in bins:
+            if sum(each) + size <= 9:
+                each.append(size)
+                break
+        else:
+            bins.append([size])
+    return bins
+
+
+@agrees(KEYS)
+def test_lists_in_a_dict_are_heaps_and_are_sorted(keys):
+    largest = defaultdict(list)
+    for position, key in enumerate(keys):
+        heapq.heappush(largest[position % 5], key)
+    return sorted(largest.values(), reverse=True)
+
+
+@agrees(KEYS[:20])
+def test_a_heap_of_static_length_is_sorted_by_a_key(keys):
+    heap = []
+    for key in keys:
+        heapq.heappush(heap, (key, [key]))
+    return sorted(heap, key=lambda entry: -entry[0])

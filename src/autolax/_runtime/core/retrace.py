@@ -31,6 +31,11 @@ class JoinSite(NamedTuple):
     """The static loop that it belongs to. Unrolled, that would make no copy."""
 
 
+POOLED_LISTS = [JoinSite((None, f"lists of {length} items")) for length in range(10)]
+"""What to blame, for the lists of each length to be kept in pools. The first stands for a traced length too, and the
+last for all longer."""
+
+
 class Refusal(NamedTuple):
     """The arguments of the `InvalidatedRead` to raise if an object is read."""
 

@@ -20,14 +20,14 @@ from autolax._runtime.loops import generators, lazy, loop_options, sequences, st
 from autolax._runtime.loops.loop_options import NO_OPTIONS
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.unrolling import Unrolled
-from autolax._runtime.ops import iterables
+from autolax._runtime.ops import iterables, packing, pools
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.staging import branches, jumps, splitting
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import values
+from autolax._runtime.values import markers, values
 
 _SHORT_NEST = 64
 
@@ -54,6 +54,8 @@ def for_(
     variables = Variables([body, orelse], {*carry, *out})
     if iterables.will_be_resized(iterable):
         iterable = dispatch.convert(lazy.by_position)(iterable)
+    if pools.are_in_use() and markers.is_unsettled(iterable):
+        packing.pack_alternatives(iterable, will_grow=False)
     if splitting.shows_open(iterable):
         again = functools.partial(for_, body=body, orelse=orelse, carry=carry, out=out, shared=shared)
         return resolve(

@@ -32,7 +32,7 @@ from autolax._runtime.loops.carry import MAX_TRACES, Carry, may_be_refused, sour
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import Places
-from autolax._runtime.ops import grids, packing
+from autolax._runtime.ops import grids, packing, pools
 from autolax._runtime.ops.containers import Moves
 from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
@@ -74,7 +74,7 @@ def _is_worth_a_buffer(source: Indexed | None) -> bool:
     if source is None:
         return capacities.of_the_call() is not None
     length = source.length if type(source.length) is int else 0
-    return length * EnclosingLoops.current().iterations > choices.MAX_COMBINATIONS
+    return pools.are_in_use() or length * EnclosingLoops.current().iterations > choices.MAX_COMBINATIONS
 
 
 def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Unroll | None) -> Outcome:

@@ -37,7 +37,7 @@ from autolax._runtime.values.values import Kind, Value
 _FEW = 8
 _IS_AN_ITEM = Refusal(
     "this changes an object in place that is an item of a container whose size is traced",
-    "Store a new item in its place, as in `runs[-1] = (value, count + 1)`. Only a list can be changed there.",
+    "Only a list can be changed there, so use one for an inner set or deque. Or store a new item in its place.",
 )
 
 

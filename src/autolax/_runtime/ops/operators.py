@@ -19,7 +19,14 @@ from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import on_class
 from autolax._runtime.core.stand_in import BINARY, IN_PLACE, UNARY
 from autolax._runtime.heap import aliases, opaque, originals
-from autolax._runtime.ops import container_methods, containers, packed_mappings, packed_sequences, text
+from autolax._runtime.ops import (
+    container_methods,
+    containers,
+    packed_mappings,
+    packed_sequences,
+    packing,
+    text,
+)
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import is_open
@@ -36,7 +43,7 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
         return op(a, b)
     # Joining lists needs no branch: the marker of an unsettled one goes along with the other items.
     joins_lists = name == "add" and type(a) is type(b) is list and not markers.is_unsettled(b)
-    joins_lists = joins_lists and markers.packed_in(a) is None is markers.packed_in(b)
+    joins_lists = joins_lists and markers.packed_in(a) is None is markers.packed_in(b) is packing.pool_of(a)
     if not joins_lists and (is_open(a) or is_open(b)):
         return resolve(functools.partial(_binary, name, in_place), a, b)
     if methods := _methods_for_operator(name, in_place, a, b):

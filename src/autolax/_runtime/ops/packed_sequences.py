@@ -138,9 +138,12 @@ class Sequence(Contents):
 
     def __setitem__(self, key: Any, value: object) -> None:
         if type(key) is slice:
-            if key != slice(None):
+            if key.step is not None or type(self._container) is not list:
                 raise self._refusal(Use.OBJECT)
             new = _segments(value)
+            if key.start is not None or key.stop is not None:
+                head = self._sliced(slice(0 if key.start is None else key.start))
+                new = [head, *new, self._sliced(slice(head.length + self._sliced(key).length, None))]
             self.clear()
             return self._change(lambda buffer: buffer.extended(new))
         index = self._checked(key, f"{self._name} assignment index out of range")
@@ -149,6 +152,8 @@ class Sequence(Contents):
         )
 
     def __delitem__(self, key: Any) -> None:
+        if type(key) is slice:
+            return self.__setitem__(key, [])
         self._checked(key, f"{self._name} {'assignment ' * (self._name == 'list')}index out of range")
         self._take(key)
 

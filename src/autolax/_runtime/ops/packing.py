@@ -10,7 +10,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import nodes
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.heap import aliases
-from autolax._runtime.ops import buffers, layouts, tables
+from autolax._runtime.ops import buffers, layouts, pools, tables
 from autolax._runtime.ops.buffers import Buffer
 from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.ops.pools import Forward, Pool
@@ -105,10 +105,14 @@ def settle(obj: Any) -> None:
 
 
 def pack_alternatives(obj: Any, *, will_grow: bool) -> bool:
-    """Pack an unsettled container if it is packed on some path, or if its many alternatives are about to multiply."""
+    """Pack an unsettled container if it is packed on some path, or if its alternatives are about to multiply."""
+    if (pool := pool_of(obj)) is not None:
+        move(obj, pool)
+        return True
     options = [x for _, x in choices.options_of(markers.alternatives(obj))]
     has_buffer = any(markers.packed_in(x) is not None for x in options)
-    is_wanted = has_buffer or (will_grow and len(options) >= _MOST_ALTERNATIVES)
+    has_lists = pools.are_in_use() and any(type(x) is list for each in options for x in each)
+    is_wanted = has_buffer or has_lists or (will_grow and len(options) >= _MOST_ALTERNATIVES)
     return (
         is_wanted
         and is_allowed(has_fallback=not has_buffer)

@@ -17,7 +17,7 @@ from autolax._errors import ConversionError, current_site
 from autolax._runtime.core import nodes
 from autolax._runtime.core.context import CallState, here
 from autolax._runtime.core.nodes import Children
-from autolax._runtime.core.retrace import JoinSite, OptionalRetrace, RetraceHints, Retry
+from autolax._runtime.core.retrace import POOLED_LISTS, JoinSite, OptionalRetrace, RetraceHints, Retry
 from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.heap.snapshots import Recording
 from autolax._runtime.values import markers
@@ -28,8 +28,7 @@ ANY_POOL = -1
 THE_POOL = object()
 """In a template, for the pool of whichever buffer has it."""
 _MOST_POOLS = 8
-_HINTS = [(None, f"lists of {length} items") for length in range(10)]
-"""The retrace hints that ask for pools. The first stands for a traced length too, and the last for all longer."""
+_HINTS = [each.join for each in POOLED_LISTS]
 _MANY_LENGTHS = 3
 
 
@@ -56,7 +55,8 @@ class Pool(nodes.Shared):
         if here.scope.root.staging:
             return Pool.reference(self, number)
         if (number := int(number)) not in self._finished:
-            start, length, _ = self.headers[number]
+            # A variant that an item does not hold is built too, from a number that means nothing.
+            start, length, _ = self.headers[number] if number < len(self.headers) else (0, 0, 0)
             self._finished[number] = [slot.item for slot in self.slots[start : start + length]]
         return self._finished[number]
 
@@ -87,6 +87,8 @@ class Forward(Packed):
         return cls(*children)
 
     def stand_in_for(self, container: Any) -> StandIn:
+        if len(container) > 1:  # Code that is not converted has added to it.
+            raise refusal(Use.FOR_UNCONVERTED)
         return self.pool.list_at(self.number)  # type: ignore[no-any-return]
 
     def items(self) -> list[Any]:
@@ -131,7 +133,7 @@ def slots_per_item(container: object) -> int:
 
 def join_site(length: int) -> JoinSite:
     """What a refusal blames, so that the next trace has the lists of this length in pools."""
-    return JoinSite(_HINTS[min(length, len(_HINTS) - 1)])
+    return POOLED_LISTS[min(length, len(POOLED_LISTS) - 1)]
 
 
 def ask_for(lengths: Sequence[int]) -> None:

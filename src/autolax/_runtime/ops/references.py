@@ -20,7 +20,7 @@ from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Children
-from autolax._runtime.core.stand_in import Indexed, Use
+from autolax._runtime.core.stand_in import Indexed, StandIn, Use
 from autolax._runtime.heap import aliases, lifetimes
 from autolax._runtime.ops import buffers, iterables, packing, pools, subscripts
 from autolax._runtime.ops.buffers import Buffer
@@ -134,6 +134,8 @@ class Reference(Row):
 
     def _refusal(self, use: Use) -> BaseException:
         return pools.refusal(use)
+
+    __len__, __iter__ = StandIn.__len__, StandIn.__iter__
 
     @property
     def _header(self) -> Any:

@@ -10,7 +10,8 @@ from typing import Any
 from autolax._runtime.core import dispatch
 from autolax._runtime.heap import aliases, outer_state
 from autolax._runtime.loops import folds
-from autolax._runtime.ops import access, comparisons, container_methods, iterables, packing
+from autolax._runtime.ops import access, comparisons, iterables, packing
+from autolax._runtime.ops.references import Reference
 from autolax._runtime.overloads import iterators
 from autolax._runtime.staging import branches
 from autolax._runtime.staging.conditions import raise_if, truth
@@ -26,7 +27,7 @@ def _sift(function: Any, *args: Any) -> None:
 
 
 def _push(heap: Any, item: object) -> None:
-    container_methods.call_method(heap, "append", item)
+    dispatch.call(access.get_attribute(heap, "append"))(item)
     _sift(_SIFT_DOWN, heap, 0, iterables.len_(heap) - 1)
 
 
@@ -40,7 +41,7 @@ def _replace(heap: Any, item: object) -> Any:
 
 def _pop(heap: Any) -> Any:
     raise_if(iterables.len_(heap) < 1, IndexError("index out of range"))
-    last = container_methods.call_method(heap, "pop")
+    last = dispatch.call(access.get_attribute(heap, "pop"))()
     return branches.either_way(truth(heap), lambda: _replace(heap, last), lambda: last, [heap, last])
 
 
@@ -58,6 +59,8 @@ def _heapify(heap: Any) -> None:
 
 
 def _overload(original: Callable[..., Any], traced: Callable[..., Any], heap: Any, /, *item: Any) -> Any:
+    if type(heap) is Reference:
+        return traced(heap, *item)
     aliases.will_change(heap)
     if not (markers.is_open(heap) or outer_state.is_traced((heap, item))):
         return original(heap, *item)

@@ -177,7 +177,8 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
     if _has_generator(*iterables) or _differs(*iterables):
         others = tuple(map(_as_generator, iterables[1:]))
         return _lazily(lazy.zip_, iterables[0], others, strict)
-    if 0 < len(set(map(id, iterables))) == len(iterables) and (found := _sources(iterables)):
+    iterators = [id(each) for each, _ in map(unhinted, iterables) if type(each) is Rows]
+    if iterables and len(set(iterators)) == len(iterators) and (found := _sources(iterables)):
         sources, options = found
         if not strict or len({s.length if type(s.length) is int else id(s) for s in sources}) <= 1:
             return Rows(_zipped(sources), options)

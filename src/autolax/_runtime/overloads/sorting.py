@@ -20,14 +20,18 @@ from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.stand_in import Flag
+from autolax._runtime.heap import aliases
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import access, comparisons, containers, packed_mappings, packing
+from autolax._runtime.ops.contents import container_of
 from autolax._runtime.ops.iterables import iterate
+from autolax._runtime.ops.references import Reference
 from autolax._runtime.staging import stacks
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.staging.stacks import StackedItems
 from autolax._runtime.values import evaluation, logic, markers, values
+from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.evaluation import compute
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.values import Kind, Value
@@ -110,8 +114,9 @@ def _compares_nan(order: jax.Array, *columns: Any) -> jax.Array:
 
 
 def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    if key is None and type(view := markers.contents_of(items)) is packed_mappings.View:
-        key = operator.itemgetter(0) if view.children[0] == "items" else None  # No two keys are equal.
+    view = markers.contents_of(items)
+    if key is None and type(view) is packed_mappings.View and view.children[0] == "items":
+        key = operator.itemgetter(0)  # No two keys are equal, so the values are never compared.
     elements = folds.list_(packed_mappings.in_any_order(items) if key is None else items)
     if markers.packed_in(elements) is not None and not markers.is_unsettled(elements):
         return _sorted_buffer(elements, key, reverse)
@@ -147,7 +152,13 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
 
 def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
     buffer = markers.contents_of(elements)._packed
-    keys = buffer if key is None else markers.contents_of(folds.mapped(dispatch.call(key), elements))._packed
+    found = elements if key is None else folds.mapped(dispatch.call(key), elements)
+    if not packing.pack_for(found):  # If their number is static, the keys are in a plain list.
+        return sorted_(list(markers.contents_of(elements)), key=key, reverse=reverse)
+    keys = markers.contents_of(found)._packed
+    if keys.pool is not None:
+        _refuse_if_unordered(_has_nan([keys, keys.pool.slots]))
+        return dispatch.convert(_heapsort)(elements, found, reverse)  # type: ignore[no-any-return]
     keys = keys.numbers()
     sample = keys.layout.template.item(lambda n: 0)
     if not _is_plain(sample) or any(x.shape for x in keys.layout.columns):
@@ -163,9 +174,25 @@ def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
     return [buffer.taken(order, buffer.length)]
 
 
+def _has_nan(buffers: list[Any]) -> Flag:
+    columns = (x for x in values.boxes_among(aliases.parts(buffers)) if x.ndim and x.dtype.kind == "f")
+    return logic.any_of(truth((x != x).any()) for x in columns)
+
+
+def _heapsort(items: Any, keys: Any, reverse: bool) -> list[Any]:
+    """For keys with lists in them, which have no columns to sort by. The position keeps equal keys in their order."""
+    heap: list[Any] = []
+    for n in range(len(keys)):
+        heapq.heappush(heap, (keys[n], -n if reverse else n))
+    ordered = [items[abs(heapq.heappop(heap)[1])] for _ in range(len(keys))]
+    return ordered[::-1] if reverse else ordered
+
+
 def _bisect(original: Any, items: Any, x: Any, *bounds: Any, **options: Any) -> Any:
     """Every item is compared, and the search then runs over the answers. But a list of traced length is halved."""
-    if is_open(items) and type(items) is list:
+    if type(items) is Choice:
+        return resolve(lambda each: _bisect(original, container_of(each), x, *bounds, **options), items)
+    if (is_open(items) and type(items) is list) or type(items) is Reference:
         if markers.is_unsettled(items):
             packing.pack_for(items)
         return dispatch.convert(_halve)(original is bisect.bisect_left, items, x, *bounds, **options)

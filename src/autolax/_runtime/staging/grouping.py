@@ -102,7 +102,8 @@ class Grouping:
         is_list = value.cls in (list, tuple)
         detail = stacks.length_of(value) if is_list else value.aux
         layouts = tuple(map(_layout_of, value.children)) if here.scope.root.has_markers else ()
-        return Family(cls=value.cls, detail=(detail, layouts) if any(layouts) else detail)
+        is_packed = any(each is not None for each in layouts)
+        return Family(cls=value.cls, detail=(detail, layouts) if is_packed else detail)
 
     def _by_width(self, numbers: list[Entry], apart: bool) -> Sequence[Hashable]:
         """Keys that keep apart the numbers which a common dtype would change. If `apart`, those of two kinds too."""

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from autolax._errors import ConversionError
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import CallState, here
+from autolax._runtime.core.retrace import POOLED_LISTS, InvalidatedRead
 from autolax._runtime.core.stand_in import StandIn
 from autolax._runtime.heap import aliases
 from autolax._runtime.heap.snapshots import HeapSnapshot
@@ -73,10 +73,12 @@ def resolve(function: Callable[..., Any], *args: Any, variables: Variables | Non
     splits = _Splits.current()
     splits.nested += len(arms) * (splits.depth > 0)
     if splits.nested > MAX_NESTED_SPLITS:
-        raise ConversionError(
-            "the size of a container here is traced, and its items are not alike, as with lists of several lengths",
+        raise InvalidatedRead(
+            "the size of a container here is traced, and its items are not alike",
             f"Each combination of sizes has to be traced, and there are over {MAX_NESTED_SPLITS}. "
             "Pad the items to one shape, and keep a count or a mask.",
+            None,
+            POOLED_LISTS[:1],
         )
     is_container = type(arg) is list and any(map(_holds_a_list, choice.options))
     splits.depth += is_container

@@ -60,15 +60,19 @@ class Template:
     def items(
         self, columns: Sequence[Any], count: int, keep: Callable[[Any], Any] = lambda x: x
     ) -> list[Any]:
-        """All the real items, from the real values of each column. Tuples take a tenth of the time this way."""
+        """All the real items, from the real values of each column. Part by part is far quicker than item by item."""
 
         def each(part: Any) -> Iterable[Any]:
             if type(part) is Leaf:
                 return columns[part.source.index]  # type: ignore[no-any-return]
-            if type(part) is Node and part.handler is handlers.TUPLE and part.children:
-                rows = zip(*map(each, part.children), strict=True)
-                return rows if part.cls is tuple else map(functools.partial(tuple.__new__, part.cls), rows)
-            return (OnHost(functools.partial(_cell, columns, n), keep)(part) for n in range(count))
+            if type(part) is Keep:
+                return [keep(part.obj)] * count
+            if not part.children or any(map(_stack_in, part.children)):
+                return (OnHost(functools.partial(_cell, columns, n), keep)(part) for n in range(count))
+            rows = zip(*map(each, part.children), strict=True)
+            if part.handler is handlers.TUPLE:
+                return map(functools.partial(tuple.__new__, part.cls), rows)
+            return (part.handler.build(part.cls, part.aux, list(row)) for row in rows)
 
         return list(each(self.structure))
 
