@@ -258,3 +258,14 @@ def test_a_heap_of_static_length_is_sorted_by_a_key(keys):
     for key in keys:
         heapq.heappush(heap, (key, [key]))
     return sorted(heap, key=lambda entry: -entry[0])
+
+
+@agrees(KEYS[:10], KEYS[:10] + 9)
+def test_an_empty_dict_is_sorted_before_a_loop_fills_it(keys):
+    groups = defaultdict(list)
+    for _ in range(keys[0]):
+        if keys[1] > 8:
+            return sorted(groups.items()), sum(groups[keys[2]])
+        for key in keys:
+            groups[key] = []
+    return sorted(groups.items())

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -20,11 +20,11 @@ from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Children
-from autolax._runtime.core.stand_in import Indexed, StandIn, Use
+from autolax._runtime.core.stand_in import Indexed, Use
 from autolax._runtime.heap import aliases, lifetimes
 from autolax._runtime.ops import buffers, iterables, packing, pools, subscripts
 from autolax._runtime.ops.buffers import Buffer
-from autolax._runtime.ops.contents import container_of
+from autolax._runtime.ops.contents import container_of, each_of
 from autolax._runtime.ops.packed_sequences import Sequence
 from autolax._runtime.ops.pools import Forward, Pool
 from autolax._runtime.ops.row_views import Row
@@ -135,7 +135,11 @@ class Reference(Row):
     def _refusal(self, use: Use) -> BaseException:
         return pools.refusal(use)
 
-    __len__, __iter__ = StandIn.__len__, StandIn.__iter__
+    def __len__(self) -> int:
+        return sum(1 for _ in each_of(self))
+
+    def __iter__(self) -> Iterator[Any]:
+        return each_of(self)
 
     @property
     def _header(self) -> Any:

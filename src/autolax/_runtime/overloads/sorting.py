@@ -23,7 +23,7 @@ from autolax._runtime.core.stand_in import Flag
 from autolax._runtime.heap import aliases
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import access, comparisons, containers, packed_mappings, packing
-from autolax._runtime.ops.contents import container_of
+from autolax._runtime.ops.contents import container_of, each_of
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.ops.references import Reference
 from autolax._runtime.staging import stacks
@@ -154,7 +154,7 @@ def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
     buffer = markers.contents_of(elements)._packed
     found = elements if key is None else folds.mapped(dispatch.call(key), elements)
     if not packing.pack_for(found):  # If their number is static, the keys are in a plain list.
-        return sorted_(list(markers.contents_of(elements)), key=key, reverse=reverse)
+        return sorted_(list(each_of(markers.contents_of(elements))), key=key, reverse=reverse)
     keys = markers.contents_of(found)._packed
     if keys.pool is not None:
         _refuse_if_unordered(_has_nan([keys, keys.pool.slots]))
