@@ -115,7 +115,28 @@ def appender(ask, xs, n):
     return answer
 
 
+def read_only_row(ask, xs, n):
+    return ask({node: [node, 2][: 1 + node % 2] for node in range(10)}[n])
+
+
+def reference(ask, xs, n):
+    groups = {}
+    for i in range(n + 2):
+        groups.setdefault(i % 2, []).append(xs[i])
+    return ask(groups[0])
+
+
+def forward(ask, xs, n):
+    rows = [[] for _ in range(n)]
+    rows.append(row := [xs[0]])
+    rows[-1].append(xs[1])
+    return ask(row)
+
+
 PROGRAMS = {
+    "ReadOnlyRow": [read_only_row],
+    "Reference": [reference],
+    "Forward": [forward],
     "Row": [row_of_a_grid],
     "Record": [record],
     "Appender": [appender],

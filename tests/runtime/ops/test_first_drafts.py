@@ -140,9 +140,9 @@ def test_a_slice_of_traced_length_is_a_view(convert):
 
 def test_an_item_that_is_changed_in_place_is_refused():
     def by_parity(digits):
-        groups = collections.defaultdict(list)
+        groups = collections.defaultdict(set)
         for digit in digits:
-            groups[digit % 2].append(digit)
+            groups[digit % 2].add(digit)
         return groups
 
     with pytest.raises(autolax.ConversionError, match="item of a container whose size is traced"):
@@ -521,12 +521,12 @@ def test_a_string_that_grows_is_refused_after_a_few_traces():
 
 def test_a_refusal_stands_if_the_way_round_it_is_long(monkeypatch):
     def merge(spans):
-        merged = [list(spans[0])]
+        merged = [{"start": spans[0, 0], "end": spans[0, 1]}]
         for start, end in sorted(map(tuple, spans[1:])):
-            if start <= merged[-1][1]:
-                merged[-1][1] = max(merged[-1][1], end)
+            if start <= merged[-1]["end"]:
+                merged[-1]["end"] = max(merged[-1]["end"], end)
             else:
-                merged.append([start, end])
+                merged.append({"start": start, "end": end})
         return merged
 
     monkeypatch.setattr(retrace, "MOST_JOINED", 100)

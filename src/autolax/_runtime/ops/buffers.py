@@ -276,6 +276,7 @@ class Buffer(Packed):
                     steps < _index(count), buffer.place(steps + _index(buffer.length)), len(column)
                 )
                 store(column, places, of.cast(part))
+                column.origins |= values.origins_of(part)
             buffer = buffer.with_ends(buffer.start, length)
         return buffer
 
