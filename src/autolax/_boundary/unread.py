@@ -69,9 +69,8 @@ class UnreadParts:
             is_left_out = grows or is_a_log or (items > _LARGE and (is_attribute or not arrays))
         else:
             is_left_out = is_plain and is_attribute and items > _LARGE
-        is_left_out &= isinstance(
-            label, str
-        )  # The rows of a table are read alike, and each would cost a trace.
+        # What is under a number is a row of a table. Those are all read, and each would cost a trace.
+        is_left_out &= isinstance(label, str)
         if is_left_out and label not in self._needed and (len(self._needed) <= _MOST_MISTAKES or not arrays):
             self.labels[label] = bool(arrays)
             return 1, arrays

@@ -153,7 +153,7 @@ def taken_apart(item: object) -> tuple[Layout, list[Any]]:
         nonlocal pool
         reference = pools.reference_of(items)
         pool = pools.union(pool, pools.ANY_POOL if reference is None else reference.children[0].index)
-        return Stored(THE_POOL, 0 if reference is None else reference.children[1])
+        return _stored(items)
 
     template, pieces = stacks.packed(nodes.spread([_for_columns(item, stored)]), lambda _: False)
     columns = tuple(Column.of(*piece) for (piece,) in pieces)
@@ -167,12 +167,15 @@ def with_lists_moved(items: Sequence[Any], layout: Layout) -> Sequence[Any]:
     lists: dict[int, Any] = {}
     for item in items:
         _for_columns(item, lambda each: lists.setdefault(id(each), each))
-    pools.Pool.reference.move(
-        pools.pool_at(layout.pool), [each for each in lists.values() if pools.reference_of(each) is None]
-    )
-    return [
-        _for_columns(item, lambda x: Stored(THE_POOL, pools.reference_of(x).children[1])) for item in items
-    ]
+    real = [each for each in lists.values() if pools.reference_of(each) is None]
+    pools.Pool.reference.move(pools.pool_at(layout.pool), real)
+    return [_for_columns(item, _stored) for item in items]
+
+
+def _stored(items: object) -> Stored:
+    """With 0 for the number of a list that has none yet."""
+    reference = pools.reference_of(items)
+    return Stored(THE_POOL, 0 if reference is None else reference.children[1])
 
 
 def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) -> Any:
@@ -191,9 +194,8 @@ def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) ->
             return emission.one_of(list(zip(flags, numbers, strict=True)), "this item")
         if len(lengths := {len(x) for x in variants if type(x) is list}) > 1:
             pools.ask_for(sorted(lengths))
-        flags, (first, *rest) = zip(
-            *_with_one_list(list(zip(flags, map(inner, variants), strict=True))), strict=True
-        )
+        options = _with_one_list([(flag, inner(variant)) for flag, variant in choices.possible(item)])
+        flags, (first, *rest) = zip(*options, strict=True)
         return Tagged(sum(n * flag for n, flag in enumerate(flags)), first, *rest) if rest else first
     if type(item) is Text:
         return _Deferred(Text(item.render, list(map(inner, item.args)), item.form))
@@ -208,11 +210,9 @@ def _with_one_list(options: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
     lists = [(flag, x.children[1]) for flag, x in options if type(x) is Stored]
     if len(lists) < 2:
         return options
-    one = (
-        logic.any_of(flag for flag, _ in lists),
-        Stored(THE_POOL, sum(flag * number for flag, number in lists)),
-    )
-    return [one, *(option for option in options if type(option[1]) is not Stored)]
+    one = Stored(THE_POOL, sum(flag * number for flag, number in lists))
+    others = (option for option in options if type(option[1]) is not Stored)
+    return [(logic.any_of(flag for flag, _ in lists), one), *others]
 
 
 def is_tagged(structure: Any) -> bool:

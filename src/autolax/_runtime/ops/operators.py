@@ -43,9 +43,8 @@ def _binary(name: str, in_place: bool, a: object, b: object) -> Any:
         return op(a, b)
     # Joining lists needs no branch: the marker of an unsettled one goes along with the other items.
     joins_lists = name == "add" and type(a) is type(b) is list and not markers.is_unsettled(b)
-    joins_lists = (
-        joins_lists and markers.packed_in(a) is None is markers.packed_in(b) and not packing.pool_of(a)
-    )
+    joins_lists = joins_lists and markers.packed_in(a) is None is markers.packed_in(b)
+    joins_lists = joins_lists and packing.pool_of(a) is None
     if not joins_lists and (is_open(a) or is_open(b)):
         return resolve(functools.partial(_binary, name, in_place), a, b)
     if methods := _methods_for_operator(name, in_place, a, b):

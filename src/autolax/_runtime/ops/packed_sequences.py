@@ -244,16 +244,22 @@ class Sequence(Contents):
             except Unlike:
                 raise packing.unlike() from None
             return [Buffer.of([*a, *b], layout.with_room(len(a) + len(b)))] if layout else []
-        if op in COMPARISONS.values() and type(a) is type(b) and _holds_ints(a) and _holds_ints(b):
-            return _compare_ints(op, markers.packed_in(a), markers.packed_in(b))
-        if op in (operator.eq, operator.ne) and type(a) is type(b) and a and b:
-            is_equal = truth(dispatch.convert(collection_algorithms.are_equal)(a, b))
-            return is_equal if op is operator.eq else logic.negate(is_equal)
-        if op in (operator.lt, operator.le, operator.gt, operator.ge) and type(a) is type(b):
-            return dispatch.convert(collection_algorithms.are_in_order)(op, a, b)
+        if op in COMPARISONS.values() and type(a) is type(b):
+            return _compare(op, a, b)
         if any(map(values.has_axes, operands)):
             return op(*(self._as_array() if x is self else x for x in operands))
         return super()._operate(op, *operands)
+
+
+def _compare(op: Callable[..., Any], a: Any, b: Any) -> Any:
+    if not a or not b:
+        return op(iterables.len_(a), iterables.len_(b))
+    if _holds_ints(a) and _holds_ints(b):
+        return _compare_ints(op, markers.packed_in(a), markers.packed_in(b))
+    if op not in (operator.eq, operator.ne):
+        return dispatch.convert(collection_algorithms.are_in_order)(op, a, b)
+    is_equal = truth(dispatch.convert(collection_algorithms.are_equal)(a, b))
+    return is_equal if op is operator.eq else logic.negate(is_equal)
 
 
 def _holds_ints(items: Any) -> bool:

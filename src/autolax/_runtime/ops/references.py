@@ -240,6 +240,7 @@ class Reference(Row):
 
 @width.widened
 def _change_as_a_copy(name: str, reference: Reference, /, *args: Any, **kwargs: Any) -> Any:
+    """For what takes time in proportion to the list anyway. `name` is that of a method, or of an operator."""
     items = reference.__copy__()
     change = getattr(operator, name, None)
     result = dispatch.call(functools.partial(change, items) if change else getattr(items, name))(

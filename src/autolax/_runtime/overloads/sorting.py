@@ -154,7 +154,8 @@ def _sorted_buffer(elements: list[Any], key: Any, reverse: bool) -> list[Any]:
     buffer = markers.contents_of(elements)._packed
     found = elements if key is None else folds.mapped(dispatch.call(key), elements)
     if not packing.pack_for(found):  # If their number is static, the keys are in a plain list.
-        return sorted_(list(each_of(markers.contents_of(elements))), key=key, reverse=reverse)  # type: ignore[no-any-return]
+        items = list(each_of(markers.contents_of(elements)))
+        return sorted_(items, key=key, reverse=reverse)  # type: ignore[no-any-return]
     keys = markers.contents_of(found)._packed
     if keys.pool is not None:
         _refuse_if_unordered(_has_nan([keys, keys.pool.slots]))
