@@ -188,3 +188,8 @@ def test_an_endless_for_is_staged_after_a_visit_on_which_python_ended_it(n):
             total += i
         limit = n % 7
     return total
+
+
+@agrees(DIGITS, -DIGITS, raises=ValueError)
+def test_an_arm_takes_the_maximum_of_an_empty_slice(xs):
+    return xs[-3:0].max() if xs[0] > 0 else xs[1]

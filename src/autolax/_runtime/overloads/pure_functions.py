@@ -73,7 +73,10 @@ def apply(
             return _on_the_host(host, args, kwargs)
         operands = list(map(narrowing.for_jax if kind is Kind.JAX else values.on_device, boxes))
         run = device if kind is Kind.JAX else functools.partial(width.enclosed, device)
-        with trace_errors.tracing_errors(), width.users() if kind is Kind.JAX else contextlib.nullcontext():
+        # An arm may take the maximum of an empty slice, and that is the program's own error.
+        is_empty = kind is Kind.NUMPY and len(boxes) == 1 and 0 in boxes[0].shape
+        refusing = contextlib.nullcontext() if is_empty else trace_errors.tracing_errors()
+        with refusing, width.users() if kind is Kind.JAX else contextlib.nullcontext():
             try:
                 result = call_on(run, operands)
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
