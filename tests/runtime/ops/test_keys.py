@@ -198,3 +198,16 @@ def test_such_a_dict_can_be_returned_under_a_transformation():
     np.testing.assert_allclose(jax.jit(converted)(xs)[5], by_hour(xs)[5], rtol=1e-6)
     np.testing.assert_allclose(jax.vmap(converted)(xs[None])[5], [by_hour(xs)[5]], rtol=1e-6)
     np.testing.assert_allclose(jax.grad(lambda xs: converted(xs)[5])(xs)[29], 2 * xs[29], rtol=1e-6)
+
+
+def test_a_while_loops_counter_as_a_key_takes_the_usual_room():
+    def marked(flags):
+        table, i = {}, 0
+        while i < 10:
+            i += 1
+            if flags[0]:
+                table[int(i) % 5] = i
+            table.pop(int(i) % 11, 3)
+        return len(table)
+
+    assert set(re.findall(r"room for (\S+)", str(autolax.explain(marked, np.ones(1, bool))))) == {"128"}

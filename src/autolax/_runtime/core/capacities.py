@@ -11,6 +11,8 @@ from autolax._errors import ConversionError
 from autolax._runtime.core.context import CallState, here
 
 MOST_ITEMS, MOST_BYTES = 2**27, 2**32
+LOOSE_BOUND = 2**24
+"""A bound on a number of items that is this high comes from a dtype, and says nothing of the room that is needed."""
 _GROWTH = 8
 _FIRST = 128, 2**16
 _FIXED = 1024, 2**24

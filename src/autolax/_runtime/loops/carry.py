@@ -283,7 +283,9 @@ class Carry:
 
         def extra() -> tuple[Flag, list[Any], Flag]:
             known = bounds.of(self.length)
-            most = self.loop.options.max_steps or (known.high if known and known.high < 2**24 else 0)
+            most = self.loop.options.max_steps or (
+                known.high if known and known.high < capacities.LOOSE_BOUND else 0
+            )
             is_short = self._can_unroll and self.length <= choices.MAX_COMBINATIONS
             self._unlike = resizing.settle(self.heap, most, can_stack=self._lists_can_grow, is_short=is_short)
             rows, guessed_wrong = self.lists.take() if self._lists_can_grow else ([], False)

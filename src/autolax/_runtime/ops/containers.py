@@ -86,7 +86,8 @@ def pack_for_key(obj: Any, key: object, *item: object, has_fallback: bool = Fals
         return False
     spans = (known.high - known.low + 1 for known in map(bounds.of, parts) if known)
     is_allowed = packing.is_allowed() and Moves.tries(_INDEX_AS_KEY)
-    return is_allowed and packing.pack_for(obj, *item, more=min(math.prod(spans), loops.iterations))
+    most = min(math.prod(spans), loops.iterations)
+    return is_allowed and packing.pack_for(obj, *item, more=most if most < capacities.LOOSE_BOUND else 0)
 
 
 def pack_for_shift(obj: Any, index: object, *item: object) -> bool:

@@ -301,7 +301,9 @@ def repeated(items: list[Any], count: Any) -> list[Any]:
         )
     elif bounds.may_be(count, high=-1):
         count = dispatch.call(max)(count, 0)
-    most = known.high * len(items) if (known := bounds.of(count)) and known.high < 2**24 else 0
+    most = (
+        known.high * len(items) if (known := bounds.of(count)) and known.high < capacities.LOOSE_BOUND else 0
+    )
     once = Buffer.of(items, layout := layout.with_room(len(items), most))
     once.check_room(length := count * len(items))
     return [once.taken(jnp.arange(layout.capacity) % len(items), length)]

@@ -218,7 +218,9 @@ def _made(call_it: Function, function: Any, size: Any = None, /, *args: Any, **k
     if name != "arange":
         raise_if(count < 0, ValueError("negative dimensions are not allowed"))
     known = bounds.of(count) or dtypes.INT64
-    room = capacities.capacity(key, bytes_of_a_row, expected=known.high if known.high < 2**24 else 0)
+    room = capacities.capacity(
+        key, bytes_of_a_row, expected=known.high if known.high < capacities.LOOSE_BOUND else 0
+    )
     raise_if(count > room, capacities.overflow(key, bytes_of_a_row, room, count))
     extent = evaluation.python_int(jnp.clip(count.data, 0, room), Interval(0, room), count.origins)
     whole = call_it(function, room if name == "arange" else (room, *rest), *args, **kwargs)
