@@ -50,7 +50,6 @@ from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import float_errors
 from autolax._runtime.staging.effects import Effects
-from autolax._runtime.values import values
 from autolax._runtime.values.values import Kind, is_abstract
 from autolax._tracing import jaxpr_and_tree
 
@@ -58,7 +57,6 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 MAX_CACHED = 128
-_ARRAYS = (np.generic, np.ndarray, jax.Array)
 _IN_PLACE: Any = object()
 
 
@@ -142,7 +140,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             specs = []
             for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
                 flat.mode, start = self._modes.get(name), len(flat.leaves)
-                if name in self._sizes and isinstance(arg, _ARRAYS) and not (arg.shape or is_abstract(arg)):
+                if name in self._sizes and isinstance(arg, (np.ndarray, np.generic)) and not arg.shape:
                     flat.mode, flat.arrays = "static", flat.arrays + 1
                 specs.append(flat(arg, name))
                 flat.donated += (
@@ -394,7 +392,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 (can_retry and hints.learn(error))
                 or (
                     may_back_off
-                    and (self._make_static(call_names, error, hints) or copies.back_off(error, hints))
+                    and (self._make_static(call_names, build, error, hints) or copies.back_off(error, hints))
                 )
             ):
                 self._sizes -= set(hints.made_static)
@@ -422,10 +420,14 @@ class Converted(callables.Wrapper, Generic[P, R]):
         raise Retry
 
     def _make_static(
-        self, named: Sequence[tuple[str, Any]], error: ConversionError, hints: RetraceHints
+        self, named: Sequence[tuple[str, Any]], build: Builder, error: ConversionError, hints: RetraceHints
     ) -> bool:
-        """After a refusal, make the integer arguments static that may have been needed as sizes."""
-        integers = {name for name, x in named if values.is_array(x) and not x.shape and x.dtype.kind in "iu"}
+        """After a refusal, make the integer arguments static that may have been needed as sizes.
+
+        A static value follows NumPy's rules, so a JAX integer stays traced, and the refusal stands.
+        """
+        from_numpy = {id(array) for array, box in build.arrays if box.kind is not Kind.JAX}
+        integers = {name for name, x in named if id(x) in from_numpy and not x.shape and x.dtype.kind in "iu"}
         integers -= {*self._sizes, *self._options.dynamic_argnames}
         found = integers if isinstance(error, CannotTrace) else integers & hints.sizes
         self._sizes |= found
