@@ -55,13 +55,6 @@ def test_an_argument_that_no_buffer_can_stand_for_becomes_static():
     check(lambda n: np.zeros((n, n)) + np.linspace(0, 1, n), 2, 3)
 
 
-def test_a_jax_integer_is_not_made_static_since_it_would_follow_numpys_rules():
-    converted = autolax.convert(lambda n: (jnp.eye(n), n * 0.1))
-    assert converted(np.int32(3))[1] == np.int32(3) * 0.1
-    with pytest.raises(autolax.ConversionError, match="needs a Python value"):
-        converted(jnp.int32(3))
-
-
 def test_the_types_are_those_of_the_eager_run():
     def collect(xs, ys):
         ints, scalars, rows, counts = [], deque(), [], Counter()

@@ -198,8 +198,8 @@ class Flattener:
 
     def _array(self, array: Any, cls: type) -> Spec:
         if self.mode == "static":
-            fixed = array if cls is np.ndarray and array.shape else np.array(array)[()]
-            return Static((fixed.dtype, fixed.shape, fixed.tobytes()), fixed)
+            is_weak, fixed = getattr(array, "weak_type", False), np.asarray(array)
+            return Static((cls, is_weak, fixed.dtype, fixed.shape, fixed.tobytes()), array)
         if self.required:
             if id(array) in self.positions:
                 return Alias(self.positions[id(array)], True)

@@ -50,7 +50,7 @@ from autolax._runtime.heap.originals import Copies
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import float_errors
 from autolax._runtime.staging.effects import Effects
-from autolax._runtime.values.values import Kind, is_abstract
+from autolax._runtime.values.values import Kind, is_abstract, is_array
 from autolax._tracing import jaxpr_and_tree
 
 P = ParamSpec("P")
@@ -140,7 +140,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
             specs = []
             for name, arg in [*zip(self._names(len(args)), args, strict=True), *kwargs.items()]:
                 flat.mode, start = self._modes.get(name), len(flat.leaves)
-                if name in self._sizes and isinstance(arg, (np.ndarray, np.generic)) and not arg.shape:
+                if name in self._sizes and _is_concrete_scalar(arg):
                     flat.mode, flat.arrays = "static", flat.arrays + 1
                 specs.append(flat(arg, name))
                 flat.donated += (
@@ -372,6 +372,10 @@ class Converted(callables.Wrapper, Generic[P, R]):
         # Under an outer trace a static result has to leave as it is, so no static loop is compiled there.
         if is_direct and hints.compiled is None:
             hints.compiled = set()
+        # What is computed from a JAX array that the user has named as static has to be static too.
+        hints.folds_constants |= bool(self._options.static_argnames) and any(
+            isinstance(x, jax.Array) for x in build.statics
+        )
         root.states[RetraceHints], root.states[Reads] = hints, Reads(version.guard, self._hidden)
         root.states[Room] = Room(self._capacities if is_direct and not version.donated else None)
         Effects.of(root).can_defer = is_direct
@@ -388,15 +392,15 @@ class Converted(callables.Wrapper, Generic[P, R]):
         except ConversionError as error:
             can_retry = not Inputs.of(root).is_single_use
             may_back_off = can_retry and not version.traces_numbers
-            if not (
-                (can_retry and hints.learn(error))
-                or (
-                    may_back_off
-                    and (self._make_static(call_names, build, error, hints) or copies.back_off(error, hints))
-                )
-            ):
-                self._sizes -= set(hints.made_static)
-                raise (hints.refusal or error) from None
+            is_avoided = (can_retry and hints.learn(error)) or (
+                may_back_off
+                and (self._make_static(call_names, build, error, hints) or copies.back_off(error, hints))
+            )
+            if not is_avoided:
+                if not (may_back_off and (folding := hints.with_folding(error))):
+                    self._sizes -= set(hints.made_static)
+                    raise (hints.refusal or error) from None
+                hints = folding
         except TooManyChoices as signal:
             self._sizes -= set(hints.made_static)
             raise signal.args[0] from None
@@ -422,12 +426,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _make_static(
         self, named: Sequence[tuple[str, Any]], build: Builder, error: ConversionError, hints: RetraceHints
     ) -> bool:
-        """After a refusal, make the integer arguments static that may have been needed as sizes.
-
-        A static value follows NumPy's rules, so a JAX integer stays traced, and the refusal stands.
-        """
-        from_numpy = {id(array) for array, box in build.arrays if box.kind is not Kind.JAX}
-        integers = {name for name, x in named if id(x) in from_numpy and not x.shape and x.dtype.kind in "iu"}
+        """After a refusal, make the integer arguments static that may have been needed as sizes."""
+        integers = {name for name, x in named if is_array(x) and not x.shape and x.dtype.kind in "iu"}
         integers -= {*self._sizes, *self._options.dynamic_argnames}
         found = integers if isinstance(error, CannotTrace) else integers & hints.sizes
         self._sizes |= found
@@ -502,6 +502,11 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<converted {self._inner!r}>"
+
+
+def _is_concrete_scalar(x: object) -> bool:
+    is_concrete = isinstance(x, (np.ndarray, np.generic, jax.Array)) and not isinstance(x, jax.core.Tracer)
+    return is_concrete and not np.shape(x)
 
 
 def _restored(fn: Any, options: dict[str, Any], sources: pickling.Sources | None = None) -> Any:

@@ -26,7 +26,7 @@ from autolax._runtime.heap import hooks
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import access
 from autolax._runtime.staging import branches, lanes, materialising, narrowing, stacks
-from autolax._runtime.values import evaluation, markers, singularities, values
+from autolax._runtime.values import evaluation, folding, markers, singularities, values
 from autolax._runtime.values.values import Kind, Value
 
 _TAKE_ARRAYS_FOR_LISTS = frozenset(
@@ -144,8 +144,10 @@ def materialised_call(
         return undecided.split(functools.partial(call, function), *args, **kwargs)
     handed = materialise.done.values()
     integrations = hooks.all_entered(lambda each: each.around_library_call(new for _, new in handed))
+    is_pure = _is_in(function, *_ARRAY_MODULES)
+    folded = folding.around(materialise.boxes) if is_pure else contextlib.nullcontext()
     try:
-        with trace_errors.tracing_errors(), integrations, width.users():
+        with trace_errors.tracing_errors(), integrations, width.users(), folded:
             result = with_users_functions(function)(*real_args, **real_kwargs)
     except roots.ClosureChanged:
         raise

@@ -122,6 +122,8 @@ class RetraceHints(CallState):
         self.made_static: list[str] = []
         self.made_constant: list[object] = []
         """The hidden arguments that were made constants because a trace was refused."""
+        self.has_constants = self.folds_constants = False
+        """Whether JAX has computed with constants, and whether it does so at once."""
         self._first_refusal: ConversionError | None = None
         self._joined = 0
         self.refusal: ConversionError | None = None
@@ -194,6 +196,15 @@ class RetraceHints(CallState):
         self._given_up |= self._tried
         self.refusal = self.refusal or error
         return True
+
+    def with_folding(self, error: ConversionError) -> RetraceHints | None:
+        """Hints to start afresh with, once all else has failed, in case `error` is for want of a constant."""
+        if self.folds_constants or not self.has_constants:
+            return None
+        fresh = RetraceHints(can_retry=True)
+        fresh.folds_constants, fresh.made_static = True, self.made_static
+        fresh.refusal = self.refusal or error
+        return fresh
 
     def _learn_of_aliases(self, error: ConversionError) -> bool:
         if isinstance(error, InvalidatedRead):

@@ -11,7 +11,7 @@ from autolax._runtime.core import trace_errors
 from autolax._runtime.ops import moving_slices, selecting, selections, subscripts
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import evaluation, exact, singularities, values, views
+from autolax._runtime.values import evaluation, exact, folding, singularities, values, views
 from autolax._runtime.values.exact import Exact
 from autolax._runtime.values.markers import is_open
 from autolax._runtime.values.singularities import Derivation
@@ -57,6 +57,6 @@ def _read(array: Value, index: subscripts.Index) -> Any:
             step.direct = lambda: subscripts.gather(fixed, index)
             step.cannot_fail = subscripts.is_one_block(array, index)
         return Value(step, array.kind)
-    with trace_errors.tracing_errors():
+    with trace_errors.tracing_errors(), folding.around((array, *leaves)):
         result = Value(subscripts.gather(array, index), array.kind, values.origins_of(array, *leaves))
     return values.derived(result, array)

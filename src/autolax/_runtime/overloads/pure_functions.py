@@ -19,7 +19,7 @@ from autolax._runtime.core import trace_errors, width
 from autolax._runtime.heap import opaque, outer_state
 from autolax._runtime.overloads import errors, host_functions, numpy_dtypes, numpy_table
 from autolax._runtime.staging import materialising, narrowing
-from autolax._runtime.values import evaluation, exact, singularities, values
+from autolax._runtime.values import evaluation, exact, folding, singularities, values
 from autolax._runtime.values.values import Kind, Value
 
 
@@ -76,7 +76,8 @@ def apply(
         # An arm may take the maximum of an empty slice, and that is the program's own error.
         is_empty = kind is Kind.NUMPY and len(boxes) == 1 and 0 in boxes[0].shape
         refusing = contextlib.nullcontext() if is_empty else trace_errors.tracing_errors()
-        with refusing, width.users() if kind is Kind.JAX else contextlib.nullcontext():
+        in_width = width.users() if kind is Kind.JAX else contextlib.nullcontext()
+        with refusing, in_width, folding.around(boxes):
             try:
                 result = call_on(run, operands)
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:

@@ -16,7 +16,7 @@ from autolax._analysis import intervals
 from autolax._analysis.intervals import Interval
 from autolax._lower import types
 from autolax._runtime.core import dispatch, trace_errors, transcription, width
-from autolax._runtime.values import bounds, dtypes, exact, values
+from autolax._runtime.values import bounds, dtypes, exact, folding, values
 from autolax._runtime.values.exact import EnclosingLoops, Exact
 from autolax._runtime.values.values import Kind, Value
 
@@ -95,7 +95,7 @@ def compute(
             return Value(step, values.kind_of(step.example))
         return values.fresh(host(*data))
     kind, origins = kind or kind_of_result(args), values.origins_of(*args)
-    with trace_errors.tracing_errors():
+    with trace_errors.tracing_errors(), folding.around(args):
         try:
             if kind is not Kind.JAX:
                 result = width.enclosed(device, *map(_at_full_width, args))
