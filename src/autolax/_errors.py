@@ -53,8 +53,10 @@ class ConversionError(Exception):
     def __str__(self) -> str:
         lines = [self._problem]
         if site := self._site:
-            code = "".join(source_lines(site.filename)[site.line - 1 : site.line]).strip()
-            lines += [f'  File "{site.filename}", line {site.line}, in {site.function}', f"    {code}"]
+            lines += [
+                f'  File "{site.filename}", line {site.line}, in {site.function}',
+                f"    {code_at(site)}",
+            ]
         # Code in backticks stays on one line.
         fix = re.sub("`.*?`", lambda code: code[0].replace(" ", "\0"), self._fix)
         wrapped = textwrap.wrap(fix, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
@@ -67,6 +69,10 @@ def source_lines(filename: str) -> list[str]:
     # Recent prompts keep their text apart, under the file name, name and line of each function.
     typed = getattr(linecache, "_interactive_cache", {}).items()
     return linecache.getlines(filename) or next((entry[2] for key, entry in typed if key[0] == filename), [])
+
+
+def code_at(site: Site | None) -> str:
+    return "".join(source_lines(site.filename)[site.line - 1 : site.line]).strip() if site else ""
 
 
 def is_rewritten(code: types.CodeType) -> bool:

@@ -41,6 +41,7 @@ from autolax._runtime.core.retrace import (
     TooManyChoices,
     Trial,
 )
+from autolax._runtime.core.specialisation import Assumptions, OtherSize, Specialisations
 from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.core.transcription import Transcription
 from autolax._runtime.heap import hooks
@@ -91,6 +92,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         self._on_arrays: dict[tuple[object, ...], Version] = {}
         """A short cut for calls whose arguments are all JAX arrays."""
         self._hidden, self._unread, self._capacities = HiddenArguments(), UnreadParts(), Capacities()
+        self._specialisations = Specialisations()
         self._alias_guard = AliasGuard(self._unread.labels)
         self._recompilations = Recompilations(self.__name__)
         self._transcription: Transcription | None = None
@@ -131,6 +133,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         finally:
             if capacities.kinds:
                 capacities.end_call()
+                self._specialisations.end_call()
 
     def _key(self, flat: Flattener, args: Sequence[Any], kwargs: dict[str, Any]) -> Key:
         state = flat(self._inner) if self._has_state else None
@@ -175,7 +178,9 @@ class Converted(callables.Wrapper, Generic[P, R]):
         keeps_call = getattr(self._calling, "keeps_call", False)
         is_direct = keeps_call or not is_tracing()
         is_deferred = not is_direct and any(map(is_abstract, flat.leaves))
-        signature = Signature(key, is_direct, is_deferred, width.users_x64())
+        signature = Signature(
+            key, is_direct, is_deferred, width.users_x64(), self._specialisations.sizes * is_direct
+        )
         if flat.numbers:
             version, out = self._run_with_numbers(signature, flat)
         else:
@@ -197,6 +202,11 @@ class Converted(callables.Wrapper, Generic[P, R]):
     def _unpack(self, packed: results.Packed, leaves: Sequence[Any], objects: Sequence[Any]) -> Any:
         try:
             return results.unpack(packed, leaves, objects)
+        except OtherSize as error:
+            assert error.kind is not None
+            self._specialisations.learn(self._capacities.kinds[error.kind][0], error)
+            self._on_arrays.clear()
+            raise Retry from None
         except Overflow as error:
             if error.kind is None:
                 raise
@@ -321,7 +331,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 with width.wide():
                     return body(*leaves)
             out = on_trial(version, traced, leaves) if version.traces_numbers else traced(*leaves)
-            self._recompilations.note(self._named(key), leaves, version.numbers, is_direct)
+            self._recompilations.note(self._named(key), leaves, version)
             return out
 
         trace.__name__ = trace.__qualname__ = self.__name__
@@ -337,7 +347,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         return [("self", state)] * self._has_state + list(zip(names, specs, strict=True))
 
     def _trace(self, version: Version, notes: list[Note] | None, *leaves: Any) -> Any:
-        key, is_direct, is_deferred, _ = version.signature
+        key, is_direct, is_deferred, _, sizes = version.signature
         flat, root = getattr(self._calling, "flat", None), self._root(notes)
         copies = Copying(flat, self._hidden, self._unread, is_direct)
         build, keywords = Builder(leaves, version.numbers, copies.left_out), key[1]
@@ -378,6 +388,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
         )
         root.states[RetraceHints], root.states[Reads] = hints, Reads(version.guard, self._hidden)
         root.states[Room] = Room(self._capacities if is_direct and not version.donated else None)
+        root.states[Assumptions] = Assumptions(self._specialisations.lines, dict(sizes))
         Effects.of(root).can_defer = is_direct
         if self._transcription is not None:
             root.states[Transcription] = self._transcription
@@ -397,10 +408,7 @@ class Converted(callables.Wrapper, Generic[P, R]):
                 and (self._make_static(call_names, build, error, hints) or copies.back_off(error, hints))
             )
             if not is_avoided:
-                if not (may_back_off and (folding := hints.with_folding(error))):
-                    self._sizes -= set(hints.made_static)
-                    raise (hints.refusal or error) from None
-                hints = folding
+                hints = self._last_resort(hints, error, may_back_off, root)
         except TooManyChoices as signal:
             self._sizes -= set(hints.made_static)
             raise signal.args[0] from None
@@ -422,6 +430,19 @@ class Converted(callables.Wrapper, Generic[P, R]):
         if self._hidden.changes != changes:
             self._start_again()
         raise Retry
+
+    def _last_resort(
+        self, hints: RetraceHints, error: ConversionError, may_retry: bool, root: Root
+    ) -> RetraceHints:
+        """New hints for a trace that folds constants, or else for one that specialises. Raises if neither is left."""
+        if may_retry and (folding := hints.with_folding(error)):
+            return folding
+        self._sizes -= set(hints.made_static)
+        refusal = hints.refusal or error
+        may_specialise = may_retry and Room.of(root).capacities and not self._options.dynamic_argnames
+        if may_specialise and self._specialisations.avoid(refusal, hints.sized_lines):
+            return RetraceHints(can_retry=True)
+        raise refusal from None
 
     def _make_static(
         self, named: Sequence[tuple[str, Any]], build: Builder, error: ConversionError, hints: RetraceHints
@@ -457,7 +478,14 @@ class Converted(callables.Wrapper, Generic[P, R]):
             self._calling.flat = flat
             try:
                 version = self._version(
-                    Signature(key, is_direct, not is_direct, width.users_x64()), flat.numbers
+                    Signature(
+                        key,
+                        is_direct,
+                        not is_direct,
+                        width.users_x64(),
+                        self._specialisations.sizes * is_direct,
+                    ),
+                    flat.numbers,
                 )
                 with width.wide():
                     return *jaxpr_and_tree(functools.partial(self._trace, version, notes), *flat.leaves), flat
@@ -505,8 +533,8 @@ class Converted(callables.Wrapper, Generic[P, R]):
 
 
 def _is_concrete_scalar(x: object) -> bool:
-    is_concrete = isinstance(x, (np.ndarray, np.generic, jax.Array)) and not isinstance(x, jax.core.Tracer)
-    return is_concrete and not np.shape(x)
+    is_typed = isinstance(x, (np.ndarray, np.generic, jax.Array))
+    return is_typed and not isinstance(x, jax.core.Tracer) and not getattr(x, "shape", ())
 
 
 def _restored(fn: Any, options: dict[str, Any], sources: pickling.Sources | None = None) -> Any:

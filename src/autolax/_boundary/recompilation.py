@@ -11,7 +11,8 @@ import jax
 
 from autolax._boundary.arguments import Alias, Branch, FromNumPy, Known, LeftOut, Spec, Static, Window
 from autolax._boundary.numbers import Traced, as_key
-from autolax._errors import current_site
+from autolax._boundary.versions import Version
+from autolax._errors import code_at, current_site
 from autolax._runtime.values.values import Kind
 
 _WARN_AT = 8
@@ -21,6 +22,7 @@ _ADVICE = {
     "the type of": "Pass the same type each time.",
     "the length or the keys of": "Keep what grows outside the function, or in an array of fixed size.",
     "the value of": "It is needed static. If it is a number, `dynamic_argnames` shows which line needs it.",
+    "a size in": "It depends on the data. Pass it in, or use the largest size and a mask.",
     "the identity of": "The function asks which object it is. Pass the same one each time.",
 }
 _OTHER_ADVICE = (
@@ -70,17 +72,14 @@ class Recompilations:
         self._counts: collections.Counter[tuple[str, str] | None] = collections.Counter()
         self._has_warned = False
 
-    def note(
-        self,
-        named: Sequence[tuple[str, Spec]],
-        leaves: Sequence[Any],
-        numbers: Sequence[Any],
-        is_direct: bool,
-    ) -> None:
+    def note(self, named: Sequence[tuple[str, Spec]], leaves: Sequence[Any], version: Version) -> None:
         if self._has_warned:
             return
-        facts = _Facts(leaves, numbers)
+        facts, is_direct = _Facts(leaves, version.numbers), version.signature.is_direct
         found = dict(fact for name, spec in named for fact in facts.of(name, spec))
+        for (site, _), sizes in version.signature.sizes:
+            about = "a size in", code_at(site)
+            found[about] = found.get(about), sizes
         last, self._last[is_direct] = self._last.get(is_direct), found
         if last is None:
             return

@@ -15,6 +15,7 @@ from autolax._boundary.numbers import Traced
 from autolax._runtime.core.retrace import (
     NeedsStatic,
 )
+from autolax._runtime.core.specialisation import Sizes
 from autolax._runtime.heap.guards import Guard
 from autolax._tracing import jaxpr_and_tree
 
@@ -28,6 +29,8 @@ class Signature(NamedTuple):
     is_deferred: bool
     """Whether it will run as a part of an outer trace, where no caller can catch its exceptions."""
     x64: bool
+    sizes: Sizes
+    """Those that it is specialised on."""
 
 
 @dataclass(slots=True)

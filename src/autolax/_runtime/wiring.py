@@ -33,7 +33,7 @@ from autolax._runtime.overloads import (
     sorting,
     trees,
 )
-from autolax._runtime.staging import conditions, effects, lanes, narrowing, splitting
+from autolax._runtime.staging import conditions, effects, lanes, narrowing, splitting, static_sizes
 
 
 def connect(rewrite: Callable[..., types.FunctionType]) -> None:
@@ -48,12 +48,13 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
     dispatch.get_item = access.get_item
     dispatch.each = folds.each
     dispatch.split = splitting.resolve
+    dispatch.with_static_sizes = width.widened(static_sizes.static)
     dispatch.pack_on_every_path = packing.settle
     dispatch.operate = width.widened(arithmetic.operate)
-    dispatch.array_attribute = width.widened(array_methods.attribute)
+    dispatch.array_attribute = width.widened(static_sizes.if_refused(array_methods.attribute))
     dispatch.array_truth = width.widened(conditions.truth_of_array)
-    dispatch.read_array = width.widened(indexing.read)
-    dispatch.write_array = width.widened(stores.write)
+    dispatch.read_array = width.widened(static_sizes.if_refused(indexing.read))
+    dispatch.write_array = width.widened(static_sizes.if_refused(stores.write))
     dispatch.shield = lanes.shielded
     dispatch.for_jax = width.widened(narrowing.for_jax)
 

@@ -259,7 +259,7 @@ class JitExporter(Exporter):
 
         A base leaves in C order unless it is the caller's own, so no other order can keep its views.
         """
-        if box.window is None or id(box) in self._originals or 0 in box.shape:
+        if box.window is None or not box.window.is_strided or id(box) in self._originals or 0 in box.shape:
             return False
         if (base := box.base).dtype != box.dtype:  # One part of a complex array.
             return False

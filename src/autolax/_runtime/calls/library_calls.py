@@ -25,7 +25,7 @@ from autolax._runtime.core.stand_in import Flag, StandIn
 from autolax._runtime.heap import hooks
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import access
-from autolax._runtime.staging import branches, lanes, materialising, narrowing, stacks
+from autolax._runtime.staging import branches, lanes, materialising, narrowing, stacks, static_sizes
 from autolax._runtime.values import evaluation, folding, markers, singularities, values
 from autolax._runtime.values.values import Kind, Value
 
@@ -74,6 +74,7 @@ class _ForLibrary(materialising.Materialiser):
         return super().enters(obj, handler)
 
 
+@static_sizes.if_refused
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not kwargs and evaluation.are_jax_floats(args) and _is_in(function, *_ARRAY_MODULES):
         return _finished(function, args, {}, evaluation.on_jax_arrays(function, args), args)

@@ -45,6 +45,11 @@ class Capacities:
         """Those of the effects that the running call has made, in any of its runs."""
         self._reached: collections.Counter[Hashable] = collections.Counter()
 
+    def position_of(self, key: Hashable, size: int = 0) -> int:
+        """In `kinds`, which gets it if it is new."""
+        self.kinds += [] if (key, size) in self.kinds else [(key, size)]
+        return self.kinds.index((key, size))
+
     def start_run(self) -> None:
         self._reached.clear()
 
@@ -106,7 +111,7 @@ def may_risk_ints() -> bool:
     """Whether static ints that may pass 64 bits can go to the device. If one does, the call is made again in Python."""
     if (capacities := of_the_call()) is None or capacities.has_outgrown_ints:
         return False
-    capacities.kinds += [] if _INTS in capacities.kinds else [_INTS]
+    capacities.position_of(*_INTS)
     return True
 
 
@@ -143,6 +148,5 @@ def overflow(key: Hashable, size: int, room: int, needed: Any) -> Overflow:
     )
     error.kind, error.needed = None, needed
     if (capacities := Room.current().capacities) is not None:
-        capacities.kinds += [] if (key, size) in capacities.kinds else [(key, size)]
-        error.kind = capacities.kinds.index((key, size))
+        error.kind = capacities.position_of(key, size)
     return error

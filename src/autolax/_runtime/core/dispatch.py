@@ -39,6 +39,8 @@ each: Callable[[Any, Callable[[Any], Any]], None]
 """Calls a function on each item of an iterable, in a loop that may be staged."""
 split: Callable[..., Any]
 """Calls a function once for each alternative of its arguments, and joins the results."""
+with_static_sizes: Callable[[Any, Any], Any]
+"""Specialises the call on the sizes of a stand-in, and gives it with those. If it cannot, it raises the refusal given."""
 pack_on_every_path: Callable[[Any], None]
 """Moves the items of a container into a buffer, if they are in one on some path."""
 

@@ -119,6 +119,8 @@ class RetraceHints(CallState):
         self._given_up: set[str] = set()
         self.sizes: set[str] = set()
         """The arguments on which the size of something has depended."""
+        self.sized_lines: set[Site | None] = set()
+        """The lines that have been refused with a traced size among their operands."""
         self.made_static: list[str] = []
         self.made_constant: list[object] = []
         """The hidden arguments that were made constants because a trace was refused."""
@@ -203,7 +205,7 @@ class RetraceHints(CallState):
             return None
         fresh = RetraceHints(can_retry=True)
         fresh.folds_constants, fresh.made_static = True, self.made_static
-        fresh.refusal = self.refusal or error
+        fresh.refusal, fresh.sized_lines = self.refusal or error, self.sized_lines
         return fresh
 
     def _learn_of_aliases(self, error: ConversionError) -> bool:

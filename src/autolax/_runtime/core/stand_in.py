@@ -138,6 +138,14 @@ class StandIn:
         """Its items, if a `for` loop can be staged over them."""
         return None
 
+    def _sizes(self) -> Sequence[Any]:
+        """The traced integers that keep it from having a static size, or from being one."""
+        return ()
+
+    def _with_sizes(self, sizes: Sequence[int]) -> Any:
+        """What it is where `_sizes` have these values."""
+        raise NotImplementedError
+
     def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
         """Take over `call(function, *args, **kwargs)`, a call of JAX or NumPy that has this among `args`."""
         return NotImplemented

@@ -27,12 +27,13 @@ from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.loops import growth, host_program, nests, resizing, sequences
 from autolax._runtime.loops.loop_statement import HeaderTest, Loop, Peel, header_test_of
-from autolax._runtime.loops.nests import LastCarries, Visits
+from autolax._runtime.loops.nests import LastCarries
 from autolax._runtime.loops.widening import Widening
 from autolax._runtime.ops import containers, packing, ranges, text
 from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
 from autolax._runtime.staging.emission import Omissions
 from autolax._runtime.staging.paths import Path
+from autolax._runtime.staging.visits import Visits, key_of_visit
 from autolax._runtime.values import bounds, choices, dtypes, exact, logic, markers, values
 from autolax._runtime.values.choices import Conflict
 from autolax._runtime.values.exact import EnclosingLoops, Exact
@@ -97,7 +98,7 @@ class Carry:
         self.header = HeaderTest()
         self._spared: Unroll | None = None
         """What the loop around this `while` would have been unrolled for."""
-        self._key = nests.key_of_visit()
+        self._key = key_of_visit()
 
     @property
     def runs_at_least_once(self) -> bool:

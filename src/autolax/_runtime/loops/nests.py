@@ -6,18 +6,16 @@ the last types saves a trace, which would otherwise double the work for each loo
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import CellType
 from typing import Any
 
 import numpy as np
 
 from autolax._analysis.intervals import Interval
-from autolax._errors import user_frames
 from autolax._runtime.core import handlers
-from autolax._runtime.core.context import CallState, ScopeState, here
+from autolax._runtime.core.context import CallState, here
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.stand_in import Indexed
 from autolax._runtime.heap.abstraction import AbstractValue, Leaf, Node, Output
@@ -27,18 +25,9 @@ from autolax._runtime.ops.ranges import Range
 from autolax._runtime.staging.paths import Path
 from autolax._runtime.staging.sources import Phi
 from autolax._runtime.values import dtypes, exact, linear, values
-from autolax._runtime.values.exact import EnclosingLoops, Exact
+from autolax._runtime.values.exact import Exact
 
 Places = tuple[Any, range]
-
-
-@dataclass(eq=False)
-class Visits(ScopeState):
-    """For the nearest staged loop: its key, and how often this trace of it has met each inner loop."""
-
-    is_inherited = True
-    key: Hashable = None
-    counts: collections.Counter[Hashable] = field(default_factory=collections.Counter)
 
 
 class LastCarries(CallState, dict[Hashable, dict[str, Phi]]):
@@ -50,16 +39,6 @@ class LastCarries(CallState, dict[Hashable, dict[str, Phi]]):
 def holding(value: AbstractValue) -> Node:
     """The contents of a cell."""
     return Node(handlers.CELL, CellType, None, [value])
-
-
-def key_of_visit() -> Hashable:
-    """The same for this execution of a loop in each trace of the loops outside it."""
-    if not EnclosingLoops.current().exist:
-        return None
-    visits = Visits.current()
-    stack = tuple((id(frame.f_code), frame.f_lasti) for frame in user_frames())
-    visits.counts[stack] += 1
-    return visits.key, stack, visits.counts[stack]
 
 
 def widened(carried: dict[str, Phi], heap: HeapSnapshot, loop: Loop) -> list[Path]:

@@ -25,12 +25,12 @@ from autolax._runtime.core.stand_in import DEAD
 from autolax._runtime.heap import abstraction, aliases, hooks, snapshots
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, Recording
-from autolax._runtime.loops import nests, resizing
+from autolax._runtime.loops import resizing
 from autolax._runtime.loops.carry import MAX_SHAPES, MAX_TRACES
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.widening import Widening
 from autolax._runtime.ops import grids, layouts, packing
-from autolax._runtime.staging import effects, jumps, lanes, sources, tracing
+from autolax._runtime.staging import effects, jumps, lanes, sources, tracing, visits
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.staging.joins import Join
 from autolax._runtime.staging.paths import Path
@@ -53,6 +53,7 @@ class RecursiveFunction:
     """`body(arguments, depth)` runs the function once, and comes to `call` where that calls itself."""
 
     def __init__(self, body: Callable[[Arguments, Any], Any], reach: object, arguments: Arguments) -> None:
+        self._visit = visits.key_of_visit()
         self._body, self._reach, self._first = body, reach, arguments | {_DEPTH: 0}
         self._cells = {name: CellType(DEAD) for name in (*self._first, _RESULT)}
         self._site, self._observers = current_site(), len(TryBlocks.current().observers)
@@ -169,7 +170,9 @@ class RecursiveFunction:
             EnclosingLoops.current(), exist=True, is_static=False, iterations=self._widening.iterations
         )
         loops = replace(loops, began=self._widening.began)
-        scope = here.scope.inner(block, loops, PathCondition.current().narrowed(None), nests.Visits(self))
+        scope = here.scope.inner(
+            block, loops, PathCondition.current().narrowed(None), visits.Visits(self._visit)
+        )
         with self._shared():
             types = [phi.type for phi in entry.phis]
             return tracing.trace(body, scope, jumps.Variables(), types, self._settle_containers)

@@ -1,4 +1,4 @@
-"""Operations on two containers, as plain Python. They are converted, so the sizes may be traced.
+"""Operations on containers, as plain Python. They are converted, so the sizes may be traced.
 
 A set comes with a list of its members, since a loop over the set itself would be refused.
 """
@@ -20,6 +20,10 @@ def are_in_order(op: Any, a: Any, b: Any) -> Any:
         if a[n] not in (b[n],):
             return op(a[n], b[n])
     return op(len(a), len(b))
+
+
+def first(items: Any, count: int) -> Any:
+    return [items[n] for n in range(count)]
 
 
 def picked(members: Any, other: Any, are_in_it: bool) -> Any:

@@ -14,6 +14,7 @@ from autolax._runtime.core.retrace import InvalidatedRead, JoinSite
 from autolax._runtime.core.stand_in import Referrer, StandIn, Use
 from autolax._runtime.heap import aliases, opaque
 from autolax._runtime.heap.lifetimes import Failures
+from autolax._runtime.staging import static_sizes
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.markers import is_open
@@ -92,6 +93,7 @@ def _next_item(advance: Callable[[], Any]) -> Any:
     return item
 
 
+@static_sizes.if_refused
 def unpack(value: Any) -> Any:
     """What to iterate over for `a, b = value` and `*value`."""
     if here.scope.root.is_plain:

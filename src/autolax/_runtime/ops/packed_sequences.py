@@ -70,6 +70,12 @@ class Sequence(Contents):
 
         return Indexed(length, item, (self._container,))
 
+    def _sizes(self) -> list[Any]:
+        return [self._length()]
+
+    def _with_sizes(self, sizes: Any) -> Any:
+        return dispatch.convert(collection_algorithms.first)(self._container, *sizes)
+
     def _as_array(self) -> Any:
         return self._packed.as_array()
 

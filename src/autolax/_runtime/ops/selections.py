@@ -25,6 +25,7 @@ from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.stand_in import COMPARISONS, IN_PLACE, UFUNCS, Indexed, StandIn, Use
 from autolax._runtime.heap import aliases
 from autolax._runtime.ops import float_errors, subscripts
+from autolax._runtime.staging import static_sizes
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import choices, evaluation, values, views
 from autolax._runtime.values.values import Analysis, Kind, Value
@@ -100,6 +101,13 @@ class Selection(StandIn, Composite):
 
         return Indexed(rows._length(), item, (rows,))
 
+    def _sizes(self) -> Sequence[Value]:
+        return [count_of(extent) for extent in traced_extents(self)]
+
+    def _with_sizes(self, sizes: Sequence[int]) -> Any:
+        x, counts = functools.reduce(packed, range(self.ndim), self), iter(sizes)
+        return x.whole[*(slice(None if extent is None else next(counts)) for extent in self.extents)]
+
     def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
         return dispatch.call_on_selection(self, call, function, *args, **kwargs)
 
@@ -127,6 +135,7 @@ class Selection(StandIn, Composite):
     __deepcopy__ = __copy__
 
     @width.widened
+    @static_sizes.if_refused
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         if op in IN_PLACE:
             result = self._operate(IN_PLACE[op], *operands)
@@ -223,6 +232,7 @@ def packed(x: Any, axis: int) -> Any:
         order = places.at[ranks].set(places, unique_indices=True)
     order = subscripts.trusted(Value(order, Kind.NUMPY, mask.origins), len(mask))
     whole = views.view_of(x.whole, lambda of: of[*[slice(None)] * axis, order])
+    whole.window.is_strided = False
     return Selection(whole, (*x.extents[:axis], count_of(mask), *x.extents[axis + 1 :]))
 
 

@@ -23,7 +23,7 @@ from autolax._runtime.loops import folds, sequences
 from autolax._runtime.ops import conversions, moving_slices, selecting, selections, stores, subscripts, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import numeric, pure_functions, selection_functions
-from autolax._runtime.staging import materialising, stacks
+from autolax._runtime.staging import materialising, stacks, static_sizes
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.values import dtypes, evaluation, markers, singularities, values, views
 from autolax._runtime.values.evaluation import compute
@@ -82,7 +82,9 @@ def attribute(array: Value | Selection, name: str) -> Any:
         return At(array)
     elif not callable(found := getattr(data, name)):
         return found
-    return ArrayMethod(functools.partial(_view if name in _VIEWS else _method, name), array)
+    return ArrayMethod(
+        functools.partial(static_sizes.if_refused(_view if name in _VIEWS else _method), name), array
+    )
 
 
 def _property(array: Value, name: str) -> Any:

@@ -33,7 +33,7 @@ from autolax._runtime.ops import (
 )
 from autolax._runtime.ops.iterables import iterate
 from autolax._runtime.overloads import math_functions
-from autolax._runtime.staging import conditions
+from autolax._runtime.staging import conditions, static_sizes
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import bounds, choices, dtypes, evaluation, exact, values
@@ -115,6 +115,7 @@ def _eager_type(x: Any) -> type:
         return type(jax.device_put(np.zeros(())))
 
 
+@static_sizes.if_refused
 def _as_tuple(items: Any) -> tuple[Any, ...]:
     """A short one gets a real item in every place, since it may well be used as a key."""
     return tuple(iterate(items) if type(items) is list and len(items) <= exact.MOST_UNROLLED else items)

@@ -1,7 +1,7 @@
 """Run a pure function that has no overload on the host, in a callback.
 
 JAX has to know the types of its results, so it is tried on samples while tracing. A run whose results have other
-types is refused then.
+types is refused then. An array whose length varies is padded to a capacity, and becomes a selection.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ from autolax._runtime.core.nodes import ATOMS
 from autolax._runtime.heap import abstraction, on_host
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node, Output
 from autolax._runtime.heap.snapshots import HeapSnapshot
-from autolax._runtime.ops import text
+from autolax._runtime.ops import selections, text
+from autolax._runtime.overloads.padding import Padding
 from autolax._runtime.staging import effects, lanes
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import evaluation, values
@@ -42,6 +43,7 @@ _ERRORS = (
 )
 """Those that reach converted code as they are. Any other becomes a refusal."""
 _TEXT_BYTES = 1024
+_VARIES = "the size or the type of its result depends on the data"
 _FIX = (
     "Write it with `jax.numpy`, which takes `size=` where a length depends on the data, "
     "or call it before or after the converted function."
@@ -88,15 +90,16 @@ def _leaves(result: object) -> tuple[list[Any], list[Any]]:
     found = [_bytes_of(x) if type(x) is str else x for x in found]  # As a solver's message, which varies.
     is_data = [values.is_number(x) or values.is_array(x) for x in found]
     arrays = [np.asarray(x) for x, is_one in zip(found, is_data, strict=True) if is_one]
-    return arrays, [x.shape for x in arrays] + [x for x, y in zip(found, is_data, strict=True) if not y]
+    return arrays, [x.ndim for x in arrays] + [x for x, y in zip(found, is_data, strict=True) if not y]
 
 
 def _like(result: object, blanks: list[Any], signature: list[Any]) -> list[Any]:
-    """The arrays in `result`, of the types of `blanks`. An integer may become a float, as where paths meet."""
+    """The arrays in `result`, of the dtypes of `blanks`. An integer may become a float, as where paths meet."""
     found, other = _leaves(result)
     pairs = list(zip(found, blanks, strict=False))
-    if other != signature or any(x.dtype != y.dtype and (x.dtype, y.dtype) != (int, float) for x, y in pairs):
-        raise _Unsuitable("the size or the type of its result depends on the data")
+    unlike = ((x, y) for x, y in pairs if x.dtype != y.dtype)
+    if other != signature or any((x.dtype, y.dtype, x.shape) != (int, float, y.shape) for x, y in unlike):
+        raise _Unsuitable(_VARIES)
     return [x.astype(y.dtype, copy=False) for x, y in pairs]
 
 
@@ -166,8 +169,8 @@ def _globals_of(arguments: AbstractValue) -> list[nodes.Global]:
     return [nodes.Global(*each) for each in named]
 
 
-def _model(run: Callable[[Any], Any], arguments: AbstractValue, count: int) -> Any:
-    """A result of the types that every run should give."""
+def _model(run: Callable[[Any], Any], arguments: AbstractValue, count: int) -> tuple[Any, list[list[Any]]]:
+    """A result of the types that every run should give, and the arrays in that of each sample."""
     results, printed = [], io.StringIO()
     # A sample that stands for a JAX array has to be a concrete one.
     with outside(), width.users(), jax.ensure_compile_time_eval():
@@ -182,9 +185,7 @@ def _model(run: Callable[[Any], Any], arguments: AbstractValue, count: int) -> A
         raise _Unsuitable("it has effects")
     # A root finder fails on samples that do not bracket a root.
     model = max(results, key=lambda result: sum(x.dtype == float for x in _leaves(result)[0]), default=0.0)
-    for result in results:
-        _like(result, *_leaves(model))
-    return model
+    return model, [_like(result, *_leaves(model)) for result in results or [model]]
 
 
 def call(
@@ -203,11 +204,19 @@ def call(
     site, start = current_site(), f"`{name}` has no JAX overload, and"
     operands = _Operands(ConversionError(f"{start} a derivative is asked of it", _FIX))
     arguments, arrays = effects.shipped((args, kwargs), operands)
-    run = functools.partial(_run, function, arguments)
+    run, given = (
+        functools.partial(_run, function, arguments),
+        walk.leaves((*args, *kwargs.values()), (tuple, list)),
+    )
     try:
-        model = _model(functools.partial(_run, on_samples or function, arguments), arguments, len(arrays))
+        model, samples = _model(
+            functools.partial(_run, on_samples or function, arguments), arguments, len(arrays)
+        )
+        padding = Padding((name, site), samples, max((np.size(x) for x in arrays), default=0))
+        if padding.varying and (on_samples or any(x._sizes() for x in values.boxes_among(given))):
+            raise _Unsuitable(_VARIES)  # An integer is likely to be the size, and is better made static.
     except _Unsuitable as why:
-        retrace.used_as_a_size(values.origins_of(*filter(values.is_scalar, (*args, *kwargs.values()))))
+        retrace.used_as_a_size(values.origins_of(*filter(values.is_scalar, given)))
         raise ConversionError(f"{start} cannot run on the host: {why}", _FIX) from None
     blanks, signature = _leaves(model)
     if not blanks:
@@ -216,37 +225,40 @@ def call(
     def callback(active: Any, *operands: Any) -> list[Any]:
         found, code, message = blanks, 0, ""
         try:
-            found = _like(run(operands), blanks, signature) if active else blanks
+            result = _like(run(operands), blanks, signature) if active else blanks
+            if not padding.can_take(result):
+                raise _Unsuitable(_VARIES)
+            found = result
         except Exception as error:
             code = _ERRORS.index(type(error)) + 1 if type(error) in _ERRORS else -1
             message = str(error) if code > 0 or type(error) is _Unsuitable else f"it raises {error!r}"
             if len(message.encode()) > _TEXT_BYTES:
                 code, message = -1, f"it raises {type(error).__name__} with too long a message"
-        return [np.int32(code), _bytes_of(message), *map(_encoded, found)]
+        return [np.int32(code), _bytes_of(message), *map(_encoded, padding.padded(found))]
 
     note("host effect", f"`{name}` has no JAX overload, so it runs on the host")
     active = values.on_device(lanes.active_lanes())
-    status, message, *found = jax.pure_callback(
+    status, message, lengths, *found = jax.pure_callback(
         callback, callback(False), active, *arrays, vmap_method="sequential"
     )
-    origins, data = values.origins_of(*walk.leaves((*args, *kwargs.values()), (tuple, list))), iter(found)
+    origins = values.origins_of(*given)
     code: Any = Value(status, Kind.NUMPY, origins)
     message = text.deferred(_decoded, Value(message, Kind.NUMPY))
     raise_if(code < 0, ConversionError(f"{start} cannot run on the host: " + message, _FIX, site))
     for number, kind in enumerate(_ERRORS, 1):
         raise_if(code == number, kind(message))
+    data = zip(found, padding.padded(blanks)[1:], padding.extents(lengths, origins), strict=True)
 
     def traced(like: Any) -> Any:
-        if type(like) is str:
-            return text.deferred(_decoded, Value(next(data), Kind.NUMPY, origins))
-        if not (values.is_number(like) or values.is_array(like)):
+        if not (type(like) is str or values.is_number(like) or values.is_array(like)):
             return like
-        array = (
-            effects.from_words(next(data), np.asarray(like)) if np.asarray(like).itemsize >= 8 else next(data)
-        )
+        array, blank, extents = next(data)
+        if type(like) is str:
+            return text.deferred(_decoded, Value(array, Kind.NUMPY, origins))
+        array = effects.from_words(array, blank) if blank.itemsize >= 8 else array
         box = evaluation.as_kind(array, values.kind_of(like), origins)
         box.stored = type(like) is np.ndarray and not like.shape  # An array with no axes is no scalar.
-        return box
+        return selections.selection(box, extents)
 
     return _mapped(traced, model)
 

@@ -26,7 +26,7 @@ from autolax._runtime.ops import float_errors, selecting, stores, ufuncs
 from autolax._runtime.ops.selections import Selection
 from autolax._runtime.overloads import iterators, numpy_table, pure_functions
 from autolax._runtime.overloads.pure_functions import plain
-from autolax._runtime.staging import branches, materialising, narrowing, stacks
+from autolax._runtime.staging import branches, materialising, narrowing, stacks, static_sizes
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import promotion, values, views
@@ -37,6 +37,7 @@ Rule = Callable[..., Any]
 
 
 @operation(operands=None)
+@static_sizes.if_refused
 def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
     """Bring the arguments into one spelling, and run the rule for `function`."""
     overload, kind = numpy_table.overload_of(function)

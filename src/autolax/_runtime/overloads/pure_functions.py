@@ -81,10 +81,14 @@ def apply(
             try:
                 result = call_on(run, operands)
             except (TypeError, ValueError, NotImplementedError, AttributeError, IndexError) as error:
-                if kind is Kind.JAX or isinstance(error, jax.errors.JAXTypeError):
+                is_for_tracing = isinstance(error, jax.errors.JAXTypeError) or re.search(
+                    "[Tt]race[dr]|[Cc]oncrete", str(error)
+                )
+                # An integer may be needed as a size, and is better made static than handed to the host.
+                if kind is Kind.JAX or (is_for_tracing and any(x._sizes() for x in boxes)):
                     raise
                 # A call that is wrong raises what the original raises. Any other is beyond the overload.
-                if not re.search("[Tt]race[dr]|[Cc]oncrete", str(error)):
+                if not is_for_tracing:
                     with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
                         call_on(host, map(values.dummy, boxes))
                 result = NotImplemented

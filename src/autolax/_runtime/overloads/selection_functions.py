@@ -22,6 +22,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.calls import library_calls
 from autolax._runtime.core import callables, capacities, dispatch, retrace
 from autolax._runtime.core.retrace import RetraceHints
+from autolax._runtime.core.trace_errors import CannotTrace
 from autolax._runtime.ops import conversions, iterables, selecting, selections
 from autolax._runtime.ops.packed_sequences import Sequence
 from autolax._runtime.ops.selections import Selection
@@ -332,7 +333,38 @@ def _delete(array: Any, obj: Any, axis: Any = None) -> Any:
     return dispatch.call_numeric(np.asarray, array)[*[slice(None)] * axis, keep]
 
 
-OVERLOADS: dict[Any, Function] = {each: functools.partial(_maker, each) for each in _MAKERS} | {
+def _as_numpy_does(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A function of `jax.numpy` whose result has a size that the data decide, which JAX itself cannot trace."""
+    try:
+        result = library_calls.call(getattr(jnp, name), *args, **kwargs)
+        if type(args[0] if args else None) is not Selection:
+            return result
+    except CannotTrace as refusal:
+        boxes = values.boxes_among([*args, *kwargs.values()])
+        if any(x._sizes() for x in boxes):  # It is better to make that integer static.
+            raise
+        args, kwargs = jax.tree.map(functools.partial(_of_kind, Kind.NUMPY), (args, kwargs))
+        if name == "bincount" and args:  # JAX counts a negative number as 0.
+            args = dispatch.call_numeric(np.maximum, args[0], 0), *args[1:]
+        try:
+            result = dispatch.call(getattr(np, name))(*args, **kwargs)
+        except TypeError:  # It has an option that NumPy lacks.
+            raise refusal from None
+    return jax.tree.map(functools.partial(_of_kind, Kind.JAX), result)
+
+
+def _of_kind(kind: Kind, x: Any) -> Any:
+    if type(x) is Selection:
+        return Selection(_of_kind(kind, x.whole), x.extents)
+    return Value(values.as_jax(x), kind, x.origins) if values.has_axes(x) else x
+
+
+_SIZED_BY_THE_DATA = (
+    "unique where nonzero flatnonzero argwhere bincount repeat setdiff1d union1d intersect1d".split()
+)
+OVERLOADS: dict[Any, Function] = {
+    **{each: functools.partial(_maker, each) for each in _MAKERS},
+    **{getattr(jnp, name): functools.partial(_as_numpy_does, name) for name in _SIZED_BY_THE_DATA},
     np.unique: _unique,
     np.delete: _delete,
     np.bincount: _bincount,

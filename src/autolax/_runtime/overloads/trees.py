@@ -10,10 +10,11 @@ import jax
 
 from autolax._runtime.calls import library_calls
 from autolax._runtime.core import dispatch, handlers
+from autolax._runtime.core.stand_in import Use
 from autolax._runtime.heap import hooks
 from autolax._runtime.loops import folds
 from autolax._runtime.ops import iterables
-from autolax._runtime.staging import materialising, stacks
+from autolax._runtime.staging import materialising, stacks, static_sizes
 from autolax._runtime.values import markers, values
 
 
@@ -48,6 +49,8 @@ def tree_all(tree: Any, **options: Any) -> Any:
 def transposed(function: Any, *args: Any, **kwargs: Any) -> Any:
     """`zip(*rows)` or `jax.tree.map(f, *rows)`, without spelling out a list that a staged loop built."""
     *first, rows = args
+    if (packed := markers.packed_in(rows)) is not None:
+        rows = static_sizes.static(rows, packed._refusal(Use.SEQUENCE))
     if markers.is_stacked(rows) and function in (zip, jax.tree.map, jax.tree_util.tree_map):
         try:
             stack = stacks.as_stack(rows)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeGuard
 
@@ -179,6 +179,8 @@ class Value(StandIn):
 
     def _concrete(self, use: Use) -> Any:
         data = self.data
+        if use is Use.INT and self._sizes():
+            return dispatch.with_static_sizes(self, self._refusal(use))
         if isinstance(data, HostComputed) or is_abstract(data):
             raise self._refusal(use)
         return data.item() if self.kind is Kind.PYTHON and not isinstance(data, Tracer) else data
@@ -209,6 +211,13 @@ class Value(StandIn):
 
     def _indexed(self) -> Indexed | None:
         return Indexed(self.shape[0], self.__getitem__, (self,)) if self.shape else None
+
+    def _sizes(self) -> Sequence[Value]:
+        return [self] if not self.shape and number_type(self) is int and is_abstract(self.data) else []
+
+    def _with_sizes(self, sizes: Sequence[int]) -> Any:
+        is_python = self.kind is Kind.PYTHON or type_of(self.held).weak_type
+        return sizes[0] if is_python else self.held.dtype.type(sizes[0])
 
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         return dispatch.operate(op, *operands)
@@ -275,6 +284,8 @@ class View:
         self.of, self.take, self.index = of, take, index
         self.seen, self.scope = of.base.held, here.scope
         self.is_writeable: bool = of.window is None or of.window.is_writeable
+        self.is_strided: bool = of.window is None or of.window.is_strided
+        """False if it gathers its elements, which no view of NumPy's can."""
 
     def read(self, view: Value) -> Any:
         base = self.of.base
