@@ -51,7 +51,7 @@ def connect(rewrite: Callable[..., types.FunctionType]) -> None:
     dispatch.with_static_sizes = width.widened(static_sizes.static)
     dispatch.pack_on_every_path = packing.settle
     dispatch.operate = width.widened(arithmetic.operate)
-    dispatch.array_attribute = width.widened(static_sizes.if_refused(array_methods.attribute))
+    dispatch.array_attribute = width.widened(array_methods.attribute)
     dispatch.array_truth = width.widened(conditions.truth_of_array)
     dispatch.read_array = width.widened(static_sizes.if_refused(indexing.read))
     dispatch.write_array = width.widened(static_sizes.if_refused(stores.write))

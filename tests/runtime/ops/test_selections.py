@@ -271,3 +271,30 @@ def test_diff_of_a_mask_selection(x):
 @agrees((TEN, 3), raises=TypeError)
 def test_numpy_bool_as_a_bound(x, n):
     return x[: n > 1].sum()
+
+
+@agrees(TEN)
+def test_two_slices_of_a_masked_array(x):
+    kept = x[x > 0]
+    return kept[::2], kept[1:], kept[::-1]
+
+
+@agrees((TEN, 2), (TEN, 7), raises=IndexError)
+def test_positions_in_a_masked_array(x, last):
+    kept = x[x > 0]
+    kept[np.array([0, -1])] += 1
+    return kept[np.array([-2, last])], kept[kept.argsort()]
+
+
+@agrees(TEN)
+def test_methods_of_a_masked_array(x):
+    kept = x[x > 0]
+    kept.sort()
+    kept.ravel()[0] = 0
+    kept.flatten()[1] = 0
+    return kept.tolist(), (kept * 1j).imag
+
+
+@agrees(jnp.array([3, 1, 3, 0, 1]), jnp.array([2, 2, 2, 2, 2]))
+def test_functions_of_jax_whose_size_depends_on_the_data(x):
+    return jnp.unique(x, return_counts=True), jnp.where(x > 1), jnp.bincount(x), jnp.repeat(x, x)

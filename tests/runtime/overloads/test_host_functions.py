@@ -157,3 +157,8 @@ def counts_calls(x):
 def test_what_cannot_run_apart_is_refused(program, why):
     with pytest.raises(autolax.ConversionError, match=why):
         autolax.convert(program)(X)
+
+
+@agrees(np.array([1, 0, 2]), np.array([300, 0, 1]))
+def test_a_result_whose_length_depends_on_the_data(counts):
+    return np.repeat(np.arange(3), counts).cumsum(), np.setdiff1d(np.arange(4), counts)

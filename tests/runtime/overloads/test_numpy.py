@@ -838,3 +838,9 @@ def test_a_string_keeps_the_print_options_that_it_was_made_with(xs):
 def test_a_search_of_an_iterator_stops_at_the_item(xs):
     items = iter(xs)
     return 4 in items, list(items)
+
+
+@agrees(np.eye(2))
+def test_the_first_power_of_a_matrix_is_the_matrix(m):
+    np.linalg.matrix_power(m, 1)[0, 1] = 4
+    np.linalg.matrix_power(m, 2)[1, 0] = 5

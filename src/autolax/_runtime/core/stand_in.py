@@ -219,15 +219,14 @@ def example_of(x: object) -> object:
     return x._example() if isinstance(x, StandIn) else x
 
 
+_JOIN_ARRAYS = ("concatenate", "hstack", "vstack", "column_stack")
+
+
 def taken_over(
     call: Callable[..., Any], function: object, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     """The result of a call that one of its arguments takes over, or NotImplemented."""
-    joins = (
-        getattr(function, "__name__", None) in ("concatenate", "hstack")
-        and args
-        and type(args[0]) in (list, tuple)
-    )
+    joins = getattr(function, "__name__", None) in _JOIN_ARRAYS and args and type(args[0]) in (list, tuple)
     stand_ins = (x for x in (args[0] if joins else args) if isinstance(x, StandIn))
     results = (x._call_with(call, function, *args, **kwargs) for x in stand_ins)
     return next((result for result in results if result is not NotImplemented), NotImplemented)

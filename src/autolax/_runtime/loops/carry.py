@@ -28,6 +28,7 @@ from autolax._runtime.heap.snapshots import EnclosingBlock, HeapSnapshot
 from autolax._runtime.loops import growth, host_program, nests, resizing, sequences
 from autolax._runtime.loops.loop_statement import HeaderTest, Loop, Peel, header_test_of
 from autolax._runtime.loops.nests import LastCarries
+from autolax._runtime.loops.resized_arrays import MAX_SHAPES
 from autolax._runtime.loops.widening import Widening
 from autolax._runtime.ops import containers, packing, ranges, text
 from autolax._runtime.staging import joins, jumps, lanes, sources, tracing
@@ -42,7 +43,6 @@ from autolax._runtime.values.logic import PathCondition
 from autolax._runtime.values.values import Kind, Value
 
 MAX_TRACES = 48
-MAX_SHAPES = 3
 MAX_NESTING = 6
 """Choices that lie deeper in one another come from a value that each iteration wraps again, as in `text += digit`."""
 LONGEST_EXACT_WITH_EXIT = 100_000
@@ -288,6 +288,8 @@ class Carry:
                 known.high if known and known.high < capacities.LOOSE_BOUND else 0
             )
             is_short = self._can_unroll and self.length <= choices.MAX_COMBINATIONS
+            if not is_short:
+                self._settle_arrays(most)
             self._unlike = resizing.settle(self.heap, most, can_stack=self._lists_can_grow, is_short=is_short)
             rows, guessed_wrong = self.lists.take() if self._lists_can_grow else ([], False)
             self._again |= guessed_wrong
@@ -305,6 +307,13 @@ class Carry:
         go_on, rows, header = path.extra.children
         self.more, self.header_flag, self.rows = source_of(go_on), source_of(header), rows.children
         return path
+
+    def _settle_arrays(self, iterations: int) -> None:
+        variables, can_unroll = self.loop.variables, self._lists_can_grow or self._can_unroll
+        carried = set(variables.cells if variables.live is None else variables.live) - self.loop.only_after
+        apart = [cell for name, cell in variables.cells.items() if name not in carried]
+        if arrays := self.loop.shapes.settle(self.heap, iterations, can_unroll=can_unroll, apart=apart):
+            raise resizing.Repack([], arrays=arrays)
 
     def _examine(self, path: Path) -> None:
         """Act on what one trace has shown about how the loop ends."""

@@ -6,7 +6,7 @@ import builtins
 import functools
 import types
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from autolax._errors import ConversionError
@@ -14,6 +14,7 @@ from autolax._runtime.core import callables, nodes
 from autolax._runtime.core.context import Signal, here
 from autolax._runtime.core.stand_in import DEAD, Flag, Indexed, Referrer
 from autolax._runtime.loops import loop_options
+from autolax._runtime.loops.resized_arrays import Shapes
 from autolax._runtime.staging import branches, failures, jumps
 from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
@@ -49,6 +50,7 @@ class Loop(Referrer):
     """The count of `Moves` when staging began."""
     peeled: int = 0
     """How many iterations of a `for` have run in Python, ahead of those that are to be staged."""
+    shapes: Shapes = field(default_factory=Shapes)
 
     def reaches(self) -> object:
         return self.variables.blocks, self.test, self.options.observer

@@ -27,7 +27,7 @@ from autolax._runtime.staging.branches import Block
 from autolax._runtime.staging.conditions import truth
 from autolax._runtime.staging.jumps import Exit, JumpKind, Variables
 from autolax._runtime.staging.splitting import resolve
-from autolax._runtime.values import markers, values
+from autolax._runtime.values import choices, markers, values
 
 _SHORT_NEST = 64
 
@@ -248,9 +248,11 @@ def _run_while(loop: Loop, more: Flag) -> Exit:
         if more is not True:
             return loop.after(exit, staged_loop.stage, loop, None, more)
         may_stage, is_first = loop.options.stage is not False, iterations == peeled <= unrolling.MAX_PEELED
-        if may_stage and (budget.guarded or (is_first and HeapSnapshot(loop).reaches_arrays)):
+        # A test of an array's length is static until the array is given room, which pays only in a long loop.
+        resizes = iterations == choices.MAX_COMBINATIONS and loop.shapes.vary
+        if may_stage and (budget.guarded or resizes or (is_first and HeapSnapshot(loop).reaches_arrays)):
             try:
-                exit, reason = _attempt(loop, exit, None, min(budget.guarded, 3))
+                exit, reason = _attempt(loop, exit, None, -1 if resizes else min(budget.guarded, 3))
             except Peel:
                 peeled, reason = peeled + 1, "what it carries changes its dtype"
             if reason is None:

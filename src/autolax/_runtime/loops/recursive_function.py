@@ -26,8 +26,9 @@ from autolax._runtime.heap import abstraction, aliases, hooks, snapshots
 from autolax._runtime.heap.lifetimes import TryBlocks
 from autolax._runtime.heap.snapshots import EnclosingBlock, Recording
 from autolax._runtime.loops import resizing
-from autolax._runtime.loops.carry import MAX_SHAPES, MAX_TRACES
+from autolax._runtime.loops.carry import MAX_TRACES
 from autolax._runtime.loops.first_failure import FirstFailure
+from autolax._runtime.loops.resized_arrays import MAX_SHAPES
 from autolax._runtime.loops.widening import Widening
 from autolax._runtime.ops import grids, layouts, packing
 from autolax._runtime.staging import effects, jumps, lanes, sources, tracing, visits

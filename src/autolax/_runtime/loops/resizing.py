@@ -9,6 +9,7 @@ from autolax._runtime.core.context import Signal
 from autolax._runtime.core.nodes import ObjectSnapshot
 from autolax._runtime.heap import aliases, hooks
 from autolax._runtime.heap.snapshots import HeapSnapshot
+from autolax._runtime.loops.resized_arrays import Place
 from autolax._runtime.ops import layouts, packing, pools
 from autolax._runtime.ops.layouts import Layout
 from autolax._runtime.ops.pools import Pool
@@ -26,9 +27,10 @@ class Repack(Signal):
         wanted: list[tuple[Any, Layout]],
         containers: Sequence[Any] = (),
         to_move: Sequence[tuple[Any, Pool]] = (),
+        arrays: Sequence[Place] = (),
     ) -> None:
         """`containers` are as the iteration has left them. `to_move` has the lists that it moves to a pool."""
-        self.to_move, self.names_any = to_move, bool(wanted or to_move)
+        self.to_move, self.arrays, self.names_any = to_move, arrays, bool(wanted or to_move or arrays)
         self.wanted, self.has_traced_items = wanted, any(map(choices.is_traced, aliases.parts(containers)))
         self.is_exact = all(
             markers.is_open(x) or type(x) is not list or packing.is_exact(x) for x in containers
@@ -115,9 +117,11 @@ def pack(signal: Repack) -> list[ObjectSnapshot]:
     for obj, layout in signal.wanted:
         found[id(obj)] = obj, layout.union(found.get(id(obj), (None, None))[1])
     heap = hooks.snapshot_for([obj for obj, _ in (*signal.wanted, *signal.to_move)])
+    for place in signal.arrays:
+        place.settle()
     for obj, layout in found.values():
         if packing.pool_of(obj) is None:  # Packing an earlier one may have moved it.
             packing.pack(obj, layout)
     for obj, pool in signal.to_move:
         packing.move(obj, pool)
-    return heap.changed()
+    return [*heap.changed(), *(place.holder for place in signal.arrays)]

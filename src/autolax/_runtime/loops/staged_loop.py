@@ -85,7 +85,8 @@ def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Un
             try:
                 return _stage(functools.partial(Carry, loop, source, go, may_stack=may_stack), source)
             except resizing.Repack as signal:
-                if failed and not unpacked and not (signal.has_traced_items and (source or signal.is_exact)):
+                is_worth_it = signal.arrays or (signal.has_traced_items and (source or signal.is_exact))
+                if failed and not (unpacked or is_worth_it):
                     raise failed from None
                 may_stack &= signal.names_any
                 unpacked += resizing.pack(signal)

@@ -94,12 +94,20 @@ def read(array: Value, index: Index) -> Any:
 def read_within(array: Selection, index: Index) -> Any:
     if _has_traced_step(index):
         return _rows(*_step_mask(array, index[0]))
-    return _basic(array, index, storing=False) if subscripts.is_basic(index) else _filtered(array, index)
+    if subscripts.is_basic(index):
+        return _basic(array, index, storing=False)
+    if not _has_positions(array, index):
+        return _filtered(array, index)
+    array = selections.packed(array, 0)
+    return array.whole[_positions(array, index[0]), *index[1:]]
 
 
 def write_within(array: Selection, index: Index, new: object) -> None:
     if _has_traced_step(index):
         _write_with_step(array, index[0], new)
+    elif _has_positions(array, index) and array.whole.kind is Kind.NUMPY:
+        array = selections.packed(array, 0)
+        array.whole[_positions(array, index[0]), *index[1:]] = new
     elif not subscripts.is_basic(index):
         selections.assign(Selection(array.whole, _filtered(array, index).extents), new)
     elif len(index) == array.ndim and all(map(subscripts.is_integer, index)):
@@ -217,6 +225,31 @@ def _with_masks(array: Value, index: Index) -> Index:
         return part
 
     return tuple(map(simplest, index, subscripts.axes_of(index, array.ndim)))
+
+
+def _has_positions(array: Selection, index: Index) -> bool:
+    """Whether an array of integers indexes the first axis, and that alone has a traced length."""
+    first = selections.whole_of(index[0])
+    is_integer = values.has_axes(first) and values.number_type(first) is int
+    return is_integer and all(extent is None for extent in array.extents[1:])
+
+
+def _positions(array: Selection, given: Any) -> Any:
+    """The rows of `array.whole` that `given` means. The selected ones come first."""
+    count, whole, extents = array.length_of(0), selections.whole_of(given), selections.extents_of(given)
+    data, size, origins = values.as_jax(whole).astype(int), count.data, values.origins_of(count, whole)
+    places = jnp.where(data < 0, data + size, data)
+    nearest = jnp.clip(places, 0, jnp.maximum(size - 1, 0))
+    # JAX reads the nearest element, if there is one.
+    is_outside = (size == 0) | ((places != nearest) & (array.whole.kind is not Kind.JAX))
+    is_outside &= selections.inside(extents, data.shape)
+    if data.size:
+        first = Value(data.ravel()[is_outside.argmax()], Kind.NUMPY)
+        error = IndexError(text.deferred(subscripts.out_of_bounds, first, 0, count))
+        raise_if(Value(is_outside.any(), Kind.PYTHON, origins), error)
+    return selections.selection(
+        subscripts.trusted(Value(nearest, Kind.NUMPY, origins), len(array.whole)), extents
+    )
 
 
 def _filtered(array: Selection, index: Index) -> Selection:

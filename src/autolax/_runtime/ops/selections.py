@@ -18,7 +18,7 @@ import numpy as np
 
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError, Site, current_site
-from autolax._runtime.core import dispatch, width
+from autolax._runtime.core import capacities, dispatch, width
 from autolax._runtime.core.context import Unroll, because, here
 from autolax._runtime.core.nodes import Children, Composite
 from autolax._runtime.core.retrace import RetraceHints
@@ -117,6 +117,8 @@ class Selection(StandIn, Composite):
             return shape if name == "shape" else math.prod(shape)
         if name in ("ndim", "dtype"):
             return getattr(self.whole, name)
+        if name in ("real", "imag"):
+            return Selection(getattr(self.whole, name), self.extents)
         if name == "T":
             return Selection(self.whole.T, self.extents[::-1])
         if name.startswith("__"):
@@ -200,6 +202,14 @@ def count_of(extent: Value) -> Any:
     return evaluation.python_int(
         width.as_users(jnp.sum, extent.data), Interval(0, len(extent)), extent.origins
     )
+
+
+def within_capacity(count: Any, capacity: int, origins: frozenset[str]) -> Value:
+    """The extent for `count` elements, once it has been checked that they fit.
+
+    Its bounds do not show the capacity, or a loop that waits for a greater length would seem never to end.
+    """
+    return evaluation.python_int(jnp.clip(count, 0, capacity), Interval(0, capacities.MOST_ITEMS), origins)
 
 
 def inside(extents: Sequence[Extent], shape: Sequence[int]) -> Any:

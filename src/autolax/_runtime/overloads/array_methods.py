@@ -46,7 +46,7 @@ _OF_THE_TYPE = {"dtype", "size", "itemsize", "nbytes"}
 def attribute(array: Value | Selection, name: str) -> Any:
     """`getattr(array, name)`. A method comes back bound to the box, so that its result is boxed too."""
     if isinstance(array, Selection):
-        return selection_functions.method(array, name)
+        return _of_a_selection(array, name)
     if name.startswith("__") or name in Value.__slots__:
         raise AttributeError(name)
     data, is_numpy = array.data, array.kind is Kind.NUMPY
@@ -85,6 +85,33 @@ def attribute(array: Value | Selection, name: str) -> Any:
     return ArrayMethod(
         functools.partial(static_sizes.if_refused(_view if name in _VIEWS else _method), name), array
     )
+
+
+def _of_a_selection(array: Selection, name: str) -> Any:
+    is_numpy = array.whole.kind is not Kind.JAX
+    if name in selection_functions.METHODS or (is_numpy and name in _FUNCTIONS - {"put"}):
+        call_it, module = (numeric.call, np) if is_numpy else (library_calls.call, jnp)
+        return ArrayMethod(functools.partial(call_it, getattr(module, name)), array)
+    if name == "at" and not is_numpy:
+        return At(array)
+    if not callable(getattr(np.ndarray, name, None)):
+        raise selections.refusal(*array.extents)
+    return ArrayMethod(functools.partial(_method_of_a_selection, name), array)
+
+
+@static_sizes.if_refused
+def _method_of_a_selection(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(array) is not Selection:
+        return getattr(array, name)(*args, **kwargs)
+    if name == "fill":
+        return selections.assign(array, *args, **kwargs)
+    if name == "sort" and array.whole.kind is not Kind.JAX:
+        return selections.assign(array, numeric.call(np.sort, array, *args, **kwargs))
+    if name == "tolist":
+        return folds.mapped(_tolist, array)
+    if name in ("ravel", "flatten") and array.ndim == 1:
+        return array[:] if name == "ravel" else array.copy()
+    raise selections.refusal(*array.extents)
 
 
 def _property(array: Value, name: str) -> Any:
@@ -225,7 +252,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 class At:
     """`array.at[index]`, which takes the same traced slices as a store does."""
 
-    def __init__(self, array: Value, index: Any = None) -> None:
+    def __init__(self, array: Value | Selection, index: Any = None) -> None:
         self._array, self._index = array, index
 
     def __getitem__(self, index: Any) -> At:
@@ -242,16 +269,21 @@ _UPDATES: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 
 
-def _update(name: str, index: Any, array: Value, *args: Any, **kwargs: Any) -> Any:
+@static_sizes.if_refused
+def _update(name: str, index: Any, array: Any, *args: Any, **kwargs: Any) -> Any:
     def update(data: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(data.at[index], name)(*args, **kwargs)
 
-    indices = subscripts.parts_of(index, array.ndim) if moving_slices.has_slice(index) else ()
-    if name in _UPDATES and not kwargs and subscripts.is_basic(indices) and selecting.selects(array, indices):
+    is_selection = type(array) is Selection
+    indices = subscripts.parts_of(index, array.ndim) if is_selection or moving_slices.has_slice(index) else ()
+    is_simple = name in _UPDATES and not kwargs and subscripts.is_basic(indices)
+    if is_simple and (is_selection or selecting.selects(array, indices)):
         result = array.copy()
         result[indices] = _UPDATES[name](result[indices], *args)
-        result.stored = False
+        selections.whole_of(result).stored = False
         return result
+    if is_selection:
+        raise selections.refusal(*array.extents)
     if type(index) is Selection and name != "get":
         # JAX drops an update that is out of bounds.
         places, parts = selections.filled(index, len(array)), selections.aligned(index, *args)[0][1:]

@@ -213,7 +213,10 @@ def call(
             functools.partial(_run, on_samples or function, arguments), arguments, len(arrays)
         )
         padding = Padding((name, site), samples, max((np.size(x) for x in arrays), default=0))
-        if padding.varying and (on_samples or any(x._sizes() for x in values.boxes_among(given))):
+        has_integer = any(x._sizes() for x in values.boxes_among(given))
+        if padding.varying and (
+            on_samples or (has_integer and not any(map(selections.traced_extents, given)))
+        ):
             raise _Unsuitable(_VARIES)  # An integer is likely to be the size, and is better made static.
     except _Unsuitable as why:
         retrace.used_as_a_size(values.origins_of(*filter(values.is_scalar, given)))

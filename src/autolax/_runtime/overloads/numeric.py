@@ -146,6 +146,12 @@ def _einsum(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return maybe_view(args[1], take, functools.partial(function, args[0]), (), kwargs)
 
 
+def _matrix_power(function: Any, a: Any, n: Any) -> Any:
+    """NumPy gives the matrix itself for the first power."""
+    result = plain(function, a, n)
+    return branches.either_way(truth(n == 1), lambda: a, lambda: result, []) if values.has_axes(a) else result
+
+
 def _as_array(function: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.array`, `np.asarray` and the like, which may give their argument back and not a copy."""
     dtype, copy = kwargs.get("dtype", args[0] if args else None), kwargs.get("copy", function is np.array)
@@ -389,6 +395,7 @@ _RULES: dict[Any, Rule] = {
     np.asfortranarray: lambda _, *args, **kwargs: call(np.asarray, *args, order="F", **kwargs),
     np.broadcast_arrays: _broadcast_arrays,
     np.einsum: _einsum,
+    np.linalg.matrix_power: _matrix_power,
     np.ndenumerate: _ndenumerate,
     np.bincount: _bincount,
     np.linalg.lstsq: _lstsq,

@@ -7,15 +7,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from autolax._analysis.intervals import Interval
 from autolax._runtime.core import capacities
 from autolax._runtime.core.capacities import Room
-from autolax._runtime.ops.selections import Extent
+from autolax._runtime.ops.selections import Extent, within_capacity
 from autolax._runtime.staging.conditions import raise_if
-from autolax._runtime.values import evaluation
 from autolax._runtime.values.values import Kind, Value
 
 Array = np.ndarray[Any, Any]
@@ -69,7 +66,7 @@ class Padding:
         for (n, axis), data in zip(self._axes, lengths, strict=True):
             room, length, key = self._shapes[n][axis], Value(data, Kind.NUMPY, origins), (self._key, n, axis)
             if (n, axis) in self.varying:
-                found[n][axis] = evaluation.python_int(jnp.minimum(data, room), Interval(0, room), origins)
+                found[n][axis] = within_capacity(data, room, origins)
             if self._restarts or (n, axis) in self.varying:
                 capacities.costs_its_capacity(key)
                 is_wrong = length > room if (n, axis) in self.varying else length != room

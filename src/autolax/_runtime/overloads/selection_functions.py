@@ -20,12 +20,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.calls import library_calls
-from autolax._runtime.core import callables, capacities, dispatch, retrace
+from autolax._runtime.core import capacities, dispatch, retrace
 from autolax._runtime.core.retrace import RetraceHints
 from autolax._runtime.core.trace_errors import CannotTrace
-from autolax._runtime.ops import conversions, iterables, selecting, selections
+from autolax._runtime.ops import conversions, iterables, selecting, selections, subscripts, text
 from autolax._runtime.ops.packed_sequences import Sequence
-from autolax._runtime.ops.selections import Selection
+from autolax._runtime.ops.selections import Extent, Selection
 from autolax._runtime.overloads import host_functions, numpy_table
 from autolax._runtime.staging.conditions import raise_if
 from autolax._runtime.values import bounds, dtypes, evaluation, markers, values
@@ -39,6 +39,11 @@ def _extreme(dtype: Any, highest: bool) -> Any:
     if jnp.issubdtype(dtype, jnp.integer):
         return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
     return highest if dtype == np.bool_ else np.inf if highest else -np.inf
+
+
+def _last(dtype: Any) -> Any:
+    """What is sorted after everything else."""
+    return np.nan if jnp.issubdtype(dtype, jnp.inexact) else _extreme(dtype, True)
 
 
 def _reduced(apply: Function, name: str, x: Selection, **options: Any) -> Any:
@@ -88,8 +93,9 @@ def _along(apply: Function, name: str, x: Selection, **options: Any) -> Any:
     if (axis is None and x.ndim > 1) or options.keys() - {"axis", "dtype", "kind"}:
         raise selections.refusal(*x.extents)
     x = selections.packed(x, normalize_axis_index(axis or 0, x.ndim))
-    last = np.nan if jnp.issubdtype(x.dtype, jnp.inexact) else _extreme(x.dtype, True)
-    return Selection(apply(selections.filled(x, last if name == "sort" else 1), **options), x.extents)
+    return Selection(
+        apply(selections.filled(x, _last(x.dtype) if name == "sort" else 1), **options), x.extents
+    )
 
 
 def _median(apply: Function, name: str, x: Selection, **options: Any) -> Any:
@@ -128,31 +134,116 @@ def _stack(apply: Function, rows: Any, axis: int = 0) -> Any:
     return selections.selection(apply(selections.whole_of(rows)), selections.extents_of(rows))
 
 
-def _vstack(apply: Function, rows: Any) -> Any:
-    return _stack(apply, rows) if getattr(rows, "ndim", 3) < 3 else _concatenate(apply, rows)
+def _with_axes(x: Any, ndim: int, *, as_column: bool = False) -> Any:
+    """As `np.atleast_1d` or `np.atleast_2d`."""
+    x = markers.contents_of(values.boxed(x))
+    if not (values.has_axes(x) or type(x) is Selection or values.is_scalar(x)):
+        x = evaluation.as_array(x)
+    if values.is_scalar(x):
+        return evaluation.as_array([x] if ndim == 1 else [[x]])
+    return x if x.ndim >= ndim else x[:, None] if as_column else x[None]
 
 
-def _concatenate(apply: Function, arrays: Any, axis: int = 0) -> Any:
+def _concatenate(
+    apply: Function, arrays: Any, axis: Any = 0, *, ndim: int = 0, as_column: bool = False
+) -> Any:
+    """`apply` joins whole arrays along `axis`, once each has `ndim` axes."""
     if not isinstance(arrays, (list, tuple)):  # A packed list.
         whole, (count, *_) = selections.whole_of(arrays), selections.extents_of(arrays)
+        if axis or whole.ndim < 2:
+            return NotImplemented
         rest = [None] * (whole.ndim - 2)
-        return (
-            selections.selection(apply(whole), [None if count is None else count * whole.shape[1], *rest])
-            if not axis
-            else NotImplemented
-        )
-    arrays = [evaluation.as_array(x) if isinstance(x, (list, tuple)) else values.boxed(x) for x in arrays]
-    if axis or any(extent is not None for x in arrays for extent in selections.extents_of(x)[1:]):
+        return selections.selection(apply(whole), [None if count is None else count * whole.shape[1], *rest])
+    arrays = [
+        _with_axes(x, ndim, as_column=as_column) if ndim or not values.is_scalar(x) else x for x in arrays
+    ]
+    extents = list(map(selections.extents_of, arrays))
+    if type(axis) is not int or not all(
+        -len(each) <= axis < len(each) == len(extents[0]) for each in extents
+    ):
+        return NotImplemented
+    axis %= len(extents[0])
+    if any(extent is not None for each in extents for n, extent in enumerate(each) if n != axis):
         return NotImplemented
     wholes = list(map(selections.whole_of, arrays))
-    masks = (
-        selections.inside(selections.extents_of(x)[:1], y.shape[:1])
-        for x, y in zip(arrays, wholes, strict=True)
-    )
-    mask = jnp.concatenate(
-        [jnp.broadcast_to(each, len(whole)) for each, whole in zip(masks, wholes, strict=True)]
-    )
-    return Selection(apply(wholes), [Value(mask, Kind.NUMPY), *[None] * (wholes[0].ndim - 1)])
+    parts = [(each[axis], whole.shape[axis]) for each, whole in zip(extents, wholes, strict=True)]
+    joined, extent = _closed_up(apply(wholes), axis, parts)
+    return Selection(joined, [extent if n == axis else None for n in range(joined.ndim)])
+
+
+def _closed_up(joined: Value, axis: int, parts: list[tuple[Extent, int]]) -> tuple[Value, Extent]:
+    """`joined` has parts of these extents and sizes. It gets one extent, which is a count unless a part has a mask."""
+    if any(extent is not None and extent.shape for extent, _ in parts):
+        masks = [jnp.broadcast_to(selections.inside([extent], [size]), size) for extent, size in parts]
+        return joined, Value(jnp.concatenate(masks), Kind.NUMPY)
+    given = data = values.as_jax(joined)
+    start = count = 0
+    for extent, size in parts:
+        if type(count) is not int:
+            part = jax.lax.slice_in_dim(given, start, start + size, axis=axis)
+            data = jax.lax.dynamic_update_slice_in_dim(data, part, values.on_device(count), axis)
+        start, count = start + size, count + (size if extent is None else extent)
+    return Value(data, joined.kind, joined.origins), count
+
+
+def _vstack(apply: Function, rows: Any) -> Any:
+    return _stack(apply, rows) if getattr(rows, "ndim", 3) < 3 else _concatenate(apply, rows, ndim=2)
+
+
+def _hstack(apply: Function, arrays: Any) -> Any:
+    first = _with_axes(arrays[0], 1).ndim if isinstance(arrays, (list, tuple)) else arrays.ndim - 1
+    return _concatenate(apply, arrays, int(first > 1), ndim=1)
+
+
+def _append(apply: Function, arr: Any, values: Any, axis: Any = None) -> Any:
+    arrays = [_with_axes(x, 1) for x in (arr, values)] if axis is None else [arr, values]
+    if axis is None:
+        arrays = [x if type(x) is Selection else x.ravel() for x in arrays]
+        if any(x.ndim > 1 for x in arrays):
+            return NotImplemented
+    return _concatenate(lambda wholes: apply(*wholes, axis=axis), arrays, axis or 0)
+
+
+def _position(x: Any, given: Any, *, is_between: bool) -> Any:
+    """That of a row of `x`, or of a place between rows, from the start."""
+    at, count = conversions.index(given), iterables.len_(x)
+    error = IndexError(text.deferred(subscripts.out_of_bounds, at, 0, count))
+    raise_if((at < -count) | (at >= count + is_between), error)
+    return at + (at < 0) * count
+
+
+def _is_by_row(x: Any, at: Any, axis: Any) -> bool:
+    is_numpy = type(x) is Selection and x.whole.kind is Kind.NUMPY
+    return is_numpy and subscripts.is_integer(at) and (x.ndim == 1 if axis is None else axis == 0)
+
+
+def _insert(apply: Function, arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    if not _is_by_row(arr, obj, axis):
+        return NotImplemented
+    new, at = apply(arr.whole[:0], 0, values, axis), _position(arr, obj, is_between=True)
+    return dispatch.call_numeric(np.concatenate, [arr[:at], new, arr[at:]])
+
+
+def _without(apply: Function, arr: Any, obj: Any, axis: Any = None) -> Any:
+    if not _is_by_row(arr, obj, axis):
+        return NotImplemented
+    at = _position(arr, obj, is_between=False)
+    return dispatch.call_numeric(np.concatenate, [arr[:at], arr[at + 1 :]])
+
+
+def _search(apply: Function, a: Any, v: Any, side: str = "left", **options: Any) -> Any:
+    if type(a) is not Selection or a.ndim > 1 or options:
+        return NotImplemented
+    a = selections.packed(a, 0)
+    whole = selections.filled(a, _last(a.dtype))
+
+    def search(x: Any) -> Any:
+        places = apply(whole, x, side=side)
+        return Value(
+            jnp.minimum(places.data, a.extents[0].data).astype(places.dtype), places.kind, places.origins
+        )
+
+    return selections.elementwise(search, v) if type(v) is Selection else search(v)
 
 
 def _fit(apply: Function, x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
@@ -182,9 +273,11 @@ def unique(array: Any) -> Selection:
 
 
 _OF_SEVERAL: dict[str, Function] = {
-    "softmax": _softmax, "log_softmax": _softmax, "stack": _stack, "vstack": _vstack, "concatenate": _concatenate,
-    "hstack": _concatenate, "polyfit": _fit, "lstsq": _fit,
-    "polyval": _polyval,
+    "softmax": _softmax, "log_softmax": _softmax, "stack": _stack, "vstack": _vstack, "hstack": _hstack,
+    "append": _append, "insert": _insert, "delete": _without, "searchsorted": _search,
+    "polyfit": _fit, "lstsq": _fit, "polyval": _polyval,
+    "concatenate": lambda apply, arrays, axis=0: _concatenate(functools.partial(apply, axis=axis), arrays, axis),
+    "column_stack": functools.partial(_concatenate, axis=1, ndim=2, as_column=True),
     "unique": lambda _, x, **options: NotImplemented if options or x.ndim > 1 else unique(x),
 }  # fmt: skip
 _OF_ONE: dict[str, Callable[..., Any]] = {
@@ -196,9 +289,10 @@ _OF_TWO: dict[str, Function] = {"dot": selections.product, "matmul": selections.
 _OF_THE_WHOLE = frozenset("astype copy array asarray zeros_like ones_like".split())
 _ELEMENTWISE = frozenset("clip round around where isclose nan_to_num".split())
 _ACTIVATIONS = frozenset("relu sigmoid softplus log_sigmoid silu gelu elu".split())
-_METHODS = frozenset(
+METHODS = frozenset(
     "sum prod mean std var any all min max argmin argmax cumsum cumprod dot astype copy clip round".split()
 )
+"""Those of a selection that are the function of the same name, in NumPy and in JAX."""
 
 
 _MAKERS = {
@@ -223,7 +317,7 @@ def _made(call_it: Function, function: Any, size: Any = None, /, *args: Any, **k
         key, bytes_of_a_row, expected=known.high if known.high < capacities.LOOSE_BOUND else 0
     )
     raise_if(count > room, capacities.overflow(key, bytes_of_a_row, room, count))
-    extent = evaluation.python_int(jnp.clip(count.data, 0, room), Interval(0, room), count.origins)
+    extent = selections.within_capacity(count.data, room, count.origins)
     whole = call_it(function, room if name == "arange" else (room, *rest), *args, **kwargs)
     return Selection(Value(values.as_jax(whole), whole.kind), [extent, *[None] * len(rest)])
 
@@ -267,15 +361,6 @@ def call(x: Selection, call_it: Function, function: Any, /, *args: Any, **kwargs
         with contextlib.suppress(ConversionError):
             return host_functions.call(function, numpy_table.name_of(function), args, kwargs)
     raise selections.refusal(*selections.extents_of(x))
-
-
-def method(x: Selection, name: str) -> Any:
-    if name == "fill":
-        return callables.ArrayMethod(selections.assign, x)
-    if name not in _METHODS:
-        raise selections.refusal(*x.extents)
-    call_it, module = (library_calls.call, jnp) if x.whole.kind is Kind.JAX else (dispatch.call_numeric, np)
-    return callables.ArrayMethod(functools.partial(call_it, getattr(module, name)), x)
 
 
 def _maker(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -161,7 +161,7 @@ class Join:
             self.signature.append(abstraction.static_key(obj))
             return obj
         options = self._reader.options(live)
-        apart = not self.as_one and grouping.must_stay_apart(options, name)
+        apart = not (self.as_one or is_part) and grouping.must_stay_apart(options, name)
         if apart:
             options = [entry.holding(getattr(entry.value, "view", None) or entry.value) for entry in options]
         groups = self._grouping.groups(options, as_one=self.as_one, apart=apart, is_part=is_part)

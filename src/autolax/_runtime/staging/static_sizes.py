@@ -24,7 +24,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def _is_plain_sequence(x: object) -> bool:
-    return type(x) in (list, tuple) and not markers.is_open(x) and not markers.has_span(x)  # type: ignore[arg-type]
+    return type(x) in (list, tuple) and not markers.is_open(x) and not markers.has_span(x)
 
 
 def _parts(x: Any) -> list[StandIn]:

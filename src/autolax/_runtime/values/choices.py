@@ -94,6 +94,13 @@ class Choice(StandIn, Composite):
     def _operate(self, op: Callable[..., Any], *operands: Any) -> Any:
         return dispatch.split(op, *operands)
 
+    def _call_with(self, call: Callable[..., Any], function: object, /, *args: Any, **kwargs: Any) -> Any:
+        """Among the arrays that are joined, so that an alternative that is a selection gets its turn."""
+        arrays, *rest = args
+        if type(arrays) not in (list, tuple):
+            return NotImplemented
+        return dispatch.split(lambda *each: call(function, type(arrays)(each), *rest, **kwargs), *arrays)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
