@@ -324,7 +324,7 @@ def test_a_refusal_leaves_the_globals_as_they_were():
     def refused(x):
         global COUNT
         COUNT += 1
-        return jnp.eye(x.astype(int))
+        return jnp.arange(x)
 
     global COUNT
     COUNT = 3

@@ -106,11 +106,11 @@ def test_a_raise_in_compiled_code_shows_its_callers():
 def test_a_refusal_has_only_the_users_frames():
     def sized(x, n):
         while x < 10:
-            x = x + jnp.eye(n + x.astype(int)).sum()
+            x = x + jnp.arange(n + x).sum()
         return x
 
     frames = frames_of(autolax.ConversionError, autolax.convert(sized), jnp.float32(0), jnp.int32(2))
-    assert [frame.line for frame in frames] == ["x = x + jnp.eye(n + x.astype(int)).sum()"]
+    assert [frame.line for frame in frames] == ["x = x + jnp.arange(n + x).sum()"]
 
 
 def debugger(*commands):

@@ -179,10 +179,10 @@ def test_host_effects_are_pointed_out():
 
 
 def test_a_refusal_comes_with_the_notes_before_it():
-    def identity(x):
-        return jnp.eye(collatz(x.astype(int)))
+    def grid(x):
+        return jnp.arange(0, 1, 1 / collatz(x.astype(int)))
 
-    found = autolax.explain(identity, jnp.float32(6))
+    found = autolax.explain(grid, jnp.float32(6))
     assert found.outcome == "refused"
     assert became("while", found) == ["while_loop"]
     assert "cannot be traced" in found.refusal and found.refusal in str(found)
@@ -232,16 +232,23 @@ def test_unrolling_a_very_long_loop_warns_once_with_the_line_and_the_reason():
     assert "because" in str(warning.message)
 
 
+def test_a_size_from_the_data_is_specialised():
+    def identity(x):
+        return jnp.eye(x.astype(int))
+
+    assert became("eye", autolax.explain(identity, FLOAT)) == ["specialised"]
+
+
 def test_the_refusals_of_every_path_are_listed():
     def flawed(xs, x):
         if x > 0:
-            return (0,) * int(x)
+            return float(x).hex()
         if x < -1:
             return 1 if xs > 0 else 2
         return x
 
     explanation = autolax.explain(flawed, VECTOR, FLOAT)
-    assert "used as a Python int" in explanation.refusal
+    assert "`.hex`" in explanation.refusal
     assert ["not one truth value" in text for text in explanation.other_refusals] == [True]
-    assert became("(0,)", explanation) == became("xs > 0", explanation) == ["refused"]
+    assert became("hex", explanation) == became("xs > 0", explanation) == ["refused"]
     assert str(explanation).count("ConversionError") == 2

@@ -216,9 +216,9 @@ def test_a_factorial_overflows(n):
     return math.factorial(n)  # here
 
 
-@refused(TEN, says="`numpy.union1d` has no JAX overload", fix="`size=`")
+@refused(TEN, says="masked_less` has no JAX overload", fix="`jax.numpy`")
 def test_a_numpy_function_has_no_overload(xs):
-    return np.union1d(xs, xs)  # here
+    return np.ma.masked_less(xs, 0)  # here
 
 
 @refused(TEN, says="`.strides`", fix="`jax.numpy`")
@@ -237,10 +237,10 @@ def test_the_shape_of_an_array_is_assigned(xs):
 
 
 @refused(3, says="`xs` is an array float32[1] before an iteration", fix="`out[i] = value`")
-def test_an_array_grows_under_a_traced_bound(n):
+def test_an_array_gains_axes_under_a_traced_bound(n):
     xs = jnp.zeros(1)
-    for i in range(n):  # here
-        xs = jnp.append(xs, i)
+    for _ in range(n):  # here
+        xs = jnp.stack([xs, xs])
     return xs
 
 

@@ -400,8 +400,6 @@ def packed_or_none(x):
         packed_or_none,
         lambda x: float(fractions.Fraction(round(x))),
         lambda x: datetime.datetime.fromtimestamp(x, datetime.UTC).year,
-        lambda x: collections.deque([1, 2], maxlen=int(x)),
-        lambda x: list(itertools.permutations(range(3), int(x))),
         lambda x: int(x).to_bytes(2, "big"),
         lambda x: float(x).as_integer_ratio(),
     ],

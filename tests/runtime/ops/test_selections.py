@@ -237,14 +237,18 @@ def test_a_traced_length_reaches_the_result(program):
 @pytest.mark.parametrize(
     "program",
     [
-        lambda x, n: (x[:n] + x[: n // 3]).sum(),
         lambda x, n: (x[:n] + x).sum(),
         lambda x, n: jnp.fft.fft(x[: int(x[0]) + n]),
     ],
 )
-def test_what_needs_a_static_length_is_refused(program):
+def test_what_needs_a_static_length_is_refused_under_jit(program):
     with pytest.raises(autolax.ConversionError, match="length"):
-        autolax.convert(program)(TEN, np.int32(3))
+        jax.jit(autolax.convert(program))(TEN, np.int32(3))
+
+
+def test_slices_whose_lengths_turn_out_to_differ_are_refused():
+    with pytest.raises(autolax.ConversionError, match="lengths differ"):
+        autolax.convert(lambda x, n: (x[:n] + x[: n // 3]).sum())(TEN, np.int32(3))
 
 
 @agrees((TEN, 5))

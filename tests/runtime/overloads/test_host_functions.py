@@ -141,12 +141,6 @@ def counts_calls(x):
 @pytest.mark.parametrize(
     "program, why",
     [
-        (
-            lambda x: np.union1d(x, x),
-            r"(?s)`numpy.union1d` has no JAX overload.*size .* depends on the data.*size=",
-        ),
-        (lambda x: signal.find_peaks(x), "depends on the data"),
-        (lambda x: integrate.solve_ivp(lambda t, y: -x[0] * y, (0, 9), x[:2]).y, "depends on the data"),
         (lambda x: integrate.quad(lambda t: print(t) or x[0], 0, 1), "it has effects"),
         (lambda x: stats.norm(x[0], 2).cdf(x), "it gives a rv_continuous_frozen"),
         (lambda x: interpolate.CubicSpline(T, x)(0.25), "it gives a CubicSpline"),
@@ -157,6 +151,12 @@ def counts_calls(x):
 def test_what_cannot_run_apart_is_refused(program, why):
     with pytest.raises(autolax.ConversionError, match=why):
         autolax.convert(program)(X)
+
+
+@agrees(X)
+def test_results_of_several_lengths(x):
+    solution = integrate.solve_ivp(lambda t, y: -x[0] * y, (0, 9), x[:2])
+    return np.union1d(x, x), signal.find_peaks(x), solution.y
 
 
 @agrees(np.array([1, 0, 2]), np.array([300, 0, 1]))

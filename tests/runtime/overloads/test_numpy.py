@@ -743,7 +743,6 @@ def different_masks(x):
     "program, message",
     [
         (different_masks, "number of elements"),
-        (lambda x: jnp.fft.fft(x[x > 0]), "number of elements"),
         (lambda x: np.bincount(abs(x).astype(int), minlength=3), "minlength"),
     ],
 )

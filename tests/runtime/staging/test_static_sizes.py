@@ -1,5 +1,8 @@
 """A size that the data decide, where an operation takes only a static one."""
 
+import collections
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,15 +56,36 @@ def test_a_store_into_a_view_reaches_the_selection(x):
     return kept
 
 
+@agrees(2, 3)
+def test_an_integer_for_the_standard_library(n):
+    return collections.deque([1, 2, 3], maxlen=int(n) - 1), list(itertools.permutations(range(3), int(n) - 1))
+
+
+@scenario
+def test_what_comes_before_the_size_happens_once(convert):
+    rng, calls, x = np.random.default_rng(0), [], np.zeros(2, int)
+
+    @convert
+    def program(x):
+        x += 1
+        calls.append(rng.random())
+        return np.eye(x.sum())
+
+    return [program(x) for _ in range(3)], calls, x
+
+
 @scenario(compilations=3)
 def test_sizes_that_come_back_compile_once(convert):
     identity = convert(lambda labels: np.eye(labels.max() + 1))
     return [identity(LABELS * scale) for scale in (1, 2, 1, 2, 2, 1)]
 
 
-def test_it_is_refused_under_jit():
-    with pytest.raises(autolax.ConversionError, match="traced"):
-        jax.jit(autolax.convert(lambda labels: jnp.eye(labels.max())))(LABELS)
+def test_it_is_refused_where_the_call_cannot_be_made_again():
+    identity = autolax.convert(lambda labels: jnp.eye(labels.max()))
+    identity(LABELS)
+    for transformed in (jax.jit(identity), identity.lower, lambda labels: autolax.to_lax(identity, labels)):
+        with pytest.raises(autolax.ConversionError, match="traced"):
+            transformed(LABELS)
 
 
 def test_a_size_that_changes_in_a_compiled_loop_is_refused():

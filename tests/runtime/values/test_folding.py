@@ -54,9 +54,9 @@ def test_under_an_outer_trace():
     assert jax.jit(jax.grad(autolax.convert(square)))(FOUR).tolist() == [1, 0, 0, 1]
 
 
-def test_a_size_from_the_data_is_still_refused():
+def test_a_size_from_the_data_is_not_folded():
     with pytest.raises(autolax.ConversionError, match="static"):
-        autolax.convert(lambda x: jnp.eye(int(jnp.ones(2).sum() + x[1])))(FOUR)
+        jax.jit(autolax.convert(lambda x: jnp.eye(int(jnp.ones(2).sum() + x[1]))))(FOUR)
 
 
 def sized(n, x):

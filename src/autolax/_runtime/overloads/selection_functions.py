@@ -154,9 +154,9 @@ def _concatenate(
             return NotImplemented
         rest = [None] * (whole.ndim - 2)
         return selections.selection(apply(whole), [None if count is None else count * whole.shape[1], *rest])
-    arrays = [
-        _with_axes(x, ndim, as_column=as_column) if ndim or not values.is_scalar(x) else x for x in arrays
-    ]
+    # A number is given to `apply` as it is, since it may promote otherwise than an array.
+    given = [x if values.is_scalar(x) else _with_axes(x, 0) for x in arrays]
+    arrays = [_with_axes(x, ndim, as_column=as_column) for x in given] if ndim else given
     extents = list(map(selections.extents_of, arrays))
     if type(axis) is not int or not all(
         -len(each) <= axis < len(each) == len(extents[0]) for each in extents
@@ -165,9 +165,8 @@ def _concatenate(
     axis %= len(extents[0])
     if any(extent is not None for each in extents for n, extent in enumerate(each) if n != axis):
         return NotImplemented
-    wholes = list(map(selections.whole_of, arrays))
-    parts = [(each[axis], whole.shape[axis]) for each, whole in zip(extents, wholes, strict=True)]
-    joined, extent = _closed_up(apply(wholes), axis, parts)
+    parts = [(selections.extents_of(x)[axis], selections.whole_of(x).shape[axis]) for x in arrays]
+    joined, extent = _closed_up(apply(list(map(selections.whole_of, given))), axis, parts)
     return Selection(joined, [extent if n == axis else None for n in range(joined.ndim)])
 
 
@@ -196,12 +195,12 @@ def _hstack(apply: Function, arrays: Any) -> Any:
 
 
 def _append(apply: Function, arr: Any, values: Any, axis: Any = None) -> Any:
-    arrays = [_with_axes(x, 1) for x in (arr, values)] if axis is None else [arr, values]
+    arrays = [arr, values]
     if axis is None:
-        arrays = [x if type(x) is Selection else x.ravel() for x in arrays]
-        if any(x.ndim > 1 for x in arrays):
+        arrays = [x.ravel() if type(x) is Value and x.ndim > 1 else x for x in arrays]
+        if any(_with_axes(x, 1).ndim > 1 for x in arrays):
             return NotImplemented
-    return _concatenate(lambda wholes: apply(*wholes, axis=axis), arrays, axis or 0)
+    return _concatenate(lambda wholes: apply(*wholes, axis=axis), arrays, axis or 0, ndim=int(axis is None))
 
 
 def _position(x: Any, given: Any, *, is_between: bool) -> Any:

@@ -154,14 +154,16 @@ class Join:
     def join_paths(self, each: Sequence[AbstractValue], name: str) -> Any:
         return self.join([Entry(p, (), value) for p, value in enumerate(each)], name)
 
-    def join(self, entries: Sequence[Entry], name: str, *, is_part: bool = False) -> Any:
+    def join(
+        self, entries: Sequence[Entry], name: str, *, is_part: bool = False, may_be_apart: bool = True
+    ) -> Any:
         live = [entry for entry in entries if not abstraction.is_dead(entry.value)]
         if not self.as_one and all_the_same(live):
             obj = live[0].value.obj if live else DEAD
             self.signature.append(abstraction.static_key(obj))
             return obj
         options = self._reader.options(live)
-        apart = not (self.as_one or is_part) and grouping.must_stay_apart(options, name)
+        apart = may_be_apart and not self.as_one and grouping.must_stay_apart(options, name)
         if apart:
             options = [entry.holding(getattr(entry.value, "view", None) or entry.value) for entry in options]
         groups = self._grouping.groups(options, as_one=self.as_one, apart=apart, is_part=is_part)
@@ -180,14 +182,14 @@ class Join:
             joined = self._array(group, name)
         elif is_kept_apart and self.conditions is not None:
             # It is one object, whichever names have it under whichever guards.
-            joined = self._copy([group[0]._replace(guards=())], family, name)
+            joined = self._copy([group[0]._replace(guards=())], family, name, apart)
         else:
-            joined = self._copy(group, family, name)
+            joined = self._copy(group, family, name, apart)
         if is_kept_apart:
             aliases.identity_of(joined).is_kept_apart = True
         return joined
 
-    def _copy(self, group: list[Entry], family: Family, name: str) -> Any:
+    def _copy(self, group: list[Entry], family: Family, name: str, apart: bool) -> Any:
         # Names that are aliases on every path are aliases afterwards.
         key = tuple((entry.path, *map(id, entry.guards), entry.which) for entry in group)
         if key in self._done:
@@ -203,7 +205,7 @@ class Join:
                 self._done[key] = self._view(nodes, name), number
                 return self._done[key][0]
             if not first.handler.mutable:
-                return first.handler.build(first.cls, *self._children(nodes, name))
+                return first.handler.build(first.cls, *self._children(nodes, name, is_merged=not apart))
             joined = first.handler.blank(first.cls, first.aux)
             self._done[key] = joined, number
             first.handler.fill(joined, *self._children(nodes, name))
@@ -221,15 +223,20 @@ class Join:
 
     # Containers and objects
 
-    def _children(self, nodes: Sequence[Entry], name: str) -> tuple[Hashable, list[Any]]:
+    def _children(
+        self, nodes: Sequence[Entry], name: str, *, is_merged: bool = False
+    ) -> tuple[Hashable, list[Any]]:
+        """The parts of stand-ins that are merged into one cannot be kept apart."""
         first = nodes[0].value
         self.signature.append((first.cls, first.aux))
         as_one, self.as_one, count = self.as_one, issubclass(first.cls, Packed), len(self.copies)
-        children = []
+        children, is_part = [], issubclass(first.cls, StandIn)
         for n in range(len(first.children)):
             entries = [entry.holding(entry.value.children[n]) for entry in nodes]
             label = name + first.handler.label(first.aux, n)
-            children.append(self.join(entries, label, is_part=issubclass(first.cls, StandIn)))
+            children.append(
+                self.join(entries, label, is_part=is_part, may_be_apart=not (is_part and is_merged))
+            )
         if issubclass(first.cls, Packed):
             del self.copies[count:]  # A buffer's columns are its own. Only its container can have aliases.
         self.as_one = as_one
