@@ -31,6 +31,16 @@ def test_append_under_a_condition_to_the_items_of_a_dict(xs):
     return history
 
 
+@agrees((NOISE, 9))
+def test_a_mask_on_one_path_and_an_append(x, n):
+    out = np.zeros(0)
+    for i in range(n):
+        if i % 3 == 1:
+            out = out[out > -0.1]
+        out = np.append(out, x[i])
+    return out
+
+
 @agrees(POINTS)
 def test_rows_that_start_from_none(points):
     out = None

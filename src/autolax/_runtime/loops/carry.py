@@ -288,8 +288,7 @@ class Carry:
                 known.high if known and known.high < capacities.LOOSE_BOUND else 0
             )
             is_short = self._can_unroll and self.length <= choices.MAX_COMBINATIONS
-            if not is_short:
-                self._settle_arrays(most)
+            self._settle_arrays(most, is_short)
             self._unlike = resizing.settle(self.heap, most, can_stack=self._lists_can_grow, is_short=is_short)
             rows, guessed_wrong = self.lists.take() if self._lists_can_grow else ([], False)
             self._again |= guessed_wrong
@@ -308,11 +307,14 @@ class Carry:
         self.more, self.header_flag, self.rows = source_of(go_on), source_of(header), rows.children
         return path
 
-    def _settle_arrays(self, iterations: int) -> None:
+    def _settle_arrays(self, iterations: int, is_short: bool) -> None:
         variables, can_unroll = self.loop.variables, self._lists_can_grow or self._can_unroll
         carried = set(variables.cells if variables.live is None else variables.live) - self.loop.only_after
         apart = [cell for name, cell in variables.cells.items() if name not in carried]
-        if arrays := self.loop.shapes.settle(self.heap, iterations, can_unroll=can_unroll, apart=apart):
+        arrays = self.loop.shapes.settle(
+            self.heap, iterations, can_unroll=can_unroll, is_short=is_short, apart=apart
+        )
+        if arrays:
             raise resizing.Repack([], arrays=arrays)
 
     def _examine(self, path: Path) -> None:

@@ -29,6 +29,8 @@ from autolax._runtime.values.values import Value
 MAX_SHAPES = 3
 """Up to this many shapes of one variable are carried as the alternatives of a choice."""
 _ITEMSIZE = 8
+Form = tuple[tuple[int, int | None], ...]
+"""What has to agree for arrays to be joined: for each axis its size, and the number of axes of any extent."""
 
 
 class Room(NamedTuple):
@@ -42,11 +44,10 @@ class Room(NamedTuple):
 
     def takes(self, x: object) -> bool:
         """Whether `x` has these axes, and is not in this form yet."""
-        if len(shape := _shape_of(x)) != len(self.lengths):
+        if len(form := _form_of(x)) != len(self.lengths):
             return False
         return any(
-            room is not None and (size != room or extent is None or bool(extent.shape))
-            for room, size, extent in zip(self.lengths, shape, selections.extents_of(x), strict=True)
+            room is not None and axis != (room, 0) for room, axis in zip(self.lengths, form, strict=True)
         )
 
 
@@ -70,7 +71,7 @@ class Shapes:
     """For one loop: the shapes that its traces have seen in each place, by name."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, set[tuple[int, ...]]] = collections.defaultdict(set)
+        self._seen: dict[str, set[Form]] = collections.defaultdict(set)
         self._rooms: dict[str, Room] = {}
 
     @property
@@ -78,7 +79,13 @@ class Shapes:
         return any(len(seen) > 1 for seen in self._seen.values())
 
     def settle(
-        self, heap: HeapSnapshot, iterations: int, *, can_unroll: bool, apart: Collection[object]
+        self,
+        heap: HeapSnapshot,
+        iterations: int,
+        *,
+        can_unroll: bool,
+        is_short: bool,
+        apart: Collection[object],
     ) -> list[Place]:
         """At the end of an iteration, copy its arrays into their room. The variables `apart` are not looked at.
 
@@ -87,11 +94,13 @@ class Shapes:
         wanted = []
         for holder, index, old, new in _replaced_arrays(heap, apart):
             name = holder.name + holder.handler.label(holder.aux, index)
-            before, after = ([_shape_of(x) for x in _options(each) if x is not None] for each in (old, new))
+            before, after = ([_form_of(x) for x in _options(each) if x is not None] for each in (old, new))
             (seen := self._seen[name]).update(before, after)
-            alike = [shape for shape in seen if len(shape) == max(map(len, after))]
+            alike = [form for form in seen if len(form) == max(map(len, after))]
             is_static = can_unroll and not any(map(choices.is_traced, aliases.parts([new])))
-            if len(seen) <= MAX_SHAPES or len(alike) < 2 or is_static:
+            # Unrolling keeps the shapes static, unless a traced condition decides them.
+            is_better_unrolled = is_static or (is_short and type(new) is not Choice)
+            if len(seen) <= MAX_SHAPES or len(alike) < 2 or is_better_unrolled:
                 continue
             if packing.is_allowed(has_fallback=can_unroll):
                 place = Place(holder, index, room := _room(name, alike, before, iterations))
@@ -106,10 +115,13 @@ def _options(x: object) -> list[Any]:
     return [values.boxed(option) for _, option in choices.options_of(x)]
 
 
-def _shape_of(x: object) -> tuple[int, ...]:
-    """That of the whole, for a selection. It is empty for anything but an array of static shape."""
+def _form_of(x: object) -> Form:
+    """It is empty for anything but an array, and for one with a symbolic dimension."""
     whole = selections.whole_of(x)
-    return whole.shape if values.has_axes(whole) and all(type(n) is int for n in whole.shape) else ()
+    if not (values.has_axes(whole) and all(type(n) is int for n in whole.shape)):
+        return ()
+    kinds = (None if extent is None else extent.ndim for extent in selections.extents_of(x))
+    return tuple(zip(whole.shape, kinds, strict=True))
 
 
 def _replaced_arrays(
@@ -120,24 +132,22 @@ def _replaced_arrays(
         is_alike = aux == snapshot.aux and len(children) == len(snapshot.children)
         if is_alike and not any(snapshot.obj is each for each in apart):
             for index, (old, new) in enumerate(zip(snapshot.children, children, strict=True)):
-                if new is not old and any(map(_shape_of, _options(new))):
+                if new is not old and any(map(_form_of, _options(new))):
                     yield snapshot, index, old, new
 
 
-def _room(
-    name: str, seen: Collection[tuple[int, ...]], before: list[tuple[int, ...]], iterations: int
-) -> Room:
-    axes = [sorted(set(lengths)) for lengths in zip(*seen, strict=True)]
-    step = _ITEMSIZE * math.prod(max(axis[0], 1) for axis in axes if len(axis) == 1)
+def _room(name: str, seen: Collection[Form], before: list[Form], iterations: int) -> Room:
+    axes = [sorted(size for size, _ in set(axis)) for axis in zip(*seen, strict=True)]
+    step = _ITEMSIZE * math.prod(max(sizes[0], 1) for sizes in axes if len(sizes) == 1)
 
-    def capacity(n: int, lengths: list[int]) -> int:
+    def capacity(n: int, sizes: list[int]) -> int:
         capacities.costs_its_capacity(key := (Selection, name, n))
-        first = max((shape[n] for shape in before if len(shape) == len(axes)), default=0)
+        first = max((form[n][0] for form in before if len(form) == len(axes)), default=sizes[0])
         # Where the room cannot grow, it is what a steady growth would come to.
-        last = 0 if capacities.of_the_call() else lengths[0] + (lengths[1] - lengths[0]) * (iterations + 1)
-        return capacities.capacity(key, step, max(first, lengths[0]), last)
+        last = 0 if capacities.of_the_call() else sizes[0] + max(sizes[1] - sizes[0], 1) * (iterations + 1)
+        return capacities.capacity(key, step, first, last)
 
-    return Room(name, tuple(capacity(n, axis) if axis[1:] else None for n, axis in enumerate(axes)), step)
+    return Room(name, tuple(capacity(n, sizes) if sizes[1:] else None for n, sizes in enumerate(axes)), step)
 
 
 def _in_room(x: Any, room: Room, is_in_effect: Flag) -> Any:
