@@ -124,6 +124,17 @@ class StandIn:
         """A function of the `operator` module. This is one of the operands."""
         raise self._refusal(Use.OPERAND)
 
+    def _attribute(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def _assign(self, name: str, value: object) -> None:
+        """`self.name = value`."""
+        raise self._refusal(Use.OBJECT)
+
+    def _is(self, other: object) -> Flag:
+        """`self is other`. Only one that hides its identity is asked."""
+        raise self._refusal(Use.ID)
+
     def _truth(self) -> Flag:
         return bool(self)
 

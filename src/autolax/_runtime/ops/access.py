@@ -17,7 +17,7 @@ from autolax._runtime.core import dispatch, handlers, nodes, width
 from autolax._runtime.core.callables import special_method
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Global, on_class
-from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn, Use
+from autolax._runtime.core.stand_in import UNBOUND, Flag, StandIn
 from autolax._runtime.heap import aliases, guards, host_arrays, opaque, outer_state
 from autolax._runtime.ops import (
     comparisons,
@@ -33,7 +33,6 @@ from autolax._runtime.staging.splitting import operation, resolve
 from autolax._runtime.values import choices, markers, values
 from autolax._runtime.values.choices import Choice
 from autolax._runtime.values.exact import Exact
-from autolax._runtime.values.unread import Unread
 from autolax._runtime.values.values import Kind, Value
 
 _target = object.__getattribute__
@@ -101,7 +100,7 @@ def get_attribute(obj: object, name: str) -> Any:
     if values.kind_of(obj) is Kind.PYTHON and values.is_on_host(obj) and name != "__class__":
         getattr(getattr(obj.data, "example", obj.data), name)  # A Python number has no `shape`.
     if isinstance(obj, StandIn):
-        return dispatch.call(type)(obj) if name == "__class__" else getattr(obj, name)
+        return dispatch.call(type)(obj) if name == "__class__" else obj._attribute(name)
     if name not in ("append", "extend"):
         aliases.will_read(obj)
     if type(obj) is types.ModuleType:
@@ -174,11 +173,11 @@ def _is_librarys(obj: object) -> bool:
 
 @operation(operands=2)
 def set_attribute(obj: object, name: str, value: object) -> None:
-    if isinstance(obj, Unread):
-        raise obj._refusal(Use.OBJECT)
     if type(obj) is Value:
         problem = f"`.{name}` of an array cannot be assigned here"
         raise ConversionError(problem, "Make a new array, as with `reshape`.")
+    if isinstance(obj, StandIn):
+        return obj._assign(name, value)
     if type(obj) is types.ModuleType or (type(obj) is types.FunctionType and nodes.is_importable(obj)):
         outer_state.will_assign(Global(vars(obj), name), name)
     opaque.check_attribute_is_watched(obj, name)

@@ -37,14 +37,14 @@ from autolax._runtime.values.values import Kind, Value
 _FEW = 8
 _IS_AN_ITEM = Refusal(
     "this changes an object in place that is an item of a container whose size is traced",
-    "Only a list can be changed there, so use one for an inner set or deque. Or store a new item in its place.",
+    "Use a list for an inner set or deque, and a plain class or a dict for a record. Or store a new item in its place.",
 )
 
 
 def _freeze(items: Sequence[Any]) -> None:
-    """The columns have copies of these. If a list among them is changed, the next trace has it in a pool."""
+    """The columns have copies of these. If one is changed, the next trace has it in a pool."""
     for part in aliases.mutable_parts(items):
-        sites = [pools.join_site(len(part))] if type(part) is list else []
+        sites = [pools.join_site(len(part))] if type(part) is list else pools.sites_for_a_record(part)
         aliases.freeze([part], _IS_AN_ITEM._replace(join_sites=sites))
 
 

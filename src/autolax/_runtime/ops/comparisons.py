@@ -17,7 +17,7 @@ from autolax._runtime.core import callables, dispatch, nodes
 from autolax._runtime.core.context import Unroll, here
 from autolax._runtime.core.nodes import ATOMS, on_class
 from autolax._runtime.core.retrace import Refusal
-from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn, Use
+from autolax._runtime.core.stand_in import COMPARISONS, Flag, StandIn
 from autolax._runtime.heap import aliases, originals
 from autolax._runtime.ops import ranges, static_keys
 from autolax._runtime.ops.iterables import iterate
@@ -74,9 +74,9 @@ def is_(a: object, b: object) -> Flag:
 @operation(operands=2, looks_inside=False)
 def _is_same(a: object, b: object) -> Flag:
     b = values.boxed(b)
-    for x in (a, b) if a is not None and b is not None else ():
+    for x, other in ((a, b), (b, a)) if a is not None and b is not None else ():
         if isinstance(x, StandIn) and x._hides_identity:
-            raise x._refusal(Use.ID)
+            return x._is(other)
     if a is b or originals.are_one(a, b):
         return True
     a, b = (b, a) if type(b) is Value else (a, b)

@@ -21,7 +21,7 @@ from autolax._runtime.core.nodes import ATOMS, Children
 from autolax._runtime.heap import abstraction
 from autolax._runtime.heap.abstraction import Keep, Leaf, Node
 from autolax._runtime.ops import pools
-from autolax._runtime.ops.pools import THE_POOL, Stored
+from autolax._runtime.ops.pools import THE_POOL, Fields, Stored, StoredRecord
 from autolax._runtime.ops.text import Text
 from autolax._runtime.staging import emission, narrowing, stacks
 from autolax._runtime.staging.conditions import truth
@@ -149,11 +149,11 @@ def taken_apart(item: object) -> tuple[Layout, list[Any]]:
     """The layout of an item, or of stacked ones, and what goes into each column once its lists are in a pool."""
     pool = None
 
-    def stored(items: object) -> Stored:
+    def stored(obj: Any) -> nodes.Bundle:
         nonlocal pool
-        reference = pools.reference_of(items)
-        pool = pools.union(pool, pools.ANY_POOL if reference is None else reference.children[0].index)
-        return _stored(items)
+        home = _home(obj)
+        pool = pools.union(pool, pools.ANY_POOL if home is None else home[0].index)
+        return _stored(obj)
 
     template, pieces = stacks.packed(nodes.spread([_for_columns(item, stored)]), lambda _: False)
     columns = tuple(Column.of(*piece) for (piece,) in pieces)
@@ -164,18 +164,27 @@ def with_lists_moved(items: Sequence[Any], layout: Layout) -> Sequence[Any]:
     """`items`, with numbers in place of the lists that belong in the pool of `layout`."""
     if layout.pool is None:
         return items
-    lists: dict[int, Any] = {}
+    found: dict[int, Any] = {}
     for item in items:
-        _for_columns(item, lambda each: lists.setdefault(id(each), each))
-    real = [each for each in lists.values() if pools.reference_of(each) is None]
-    pools.Pool.reference.move(pools.pool_at(layout.pool), real)
-    return [_for_columns(item, _stored) for item in items]
+        _for_columns(item, lambda each: _stored(found.setdefault(id(each), each)))
+    pool, real = pools.pool_at(layout.pool), [each for each in found.values() if _home(each) is None]
+    records = list(filter(pools.is_record, real))
+    pools.Pool.reference.move(pool, [each for each in real if not pools.is_record(each)])
+    if records:
+        found |= zip(map(id, records), pools.Pool.record._move(pool, records), strict=True)
+    return [_for_columns(item, lambda each: _stored(found[id(each)])) for item in items]
 
 
-def _stored(items: object) -> Stored:
-    """With 0 for the number of a list that has none yet."""
-    reference = pools.reference_of(items)
-    return Stored(THE_POOL, 0 if reference is None else reference.children[1])
+def _home(obj: Any) -> Children | None:
+    """The pool and the number of a list or a record that has been moved."""
+    stand_in = obj if type(obj) is pools.Pool.record else pools.reference_of(obj)
+    return None if stand_in is None else stand_in.take_apart()[1]
+
+
+def _stored(obj: object) -> nodes.Bundle:
+    """With 0 for the number of one that has none yet."""
+    home = _home(obj)
+    return (StoredRecord if pools.is_record(obj) else Stored)(THE_POOL, 0 if home is None else home[1])
 
 
 def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) -> Any:
@@ -184,7 +193,10 @@ def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) ->
     def inner(child: object) -> Any:
         return _for_columns(child, for_a_pool, depth + 1)
 
-    if pools.is_pooled(item):
+    if type(item) is Fields:
+        handler = handler_of(item.record)
+        return item if handler is None else Fields(walk.mapped(item.record, handler, inner))
+    if pools.is_record(item) or pools.is_pooled(item):
         return for_a_pool(item)
     if type(item) is Choice:
         flags, variants = zip(*choices.possible(item), strict=True)
@@ -206,13 +218,13 @@ def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) ->
 
 
 def _with_one_list(options: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """The options of a choice. Those that are lists in a pool differ only in their number."""
-    lists = [(flag, x.children[1]) for flag, x in options if type(x) is Stored]
-    if len(lists) < 2:
-        return options
-    one = Stored(THE_POOL, sum(flag * number for flag, number in lists))
-    others = (option for option in options if type(option[1]) is not Stored)
-    return [(logic.any_of(flag for flag, _ in lists), one), *others]
+    """The options of a choice. Those that are in a pool differ only in their number."""
+    for cls in (Stored, StoredRecord):
+        if len(pooled := [(flag, x.children[1]) for flag, x in options if type(x) is cls]) > 1:
+            one = cls(THE_POOL, sum(flag * number for flag, number in pooled))
+            others = (option for option in options if type(option[1]) is not cls)
+            options = [(logic.any_of(flag for flag, _ in pooled), one), *others]
+    return options
 
 
 def is_tagged(structure: Any) -> bool:

@@ -91,10 +91,10 @@ class Mapping(Contents):
         self._change(lambda table: table.with_entry(values.boxed(key)))
 
     def setdefault(self, key: object, default: object = None) -> Any:
-        if not (type(default) is list and pools.is_pooled(default)):
+        if not (pools.is_record(default) or (type(default) is list and pools.is_pooled(default))):
             self[key] = value = self.get(key, default)
             return value
-        # The list takes room in a pool, so it is moved there only if it is needed.
+        # It takes room in a pool, so it is moved there only if it is needed.
         self._if_found(key, lambda _: None, functools.partial(self.__setitem__, key, default))
         return self._value(self._packed.find(values.boxed(key))[1])
 

@@ -10,17 +10,18 @@ Every staged block has to carry the pools, so they are made when a trace begins,
 from __future__ import annotations
 
 import itertools
+import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from autolax._errors import ConversionError, current_site
-from autolax._runtime.core import nodes
+from autolax._runtime.core import handlers, nodes
 from autolax._runtime.core.context import CallState, here
 from autolax._runtime.core.nodes import Children
 from autolax._runtime.core.retrace import POOLED_LISTS, JoinSite, OptionalRetrace, RetraceHints, Retry
 from autolax._runtime.core.stand_in import StandIn, Use
 from autolax._runtime.heap.snapshots import Recording
-from autolax._runtime.values import markers
+from autolax._runtime.values import markers, values
 from autolax._runtime.values.markers import Packed
 
 ANY_POOL = -1
@@ -37,7 +38,8 @@ class Pool(nodes.Shared):
 
     __slots__ = ("_finished", "headers", "index", "slots")
     reference: ClassVar[Any]
-    """The stand-in for one of its lists."""
+    record: ClassVar[Any]
+    """The stand-ins for one of its lists, and for one of its records."""
 
     def __init__(self, index: int, headers: list[Any], slots: list[Any]) -> None:
         self.index, self.headers, self.slots = index, headers, slots
@@ -59,6 +61,25 @@ class Pool(nodes.Shared):
             start, length, _ = self.headers[number] if number < len(self.headers) else (0, 0, 0)
             self._finished[number] = [slot.item for slot in self.slots[start : start + length]]
         return self._finished[number]
+
+    def record_at(self, number: Any) -> Any:
+        if here.scope.root.staging:
+            return Pool.record(self, number)
+        return self.slots[int(number)].record if number < len(self.slots) else None
+
+
+class Fields(NamedTuple):
+    """A slot that has a record, which is spread over columns there."""
+
+    record: Any
+
+
+class StoredRecord(nodes.Bundle):
+    """A record in an item. Its children are `THE_POOL` and its number."""
+
+    @classmethod
+    def put_together(cls, aux: Any, children: Children) -> Any:
+        return cls(*children) if children[0] is THE_POOL else children[0].record_at(children[1])
 
 
 class Stored(nodes.Bundle):
@@ -153,6 +174,35 @@ def is_pooled(item: Any) -> bool:
         return False
     hints = RetraceHints.current().apart.intersection(_HINTS)
     return length < 2 or join_site(length).join in hints or len(hints) >= _MANY_LENGTHS
+
+
+def is_an_instance(obj: object) -> bool:
+    """Whether it is a plain object, whose methods can be run on a stand-in."""
+    cls: type = type(obj)
+    is_plain = cls.__bases__ == (object,) and {"__setattr__", "__getattr__"}.isdisjoint(vars(cls))
+    return cls is types.SimpleNamespace or (is_plain and type(handlers.handler_of(obj)) is handlers.Instance)
+
+
+def sites_for_a_record(obj: Any) -> list[JoinSite]:
+    """What a refusal blames, so that the next trace has objects like this one in pools. Empty if it cannot."""
+    if is_an_instance(obj):
+        kind = type(obj).__qualname__
+    elif type(obj) in (dict, list) and len(obj) > (type(obj) is list) and not markers.is_open(obj):
+        kind = repr(tuple(obj) if type(obj) is dict else len(obj))
+    elif values.has_axes(obj) and obj.kind is values.Kind.NUMPY:
+        kind = f"shape {obj.shape}"
+    else:
+        return []
+    return [JoinSite((None, f"records of {kind}")), join_site(0)]
+
+
+def is_record(item: Any) -> bool:
+    """Whether an item is an object that a buffer keeps by the number of its slot."""
+    if type(item) is Pool.record or not are_in_use():
+        return type(item) is Pool.record
+    return any(
+        site.join in RetraceHints.current().apart for site in sites_for_a_record(values.boxed(item))[:1]
+    )
 
 
 def reference_of(item: Any) -> Any:

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from autolax._runtime.core import dispatch, width
 from autolax._runtime.core.callables import ArrayMethod
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Children
+from autolax._runtime.core.retrace import InvalidatedRead
 from autolax._runtime.core.stand_in import Indexed, Use
 from autolax._runtime.heap import aliases, lifetimes
 from autolax._runtime.ops import buffers, iterables, packing, pools, subscripts
@@ -56,8 +57,8 @@ def _store(items: list[Any], index: Any, item: object) -> None:
     Sequence(items)._change(lambda buffer: buffer.with_item(index, item))
 
 
-def _admit(pool: Pool, items: list[Any]) -> None:
-    """Make the pool ready for items like these."""
+def _admit(pool: Pool, items: list[Any], lists: Iterable[list[Any]] = ()) -> None:
+    """Make the pool ready for items like these, which may come from whole `lists`."""
     if here.scope.root is not here.scope.outermost:
         raise pools.refusal(Use.FOR_A_LIBRARY)
     packing.pack_for(pool.headers, _Header(0, 0, 0))
@@ -70,9 +71,11 @@ def _admit(pool: Pool, items: list[Any]) -> None:
         raise packing.unlike("a list in this container") from None
     # The lists of a pool never meet, so none may make the numbers of another wider.
     if slots and not packing.is_exact(slots, held):
-        raise ConversionError(
+        raise InvalidatedRead(
             "the lists in a container whose size is traced hold items of different types, such as ints and floats",
             "Give every item the same type, as in `[0.0, 0.0]`. Or use a tuple, and replace it whole.",
+            None,
+            [site for each in lists for site in pools.sites_for_a_record(each)],
         )
     if slots and not packing.pack_for(pool.slots, *slots):
         raise packing.unlike("a list in this container")
@@ -119,7 +122,7 @@ class Reference(Row):
             Sequence(pool.slots).extend([new])
             _forward(pool, [each], [buffer.length], slots.length)
         if static:
-            _admit(pool, items := list(itertools.chain.from_iterable(static)))
+            _admit(pool, items := list(itertools.chain.from_iterable(static)), static)
             start = _buffer(pool.slots).length if items else 0
             if items:
                 Sequence(pool.slots).extend(list(map(_Slot, items)))
