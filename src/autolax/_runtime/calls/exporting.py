@@ -30,7 +30,7 @@ from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import packing
 from autolax._runtime.ops.contents import Contents
 from autolax._runtime.ops.packed_mappings import View
-from autolax._runtime.ops.pooled_records import Record
+from autolax._runtime.ops.pooled_records import PooledRecord
 from autolax._runtime.ops.ranges import Range
 from autolax._runtime.ops.references import Reference
 from autolax._runtime.ops.selections import Selection, traced_extents, whole_of
@@ -383,7 +383,7 @@ class DirectExporter(JitExporter):
         return super().materialise(obj)
 
     def other(self, stand_in: StandIn) -> Any:
-        if isinstance(stand_in, (Packed, Range, Record, Reference, Selection, Text, View)):
+        if isinstance(stand_in, (Packed, Range, PooledRecord, Reference, Selection, Text, View)):
             self.unless_on_host = self.unless_on_host or stand_in._refusal(self.use).args
             is_slice = type(stand_in) is Selection and not any(x.ndim for x in traced_extents(stand_in))
             if is_slice and self._stays_a_view(whole := whole_of(stand_in)):

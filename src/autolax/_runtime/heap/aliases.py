@@ -125,11 +125,12 @@ def check_are_distinct(a: object, b: object) -> None:
     are_linked = _are_linked(a, b)
     are_items = all(getattr(known_identity(x), "frozen", None) for x in (a, b)) and type(a) is type(b)
     if are_linked or are_items or may_be_one(a, b):
+        frozen = identity_of(a).frozen if are_items else None
         raise InvalidatedRead(
             "whether these are one object depends on a traced value",
             "Compare their contents, or keep a flag beside them that says which is which.",
             None,
-            _join_sites(identity_of(a)) if are_linked else (),
+            _join_sites(identity_of(a)) if are_linked else frozen.join_sites if frozen else (),
         )
 
 

@@ -19,7 +19,7 @@ from autolax._runtime.heap.abstraction import Keep
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.loops.loop_statement import Peel
 from autolax._runtime.ops import access
-from autolax._runtime.ops.pooled_records import Record
+from autolax._runtime.ops.pooled_records import PooledRecord
 from autolax._runtime.ops.references import Reference
 from autolax._runtime.staging import joins, stacks
 from autolax._runtime.staging.paths import Path
@@ -179,7 +179,8 @@ def columns_of(added: list[Any], heap: HeapSnapshot) -> tuple[stacks.Template, l
         # A buffer can hold what differs between traced paths, such as a number or None, and lists of traced length.
         parts = walk.leaves(added, (list, tuple))
         suits_a_buffer = any(
-            isinstance(x, (markers.Packed, Record, Reference)) or (type(x) is Choice and choices.is_traced(x))
+            isinstance(x, (markers.Packed, PooledRecord, Reference))
+            or (type(x) is Choice and choices.is_traced(x))
             for x in parts
         )
         raise (markers.CannotStack if suits_a_buffer else Unroll)(

@@ -32,7 +32,7 @@ from autolax._runtime.loops.carry import MAX_TRACES, Carry, may_be_refused, sour
 from autolax._runtime.loops.first_failure import FirstFailure
 from autolax._runtime.loops.loop_statement import Loop, Peel
 from autolax._runtime.loops.nests import Places
-from autolax._runtime.ops import grids, packing, pools
+from autolax._runtime.ops import grids, packing, pooled_records, pools
 from autolax._runtime.ops.containers import Moves
 from autolax._runtime.staging import effects, emission, joins, jumps, sources, tracing
 from autolax._runtime.staging.paths import Path
@@ -80,6 +80,7 @@ def _is_worth_a_buffer(source: Indexed | None) -> bool:
 def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Unroll | None) -> Outcome:
     """`failed` says why the lists that it adds to cannot be its outputs. Those of static items then stay static."""
     unpacked, may_stack = list[ObjectSnapshot](), failed is None
+    moved = dict(values.Moved.current())
     try:
         for _ in range(MAX_TRACES):
             try:
@@ -94,6 +95,7 @@ def _stage_with_buffers(loop: Loop, source: Indexed | None, go: Flag, failed: Un
     except (Unroll, ConversionError, Peel):
         for snapshot in reversed(unpacked):
             snapshot.handler.fill(snapshot.obj, snapshot.aux, snapshot.children)
+        pooled_records.move_back(moved)
         raise
 
 

@@ -311,6 +311,8 @@ class Buffer(Packed):
     def as_array(self) -> Any:
         """`np.array` of the items."""
         items = self.numbers()
+        if getattr(items.layout.template.structure, "cls", None) is pools.StoredRecord:
+            return items._records().as_array()
         try:
             whole = stacks.as_array(
                 StackedItems(items.layout.template, items.in_order(), self.layout.capacity)
@@ -320,6 +322,15 @@ class Buffer(Packed):
         if (known := linear.difference(self.length, 0)) is not None:
             return whole[:known].copy()
         return Selection(whole, (self.extent(), *[None] * (whole.ndim - 1)))
+
+    def _records(self) -> Buffer:
+        """Copies of the items, which are records in a pool."""
+        assert self.pool is not None
+        slots: Any = Buffer.contents(self.pool.slots)._packed if self.pool.slots else None
+        if slots is None:
+            raise self._refusal(Use.NUMPY_ARRAY)
+        (numbers,), (record,) = self.in_order(), slots.layout.template.structure.children
+        return slots.part(record).taken(numbers.data, self.length)  # type: ignore[no-any-return]
 
     def extent(self) -> Any:
         """The length. After an overflow the run goes on, and must stay in range."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from autolax._runtime.core import dispatch
-from autolax._runtime.core.stand_in import StandIn
+from autolax._runtime.core.stand_in import StandIn, example_of
 from autolax._runtime.heap import aliases, originals
 from autolax._runtime.ops import (
     comparisons,
@@ -102,7 +102,7 @@ def call_method(obj: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if type(obj) is collections.deque and name == "extend" and _may_have_traced_length(args[0]):
         return dispatch.each(args[0], lambda item: call_method(obj, "append", item))
     if name in _TAKE_ITEMS:
-        args = tuple(arg if isinstance(arg, Mapping) else iterate(arg) for arg in args)
+        args = tuple(arg if isinstance(example_of(arg), Mapping) else iterate(arg) for arg in args)
     return values.boxed(getattr(markers.spelled_out(obj), name)(*args, **kwargs))
 
 

@@ -172,7 +172,7 @@ def with_lists_moved(items: Sequence[Any], layout: Layout) -> Sequence[Any]:
     pools.Pool.reference.move(pool, [each for each in real if not pools.is_record(each)])
     if records:
         found |= zip(map(id, records), pools.Pool.record._move(pool, records), strict=True)
-    return [_for_columns(item, lambda each: _stored(found[id(each)])) for item in items]
+    return [_for_columns(item, lambda each: _stored(found.get(id(each), each))) for item in items]
 
 
 def _home(obj: Any) -> Children | None:
@@ -196,7 +196,9 @@ def _for_columns(item: Any, for_a_pool: Callable[[Any], Any], depth: int = 0) ->
     if type(item) is Fields:
         handler = handler_of(item.record)
         return item if handler is None else Fields(walk.mapped(item.record, handler, inner))
-    if pools.is_record(item) or pools.is_pooled(item):
+    if pools.is_record(item):
+        return for_a_pool(values.boxed(item))
+    if pools.is_pooled(item):
         return for_a_pool(item)
     if type(item) is Choice:
         flags, variants = zip(*choices.possible(item), strict=True)

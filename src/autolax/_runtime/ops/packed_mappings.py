@@ -13,7 +13,7 @@ from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, nodes, width
 from autolax._runtime.core.context import here
 from autolax._runtime.core.nodes import Children
-from autolax._runtime.core.stand_in import IN_PLACE, Flag, Indexed, StandIn, Use
+from autolax._runtime.core.stand_in import IN_PLACE, Flag, Indexed, StandIn, Use, example_of
 from autolax._runtime.ops import (
     buffers,
     collection_algorithms,
@@ -222,7 +222,7 @@ class View(StandIn, nodes.Bundle):
 
 def update(container: Any, other: Any) -> None:
     """`container.update(other)`, one item at a time."""
-    is_mapping = isinstance(container_of(other), dict)
+    is_mapping = isinstance(example_of(other), dict)
 
     def add(item: Any) -> None:
         if type(container) is set:

@@ -71,7 +71,7 @@ class Sequence(Contents):
         return Indexed(length, item, (self._container,))
 
     def _sizes(self) -> list[Any]:
-        return [self._length()]
+        return values.boxes_among([self._length()])
 
     def _with_sizes(self, sizes: Any) -> Any:
         return dispatch.convert(collection_algorithms.first)(self._container, *sizes)

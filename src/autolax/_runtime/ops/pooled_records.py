@@ -9,7 +9,7 @@ import copy
 import functools
 import operator
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 from autolax._errors import ConversionError
@@ -56,12 +56,12 @@ def _slots(pool: Pool, *records: object) -> Any:
 
 def _refusal(use: Use) -> ConversionError:
     return ConversionError(
-        f"{Record._description} is {use.clause}",
+        f"{PooledRecord._description} is {use.clause}",
         "Use its fields, or a `copy.copy` of it. Under a JAX transformation, return arrays of fixed size.",
     )
 
 
-class Record(StandIn, Composite):
+class PooledRecord(StandIn, Composite):
     """Stands for an object, a dict, a short list or a NumPy array, by the number of its slot."""
 
     __slots__ = ("_number", "_pool")
@@ -72,8 +72,8 @@ class Record(StandIn, Composite):
         self._pool, self._number = pool, number
 
     @staticmethod
-    def _move(pool: Pool, objects: list[Any]) -> list[Record]:
-        """Give a slot to each of these real objects, which are distinct. They cannot be read afterwards."""
+    def _move(pool: Pool, objects: list[Any]) -> list[PooledRecord]:
+        """Give a slot to each of these real objects, which are distinct."""
         if any(map(lifetimes.outlives_the_call, objects)):
             raise ConversionError(
                 "an object from outside the function is changed in a container whose size is traced",
@@ -82,10 +82,12 @@ class Record(StandIn, Composite):
         slots = _slots(pool, *objects)
         first = slots._length()
         slots.extend([Fields(_shallow_copy(each)) for each in objects])
-        for each in objects:
+        records = [PooledRecord(pool, first + n) for n in range(len(objects))]
+        for each, record in zip(objects, records, strict=True):
             aliases.will_change(each)
             aliases.invalidate(aliases.identity_of(each), _MOVED)
-        return [Record(pool, first + n) for n in range(len(objects))]
+            values.Moved.current()[id(each)] = each, here.scope, record
+        return records
 
     def take_apart(self) -> tuple[Hashable, Children]:
         return self._pool.index, (self._pool, self._number)
@@ -149,6 +151,9 @@ class Record(StandIn, Composite):
     def __setitem__(self, key: Any, value: object) -> None:
         self._change(operator.setitem, key, value)
 
+    def __delitem__(self, key: Any) -> None:
+        self._change(operator.delitem, key)
+
     def __copy__(self) -> Any:
         return resolve(_shallow_copy, self._read())
 
@@ -171,7 +176,7 @@ class Record(StandIn, Composite):
         return iter(iterables.iterate(record))
 
     def _is(self, other: object) -> Flag:
-        if type(other) is not Record or other._pool.index != self._pool.index:
+        if type(other) is not PooledRecord or other._pool.index != self._pool.index:
             aliases.will_read(other)
             return False
         return truth(self._number == other._number)
@@ -190,9 +195,19 @@ class Record(StandIn, Composite):
 
 
 def _as_real(x: Any) -> Any:
-    if type(x) in (list, tuple) and any(type(item) is Record for item in x):
+    if type(x) in (list, tuple) and any(type(item) is PooledRecord for item in x):
         return type(x)(map(_as_real, x))
-    return x._read() if type(x) is Record else x
+    return x._read() if type(x) is PooledRecord else x
+
+
+def move_back(before: Mapping[int, object]) -> None:
+    """The pools have been put back as they were when `Moved` had these entries, so later moves never happened."""
+    moved = values.Moved.current()
+    for key, entry in list(moved.items()):
+        obj, scope, _ = entry
+        if entry is not before.get(key) and scope is here.scope:
+            del moved[key]
+            aliases.identity_of(obj).refusal = None
 
 
 def _shallow_copy(record: Any) -> Any:
@@ -201,11 +216,11 @@ def _shallow_copy(record: Any) -> Any:
     return record.copy() if handler is None else handler.build(type(record), *handler.open(record))
 
 
-def _read_by_a_method(name: str, record: Record, /, *args: Any, **kwargs: Any) -> Any:
+def _read_by_a_method(name: str, record: PooledRecord, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch.call(dispatch.get_attribute(record._read(), name))(*args, **kwargs)
 
 
-def _change_by_a_method(name: str, record: Record, /, *args: Any, **kwargs: Any) -> Any:
+def _change_by_a_method(name: str, record: PooledRecord, /, *args: Any, **kwargs: Any) -> Any:
     return record._change(functools.partial(_call_method, name), *args, **kwargs)
 
 
@@ -213,4 +228,4 @@ def _call_method(name: str, obj: object, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch.call(dispatch.get_attribute(obj, name))(*args, **kwargs)
 
 
-Pool.record = Record
+Pool.record = PooledRecord

@@ -2,7 +2,8 @@
 
 Such a list cannot be spread over columns. Its items go into a *pool*, which all the lists of one container share, and
 the buffer keeps its number there. A copy of the buffer copies the numbers, and so holds the same lists, as in Python.
-`references` has the operations.
+`references` has the operations. A *record* that is changed in place, such as an object, a dict or an array, gets one
+slot of a pool in the same way, and `pooled_records` has its operations.
 
 Every staged block has to carry the pools, so they are made when a trace begins, if an earlier trace has asked.
 """
@@ -198,11 +199,9 @@ def sites_for_a_record(obj: Any) -> list[JoinSite]:
 
 def is_record(item: Any) -> bool:
     """Whether an item is an object that a buffer keeps by the number of its slot."""
-    if type(item) is Pool.record or not are_in_use():
+    if not are_in_use() or type(item := values.boxed(item)) is Pool.record:
         return type(item) is Pool.record
-    return any(
-        site.join in RetraceHints.current().apart for site in sites_for_a_record(values.boxed(item))[:1]
-    )
+    return any(site.join in RetraceHints.current().apart for site in sites_for_a_record(item)[:1])
 
 
 def reference_of(item: Any) -> Any:

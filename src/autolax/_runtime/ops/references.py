@@ -186,8 +186,6 @@ class Reference(Row):
             return ArrayMethod(width.widened(_METHODS[name]), self)
         return super().__getattr__(name)
 
-    _attribute = __getattr__
-
     def _with_slot(self, item: object, store: Callable[[_Slot], Any]) -> None:
         def store_one(option: object) -> None:
             _admit(self.children[0], [option := container_of(option)])

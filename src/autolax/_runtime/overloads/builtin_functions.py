@@ -16,7 +16,7 @@ from autolax._analysis import intervals
 from autolax._errors import ConversionError
 from autolax._runtime.core import dispatch, stand_in
 from autolax._runtime.core.callables import special_method
-from autolax._runtime.core.stand_in import COMPARISONS, StandIn, Use
+from autolax._runtime.core.stand_in import COMPARISONS, StandIn, Use, example_of
 from autolax._runtime.heap import aliases, opaque, originals
 from autolax._runtime.loops import folds, generators
 from autolax._runtime.ops import (
@@ -137,7 +137,7 @@ def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
         if kind is not frozenset and not kwargs and container_methods.has_traced_keys(args[0], new := kind()):
             packed_mappings.update(new, args[0])
             return new
-        return kind(args[0] if hasattr(type(args[0]), "keys") else iterate(args[0]), **kwargs)
+        return kind(args[0] if hasattr(type(example_of(args[0])), "keys") else iterate(args[0]), **kwargs)
 
     return make
 

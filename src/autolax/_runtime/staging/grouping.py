@@ -159,6 +159,7 @@ class Copy:
             identity = entry.identity
             if identity and type(self.obj) in identity.repeats:
                 self.identity.repeats = {*self.identity.repeats, type(self.obj)}
+                self.identity.frozen = self.identity.frozen or identity.frozen
             if values.kind_of(self.obj) is Kind.JAX:
                 kind = (entry.value.obj if entry.is_old else entry.value).kind
                 self.identity.may_be_numpy |= kind is Kind.NUMPY or bool(identity and identity.may_be_numpy)

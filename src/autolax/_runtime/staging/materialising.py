@@ -85,7 +85,7 @@ class Materialiser:
             return self(variables.bound_part(obj, error))
         if markers.as_choice(obj) is not None:
             return self(self.decide(obj))
-        if isinstance(obj, StandIn):
+        if isinstance(obj := values.Moved.current().follow(obj), StandIn):
             return self.other(obj)
         handler = handler_of(obj)
         if handler is None or not self.enters(obj, handler):

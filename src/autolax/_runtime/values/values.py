@@ -20,7 +20,7 @@ from autolax._analysis.affine import Affine
 from autolax._analysis.intervals import Interval
 from autolax._errors import ConversionError
 from autolax._runtime.core import context, dispatch
-from autolax._runtime.core.context import OUTSIDE, ScopeState, StagedLoop, Unroll, here, tick
+from autolax._runtime.core.context import OUTSIDE, CallState, ScopeState, StagedLoop, Unroll, here, tick
 from autolax._runtime.core.nodes import Same
 from autolax._runtime.core.retrace import JoinSite, RetraceHints
 from autolax._runtime.core.stand_in import UFUNCS, Flag, Indexed, StandIn, Use
@@ -451,10 +451,24 @@ def existing_box(x: object) -> Value | None:
     return None
 
 
+class Moved(CallState, dict[int, tuple[object, context.Scope, StandIn]]):
+    """By id, each object that has been moved to a pool, the scope that did so, and what stands for it there.
+
+    Outside that scope it may not have been moved, and cannot be read.
+    """
+
+    def follow(self, obj: object) -> object:
+        _, scope, stand_in = self.get(id(obj), (None, None, obj))
+        return stand_in if scope is not None and scope in here.scope.lineage() else obj
+
+
 def boxed(x: object) -> Any:
-    """`x`, or the one box of a bare array that was found in a container, an object or a global."""
+    """`x`, or the one box of a bare array that was found in a container, an object or a global.
+
+    For an object that has been moved to a pool, it is the stand-in.
+    """
     if type(x) in _NEVER_ARRAYS or not is_array(x):
-        return x
+        return x if type(x) in SIMPLE or not here.scope.root.has_markers else Moved.current().follow(x)
     if (box := existing_box(x)) is not None:
         return box
     if (new := fresh(x)) is not x:
