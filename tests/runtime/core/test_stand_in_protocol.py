@@ -133,7 +133,14 @@ def forward(ask, xs, n):
     return ask(row)
 
 
+def pooled_record(ask, xs, n):
+    rows = [[i, 0.5] for i in range(n)]
+    rows[-1][0] += 1
+    return ask(rows[-1])
+
+
 PROGRAMS = {
+    "PooledRecord": [pooled_record],
     "ReadOnlyRow": [read_only_row],
     "Reference": [reference],
     "Forward": [forward],

@@ -216,8 +216,8 @@ def test_padding_gives_a_length_that_jit_can_return():
 
 
 def changed_in_place(xs, n):
-    pairs = [{"key": x, "count": 0} for x in first(xs, n)]
-    pairs[0]["count"] = 5
+    pairs = [(x, {1, 2}) for x in first(xs, n)]
+    pairs[0][1].add(5)
     return pairs
 
 

@@ -518,13 +518,16 @@ def test_a_string_that_grows_is_refused_after_a_few_traces():
 
 
 def test_a_refusal_stands_if_the_way_round_it_is_long(monkeypatch):
+    class Span(dict):
+        pass
+
     def merge(spans):
-        merged = [{"start": spans[0, 0], "end": spans[0, 1]}]
+        merged = [Span(start=spans[0, 0], end=spans[0, 1])]
         for start, end in sorted(map(tuple, spans[1:])):
             if start <= merged[-1]["end"]:
                 merged[-1]["end"] = max(merged[-1]["end"], end)
             else:
-                merged.append({"start": start, "end": end})
+                merged.append(Span(start=start, end=end))
         return merged
 
     monkeypatch.setattr(retrace, "MOST_JOINED", 100)

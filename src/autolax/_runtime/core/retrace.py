@@ -31,7 +31,8 @@ class JoinSite(NamedTuple):
     """The static loop that it belongs to. Unrolled, that would make no copy."""
 
 
-POOLED_LISTS = [JoinSite((None, f"lists of {length} items")) for length in range(10)]
+_USES_POOLS = None, "lists of 0 items"
+POOLED_LISTS = [JoinSite(_USES_POOLS), *(JoinSite((None, f"lists of {n} items")) for n in range(1, 10))]
 """What to blame, for the lists of each length to be kept in pools. The first stands for a traced length too, and the
 last for all longer."""
 
@@ -105,6 +106,7 @@ class RetraceHints(CallState):
         self.pools: dict[Hashable, int] = {}
         """For each place where a container of lists is made, the pool that has them."""
         self._suspects: set[object] = set()
+        self._blamed: set[Site | None] = set()
         self._can_retry = can_retry
         self._was_optional = self._has_backed_off = False
         self.has_invalidated = False
@@ -217,7 +219,9 @@ class RetraceHints(CallState):
             self._suspects |= error.loops
             self._was_optional |= is_optional
             if joins := error.joins - self.apart:
-                self.apart |= joins
+                # A line that is blamed again is in a loop that makes new aliases, which pools hold at a fixed cost.
+                self.apart |= joins | ({_USES_POOLS} if error._site in self._blamed else set())
+                self._blamed.add(error._site)
                 return True
         if self._suspects <= self.unrolled and (self._has_backed_off or not self._was_optional):
             return False
