@@ -108,6 +108,16 @@ def test_the_name_that_it_was_put_in_by_follows(xs, n):
     return found, total
 
 
+@agrees((TEN, 6), (TEN, 0))
+def test_one_from_before_the_loop_keeps_its_name(xs, n):
+    root = Particle(xs[0])
+    nodes = [root]
+    for i in range(n):
+        nodes.append(copy.copy(root))
+        nodes[i % len(nodes)].age += 1
+    return nodes, root
+
+
 @agrees((TEN, 6))
 def test_a_copy_of_the_container_shares_them_and_a_copy_of_one_does_not(xs, n):
     every = particles(xs, n)

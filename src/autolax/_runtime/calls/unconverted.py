@@ -33,6 +33,7 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     receiver = getattr(fn, "__self__", None)
     # Other arguments, such as what `partial` binds, may be only passed on.
     inspected = args if isinstance(receiver, str) else args[: fn is not functools.partial]
+    args = tuple(map(values.Moved.current().follow, args))
     if markers.packed_in(receiver) is not None:
         return dispatch.call(dispatch.get_attribute(receiver, fn.__name__))(*args, **kwargs)
     containers = (x for x in args if type(x) is not Choice and fn is not functools.partial)

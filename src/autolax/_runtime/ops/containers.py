@@ -247,7 +247,7 @@ def _at_traced_index(items: Any, index: Any) -> Any:
         if (view := row_at(items, index)) is not None:
             return view
     is_ragged = type(items) is list and any(type(x) is list and (not x or is_open(x)) for x in items)
-    if is_ragged and not index.is_host and _pack_rows(items, items):
+    if not index.is_host and (_pack_rows(items, items) if is_ragged else _pack_objects(items)):
         return markers.contents_of(items)[index]
     segments = nodes.segments(items)
     if index.is_host and all(map(values.is_number, segments)):
@@ -362,6 +362,16 @@ def look_up(mapping: Mapping[Any, Any], key: object, missing: Block) -> Any:
     if has_traced_part(key) and _pack_rows(mapping, found):
         return markers.contents_of(mapping)._look_up(key, missing)
     return _with_each_key(mapping, key, mapping.__getitem__, missing)
+
+
+def _pack_objects(items: Any) -> bool:
+    """Pack a list of objects once there are pools, since a choice of them cannot follow a loop that adds more."""
+    if not (pools.are_in_use() and type(items) is list and EnclosingLoops.current().exist):
+        return False
+    are_objects = all(pools.is_an_instance(x) or type(x) is dict for x in items)
+    if not are_objects or any(map(lifetimes.outlives_the_call, items)):
+        return False
+    return packing.is_allowed(has_fallback=True) and packing.pack_for(items)
 
 
 def _pack_rows(container: Any, rows: list[Any]) -> bool:

@@ -140,7 +140,9 @@ class Reader:
                 options = choices.possible(held.obj, facts)
                 held = Either([(Keep(flag), Keep(values.boxed(value))) for flag, value in options])
             if type(held) is not Either:
-                found.append(entry)
+                found.append(
+                    entry.holding(Keep(values.Moved.current().follow(held.obj))) if entry.is_old else entry
+                )
                 continue
             for flag, option in held.options:
                 guard = abstraction.held_by(flag)
