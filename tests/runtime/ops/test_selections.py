@@ -291,6 +291,11 @@ def test_positions_in_a_masked_array(x, last):
 
 
 @agrees(TEN)
+def test_joining_with_an_option(x):
+    return np.concatenate([x[x > 0], x], dtype=float), np.hstack([x[x > 0], 1], casting="unsafe")
+
+
+@agrees(TEN)
 def test_methods_of_a_masked_array(x):
     kept = x[x > 0]
     kept.sort()
