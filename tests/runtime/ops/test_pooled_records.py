@@ -64,6 +64,17 @@ def test_a_count_beside_a_sum_keeps_its_type(keys, xs):
     return [(f"{count}", total) for count, total in totals.values()]
 
 
+@agrees(KEYS // 4)
+def test_an_array_of_short_lists(keys):
+    runs = []
+    for key in keys:
+        if runs and runs[-1][0] == key:
+            runs[-1][1] += 1
+        else:
+            runs.append([key, 1])
+    return np.array(runs)
+
+
 @agrees((KEYS, NOISE))
 def test_arrays_in_a_dict(states, rewards):
     values = defaultdict(lambda: np.zeros(3))
@@ -125,7 +136,7 @@ def test_a_copy_of_the_container_shares_them_and_a_copy_of_one_does_not(xs, n):
     for each in some:
         each.age += 1
     own.age += 10
-    return every, some, own, dataclasses.replace(every[1], v=2.0), isinstance(every[0], Particle)
+    return every, some, own, [dataclasses.asdict(each) for each in every], isinstance(every[0], Particle)
 
 
 def test_one_object_in_two_results_comes_back_as_one():

@@ -153,6 +153,12 @@ def test_what_cannot_run_apart_is_refused(program, why):
         autolax.convert(program)(X)
 
 
+@agrees(TEN)
+def test_two_lists_of_traced_length(x):
+    kept = [v for v in x if v > 0]
+    return np.repeat(kept, [2 for _ in kept])
+
+
 @agrees(X)
 def test_results_of_several_lengths(x):
     solution = integrate.solve_ivp(lambda t, y: -x[0] * y, (0, 9), x[:2])

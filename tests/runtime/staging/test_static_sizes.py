@@ -74,6 +74,27 @@ def test_what_comes_before_the_size_happens_once(convert):
     return [program(x) for _ in range(3)], calls, x
 
 
+@agrees(NOISE)
+def test_draws_of_such_a_size_keep_to_the_stream(x):
+    rng, kept = np.random.default_rng(1), x[x > 0]
+    first = rng.normal(size=kept.shape), rng.normal(kept), rng.choice(kept, size=(2, len(kept)))
+    rng.shuffle(kept)
+    return first, kept, rng.random()
+
+
+@agrees(NOISE, or_refused=True)
+def test_a_list_is_never_shuffled_as_a_copy(x):
+    kept = [v for v in x if v > 0]
+    np.random.default_rng(1).shuffle(kept)
+    return kept
+
+
+@agrees(NOISE, or_refused=True)
+def test_samples_never_draw_from_a_real_generator(x):
+    rng = np.random.Generator(np.random.Philox(1))
+    return rng.normal(x), rng.random()
+
+
 @scenario(compilations=3)
 def test_sizes_that_come_back_compile_once(convert):
     identity = convert(lambda labels: np.eye(labels.max() + 1))

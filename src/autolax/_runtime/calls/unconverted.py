@@ -16,6 +16,7 @@ from autolax._runtime.core.context import OUTSIDE, here
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.stand_in import UNBOUND
 from autolax._runtime.heap import aliases, guards, hooks, opaque, originals
+from autolax._runtime.ops import pools
 from autolax._runtime.staging import materialising, splitting
 from autolax._runtime.staging.splitting import resolve
 from autolax._runtime.values import choices, markers, values
@@ -34,6 +35,8 @@ def _plumbing(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     # Other arguments, such as what `partial` binds, may be only passed on.
     inspected = args if isinstance(receiver, str) else args[: fn is not functools.partial]
     args = tuple(map(values.Moved.current().follow, args))
+    if getattr(fn, "__module__", None) == "dataclasses":  # They only read, and need the real class.
+        args = tuple(copy.copy(x) if type(x) is pools.Pool.record else x for x in args)
     if markers.packed_in(receiver) is not None:
         return dispatch.call(dispatch.get_attribute(receiver, fn.__name__))(*args, **kwargs)
     containers = (x for x in args if type(x) is not Choice and fn is not functools.partial)

@@ -189,7 +189,11 @@ class RetraceHints(CallState):
 
     def learn(self, error: ConversionError) -> bool:
         """Adjust the hints so that the next trace avoids `error`. False if nothing is left to try."""
-        self.note_refusal(error)
+        # A pool serves what was refused in full, so any later refusal has another cause.
+        if not (
+            isinstance(error, InvalidatedRead) and any(site is None for site, _ in error.joins - self.apart)
+        ):
+            self.note_refusal(error)
         blamed = self.cut & {*self.refused, error._site} or self.cut
         self.cut, self.refused = set(), set()
         if (isinstance(error, InvalidatedRead) or not blamed) and self._learn_of_aliases(error):

@@ -273,6 +273,8 @@ def describe(abstract: AbstractValue) -> str:
         return f"{'an' if abstract.type.dtype.name[0] == 'i' else 'a'} {abstract.type.dtype} number"
     if type(abstract) is Either:
         return " or ".join(describe(option) for _, option in abstract.options)
+    if type(abstract) is Node and abstract.handler is views.RECIPE:
+        return "a view of an array"
     if type(abstract) is Node:
         return _describe_object(abstract.cls, abstract.handler, abstract.aux, len(abstract.children))
     assert type(abstract) is Keep

@@ -56,6 +56,12 @@ def _draw_refusal() -> ConversionError:
     )
 
 
+def check_no_generator(*objects: object) -> None:
+    """For a call that is tried on samples and made again on the host, each of which would draw."""
+    if any(isinstance(obj, GENERATORS) for obj in objects):
+        raise _draw_refusal()
+
+
 def is_from_outside(generator: object) -> bool:
     is_global = any(generator is each for each in _GLOBAL_GENERATORS)
     return is_global or Inputs.of(here.scope.outermost).outlives_the_call(generator)

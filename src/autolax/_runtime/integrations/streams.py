@@ -38,7 +38,7 @@ from autolax._runtime.integrations import draws
 from autolax._runtime.integrations.draws import Pcg64, PythonTwister, State, Twister
 from autolax._runtime.ops import access, conversions, iterables
 from autolax._runtime.overloads import host_functions
-from autolax._runtime.staging import branches, effects
+from autolax._runtime.staging import branches, effects, static_sizes
 from autolax._runtime.staging.conditions import raise_if, truth
 from autolax._runtime.staging.splitting import operation
 from autolax._runtime.values import bounds, dtypes, evaluation, values
@@ -227,6 +227,13 @@ def _draw(name: str, stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
     if name == "seed" and all(part is None for part in (*args, *kwargs.values())):
         stream._state = _new(next(make for make in _MAKERS if _MAKERS[make] is algorithm))._state
         return None
+    # Python's methods draw again and again, so one that is refused half way cannot start afresh.
+    draw = _with_a_form if algorithm is PythonTwister else static_sizes.if_refused(_with_a_form)
+    return draw(name, stream, *args, **kwargs)
+
+
+def _with_a_form(name: str, stream: Stream, /, *args: Any, **kwargs: Any) -> Any:
+    algorithm = stream._algorithm
     form, is_static = _FORMS[algorithm].get(name), _is_static(stream, (args, kwargs))
     if form is not None and not is_static and _takes(form, args, kwargs):
         if (result := form(stream, *args, **kwargs)) is not NotImplemented:

@@ -311,8 +311,10 @@ class Buffer(Packed):
     def as_array(self) -> Any:
         """`np.array` of the items."""
         items = self.numbers()
-        if getattr(items.layout.template.structure, "cls", None) is pools.StoredRecord:
+        if (cls := getattr(items.layout.template.structure, "cls", None)) is pools.StoredRecord:
             return items._records().as_array()
+        if cls is pools.Stored:
+            pools.ask_for_records()
         try:
             whole = stacks.as_array(
                 StackedItems(items.layout.template, items.in_order(), self.layout.capacity)

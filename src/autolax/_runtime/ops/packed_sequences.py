@@ -74,7 +74,9 @@ class Sequence(Contents):
         return values.boxes_among([self._length()])
 
     def _with_sizes(self, sizes: Any) -> Any:
-        return dispatch.convert(collection_algorithms.first)(self._container, *sizes)
+        copy = dispatch.convert(collection_algorithms.first)(self._container, *sizes)
+        aliases.link(aliases.identity_of(copy), [aliases.identity_of(self._container)])
+        return copy
 
     def _as_array(self) -> Any:
         return self._packed.as_array()

@@ -160,7 +160,17 @@ def join_site(length: int) -> JoinSite:
 
 def ask_for(lengths: Sequence[int]) -> None:
     """Start again with the lists of these lengths in pools, unless that has been tried."""
-    request = OptionalRetrace("", "", None, list(map(join_site, lengths)))
+    _ask_for(list(map(join_site, lengths)))
+
+
+def ask_for_records() -> None:
+    """Start again with the short lists that are in pools as records, whose length is static."""
+    lengths = (n for n, hint in enumerate(_HINTS) if hint in RetraceHints.current().apart)
+    _ask_for([site for length in lengths for site in sites_for_a_record([None] * length)])
+
+
+def _ask_for(sites: list[JoinSite]) -> None:
+    request = OptionalRetrace("", "", None, sites)
     if RetraceHints.current().would_keep_apart(request):
         raise request
 

@@ -22,10 +22,11 @@ from autolax._runtime.core import callables, nodes, retrace, walk, width
 from autolax._runtime.core.context import note, outside
 from autolax._runtime.core.handlers import handler_of
 from autolax._runtime.core.nodes import ATOMS
-from autolax._runtime.heap import abstraction, on_host
+from autolax._runtime.heap import abstraction, on_host, opaque
 from autolax._runtime.heap.abstraction import AbstractValue, Keep, Leaf, Node, Output
 from autolax._runtime.heap.snapshots import HeapSnapshot
 from autolax._runtime.ops import selections, text
+from autolax._runtime.ops.contents import container_of
 from autolax._runtime.overloads.padding import Padding
 from autolax._runtime.staging import effects, lanes
 from autolax._runtime.staging.conditions import raise_if
@@ -201,6 +202,8 @@ def call(
     """
     if on_samples is None:
         retrace.needs_static_numbers()
+        opaque.check_no_generator(getattr(function, "__self__", None), *args, *kwargs.values())
+    args = list(map(container_of, args))
     site, start = current_site(), f"`{name}` has no JAX overload, and"
     operands = _Operands(ConversionError(f"{start} a derivative is asked of it", _FIX))
     arguments, arrays = effects.shipped((args, kwargs), operands)
