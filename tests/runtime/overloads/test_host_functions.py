@@ -153,6 +153,28 @@ def test_what_cannot_run_apart_is_refused(program, why):
         autolax.convert(program)(X)
 
 
+def draws_from_other_bits(x):
+    rng = np.random.Generator(np.random.Philox(1))
+    return rng.normal(x), rng.random()
+
+
+def steps_a_solver(x):
+    solver = integrate.ode(lambda t, y: -y).set_integrator("dopri5").set_initial_value(1.0, 0)
+    return solver.integrate(abs(x[0])), solver.t
+
+
+@pytest.mark.parametrize("program", [draws_from_other_bits, steps_a_solver])
+def test_an_object_with_hidden_state_is_not_tried_on_samples(program):
+    with pytest.raises(autolax.ConversionError, match="whose state"):
+        autolax.convert(program)(X)
+
+
+@agrees(np.array([1, 3]))
+def test_a_sampler_is_asked_for_a_size_from_the_data(counts):
+    sampler = stats.qmc.Halton(2, seed=1)
+    return sampler.random(counts.max()), sampler.random(1)
+
+
 @agrees(TEN)
 def test_two_lists_of_traced_length(x):
     kept = [v for v in x if v > 0]

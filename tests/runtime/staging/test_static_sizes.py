@@ -89,12 +89,6 @@ def test_a_list_is_never_shuffled_as_a_copy(x):
     return kept
 
 
-@agrees(NOISE, or_refused=True)
-def test_samples_never_draw_from_a_real_generator(x):
-    rng = np.random.Generator(np.random.Philox(1))
-    return rng.normal(x), rng.random()
-
-
 @scenario(compilations=3)
 def test_sizes_that_come_back_compile_once(convert):
     identity = convert(lambda labels: np.eye(labels.max() + 1))

@@ -56,10 +56,16 @@ def _draw_refusal() -> ConversionError:
     )
 
 
-def check_no_generator(*objects: object) -> None:
-    """For a call that is tried on samples and made again on the host, each of which would draw."""
-    if any(isinstance(obj, GENERATORS) for obj in objects):
-        raise _draw_refusal()
+def check_can_be_repeated(*objects: object) -> None:
+    """For a call that is tried on samples, and then made on the host. Each would advance any hidden state."""
+    for obj in objects:
+        if isinstance(obj, GENERATORS):
+            raise _draw_refusal()
+        if has_hidden_state(obj) and not isinstance(obj, np.ndarray):
+            raise ConversionError(
+                f"this hands a traced value to a {type(obj).__name__}, whose state cannot follow a compiled call",
+                "Use it outside the function, or call a function that keeps no state, such as `solve_ivp`.",
+            )
 
 
 def is_from_outside(generator: object) -> bool:

@@ -202,7 +202,7 @@ def call(
     """
     if on_samples is None:
         retrace.needs_static_numbers()
-        opaque.check_no_generator(getattr(function, "__self__", None), *args, *kwargs.values())
+        opaque.check_can_be_repeated(getattr(function, "__self__", None), *args, *kwargs.values())
     args = list(map(container_of, args))
     site, start = current_site(), f"`{name}` has no JAX overload, and"
     operands = _Operands(ConversionError(f"{start} a derivative is asked of it", _FIX))
