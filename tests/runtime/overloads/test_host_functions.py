@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from oracle import TEN, agrees, check
 from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, special, stats
+from scipy.cluster.vq import kmeans2
 
 import autolax
 
@@ -167,6 +168,18 @@ def steps_a_solver(x):
 def test_an_object_with_hidden_state_is_not_tried_on_samples(program):
     with pytest.raises(autolax.ConversionError, match="whose state"):
         autolax.convert(program)(X)
+
+
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_draw_from_the_global_generator_is_refused_and_undone(is_traced):
+    def centres(x, **seed):
+        return kmeans2(x if is_traced else X, 2, minit="points", **seed)[0] + x[0]
+
+    np.random.seed(0)
+    with pytest.raises(autolax.ConversionError, match="global generator"):
+        autolax.convert(centres)(X)
+    assert np.random.rand() == np.random.RandomState(0).rand()
+    check(lambda x: centres(x, rng=0), X)
 
 
 @agrees(np.array([1, 3]))

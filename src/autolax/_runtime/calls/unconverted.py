@@ -80,7 +80,9 @@ def _numeric(fn: object, /, *args: Any, **kwargs: Any) -> Any:
     opaque.check_draws(fn, kwargs)
     if (name := getattr(fn, "__name__", None)) in world.USE_FILES:
         return world.call(fn, name.startswith("save"), *args, **kwargs)
-    return dispatch.call_numeric(fn, *args, **kwargs)
+    may_draw = here.scope.root.staging and package_of(getattr(fn, "__module__", None)) == "scipy"
+    with opaque.without_draws(name) if may_draw else contextlib.nullcontext():
+        return dispatch.call_numeric(fn, *args, **kwargs)
 
 
 def _for_any_array(fn: Any, /, *args: Any, **kwargs: Any) -> Any:

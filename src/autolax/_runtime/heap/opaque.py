@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import io
+import pickle
 import random
 import types
 from collections.abc import Iterator
@@ -54,6 +55,21 @@ def _draw_refusal() -> ConversionError:
         "this draws from a random generator whose state autolax cannot follow, and compiling would freeze the draw",
         "Call a method of `np.random.default_rng()`, `np.random` or `random`, or use `jax.random`.",
     )
+
+
+@contextlib.contextmanager
+def without_draws(name: object) -> Iterator[None]:
+    """Refuse a library call that draws from NumPy's global generator, as `kmeans2` does, and undo the draws."""
+    before = NUMPYS_GENERATOR.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        if pickle.dumps(NUMPYS_GENERATOR.get_state(legacy=False)) != pickle.dumps(before):
+            NUMPYS_GENERATOR.set_state(before)
+            raise ConversionError(
+                f"`{name}` draws from NumPy's global generator, which a compiled call cannot follow there",
+                "Give it a seed of its own, as in `rng=0`, or call it outside the function.",
+            )
 
 
 def check_can_be_repeated(*objects: object) -> None:
