@@ -211,3 +211,12 @@ def test_a_while_loops_counter_as_a_key_takes_the_usual_room():
         return len(table)
 
     assert set(re.findall(r"room for (\S+)", str(autolax.explain(marked, np.ones(1, bool))))) == {"128"}
+
+
+@agrees(np.arange(20.0))
+def test_every_fifth_index_is_a_key_of_a_dict_that_starts_empty(xs):
+    snapshots = {}
+    for step in range(20):
+        if step % 5 == 0:
+            snapshots[step] = xs[step]
+    return snapshots

@@ -44,6 +44,7 @@ from autolax._runtime.values.markers import FixedLists, is_open
 from autolax._runtime.values.values import Kind, Numeric, Value
 
 _SEQUENCES = (list, tuple, collections.deque, str, range)
+_NEEDS_A_KEY = "its index is needed as a key of a dict or set"
 _INDEX_AS_KEY = "packing dicts and sets for the index of a loop"
 _FILLING = "moving static lists to the device"
 
@@ -286,7 +287,7 @@ def store(obj: Any, key: Any, value: Any) -> None:
     if (table := _as_table(obj, key, value)) is not None:
         table[key] = value
     elif isinstance(obj, dict) and values.is_dynamic(key):
-        _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), _refuse_new_key)
+        _with_each_key(obj, key, lambda k: obj.__setitem__(k, value), lambda: _refuse_new_key(key))
     elif type(obj) is list and type(key) is not slice:
         _store_in_list(obj, key, value)
     elif type(obj) is list and key == slice(None) and markers.packed_in(value) is not None:
@@ -411,7 +412,7 @@ def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any],
         if isinstance(leaf, StandIn) and not values.is_numeric(leaf):
             raise leaf._refusal(Use.KEY)
     if keys and not any(map(values.is_on_device, leaves)):
-        raise Unroll("its index is needed as a key of a dict or set")
+        raise Unroll(_NEEDS_A_KEY)
     arms, before = [], False
     for candidate in list(keys):
         flag = logic.both(logic.negate(before), truth(comparisons.ordered(operator.eq, key, candidate)))
@@ -420,8 +421,10 @@ def _with_each_key(keys: Collection[object], key: object, found: Callable[[Any],
     return branches.branch([*arms, (logic.negate(before), missing)], [keys, found, missing])
 
 
-def _refuse_new_key() -> None:
-    """Whether the key is new is known only at run time, so this refusal is raised then."""
+def _refuse_new_key(key: object) -> None:
+    """Whether a traced key is new is known only at run time, so this refusal is raised then."""
+    if not has_traced_part(key):
+        raise Unroll(_NEEDS_A_KEY)
     fix = "Keys have to be numbers or tuples of them, and the values alike. Or make the dict with all its keys first."
     # If a table was given up for a refusal, that is the cause.
     error = RetraceHints.current().refusal or ConversionError("a traced key is added to a dict", fix)
