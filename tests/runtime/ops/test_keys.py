@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracle import agrees
 
 import autolax
 from autolax.testing import assert_equivalent
